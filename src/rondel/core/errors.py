@@ -1,0 +1,44 @@
+"""Every error that Rondel raises. A message names the cause and, where there is one, the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RondelError(Exception):
+    """The base of all of Rondel's errors."""
+
+
+class ConfigError(RondelError):
+    """A setting or an argument is wrong, or something that it needs is missing."""
+
+
+class NotFound(RondelError):
+    """There is no such run, or it belongs to someone else."""
+
+
+class Conflict(RondelError):
+    """The request contradicts what is already stored."""
+
+
+class ThreadFull(RondelError):
+    """The thread has too many messages that are not answered yet."""
+
+
+class StoreError(RondelError):
+    """The database cannot be read or written."""
+
+
+class RunError(RondelError):
+    """`Run.result()` was asked of a run that has no output."""
+
+
+class ToolError(RondelError):
+    """Raise this in a tool to tell the model that the call failed and that nothing happened."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence to follow the report of an unknown name."""
+    names = sorted(known)
+    if close := get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The choices are: {', '.join(names)}." if names else "There are none."

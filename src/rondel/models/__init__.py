@@ -1,0 +1,1 @@
+"""The providers: three wire formats behind one endpoint."""
