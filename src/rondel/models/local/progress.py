@@ -1,0 +1,28 @@
+"""A progress bar on standard error that also reads well in a log file."""
+
+import sys
+from typing import Any
+
+from huggingface_hub.utils.tqdm import tqdm
+
+
+class Bar(tqdm):
+    """Redraws in place on a terminal. Anywhere else it writes a plain line every ten seconds."""
+
+    def __init__(self, **options: Any) -> None:
+        self._plain = not sys.stderr.isatty()
+        self._last_line = ""
+        label = options.get("desc", "").rpartition("/")[2]  # The hub may give a whole address.
+        options |= {"desc": label, "file": sys.stderr, "disable": False}
+        if self._plain:
+            options |= {"mininterval": 10, "maxinterval": 60, "miniters": 1, "leave": False}
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if not self._plain:
+            return bool(super().display(msg, pos))
+        line = f"{self.desc}: {self.n / (self.total or 1):.0%}"
+        if self.total and line != self._last_line:
+            self._last_line = line
+            print(line, file=sys.stderr, flush=True)
+        return False  # Nothing was drawn that tqdm would have to erase.
