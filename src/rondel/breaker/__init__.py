@@ -1,0 +1,1 @@
+"""The breaker. Every model call is reserved, sent and settled here."""

@@ -1,0 +1,114 @@
+"""Step 4: journal the reservation, send the request, and settle against what the provider reports."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+from rondel.breaker.attempts import Attempt, failures_of, wait_after
+from rondel.breaker.reserve import Reservation
+from rondel.core import ending
+from rondel.core.journal import Entry
+from rondel.core.messages import parts_to_json
+from rondel.core.money import Tokens, usd_to_json
+from rondel.core.secrets import Secrets
+from rondel.models.draft import Draft
+from rondel.models.endpoint import Endpoint
+from rondel.models.failure import ModelFailure
+from rondel.models.wire import OnText, Received
+from rondel.store.writer import Journal
+
+log = logging.getLogger("rondel")
+
+_LONGEST_ERROR = 1500
+_FREE = {"tokens": [0, 0], "usd": "0"}
+
+
+async def call_model(
+    journal: Journal,
+    attempt: Attempt,
+    draft: Draft,
+    reservation: Reservation,
+    *,
+    tools_off: bool,
+    on_text: OnText,
+    secrets: Secrets,
+) -> None:
+    """One attempt. Its outcome is in the journal, not yet flushed."""
+    state, endpoint = journal.state, attempt.endpoint
+    body = draft.body(reservation.output, tools_off=tools_off, native_schema=state.native_schema)
+    unusual = {
+        "place": attempt.place,
+        "last": reservation.last,
+        "lowered": reservation.lowered,
+        "tools_off": tools_off,
+    }
+    journal.add(
+        "model.requested",
+        {
+            "model": endpoint.name,
+            "size": draft.size,
+            "tokens": [reservation.input, reservation.output],
+            "usd": usd_to_json(reservation.usd),
+            **{name: value for name, value in unusual.items() if value},
+        },
+    )
+    request = state.request
+    assert request is not None
+    await journal.flush()
+
+    try:
+        async with asyncio.timeout(state.seconds_left(time.time())):
+            received = await endpoint.send(body, on_text)
+    except TimeoutError:
+        journal.keep(ending.abandon_call(state))
+    except ModelFailure as failure:
+        _failed(journal, attempt, request, failure, secrets)
+    else:
+        _replied(journal, endpoint, request, received, body)
+
+
+def _charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[str, Any]:
+    if tokens is None:
+        return ending.reservation(request)
+    rates = endpoint.tariff.rates(tokens.input, request.at)
+    return {
+        "tokens": tokens if any(tokens[2:]) else tokens[:2],
+        "usd": usd_to_json(rates and rates.cost(tokens)),
+    }
+
+
+def _failed(
+    journal: Journal, attempt: Attempt, request: Entry, failure: ModelFailure, secrets: Secrets
+) -> None:
+    data: dict[str, Any] = {"fault": failure.fault, "status": failure.status}
+    data |= _charge(attempt.endpoint, request, failure.tokens) if failure.billed else _FREE
+    message = secrets.redact(failure.message)[:_LONGEST_ERROR]
+    if failure.fault == "transient":
+        earlier = len(failures_of(journal.state, attempt.place, attempt.endpoint))
+        data["wait"] = round(wait_after(earlier, failure.retry_after), 3)
+        if failure.retry_after:
+            message += f" It asks for a wait of {failure.retry_after:.3g} seconds."
+    journal.add("model.failed", data, {"message": message})
+
+
+def _replied(journal: Journal, endpoint: Endpoint, request: Entry, received: Received, body: bytes) -> None:
+    reply, tokens, usage = received
+    data = {"stop": reply.stop, "legs": len(reply.calls), **_charge(endpoint, request, tokens)}
+    if tokens and not journal.state.input_cut and _looks_cut(body, tokens.input):
+        data["input_cut"] = True
+        log.warning(
+            "%s counted only %d input tokens in a request of %d bytes, so it probably cut the prompt short. "
+            "Raise the server's context length, and set the model's context_window to match.",
+            *(endpoint.name, tokens.input, len(body)),
+        )
+    journal.add("model.replied", data, {"parts": parts_to_json(reply.parts), "usage": usage})
+
+
+def _looks_cut(body: bytes, counted: int) -> bool:
+    """Ollama drops the part of a prompt that its window cannot hold, and says nothing."""
+    if len(body) < 4096 or len(body) < 5 * counted:
+        return False
+    # Hardly any token spans two words. Text without spaces is judged by its bytes outside ASCII.
+    least = len(body.split()) + (len(body) - len(body.decode("ascii", "ignore"))) // 16
+    return counted < 0.75 * least

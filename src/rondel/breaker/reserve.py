@@ -1,0 +1,111 @@
+"""Step 3: what the next model call may cost at worst, and whether the budget can bear it."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from rondel.core.budget import Cap
+from rondel.core.state import RunState
+from rondel.models.draft import Draft
+from rondel.models.endpoint import Endpoint
+
+# In tokens.
+_FRAMING_OF_A_TAIL = 32
+_LEAST_OUTPUT = 32  # Below this, a call is not worth sending.
+_ROOM_FOR_AN_ANSWER = 256
+_ROOM_FOR_RESULTS = 512
+
+
+class Reservation(NamedTuple):
+    input: int
+    output: int
+    usd: Decimal | None
+    last: Cap | None  # The cap that makes this the last pass.
+    lowered: Cap | None  # The cap that lowered the output limit.
+
+
+class _Purse(NamedTuple):
+    """Tokens and dollars are spent by the same rule, at different rates."""
+
+    cap: Cap
+    left: Decimal | int
+    per_input: Decimal | int
+    per_output: Decimal | int
+
+    def output_for(self, bound: int, most: int) -> int:
+        return _how_many(self.left - bound * self.per_input, self.per_output, most)
+
+    def output_before_a_last_pass(self, bound: int, growth: int, answer: int, most: int) -> int:
+        # The last pass reads this call's input and output again, and the tools' results.
+        spare = self.left - (2 * bound + growth) * self.per_input - answer * self.per_output
+        return _how_many(spare, self.per_input + self.per_output, most)
+
+
+def _how_many(spare: Decimal | int, each: Decimal | int, most: int) -> int:
+    if spare < 0:
+        return 0
+    return most if spare >= each * most else int(spare // each)
+
+
+def reserve(state: RunState, endpoint: Endpoint, draft: Draft, now: float) -> Reservation | Cap:
+    """The reservation for the next call, or the cap that leaves no room for one."""
+    budget, most = state.budget, endpoint.max_output
+    if len(state.passes) >= budget.passes:
+        return "passes"
+    if not state.seconds_left(now):
+        return "seconds"
+
+    bound, growth = input_bound(state, endpoint, draft)
+    rates = endpoint.tariff.dearest(bound, now)
+    purses = []
+    if budget.tokens is not None:
+        purses.append(
+            _Purse("tokens", budget.tokens - state.usage.input_tokens - state.usage.output_tokens, 1, 1)
+        )
+    if budget.usd is not None:
+        if rates is None or state.usage.usd is None:
+            return "usd"  # The model was changed, in mid-run, for one without a price.
+        purses.append(_Purse("usd", budget.usd - state.usage.usd, *rates))
+
+    # Without tools there is nothing to switch off, and no pass to save for.
+    last = _forced_last(state, now) if draft.pin.tools else None
+    limits: dict[Cap | None, int] = {None: most}
+    if draft.pin.tools and not last:
+        answer = min(most, _ROOM_FOR_AN_ANSWER)
+        limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in purses}
+        last = next((cap for cap, limit in limits.items() if limit < answer), None)
+    if last or not draft.pin.tools:
+        limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
+
+    lowered = min(limits, key=limits.__getitem__)
+    output = limits[lowered]
+    if lowered and output < min(most, _LEAST_OUTPUT):
+        return lowered
+    return Reservation(bound, output, rates and bound * rates[0] + output * rates[1], last, lowered)
+
+
+def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int, int]:
+    """The most input tokens that the request can be, and a guess at how many the next pass will add.
+
+    No tokenizer makes more than one token of a byte.
+    """
+    bare, with_tools = endpoint.wire.framing
+    framing = with_tools if draft.pin.tools or draft.schema_size else bare
+    whole = draft.size + draft.schema_size + framing
+    anchor = state.anchor
+    if anchor is None or anchor.model != endpoint.name or draft.size < anchor.size:
+        return whole + state.hidden_tokens, max(_ROOM_FOR_RESULTS, draft.sizes[-1] if state.passes else 0)
+    added = draft.size - anchor.size + state.hidden_tokens - anchor.hidden
+    return anchor.tokens + added + draft.schema_size + _FRAMING_OF_A_TAIL, max(_ROOM_FOR_RESULTS, added)
+
+
+def _forced_last(state: RunState, now: float) -> Cap | None:
+    if state.repeated_failure:
+        return "repeated_failure"
+    if len(state.passes) + 1 == state.budget.passes:
+        return "passes"
+    # Time is nearly up if another pass like the latest, and then an answer, would leave less than a tenth.
+    needed = state.budget.seconds / 10
+    if state.passes:
+        latest = state.passes[-1]
+        needed += 2 * latest.model_seconds + latest.leg_seconds
+    return "seconds" if state.seconds_left(now) < needed else None

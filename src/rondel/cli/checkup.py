@@ -1,0 +1,120 @@
+"""`rondel check`. It calls no model, downloads nothing and makes no database."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rondel.cli.terminal import Terminal
+from rondel.config import Config
+from rondel.core.agent import Agent
+from rondel.core.errors import ConfigError, RondelError, StoreError
+from rondel.core.money import usd_to_json
+from rondel.core.secrets import Secrets
+from rondel.models import local
+from rondel.models.endpoint import Endpoint
+from rondel.runtime import Runtime
+from rondel.scheduling.models import endpoints_for
+from rondel.store import sqlite
+from rondel.tools import deps
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    message: str
+
+
+class _Findings(list[Finding]):
+    @contextlib.contextmanager
+    def about(self, subject: str) -> Iterator[Callable[[str], None]]:
+        """One wrong thing does not hide the next, and is reported once."""
+        try:
+            yield lambda message: self.append(Finding(subject, True, message))
+        except RondelError as error:
+            if not any(finding.message == str(error) for finding in self):
+                self.append(Finding(subject, False, str(error)))
+
+
+async def check(terminal: Terminal, read_config: Callable[[], Config], offline: bool) -> int:
+    findings, config = _Findings(), None
+    with findings.about("settings") as ok:
+        config = read_config()
+        Runtime([], db=config.db, worker=False, **config.worker_settings())
+        config.require_agents()
+        ok(config.name)
+    if config:
+        await _check_parts(findings, config, offline)
+
+    passed = all(finding.ok for finding in findings)
+    if terminal.as_json:
+        terminal.json({"ok": passed, "checks": [finding._asdict() for finding in findings]})
+    for subject, good, message in findings:
+        mark = ("ok     ", "green") if good else ("wrong  ", "red")
+        (terminal.note if terminal.as_json else terminal.print)(mark, (f"{subject}: ", "bold"), message)
+    return 0 if passed else 2
+
+
+async def _check_parts(findings: _Findings, config: Config, offline: bool) -> None:
+    agents: list[Agent] = []
+    for name in config.model_names:
+        with findings.about(f"model {name}"):
+            config.model(name)
+    for name in config.agent_names:
+        with findings.about(f"agent {name}") as ok:
+            tools = config.agent(name, with_models=False).tools.values()
+            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in tools) or "no tools")
+            agents.append(config.agent(name))
+    endpoints: dict[tuple[str, str], Endpoint] = {}
+    for agent in agents:
+        with findings.about(f"model of {agent.name}"):
+            found = endpoints_for([agent], [], config.env)[agent.name]
+            endpoints |= {(endpoint.name, endpoint.target.base_url): endpoint for endpoint in found}
+    with findings.about("secrets"):
+        config.secrets()
+    for endpoint in endpoints.values():
+        with findings.about(f"model {endpoint.name}") as ok:
+            ok(await _check_model(endpoint, offline))
+    with findings.about("deps") as ok:
+        if opener := config.deps():
+            async with deps.opened(opener, Secrets(config.secrets())):
+                ok("opens")
+    with findings.about("database") as ok:
+        Runtime([], db=config.db, worker=False)
+        ok(await asyncio.to_thread(_check_database, config.db))
+
+
+async def _check_model(endpoint: Endpoint, offline: bool) -> str:
+    if endpoint.is_local:
+        return local.check(endpoint.gguf)
+    if not offline:
+        endpoint.connect()
+        try:
+            if problem := await endpoint.probe():
+                raise ConfigError(Secrets(endpoint.secrets).redact(problem))
+        finally:
+            await endpoint.close()
+    rates = endpoint.tariff.rates(0, time.time())
+    price = "no known price"
+    if rates:
+        input, output = (usd_to_json(rate * 10**6) for rate in rates[:2])
+        price = f"${input} in and ${output} out per million tokens"
+    return f"{endpoint.target.origin} {'was not contacted' if offline else 'answers'}; {price}"
+
+
+def _check_database(db: str) -> str:
+    if db == sqlite.MEMORY:
+        return "in memory, so nothing is kept"
+    path = Path(db).absolute()
+    existing = next(place for place in (path, *path.parents) if place.exists())
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise StoreError(
+            f"{existing} cannot be written to. Change its permissions, or set db to another file."
+        )
+    if existing != path:
+        return f"{db} will be made on first use"
+    sqlite.verify(db)
+    return f"{db} is sound"

@@ -1,0 +1,133 @@
+"""`rondel run` and `rondel chat`."""
+
+import contextlib
+import io
+import sys
+from collections.abc import AsyncIterator
+
+from rondel.cli import show
+from rondel.cli.signals import Interrupted, Signals, interruptible
+from rondel.cli.terminal import Terminal
+from rondel.config import Config
+from rondel.core import limits
+from rondel.core.errors import ConfigError
+from rondel.core.ids import new_id
+from rondel.core.run import Run
+from rondel.reading import decode
+from rondel.runtime import Runtime, Submission
+from rondel.scheduling.submission import first_entry
+from rondel.tools.threads import Threads
+
+_EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
+_MOST_BYTES = 4 * limits.INPUT_CHARS
+
+
+class _Conversation:
+    def __init__(self, terminal: Terminal, runtime: Runtime, signals: Signals) -> None:
+        self.terminal = terminal
+        self.runtime = runtime
+        self.signals = signals
+        [self.agent] = runtime.agents
+
+    async def turn(self, message: str, options: Submission) -> Run:
+        """Ctrl-C cancels the run. SIGTERM is a shutdown, which hands it on."""
+        run = await self.runtime.submit(self.agent, message, **options)
+        try:
+            run = await self.signals.race(self._follow(run.id))
+        except Interrupted as signal:
+            if not signal.by_a_person:
+                self.terminal.note(f"Stopping. `rondel worker --until-idle` carries on with {run.id}.")
+                raise
+            run = await self.runtime.cancel(run.id)
+            self.signals.dealt_with()
+        show.outcome(self.terminal, run)
+        return run
+
+    async def _follow(self, run_id: str) -> Run:
+        progress = show.Progress(self.terminal)
+        async for event in self.runtime.events(run_id):
+            progress.event(event)
+        assert event.run is not None
+        return event.run
+
+
+@contextlib.asynccontextmanager
+async def _conversation(
+    terminal: Terminal, config: Config, agent: str | None, model: str | None
+) -> AsyncIterator[_Conversation]:
+    if agent is None and len(config.agent_names) > 1:
+        raise ConfigError(
+            f"Choose an agent with --agent. {config.name} has: {', '.join(config.agent_names)}."
+        )
+    runtime = Runtime(**config.runtime_arguments({"worker": "own", "model": model}, only=agent))
+    async with interruptible(runtime) as signals:
+        yield _Conversation(terminal, runtime, signals)
+
+
+async def run(
+    terminal: Terminal,
+    config: Config,
+    agent: str | None,
+    model: str | None,
+    message: str,
+    options: Submission,
+) -> int:
+    if message == "-":
+        message = _text(sys.stdin.buffer.read(_MOST_BYTES + 1))
+    first_entry(message, None)  # A bad message is refused before a model is fetched for it.
+    async with _conversation(terminal, config, agent, model) as conversation:
+        try:
+            ended = await conversation.turn(message, options)
+        except Interrupted as signal:
+            return 128 + signal.number
+        if terminal.as_json:
+            terminal.json(ended.to_json())
+    return _EXIT_CODES[ended.status]
+
+
+async def chat(
+    terminal: Terminal, config: Config, agent: str | None, model: str | None, options: Submission
+) -> int:
+    thread, key = options.get("thread") or new_id("thr"), options.get("key")
+    turns: list[Run] = []
+    code = 0
+    async with _conversation(terminal, config, agent, model) as conversation:
+        terminal.note(
+            (f"Talking with {conversation.agent} on the thread {thread}. Ctrl-D or /exit leaves.", "dim")
+        )
+        try:
+            async for line in _lines(terminal, conversation.signals):
+                # With a key, a script that is played again gets the same runs.
+                own = Submission(thread=thread, key=key and f"{key}:{len(turns) + 1}")
+                turns.append(await conversation.turn(line, options | own))
+        except Interrupted as signal:
+            code = 128 + signal.number
+        # A person has seen what went wrong. A script needs to be told.
+        if not code and not sys.stdin.isatty():
+            code = max((_EXIT_CODES[turn.status] for turn in turns), default=0)
+        if terminal.as_json:
+            terminal.json([turn.to_json() for turn in turns])
+    return code
+
+
+async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:
+    threads = Threads()
+    # Unbuffered, because a thread that is still waiting in sys.stdin would hold its lock at exit.
+    with io.FileIO(0, closefd=False) as stdin, contextlib.closing(threads):
+        while True:
+            if stdin.isatty():
+                terminal.note(("> ", "cyan"), end="")
+            data = await signals.race(threads.run(lambda: stdin.readline(_MOST_BYTES + 1)))
+            line = _text(data)
+            if not data or line.strip() in ("/exit", "/quit"):
+                break
+            if line.strip():
+                yield line
+        if not data and stdin.isatty():
+            terminal.note()
+
+
+def _text(data: bytes) -> str:
+    if len(data) > _MOST_BYTES:
+        raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
+    return decode(data, "Standard input").replace("\r\n", "\n").removesuffix("\n")

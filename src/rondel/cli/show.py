@@ -1,0 +1,242 @@
+"""Runs and their events, for a person to read."""
+
+import shutil
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from rondel.cli.terminal import Terminal, one_line
+from rondel.core import jsontext
+from rondel.core.money import usd_to_json
+from rondel.core.run import Event, Run, Usage
+
+_STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
+_SHORT = 200
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def _dollars(usd: str | None) -> str:
+    return "price unknown" if usd is None else f"${usd}"
+
+
+def _cost(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)" if usage.cached_tokens else ""
+    usd = _dollars(usd_to_json(usage.usd)) + (" at most" if usage.estimated and usage.usd else "")
+    return (
+        f"{_count(usage.passes, 'pass', 'passes')} · {usage.input_tokens:,} tokens in{cached}, "
+        f"{usage.output_tokens:,} out · {usd}"
+    )
+
+
+def _call(data: dict[str, Any]) -> str:
+    arguments = ", ".join(f"{name}={jsontext.dumps(value)}" for name, value in data["arguments"].items())
+    return f"{data['tool']}({arguments})"
+
+
+def _output(run: Run) -> str:
+    output = run.to_json()["output"]
+    return output if isinstance(output, str) else jsontext.dumps(output)
+
+
+class Progress:
+    """A run as it happens. The answer streams only to a terminal, because a pipe cannot take text back."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._started: set[str] = set()
+        self._failure: str | None = None
+
+    def event(self, event: Event) -> None:
+        terminal, data = self._terminal, event.data
+        match event.type:
+            case "text.delta" if terminal.live:
+                terminal.answer(event.text)
+            case "text.reset":
+                terminal.end_line()
+            case "leg.started" | "leg.finished":
+                self._leg(event)
+            case "model.failed" | "answer.rejected" if data.get("fault") != "abandoned":
+                # Held back until another try follows. The last failure is the run's own error.
+                self._failure = "The model call failed." if "fault" in data else data["error"]
+            case "model.requested" if self._failure:
+                terminal.note((f"  {one_line(self._failure, 100)} Trying {data['model']}.", "yellow"))
+                self._failure = None
+
+    def _leg(self, event: Event) -> None:
+        data, width = event.data, shutil.get_terminal_size().columns - 6
+        if data["leg"] not in self._started:
+            self._started.add(data["leg"])
+            self._terminal.note((f"  → {one_line(_call(data), width)}", "cyan"))
+        if event.type == "leg.finished":
+            mark, style = ("←", "dim") if data["outcome"] == "ok" else ("✗", "yellow")
+            self._terminal.note((f"  {mark} {one_line(data['tool'] + ': ' + data['result'], width)}", style))
+
+
+def outcome(terminal: Terminal, run: Run) -> None:
+    if run.status == "done" and not terminal.live and not terminal.as_json:
+        terminal.answer(_output(run))
+    terminal.end_line()
+    if run.status != "done":
+        terminal.note((f"{run.status}: ", _STATUS_STYLES.get(run.status, "yellow")), run.explain())
+    for warning in _warnings(run):
+        terminal.note((warning, "yellow"))
+    terminal.note((f"{_cost(run.usage)} · {run.id}", "dim"))
+
+
+def _warnings(run: Run) -> Iterator[str]:
+    if run.status == "done" and run.reason == "repeated_failure":
+        yield "A tool call kept failing, so the model was asked to answer without it."
+    elif run.status == "done" and run.reason:
+        yield f"The budget of {run.reason} was nearly used up, so this was the last pass."
+    if "cut_off" in run.flags:
+        yield "The answer was cut off at the output limit."
+    if "outcome_unknown" in run.flags:
+        yield "A tool was interrupted, and may or may not have taken effect. Check before you repeat it."
+
+
+def cancelled(terminal: Terminal, run: Run) -> None:
+    if terminal.as_json:
+        return terminal.json(run.to_json())
+    terminal.print(
+        f"{run.id} is cancelled."
+        if run.status == "cancelled"
+        else f"{run.id} had already ended: {run.status}."
+    )
+    for warning in _warnings(run) if run.status == "cancelled" else ():
+        terminal.note((warning, "yellow"))
+
+
+def listing(terminal: Terminal, runs: list[Run], limit: int) -> None:
+    if terminal.as_json:
+        terminal.json([run.to_json() for run in runs])
+    elif not runs:
+        terminal.note("No runs.")
+    else:
+        _table(terminal, runs)
+    if len(runs) == limit:
+        terminal.note((f"There may be more. Add --before {runs[-1].id}, or raise --limit.", "dim"))
+
+
+def _table(terminal: Terminal, runs: list[Run]) -> None:
+    rows = [["ID", "CREATED", "AGENT", "USER", "STATUS", "USD"]] + [
+        [
+            run.id,
+            f"{run.created_at.astimezone():%b %d %H:%M}",
+            one_line(run.agent, 20),
+            one_line(run.user or "-", 20),
+            run.status,
+            usd_to_json(run.usage.usd) or "?",
+        ]
+        for run in runs
+    ]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    room = max(12, shutil.get_terminal_size((140, 24)).columns - sum(widths))
+    terminal.print(("".join(map(str.ljust, rows[0], widths)) + "INPUT", "bold"))
+    for run, row in zip(runs, rows[1:], strict=True):
+        styles = ["", "dim", "", "", _STATUS_STYLES.get(run.status, "yellow"), ""]
+        terminal.print(
+            *zip(map(str.ljust, row, widths), styles, strict=True), one_line(run.input or "", room)
+        )
+
+
+def steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -> None:
+    if terminal.as_json:
+        return terminal.json(
+            run.to_json() | ({"events": [event.to_json() for event in events]} if full else {})
+        )
+    status = f"{run.status} ({run.reason})" if run.reason else run.status
+    terminal.print((run.id, "bold"), "  ", (status, _STATUS_STYLES.get(run.status, "yellow")))
+    who = f"agent {run.agent} · tenant {run.tenant} · user {run.user or '-'} · thread {run.thread}"
+    terminal.print((f"{who}\n{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}\n", "dim"))
+    for event in events:
+        after = max(0, (datetime.fromisoformat(event.data["at"]) - run.created_at).total_seconds())
+        for step, text, style in _steps_of(event, run):
+            shown = text.replace("\n", "\n" + " " * 21) if full else one_line(text, _SHORT)
+            terminal.print((f"{after:8.2f}s  ", "dim"), (f"{step:10}", "bold"), (shown, style))
+    terminal.print(
+        f"\n{_cost(run.usage)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow")
+    )
+
+
+def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
+    data = event.data
+    match event.type:
+        case "run.queued":
+            yield "trigger", run.input or "", ""
+        case "run.started":
+            caps = ", ".join(f"{value} {name}" for name, value in data["budget"].items() if value is not None)
+            yield (
+                "context",
+                f"{_count(len(range(*data['turns'])), 'earlier turn', 'earlier turns')}; budget: {caps}",
+                "dim",
+            )
+        case "run.released":
+            yield (
+                "worker",
+                "died, and its lease ran out" if "last_seen" in data else "handed the run on",
+                "yellow",
+            )
+        case "run.resumed":
+            yield "worker", "took the run over", "yellow"
+        case "context.shed":
+            what = (
+                "the oldest turns and results, to fit the window"
+                if data["why"] == "window"
+                else "old reasoning"
+            )
+            yield "context", f"left out {what}", "yellow"
+        case "model.requested":
+            last = f"; last pass, because of {data['last']}" if "last" in data else ""
+            yield "breaker", f"reserved {_charge(data)}{last}", "dim"
+        case "model.failed":
+            yield "model", f"failed, at {_dollars(data['usd'])}: {data['error']}", "red"
+        case "model.replied":
+            yield from _reply_steps(data)
+        case "leg.started":
+            yield "execute", f"{data['leg']} {_call(data)} [{data['effect']}]", "cyan"
+        case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):
+            yield "dispatch", f"{data['leg']} {_call(data)}: {data['result']}", "yellow"
+        case "leg.finished":
+            part = (
+                f" (the model saw {data['shown']:,} of {len(data['result']):,} characters)"
+                if "shown" in data
+                else ""
+            )
+            yield (
+                "return",
+                f"{data['leg']} {data['outcome']}{part}: {data['result']}",
+                "" if data["outcome"] == "ok" else "yellow",
+            )
+        case "answer.rejected":
+            yield "validate", data["error"] or "", "yellow"
+        case "run.ended" if run.status == "done":
+            yield "validate", "the answer is valid", "dim"
+            yield "commit", _output(run), "green"
+        case "run.ended":
+            yield "commit", run.explain(), _STATUS_STYLES.get(run.status, "yellow")
+
+
+def _reply_steps(data: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    stop = "" if data["stop"] == "end" else f", {data['stop'].replace('_', ' ')}"
+    yield "model", f"pass {data['pass']}, {data['model']}: {_charge(data)}{stop}", ""
+    if data.get("input_cut"):
+        yield (
+            "model",
+            "counted far fewer tokens than it was sent, so it probably cut the prompt short",
+            "yellow",
+        )
+    if not data["legs"]:
+        yield "final", "no tool is asked for", "dim"
+        return
+    said = f", saying: {data['said']}" if data["said"].strip() else ""
+    yield "decide", f"asks for {', '.join(data['tools'])}{said}", "dim"
+
+
+def _charge(data: dict[str, Any]) -> str:
+    input, output, *cache = data["tokens"]
+    cached = f" ({cache[0]:,} cached)" if cache and cache[0] else ""
+    estimated = ", estimated" if data.get("estimated") else ""
+    return f"{input:,} tokens in{cached}, {output:,} out, {_dollars(data['usd'])}{estimated}"

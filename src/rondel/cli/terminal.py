@@ -1,0 +1,136 @@
+"""Where a command's output goes: data to standard output, and everything else to standard error."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NoReturn, TextIO
+
+from rondel.core import jsontext
+from rondel.core.errors import RondelError, StoreError
+
+# Control characters could drive the terminal, and these marks could reorder what a line seems to say.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+
+
+def harmless(text: str) -> str:
+    """Text from a person, a model or a tool, made safe to show."""
+    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], jsontext.well_formed(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, most: int) -> str:
+    line = " ".join(text[: 20 * most].split())
+    return line if len(line) <= most and len(text) <= 20 * most else f"{line[: most - 1]}…"
+
+
+class Terminal:
+    def __init__(self, out: TextIO, as_json: bool) -> None:
+        self.out = out
+        self.as_json = as_json
+        self.live = out.isatty() and not as_json
+        self._mid_line = False
+
+    def json(self, value: Any) -> None:
+        self._write(self.out, json.dumps(value, indent=2 if self.out.isatty() else None) + "\n")
+
+    def answer(self, text: str) -> None:
+        """Exact when it goes to a file or a pipe."""
+        self._write(self.out, harmless(text) if self.live else jsontext.well_formed(text))
+        self._mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            self.answer("\n")
+
+    def print(self, *pieces: str | tuple[str, str]) -> None:
+        """A line of data. A piece is text, or text and its style."""
+        self._write(self.out, "".join(_styled(self.out, piece) for piece in pieces).rstrip(" ") + "\n")
+
+    def note(self, *pieces: str | tuple[str, str], end: str = "\n") -> None:
+        self.end_line()
+        self._write(sys.stderr, "".join(_styled(sys.stderr, piece) for piece in pieces) + end)
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        encoding = stream.encoding or "utf-8"
+        try:
+            stream.write(text.encode(encoding, "replace").decode(encoding))
+            stream.flush()
+        except BrokenPipeError:
+            # The reader has left, as `head` does. The run goes on.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _styled(stream: TextIO, piece: str | tuple[str, str]) -> str:
+    text, style = (piece, "") if isinstance(piece, str) else piece
+    plain = not style or not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return harmless(text) if plain else f"\x1b[{_COLOURS[style]}m{harmless(text)}\x1b[0m"
+
+
+class _Notes(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__()
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = (
+            "red"
+            if record.levelno >= logging.ERROR
+            else "yellow"
+            if record.levelno >= logging.WARNING
+            else ""
+        )
+        self._terminal.note((record.getMessage(), style))
+
+
+def command(work: Callable[[Terminal], Awaitable[int]], as_json: bool) -> NoReturn:
+    """Runs a command and exits. An error that Rondel knows is one message, with no traceback."""
+
+    async def main() -> int:
+        return await work(terminal)
+
+    with _own_stdout() as out:
+        terminal = Terminal(out, as_json)
+        log = logging.getLogger("rondel")
+        log.handlers, log.propagate = [_Notes(terminal)], False
+        log.setLevel(logging.DEBUG if os.environ.get("RONDEL_DEBUG") else logging.WARNING)
+        try:
+            code = asyncio.run(main())
+        except KeyboardInterrupt:
+            code = 130
+        except (RondelError, OSError) as error:
+            message = str(error) if isinstance(error, RondelError) else _os_message(error)
+            terminal.note(("error: ", "red"), message)
+            if as_json:
+                with contextlib.suppress(OSError):
+                    terminal.json({"error": message})
+            code = 1 if isinstance(error, StoreError | OSError) else 2
+    sys.exit(code)
+
+
+def _os_message(error: OSError) -> str:
+    return f"{error.filename or 'Cannot write the output'}: {error.strerror or error}."
+
+
+@contextlib.contextmanager
+def _own_stdout() -> Iterator[TextIO]:
+    """Keeps standard output for data. What a tool or its child process prints goes to standard error."""
+    out: TextIO = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        out.flush()
+        try:
+            descriptor = os.dup(out.fileno())
+        except OSError:  # It is no file, as under a test runner.
+            yield out
+            return
+        os.dup2(sys.stderr.fileno(), out.fileno())
+        own = os.fdopen(descriptor, "w", encoding=out.encoding)
+        try:
+            yield own
+        finally:
+            with contextlib.suppress(OSError):  # A failed write has been reported.
+                own.close()

@@ -1,0 +1,227 @@
+"""The settings file. Its keys are the arguments of `Runtime`, `Model` and `Agent`."""
+
+import contextlib
+import inspect
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rondel.config import code
+from rondel.config.environment import expand, read_dotenv
+from rondel.core import checks, jsontext
+from rondel.core.agent import Agent
+from rondel.core.errors import ConfigError, nearest
+from rondel.core.model import Model
+from rondel.core.secrets import Secrets, named_as_secret
+from rondel.models.providers import provider_of
+from rondel.reading import read_text
+from rondel.tools.deps import Opener
+
+_WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
+_TOP_KEYS = ("db", "deps", "secrets", "models", "agents", *_WORKER_KEYS)
+_OVERRIDES = ("agents", "db", "deps", "worker", "model", "secrets", "env", *_WORKER_KEYS)
+_BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
+
+
+class Config:
+    """Reads each part when it is asked for, so that listing runs needs no API key and imports no tool."""
+
+    def __init__(self, settings: Mapping[str, Any], folder: Path, name: str) -> None:
+        self.name = name
+        self._folder = folder
+        self.dotenv = read_dotenv(folder)
+        self.env = self.dotenv | {
+            name: value for name, value in os.environ.items() if value or name not in self.dotenv
+        }
+        self._used: dict[str, str] = {}
+        self._models: dict[str, Model] = {}
+        with self._within():
+            self._settings = checks.known_keys("The top level", settings, _TOP_KEYS)
+            self._model_tables = self._tables("models", _arguments_of(Model))
+            self._agent_tables = self._tables("agents", _arguments_of(Agent)[1:])
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        file = Path(path).expanduser()
+        text = read_text(file)
+        try:
+            settings = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"{file} is not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
+        return cls(settings, file.absolute().parent.resolve(), str(file))
+
+    @classmethod
+    def built_in(cls) -> Self:
+        return cls(_BUILT_IN, Path.cwd(), "The built-in settings")
+
+    @property
+    def agent_names(self) -> list[str]:
+        return list(self._agent_tables)
+
+    @property
+    def model_names(self) -> list[str]:
+        return list(self._model_tables)
+
+    @property
+    def db(self) -> str:
+        if override := os.environ.get("RONDEL_DB"):
+            return override
+        with self._within("db"):
+            db = checks.text(
+                "It", self.dotenv.get("RONDEL_DB") or self._expand(self._settings.get("db", "rondel.db"))
+            )
+        return db if db in (":memory:", "") or "://" in db else str(self._path(db))
+
+    def runtime_arguments(self, overrides: Mapping[str, Any], only: str | None = None) -> dict[str, Any]:
+        """`only` names the one agent to load."""
+        given = checks.known_keys("from_config", overrides, _OVERRIDES)
+        self.env = dict(given.get("env") or self.env)
+        works = given.get("worker", True)
+        if given.get("model") is not None:
+            given["model"] = self._models_named(given["model"], Path.cwd())
+        if "db" not in given:
+            given["db"] = self.db
+        if "agents" not in given:
+            with_models = works and given.get("model") is None
+            given["agents"] = [
+                self.agent(name, with_models=with_models)
+                for name in ([only] if only else self.require_agents())
+            ]
+        if works and "deps" in self._settings and "deps" not in given:
+            given["deps"] = self.deps()
+        secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))] if works else []
+        return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
+
+    def require_agents(self) -> list[str]:
+        if not self._agent_tables:
+            raise ConfigError(f"{self.name} has no agents. Add a table such as [agents.assistant].")
+        return self.agent_names
+
+    def worker_settings(self) -> dict[str, Any]:
+        return {key: self._settings[key] for key in _WORKER_KEYS if key in self._settings}
+
+    def deps(self) -> Opener | None:
+        if "deps" not in self._settings:
+            return None
+        with self._within("deps"):
+            return Opener(code.load(checks.text("It", self._expand(self._settings["deps"])), self._folder))
+
+    def secrets(self) -> list[str]:
+        with self._within("secrets"):
+            listed = self._expand(checks.listed("It", self._settings.get("secrets", [])))
+            return [*(checks.text("Each", secret) for secret in listed), *self._secrets_by_name()]
+
+    def _secrets_by_name(self) -> list[str]:
+        return named_as_secret(self.dotenv) + named_as_secret(
+            {name: self.env.get(name, "") for name in self.dotenv} | self._used
+        )
+
+    def agent(self, name: str, *, with_models: bool = True) -> Agent:
+        if name not in self._agent_tables:
+            raise ConfigError(f"{self.name} has no agent {name!r}. {nearest(name, self._agent_tables)}")
+        with self._within(f"agents.{name}"):
+            table = dict(self._agent_tables[name])
+            model = table.pop("model", None)
+            settings = self._expand(table)
+            if model is not None and with_models:
+                settings["model"] = self._models_named(self._expand(model), self._folder)
+            tools = checks.listed("tools", settings.get("tools", []))
+            settings["tools"] = [
+                code.load(checks.text("Each of tools", tool), self._folder) for tool in tools
+            ]
+            if isinstance(settings.get("output"), str):
+                settings["output"] = self._output(settings["output"])
+            return Agent(name, **settings)
+
+    def model(self, name: str) -> Model:
+        if name not in self._models:
+            with self._within(f"models.{name}"):
+                settings = self._expand(self._model_tables[name])
+                if "name" not in settings:
+                    raise ConfigError('It needs a name, such as name = "anthropic:claude-sonnet-5-5".')
+                settings["name"] = _with_full_path(checks.text("name", settings["name"]), self._folder)
+                provider_of(model := Model(**settings))
+                self._models[name] = model
+        return self._models[name]
+
+    def _models_named(self, names: Any, folder: Path) -> list[Any]:
+        return [
+            self._model_named(one, folder) for one in (names if isinstance(names, list | tuple) else [names])
+        ]
+
+    def _model_named(self, name: Any, folder: Path) -> Any:
+        if not isinstance(name, str):
+            return name
+        if name in self._model_tables:
+            return self.model(name)
+        if ":" not in name and name != "local" and self._model_tables:
+            raise ConfigError(
+                f"The model {name!r} is neither under [models] nor of the form PROVIDER:MODEL. "
+                + nearest(name, [*self._model_tables, "local"])
+            )
+        provider_of(model := Model(_with_full_path(name, folder)))
+        return model
+
+    def _output(self, reference: str) -> Any:
+        if ":" in reference and not reference.lower().endswith(".json"):
+            return code.load(reference, self._folder)
+        path = self._path(reference)
+        try:
+            return checks.table(f"The schema in {path}", jsontext.parse(read_text(path).strip()))
+        except ValueError as error:
+            raise ConfigError(f"{path} is not valid JSON: {error}.") from None
+
+    def _tables(self, section: str, keys: list[str]) -> dict[str, dict[str, Any]]:
+        tables = self._settings.get(section, {})
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            raise ConfigError(
+                f"Each of {section} needs a table with a name of its own, such as [{section}.main]."
+            )
+        for name, table in tables.items():
+            if misplaced := [key for key in table if key in _TOP_KEYS and key not in keys]:
+                raise ConfigError(f"{misplaced[0]} belongs at the top of the file, above [{section}.{name}].")
+            checks.known_keys(f"[{section}.{name}]", table, keys)
+        return tables
+
+    def _path(self, relative: str) -> Path:
+        return self._folder / Path(relative).expanduser()
+
+    def _expand(self, value: Any) -> Any:
+        return expand(value, self.env, self._used)
+
+    @contextlib.contextmanager
+    def _within(self, place: str | None = None) -> Iterator[None]:
+        """Says where in the file an error lies."""
+        try:
+            yield
+        except ConfigError as error:
+            if str(error).startswith(self.name):
+                raise
+            where = f"{self.name}, {place}" if place else self.name
+            raise ConfigError(Secrets(self._secrets_by_name()).redact(f"{where}: {error}")) from None
+
+
+def _arguments_of(cls: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(cls.__init__).parameters)[1:]
+
+
+def _with_full_path(name: str, folder: Path) -> str:
+    provider, _, path = name.partition(":")
+    return f"local:{folder / Path(path).expanduser()}" if provider == "local" and path else name
+
+
+def _toml_hint(text: str, error: str) -> str:
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if re.search("[\u201c\u201d\u2018\u2019]", line):
+        return ' That line has curly quotes. Use straight ones, like "this".'
+    if re.search("[\u00a0\u200b\u202f]", line):
+        return " That line has a no-break or invisible space. Type it again."
+    if "\\" in line:
+        return " Write a path with / or in 'single quotes'."
+    if re.search(r"=\s*\d+,\d", line):
+        return " Write a decimal with a point, and a large number without commas."
+    return ""

@@ -1,0 +1,126 @@
+"""An agent: a model, its instructions, its tools and its budget."""
+
+import contextlib
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, cast
+
+from pydantic import BaseModel
+
+from rondel.core import checks, jsontext
+from rondel.core.budget import Budget
+from rondel.core.errors import ConfigError
+from rondel.core.messages import Pin
+from rondel.core.model import Model
+from rondel.core.run import OutputT, Run
+from rondel.core.schema import output_schema
+from rondel.core.tool import Tool
+
+Models = str | Model | Sequence[str | Model]
+
+_NAME = re.compile(r"\w[\w .-]{0,99}")
+
+
+class Agent(Generic[OutputT]):
+    """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Models | None = None,
+        instructions: str = "",
+        tools: Sequence[Callable[..., Any]] = (),
+        output: type[OutputT] | Mapping[str, Any] | None = None,
+        budget: Budget | None = None,
+        output_retries: int = 1,
+        max_result_chars: int = 20_000,
+    ) -> None:
+        if not _NAME.fullmatch(checks.text("An agent's name", name)):
+            raise ConfigError(f"{name!r} cannot name an agent. Use up to 100 letters, digits, _, . and -.")
+        self.name = name
+        self.models = as_models(model)
+        self.instructions = checks.text("instructions", instructions)
+        self.tools = _by_name(checks.listed("tools", tools))
+        self.output = output
+        self.budget = _budget(budget)
+        self.output_retries = checks.whole("output_retries", output_retries, least=0)
+        self.max_result_chars = checks.whole("max_result_chars", max_result_chars, least=100)
+        self.pin = self._pin()
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r})"
+
+    def _pin(self) -> Pin:
+        schema = output_schema(self.output)
+        instructions = self.instructions
+        if schema is not None:
+            # Said in words too: not every server takes a schema, and some that do never show it to the model.
+            wanted = f"Give your final answer as JSON only, matching this schema:\n{jsontext.dumps(schema)}"
+            instructions = f"{instructions}\n\n{wanted}".lstrip()
+        return Pin(instructions, [tool.definition() for tool in self.tools.values()], schema)
+
+    @property
+    def output_model(self) -> type[BaseModel] | None:
+        return self.output if inspect.isclass(self.output) and issubclass(self.output, BaseModel) else None
+
+    def load_output(self, stored: Any, source: Any = None) -> OutputT:
+        """A committed output as the agent's type. One that an older type wrote stays plain JSON."""
+        if self.output_model is not None:
+            # The type's own validators may raise anything.
+            with contextlib.suppress(Exception):
+                text = jsontext.wire(stored if source is None else source)
+                return cast(OutputT, self.output_model.model_validate_json(text))
+        return cast(OutputT, stored)
+
+    def run_sync(
+        self,
+        input: str,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        thread: str | None = None,
+        key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        db: str | os.PathLike[str] = ":memory:",
+    ) -> Run[OutputT]:
+        """Runs one message and blocks until it ends. Works inside a running event loop too."""
+        from rondel.runtime import Runtime, run_blocking
+
+        async def once() -> Run[OutputT]:
+            async with Runtime([self], db=db, deps=deps, worker="own") as runtime:
+                return await runtime.run(
+                    self, input, user=user, tenant=tenant, thread=thread, key=key, context=context
+                )
+
+        return run_blocking(once)
+
+
+def as_models(model: object) -> list[Model]:
+    """Empty where none is named, which leaves the choice to the runtime."""
+    if model is None:
+        return []
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or not all(isinstance(one, str | Model) for one in models):
+        raise ConfigError("model must be a name such as 'anthropic:claude-sonnet-5-5', or a list of names.")
+    return [Model(one) if isinstance(one, str) else one for one in models]
+
+
+def _by_name(functions: list[Any]) -> dict[str, Tool[..., Any]]:
+    tools: dict[str, Tool[..., Any]] = {}
+    for function in functions:
+        tool = function if isinstance(function, Tool) else Tool(function)
+        if tool.name in tools:
+            raise ConfigError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
+        tool.approval_parameters  # noqa: B018  A wrong predicate is an error now, not at the first call.
+        tools[tool.name] = tool
+    return tools
+
+
+def _budget(budget: object) -> Budget:
+    if isinstance(budget, Budget):
+        return budget
+    return Budget(**checks.known_keys("budget", {} if budget is None else budget, Budget.__annotations__))

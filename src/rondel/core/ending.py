@@ -1,0 +1,61 @@
+"""How a run ends, whoever ends it: nothing is left reserved, and no call is left without a result."""
+
+import time
+from typing import Any, NamedTuple
+
+from rondel.core.journal import Entry
+from rondel.core.run import Status
+from rondel.core.state import Leg, Outcome, RunState
+
+
+class End(NamedTuple):
+    status: Status
+    reason: str | None = None
+    output: Any = None
+    error: str | None = None
+    flags: tuple[str, ...] = ()
+    source: Any = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
+
+
+def end_run(state: RunState, end: End) -> list[Entry]:
+    """The entries that end the run, already applied to its state."""
+    entries = abandon_call(state)
+    for leg in state.passes[-1].legs if state.passes else ():
+        if leg.outcome is None:
+            outcome, text = interruption(leg, "the run ended")
+            entries.append(state.add("leg.finished", {"leg": leg.id, "outcome": outcome}, {"text": text}))
+    data = {
+        "status": end.status,
+        "reason": end.reason,
+        "flags": [*state.flags, *end.flags],
+        "usage": state.usage.to_json(),
+        "seconds": round(state.seconds_used(time.time()), 3),
+    }
+    said = {"output": end.output, "source": end.source, "error": end.error}
+    body = {name: value for name, value in said.items() if value is not None}
+    return [*entries, state.add("run.ended", data, body)]
+
+
+def abandon_call(state: RunState) -> list[Entry]:
+    """A model call that nobody is listening to may be billed all the same, so it costs its reservation."""
+    if state.request is None:
+        return []
+    data = {"fault": "abandoned", **reservation(state.request)}
+    return [state.add("model.failed", data, {"message": "The call was abandoned before it ended."})]
+
+
+def reservation(request: Entry) -> dict[str, Any]:
+    """The charge for a call that reported no usage."""
+    return {"tokens": request.data["tokens"], "usd": request.data["usd"], "estimated": True}
+
+
+def interruption(leg: Leg, cause: str) -> tuple[Outcome, str]:
+    """What the model is told of a leg that gave no result."""
+    if leg.effect is None:
+        return "skipped", f"Not run: {cause} first."
+    if leg.effect != "write":
+        return "interrupted", f"No result: {cause} before the tool answered."
+    return "unknown", (
+        f"Outcome unknown: {cause} before the tool answered. It may or may not have taken effect. "
+        "Do not repeat it. Check, or tell the person."
+    )

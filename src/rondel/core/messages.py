@@ -1,0 +1,145 @@
+"""What a model is sent and what it says, in a form that belongs to no provider."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from rondel.core import jsontext
+from rondel.core.ids import digest
+
+# A stop reason can only veto: whether a reply asks for tools is read from its parts.
+Stop = Literal["end", "cut_off", "refused", "paused"]
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The static part of a run's requests, fixed at its first claim."""
+
+    instructions: str
+    tools: list[dict[str, Any]]
+    schema: dict[str, Any] | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"instructions": self.instructions, "tools": self.tools, "schema": self.schema}
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.to_json())
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    # The provider's own fields. They go back to the same model untouched, and to no other.
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str  # The provider's, which may be blank or repeated.
+    name: str
+    arguments: str  # As the model wrote them, which may not be JSON.
+    extra: dict[str, Any] = field(default_factory=dict)
+    fault: str = ""  # Why the provider itself rejected this call.
+
+    def parse(self) -> dict[str, Any]:
+        """Raises ValueError."""
+        value = jsontext.parse(self.arguments) if self.arguments.strip() else None
+        if value is not None and not isinstance(value, dict):
+            raise ValueError("they must be one JSON object")
+        return value or {}
+
+    def parsed_or_empty(self) -> dict[str, Any]:
+        try:
+            return self.parse()
+        except ValueError:
+            return {}
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """Reasoning, or any other block that only its provider understands."""
+
+    extra: dict[str, Any]
+
+
+Part = Text | Call | Opaque
+_PARTS: dict[str, type[Part]] = {"text": Text, "call": Call, "opaque": Opaque}
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    model: str
+    parts: tuple[Part, ...]
+    stop: Stop = "end"
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def answer(self) -> str:
+        """The text, less what the model marked as commentary on its work."""
+        said = [part for part in self.parts if isinstance(part, Text)]
+        return "".join(part.text for part in said if part.extra.get("phase") != "commentary") or self.text
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def has_reasoning(self) -> bool:
+        """A signature on a call stands for reasoning too. An item's id or phase does not."""
+        return any(isinstance(part, Opaque) or "extra_content" in part.extra for part in self.parts)
+
+    def bare(self) -> "Reply":
+        """Without reasoning or signatures, which hold only for one model and one exact prefix."""
+        plain = (replace(part, extra={}) for part in self.parts if not isinstance(part, Opaque))
+        return replace(self, parts=tuple(plain))
+
+
+def parts_to_json(parts: tuple[Part, ...]) -> list[dict[str, Any]]:
+    return [
+        {"type": type(part).__name__.lower()}
+        | {name: value for name in part.__slots__ if (value := getattr(part, name)) or name in _ALWAYS}
+        for part in parts
+    ]
+
+
+_ALWAYS = frozenset({"text", "id", "name", "arguments"})
+
+
+def parts_from_json(parts: list[dict[str, Any]]) -> tuple[Part, ...]:
+    return tuple(
+        _PARTS[part["type"]](**{name: value for name, value in part.items() if name != "type"})
+        for part in parts
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A message in the user's role: the person's input, or a note from Rondel."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: str  # Minted by Rondel, in a form that every provider accepts.
+    text: str
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """A reply with one result for each of its calls. Being one message, the two are never parted."""
+
+    reply: Reply
+    results: tuple[Result, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.results) != len(self.reply.calls):
+            raise ValueError("Every call needs exactly one result.")
+
+
+Message = Said | Exchange

@@ -1,0 +1,134 @@
+"""A run and its events, as users see them."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Generic, Literal, cast
+
+from typing_extensions import TypeVar
+
+from rondel.core.errors import RunError
+from rondel.core.money import Tokens, usd_from_json, usd_to_json
+
+OutputT = TypeVar("OutputT", default=Any)
+
+Status = Literal["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """`usd` is None where a model has no price. `estimated` says that a call was charged its worst case."""
+
+    passes: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: Decimal | None = Decimal(0)
+    cached_tokens: int = 0
+    estimated: bool = False
+
+    def plus(self, passes: int, tokens: Tokens, usd: Decimal | None, estimated: bool) -> "Usage":
+        return Usage(
+            self.passes + passes,
+            self.input_tokens + tokens.input,
+            self.output_tokens + tokens.output,
+            None if self.usd is None or usd is None else self.usd + usd,
+            self.cached_tokens + tokens.cache_read,
+            self.estimated or estimated,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__} | {"usd": usd_to_json(self.usd)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Usage":
+        fields: dict[str, Any] = data | {"usd": usd_from_json(data["usd"])}
+        return cls(**fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Generic[OutputT]):
+    """One trip from a trigger to a committed outcome, as it stood when it was read."""
+
+    id: str
+    agent: str
+    tenant: str
+    user: str | None
+    thread: str
+    created_at: datetime
+    input: str | None
+    status: Status
+    reason: str | None
+    output: OutputT | None
+    error: str | None
+    flags: list[str]
+    usage: Usage
+    citations: list[Any] = field(default_factory=list)
+    changes: list[Any] = field(default_factory=list)
+    approvals: list[Any] = field(default_factory=list)
+    _stored_output: Any = field(default=None, repr=False, compare=False)
+
+    def result(self) -> OutputT:
+        """The output. Raises RunError if the run is not done."""
+        if self.status != "done":
+            raise RunError(f"Run {self.id} has no output. {self.explain()}")
+        return cast(OutputT, self.output)
+
+    def explain(self) -> str:
+        """The status in a sentence."""
+        if self.status == "stopped" and self.reason == "repeated_failure":
+            return "It was stopped because the same tool call kept failing."
+        if self.status == "stopped":
+            return f"It was stopped because its budget of {self.reason} left no room for an answer."
+        return self.error or f"It is {self.status}."
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "agent": self.agent,
+            "tenant": self.tenant,
+            "user": self.user,
+            "thread": self.thread,
+            "created_at": iso(self.created_at),
+            "input": self.input,
+            "status": self.status,
+            "reason": self.reason,
+            "output": self._stored_output,
+            "error": self.error,
+            "flags": self.flags,
+            "citations": self.citations,
+            "changes": self.changes,
+            "approvals": self.approvals,
+            "usage": self.usage.to_json(),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened in a run. Ignore types that you don't know.
+
+    `id` is the event's place in the journal. Text events are not journaled, and carry the id of the event
+    before them, so `events(after=event.id)` is right after any event.
+    """
+
+    type: str
+    id: int
+    run_id: str
+    text: str = ""
+    data: dict[str, Any] = field(default_factory=dict)
+    run: Run | None = None
+
+    @property
+    def tool(self) -> str | None:
+        return self.data.get("tool")
+
+    def to_json(self) -> dict[str, Any]:
+        event = {"type": self.type, "id": self.id, "run_id": self.run_id, **self.data}
+        if self.text:
+            event["text"] = self.text
+        if self.run is not None:
+            event["run"] = self.run.to_json()
+        return event
+
+
+def iso(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

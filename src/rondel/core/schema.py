@@ -1,0 +1,104 @@
+"""JSON Schemas: made from pydantic models, or given by the user."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from rondel.core import jsontext
+from rondel.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+_MOST_PROBLEMS = 10
+
+
+class _Plain(GenerateJsonSchema):
+    """Titles only repeat the names, and every call pays for them."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema(schema_generator=_Plain)
+    schema.pop("title", None)
+    return schema
+
+
+def output_schema(output: object) -> dict[str, Any] | None:
+    """Checks an agent's `output` and gives its JSON Schema, or None for text."""
+    if output is None or output is str:
+        return None
+    if isinstance(output, type) and issubclass(output, BaseModel):
+        try:
+            return schema_of(output)
+        except PydanticUserError as error:
+            raise ConfigError(f"output has no JSON Schema: {error.message.splitlines()[0]}") from None
+    if not isinstance(output, Mapping):
+        raise ConfigError(f"output must be a pydantic model or a JSON Schema, not {output!r}.")
+    try:
+        schema: dict[str, Any] = jsontext.parse(jsontext.dumps(dict(output)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"output is not JSON: {error}.") from None
+    _check_schema(schema)
+    return schema
+
+
+def validator(schema: Mapping[str, Any]) -> "Validator":
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    cls = validators.validator_for(schema, default=Draft202012Validator)
+    # With a registry of its own, jsonschema fetches no remote reference.
+    return cls(schema, registry=Registry(), format_checker=cls.FORMAT_CHECKER)
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import SchemaError
+
+    try:
+        validator(schema).check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"output is not a valid JSON Schema: {error.json_path}: {error.message}.") from None
+
+    from referencing import Registry, exceptions, jsonschema
+
+    resolver = Registry[Any]().resolver_with_root(jsonschema.DRAFT202012.create_resource(schema))
+    for reference in _references(schema):
+        try:
+            resolver.lookup(reference)
+        except exceptions.Unresolvable:
+            raise ConfigError(
+                f"output refers to {reference!r}, which is not in the schema. "
+                "Other files and addresses are never fetched, so put it under $defs."
+            ) from None
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        if isinstance(node.get("$ref"), str):
+            yield node["$ref"]
+        node = [value for key, value in node.items() if key not in ("const", "enum", "default", "examples")]
+    if isinstance(node, list):
+        for item in node:
+            yield from _references(item)
+
+
+def explain(error: ValidationError) -> str:
+    found = error.errors(include_url=False, include_input=False, include_context=False)
+    return summarize([(problem["loc"], problem["msg"]) for problem in found])
+
+
+def summarize(problems: list[tuple[Any, str]]) -> str:
+    """Paths and their problems, short enough to send back to a model."""
+    lines = [
+        f"{'.'.join(map(str, path))[:100]}: {message[:300]}" if path else message[:300]
+        for path, message in problems[:_MOST_PROBLEMS]
+    ]
+    more = len(problems) - _MOST_PROBLEMS
+    return "; ".join(lines) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,106 @@
+"""Reads a function's signature and docstring into a JSON Schema, and checks arguments against it."""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
+
+from rondel.core.errors import ConfigError
+from rondel.core.schema import schema_of
+
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Signature:
+    def __init__(self, name: str, function: Callable[..., Any], *, injected: type) -> None:
+        source, fixed = _source(function)
+        doc = docstring_parser.parse(inspect.getdoc(source) or "")
+        notes = {note.arg_name: note.description for note in doc.params}
+        self.description = (doc.description or "").strip()
+        self.names: list[str] = []
+        self._injected: list[str] = []
+        self._positional: list[str] = []
+
+        fields: dict[str, Any] = {}
+        for parameter in _parameters(name, function):
+            if parameter.name in fixed:
+                continue
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(parameter.name)
+            annotation = _annotation(name, parameter, source, injected)
+            if _is_a(annotation, injected) or (parameter.name == "ctx" and annotation is Any):
+                self._injected.append(parameter.name)
+                continue
+            note: dict[str, Any] = {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Fields go by an alias, because pydantic reserves names such as `json` and `_id`.
+            fields[f"f{len(fields)}"] = (Annotated[annotation, Field(alias=parameter.name, **note)], default)
+            self.names.append(parameter.name)
+
+        try:
+            self._model = create_model(name, __config__=_CONFIG, **fields)
+            self.schema = schema_of(self._model)
+        except PydanticUserError as error:
+            raise ConfigError(
+                f"The tool {name} takes something that a model cannot send as JSON. Pass objects of your own "
+                f"through ctx.deps. ({error.message.split('. ')[0]})"
+            ) from None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the function's own types, with its defaults. Raises ValidationError."""
+        values = vars(self._model.model_validate(arguments))
+        return {name: values[f"f{place}"] for place, name in enumerate(self.names)}
+
+    def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
+        values = {**arguments, **dict.fromkeys(self._injected, ctx)}
+        positional = [values.pop(name) for name in self._positional]
+        return functools.partial(function, *positional, **values)
+
+
+def _source(function: Callable[..., Any]) -> tuple[Any, set[str]]:
+    """The function that holds the annotations, and the arguments that a partial keeps from the model."""
+    if isinstance(function, functools.partial):
+        return _source(function.func)[0], set(function.keywords)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return inspect.unwrap(function), set()
+    return function.__call__, set()  # type: ignore[operator]
+
+
+def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise ConfigError(f"The tool {name} has no signature to read. Wrap it in a function.") from None
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise ConfigError(f"The tool {name} takes {parameter}. Name each of its parameters instead.")
+    return parameters
+
+
+def _annotation(name: str, parameter: inspect.Parameter, source: Any, injected: type) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+    # `ToolContext[Pool]` often names a class that is imported for the type checker alone.
+    if isinstance(parameter.annotation, str):
+        if parameter.annotation.strip("'\"").split("[")[0].split(".")[-1] == injected.__name__:
+            return injected
+    holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+    try:
+        return typing.get_type_hints(holder, getattr(source, "__globals__", {}), include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigError(
+            f"The type of {parameter.name} in the tool {name} cannot be read: {error}. "
+            "Define or import it at the top level of the module."
+        ) from None
+
+
+def _is_a(annotation: Any, cls: type) -> bool:
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType, Annotated):
+        return any(_is_a(member, cls) for member in typing.get_args(annotation))
+    return (origin or annotation) is cls

@@ -1,0 +1,265 @@
+"""A run's state: a fold over its journal. `RunState.apply` is the only place where it changes."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from rondel.core import jsontext
+from rondel.core.budget import Budget, Cap
+from rondel.core.ids import digest
+from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.messages import Call, Reply, parts_from_json
+from rondel.core.money import Tokens, usd_from_json
+from rondel.core.run import Status, Usage
+from rondel.core.tool import Effect
+
+Outcome = Literal[
+    "ok",
+    "error",  # The tool raised. It may have had its effect first.
+    "declined",  # The tool raised ToolError, so nothing happened.
+    "invalid",  # No such tool, or wrong arguments. Never started.
+    "denied",  # By the gate. Never started.
+    "skipped",  # The run ended first. Never started.
+    "interrupted",  # A read or idempotent leg that timed out, or whose run ended.
+    "unknown",  # A write leg that was interrupted.
+]
+
+# What a failed model call says about the next attempt.
+Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "abandoned"]
+
+_UNTIL_PINNED = Budget()
+# Timers fire a little off the clock, and nothing useful fits in less.
+_MOMENT = 0.02
+
+
+@dataclass
+class Leg:
+    id: str
+    call: Call
+    cut_off: bool
+    effect: Effect | None = None  # Set when it starts.
+    outcome: Outcome | None = None
+    text: str = ""
+    shown: int | None = None  # How many characters of an oversized result the model sees.
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for the very same call. Calls of one tool that were cut off or unreadable count as one."""
+        try:
+            return digest(self.call.name, None if self.cut_off else jsontext.canonical(self.call.parse()))
+        except ValueError:
+            return digest(self.call.name, None)
+
+
+@dataclass(slots=True)
+class Pass:
+    reply: Reply
+    legs: list[Leg]
+    last: Cap | None  # The cap that made this the last pass.
+    lowered: Cap | None  # The cap that lowered its output limit.
+    model_seconds: float
+    replied_after: float  # Seconds of work into the run.
+    leg_seconds: float = 0
+    problem: str | None = None  # Why its answer was sent back.
+
+
+class Failure(NamedTuple):
+    place: int  # In the agent's fallback order.
+    model: str
+    fault: Fault
+    message: str
+    retry_at: float
+
+
+class Anchor(NamedTuple):
+    """The last request whose input a model counted, from which the next one is bounded."""
+
+    model: str
+    size: int
+    tokens: int
+    hidden: int  # The run's hidden_tokens at that time.
+
+
+@dataclass(slots=True)
+class RunState:
+    identity: Identity
+    seq: int = 0
+    status: Status = "queued"
+    created_at: float = 0
+    input: str | None = None
+    context: dict[str, Any] = field(default_factory=dict)
+
+    # Pinned at the first claim.
+    pin: str | None = None
+    budget: Budget = _UNTIL_PINNED
+    output_retries: int = 0
+    turns: range = range(0)  # The thread's earlier turns that this run is shown.
+
+    passes: list[Pass] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    flags: list[str] = field(default_factory=list)
+    rejections: int = 0
+
+    request: Entry | None = None  # A model call that is reserved and not yet settled.
+    failures: list[Failure] = field(default_factory=list)  # Since the last reply.
+    place: int = 0  # Of the model that replied last.
+    anchor: Anchor | None = None
+    hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
+    native_schema: bool = True
+    input_cut: bool = False
+    shed_passes: int = 0  # The passes before this one are sent without their results,
+    bare_passes: int = 0  # and those before this one without their reasoning.
+
+    failed_calls: Counter[str] = field(default_factory=Counter)
+    repeated_failure: bool = False
+    calls_in_doubt: set[str] = field(default_factory=set)
+    tools_in_doubt: set[str] = field(default_factory=set)
+
+    worked: float = 0
+    working_since: float | None = None
+    crashes: int = 0  # Since the last reply or result.
+
+    reason: str | None = None
+    output: Any = None
+    source: Any = None
+    error: str | None = None
+
+    @classmethod
+    def fold(cls, identity: Identity, entries: Iterable[Entry]) -> "RunState":
+        state = cls(identity)
+        for entry in entries:
+            state.apply(entry)
+        return state
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running", "waiting")
+
+    def seconds_used(self, now: float) -> float:
+        """Only the time in a worker's hands counts."""
+        return self.worked + (0 if self.working_since is None else max(0, now - self.working_since))
+
+    def seconds_left(self, now: float) -> float:
+        left = self.budget.seconds - self.seconds_used(now)
+        return left if left > _MOMENT else 0
+
+    @property
+    def answer(self) -> str:
+        """The output as text."""
+        if self.status != "done" or self.input is None:
+            return ""
+        return self.output if isinstance(self.output, str) else jsontext.dumps(self.output)
+
+    def leg(self, leg_id: str) -> Leg:
+        number, place = leg_id.split(".")
+        return self.passes[int(number) - 1].legs[int(place) - 1]
+
+    def add(self, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None) -> Entry:
+        """Makes the next entry and applies it. The caller stores it."""
+        entry = Entry(self.seq + 1, type, time.time(), data, body)
+        self.apply(entry)
+        return entry
+
+    def apply(self, entry: Entry) -> None:
+        self.seq = entry.seq
+        data, body = entry.data, entry.body or {}
+        match entry.type:
+            case "run.queued":
+                self.created_at = entry.at
+                self.input, self.context = body.get("input"), body.get("context", {})
+            case "run.started":
+                self.status, self.working_since = "running", entry.at
+                self.pin, self.turns = data["pin"], range(*data["turns"])
+                self.budget, self.output_retries = Budget(**data["budget"]), data["output_retries"]
+            case "run.released":
+                self.worked = self.seconds_used(data.get("last_seen", entry.at))
+                self.status, self.working_since = "queued", None
+                self.crashes += "last_seen" in data
+            case "run.resumed":
+                self.status, self.working_since = "running", entry.at
+            case "context.shed":
+                self.turns = range(data["first_turn"], self.turns.stop)
+                self.shed_passes, self.bare_passes = data["passes"], len(self.passes)
+                self.failures = [one for one in self.failures if one.fault not in ("overflow", "reasoning")]
+                self.anchor, self.hidden_tokens = None, 0
+            case "model.requested":
+                self.request = entry
+            case "model.replied":
+                self._replied(entry, body)
+            case "model.failed":
+                self._failed(entry, body)
+            case "leg.started":
+                self.leg(data["leg"]).effect = data["effect"]
+            case "leg.finished":
+                self._finished(entry, body)
+            case "answer.rejected":
+                self.passes[-1].problem = body.get("problem", "")
+                self.rejections += 1
+            case "run.ended":
+                # It repeats the totals, so a run's first and last entries are enough to describe it.
+                self.worked, self.working_since = data["seconds"], None
+                self.status, self.reason, self.flags = data["status"], data["reason"], data["flags"]
+                self.usage = Usage.from_json(data["usage"])
+                self.output, self.source, self.error = map(body.get, ("output", "source", "error"))
+
+    def _settle(self, data: dict[str, Any], *, passes: int) -> Entry:
+        request, self.request = self.request, None
+        assert request is not None
+        self.usage = self.usage.plus(
+            passes, Tokens(*data["tokens"]), usd_from_json(data["usd"]), data.get("estimated", False)
+        )
+        return request
+
+    def _replied(self, entry: Entry, body: dict[str, Any]) -> None:
+        data = entry.data
+        request = self._settle(data, passes=1)
+        asked = request.data
+        reply = Reply(asked["model"], parts_from_json(body.get("parts", [])), data["stop"])
+        calls = reply.calls if entry.body else [Call("", "", "")] * data["legs"]
+        legs = [
+            Leg(f"{len(self.passes) + 1}.{place}", call, cut_off=reply.stop == "cut_off")
+            for place, call in enumerate(calls, 1)
+        ]
+        timing = entry.at - request.at, self.seconds_used(entry.at)
+        self.passes.append(Pass(reply, legs, asked.get("last"), asked.get("lowered"), *timing))
+        self.failures, self.crashes, self.place = [], 0, asked.get("place", 0)
+
+        tokens = Tokens(*data["tokens"])
+        self.input_cut |= data.get("input_cut", False)
+        if self.input_cut:
+            self.anchor = None
+        elif not data.get("estimated") and not asked.get("tools_off"):
+            self.anchor = Anchor(reply.model, asked["size"], tokens.input, self.hidden_tokens)
+        if reply.has_reasoning:
+            self.hidden_tokens += tokens.output
+
+    def _failed(self, entry: Entry, body: dict[str, Any]) -> None:
+        asked = self._settle(entry.data, passes=0).data
+        fault = entry.data["fault"]
+        if fault == "schema" and self.native_schema:
+            self.native_schema = False
+        elif fault != "abandoned":
+            retry_at = entry.at + entry.data.get("wait", 0)
+            self.failures.append(
+                Failure(asked.get("place", 0), asked["model"], fault, body.get("message", ""), retry_at)
+            )
+
+    def _finished(self, entry: Entry, body: dict[str, Any]) -> None:
+        data, latest = entry.data, self.passes[-1]
+        latest.leg_seconds = self.seconds_used(entry.at) - latest.replied_after
+        leg = self.leg(data["leg"])
+        leg.outcome, leg.text, leg.shown = data["outcome"], body.get("text", ""), data.get("shown")
+        self.crashes = 0
+        if leg.outcome == "ok":
+            return
+        self.failed_calls[leg.fingerprint] += 1
+        self.repeated_failure |= self.failed_calls[leg.fingerprint] >= 2
+        if leg.outcome == "error" and leg.effect == "write":
+            self.calls_in_doubt.add(leg.fingerprint)
+        if leg.outcome == "unknown":
+            self.tools_in_doubt.add(leg.call.name)
+            if "outcome_unknown" not in self.flags:
+                self.flags.append("outcome_unknown")

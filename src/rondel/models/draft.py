@@ -1,0 +1,67 @@
+"""One run's request to one model. Each message is encoded once, so a request is the last one plus a tail."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rondel.core import jsontext
+from rondel.core.messages import Message, Pin
+from rondel.models.wire import Json, Wire
+
+
+class Heads:
+    """The static part of the requests for one pin, in each of its few forms. Runs share it."""
+
+    def __init__(self, wire: Wire, pin: Pin) -> None:
+        self.wire = wire
+        self.pin = pin
+        self.opening = _encode(wire.opening(pin))
+        self.schema_size = 0 if pin.schema is None else len(jsontext.wire(pin.schema))
+        self._forms: dict[tuple[bool, bool], bytes] = {}
+
+    def form(self, *, tools_off: bool, native_schema: bool) -> bytes:
+        """A JSON object that lacks its closing brace."""
+        key = (tools_off, native_schema)
+        if key not in self._forms:
+            model = self.wire.target.model
+            settings = self.wire.settings(self.pin, tools_off=tools_off, native_schema=native_schema)
+            body = _merged({"model": model.id or model.name, "stream": True, **settings}, model.options)
+            self._forms[key] = jsontext.wire(body)[:-1]
+        return self._forms[key]
+
+
+class Draft:
+    def __init__(self, heads: Heads) -> None:
+        self.pin = heads.pin
+        self.sizes: list[int] = []  # Of each message, in bytes.
+        self.size = len(heads.form(tools_off=False, native_schema=False)) + len(heads.opening)
+        self.schema_size = heads.schema_size
+        self._heads = heads
+        self._pieces = [heads.opening] if heads.opening else []
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if piece := _encode(self._heads.wire.encode(message)):
+                self._pieces.append(piece)
+            self.sizes.append(len(piece))
+            self.size += len(piece) + 1
+
+    def body(self, limit: int, *, tools_off: bool = False, native_schema: bool = True) -> bytes:
+        wire = self._heads.wire
+        head = self._heads.form(tools_off=tools_off, native_schema=native_schema)
+        keys = f',"{wire.limit_key}":{limit},"{wire.messages_key}":['.encode()
+        return b"".join((head, keys, b",".join(self._pieces), b"]}"))
+
+
+def _encode(items: list[Json]) -> bytes:
+    return jsontext.wire(items)[1:-1]
+
+
+def _merged(body: Json, options: Json) -> Json:
+    """The user's options win, table by table. One that is set to None is left out."""
+    merged: dict[str, Any] = dict(body)
+    for key, value in options.items():
+        both_tables = isinstance(value, dict) and isinstance(body.get(key), dict)
+        merged[key] = _merged(body[key], value) if both_tables else value
+        if value is None:
+            del merged[key]
+    return merged

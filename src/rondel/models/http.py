@@ -1,0 +1,159 @@
+"""Posts a request and feeds the response to a reader."""
+
+import asyncio
+import contextlib
+import os
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit, urlunsplit
+
+from rondel.models import failure
+from rondel.models.failure import ModelFailure
+from rondel.models.wire import Reader, Wire
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_CONNECT_SECONDS = 15
+_ERROR_BYTES = 65_536
+# How long to wait for a finished response to close, which lets its connection be used again.
+_CLOSING_SECONDS = 0.25
+
+
+class Http:
+    def __init__(self, wire: Wire, idle_timeout: float) -> None:
+        import aiohttp
+        from yarl import URL
+
+        target = wire.target
+        base = urlsplit(target.base_url)
+        path = base.path.rstrip("/").removesuffix(wire.path)
+        path = path.removesuffix("/v1") if wire.path.startswith("/v1/") else path
+        self._url = URL(urlunsplit(base._replace(path=path + wire.path)))
+        models = "/v1/models" if wire.path.startswith("/v1/") else "/models"
+        self._models_url = URL(urlunsplit(base._replace(path=path + models)))
+        self._origin = target.origin
+        self._idle_timeout = idle_timeout
+        self._proxy = None if target.on_loopback else _proxy(base.scheme, target.host)
+        self._headers = {"content-type": "application/json", **wire.headers(), **target.model.headers}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=idle_timeout),
+        )
+
+    async def post(self, body: bytes, reader: Reader) -> None:
+        import aiohttp
+
+        try:
+            # A redirect is not followed, because it would carry the key and the conversation elsewhere.
+            async with self._session.post(
+                self._url,
+                data=aiohttp.BytesPayload(body) if len(body) < 2**20 else _large(body),
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                if response.status >= 300:
+                    raise failure.from_response(response.status, response.headers, await _start_of(response))
+                await _read(response, reader)
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        ) as error:
+            raise self._unreachable(error) from None
+        except TimeoutError:
+            if not reader.complete:
+                raise ModelFailure(
+                    f"{self._origin} sent nothing for {self._idle_timeout:g} seconds. "
+                    "If the model is only slow, raise its idle_timeout."
+                ) from None
+        except (aiohttp.ClientError, OSError) as error:
+            if not reader.complete:
+                raise ModelFailure(f"The connection to {self._origin} broke ({_cause(error)}).") from None
+
+    async def probe(self) -> None:
+        """Asks for the list of models, which costs nothing. Raises if the server or the key is no good."""
+        import aiohttp
+
+        try:
+            async with self._session.get(
+                self._models_url,
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=_CONNECT_SECONDS),
+            ) as response:
+                # Other statuses prove little: many servers have no such list, and some keys may not read it.
+                if response.status in (400, 401):
+                    refusal = failure.from_response(
+                        response.status, response.headers, await _start_of(response)
+                    )
+                    if refusal.is_about_the_key:
+                        raise refusal
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: Exception) -> ModelFailure:
+        return ModelFailure(
+            f"Cannot reach {self._origin} ({_cause(error)}). "
+            "Check the model's base_url, the network, and that the server is running.",
+            billed=False,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def _large(body: bytes) -> "aiohttp.Payload":
+    """aiohttp writes a file in pieces, and so leaves the loop free."""
+    import io
+
+    import aiohttp
+
+    return aiohttp.BytesIOPayload(io.BytesIO(body))
+
+
+async def _read(response: "aiohttp.ClientResponse", reader: Reader) -> None:
+    while not reader.over and (chunk := await response.content.readany()):
+        reader.feed(chunk)
+    if not response.content.is_eof():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await response.content.readany()
+
+
+async def _start_of(response: "aiohttp.ClientResponse") -> bytes:
+    import aiohttp
+
+    body = b""
+    # The status alone says that the request was rejected.
+    with contextlib.suppress(aiohttp.ClientError, OSError):
+        while len(body) < _ERROR_BYTES and (chunk := await response.content.readany()):
+            body += chunk
+    return body[:_ERROR_BYTES]
+
+
+def _cause(error: Exception) -> str:
+    """Never the error's own text, which may hold the address with its query, or a proxy's password."""
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name was not found"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "TLS failed: its certificate is not trusted, or it does not speak https"
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return "the proxy that the environment names failed"
+    if isinstance(error, TimeoutError):
+        return f"no connection in {_CONNECT_SECONDS} seconds"
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno).lower()
+    return type(error).__name__
+
+
+def _proxy(scheme: str, host: str) -> str | None:
+    """Looked up once. aiohttp's own `trust_env` does so on a thread for every request."""
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = None if proxy_bypass(host) else getproxies().get(scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -1,0 +1,91 @@
+"""What a model costs and how much it can read: from the user, or else from genai-prices."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from rondel.core.money import Price, Rates
+from rondel.models.providers import Target
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_FREE = Price(input=0, output=0)
+# With these options, or these charges, the table's rates per token would understate the bill.
+_REPRICING_OPTIONS = {"service_tier", "speed", "inference_geo", "models", "plugins", "web_search_options"}
+_OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
+# A call may end, and be billed, after a timed price has changed.
+_LONGEST_CALL = 1800
+
+
+class Tariff:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._long_cache = "cache_control" in target.model.options
+        self._fixed: Rates | None = None
+        self._listed: ModelInfo | None = None
+        self.window: int | None = None
+        price = target.model.price or (_FREE if target.model.provider == "local" else None)
+        if price:
+            hour = max(price.cache_write, 2 * price.input)
+            self._fixed = Rates.per_million(
+                price.input, price.output, price.cache_read, price.cache_write, hour
+            )
+        # Loading the table takes a fifth of a second, which a priced model on its own server can spare.
+        if price and (target.model.base_url or not target.provider.priced_as):
+            return
+        if listed := _look_up(target):
+            self.window = listed.context_window
+            if not target.model.options.keys() & _REPRICING_OPTIONS:
+                self._listed = listed
+
+    def rates(self, input_tokens: int, at: float) -> Rates | None:
+        """None where the price is unknown, which is never taken for zero."""
+        if self._fixed or not self._listed:
+            return self._fixed
+        prices = vars(self._listed.get_prices(datetime.fromtimestamp(at, UTC)))
+        if any(prices.get(charge) for charge in _OTHER_CHARGES):
+            return None
+        plain, output, read, write, hour = (
+            _at_tier(prices.get(f"{unit}_mtok"), input_tokens)
+            for unit in ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+        )
+        if plain is None or output is None:
+            return None
+        write = plain if write is None else write
+        return Rates.per_million(plain, output, plain if read is None else read, write, hour or write)
+
+    def dearest(self, input_tokens: int, at: float) -> tuple[Decimal, Decimal] | None:
+        """The most that one token of input, and one of output, can cost in a call of up to this size."""
+        cases = (
+            [(input_tokens, at)]
+            if self._fixed
+            else [(0, at), (input_tokens, at), (input_tokens, at + _LONGEST_CALL)]
+        )
+        possible = [rates for case in cases if (rates := self.rates(*case))]
+        if len(possible) < len(cases):
+            return None
+        # The last rate is for a cache that is kept for an hour, which Rondel does not ask for by itself.
+        end = None if self._long_cache else -1
+        return max(max(one.input, *one[2:end]) for one in possible), max(one.output for one in possible)
+
+
+def _at_tier(price: Any, input_tokens: int) -> Decimal | None:
+    if price is None or isinstance(price, Decimal):
+        return price
+    reached = [tier.price for tier in price.tiers if input_tokens > tier.start]
+    return Decimal(reached[-1] if reached else price.base)
+
+
+def _look_up(target: Target) -> "ModelInfo | None":
+    if target.provider.priced_as is None:
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    table = get_snapshot()
+    try:
+        provider = table.find_provider(None, None, target.base_url)
+    except LookupError:
+        # An unknown address is taken for a gateway to the provider that the name gives.
+        provider = table.find_provider(None, target.provider.priced_as, None)
+    return provider.find_model(target.model.id.lower(), all_providers=table.providers)

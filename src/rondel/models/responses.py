@@ -1,0 +1,113 @@
+"""OpenAI's Responses API. Nothing is stored at the provider, so reasoning travels in each request."""
+
+from rondel.core.messages import Call, Opaque, Part, Pin, Text
+from rondel.core.money import Tokens
+from rondel.models import failure, strict
+from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text
+
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class ResponsesReader(Reader):
+    def __init__(self, model: str, on_text: OnText) -> None:
+        super().__init__(model, on_text)
+        self._items: list[Json] = []
+        self._begun: list[Json] = []
+        self._text: list[str] = []
+
+    def event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            self._text.append(self.say(event["delta"]))
+        elif kind == "response.output_item.added":
+            self._begun.append(event["item"])
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in _ENDINGS:
+            self.whole({"status": kind.removeprefix("response."), **event["response"]})
+        elif kind == "error" or event.get("error"):
+            raise failure.from_stream(event)
+
+    def whole(self, body: Json) -> None:
+        self.usage = body.get("usage")
+        if body.get("error") or body.get("status") in ("failed", "cancelled"):
+            failed = failure.from_stream({"error": body.get("error") or f"The response {body['status']}."})
+            failed.tokens = self.tokens()
+            raise failed
+        if body.get("status") == "incomplete":
+            reason = (body.get("incomplete_details") or {}).get("reason")
+            self.stop = "refused" if reason == "content_filter" else "cut_off"
+        # Finished items are the authority. The closing list adds any that never finished.
+        self._items += (body.get("output") or [])[len(self._items) :]
+        self._items += [item for item in self._begun[len(self._items) :] if self.stop == "cut_off"]
+        self.over = self.complete = "output" in body or body["status"] in ("completed", "incomplete")
+
+    def parts(self) -> list[Part]:
+        parts = [self._part(item) for item in self._items]
+        if self._text and not any(isinstance(part, Text) and part.text for part in parts):
+            parts.append(Text("".join(self._text)))
+        return parts
+
+    def _part(self, item: Json) -> Part:
+        if item["type"] == "function_call":
+            if item.get("status") == "incomplete" and self.stop == "end":
+                self.stop = "cut_off"
+            extra = {key: item[key] for key in ("id", "namespace", "caller") if item.get(key)}
+            return Call(item.get("call_id") or "", item["name"], arguments_text(item.get("arguments")), extra)
+        if item["type"] != "message":
+            return Opaque(item)
+        content = item.get("content") or []
+        if any(piece["type"] == "refusal" for piece in content):
+            self.stop = "refused"
+        text = "".join(piece.get("text") or piece.get("refusal") or "" for piece in content)
+        return Text(text, {key: item[key] for key in ("id", "phase") if item.get(key)})
+
+    def count(self, usage: Json) -> Tokens:
+        details = usage.get("input_tokens_details") or {}
+        cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+        return Tokens(usage["input_tokens"], usage["output_tokens"], cached, written)
+
+
+class Responses(Wire):
+    path = "/responses"
+    messages_key = "input"
+    limit_key = "max_output_tokens"
+    reader = ResponsesReader
+
+    def settings(self, pin: Pin, *, tools_off: bool, native_schema: bool) -> Json:
+        body: Json = {"store": False, "prompt_cache_key": pin.hash}
+        if pin.instructions.strip():
+            body["instructions"] = pin.instructions
+        if pin.tools:
+            body["tools"] = [{"type": "function", **tool, "strict": False} for tool in pin.tools]
+            if tools_off:
+                body["tool_choice"] = "none"
+        if pin.schema is not None and native_schema and (format := strict.openai_format(pin.schema)):
+            body["text"] = {"format": {"type": "json_schema", **format}}
+        return body
+
+    def exchange(self, parts: list[Part], results: list[tuple[str, str, bool]]) -> list[Json]:
+        # With storage off, an id alone refers to nothing; and reasoning needs the item that followed it.
+        empty = [part for part in parts if isinstance(part, Opaque) and _is_only_an_id(part.extra)]
+        kept = [part for part in parts if part not in empty]
+        while isinstance(kept[-1], Opaque):
+            kept.pop()
+        outputs = [{"type": "function_call_output", "call_id": id, "output": text} for id, text, _ in results]
+        return [_item(part, with_id=not empty) for part in kept] + outputs
+
+
+def _is_only_an_id(item: Json) -> bool:
+    return item["type"] == "reasoning" and not item.get("encrypted_content") and not item.get("content")
+
+
+def _item(part: Part, *, with_id: bool) -> Json:
+    if isinstance(part, Opaque):
+        return part.extra
+    extra = {key: value for key, value in part.extra.items() if with_id or key != "id"}
+    if isinstance(part, Call):
+        call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+        return {"type": "function_call", **call, **extra}
+    if "id" not in extra:
+        return {"type": "message", "role": "assistant", "content": part.text, **extra}
+    content = [{"type": "output_text", "text": part.text, "annotations": []}]
+    return {"type": "message", "role": "assistant", "status": "completed", "content": content, **extra}

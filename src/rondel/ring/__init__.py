@@ -1,0 +1,1 @@
+"""The ring. driver.py has the eleven steps."""

@@ -1,0 +1,117 @@
+"""Step 2: what the model is shown, built from the journal. Static parts first, and only ever added to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text
+from rondel.core.state import Leg, Pass, RunState
+from rondel.models.draft import Draft
+from rondel.models.endpoint import Endpoint
+from rondel.tools.results import in_part
+
+_BYTES_PER_TOKEN = 3
+_SHED_RESULT = "[This result was removed to make room.]"
+
+
+class Context:
+    def __init__(self, pin: Pin, state: RunState, history: dict[int, RunState]) -> None:
+        self.pin = pin
+        self._state = state
+        self._history = history
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Starts afresh, which only shedding calls for."""
+        self._messages: list[Message] = []
+        self._drafts: dict[Endpoint, Draft] = {}
+        self._wire_ids: set[str] = set()
+        self._calls = 0
+        self._turn_starts: dict[int, int] = {}
+        self._pass_starts: list[int] = []
+        for turn, earlier in self._history.items():
+            if turn in self._state.turns and earlier.input is not None:
+                self._turn_starts[turn] = len(self._messages)
+                self._messages += self._earlier_turn(earlier)
+        self._input_at = len(self._messages)
+        self._messages.append(Said(self._state.input or ""))
+
+    def draft(self, endpoint: Endpoint) -> Draft:
+        for number in range(len(self._pass_starts), len(self._state.passes)):
+            self._pass_starts.append(len(self._messages))
+            self._messages += self._own_pass(number)
+        if endpoint not in self._drafts:
+            self._drafts[endpoint] = endpoint.draft(self.pin)
+        draft = self._drafts[endpoint]
+        draft.extend(self._messages[len(draft.sizes) :])
+        return draft
+
+    def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
+        yield Said(earlier.input or "")
+        # Some providers refuse a history with calls in it from an agent that has no tools.
+        for one in earlier.passes if self.pin.tools else ():
+            if one.legs:
+                yield self._exchange(one.reply.bare(), one.legs)
+        answer = earlier.answer or f"[This turn ended without an answer: {earlier.status}.]"
+        yield Exchange(Reply("", (Text(answer),)))
+
+    def _own_pass(self, number: int) -> Iterator[Message]:
+        one = self._state.passes[number]
+        reply = one.reply.bare() if number < self._state.bare_passes else one.reply
+        yield self._exchange(reply, one.legs, shed=number < self._state.shed_passes)
+        if one.problem is not None:
+            yield Said(f"{one.problem} Answer again.")
+
+    def _exchange(self, reply: Reply, legs: list[Leg], *, shed: bool = False) -> Exchange:
+        parts = tuple(self._unique(part) if isinstance(part, Call) else part for part in reply.parts)
+        results = []
+        for leg in legs:
+            self._calls += 1
+            text, failed = in_part(leg.text, leg.shown), leg.outcome != "ok"
+            text = min(text, _SHED_RESULT, key=len) if shed else text
+            # Nine letters and digits, as Mistral demands.
+            results.append(Result(f"c{self._calls:08d}", f"Error: {text}" if failed else text, failed))
+        return Exchange(Reply(reply.model, parts, reply.stop), tuple(results))
+
+    def _unique(self, call: Call) -> Call:
+        if call.id in self._wire_ids:
+            return replace(call, id="")
+        self._wire_ids.add(call.id)
+        return call
+
+    def shedding(self, endpoint: Endpoint, *, overflowed: bool) -> dict[str, Any] | None:
+        """What to leave out, if the request nears the window: the oldest turns, then the oldest results.
+
+        It goes down to half, so that the new prefix serves many passes before it must change again.
+        """
+        draft, state = self.draft(endpoint), self._state
+        tokens = draft.size // _BYTES_PER_TOKEN
+        if (anchor := state.anchor) and anchor.model == endpoint.name:
+            tokens = anchor.tokens + (draft.size - anchor.size) // _BYTES_PER_TOKEN
+        room = max(endpoint.window - endpoint.max_output, endpoint.window // 4) if endpoint.window else None
+        if not overflowed and (room is None or tokens <= 0.9 * room):
+            return None
+        excess = draft.size * (1 - min(1, (room or tokens) / max(1, tokens)) / 2)
+
+        first_turn, passes = state.turns.start, state.shed_passes
+        ends = [*self._turn_starts.values(), self._input_at][1:]
+        for (turn, start), end in zip(self._turn_starts.items(), ends, strict=True):
+            if excess > 0:
+                first_turn, excess = turn + 1, excess - sum(draft.sizes[start:end])
+        # The newest results are what the model is about to read.
+        while excess > 0 and passes < len(state.passes) - 1:
+            passes, excess = passes + 1, excess - _results_size(state.passes[passes])
+        if (first_turn, passes) == (state.turns.start, state.shed_passes):
+            return None
+        return {"why": "window", "first_turn": first_turn, "passes": passes}
+
+    def without_reasoning(self) -> dict[str, Any] | None:
+        """For a provider that no longer accepts the reasoning that it gave."""
+        state = self._state
+        if not any(part.extra for one in state.passes[state.bare_passes :] for part in one.reply.parts):
+            return None
+        return {"why": "reasoning", "first_turn": state.turns.start, "passes": state.shed_passes}
+
+
+def _results_size(one: Pass) -> int:
+    return sum(max(0, (leg.shown or len(leg.text)) - len(_SHED_RESULT)) for leg in one.legs)

@@ -1,0 +1,16 @@
+"""All that a driver needs to work on one agent's runs."""
+
+from typing import Any, NamedTuple
+
+from rondel.core.agent import Agent
+from rondel.core.secrets import Secrets
+from rondel.models.endpoint import Endpoint
+from rondel.tools.execute import Executor
+
+
+class Crew(NamedTuple):
+    agent: Agent
+    endpoints: list[Endpoint]  # In fallback order.
+    executor: Executor
+    deps: Any
+    secrets: Secrets

@@ -1,0 +1,51 @@
+"""Step 5: what a run does next. A pure function of its state, so every worker decides alike."""
+
+from typing import NamedTuple
+
+from rondel.core import limits
+from rondel.core.ending import End
+from rondel.core.state import Leg, Pass, RunState
+
+
+class Ask(NamedTuple):
+    """Make a model call."""
+
+
+class Dispatch(NamedTuple):
+    legs: list[Leg]
+
+
+class Validate(NamedTuple):
+    final: Pass
+
+
+def decide(state: RunState, now: float) -> Ask | Dispatch | Validate | End:
+    if state.crashes >= limits.CRASHES_WITHOUT_PROGRESS:
+        return End(
+            "failed",
+            error=f"Its worker died {state.crashes} times in a row at the same step, so it was given up. "
+            "Check whether one of its tools ends the process or runs out of memory.",
+        )
+    if not state.passes:
+        return Ask()
+    latest = state.passes[-1]
+    if latest.reply.stop == "refused":
+        return End("refused", "model", error=f"The model refused to answer. {latest.reply.text}".strip())
+
+    # The content decides. Real replies mix text with calls, and mislabel their stop reason.
+    if latest.legs:
+        unfinished = [leg for leg in latest.legs if leg.outcome is None]
+        if latest.last:
+            return End("stopped", latest.last)
+        if unfinished and not state.seconds_left(now):
+            return End("stopped", "seconds")
+        return Dispatch(unfinished) if unfinished else Ask()
+    if latest.reply.stop == "paused":
+        return Ask()
+    if latest.problem is None:
+        return Validate(latest)
+    if state.rejections <= state.output_retries:
+        return Ask()
+    if latest.reply.stop == "cut_off" and latest.lowered:
+        return End("stopped", latest.lowered)
+    return End("failed", error=f"The model gave no valid answer. {latest.problem}")

@@ -1,0 +1,314 @@
+"""The Python API."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
+
+from rondel.config import Config
+from rondel.core import checks
+from rondel.core.agent import Agent, Models, as_models
+from rondel.core.ending import End
+from rondel.core.errors import ConfigError, RondelError, nearest
+from rondel.core.run import Event, OutputT, Run, Status
+from rondel.core.secrets import Secrets
+from rondel.core.state import RunState
+from rondel.models.providers import provider_keys
+from rondel.ring.crew import Crew
+from rondel.scheduling import follow, submission
+from rondel.scheduling.feed import Feed
+from rondel.scheduling.models import endpoints_for
+from rondel.scheduling.worker import Settings, Worker
+from rondel.store import journal, leases, runs
+from rondel.store.database import Database
+from rondel.store.runs import Submitted, Where
+from rondel.tools import deps as dependencies
+from rondel.tools.execute import Executor
+from rondel.tools.threads import from_thread
+from rondel.trace.views import events_of, run_of
+
+T = TypeVar("T")
+
+_IDLE_POLL_SECONDS = 0.05
+
+
+class Submission(TypedDict, total=False):
+    """A thread and a key each belong to one tenant, agent and user."""
+
+    user: str | None
+    tenant: str | None
+    thread: str | None
+    key: str | None
+    context: Mapping[str, Any] | None
+
+
+class Runtime:
+    """Runs agents against one database. Use it with `async with`.
+
+    An open runtime works on its own agents' runs, whoever submitted them. With `worker="own"` it works only
+    on the threads that it submitted to, and with `worker=False` on nothing.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[Agent],
+        *,
+        db: str | os.PathLike[str] = "rondel.db",
+        deps: Any = None,
+        worker: bool | Literal["own"] = True,
+        model: Models | None = None,
+        lease_seconds: float = 15,
+        drain_seconds: float = 8,
+        concurrency: int = 256,
+        secrets: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.agents = _by_name(agents)
+        self._path = _database_path(db)
+        self._deps = deps
+        if worker not in (True, False, "own"):
+            raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
+        self._works = bool(worker)
+        self._settings = Settings(
+            worker == "own",
+            checks.seconds("lease_seconds", lease_seconds),
+            checks.seconds("drain_seconds", drain_seconds, zero=True),
+            checks.whole("concurrency", concurrency),
+        )
+        self._secrets = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
+        self._env = os.environ if env is None else env
+        self._endpoints = endpoints_for(self.agents.values(), as_models(model), self._env) if worker else {}
+        self._feed = Feed()
+        self._stack: contextlib.AsyncExitStack | None = None
+        self._database: Database | None = None
+        self._worker: Worker | None = None
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str] = "rondel.toml", **overrides: Any) -> Self:
+        """`overrides` are arguments of `Runtime`, and win over the file."""
+        return cls(**Config.read(path).runtime_arguments(overrides))
+
+    async def __aenter__(self) -> Self:
+        if self._stack is not None:
+            raise RondelError("This runtime is already open.")
+        self._stack = contextlib.AsyncExitStack()
+        try:
+            await self._open(self._stack)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Leaving is no cancel: runs in flight are handed on to the next worker."""
+        try:
+            if self._stack is not None:
+                await self._stack.aclose()
+        finally:
+            self._stack = self._database = self._worker = None
+            self._feed.fail(
+                RondelError("The runtime was closed. The run is stored, and a worker will carry it on.")
+            )
+
+    async def _open(self, stack: contextlib.AsyncExitStack) -> None:
+        on_change = functools.partial(from_thread, asyncio.get_running_loop(), self._changed_elsewhere)
+        database = await asyncio.to_thread(Database, self._path, on_change)
+        stack.push_async_callback(asyncio.to_thread, database.close)
+        if self._works:
+            crews = await self._open_crews(stack)
+            self._worker = Worker(database, self._feed, crews, self._settings)
+            stack.push_async_callback(self._worker.stop)
+        self._database = database
+
+    async def _open_crews(self, stack: contextlib.AsyncExitStack) -> dict[str, Crew]:
+        endpoints = {endpoint for listed in self._endpoints.values() for endpoint in listed}
+        keys = [secret for endpoint in endpoints for secret in endpoint.secrets]
+        secrets = Secrets([*self._secrets, *keys, *provider_keys(self._env)])
+        deps = await stack.enter_async_context(dependencies.opened(self._deps, secrets))
+        executor = Executor()
+        stack.push_async_callback(executor.close)
+        for endpoint in endpoints:
+            if endpoint.is_local:
+                await executor.threads.run(endpoint.start_local)
+            endpoint.connect()
+            stack.push_async_callback(endpoint.close)
+        return {
+            name: Crew(agent, self._endpoints[name], executor, deps, secrets)
+            for name, agent in self.agents.items()
+        }
+
+    def _changed_elsewhere(self) -> None:
+        self._feed.changed_elsewhere()
+        if self._worker:
+            self._worker.wake()
+
+    @property
+    def _db(self) -> Database:
+        if self._database is None:
+            raise RondelError("This runtime is not open. Use it inside `async with`.")
+        return self._database
+
+    async def run(
+        self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
+    ) -> Run[OutputT]:
+        """Submits a message and returns when its run has ended. No status raises."""
+        submitted = await self._submit(agent, input, options)
+        return self._view(await follow.ending(self._db, self._feed, submitted.run))
+
+    async def stream(
+        self, agent: Agent | str, input: str, **options: Unpack[Submission]
+    ) -> AsyncGenerator[Event]:
+        """Submits a message and gives its run's events. Leaving the stream cancels nothing."""
+        run = (await self._submit(agent, input, options)).run
+        events = follow.events(self._db, self._feed, run, self.agents[run.identity.agent], 0)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield event
+
+    async def submit(
+        self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
+    ) -> Run[OutputT]:
+        """Returns as soon as the run is stored. The same `key` gives the same run."""
+        return self._view((await self._submit(agent, input, options)).state)
+
+    async def _submit(self, agent: Agent | str, input: str, options: Submission) -> Submitted:
+        checks.known_keys("A submission", options, Submission.__annotations__)
+        db, key = self._db, submission.name("key", options.get("key"))
+        who = submission.identity(
+            self._name_of(agent),
+            user=options.get("user"),
+            tenant=options.get("tenant"),
+            thread=options.get("thread"),
+        )
+        queued = submission.first_entry(input, options.get("context"))
+        if self._worker:
+            return await self._worker.submit(who, queued, key)
+        return await db.write(runs.submit, who, queued, key)
+
+    async def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
+        """Given a `user` or a `tenant`, here and below, someone else's run raises NotFound."""
+        return self._view(await self._db.read(runs.get, _where(id, user, tenant)))
+
+    async def wait(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
+        run = await self._db.read(runs.find, _where(id, user, tenant))
+        return self._view(await follow.ending(self._db, self._feed, run))
+
+    async def events(
+        self, id: str, *, after: int = 0, user: str | None = None, tenant: str | None = None
+    ) -> AsyncGenerator[Event]:
+        """The run's events with ids above `after`, stored and then live, until it ends."""
+        checks.whole("after", after, least=0)
+        run = await self._db.read(runs.find, _where(id, user, tenant))
+        events = follow.events(self._db, self._feed, run, self.agents.get(run.identity.agent), after)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield event
+
+    async def journal(self, id: str, *, user: str | None = None, tenant: str | None = None) -> list[Event]:
+        """The events that are stored so far, without waiting for more."""
+        run = await self._db.read(runs.find, _where(id, user, tenant))
+        entries = await self._db.read(journal.read, run)
+        return list(events_of(run.identity, entries, self.agents.get(run.identity.agent)))
+
+    async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
+        """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""
+        run = await self._db.read(runs.find, _where(id, user, tenant))
+
+        async def end_and_tell() -> RunState:
+            state, entries = await self._db.write(runs.end, run, End("cancelled"))
+            if entries:
+                self._feed.wrote(state, entries)
+            if entries and self._worker:
+                self._worker.drop(run.n)
+                self._worker.wake()
+            return state
+
+        return self._view(await asyncio.shield(end_and_tell()))
+
+    async def runs(
+        self,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        agent: Agent | str | None = None,
+        thread: str | None = None,
+        status: Status | None = None,
+        limit: int = 50,
+        before: str | None = None,
+    ) -> list[Run]:
+        """Newest first. For the next page, give the last run's id as `before`."""
+        if status is not None:
+            checks.choice("status", status, get_args(Status))
+        where = _where(None, user, tenant)._replace(
+            agent=agent.name if isinstance(agent, Agent) else submission.name("agent", agent),
+            thread=submission.name("thread", thread),
+            status=status,
+        )
+        found = await self._db.read(
+            runs.search, where, checks.whole("limit", limit), submission.name("before", before)
+        )
+        return [self._view(state) for state in found]
+
+    async def idle(self) -> None:
+        """Returns once none of this runtime's agents has a run that is due, or held by any worker."""
+        scope = self._worker.scope if self._worker else lambda: leases.Scope(list(self.agents))
+        while not await self._db.read(leases.idle, scope()):
+            await asyncio.sleep(_IDLE_POLL_SECONDS)
+
+    def _name_of(self, agent: Agent | str) -> str:
+        name = agent.name if isinstance(agent, Agent) else checks.text("agent", agent)
+        if name not in self.agents:
+            raise ConfigError(f"This runtime has no agent {name!r}. {nearest(name, self.agents)}")
+        if isinstance(agent, Agent) and agent.pin.hash != self.agents[name].pin.hash:
+            raise ConfigError(
+                f"This runtime was given a different agent named {name!r}. Pass that one, or its name."
+            )
+        return name
+
+    def _view(self, state: RunState) -> Run:
+        return run_of(state, self.agents.get(state.identity.agent))
+
+
+def _where(id: str | None, user: str | None, tenant: str | None) -> Where:
+    # "ana" at one tenant is not "ana" at another, so a user is always a user of some tenant.
+    tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
+    return Where(None if id is None else checks.text("A run's id", id), tenant, submission.name("user", user))
+
+
+def _by_name(agents: Sequence[Agent]) -> dict[str, Agent]:
+    named: dict[str, Agent] = {}
+    for agent in checks.listed("agents", agents):
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"agents must be a list of Agent objects, and holds {agent!r}.")
+        if named.setdefault(agent.name, agent) is not agent:
+            raise ConfigError(f"Two agents are named {agent.name!r}.")
+    return named
+
+
+def _database_path(db: str | os.PathLike[str]) -> str:
+    path = checks.text("db", os.fspath(db) if isinstance(db, os.PathLike) else db)
+    if "://" in path:
+        # The rest of the address may hold a password.
+        raise ConfigError(
+            f"db cannot be a {path.partition('://')[0]}:// address. Give the path of a SQLite file."
+        )
+    if not path or not path.isprintable():
+        raise ConfigError(
+            f"db must be the path of a file, not {path!r}. In TOML, write paths with / or in 'single quotes'."
+        )
+    return path
+
+
+def run_blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook's loop is already running on this thread.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: asyncio.run(main())).result()
+    return asyncio.run(main())

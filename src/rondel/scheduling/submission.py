@@ -1,0 +1,51 @@
+"""Checks a message before it is stored as a run."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rondel.core import checks, jsontext, limits
+from rondel.core.errors import ConfigError
+from rondel.core.ids import new_id
+from rondel.core.journal import Entry, Identity
+
+DEFAULT_TENANT = "default"
+
+
+def identity(agent: str, *, user: str | None, tenant: str | None, thread: str | None) -> Identity:
+    return Identity(
+        new_id("run"),
+        agent,
+        name("tenant", tenant) or DEFAULT_TENANT,
+        name("user", user),
+        name("thread", thread) or new_id("thr"),
+    )
+
+
+def name(what: str, value: str | None) -> str | None:
+    # An empty user must never pass for "no user", or for "any user".
+    if value is not None and not 0 < len(checks.text(what, value)) <= limits.NAME_CHARS:
+        raise ConfigError(f"{what} must be 1 to {limits.NAME_CHARS:,} characters long, or left out.")
+    return value
+
+
+def first_entry(input: str, context: Mapping[str, Any] | None) -> Entry:
+    if len(checks.text("The message", input)) > limits.INPUT_CHARS:
+        raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
+    if not input.strip():
+        raise ConfigError("The message is empty.")
+    body: dict[str, Any] = {"input": input}
+    if context is not None:
+        body["context"] = _as_stored(checks.table("context", context))
+    return Entry(1, "run.queued", time.time(), {}, body)
+
+
+def _as_stored(context: dict[str, Any]) -> Any:
+    """Tools get the same value whether or not the run has changed workers."""
+    try:
+        text = jsontext.dumps(context)
+        if len(text) > limits.CONTEXT_CHARS:
+            raise ValueError(f"it is longer than {limits.CONTEXT_CHARS:,} characters")
+        return jsontext.parse(text)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"context cannot be stored as JSON: {error}. Pass objects through deps.") from None

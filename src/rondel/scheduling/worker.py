@@ -1,0 +1,219 @@
+"""Claims runs and drives them, a limited number at a time."""
+
+import asyncio
+import functools
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rondel.core.ending import End
+from rondel.core.errors import StoreError
+from rondel.core.journal import Entry, Identity
+from rondel.core.state import RunState
+from rondel.ring.crew import Crew
+from rondel.ring.driver import Driver
+from rondel.scheduling.feed import Delta, Feed
+from rondel.scheduling.heartbeat import Heartbeat
+from rondel.store import leases, runs
+from rondel.store.database import Database
+from rondel.store.journal import Fenced
+from rondel.store.leases import Claim, Hold, Scope
+from rondel.store.runs import Submitted
+from rondel.store.transaction import Transaction
+from rondel.store.writer import Journal
+from rondel.tools.threads import from_thread
+
+log = logging.getLogger("rondel")
+
+_RETRY_SECONDS = 1
+
+
+class Settings(NamedTuple):
+    own_only: bool  # Only the threads that were submitted to through this worker.
+    lease_seconds: float
+    drain_seconds: float
+    concurrency: int
+
+
+class _Held(NamedTuple):
+    claim: Claim
+    task: asyncio.Task[None]
+
+
+class Worker:
+    def __init__(self, db: Database, feed: Feed, crews: dict[str, Crew], settings: Settings) -> None:
+        self._db = db
+        self._feed = feed
+        self._crews = crews
+        self._settings = settings
+        self._held: dict[int, _Held] = {}
+        self._own_threads: set[int] = set()
+        self._claiming = 0  # Slots promised to transactions that are under way.
+        self._submissions: set[asyncio.Future[tuple[Submitted, Claim | None]]] = set()
+        self._backlog = True  # Runs may be due, and a new one must not overtake them.
+        self._draining = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._wake.set()
+
+        loop = asyncio.get_running_loop()
+        self._claimer = loop.create_task(self._claim_when_woken())
+        wake = functools.partial(from_thread, loop, self.wake)
+        self._heartbeat = Heartbeat(db, settings.lease_seconds, self._holds, self.scope, wake)
+
+    def scope(self) -> Scope:
+        return Scope(list(self._crews), list(self._own_threads) if self._settings.own_only else None)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _holds(self) -> list[Hold]:
+        return [Hold(held.claim.run.n, held.claim.epoch) for held in list(self._held.values())]
+
+    @property
+    def _free(self) -> int:
+        return 0 if self._draining.is_set() else self._settings.concurrency - len(self._held) - self._claiming
+
+    async def submit(self, who: Identity, queued: Entry, key: str | None) -> Submitted:
+        """Stores a run and, if a slot is free, claims it in the same write."""
+        lease = self._settings.lease_seconds if self._free > 0 and not self._backlog else None
+        written = self._db.write(_submit_and_claim, who, queued, key, lease)
+        self._claiming += lease is not None
+        self._submissions.add(written)
+        written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
+        # A caller that gives up must not leave a claimed run without a driver.
+        return (await asyncio.shield(written))[0]
+
+    def _submitted(self, written: asyncio.Future[tuple[Submitted, Claim | None]], promised: bool) -> None:
+        self._submissions.discard(written)
+        self._claiming -= promised
+        submitted, claim = (None, None) if written.exception() else written.result()
+        if submitted and self._settings.own_only:
+            self._own_threads.add(submitted.run.thread)
+        if claim:
+            self._start(claim)
+        else:
+            self.wake()
+
+    async def _claim_when_woken(self) -> None:
+        while await self._wake.wait() and not self._draining.is_set():
+            self._wake.clear()
+            free, holds = self._free, self._holds()
+            self._claiming += free
+            try:
+                lost, claims = await self._db.write(self._look, holds, self.scope(), free)
+            except StoreError as error:
+                self._feed.trouble(error)
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.wake)
+                continue
+            finally:
+                self._claiming -= free
+            self._backlog = len(claims) >= free
+            for hold in lost:
+                self.drop(hold.n, hold.epoch)
+            for claim in claims:
+                self._start(claim)
+            if self._backlog and self._free > 0:
+                self.wake()
+
+    def _look(
+        self, tx: Transaction, holds: list[Hold], scope: Scope, free: int
+    ) -> tuple[set[Hold], list[Claim]]:
+        return leases.lost(tx, holds), leases.claim(tx, scope, free, self._settings.lease_seconds)
+
+    def drop(self, n: int, epoch: int | None = None) -> None:
+        """Stops work on a run that is no longer this worker's."""
+        held = self._held.get(n)
+        # A run that has just committed is not running either, and its driver still has that to report.
+        if held and epoch in (None, held.claim.epoch) and not held.claim.state.ended:
+            held.task.cancel()
+
+    def _start(self, claim: Claim) -> None:
+        self.drop(claim.run.n)
+        self._feed.taken(claim.run.identity.id)
+        task = asyncio.create_task(self._work(claim))
+        self._held[claim.run.n] = _Held(claim, task)
+        task.add_done_callback(functools.partial(self._finished, claim))
+
+    def _finished(self, claim: Claim, task: asyncio.Task[None]) -> None:
+        who, state = claim.run.identity, claim.state
+        if state.ended and not task.cancelled():
+            log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
+        if (held := self._held.get(claim.run.n)) and held.task is task:
+            del self._held[claim.run.n]
+            self._feed.dropped(claim.run.identity.id)
+        if self._backlog:
+            self.wake()
+
+    async def _work(self, claim: Claim) -> None:
+        crew = self._crews[claim.run.identity.agent]
+        reporter = _Reporter(claim.state, self._feed, self.wake, self._draining)
+        journal = Journal(self._db, claim, reporter)
+        try:
+            try:
+                await Driver(self._db, claim, journal, crew, reporter.said, self._draining).drive()
+            except (Fenced, StoreError):
+                raise
+            except Exception as error:
+                # Taking it over would only meet the same fault again.
+                log.error("%s", crew.secrets.redact("".join(traceback.format_exception(error))))
+                end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
+                self._feed.wrote(*await self._db.write(runs.end, claim.run, end, claim.epoch))
+                self.wake()
+        except Fenced:
+            pass
+        except StoreError as error:
+            # Its lease is left to run out, and the run is taken over from what its journal holds.
+            self._feed.trouble(error, claim.run.identity.id)
+
+    async def stop(self) -> None:
+        """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
+        self._draining.set()
+        self.wake()
+        try:
+            under_way: list[asyncio.Future[Any]] = [self._claimer, *self._submissions]
+            await asyncio.wait(under_way)
+            held = list(self._held.values())
+            if held:
+                await asyncio.wait([task for _, task in held], timeout=self._settings.drain_seconds)
+            for _, task in held:
+                task.cancel()
+            releases = [self._db.write(leases.release, claim.run, claim.epoch) for claim, _ in held]
+            # A run that has ended is fenced, and one that cannot be released is taken over later.
+            await asyncio.gather(*releases, *(task for _, task in held), return_exceptions=True)
+        finally:
+            for _, task in self._held.values():
+                task.cancel()
+            await asyncio.to_thread(self._heartbeat.stop)
+
+
+class _Reporter(NamedTuple):
+    """Passes on what one run's driver says and writes."""
+
+    state: RunState
+    feed: Feed
+    wake: Callable[[], None]
+    draining: asyncio.Event
+
+    def said(self, text: str) -> None:
+        self.feed.said(self.state.identity.id, Delta(self.state.seq, text))
+
+    def wrote(self, entries: list[Entry], next_is_due: bool) -> None:
+        self.feed.wrote(self.state, entries)
+        if next_is_due:
+            self.wake()
+
+    def cannot_write(self, error: StoreError) -> None:
+        if self.draining.is_set():
+            raise error
+        self.feed.trouble(error, self.state.identity.id)
+
+
+def _submit_and_claim(
+    tx: Transaction, who: Identity, queued: Entry, key: str | None, lease: float | None
+) -> tuple[Submitted, Claim | None]:
+    submitted = runs.submit(tx, who, queued, key)
+    if lease is None or not submitted.due:
+        return submitted, None
+    epoch = leases.take(tx, submitted.run, lease)
+    return submitted, Claim(submitted.run, epoch, RunState.fold(who, [queued]), submitted.turns)

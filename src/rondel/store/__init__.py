@@ -1,0 +1,1 @@
+"""The database. Each transaction is a plain function of a `Transaction`."""

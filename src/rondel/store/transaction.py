@@ -1,0 +1,48 @@
+"""What a transaction may ask of its database, and how text is kept in any of them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from rondel.core import jsontext
+
+
+class Transaction(Protocol):
+    """SQL is written once, with `?` for parameters, in what SQLite and PostgreSQL have in common."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    def lock(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """A SELECT whose rows nobody else can change until this transaction ends."""
+
+    def now(self) -> float:
+        """The clock that leases are measured on, which all workers share."""
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ",".join("?" * len(values))
+
+
+def pack(value: Any) -> bytes:
+    """Bytes, because no database's text type holds both NUL and half a surrogate pair."""
+    return jsontext.dumps(value).encode("utf-8", "surrogatepass")
+
+
+def unpack(stored: bytes) -> Any:
+    return json.loads(stored.decode("utf-8", "surrogatepass"))
+
+
+_AWKWARD = re.compile("[\\\\\x00\ud800-\udfff]")
+_ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
+
+
+def escape(name: str) -> str:
+    """A name for a text column. Two different names never meet."""
+    return _AWKWARD.sub(lambda found: f"\\u{ord(found[0]):04x}", name)
+
+
+def unescape(stored: str) -> str:
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), stored)

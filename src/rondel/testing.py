@@ -1,0 +1,99 @@
+"""For testing your agents: a model that follows a script. It needs no network and downloads nothing."""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from rondel.core import checks
+from rondel.core.errors import ConfigError
+from rondel.core.messages import Call
+from rondel.core.model import Model
+from rondel.core.money import Dollars, Price
+from rondel.models.failure import ModelFailure
+from rondel.models.wire import Reader
+
+__all__ = ["ScriptedModel", "call"]
+
+Step = str | Call | Sequence[str | Call] | Mapping[str, Any] | BaseModel
+
+_BYTES_PER_TOKEN = 4
+
+
+def call(tool: str, /, **arguments: Any) -> Call:
+    """A step in which the model asks for a tool."""
+    return Call("", tool, json.dumps(arguments, default=to_jsonable_python))
+
+
+class ScriptedModel(Model):
+    """Gives one step for each request: text, a `call`, a list of those, or a dict or model to send as JSON.
+
+    It is strict. A request past the end of the script fails the run, and `assert_finished` fails if steps
+    are left. `requests` holds what it was sent, as Chat Completions bodies.
+    """
+
+    def __init__(self, steps: Sequence[Step], *, price: Price | Mapping[str, Dollars] | None = None) -> None:
+        # The address is never used. Having one keeps API keys and the price table out of it.
+        super().__init__(
+            "openai-chat:scripted",
+            base_url="http://scripted.invalid",
+            price=price or Price(input=0, output=0),
+        )
+        self.name = "scripted"
+        self.requests: list[dict[str, Any]] = []
+        self._steps = [_parts(step) for step in checks.listed("The script", steps)]
+
+    def assert_finished(self) -> None:
+        if len(self.requests) != len(self._steps):
+            raise AssertionError(
+                f"The script has {len(self._steps)} steps, and got {len(self.requests)} requests."
+            )
+
+    async def post(self, body: bytes, reader: Reader) -> None:
+        """Rondel calls this in place of HTTP."""
+        self.requests.append(request := json.loads(body))
+        if len(self.requests) > len(self._steps):
+            message = f"Request {len(self.requests)} came, but the script has only {len(self._steps)} steps."
+            raise ModelFailure(message, "rejected", billed=False)
+
+        written = 0
+        for place, part in enumerate(self._steps[len(self.requests) - 1]):
+            if isinstance(part, Call):
+                function = {"name": part.name, "arguments": part.arguments}
+                deltas: list[dict[str, Any]] = [
+                    {
+                        "tool_calls": [
+                            {"index": place, "id": f"call_{len(self.requests)}_{place}", "function": function}
+                        ]
+                    }
+                ]
+            else:
+                deltas = [{"content": word} for word in re.findall(r"\S+\s*|\s+", part)]
+            written += len(part.name + part.arguments if isinstance(part, Call) else part)
+            for delta in deltas:
+                _send(reader, {"choices": [{"delta": delta}]})
+                await asyncio.sleep(0)
+        usage = {
+            "prompt_tokens": len(body) // _BYTES_PER_TOKEN,
+            "completion_tokens": min(written // _BYTES_PER_TOKEN + 1, request["max_tokens"]),
+        }
+        _send(reader, {"choices": [{"finish_reason": "stop"}], "usage": usage})
+
+
+def _send(reader: Reader, chunk: dict[str, Any]) -> None:
+    reader.feed(f"data: {json.dumps(chunk)}\n\n".encode())
+
+
+def _parts(step: object) -> list[str | Call]:
+    if isinstance(step, Mapping | BaseModel):
+        return [json.dumps(step, default=to_jsonable_python)]
+    parts: list[Any] = list(step) if isinstance(step, list | tuple) else [step]
+    if not all(isinstance(part, str | Call) for part in parts):
+        raise ConfigError(
+            f"A step must be text, a call, a list of those, a dict or a pydantic model, not {step!r}."
+        )
+    return parts

@@ -1,0 +1,50 @@
+"""Short ways to run an agent and look at what happened."""
+
+import asyncio
+import inspect
+import sqlite3
+import time
+from contextlib import closing
+
+from rondel import Runtime
+
+
+async def run_once(agent, message="Hello", db=":memory:", **options):
+    """The ended run and its journaled events."""
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run(agent, message, **options)
+        return run, await rondel.journal(run.id)
+
+
+def of_type(events, type):
+    return [event.data for event in events if event.type == type]
+
+
+def outcomes(events):
+    finished = sorted(of_type(events, "leg.finished"), key=lambda leg: [*map(int, leg["leg"].split("."))])
+    return [leg["outcome"] for leg in finished]
+
+
+def shown_text(events):
+    """What a client shows: the deltas after the last reset."""
+    text = ""
+    for event in events:
+        text = "" if event.type == "text.reset" else text + event.text
+    return text
+
+
+async def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (await met if inspect.isawaitable(met := condition()) else met):
+        assert time.monotonic() < deadline, "The condition never held."
+        await asyncio.sleep(0.01)
+
+
+def sql(db, statement, *parameters):
+    with closing(sqlite3.connect(db, timeout=30)) as connection, connection:
+        return connection.execute(statement, parameters).fetchall()
+
+
+def stored_bytes(db):
+    """Call it with the database closed."""
+    return b"".join(file.read_bytes() for file in db.parent.glob(f"{db.name}*"))
