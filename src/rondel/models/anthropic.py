@@ -28,7 +28,8 @@ _CACHED = {"type": "ephemeral"}
 class AnthropicReader(Reader):
     def __init__(self, model: str, on_text: OnText) -> None:
         super().__init__(model, on_text)
-        self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
+        self._blocks: list[tuple[Json, dict[str, list[str]]]] = []
+        self._pieces: dict[int, dict[str, list[str]]] = {}  # By index, which gateways use again.
         self._reason: str | None = None
         self._counted = False
 
@@ -36,12 +37,15 @@ class AnthropicReader(Reader):
         match event.get("type"):
             case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
                 piece = event["delta"][field]
-                self._blocks[event["index"]][1].setdefault(field, []).append(piece)
+                self._pieces[event["index"]].setdefault(field, []).append(piece)
                 if field == "text":
                     self.say(piece)
             case "content_block_start":
-                self._blocks[event["index"]] = (event["content_block"], {})
-                self.say(event["content_block"].get("text", ""))
+                pieces: dict[str, list[str]] = {}
+                self._pieces[event["index"]] = pieces
+                self._blocks.append((event["content_block"], pieces))
+                self.say(event["content_block"].get("text") or "")
+                self.begun = True
             case "message_start":
                 self.usage = event["message"].get("usage")
             case "message_delta":
@@ -55,12 +59,12 @@ class AnthropicReader(Reader):
             case "message_stop":
                 self._end()
             case "error":
-                raise failure.from_stream(event)
+                raise self.failed_with(event)
 
     def whole(self, body: Json) -> None:
         if body.get("error"):
-            raise failure.from_stream(body)
-        self._blocks = {index: (block, {}) for index, block in enumerate(body["content"])}
+            raise self.failed_with(body)
+        self._blocks = [(block, {}) for block in body["content"]]
         self._reason, self.usage, self._counted = body.get("stop_reason"), body.get("usage"), True
         self._end()
 
@@ -71,7 +75,7 @@ class AnthropicReader(Reader):
         self.over = self.complete = True
 
     def parts(self) -> list[Part]:
-        return [_part(block, pieces) for block, pieces in self._blocks.values()]
+        return [_part(block, pieces) for block, pieces in self._blocks]
 
     def count(self, usage: Json) -> Tokens:
         if not self._counted:
@@ -91,9 +95,9 @@ def _part(start: Json, pieces: dict[str, list[str]]) -> Part:
     if block["type"] == "text":
         return Text(block["text"])
     if block["type"] == "tool_use":
-        return Call(
-            block.get("id") or "", block["name"], streamed_input or arguments_text(block.get("input"))
-        )
+        # Every streamed call starts with an empty input, which is no sign that its arguments came.
+        given = "" if block.get("input") == {} else arguments_text(block.get("input"))
+        return Call(block.get("id") or "", block["name"], streamed_input or given)
     return Opaque(block | {"input": json.loads(streamed_input)} if streamed_input else block)
 
 

@@ -17,6 +17,7 @@ class _Open:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
+    announced: str = ""  # A name that came without arguments, and so may belong to the next fragment.
 
     def is_whole(self) -> bool:
         try:
@@ -37,6 +38,14 @@ class CallAccumulator:
         call_id, index = fragment.get("id") or "", fragment.get("index")
         name, arguments = function.get("name") or "", arguments_text(function.get("arguments"))
         call = None if new else self._continued(call_id, index, name, arguments)
+        # With the same id, index and name, only a second JSON object shows that a second call has begun.
+        if call and (name or call.announced) and arguments.lstrip().startswith("{") and call.is_whole():
+            if call_id and arguments == "".join(call.arguments):
+                arguments = ""  # The same call again, in full. Taking it for a new one would run it twice.
+            else:
+                name = name or call.announced
+                call_id = call_id or call.id
+                call = None
         if call is None:
             call = _Open(call_id, index)
             self._calls.append(call)
@@ -44,6 +53,7 @@ class CallAccumulator:
         if index is not None:
             self._by_index[index] = call
         call.name = call.name or name
+        call.announced = "" if arguments else name or call.announced
         call.arguments.append(arguments)
         call.extra |= {key: value for key, value in fragment.items() if key not in _STANDARD and value}
 
@@ -65,9 +75,7 @@ class CallAccumulator:
         if not name or not call.name:
             return call
         # A name marks a new call, except on servers that repeat it with every fragment.
-        if name != call.name or index != call.index:
-            return None
-        return None if arguments.lstrip().startswith("{") and call.is_whole() else call
+        return call if (name, index) == (call.name, call.index) else None
 
     def _drifted(self, arguments: str) -> _Open | None:
         unfinished = [call for call in self._calls if not call.is_whole()]

@@ -5,12 +5,19 @@ from typing import Any
 
 from rondel.core.messages import Call, Opaque, Part, Pin, Stop, Text
 from rondel.core.money import Tokens
-from rondel.models import failure, strict
+from rondel.models import strict
 from rondel.models.calls import CallAccumulator
 from rondel.models.providers import Target
 from rondel.models.wire import Json, OnText, Reader, Wire
 
-_STOPS: dict[str, Stop] = {"length": "cut_off", "model_length": "cut_off", "content_filter": "refused"}
+_STOPS: dict[str, Stop] = {
+    "length": "cut_off",
+    "model_length": "cut_off",
+    "max_tokens": "cut_off",
+    "content_filter": "refused",
+    "sensitive": "refused",
+}
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
 # Fields of a message that are read here, or that only make sense in a reply. All others are sent back.
 _NOT_ECHOED = frozenset(
     {"role", "content", "tool_calls", "refusal", "function_call", "annotations", "index", "channel", "audio"}
@@ -41,24 +48,24 @@ class ChatReader(Reader):
     def _chunk(self, chunk: Json, key: str) -> None:
         if chunk.get("usage"):
             self.usage = chunk["usage"]
-        if chunk.get("error") or chunk.get("object") == "error":
-            raise self._failure(chunk)
+        if chunk.get("error") or "error" in (chunk.get("object"), chunk.get("type")):
+            raise self.failed_with(chunk)
         if not chunk.get("choices"):
             return
         choice = chunk["choices"][0]
+        if choice.get("error"):
+            raise self.failed_with(choice)
+        self.begun = True
         if delta := choice.get(key):
             self._delta(delta, whole=key == "message")
         if reason := choice.get("finish_reason"):
-            if reason in ("error", "insufficient_system_resource") or choice.get("error"):
-                raise self._failure({"error": choice.get("error") or f"The reply ended with {reason!r}."})
+            kind = reason.partition(":")[0].lower()  # Gemini adds a detail: "content_filter: OTHER".
+            if kind in _BROKEN_OFF:
+                raise self.failed_with(f"The reply ended with {reason!r}.")
             self.complete = True
             # A second, milder reason does not lift a veto.
-            self.stop = _STOPS.get(reason, self.stop)
-
-    def _failure(self, chunk: Json) -> failure.ModelFailure:
-        failed = failure.from_stream(chunk)
-        failed.tokens = self.tokens() if self.complete else None
-        return failed
+            if self.stop != "refused":
+                self.stop = _STOPS.get(kind, self.stop)
 
     def _delta(self, delta: Json, *, whole: bool) -> None:
         content = delta.get("content")

@@ -1,5 +1,6 @@
 """One run's request to one model. Each message is encoded once, so a request is the last one plus a tail."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,6 +51,13 @@ class Draft:
         head = self._heads.form(tools_off=tools_off, native_schema=native_schema)
         keys = f',"{wire.limit_key}":{limit},"{wire.messages_key}":['.encode()
         return b"".join((head, keys, b",".join(self._pieces), b"]}"))
+
+
+def limit_in(body: bytes, wire: Wire) -> int:
+    """The output limit that `Draft.body` wrote."""
+    found = re.search(f',"{wire.limit_key}":([0-9]+),"{wire.messages_key}":\\['.encode(), body)
+    assert found is not None
+    return int(found[1])
 
 
 def _encode(items: list[Json]) -> bytes:

@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
+from urllib.parse import parse_qsl, urlsplit
 
+from rondel.core import jsontext
 from rondel.core.errors import ConfigError
 from rondel.core.messages import Call, Pin, Reply
 from rondel.core.model import Model
-from rondel.core.secrets import named_as_secret
+from rondel.core.secrets import Secrets, named_as_secret
 from rondel.models import local, providers
 from rondel.models.anthropic import Anthropic
 from rondel.models.chat import Chat
-from rondel.models.draft import Draft, Heads
+from rondel.models.draft import Draft, Heads, limit_in
 from rondel.models.failure import ModelFailure
 from rondel.models.http import Http
 from rondel.models.prices import Tariff
@@ -56,7 +58,8 @@ class Endpoint:
 
     @property
     def secrets(self) -> list[str]:
-        return [self.target.api_key or "", *named_as_secret(self.model.headers)]
+        query = dict(parse_qsl(urlsplit(self.target.base_url).query))
+        return [self.target.api_key or "", *named_as_secret(self.model.headers), *named_as_secret(query)]
 
     @property
     def gguf(self) -> Path | None:
@@ -91,12 +94,18 @@ class Endpoint:
         reader = self.wire.reader(self.name, on_text)
         try:
             await self._transport.post(body, reader)
-            return reader.finish()
+            received = reader.finish()
         except ModelFailure as failure:
             if failure.detail.get("code") == "tool_use_failed":
-                return Received(Reply(self.name, (_refused_call(failure),)), None)
+                call = _refused_call(failure, self._quote(failure) or "The provider rejected the call.")
+                return Received(Reply(self.name, (call,)), None)
             failure.message = self._advise(failure)
             raise
+        # vLLM has labelled a call as finished when the output limit cut it off.
+        reply, tokens, _ = received
+        if tokens and _ends_in_mid_call(reply) and tokens.output >= limit_in(body, self.wire):
+            return received._replace(reply=replace(reply, stop="cut_off"))
+        return received
 
     async def _revive_local(self) -> None:
         """llama.cpp may have been killed for its memory."""
@@ -120,32 +129,57 @@ class Endpoint:
             return self._advise(failure)
         return None
 
+    def _quote(self, failure: ModelFailure) -> str:
+        """On one line, and without the key, which some servers repeat."""
+        return " ".join(Secrets(self.secrets).redact(jsontext.well_formed(failure.message)).split())
+
     def _advise(self, failure: ModelFailure) -> str:
-        said, status = failure.message.strip().rstrip("."), failure.status
+        said, status = self._quote(failure), failure.status
         if status is None:
-            return failure.message
-        if failure.is_about_the_key:
-            if not self.target.api_key:
-                cause, fix = "The server wants an API key", "Give the model an api_key."
+            return said
+        if failure.is_about_the_key and not any(self.secrets):
+            cause, fix = "The server wants an API key", "Give the model an api_key."
+        elif failure.is_about_the_key:
+            source = self.target.key_source if self.target.api_key else "the key in headers or base_url"
+            if status == 403:  # The key may be good, and the model, region or network barred.
+                cause, fix = (
+                    "Access was refused",
+                    f"Check {source}, and that it may use this model from here.",
+                )
             else:
-                cause, fix = "The API key was rejected", f"Check {self.target.key_source}."
+                cause, fix = "The API key was rejected", f"Check {source}."
         elif status == 402:
             cause, fix = "The account is out of credit", "Check its billing."
         elif failure.fault == "overflow":
             cause, fix = "The request is too long for the model", "Send less, or set its context_window."
-        elif status == 404 or status < 400:
+        elif status < 300:
+            cause, fix = "The reply is not from a model's API", "Check the model's name and base_url."
+        elif status < 400:
+            cause, fix = "The server redirected the request", "Set base_url to the API's own address."
+        elif status in (404, 405):
             cause, fix = "No such model or address", "Check the model's name and base_url."
-        elif failure.fault == "transient":
+        elif failure.fault == "transient" or status >= 500 or status == 429:
             cause, fix = "The provider is busy or failing", "Try again later, or add a fallback model."
         else:
             cause, fix = "The request was rejected", "Check the model's name and options."
-        return f"{cause} (HTTP {status}). {fix} It said: {said}."
+        where = "an error inside its reply" if failure.in_stream else f"HTTP {status}"
+        return f"{cause} ({where}). {fix}" + (f" It said: {said.rstrip('.')}." if said else "")
 
 
-def _refused_call(failure: ModelFailure) -> Call:
+def _ends_in_mid_call(reply: Reply) -> bool:
+    if reply.stop != "end" or not reply.parts or not isinstance(last := reply.parts[-1], Call):
+        return False
+    try:
+        jsontext.parse(last.arguments)
+    except ValueError:
+        return True
+    return False
+
+
+def _refused_call(failure: ModelFailure, why: str) -> Call:
     """Groq turns a call with bad arguments into an error. It is the model's mistake, and goes back to it."""
     try:
         call = json.loads(failure.detail["failed_generation"])
-        return Call("", str(call["name"]), arguments_text(call.get("arguments")), fault=failure.message)
+        return Call("", str(call["name"]), arguments_text(call.get("arguments")), fault=why)
     except (ValueError, LookupError, TypeError, RecursionError):
-        return Call("", "unnamed", "", fault=failure.message)
+        return Call("", "unnamed", "", fault=why)

@@ -1,24 +1,27 @@
 """Why a model call failed, and what that means for the next attempt."""
 
-import json
 import math
 import re
 import time
 from collections.abc import Mapping
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from rondel.core import jsontext
 from rondel.core.errors import RondelError
 from rondel.core.money import Tokens
 from rondel.core.state import Fault
 
+PAGE_BYTES = 65_536  # How much of an error page is read.
 _LONGEST_MESSAGE = 2000
+_MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
 # The gateway gave up, and the model behind it may have finished.
 _MAYBE_BILLED = (504, 524)
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_(hard_limit|error|not_active)")
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_(hard_limit|error|not_active)|credit balance is too low")
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|input is too long|maximum number of tokens"
-    r"|reduce the length|request_too_large",
+    r"context[ _](length|size|window|limit)|prompt is too long|input is too long|maximum number of tokens"
+    r"|reduce the length|request_too_large|maximum (prompt|model) length|exceeded model token limit",
     re.IGNORECASE,
 )
 _REASONING = re.compile(r"thinking|reasoning|signature|encrypted.content", re.IGNORECASE)
@@ -28,6 +31,9 @@ _SCHEMA = re.compile(r"response_format|json_schema|output_config\.format|text\.f
 _STATUS_OF_NAME = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "bio_policy": 400,
+    "misalignment_policy_violation": 400,
+    "data_residency_mismatch": 400,
     "context_length_exceeded": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
@@ -61,6 +67,7 @@ class ModelFailure(RondelError):
         self.retry_after = retry_after
         self.tokens = tokens
         self.detail = detail or {}
+        self.in_stream = False  # Then `status` is only what the error's name stands for.
 
     @property
     def is_about_the_key(self) -> bool:
@@ -68,37 +75,49 @@ class ModelFailure(RondelError):
         return self.status in (401, 403) or (self.status == 400 and "api key" in self.message.lower())
 
 
-def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelFailure:
-    text = body.decode("utf-8", "replace")
+def read_body(body: bytes) -> Any:
     try:
-        error = _error_in(json.loads(text))
-    except (ValueError, RecursionError):
-        error = {"message": " ".join(re.sub(r"<[^<>]*>", " ", text).split())}
-    failure = _classify(status, error)
+        return jsontext.parse(body.decode("utf-8", "replace"))
+    except ValueError:
+        return page_text(body)
+
+
+def page_text(body: bytes) -> str:
+    return " ".join(_MARKUP.sub(" ", body[:PAGE_BYTES].decode("utf-8", "replace")).split())
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelFailure:
+    failure = _classify(status, _error_in(read_body(body)))
     failure.billed = status in _MAYBE_BILLED
     failure.retry_after = _retry_after(headers)
-    if (advice := headers.get("x-should-retry")) and failure.fault in ("transient", "rejected"):
+    advice = headers.get("x-should-retry")
+    if advice in ("true", "false") and failure.fault in ("transient", "rejected"):
         failure.fault = "transient" if advice == "true" else "rejected"
     return failure
 
 
 def from_stream(event: Any) -> ModelFailure:
     error = _error_in(event)
-    labels = [error.get(key) for key in ("status_code", "code", "type")]
-    statuses = [_STATUS_OF_NAME.get(label) if isinstance(label, str) else label for label in labels]
-    return _classify(next((one for one in statuses if isinstance(one, int) and 400 <= one < 600), 500), error)
+    labels = [str(error.get(key)) for key in ("status_code", "status", "code", "type")]
+    statuses = [
+        int(one) if re.fullmatch("[45][0-9][0-9]", one) else _STATUS_OF_NAME.get(one) for one in labels
+    ]
+    failure = _classify(next(filter(None, statuses), 500), error)
+    failure.in_stream = True
+    return failure
 
 
 def _error_in(body: Any) -> dict[str, Any]:
     if isinstance(body, list) and body:
         body = body[0]
-    if isinstance(body, dict):
+    # Where `error` is only a label or a flag, the message is beside it.
+    if isinstance(body, dict) and (isinstance(body.get("error"), dict) or not body.get("message")):
         body = body.get("error") or body
     return body if isinstance(body, dict) else {"message": body}
 
 
 def _classify(status: int, error: dict[str, Any]) -> ModelFailure:
-    message = str(error.get("message") or error.get("detail") or error)
+    message = str(error.get("message") or error.get("detail") or (error if any(error.values()) else ""))
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
         message = f"{message}: {upstream['raw']}"
     said = f"{error.get('code')} {error.get('type')} {error.get('param')} {message[:_LONGEST_MESSAGE]}"
@@ -124,7 +143,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             wait = float(value) / per_second
         except ValueError:
             try:
-                wait = parsedate_to_datetime(value).timestamp() - time.time()
+                date = parsedate_to_datetime(value)
+                wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
             except (ValueError, OverflowError):
                 continue
         if math.isfinite(wait):

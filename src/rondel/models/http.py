@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     import aiohttp
 
 _CONNECT_SECONDS = 15
-_ERROR_BYTES = 65_536
 # How long to wait for a finished response to close, which lets its connection be used again.
 _CLOSING_SECONDS = 0.25
 
@@ -70,7 +69,10 @@ class Http:
                 ) from None
         except (aiohttp.ClientError, OSError) as error:
             if not reader.complete:
-                raise ModelFailure(f"The connection to {self._origin} broke ({_cause(error)}).") from None
+                raise ModelFailure(
+                    f"The connection to {self._origin} broke ({_cause(error)}). "
+                    "Try again, or add a fallback model."
+                ) from None
 
     async def probe(self) -> None:
         """Asks for the list of models, which costs nothing. Raises if the server or the key is no good."""
@@ -129,9 +131,9 @@ async def _start_of(response: "aiohttp.ClientResponse") -> bytes:
     body = b""
     # The status alone says that the request was rejected.
     with contextlib.suppress(aiohttp.ClientError, OSError):
-        while len(body) < _ERROR_BYTES and (chunk := await response.content.readany()):
+        while len(body) < failure.PAGE_BYTES and (chunk := await response.content.readany()):
             body += chunk
-    return body[:_ERROR_BYTES]
+    return body[: failure.PAGE_BYTES]
 
 
 def _cause(error: Exception) -> str:

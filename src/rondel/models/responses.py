@@ -2,7 +2,8 @@
 
 from rondel.core.messages import Call, Opaque, Part, Pin, Text
 from rondel.core.money import Tokens
-from rondel.models import failure, strict
+from rondel.models import strict
+from rondel.models.failure import ModelFailure
 from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -12,7 +13,8 @@ class ResponsesReader(Reader):
     def __init__(self, model: str, on_text: OnText) -> None:
         super().__init__(model, on_text)
         self._items: list[Json] = []
-        self._begun: list[Json] = []
+        self._added: list[Json] = []
+        self._finished: list[tuple[int, Json]] = []
         self._text: list[str] = []
 
     def event(self, event: Json) -> None:
@@ -20,27 +22,34 @@ class ResponsesReader(Reader):
         if kind == "response.output_text.delta":
             self._text.append(self.say(event["delta"]))
         elif kind == "response.output_item.added":
-            self._begun.append(event["item"])
+            self._added.append(event["item"])
         elif kind == "response.output_item.done":
-            self._items.append(event["item"])
+            self._finished.append((event.get("output_index") or 0, event["item"]))
         elif kind in _ENDINGS:
             self.whole({"status": kind.removeprefix("response."), **event["response"]})
         elif kind == "error" or event.get("error"):
-            raise failure.from_stream(event)
+            raise self.failed_with(event)
+        self.begun = bool(self._text or self._added or self._finished)
 
     def whole(self, body: Json) -> None:
-        self.usage = body.get("usage")
-        if body.get("error") or body.get("status") in ("failed", "cancelled"):
-            failed = failure.from_stream({"error": body.get("error") or f"The response {body['status']}."})
-            failed.tokens = self.tokens()
-            raise failed
-        if body.get("status") == "incomplete":
+        self.usage, status = body.get("usage"), body.get("status")
+        self.over = self.complete = status not in ("queued", "in_progress")
+        if body.get("error") or status in ("failed", "cancelled"):
+            raise self.failed_with({"error": body.get("error") or f"The response's status is {status!r}."})
+        if "output" not in body and status not in ("completed", "incomplete"):
+            raise KeyError("output")
+        if status == "incomplete":
             reason = (body.get("incomplete_details") or {}).get("reason")
             self.stop = "refused" if reason == "content_filter" else "cut_off"
-        # Finished items are the authority. The closing list adds any that never finished.
-        self._items += (body.get("output") or [])[len(self._items) :]
-        self._items += [item for item in self._begun[len(self._items) :] if self.stop == "cut_off"]
-        self.over = self.complete = "output" in body or body["status"] in ("completed", "incomplete")
+        # Some servers leave the closing list empty, and some finish no items. The two are never mixed,
+        # which could give one call twice.
+        finished = [item for _, item in sorted(self._finished, key=lambda one: one[0])]
+        self._items = max(finished, body.get("output") or [], key=len)
+        unfinished = self._added[len(self._items) :]
+        if self.stop == "cut_off":
+            self._items += unfinished
+        elif self.stop == "end" and any(item["type"] == "function_call" for item in unfinished):
+            raise ModelFailure("The reply ended in the middle of a tool call.", tokens=self.tokens())
 
     def parts(self) -> list[Part]:
         parts = [self._part(item) for item in self._items]
@@ -90,7 +99,7 @@ class Responses(Wire):
         # With storage off, an id alone refers to nothing; and reasoning needs the item that followed it.
         empty = [part for part in parts if isinstance(part, Opaque) and _is_only_an_id(part.extra)]
         kept = [part for part in parts if part not in empty]
-        while isinstance(kept[-1], Opaque):
+        while kept and isinstance(kept[-1], Opaque):
             kept.pop()
         outputs = [{"type": "function_call_output", "call_id": id, "output": text} for id, text, _ in results]
         return [_item(part, with_id=not empty) for part in kept] + outputs

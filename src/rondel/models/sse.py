@@ -1,17 +1,16 @@
 """Reads server-sent events from bytes that may be cut anywhere."""
 
-_BOM = b"\xef\xbb\xbf"
+Event = tuple[bytes, bytes]  # Its name, which may be blank, and its data.
 
 
 class EventStream:
-    """Gives each event's data. Every provider repeats the event's name in its data, so names are skipped."""
-
     def __init__(self) -> None:
+        self._name = b""
         self._line: list[bytes] = []
         self._data: list[bytes] = []
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
             return []
         if self._after_cr:
@@ -30,13 +29,17 @@ class EventStream:
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))
-            elif line.startswith(_BOM + b"data:"):
-                self._data.append(line[8:].removeprefix(b" "))
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
+            elif not line:
+                if self._data:
+                    events.append((self._name, b"\n".join(self._data)))
+                    self._data.clear()
+                self._name = b""
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif line.startswith(b"error:"):  # Older builds of llama.cpp.
+                events.append((b"error", line[6:].removeprefix(b" ")))
         return events
 
-    def close(self) -> list[bytes]:
+    def close(self) -> list[Event]:
         """A last event that lacks its blank line. It may be incomplete."""
         return self.feed(b"\n\n")

@@ -3,20 +3,25 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rondel.core import jsontext, limits
 from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Pin, Reply, Stop, Text
 from rondel.core.money import Tokens
+from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target
-from rondel.models.sse import EventStream
+from rondel.models.sse import Event, EventStream
 
 Json = dict[str, Any]
 OnText = Callable[[str], None]
 
 # What reading a reply of the wrong shape raises.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_BLANK = b"\xef\xbb\xbf \t\r\n"
+_SSE_FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
+_STOPPED = "The reply stopped before its end. Try again, or add a fallback model."
 
 
 class Received(NamedTuple):
@@ -33,11 +38,15 @@ class Reader(ABC):
         self.on_text = on_text
         self.stop: Stop = "end"
         self.usage: Json | None = None
+        self.begun = False  # The model has started work, which may be billed.
         self.complete = False  # The provider has said that the reply is whole.
         self.over = False  # It has said that nothing more will come.
         self._size = 0
         self._stream: EventStream | None = None
-        self._whole = bytearray()
+        self._whole = bytearray()  # Of a stream, only the start.
+        self._heard = False
+        self._said = False
+        self._half_pair = ""
 
     @abstractmethod
     def event(self, event: Json) -> None: ...
@@ -59,16 +68,19 @@ class Reader(ABC):
         self._size += len(chunk)
         if self._size > limits.REPLY_BYTES:
             raise ModelFailure(f"The reply went past {limits.REPLY_BYTES:,} bytes.", "rejected")
+        # Content types are often wrong, and some servers answer a request for a stream in one piece.
+        if not self._whole:
+            chunk = chunk.lstrip(_BLANK)
+            if chunk and not chunk.startswith((b"{", b"[")):
+                self._stream = EventStream()
         if self._stream is None:
-            # Content types are often wrong, and some servers answer a request for a stream in one piece.
-            undecided = len(self._whole) < 4096
             self._whole += chunk
-            if not undecided or self._whole.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
-                return
-            self._stream, chunk = EventStream(), bytes(self._whole)
+            return
+        if len(self._whole) < failure.PAGE_BYTES and not self._heard:
+            self._whole += chunk
         try:
-            for data in self._stream.feed(chunk):
-                self._data(data)
+            for event in self._stream.feed(chunk):
+                self._take(*event)
         except _MISSHAPEN as error:
             raise _unreadable(error) from None
 
@@ -76,14 +88,25 @@ class Reader(ABC):
         try:
             if self._stream is not None:
                 self._tail(self._stream.close())
-            elif self._whole.strip():
-                self.whole(json.loads(self._whole.decode("utf-8-sig", "replace")))
+            elif self._whole:
+                self._in_one_piece()
             if not self.complete:
-                raise ModelFailure("The reply stopped before its end.")
+                raise ModelFailure(_STOPPED)
             parts = tuple(_checked(self.parts()))
         except _MISSHAPEN as error:
             raise _unreadable(error) from None
-        return Received(Reply(self.model, parts, self.stop), self.tokens(), self.usage)
+        reply = Reply(self.model, parts, self.stop)
+        if not self._said and reply.stop != "refused":
+            self.say(reply.text)
+        return Received(reply, self.tokens(), self.usage if _is_plain(self.usage) else None)
+
+    def failed_with(self, event: Any) -> ModelFailure:
+        """For an error that comes with status 200. A rejection before any work costs nothing there either."""
+        failed = failure.from_stream(event)
+        # Counts that come before the end may be a running total.
+        failed.tokens = self.tokens() if self.complete else None
+        failed.billed = self.begun or bool(self.usage) or not 400 <= (failed.status or 0) < 500
+        return failed
 
     def tokens(self) -> Tokens | None:
         """None unless the counts can be believed: no request has zero input."""
@@ -97,36 +120,83 @@ class Reader(ABC):
     def say(self, text: str) -> str:
         if not isinstance(text, str):
             raise TypeError("its text is not a string")
-        if text:
-            self.on_text(text)
+        shown = text
+        if self._half_pair or not text.isascii():
+            # Servers that count in UTF-16 can cut a character in two.
+            shown, self._half_pair = self._half_pair + text, ""
+            if "\ud800" <= shown[-1] <= "\udbff":
+                shown, self._half_pair = shown[:-1], shown[-1]
+            shown = jsontext.well_formed(shown)
+        if shown:
+            self._said = True
+            self.on_text(shown)
         return text
 
-    def _data(self, data: bytes) -> None:
-        if self.over or not data:
+    def _take(self, name: bytes, data: bytes) -> None:
+        self._heard = True
+        if self.over or not data or data.isspace():
             return
+        if name == b"error":
+            raise self.failed_with(failure.read_body(data))
         if data.startswith(b"[DONE]"):
             self.done()
         else:
             self.event(json.loads(data.decode("utf-8", "replace")))
 
-    def _tail(self, events: list[bytes]) -> None:
-        for data in events:
+    def _tail(self, events: list[Event]) -> None:
+        for event in events:
             try:
-                self._data(data)
+                self._take(*event)
             except json.JSONDecodeError:
                 return  # Cut in mid-event. Whether the reply was complete by then is judged next.
+        start = bytes(self._whole[:6])
+        if not self._heard and not any(field.startswith(start[: len(field)]) for field in _SSE_FIELDS):
+            raise self._not_the_api()
+
+    def _in_one_piece(self) -> None:
+        try:
+            self.whole(json.loads(self._whole.decode("utf-8", "replace")))
+        except json.JSONDecodeError:
+            raise ModelFailure(_STOPPED) from None
+        except _MISSHAPEN:
+            raise self._not_the_api() from None
+
+    def _not_the_api(self) -> ModelFailure:
+        """Such as a login page, which a retry would only fetch again."""
+        return ModelFailure(failure.page_text(bytes(self._whole)), "rejected", status=200)
 
 
 def _unreadable(error: Exception) -> ModelFailure:
-    return ModelFailure(f"The reply is not in this API's format ({type(error).__name__}: {error}).")
+    return ModelFailure(
+        f"The reply is not in this API's format ({type(error).__name__}: {error}). "
+        "Check that the server at base_url speaks the API that the model's name gives."
+    )
 
 
 def _checked(parts: list[Part]) -> Iterator[Part]:
+    """Whatever passes can be journaled and sent back."""
     for part in parts:
-        if isinstance(part, Call) and not all(isinstance(field, str) for field in (part.id, part.name)):
-            raise TypeError("a call's id or name is not a string")
-        if not isinstance(part, Opaque) or part.extra:
+        if part.extra and not _is_plain(part.extra):
+            raise ValueError("a field is not finite, or is nested too deeply")
+        if isinstance(part, Text):
+            yield replace(part, text=_string(part.text))
+        elif isinstance(part, Call):
+            yield Call(_string(part.id), _string(part.name), _string(part.arguments), part.extra)
+        elif part.extra:
             yield part
+
+
+def _string(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{type(value).__name__} where a string belongs")
+    return jsontext.well_formed(value)
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        return isinstance(jsontext.parse(jsontext.dumps(value)), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def arguments_text(arguments: Any) -> str:
@@ -180,7 +250,8 @@ class Wire(ABC):
             if not isinstance(part, Text) or part.text.strip():
                 parts.append(part)
         # Reasoning must be followed by what it led to, and an empty turn is refused.
-        if all(isinstance(part, Opaque) for part in parts):
+        # A paused reply goes back as it is, for the provider to carry on from.
+        if all(isinstance(part, Opaque) for part in parts) and not (parts and reply.stop == "paused"):
             return []
         return self.exchange(parts, answered)
 
