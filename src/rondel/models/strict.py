@@ -3,10 +3,17 @@
 What is left out still holds: the whole schema is in the instructions, and step 10 checks against it.
 """
 
+import re
 from typing import Any
 
 _KEPT = ("type", "enum", "const", "description")
-_NOT_EXPRESSIBLE = {"patternProperties", "prefixItems", "allOf", "definitions", "$dynamicRef"}
+_NOT_EXPRESSIBLE = {"patternProperties", "prefixItems", "allOf", "definitions", "$dynamicRef"} | {
+    # These may ask for a property that a closed object lacks, or forbid one that it must have.
+    *("if", "not", "dependencies", "dependentRequired", "dependentSchemas"),
+    *("minProperties", "maxProperties", "unevaluatedProperties"),
+}
+# Any other reference may point at something that narrowing drops or renames.
+_PLAIN_REFERENCE = re.compile(r"#(/\$defs/[^/]+)?")
 
 
 class _TooFree(Exception):
@@ -26,6 +33,8 @@ def _narrow(node: Any, require_all: bool) -> dict[str, Any]:
     if not isinstance(node, dict) or node.keys() & _NOT_EXPRESSIBLE:
         raise _TooFree
     if "$ref" in node:
+        if "properties" in node or not _PLAIN_REFERENCE.fullmatch(node["$ref"]):
+            raise _TooFree
         return {"$ref": node["$ref"]}
     out = {key: node[key] for key in _KEPT if key in node}
     if "$defs" in node:
@@ -46,7 +55,8 @@ def _narrow(node: Any, require_all: bool) -> dict[str, Any]:
 
 def _closed(node: dict[str, Any], require_all: bool) -> dict[str, Any]:
     properties, required = node.get("properties"), node.get("required", [])
-    if not properties or node.get("additionalProperties") or not set(required) <= properties.keys():
+    is_open = node.get("additionalProperties", False) is not False
+    if not properties or is_open or not set(required) <= properties.keys():
         raise _TooFree
     narrowed = {name: _narrow(inner, require_all) for name, inner in properties.items()}
     if require_all:
@@ -58,8 +68,15 @@ def _closed(node: dict[str, Any], require_all: bool) -> dict[str, Any]:
 
 
 def _has_blank(node: dict[str, Any]) -> bool:
-    types = [inner.get("type", "") for inner in (node, *node.get("anyOf", ()))]
-    return "default" in node or any("null" in one or "array" in one for one in types)
+    """A default, null or an empty list."""
+    if node.get("default") is not None:
+        return True
+    if "const" in node or "enum" in node:
+        return None in node.get("enum", [node.get("const")])
+    types = node.get("type", "")
+    if "null" in types or ("array" in types and not node.get("minItems") and "contains" not in node):
+        return True
+    return any(_has_blank(inner) for inner in node.get("anyOf", ()))
 
 
 def openai_format(schema: dict[str, Any]) -> dict[str, Any] | None:
