@@ -21,16 +21,14 @@ _LONGEST_CALL = 1800
 class Tariff:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._long_cache = "cache_control" in target.model.options
+        cache = target.model.options.get("cache_control")
+        self._long_cache = isinstance(cache, dict) and cache.get("ttl", "5m") != "5m"
         self._fixed: Rates | None = None
         self._listed: ModelInfo | None = None
         self.window: int | None = None
         price = target.model.price or (_FREE if target.model.provider == "local" else None)
         if price:
-            hour = max(price.cache_write, 2 * price.input)
-            self._fixed = Rates.per_million(
-                price.input, price.output, price.cache_read, price.cache_write, hour
-            )
+            self._fixed = self._rates(price.input, price.output, price.cache_read, price.cache_write, None)
         # Loading the table takes a fifth of a second, which a priced model on its own server can spare.
         if price and (target.model.base_url or not target.provider.priced_as):
             return
@@ -53,7 +51,14 @@ class Tariff:
         if plain is None or output is None:
             return None
         write = plain if write is None else write
-        return Rates.per_million(plain, output, plain if read is None else read, write, hour or write)
+        return self._rates(plain, output, plain if read is None else read, write, hour)
+
+    def _rates(
+        self, plain: Decimal, output: Decimal, read: Decimal, write: Decimal, hour: Decimal | None
+    ) -> Rates:
+        hour = hour or max(write, 2 * plain)
+        # Gateways do not report which writes are kept for an hour. Where that was asked for, all are.
+        return Rates.per_million(plain, output, read, hour if self._long_cache else write, hour)
 
     def dearest(self, input_tokens: int, at: float) -> tuple[Decimal, Decimal] | None:
         """The most that one token of input, and one of output, can cost in a call of up to this size."""
@@ -65,9 +70,8 @@ class Tariff:
         possible = [rates for case in cases if (rates := self.rates(*case))]
         if len(possible) < len(cases):
             return None
-        # The last rate is for a cache that is kept for an hour, which Rondel does not ask for by itself.
-        end = None if self._long_cache else -1
-        return max(max(one.input, *one[2:end]) for one in possible), max(one.output for one in possible)
+        dearest_input = max(max(one.input, one.cache_read, one.cache_write) for one in possible)
+        return dearest_input, max(one.output for one in possible)
 
 
 def _at_tier(price: Any, input_tokens: int) -> Decimal | None:

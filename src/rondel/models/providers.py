@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from rondel.core.errors import ConfigError, nearest
 from rondel.core.model import Model, check_header, check_url
+from rondel.core.secrets import named_as_secret
 
 
 class Provider(NamedTuple):
@@ -100,6 +101,10 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
     if not base_url and provider.url_variable and env.get(provider.url_variable):
         base_url = check_url(provider.url_variable, env[provider.url_variable])
     target = Target(model, provider, base_url or provider.base_url, model.api_key or None)
+    try:
+        target.host.encode("idna")
+    except UnicodeError:
+        raise ConfigError(f"{target.host!r}, in the address of {model.name}, is not a host's name.") from None
     at_home = target.host == urlsplit(provider.base_url).hostname
     # `openai-chat:` with an address of its own is usually someone else's server, which must not get this key.
     elsewhere = model.provider == "openai-chat" and model.base_url and not at_home
@@ -107,7 +112,7 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
         return target
     if variable := _first_set(provider.keys, env):
         return Target(model, provider, target.base_url, check_header(variable, env[variable]), variable)
-    if at_home and not model.headers:
+    if at_home and not named_as_secret(model.headers):
         raise ConfigError(
             f"{model.name} needs an API key. Set {provider.keys[0]} in the environment or in .env, "
             "or give the model an api_key. The model 'local' needs none."
