@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from helpers.project import Project
 from helpers.provider import Provider
 
 settings.register_profile(
@@ -42,3 +43,10 @@ def db(tmp_path):
 @pytest.fixture
 def no_backoff(monkeypatch):
     monkeypatch.setattr("rondel.breaker.attempts._FIRST_WAIT", 0.001)
+
+
+@pytest.fixture
+def project(tmp_path, provider):
+    made = Project(tmp_path, provider)
+    yield made
+    made.close()

@@ -36,7 +36,8 @@ async def call_model(
 ) -> None:
     """One attempt. Its outcome is in the journal, not yet flushed."""
     state, endpoint = journal.state, attempt.endpoint
-    body = draft.body(reservation.output, tools_off=tools_off, native_schema=state.native_schema)
+    native_schema = draft.pin.schema is not None and attempt.place not in state.refuse_schema
+    body = draft.body(reservation.output, tools_off=tools_off, native_schema=native_schema)
     unusual = {
         "place": attempt.place,
         "last": reservation.last,
@@ -63,6 +64,8 @@ async def call_model(
     except TimeoutError:
         journal.keep(ending.abandon_call(state))
     except ModelFailure as failure:
+        if failure.fault == "schema" and not native_schema:
+            failure.fault = "rejected"  # There is no schema to leave out.
         _failed(journal, attempt, request, failure, secrets)
     else:
         _replied(journal, endpoint, request, received, body)
@@ -73,7 +76,7 @@ def _charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[s
         return ending.reservation(request)
     rates = endpoint.tariff.rates(tokens.input, request.at)
     return {
-        "tokens": tokens if any(tokens[2:]) else tokens[:2],
+        "tokens": list(tokens if any(tokens[2:]) else tokens[:2]),
         "usd": usd_to_json(rates and rates.cost(tokens)),
     }
 

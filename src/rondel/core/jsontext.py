@@ -19,6 +19,13 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
+def join_pairs(text: str) -> str:
+    """Joins surrogate pairs that came in two pieces, and keeps lone halves as they are."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
 def parse(text: str) -> Any:
     """Strict JSON of bounded depth. Raises ValueError with words that a model can act on."""
     too_deep = f"it is nested more than {limits.JSON_DEPTH} levels deep"

@@ -72,6 +72,7 @@ class Reply:
     model: str
     parts: tuple[Part, ...]
     stop: Stop = "end"
+    place: int = 0  # In the fallback order. Two servers may give their models one name.
 
     @property
     def text(self) -> str:
@@ -94,8 +95,16 @@ class Reply:
 
     def bare(self) -> "Reply":
         """Without reasoning or signatures, which hold only for one model and one exact prefix."""
-        plain = (replace(part, extra={}) for part in self.parts if not isinstance(part, Opaque))
+        plain = (
+            replace(part, extra={"phase": part.extra["phase"]} if _has_phase(part) else {})
+            for part in self.parts
+            if not isinstance(part, Opaque)
+        )
         return replace(self, parts=tuple(plain))
+
+
+def _has_phase(part: Part) -> bool:
+    return isinstance(part, Text) and "phase" in part.extra
 
 
 def parts_to_json(parts: tuple[Part, ...]) -> list[dict[str, Any]]:

@@ -61,6 +61,12 @@ def validator(schema: Mapping[str, Any]) -> "Validator":
 def _check_schema(schema: dict[str, Any]) -> None:
     from jsonschema import SchemaError
 
+    # JSON Schema ignores words that it does not know, so this would let every answer through.
+    if schema and not schema.keys() & validator(schema).VALIDATORS.keys():
+        raise ConfigError(
+            'output has no "type" or "properties", so it checks nothing. '
+            "It must be a JSON Schema, not an example of an answer."
+        )
     try:
         validator(schema).check_schema(schema)
     except SchemaError as error:

@@ -108,7 +108,7 @@ class RunState:
     place: int = 0  # Of the model that replied last.
     anchor: Anchor | None = None
     hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
-    native_schema: bool = True
+    refuse_schema: set[int] = field(default_factory=set)  # The places of models that cannot enforce it.
     input_cut: bool = False
     shed_passes: int = 0  # The passes before this one are sent without their results,
     bare_passes: int = 0  # and those before this one without their reasoning.
@@ -217,7 +217,9 @@ class RunState:
         data = entry.data
         request = self._settle(data, passes=1)
         asked = request.data
-        reply = Reply(asked["model"], parts_from_json(body.get("parts", [])), data["stop"])
+        reply = Reply(
+            asked["model"], parts_from_json(body.get("parts", [])), data["stop"], asked.get("place", 0)
+        )
         calls = reply.calls if entry.body else [Call("", "", "")] * data["legs"]
         legs = [
             Leg(f"{len(self.passes) + 1}.{place}", call, cut_off=reply.stop == "cut_off")
@@ -225,7 +227,7 @@ class RunState:
         ]
         timing = entry.at - request.at, self.seconds_used(entry.at)
         self.passes.append(Pass(reply, legs, asked.get("last"), asked.get("lowered"), *timing))
-        self.failures, self.crashes, self.place = [], 0, asked.get("place", 0)
+        self.failures, self.crashes, self.place = [], 0, reply.place
 
         tokens = Tokens(*data["tokens"])
         self.input_cut |= data.get("input_cut", False)
@@ -239,8 +241,8 @@ class RunState:
     def _failed(self, entry: Entry, body: dict[str, Any]) -> None:
         asked = self._settle(entry.data, passes=0).data
         fault = entry.data["fault"]
-        if fault == "schema" and self.native_schema:
-            self.native_schema = False
+        if fault == "schema":
+            self.refuse_schema.add(asked.get("place", 0))
         elif fault != "abandoned":
             retry_at = entry.at + entry.data.get("wait", 0)
             self.failures.append(

@@ -49,8 +49,6 @@ class ToolOptions(TypedDict, total=False):
 class Tool(Generic[Parameters, ResultT]):
     """What `@tool` makes of a function. Calling it calls the function."""
 
-    function: Callable[Parameters, ResultT]
-
     def __init__(
         self,
         function: Callable[Parameters, ResultT],
@@ -62,8 +60,6 @@ class Tool(Generic[Parameters, ResultT]):
         approver: Approver = "staff",
         timeout: float = 60,
     ) -> None:
-        if isinstance(function, Tool):
-            function = function.function
         if not callable(function):
             raise ConfigError(f"A tool must be a function, not {function!r}.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -125,6 +121,16 @@ class Tool(Generic[Parameters, ResultT]):
                 )
         return wanted
 
+    def options(self) -> ToolOptions:
+        return ToolOptions(
+            name=self.name,
+            description=self._description,
+            effect=self.effect,
+            approval=self.approval,
+            approver=self.approver,
+            timeout=self.timeout,
+        )
+
     def definition(self) -> dict[str, Any]:
         """What the model is told of this tool."""
         description = self.signature.description if self._description is None else self._description
@@ -147,5 +153,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """
     checks.known_keys("@tool", options, ToolOptions.__annotations__)
     if function is None:
-        return lambda function: Tool(function, **options)
+        return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return Tool(function.function, **function.options() | options)
     return Tool(function, **options)

@@ -126,7 +126,7 @@ class Reader(ABC):
             shown, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= shown[-1] <= "\udbff":
                 shown, self._half_pair = shown[:-1], shown[-1]
-            shown = jsontext.well_formed(shown)
+            shown = jsontext.join_pairs(shown)
         if shown:
             self._said = True
             self.on_text(shown)
@@ -189,7 +189,7 @@ def _checked(parts: list[Part]) -> Iterator[Part]:
 def _string(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{type(value).__name__} where a string belongs")
-    return jsontext.well_formed(value)
+    return jsontext.join_pairs(value)
 
 
 def _is_plain(value: Any) -> bool:

@@ -24,11 +24,11 @@ class Context:
     def rebuild(self) -> None:
         """Starts afresh, which only shedding calls for."""
         self._messages: list[Message] = []
-        self._drafts: dict[Endpoint, Draft] = {}
+        self._drafts: dict[int, Draft] = {}
         self._wire_ids: set[str] = set()
         self._calls = 0
         self._turn_starts: dict[int, int] = {}
-        self._pass_starts: list[int] = []
+        self._passes = 0
         for turn, earlier in self._history.items():
             if turn in self._state.turns and earlier.input is not None:
                 self._turn_starts[turn] = len(self._messages)
@@ -36,14 +36,14 @@ class Context:
         self._input_at = len(self._messages)
         self._messages.append(Said(self._state.input or ""))
 
-    def draft(self, endpoint: Endpoint) -> Draft:
-        for number in range(len(self._pass_starts), len(self._state.passes)):
-            self._pass_starts.append(len(self._messages))
+    def draft(self, place: int, endpoint: Endpoint) -> Draft:
+        for number in range(self._passes, len(self._state.passes)):
             self._messages += self._own_pass(number)
-        if endpoint not in self._drafts:
-            self._drafts[endpoint] = endpoint.draft(self.pin)
-        draft = self._drafts[endpoint]
-        draft.extend(self._messages[len(draft.sizes) :])
+        self._passes = len(self._state.passes)
+        if place not in self._drafts:
+            self._drafts[place] = endpoint.draft(self.pin)
+        draft = self._drafts[place]
+        draft.extend(_for_place(message, place) for message in self._messages[len(draft.sizes) :])
         return draft
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
@@ -53,7 +53,9 @@ class Context:
             if one.legs:
                 yield self._exchange(one.reply.bare(), one.legs)
         answer = earlier.answer or f"[This turn ended without an answer: {earlier.status}.]"
-        yield Exchange(Reply("", (Text(answer),)))
+        final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
+        phased = any(part.extra.get("phase") == "final_answer" for part in final)
+        yield Exchange(Reply("", (Text(answer, {"phase": "final_answer"} if phased else {}),)))
 
     def _own_pass(self, number: int) -> Iterator[Message]:
         one = self._state.passes[number]
@@ -71,7 +73,7 @@ class Context:
             text = min(text, _SHED_RESULT, key=len) if shed else text
             # Nine letters and digits, as Mistral demands.
             results.append(Result(f"c{self._calls:08d}", f"Error: {text}" if failed else text, failed))
-        return Exchange(Reply(reply.model, parts, reply.stop), tuple(results))
+        return Exchange(replace(reply, parts=parts), tuple(results))
 
     def _unique(self, call: Call) -> Call:
         if call.id in self._wire_ids:
@@ -79,12 +81,12 @@ class Context:
         self._wire_ids.add(call.id)
         return call
 
-    def shedding(self, endpoint: Endpoint, *, overflowed: bool) -> dict[str, Any] | None:
+    def shedding(self, place: int, endpoint: Endpoint, *, overflowed: bool) -> dict[str, Any] | None:
         """What to leave out, if the request nears the window: the oldest turns, then the oldest results.
 
         It goes down to half, so that the new prefix serves many passes before it must change again.
         """
-        draft, state = self.draft(endpoint), self._state
+        draft, state = self.draft(place, endpoint), self._state
         tokens = draft.size // _BYTES_PER_TOKEN
         if (anchor := state.anchor) and anchor.model == endpoint.name:
             tokens = anchor.tokens + (draft.size - anchor.size) // _BYTES_PER_TOKEN
@@ -108,9 +110,15 @@ class Context:
     def without_reasoning(self) -> dict[str, Any] | None:
         """For a provider that no longer accepts the reasoning that it gave."""
         state = self._state
-        if not any(part.extra for one in state.passes[state.bare_passes :] for part in one.reply.parts):
+        if not any(one.reply.has_reasoning for one in state.passes[state.bare_passes :]):
             return None
         return {"why": "reasoning", "first_turn": state.turns.start, "passes": state.shed_passes}
+
+
+def _for_place(message: Message, place: int) -> Message:
+    if isinstance(message, Exchange) and message.reply.place != place:
+        return replace(message, reply=message.reply.bare())
+    return message
 
 
 def _results_size(one: Pass) -> int:

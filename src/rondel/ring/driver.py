@@ -11,6 +11,7 @@ The driver keeps nothing that the journal lacks, so resuming after a crash is no
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 import traceback
@@ -107,9 +108,9 @@ class Driver:
         if attempt.wait:
             return await self._pause(attempt.wait)
 
-        if self._shed(context, context.shedding(attempt.endpoint, overflowed=False)):
+        if self._shed(context, context.shedding(attempt.place, attempt.endpoint, overflowed=False)):
             return None
-        draft = context.draft(attempt.endpoint)  # Step 2
+        draft = context.draft(attempt.place, attempt.endpoint)  # Step 2
 
         reservation = reserve(state, attempt.endpoint, draft, time.time())  # Step 3
         if not isinstance(reservation, Reservation):
@@ -133,7 +134,8 @@ class Driver:
         """Two kinds of rejection are cured by sending less."""
         failure = self._state.failures[-1] if self._state.failures else None
         if failure and failure.fault == "overflow" and failure.place < len(self._crew.endpoints):
-            return self._shed(context, context.shedding(self._crew.endpoints[failure.place], overflowed=True))
+            endpoint = self._crew.endpoints[failure.place]
+            return self._shed(context, context.shedding(failure.place, endpoint, overflowed=True))
         if failure and failure.fault == "reasoning":
             return self._shed(context, context.without_reasoning())
         return False
@@ -146,11 +148,9 @@ class Driver:
 
     async def _pause(self, seconds: float) -> None:
         await self._journal.flush()
-        try:
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._draining.wait()
-        except TimeoutError:
-            pass
 
     async def _dispatch(self, legs: list[Leg], context: Context) -> list[tuple[Leg, Ready]]:
         """Step 6. All are judged before any starts, and a leg that may not run is finished here."""

@@ -1,6 +1,7 @@
 """Claims runs and drives them, a limited number at a time."""
 
 import asyncio
+import contextvars
 import functools
 import logging
 import traceback
@@ -47,6 +48,8 @@ class Worker:
         self._feed = feed
         self._crews = crews
         self._settings = settings
+        # Tools see the context variables of whoever opened the runtime, never those of one caller.
+        self._variables = contextvars.copy_context()
         self._held: dict[int, _Held] = {}
         self._own_threads: set[int] = set()
         self._claiming = 0  # Slots promised to transactions that are under way.
@@ -131,7 +134,7 @@ class Worker:
     def _start(self, claim: Claim) -> None:
         self.drop(claim.run.n)
         self._feed.taken(claim.run.identity.id)
-        task = asyncio.create_task(self._work(claim))
+        task = asyncio.create_task(self._work(claim), context=self._variables.copy())
         self._held[claim.run.n] = _Held(claim, task)
         task.add_done_callback(functools.partial(self._finished, claim))
 

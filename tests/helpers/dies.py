@@ -1,0 +1,40 @@
+"""`python dies.py N before|after ARGUMENTS...` is `rondel ARGUMENTS...`, killed at its Nth journal write."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+
+from rondel.cli import main
+from rondel.store import journal, sqlite
+
+fatal_write, moment = int(sys.argv.pop(1)), sys.argv.pop(1)
+real_insert, real_transaction = journal.insert, sqlite.Connection.transaction
+this_thread = threading.local()
+writes = 0
+
+
+def insert(*arguments):
+    this_thread.wrote = True
+    real_insert(*arguments)
+
+
+def die_if_it_is(now):
+    if this_thread.wrote and (writes, now) == (fatal_write, moment):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def transaction(self, *, write):
+    global writes
+    this_thread.wrote = False
+    with real_transaction(self, write=write):
+        yield
+        writes += this_thread.wrote
+        die_if_it_is("before")
+    die_if_it_is("after")
+
+
+journal.insert, sqlite.Connection.transaction = insert, transaction
+main()

@@ -1,0 +1,233 @@
+"""Several processes on one file: leases, takeover, fencing, cancel and shutdown."""
+
+import asyncio
+import signal
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from rondel import Agent, Budget, RondelError, Runtime, ToolContext, tool
+
+from helpers.provider import Says, calls, hang
+from helpers.running import of_type, outcomes, sql, until
+
+WAITS = """
+    def slow() -> str:
+        did("slow")
+        while not (HERE / "go").exists():
+            time.sleep(0.01)
+        return f"finished in {os.getpid()}"
+
+    async def blocks_the_loop() -> str:
+        return slow()
+
+    async def spins() -> str:
+        did("slow")
+        while not (HERE / "go").exists():
+            sum(range(100_000))
+        return f"finished in {os.getpid()}"
+"""
+
+
+def one_round(tool_name):
+    return lambda request: f"Saw: {request.results[-1]}" if request.results else calls(tool_name)
+
+
+async def in_its_tool(project, name="slow", top="lease_seconds = 0.6"):
+    """A `rondel run` process whose tool is running, and its run's id."""
+    project.provider.answer = one_round(name)
+    process = project.write(f"tools = ['tools.py:{name}']", top=top, tools=WAITS).start("run", "Go")
+    await until(lambda: project.effects)
+    return process, sql(project.db, "SELECT id FROM runs")[0][0]
+
+
+@pytest.mark.parametrize("name", ["slow", "blocks_the_loop", "spins"])
+async def test_fault_37_a_slow_tool_keeps_its_lease_whatever_it_does(project, name):
+    """Other runtimes start a long tool call again while it is still running."""
+    process, run_id = await in_its_tool(project, name, top="lease_seconds = 1")
+    async with Runtime.from_config(project.config) as rival:
+        await asyncio.sleep(2.5)
+        project.touch("go")
+        run = await rival.wait(run_id)
+
+    assert (run.output, run.flags) == (f"Saw: finished in {process.pid}", [])
+    assert project.effects == ["slow"]
+
+
+def freeze(process, db):
+    """Stops a process at a moment when it does not hold the write lock."""
+    with closing(sqlite3.connect(db, timeout=30, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.05)
+
+
+async def test_fault_37_a_replaced_worker_can_write_nothing(project):
+    """A worker that was taken for dead wakes up and carries on with a run that is no longer its own."""
+    process, run_id = await in_its_tool(project)
+    freeze(process, project.db)
+    project.provider.play(Says("Taken over.", delay=1))
+    async with Runtime.from_config(project.config) as rival:
+        await until(lambda: len(project.provider.requests) == 2)
+        # The run has not ended, so only the epoch tells the two workers apart.
+        project.touch("go")
+        process.send_signal(signal.SIGCONT)
+        run = await rival.wait(run_id)
+        assert process.communicate(timeout=30)[0] == "Taken over.\n"
+        events = await rival.journal(run_id)
+
+    assert (run.output, run.flags, outcomes(events)) == ("Taken over.", ["outcome_unknown"], ["unknown"])
+    assert (project.effects, len(project.provider.requests)) == (["slow"], 2)
+
+
+async def test_a_stall_of_the_whole_database_costs_no_live_worker_its_lease(project):
+    process, run_id = await in_its_tool(project, top="lease_seconds = 1")
+    async with Runtime.from_config(project.config) as rival:
+        with closing(sqlite3.connect(project.db, timeout=30, isolation_level=None)) as frozen:
+            frozen.execute("BEGIN IMMEDIATE")
+            await asyncio.sleep(2)
+            assert (await rival.get(run_id)).status == "running"  # Reads go on meanwhile.
+        await asyncio.sleep(1)
+        project.touch("go")
+        run = await rival.wait(run_id)
+    assert run.output == f"Saw: finished in {process.pid}"
+
+
+async def test_a_run_is_cancelled_from_another_process(project):
+    process, run_id = await in_its_tool(project)
+    assert project.json("runs", "cancel", run_id)["flags"] == ["outcome_unknown"]
+
+    # The tool never returns, and the process leaves all the same.
+    _, errors = process.communicate(timeout=30)
+    assert process.returncode == 4
+    assert "may or may not have taken effect" in errors
+
+
+async def test_ctrl_c_cancels_the_run(project):
+    process, run_id = await in_its_tool(project)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=30)
+    assert (process.returncode, project.json("runs", "show", run_id)["status"]) == (4, "cancelled")
+
+
+async def test_fault_39_sigterm_lets_a_leg_finish_and_hands_the_run_on(project):
+    """In other runtimes a deploy ends every run, or leaves it marked as running for good."""
+    project.provider.answer = one_round("slow")
+    project.write("tools = ['tools.py:slow']", top="lease_seconds = 600\ndrain_seconds = 60", tools=WAITS)
+    async with Runtime.from_config(project.config, worker=False) as client:
+        run = await client.submit("a", "Go")
+        worker = project.start("worker")
+        await until(lambda: project.effects)
+        worker.terminate()
+        assert "Working" in worker.stderr.readline()
+        assert "Stopping" in worker.stderr.readline()
+        project.touch("go")
+        assert worker.wait(timeout=30) == 0
+        assert ((await client.get(run.id)).status, len(project.provider.requests)) == ("queued", 1)
+
+        project.rondel("worker", "--until-idle")
+        run = await client.get(run.id)
+    assert (run.output, run.flags, project.effects) == (f"Saw: finished in {worker.pid}", [], ["slow"])
+
+
+async def test_a_call_that_outlasts_the_drain_is_charged_and_sent_again(provider, db):
+    provider.play(hang(), "Hello.")
+    agent = Agent("a", model=provider.model())
+    async with Runtime([agent], db=db, drain_seconds=0, lease_seconds=600) as first:
+        run = await first.submit(agent, "Hi")
+        waiting = asyncio.create_task(first.wait(run.id))
+        await until(lambda: provider.requests)
+    with pytest.raises(RondelError, match="closed"):
+        await waiting
+    async with Runtime([agent], db=db) as second:
+        run = await second.wait(run.id)
+
+    assert (run.output, run.usage.estimated) == ("Hello.", True)
+    assert provider.requests[0].raw == provider.requests[1].raw
+
+
+async def test_time_between_workers_is_not_charged_to_the_run(provider, db):
+    provider.play(hang(), "Hello.")
+    agent = Agent("a", model=provider.model(), budget=Budget(seconds=1.5))
+    async with Runtime([agent], db=db, drain_seconds=0) as first:
+        run = await first.submit(agent, "Hi")
+        await until(lambda: provider.requests)
+    await asyncio.sleep(1.6)
+    async with Runtime([agent], db=db) as second:
+        assert (await second.wait(run.id)).status == "done"
+
+
+@pytest.mark.parametrize(
+    ("effect", "outcome", "starts"), [("read", "ok", 2), ("idempotent", "ok", 2), ("write", "unknown", 1)]
+)
+async def test_fault_38_only_a_leg_that_is_declared_safe_runs_again(provider, db, effect, outcome, starts):
+    """Other runtimes retry payment and mail tools, and give them no stable key."""
+    keys = []
+
+    @tool(effect=effect)
+    async def pay(ctx: ToolContext) -> str:
+        keys.append(ctx.idempotency_key)
+        await asyncio.sleep(600 if len(keys) == 1 else 0)
+        return "paid"
+
+    provider.answer = one_round("pay")
+    agent = Agent("a", model=provider.model(), tools=[pay])
+    async with Runtime([agent], db=db, drain_seconds=0) as first:
+        run = await first.submit(agent, "Pay")
+        await until(lambda: keys)
+    async with Runtime([agent], db=db) as second:
+        run = await second.wait(run.id)
+        events = await second.journal(run.id)
+
+    assert (outcomes(events), len(keys), len(set(keys))) == ([outcome], starts, 1)
+    assert ("Outcome unknown" in run.output) == ("outcome_unknown" in run.flags) == (effect == "write")
+
+
+async def test_three_workers_share_a_queue_and_keep_each_thread_in_order(project):
+    tools = """
+        async def note(message: str) -> str:
+            did(f"{message} {os.getpid()}")
+            await asyncio.sleep(0.05)
+            return "noted"
+    """
+
+    def answer(request):
+        last = request.messages[-1]
+        return "Noted." if last["role"] == "tool" else calls("note", message=last["content"])
+
+    project.provider.answer = answer
+    project.write("tools = ['tools.py:note']", top="concurrency = 2", tools=tools)
+    workers = [project.start("worker") for _ in range(3)]  # They also race to make the database.
+    assert all("Working" in worker.stderr.readline() for worker in workers)
+    async with Runtime.from_config(project.config, worker=False) as client:
+        runs = [await client.submit("a", f"t{t} {n}", thread=f"t{t}") for n in range(5) for t in range(8)]
+        assert {(await client.wait(run.id)).status for run in runs} == {"done"}
+        claims = [of_type(await client.journal(run.id), "run.resumed") for run in runs]
+
+    effects = [line.split() for line in project.effects]
+    for thread in range(8):
+        assert [n for t, n, _ in effects if t == f"t{thread}"] == list("01234")
+    assert len(Counter(pid for *_, pid in effects)) > 1
+    assert not any(claims)
+
+
+async def test_run_works_on_its_own_thread_only(project):
+    project.provider.answer = lambda request: f"Echo {request.messages[-1]['content']}"
+    async with Runtime.from_config(project.write().config, worker=False) as client:
+        other = await client.submit("a", "other")
+        earlier = await client.submit("a", "earlier", thread="t")
+        assert project.rondel("run", "later", "--thread=t").stdout == "Echo later\n"
+        assert [(await client.get(run.id)).status for run in (other, earlier)] == ["queued", "done"]
+
+
+async def test_a_worker_leaves_other_agents_runs_alone(provider, db):
+    provider.answer = lambda request: "Hi."
+    mine, theirs = Agent("mine", model=provider.model()), Agent("theirs")
+    async with Runtime([theirs], db=db, worker=False) as client, Runtime([mine], db=db) as rondel:
+        waiting = await client.submit(theirs, "Hi")
+        await rondel.run(mine, "Hi")
+        await rondel.idle()
+        assert (await client.get(waiting.id)).status == "queued"
