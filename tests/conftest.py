@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+_PACKAGES = {"bwrap": "bubblewrap"}
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_runtest_setup(item):
+    for program in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not shutil.which(program):
+            missing = f"{program} is missing. Run: apt-get install {_PACKAGES.get(program, program)}"
+            (pytest.fail if os.environ.get("RONDEL_NO_SKIP") else pytest.skip)(missing)
 
 
 @pytest.fixture(autouse=True)

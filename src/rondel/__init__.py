@@ -2,30 +2,39 @@
 
 from rondel.core.agent import Agent
 from rondel.core.budget import Budget
+from rondel.core.embedder import Embedder
 from rondel.core.errors import (
     ConfigError,
     Conflict,
     NotFound,
+    OutcomeUnknown,
     RondelError,
     RunError,
     StoreError,
     ThreadFull,
     ToolError,
 )
+from rondel.core.files import File
+from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.money import Price
 from rondel.core.run import Event, Run, Usage
 from rondel.core.tool import Tool, ToolContext, tool
 from rondel.runtime import Runtime
+from rondel.triggers.settings import Trigger
 
 __all__ = [
     "Agent",
     "Budget",
     "ConfigError",
     "Conflict",
+    "Embedder",
     "Event",
+    "File",
+    "Knowledge",
     "Model",
     "NotFound",
+    "OutcomeUnknown",
     "Price",
     "RondelError",
     "Run",
@@ -36,6 +45,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "Trigger",
     "Usage",
     "tool",
 ]

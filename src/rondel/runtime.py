@@ -6,11 +6,12 @@ import functools
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args
 
 from rondel.config import Config
 from rondel.core import checks
 from rondel.core.agent import Agent, Models, as_models
+from rondel.core.embedder import Embedder
 from rondel.core.ending import End
 from rondel.core.errors import ConfigError, RondelError, nearest
 from rondel.core.run import Event, OutputT, Run, Status
@@ -28,7 +29,15 @@ from rondel.store.runs import Submitted, Where
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
 from rondel.tools.threads import from_thread
+from rondel.tools.toolbox import Toolbox, site_of
 from rondel.trace.views import events_of, run_of
+from rondel.triggers.service import Triggers
+from rondel.triggers.settings import Trigger
+
+if TYPE_CHECKING:
+    from rondel.embedding.vectors import Vectors
+    from rondel.knowledge.library import Library
+    from rondel.memory.people import Memory
 
 T = TypeVar("T")
 
@@ -58,8 +67,10 @@ class Runtime:
         *,
         db: str | os.PathLike[str] = "rondel.db",
         deps: Any = None,
+        triggers: Sequence[Trigger] = (),
         worker: bool | Literal["own"] = True,
         model: Models | None = None,
+        embedder: Embedder | None = None,
         lease_seconds: float = 15,
         drain_seconds: float = 8,
         concurrency: int = 256,
@@ -81,6 +92,12 @@ class Runtime:
         self._secrets = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
         self._env = os.environ if env is None else env
         self._endpoints = endpoints_for(self.agents.values(), as_models(model), self._env) if worker else {}
+        self._embedder = embedder or Embedder()
+        self._trigger_settings = checks.listed("triggers", triggers)
+        self._vectors: Vectors | None = None
+        self._memory: Memory | None = None
+        self._library: Library | None = None
+        self._triggers: Triggers | None = None
         self._feed = Feed()
         self._stack: contextlib.AsyncExitStack | None = None
         self._database: Database | None = None
@@ -108,7 +125,8 @@ class Runtime:
             if self._stack is not None:
                 await self._stack.aclose()
         finally:
-            self._stack = self._database = self._worker = None
+            self._stack = self._database = self._worker = self._triggers = None
+            self._vectors = self._memory = self._library = None
             self._feed.fail(
                 RondelError("The runtime was closed. The run is stored, and a worker will carry it on.")
             )
@@ -122,12 +140,26 @@ class Runtime:
             self._worker = Worker(database, self._feed, crews, self._settings)
             stack.push_async_callback(self._worker.stop)
         self._database = database
+        self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)
+        stack.push_async_callback(self._triggers.stop)
+        if self._works and not self._settings.own_only:
+            self._triggers.start()
 
     async def _open_crews(self, stack: contextlib.AsyncExitStack) -> dict[str, Crew]:
         endpoints = {endpoint for listed in self._endpoints.values() for endpoint in listed}
         keys = [secret for endpoint in endpoints for secret in endpoint.secrets]
+        toolsets = dict.fromkeys(one for agent in self.agents.values() for one in agent.toolsets)
+        keys += [secret for toolset in toolsets for secret in toolset.secrets]
         secrets = Secrets([*self._secrets, *keys, *provider_keys(self._env)])
         deps = await stack.enter_async_context(dependencies.opened(self._deps, secrets))
+        site = stack.enter_context(site_of(self._path))
+        catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
+        toolboxes = {
+            name: Toolbox(agent, [catalogs[one] for one in agent.toolsets])
+            for name, agent in self.agents.items()
+        }
+        for toolbox in toolboxes.values():
+            await toolbox.kit(strict=True)
         executor = Executor()
         stack.push_async_callback(executor.close)
         for endpoint in endpoints:
@@ -136,14 +168,47 @@ class Runtime:
             endpoint.connect()
             stack.push_async_callback(endpoint.close)
         return {
-            name: Crew(agent, self._endpoints[name], executor, deps, secrets)
+            name: Crew(agent, self._endpoints[name], toolboxes[name], executor, deps, secrets)
             for name, agent in self.agents.items()
         }
 
     def _changed_elsewhere(self) -> None:
         self._feed.changed_elsewhere()
+        if self._triggers:
+            self._triggers.changed_elsewhere()
+        self._wake()
+
+    def _wake(self) -> None:
         if self._worker:
             self._worker.wake()
+
+    def _open_vectors(self) -> "Vectors":
+        from rondel.embedding.vectors import Vectors
+
+        if self._vectors is None:
+            assert self._stack is not None
+            self._vectors = Vectors(self._embedder, self._env)
+            self._stack.push_async_callback(self._vectors.close)
+        return self._vectors
+
+    @property
+    def memory(self) -> "Memory":
+        from rondel.memory.people import Memory
+
+        self._memory = self._memory or Memory(self._db, self._open_vectors())
+        return self._memory
+
+    @property
+    def knowledge(self) -> "Library":
+        from rondel.knowledge.library import Library
+
+        self._library = self._library or Library(self._db, self._open_vectors())
+        return self._library
+
+    @property
+    def triggers(self) -> Triggers:
+        assert self._db and self._triggers
+        return self._triggers
 
     @property
     def _db(self) -> Database:

@@ -1,16 +1,26 @@
 """The commands and their options. The work is in the files beside this one."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import checkup, messages, scaffold, serving, show
+from rondel.cli import checkup, knowledge, memory, messages, scaffold, serving, show
+from rondel.cli.options import (
+    AgentName,
+    AsJson,
+    ConfigPath,
+    Key,
+    ModelName,
+    RunId,
+    Tenant,
+    Thread,
+    User,
+    read_config,
+    reader,
+)
 from rondel.cli.terminal import Terminal, command
-from rondel.config import Config
-from rondel.runtime import Runtime, Submission
-from rondel.store.sqlite import MEMORY
+from rondel.runtime import Submission
 
 app = typer.Typer(
     help="Run AI agents that you can leave running.",
@@ -21,22 +31,9 @@ app = typer.Typer(
 )
 runs = typer.Typer(help="List, show and cancel runs.", no_args_is_help=True)
 app.add_typer(runs, name="runs")
-
-_DEFAULT_CONFIG = Path("rondel.toml")
-
-ConfigPath = Annotated[
-    Path | None, typer.Option("--config", help="The settings file.", show_default="rondel.toml")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-AgentName = Annotated[str | None, typer.Option("--agent", help="Needed where there are several.")]
-ModelName = Annotated[str | None, typer.Option("--model", help="Use this model in place of the agent's.")]
-User = Annotated[str | None, typer.Option("--user", help="The person's id.")]
-Tenant = Annotated[str | None, typer.Option("--tenant", help="The tenant's id.")]
-Thread = Annotated[str | None, typer.Option("--thread", help="The conversation's name.")]
-Key = Annotated[
-    str | None, typer.Option("--key", help="The same key gives the same run, never a second one.")
-]
-RunId = Annotated[str, typer.Argument(metavar="ID")]
+app.add_typer(memory.app, name="memory")
+app.add_typer(memory.profile_app, name="profile")
+app.add_typer(knowledge.app, name="knowledge")
 
 
 def _version(wanted: bool) -> None:
@@ -56,25 +53,6 @@ def _options(
     ] = False,
 ) -> None:
     context.obj = config
-
-
-def _config(context: typer.Context, path: Path | None) -> Config:
-    """`--config` may come before the command or after it."""
-    path = path or context.obj
-    if path or _DEFAULT_CONFIG.exists():
-        config = Config.read(path or _DEFAULT_CONFIG)
-    else:
-        config = Config.built_in()
-    # The process is ours, so tools may read .env through os.environ. The path in RONDEL_DB is relative
-    # to the file that it is in, which only Config knows.
-    os.environ.update({name: config.env[name] for name in config.dotenv if name != "RONDEL_DB"})
-    return config
-
-
-def _reader(config: Config) -> Runtime:
-    """Works on nothing, imports no tool, and makes no database where there is none."""
-    db = config.db
-    return Runtime([], db=db if "://" in db or Path(db).exists() else MEMORY, worker=False)
 
 
 @app.command()
@@ -99,7 +77,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check the settings, models, tools and database, and say how to mend what is wrong."""
-    command(lambda terminal: checkup.check(terminal, lambda: _config(context, config), offline), as_json)
+    command(lambda terminal: checkup.check(terminal, lambda: read_config(context, config), offline), as_json)
 
 
 @app.command()
@@ -118,7 +96,7 @@ def run(
     """Send an agent one message and print its answer."""
     options = Submission(user=user, tenant=tenant, thread=thread, key=key)
     command(
-        lambda terminal: messages.run(terminal, _config(context, config), agent, model, message, options),
+        lambda terminal: messages.run(terminal, read_config(context, config), agent, model, message, options),
         as_json,
     )
 
@@ -138,7 +116,7 @@ def chat(
     """Talk with an agent, a line at a time, on one thread."""
     options = Submission(user=user, tenant=tenant, thread=thread, key=key)
     command(
-        lambda terminal: messages.chat(terminal, _config(context, config), agent, model, options), as_json
+        lambda terminal: messages.chat(terminal, read_config(context, config), agent, model, options), as_json
     )
 
 
@@ -152,7 +130,7 @@ def worker(
     config: ConfigPath = None,
 ) -> None:
     """Work on queued runs, and take over those of workers that have died."""
-    command(lambda terminal: serving.work(terminal, _config(context, config), model, until_idle), False)
+    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)
 
 
 @runs.command("list")
@@ -178,7 +156,7 @@ def runs_list(
     }
 
     async def work(terminal: Terminal) -> int:
-        async with _reader(_config(context, config)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             show.listing(terminal, await runtime.runs(**where, limit=limit, before=before), limit)
         return 0
 
@@ -200,7 +178,7 @@ def runs_show(
     """Lay a run out step by step."""
 
     async def work(terminal: Terminal) -> int:
-        async with _reader(_config(context, config)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             events = await runtime.journal(id, user=user, tenant=tenant)
             show.steps(terminal, await runtime.get(id), events, full)
         return 0
@@ -220,7 +198,7 @@ def runs_cancel(
     """End a run now, whichever process holds it."""
 
     async def work(terminal: Terminal) -> int:
-        async with _reader(_config(context, config)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             show.cancelled(terminal, await runtime.cancel(id, user=user, tenant=tenant))
         return 0
 

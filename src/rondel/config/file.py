@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import pkgutil
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
@@ -13,16 +14,35 @@ from rondel.config import code
 from rondel.config.environment import expand, read_dotenv
 from rondel.core import checks, jsontext
 from rondel.core.agent import Agent
+from rondel.core.embedder import Embedder
 from rondel.core.errors import ConfigError, nearest
+from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.secrets import Secrets, named_as_secret
+from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.tools.deps import Opener
+from rondel.triggers.settings import Trigger
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
-_TOP_KEYS = ("db", "deps", "secrets", "models", "agents", *_WORKER_KEYS)
-_OVERRIDES = ("agents", "db", "deps", "worker", "model", "secrets", "env", *_WORKER_KEYS)
+_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "agents")
+_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", *_SECTIONS, *_WORKER_KEYS)
+_OVERRIDES = (
+    "agents",
+    "db",
+    "deps",
+    "worker",
+    "model",
+    "secrets",
+    "env",
+    "embedder",
+    "triggers",
+    *_WORKER_KEYS,
+)
+_BUILT_IN_TOOLS = {
+    name: f"rondel.builtin.{name}:{name.title()}" for name in ("shell", "files", "http", "browser")
+}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 
 
@@ -38,9 +58,13 @@ class Config:
         }
         self._used: dict[str, str] = {}
         self._models: dict[str, Model] = {}
+        self._toolsets: dict[str, Toolset] = {}
         with self._within():
             self._settings = checks.known_keys("The top level", settings, _TOP_KEYS)
             self._model_tables = self._tables("models", _arguments_of(Model))
+            self._toolset_tables = {section: self._tables(section) for section in ("mcp", "builtin")}
+            self._knowledge_tables = self._tables("knowledge", _arguments_of(Knowledge)[1:])
+            self._trigger_tables = self._tables("triggers", _arguments_of(Trigger)[1:])
             self._agent_tables = self._tables("agents", _arguments_of(Agent)[1:])
 
     @classmethod
@@ -92,6 +116,10 @@ class Config:
             ]
         if works and "deps" in self._settings and "deps" not in given:
             given["deps"] = self.deps()
+        if "embedder" not in given:
+            given["embedder"] = self.embedder()
+        if "triggers" not in given and not only:
+            given["triggers"] = self.triggers()
         secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))] if works else []
         return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
 
@@ -108,6 +136,31 @@ class Config:
             return None
         with self._within("deps"):
             return Opener(code.load(checks.text("It", self._expand(self._settings["deps"])), self._folder))
+
+    def embedder(self) -> Embedder | None:
+        if "embedder" not in self._settings:
+            return None
+        with self._within("embedder"):
+            table = checks.known_keys("It", self._settings["embedder"], _arguments_of(Embedder))
+            return Embedder(**self._expand(table))
+
+    @property
+    def knowledge_names(self) -> list[str]:
+        return list(self._knowledge_tables)
+
+    def knowledge(self, name: str) -> Knowledge:
+        checks.choice("knowledge", name, self._knowledge_tables)
+        with self._within(f"knowledge.{name}"):
+            settings = self._expand(self._knowledge_tables[name])
+            paths = self._paths("paths", checks.listed("paths", settings.get("paths", [])))
+            return Knowledge(name, **settings | {"paths": paths})
+
+    def triggers(self) -> list[Trigger]:
+        made = []
+        for name, table in self._trigger_tables.items():
+            with self._within(f"triggers.{name}"):
+                made.append(Trigger(name, **self._expand(table)))
+        return made
 
     def secrets(self) -> list[str]:
         with self._within("secrets"):
@@ -129,12 +182,33 @@ class Config:
             if model is not None and with_models:
                 settings["model"] = self._models_named(self._expand(model), self._folder)
             tools = checks.listed("tools", settings.get("tools", []))
-            settings["tools"] = [
-                code.load(checks.text("Each of tools", tool), self._folder) for tool in tools
-            ]
+            settings["tools"] = [self._tool(checks.text("Each of tools", tool)) for tool in tools]
             if isinstance(settings.get("output"), str):
                 settings["output"] = self._output(settings["output"])
             return Agent(name, **settings)
+
+    def _tool(self, reference: str) -> Any:
+        section, _, name = reference.partition(":")
+        if section not in self._toolset_tables:
+            return code.load(reference, self._folder)
+        if reference not in self._toolsets:
+            tables = self._toolset_tables[section]
+            checks.choice(f"The name after {section}:", name, tables if section == "mcp" else _BUILT_IN_TOOLS)
+            with self._within(f"{section}.{name}"):
+                cls = pkgutil.resolve_name("rondel.mcp:MCP" if section == "mcp" else _BUILT_IN_TOOLS[name])
+                named = [name] if section == "mcp" else []
+                keys = _arguments_of(cls)[len(named) :]
+                settings = self._expand(checks.known_keys("It", tables.get(name, {}), keys))
+                if "command" in settings:
+                    settings.setdefault("cwd", ".")
+                settings |= {key: self._paths(key, settings[key]) for key in cls.paths if key in settings}
+                self._toolsets[reference] = cls(*named, **settings)
+        return self._toolsets[reference]
+
+    def _paths(self, key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._path(checks.text(f"Each of {key}", one)) for one in value]
+        return self._path(checks.text(key, value))
 
     def model(self, name: str) -> Model:
         if name not in self._models:
@@ -174,12 +248,14 @@ class Config:
         except ValueError as error:
             raise ConfigError(f"{path} is not valid JSON: {error}.") from None
 
-    def _tables(self, section: str, keys: list[str]) -> dict[str, dict[str, Any]]:
+    def _tables(self, section: str, keys: list[str] | None = None) -> dict[str, dict[str, Any]]:
         tables = self._settings.get(section, {})
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ConfigError(
                 f"Each of {section} needs a table with a name of its own, such as [{section}.main]."
             )
+        if keys is None:
+            return tables
         for name, table in tables.items():
             if misplaced := [key for key in table if key in _TOP_KEYS and key not in keys]:
                 raise ConfigError(f"{misplaced[0]} belongs at the top of the file, above [{section}.{name}].")

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, cast
 
 from pydantic import BaseModel
@@ -17,6 +17,7 @@ from rondel.core.model import Model
 from rondel.core.run import OutputT, Run
 from rondel.core.schema import output_schema
 from rondel.core.tool import Tool
+from rondel.core.toolset import Toolset
 
 Models = str | Model | Sequence[str | Model]
 
@@ -32,7 +33,7 @@ class Agent(Generic[OutputT]):
         *,
         model: Models | None = None,
         instructions: str = "",
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[Callable[..., Any] | Toolset] = (),
         output: type[OutputT] | Mapping[str, Any] | None = None,
         budget: Budget | None = None,
         output_retries: int = 1,
@@ -43,24 +44,25 @@ class Agent(Generic[OutputT]):
         self.name = name
         self.models = as_models(model)
         self.instructions = checks.text("instructions", instructions)
-        self.tools = _by_name(checks.listed("tools", tools))
+        self.toolsets = [one for one in checks.listed("tools", tools) if isinstance(one, Toolset)]
+        self.tools = _by_name([one for one in tools if not isinstance(one, Toolset)])
         self.output = output
         self.budget = _budget(budget)
         self.output_retries = checks.whole("output_retries", output_retries, least=0)
         self.max_result_chars = checks.whole("max_result_chars", max_result_chars, least=100)
-        self.pin = self._pin()
+        self.pin = self.pin_with(self.tools.values())
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
 
-    def _pin(self) -> Pin:
+    def pin_with(self, tools: Iterable[Tool[..., Any]]) -> Pin:
         schema = output_schema(self.output)
         instructions = self.instructions
         if schema is not None:
             # Said in words too: not every server takes a schema, and some that do never show it to the model.
             wanted = f"Give your final answer as JSON only, matching this schema:\n{jsontext.dumps(schema)}"
             instructions = f"{instructions}\n\n{wanted}".lstrip()
-        return Pin(instructions, [tool.definition() for tool in self.tools.values()], schema)
+        return Pin(instructions, [tool.definition() for tool in tools], schema)
 
     @property
     def output_model(self) -> type[BaseModel] | None:
@@ -115,7 +117,7 @@ def _by_name(functions: list[Any]) -> dict[str, Tool[..., Any]]:
         tool = function if isinstance(function, Tool) else Tool(function)
         if tool.name in tools:
             raise ConfigError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
-        tool.approval_parameters  # noqa: B018  A wrong predicate is an error now, not at the first call.
+        tool.check()
         tools[tool.name] = tool
     return tools
 

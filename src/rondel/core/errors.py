@@ -36,6 +36,10 @@ class ToolError(RondelError):
     """Raise this in a tool to tell the model that the call failed and that nothing happened."""
 
 
+class OutcomeUnknown(RondelError):
+    """Raise this in a tool whose request was sent but never answered. It counts as a time-out does."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence to follow the report of an unknown name."""
     names = sorted(known)

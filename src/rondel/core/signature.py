@@ -5,15 +5,20 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from rondel.core.errors import ConfigError
-from rondel.core.schema import schema_of
+from rondel.core.schema import explain, schema_of, summarize, validator
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class WrongArguments(ValueError):
+    """Says what is wrong in words that a model or a person can act on."""
 
 
 class Signature:
@@ -52,14 +57,41 @@ class Signature:
             ) from None
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as the function's own types, with its defaults. Raises ValidationError."""
-        values = vars(self._model.model_validate(arguments))
+        """The arguments as the function's own types, with its defaults. Raises WrongArguments."""
+        try:
+            values = vars(self._model.model_validate(arguments))
+        except ValidationError as error:
+            raise WrongArguments(explain(error)) from None
         return {name: values[f"f{place}"] for place, name in enumerate(self.names)}
 
     def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
         values = {**arguments, **dict.fromkeys(self._injected, ctx)}
         positional = [values.pop(name) for name in self._positional]
         return functools.partial(function, *positional, **values)
+
+
+class SchemaSignature:
+    """The same, for a tool that comes with a schema in place of annotations."""
+
+    description = ""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+        self.names = list(schema.get("properties") or ())
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        from referencing.exceptions import Unresolvable
+
+        try:
+            errors = list(islice(validator(self.schema).iter_errors(dict(arguments)), 100))
+        except Unresolvable:
+            errors = []  # Remote references are never fetched. The tool checks what we cannot.
+        if errors:
+            raise WrongArguments(summarize([(error.absolute_path, error.message) for error in errors]))
+        return dict(arguments)
+
+    def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
+        return functools.partial(function, dict(arguments), ctx)
 
 
 def _source(function: Callable[..., Any]) -> tuple[Any, set[str]]:

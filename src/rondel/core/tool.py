@@ -12,11 +12,12 @@ from typing_extensions import TypeVar
 
 from rondel.core import checks
 from rondel.core.errors import ConfigError, nearest
-from rondel.core.signature import Signature
+from rondel.core.signature import SchemaSignature, Signature
 
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["staff", "user"]
 Approval = bool | Callable[..., bool | Awaitable[bool]]
+Preview = Callable[..., str | Awaitable[str]]
 
 DepsT = TypeVar("DepsT", default=Any)
 Parameters = ParamSpec("Parameters")
@@ -32,6 +33,8 @@ class ToolContext(Generic[DepsT]):
     user: str | None
     tenant: str
     run_id: str
+    agent: str = ""
+    thread: str = ""
     idempotency_key: str
     deps: DepsT
     context: Mapping[str, Any] = field(default_factory=dict)
@@ -44,6 +47,7 @@ class ToolOptions(TypedDict, total=False):
     approval: Approval
     approver: Approver
     timeout: float
+    preview: Preview | None
 
 
 class Tool(Generic[Parameters, ResultT]):
@@ -59,6 +63,7 @@ class Tool(Generic[Parameters, ResultT]):
         approval: Approval = False,
         approver: Approver = "staff",
         timeout: float = 60,
+        preview: Preview | None = None,
     ) -> None:
         if not callable(function):
             raise ConfigError(f"A tool must be a function, not {function!r}.")
@@ -77,7 +82,10 @@ class Tool(Generic[Parameters, ResultT]):
         checks.choice(f"The approver of {self.name}", approver, get_args(Approver))
         if not isinstance(approval, bool) and not callable(approval):
             raise ConfigError(f"The approval of {self.name} must be true, false or a function.")
+        if preview is not None and not callable(preview):
+            raise ConfigError(f"The preview of {self.name} must be a function.")
         self.effect = effect
+        self.preview = preview
         self.approval = approval
         self.approver = approver
         self.timeout = checks.seconds(f"The timeout of {self.name}", timeout)
@@ -99,27 +107,29 @@ class Tool(Generic[Parameters, ResultT]):
 
     # Read late, so that annotations may name classes that are defined further down their module.
     @functools.cached_property
-    def signature(self) -> Signature:
+    def signature(self) -> Signature | SchemaSignature:
         return Signature(self.name, self.function, injected=ToolContext)
 
-    @functools.cached_property
-    def approval_parameters(self) -> list[str]:
-        """The names that the approval predicate is called with."""
-        if isinstance(self.approval, bool):
-            return []
+    def wanted_by(self, rule: Callable[..., Any], what: str) -> list[str]:
+        """The names that an approval predicate or a preview is called with."""
         offered = [*self.signature.names, "ctx"]
         wanted = []
-        for name, parameter in inspect.signature(self.approval).parameters.items():
+        for name, parameter in inspect.signature(rule).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 return offered
             if name in offered:
                 wanted.append(name)
             elif parameter.default is parameter.empty:
                 raise ConfigError(
-                    f"The approval of {self.name} takes {name!r}, which the tool lacks. "
-                    + nearest(name, offered)
+                    f"The {what} of {self.name} takes {name!r}, which the tool lacks. {nearest(name, offered)}"
                 )
         return wanted
+
+    def check(self) -> None:
+        """A wrong predicate is an error now, not at the first call."""
+        for what, rule in (("approval", self.approval), ("preview", self.preview)):
+            if callable(rule):
+                self.wanted_by(rule, what)
 
     def options(self) -> ToolOptions:
         return ToolOptions(
@@ -129,12 +139,23 @@ class Tool(Generic[Parameters, ResultT]):
             approval=self.approval,
             approver=self.approver,
             timeout=self.timeout,
+            preview=self.preview,
         )
 
     def definition(self) -> dict[str, Any]:
         """What the model is told of this tool."""
         description = self.signature.description if self._description is None else self._description
         return {"name": self.name, "description": description, "parameters": self.signature.schema}
+
+
+class SchemaTool(Tool[..., Any]):
+    """A tool that a JSON Schema describes. Its function is called as `function(arguments, ctx)`."""
+
+    def __init__(
+        self, function: Callable[..., Any], schema: dict[str, Any], **options: Unpack[ToolOptions]
+    ) -> None:
+        super().__init__(function, **options)
+        self.signature = SchemaSignature(schema)
 
 
 @overload
@@ -149,7 +170,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Makes a tool of a function, sync or async. Its signature and docstring tell the model how to call it.
 
     `effect` says what may happen after a crash: a `read` or `idempotent` tool runs again, and a `write`
-    tool (the default) never does. `timeout` is in seconds, 60 by default.
+    tool (the default) never does. `timeout` is in seconds, 60 by default. `approval` makes a call wait for
+    a person, who is shown what `preview` returns. Both functions are given the arguments that they name.
     """
     checks.known_keys("@tool", options, ToolOptions.__annotations__)
     if function is None:

@@ -6,11 +6,13 @@ from rondel.core.agent import Agent
 from rondel.core.secrets import Secrets
 from rondel.models.endpoint import Endpoint
 from rondel.tools.execute import Executor
+from rondel.tools.toolbox import Toolbox
 
 
 class Crew(NamedTuple):
     agent: Agent
     endpoints: list[Endpoint]  # In fallback order.
+    toolbox: Toolbox
     executor: Executor
     deps: Any
     secrets: Secrets

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
 from rondel.core import limits
 from rondel.core.ending import interruption
 from rondel.core.errors import nearest
 from rondel.core.ids import digest
 from rondel.core.messages import Pin
-from rondel.core.schema import explain
+from rondel.core.signature import WrongArguments
 from rondel.core.state import Leg, Outcome, RunState
 from rondel.core.tool import Tool, ToolContext
 from rondel.ring import gate
@@ -33,7 +31,7 @@ class Finished(NamedTuple):
 
 async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | Finished:
     state = journal.state
-    tool = crew.agent.tools.get(leg.call.name)
+    tool = (await crew.toolbox.kit()).tools.get(leg.call.name)
     arguments = _arguments(leg, tool, pin)
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
@@ -74,8 +72,8 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any
         return f"The arguments are not valid JSON: {error}."
     try:
         return tool.signature.validate(given)
-    except ValidationError as error:
-        return f"Wrong arguments: {explain(error)}."
+    except WrongArguments as error:
+        return f"Wrong arguments: {error}."
     except Exception as error:  # From a validator of the user's own.
         return f"Wrong arguments: {describe_error(error)}."
 
@@ -87,6 +85,8 @@ def _context(state: RunState, leg: Leg, deps: Any) -> ToolContext:
         user=who.user,
         tenant=who.tenant,
         run_id=who.id,
+        agent=who.agent,
+        thread=who.thread,
         idempotency_key=digest(who.id, leg.fingerprint),
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},

@@ -21,7 +21,8 @@ from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve
 from rondel.core import limits
 from rondel.core.ending import End, abandon_call, end_run, interruption
-from rondel.core.errors import ToolError
+from rondel.core.errors import OutcomeUnknown, ToolError
+from rondel.core.files import Output
 from rondel.core.state import Leg, Pass
 from rondel.models.wire import OnText
 from rondel.ring.context import Context
@@ -77,7 +78,7 @@ class Driver:
     async def _begin(self) -> Context:
         """The first claim pins what the run will see, so that a deploy cannot change it under the model."""
         state, journal, agent, run = self._state, self._journal, self._crew.agent, self._claim.run
-        pin = agent.pin
+        pin = (await self._crew.toolbox.kit()).pin
         if state.pin is None:
             journal.keep_pin(pin)
             journal.add(
@@ -191,9 +192,13 @@ class Driver:
 
     def _result(self, leg: Leg, ending: Ending) -> Finished:
         if isinstance(ending, Returned):
-            return Finished("ok", render(ending.value))
+            return Finished(
+                "ok", render(ending.value.value if isinstance(ending.value, Output) else ending.value)
+            )
         if not isinstance(ending, Raised):
             return Finished(*interruption(leg, f"the time-out of {ending.seconds:g} seconds passed"))
+        if isinstance(ending.error, OutcomeUnknown):
+            return Finished(*interruption(leg, str(ending.error).rstrip(".") or "the connection broke"))
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s", self._crew.secrets.redact("".join(traceback.format_exception(ending.error))))
         return Finished(

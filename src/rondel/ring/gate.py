@@ -26,7 +26,8 @@ async def needs_approval(
     if isinstance(tool.approval, bool):
         return "the tool requires it" if tool.approval else None
     offered = {**arguments, "ctx": ctx}
-    predicate = functools.partial(tool.approval, **{name: offered[name] for name in tool.approval_parameters})
+    wanted = tool.wanted_by(tool.approval, "approval")
+    predicate = functools.partial(tool.approval, **{name: offered.get(name) for name in wanted})
     verdict = await executor.start(predicate, timeout)
     try:
         if isinstance(verdict, Returned):

@@ -29,7 +29,10 @@ def name(what: str, value: str | None) -> str | None:
     return value
 
 
-def first_entry(input: str, context: Mapping[str, Any] | None) -> Entry:
+def first_entry(
+    input: str, context: Mapping[str, Any] | None, *, delay: float = 0, trigger: str | None = None
+) -> Entry:
+    """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`."""
     if len(checks.text("The message", input)) > limits.INPUT_CHARS:
         raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
     if not input.strip():
@@ -37,7 +40,11 @@ def first_entry(input: str, context: Mapping[str, Any] | None) -> Entry:
     body: dict[str, Any] = {"input": input}
     if context is not None:
         body["context"] = _as_stored(checks.table("context", context))
-    return Entry(1, "run.queued", time.time(), {}, body)
+    now = time.time()
+    data: dict[str, Any] = {"trigger": trigger} if trigger else {}
+    if checks.seconds("delay", delay, zero=True):
+        data["due"] = now + delay
+    return Entry(1, "run.queued", now, data, body)
 
 
 def _as_stored(context: dict[str, Any]) -> Any:

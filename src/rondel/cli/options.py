@@ -1,0 +1,51 @@
+"""What many commands share: their options, their settings, and a runtime that works on nothing."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rondel.config import Config
+from rondel.runtime import Runtime
+from rondel.store.sqlite import MEMORY
+
+_DEFAULT_CONFIG = Path("rondel.toml")
+
+ConfigPath = Annotated[
+    Path | None, typer.Option("--config", help="The settings file.", show_default="rondel.toml")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+AgentName = Annotated[str | None, typer.Option("--agent", help="Needed where there are several.")]
+ModelName = Annotated[str | None, typer.Option("--model", help="Use this model in place of the agent's.")]
+User = Annotated[str | None, typer.Option("--user", help="The person's id.")]
+Tenant = Annotated[str | None, typer.Option("--tenant", help="The tenant's id.")]
+Thread = Annotated[str | None, typer.Option("--thread", help="The conversation's name.")]
+Key = Annotated[
+    str | None, typer.Option("--key", help="The same key gives the same run, never a second one.")
+]
+RunId = Annotated[str, typer.Argument(metavar="ID")]
+
+
+def read_config(context: typer.Context, path: Path | None) -> Config:
+    """`--config` may come before the command or after it."""
+    path = path or context.obj
+    if path or _DEFAULT_CONFIG.exists():
+        config = Config.read(path or _DEFAULT_CONFIG)
+    else:
+        config = Config.built_in()
+    # The process is ours, so tools may read .env through os.environ. The path in RONDEL_DB is relative
+    # to the file that it is in, which only Config knows.
+    os.environ.update({name: config.env[name] for name in config.dotenv if name != "RONDEL_DB"})
+    return config
+
+
+def reader(config: Config) -> Runtime:
+    """Works on nothing, imports no tool, and makes no database where there is none."""
+    db = config.db
+    return Runtime([], db=db if "://" in db or Path(db).exists() else MEMORY, worker=False)
+
+
+def writer(config: Config) -> Runtime:
+    """Works on nothing and imports no tool. It has the embedder, for memory and knowledge."""
+    return Runtime([], db=config.db, worker=False, embedder=config.embedder(), env=config.env)

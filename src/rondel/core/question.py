@@ -1,0 +1,28 @@
+"""A question for the small model: one request beside the ring, with no tools."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from rondel.core.errors import RondelError
+
+Purpose = Literal["rewrite", "extract", "judge", "summary"]
+
+
+class Question(NamedTuple):
+    purpose: Purpose
+    instructions: str
+    examples: Sequence[tuple[str, str]]  # Sent as earlier turns: a message, and its right answer.
+    text: str
+    most_output: int  # In tokens.
+    schema: dict[str, Any] | None = None  # Enforced where the provider can. Check the answer all the same.
+
+
+class Unanswered(RondelError):
+    """The small model failed, timed out or was cut off, or no budget was left for it."""
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+Ask = Callable[[Question], Awaitable[str]]

@@ -1,0 +1,8 @@
+"""`Runtime.knowledge`."""
+
+from rondel.embedding.vectors import Vectors
+from rondel.store.database import Database
+
+
+class Library:
+    def __init__(self, db: Database, vectors: Vectors) -> None: ...

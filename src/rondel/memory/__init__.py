@@ -1,0 +1,1 @@
+"""What is remembered about each person: a profile card, facts and episodes."""

@@ -1,0 +1,58 @@
+"""An agent's tools as they stand: its functions, and whatever its toolsets offer just now."""
+
+import asyncio
+import contextlib
+import logging
+import operator
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rondel.core.agent import Agent
+from rondel.core.errors import ConfigError
+from rondel.core.messages import Pin
+from rondel.core.tool import Tool
+from rondel.core.toolset import Catalog, Site
+from rondel.store.sqlite import MEMORY
+
+log = logging.getLogger("rondel")
+
+
+class Kit(NamedTuple):
+    tools: dict[str, Tool[..., Any]]
+    pin: Pin
+
+
+class Toolbox:
+    def __init__(self, agent: Agent, catalogs: Sequence[Catalog]) -> None:
+        self._agent = agent
+        self._catalogs = catalogs
+        self._offers: list[Any] = [None] * len(catalogs)
+        self._kit = Kit(agent.tools, agent.pin)
+
+    async def kit(self, *, strict: bool = False) -> Kit:
+        """Two tools with one name are an error if `strict`. Later, with runs under way, the first wins."""
+        if not self._catalogs:
+            return self._kit
+        offers = await asyncio.gather(*(catalog() for catalog in self._catalogs))
+        if any(map(operator.is_not, offers, self._offers)):
+            tools = dict(self._agent.tools)
+            for tool in (tool for offer in offers for tool in offer):
+                if tools.setdefault(tool.name, tool) is not tool:
+                    clash = f"The agent {self._agent.name} has two tools named {tool.name!r}. Rename one."
+                    if strict:
+                        raise ConfigError(clash)
+                    log.warning("%s", clash)
+            self._offers, self._kit = offers, Kit(tools, self._agent.pin_with(tools.values()))
+        return self._kit
+
+
+@contextlib.contextmanager
+def site_of(db: str) -> Iterator[Site]:
+    if db == MEMORY:
+        with tempfile.TemporaryDirectory(prefix="rondel-", ignore_cleanup_errors=True) as folder:
+            yield Site(Path(folder).resolve())
+    else:
+        path = Path(db).resolve()
+        yield Site(path.parent, [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")])

@@ -1,0 +1,1 @@
+"""What wakes runs: cron ticks, webhooks and inbox rows."""

@@ -1,0 +1,1 @@
+"""A turn's stages, each in a file of its name."""
