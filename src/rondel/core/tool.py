@@ -120,9 +120,8 @@ class Tool(Generic[Parameters, ResultT]):
             if name in offered:
                 wanted.append(name)
             elif parameter.default is parameter.empty:
-                raise ConfigError(
-                    f"The {what} of {self.name} takes {name!r}, which the tool lacks. {nearest(name, offered)}"
-                )
+                hint = nearest(name, offered)
+                raise ConfigError(f"The {what} of {self.name} takes {name!r}, which the tool lacks. {hint}")
         return wanted
 
     def check(self) -> None:
