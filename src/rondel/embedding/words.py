@@ -1,0 +1,112 @@
+"""Ranking by words: BM25 over stems."""
+
+import functools
+import re
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import Stemmer
+from numpy.typing import NDArray
+
+from rondel.core import jsontext
+
+_TERM = np.dtype("<u4")
+_K1 = 1.2
+_QUERY_CHARS = 4_000
+
+# Thai, Lao, Burmese, Khmer, kana, Han and Hangul, whose words are not set apart by spaces alone.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003134f"
+)
+# The vowel signs of Indic scripts are parts of words, though \w leaves them out.
+_WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652]")
+_ENDINGS = re.compile(r"(?<=\w)['\u2019](?:s|t|d|m|re|ve|ll)\b")
+_COMMON = frozenset(
+    """a about after again all also am an and any are aren as at be because been before being both but by can
+    could couldn did didn do does doesn doing don down during each few for from had has hasn have haven having
+    he her here hers herself him himself his how i if in into is isn it its itself just me more most my myself
+    no nor not now of off on once only or other our ours out over own same she should so some such than that
+    the their theirs them themselves then there these they this those through to too under until up very was
+    wasn we were what when where which while who whom why will with would wouldn you your yours yourself
+    """.split()  # noqa: SIM905
+)
+
+
+def terms(text: str) -> bytes:
+    """A text's stems as numbers, in a form that can be stored and given to `Words.of_terms`."""
+    text = text.casefold()
+    if not text.isascii():
+        bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", jsontext.well_formed(text)))
+        text = unicodedata.normalize("NFC", bare).casefold()
+    found = []
+    for run, word in _WORD.findall(_ENDINGS.sub("", text)):
+        if run:
+            # Pairs of characters stand in for words. One Han character can be a word by itself.
+            found += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
+            found += [one for one in run if len(run) > 1 and "\u3400" <= one <= "\u9fff"]
+        elif word not in _COMMON:
+            found.append(word[:64])
+    return b"".join(map(_term, found))
+
+
+@functools.lru_cache(maxsize=50_000)
+def _term(word: str) -> bytes:
+    # A stemmer cannot be shared between threads, and costs little to make.
+    return zlib.crc32(Stemmer.Stemmer("english", 0).stemWord(word).encode()).to_bytes(4, "little")
+
+
+class Words:
+    """An index of texts. `b` is BM25's: how far a text's length counts against it. Building one blocks."""
+
+    def __init__(self, texts: Sequence[str], *, b: float = 0.75) -> None:
+        self._index([terms(text) for text in texts], b)
+
+    @classmethod
+    def of_terms(cls, stored: Sequence[bytes], *, b: float = 0.75) -> Self:
+        """Many times faster than reading the texts again."""
+        words = cls.__new__(cls)
+        words._index(stored, b)
+        return words
+
+    def _index(self, stored: Sequence[bytes], b: float) -> None:
+        self.lengths = np.fromiter(map(len, stored), np.int64, len(stored)) // _TERM.itemsize
+        rows = np.repeat(np.arange(len(stored), dtype=np.uint64), self.lengths)
+        every = np.frombuffer(b"".join(stored), _TERM).astype(np.uint64)
+        pairs, counts = np.unique(every << np.uint64(32) | rows, return_counts=True)
+        # Sorted by term, so that a term's texts lie side by side.
+        self._terms = (pairs >> np.uint64(32)).astype(np.uint32)
+        self._rows = pairs.astype(np.uint32)
+        relative = self.lengths[self._rows] / max(len(every) / max(len(stored), 1), 1)
+        self._weights = (counts * (_K1 + 1) / (counts + _K1 * (1 - b + b * relative))).astype(np.float32)
+
+    @property
+    def nbytes(self) -> int:
+        return self._terms.nbytes + self._rows.nbytes + self._weights.nbytes + self.lengths.nbytes
+
+    def scores(self, query: str) -> NDArray[np.float32]:
+        """BM25 for each text: 0 where it shares no word with the query."""
+        scores = np.zeros(len(self.lengths), np.float32)
+        for span, rarity in self._matches(query):
+            scores[self._rows[span]] += rarity * self._weights[span]
+        return scores
+
+    def coverage(self, query: str) -> NDArray[np.float32]:
+        """The share of the query's words that each text has, from 0 to 1. Rare words count for more."""
+        shares = np.zeros(len(self.lengths), np.float32)
+        matches = self._matches(query)
+        total = sum(rarity for _, rarity in matches)
+        for span, rarity in matches:
+            shares[self._rows[span]] += rarity / total
+        return shares
+
+    def _matches(self, query: str) -> list[tuple[slice, float]]:
+        wanted = np.unique(np.frombuffer(terms(query[:_QUERY_CHARS]), _TERM))
+        starts, ends = (np.searchsorted(self._terms, wanted, side) for side in ("left", "right"))
+        holders = np.maximum(ends - starts, 1)
+        rarities = np.log1p((np.maximum(len(self.lengths) - holders, 0) + 0.5) / (holders + 0.5))
+        return list(zip(map(slice, starts.tolist(), ends.tolist()), rarities.tolist(), strict=True))
