@@ -1,0 +1,67 @@
+"""Stage 3: the small model makes a follow-up stand alone, so that it can be searched on."""
+
+import re
+from collections.abc import Sequence
+
+from rondel.core.question import Ask, Question
+from rondel.turn.excerpts import exchange, line
+from rondel.turn.words import content, share, words
+
+_TURNS = 2
+_TURN_CHARS = 300
+# A longer message says enough to be searched on as it is.
+_MESSAGE_CHARS = 500
+_ADDED_CHARS = 200
+
+_INSTRUCTIONS = (
+    "Rewrite the user's follow-up so that it can be understood without the conversation. Replace words such "
+    'as "it", "there" and "that" with what they stand for, and name the topic. Keep its language. If it '
+    "already stands alone, repeat it. Never answer it. Reply with the rewritten follow-up only."
+)
+_LABEL = re.compile(r"^(?:rewritten|rewrite|standalone|follow-up|query|user)[\w -]{0,20}:\s*", re.IGNORECASE)
+
+
+def _text(turns: Sequence[tuple[str, str]], message: str) -> str:
+    earlier = "\n".join(exchange(person, answer, _TURN_CHARS) for person, answer in turns[-_TURNS:])
+    return f"{earlier}\nFollow-up to rewrite: {line(message, _MESSAGE_CHARS)}"
+
+
+_EXAMPLES = (
+    (
+        _text([("Which laptop is best for students?", "The Aero 13 is light and cheap.")], "is it loud?"),
+        "Is the Aero 13 laptop loud?",
+    ),
+    (
+        _text([("How do I reset my router?", "Hold the red button.")], "Who painted Guernica?"),
+        "Who painted Guernica?",
+    ),
+    (
+        _text([("When is the ferry to Capri?", "At 9:10 from Naples.")], "and in winter?"),
+        "When is the ferry from Naples to Capri in winter?",
+    ),
+)
+
+
+async def rewrite(ask: Ask, turns: Sequence[tuple[str, str]], message: str) -> str:
+    """A query for `message`, given the recent (person, answer) turns. Raises Unanswered."""
+    if not turns or len(message) > _MESSAGE_CHARS or not words(message):
+        return message
+    text = _text(turns, message)
+    reply = await ask(Question("rewrite", _INSTRUCTIONS, _EXAMPLES, text, most_output=200))
+    query = _LABEL.sub("", line(reply, 2 * _MESSAGE_CHARS)).strip('"“”` ')
+    return query if _is_query(query, message, text) else message
+
+
+def _is_query(query: str, message: str, conversation: str) -> bool:
+    if len(query) > len(message) + _ADDED_CHARS:
+        return False
+    if _asks(message) and query.endswith((".", "!", "。")):
+        return False  # An answer.
+    said = content(message)
+    if said and share(said, content(query)) == 0:
+        return False
+    return share(content(query), content(conversation)) >= 0.5
+
+
+def _asks(message: str) -> bool:
+    return message.rstrip().endswith(("?", "\uff1f", "؟"))
