@@ -1,0 +1,106 @@
+"""Web servers on loopback that record what reaches them, and a short way to call a toolset's tools."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+from aiohttp import web
+
+from rondel import ToolContext
+from rondel.core.toolset import Site
+
+
+class Seen(NamedTuple):
+    method: str
+    path: str
+    query: dict
+    headers: dict
+    body: bytes
+
+
+class Website:
+    """A page is HTML, or an async function of the request."""
+
+    def __init__(self):
+        self.pages = {}
+        self.seen = []
+        self.connections = 0
+
+    def answer(self, path, **response):
+        async def page(request):
+            return web.Response(**response)
+
+        self.pages[path] = page
+        return self.url + path
+
+    def redirect(self, path, to, status=302):
+        return self.answer(path, status=status, headers={"Location": to})
+
+    def serve(self, path, page):
+        self.pages[path] = page
+        return self.url + path
+
+    def requests(self, path):
+        return [seen for seen in self.seen if seen.path == path]
+
+    async def handle(self, request):
+        body = await request.read()
+        self.seen.append(Seen(request.method, request.path, dict(request.query), request.headers, body))
+        page = self.pages.get(request.path)
+        if callable(page):
+            return await page(request)
+        return web.Response(text=page or "Not here", status=200 if page else 404, content_type="text/html")
+
+
+@contextlib.asynccontextmanager
+async def website(tls=None):
+    site = Website()
+    server = web.Server(site.handle, access_log=None, handler_cancellation=True)
+
+    def connected():
+        site.connections += 1
+        return server()
+
+    listener = await asyncio.get_running_loop().create_server(connected, "127.0.0.1", 0, ssl=tls)
+    site.port = listener.sockets[0].getsockname()[1]
+    site.host = f"127.0.0.1:{site.port}"
+    site.url = f"{'https' if tls else 'http'}://{site.host}"
+    try:
+        yield site
+    finally:
+        listener.close()
+        server.pre_shutdown()
+        await server.shutdown(0.1)
+        await asyncio.sleep(0)
+
+
+async def hang_up(request):
+    request.transport.abort()
+    return web.Response()
+
+
+async def never_answer(request):
+    await asyncio.Event().wait()
+
+
+class Caller:
+    """Calls tools as the ring does once the gate has let them through."""
+
+    def __init__(self, tools, **identity):
+        self.tools = tools
+        self._identity = {"user": "ana", "tenant": "default", "thread": "one"} | identity
+        self.ctx = ToolContext(run_id="run_1", idempotency_key="key", deps=None, **self._identity)
+
+    def but(self, **identity):
+        return Caller(self.tools, **self._identity | identity)
+
+    async def __call__(self, name, /, **arguments):
+        tool = self.tools[name]
+        return await tool.signature.bind(tool.function, tool.signature.validate(arguments), self.ctx)()
+
+
+@contextlib.asynccontextmanager
+async def opened(toolset):
+    async with toolset.open(Site(Path.cwd())) as catalog:
+        yield Caller({tool.name: tool for tool in await catalog()})
