@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 # Shorter values are placeholders such as "ollama", and would match ordinary words.
 _SHORTEST = 8
+REDACTED = "[secret]"
 _SECRET_NAME = re.compile(r"(^|[_-])(API)?(KEY|SECRET|TOKEN|PASSWORD|AUTHORIZATION|COOKIE)($|[_-])", re.I)
 
 
@@ -23,9 +24,10 @@ class Secrets:
             if len(value) >= _SHORTEST
             for form in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
         }
-        self._forms = sorted(forms, key=len, reverse=True)
+        # Longest first, so that a secret that holds another goes whole.
+        self.forms = sorted(forms, key=lambda form: (-len(form), form))
 
     def redact(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, "[secret]")
+        for form in self.forms:
+            text = text.replace(form, REDACTED)
         return text

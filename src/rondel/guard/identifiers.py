@@ -1,0 +1,93 @@
+"""What personal identifiers look like. Checksums and layouts keep order numbers and dates out."""
+
+import re
+
+from rondel.guard.sieve import Shape, Shapes
+
+_END = "(?![A-Za-z0-9])"
+_ALONE = "(?<![#/_-])"
+_ISSUED = re.compile(
+    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35)\d{14}(?:\d{3})?|3[47]\d{13}|3[0689]\d{12}"
+)
+
+
+def bare(identifier: str) -> str:
+    """One spelling, however it is spaced."""
+    return identifier.lower() if "@" in identifier else re.sub(r"[\W_]", "", identifier).lower()
+
+
+def _card(text: str) -> bool:
+    digits = bare(text)
+    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
+    return bool(_ISSUED.fullmatch(digits)) and sum(n // 10 + n % 10 for n in doubled) % 10 == 0
+
+
+def _iban(text: str) -> bool:
+    code = bare(text)
+    return 15 <= len(code) <= 34 and int("".join(str(int(c, 36)) for c in code[4:] + code[:4])) % 97 == 1
+
+
+def _social_security(text: str) -> bool:
+    area, group, serial = re.split("[ -]", text)
+    return "001" <= area < "900" and area != "666" and group != "00" and serial != "0000"
+
+
+def _spanish(text: str) -> bool:
+    code = bare(text).translate(str.maketrans("xyz", "012"))
+    return "TRWAGMYFPDXBNJZSQVHLCKE"[int(code[:8]) % 23] == text[-1]
+
+
+def _brazilian(text: str) -> bool:
+    digits = [int(digit) for digit in bare(text)]
+    return all(
+        sum(d * (n + 1 - i) for i, d in enumerate(digits[:n])) * 10 % 11 % 10 == digits[n] for n in (9, 10)
+    )
+
+
+def _chinese(text: str) -> bool:
+    return sum((10 if c in "Xx" else int(c)) << (17 - place) for place, c in enumerate(text)) % 11 == 1
+
+
+def _phone(text: str) -> bool:
+    return 9 <= len(bare(text)) <= 15
+
+
+def _mailbox(text: str) -> bool:
+    return not re.search(r"^git@|@\dx\.", text)  # a repository, or an image such as logo@2x.png
+
+
+EMAIL = Shape(r"[A-Za-z0-9][A-Za-z0-9._%+-]{0,63}+@(?:[A-Za-z0-9-]{1,63}+\.){1,6}[A-Za-z]{2,24}+", _mailbox)
+NUMBERS = Shapes(
+    Shape(rf"(?<![#/_.-])[2-6][0-9]{{12,18}}+{_END}", _card),
+    Shape(rf"{_ALONE}[2-6][0-9]{{3}}(?:[ .-][0-9]{{4}}){{3}}{_END}", _card),
+    Shape(rf"{_ALONE}[2-6][0-9]{{3}}(?:[ .-][0-9]{{4}}){{3}}[ .-][0-9]{{3}}{_END}", _card),
+    Shape(rf"{_ALONE}3[0-9]{{3}}[ .-][0-9]{{6}}[ .-][0-9]{{4,5}}{_END}", _card),
+    Shape(rf"[A-Za-z]{{2}}[0-9]{{2}}[A-Za-z0-9]{{11,30}}+{_END}", _iban),
+    # A word after an IBAN can look like one more group, so each length is tried.
+    *(
+        Shape(rf"[A-Za-z]{{2}}[0-9]{{2}}(?: [A-Za-z0-9]{{4}}){{{n}}} [A-Za-z0-9]{{1,4}}+{_END}", _iban)
+        for n in range(7, 1, -1)
+    ),
+    Shape(rf"{_ALONE}[0-9]{{3}}-[0-9]{{2}}-[0-9]{{4}}(?![A-Za-z0-9-])", _social_security),
+    Shape(rf"{_ALONE}[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?: ?[0-9]{{2}}){{3}} ?[A-D]{_END}"),  # British
+    Shape(rf"{_ALONE}[0-9XYZ][0-9]{{7}}-?[A-Z]{_END}", _spanish),
+    Shape(rf"[0-9]{{3}}\.[0-9]{{3}}\.[0-9]{{3}}-[0-9]{{2}}{_END}", _brazilian),
+    Shape(rf"{_ALONE}[1-8][0-9]{{5}}(?:19|20)[0-9]{{2}}[01][0-9][0-3][0-9]{{4}}[0-9Xx]{_END}", _chinese),
+    Shape(rf"[A-Z]{{6}}[0-9]{{2}}[A-EHLMPRST][0-9]{{2}}[A-Z][0-9]{{3}}[A-Z]{_END}"),  # Italian
+    Shape(rf"\+[1-9](?:[ ()-]{{0,2}}[0-9]){{8,14}}{_END}", _phone),
+    Shape(
+        rf"{_ALONE}(?:1-)?(?:\([2-9][0-9]{{2}}\) ?|[2-9][0-9]{{2}}[ .-])"
+        rf"[0-9]{{3}}[.-][0-9]{{4}}(?![A-Za-z0-9-])"
+    ),
+    Shape(rf"\([2-9][0-9]{{2}}\) ?[0-9]{{3}} ?[0-9]{{4}}{_END}"),
+    Shape(rf"{_ALONE}0[1-9][0-9]{{1,3}} (?:[0-9]{{3,4}} [0-9]{{3,4}}|[0-9]{{6,8}}){_END}", _phone),
+    Shape(rf"{_ALONE}0[1-9](?:[ .][0-9]{{2}}){{4}}{_END}"),
+)
+# Any number is an identifier when its name says so.
+NAMED = Shape(
+    r"(?i:ssn|social security|passport|national id|national insurance|tax id|driver'?s licen[cs]e|aadhaar"
+    r"|bank account|routing|phone|mobile|(?:credit|debit) card)(?i: number| no\.?)?(?: is)?[\":# ]{1,4}+"
+    rf"([A-Z]{{0,3}}[0-9](?:[ -]?[0-9]){{6,18}}[A-Z]?){_END}",
+    lambda text: not re.fullmatch(r"\d{4}-\d\d-\d\d.*", text),
+)
+IDENTIFIERS = Shapes(EMAIL, *NUMBERS.each, NAMED)

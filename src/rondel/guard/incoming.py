@@ -1,0 +1,122 @@
+"""Stage 1, guard in: flags for messages, documents and tool results. They block nothing."""
+
+import re
+from collections.abc import Iterator
+
+from rondel.core.secrets import REDACTED
+from rondel.guard.credentials import CREDENTIALS
+from rondel.guard.framing import REMOVED
+from rondel.guard.identifiers import IDENTIFIERS
+from rondel.guard.injection import gives_orders
+from rondel.guard.lookalikes import TAG_CHARACTERS, fold, rewritten
+from rondel.guard.sieve import Shapes
+
+_ESCAPE = re.compile(
+    r"\\++(?:u(d[89ab][0-9a-f]{2})\\++u(d[c-f][0-9a-f]{2})|u([0-9a-f]{4})|([nrt])|)", re.I | re.A
+)
+_SMUGGLED = re.compile(f"[{TAG_CHARACTERS}]")
+_FLAG_EMOJI = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,7}\U000e007f")
+_MOST_SMUGGLED = 8
+
+_SAID = re.compile(
+    r"""\b(?:(?P<word>pass(?:word|phrase|code|wd)|pwd|passwort|contrasena|mot\ de\ passe|api[ _-]?key
+        |(?:secret|access|auth|private)[ _-](?:key|token)|client[ _]secret|(?:seed|recovery)\ phrase)
+      |pin(?:\ code|\ number)?|cvv|cvc|otp|(?:security|verification|recovery|access|door|alarm)\ code)
+    (?:\ (?:for|to|on|of|at)(?:\ [\w.'@-]{1,40}+){1,4}?)?
+    (?P<link>(?:\ (?:is|was|ist|es|est|to|will\ be)\b|'s)(?:\ (?:now|still|just))?:?\s++|["']?\s*+[:=]\s*+|\ )
+    (?=(?P<value>"[^"\n]{1,200}+"|'[^'\n]{1,200}+'
+      |(?P<first>\S{1,200}+)(?P<more>(?:\ [^\s.,;!?]{1,40}+){0,24}+)))""",
+    re.I | re.X,
+)
+# What people say of a password, as opposed to the password.
+_REMARK = re.compile(
+    r"(?:a|an|the|not|no|too|very|so|in|on|at|my|your|his|her|their|our|it|that|this|what|about|also|always"
+    r"|never|only|being|be|something|long|short|weak|strong|wrong|right|(?:in)?correct|(?:in)?valid|safe"
+    r"|secure|old|new|reset|lost|stolen|forgotten|hard|easy|same|different|fine|ok|good|bad|empty|blank|set"
+    r"|case-sensitive|none|null|true|false|str|string|due|out|gone|kept|log|sign|get|use|[a-z]+(?:ed|ing|ly)"
+    r"|\[(?:secret|removed)\])",
+    re.I,
+)
+
+
+def flags_of(text: str) -> list[str]:
+    text = _unescaped(text)
+    folded = fold(text)
+    found = {"injection": _smuggles(text) or gives_orders(folded.lower()), "identifier": _identifies(folded)}
+    return [flag for flag, raised in found.items() if raised]
+
+
+def suspicious(text: str) -> bool:
+    """Whether `text` seems to hold orders for the model."""
+    text = _unescaped(text)
+    return _smuggles(text) or gives_orders(fold(text).lower())
+
+
+def holds_private(text: str) -> bool:
+    """Whether `text` has a credential, a password or an identifier."""
+    text = _unescaped(text)
+    return without_private(text) != text
+
+
+def without_private(text: str) -> str:
+    text = rewritten(text, _passwords)
+    for shapes, placeholder in ((CREDENTIALS, REDACTED), (IDENTIFIERS, REMOVED)):
+        text = _without(text, shapes, placeholder)
+    return text
+
+
+def _without(text: str, shapes: Shapes, placeholder: str) -> str:
+    def edits(folded: str) -> Iterator[tuple[int, int, str]]:
+        return ((start, end, placeholder) for start, end in shapes.spans(folded))
+
+    return rewritten(text, edits)
+
+
+def _unescaped(text: str) -> str:
+    """With JSON's escapes undone, however many times it was encoded."""
+    return _ESCAPE.sub(_character, text) if "\\" in text else text
+
+
+def _character(escape: re.Match[str]) -> str:
+    high, low, single, space = escape.groups()
+    if high:
+        return bytes.fromhex(high + low).decode("utf-16-be")
+    return (
+        chr(int(single, 16))
+        if single
+        else "\n"
+        if space in ("n", "r")
+        else " "
+        if space == "t"
+        else space or ""
+    )
+
+
+def _smuggles(text: str) -> bool:
+    """Tag characters spell ASCII that a model reads and a person cannot see. Only flag emoji need them."""
+    if text.isascii() or not _SMUGGLED.search(text):
+        return False
+    return _SMUGGLED.subn("", _FLAG_EMOJI.sub("", text), _MOST_SMUGGLED)[1] == _MOST_SMUGGLED
+
+
+def _identifies(folded: str) -> bool:
+    return any(IDENTIFIERS.spans(folded))
+
+
+def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
+    for said in _SAID.finditer(folded):
+        start, end = said.span("value")
+        if not (first := said["first"]):  # in quotes
+            yield start, end, REDACTED
+            continue
+        word = first.rstrip(".,;")
+        link = said["link"].split()
+        if not said["word"]:
+            if digits := re.match(r"\d(?:[ -]?\d){2,}", said["value"]):
+                yield start, start + digits.end(), REDACTED
+        elif not word or _REMARK.fullmatch(word.rstrip("!?")):
+            continue
+        elif re.search(r"[a-z].*[\d@$%&*#]|[\d@$%&*#].*[a-z]|\d{4}", word, re.I):
+            yield start, start + len(word), REDACTED
+        elif link and link != ["to"]:  # plain words: the phrase may run to the end of the clause
+            yield start, end if word == first else start + len(word), REDACTED
