@@ -23,6 +23,7 @@ SUFFIXES = {
 }
 SUPPORTED = "Rondel reads Markdown, text, HTML, PDF, DOCX, CSV and JSON."
 
+_BINARY = ("pdf", "docx")
 _MEDIA_TYPES = {"text/html": "html", "application/xhtml+xml": "html", "application/pdf": "pdf"}
 _OTHERS = {
     b"{\\rtf": "is in Rich Text Format. Save it as DOCX.",
@@ -49,6 +50,9 @@ def text_of(data: bytes, *, name: str | None = None, media_type: str | None = No
 def blocks_of(data: bytes, name: str) -> list[Block]:
     with _naming(name):
         kind, text = _open(data, name, None)
+        # A failed download leaves an error page under the document's name, which is no knowledge.
+        if (label := _label(name, None)) in _BINARY and kind not in _BINARY:
+            raise _corrupt(label)
         return list(bounded(_read(kind, data, text)))
 
 
@@ -61,7 +65,7 @@ def _naming(name: str | None) -> Iterator[None]:
 
 
 def _read(kind: str, data: bytes, text: str) -> Iterable[Block]:
-    if kind in ("pdf", "docx"):
+    if kind in _BINARY:
         return pdf.read(data) if kind == "pdf" else word.read(data)
     if kind in ("csv", "json"):
         return records.read_csv(text) if kind == "csv" else records.read_json(text)
@@ -74,8 +78,7 @@ def _open(data: bytes, name: str | None, media_type: str | None) -> tuple[str, s
     """The kind, and the text of the kinds that are text."""
     if len(data) > limits.DOCUMENT_BYTES:
         raise Unreadable(f"is larger than {limits.DOCUMENT_BYTES:,} bytes. Split it up.")
-    label = SUFFIXES.get(PurePath(name or "").suffix.lower())
-    label = label or _MEDIA_TYPES.get((media_type or "").partition(";")[0].strip().lower(), "text")
+    label = _label(name, media_type)
     if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "docx", ""
     # A PDF may start with other bytes, but a text that merely mentions the mark is no PDF.
@@ -88,7 +91,16 @@ def _open(data: bytes, name: str | None, media_type: str | None) -> tuple[str, s
     # A page's limit is on what is left of it without its tags.
     if label != "html" and len(text) > limits.DOCUMENT_CHARS:
         raise too_long()
-    return "text" if label in ("pdf", "docx") else label, text
+    return "text" if label in _BINARY else label, text
+
+
+def _label(name: str | None, media_type: str | None) -> str:
+    by_type = _MEDIA_TYPES.get((media_type or "").partition(";")[0].strip().lower(), "text")
+    return SUFFIXES.get(PurePath(name or "").suffix.lower(), by_type)
+
+
+def _corrupt(label: str) -> Unreadable:
+    return Unreadable(f"is corrupt: it does not start as a {label.upper()} file does. Save it again.")
 
 
 def _refuse_others(data: bytes) -> None:
@@ -112,8 +124,8 @@ def _text(data: bytes, name: str | None, label: str) -> str:
     else:
         if not _is_binary(text[:4096].rstrip("\x00")):
             return text.replace("\r\n", "\n").replace("\r", "\n").replace("\x00", "").removesuffix("\x1a")
-    if label in ("pdf", "docx"):
-        raise Unreadable(f"is corrupt: it does not start as a {label.upper()} file does. Save it again.")
+    if label in _BINARY:
+        raise _corrupt(label)
     raise Unreadable(f"is not a supported kind of file. {SUPPORTED}")
 
 

@@ -1,0 +1,73 @@
+"""Ranks passages by meaning and by words. Everything here blocks."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rondel.embedding.vectors import Floats
+from rondel.embedding.words import Words
+from rondel.knowledge import tables
+from rondel.knowledge.results import Passage
+
+_MEANING_SHARE = 0.7
+# What `recall` asks of a match. docs/knowledge.md has the measurements.
+_ENOUGH = 0.35
+_COVERAGE_BONUS = 0.2
+_ENOUGH_BY_WORDS = 0.5
+
+
+class Index:
+    def __init__(self, rows: list[Any]) -> None:
+        """Of the rows of `tables.indexed`."""
+        self._rows = [row[:5] for row in rows]
+        self._words = Words.of_terms([row[5] for row in rows])
+        self._embedded = np.array([row[6] is not None for row in rows], bool)
+        self.vector_bytes = {len(row[6]) for row in rows if row[6] is not None}
+        self._matrix: Floats | None = None
+        if len(self.vector_bytes) == 1:
+            blank = bytes(*self.vector_bytes)
+            self._matrix = np.frombuffer(b"".join(row[6] or blank for row in rows), "<f4").reshape(
+                len(rows), -1
+            )
+
+    def search(self, query: str, vector: Floats | None, k: int, *, strong_only: bool) -> list[Passage]:
+        if not self._rows:
+            return []
+        embedded = self._embedded
+        if vector is None or self._matrix is None:
+            meaning, embedded = np.zeros(len(self._rows), np.float32), np.zeros_like(embedded)
+        else:
+            # Not `@`, whose threads spin on the cores that the agents need.
+            meaning = np.einsum("nd,d->n", self._matrix, vector)
+        coverage = self._words.coverage(query)
+        # BM25 has no scale of its own. The best is worth as much of the query as any passage holds.
+        words = self._words.scores(query)
+        words *= coverage.max() / max(words.max(), 1e-9)
+        scores = np.where(embedded, _MEANING_SHARE * meaning + (1 - _MEANING_SHARE) * words, words)
+        if strong_only:
+            kept = np.where(
+                embedded, meaning + _COVERAGE_BONUS * coverage >= _ENOUGH, coverage >= _ENOUGH_BY_WORDS
+            )
+        else:
+            kept = embedded | (words > 0)
+
+        found: dict[str, Passage] = {}
+        for at in _best(scores, kept, 20 * k if strong_only else k):
+            row = self._rows[at]
+            why = {"meaning": meaning[at], "words": words[at], "coverage": coverage[at]}
+            why = {name: round(float(value), 4) for name, value in why.items()}
+            passage = dataclasses.replace(tables.passage(row), score=round(float(scores[at]), 4), why=why)
+            # A copy of a passage would take a slot of the pack and add nothing.
+            found.setdefault(row[4] if strong_only else passage.id, passage)
+            if len(found) == k:
+                break
+        return list(found.values())
+
+
+def _best(scores: Any, kept: Any, most: int) -> Any:
+    """Equal scores stay in the order of their files."""
+    rows = np.flatnonzero(kept)
+    if len(rows) > most:
+        rows = rows[scores[rows] >= np.partition(scores[rows], -most)[-most]]
+    return rows[np.argsort(-scores[rows], kind="stable")][:most]
