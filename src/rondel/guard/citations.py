@@ -7,7 +7,7 @@ from rondel.guard.sieve import Shape, Shapes, Sieve
 
 _MARKER = "[MKT][0-9]{1,6}+"
 _LIST = rf"\[ ?{_MARKER}(?:(?: ?[,;-] ?(?:and )?| and | ){_MARKER}){{0,40}} ?\]"
-_MARKERS = Shape(rf" ?{_LIST}(?:{_LIST}){{0,8}}", starts_word=False)
+_MARKERS = Shape(f"(?: {_LIST}|{_LIST})(?:{_LIST}){{0,8}}", starts_word=False)
 _TICKS = Shape("`{1,16}+", starts_word=False)
 _IN_PROSE = Shapes(_MARKERS, _TICKS)
 _IN_SPAN = Shapes(_TICKS, Shape(r"\n", starts_word=False))

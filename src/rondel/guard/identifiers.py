@@ -1,6 +1,7 @@
 """What personal identifiers look like. Checksums and layouts keep order numbers and dates out."""
 
 import re
+from collections.abc import Iterator
 
 from rondel.guard.sieve import Shape, Shapes
 
@@ -56,8 +57,8 @@ def _mailbox(text: str) -> bool:
     return not re.search(r"^git@|@\dx\.", text)  # a repository, or an image such as logo@2x.png
 
 
-EMAIL = Shape(r"[A-Za-z0-9][A-Za-z0-9._%+-]{0,63}+@(?:[A-Za-z0-9-]{1,63}+\.){1,6}[A-Za-z]{2,24}+", _mailbox)
-NUMBERS = Shapes(
+_EMAIL = Shape(r"[A-Za-z0-9][A-Za-z0-9._%+-]{0,63}+@(?:[A-Za-z0-9-]{1,63}+\.){1,6}[A-Za-z]{2,24}+", _mailbox)
+_NUMBERS = (
     Shape(rf"(?<![#/_.-])[2-6][0-9]{{12,18}}+{_END}", _card),
     Shape(rf"{_ALONE}[2-6][0-9]{{3}}(?:[ .-][0-9]{{4}}){{3}}{_END}", _card),
     Shape(rf"{_ALONE}[2-6][0-9]{{3}}(?:[ .-][0-9]{{4}}){{3}}[ .-][0-9]{{3}}{_END}", _card),
@@ -76,7 +77,7 @@ NUMBERS = Shapes(
     Shape(rf"[A-Z]{{6}}[0-9]{{2}}[A-EHLMPRST][0-9]{{2}}[A-Z][0-9]{{3}}[A-Z]{_END}"),  # Italian
     Shape(rf"\+[1-9](?:[ ()-]{{0,2}}[0-9]){{8,14}}{_END}", _phone),
     Shape(
-        rf"{_ALONE}(?:1-)?(?:\([2-9][0-9]{{2}}\) ?|[2-9][0-9]{{2}}[ .-])"
+        rf"{_ALONE}(?:\([2-9][0-9]{{2}}\) ?|1-[2-9][0-9]{{2}}-|[2-9][0-9]{{2}}[ .-])"
         rf"[0-9]{{3}}[.-][0-9]{{4}}(?![A-Za-z0-9-])"
     ),
     Shape(rf"\([2-9][0-9]{{2}}\) ?[0-9]{{3}} ?[0-9]{{4}}{_END}"),
@@ -84,10 +85,24 @@ NUMBERS = Shapes(
     Shape(rf"{_ALONE}0[1-9](?:[ .][0-9]{{2}}){{4}}{_END}"),
 )
 # Any number is an identifier when its name says so.
-NAMED = Shape(
+_NAMED = Shape(
     r"(?i:ssn|social security|passport|national id|national insurance|tax id|driver'?s licen[cs]e|aadhaar"
     r"|bank account|routing|phone|mobile|(?:credit|debit) card)(?i: number| no\.?)?(?: is)?[\":# ]{1,4}+"
     rf"([A-Z]{{0,3}}[0-9](?:[ -]?[0-9]){{6,18}}[A-Z]?){_END}",
     lambda text: not re.fullmatch(r"\d{4}-\d\d-\d\d.*", text),
 )
-IDENTIFIERS = Shapes(EMAIL, *NUMBERS.each, NAMED)
+IDENTIFIERS = Shapes(_EMAIL, *_NUMBERS, _NAMED)
+
+# Every identifier has one of these near its start.
+_HINT = re.compile(r"[@0-9](?:(?<=@)|(?:[ ().-]{0,2}+[0-9]){5}|[0-9][A-Z][0-9]{2}[A-Z])")
+_NEAR = 70
+
+
+def identifiers_in(text: str) -> Iterator[tuple[int, int]]:
+    """Where they are in a whole text. Prose is skipped at the speed of one simple search."""
+    done = 0
+    while hint := _HINT.search(text, max(0, done - 20)):
+        done = hint.end() + _NEAR
+        for span in IDENTIFIERS.spans(text, max(0, hint.start() - _NEAR), done):
+            yield span
+            done = max(done, span[1])

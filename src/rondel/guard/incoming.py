@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from rondel.core.secrets import REDACTED
 from rondel.guard.credentials import CREDENTIALS
 from rondel.guard.framing import REMOVED
-from rondel.guard.identifiers import IDENTIFIERS
+from rondel.guard.identifiers import identifiers_in
 from rondel.guard.injection import gives_orders
 from rondel.guard.lookalikes import TAG_CHARACTERS, fold, rewritten
-from rondel.guard.sieve import Shapes
 
 _ESCAPE = re.compile(
     r"\\++(?:u(d[89ab][0-9a-f]{2})\\++u(d[c-f][0-9a-f]{2})|u([0-9a-f]{4})|([nrt])|)", re.I | re.A
@@ -54,22 +53,17 @@ def suspicious(text: str) -> bool:
 
 def holds_private(text: str) -> bool:
     """Whether `text` has a credential, a password or an identifier."""
-    text = _unescaped(text)
-    return without_private(text) != text
+    return any(_private(fold(_unescaped(text))))
 
 
 def without_private(text: str) -> str:
-    text = rewritten(text, _passwords)
-    for shapes, placeholder in ((CREDENTIALS, REDACTED), (IDENTIFIERS, REMOVED)):
-        text = _without(text, shapes, placeholder)
-    return text
+    return rewritten(text, _private)
 
 
-def _without(text: str, shapes: Shapes, placeholder: str) -> str:
-    def edits(folded: str) -> Iterator[tuple[int, int, str]]:
-        return ((start, end, placeholder) for start, end in shapes.spans(folded))
-
-    return rewritten(text, edits)
+def _private(folded: str) -> Iterator[tuple[int, int, str]]:
+    yield from _passwords(folded)
+    yield from ((start, end, REDACTED) for start, end in CREDENTIALS.spans(folded))
+    yield from ((start, end, REMOVED) for start, end in identifiers_in(folded))
 
 
 def _unescaped(text: str) -> str:
@@ -100,7 +94,7 @@ def _smuggles(text: str) -> bool:
 
 
 def _identifies(folded: str) -> bool:
-    return any(IDENTIFIERS.spans(folded))
+    return any(identifiers_in(folded))
 
 
 def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:

@@ -9,7 +9,7 @@ from rondel.core.secrets import REDACTED, Secrets
 from rondel.guard import framing
 from rondel.guard.citations import Citations
 from rondel.guard.credentials import CREDENTIALS
-from rondel.guard.identifiers import IDENTIFIERS, bare
+from rondel.guard.identifiers import IDENTIFIERS, bare, identifiers_in
 from rondel.guard.links import Links, addresses_in
 from rondel.guard.lookalikes import fold, without_hidden
 from rondel.guard.recital import Instructions, Recital
@@ -26,7 +26,9 @@ class Rules:
 
     def __init__(self, secrets: Secrets, instructions: str) -> None:
         self.secrets = Shapes(*(Shape(re.escape(form), starts_word=False) for form in secrets.forms))
-        self.instructions = Instructions(instructions)
+        # A recital is looked for after redaction, so it is compared with redacted instructions.
+        redacted = Redactor(CREDENTIALS, REDACTED, bool).close(secrets.redact(instructions))
+        self.instructions = Instructions(redacted)
 
 
 class Guard:
@@ -121,14 +123,8 @@ class Guard:
     def _identifiers(self) -> set[str]:
         """With any long number, because a reply may lay out what the person typed as plain digits."""
         text = fold(self._allowed)
-        found = {bare(number) for number in re.findall(r"[0-9](?:[ ().-]{0,2}[0-9]){6,}", text)}
-
-        def note(identifier: str) -> bool:
-            found.add(bare(identifier))
-            return False
-
-        Redactor(IDENTIFIERS, "", note).close(text)
-        return found
+        numbers = re.findall(r"[0-9](?:[ ().-]{0,2}[0-9]){6,}", text)
+        return {*map(bare, numbers), *(bare(text[start:end]) for start, end in identifiers_in(text))}
 
 
 def without_markers(text: str) -> str:

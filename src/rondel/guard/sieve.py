@@ -43,7 +43,7 @@ def _or_cut_short(pattern: str) -> str:
                 source = rf"(?:{source}|{atom}{{{int(first)},{least}}}+\Z)"
             elif least and not first:
                 source = rf"(?:{source}|\Z)"
-            first = first and not least
+            first = False
         pieces.append(source)
     return "".join(pieces)
 
@@ -81,10 +81,10 @@ class Shapes:
         others = [_or_cut_short(shape.pattern) for shape in self.each if not shape.starts_word]
         return re.compile("|".join([f"{_WORD_START}(?:{words})", *others] if words else others))
 
-    def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where they are in a whole text."""
-        at = 0
-        while found := self.possible.search(text, at):
+    def spans(self, text: str, at: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """Where they are in a whole text, of those that begin from `at` to `stop`."""
+        stop = len(text) if stop is None else min(stop, len(text))
+        while at < stop and (found := self.possible.search(text, at, stop)):
             at = found.start() + 1
             for shape in self.each:
                 if match := shape.at(text, found.start()):
