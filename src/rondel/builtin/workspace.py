@@ -1,0 +1,162 @@
+"""Whose folder is whose, and what in it is private. The shell and the file tools share these rules."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import re
+import stat
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from rondel.builtin.walk import BULKY, FOLDER, walk
+from rondel.core.errors import ConfigError, ToolError
+from rondel.core.ids import digest
+from rondel.core.toolset import Site
+
+# Where the sandbox shows the workspace. The file tools take such paths too.
+MOUNT = "/workspace"
+_DEFAULT = "rondel-workspaces"
+_PLAIN = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+
+Inode = tuple[int, int]
+
+
+def inode(status: os.stat_result) -> Inode:
+    return status.st_dev, status.st_ino
+
+
+def is_dotenv(name: str) -> bool:
+    name = name.casefold()
+    named = name.endswith(".env") or name.startswith(".env.") or name in (".envrc", ".env~")
+    return named and not name.endswith(_TEMPLATES)
+
+
+def folder_name(name: str) -> str:
+    """Different names give different folders, even on a disk that ignores case or normalises accents."""
+    if _PLAIN.fullmatch(name):
+        return name
+    return f"{'-'.join(re.findall('[a-z0-9]+', name[:32].lower()))}+{digest(name)}"
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def full_path(name: str, value: object) -> Path:
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\x00" in text:
+        raise ConfigError(f"{name} must be a path, not {value!r}.")
+    return Path(text).expanduser().absolute()
+
+
+class Workspaces:
+    """Blocks on the disk, so make it and call it in a thread."""
+
+    def __init__(self, site: Site, root: Path | None, shared: bool) -> None:
+        default = site.folder / _DEFAULT
+        self.site = site
+        self.root = (root or default).resolve()
+        self._shared = shared
+        self._whole = shared and root is not None
+        self._settings_folders = {site.folder, Path.cwd()}
+        # The users' own folders are private too, where a shared folder or a mount holds them.
+        self.reserved = [*site.private, default.resolve(), *([] if self._whole else [self.root])]
+        if not self.root.is_dir() and (self._whole or self.root.exists()):
+            raise ConfigError(f"The workspace {self.root} is not a folder. Make it, or correct the path.")
+        if not shared and (self.root / ".git").exists():
+            raise ConfigError(
+                f"The workspace {self.root} is a repository, and each user would get an empty folder inside "
+                "it. Set shared = true to work on the repository itself."
+            )
+
+    def describe(self) -> str:
+        whose = "shared" if self._whole else "a folder per tenant" if self._shared else "a folder per user"
+        return f"{self.root} ({whose})"
+
+    def folder(self, tenant: str, user: str | None) -> Path:
+        if self._whole:
+            return self.root
+        # No id gives a name that starts with @.
+        owner = "@shared" if self._shared else "@nobody" if user is None else folder_name(user)
+        return self.root / folder_name(tenant) / owner
+
+    def make(self, tenant: str, user: str | None) -> Path:
+        folder = self.folder(tenant, user)
+        if not self._whole and not folder.is_dir():
+            with refusing("The workspace cannot be made"):
+                with contextlib.suppress(FileExistsError):
+                    self.root.mkdir(0o700, parents=True)
+                    (self.root / ".gitignore").write_text("*\n")
+                folder.parent.mkdir(0o700, exist_ok=True)
+                folder.mkdir(0o700, exist_ok=True)
+        return folder
+
+    def private(self, folder: Path) -> set[Inode]:
+        """What must stay hidden under any name: a link may give it another, and `.env` may be a link.
+
+        Nothing is opened, since closing the database's file would drop this process's locks on it.
+        """
+        dotenvs = [place / ".env" for place in self._settings_folders]
+        with opened(folder) as top:
+            dotenvs += [folder / one.path for one in walk(top, _not_bulky) if is_dotenv(one.entry.name)]
+        found = set()
+        for path in (*self.reserved, *dotenvs):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                # Some people call their virtual environment .env.
+                if path in self.reserved or not stat.S_ISDIR(status.st_mode):
+                    found.add(inode(status))
+        return found
+
+
+def _not_bulky(entry: os.DirEntry[str]) -> bool:
+    return entry.name not in BULKY
+
+
+@contextlib.contextmanager
+def opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, FOLDER)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Tells the model of a failure on disk, without the host's paths."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{what}: {error.strerror or type(error).__name__}.") from None
+
+
+@contextlib.asynccontextmanager
+async def locked(folder: Path, seconds: float, *, reading: bool = False) -> AsyncIterator[int]:
+    """One writer at a time in a workspace, across processes. Gives the descriptor that holds the lock.
+
+    Otherwise one command could move a private file while the next one's sandbox is being built round it,
+    and two edits of a file could undo each other.
+    """
+    deadline = time.monotonic() + seconds
+    with contextlib.ExitStack() as stack:
+        with refusing("The workspace cannot be opened"):
+            descriptor = stack.enter_context(opened(folder))
+            while not _lock(descriptor, fcntl.LOCK_SH if reading else fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise ToolError("Another command is still running in the workspace. Try again later.")
+                await asyncio.sleep(0.02)
+        yield descriptor
+
+
+def _lock(descriptor: int, how: int) -> bool:
+    try:
+        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
