@@ -70,7 +70,7 @@ class Sandbox:
         argv = [str(self._program), *self._base]
         for own in sorted({self._workspaces.site.folder, self._workspaces.root, Path.cwd()}, reverse=True):
             if own.is_dir() and any(path in own.parents for path in self._system):
-                argv += _hide(str(own), is_folder=True)
+                argv += ["--size", "4096", "--tmpfs", str(own)]  # Not read-only: a mount may go inside.
         for mount, source in self._mounts.items():
             argv += ["--ro-bind", str(source), str(mount)]
             if source.is_dir():

@@ -104,8 +104,8 @@ class _Runner:
     def tool(self) -> Tool[..., Output]:
         settings = self._settings
         description = (
-            f"Run a {Path(self._shell).name} command in the workspace, for up to {settings.timeout:g} seconds. "
-            "Each call starts afresh, and its processes end with it."
+            f"Run a {Path(self._shell).name} command in the workspace. Each call starts afresh, may take "
+            f"{settings.timeout:g} seconds, and leaves no process running."
         )
         if self._sandbox:
             lasting = "is read-only" if settings.read_only else "is all that lasts"
