@@ -1,8 +1,196 @@
 """`Runtime.memory`."""
 
-from rondel.embedding.vectors import Vectors
+import asyncio
+import builtins
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from rondel.core import checks
+from rondel.core.errors import ConfigError
+from rondel.embedding.vectors import Progress, Vectors
+from rondel.memory import card, forgetting, items, learning, rows
+from rondel.memory.items import Card, Given, Hit, Item, Kind
+from rondel.memory.learning import Lesson, Prepared
+from rondel.memory.ranking import Match, Ranked
+from rondel.memory.rows import Person, Row
+from rondel.memory.shelves import Shelves
 from rondel.store.database import Database
+from rondel.store.transaction import Transaction, escape
+
+# Recall ranks this many more than it needs, because it leaves some out.
+_SPARE = 20
 
 
 class Memory:
-    def __init__(self, db: Database, vectors: Vectors) -> None: ...
+    """What is remembered about each person. A person is a tenant and a user."""
+
+    def __init__(self, db: Database, vectors: Vectors) -> None:
+        self._db = db
+        self._shelves = Shelves(db, vectors)
+
+    async def add(
+        self,
+        items: Iterable[Mapping[str, Any]],
+        *,
+        user: str,
+        tenant: str | None = None,
+        progress: Progress | None = None,
+    ) -> builtins.list[str]:
+        """Stores all of the items or none, and gives their ids. What is stored already is not stored again.
+
+        Each has `text`, and may have `id`, `at`, `speaker` and `thread`. Those with a thread are episodes.
+        """
+        who = rows.person(tenant, user)
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+            raise ConfigError('items must be a list, such as [{"text": "Loves hiking."}].')
+        new, named = await asyncio.to_thread(_drafts, builtins.list(items))
+        if not new:
+            return []
+        return await self._db.write(rows.add, who, await self._shelves.embedded(new, progress), named)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        user: str,
+        tenant: str | None = None,
+        k: int = 5,
+        progress: Progress | None = None,
+    ) -> builtins.list[Hit]:
+        """The best `k`, however weak. `progress` hears of memories that have to be embedded again first."""
+        checks.whole("k", k)
+        return await self._hits(rows.person(tenant, user), query, lambda match: match.best(k), progress)
+
+    async def list(
+        self,
+        *,
+        user: str,
+        tenant: str | None = None,
+        kind: Kind | None = None,
+        history: bool = False,
+        limit: int | None = None,
+    ) -> builtins.list[Item]:
+        """Newest first. With `history`, also what has been replaced."""
+        if kind is not None:
+            checks.choice("kind", kind, ("fact", "episode"))
+        rest = f"AND kind = '{kind}' " if kind else ""
+        rest += "" if history else "AND replaced_at IS NULL "
+        rest += "ORDER BY at DESC, n DESC" + (
+            "" if limit is None else f" LIMIT {checks.whole('limit', limit)}"
+        )
+        return await self._db.read(rows.where, rows.person(tenant, user), rest)
+
+    async def forget(self, id: str, *, user: str, tenant: str | None = None) -> builtins.list[Item]:
+        """Deletes a fact with its history and its episodes, or an episode with its facts. Gives what went."""
+        who = rows.person(tenant, user)
+        gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
+        self._shelves.drop(who)
+        return gone
+
+    async def correct(self, id: str, text: str, *, user: str, tenant: str | None = None) -> Item:
+        """Replaces a fact with a new one, and keeps the old as history."""
+        who = rows.person(tenant, user)
+        draft = await asyncio.to_thread(rows.row, Given(items.checked_text("text", text)), time.time())
+        [row] = await self._shelves.embedded([draft])
+        return await self._db.write(learning.correct, who, checks.text("id", id), row)
+
+    async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:
+        """The profile and every item, history too, in the order of storing. It is plain JSON."""
+
+        def read(tx: Transaction, who: Person) -> dict[str, Any]:
+            every = [item.to_json() for item in rows.where(tx, who, "ORDER BY n")]
+            return {
+                "tenant": tenant or "default",
+                "user": user,
+                "profile": card.profile(tx, who),
+                "items": every,
+            }
+
+        return await self._db.read(read, rows.person(tenant, user))
+
+    async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
+        return await self._db.read(card.profile, rows.person(tenant, user))
+
+    async def set_profile(
+        self, values: Mapping[str, str | None], *, user: str, tenant: str | None = None
+    ) -> dict[str, str]:
+        """No conversation changes a key that is set here. None removes a key. Gives the whole profile."""
+        checked = checks.table("values", values)
+        for key, value in checked.items():
+            if not key.strip() or len(key) > card.KEY_CHARS:
+                raise ConfigError(f"A profile's key must be 1 to {card.KEY_CHARS} characters long.")
+            if value is not None:
+                items.checked_name(f"The value of {key!r}", value)
+        return await self._db.write(card.write, rows.person(tenant, user), checked)
+
+    # The rest serves the turn.
+
+    async def card(self, tenant: str | None, user: str) -> Card:
+        return await self._db.read(card.read, rows.person(tenant, user))
+
+    async def recall(
+        self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
+    ) -> builtins.list[Hit]:
+        """As `search`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
+        skipped = frozenset(skip_runs)
+        hits = await self._hits(
+            rows.person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
+        )
+        return _without_echoes(hits, k)
+
+    async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> builtins.list[Hit]:
+        """Current facts that the text may repeat or contradict. Likeness cannot tell which, if either."""
+        return await self._hits(
+            rows.person(tenant, user),
+            text,
+            lambda match: match.closest(match.related() & ~match.shelf.is_episode, k),
+        )
+
+    async def prepare(self, lesson: Lesson) -> Prepared:
+        """Does the slow work, so that `learning.apply` need not."""
+        _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
+        done = await self._shelves.embedded([row for _, row in facts] + ([episode] if episode else []))
+        episode = done.pop() if episode else None
+        return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
+
+    async def _described(self, who: Person, text: str, k: int) -> builtins.list[Hit]:
+        return await self._hits(who, text, lambda match: match.closest(match.sure(), k))
+
+    async def _hits(
+        self,
+        who: Person,
+        query: str,
+        choose: Callable[[Match], builtins.list[Ranked]],
+        progress: Progress | None = None,
+    ) -> builtins.list[Hit]:
+        if not checks.text("The query", query).strip():
+            return []
+        shelf, vector = await self._shelves.for_query(who, query, progress)
+        if not shelf or not (ranked := await asyncio.to_thread(lambda: choose(Match(shelf, query, vector)))):
+            return []
+        # The text is read only now, so what was forgotten meanwhile stays away.
+        found = await self._db.read(rows.by_id, who, [one.id for one in ranked])
+        current = {escape(item.id): item for item in found if item.current}
+        return [Hit(**vars(current[id]), score=score, why=why) for id, score, why in ranked if id in current]
+
+
+def _drafts(every: list[Mapping[str, Any]]) -> tuple[list[Row], set[str]]:
+    """The rows, and the ids that came with them."""
+    now = time.time()
+    checked = [items.given(f"Item {number}", item) for number, item in enumerate(every, 1)]
+    return [rows.row(one, now) for one in checked], {escape(one.id) for one in checked if one.id}
+
+
+def _without_echoes(hits: list[Hit], k: int) -> list[Hit]:
+    """The first `k`, less the episodes that a chosen fact came from or that repeat a better hit's words."""
+    first: dict[tuple[str | None, str], Hit] = {}
+    for hit in hits:
+        first.setdefault((hit.speaker, hit.text.casefold()), hit)
+    hits = list(first.values())
+    while True:
+        told = {run for hit in hits[:k] if hit.kind == "fact" for run in hit.runs}
+        rest = [hit for hit in hits if hit.kind == "fact" or told.isdisjoint(hit.runs)]
+        if len(rest) == len(hits):
+            return hits[:k]
+        hits = rest

@@ -1,0 +1,50 @@
+"""The profile card: what the application has set, over the attributes of the person's current facts."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+from rondel.memory import rows
+from rondel.memory.items import Card
+from rondel.memory.rows import THEIRS, Person
+from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
+
+# The card is in every prompt, so what a model can put on it is bounded.
+_HOT = 3
+_LEARNED_KEYS = 20
+KEY_CHARS = 64
+LEARNED_VALUE_CHARS = 200
+
+
+def attribute(key: str) -> str:
+    """One spelling for `Answer length` and `answer_length`."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", key).casefold()))
+
+
+def read(tx: Transaction, who: Person) -> Card:
+    hot = "AND preference = 1 AND replaced_at IS NULL ORDER BY at DESC, n DESC LIMIT ?"
+    return Card(profile(tx, who), rows.where(tx, who, hot, _HOT))
+
+
+def profile(tx: Transaction, who: Person) -> dict[str, str]:
+    learned = tx.execute(
+        f"SELECT attribute, value FROM memories WHERE {THEIRS} AND attribute IS NOT NULL "
+        "AND replaced_at IS NULL AND value IS NOT NULL ORDER BY at DESC LIMIT ?",
+        (*who, _LEARNED_KEYS),
+    )
+    fixed = tx.execute(f"SELECT key, value FROM profiles WHERE {THEIRS}", who)
+    taken = {attribute(unescape(key)) for key, _ in fixed}
+    entries = fixed + [(key, value) for key, value in learned if key not in taken]
+    return dict(sorted((unescape(key), unpack(value)) for key, value in entries))
+
+
+def write(tx: Transaction, who: Person, values: Mapping[str, str | None]) -> dict[str, str]:
+    rows.lock(tx, who)
+    for key, value in values.items():
+        tx.execute(f"DELETE FROM profiles WHERE {THEIRS} AND key = ?", (*who, escape(key)))
+        tx.execute(
+            f"UPDATE memories SET value = NULL WHERE {THEIRS} AND attribute = ?", (*who, attribute(key))
+        )
+        if value is not None:
+            tx.execute("INSERT INTO profiles VALUES (?, ?, ?, ?)", (*who, escape(key), pack(value)))
+    return profile(tx, who)

@@ -1,0 +1,187 @@
+"""Applies what a turn has taught. A model has judged what is the same or replaced; here it is only stored."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rondel.core.errors import Conflict, NotFound
+from rondel.memory import card, rows
+from rondel.memory.forgetting import episodes_behind
+from rondel.memory.items import TEXT_CHARS, Given, Item
+from rondel.memory.rows import THEIRS, Person, Row, among
+from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
+
+
+@dataclass(frozen=True)
+class Fact:
+    """`attribute` and `value` are for the card. `same_as` and `replaces` are ids of the person's facts."""
+
+    text: str
+    attribute: str | None = None
+    value: str | None = None
+    preference: bool = False
+    same_as: str | None = None
+    replaces: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """`episode` is the person's own message, and `at` is when they sent it, not when it was answered."""
+
+    tenant: str
+    user: str
+    run_id: str
+    thread: str
+    at: float
+    episode: str | None
+    facts: Sequence[Fact] = ()
+
+
+class Prepared(NamedTuple):
+    lesson: Lesson
+    episode: Row | None
+    facts: list[tuple[Fact, Row]]
+
+
+class _Known(NamedTuple):
+    id: str
+    at: float
+    replaced_at: float | None
+    digest: str
+    attribute: str | None
+    value: bytes | None
+
+
+_KNOWN = f"SELECT {', '.join(_Known._fields)} FROM memories"
+
+
+def draft(lesson: Lesson) -> Prepared:
+    """The rows, as yet without vectors. Blocks, for a long message."""
+    episode = None
+    if lesson.episode and (said := lesson.episode.strip()[:TEXT_CHARS]):
+        episode = rows.row(Given(said, thread=lesson.thread or lesson.run_id), lesson.at)
+        episode = episode._replace(run_id=lesson.run_id)
+    return Prepared(lesson, episode, [(one, _row(lesson, one)) for one in lesson.facts if one.text.strip()])
+
+
+def _row(lesson: Lesson, fact: Fact) -> Row:
+    key, value = card.attribute(fact.attribute or ""), " ".join((fact.value or "").split())
+    # The segment chooses the tone and the model, so nobody may talk their way into another.
+    fits = key != "segment" and 0 < len(key) <= card.KEY_CHARS and 0 < len(value) <= card.LEARNED_VALUE_CHARS
+    row = rows.row(Given(fact.text.strip()[:TEXT_CHARS]), lesson.at, also=key if fits else "")
+    row = row._replace(run_id=lesson.run_id, preference=int(fact.preference))
+    return row._replace(attribute=key, value=pack(value)) if fits else row
+
+
+def forgot_at(tx: Transaction, tenant: str | None, user: str) -> float:
+    """When this person last had something forgotten, or 0."""
+    found = tx.execute(f"SELECT forgot_at FROM people WHERE {THEIRS}", rows.person(tenant, user))
+    return float(found[0][0]) if found else 0
+
+
+def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
+    """Reports ids and keys, never text. `dropped` holds the known facts that were only repeated."""
+    lesson = prepared.lesson
+    who = rows.person(lesson.tenant, lesson.user)
+    report: dict[str, Any] = {"added": [], "dropped": [], "replaced": [], "profile": [], "episode": None}
+    rows.lock(tx, who)
+    if not rows.first_time(tx, who, lesson.run_id):
+        return report | {"skipped": "already_applied"}
+    # Nothing is kept of a forgotten thing to know it by, so nothing said before the forget is trusted.
+    if lesson.at <= forgot_at(tx, lesson.tenant, lesson.user):
+        return report | {"skipped": "forgotten"}
+
+    before = card.profile(tx, who)
+    outdated = False
+    for fact, row in prepared.facts:
+        outdated |= _learn(tx, who, fact, row, report)
+    if prepared.episode:
+        rows.insert(tx, who, [prepared.episode])
+        report["episode"] = prepared.episode.id
+        if outdated:
+            _retire(tx, who, [prepared.episode.id], None, lesson.at)
+    after = card.profile(tx, who)
+    report["profile"] = sorted(key for key in before | after if before.get(key) != after.get(key))
+    return report | {"skipped": None}
+
+
+def _learn(tx: Transaction, who: Person, fact: Fact, row: Row, report: dict[str, Any]) -> bool:
+    """True if the fact is history already, because something newer was stored first."""
+    doomed = {escape(id) for id in fact.replaces}
+    same = _same(tx, who, row, None if fact.same_as in fact.replaces else fact.same_as)
+    id = same.id if same else row.id
+    report["dropped" if same else "added"].append(unescape(id))
+    tx.execute(
+        "INSERT INTO memory_sources VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*who, id, row.run_id)
+    )
+    if same and same.replaced_at is not None:
+        return True
+
+    current = "kind = 'fact' AND replaced_at IS NULL"
+    found = [
+        *among(tx, f"{_KNOWN} WHERE {{}} AND id IN ({{}}) AND {current}", who, doomed),
+        *tx.execute(f"{_KNOWN} WHERE {THEIRS} AND attribute = ? AND {current}", (*who, row.attribute)),
+    ]
+    rivals = sorted({_Known(*one) for one in found if one[0] != id}, key=lambda one: one.at)
+    if not same:
+        rows.insert(tx, who, [row._replace(attribute=None, value=None)])
+    at = max(row.at, same.at) if same else row.at
+    if outdated := bool(rivals and rivals[-1].at > at):
+        _replace(tx, who, [id], rivals[-1].id, rivals[-1].at)
+    elif rivals:
+        _replace(tx, who, [one.id for one in rivals], id, at)
+        report["replaced"] += [unescape(one.id) for one in rivals]
+
+    mine = f"WHERE {THEIRS} AND id = ?"
+    if row.attribute and (not same or same.attribute in (None, row.attribute)):
+        tx.execute(
+            f"UPDATE memories SET attribute = ?, value = ? {mine}", (row.attribute, row.value, *who, id)
+        )
+    if same:
+        sql = f"UPDATE memories SET at = ?, preference = preference | ? {mine}"
+        tx.execute(sql, (at, row.preference, *who, id))
+        rows.changed(tx, who)
+    return outdated
+
+
+def _same(tx: Transaction, who: Person, row: Row, same_as: str | None) -> _Known | None:
+    """The fact that this one repeats, among those that held when it was said."""
+    found = [
+        *tx.execute(f"{_KNOWN} WHERE {THEIRS} AND digest = ?", (*who, row.digest)),
+        *tx.execute(f"{_KNOWN} WHERE {THEIRS} AND id = ? AND kind = 'fact'", (*who, escape(same_as or ""))),
+    ]
+    for known in sorted(map(_Known._make, found), key=lambda one: one.replaced_at is not None):
+        if known.replaced_at is not None and known.replaced_at <= row.at:
+            continue
+        # A small model calls Denver the same as Austin. Two values of one attribute settle it.
+        if known.digest != row.digest and known.attribute == row.attribute and known.value and row.value:
+            if unpack(known.value).casefold() != unpack(row.value).casefold():
+                continue
+        return known
+    return None
+
+
+def correct(tx: Transaction, who: Person, id: str, row: Row) -> Item:
+    rows.lock(tx, who)
+    if not (found := rows.by_id(tx, who, [escape(id)])):
+        raise NotFound(f"There is no memory {id!r} for this person.")
+    if (old := found[0]).kind != "fact" or not old.current:
+        what = "has been replaced" if old.kind == "fact" else "is an episode, a record of what was said"
+        raise Conflict(f"{id!r} {what}. Only a current fact can be corrected, but anything can be forgotten.")
+    _replace(tx, who, [escape(id)], row.id, row.at)
+    # The new value is unknown, so the attribute leaves the card.
+    rows.insert(tx, who, [row._replace(preference=int(old.preference), attribute=old.attribute)])
+    return rows.by_id(tx, who, [row.id])[0]
+
+
+def _replace(tx: Transaction, who: Person, facts: Collection[str], by: str, at: float) -> None:
+    _retire(tx, who, [*facts, *episodes_behind(tx, who, facts)], by, at)
+
+
+def _retire(tx: Transaction, who: Person, ids: Collection[str], by: str | None, at: float) -> None:
+    tx.execute_many(
+        "UPDATE memories SET replaced_at = ?, replaced_by = ? "
+        f"WHERE {THEIRS} AND id = ? AND replaced_at IS NULL",
+        [(at, by, *who, id) for id in ids],
+    )
+    rows.changed(tx, who)

@@ -1,0 +1,184 @@
+"""The one ranking of a person's memories.
+
+A fact stands alone, and is found by its meaning. An episode is a line of a conversation: it is found as
+much by its words, its speaker and the lines around it.
+"""
+
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rondel.embedding.vectors import Floats
+from rondel.memory.shelf import Shelf
+
+Scores = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+# Weights, beside a cosine's 1.
+_FACT_WORDS = 0.1
+_EPISODE_BM25 = 0.3
+_EPISODE_WORDS = 0.4
+_SPEAKER = 0.2
+_LENGTH = 0.1
+_QUESTION = 0.1
+# Shares of other episodes' scores: by distance, of a question just before, and of the thread's best.
+_BEFORE = (0.3, 0.1)
+_AFTER = (0.1, 0.1)
+_REPLY = 0.2
+_THREAD = 0.5
+# Where both match as well, the fact comes first. A bare question says little about whoever asked it.
+_EPISODE = 0.9
+_BARE_QUESTION = 0.5
+
+# Without a floor, decay buries everything that is a few months old.
+_HALF_LIFE = 30 * 86_400
+_FLOOR = 0.9
+
+# With a cosine this high, two memories share a subject. The newer goes first if it matches nearly as well.
+_SAME_SUBJECT = {"facts": 0.48, "episodes": 0.8}
+_NEARLY_AS_WELL = 0.7
+_LOOK_AHEAD = 20
+_MOST_COMPARED = 200
+
+# A match needs this cosine, or this share of the query's words, to be
+_STRONG = (0.22, 0.5)  # worth a place in a prompt,
+_RELATED = (0.3, 0.3)  # perhaps a repeat or a contradiction,
+_SURE = (0.8, 0.99)  # or the very thing that the query describes.
+# A match is also weak beside a fact whose cosine is twice its own.
+_OF_THE_BEST = 0.5
+
+
+class Ranked(NamedTuple):
+    id: str
+    score: float
+    why: dict[str, float]
+
+
+class Match:
+    """How well each memory on a shelf matches a query. With no vector, words alone decide. It all blocks."""
+
+    def __init__(self, shelf: Shelf, query: str, vector: Floats | None) -> None:
+        self.shelf = shelf
+        self.words = shelf.words.coverage(query)
+        self._query = query
+        self._has_meaning = vector is not None
+        # einsum, because BLAS would wake threads that spin.
+        self.meaning = (
+            np.zeros_like(self.words) if vector is None else np.einsum("nd,d", shelf.vectors, vector)
+        )
+        self._alone: dict[str, Scores] = {
+            "meaning": self.meaning,
+            "words": self.words * (_FACT_WORDS if self._has_meaning else 1),
+        }
+        self.alone: Scores = self._alone["meaning"] + self._alone["words"]
+
+    def strong(self) -> Mask:
+        best = self.meaning[~self.shelf.is_episode].max(initial=0)
+        return self._reaches(max(_STRONG[0], _OF_THE_BEST * float(best)), _STRONG[1])
+
+    def related(self) -> Mask:
+        return self._reaches(*_RELATED)
+
+    def sure(self) -> Mask:
+        in_meaning_too = (self.meaning >= _STRONG[0]) | (not self._has_meaning)
+        return (self.meaning >= _SURE[0]) | ((self.words >= _SURE[1]) & in_meaning_too)
+
+    def _reaches(self, meaning: float, words: float) -> Mask:
+        return (self.meaning >= meaning) | (self.words >= words) if self._has_meaning else self.words > 0
+
+    def closest(self, among: Mask, k: int) -> list[Ranked]:
+        """By likeness alone, whatever their age or surroundings."""
+        return [self._ranked(self._alone, row) for row in self._top(self.alone, among, k)]
+
+    def best(self, k: int, among: Mask | None = None, skip_runs: Collection[str] = ()) -> list[Ranked]:
+        shelf = self.shelf
+        if among is None:
+            among = np.ones(len(shelf), np.bool_) if self._has_meaning else self.strong()
+        if skip_runs:
+            among = among & ~(shelf.is_episode & np.array([run in skip_runs for run in shelf.runs], np.bool_))
+        parts = {name: np.where(shelf.is_episode, 0, part) for name, part in self._alone.items()}
+        if among[shelf.told].any():
+            for name, part in self._episode_parts(among[shelf.told]).items():
+                parts.setdefault(name, np.zeros(len(shelf)))[shelf.told] = part
+        scores = np.sum(list(parts.values()), axis=0, dtype=np.float64)
+        age = np.maximum(time.time() - shelf.at, 0)
+        parts["age"] = -np.maximum(scores, 0) * (1 - _FLOOR) * (1 - 0.5 ** np.minimum(age / _HALF_LIFE, 50))
+        scores += parts["age"]
+        rows = self._top(scores, among, k + _LOOK_AHEAD)
+        parts["newer"] = self._lifts(scores, rows)
+        rows = rows[np.argsort(-(scores + parts["newer"])[rows], kind="stable")]
+        return [self._ranked(parts, row) for row in rows[:k]]
+
+    def _episode_parts(self, wanted: Mask) -> dict[str, Scores]:
+        """In the order of `shelf.told`, and on the scale of the facts' scores."""
+        shelf, told = self.shelf, self.shelf.told
+        bm25 = shelf.words.scores(self._query)[told]
+        meaning = self.meaning[told]
+        words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9) + _EPISODE_WORDS * self.words[told]
+        # Only what stands out from the rest is shared with its surroundings.
+        salience = np.maximum(meaning + words - (meaning + words).mean(), 0)
+        thread, question = shelf.thread[told], shelf.question[told]
+        starts = np.flatnonzero(np.diff(thread, prepend=0))
+        tops = np.repeat(np.maximum.reduceat(salience, starts), np.diff(starts, append=len(told)))
+        around = _REPLY * _moved(salience * (question > 0), thread, 1)
+        for distance, (before, after) in enumerate(zip(_BEFORE, _AFTER, strict=True), 1):
+            around += before * _moved(salience, thread, distance) + after * _moved(
+                salience, thread, -distance
+            )
+        named = shelf.speakers.scores(self._query) > 0
+        parts: dict[str, Scores] = {
+            "meaning": meaning,
+            "words": words,
+            "neighbours": around,
+            "thread": _THREAD * tops,
+            "speaker": _SPEAKER * named[shelf.speaker[told]],
+            "length": _LENGTH * np.log1p(shelf.words.lengths[told]),
+            "question": -_QUESTION * question,
+        }
+        # The best episode scores about what the best would if it were a fact.
+        alone = self.alone[told] * np.where(question > 0.9, _BARE_QUESTION, _EPISODE)
+        scale = max(alone[wanted].max(), 1e-3) / max(np.sum(list(parts.values()), axis=0)[wanted].max(), 1e-3)
+        return {name: part * scale for name, part in parts.items()}
+
+    def _lifts(self, scores: Scores, rows: NDArray[np.intp]) -> Scores:
+        """What each of these rows needs to pass the older ones on its subject."""
+        shelf = self.shelf
+        rows = rows[:_MOST_COMPARED]
+        rows = rows[np.argsort(shelf.at[rows], kind="stable")]
+        own, at = scores[rows], shelf.at[rows]
+        episode = shelf.is_episode[rows]
+        alike = np.einsum("ad,bd->ab", shelf.vectors[rows], shelf.vectors[rows])
+        passes = alike >= np.where(
+            episode[:, None] & episode, _SAME_SUBJECT["episodes"], _SAME_SUBJECT["facts"]
+        )
+        passes &= (at[:, None] > at) & (own[:, None] >= _NEARLY_AS_WELL * own)
+        passes &= shelf.speaker[rows][:, None] == shelf.speaker[rows]
+        passes &= ~episode[:, None] | (shelf.question[rows][:, None] < 0.5)
+        lifted = own.copy()
+        for newer in np.flatnonzero(passes.any(axis=1)):
+            lifted[newer] = max(own[newer], lifted[passes[newer]].max() + 1e-4)
+        lifts = np.zeros(len(shelf))
+        lifts[rows] = lifted - own
+        return lifts
+
+    def _top(self, scores: Scores, among: Mask, k: int) -> NDArray[np.intp]:
+        """Of equal scores, the newer comes first."""
+        rows = np.flatnonzero(among)
+        if len(rows) > k:
+            rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
+        return rows[np.lexsort((-rows, -self.shelf.at[rows], -scores[rows]))][:k]
+
+    def _ranked(self, parts: dict[str, Scores], row: int) -> Ranked:
+        why = {name: value for name, part in parts.items() if (value := round(float(part[row]), 5))}
+        return Ranked(self.shelf.ids[row], round(sum(why.values()), 5), why)
+
+
+def _moved(values: Scores, thread: NDArray[np.intp], by: int) -> Scores:
+    """For each episode, the value of the one `by` places before it in its thread, or 0."""
+    moved = np.zeros_like(values)
+    here, there = (slice(by, None), slice(None, -by)) if by > 0 else (slice(None, by), slice(-by, None))
+    moved[here] = values[there] * (thread[here] == thread[there])
+    return moved

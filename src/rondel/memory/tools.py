@@ -1,0 +1,95 @@
+"""The built-in `recall` and `forget`. Whose memory they touch comes from the run, never from the model."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rondel.core.errors import ToolError
+from rondel.core.ids import digest
+from rondel.core.tool import Tool, ToolContext
+from rondel.memory import forgetting, rows
+from rondel.memory.items import Item
+from rondel.memory.people import Memory
+from rondel.store.transaction import escape
+
+_SHOWN = 5
+_SHOWN_CHARS = 1_000
+_MOST_ECHOES = 50
+_MINTED_ID = re.compile(r"mem_[0-9a-f]{27}")
+# What a model says around a description.
+_FILLER = re.compile(
+    r"\b(?:please|forget|(?:user|person)(?:'s)?|facts?|information|memory|everything)\b", re.I
+)
+
+
+def tools_of(memory: Memory) -> list[Tool[..., Any]]:
+    async def recall(query: str, ctx: ToolContext) -> str:
+        """Search what you remember about this person from earlier conversations.
+
+        Args:
+            query: What to look for, such as "food allergies".
+        """
+        hits = await memory.recall(ctx.tenant, _user(ctx), query, k=_SHOWN)
+        return _lines(hits) or "Nothing is remembered about that."
+
+    async def forget(what: str, ctx: ToolContext) -> str:
+        """Delete one thing from your memory of this person for good. Use it only when they ask you to.
+
+        Args:
+            what: The thing in a few words, such as "lives in Austin", or its id.
+        """
+        who = rows.person(ctx.tenant, _user(ctx))
+        if not (what := what.strip()):
+            raise ToolError("Say what to forget.")
+        ids = _MINTED_ID.findall(what)
+        chosen: Sequence[Item] = await memory._db.read(rows.by_id, who, [*map(escape, ids or [what])])
+        likely: Sequence[Item] = []
+        echoes: Sequence[Item] = []
+        if not chosen and not ids:
+            description = " ".join(_FILLER.sub(" ", what).split())
+            matches = await memory._described(who, description, _MOST_ECHOES)
+            likely = [hit for hit in matches if hit.kind == "fact"] or matches
+            # Deleting cannot be undone, so a description must fit one thing only.
+            if len({hit.text.casefold() for hit in likely}) == 1:
+                chosen, echoes = likely, [hit for hit in matches if hit.kind == "episode"]
+            likely = likely or await memory.recall(ctx.tenant, _user(ctx), description, k=_SHOWN)
+
+        # Run again after a crash, the same description would find the next best thing.
+        key = digest("forget", ctx.run_id, what)
+        gone = await memory._db.write(
+            forgetting.forget_once, who, key, [one.id for one in chosen], [one.id for one in echoes]
+        )
+        if gone:
+            return _report(gone)
+        if gone is None:
+            return "This call was already made in this turn, and nothing more was removed."
+        if likely:
+            return (
+                f"Nothing was removed. If one of these is meant, call forget with its id:\n{_lines(likely)}"
+            )
+        return "Nothing was removed, because nothing like that is remembered."
+
+    return [Tool(recall, effect="read"), Tool(forget, effect="idempotent")]
+
+
+def _user(ctx: ToolContext) -> str:
+    if not ctx.user:
+        raise ToolError("This conversation has no user, so nothing is remembered.")
+    return ctx.user
+
+
+def _lines(items: Sequence[Item]) -> str:
+    return "\n".join(f"- {_quoted(item)} ({item.at.date()}, id {item.id})" for item in items[:_SHOWN])
+
+
+def _quoted(item: Item) -> str:
+    """On one line, so that a memory cannot pass for several."""
+    text = " ".join(item.text[:_SHOWN_CHARS].split()) + ("…" if len(item.text) > _SHOWN_CHARS else "")
+    return text if item.kind == "fact" else f'{item.speaker or "They"} said: "{text}"'
+
+
+def _report(gone: Sequence[Item]) -> str:
+    named = [item for item in gone if item.kind == "fact" and item.current] or gone[:1]
+    rest = len(gone) - len(named)
+    more = f"\nAlso removed: {rest} earlier message{'s' * (rest > 1)} or version{'s' * (rest > 1)} of it."
+    return "Forgotten:\n" + "\n".join(f"- {_quoted(item)}" for item in named) + (more if rest else "")
