@@ -14,7 +14,7 @@ from rondel.core.files import Change
 from rondel.core.toolset import Site
 from rondel.testing import ScriptedModel, call
 
-from helpers.running import outcomes, run_once, until
+from helpers.running import outcomes, run_once, sql, until
 from helpers.workspaces import SECRET, bench, processes_with, put
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -117,7 +117,9 @@ async def test_dotenv_files_and_the_database_are_unreadable_under_any_name(shell
     names = [".env", "a/b/.env.local", "data/rondel.db", "data/rondel.db-wal", "real.txt", "d/" * 70 + ".env"]
     names += ["data/rondel-workspaces/default/bo/diary", "node_modules/x/.env"]
     put(repo, dict.fromkeys(names, SECRET) | {".env.example": "hunter2 goes here"})
-    (repo / "a/.env").symlink_to("../real.txt")
+    (repo / "real.txt").unlink()
+    (repo / "real.txt").hardlink_to(repo / "a/b/.env.local")
+    (repo / "a/.env").symlink_to("b/.env.local")
     (repo / "hard").hardlink_to(repo / "data/rondel.db")
     assert (await shell.sh("grep -Rl hunter2 ."))["stdout"] == "./.env.example\n"
     for name in (*names, "hard"):
@@ -134,7 +136,37 @@ async def test_a_live_database_in_the_workspace_is_hidden_and_unharmed(repo):
     run, _ = await run_once(agent, db=repo / "rondel.db")
     result = json.loads(model.requests[1]["messages"][-1]["content"])
     assert (run.status, result["stdout"], result["changes"]) == ("done", "", [])
-    assert result["stderr"].count("Permission denied") == 3
+    assert result["stderr"].count("Permission denied") == 4
+    assert sql(repo / "rondel.db", "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_a_command_cannot_plant_a_journal_for_the_database(shell, repo):
+    put(repo, {"data/rondel.db": ""})
+    await shell.sh("echo x > data/rondel.db-journal; ln -s /tmp data/rondel-workspaces")
+    assert (repo / "data/rondel.db-journal").read_text() == ""
+    assert not (repo / "data/rondel-workspaces").is_symlink()
+
+
+async def test_a_dotenv_link_that_a_command_could_remove_stops_commands_that_write(db, shell, repo):
+    (put(repo, {"settings": SECRET}) / ".env").symlink_to("settings")
+    with pytest.raises(ToolError, match=r"ends in \.env"):
+        await shell.sh("rm .env")
+    async with bench(db, Shell(workspace=repo, shared=True, read_only=True)) as reader:
+        assert (await reader.sh("cat .env settings README.md"))["stdout"] == "hello\n"
+
+
+@pytest.mark.parametrize("mode", ["000", "444"])
+async def test_closing_a_folder_does_not_slip_its_secrets_past_the_next_command(shell, repo, mode):
+    put(repo, {"app/.env": SECRET})
+    await shell.sh(f"chmod {mode} app")
+    assert (await shell.sh("chmod 755 app; cat app/.env README.md"))["stdout"] == "hello\n"
+    (repo / "app").chmod(0o755)
+
+
+async def test_a_command_cannot_lock_its_user_out(db):
+    async with bench(db, Shell()) as shell:
+        await shell.sh("chmod 000 .")
+        assert (await shell.sh("touch new"))["exit_code"] == 0
 
 
 @pytest.mark.needs("git")

@@ -119,13 +119,9 @@ def locate(workspaces: Workspaces, folder: Path, path: str, *, writing: bool = F
         if writing:
             _check_writable(path, names if ahead else [])
             # The database's companions come and go.
-            if any(folder.joinpath(*names).is_relative_to(one) for one in _within(folder, workspaces)):
+            if any(folder.joinpath(*names).is_relative_to(one) for one in workspaces.reserved_in(folder)):
                 raise _private(path)
         yield Place("/".join(names), parents[-1], ahead, status, private)
-
-
-def _within(folder: Path, workspaces: Workspaces) -> list[Path]:
-    return [path for path in workspaces.reserved if folder in path.parents]
 
 
 def _is_dotenv_file(name: str, status: os.stat_result) -> bool:

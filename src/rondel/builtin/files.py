@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
@@ -181,9 +182,8 @@ class _Desk:
         except ToolError as error:
             return f"As things stand, this call would change nothing: {error}"
         old, new = _text(before, path), _text(draft.data, path)
-        shown = diff(
-            place.path, old and old.text, new.text if new else unix(draft.data.decode(errors="replace"))
-        )
+        after = new.text if new else unix(draft.data.decode(errors="replace"))
+        shown = diff(place.path, old.text if old else None, after)
         if before is not None and old is None:
             return f"This replaces {len(before):,} bytes that are not text.\n{shown}"
         return shown
@@ -246,7 +246,7 @@ def _page(text: str, start: int, most: int) -> dict[str, Any]:
         raise ToolError(f"The file ends at line {len(lines):,}.")
     shown, size = list[str](), 0
     for line in lines[start - 1 : start - 1 + most]:
-        size += len(line)
+        size += len(json.dumps(line, ensure_ascii=False)) - 2
         if shown and size > _PAGE_CHARS:
             break
         shown.append(line)

@@ -7,11 +7,12 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rondel.builtin import process
 from rondel.builtin.sandbox import PATH, Sandbox
 from rondel.builtin.survey import Survey, changes, survey
-from rondel.builtin.workspace import MOUNT, Inode, Workspaces, flag, full_path, locked, refusing
+from rondel.builtin.workspace import MOUNT, Inode, Workspaces, flag, full_path, is_dotenv, locked, refusing
 from rondel.core import checks
 from rondel.core.errors import ConfigError, ToolError
 from rondel.core.files import Output
@@ -101,7 +102,7 @@ class _Runner:
         self._fault = await self._sandbox.fault() if self._sandbox else None
         return self._fault
 
-    def tool(self) -> Tool[..., Output]:
+    def tool(self) -> Tool[..., Any]:
         settings = self._settings
         description = (
             f"Run a {Path(self._shell).name} command in the workspace. Each call starts afresh, may take "
@@ -152,10 +153,14 @@ class _Runner:
     def _prepare(self, folder: Path) -> tuple[list[str], set[Inode], Survey]:
         settings = self._settings
         with refusing("Not run. The workspace or a mount cannot be checked"):
+            if self._sandbox and not settings.read_only:
+                self.workspaces.occupy(folder)
             private = self.workspaces.private(folder)
             found = survey(folder, private)
             if not self._sandbox:
                 return [], private, found
+            if settings.workspace and settings.shared and not settings.read_only:
+                _check_links(folder, found)
             guard_git = settings.shared and not settings.write_git
             wrapper = self._sandbox.command(
                 folder, found, private, read_only=settings.read_only, guard_git=guard_git
@@ -174,3 +179,14 @@ def _check(command: str) -> None:
         raise ToolError(f"Not run. A command may be {_COMMAND_BYTES:,} bytes at most. Put it in a file.")
     if not command.strip():
         raise ToolError("Not run. The command is empty.")
+
+
+def _check_links(folder: Path, found: Survey) -> None:
+    """A link cannot be covered, so one command could remove it and the next would see what it led to."""
+    for link in found.dotenv_links:
+        target = Path(os.path.realpath(folder / link))
+        if target.is_relative_to(folder) and target.is_file() and not is_dotenv(target.name):
+            raise ToolError(
+                f"Not run. {link} is a link to {target.relative_to(folder)}, which the sandbox cannot keep "
+                "private. Someone must give that file a name that ends in .env, or move it out."
+            )

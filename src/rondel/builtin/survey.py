@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rondel.builtin.beneath import is_private
 from rondel.builtin.walk import walk
-from rondel.builtin.workspace import Inode, inode, opened
+from rondel.builtin.workspace import Inode, inode, is_dotenv, opened
 from rondel.core.errors import ToolError
 from rondel.core.files import Change
 
@@ -18,13 +18,14 @@ class Survey(NamedTuple):
     versions: dict[str, int]  # Of each file and link that is not git's.
     hidden: dict[str, bool]  # Whether it is a folder.
     git: list[str]
+    dotenv_links: list[str]
 
 
 def survey(folder: Path, private: set[Inode]) -> Survey:
     def enter(entry: os.DirEntry[str]) -> bool:
         return inode(entry.stat(follow_symlinks=False)) not in private
 
-    found = Survey({}, {}, [])
+    found = Survey({}, {}, [], [])
     with opened(folder) as top:
         for count, (path, entry, _, closed) in enumerate(walk(top, enter)):
             if count >= ENTRIES:
@@ -36,9 +37,12 @@ def survey(folder: Path, private: set[Inode]) -> Survey:
             is_folder, is_link = stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)
             # A closed folder may hold anything, and a socket or a pipe leads to a process outside.
             odd = closed or not (is_folder or stat.S_ISREG(status.st_mode))
-            if not is_link and (odd or is_private(entry.name, status, private)):
+            if is_link:
+                if is_dotenv(entry.name):
+                    found.dotenv_links.append(path)
+            elif odd or is_private(entry.name, status, private):
                 found.hidden[path] = is_folder
-            elif not is_link and entry.name == ".git":
+            elif entry.name == ".git":
                 found.git.append(path)
             # The database changes all the time, by no command's doing.
             if not is_folder and "/.git/" not in f"/{path}" and inode(status) not in private:

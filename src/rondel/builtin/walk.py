@@ -30,7 +30,8 @@ def _walk(
     depth: int,
 ) -> Iterator[Found]:
     for entry in entries:
-        path, child, inside, closed = prefix + entry.name, None, [], False
+        path, child, closed = prefix + entry.name, None, False
+        inside: list[os.DirEntry[str]] = []
         try:
             try:
                 if entry.is_dir(follow_symlinks=False) and enter(entry):

@@ -65,7 +65,7 @@ class Workspaces:
         self._whole = shared and root is not None
         self._settings_folders = {site.folder, Path.cwd()}
         # The users' own folders are private too, where a shared folder or a mount holds them.
-        self.reserved = [*site.private, default.resolve(), *([] if self._whole else [self.root])]
+        self._reserved = [*site.private, default.resolve(), *([] if self._whole else [self.root])]
         if not self.root.is_dir() and (self._whole or self.root.exists()):
             raise ConfigError(f"The workspace {self.root} is not a folder. Make it, or correct the path.")
         if not shared and (self.root / ".git").exists():
@@ -87,14 +87,26 @@ class Workspaces:
 
     def make(self, tenant: str, user: str | None) -> Path:
         folder = self.folder(tenant, user)
-        if not self._whole and not folder.is_dir():
+        if not self._whole:
             with refusing("The workspace cannot be made"):
-                with contextlib.suppress(FileExistsError):
-                    self.root.mkdir(0o700, parents=True)
-                    (self.root / ".gitignore").write_text("*\n")
+                _make_root(self.root)
                 folder.parent.mkdir(0o700, exist_ok=True)
                 folder.mkdir(0o700, exist_ok=True)
+                if folder.stat().st_mode & 0o700 != 0o700:  # A command has locked it.
+                    folder.chmod(0o700)
         return folder
+
+    def reserved_in(self, folder: Path) -> list[Path]:
+        return [path for path in self._reserved if folder in path.parents]
+
+    def occupy(self, folder: Path) -> None:
+        """Only what exists can be covered, and SQLite would apply a journal that a command had put there."""
+        for path in self.reserved_in(folder):
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                if path in self.site.private:
+                    path.touch(0o600, exist_ok=False)
+                elif path.parent.is_dir():
+                    _make_root(path)
 
     def private(self, folder: Path) -> set[Inode]:
         """What must stay hidden under any name: a link may give it another, and `.env` may be a link.
@@ -105,13 +117,19 @@ class Workspaces:
         with opened(folder) as top:
             dotenvs += [folder / one.path for one in walk(top, _not_bulky) if is_dotenv(one.entry.name)]
         found = set()
-        for path in (*self.reserved, *dotenvs):
+        for path in (*self._reserved, *dotenvs):
             with contextlib.suppress(OSError):
                 status = path.stat()
                 # Some people call their virtual environment .env.
-                if path in self.reserved or not stat.S_ISDIR(status.st_mode):
+                if path in self._reserved or not stat.S_ISDIR(status.st_mode):
                     found.add(inode(status))
         return found
+
+
+def _make_root(root: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        root.mkdir(0o700, parents=True)
+        (root / ".gitignore").write_text("*\n")
 
 
 def _not_bulky(entry: os.DirEntry[str]) -> bool:
