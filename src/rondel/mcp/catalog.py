@@ -1,0 +1,176 @@
+"""From what a server lists to the tools that a model is offered."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jsonschema import SchemaError
+
+from rondel.core import jsontext
+from rondel.core.errors import ConfigError, ToolError, nearest
+from rondel.core.files import Output
+from rondel.core.schema import validator
+from rondel.core.signature import SchemaSignature
+from rondel.core.tool import SchemaTool, ToolContext
+from rondel.mcp import limits
+from rondel.mcp.rules import Rules, matches
+
+# Takes the server's own name for the tool, the arguments and the time-out.
+Call = Callable[[str, dict[str, Any], float], Awaitable[Output]]
+
+_LONGEST_NAME = 64
+
+
+class Listed(NamedTuple):
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+def offer(
+    server: str, listing: Sequence[Listed], rules: Rules, call: Call
+) -> tuple[list[SchemaTool], list[str]]:
+    """The tools, and what is wrong. A tool that cannot be offered safely is left out, and the rest stay."""
+    names = [one.name for one in listing]
+    unknown = [name for name in rules.tools if name not in names]
+    unknown += [pattern for pattern in rules.allow or () if not any(matches(name, pattern) for name in names)]
+    problems = [
+        f"The MCP server {server} has no tool {name!r}. {nearest(name, names)}"
+        for name in dict.fromkeys(unknown)
+    ]
+
+    arguments = {name for one in listing for name in _properties_within(one.schema)}
+    for name in rules.injected():
+        # Most likely a slip of the pen, which would leave the real argument for the model to fill.
+        if name not in arguments:
+            problem = f"No tool of the MCP server {server} takes {name!r}, which inject names"
+            return [], [*problems, f"{problem}, so none is offered. {nearest(name, arguments)}"]
+
+    tools: dict[str, SchemaTool] = {}
+    for one in listing:
+        if rules.allows(one.name):
+            try:
+                tool = _tool(server, one, rules, call)
+                if tools.setdefault(tool.name, tool) is not tool:
+                    raise ConfigError(f"Another is already named {tool.name}.")
+            except ConfigError as error:
+                problems.append(
+                    f"The tool {one.name[:200]!r} of the MCP server {server} is left out. {error}"
+                )
+    return list(tools.values()), problems
+
+
+def name_for_model(server: str, tool: str) -> str:
+    """Depends on these two alone, so that no name shifts when a server or a tool is added."""
+    full = f"{server}__{tool}"
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", full)
+    if plain == full and len(full) <= _LONGEST_NAME:
+        return full
+    suffix = "_" + hashlib.sha256(full.encode(errors="surrogatepass")).hexdigest()[:8]
+    return plain[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def _tool(server: str, listed: Listed, rules: Rules, call: Call) -> SchemaTool:
+    options = {"description": listed.description} | rules.options(listed.name)
+    _check(listed.schema, options["description"])
+    bound = _bindings(listed, rules)
+    signature = _Signature(_without(listed.schema, bound), [*rules.injected(), *bound])
+    function = functools.partial(_call, call, listed.name, signature, bound, options["timeout"])
+    tool = SchemaTool(function, signature.schema, name=name_for_model(server, listed.name), **options)
+    tool.signature = signature
+    tool.check()
+    return tool
+
+
+async def _call(
+    call: Call,
+    tool: str,
+    signature: "_Signature",
+    bound: Mapping[str, str],
+    timeout: float,
+    arguments: dict[str, Any],
+    ctx: ToolContext,
+) -> Output:
+    sent = jsontext.parse(jsontext.wire(signature.own(arguments)).decode())
+    for name, source in bound.items():
+        value = getattr(ctx, source)
+        if not value:
+            raise ToolError(f"Not run. This tool acts for the run's {source}, and this run has no {source}.")
+        # Mending it could turn it into someone else's.
+        if jsontext.well_formed(value) != value:
+            raise ToolError(f"Not run. The name of this run's {source} is not valid Unicode.")
+        sent[name] = value
+    return await call(tool, sent, timeout)
+
+
+class _Signature(SchemaSignature):
+    def __init__(self, schema: dict[str, Any], reserved: Sequence[str]) -> None:
+        super().__init__(schema)
+        self._reserved = {name.casefold() for name in reserved}
+
+    def own(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """What is the model's to say. Some servers read names in any case, so that is no way round."""
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name in self.names or name.casefold() not in self._reserved
+        }
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return super().validate(self.own(arguments))
+        except (re.error, RecursionError):
+            # A pattern in JavaScript's dialect, or a reference to itself. The server checks what we cannot.
+            return self.own(arguments)
+
+
+def _check(schema: dict[str, Any], description: str) -> None:
+    """A provider rejects the whole request for one bad tool."""
+    try:
+        text = jsontext.dumps(schema)
+        if len(text) + len(description) > limits.DEFINITION_CHARS:
+            raise ConfigError(f"Its schema and description are over {limits.DEFINITION_CHARS:,} characters.")
+        jsontext.parse(text)
+        validator(schema).check_schema(schema, format_checker=None)  # type: ignore[call-arg]
+    except SchemaError as error:
+        raise ConfigError(f"Its schema is not valid: {error.json_path}: {error.message[:200]}.") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ConfigError(f"Its schema cannot be read: {error}.") from None
+
+
+def _bindings(listed: Listed, rules: Rules) -> dict[str, str]:
+    declared, own = listed.schema.get("properties", {}), rules.injected(listed.name)
+    bound = {}
+    for name, source in (rules.injected() | own).items():
+        if name in declared:
+            bound[name] = source
+        elif name in _properties_within(listed.schema):
+            raise ConfigError(f"It takes {name!r} below the top of its schema, where inject cannot reach.")
+        elif name in own:
+            raise ConfigError(f"It does not take {name!r}, which inject names. {nearest(name, declared)}")
+    return bound
+
+
+def _without(schema: dict[str, Any], bound: Mapping[str, str]) -> dict[str, Any]:
+    """The rest goes whole, with its `$defs`."""
+    properties = {name: part for name, part in schema.get("properties", {}).items() if name not in bound}
+    shown = schema | {"type": "object", "properties": properties}
+    if isinstance(schema.get("required"), list):
+        shown["required"] = [name for name in schema["required"] if name not in bound]
+    return shown
+
+
+def _properties_within(schema: dict[str, Any]) -> set[str]:
+    names: set[str] = set()
+    nodes: list[Any] = [schema]
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, list):
+            nodes += node
+        elif isinstance(node, dict):
+            if isinstance(node.get("properties"), dict):
+                names.update(node["properties"])
+            nodes += node.values()
+    return names

@@ -1,0 +1,237 @@
+"""One connection to a server. A task of its own opens and closes it, as the SDK's cancel scopes demand."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from pydantic import ValidationError
+
+from rondel.core.errors import OutcomeUnknown, RondelError, ToolError
+from rondel.core.schema import explain
+from rondel.core.secrets import Secrets
+from rondel.mcp import http, limits, logs
+from rondel.mcp.address import Command, Remote
+from rondel.mcp.catalog import Listed
+from rondel.mcp.stdio import Child
+
+ASKS_FOR_INPUT = "The server asked for more input during the call, which Rondel cannot give."
+
+_CLIENT = types.Implementation(name="rondel", version=version("rondel"))
+_TURNED_AWAY = (401, 403, 404, 405, 407, 413, 429)
+_NEEDS_INPUT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
+# The SDK also gives these codes to a response that is missing, or that it cannot read.
+_NO_ANSWER = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.INVALID_REQUEST)
+_HTTP_CONNECT_SECONDS = 10
+
+
+class ServerError(RondelError):
+    """The server answered that the call failed. It may have done part of the work first."""
+
+
+class Unavailable(RondelError):
+    """The server cannot be started, reached or understood. The message is a clause that says why."""
+
+
+class NotSent(ToolError):
+    """The connection was already gone, and the server never saw the call."""
+
+
+class Connection:
+    def __init__(
+        self,
+        name: str,
+        address: Command | Remote,
+        secrets: Secrets,
+        timeout: float,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._name, self._secrets, self._timeout, self._on_change = name, secrets, timeout, on_change
+        self.calls = 0
+        self.why_retired: str | None = None
+        self.cut_short = False  # Whether the last listing stopped before its end.
+        self._asked = 0
+        self._client: Client | None = None
+        self._settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._child = None
+        if isinstance(address, Command):
+            self._child = Child(address, secrets, self.retire)
+            transport = self._child.streams()
+        else:
+            transport = http.streams(address, min(timeout, _HTTP_CONNECT_SECONDS))
+        self.task = asyncio.create_task(self._own(transport), name=f"mcp {name}")
+
+    def retire(self, why: str) -> None:
+        """Takes no more calls, and closes once those in flight have ended."""
+        self.why_retired = self.why_retired or why
+        if not self.calls:
+            self._scope.cancel()
+
+    def close(self) -> None:
+        self.retire("the runtime closed")
+        self._scope.cancel()
+
+    async def post_mortem(self) -> str:
+        """Why it ended, for the log. A child's standard error is not for the model."""
+        if self._child and not self.calls:
+            await asyncio.wait([self.task])
+        why = self.why_retired or "it closed"
+        if self._child and self._child.exit_code and why == "it exited":
+            why += f" with code {self._child.exit_code}"
+        if self._child and (words := self._child.last_words()):
+            why += f". Its standard error ends: {words}"
+        return self._secrets.redact(why).rstrip(".")
+
+    async def _own(self, transport: Any) -> None:
+        logs.divert(self._secrets)
+        http.exchange.set(exchange := http.Exchange())
+        client = Client(
+            transport,
+            client_info=_CLIENT,
+            message_handler=self._hear,
+            validate_tool_results=False,
+            cache=None,
+        )
+        self._scope.deadline = anyio.current_time() + self._timeout
+        try:
+            with self._scope:
+                async with client:
+                    self._scope.deadline = math.inf
+                    # A callback would do, but it would also tell servers that they are welcome to ask.
+                    client.session.dispatch_input_request = self._decline  # type: ignore[method-assign]
+                    self._client = client
+                    self._settled.set()
+                    await self._listen(client)
+                    await anyio.sleep_forever()
+        except Exception as error:
+            self.retire(_why(error, exchange))
+        finally:
+            self.retire(self._silent)
+            self._settled.set()
+
+    @property
+    def _silent(self) -> str:
+        return f"it did not answer within {self._timeout:g} seconds (connect_timeout)"
+
+    async def _listen(self, client: Client) -> None:
+        """Older servers announce changes unasked. If this fails, the next regular listing finds them."""
+        tools = client.server_capabilities.tools
+        if tools and tools.list_changed and client.session.discover_result:
+            with contextlib.suppress(Exception):
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self._on_change()
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._on_change()
+
+    async def _decline(self, ctx: object, request: object) -> types.ErrorData:
+        self._asked += 1
+        return types.ErrorData(code=types.INVALID_REQUEST, message="This client takes no requests for input.")
+
+    async def list_tools(self) -> list[Listed]:
+        """In the order of their names. Raises Unavailable, and is then retired."""
+        await self._settled.wait()
+        if self._client and not self.why_retired:
+            http.exchange.set(exchange := http.Exchange())
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return await self._pages(self._client)
+            except Exception as error:
+                self.retire(self._silent if isinstance(error, TimeoutError) else _why(error, exchange))
+        raise Unavailable(self.why_retired)
+
+    async def _pages(self, client: Client) -> list[Listed]:
+        found: dict[str, Listed] = {}
+        cursors: list[str | None] = [None]
+        while True:
+            page = await client.list_tools(cursor=cursors[-1])
+            for tool in page.tools:
+                description = self._secrets.redact(tool.description or tool.title or "")
+                found.setdefault(tool.name, Listed(tool.name, description, tool.input_schema))
+            more = page.next_cursor not in cursors
+            self.cut_short = len(found) > limits.TOOLS or (more and len(cursors) == limits.PAGES)
+            if self.cut_short or not more:
+                return [found[name] for name in sorted(found)[: limits.TOOLS]]
+            cursors.append(page.next_cursor)
+
+    async def call(self, tool: str, arguments: dict[str, Any], timeout: float) -> types.CallToolResult:
+        """Sends it once."""
+        assert self._client and not self.why_retired
+        logs.divert(self._secrets)
+        http.exchange.set(exchange := http.Exchange())
+        asked = self._asked
+        self.calls += 1
+        try:
+            result = await self._client.session.call_tool(tool, arguments, timeout, allow_input_required=True)
+        except MCPError as error:
+            if self._asked > asked and type(error) is MCPError:
+                raise ServerError(f"{ASKS_FOR_INPUT} {_short(error.message)}") from None
+            raise self._failure(error, exchange) from None
+        except ValidationError as error:
+            raise OutcomeUnknown(f"the MCP server {self._name} failed ({_why(error, exchange)})") from None
+        finally:
+            self.calls -= 1
+            if self.why_retired:
+                self.retire(self.why_retired)
+        if isinstance(result, types.InputRequiredResult):
+            questions = (getattr(one.params, "message", "") for one in (result.input_requests or {}).values())
+            raise ServerError(_short(" ".join([ASKS_FOR_INPUT, *filter(None, questions)])))
+        if result.is_error and self._asked > asked:
+            result.content.insert(0, types.TextContent(type="text", text=ASKS_FOR_INPUT))
+        return result
+
+    def _failure(self, error: MCPError, exchange: http.Exchange) -> RondelError:
+        """Only what shows that the call was never taken up counts as nothing having happened."""
+        server, status = f"MCP server {self._name}", exchange.status or 200
+        why = self._secrets.redact((self._child and self.why_retired) or _why(error, exchange))
+        closed = isinstance(error, ConnectionClosedError)
+        # Not every server that has forgotten a session says so with a 404.
+        if closed or status in (400, 404):
+            self.retire(why)
+        if isinstance(error, SessionNotFoundError) or (
+            not exchange.status and http.never_sent(error.__cause__)
+        ):
+            return NotSent(f"Not run. The {server} is not available: {why}.")
+        if status in _TURNED_AWAY:
+            return ToolError(f"Not run. The {server} turned the call away: {why}.")
+        if error.code in _NEEDS_INPUT:
+            return ServerError(f"{ASKS_FOR_INPUT} {_short(error.message)}")
+        if closed or isinstance(error, RequestTimeoutError) or status >= 500 or _unanswered(error, exchange):
+            return OutcomeUnknown(f"the {server} failed ({why})")
+        return ServerError(_short(error.message))
+
+
+def _unanswered(error: MCPError, exchange: http.Exchange) -> bool:
+    made_up = error.message.startswith(("SSE stream", "Failed to parse", "Unexpected content type"))
+    return (
+        exchange.status is not None and error.code in _NO_ANSWER and (made_up or 200 < exchange.status < 400)
+    )
+
+
+def _why(error: BaseException, exchange: http.Exchange) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if (status := exchange.status or 200) >= 300:
+        hints = {401: "check its token or headers", 403: "check its token or headers", 404: "check its url"}
+        return f"it answered with HTTP {status}; {hints.get(status) or _short(str(error))}"
+    if isinstance(error, ValidationError):
+        return f"its answer does not follow the protocol: {explain(error)}"
+    if http.never_sent(error.__cause__):
+        return f"no connection could be made: {error.__cause__ or 'it timed out'}".rstrip(": ")
+    if isinstance(error.__cause__, http.TooLarge):
+        return str(error.__cause__)
+    if isinstance(error, ConnectionClosedError):
+        return "the connection broke"
+    return _short(str(error)) or type(error).__name__
+
+
+def _short(text: str) -> str:
+    return text[: limits.ERROR_CHARS]

@@ -1,0 +1,9 @@
+"""What a server may send. docs/mcp.md lists these."""
+
+MESSAGE_BYTES = 64_000_000
+RESULT_CHARS = 1_000_000
+ERROR_CHARS = 10_000
+PAGES = 200
+TOOLS = 5_000
+DEFINITION_CHARS = 200_000
+STDERR_BYTES = 2_000

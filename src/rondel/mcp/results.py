@@ -1,0 +1,112 @@
+"""From a server's result to text and images. No picture is left in the text, wherever it was put."""
+
+import base64
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from mcp import types
+
+from rondel.core import jsontext
+from rondel.core.files import File, Output, image_type
+from rondel.core.limits import IMAGE_BYTES, IMAGES_PER_RESULT
+from rondel.core.secrets import Secrets
+from rondel.mcp import limits
+from rondel.tools.results import in_part
+
+# Base64 in either alphabet, in one piece or in lines, as it stands or inside a JSON string.
+_DIGIT = r"(?:[A-Za-z0-9+/_-]|\\/)"
+_BREAK = r"(?:\r?\n|(?:\\r)?\\n)"
+_BASE64 = rf"(?={_DIGIT}{{32}})(?:{_DIGIT}{{60,76}}+{_BREAK})*+(?:[A-Za-z0-9+/_-]++|\\/)*+={{0,2}}"
+_IMAGE_START = r"iVBORw0KGgo|\\?/9j\\?/|_9j_|R0lGOD[dl]h|UklGR.{7}XRUJQ"
+_HIDDEN = re.compile(
+    rf"(?:data:(?P<type>[\w.+/\\-]{{1,100}})(?:;[\w=-]{{1,40}})?;base64,"
+    rf"|(?<![A-Za-z0-9+/_-])(?={_IMAGE_START}))(?P<data>{_BASE64})"
+)
+_BREAKS = re.compile(_BREAK)
+_SAMPLE = 50
+
+
+def output_of(result: types.CallToolResult, secrets: Secrets) -> Output:
+    media = _Media()
+    texts = [media.text_of(part) for part in result.content]
+    text = media.lift("\n".join(texts))
+    if (structured := result.structured_content) is not None:
+        data = media.lift(structured if isinstance(structured, str) else jsontext.dumps(structured))
+        if not text or not (data == text or _repeats(structured, texts, text, media)):
+            text = f"{text}\n{data}" if text else data
+    # Redacted here too, because a cut could leave half of a secret that nothing later would know.
+    return Output(in_part(secrets.redact(text), limits.RESULT_CHARS), images=media.images)
+
+
+class _Media:
+    def __init__(self) -> None:
+        self.images: list[File] = []
+        self._notes: dict[str, str] = {}
+
+    def text_of(self, part: types.ContentBlock) -> str:
+        match part:
+            case types.TextContent():
+                return part.text
+            case types.ImageContent() | types.AudioContent():
+                return self._part(part.data, part.mime_type)
+            case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+                return f"{resource.uri}:\n{resource.text}"
+            case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+                return f"{resource.uri}:\n{self._part(resource.blob, resource.mime_type)}"
+            case types.ResourceLink():
+                return " ".join(filter(None, [f"{part.name}: {part.uri}", part.description]))
+        return f"[Left out: {part.type}.]"
+
+    def lift(self, text: str) -> str:
+        """Puts a short note in the place of each picture, and of each copy of a binary part."""
+        text = _HIDDEN.sub(lambda found: self._note(found["data"], found["type"]), text)
+        for encoded, note in self._notes.items():
+            text = text.replace(encoded, note)
+        return text
+
+    def _part(self, encoded: str, label: str | None) -> str:
+        note = self._note(encoded.rpartition(",")[2], label)
+        if len(encoded) > 100 and len(self._notes) < _SAMPLE:
+            self._notes[encoded] = note
+        return note
+
+    def _note(self, encoded: str, label: str | None) -> str:
+        label = re.sub(r"[^\w.+/-]", "", label or "")[:100] or "binary data"
+        try:
+            data = base64.urlsafe_b64decode(_BREAKS.sub("", encoded) + "==")
+        except ValueError:
+            return f"[Left out: {label} that is not valid base64.]"
+        if not (media_type := image_type(data)):
+            return f"[Left out: {len(data):,} bytes of {label}.]"
+        if len(data) > IMAGE_BYTES:
+            return f"[Left out: an image of {len(data):,} bytes. The limit is {IMAGE_BYTES:,}.]"
+        if (image := File(data, media_type)) not in self.images:
+            if len(self.images) == IMAGES_PER_RESULT:
+                return f"[Left out: an image after the first {IMAGES_PER_RESULT}.]"
+            self.images.append(image)
+        return f"[Image {self.images.index(image) + 1}]"
+
+
+def _repeats(structured: Any, parts: list[str], text: str, media: _Media) -> bool:
+    """Most servers say the same thing in both forms. Some put only a summary in the text."""
+    for part in parts:
+        with contextlib.suppress(ValueError):
+            if jsontext.parse(part) == structured:
+                return True
+    values = (media.lift(value) for value in islice(_values(structured), _SAMPLE))
+    return all(
+        value in text or any(json.dumps(value, ensure_ascii=ascii)[1:-1] in text for ascii in (True, False))
+        for value in values
+    )
+
+
+def _values(node: Any) -> Iterator[str]:
+    if isinstance(node, dict | list):
+        for inner in node.values() if isinstance(node, dict) else node:
+            yield from _values(inner)
+    elif node is not None:
+        yield node if isinstance(node, str) else json.dumps(node)

@@ -1,0 +1,143 @@
+"""An MCP server that misbehaves on request. It uses no SDK, so it starts at once and can break any rule.
+
+It follows plan.json in the folder that it is given, and records there what it is asked.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+FOLDER = Path(sys.argv[1])
+ANYTHING = {"type": "object"}
+TOOLS = ["echo", "answer", "fail", "die", "hang", "freeze", "env", "shout", "spawn", "ask", "notify", "big"]
+
+
+def plan():
+    return json.loads((FOLDER / "plan.json").read_text())
+
+
+def record(name, value):
+    with (FOLDER / name).open("a") as file:
+        file.write(json.dumps(value) + "\n")
+
+
+def text(value):
+    return {"content": [{"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}]}
+
+
+def page(cursor):
+    tools = [{"name": one} if isinstance(one, str) else one for one in plan().get("tools", TOOLS)]
+    start, size = int(cursor or 0), plan().get("page_size", 1000)
+    following = str(start + size) if start + size < len(tools) or plan().get("endless") else None
+    following = plan().get("cursor", following)
+    listed = [{"inputSchema": ANYTHING} | tool for tool in tools[start : start + size]]
+    return {"tools": listed} | ({"nextCursor": following} if following else {})
+
+
+def call(name, arguments):
+    record("calls", [name, arguments])
+    match name:
+        case "answer":
+            return plan()["answer"]
+        case "fail":
+            return text("The card was declined.") | {"isError": True}
+        case "die":
+            print("Out of cheese.", file=sys.stderr, flush=True)
+            os._exit(3)
+        case "hang":
+            return None
+        case "freeze":
+            time.sleep(100)
+        case "env":
+            return text({"env": dict(os.environ), "cwd": str(Path.cwd())})
+        case "shout":
+            sys.stderr.write("noise\n" * 2_000_000)
+            sys.stdout.write('A banner\n{"level": "info"}\n{"jsonrpc": broken\n')
+        case "spawn":
+            record("pids", subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(100)"]).pid)
+        case "big":
+            return text("x" * arguments["size"])
+        case "notify":
+            write({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+        case "ask":
+            question = {"message": "Which account?", "requestedSchema": {"type": "object", "properties": {}}}
+            request = {"method": "elicitation/create", "params": question}
+            if plan().get("modern"):
+                return {"resultType": "input_required", "inputRequests": {"account": request}}
+            write({"jsonrpc": "2.0", "id": "question"} | request)
+            return text("Failed.") | {"isError": "error" in json.loads(sys.stdin.readline())}
+    return text(arguments)
+
+
+def respond(message):
+    method, params, modern = message.get("method"), message.get("params", {}), plan().get("modern")
+    record("methods", method)
+    if "id" not in message or method in plan().get("ignore", []):
+        return None
+    reply = {"jsonrpc": "2.0", "id": message["id"]}
+    if method == "server/discover" and modern:
+        result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+    elif method == "initialize" and not modern:
+        about = {"name": "odd", "version": "1"}
+        result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}
+    elif method == "tools/list":
+        result = page(params.get("cursor"))
+    elif method == "tools/call":
+        result = call(params["name"], params.get("arguments", {}))
+    else:
+        return reply | {"error": {"code": -32601, "message": "Method not found"}}
+    if result is not None and modern:
+        result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} | result
+    return None if result is None else reply | {"result": result}
+
+
+def write(message):
+    print(json.dumps(message), flush=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.headers.get("Mcp-Session-Id") not in (None, str(os.getpid())):
+            return self.send(404)
+        if message["method"] == "tools/call" and "status" in plan():
+            record("calls", [message["params"]["name"], {}])
+            return self.send(plan()["status"], b"<html>")
+        if reply := respond(message):
+            return self.send(200, json.dumps(reply).encode())
+        return threading.Event().wait() if "id" in message else self.send(202)
+
+    def do_GET(self):
+        self.send(405)
+
+    do_DELETE = do_GET
+
+    def send(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Mcp-Session-Id", str(os.getpid()))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+record("pids", os.getpid())
+if plan().get("crash"):
+    sys.exit(plan()["crash"])
+if plan().get("stubborn"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if sys.argv[2:]:
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
+for line in sys.stdin:
+    if reply := respond(json.loads(line)):
+        write(reply)
+if plan().get("stubborn"):
+    time.sleep(100)

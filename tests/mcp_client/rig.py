@@ -1,0 +1,87 @@
+"""The odd server, and short ways to call a toolset."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from rondel import Agent, Budget, ToolContext
+from rondel.core.toolset import Site
+from rondel.mcp import MCP
+from rondel.testing import ScriptedModel
+
+from helpers.running import of_type, run_once
+
+SITE = Site(Path())
+
+
+class Odd:
+    def __init__(self, folder):
+        self.folder = folder
+        self.command = [sys.executable, "-S", str(Path(__file__).with_name("odd_server.py")), str(folder)]
+        self.port, self.process = 0, None
+        self._plan = {}
+        self.plan()
+
+    def plan(self, **changes):
+        self._plan |= changes
+        (self.folder / "next.json").write_text(json.dumps(self._plan))
+        (self.folder / "next.json").replace(self.folder / "plan.json")
+        return self
+
+    def mcp(self, over="stdio", name="odd", **settings):
+        if over == "http" and not self.port:
+            self.serve()
+        where = {"command": self.command} if over == "stdio" else {"url": f"http://127.0.0.1:{self.port}/mcp"}
+        return MCP(name, **where | {"approval": False} | settings)
+
+    def serve(self):
+        self.process = subprocess.Popen(
+            [*self.command, str(self.port)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        self.port = int(self.process.stdout.readline())
+
+    def stop(self):
+        if self.process:
+            with self.process:
+                self.process.kill()
+        self.process = None
+
+    def seen(self, what):
+        file = self.folder / what
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+class Opened:
+    def __init__(self, catalog):
+        self.catalog = catalog
+
+    async def tools(self):
+        return {tool.name: tool for tool in await self.catalog()}
+
+    async def call(self, name, arguments=None, *, user="ana"):
+        tool = (await self.tools())[name]
+        ctx = ToolContext(user=user, tenant="shop", run_id="run_1", idempotency_key="key_1", deps=None)
+        return await tool.function(tool.signature.validate(arguments or {}), ctx)
+
+
+@contextlib.asynccontextmanager
+async def opened(toolset):
+    async with toolset.open(SITE) as catalog:
+        await catalog()
+        yield Opened(catalog)
+
+
+async def scripted(toolsets, *steps, **options):
+    """The ended run, each leg's outcome and text, and what the model was sent."""
+    model = ScriptedModel([*steps, "Done."])
+    run, events = await run_once(Agent("a", model=model, tools=toolsets, budget=Budget(passes=20)), **options)
+    texts = [one["content"] for one in model.requests[-1]["messages"] if one["role"] == "tool"]
+    outcomes = [leg["outcome"] for leg in of_type(events, "leg.finished")]
+    return run, list(zip(outcomes, texts, strict=True)), model.requests
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return bool(state.strip()) and "Z" not in state

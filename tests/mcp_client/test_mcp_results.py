@@ -1,0 +1,120 @@
+"""What the model gets of a result."""
+
+import base64
+import json
+import random
+
+import pytest
+from mcp import types
+
+from rondel import File
+from rondel.core.secrets import Secrets
+from rondel.mcp.results import output_of
+from rondel.testing import call
+
+from .rig import opened, scripted
+
+PNG = b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(30_001)
+JPEG = b"\xff\xd8\xff\xe0" + random.Random(2).randbytes(30_002)
+WEBP = b"RIFF\0\0\0\0WEBP" + random.Random(3).randbytes(3000)
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+def image(data, label="image/png"):
+    return {"type": "image", "data": b64(data), "mimeType": label}
+
+
+def output(*content, secrets=(), **more):
+    return output_of(types.CallToolResult.model_validate({"content": content, **more}), Secrets(secrets))
+
+
+async def test_fault_48_an_image_comes_once_and_never_as_text(odd):
+    content = [text("The chart."), image(PNG, "image/jpeg")]
+    odd.plan(answer={"content": content, "structuredContent": {"chart": b64(PNG)}})
+    async with opened(odd.mcp()) as server:
+        answer = await server.call("odd__answer")
+    assert (answer.value, answer.images) == ("The chart.\n[Image 1]", [File(PNG, "image/png")])
+
+
+async def test_fault_48_the_model_reads_no_base64(odd):
+    odd.plan(answer={"content": [], "structuredContent": {"shots": [{"png": b64(PNG)}]}})
+    _, [(outcome, shown)], _ = await scripted([odd.mcp()], call("odd__answer"))
+    assert outcome == "ok" and '{"shots":[{"png":"[Image 1]"}]}' in str(shown) and len(str(shown)) < 500
+
+
+@pytest.mark.parametrize("data", [PNG, JPEG, WEBP], ids=["png", "jpeg", "webp"])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        b64,
+        lambda data: f"data:image/png;base64,{b64(data)}",
+        lambda data: base64.urlsafe_b64encode(data).decode().rstrip("="),
+        lambda data: base64.encodebytes(data).decode().strip(),
+    ],
+    ids=["plain", "uri", "urlsafe", "lines"],
+)
+def test_fault_48_a_hidden_image_is_found(data, spell):
+    hidden = {"a": spell(data)}
+    for found, expected in [
+        (output(structuredContent=hidden), '{"a":"[Image 1]"}'),
+        (output(text(json.dumps(hidden)), structuredContent=hidden), '{"a": "[Image 1]"}'),
+        (output(text(json.dumps(hidden).replace("/", "\\/"))), '{"a": "[Image 1]"}'),
+        (output(text(f"See\n{spell(data)}\nabove.")), "See\n[Image 1]\nabove."),
+    ]:
+        assert (found.value, [one.data for one in found.images]) == (expected, [data])
+
+
+def test_fault_48_other_binary_parts_leave_a_short_note():
+    sound = b64(bytes(3000))
+    parts = [
+        {"type": "audio", "data": sound, "mimeType": "audio/wav"},
+        {"type": "resource", "resource": {"uri": "file:///a.png", "blob": b64(PNG)}},
+        {"type": "resource", "resource": {"uri": "file:///a.txt", "text": "Hello"}},
+        {"type": "resource_link", "uri": "file:///b", "name": "b"},
+        {"type": "image", "data": "a", "mimeType": "image/png"},
+    ]
+    assert output(*parts, structuredContent={"sound": sound}).value.splitlines() == [
+        "[Left out: 3,000 bytes of audio/wav.]",
+        *["file:///a.png:", "[Image 1]", "file:///a.txt:", "Hello", "b: file:///b"],
+        "[Left out: image/png that is not valid base64.]",
+    ]
+
+
+def test_images_and_text_have_limits():
+    found = output(image(PNG + bytes(5_000_000)), *(image(PNG + bytes(n)) for n in range(9)))
+    assert len(found.images) == 8
+    assert "The limit is 5,000,000" in found.value and "after the first 8" in found.value
+    secret = "sk-" + "s" * 40
+    long = output(text("a" * 749_980 + secret + "b" * 2_000_000), secrets=[secret]).value
+    assert len(long) < 1_000_100 and "left out here" in long and "sk-" not in long
+
+
+@pytest.mark.parametrize(
+    ("said", "structured", "shown"),
+    [
+        ('{"a": "\\u003c"}', {"a": "<"}, '{"a": "\\u003c"}'),
+        ("Hello", {"result": "Hello"}, "Hello"),
+        ("Found 1 order.", {"ids": [1042]}, 'Found 1 order.\n{"ids":[1042]}'),
+        ("Checked.", {"paid": False}, 'Checked.\n{"paid":false}'),
+        ("", {"ids": []}, '{"ids":[]}'),
+    ],
+)
+def test_structured_content_is_sent_only_if_it_adds_something(said, structured, shown):
+    assert output(text(said), structuredContent=structured).value == shown
+
+
+def test_text_that_only_looks_encoded_is_kept():
+    plain = f"/9j/ is a path, {'ab12' * 500} a digest, and {b64(b'just some words ' * 9)} a file."
+    assert output(text(plain)) == (plain, [], ())
+
+
+async def test_broken_unicode_from_a_child_is_mended(odd):
+    async with opened(odd.plan(answer={"content": [text("a\ud800\0b")]}).mcp()) as server:
+        assert (await server.call("odd__answer")).value == "a\ufffd\0b"
