@@ -154,7 +154,7 @@ async def test_only_a_refusal_counts_as_nothing_having_happened(odd, status, err
 
 async def test_a_servers_own_error_may_have_had_an_effect(odd):
     run, legs, _ = await scripted([odd.mcp()], call("odd__fail"))
-    assert (legs, list(run.flags)) == ([("error", "ServerError: The card was declined.")], [])
+    assert (legs, list(run.flags)) == ([("error", "Error: ServerError: The card was declined.")], [])
 
 
 async def test_an_answer_that_breaks_the_protocol_is_an_unknown_outcome(odd):

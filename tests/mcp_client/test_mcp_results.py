@@ -66,6 +66,7 @@ def test_fault_48_a_hidden_image_is_found(data, spell):
         (output(structuredContent=hidden), '{"a":"[Image 1]"}'),
         (output(text(json.dumps(hidden)), structuredContent=hidden), '{"a": "[Image 1]"}'),
         (output(text(json.dumps(hidden).replace("/", "\\/"))), '{"a": "[Image 1]"}'),
+        (output(structuredContent={"a": f"See\n{spell(data)}"}), '{"a":"See\\n[Image 1]"}'),
         (output(text(f"See\n{spell(data)}\nabove.")), "See\n[Image 1]\nabove."),
     ]:
         assert (found.value, [one.data for one in found.images]) == (expected, [data])

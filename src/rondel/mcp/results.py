@@ -21,10 +21,10 @@ from rondel.tools.results import in_part
 _DIGIT = r"(?:[A-Za-z0-9+/_-]|\\/)"
 _BREAK = r"(?:\r?\n|(?:\\r)?\\n)"
 _BASE64 = rf"(?={_DIGIT}{{32}})(?:{_DIGIT}{{60,76}}+{_BREAK})*+(?:[A-Za-z0-9+/_-]++|\\/)*+={{0,2}}"
-_IMAGE_START = r"iVBORw0KGgo|\\?/9j\\?/|_9j_|R0lGOD[dl]h|UklGR.{7}XRUJQ"
+_IMAGE_START = r"iVBORw0KGg|\\?/9j\\?/|_9j_|R0lGOD[dl]h|UklGR.{7,14}RUJQ"
 _HIDDEN = re.compile(
-    rf"(?:data:(?P<type>[\w.+/\\-]{{1,100}})(?:;[\w=-]{{1,40}})?;base64,"
-    rf"|(?<![A-Za-z0-9+/_-])(?={_IMAGE_START}))(?P<data>{_BASE64})"
+    rf"(?=[diRU/_\\])(?:data:(?P<type>[\w.+/\\-]{{1,100}})(?:;[\w=-]{{1,40}})?;base64,"
+    rf"|(?:(?<![A-Za-z0-9+/\\_-])|(?<=\\n))(?={_IMAGE_START}))(?P<data>{_BASE64})"
 )
 _BREAKS = re.compile(_BREAK)
 _SAMPLE = 50
