@@ -73,7 +73,7 @@ def name_for_model(server: str, tool: str) -> str:
 
 
 def _tool(server: str, listed: Listed, rules: Rules, call: Call) -> SchemaTool:
-    options = {"description": listed.description} | rules.options(listed.name)
+    options: dict[str, Any] = {"description": listed.description} | rules.options(listed.name)
     _check(listed.schema, options["description"])
     bound = _bindings(listed, rules)
     signature = _Signature(_without(listed.schema, bound), [*rules.injected(), *bound])

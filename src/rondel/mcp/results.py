@@ -20,13 +20,13 @@ from rondel.tools.results import in_part
 # Base64 in either alphabet, in one piece or in lines, as it stands or inside a JSON string.
 _DIGIT = r"(?:[A-Za-z0-9+/_-]|\\/)"
 _BREAK = r"(?:\r?\n|(?:\\r)?\\n)"
-_BASE64 = rf"(?={_DIGIT}{{32}})(?:{_DIGIT}{{60,76}}+{_BREAK})*+(?:[A-Za-z0-9+/_-]++|\\/)*+={{0,2}}"
+_LINES = rf"(?:{_DIGIT}{{76}}{_BREAK})++|(?:{_DIGIT}{{64}}{_BREAK})*+"
+_BASE64 = rf"(?={_DIGIT}{{32}})(?:{_LINES})(?:[A-Za-z0-9+/_-]++|\\/)*+={{0,2}}"
 _IMAGE_START = r"iVBORw0KGg|\\?/9j\\?/|_9j_|R0lGOD[dl]h|UklGR.{7,14}RUJQ"
 _HIDDEN = re.compile(
     rf"(?=[diRU/_\\])(?:data:(?P<type>[\w.+/\\-]{{1,100}})(?:;[\w=-]{{1,40}})?;base64,"
     rf"|(?:(?<![A-Za-z0-9+/\\_-])|(?<=\\n))(?={_IMAGE_START}))(?P<data>{_BASE64})"
 )
-_BREAKS = re.compile(_BREAK)
 _SAMPLE = 50
 
 
@@ -77,7 +77,7 @@ class _Media:
     def _note(self, encoded: str, label: str | None) -> str:
         label = re.sub(r"[^\w.+/-]", "", label or "")[:100] or "binary data"
         try:
-            data = base64.urlsafe_b64decode(_BREAKS.sub("", encoded) + "==")
+            data = base64.urlsafe_b64decode(encoded.replace("\\r", "").replace("\\n", "") + "==")
         except ValueError:
             return f"[Left out: {label} that is not valid base64.]"
         if not (media_type := image_type(data)):
