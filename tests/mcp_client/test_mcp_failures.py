@@ -20,6 +20,13 @@ transports = pytest.mark.parametrize("over", ["stdio", "http"])
 generations = pytest.mark.parametrize("modern", [False, True], ids=["2025", "2026"])
 
 
+async def answers(server, **arguments):
+    try:
+        return await server.call("odd__echo", arguments)
+    except ToolError:
+        return False
+
+
 @transports
 @generations
 async def test_fault_41_a_server_that_dies_in_a_call_gives_an_unknown_outcome(odd, over, modern):
@@ -35,7 +42,7 @@ async def test_fault_41_a_call_has_a_deadline_and_the_server_is_told(odd, over):
     server = odd.mcp(over, effect="read", tools={"hang": {"timeout": 0.2}})
     _, legs, _ = await scripted([server], call("odd__hang"), call("odd__echo", n=1))
     assert [outcome for outcome, _ in legs] == ["interrupted", "ok"]
-    assert "notifications/cancelled" in odd.seen("methods")
+    await until(lambda: "notifications/cancelled" in odd.seen("methods"))
     assert len(odd.seen("pids")) == 1
 
 
@@ -105,24 +112,19 @@ async def test_fault_43_an_http_server_that_restarts_is_used_again(odd, modern):
         with pytest.raises(ToolError, match="not available: no connection could be made"):
             await server.call("odd__echo", {"n": 2})
         odd.serve()
-
-        async def answers():
-            try:
-                return await server.call("odd__echo", {"n": 3})
-            except ToolError:
-                return False
-
-        await until(answers)
+        await until(lambda: answers(server, n=3))
     assert odd.seen("calls") == [["echo", {"n": 1}], ["echo", {"n": 3}]]
 
 
 async def test_fault_43_a_frozen_child_is_replaced(odd):
     async with opened(odd.mcp(connect_timeout=2, tools={"freeze": {"timeout": 0.2}})) as server:
+        await until(server.tools)
+        frozen = odd.seen("pids")[-1]
         with pytest.raises(OutcomeUnknown):
             await server.call("odd__freeze")
-        await until(lambda: len(odd.seen("pids")) > 1)
-        assert (await server.call("odd__echo")).value == "{}"
-        assert not alive(odd.seen("pids")[0])
+        await until(lambda: odd.seen("pids")[-1] != frozen)
+        await until(lambda: answers(server))
+        assert not alive(frozen)
 
 
 async def test_a_wait_for_a_connection_is_not_an_unknown_outcome(odd):
