@@ -1,9 +1,29 @@
 """`Runtime.triggers`."""
 
-from collections.abc import Callable, Collection, Sequence
+import asyncio
+import contextlib
+import itertools
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
 
+from rondel.core import checks
+from rondel.core.errors import StoreError
+from rondel.scheduling import submission
 from rondel.store.database import Database
-from rondel.triggers.settings import Trigger
+from rondel.store.transaction import Transaction
+from rondel.triggers import firings, inbox, webhooks
+from rondel.triggers.cron import Cron
+from rondel.triggers.settings import Trigger, by_name
+from rondel.triggers.webhooks import Receipt
+
+log = logging.getLogger("rondel")
+
+_RETRY_SECONDS = 1.0
+# New rows are noticed by `changed_elsewhere`. This is only for those that grow old unserved.
+_INBOX_LOOK_SECONDS = 300
+_NEXT_TICKS = 3
 
 
 class Triggers:
@@ -11,11 +31,110 @@ class Triggers:
         self, db: Database, triggers: Sequence[Trigger], agents: Collection[str], wake: Callable[[], None]
     ) -> None:
         """`wake` tells this process's worker that a run was stored."""
+        self._db = db
+        self._triggers = by_name(triggers, agents)
+        self._agents = list(agents)
+        self._wake = wake
+        self._crons = [Cron(db, one, one.schedule, wake) for one in self._triggers.values() if one.schedule]
+        self._registered = False
+        self._changed = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
         """Starts firing ticks and reading the inbox."""
+        loops = [_repeat(self._drain_inbox, self._next_change), *map(_tick, self._crons)]
+        self._tasks += map(asyncio.create_task, loops)
 
     def changed_elsewhere(self) -> None:
         """Another process has written to the database."""
+        self._changed.set()
 
-    async def stop(self) -> None: ...
+    async def stop(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def catch_up(self) -> int:
+        """Fires the ticks that are due and empties the inbox. Says how many runs that started."""
+        now = time.time()
+        return sum([await cron.fire_due(now) for cron in self._crons]) + await self._drain_inbox()
+
+    async def receive(self, name: str, headers: Mapping[str, str], body: bytes) -> Receipt:
+        """Takes a webhook request, whose `body` must be the bytes as sent. A run is durable by the return."""
+        trigger = self._triggers.get(name)
+        if trigger is None or not trigger.webhook:
+            return webhooks.refusal(404, "There is no such webhook.")
+        return await webhooks.receive(self._db, trigger, headers, body, self._wake)
+
+    async def describe(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
+        """Each trigger as JSON, without its secrets or templates."""
+        chosen = [one for one in self._triggers.values() if tenant in (None, one.tenant)]
+        return await self._db.read(lambda tx: [_describe(tx, trigger) for trigger in chosen])
+
+    async def rejected(self, limit: int = 50, *, tenant: str | None = None) -> list[dict[str, Any]]:
+        """The inbox rows, events and ticks that could not become runs, newest first, as JSON."""
+        where = checks.whole("limit", limit), submission.name("tenant", tenant)
+        found = await self._db.read(lambda tx: inbox.rejected(tx, *where) + firings.rejected(tx, *where))
+        return sorted(found, key=lambda one: one["at"], reverse=True)[:limit]
+
+    async def _next_change(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_INBOX_LOOK_SECONDS):
+                await self._changed.wait()
+        self._changed.clear()
+
+    async def _drain_inbox(self) -> int:
+        if not self._registered and (new := await self._db.read(inbox.unregistered, self._agents)):
+            await self._db.write(inbox.register, new)
+        self._registered = True
+        started = 0
+        while await self._db.read(inbox.has_work, self._agents):
+            try:
+                taken = await self._db.write(inbox.take, self._agents)
+            finally:
+                self._wake()
+            started += taken.started
+            if taken.marked:
+                log.warning("%d inbox rows could not become runs. Their error column says why.", taken.marked)
+        return started
+
+
+async def _tick(cron: Cron) -> None:
+    await _repeat(lambda: cron.fire_due(time.time()), cron.sleep)
+
+
+async def _repeat(work: Callable[[], Awaitable[object]], pause: Callable[[], Awaitable[None]]) -> None:
+    """Outlives any failure, such as a full disk, and reports a lasting one once."""
+    reported = None
+    while True:
+        try:
+            await work()
+        except Exception as error:
+            if reported != (reported := str(error)):
+                log.error("Triggers are held up. %s", error, exc_info=not isinstance(error, StoreError))
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            reported = None
+            await pause()
+
+
+def _describe(tx: Transaction, trigger: Trigger) -> dict[str, Any]:
+    at, run_id = firings.latest(tx, trigger)
+    schedule = trigger.schedule
+    ticks = itertools.islice(schedule.after(time.time()), _NEXT_TICKS) if schedule else []
+    return {
+        "name": trigger.name,
+        "kind": trigger.kind,
+        "agent": trigger.agent,
+        "tenant": trigger.tenant,
+        "schedule": schedule.cron if schedule else None,
+        "timezone": schedule.zone.key if schedule else None,
+        "missed": trigger.missed if schedule else None,
+        "overlap": trigger.overlap if schedule else None,
+        "next_ticks": [firings.in_utc(tick) for tick in ticks],
+        "webhook": trigger.webhook,
+        "events": trigger.events,
+        "last_tick": None if at is None else firings.in_utc(at),
+        "last_run": run_id,
+    }

@@ -1,0 +1,116 @@
+"""Submits and reads runs from synchronous code, such as a Django view or a Celery task."""
+
+import contextlib
+import functools
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rondel.core import checks
+from rondel.core.agent import Agent
+from rondel.core.errors import ConfigError
+from rondel.core.run import Run
+from rondel.scheduling import submission
+from rondel.store import runs, sqlite
+from rondel.store.transaction import Transaction
+from rondel.trace.views import run_of
+
+
+class Client:
+    """Needs no agent code and claims nothing: a worker on the same database does the work.
+
+    It holds no connection between calls, so threads may share one and a process may fork with one.
+    """
+
+    def __init__(self, db: str | os.PathLike[str] = "rondel.db") -> None:
+        path = checks.text("db", os.fspath(db) if isinstance(db, os.PathLike) else db)
+        if path in ("", sqlite.MEMORY) or "://" in path or not path.isprintable():
+            raise ConfigError("A client's db must be the path of the SQLite file that a worker uses.")
+        self._path = str(Path(path).absolute())
+        self._calls = _calls()
+        with self._transaction(write=False):
+            pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """There is nothing to close."""
+
+    def submit(
+        self,
+        agent: Agent[Any] | str,
+        input: str,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        thread: str | None = None,
+        key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        delay: float = 0,
+    ) -> Run[Any]:
+        """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
+        name = (agent if isinstance(agent, Agent) else Agent(agent)).name
+        who = submission.identity(name, user=user, tenant=tenant, thread=thread)
+        queued = submission.first_entry(input, context, delay=delay)
+        key = submission.name("key", key)
+        with self._transaction(write=True) as tx:
+            state = runs.submit(tx, who, queued, key).state
+        return run_of(state, None)
+
+    def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
+        """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
+        tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
+        where = runs.Where(checks.text("A run's id", id), tenant, submission.name("user", user))
+        with self._transaction(write=False) as tx:
+            state = runs.get(tx, where)
+        return run_of(state, None)
+
+    @contextlib.contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[Transaction]:
+        with self._calls.one(), contextlib.closing(sqlite.connect(self._path, migrate=True)) as connection:
+            try:
+                with connection.transaction(write=write):
+                    yield connection
+            except sqlite3.Error as error:
+                raise sqlite.explain(self._path, error) from None
+
+
+class _Calls:
+    """Makes a fork wait for other threads' calls. A child would inherit SQLite's belief in their locks."""
+
+    def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._hold, after_in_parent=self._let_go, after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._door = threading.Lock()
+        self._changed = threading.Condition()
+        self._open = 0
+
+    def _hold(self) -> None:
+        self._door.acquire()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open)
+
+    def _let_go(self) -> None:
+        self._door.release()
+
+    @contextlib.contextmanager
+    def one(self) -> Iterator[None]:
+        with self._door, self._changed:
+            self._open += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._open -= 1
+                self._changed.notify_all()
+
+
+# Made at the first use, because importing must register nothing.
+_calls = functools.cache(_Calls)

@@ -1,0 +1,157 @@
+"""How each sender of webhooks signs a request, and what it calls the event. Header names are lower case."""
+
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs
+
+from rondel.core import jsontext
+from rondel.core.errors import ConfigError, RondelError
+
+WINDOW_SECONDS = 300
+_NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."
+
+Headers = Mapping[str, str]
+
+
+class Unverified(RondelError):
+    """Nothing shows that the request came from the sender, just now."""
+
+
+class Event(NamedTuple):
+    payload: Any
+    names: Sequence[str] = ("",)  # What `events` may call it, the most exact first.
+    id: str | None = None
+    reply: dict[str, Any] | None = None  # It is answered with this, and starts no run.
+
+
+class Sender(NamedTuple):
+    verify: Callable[[Sequence[str], Headers, bytes], None]
+    read: Callable[[Headers, bytes], Event]  # Raises ValueError.
+
+
+def check_standard_secret(secret: str) -> None:
+    if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3})?={0,2}", secret):
+        raise ConfigError("A Standard Webhooks secret is whsec_ and then base64. Copy it whole.")
+
+
+def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
+    from standardwebhooks import Webhook, WebhookVerificationError
+
+    signed = {
+        name: _header(headers, name) for name in ("webhook-id", "webhook-timestamp", "webhook-signature")
+    }
+    _recent(signed["webhook-timestamp"])
+    for secret in secrets:
+        try:
+            Webhook(secret).verify(body, signed, json_parse=False)
+        except WebhookVerificationError:
+            continue
+        return
+    raise Unverified(_NO_MATCH)
+
+
+def _read_standard(headers: Headers, body: bytes) -> Event:
+    payload = _parse(body)
+    return Event(payload, [_text(payload, "type")], headers["webhook-id"])
+
+
+def _verify_github(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
+    _match(secrets, body, "sha256=", [_header(headers, "x-hub-signature-256")])
+
+
+def _read_github(headers: Headers, body: bytes) -> Event:
+    # Content-Type is not signed, so the body itself says which form it has.
+    if body.startswith(b"payload="):
+        payload = jsontext.parse(
+            parse_qs(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=10)["payload"][0]
+        )
+    else:
+        payload = _parse(body)
+    name, action = headers.get("x-github-event", ""), _text(payload, "action")
+    if name == "ping":
+        return Event(payload, reply={"ignored": "ping"})
+    return Event(payload, [f"{name}.{action}", name] if action else [name], headers.get("x-github-delivery"))
+
+
+def _verify_stripe(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
+    parts = [part.strip() for part in _header(headers, "stripe-signature").split(",")]
+    stamp = _recent(next((part[2:] for part in parts if part.startswith("t=")), ""))
+    _match(secrets, stamp + b"." + body, "v1=", parts)
+
+
+def _read_stripe(headers: Headers, body: bytes) -> Event:
+    payload = _parse(body)
+    return Event(payload, [_text(payload, "type")], _text(payload, "id"))
+
+
+def _verify_slack(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
+    stamp = _recent(_header(headers, "x-slack-request-timestamp"))
+    _match(secrets, b"v0:" + stamp + b":" + body, "v0=", [_header(headers, "x-slack-signature")])
+
+
+def _read_slack(headers: Headers, body: bytes) -> Event:
+    payload = _parse(body)
+    if _text(payload, "type") == "url_verification":
+        return Event(payload, reply={"challenge": jsontext.well_formed(_text(payload, "challenge"))})
+    if _text(payload, "type") != "event_callback":
+        return Event(payload, reply={"ignored": "not an event"})
+    payload.pop("token", None)  # The app's verification token, which no model should be shown.
+    if _from_a_bot(payload):
+        return Event(payload, reply={"ignored": "from a bot"})
+    name = ".".join(filter(None, (_text(payload, "event", "type"), _text(payload, "event", "subtype"))))
+    return Event(payload, [name], _text(payload, "event_id"))
+
+
+def _from_a_bot(payload: dict[str, Any]) -> bool:
+    """Any bot, since two that answer each other loop as surely as one that answers itself."""
+    listed = payload.get("authorizations")
+    grants = [grant for grant in listed if isinstance(grant, dict)] if isinstance(listed, list) else []
+    ours = {_text(grant, "user_id") for grant in grants if grant.get("is_bot")} - {""}
+    # An edit or a deletion holds the message one level down.
+    return any(
+        _text(payload, *place, "bot_id")
+        or _text(payload, *place, "subtype") == "bot_message"
+        or _text(payload, *place, "user") in ours
+        for place in (["event"], ["event", "message"], ["event", "previous_message"])
+    )
+
+
+SENDERS = {
+    "standard": Sender(_verify_standard, _read_standard),
+    "github": Sender(_verify_github, _read_github),
+    "stripe": Sender(_verify_stripe, _read_stripe),
+    "slack": Sender(_verify_slack, _read_slack),
+}
+
+
+def _header(headers: Headers, name: str) -> str:
+    if not headers.get(name):
+        raise Unverified(f"The header {name} is missing. Check that the sender has been given the secret.")
+    return headers[name]
+
+
+def _recent(stamp: str) -> bytes:
+    if not re.fullmatch(r"[0-9]{1,12}", stamp) or abs(time.time() - int(stamp)) > WINDOW_SECONDS:
+        raise Unverified(f"The request's timestamp is not within {WINDOW_SECONDS} seconds of this clock.")
+    return stamp.encode()
+
+
+def _match(secrets: Sequence[str], signed: bytes, prefix: str, given: Sequence[str]) -> None:
+    wanted = [prefix + hmac.new(secret.encode(), signed, hashlib.sha256).hexdigest() for secret in secrets]
+    if not any(hmac.compare_digest(one.encode(), other.encode()) for one in wanted for other in given):
+        raise Unverified(_NO_MATCH)
+
+
+def _parse(body: bytes) -> Any:
+    return jsontext.parse(body.decode("utf-8-sig"))
+
+
+def _text(value: Any, *path: str) -> str:
+    """Empty where the payload has another shape."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else ""
