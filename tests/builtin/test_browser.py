@@ -109,6 +109,14 @@ async def test_a_long_page_is_read_in_parts_and_photographed_within_limits(use, 
         assert struct.unpack(">II", image.data[16:24]) == size
 
 
+async def test_links_are_whole_and_odd_pages_still_read(use, shop):
+    html = "<base href=/a/><a href=b>Next</a>" + "<div role=group aria-label=deep>" * 500 + "End"
+    page = await use("browser_open", url=shop.serve("/deep", html))
+    assert page["text"].split("\n")[0].endswith(f"] {shop.url}/a/b")
+    with pytest.raises(ToolError, match="answered 500"):
+        await use("browser_open", url=shop.answer("/broken", status=500))
+
+
 async def test_frames_pop_ups_and_dialogs_can_be_used(use, shop):
     shop.serve("/pop", "<button onclick='window.close()'>Close</button>")
     shop.serve("/frame", "<button onclick=\"out.append(confirm('Sure?'))\">Ask</button><p id=out>")

@@ -178,6 +178,5 @@ class Browsing:
         except RondelError:
             raise
         except Exception as error:
-            if "Connection closed" in str(error):  # Playwright's driver died, and no event says so.
-                window.abandon()
+            await window.probe()
             raise ToolError(GONE if window.gone else f"The browser failed: {reason(error)}") from None

@@ -112,16 +112,25 @@ class Chromium:
                 if not idle:
                     raise ToolError("The browser is busy with other conversations. Try again shortly.")
                 await self._drop([min(idle, key=lambda key: self.windows[key].used_at)])
-            window = Window(self._hosts)
             try:
-                await window.start(browser)
-            except Exception as error:
-                await window.close()
-                if not self.windows:
-                    await self._stop()
-                raise ToolError(f"The browser could not open a page: {reason(error)}") from None
+                window = await self._new_window(browser)
+            except ToolError:
+                await asyncio.gather(*(other.probe() for other in self.windows.values()))
+                if not all(other.gone for other in self.windows.values()):
+                    raise
+                await self._stop()  # It died without a word, and nobody has anything left in it.
+                window = await self._new_window(await self._started())
             self.windows[owner] = window
             return window
+
+    async def _new_window(self, browser: Browser) -> Window:
+        window = Window(self._hosts)
+        try:
+            await window.start(browser)
+        except Exception as error:
+            await window.close()
+            raise ToolError(f"The browser could not open a page: {reason(error)}") from None
+        return window
 
     async def _started(self) -> Browser:
         if self._browser and self._browser.is_connected():

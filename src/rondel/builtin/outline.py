@@ -1,8 +1,10 @@
 """A page's accessibility tree as text, with a reference on each element that can be used."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 from rondel.core.jsontext import dumps, well_formed
 
@@ -31,10 +33,11 @@ class Outline:
     its place on another page, or in a list that was drawn again.
     """
 
-    def __init__(self, tree: Sequence[Node], *, url: str, document: str) -> None:
+    def __init__(self, tree: Sequence[Node], *, url: str, base: str, document: str) -> None:
         self.url = url
         self.elements: dict[str, Element] = {}
         self._document = f"{document} {url.partition('#')[0]}"
+        _complete_links(tree, base)
         self.text = "\n".join(self._lines(tree, "", ""))
 
     def _lines(self, nodes: Sequence[Node], indent: str, record: str) -> Iterator[str]:
@@ -71,6 +74,16 @@ class Outline:
         if 0 < len(node.get("url", "")) <= _LINK_CHARS:
             words.append(node["url"])
         return " ".join(words)
+
+
+def _complete_links(nodes: Sequence[Node], base: str) -> None:
+    """A whole URL can be opened without a click, and so without an approval."""
+    for node in nodes:
+        if isinstance(node, dict):
+            if node.get("url"):
+                with contextlib.suppress(ValueError):
+                    node["url"] = urljoin(base, node["url"])
+            _complete_links(node.get("children", []), node.get("baseURI") or base)
 
 
 def _is_usable(node: dict[str, Any]) -> bool:

@@ -33,6 +33,7 @@ GONE = (
 
 _MOST_TABS = 4
 _MOST_NOTES = 10
+_DEPTH = 100  # Chromium fails to hand over a much deeper tree.
 _QUIET_SECONDS = 0.25
 _SETTLE_SECONDS = 3
 _FRAME_SECONDS = 3
@@ -101,6 +102,14 @@ class Window:
     def abandon(self, _: object = None) -> None:
         self._broken = True
 
+    async def probe(self) -> None:
+        """After a failure: no event tells of the death of Playwright's driver, so ask it something."""
+        try:
+            if self._context and not self.gone:
+                await asyncio.wait_for(self._context.cookies(), _CLOSE_SECONDS)
+        except Exception:
+            self.abandon()
+
     @property
     def gone(self) -> bool:
         return self._broken or not self._tabs
@@ -126,8 +135,11 @@ class Window:
         except Error as error:
             if "Download is starting" in str(error):
                 raise ToolError("The URL is a file to download, and downloads are refused.") from None
+            await self.probe()
             await self.settle()
             why = self.failure_of(self._failed_url) or reason(error)
+            if "HTTP_RESPONSE_CODE" in str(error) and not self.gone:
+                why = f"The server answered {self._statuses.get(self.page)}, with nothing to show."
             self._proxy.failures.clear()
             raise ToolError(GONE if self.gone else f"The page did not open. {why}") from None
         await self.settle()
@@ -184,11 +196,15 @@ class Window:
         seconds = _FRAME_SECONDS
         while True:
             try:
-                tree = await page.aria_snapshot_json(mode="ai", timeout=seconds * 1000)
+                tree = await page.aria_snapshot_json(mode="ai", depth=_DEPTH, timeout=seconds * 1000)
                 break
             except TookTooLong:
                 seconds *= 2
-        return await asyncio.to_thread(Outline, tree, url=page.url, document=self._documents.get(page, ""))
+        url, document = page.url, self._documents.get(page, "")
+        base = url
+        with contextlib.suppress(Error):  # The page may be leaving just now.
+            base = str(await page.evaluate("document.baseURI"))
+        return await asyncio.to_thread(Outline, tree, url=url, base=base, document=document)
 
     def _note(self, text: str) -> None:
         if len(self._notes) < _MOST_NOTES:
