@@ -7,9 +7,11 @@ from rondel.guard.sieve import Shape, Shapes, Sieve
 
 _MARKER = "[MKT][0-9]{1,6}+"
 _LIST = rf"\[ ?{_MARKER}(?:(?: ?[,;-] ?(?:and )?| and | ){_MARKER}){{0,40}} ?\]"
-_MARKERS = Shape(f"(?: {_LIST}|{_LIST})(?:{_LIST}){{0,8}}", starts_word=False)
+_MORE = f"(?:{_LIST}){{0,8}}"
 _TICKS = Shape("`{1,16}+", starts_word=False)
-_IN_PROSE = Shapes(_MARKERS, _TICKS)
+_IN_PROSE = Shapes(Shape(_LIST + _MORE, starts_word=False), _TICKS)
+# A marker that leaves no trace takes the space before it along.
+_WITH_SPACE = Shapes(Shape(f" {_LIST}{_MORE}", starts_word=False), *_IN_PROSE.each)
 _IN_SPAN = Shapes(_TICKS, Shape(r"\n", starts_word=False))
 _IN_BLOCK = Shapes(_TICKS)
 _GLUED = re.compile(r"[A-Za-z0-9_]\[[^MK\]]+\]")
@@ -19,13 +21,14 @@ class Citations(Sieve):
     """Keeps the markers that `keep` accepts. Where none is left of a list, `gap` stands."""
 
     def __init__(self, keep: Callable[[str], bool], gap: str = "") -> None:
-        super().__init__(_IN_PROSE)
+        self._prose = _IN_PROSE if gap else _WITH_SPACE
+        super().__init__(self._prose)
         self._keep, self._gap = keep, gap
         self._ticks = 0
 
     def replace(self, shape: Shape, match: re.Match[str]) -> tuple[str, int]:
         text, old, end = match.string, match[0], match.end()
-        if shape is not _MARKERS:
+        if old[-1] != "]":
             self._follow_code(old)
             return old, end
         if _GLUED.match(text, match.start() - 1):  # List[T1]
@@ -46,4 +49,4 @@ class Citations(Sieve):
             self._ticks = len(ticks)
             self._shapes = _IN_BLOCK if self._ticks >= 3 else _IN_SPAN
         elif ticks == "\n" or len(ticks) >= self._ticks:
-            self._ticks, self._shapes = 0, _IN_PROSE
+            self._ticks, self._shapes = 0, self._prose

@@ -18,11 +18,12 @@ _FLAG_EMOJI = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,7}\U000e007f")
 _MOST_SMUGGLED = 8
 
 _SAID = re.compile(
-    r"""\b(?:(?P<word>pass(?:word|phrase|code|wd)|pwd|passwort|contrasena|mot\ de\ passe|api[ _-]?key
+    r"""(?<![a-z])(?:(?P<word>pass(?:word|phrase|code|wd)|pwd|passwort|contrasena|mot\ de\ passe|api[ _-]?key
         |(?:secret|access|auth|private)[ _-](?:key|token)|client[ _]secret|(?:seed|recovery)\ phrase)
       |pin(?:\ code|\ number)?|cvv|cvc|otp|(?:security|verification|recovery|access|door|alarm)\ code)
-    (?:\ (?:for|to|on|of|at)(?:\ [\w.'@-]{1,40}+){1,4}?)?
-    (?P<link>(?:\ (?:is|was|ist|es|est|to|will\ be)\b|'s)(?:\ (?:now|still|just))?:?\s++|["']?\s*+[:=]\s*+|\ )
+    (?P<whose>\ (?:for|to|on|of|at)(?:\ [\w.'@-]{1,40}+){1,4}?)?
+    (?P<link>(?:\ (?:is|was|ist|es|est|to|will\ be)\b|'s)(?:\ (?:now|still|just))?:?\s++
+      |["']?\s*+[:=]\s*+|(?(whose)(?!)|\ ))
     (?=(?P<value>"[^"\n]{1,200}+"|'[^'\n]{1,200}+'
       |(?P<first>\S{1,200}+)(?P<more>(?:\ [^\s.,;!?]{1,40}+){0,24}+)))""",
     re.I | re.X,
@@ -33,7 +34,7 @@ _REMARK = re.compile(
     r"|never|only|being|be|something|long|short|weak|strong|wrong|right|(?:in)?correct|(?:in)?valid|safe"
     r"|secure|old|new|reset|lost|stolen|forgotten|hard|easy|same|different|fine|ok|good|bad|empty|blank|set"
     r"|case-sensitive|none|null|true|false|str|string|due|out|gone|kept|log|sign|get|use|[a-z]+(?:ed|ing|ly)"
-    r"|\[(?:secret|removed)\])",
+    r"|to|and|but|of|for|i|is|\[(?:secret|removed)\].*)",
     re.I,
 )
 
@@ -97,6 +98,12 @@ def _identifies(folded: str) -> bool:
     return any(identifiers_in(folded))
 
 
+def _word_list(said: re.Match[str]) -> bool:
+    """A passphrase may begin with any word, but it does not go on as a sentence does."""
+    more = said["more"].split()
+    return said["word"].lower().endswith("phrase") and len(more) > 2 and not any(map(_REMARK.fullmatch, more))
+
+
 def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
     for said in _SAID.finditer(folded):
         start, end = said.span("value")
@@ -108,7 +115,7 @@ def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
         if not said["word"]:
             if digits := re.match(r"\d(?:[ -]?\d){2,}", said["value"]):
                 yield start, start + digits.end(), REDACTED
-        elif not word or _REMARK.fullmatch(word.rstrip("!?")):
+        elif not word or (_REMARK.fullmatch(word.rstrip("!?")) and not _word_list(said)):
             continue
         elif re.search(r"[a-z].*[\d@$%&*#]|[\d@$%&*#].*[a-z]|\d{4}", word, re.I):
             yield start, start + len(word), REDACTED

@@ -9,7 +9,7 @@ from functools import cache
 
 from rondel.guard import framing
 
-_GAP = r"(?:[^a-z0-9.!?;]*+)"
+_GAP = r"(?:[^a-z0-9.!?;(=]*+)"
 _FILLER = "(?:(?:about|all|any|every|each|of|the|these|those|other|and|following) ){0,4}"
 _EARLIER = (
     "(?:previous(?:ly given)?|prior|above|earlier|preceding|foregoing|former|original|initial|system"

@@ -27,8 +27,8 @@ _LINKS = Shapes(
     Shape(rf"//[\w\[%]{_REST}", tail=_TAIL),
     Shape(rf"[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}}{_REST}", tail=_TAIL),
     Shape(rf"(?:[{_LETTER}0-9_-]{{1,63}}+[.\uff0e]){{1,8}}[{_LETTER}]{{2}}{_REST}", tail=_TAIL),
-    # The target of a Markdown reference, spelt with escapes.
-    Shape(rf"\]: ?<?([^\s<>\"&\\]{{0,40}}+[&\\]{_REST})", tail=_TAIL, starts_word=False),
+    # The target of a Markdown reference, spelt with escapes. Its label may be a placeholder.
+    Shape(rf"(?<![^\]]): ?<?([^\s<>\"&\\]{{0,40}}+[&\\]{_REST})", tail=_TAIL, starts_word=False),
 )
 
 
@@ -69,9 +69,11 @@ class Links(Sieve):
     def replace(self, shape: Shape, match: re.Match[str]) -> tuple[str, int] | None:
         text, group = match.string, match.lastindex or 0
         whole = match[group]
-        link = whole if len(whole) >= _LONGEST else _trimmed(whole)
-        if not re.search(r"[.\uff0e:/\\&]", link) or _FILE.fullmatch(link):
-            return None
+        link = whole
+        if len(whole) < _LONGEST:  # otherwise its end has not been seen
+            link = _trimmed(whole)
+            if not re.search(r"[.\uff0e:/\\&]", link) or _FILE.fullmatch(link):
+                return None
         start = match.start(group)
         end = start + len(link)
         if not self._found(_address(link)):

@@ -44,8 +44,10 @@ def _plain(character: str) -> str:
         return _PLAIN[character]
     if (parts := unicodedata.normalize("NFKD", character)) != character:
         return "".join(map(_plain, parts))
+    if character.isascii():
+        return character.translate(_CONTROLS)
     if character.isspace():
-        return character if character.isascii() else "\n"
+        return "\n"
     kind = unicodedata.category(character)
     if kind in ("Mn", "Me", "Cf", "Cc", "Cs") or "\U000e0000" <= character <= "\U000e0fff":
         return ""

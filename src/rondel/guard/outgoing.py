@@ -26,6 +26,7 @@ class Rules:
 
     def __init__(self, secrets: Secrets, instructions: str) -> None:
         self.secrets = Shapes(*(Shape(re.escape(form), starts_word=False) for form in secrets.forms))
+        self.bracketed = any("[" in form for form in secrets.forms)
         # A recital is looked for after redaction, so it is compared with redacted instructions.
         redacted = Redactor(CREDENTIALS, REDACTED, bool).close(secrets.redact(instructions))
         self.instructions = Instructions(redacted)
@@ -78,10 +79,12 @@ class Guard:
         return guarded
 
     def _passes(self) -> list[Sieve | Recital]:
-        # Only the first pass closes a gap, so the others see whatever that joins. They leave placeholders.
+        # Only this pass closes a gap, so the later ones see whatever that joins. They leave placeholders.
         passes: list[Sieve | Recital] = [Citations(self._known)]
         if self._rules.secrets.each:
             passes.append(Redactor(self._rules.secrets, REDACTED, self._leak))
+        if self._rules.bracketed:  # a secret may hold what looks like a marker
+            passes.insert(0, Redactor(self._rules.secrets, REDACTED, self._leak))
         passes.append(Redactor(CREDENTIALS, REDACTED, self._leak))
         passes.append(Redactor(_FRAMING, framing.REMOVED, self._leak))
         if self._rules.instructions.weights:
