@@ -155,8 +155,8 @@ def _secrets(webhook: str, secret: object) -> list[str]:
     secrets = [checks.text("secret", one).strip("\r\n") for one in given]
     if not secrets or not all(one.strip() and one.isprintable() for one in secrets):
         raise ConfigError(
-            "secret is missing, empty or not one line. Give it the value that the sender signs with, "
-            'as secret = "${HOOK_SECRET}" with HOOK_SECRET set in the environment or in .env.'
+            "secret is missing, empty or not one line. Give it the value that the sender signs with. "
+            "If it is a ${NAME}, fill that variable in, in the environment or in .env."
         )
     if webhook == "standard":
         for one in secrets:
