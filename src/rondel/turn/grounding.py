@@ -2,18 +2,18 @@
 
 import re
 
-from rondel.turn.words import content, holds, listed, negated, share, specifics, words
+from rondel.turn.words import QUESTION_MARKS, content, holds, listed, negated, share, specifics, words
 
 _QUOTED = re.compile(
     r"```.*?(?:```|\Z)|^[ \t]*>[^\n]*|[\"“«][^\"“”«»\n]{25,}[\"”»]", re.DOTALL | re.MULTILINE
 )
 _SENTENCE = re.compile(r"(?<=[.!?؟])\s+|(?<=[。\uff01\uff1f])|\n|(?=¿)")
 _CLAUSE = re.compile(
-    r"[,;:]\s|[\uff0c、—]|\s[-\u2013]\s|\s(?:but|because|since|so|though|although|pero|mais|aber)\s"
+    r"[,;](?=\s)|[\uff0c、—]|\s[-\u2013]\s|^no (?=i\b)"
+    r"|\s(?:but|because|since|so|though|although|pero|mais|aber)\s"
     r"|\s(?:and|y|et|und|e)\s(?=(?:i|my|we|our|yo|mi|je|j|mon|ma|ich|mein|meine|io|eu)\b)",
     re.IGNORECASE,
 )
-_QUESTION_MARKS = ("?", "\uff1f", "؟")
 _ASKING = re.compile(
     r"(?:what|which|who|where|why|how|any|if|suppose|imagine|pretend)\b"
     r"|(?:when|is|are|am|was|do|does|did|can|could|should|would|will) (?:i|you|we|it|there|is|are|do|does)\b"
@@ -34,18 +34,22 @@ _OTHERS = listed(
 )
 _COMPANY = re.compile(r"\b(?:with|con|avec|mit|com) \w+ \w+")
 _NOT_NOW = listed(
-    "visit visiting visited trip travel traveling travelling flying fly flight staying hotel holiday "
-    "vacation conference going heading weekend tomorrow next will might may maybe if wish hope plan planning "
-    "thinking used lived was were born grew left leaving former "
+    "visiting trip travelling traveling hotel holiday vacation tomorrow will ll might maybe wish hope want "
+    "plan planning thinking used would d "
     "viaje viajo vacaciones visitando voyage vacances visite reise urlaub besuche viaggio vacanza "
     "viagem férias"
 )
+# In English, "I ..." gives an attribute only with one of these. "I love Paris" names no home.
+_CUES = {
+    "name": listed("name named call called am m go"),
+    "city": listed("live living moved relocated settled based located reside home house flat apartment city"),
+    "language": listed("answer answers reply replies respond responses prefer want like language"),
+}
 # Words that a faithful fact may have though the message does not, each with those that imply it.
 _IMPLIED = {
-    "live": "moved based relocated settled home",
-    "name": "call called am m",
-    "prefer want like answers replies": "answer reply respond keep prefer rather",
-    "work": "job am m",
+    "live": _CUES["city"],
+    "name": _CUES["name"],
+    "prefer want answers": listed("answer answers reply replies respond keep rather"),
 }
 
 
@@ -54,7 +58,7 @@ def statements(message: str) -> list[str]:
     told = []
     for sentence in _SENTENCE.split(_QUOTED.sub("\n", message)):
         clauses = [clause.strip() for clause in _CLAUSE.split(sentence) if words(clause)]
-        is_question = sentence.rstrip(" !").endswith(_QUESTION_MARKS)
+        is_question = sentence.rstrip(" !").endswith(QUESTION_MARKS)
         asked = False
         for place, clause in enumerate(clauses, 1):
             said = words(clause)
@@ -67,35 +71,46 @@ def statements(message: str) -> list[str]:
     return told
 
 
-def source(fact: str, told: list[str]) -> str | None:
-    """The clause that a fact comes from, if it is faithful to it."""
-    claimed = content(fact)
-    everything = " ".join(told)
-    if not told or share(claimed, _supported(everything)) < 0.75 or specifics(fact) - content(everything):
-        return None
-    clause = max(told, key=lambda clause: (len(claimed & content(clause)), negated(clause) == negated(fact)))
+def is_faithful(fact: str, told: list[str]) -> bool:
+    """Whether it has the person's words, and has kept their denial and whom they spoke of."""
+    claimed, everything = content(fact), " ".join(told)
+    if share(claimed, _supported(everything)) < 0.75 or specifics(fact) - content(everything):
+        return False
+    clause = max(told, key=lambda clause: len(claimed & content(clause)))
     if not claimed & content(clause) or negated(clause) != negated(fact):
-        return None
+        return False
     # "My sister is a vet" must not become "I am a vet".
-    return None if _about_another(clause.split(" and ")[0]) and not _about_another(fact) else clause
+    return _names_another(fact) or not _names_another(_part(clause, claimed))
 
 
-def is_own(value: str, fact: str, told: list[str]) -> bool:
+def is_own(attribute: str, value: str, fact: str, told: list[str]) -> bool:
     """Whether an attribute's value is the person's own and holds now, as far as the words can show."""
-    return holds(fact, value) and any(
-        holds(clause, value)
-        and not (negated(clause) or _about_another(clause) or holds(clause, f"from {value}"))
-        and _NOT_NOW.isdisjoint(set(words(clause)) - set(words(value)))
-        for clause in told
-    )
+    parts = (_part(clause, content(value)) for clause in told if holds(clause, value))
+    return holds(fact, value) and any(_gives(part, attribute, value) for part in parts)
+
+
+def _gives(part: str, attribute: str, value: str) -> bool:
+    said = set(words(part)) - set(words(value))
+    if negated(part) or _names_another(part) or holds(part, f"from {value}"):
+        return False
+    if attribute == "city" and said & _NOT_NOW:
+        return False
+    return _OWN.isdisjoint(words(part)[:1]) or attribute not in _CUES or bool(said & _CUES[attribute])
+
+
+def _part(clause: str, stems: set[str]) -> str:
+    """The side of an "and" that has these stems, with the subject that both sides share."""
+    first, *rest = clause.split(" and ")
+    best = max([first, *rest], key=lambda part: len(stems & content(part)))
+    if best is first:
+        return first
+    return f"I {best}" if words(first)[:1] == ["i"] else f"{first} and {best}"
 
 
 def _supported(text: str) -> set[str]:
     said = set(words(text))
-    implied = (word for word, cues in _IMPLIED.items() if said & listed(cues))
-    return content(text) | content(" ".join(implied))
+    return content(text) | content(" ".join(implied for implied, cues in _IMPLIED.items() if said & cues))
 
 
-def _about_another(text: str) -> bool:
-    said = _COMPANY.sub("", " ".join(words(text))).split()
-    return bool(said) and said[0] != "i" and not _OTHERS.isdisjoint(said)
+def _names_another(text: str) -> bool:
+    return not _OTHERS.isdisjoint(_COMPANY.sub("", " ".join(words(text))).split())

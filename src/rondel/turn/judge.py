@@ -7,7 +7,7 @@ from rondel.core.question import Ask, Question
 from rondel.turn.excerpts import line
 from rondel.turn.extract import FACT_CHARS
 from rondel.turn.replies import closed, field
-from rondel.turn.words import negated, specifics
+from rondel.turn.words import affirmed, content, listed, negated, specifics, words
 
 Verdict = Literal["same", "replaces", "different"]
 
@@ -36,10 +36,29 @@ _EXAMPLES = tuple(
 )
 
 
+# Two facts that share only these are not on one subject.
+_LIKING = content("like love enjoy prefer want favourite favorite")
+_TURNED = listed("quit stopped gave sold lost left former used hate dislike avoid")
+
+
 async def judge(ask: Ask, old: str, new: str) -> Verdict:
     """When in doubt it is "different", which loses nothing. Raises Unanswered."""
-    reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, _text(old, new), 50, _SCHEMA))
-    verdict = field(reply, "verdict")
-    if verdict == "same" and negated(old) == negated(new) and specifics(new) <= specifics(old):
+    if negated(old) != negated(new) and affirmed(old) == affirmed(new):
+        return "replaces"
+    verdict = await _verdict(ask, old, new)
+    related = bool(content(old) & content(new) - _LIKING)
+    if verdict == "same" and related and _leaning(old) == _leaning(new) and specifics(new) <= content(old):
         return "same"
-    return "replaces" if verdict == "replaces" else "different"
+    # A contradiction holds both ways round. With no word in common, one opinion is too little to act on.
+    if verdict == "replaces" and (related or await _verdict(ask, new, old) == "replaces"):
+        return "replaces"
+    return "different"
+
+
+async def _verdict(ask: Ask, old: str, new: str) -> object:
+    reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, _text(old, new), 50, _SCHEMA))
+    return field(reply, "verdict")
+
+
+def _leaning(text: str) -> tuple[bool, bool]:
+    return negated(text), not _TURNED.isdisjoint(words(text))

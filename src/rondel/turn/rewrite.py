@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rondel.core.question import Ask, Question
 from rondel.turn.excerpts import exchange, line
-from rondel.turn.words import content, share, words
+from rondel.turn.words import QUESTION_MARKS, content, share, specifics, words
 
 _TURNS = 2
 _TURN_CHARS = 300
@@ -19,6 +19,8 @@ _INSTRUCTIONS = (
     "already stands alone, repeat it. Never answer it. Reply with the rewritten follow-up only."
 )
 _LABEL = re.compile(r"^(?:rewritten|rewrite|standalone|follow-up|query|user)[\w -]{0,20}:\s*", re.IGNORECASE)
+_BREAK = re.compile(r"\w{4}[.!?]\s+\w")  # Between sentences, and not after "St." or "Mrs.".
+_ANSWERING = re.compile(r"(?:yes|no|sure|sorry|certainly|of course|unfortunately)[,!.]", re.IGNORECASE)
 
 
 def _text(turns: Sequence[tuple[str, str]], message: str) -> str:
@@ -53,15 +55,11 @@ async def rewrite(ask: Ask, turns: Sequence[tuple[str, str]], message: str) -> s
 
 
 def _is_query(query: str, message: str, conversation: str) -> bool:
-    if len(query) > len(message) + _ADDED_CHARS:
+    """Not an answer, a remark, a copied example or an earlier question."""
+    if len(query) > len(message) + _ADDED_CHARS or len(_BREAK.findall(query)) > len(_BREAK.findall(message)):
         return False
-    if _asks(message) and query.endswith((".", "!", "。")):
-        return False  # An answer.
-    said = content(message)
-    if said and share(said, content(query)) == 0:
+    if message.rstrip().endswith(QUESTION_MARKS) and query.endswith((".", "!", "。")):
         return False
-    return share(content(query), content(conversation)) >= 0.5
-
-
-def _asks(message: str) -> bool:
-    return message.rstrip().endswith(("?", "\uff1f", "؟"))
+    if _ANSWERING.match(query) and not _ANSWERING.match(message.lstrip()):
+        return False
+    return specifics(message) <= content(query) and share(content(query), content(conversation)) >= 0.5

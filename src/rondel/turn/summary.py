@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from rondel.core.question import Ask, Question
 from rondel.turn.excerpts import exchange, line
+from rondel.turn.words import content, share
 
 _TURN_CHARS = 600
 _CALL_CHARS = 4000
 _SUMMARY_CHARS = 4000
+_LEAST_SHARED = 0.25  # Of a summary's words, with what it sums up.
 
 _INSTRUCTIONS = (
     "You keep the running summary of a conversation. Merge the summary so far and the new turns into one "
@@ -41,22 +43,30 @@ async def summarise(
     instructions = _INSTRUCTIONS.format(words=max(5, most_chars // 8))
     summary = line(earlier or "", most_chars)
     for batch in _batches(turns):
-        text = _text(summary, batch)
+        text = _text(summary, "\n".join(exchange(*turn, _TURN_CHARS) for turn in batch))
         # Room to overshoot: a long reply can be shortened, but one that is cut off is lost.
-        reply = await ask(
-            Question("summary", instructions, _EXAMPLES, text, most_output=most_chars // 2 + 200)
-        )
-        summary = line(reply, most_chars)
+        most_output = most_chars // 2 + 200
+        reply = line(await ask(Question("summary", instructions, _EXAMPLES, text, most_output)), most_chars)
+        is_summary = share(content(reply), content(text)) >= _LEAST_SHARED
+        summary = reply if is_summary else _quoted(summary, batch, most_chars)
     return summary
 
 
-def _batches(turns: Sequence[tuple[str, str]]) -> Iterator[str]:
-    batch = ""
-    for person, answer in turns:
-        turn = exchange(person, answer, _TURN_CHARS)
-        if len(batch) + len(turn) > _CALL_CHARS:
+def _batches(turns: Sequence[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    batch: list[tuple[str, str]] = []
+    size = 0
+    for turn in turns:
+        length = len(exchange(*turn, _TURN_CHARS)) + 1
+        if size + length > _CALL_CHARS:
             yield batch
-            batch = ""
-        batch = f"{batch}\n{turn}" if batch else turn
+            batch, size = [], 0
+        batch.append(turn)
+        size += length
     if batch:
         yield batch
+
+
+def _quoted(summary: str, batch: list[tuple[str, str]], most_chars: int) -> str:
+    """In place of an empty or invented reply, so that the thread still shrinks."""
+    said = " / ".join(line(person, _TURN_CHARS // 4) for person, _ in batch)
+    return line(f"{summary} The user said: {said}", most_chars)

@@ -8,6 +8,8 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+QUESTION_MARKS = ("?", "\uff1f", "؟")
+
 # Chinese, Japanese and Thai put no spaces between words, so each of their characters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # Python's \w leaves out the vowel signs of the Indic scripts.
@@ -17,19 +19,27 @@ _NOT = re.compile(r"\b(?:can|won|(do|does|did|is|are|was|have|has)n)'?t\b|n't\b|
 _ENDING = re.compile(r"(?<=...)(?:ies|ing|ed|es|ly|s|e|y)$")
 
 
+def plain(text: str) -> str:
+    """Equal for two texts that differ only in case, spacing and the final stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split()).rstrip(
+        ".!。"
+    )
+
+
 def listed(text: str) -> frozenset[str]:
     return frozenset(words(text))
 
 
 def words(text: str) -> list[str]:
     """In lower case, with no accents, and with "not" spelled out."""
-    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).replace("\u2019", "'")
-    return _WORD.findall(_NOT.sub(r"\1 not", unicodedata.normalize("NFC", plain)))
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).replace("\u2019", "'")
+    return _WORD.findall(_NOT.sub(r"\1 not", unicodedata.normalize("NFC", bare)))
 
 
 _NEGATIONS = listed(
     "not no never neither nor nunca pas jamais nicht kein keine keinen nie non não не нет 不 没"
 )
+_WITH_A_DENIAL = listed("do does am m any more anymore longer now actually ne plus mehr ya")
 _FILLER = _NEGATIONS | listed(
     "i m ve d ll s me my mine we our us you your it its he she they his her their user a an the this that "
     "am is are was were be been being have has had do does did will would to of in on at for with by as "
@@ -60,6 +70,11 @@ def specifics(text: str) -> set[str]:
 
 def negated(text: str) -> bool:
     return not _NEGATIONS.isdisjoint(words(text))
+
+
+def affirmed(text: str) -> list[str]:
+    """Its stems in order, without the words that a denial adds."""
+    return [_stem(word) for word in words(text) if word not in _NEGATIONS and word not in _WITH_A_DENIAL]
 
 
 def share(part: Collection[str], whole: Collection[str]) -> float:
