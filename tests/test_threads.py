@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import sqlite3
+import time
 
 import pytest
 
 from rondel import Agent, Budget, Runtime, ThreadFull, tool
 from rondel.core import limits
+from rondel.testing import ScriptedModel
 
 from helpers.provider import WIRES, Says, calls, error, hang
 from helpers.running import of_type, run_once, sql, until
@@ -218,3 +220,16 @@ async def test_fault_56_each_request_is_the_last_plus_a_tail_even_after_a_restar
     *bodies, other = [request.raw for request in provider.requests]
     assert all(later.startswith(earlier.removesuffix(b"]}")) for earlier, later in itertools.pairwise(bodies))
     assert other == bodies[0].replace(b'"Read"', b'"Hi"')
+
+
+async def test_a_delayed_run_starts_when_it_is_due_and_keeps_its_place_on_its_thread(db):
+    agent = Agent("a", model=ScriptedModel(["Elsewhere.", "First.", "Second."]))
+    async with Runtime([agent], db=db) as rondel:
+        never = await rondel.submit(agent, "Tomorrow", delay=86_400)
+        first = await rondel.submit(agent, "One", thread="t", delay=3600)
+        second = await rondel.submit(agent, "Two", thread="t")
+        assert (await rondel.run(agent, "Other")).output == "Elsewhere."
+        await rondel.idle()
+        sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", time.time() + 0.3, first.id)
+        assert [(await rondel.wait(run.id)).output for run in (first, second)] == ["First.", "Second."]
+        assert (await rondel.get(never.id)).status == "queued"

@@ -1,6 +1,7 @@
 """Rondel: a runtime for AI agents that you can leave running."""
 
 from rondel.core.agent import Agent
+from rondel.core.approval import Approval
 from rondel.core.budget import Budget
 from rondel.core.embedder import Embedder
 from rondel.core.errors import (
@@ -25,6 +26,7 @@ from rondel.triggers.settings import Trigger
 
 __all__ = [
     "Agent",
+    "Approval",
     "Budget",
     "ConfigError",
     "Conflict",

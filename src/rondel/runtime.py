@@ -10,20 +10,24 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from rondel.config import Config
 from rondel.core import checks
-from rondel.core.agent import Agent, Models, as_models
+from rondel.core.agent import Agent, Models, as_models, under
+from rondel.core.approval import Approval, ApprovalStatus, Decision
 from rondel.core.embedder import Embedder
 from rondel.core.ending import End
-from rondel.core.errors import ConfigError, RondelError, nearest
+from rondel.core.errors import ConfigError, Conflict, RondelError, nearest
 from rondel.core.run import Event, OutputT, Run, Status
 from rondel.core.secrets import Secrets
 from rondel.core.state import RunState
+from rondel.core.sub_agent import SubAgent
+from rondel.core.tool import Approver
 from rondel.models.providers import provider_keys
 from rondel.ring.crew import Crew
-from rondel.scheduling import follow, submission
+from rondel.scheduling import decisions, follow, submission
 from rondel.scheduling.feed import Feed
 from rondel.scheduling.models import endpoints_for
 from rondel.scheduling.worker import Settings, Worker
-from rondel.store import journal, leases, runs
+from rondel.store import approvals, commit, journal, leases, runs, workers
+from rondel.store.approvals import Which
 from rondel.store.database import Database
 from rondel.store.runs import Submitted, Where
 from rondel.tools import deps as dependencies
@@ -52,6 +56,7 @@ class Submission(TypedDict, total=False):
     thread: str | None
     key: str | None
     context: Mapping[str, Any] | None
+    delay: float
 
 
 class Runtime:
@@ -77,13 +82,15 @@ class Runtime:
         secrets: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self.agents = _by_name(agents)
+        self.agents = _by_name(checks.listed("agents", agents))
+        self._all_agents = _with_sub_agents(self.agents)
         self._path = _database_path(db)
         self._deps = deps
         if worker not in (True, False, "own"):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
         self._works = bool(worker)
         self._settings = Settings(
+            list(self.agents),
             worker == "own",
             checks.seconds("lease_seconds", lease_seconds),
             checks.seconds("drain_seconds", drain_seconds, zero=True),
@@ -91,7 +98,9 @@ class Runtime:
         )
         self._secrets = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
         self._env = os.environ if env is None else env
-        self._endpoints = endpoints_for(self.agents.values(), as_models(model), self._env) if worker else {}
+        self._endpoints = (
+            endpoints_for(self._all_agents.values(), as_models(model), self._env) if worker else {}
+        )
         self._embedder = embedder or Embedder()
         self._trigger_settings = checks.listed("triggers", triggers)
         self._vectors: Vectors | None = None
@@ -148,7 +157,7 @@ class Runtime:
     async def _open_crews(self, stack: contextlib.AsyncExitStack) -> dict[str, Crew]:
         endpoints = {endpoint for listed in self._endpoints.values() for endpoint in listed}
         keys = [secret for endpoint in endpoints for secret in endpoint.secrets]
-        toolsets = dict.fromkeys(one for agent in self.agents.values() for one in agent.toolsets)
+        toolsets = dict.fromkeys(one for agent in self._all_agents.values() for one in agent.toolsets)
         keys += [secret for toolset in toolsets for secret in toolset.secrets]
         secrets = Secrets([*self._secrets, *keys, *provider_keys(self._env)])
         deps = await stack.enter_async_context(dependencies.opened(self._deps, secrets))
@@ -156,7 +165,7 @@ class Runtime:
         catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
         toolboxes = {
             name: Toolbox(agent, [catalogs[one] for one in agent.toolsets])
-            for name, agent in self.agents.items()
+            for name, agent in self._all_agents.items()
         }
         for toolbox in toolboxes.values():
             await toolbox.kit(strict=True)
@@ -167,10 +176,10 @@ class Runtime:
                 await executor.threads.run(endpoint.start_local)
             endpoint.connect()
             stack.push_async_callback(endpoint.close)
-        return {
-            name: Crew(agent, self._endpoints[name], toolboxes[name], executor, deps, secrets)
-            for name, agent in self.agents.items()
-        }
+        crews: dict[str, Crew] = {}
+        for name, agent in self._all_agents.items():
+            crews[name] = Crew(agent, self._endpoints[name], toolboxes[name], executor, deps, secrets, crews)
+        return crews
 
     def _changed_elsewhere(self) -> None:
         self._feed.changed_elsewhere()
@@ -219,19 +228,23 @@ class Runtime:
     async def run(
         self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
     ) -> Run[OutputT]:
-        """Submits a message and returns when its run has ended. No status raises."""
+        """Submits a message and returns when its run has ended or waits for a person. No status raises."""
         submitted = await self._submit(agent, input, options)
-        return self._view(await follow.ending(self._db, self._feed, submitted.run))
+        return self._view(await follow.to_rest(self._db, self._feed, submitted.run))
 
     async def stream(
         self, agent: Agent | str, input: str, **options: Unpack[Submission]
     ) -> AsyncGenerator[Event]:
-        """Submits a message and gives its run's events. Leaving the stream cancels nothing."""
-        run = (await self._submit(agent, input, options)).run
+        """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
+        run, state, *_ = await self._submit(agent, input, options)
+        # A key may name a run that has waited before.
+        waits_from = state.seq + (state.status != "waiting")
         events = follow.events(self._db, self._feed, run, self.agents[run.identity.agent], 0)
         async with contextlib.aclosing(events):
             async for event in events:
                 yield event
+                if event.type == "run.waiting" and event.id >= waits_from:
+                    return
 
     async def submit(
         self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
@@ -248,7 +261,7 @@ class Runtime:
             tenant=options.get("tenant"),
             thread=options.get("thread"),
         )
-        queued = submission.first_entry(input, options.get("context"))
+        queued = submission.first_entry(input, options.get("context"), delay=options.get("delay", 0))
         if self._worker:
             return await self._worker.submit(who, queued, key)
         return await db.write(runs.submit, who, queued, key)
@@ -259,7 +272,7 @@ class Runtime:
 
     async def wait(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
         run = await self._db.read(runs.find, _where(id, user, tenant))
-        return self._view(await follow.ending(self._db, self._feed, run))
+        return self._view(await follow.to_rest(self._db, self._feed, run))
 
     async def events(
         self, id: str, *, after: int = 0, user: str | None = None, tenant: str | None = None
@@ -281,11 +294,14 @@ class Runtime:
     async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
         """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""
         run = await self._db.read(runs.find, _where(id, user, tenant))
+        if parent := (await self.get(id)).parent:
+            raise Conflict(f"{id} is a sub-agent's run. Cancel the run that it works for, {parent}.")
 
         async def end_and_tell() -> RunState:
-            state, entries = await self._db.write(runs.end, run, End("cancelled"))
+            state, entries = await self._db.write(commit.end, run, End("cancelled"))
             if entries:
                 self._feed.wrote(state, entries)
+                self._feed.changed_elsewhere()
             if entries and self._worker:
                 self._worker.drop(run.n)
                 self._worker.wake()
@@ -317,6 +333,71 @@ class Runtime:
         )
         return [self._view(state) for state in found]
 
+    async def approvals(
+        self,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        run_id: str | None = None,
+        approver: Approver | None = None,
+        status: ApprovalStatus | None = "open",
+        limit: int = 100,
+        before: str | None = None,
+    ) -> list[Approval]:
+        """Newest first. `status=None` gives the decided ones too."""
+        if status is not None:
+            checks.choice("status", status, get_args(ApprovalStatus))
+        where = _approval(None, user, tenant)._replace(
+            run_id=submission.name("run_id", run_id), approver=approver, status=status
+        )
+        return await self._db.read(
+            approvals.search, where, checks.whole("limit", limit), submission.name("before", before)
+        )
+
+    async def approval(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Approval:
+        return await self._db.read(approvals.get, _approval(id, user, tenant))
+
+    async def approve(
+        self,
+        id: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> Approval:
+        """`arguments` take the place of the model's. A second decision raises Conflict."""
+        edited = None
+        if (
+            arguments is not None
+            and (asked := await self.approval(id, user=user, tenant=tenant)).status == "open"
+        ):
+            edited = decisions.edited(asked, arguments, self._all_agents.get(asked.agent))
+        decision = Decision("approved", submission.name("by", by), None, edited)
+        return await self._decide(_approval(id, user, tenant), decision)
+
+    async def deny(
+        self,
+        id: str,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> Approval:
+        """The model is given the reason, and may ask for something else."""
+        decision = Decision("denied", submission.name("by", by), decisions.reason(reason))
+        return await self._decide(_approval(id, user, tenant), decision)
+
+    async def _decide(self, where: Which, decision: Decision) -> Approval:
+        written = self._db.write(approvals.decide, where, decision)
+        written.add_done_callback(lambda _: self._wake())
+        return await asyncio.shield(written)
+
+    async def has_worker(self, agent: Agent | str) -> bool:
+        """Whether any process that works on this agent's runs has been heard from within its lease."""
+        return await self._db.read(workers.any_alive, agent.name if isinstance(agent, Agent) else agent)
+
     async def idle(self) -> None:
         """Returns once none of this runtime's agents has a run that is due, or held by any worker."""
         scope = self._worker.scope if self._worker else lambda: leases.Scope(list(self.agents))
@@ -340,12 +421,26 @@ class Runtime:
 def _where(id: str | None, user: str | None, tenant: str | None) -> Where:
     # "ana" at one tenant is not "ana" at another, so a user is always a user of some tenant.
     tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
-    return Where(None if id is None else checks.text("A run's id", id), tenant, submission.name("user", user))
+    return Where(None if id is None else checks.text("An id", id), tenant, submission.name("user", user))
+
+
+def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:
+    return Which(*_where(id, user, tenant)[:3])
+
+
+def _with_sub_agents(named: dict[str, Agent]) -> dict[str, Agent]:
+    every = _by_name([below for agent in named.values() for below in under(agent, named)])
+    for tool in (tool for agent in every.values() for tool in agent.tools.values()):
+        if isinstance(tool, SubAgent) and tool.agent not in every:
+            raise ConfigError(
+                f"There is no agent {tool.agent!r} to be a sub-agent. {nearest(tool.agent, every)}"
+            )
+    return every
 
 
 def _by_name(agents: Sequence[Agent]) -> dict[str, Agent]:
     named: dict[str, Agent] = {}
-    for agent in checks.listed("agents", agents):
+    for agent in agents:
         if not isinstance(agent, Agent):
             raise ConfigError(f"agents must be a list of Agent objects, and holds {agent!r}.")
         if named.setdefault(agent.name, agent) is not agent:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from typing import Any
 
@@ -21,6 +22,7 @@ from rondel.store.writer import Journal
 log = logging.getLogger("rondel")
 
 _LONGEST_ERROR = 1500
+_ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
 _FREE = {"tokens": [0, 0], "usd": "0"}
 
 
@@ -66,6 +68,8 @@ async def call_model(
     except ModelFailure as failure:
         if failure.fault == "schema" and not native_schema:
             failure.fault = "rejected"  # There is no schema to leave out.
+        if draft.has_images and failure.fault != "overflow" and _ABOUT_IMAGES.search(failure.message):
+            failure.fault = "images"
         _failed(journal, attempt, request, failure, secrets)
     else:
         _replied(journal, endpoint, request, received, body)

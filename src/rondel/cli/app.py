@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import checkup, knowledge, memory, messages, scaffold, serving, show
+from rondel.cli import approvals, checkup, knowledge, memory, messages, scaffold, serving, show
 from rondel.cli.options import (
     AgentName,
     AsJson,
@@ -31,6 +31,7 @@ app = typer.Typer(
 )
 runs = typer.Typer(help="List, show and cancel runs.", no_args_is_help=True)
 app.add_typer(runs, name="runs")
+app.add_typer(approvals.app, name="approvals")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")

@@ -14,12 +14,14 @@ from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError, RondelError, StoreError
 from rondel.core.money import usd_to_json
 from rondel.core.secrets import Secrets
+from rondel.core.toolset import Toolset
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
 from rondel.scheduling.models import endpoints_for
 from rondel.store import sqlite
 from rondel.tools import deps
+from rondel.tools.toolbox import site_of
 
 
 class Finding(NamedTuple):
@@ -60,14 +62,21 @@ async def check(terminal: Terminal, read_config: Callable[[], Config], offline: 
 
 async def _check_parts(findings: _Findings, config: Config, offline: bool) -> None:
     agents: list[Agent] = []
+    toolsets: dict[Toolset, None] = {}
     for name in config.model_names:
         with findings.about(f"model {name}"):
             config.model(name)
     for name in config.agent_names:
         with findings.about(f"agent {name}") as ok:
-            tools = config.agent(name, with_models=False).tools.values()
-            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in tools) or "no tools")
+            agent = config.agent(name, with_models=False)
+            toolsets |= dict.fromkeys(agent.toolsets)
+            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in agent.tools.values()) or "no functions")
             agents.append(config.agent(name))
+    for toolset in toolsets:
+        with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
+            ok(await toolset.check(site))
+    with findings.about("triggers"):
+        config.triggers()
     endpoints: dict[tuple[str, str], Endpoint] = {}
     for agent in agents:
         with findings.about(f"model of {agent.name}"):

@@ -1,25 +1,20 @@
 """`rondel run` and `rondel chat`."""
 
 import contextlib
-import io
 import sys
 from collections.abc import AsyncIterator
 
-from rondel.cli import show
+from rondel.cli import consent, keyboard, show
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
-from rondel.core import limits
 from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
-from rondel.core.run import Run
-from rondel.reading import decode
+from rondel.core.run import Event, Run
 from rondel.runtime import Runtime, Submission
 from rondel.scheduling.submission import first_entry
-from rondel.tools.threads import Threads
 
 _EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
-_MOST_BYTES = 4 * limits.INPUT_CHARS
 
 
 class _Conversation:
@@ -27,13 +22,13 @@ class _Conversation:
         self.terminal = terminal
         self.runtime = runtime
         self.signals = signals
-        [self.agent] = runtime.agents
+        self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
 
     async def turn(self, message: str, options: Submission) -> Run:
         """Ctrl-C cancels the run. SIGTERM is a shutdown, which hands it on."""
         run = await self.runtime.submit(self.agent, message, **options)
         try:
-            run = await self.signals.race(self._follow(run.id))
+            run = await self._to_rest(run.id)
         except Interrupted as signal:
             if not signal.by_a_person:
                 self.terminal.note(f"Stopping. `rondel worker --until-idle` carries on with {run.id}.")
@@ -43,12 +38,30 @@ class _Conversation:
         show.outcome(self.terminal, run)
         return run
 
-    async def _follow(self, run_id: str) -> Run:
+    async def _to_rest(self, run_id: str) -> Run:
         progress = show.Progress(self.terminal)
-        async for event in self.runtime.events(run_id):
-            progress.event(event)
-        assert event.run is not None
-        return event.run
+        async with contextlib.aclosing(self.runtime.events(run_id)) as events:
+            while (run := await self.signals.race(_follow(events, progress))).status == "waiting":
+                # With a key, this may be a wait that is long over.
+                run = await self.runtime.get(run_id)
+                if run.status == "waiting" and not await self._decide(run):
+                    return await self.runtime.get(run_id)
+        return run
+
+    async def _decide(self, run: Run) -> bool:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return False
+        for approval in run.approvals:
+            if not await consent.ask(self.terminal, self.signals, self.runtime, approval):
+                return False
+        return True
+
+
+async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
+    while True:
+        progress.event(event := await anext(events))
+        if event.run is not None:
+            return event.run
 
 
 @contextlib.asynccontextmanager
@@ -73,7 +86,7 @@ async def run(
     options: Submission,
 ) -> int:
     if message == "-":
-        message = _text(sys.stdin.buffer.read(_MOST_BYTES + 1))
+        message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
     first_entry(message, None)  # A bad message is refused before a model is fetched for it.
     async with _conversation(terminal, config, agent, model) as conversation:
         try:
@@ -111,23 +124,8 @@ async def chat(
 
 
 async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:
-    threads = Threads()
-    # Unbuffered, because a thread that is still waiting in sys.stdin would hold its lock at exit.
-    with io.FileIO(0, closefd=False) as stdin, contextlib.closing(threads):
-        while True:
-            if stdin.isatty():
-                terminal.note(("> ", "cyan"), end="")
-            data = await signals.race(threads.run(lambda: stdin.readline(_MOST_BYTES + 1)))
-            line = _text(data)
-            if not data or line.strip() in ("/exit", "/quit"):
-                break
-            if line.strip():
-                yield line
-        if not data and stdin.isatty():
-            terminal.note()
-
-
-def _text(data: bytes) -> str:
-    if len(data) > _MOST_BYTES:
-        raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
-    return decode(data, "Standard input").replace("\r\n", "\n").removesuffix("\n")
+    while (line := await keyboard.read_line(terminal, signals, "> ")) is not None:
+        if line.strip() in ("/exit", "/quit"):
+            break
+        if line.strip():
+            yield line

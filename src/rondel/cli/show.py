@@ -58,6 +58,8 @@ class Progress:
                 terminal.end_line()
             case "leg.started" | "leg.finished":
                 self._leg(event)
+            case "approval.decided" if data["decision"] == "expired":
+                terminal.note((f"  The approval of {data['tool']} expired.", "yellow"))
             case "model.failed" | "answer.rejected" if data.get("fault") != "abandoned":
                 # Held back until another try follows. The last failure is the run's own error.
                 self._failure = "The model call failed." if "fault" in data else data["error"]
@@ -81,6 +83,12 @@ def outcome(terminal: Terminal, run: Run) -> None:
     terminal.end_line()
     if run.status != "done":
         terminal.note((f"{run.status}: ", _STATUS_STYLES.get(run.status, "yellow")), run.explain())
+    for approval in run.approvals:
+        terminal.note(
+            f"  {one_line(_call(approval.to_json()), _SHORT)}\n    rondel approvals approve {approval.id}"
+        )
+    for change in run.changes:
+        terminal.note((f"{change.kind} {one_line(change.path, _SHORT)}", "dim"))
     for warning in _warnings(run):
         terminal.note((warning, "yellow"))
     terminal.note((f"{_cost(run.usage)} · {run.id}", "dim"))
@@ -180,7 +188,13 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 "yellow",
             )
         case "run.resumed":
-            yield "worker", "took the run over", "yellow"
+            yield "worker", "carried the run on", "yellow"
+        case "approval.requested":
+            yield "gate", f"{data['leg']} {_call(data)} needs approval. {data['why']}", "yellow"
+        case "run.waiting":
+            yield "gate", f"waits for {', '.join(data['approvals'])}", "yellow"
+        case "approval.decided":
+            yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
         case "context.shed":
             what = (
                 "the oldest turns and results, to fit the window"
@@ -196,7 +210,7 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         case "model.replied":
             yield from _reply_steps(data)
         case "leg.started":
-            yield "execute", f"{data['leg']} {_call(data)} [{data['effect']}]", "cyan"
+            yield "execute", f"{data['leg']} {_call(data)} [{data.get('child') or data['effect']}]", "cyan"
         case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):
             yield "dispatch", f"{data['leg']} {_call(data)}: {data['result']}", "yellow"
         case "leg.finished":
@@ -217,6 +231,12 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "commit", _output(run), "green"
         case "run.ended":
             yield "commit", run.explain(), _STATUS_STYLES.get(run.status, "yellow")
+
+
+def _decision(data: dict[str, Any]) -> str:
+    by = f" by {data['by']}" if "by" in data else ""
+    edit = f", edited to {_call(data)}" if "arguments" in data else ""
+    return f"{data['leg']} {data['decision']}{by}{edit}" + (f": {data['reason']}" if "reason" in data else "")
 
 
 def _reply_steps(data: dict[str, Any]) -> Iterator[tuple[str, str, str]]:

@@ -19,6 +19,7 @@ from rondel.core.errors import ConfigError, nearest
 from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.secrets import Secrets, named_as_secret
+from rondel.core.sub_agent import SubAgent
 from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
@@ -112,7 +113,7 @@ class Config:
             with_models = works and given.get("model") is None
             given["agents"] = [
                 self.agent(name, with_models=with_models)
-                for name in ([only] if only else self.require_agents())
+                for name in (self.with_sub_agents(only) if only else self.require_agents())
             ]
         if works and "deps" in self._settings and "deps" not in given:
             given["deps"] = self.deps()
@@ -122,6 +123,13 @@ class Config:
             given["triggers"] = self.triggers()
         secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))] if works else []
         return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
+
+    def with_sub_agents(self, name: str) -> list[str]:
+        names = [name]
+        for one in names:
+            tools = self.agent(one, with_models=False).tools.values()
+            names += [tool.agent for tool in tools if isinstance(tool, SubAgent) and tool.agent not in names]
+        return names
 
     def require_agents(self) -> list[str]:
         if not self._agent_tables:
@@ -189,6 +197,10 @@ class Config:
 
     def _tool(self, reference: str) -> Any:
         section, _, name = reference.partition(":")
+        if section == "agent":
+            checks.choice("The name after agent:", name, self._agent_tables)
+            description = self._expand(self._agent_tables[name].get("description", ""))
+            return SubAgent(name, checks.text("description", description))
         if section not in self._toolset_tables:
             return code.load(reference, self._folder)
         if reference not in self._toolsets:

@@ -9,13 +9,14 @@ from typing import Any, Generic, cast
 
 from pydantic import BaseModel
 
-from rondel.core import checks, jsontext
+from rondel.core import checks, jsontext, limits
 from rondel.core.budget import Budget
 from rondel.core.errors import ConfigError
 from rondel.core.messages import Pin
 from rondel.core.model import Model
 from rondel.core.run import OutputT, Run
 from rondel.core.schema import output_schema
+from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Tool
 from rondel.core.toolset import Toolset
 
@@ -25,7 +26,11 @@ _NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
 class Agent(Generic[OutputT]):
-    """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema."""
+    """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema.
+
+    Among its `tools` may be other agents, or their names as `agent:NAME`. An agent's `description` is what
+    its parent's model is told of it.
+    """
 
     def __init__(
         self,
@@ -33,11 +38,13 @@ class Agent(Generic[OutputT]):
         *,
         model: Models | None = None,
         instructions: str = "",
-        tools: Sequence[Callable[..., Any] | Toolset] = (),
+        description: str = "",
+        tools: "Sequence[Callable[..., Any] | Toolset | Agent | str]" = (),
         output: type[OutputT] | Mapping[str, Any] | None = None,
         budget: Budget | None = None,
         output_retries: int = 1,
         max_result_chars: int = 20_000,
+        approval_seconds: float = 86_400,
     ) -> None:
         if not _NAME.fullmatch(checks.text("An agent's name", name)):
             raise ConfigError(f"{name!r} cannot name an agent. Use up to 100 letters, digits, _, . and -.")
@@ -45,7 +52,10 @@ class Agent(Generic[OutputT]):
         self.models = as_models(model)
         self.instructions = checks.text("instructions", instructions)
         self.toolsets = [one for one in checks.listed("tools", tools) if isinstance(one, Toolset)]
-        self.tools = _by_name([one for one in tools if not isinstance(one, Toolset)])
+        self.tools = _by_name([_as_tool(one) for one in tools if not isinstance(one, Toolset)])
+        self.sub_agents = [one for one in tools if isinstance(one, Agent)]
+        self.description = checks.text("description", description)
+        self.approval_seconds = checks.seconds("approval_seconds", approval_seconds, most=limits.LONGEST_WAIT)
         self.output = output
         self.budget = _budget(budget)
         self.output_retries = checks.whole("output_retries", output_retries, least=0)
@@ -101,6 +111,15 @@ class Agent(Generic[OutputT]):
         return run_blocking(once)
 
 
+def under(agent: Agent, named: Mapping[str, Agent]) -> list[Agent]:
+    """The agent and all its sub-agents, at any depth. Those that it only names are looked up in `named`."""
+    found = [agent]
+    for one in found:
+        below = [named.get(tool.agent) for tool in one.tools.values() if isinstance(tool, SubAgent)]
+        found += [other for other in dict.fromkeys([*one.sub_agents, *below]) if other and other not in found]
+    return found
+
+
 def as_models(model: object) -> list[Model]:
     """Empty where none is named, which leaves the choice to the runtime."""
     if model is None:
@@ -111,10 +130,17 @@ def as_models(model: object) -> list[Model]:
     return [Model(one) if isinstance(one, str) else one for one in models]
 
 
-def _by_name(functions: list[Any]) -> dict[str, Tool[..., Any]]:
+def _as_tool(given: Any) -> Tool[..., Any]:
+    if isinstance(given, Agent):
+        return SubAgent(given.name, given.description)
+    if isinstance(given, str) and given.startswith("agent:"):
+        return SubAgent(given.removeprefix("agent:"))
+    return given if isinstance(given, Tool) else Tool(given)
+
+
+def _by_name(listed: list[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
     tools: dict[str, Tool[..., Any]] = {}
-    for function in functions:
-        tool = function if isinstance(function, Tool) else Tool(function)
+    for tool in listed:
         if tool.name in tools:
             raise ConfigError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
         tool.check()

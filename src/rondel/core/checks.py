@@ -15,8 +15,10 @@ def whole(name: str, value: object, *, least: int = 1) -> int:
     return value
 
 
-def seconds(name: str, value: object, *, zero: bool = False) -> float:
+def seconds(name: str, value: object, *, zero: bool = False, most: float = _LARGEST) -> float:
     if not isinstance(value, bool) and isinstance(value, int | float):
+        if most < value <= _LARGEST:
+            raise ConfigError(f"{name} must be at most {most:,} seconds, not {value!r}.")
         if 0 < value <= _LARGEST or (zero and value == 0):
             return float(value)
     least = "0 or more" if zero else "above 0"
@@ -38,6 +40,12 @@ def text(name: str, value: object) -> str:
     # The value may be a secret, so only its type is named.
     if not isinstance(value, str):
         raise ConfigError(f"{name} must be text, not {type(value).__name__}.")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be true or false, not {value!r}.")
     return value
 
 

@@ -1,11 +1,23 @@
 """How a run ends, whoever ends it: nothing is left reserved, and no call is left without a result."""
 
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rondel.core.files import File
 from rondel.core.journal import Entry
 from rondel.core.run import Status
 from rondel.core.state import Leg, Outcome, RunState
+
+
+class Finished(NamedTuple):
+    """How a leg ended. `data` and `body` are more for its entry."""
+
+    outcome: Outcome
+    text: str
+    data: Mapping[str, Any] = {}
+    body: Mapping[str, Any] = {}
+    images: Mapping[str, File] = {}
 
 
 class End(NamedTuple):
@@ -20,18 +32,22 @@ class End(NamedTuple):
 def end_run(state: RunState, end: End) -> list[Entry]:
     """The entries that end the run, already applied to its state."""
     entries = abandon_call(state)
-    for leg in state.passes[-1].legs if state.passes else ():
-        if leg.outcome is None:
-            outcome, text = interruption(leg, "the run ended")
-            entries.append(state.add("leg.finished", {"leg": leg.id, "outcome": outcome}, {"text": text}))
+    for leg in state.open_legs:
+        outcome, text, *_ = interruption(leg, "the run ended")
+        entries.append(state.add("leg.finished", {"leg": leg.id, "outcome": outcome}, {"text": text}))
     data = {
         "status": end.status,
         "reason": end.reason,
-        "flags": [*state.flags, *end.flags],
+        "flags": list(dict.fromkeys([*state.flags, *end.flags])),
         "usage": state.usage.to_json(),
         "seconds": round(state.seconds_used(time.time()), 3),
     }
-    said = {"output": end.output, "source": end.source, "error": end.error}
+    said = {
+        "output": end.output,
+        "source": end.source,
+        "error": end.error,
+        "changes": _changes(state) or None,
+    }
     body = {name: value for name, value in said.items() if value is not None}
     return [*entries, state.add("run.ended", data, body)]
 
@@ -49,13 +65,37 @@ def reservation(request: Entry) -> dict[str, Any]:
     return {"tokens": request.data["tokens"], "usd": request.data["usd"], "estimated": True}
 
 
-def interruption(leg: Leg, cause: str) -> tuple[Outcome, str]:
+def interruption(leg: Leg, cause: str) -> Finished:
     """What the model is told of a leg that gave no result."""
     if leg.effect is None:
-        return "skipped", f"Not run: {cause} first."
+        return Finished("skipped", f"Not run: {cause} first.")
     if leg.effect != "write":
-        return "interrupted", f"No result: {cause} before the tool answered."
-    return "unknown", (
+        return Finished("interrupted", f"No result: {cause} before the tool answered.")
+    return Finished(
+        "unknown",
         f"Outcome unknown: {cause} before the tool answered. It may or may not have taken effect. "
-        "Do not repeat it. Check, or tell the person."
+        "Do not repeat it. Check, or tell the person.",
     )
+
+
+def child_result(child: RunState) -> Finished:
+    """What a sub-agent's ended run gives its parent: its answer, its cost, and what to be careful of."""
+    data = {"child": child.identity.id, "usage": child.usage.to_json(), "flags": list(child.flags)}
+    body = {"caution": child.caution.to_json(), "changes": _changes(child)}
+    if child.status == "done":
+        return Finished("ok", child.answer, data, body)
+    why = child.error or (
+        f"It reached its cap on {child.reason}." if child.reason else f"It was {child.status}."
+    )
+    tried = ", ".join(
+        f"{leg.call.name} ({leg.outcome})"
+        for one in child.passes
+        for leg in one.legs
+        if leg.effect not in (None, "read")
+    )
+    text = f"The agent gave no answer. {why}" + (f" Before that it called: {tried}." if tried else "")
+    return Finished("error", text, data, body)
+
+
+def _changes(state: RunState) -> list[list[str]]:
+    return [[path, kind] for path, kind in state.changes.items()]

@@ -45,6 +45,15 @@ class Change(NamedTuple):
     kind: Literal["created", "modified", "deleted"]
 
 
+def note_change(changes: dict[str, Any], path: str, kind: str) -> None:
+    """Keeps the net change to each file."""
+    before = changes.get(path)
+    if before == "created" and kind == "deleted":
+        del changes[path]
+    elif before != "created":
+        changes[path] = "modified" if (before, kind) == ("deleted", "created") else kind
+
+
 class Output(NamedTuple):
     """A tool's result, with what goes beside its text."""
 

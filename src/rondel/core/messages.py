@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from rondel.core import jsontext
+from rondel.core.files import File
 from rondel.core.ids import digest
 
 # A stop reason can only veto: whether a reply asks for tools is read from its parts.
@@ -130,6 +131,7 @@ class Said:
     """A message in the user's role: the person's input, or a note from Rondel."""
 
     text: str
+    images: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +139,7 @@ class Result:
     id: str  # Minted by Rondel, in a form that every provider accepts.
     text: str
     failed: bool
+    images: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,3 +155,23 @@ class Exchange:
 
 
 Message = Said | Exchange
+
+
+def images_in(message: Message) -> int:
+    return (
+        len(message.images) if isinstance(message, Said) else sum(len(one.images) for one in message.results)
+    )
+
+
+def without_images(message: Message) -> Message:
+    """For a model that cannot see."""
+    if isinstance(message, Said):
+        return Said(with_placeholders(message.text, len(message.images)))
+    results = (
+        Result(one.id, with_placeholders(one.text, len(one.images)), one.failed) for one in message.results
+    )
+    return replace(message, results=tuple(results))
+
+
+def with_placeholders(text: str, images: int) -> str:
+    return "\n".join(filter(None, [text, *["[An image is left out here.]"] * images]))

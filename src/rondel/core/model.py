@@ -30,6 +30,7 @@ class Model:
         price: Price | Mapping[str, Dollars] | None = None,
         max_output_tokens: int | None = None,
         context_window: int | None = None,
+        images: bool | None = None,
         retries: int = 2,
         idle_timeout: float | None = None,
         headers: Mapping[str, str] | None = None,
@@ -42,6 +43,7 @@ class Model:
         self.price = _price(price)
         self.max_output_tokens = _count("max_output_tokens", max_output_tokens)
         self.context_window = _count("context_window", context_window)
+        self.images = self.provider != "local" if images is None else checks.flag("images", images)
         self.retries = checks.whole("retries", retries, least=0)
         self.idle_timeout = None if idle_timeout is None else checks.seconds("idle_timeout", idle_timeout)
         self.headers = _headers({} if headers is None else headers)

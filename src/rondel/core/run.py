@@ -7,7 +7,10 @@ from typing import Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
 
+from rondel.core.approval import Approval
+from rondel.core.clock import iso
 from rondel.core.errors import RunError
+from rondel.core.files import Change
 from rondel.core.money import Tokens, usd_from_json, usd_to_json
 
 OutputT = TypeVar("OutputT", default=Any)
@@ -36,6 +39,11 @@ class Usage:
             self.estimated or estimated,
         )
 
+    def including(self, child: "Usage") -> "Usage":
+        """A sub-agent's passes are its own, and all else is charged to its parent."""
+        tokens = Tokens(child.input_tokens, child.output_tokens, child.cached_tokens)
+        return self.plus(0, tokens, child.usd, child.estimated)
+
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__} | {"usd": usd_to_json(self.usd)}
 
@@ -63,8 +71,9 @@ class Run(Generic[OutputT]):
     flags: list[str]
     usage: Usage
     citations: list[Any] = field(default_factory=list)
-    changes: list[Any] = field(default_factory=list)
-    approvals: list[Any] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    approvals: list[Approval] = field(default_factory=list)  # The open ones.
+    parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     _stored_output: Any = field(default=None, repr=False, compare=False)
 
     def result(self) -> OutputT:
@@ -79,6 +88,8 @@ class Run(Generic[OutputT]):
             return "It was stopped because the same tool call kept failing."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
+        if self.status == "waiting":
+            return f"It waits for approval of {', '.join(one.tool for one in self.approvals) or 'a call'}."
         return self.error or f"It is {self.status}."
 
     def to_json(self) -> dict[str, Any]:
@@ -96,9 +107,10 @@ class Run(Generic[OutputT]):
             "error": self.error,
             "flags": self.flags,
             "citations": self.citations,
-            "changes": self.changes,
-            "approvals": self.approvals,
+            "changes": [change._asdict() for change in self.changes],
+            "approvals": [approval.to_json() for approval in self.approvals],
             "usage": self.usage.to_json(),
+            **({"parent": self.parent} if self.parent else {}),
         }
 
 
@@ -128,7 +140,3 @@ class Event:
         if self.run is not None:
             event["run"] = self.run.to_json()
         return event
-
-
-def iso(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

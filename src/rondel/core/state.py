@@ -2,13 +2,16 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from rondel.core import jsontext
+from rondel.core.approval import Decision
 from rondel.core.budget import Budget, Cap
+from rondel.core.caution import Caution
+from rondel.core.files import note_change
 from rondel.core.ids import digest
 from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Call, Reply, parts_from_json
@@ -28,7 +31,7 @@ Outcome = Literal[
 ]
 
 # What a failed model call says about the next attempt.
-Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "abandoned"]
+Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "images", "abandoned"]
 
 _UNTIL_PINNED = Budget()
 # Timers fire a little off the clock, and nothing useful fits in less.
@@ -44,10 +47,30 @@ class Leg:
     outcome: Outcome | None = None
     text: str = ""
     shown: int | None = None  # How many characters of an oversized result the model sees.
+    images: Sequence[str] = ()
+    decision: Decision | None = None
+    child: str | None = None  # The id of the sub-agent's run.
 
-    @cached_property
+    @property
+    def edited(self) -> dict[str, Any] | None:
+        return self.decision.arguments if self.decision else None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that it runs with."""
+        return self.call.parsed_or_empty() if self.edited is None else self.edited
+
+    @property
     def fingerprint(self) -> str:
         """Equal for the very same call. Calls of one tool that were cut off or unreadable count as one."""
+        return (
+            self._as_written
+            if self.edited is None
+            else digest(self.call.name, jsontext.canonical(self.edited))
+        )
+
+    @cached_property
+    def _as_written(self) -> str:
         try:
             return digest(self.call.name, None if self.cut_off else jsontext.canonical(self.call.parse()))
         except ValueError:
@@ -91,6 +114,8 @@ class RunState:
     created_at: float = 0
     input: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
+    parent: str | None = None
+    depth: int = 0
 
     # Pinned at the first claim.
     pin: str | None = None
@@ -109,14 +134,16 @@ class RunState:
     anchor: Anchor | None = None
     hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
     refuse_schema: set[int] = field(default_factory=set)  # The places of models that cannot enforce it.
+    refuse_images: set[int] = field(default_factory=set)
     input_cut: bool = False
     shed_passes: int = 0  # The passes before this one are sent without their results,
     bare_passes: int = 0  # and those before this one without their reasoning.
 
     failed_calls: Counter[str] = field(default_factory=Counter)
     repeated_failure: bool = False
-    calls_in_doubt: set[str] = field(default_factory=set)
-    tools_in_doubt: set[str] = field(default_factory=set)
+    caution: Caution = field(default_factory=Caution)
+    asked: dict[str, Entry] = field(default_factory=dict)  # By id, the approvals with no decision journaled.
+    changes: dict[str, Any] = field(default_factory=dict)  # The kind of change, by path.
 
     worked: float = 0
     working_since: float | None = None
@@ -153,6 +180,10 @@ class RunState:
             return ""
         return self.output if isinstance(self.output, str) else jsontext.dumps(self.output)
 
+    @property
+    def open_legs(self) -> list[Leg]:
+        return [leg for leg in self.passes[-1].legs if leg.outcome is None] if self.passes else []
+
     def leg(self, leg_id: str) -> Leg:
         number, place = leg_id.split(".")
         return self.passes[int(number) - 1].legs[int(place) - 1]
@@ -166,10 +197,19 @@ class RunState:
     def apply(self, entry: Entry) -> None:
         self.seq = entry.seq
         data, body = entry.data, entry.body or {}
+        for flag in data.get("flags", ()):
+            self._flag(flag)
         match entry.type:
             case "run.queued":
                 self.created_at = entry.at
                 self.input, self.context = body.get("input"), body.get("context", {})
+                if "parent" in data:
+                    self.parent, self.depth, self.budget = (
+                        data["parent"],
+                        data["depth"],
+                        Budget(**data["budget"]),
+                    )
+                    self.caution.learn(body.get("caution", {}))
             case "run.started":
                 self.status, self.working_since = "running", entry.at
                 self.pin, self.turns = data["pin"], range(*data["turns"])
@@ -191,8 +231,16 @@ class RunState:
                 self._replied(entry, body)
             case "model.failed":
                 self._failed(entry, body)
+            case "approval.requested":
+                self.asked[data["approval"]] = entry
+            case "run.waiting":
+                self.worked = self.seconds_used(entry.at)
+                self.status, self.working_since, self.crashes = "waiting", None, 0
+            case "approval.decided":
+                self._decided(data, body)
             case "leg.started":
-                self.leg(data["leg"]).effect = data["effect"]
+                leg = self.leg(data["leg"])
+                leg.effect, leg.child = data["effect"], data.get("child")
             case "leg.finished":
                 self._finished(entry, body)
             case "answer.rejected":
@@ -201,9 +249,22 @@ class RunState:
             case "run.ended":
                 # It repeats the totals, so a run's first and last entries are enough to describe it.
                 self.worked, self.working_since = data["seconds"], None
-                self.status, self.reason, self.flags = data["status"], data["reason"], data["flags"]
+                self.status, self.reason = data["status"], data["reason"]
+                self.changes = dict(body.get("changes", ()))
                 self.usage = Usage.from_json(data["usage"])
                 self.output, self.source, self.error = map(body.get, ("output", "source", "error"))
+
+    def _flag(self, flag: str) -> None:
+        if flag not in self.flags:
+            self.flags.append(flag)
+
+    def _decided(self, data: dict[str, Any], body: dict[str, Any]) -> None:
+        del self.asked[data["approval"]]
+        if "via" not in data:
+            leg = self.leg(data["leg"])
+            leg.decision = Decision(data["decision"], **body)
+            if leg.decision.status != "approved":
+                self.caution.denied_calls.add(leg.fingerprint)
 
     def _settle(self, data: dict[str, Any], *, passes: int) -> Entry:
         request, self.request = self.request, None
@@ -243,6 +304,9 @@ class RunState:
         fault = entry.data["fault"]
         if fault == "schema":
             self.refuse_schema.add(asked.get("place", 0))
+        elif fault == "images":
+            self.refuse_images.add(asked.get("place", 0))
+            self.anchor = None
         elif fault != "abandoned":
             retry_at = entry.at + entry.data.get("wait", 0)
             self.failures.append(
@@ -254,14 +318,18 @@ class RunState:
         latest.leg_seconds = self.seconds_used(entry.at) - latest.replied_after
         leg = self.leg(data["leg"])
         leg.outcome, leg.text, leg.shown = data["outcome"], body.get("text", ""), data.get("shown")
-        self.crashes = 0
+        leg.images, self.crashes = data.get("images", ()), 0
+        for path, kind in body.get("changes", ()):
+            note_change(self.changes, path, kind)
+        if "child" in data:
+            self.usage = self.usage.including(Usage.from_json(data["usage"]))
+            self.caution.learn(body.get("caution", {}))
         if leg.outcome == "ok":
             return
         self.failed_calls[leg.fingerprint] += 1
         self.repeated_failure |= self.failed_calls[leg.fingerprint] >= 2
         if leg.outcome == "error" and leg.effect == "write":
-            self.calls_in_doubt.add(leg.fingerprint)
+            self.caution.calls_in_doubt.add(leg.fingerprint)
         if leg.outcome == "unknown":
-            self.tools_in_doubt.add(leg.call.name)
-            if "outcome_unknown" not in self.flags:
-                self.flags.append("outcome_unknown")
+            self.caution.tools_in_doubt.add(leg.call.name)
+            self._flag("outcome_unknown")

@@ -26,6 +26,9 @@ class Toolset(ABC):
     # The settings that are paths, or lists of paths. In rondel.toml they are relative to the file.
     paths: ClassVar[tuple[str, ...]] = ()
 
+    def __repr__(self) -> str:
+        return type(self).__name__
+
     @property
     def secrets(self) -> list[str]:
         """Values to keep out of journals, logs and answers."""

@@ -1,11 +1,13 @@
 """Anthropic's Messages API."""
 
 import json
+from collections.abc import Sequence
 
-from rondel.core.messages import Call, Opaque, Part, Pin, Stop, Text
+from rondel.core.files import File
+from rondel.core.messages import Call, Opaque, Part, Pin, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models import failure, strict
-from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text
+from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text, encoded
 
 API_VERSION = "2026-10-21"
 
@@ -135,13 +137,28 @@ class Anthropic(Wire):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return body
 
-    def exchange(self, parts: list[Part], results: list[tuple[str, str, bool]]) -> list[Json]:
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
         reply = {"role": "assistant", "content": [_block(part) for part in parts]}
         blocks = [
-            {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}
-            for id, text, failed in results
+            {
+                "type": "tool_result",
+                "tool_use_id": one.id,
+                "content": self.content(one.text, one.images),
+                "is_error": one.failed,
+            }
+            for one in results
         ]
         return [reply, {"role": "user", "content": blocks}] if blocks else [reply]
+
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        blocks = [
+            {
+                "type": "image",
+                "source": {"type": "base64", "media_type": image.media_type, "data": encoded(image)},
+            }
+            for image in images
+        ]
+        return [{"type": "text", "text": text}, *blocks] if blocks else text
 
 
 def _block(part: Part) -> Json:

@@ -1,14 +1,16 @@
 """Chat Completions: Gemini, Ollama, vLLM, llama.cpp, OpenRouter and most other servers."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from rondel.core.messages import Call, Opaque, Part, Pin, Stop, Text
+from rondel.core.files import File
+from rondel.core.messages import Call, Opaque, Part, Pin, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models import strict
 from rondel.models.calls import CallAccumulator
 from rondel.models.providers import Target
-from rondel.models.wire import Json, OnText, Reader, Wire
+from rondel.models.wire import Json, OnText, Reader, Wire, data_url
 
 _STOPS: dict[str, Stop] = {
     "length": "cut_off",
@@ -148,7 +150,7 @@ class Chat(Wire):
     def opening(self, pin: Pin) -> list[Json]:
         return [{"role": "system", "content": pin.instructions}] if pin.instructions.strip() else []
 
-    def exchange(self, parts: list[Part], results: list[tuple[str, str, bool]]) -> list[Json]:
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
         text = "".join(part.text for part in parts if isinstance(part, Text))
         message: Json = {"role": "assistant", "content": text or None}
         for part in parts:
@@ -157,8 +159,20 @@ class Chat(Wire):
         if calls := [part for part in parts if isinstance(part, Call)]:
             message["tool_calls"] = [_call(call) for call in calls]
             self._stand_in_for_reasoning(message)
-        tool_messages = [{"role": "tool", "tool_call_id": id, "content": text} for id, text, _ in results]
-        return [message, *tool_messages]
+        messages = [
+            message,
+            *({"role": "tool", "tool_call_id": one.id, "content": one.text} for one in results),
+        ]
+        # A tool's message can hold only text.
+        if images := [image for one in results for image in one.images]:
+            messages.append(
+                {"role": "user", "content": self.content("The images from those results:", images)}
+            )
+        return messages
+
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+        return [{"type": "text", "text": text}, *parts] if parts else text
 
     def _stand_in_for_reasoning(self, message: Json) -> None:
         """Two providers refuse a call that comes without reasoning, such as one from another model."""

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from rondel.core import jsontext
-from rondel.core.messages import Message, Pin
+from rondel.core.messages import Message, Pin, images_in, without_images
 from rondel.models.wire import Json, Wire
+
+# The most tokens that one image is taken to cost.
+IMAGE_ALLOWANCE = 12_000
 
 
 class Heads:
@@ -31,9 +34,11 @@ class Heads:
 
 
 class Draft:
-    def __init__(self, heads: Heads) -> None:
+    def __init__(self, heads: Heads, *, sees: bool) -> None:
         self.pin = heads.pin
-        self.sizes: list[int] = []  # Of each message, in bytes.
+        self.sees = sees
+        self.has_images = False
+        self.sizes: list[int] = []  # Of each message: its bytes, with an allowance in place of each image.
         self.size = len(heads.form(tools_off=False, native_schema=False)) + len(heads.opening)
         self.schema_size = heads.schema_size
         self._heads = heads
@@ -41,10 +46,16 @@ class Draft:
 
     def extend(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            if piece := _encode(self._heads.wire.encode(message)):
+            images = images_in(message)
+            piece = _encode(self._heads.wire.encode(without_images(message) if images else message))
+            size = len(piece)
+            if images and self.sees:
+                piece, size = _encode(self._heads.wire.encode(message)), size + images * IMAGE_ALLOWANCE
+                self.has_images = True
+            if piece:
                 self._pieces.append(piece)
-            self.sizes.append(len(piece))
-            self.size += len(piece) + 1
+            self.sizes.append(size)
+            self.size += size + 1
 
     def body(self, limit: int, *, tools_off: bool = False, native_schema: bool = True) -> bytes:
         wire = self._heads.wire

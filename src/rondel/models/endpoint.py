@@ -81,10 +81,10 @@ class Endpoint:
             http, self._transport = self._transport, None
             await http.close()
 
-    def draft(self, pin: Pin) -> Draft:
+    def draft(self, pin: Pin, *, sees: bool = True) -> Draft:
         if pin.hash not in self._heads:
             self._heads[pin.hash] = Heads(self.wire, pin)
-        return Draft(self._heads[pin.hash])
+        return Draft(self._heads[pin.hash], sees=sees and self.model.images)
 
     async def send(self, body: bytes, on_text: OnText) -> Received:
         """One attempt. Raises ModelFailure."""

@@ -1,10 +1,13 @@
 """OpenAI's Responses API. Nothing is stored at the provider, so reasoning travels in each request."""
 
-from rondel.core.messages import Call, Opaque, Part, Pin, Text
+from collections.abc import Sequence
+
+from rondel.core.files import File
+from rondel.core.messages import Call, Opaque, Part, Pin, Result, Text
 from rondel.core.money import Tokens
 from rondel.models import strict
 from rondel.models.failure import ModelFailure
-from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text
+from rondel.models.wire import Json, OnText, Reader, Wire, arguments_text, data_url
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -95,14 +98,21 @@ class Responses(Wire):
             body["text"] = {"format": {"type": "json_schema", **format}}
         return body
 
-    def exchange(self, parts: list[Part], results: list[tuple[str, str, bool]]) -> list[Json]:
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
         # With storage off, an id alone refers to nothing; and reasoning needs the item that followed it.
         empty = [part for part in parts if isinstance(part, Opaque) and _is_only_an_id(part.extra)]
         kept = [part for part in parts if part not in empty]
         while kept and isinstance(kept[-1], Opaque):
             kept.pop()
-        outputs = [{"type": "function_call_output", "call_id": id, "output": text} for id, text, _ in results]
+        outputs = [
+            {"type": "function_call_output", "call_id": one.id, "output": self.content(one.text, one.images)}
+            for one in results
+        ]
         return [_item(part, with_id=not empty) for part in kept] + outputs
+
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        parts = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+        return [{"type": "input_text", "text": text}, *parts] if parts else text
 
 
 def _is_only_an_id(item: Json) -> bool:

@@ -1,13 +1,15 @@
 """What the three wire formats have in common."""
 
+import base64
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rondel.core import jsontext, limits
-from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Pin, Reply, Stop, Text
+from rondel.core.files import File
+from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Pin, Reply, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
@@ -206,6 +208,14 @@ def arguments_text(arguments: Any) -> str:
     return jsontext.dumps(arguments)
 
 
+def encoded(image: File) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def data_url(image: File) -> str:
+    return f"data:{image.media_type};base64,{encoded(image)}"
+
+
 class Wire(ABC):
     """One provider's way of writing a request."""
 
@@ -231,12 +241,16 @@ class Wire(ABC):
         return []
 
     @abstractmethod
-    def exchange(self, parts: list[Part], results: list[tuple[str, str, bool]]) -> list[Json]:
-        """A reply, then the id, text and failure of each result."""
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
+        """A reply, then its results, each under the id that its call has on this wire."""
+
+    @abstractmethod
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        """Plain text where there are no images."""
 
     def encode(self, message: Message) -> list[Json]:
         if not isinstance(message, Exchange):
-            return [{"role": "user", "content": message.text}]
+            return [{"role": "user", "content": self.content(message.text, message.images)}]
         own = message.reply.model == self.target.model.name
         reply = message.reply if own else message.reply.bare()
         results = iter(message.results)
@@ -246,7 +260,8 @@ class Wire(ABC):
             if isinstance(part, Call):
                 result = next(results)
                 part = _replayable(part, part.id if own and part.id else result.id)
-                answered.append((part.id, result.text or "(no output)", result.failed))
+                text = result.text or ("(an image)" if result.images else "(no output)")
+                answered.append(Result(part.id, text, result.failed, result.images))
             if not isinstance(part, Text) or part.text.strip():
                 parts.append(part)
         # Reasoning must be followed by what it led to, and an empty turn is refused.

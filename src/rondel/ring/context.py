@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text
+from rondel.core import jsontext
+from rondel.core.files import File
+from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
 from rondel.core.state import Leg, Pass, RunState
-from rondel.models.draft import Draft
+from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
 from rondel.tools.results import in_part
 
@@ -15,8 +17,11 @@ _SHED_RESULT = "[This result was removed to make room.]"
 
 
 class Context:
-    def __init__(self, pin: Pin, state: RunState, history: dict[int, RunState]) -> None:
+    def __init__(
+        self, pin: Pin, state: RunState, history: dict[int, RunState], images: dict[str, File]
+    ) -> None:
         self.pin = pin
+        self.images = images
         self._state = state
         self._history = history
         self.rebuild()
@@ -40,8 +45,9 @@ class Context:
         for number in range(self._passes, len(self._state.passes)):
             self._messages += self._own_pass(number)
         self._passes = len(self._state.passes)
-        if place not in self._drafts:
-            self._drafts[place] = endpoint.draft(self.pin)
+        sees = place not in self._state.refuse_images
+        if place not in self._drafts or (self._drafts[place].sees and not sees):
+            self._drafts[place] = endpoint.draft(self.pin, sees=sees)
         draft = self._drafts[place]
         draft.extend(_for_place(message, place) for message in self._messages[len(draft.sizes) :])
         return draft
@@ -71,8 +77,14 @@ class Context:
             self._calls += 1
             text, failed = in_part(leg.text, leg.shown), leg.outcome != "ok"
             text = min(text, _SHED_RESULT, key=len) if shed else text
+            text = f"Error: {text}" if failed else text
+            if leg.edited is not None:
+                text = f"[A person changed the arguments to {jsontext.dumps(leg.edited)}.]\n{text}"
+            # Only a run's own images are loaded, so those of earlier turns are not paid for again.
+            images = () if shed else tuple(self.images[id] for id in leg.images if id in self.images)
+            text = with_placeholders(text, len(leg.images) - len(images))
             # Nine letters and digits, as Mistral demands.
-            results.append(Result(f"c{self._calls:08d}", f"Error: {text}" if failed else text, failed))
+            results.append(Result(f"c{self._calls:08d}", text, failed, images))
         return Exchange(replace(reply, parts=parts), tuple(results))
 
     def _unique(self, call: Call) -> Call:
@@ -122,4 +134,5 @@ def _for_place(message: Message, place: int) -> Message:
 
 
 def _results_size(one: Pass) -> int:
-    return sum(max(0, (leg.shown or len(leg.text)) - len(_SHED_RESULT)) for leg in one.legs)
+    texts = sum(max(0, (leg.shown or len(leg.text)) - len(_SHED_RESULT)) for leg in one.legs)
+    return texts + IMAGE_ALLOWANCE * sum(len(leg.images) for leg in one.legs)

@@ -1,5 +1,6 @@
 """All that a driver needs to work on one agent's runs."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rondel.core.agent import Agent
@@ -16,3 +17,4 @@ class Crew(NamedTuple):
     executor: Executor
     deps: Any
     secrets: Secrets
+    others: Mapping[str, "Crew"]  # By name, for its sub-agents.

@@ -15,11 +15,15 @@ class Dispatch(NamedTuple):
     legs: list[Leg]
 
 
+class Wait(NamedTuple):
+    """Every leg that is left needs a person's decision."""
+
+
 class Validate(NamedTuple):
     final: Pass
 
 
-def decide(state: RunState, now: float) -> Ask | Dispatch | Validate | End:
+def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | End:
     if state.crashes >= limits.CRASHES_WITHOUT_PROGRESS:
         return End(
             "failed",
@@ -34,12 +38,15 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Validate | End:
 
     # The content decides. Real replies mix text with calls, and mislabel their stop reason.
     if latest.legs:
-        unfinished = [leg for leg in latest.legs if leg.outcome is None]
+        unfinished = state.open_legs
         if latest.last:
             return End("stopped", latest.last)
         if unfinished and not state.seconds_left(now):
             return End("stopped", "seconds")
-        return Dispatch(unfinished) if unfinished else Ask()
+        held = {asked.data["leg"] for asked in state.asked.values()}
+        if free := [leg for leg in unfinished if leg.id not in held]:
+            return Dispatch(free)
+        return Wait() if unfinished else Ask()
     if latest.reply.stop == "paused":
         return Ask()
     if latest.problem is None:

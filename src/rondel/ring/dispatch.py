@@ -1,20 +1,21 @@
 """Step 6: from a call that the model wrote to one that may run. The model itself executes nothing."""
 
 import copy
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rondel.core import limits
-from rondel.core.ending import interruption
+from rondel.core.approval import Decision
+from rondel.core.ending import Finished, interruption
 from rondel.core.errors import nearest
 from rondel.core.ids import digest
 from rondel.core.messages import Pin
 from rondel.core.signature import WrongArguments
-from rondel.core.state import Leg, Outcome, RunState
+from rondel.core.state import Leg
+from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Tool, ToolContext
-from rondel.ring import gate
 from rondel.ring.crew import Crew
+from rondel.ring.gate import Gate, Gated
 from rondel.store.writer import Journal
 from rondel.tools.results import describe_error
 
@@ -24,33 +25,43 @@ class Ready(NamedTuple):
     call: Callable[[], Any]
 
 
-class Finished(NamedTuple):
-    outcome: Outcome
-    text: str
-
-
-async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | Finished:
+async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | Gated | Finished:
+    """Scope first, which is asked again after a wait or a crash, and then consent."""
     state = journal.state
+    if leg.decision and leg.decision.status != "approved":
+        return Finished("denied", _refusal(leg.decision))
     tool = (await crew.toolbox.kit()).tools.get(leg.call.name)
     arguments = _arguments(leg, tool, pin)
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
     if started and (tool is None or isinstance(arguments, str) or "write" in (leg.effect, tool.effect)):
-        return Finished(*interruption(leg, "its worker stopped"))
+        return interruption(leg, "its worker stopped")
     if isinstance(arguments, str):
         return Finished("invalid", f"Not run. {arguments}")
     assert tool is not None
+    if isinstance(tool, SubAgent) and state.depth >= limits.SUB_AGENT_DEPTH:
+        return Finished(
+            "denied", f"Not run. Sub-agents go only {limits.SUB_AGENT_DEPTH} deep. Do it yourself."
+        )
 
-    ctx = _context(state, leg, crew.deps)
-    if not started:
-        if callable(tool.approval):
+    ctx = _context(journal, leg, crew.deps)
+    if not started and not leg.decision:
+        if leg.fingerprint in state.caution.denied_calls:
+            return Finished("denied", "Not run. This very call was already denied. Change it, or do without.")
+        if callable(tool.approval) or tool.preview:
             await journal.flush()  # The reply is paid for, and the user's code is about to run.
-        timeout = min(tool.timeout, state.seconds_left(time.time()))
-        if why := await gate.needs_approval(state, leg, tool, arguments, ctx, crew.executor, timeout):
-            return Finished(
-                "denied", f"Not run. It needs a person's approval, because {why}. Nobody can be asked."
-            )
+        gate = Gate(state, leg, tool, {**arguments, "ctx": ctx}, crew)
+        if why := await gate.why_ask():
+            return await gate.request(why)
     return Ready(tool, tool.signature.bind(tool.function, arguments, ctx))
+
+
+def _refusal(decision: Decision) -> str:
+    if decision.status != "denied":
+        return "Not run. It needed a person's approval, and the request expired."
+    return "Not run. A person denied this call." + (
+        f" Their reason: {decision.reason}" if decision.reason else ""
+    )
 
 
 def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any] | str:
@@ -67,7 +78,7 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any
     if int(leg.id.partition(".")[2]) > limits.LEGS_PER_PASS:
         return f"One reply may make at most {limits.LEGS_PER_PASS} calls."
     try:
-        given = call.parse()
+        given = call.parse() if leg.edited is None else leg.edited
     except ValueError as error:
         return f"The arguments are not valid JSON: {error}."
     try:
@@ -78,8 +89,9 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any
         return f"Wrong arguments: {describe_error(error)}."
 
 
-def _context(state: RunState, leg: Leg, deps: Any) -> ToolContext:
+def _context(journal: Journal, leg: Leg, deps: Any) -> ToolContext:
     """The identity comes from the stored run, so the model never chooses whose data is read."""
+    state, root = journal.state, journal.claim.run.top.identity
     who = state.identity
     return ToolContext(
         user=who.user,
@@ -87,7 +99,7 @@ def _context(state: RunState, leg: Leg, deps: Any) -> ToolContext:
         run_id=who.id,
         agent=who.agent,
         thread=who.thread,
-        idempotency_key=digest(who.id, leg.fingerprint),
+        idempotency_key=digest(root.id, leg.fingerprint),
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},
     )

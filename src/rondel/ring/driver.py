@@ -5,79 +5,67 @@
      3 breaker    _ask, with breaker/reserve.py     9 final      _validate
      4 model      _ask, with breaker/call.py       10 validate   _validate, with validate.py
      5 decide     drive, with decide.py            11 commit     _end, and the last flush
-     6 dispatch   _dispatch, with dispatch.py
+     6 dispatch   _dispatch, with dispatch.py and gate.py
 
 The driver keeps nothing that the journal lacks, so resuming after a crash is no special case.
 """
 
 import asyncio
 import contextlib
-import logging
 import time
-import traceback
+from typing import Any
 
 from rondel.breaker import attempts
 from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve
-from rondel.core import limits
-from rondel.core.ending import End, abandon_call, end_run, interruption
-from rondel.core.errors import OutcomeUnknown, ToolError
-from rondel.core.files import Output
-from rondel.core.state import Leg, Pass
-from rondel.models.wire import OnText
+from rondel.core.ending import End, Finished, abandon_call, child_result
+from rondel.core.ids import new_id
+from rondel.core.state import Leg, Pass, RunState
+from rondel.core.sub_agent import SubAgent
+from rondel.ring import delegate, results
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
-from rondel.ring.decide import Ask, Dispatch, Validate, decide
-from rondel.ring.dispatch import Finished, Ready, dispatch
+from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
+from rondel.ring.dispatch import Ready, dispatch
+from rondel.ring.gate import Gated
 from rondel.ring.validate import Malformed, validate
+from rondel.store import files, leases
 from rondel.store import journal as stored
-from rondel.store.database import Database
-from rondel.store.leases import Claim
 from rondel.store.writer import Journal
-from rondel.tools.execute import Ending, Raised, Returned
-from rondel.tools.results import describe_error, render
-
-log = logging.getLogger("rondel")
 
 
 class Driver:
-    def __init__(
-        self,
-        db: Database,
-        claim: Claim,
-        journal: Journal,
-        crew: Crew,
-        on_text: OnText,
-        draining: asyncio.Event,
-    ) -> None:
-        self._db = db
-        self._claim = claim
+    _context: Context
+
+    def __init__(self, journal: Journal, crew: Crew, draining: asyncio.Event) -> None:
         self._journal = journal
         self._state = journal.state
         self._crew = crew
-        self._on_text = on_text
         self._draining = draining
 
     async def drive(self) -> None:
-        """Returns when the run has ended, or, if the worker is draining, before the next call or leg."""
-        context = await self._begin()
-        while not self._state.ended:
+        """Returns when the run has ended or waits, or, if the worker is draining, before a call or a leg."""
+        self._context = await self._begin()
+        while self._state.status == "running":
             match decide(self._state, time.time()):  # Step 5
                 case Ask() | Dispatch() if self._draining.is_set():
                     break
                 case Ask():
-                    await self._ask(context)
+                    await self._ask()
                 case Dispatch(legs):
-                    await self._execute(await self._dispatch(legs, context))
+                    await self._execute(await self._dispatch(legs))
+                case Wait():
+                    await self._journal.wait()
                 case Validate(final):
-                    self._validate(final, context)
+                    await self._validate(final)
                 case End() as end:
-                    self._end(end)
+                    await self._end(end)
         await self._journal.flush()
 
     async def _begin(self) -> Context:
         """The first claim pins what the run will see, so that a deploy cannot change it under the model."""
-        state, journal, agent, run = self._state, self._journal, self._crew.agent, self._claim.run
+        state, journal, agent, run = self._state, self._journal, self._crew.agent, self._journal.claim.run
+        db, turns = journal.db, journal.claim.turns
         pin = (await self._crew.toolbox.kit()).pin
         if state.pin is None:
             journal.keep_pin(pin)
@@ -85,8 +73,8 @@ class Driver:
                 "run.started",
                 {
                     "pin": pin.hash,
-                    "turns": [self._claim.turns.start, self._claim.turns.stop],
-                    "budget": agent.budget.to_json(),
+                    "turns": [turns.start, turns.stop],
+                    "budget": (state.budget if state.parent else agent.budget).to_json(),
                     "output_retries": agent.output_retries,
                 },
             )
@@ -94,28 +82,29 @@ class Driver:
             journal.add("run.resumed", {})
             journal.keep(abandon_call(state))
             if state.pin != pin.hash:
-                pin = await self._db.read(stored.read_pin, run, state.pin)
-        history = await self._db.read(stored.read_turns, run, state.turns) if state.turns else {}
-        return Context(pin, state, history)
+                pin = await db.read(stored.read_pin, run, state.pin)
+        history = await db.read(stored.read_turns, run, state.turns) if state.turns else {}
+        images = [id for one in state.passes for leg in one.legs for id in leg.images]
+        return Context(pin, state, history, await db.read(files.read, run, images) if images else {})
 
-    async def _ask(self, context: Context) -> None:
+    async def _ask(self) -> None:
         """Steps 2 to 4: one attempt at a model call, or whatever must come before one."""
-        state = self._state
-        if self._recover(context):
+        state, context = self._state, self._context
+        if self._recover():
             return None
         attempt = attempts.next_attempt(state, self._crew.endpoints, time.time())
         if attempt is None:
-            return self._end(End("failed", error=attempts.why_none(state)))
+            return await self._end(End("failed", error=attempts.why_none(state)))
         if attempt.wait:
             return await self._pause(attempt.wait)
 
-        if self._shed(context, context.shedding(attempt.place, attempt.endpoint, overflowed=False)):
+        if self._shed(context.shedding(attempt.place, attempt.endpoint, overflowed=False)):
             return None
         draft = context.draft(attempt.place, attempt.endpoint)  # Step 2
 
         reservation = reserve(state, attempt.endpoint, draft, time.time())  # Step 3
         if not isinstance(reservation, Reservation):
-            return self._end(End("stopped", reservation))
+            return await self._end(End("stopped", reservation))
 
         # With the tools off, more servers can hold a second try to the schema.
         structured = context.pin.schema is not None
@@ -127,24 +116,25 @@ class Driver:
             reservation,
             tools_off=bool(context.pin.tools and (reservation.last or correcting)),
             # Structured output is sent once it is valid, not while it is written.
-            on_text=(lambda _: None) if structured else self._on_text,
+            on_text=(lambda _: None) if structured else self._journal.say,
             secrets=self._crew.secrets,
         )
 
-    def _recover(self, context: Context) -> bool:
+    def _recover(self) -> bool:
         """Two kinds of rejection are cured by sending less."""
+        context = self._context
         failure = self._state.failures[-1] if self._state.failures else None
         if failure and failure.fault == "overflow" and failure.place < len(self._crew.endpoints):
             endpoint = self._crew.endpoints[failure.place]
-            return self._shed(context, context.shedding(failure.place, endpoint, overflowed=True))
+            return self._shed(context.shedding(failure.place, endpoint, overflowed=True))
         if failure and failure.fault == "reasoning":
-            return self._shed(context, context.without_reasoning())
+            return self._shed(context.without_reasoning())
         return False
 
-    def _shed(self, context: Context, what: dict[str, object] | None) -> bool:
+    def _shed(self, what: dict[str, object] | None) -> bool:
         if what:
             self._journal.add("context.shed", what)
-            context.rebuild()
+            self._context.rebuild()
         return bool(what)
 
     async def _pause(self, seconds: float) -> None:
@@ -153,15 +143,17 @@ class Driver:
             async with asyncio.timeout(seconds):
                 await self._draining.wait()
 
-    async def _dispatch(self, legs: list[Leg], context: Context) -> list[tuple[Leg, Ready]]:
-        """Step 6. All are judged before any starts, and a leg that may not run is finished here."""
+    async def _dispatch(self, legs: list[Leg]) -> list[tuple[Leg, Ready]]:
+        """Step 6. All are judged before any starts. One that may not run is finished here, or waits."""
         ready = []
         for leg in legs:
-            verdict = await dispatch(self._journal, leg, context.pin, self._crew)
-            if isinstance(verdict, Ready):
-                ready.append((leg, verdict))
-            else:
-                self._finish(leg, verdict)
+            match await dispatch(self._journal, leg, self._context.pin, self._crew):
+                case Ready() as verdict:
+                    ready.append((leg, verdict))
+                case Gated(data, body):
+                    self._journal.add("approval.requested", data, body)
+                case Finished() as result:
+                    self._finish(leg, result)
         return ready if self._state.seconds_left(time.time()) else []
 
     async def _execute(self, ready: list[tuple[Leg, Ready]]) -> None:
@@ -169,65 +161,70 @@ class Driver:
         if not ready:
             return None
         for leg, (tool, _) in ready:
-            self._journal.add("leg.started", {"leg": leg.id, "tool": tool.name, "effect": tool.effect})
+            started = {"leg": leg.id, "tool": tool.name, "effect": tool.effect}
+            if not leg.child:
+                child = {"child": new_id("run")} if isinstance(tool, SubAgent) else {}
+                self._journal.add("leg.started", started | child)
         await self._journal.flush()
 
-        running = {self._crew.executor.start(call, tool.timeout): leg for leg, (tool, call) in ready}
+        running = {self._start(leg, verdict): leg for leg, verdict in ready}
         try:
-            while running:
-                left = self._state.seconds_left(time.time())
+            while running and (left := self._state.seconds_left(time.time())):
                 await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
-                done = [ending for ending in running if ending.done()]
-                if not done:
-                    return self._end(End("stopped", "seconds"))
-                for ending in done:
-                    leg = running.pop(ending)
-                    self._finish(leg, self._result(leg, ending.result()))
+                for ending in [ending for ending in running if ending.done()]:
+                    self._returned(running.pop(ending), ending.result())
                 # The last result shares its write with whatever comes next.
                 if running:
                     await self._journal.flush()
         finally:
             for ending in running:
                 ending.cancel()
+        if running:
+            await self._end(End("stopped", "seconds"))
 
-    def _result(self, leg: Leg, ending: Ending) -> Finished:
-        if isinstance(ending, Returned):
-            return Finished(
-                "ok", render(ending.value.value if isinstance(ending.value, Output) else ending.value)
-            )
-        if not isinstance(ending, Raised):
-            return Finished(*interruption(leg, f"the time-out of {ending.seconds:g} seconds passed"))
-        if isinstance(ending.error, OutcomeUnknown):
-            return Finished(*interruption(leg, str(ending.error).rstrip(".") or "the connection broke"))
-        if log.isEnabledFor(logging.DEBUG):
-            log.debug("%s", self._crew.secrets.redact("".join(traceback.format_exception(ending.error))))
-        return Finished(
-            "declined" if isinstance(ending.error, ToolError) else "error", describe_error(ending.error)
-        )
+    def _start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+        if isinstance(ready.tool, SubAgent):
+            return asyncio.create_task(self._delegate(leg, self._crew.others[ready.tool.agent]))
+        return self._crew.executor.start(ready.call, ready.tool.timeout)
+
+    async def _delegate(self, leg: Leg, crew: Crew) -> RunState:
+        """A sub-agent goes round this same loop, until its run ends or waits."""
+        journal, siblings = self._journal, sum(bool(one.child) for one in self._state.passes[-1].legs)
+        claim = await journal.write(leases.child_claim, *delegate.child_of(self._state, leg, crew, siblings))
+        if not claim.state.ended:
+            await Driver(Journal(journal.db, claim, journal.listener), crew, self._draining).drive()
+        return claim.state
+
+    def _returned(self, leg: Leg, ending: Any) -> None:
+        if not isinstance(ending, RunState):
+            self._finish(leg, results.result_of(leg, ending, self._crew))
+        elif ending.ended:
+            self._finish(leg, child_result(ending))
+        elif ending.status == "waiting":
+            for asked in ending.asked.values():
+                self._journal.add(
+                    "approval.requested", asked.data | {"leg": leg.id, "via": leg.child}, asked.body
+                )
 
     def _finish(self, leg: Leg, result: Finished) -> None:
         """Step 8. Results, errors, time-outs and denials all go back to the model as data."""
-        text = self._crew.secrets.redact(result.text)
-        if len(text) > limits.RESULT_CHARS:
-            text = f"{text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
-        # A pass's results share a window's worth of characters, which is about a third of its tokens.
-        share = [one.window // len(self._state.passes[-1].legs) for one in self._crew.endpoints if one.window]
-        shown = max(100, min([self._crew.agent.max_result_chars, *share]))
-        data = {"leg": leg.id, "outcome": result.outcome}
-        self._journal.add(
-            "leg.finished", data | {"shown": shown} if len(text) > shown else data, {"text": text}
+        outcome, text, data, body, images = results.to_store(
+            result, len(self._state.passes[-1].legs), self._crew
         )
+        self._journal.add("leg.finished", {"leg": leg.id, "outcome": outcome, **data}, {"text": text, **body})
+        self._journal.keep_files(dict(images))
+        self._context.images |= images
 
-    def _validate(self, final: Pass, context: Context) -> None:
+    async def _validate(self, final: Pass) -> None:
         """Steps 9 and 10. A malformed answer goes back for another pass, and never becomes an output."""
-        verdict = validate(final.reply, context.pin, self._crew.agent)
+        verdict = validate(final.reply, self._context.pin, self._crew.agent)
         if isinstance(verdict, Malformed):
             self._journal.add("answer.rejected", {}, {"problem": self._crew.secrets.redact(verdict.problem)})
         elif final.reply.stop == "cut_off":
-            self._end(End("done", final.lowered or final.last, verdict.output, flags=("cut_off",)))
+            await self._end(End("done", final.lowered or final.last, verdict.output, flags=("cut_off",)))
         else:
-            self._end(End("done", final.last, verdict.output, source=verdict.source))
+            await self._end(End("done", final.last, verdict.output, source=verdict.source))
 
-    def _end(self, end: End) -> None:
-        """Step 11. The flush that stores these entries also updates the thread and lets go of it."""
-        self._journal.keep(end_run(self._state, end))
+    async def _end(self, end: End) -> None:
+        """Step 11. The write that stores the end also updates the thread and lets go of it."""
+        await self._journal.end(end)

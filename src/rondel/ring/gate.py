@@ -1,37 +1,82 @@
-"""The gate: whether a leg needs a person's consent before it starts."""
+"""The gate: whether a leg needs a person's consent before it starts, and what that person is shown."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from rondel.core.ids import new_id
 from rondel.core.state import Leg, RunState
-from rondel.core.tool import Tool, ToolContext
-from rondel.tools.execute import Executor, Returned
+from rondel.core.tool import Tool
+from rondel.ring.crew import Crew
+from rondel.tools.execute import Ending, Raised, Returned
+from rondel.tools.results import describe_error, in_part, render
+
+_PREVIEW_CHARS = 200_000
 
 
-async def needs_approval(
-    state: RunState,
-    leg: Leg,
-    tool: Tool[..., Any],
-    arguments: Mapping[str, Any],
-    ctx: ToolContext,
-    executor: Executor,
-    timeout: float,
-) -> str | None:
-    """Why a person must be asked, or None if the leg may start."""
-    if tool.name in state.tools_in_doubt:
-        return "an earlier call of this tool has an unknown outcome"
-    if leg.fingerprint in state.calls_in_doubt:
-        return "the same call failed before, and may have taken effect"
-    if isinstance(tool.approval, bool):
-        return "the tool requires it" if tool.approval else None
-    offered = {**arguments, "ctx": ctx}
-    wanted = tool.wanted_by(tool.approval, "approval")
-    predicate = functools.partial(tool.approval, **{name: offered.get(name) for name in wanted})
-    verdict = await executor.start(predicate, timeout)
-    try:
-        if isinstance(verdict, Returned):
-            return "the tool requires it for these arguments" if verdict.value else None
-    except Exception:
-        pass  # It returned something that is neither true nor false.
-    return "the tool's approval rule failed"
+class Gated(NamedTuple):
+    """The two halves of an `approval.requested` entry."""
+
+    data: dict[str, Any]
+    body: dict[str, Any]
+
+
+class Gate(NamedTuple):
+    """For one leg. `offered` holds its validated arguments and `ctx`."""
+
+    state: RunState
+    leg: Leg
+    tool: Tool[..., Any]
+    offered: Mapping[str, Any]
+    crew: Crew
+
+    async def why_ask(self) -> str | None:
+        """None if the leg may start."""
+        state, tool = self.state, self.tool
+        if tool.name in state.caution.tools_in_doubt:
+            return "An earlier call of this tool has an unknown outcome."
+        if self.leg.fingerprint in state.caution.calls_in_doubt:
+            return "The same call failed before, and may have taken effect."
+        if "injection" in state.flags and tool.effect != "read":
+            return "The run is flagged for suspected injection."
+        if isinstance(tool.approval, bool):
+            return "The tool requires it." if tool.approval else None
+        verdict = await self._consult(tool.approval, "approval")
+        try:
+            if isinstance(verdict, Returned):
+                return "The tool requires it for these arguments." if verdict.value else None
+        except Exception:
+            pass  # It returned something that is neither true nor false.
+        return "The tool's approval rule failed."
+
+    async def request(self, why: str) -> Gated:
+        tool, agent = self.tool, self.crew.agent
+        data = {
+            "leg": self.leg.id,
+            "approval": new_id("apr"),
+            "agent": agent.name,
+            "tool": tool.name,
+            "why": why,
+            # With no user there is nobody to give their own consent.
+            "approver": tool.approver if self.state.identity.user else "staff",
+            "expires_at": time.time() + agent.approval_seconds,
+        }
+        body: dict[str, Any] = {"arguments": self.leg.call.parse(), "schema": tool.signature.schema}
+        if tool.preview:
+            preview = self.crew.secrets.redact(_shown(await self._consult(tool.preview, "preview")))
+            body["preview"] = in_part(preview, _PREVIEW_CHARS)
+        return Gated(data, body)
+
+    async def _consult(self, rule: Callable[..., Any], what: str) -> Ending:
+        given = {name: self.offered.get(name) for name in self.tool.wanted_by(rule, what)}
+        timeout = min(self.tool.timeout, self.state.seconds_left(time.time()))
+        return await self.crew.executor.start(functools.partial(rule, **given), timeout)
+
+
+def _shown(ending: Ending) -> str:
+    if isinstance(ending, Returned):
+        return render(ending.value)
+    return (
+        f"No preview: {describe_error(ending.error) if isinstance(ending, Raised) else 'it took too long.'}"
+    )

@@ -83,7 +83,8 @@ class Feed:
                 watch.items.extend(entries)
             if state.ended:
                 watch.ended = state
-            if watch.everything or state.ended:
+            watch.stale |= state.status == "waiting"
+            if watch.everything or state.status != "running":
                 watch.news.set()
 
     def changed_elsewhere(self) -> None:

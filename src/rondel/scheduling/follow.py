@@ -13,14 +13,15 @@ from rondel.store.journal import RunRef
 from rondel.trace.views import event_of
 
 
-async def ending(db: Database, feed: Feed, run: RunRef) -> RunState:
+async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
+    """Until it has ended or waits."""
     with feed.watch(run.identity.id, everything=False) as watch:
         while watch.ended is None:
             if not watch.stale:
                 await watch.next_news()
                 continue
             watch.stale = False
-            if state := await db.read(runs.if_ended, run):
+            if state := await db.read(runs.if_at_rest, run):
                 return state
         return watch.ended
 
@@ -75,6 +76,7 @@ class _Teller:
         if item.type == "run.ended" and (self._unknown or "".join(self._shown) != state.answer):
             yield from self._reset(back=1)
             yield from [self._delta(state.answer, item.seq - 1)] if state.answer else ()
+        yield from self._reset(back=1) if item.type == "run.waiting" and self._unknown else ()
         yield event_of(item, state, self._agent)
         if item.type in ("model.failed", "model.requested"):
             yield from self._reset()

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from rondel.core.errors import StoreError
-from rondel.store import leases
+from rondel.core.ids import new_id
+from rondel.store import leases, workers
 from rondel.store.database import Database
 from rondel.store.leases import Hold, Scope
 from rondel.store.transaction import Transaction
@@ -28,7 +29,8 @@ class Heartbeat:
         self._holds = holds
         self._scope = scope
         self._on_taken_back = on_taken_back
-        self._renewed_at = 0.0
+        self._id = new_id("wrk")
+        self._renewed_at = self._announced_at = 0.0
         self._tick = min(0.25, lease / 5)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="rondel-heartbeat", daemon=True)
@@ -37,6 +39,9 @@ class Heartbeat:
     def stop(self) -> None:
         self._stopped.set()
         self._thread.join()
+        with contextlib.suppress(StoreError):
+            if self._announced_at:
+                self._db.write_blocking(lambda tx: workers.announce(tx, self._id, [], 0))
 
     def _beat(self) -> None:
         while not self._stopped.wait(self._tick):
@@ -49,4 +54,8 @@ class Heartbeat:
         if time.monotonic() - self._renewed_at >= self._lease / 5:
             leases.renew(tx, self._holds(), self._lease)
             self._renewed_at = time.monotonic()
-        return leases.take_back(tx, self._scope(), grace=2 * self._tick)
+        scope = self._scope()
+        if scope.threads is None and time.monotonic() - self._announced_at >= self._lease / 2:
+            workers.announce(tx, self._id, scope.agents, self._lease)
+            self._announced_at = time.monotonic()
+        return leases.take_back(tx, scope, grace=2 * self._tick)

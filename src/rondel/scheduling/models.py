@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
-from rondel.core.agent import Agent
+from rondel.core.agent import Agent, under
 from rondel.core.errors import ConfigError
 from rondel.core.model import Model
 from rondel.models import local
@@ -15,7 +15,7 @@ log = logging.getLogger("rondel")
 
 
 def endpoints_for(
-    agents: Iterable[Agent], override: list[Model], env: Mapping[str, str]
+    agents: Collection[Agent], override: list[Model], env: Mapping[str, str]
 ) -> dict[str, list[Endpoint]]:
     """By agent, in fallback order. Agents that share a `Model` share its connections."""
     made: dict[Model, Endpoint] = {}
@@ -32,8 +32,11 @@ def endpoints_for(
             if model not in made:
                 _require_extra(model)
                 made[model] = Endpoint(model, env)
-            _require_price(agent, made[model])
         found[agent.name] = [made[model] for model in models]
+    for agent in agents:
+        for below in under(agent, {one.name: one for one in agents}):
+            for endpoint in found[below.name]:
+                _require_price(agent, endpoint)
     return found
 
 

@@ -39,20 +39,21 @@ def first_entry(
         raise ConfigError("The message is empty.")
     body: dict[str, Any] = {"input": input}
     if context is not None:
-        body["context"] = _as_stored(checks.table("context", context))
+        body["context"] = as_stored("context", context)
     now = time.time()
     data: dict[str, Any] = {"trigger": trigger} if trigger else {}
-    if checks.seconds("delay", delay, zero=True):
+    if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT):
         data["due"] = now + delay
     return Entry(1, "run.queued", now, data, body)
 
 
-def _as_stored(context: dict[str, Any]) -> Any:
+def as_stored(what: str, table: Mapping[str, Any]) -> dict[str, Any]:
     """Tools get the same value whether or not the run has changed workers."""
+    values = checks.table(what, table)
     try:
-        text = jsontext.dumps(context)
+        text = jsontext.dumps(values)
         if len(text) > limits.CONTEXT_CHARS:
             raise ValueError(f"it is longer than {limits.CONTEXT_CHARS:,} characters")
-        return jsontext.parse(text)
+        return dict(jsontext.parse(text))
     except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"context cannot be stored as JSON: {error}. Pass objects through deps.") from None
+        raise ConfigError(f"{what} cannot be stored as JSON: {error}. Pass objects through deps.") from None

@@ -16,7 +16,7 @@ from rondel.ring.crew import Crew
 from rondel.ring.driver import Driver
 from rondel.scheduling.feed import Delta, Feed
 from rondel.scheduling.heartbeat import Heartbeat
-from rondel.store import leases, runs
+from rondel.store import approvals, commit, leases, runs
 from rondel.store.database import Database
 from rondel.store.journal import Fenced
 from rondel.store.leases import Claim, Hold, Scope
@@ -28,9 +28,11 @@ from rondel.tools.threads import from_thread
 log = logging.getLogger("rondel")
 
 _RETRY_SECONDS = 1
+_LONGEST_SLEEP = 30
 
 
 class Settings(NamedTuple):
+    agents: list[str]
     own_only: bool  # Only the threads that were submitted to through this worker.
     lease_seconds: float
     drain_seconds: float
@@ -58,6 +60,7 @@ class Worker:
         self._draining = asyncio.Event()
         self._wake = asyncio.Event()
         self._wake.set()
+        self._timer: asyncio.TimerHandle | None = None
 
         loop = asyncio.get_running_loop()
         self._claimer = loop.create_task(self._claim_when_woken())
@@ -65,7 +68,7 @@ class Worker:
         self._heartbeat = Heartbeat(db, settings.lease_seconds, self._holds, self.scope, wake)
 
     def scope(self) -> Scope:
-        return Scope(list(self._crews), list(self._own_threads) if self._settings.own_only else None)
+        return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
 
     def wake(self) -> None:
         self._wake.set()
@@ -104,13 +107,14 @@ class Worker:
             free, holds = self._free, self._holds()
             self._claiming += free
             try:
-                lost, claims = await self._db.write(self._look, holds, self.scope(), free)
+                lost, claims, next_look = await self._db.write(self._look, holds, self.scope(), free)
             except StoreError as error:
                 self._feed.trouble(error)
-                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.wake)
+                self._wake_in(_RETRY_SECONDS)
                 continue
             finally:
                 self._claiming -= free
+            self._wake_in(next_look)
             self._backlog = len(claims) >= free
             for hold in lost:
                 self.drop(hold.n, hold.epoch)
@@ -121,8 +125,19 @@ class Worker:
 
     def _look(
         self, tx: Transaction, holds: list[Hold], scope: Scope, free: int
-    ) -> tuple[set[Hold], list[Claim]]:
-        return leases.lost(tx, holds), leases.claim(tx, scope, free, self._settings.lease_seconds)
+    ) -> tuple[set[Hold], list[Claim], float | None]:
+        """The runs that were lost, those that are now claimed, and the seconds until the next timer."""
+        now = tx.now()
+        timers = [approvals.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
+        soonest = min((at - now for at in timers if at is not None), default=None)
+        return leases.lost(tx, holds), leases.claim(tx, scope, free, self._settings.lease_seconds), soonest
+
+    def _wake_in(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if seconds is not None:
+            # The loop's clock stands still while a machine sleeps.
+            self._timer = asyncio.get_running_loop().call_later(min(seconds, _LONGEST_SLEEP), self.wake)
 
     def drop(self, n: int, epoch: int | None = None) -> None:
         """Stops work on a run that is no longer this worker's."""
@@ -150,18 +165,17 @@ class Worker:
 
     async def _work(self, claim: Claim) -> None:
         crew = self._crews[claim.run.identity.agent]
-        reporter = _Reporter(claim.state, self._feed, self.wake, self._draining)
-        journal = Journal(self._db, claim, reporter)
+        journal = Journal(self._db, claim, _Reporter(claim.state, self._feed, self.wake, self._draining))
         try:
             try:
-                await Driver(self._db, claim, journal, crew, reporter.said, self._draining).drive()
+                await Driver(journal, crew, self._draining).drive()
             except (Fenced, StoreError):
                 raise
             except Exception as error:
                 # Taking it over would only meet the same fault again.
                 log.error("%s", crew.secrets.redact("".join(traceback.format_exception(error))))
                 end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
-                self._feed.wrote(*await self._db.write(runs.end, claim.run, end, claim.epoch))
+                self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
                 self.wake()
         except Fenced:
             pass
@@ -185,25 +199,27 @@ class Worker:
             # A run that has ended is fenced, and one that cannot be released is taken over later.
             await asyncio.gather(*releases, *(task for _, task in held), return_exceptions=True)
         finally:
+            self._wake_in(None)
             for _, task in self._held.values():
                 task.cancel()
             await asyncio.to_thread(self._heartbeat.stop)
 
 
 class _Reporter(NamedTuple):
-    """Passes on what one run's driver says and writes."""
+    """Passes on what the drivers of one run and its sub-agents say and write."""
 
     state: RunState
     feed: Feed
     wake: Callable[[], None]
     draining: asyncio.Event
 
-    def said(self, text: str) -> None:
-        self.feed.said(self.state.identity.id, Delta(self.state.seq, text))
+    def said(self, state: RunState, text: str) -> None:
+        self.feed.said(state.identity.id, Delta(state.seq, text))
 
-    def wrote(self, entries: list[Entry], next_is_due: bool) -> None:
-        self.feed.wrote(self.state, entries)
-        if next_is_due:
+    def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
+        self.feed.wrote(state, entries)
+        # The worker has a timer to set for each approval.
+        if more_is_due or any(entry.type == "approval.requested" for entry in entries):
             self.wake()
 
     def cannot_write(self, error: StoreError) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from rondel.core.errors import RondelError
-from rondel.core.journal import Entry, Identity
+from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Pin
 from rondel.core.state import RunState
 from rondel.store.transaction import Transaction, escape, pack, unpack
@@ -23,6 +23,11 @@ class RunRef(NamedTuple):
     n: int
     thread: int
     identity: Identity
+    root: "RunRef | None" = None  # Of a sub-agent's run, which has no claim but that of the root.
+
+    @property
+    def top(self) -> "RunRef":
+        return self.root or self
 
 
 def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
@@ -36,8 +41,19 @@ def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     )
 
 
+def add(
+    tx: Transaction, run: RunRef, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None
+) -> Entry:
+    """For a writer that holds the run's row and has no state of it."""
+    entry = Entry(last_seq(tx, run) + 1, type, tx.now(), data, body)
+    insert(tx, run, [entry])
+    return entry
+
+
 def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
-    if not tx.lock("SELECT 1 FROM runs WHERE n = ? AND epoch = ? AND status = 'running'", (run.n, epoch)):
+    if not tx.lock("SELECT 1 FROM runs WHERE n = ? AND epoch = ? AND status = 'running'", (run.top.n, epoch)):
+        raise Fenced(run.identity.id)
+    if run.root and not tx.execute("SELECT 1 FROM runs WHERE n = ? AND status = 'running'", (run.n,)):
         raise Fenced(run.identity.id)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.journal import Entry
+from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
-from rondel.store import journal
+from rondel.store import journal, runs
 from rondel.store.journal import RunRef
 from rondel.store.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks
@@ -54,16 +54,35 @@ def claim(tx: Transaction, scope: Scope, most: int, lease: float) -> list[Claim]
     for agent in scope.agents:
         test, values = scope._replace(agents=[agent]).heads("queued")
         due += tx.lock(
-            f"SELECT {REF_COLUMNS}, first_turn, next_turn FROM {WITH_THREADS} WHERE {test} "
-            "ORDER BY runs.n LIMIT ?",
-            (*values, most),
+            f"SELECT {REF_COLUMNS}, due_at, first_turn, next_turn FROM {WITH_THREADS} "
+            f"WHERE {test} AND due_at <= ? ORDER BY due_at, runs.n LIMIT ?",
+            (*values, tx.now(), most),
         )
     claims = []
-    for row in sorted(due)[:most]:
+    for row in sorted(due, key=lambda row: (row[-3], row[0]))[:most]:
         run = ref(row)
         state = RunState.fold(run.identity, journal.read(tx, run))
         claims.append(Claim(run, take(tx, run, lease), state, range(*row[-2:])))
     return claims
+
+
+def next_due(tx: Transaction, scope: Scope, after: float) -> float | None:
+    """When the next delayed run may start."""
+    times = []
+    for agent in scope.agents:
+        test, values = scope._replace(agents=[agent]).heads("queued")
+        times += tx.execute(
+            f"SELECT due_at FROM runs WHERE {test} AND due_at > ? ORDER BY due_at LIMIT 1", (*values, after)
+        )
+    return float(min(times)[0]) if times else None
+
+
+def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: Entry) -> Claim:
+    """A sub-agent's run, new or as it was left, under its parent's claim."""
+    journal.fence(tx, parent, epoch)
+    run = runs.child(tx, parent, who.id) or runs.submit(tx, who, queued, None, parent.top).run
+    tx.execute("UPDATE runs SET status = 'running' WHERE n = ? AND status = 'waiting'", (run.n,))
+    return Claim(run, epoch, RunState.fold(run.identity, journal.read(tx, run)), range(0))
 
 
 def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> None:
@@ -112,11 +131,14 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
 
 
 def _requeue(tx: Transaction, run: RunRef, data: dict[str, Any]) -> None:
-    journal.insert(tx, run, [Entry(journal.last_seq(tx, run) + 1, "run.released", tx.now(), data, None)])
+    journal.add(tx, run, "run.released", data)
     tx.execute("UPDATE runs SET status = 'queued', lease_until = NULL WHERE n = ?", (run.n,))
 
 
 def idle(tx: Transaction, scope: Scope) -> bool:
     """Nothing is due, or held under any lease."""
     tests = (scope.heads(status) for status in ("queued", "running"))
-    return not any(tx.execute(f"SELECT 1 FROM runs WHERE {test} LIMIT 1", values) for test, values in tests)
+    return not any(
+        tx.execute(f"SELECT 1 FROM runs WHERE {test} AND due_at <= ? LIMIT 1", (*values, tx.now()))
+        for test, values in tests
+    )

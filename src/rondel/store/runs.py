@@ -1,21 +1,19 @@
-"""A run's way in and out: submitting it, finding it, and committing its outcome."""
+"""Storing a run, and finding it again."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rondel.core import limits
-from rondel.core.ending import End, end_run
 from rondel.core.errors import Conflict, NotFound, ThreadFull
 from rondel.core.ids import digest
 from rondel.core.journal import Entry, Identity
-from rondel.core.messages import Pin
 from rondel.core.run import Status
 from rondel.core.state import RunState
 from rondel.store import journal
 from rondel.store.journal import RunRef
-from rondel.store.transaction import Transaction, escape, unescape
+from rondel.store.transaction import Transaction, escape, marks, unescape
 
-REF_COLUMNS = 'runs.n, thread, id, runs.agent, runs.tenant, "user", name'
+REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 
 
@@ -47,7 +45,9 @@ def ref(row: Sequence[Any]) -> RunRef:
     )
 
 
-def submit(tx: Transaction, who: Identity, queued: Entry, key: str | None) -> Submitted:
+def submit(
+    tx: Transaction, who: Identity, queued: Entry, key: str | None, root: RunRef | None = None
+) -> Submitted:
     """Step 1: a trigger becomes one stored run."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if key_hash and (earlier := _with_key(tx, key_hash, queued)):
@@ -65,15 +65,28 @@ def submit(tx: Transaction, who: Identity, queued: Entry, key: str | None) -> Su
             f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "
             "Wait for some to be answered, or use another thread."
         )
-    head = unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
-    [(n,)] = tx.execute(
-        "INSERT INTO runs (id, tenant, agent, thread, key_hash, status, head, created_at) "
-        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?) RETURNING n",
-        (who.id, tenant, who.agent, thread, key_hash, int(head), queued.at),
+    # No worker claims a sub-agent's run: its parent's driver drives it.
+    status = "running" if root else "queued"
+    head = not root and (
+        unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
     )
-    run = RunRef(n, thread, who)
+    delay = queued.data.get("due", queued.at) - queued.at
+    [(n,)] = tx.execute(
+        "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
+        (
+            *(who.id, tenant, who.agent, thread, root and root.n),
+            *(key_hash, status, int(head), queued.at, tx.now() + delay),
+        ),
+    )
+    run = RunRef(n, thread, who, root)
     journal.insert(tx, run, [queued])
-    return Submitted(run, RunState.fold(who, [queued]), head, range(first_turn, next_turn))
+    return Submitted(run, RunState.fold(who, [queued]), head and not delay, range(first_turn, next_turn))
+
+
+def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
+    rows = _rows(tx, Where(id), 1)
+    return ref(rows[0])._replace(root=parent.top) if rows else None
 
 
 def _with_key(tx: Transaction, key_hash: str, queued: Entry) -> Submitted | None:
@@ -102,9 +115,10 @@ def find(tx: Transaction, where: Where) -> RunRef:
     return ref(_one(tx, where))
 
 
-def if_ended(tx: Transaction, run: RunRef) -> RunState | None:
-    ends = journal.read_ends(tx, run)
-    return RunState.fold(run.identity, ends) if ends[-1].type == "run.ended" else None
+def if_at_rest(tx: Transaction, run: RunRef) -> RunState | None:
+    """The run's state if it has ended or waits."""
+    [(status,)] = tx.execute("SELECT status FROM runs WHERE n = ?", (run.n,))
+    return None if status in ("queued", "running") else _state(tx, run, status)
 
 
 def _one(tx: Transaction, where: Where) -> Any:
@@ -125,69 +139,16 @@ def _rows(tx: Transaction, where: Where, limit: int, before: str | None = None) 
 
 
 def _load(tx: Transaction, row: Sequence[Any]) -> tuple[RunRef, RunState]:
-    run, status = ref(row), row[7]
+    return ref(row), _state(tx, ref(row), row[7])
+
+
+def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
-    return run, state
-
-
-def append(
-    tx: Transaction,
-    run: RunRef,
-    epoch: int,
-    entries: Sequence[Entry],
-    pin: Pin | None,
-    ended: RunState | None,
-) -> bool:
-    """A worker's write. Says whether another run became due."""
-    if ended:
-        _lock_thread(tx, run)
-    journal.fence(tx, run, epoch)
-    journal.insert(tx, run, entries)
-    if pin:
-        journal.save_pin(tx, run, pin)
-    return _commit(tx, run, ended) if ended else False
-
-
-def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tuple[RunState, list[Entry]]:
-    """Ends a run from outside its driver, which is fenced by this. Changes nothing if it has ended."""
-    _lock_thread(tx, run)
-    tx.lock("SELECT 1 FROM runs WHERE n = ?", (run.n,))
-    if epoch is not None:
-        journal.fence(tx, run, epoch)
-    state = RunState.fold(run.identity, journal.read(tx, run))
-    if state.ended:
-        return state, []
-    entries = end_run(state, how)
-    journal.insert(tx, run, entries)
-    _commit(tx, run, state)
-    return state, entries
-
-
-def _lock_thread(tx: Transaction, run: RunRef) -> None:
-    """Always before the run's own row, so that two transactions never wait for each other."""
-    tx.lock("SELECT 1 FROM threads WHERE n = ?", (run.thread,))
-
-
-def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
-    """Step 11: the run joins its thread's history, and the thread goes to the next run."""
-    # A message that no model could answer would fail every later turn too, so it stays out.
-    joins = bool(state.passes) or (state.status == "cancelled" and state.pin is not None)
-    [(unfinished, next_turn)] = tx.execute(
-        "UPDATE threads SET unfinished = unfinished - 1, next_turn = next_turn + ?, "
-        "first_turn = coalesce(?, first_turn) WHERE n = ? RETURNING unfinished, next_turn",
-        (int(joins), state.turns.start if joins else None, run.thread),
-    )
-    tx.execute(
-        "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ? WHERE n = ?",
-        (state.status, next_turn - 1 if joins else None, tx.now(), run.n),
-    )
-    return bool(unfinished) and bool(
-        tx.execute(
-            "UPDATE runs SET head = 1 WHERE n = ("
-            "SELECT n FROM runs WHERE thread = ? AND turn IS NULL AND status = 'queued' ORDER BY n LIMIT 1"
-            ") AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = ? AND head = 1) RETURNING n",
-            (run.thread, run.thread),
+    if asked := list(state.asked):
+        still_open = tx.execute(
+            f"SELECT id FROM approvals WHERE status = 'open' AND id IN ({marks(asked)})", asked
         )
-    )
+        state.asked = {id: entry for id, entry in state.asked.items() if (id,) in still_open}
+    return state

@@ -9,6 +9,17 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rondel.core.errors import ToolError
+from rondel.core.files import File, Output
+
+
+def split_images(value: Any) -> Output:
+    """A tool may return an image, or a list with images in it."""
+    if isinstance(value, Output):
+        return value
+    items = value if isinstance(value, list | tuple) else [value]
+    if not (images := [item for item in items if isinstance(item, File)]):
+        return Output(value)
+    return Output("\n".join(render(item) for item in items if not isinstance(item, File)), images)
 
 
 def render(value: Any) -> str:
@@ -23,6 +34,8 @@ def render(value: Any) -> str:
 
 
 def _jsonable(value: Any) -> Any:
+    if isinstance(value, File):
+        return f"<{value.media_type}, {len(value.data):,} bytes>"
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()

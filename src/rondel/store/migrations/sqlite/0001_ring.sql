@@ -20,6 +20,7 @@ CREATE TABLE runs (
     tenant      TEXT NOT NULL,
     agent       TEXT NOT NULL,
     thread      INTEGER NOT NULL REFERENCES threads (n),
+    root        INTEGER REFERENCES runs (n),  -- for a sub-agent's run, the run that it works under
     key_hash    TEXT,
     status      TEXT NOT NULL,
     head        INTEGER NOT NULL,     -- 1 for the one run that may work on its thread
@@ -29,13 +30,15 @@ CREATE TABLE runs (
     lease_until REAL,
     lapsed      INTEGER NOT NULL DEFAULT 0,
     created_at  REAL NOT NULL,
+    due_at      REAL NOT NULL,
     ended_at    REAL,
-    CHECK (status <> 'running' OR head = 1)
+    CHECK (status <> 'running' OR head = 1 OR root IS NOT NULL)
 );
 
 CREATE UNIQUE INDEX runs_one_head ON runs (thread) WHERE head = 1;
 CREATE UNIQUE INDEX runs_one_key ON runs (key_hash) WHERE key_hash IS NOT NULL;
-CREATE INDEX runs_due ON runs (status, agent, n) WHERE head = 1;
+CREATE INDEX runs_due ON runs (status, agent, due_at, n) WHERE head = 1;
+CREATE INDEX runs_under ON runs (root) WHERE root IS NOT NULL;
 CREATE INDEX runs_of_thread ON runs (thread, turn, status, n);
 
 CREATE TABLE journal (

@@ -1,0 +1,61 @@
+"""Step 8: results, errors and time-outs, made into data for the journal and the model."""
+
+import logging
+import traceback
+from typing import Any
+
+from rondel.core import limits
+from rondel.core.ending import Finished, interruption
+from rondel.core.errors import OutcomeUnknown, ToolError
+from rondel.core.files import File, Output, image_type
+from rondel.core.ids import new_id
+from rondel.core.state import Leg
+from rondel.ring.crew import Crew
+from rondel.tools.execute import Ending, Raised, Returned
+from rondel.tools.results import describe_error, render, split_images
+
+log = logging.getLogger("rondel")
+
+
+def result_of(leg: Leg, ending: Ending, crew: Crew) -> Finished:
+    if isinstance(ending, Returned):
+        return _returned(split_images(ending.value))
+    if not isinstance(ending, Raised):
+        return interruption(leg, f"the time-out of {ending.seconds:g} seconds passed")
+    if isinstance(ending.error, OutcomeUnknown):
+        return interruption(leg, str(ending.error).rstrip(".") or "the connection broke")
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("%s", crew.secrets.redact("".join(traceback.format_exception(ending.error))))
+    outcome: Any = "declined" if isinstance(ending.error, ToolError) else "error"
+    return Finished(outcome, describe_error(ending.error))
+
+
+def _returned(output: Output) -> Finished:
+    lines = [render(output.value)]
+    images: dict[str, File] = {}
+    for file in output.images:
+        kind = image_type(file.data)
+        if kind and len(file.data) <= limits.IMAGE_BYTES and len(images) < limits.IMAGES_PER_RESULT:
+            images[new_id("file")] = File(file.data, kind, name=file.name)
+        else:
+            lines.append(f"[A file is left out: {file.media_type[:100]}, {len(file.data):,} bytes.]")
+    return Finished(
+        "ok",
+        "\n".join(filter(None, lines)),
+        {"images": list(images)} if images else {},
+        {"changes": [list(change) for change in output.changes]} if output.changes else {},
+        images,
+    )
+
+
+def to_store(result: Finished, siblings: int, crew: Crew) -> Finished:
+    """Without secrets, within the limit, and marked if the model is to see only part of it."""
+    text = crew.secrets.redact(result.text)
+    if len(text) > limits.RESULT_CHARS:
+        text = f"{text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
+    # A pass's results share a window's worth of characters, which is about a third of its tokens.
+    share = [one.window // siblings for one in crew.endpoints if one.window]
+    shown = max(100, min([crew.agent.max_result_chars, *share]))
+    return result._replace(
+        text=text, data={**result.data, "shown": shown} if len(text) > shown else result.data
+    )
