@@ -318,7 +318,8 @@ async def test_a_tool_that_was_removed_during_the_wait_does_not_run(db):
 
 def test_the_support_templates_refund_waits_is_edited_down_and_is_paid_once(project, provider):
     project.rondel("init", "--template", "support")
-    model = f"[models.main]\nname = 'openai-chat:x'\nbase_url = '{provider.url}'\nprice = {{input = 1, output = 1}}\n"
+    model = f"[models.main]\nname = 'openai-chat:x'\nbase_url = '{provider.url}'\n"
+    model += "price = {input = 1, output = 1}"
     project.config.write_text(project.config.read_text() + f"model = 'main'\n{model}")
     provider.play(
         Says(calls=[("find_order", {"order_id": "1043"}), ("refund", {"order_id": "1042", "amount": 80})]),

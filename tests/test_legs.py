@@ -21,9 +21,14 @@ from helpers.running import of_type, outcomes, run_once, stored_bytes, until
 
 
 async def play(tools, *steps, **options):
-    """The run, how each leg ended, and the results that the model was shown."""
+    """The run, how each leg ended, and the results that the model was shown. Every approval is denied."""
     model = ScriptedModel([*steps, "Done."])
-    run, events = await run_once(Agent("a", model=model, tools=tools), **options)
+    async with Runtime([Agent("a", model=model, tools=tools)], db=options.pop("db", ":memory:")) as rondel:
+        run = await rondel.run("a", "Hello", **options)
+        while run.approvals:
+            await rondel.deny(run.approvals[0].id)
+            run = await rondel.wait(run.id)
+        events = await rondel.journal(run.id)
     model.assert_finished()
     assert run.output == "Done."
     shown = [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"]
@@ -278,7 +283,7 @@ async def large(amount):
         (lambda amount: 1 / 0, ["denied", "denied"]),
     ],
 )
-async def test_a_call_that_needs_approval_is_refused_as_data(approval, ended):
+async def test_the_approval_rule_says_which_calls_a_person_is_asked_about(approval, ended):
     paid = []
 
     @tool(approval=approval)

@@ -90,9 +90,16 @@ async def test_every_row_has_its_tenant(db):
         Agent("a", model=ScriptedModel([call("step", n=1), "Done."]), tools=[step]), db=db, tenant="bank"
     )
     tables = [name for [name] in sql(db, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    assert {table: sql(db, f"SELECT DISTINCT tenant FROM {table}") for table in tables} == {
-        table: [("bank",)] for table in ("threads", "runs", "journal", "pins")
+    tenants = {
+        table: sql(db, f"SELECT DISTINCT tenant FROM {table}") for table in tables if "sqlite" not in table
     }
+    assert all(tenants[table] == [("bank",)] for table in ("threads", "runs", "journal", "pins"))
+    # Which agents have workers is no tenant's data.
+    assert all(
+        found in ([], [("bank",)])
+        for table, found in tenants.items()
+        if table not in ("workers", "inbox_agents")
+    )
 
 
 async def test_all_text_is_in_the_bodies_and_a_run_still_reads_without_them(provider, db):

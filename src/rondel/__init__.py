@@ -1,5 +1,6 @@
 """Rondel: a runtime for AI agents that you can leave running."""
 
+from rondel.client import Client
 from rondel.core.agent import Agent
 from rondel.core.approval import Approval
 from rondel.core.budget import Budget
@@ -20,6 +21,7 @@ from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.money import Price
 from rondel.core.run import Event, Run, Usage
+from rondel.core.server import Server
 from rondel.core.tool import Tool, ToolContext, tool
 from rondel.runtime import Runtime
 from rondel.triggers.settings import Trigger
@@ -28,6 +30,7 @@ __all__ = [
     "Agent",
     "Approval",
     "Budget",
+    "Client",
     "ConfigError",
     "Conflict",
     "Embedder",
@@ -42,6 +45,7 @@ __all__ = [
     "Run",
     "RunError",
     "Runtime",
+    "Server",
     "StoreError",
     "ThreadFull",
     "Tool",

@@ -17,6 +17,7 @@ from rondel.core.ending import End
 from rondel.core.errors import ConfigError, Conflict, RondelError, nearest
 from rondel.core.run import Event, OutputT, Run, Status
 from rondel.core.secrets import Secrets
+from rondel.core.server import Server
 from rondel.core.state import RunState
 from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Approver
@@ -36,9 +37,11 @@ from rondel.tools.threads import from_thread
 from rondel.tools.toolbox import Toolbox, site_of
 from rondel.trace.views import events_of, run_of
 from rondel.triggers.service import Triggers
-from rondel.triggers.settings import Trigger
+from rondel.triggers.settings import Trigger, by_name
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
     from rondel.embedding.vectors import Vectors
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
@@ -76,6 +79,7 @@ class Runtime:
         worker: bool | Literal["own"] = True,
         model: Models | None = None,
         embedder: Embedder | None = None,
+        server: Server | None = None,
         lease_seconds: float = 15,
         drain_seconds: float = 8,
         concurrency: int = 256,
@@ -102,7 +106,9 @@ class Runtime:
             endpoints_for(self._all_agents.values(), as_models(model), self._env) if worker else {}
         )
         self._embedder = embedder or Embedder()
-        self._trigger_settings = checks.listed("triggers", triggers)
+        self._trigger_settings = list(by_name(triggers, self.agents).values())
+        self._server = server or Server()
+        self._secrets += [secret for one in (self._server, *triggers) for secret in one.secrets]
         self._vectors: Vectors | None = None
         self._memory: Memory | None = None
         self._library: Library | None = None
@@ -224,6 +230,12 @@ class Runtime:
         if self._database is None:
             raise RondelError("This runtime is not open. Use it inside `async with`.")
         return self._database
+
+    def asgi(self) -> "ASGIApp":
+        """The HTTP API and the console over this runtime, to mount in an application."""
+        from rondel.server.app import build
+
+        return build(self, self._server)
 
     async def run(
         self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
@@ -401,7 +413,12 @@ class Runtime:
     async def idle(self) -> None:
         """Returns once none of this runtime's agents has a run that is due, or held by any worker."""
         scope = self._worker.scope if self._worker else lambda: leases.Scope(list(self.agents))
-        while not await self._db.read(leases.idle, scope()):
+        fires = self._works and not self._settings.own_only
+        while True:
+            # A tick that waits for an earlier run can fire only once that run has ended.
+            idle = await self._db.read(leases.idle, scope())
+            if not (fires and await self.triggers.catch_up()) and idle:
+                return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
 
     def _name_of(self, agent: Agent | str) -> str:

@@ -3,10 +3,11 @@
 pydantic would let unknown keys through and put off checking an Iterable, so the types are walked here.
 """
 
+import os
 import types
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
+from typing import IO, Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
@@ -45,6 +46,8 @@ def _problems(value, kind, path):
         attempts = [_problems(value, one, path) for one in arguments]
         # A branch that is wrong in one of its parts says more than one that is wrong as a whole.
         return min(attempts, key=lambda found: (found == wrong, len(found)))
+    if origin is IO or os.PathLike in (origin, kind):
+        return wrong  # The SDKs also read files, which JSON is not.
     if origin is Literal:
         return [] if any(type(value) is type(one) and value == one for one in arguments) else wrong
     if is_typeddict(kind):

@@ -5,7 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import approvals, checkup, knowledge, memory, messages, scaffold, serving, show
+from rondel.cli import (
+    approvals,
+    chart,
+    checkup,
+    deliveries,
+    keys,
+    knowledge,
+    memory,
+    messages,
+    scaffold,
+    serve,
+    serving,
+    show,
+)
 from rondel.cli.options import (
     AgentName,
     AsJson,
@@ -32,6 +45,10 @@ app = typer.Typer(
 runs = typer.Typer(help="List, show and cancel runs.", no_args_is_help=True)
 app.add_typer(runs, name="runs")
 app.add_typer(approvals.app, name="approvals")
+runs.add_typer(chart.app)
+app.add_typer(serve.app)
+app.add_typer(keys.app, name="keys")
+app.add_typer(deliveries.app, name="deliveries")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")

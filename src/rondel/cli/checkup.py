@@ -22,6 +22,7 @@ from rondel.scheduling.models import endpoints_for
 from rondel.store import sqlite
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
+from rondel.triggers.settings import by_name
 
 
 class Finding(NamedTuple):
@@ -76,7 +77,9 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
         with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
             ok(await toolset.check(site))
     with findings.about("triggers"):
-        config.triggers()
+        by_name(config.triggers(), config.agent_names)
+    with findings.about("server"):
+        config.server()
     endpoints: dict[tuple[str, str], Endpoint] = {}
     for agent in agents:
         with findings.about(f"model of {agent.name}"):

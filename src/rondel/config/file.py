@@ -19,6 +19,7 @@ from rondel.core.errors import ConfigError, nearest
 from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.secrets import Secrets, named_as_secret
+from rondel.core.server import Server
 from rondel.core.sub_agent import SubAgent
 from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
@@ -28,7 +29,7 @@ from rondel.triggers.settings import Trigger
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
 _SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "agents")
-_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", *_SECTIONS, *_WORKER_KEYS)
+_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", *_SECTIONS, *_WORKER_KEYS)
 _OVERRIDES = (
     "agents",
     "db",
@@ -39,6 +40,9 @@ _OVERRIDES = (
     "env",
     "embedder",
     "triggers",
+    "server",
+    "tones",
+    "tenants",
     *_WORKER_KEYS,
 )
 _BUILT_IN_TOOLS = {
@@ -119,8 +123,10 @@ class Config:
             given["deps"] = self.deps()
         if "embedder" not in given:
             given["embedder"] = self.embedder()
-        if "triggers" not in given and not only:
-            given["triggers"] = self.triggers()
+        # A command that works on one thread needs no webhook's secret.
+        if works != "own" and not only:
+            given["triggers"] = given["triggers"] if "triggers" in given else self.triggers()
+            given["server"] = given["server"] if "server" in given else self.server()
         secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))] if works else []
         return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
 
@@ -151,6 +157,11 @@ class Config:
         with self._within("embedder"):
             table = checks.known_keys("It", self._settings["embedder"], _arguments_of(Embedder))
             return Embedder(**self._expand(table))
+
+    def server(self) -> Server:
+        with self._within("server"):
+            table = checks.known_keys("It", self._settings.get("server", {}), _arguments_of(Server))
+            return Server(**self._expand(table))
 
     @property
     def knowledge_names(self) -> list[str]:

@@ -1,0 +1,5 @@
+"""`rondel runs chart`."""
+
+import typer
+
+app = typer.Typer()

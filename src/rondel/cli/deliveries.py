@@ -1,0 +1,5 @@
+"""`rondel deliveries`."""
+
+import typer
+
+app = typer.Typer()

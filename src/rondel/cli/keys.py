@@ -1,0 +1,5 @@
+"""`rondel keys`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`rondel serve`."""
+
+import typer
+
+app = typer.Typer()
