@@ -38,7 +38,8 @@ _HALF_LIFE = 30 * 86_400
 _FLOOR = 0.9
 
 # With a cosine this high, two memories share a subject. The newer goes first if it matches nearly as well.
-_SAME_SUBJECT = {"facts": 0.48, "episodes": 0.8}
+# Episodes are wordier than facts, and a speaker's name makes any two lines alike.
+_SAME_SUBJECT = (0.48, 0.65, 0.85)  # A fact, an episode, either with a speaker.
 _NEARLY_AS_WELL = 0.7
 _LOOK_AHEAD = 20
 _MOST_COMPARED = 200
@@ -148,13 +149,12 @@ class Match:
         shelf = self.shelf
         rows = rows[:_MOST_COMPARED]
         rows = rows[np.argsort(shelf.at[rows], kind="stable")]
-        own, at = scores[rows], shelf.at[rows]
-        episode = shelf.is_episode[rows]
+        own, alone, at, episode = scores[rows], self.alone[rows], shelf.at[rows], shelf.is_episode[rows]
+        enough = np.take(_SAME_SUBJECT, np.where(shelf.speaker[rows] > 0, 2, episode))
         alike = np.einsum("ad,bd->ab", shelf.vectors[rows], shelf.vectors[rows])
-        passes = alike >= np.where(
-            episode[:, None] & episode, _SAME_SUBJECT["episodes"], _SAME_SUBJECT["facts"]
-        )
-        passes &= (at[:, None] > at) & (own[:, None] >= _NEARLY_AS_WELL * own)
+        # Whether the row's memory passes the column's.
+        passes = alike >= np.maximum.outer(enough, enough)
+        passes &= (at[:, None] > at) & (alone[:, None] >= _NEARLY_AS_WELL * alone)
         passes &= shelf.speaker[rows][:, None] == shelf.speaker[rows]
         passes &= ~episode[:, None] | (shelf.question[rows][:, None] < 0.5)
         lifted = own.copy()

@@ -1,0 +1,139 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from rondel.core.embedder import Embedder
+from rondel.core.errors import ConfigError, RondelError
+from rondel.embedding import minilm
+from rondel.embedding.vectors import Vectors
+from rondel.embedding.words import Words
+from rondel.memory.people import Memory
+
+KEY = "sk-test-0123456789"
+
+
+async def test_minilm_gives_unit_rows_in_order_whatever_the_batch():
+    vectors, seen = Vectors(Embedder(), {}), []
+    texts = ["word " * 5000, "", "Loves hiking.", "\x00\ud800", *(f"line {n}" for n in range(40))]
+    rows = await vectors.embed(texts, progress=lambda *at: seen.append(at))
+    assert (rows.shape, rows.dtype, seen[-1]) == ((44, 384), np.float32, (44, 44))
+    assert np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
+    assert np.allclose(rows[2], (await vectors.embed(["Loves hiking."]))[0], atol=1e-4)
+
+
+async def test_a_cached_model_is_loaded_without_the_hub(monkeypatch):
+    await Vectors(Embedder(), {}).warm()
+    monkeypatch.setattr(minilm, "_loaded", None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("It asked the hub."))
+    assert (await Vectors(Embedder(), {}, download=False).embed(["a"])).shape == (1, 384)
+
+
+def test_a_first_download_is_announced_and_its_failure_explained(tmp_path):
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-m", "rondel", "memory", "add", "Hikes.", "--user", "ana"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=90)
+    assert done.returncode == 2
+    assert "Downloading the embedding model, once" in done.stderr
+    assert "error: Cannot download Xenova/all-MiniLM-L6-v2" in done.stderr
+
+
+@pytest.mark.parametrize("settings", [{"name": "minilm"}, {"name": "openai:"}, {"api_key": KEY}])
+def test_a_wrong_embedder_is_refused(settings):
+    with pytest.raises(ConfigError, match="openai:"):
+        Embedder(**settings)
+
+
+@pytest.fixture
+async def hosted(monkeypatch):
+    """A stand-in server, whose vectors count letters. It first sends whatever is in `replies`."""
+    monkeypatch.setattr("rondel.embedding.hosted._WAITS", (0, 0))
+    made = []
+
+    async def embeddings(request):
+        body = await request.json()
+        make.keys.append(request.headers.get("authorization"))
+        if make.replies:
+            return make.replies.pop(0)
+        rows = [[text.count(letter) for letter in body["model"]] for text in body["input"]]
+        return web.json_response(
+            {"data": [{"index": n, "embedding": row} for n, row in enumerate(rows)][::-1]}
+        )
+
+    def make(letters, **options):
+        embedder = Embedder(f"openai:{letters}", base_url=str(server.make_url("/v1")), **options)
+        made.append(Vectors(embedder, {"OPENAI_API_KEY": "sk-for-openai-only"}))
+        return made[-1]
+
+    make.keys, make.replies = [], []
+    app = web.Application()
+    app.router.add_post("/v1/embeddings", embeddings)
+    async with TestServer(app) as server:
+        yield make
+        for vectors in made:
+            await vectors.close()
+
+
+async def test_a_hosted_embedder_retries_and_gets_only_its_own_key(hosted):
+    hosted.replies.append(web.Response(status=429))
+    assert (await hosted("ab").embed(["aaabbbb", "b"])).tolist() == [pytest.approx([0.6, 0.8]), [0, 1]]
+    keyed = hosted("ab", api_key=KEY)
+    await keyed.embed(["a"])
+    assert (hosted.keys, keyed.secrets) == ([None, None, f"Bearer {KEY}"], [KEY])
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (401, f'{{"error": {{"message": "Bad key {KEY}"}}}}', "HTTP 401.*api_key"),
+        (200, "<html>Hello</html>", "one vector for each"),
+        (200, '{"data": []}', "one vector for each"),
+        (200, '{"data": [{"embedding": [1e99]}]}', "one vector for each"),
+    ],
+)
+async def test_a_hosted_failure_is_explained_without_the_key(hosted, status, body, cause):
+    hosted.replies.append(web.Response(status=status, text=body))
+    with pytest.raises(RondelError, match=cause) as raised:
+        await hosted("ab", api_key=KEY).embed(["a"])
+    assert KEY not in str(raised.value)
+
+
+async def test_a_change_of_embedder_embeds_again_and_never_mixes(store, hosted):
+    first, second, wider = (Memory(store, hosted(letters)) for letters in ("ab", "ba", "abc"))
+    await first.add([{"text": "aaa"}], user="ana")
+    await second.add([{"text": "bbb"}], user="ana")
+    for memory, stale in ((second, 1), (wider, 2), (first, 2)):
+        seen = []
+        hits = await memory.search("a", user="ana", progress=lambda *at, seen=seen: seen.append(at))
+        assert [(hit.text, round(hit.score)) for hit in hits] == [("aaa", 1), ("bbb", 0)]
+        assert seen == [(stale, stale)]
+
+
+@pytest.mark.parametrize(
+    ("query", "row"),
+    [("who hikes?", 0), ("CAFE", 1), ("東京", 2), ("猫", 3), ("서울", 4), ("किताब", 5), ("москва", 6)],
+)
+def test_words_match_across_endings_accents_and_scripts(query, row):
+    texts = [
+        "She's hiking",
+        "Le café",
+        "私は東京に住む",
+        "我有一只猫",
+        "서울에 삽니다",
+        "मेरी किताब",
+        "Москва",
+        "",
+    ]
+    assert np.flatnonzero(Words(texts).scores(query)).tolist() == [row]
+
+
+def test_a_rare_word_counts_for_more_and_a_common_one_for_nothing():
+    words = Words(["the red fox", "the red hen", "the red cow", "the blue cow"])
+    assert words.scores("red blue").argmax() == 3
+    assert not words.scores("the").any()
+    assert words.coverage("red fox")[[0, 3]].tolist() == [pytest.approx(1), 0]
+    assert Words([]).scores("fox").size == 0
