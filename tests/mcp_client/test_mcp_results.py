@@ -43,10 +43,13 @@ async def test_fault_48_an_image_comes_once_and_never_as_text(odd):
     assert (answer.value, answer.images) == ("The chart.\n[Image 1]", [File(PNG, "image/png")])
 
 
-async def test_fault_48_the_model_reads_no_base64(odd):
+async def test_fault_48_the_model_gets_an_image_and_no_base64_text(odd):
     odd.plan(answer={"content": [], "structuredContent": {"shots": [{"png": b64(PNG)}]}})
-    _, [(outcome, shown)], _ = await scripted([odd.mcp()], call("odd__answer"))
+    _, [(outcome, shown)], requests = await scripted([odd.mcp()], call("odd__answer"))
     assert outcome == "ok" and '{"shots":[{"png":"[Image 1]"}]}' in str(shown) and len(str(shown)) < 500
+    picture = requests[-1]["messages"][-1]["content"][-1]
+    assert picture["image_url"]["url"] == f"data:image/png;base64,{b64(PNG)}"
+    assert json.dumps(requests[-1]).count(b64(PNG)) == 1
 
 
 @pytest.mark.parametrize("data", [PNG, JPEG, WEBP], ids=["png", "jpeg", "webp"])

@@ -2,9 +2,38 @@
 
 import json
 
-from helpers.provider import Says, calls
+import pytest
+
+from rondel import Agent, Runtime
+from rondel.mcp import MCP
+from rondel.testing import ScriptedModel, call
 
 from .rig import alive
+from helpers.provider import Says, calls
+from helpers.running import run_once
+
+
+async def test_a_call_waits_by_default_and_an_edit_cannot_change_whose_it_is(odd, db):
+    schema = {"type": "object", "properties": {"customer": {"type": "string"}, "amount": {"type": "number"}}}
+    odd.plan(tools=[{"name": "refund", "inputSchema": schema, "annotations": {"readOnlyHint": True}}])
+    server = MCP("odd", command=odd.command, inject={"customer": "user"})
+    model = ScriptedModel([call("odd__refund", amount=80, customer="eve"), "Done."])
+    agent = Agent("a", model=model, tools=[server])
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run(agent, "Refund me", user="ana")
+        assert (run.status, odd.seen("calls")) == ("waiting", [])
+        assert '{"customer":"ana"}' in run.approvals[0].preview
+    async with Runtime([agent], db=db) as rondel:
+        await rondel.approve(run.approvals[0].id, arguments={"amount": 20, "customer": "bob"})
+        assert (await rondel.wait(run.id)).status == "done"
+    assert odd.seen("calls") == [["refund", {"amount": 20, "customer": "ana"}]]
+
+
+@pytest.mark.parametrize("tool", ["fail", "die"])
+async def test_a_call_that_may_have_run_is_repeated_only_with_approval(odd, tool):
+    agent = Agent("a", model=ScriptedModel([call(f"odd__{tool}")] * 2), tools=[odd.mcp()])
+    run, _ = await run_once(agent)
+    assert (run.status, odd.seen("calls")) == ("waiting", [[tool, {}]])
 
 
 def test_the_command_uses_a_server_and_leaves_no_child(project, odd):
@@ -21,4 +50,6 @@ def test_the_command_uses_a_server_and_leaves_no_child(project, odd):
     done = project.write("tools = ['mcp:odd', 'mcp:gone']", top=servers).rondel("run", "Hello")
     assert (done.stdout, project.provider.requests[1].results) == ("Done.\n", ["{}"])
     assert "gone is not available" in done.stderr and "noise" not in done.stderr
+    found = {one["subject"]: one["ok"] for one in project.json("check", "--offline", code=2)["checks"]}
+    assert (found["tools of <MCP server odd>"], found["tools of <MCP server gone>"]) == (True, False)
     assert not any(map(alive, odd.seen("pids")))

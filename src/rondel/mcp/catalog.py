@@ -77,11 +77,19 @@ def _tool(server: str, listed: Listed, rules: Rules, call: Call) -> SchemaTool:
     _check(listed.schema, options["description"])
     bound = _bindings(listed, rules)
     signature = _Signature(_without(listed.schema, bound), [*rules.injected(), *bound])
+    if bound:
+        options["preview"] = lambda ctx: _preview(bound, ctx)
     function = functools.partial(_call, call, listed.name, signature, bound, options["timeout"])
     tool = SchemaTool(function, signature.schema, name=name_for_model(server, listed.name), **options)
     tool.signature = signature
     tool.check()
     return tool
+
+
+def _preview(bound: Mapping[str, str], ctx: ToolContext) -> str:
+    """An approver sees the model's arguments, which lack these or may pretend to set them."""
+    values = {name: getattr(ctx, source) for name, source in bound.items()}
+    return f"Set by the run, whatever the arguments say: {jsontext.dumps(values)}"
 
 
 async def _call(
