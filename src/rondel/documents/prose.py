@@ -15,9 +15,9 @@ _WINDOW = 100_000
 def read_text(text: str) -> Iterator[Block]:
     start = 0
     for gap in _GAP.finditer(text):
-        yield Block(text[start : gap.start()].rstrip())
+        yield _block(text[start : gap.start()].split("\n"))
         start = gap.end()
-    yield Block(text[start:].rstrip())
+    yield _block(text[start:].split("\n"))
 
 
 def read_markdown(text: str) -> Iterator[Block]:

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,14 +16,17 @@ from rondel.documents.blocks import Block, Unreadable
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,:/ -]*%?")
+_FENCE = re.compile(r"```\w*(?=\n)")
 _SAMPLE_ROWS = 50
 _NOT_SPACE = re.compile(r"\S")
 _RECORD_CHARS = 700
+_JSON_RULES = "Mend it there. JSON allows no comments, single quotes or trailing commas."
 
 
 def read_csv(text: str) -> Iterator[Block]:
     # The module's limit on a cell is for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_CHARS))
+    text = _unfenced(text)
     hint = _EXCEL_HINT.match(text)
     text = text[hint.end() :] if hint else text
     delimiter = hint[1] if hint and hint[1] != '"' else max(_DELIMITERS, key=lambda each: _fit(text, each))
@@ -63,18 +67,28 @@ def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
 
 
 def _header(rows: list[list[str]]) -> int | None:
-    """Titles and notes above the header fill fewer cells than it does."""
+    """Titles and notes above the header fill fewer cells than the rows do, or stop short of them."""
     filled = [sum(map(bool, cells)) for cells in rows]
     if len(rows) < 2 or max(filled) < 2:
         return None
-    at = next(
-        at for at, count in enumerate(filled) if count >= 2 and count > sorted(filled)[len(rows) // 2] / 2
-    )
+    reach = [max(at for at, cell in enumerate(cells) if cell) for cells in rows]
+    least = max(2, statistics.median_high(filled) // 2 + 1)
+    full = [at for at, count in enumerate(filled) if count >= least]
+    # The last column may have no name, so a wider row must look like a header itself to take over.
+    wide = next((at for at in full if reach[at] >= statistics.median_high(reach)), full[0])
+    at = full[0] if any(map(_NUMBER.fullmatch, rows[wide])) else wide
     first = next(filter(None, rows[at]))
     numbers = [cell for cell in rows[at] if _NUMBER.fullmatch(cell)]
     # Years and sizes head columns, but a row with other numbers in it is data.
     is_data = first in numbers or any(not cell.isdigit() for cell in numbers)
     return None if is_data or at == len(rows) - 1 else at
+
+
+def _unfenced(text: str) -> str:
+    """Data that was copied from a chat comes inside a code fence."""
+    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
+        return text[fence.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def _line(name: str, value: str) -> str:
@@ -92,6 +106,7 @@ _DECODER = json.JSONDecoder(
 
 def read_json(text: str) -> Iterator[Block]:
     """One value, or one on each line."""
+    text = _unfenced(text)
     end, line, counted = 0, 1, 0
     while start := _NOT_SPACE.search(text, end):
         first = end == 0
@@ -99,7 +114,7 @@ def read_json(text: str) -> Iterator[Block]:
             value, end = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
-            raise Unreadable(f"is not valid JSON ({where}: {error.msg}). Mend it there.") from None
+            raise Unreadable(f"is not valid JSON ({where}: {error.msg}). {_JSON_RULES}") from None
         except RecursionError:
             raise _too_deep() from None
         line, counted = line + text.count("\n", counted, start.start()), start.start()

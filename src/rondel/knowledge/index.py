@@ -7,14 +7,10 @@ import numpy as np
 
 from rondel.embedding.vectors import Floats
 from rondel.embedding.words import Words
-from rondel.knowledge import tables
+from rondel.knowledge import relevance, tables
 from rondel.knowledge.results import Passage
 
 _MEANING_SHARE = 0.7
-# What `recall` asks of a match. docs/knowledge.md has the measurements.
-_ENOUGH = 0.35
-_COVERAGE_BONUS = 0.2
-_ENOUGH_BY_WORDS = 0.5
 
 
 class Index:
@@ -31,7 +27,8 @@ class Index:
                 len(rows), -1
             )
 
-    def search(self, query: str, vector: Floats | None, k: int, *, strong_only: bool) -> list[Passage]:
+    def search(self, query: str, vector: Floats | None, k: int, *, baseline: float | None) -> list[Passage]:
+        """With the embedder's `baseline`, weak matches and copies are left out."""
         if not self._rows:
             return []
         embedded = self._embedded
@@ -45,12 +42,11 @@ class Index:
         words = self._words.scores(query)
         words *= coverage.max() / max(words.max(), 1e-9)
         scores = np.where(embedded, _MEANING_SHARE * meaning + (1 - _MEANING_SHARE) * words, words)
-        if strong_only:
-            kept = np.where(
-                embedded, meaning + _COVERAGE_BONUS * coverage >= _ENOUGH, coverage >= _ENOUGH_BY_WORDS
-            )
-        else:
+        strong_only = baseline is not None
+        if baseline is None:
             kept = embedded | (words > 0)
+        else:
+            kept = relevance.is_strong(meaning, coverage, embedded, baseline)
 
         found: dict[str, Passage] = {}
         for at in _best(scores, kept, 20 * k if strong_only else k):

@@ -8,7 +8,7 @@ from rondel.core import checks
 from rondel.core.errors import ConfigError, NotFound, nearest
 from rondel.core.knowledge import Knowledge
 from rondel.embedding.vectors import Vectors
-from rondel.knowledge import sync, tables
+from rondel.knowledge import relevance, sync, tables
 from rondel.knowledge.index import Index
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
@@ -24,6 +24,7 @@ class Library:
         self._db, self._vectors = db, vectors
         # One for each set of names, because word scores from separate indexes cannot be compared.
         self._indexes: dict[tuple[str, ...], tuple[list[str], Index]] = {}
+        self._baseline: float | None = None
         self._loading = asyncio.Lock()
 
     async def sync(self, knowledge: Knowledge, *, progress: Progress | None = None) -> Report:
@@ -70,6 +71,8 @@ class Library:
         checks.whole("k", k, least=0)
         if not checks.text("The query", query).strip() or not k:
             return []
+        if strong_only and relevance.is_small_talk(query):
+            return []
         index, vector = await self._index(names), None
         if index.vector_bytes and await asyncio.to_thread(lambda: self._vectors.available):
             [vector] = await self._vectors.embed([query])
@@ -79,8 +82,11 @@ class Library:
                     await self._db.write(tables.drop_vectors, name, vector.nbytes)
                     with bar(name) as progress:
                         await sync.embed(self._db, self._vectors, name, progress)
-                index = await self._index(names)
-        return await asyncio.to_thread(index.search, query, vector, k, strong_only=strong_only)
+                index, self._baseline = await self._index(names), None
+            if strong_only and self._baseline is None:
+                self._baseline = await relevance.baseline(self._vectors)
+        baseline = (self._baseline or 0.0) if strong_only else None
+        return await asyncio.to_thread(index.search, query, vector, k, baseline=baseline)
 
     async def _index(self, names: Sequence[str]) -> Index:
         # Read before the rows, so that an index is never older than the version that it is kept under.
