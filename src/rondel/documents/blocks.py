@@ -6,6 +6,9 @@ from typing import NamedTuple
 from rondel.core import limits
 from rondel.core.errors import ConfigError
 
+_MOST_BLOCKS = 200_000
+_MOST_TAGS = 3_000_000
+
 
 class Block(NamedTuple):
     """A heading, a paragraph, a list, a table, a page or a record, written as Markdown."""
@@ -24,10 +27,17 @@ def too_long() -> Unreadable:
     return Unreadable(f"holds more than {limits.DOCUMENT_CHARS:,} characters of text. Split it up.")
 
 
+def check_tags(count: int) -> None:
+    if count > _MOST_TAGS:
+        raise Unreadable(f"has more than {_MOST_TAGS:,} tags. Split it up.")
+
+
 def bounded(blocks: Iterable[Block]) -> Iterator[Block]:
     """Stops a reader as soon as it has made too much, since a small file can unfold into a vast text."""
     left = limits.DOCUMENT_CHARS
-    for block in blocks:
+    for count, block in enumerate(blocks, 1):
+        if count > _MOST_BLOCKS:
+            raise Unreadable(f"has more than {_MOST_BLOCKS:,} paragraphs, rows or records. Split it up.")
         if (left := left - len(block.text)) < 0:
             raise too_long()
         if block.text.strip():

@@ -7,7 +7,7 @@ from urllib.parse import urljoin
 
 from rondel.core import jsontext, limits
 from rondel.core.errors import ConfigError
-from rondel.documents.blocks import Block, Unreadable, heading, joined, table, too_long
+from rondel.documents.blocks import Block, Unreadable, check_tags, heading, joined, table, too_long
 
 _UNSEEN = {"script", "style", "template", "svg", "iframe", "noembed", "noframes", "datalist", "xml"}
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -35,6 +35,7 @@ def readable(html: str, base_url: str | None = None) -> str:
 def read(html: str, *, base_url: str | None = None, menus: bool = False) -> list[Block]:
     from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 
+    check_tags(html.count("<"))
     # The parser mends the tags and reports them one by one. With no tree, time and memory stay linear.
     page = _Page(base_url or "", _UNSEEN if menus else _UNSEEN | {"nav"})
     parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True, no_network=True)

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import unicodedata
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
 _MOST_PAGES = 10_000
 _MOST_STEPS = 10_000_000
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)} | {0: ""}
+# Text that needs no decoding, and so can be counted without parsing.
+_PLAIN_STRING = re.compile(rb"\(([^()\\\x00-\x1f\x7f-\xff]+)\)")
 _QUIET = logging.NullHandler()
-_TOO_LARGE = f"unpacks to too much: the limit is {limits.DOCUMENT_BYTES:,} bytes. Split it up."
+_TOO_LARGE = f"unpacks to more than {limits.DOCUMENT_BYTES:,} bytes. Split it up."
 
 
 def read(data: bytes) -> list[Block]:
@@ -33,8 +36,8 @@ def read(data: bytes) -> list[Block]:
         pages = _pages(reader)
     except Unreadable:
         raise
-    except LimitReachedError:
-        raise Unreadable(_TOO_LARGE) from None
+    except LimitReachedError as error:
+        raise Unreadable(f"has a part that is too large to read ({str(error)[:100]}). Split it up.") from None
     except Exception as error:  # A damaged file can make the parser raise anything.
         raise Unreadable(f"is a corrupt PDF ({str(error)[:100]}). Save it again.") from None
     if not any(page.text for page in pages):
@@ -49,33 +52,36 @@ def _measure(reader: "PdfReader") -> None:
     size = 0
     for generation, numbers in list(reader.xref.items()):
         for number in list(numbers):
-            size += _size(IndirectObject(number, generation, reader))
+            size += len(_unpacked(IndirectObject(number, generation, reader)))
             if size > limits.DOCUMENT_BYTES:
                 raise Unreadable(_TOO_LARGE)
     if len(reader.pages) > _MOST_PAGES:
         raise Unreadable(f"has more than {_MOST_PAGES:,} pages. Split it up.")
     # Pages can share their contents, which are then parsed once for each.
-    size = 0
+    size = characters = 0
     for page in reader.pages:
         contents = page.get("/Contents", NullObject()).get_object()
-        size += sum(_size(part) for part in (contents if isinstance(contents, list) else [contents]))
-        if size > limits.DOCUMENT_BYTES:
-            raise Unreadable(_TOO_LARGE)
+        for part in map(_unpacked, contents if isinstance(contents, list) else [contents]):
+            if (size := size + len(part)) > limits.DOCUMENT_BYTES:
+                raise Unreadable(_TOO_LARGE)
+            characters += sum(len(found[1]) for found in _PLAIN_STRING.finditer(part))
+            if characters > limits.DOCUMENT_CHARS:
+                raise too_long()
 
 
-def _size(reference: Any) -> int:
+def _unpacked(reference: Any) -> bytes:
     from pypdf.errors import LimitReachedError
     from pypdf.generic import StreamObject
 
     try:
         found = reference.get_object()
         if not isinstance(found, StreamObject) or found.get("/Subtype") == "/Image":
-            return 0
-        return 0 if found.get("/Type") == "/EmbeddedFile" else len(found.get_data())
+            return b""
+        return b"" if found.get("/Type") == "/EmbeddedFile" else found.get_data()
     except LimitReachedError:
         raise
     except Exception:  # A broken object matters only if a page needs it.
-        return 0
+        return b""
 
 
 def _pages(reader: "PdfReader") -> list[Block]:

@@ -51,14 +51,15 @@ def _starts(lines: list[str], fence: str) -> tuple[list[tuple[int, int, str]], s
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("commonmark").disable(["inline", "text_join", "reference"])
-    tokens = parser.parse("\n".join([fence, *lines]))
+    # A fence that takes in the extra last line is still open.
+    tokens = parser.parse("\n".join([fence, *lines, "end"]))
     starts = {0: (0, "")}
     fence = ""
     for index, token in enumerate(tokens):
-        if token.level == 0 and token.map:
+        if token.level == 0 and token.map and token.map[0] <= len(lines):
             title = tokens[index + 1].content if token.type == "heading_open" else ""
             starts[max(token.map[0] - 1, 0)] = (int(token.tag[1]) if title else 0, title)
-            fence = token.markup if token.type == "fence" and token.map[1] >= len(lines) else ""
+            fence = token.markup if token.type == "fence" and token.map[1] > len(lines) + 1 else ""
     return [(line, *found) for line, found in starts.items()], fence
 
 

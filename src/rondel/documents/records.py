@@ -32,7 +32,7 @@ def read_csv(text: str) -> Iterator[Block]:
     delimiter = hint[1] if hint and hint[1] != '"' else max(_DELIMITERS, key=lambda each: _fit(text, each))
     rows = _rows(text, delimiter)
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    at = _header([cells for _, cells in sample])
+    at = _header(sample)
     names = [] if at is None else sample[at][1]
     for number, cells in sample[: at or 0]:
         yield Block(", ".join(filter(None, cells)), place=f"row {number}")
@@ -66,17 +66,22 @@ def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
     return count > 1, count - strays, width
 
 
-def _header(rows: list[list[str]]) -> int | None:
+def _header(sample: list[tuple[int, list[str]]]) -> int | None:
     """Titles and notes above the header fill fewer cells than the rows do, or stop short of them."""
+    rows = [cells for _, cells in sample]
     filled = [sum(map(bool, cells)) for cells in rows]
     if len(rows) < 2 or max(filled) < 2:
         return None
     reach = [max(at for at, cell in enumerate(cells) if cell) for cells in rows]
     least = max(2, statistics.median_high(filled) // 2 + 1)
     full = [at for at, count in enumerate(filled) if count >= least]
-    # The last column may have no name, so a wider row must look like a header itself to take over.
-    wide = next((at for at in full if reach[at] >= statistics.median_high(reach)), full[0])
-    at = full[0] if any(map(_NUMBER.fullmatch, rows[wide])) else wide
+    at = full[0]
+    wide = next((each for each in full if reach[each] >= statistics.median_high(reach)), at)
+    # A short row is a header whose last column has no name, unless it reads like a note or stands apart.
+    is_note = rows[at][0].endswith(":") or any(map(_NUMBER.fullmatch, rows[at]))
+    stands_apart = sample[wide][0] - sample[at][0] > wide - at
+    if (is_note or stands_apart) and not any(map(_NUMBER.fullmatch, rows[wide])):
+        at = wide
     first = next(filter(None, rows[at]))
     numbers = [cell for cell in rows[at] if _NUMBER.fullmatch(cell)]
     # Years and sizes head columns, but a row with other numbers in it is data.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rondel.core import limits
-from rondel.documents.blocks import Block, Unreadable, heading, table, too_long
+from rondel.documents.blocks import Block, Unreadable, check_tags, heading, table, too_long
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _MATH_TEXT = "{http://schemas.openxmlformats.org/officeDocument/2006/math}t"
@@ -22,7 +22,6 @@ _OTHERS = {
     "content.xml": "is an OpenDocument file. Save it as DOCX, PDF or CSV.",
 }
 _TAG = re.compile(rb"<[^>]*>?")
-_MOST_TAGS = 3_000_000
 
 
 def read(data: bytes) -> list[Block]:
@@ -58,8 +57,7 @@ def _measure(data: bytes) -> None:
             with archive.open(member) as file:
                 while piece := file.read(1 << 20):
                     tags += piece.count(b"<")
-                    if tags > _MOST_TAGS:
-                        raise Unreadable(f"has more than {_MOST_TAGS:,} XML tags. Split it up.")
+                    check_tags(tags)
                     if member.filename.endswith(".xml"):
                         characters += len(_TAG.sub(b"", piece).decode("utf-8", "ignore"))
                     if characters > limits.DOCUMENT_CHARS:

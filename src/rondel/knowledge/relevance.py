@@ -11,8 +11,8 @@ _ENOUGH = 0.32
 _COVERAGE_BONUS = 0.2
 _ENOUGH_BY_WORDS = 0.4
 
-_SMALL_TALK = """hi hello hey hiya morning afternoon evening night day today thanks thank cheers much lot please
-    ok okay yes yeah yep nope sure good great nice fine cool sounds bye goodbye see later sorry welcome"""
+_SMALL_TALK = """hi hello hey hiya morning afternoon evening night day today thanks thank cheers much
+    lot please ok okay yes yeah yep nope sure good great nice fine cool sounds bye goodbye see later sorry"""
 _UNRELATED = (
     "Who painted the ceiling of the Sistine Chapel?",
     "Simmer the onions in butter until they are soft.",
@@ -37,7 +37,9 @@ async def baseline(vectors: Vectors) -> float:
     return float(np.clip(np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]), 0, 0.95))
 
 
-def is_strong(meaning: Floats, coverage: Floats, embedded: NDArray[np.bool_], baseline: float) -> NDArray[np.bool_]:
+def is_strong(
+    meaning: Floats, coverage: Floats, embedded: NDArray[np.bool_], baseline: float
+) -> NDArray[np.bool_]:
     above = (meaning - baseline) / (1 - baseline)
     return np.where(embedded, above + _COVERAGE_BONUS * coverage >= _ENOUGH, coverage >= _ENOUGH_BY_WORDS)
 
