@@ -193,7 +193,7 @@ async def test_hidden_files_and_links_that_lead_away_are_not_read(library, docs,
         (docs / name).write_text("Text")
     for name, target in {
         "out.txt": "../private.txt",
-        "env.txt": ".env",
+        "env.txt": ".git/a.txt",
         "alias.md": "z.MD",
         "loop": ".",
     }.items():

@@ -24,8 +24,8 @@ def read_markdown(text: str) -> Iterator[Block]:
     """Blocks keep the words as they were written. The parser only says where each begins."""
     if matter := _FRONT_MATTER.match(text):
         # The parser would take its last line for a heading.
-        if title := _TITLE.search(matter[1]):
-            yield heading(title[1].strip("\"' "), 1)
+        if named := _TITLE.search(matter[1]):
+            yield heading(named[1].strip("\"' "), 1)
         yield Block(matter[1].strip())
         text = text[matter.end() :]
     # The parser needs many times a text's size in memory, so it sees a window at a time.

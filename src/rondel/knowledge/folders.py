@@ -139,7 +139,9 @@ class _Walk:
         return sorted(shown, key=lambda pair: pair[1], reverse=True)
 
     def _may_follow(self, target: Path) -> bool:
-        return not _is_hidden(target.name) and any(target.is_relative_to(root) for root in self.roots)
+        within = (target.relative_to(root).parts for root in self.roots if target.is_relative_to(root))
+        # Kubernetes mounts files as links into a folder named `..data`.
+        return any(all(part.startswith("..") or not _is_hidden(part) for part in parts) for parts in within)
 
 
 def _is_hidden(name: str) -> bool:
