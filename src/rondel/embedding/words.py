@@ -86,7 +86,7 @@ class Words:
 
     @property
     def nbytes(self) -> int:
-        return self._terms.nbytes + self._rows.nbytes + self._weights.nbytes + self.lengths.nbytes
+        return sum(int(part.nbytes) for part in (self._terms, self._rows, self._weights, self.lengths))
 
     def scores(self, query: str) -> NDArray[np.float32]:
         """BM25 for each text: 0 where it shares no word with the query."""

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from rondel.core import checks, limits
+from rondel.core.clock import iso
 from rondel.core.errors import ConfigError
-from rondel.core.run import iso
 
 Kind = Literal["fact", "episode"]
 
