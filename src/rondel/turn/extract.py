@@ -1,5 +1,6 @@
 """Write-back's first step: the small model picks out durable facts, and code checks each one."""
 
+import asyncio
 import json
 import re
 from dataclasses import replace
@@ -82,11 +83,19 @@ _ONE_SUBJECT = re.compile(r"(?:[Mm]y )?\w+ and I\b")
 async def extract(ask: Ask, message: str) -> list[Fact]:
     """The facts in a message, not yet compared with those already known. Raises Unanswered."""
     message = shortened(message, _MESSAGE_CHARS)
-    told = [clause for clause in grounding.statements(message) if not holds_private(clause)]
-    if not told:
+    if not (told := await asyncio.to_thread(_told, message)):
         return []
     text = f"Message: {line(message, _MESSAGE_CHARS)}"
-    items = field(await ask(Question("extract", _INSTRUCTIONS, _EXAMPLES, text, 600, _SCHEMA)), "facts")
+    reply = await ask(Question("extract", _INSTRUCTIONS, _EXAMPLES, text, 600, _SCHEMA))
+    return await asyncio.to_thread(_read, reply, told)
+
+
+def _told(message: str) -> list[str]:
+    return [clause for clause in grounding.statements(message) if not holds_private(clause)]
+
+
+def _read(reply: str, told: list[str]) -> list[Fact]:
+    items = field(reply, "facts")
     if not isinstance(items, list):
         return []
     return _distinct([fact for item in items[: 4 * MOST_FACTS] for fact in _checked(item, told)])

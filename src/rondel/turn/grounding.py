@@ -7,16 +7,20 @@ from rondel.turn.words import QUESTION_MARKS, content, holds, listed, negated, s
 _QUOTED = re.compile(
     r"```.*?(?:```|\Z)|^[ \t]*>[^\n]*|[\"“«][^\"“”«»\n]{25,}[\"”»]", re.DOTALL | re.MULTILINE
 )
-_SENTENCE = re.compile(r"(?<=[.!?؟])\s+|(?<=[。\uff01\uff1f])|\n|(?=¿)")
+_SENTENCE = re.compile(r"(?<=[.!?؟])(?<!\b(?:St|Ft|Mt|Dr|Mr|Ms)\.)\s+|(?<=[。\uff01\uff1f])|\n|(?=¿)")
 _CLAUSE = re.compile(
     r"[,;](?=\s)|[\uff0c、—]|\s[-\u2013]\s|^no (?=i\b)"
     r"|\s(?:but|because|since|so|though|although|pero|mais|aber)\s"
+    r"|\sand\s(?=(?:want|wonder|need|would)\b)"
     r"|\s(?:and|y|et|und|e)\s(?=(?:i|my|we|our|yo|mi|je|j|mon|ma|ich|mein|meine|io|eu)\b)",
     re.IGNORECASE,
 )
+# "i live in Oslo any good parks?" has no comma, but tells something.
+_RUN_ON = re.compile(r"^((?:i|my|we)\b\S* \S+ .+?) (?:and )?(?=(?:what|where|how|any)\b.*\?)", re.IGNORECASE)
 _ASKING = re.compile(
     r"(?:what|which|who|where|why|how|any|if|suppose|imagine|pretend)\b"
-    r"|(?:when|is|are|am|was|do|does|did|can|could|should|would|will) (?:i|you|we|it|there|is|are|do|does)\b"
+    r"|when (?:is|are|do|does|did|can|should|will)\b"
+    r"|(?:is|are|am|was|do|does|did|can|could|should|would|will) (?:i|you|we|it|there)\b"
 )
 # "Could you keep your answers short?" asks for nothing but that.
 _POLITE_WISH = re.compile(
@@ -57,7 +61,9 @@ def statements(message: str) -> list[str]:
     """The clauses in which the person tells something: not questions, suppositions, quotations or code."""
     told = []
     for sentence in _SENTENCE.split(_QUOTED.sub("\n", message)):
-        clauses = [clause.strip() for clause in _CLAUSE.split(sentence) if words(clause)]
+        clauses = [
+            clause.strip() for clause in _CLAUSE.split(_RUN_ON.sub(r"\1, ", sentence)) if words(clause)
+        ]
         is_question = sentence.rstrip(" !").endswith(QUESTION_MARKS)
         asked = False
         for place, clause in enumerate(clauses, 1):

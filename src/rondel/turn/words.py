@@ -32,7 +32,7 @@ def listed(text: str) -> frozenset[str]:
 
 def words(text: str) -> list[str]:
     """In lower case, with no accents, and with "not" spelled out."""
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).replace("\u2019", "'")
+    bare = _ACCENT.sub("", unicodedata.normalize("NFD", text.casefold())).replace("\u2019", "'")
     return _WORD.findall(_NOT.sub(r"\1 not", unicodedata.normalize("NFC", bare)))
 
 
