@@ -68,16 +68,23 @@ PAIRS = [
 ]
 
 
+async def send(endpoint, body, retries=2):
+    try:
+        return (await endpoint.send(body, lambda text: None)).reply
+    except ModelFailure as failure:
+        if failure.fault != "transient" or not retries:
+            raise SystemExit(failure.message) from None
+        print(f"  Trying again: {failure.message}", flush=True)
+        return await send(endpoint, body, retries - 1)
+
+
 def asking(endpoint):
     async def ask(question):
         draft = endpoint.draft(Pin(question.instructions, [], question.schema))
         for text, answer in question.examples:
             draft.extend([Said(text), Exchange(Reply(endpoint.name, (Text(answer),)))])
         draft.extend([Said(question.text)])
-        try:
-            reply = (await endpoint.send(draft.body(question.most_output), lambda text: None)).reply
-        except ModelFailure as failure:
-            raise SystemExit(failure.message) from None
+        reply = await send(endpoint, draft.body(question.most_output))
         if reply.stop != "end":
             raise Unanswered(reply.stop)
         return reply.answer

@@ -80,6 +80,7 @@ async def test_a_plain_denial_replaces_with_no_call(script, old, new):
     [
         ("I have a peanut allergy", "I'm not allergic to peanuts"),
         ("I smoke", "I quit smoking"),
+        ("My aunt is a vet", "My uncle is a vet"),
         ("I have 2 children", "I have 3 children"),
         ("I work at Siemens", "I work at Bosch"),
         ("I love hiking", "I love cooking"),

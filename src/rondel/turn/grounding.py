@@ -86,7 +86,7 @@ def is_faithful(fact: str, told: list[str]) -> bool:
     if not claimed & content(clause) or negated(clause) != negated(fact):
         return False
     # "My sister is a vet" must not become "I am a vet".
-    return _names_another(fact) or not _names_another(_part(clause, claimed))
+    return bool(others_in(fact)) or not others_in(_part(clause, claimed))
 
 
 def is_own(attribute: str, value: str, fact: str, told: list[str]) -> bool:
@@ -97,7 +97,7 @@ def is_own(attribute: str, value: str, fact: str, told: list[str]) -> bool:
 
 def _gives(part: str, attribute: str, value: str) -> bool:
     said = set(words(part)) - set(words(value))
-    if negated(part) or _names_another(part) or holds(part, f"from {value}"):
+    if negated(part) or others_in(part) or holds(part, f"from {value}"):
         return False
     if attribute == "city" and said & _NOT_NOW:
         return False
@@ -118,5 +118,6 @@ def _supported(text: str) -> set[str]:
     return content(text) | content(" ".join(implied for implied, cues in _IMPLIED.items() if said & cues))
 
 
-def _names_another(text: str) -> bool:
-    return not _OTHERS.isdisjoint(_COMPANY.sub("", " ".join(words(text))).split())
+def others_in(text: str) -> frozenset[str]:
+    """The words for other people that it speaks of. Mere company, as in "with my wife", does not count."""
+    return _OTHERS.intersection(_COMPANY.sub("", " ".join(words(text))).split())

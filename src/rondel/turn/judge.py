@@ -6,6 +6,7 @@ from typing import Literal
 from rondel.core.question import Ask, Question
 from rondel.turn.excerpts import line
 from rondel.turn.extract import FACT_CHARS
+from rondel.turn.grounding import others_in
 from rondel.turn.replies import closed, field
 from rondel.turn.words import affirmed, content, listed, negated, specifics, words
 
@@ -47,7 +48,7 @@ async def judge(ask: Ask, old: str, new: str) -> Verdict:
         return "replaces"
     verdict = await _verdict(ask, old, new)
     related = bool(content(old) & content(new) - _LIKING)
-    if verdict == "same" and related and _leaning(old) == _leaning(new) and specifics(new) <= content(old):
+    if verdict == "same" and related and _may_repeat(old, new):
         return "same"
     # A contradiction holds both ways round. With no word in common, one opinion is too little to act on.
     if verdict == "replaces" and (related or await _verdict(ask, new, old) == "replaces"):
@@ -58,6 +59,12 @@ async def judge(ask: Ask, old: str, new: str) -> Verdict:
 async def _verdict(ask: Ask, old: str, new: str) -> object:
     reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, _text(old, new), 50, _SCHEMA))
     return field(reply, "verdict")
+
+
+def _may_repeat(old: str, new: str) -> bool:
+    return (
+        _leaning(old) == _leaning(new) and specifics(new) <= content(old) and others_in(new) <= others_in(old)
+    )
 
 
 def _leaning(text: str) -> tuple[bool, bool]:
