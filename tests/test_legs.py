@@ -28,7 +28,7 @@ async def play(tools, *steps, **options):
         while run.approvals:
             await rondel.deny(run.approvals[0].id)
             run = await rondel.wait(run.id)
-        events = await rondel.journal(run.id)
+        events = await rondel.journal(run.id, role="admin")
     model.assert_finished()
     assert run.output == "Done."
     shown = [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"]
@@ -237,7 +237,7 @@ async def test_after_an_unknown_outcome_any_call_of_that_tool_needs_approval():
 
     _, ended, shown = await play([refund], call("refund", amount=5), call("refund", amount=6))
     assert (started, ended) == ([5], ["unknown", "denied"])
-    assert "needs a person's approval" in shown[1]
+    assert "denied" in shown[1]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,10 @@ from rondel.core.files import File
 from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.money import Price
-from rondel.core.run import Event, Run, Usage
+from rondel.core.run import Citation, Event, Run, Usage
 from rondel.core.server import Server
+from rondel.core.spend import Spend
+from rondel.core.tenant import Tenant
 from rondel.core.tool import Tool, ToolContext, tool
 from rondel.runtime import Runtime
 from rondel.triggers.settings import Trigger
@@ -30,6 +32,7 @@ __all__ = [
     "Agent",
     "Approval",
     "Budget",
+    "Citation",
     "Client",
     "ConfigError",
     "Conflict",
@@ -46,7 +49,9 @@ __all__ = [
     "RunError",
     "Runtime",
     "Server",
+    "Spend",
     "StoreError",
+    "Tenant",
     "ThreadFull",
     "Tool",
     "ToolContext",

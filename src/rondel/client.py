@@ -5,18 +5,19 @@ import functools
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from rondel.core import checks
 from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError
+from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.scheduling import submission
+from rondel.scheduling import attachments, submission
 from rondel.store import runs, sqlite
 from rondel.store.transaction import Transaction
-from rondel.trace.views import run_of
+from rondel.trace.views import Viewer, run_of
 
 
 class Client:
@@ -49,17 +50,19 @@ class Client:
         tenant: str | None = None,
         thread: str | None = None,
         key: str | None = None,
+        files: Sequence[File] = (),
         context: Mapping[str, Any] | None = None,
         delay: float = 0,
     ) -> Run[Any]:
         """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
         name = (agent if isinstance(agent, Agent) else Agent(agent)).name
         who = submission.identity(name, user=user, tenant=tenant, thread=thread)
-        queued = submission.first_entry(input, context, delay=delay)
+        labels, attached = attachments.read(files)
+        queued = submission.first_entry(input, context, delay=delay, files=labels)
         key = submission.name("key", key)
         with self._transaction(write=True) as tx:
-            state = runs.submit(tx, who, queued, key).state
-        return run_of(state, None)
+            state = runs.submit(tx, who, queued, key, attached=attached).state
+        return run_of(state, Viewer())
 
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
@@ -67,7 +70,7 @@ class Client:
         where = runs.Where(checks.text("A run's id", id), tenant, submission.name("user", user))
         with self._transaction(write=False) as tx:
             state = runs.get(tx, where)
-        return run_of(state, None)
+        return run_of(state, Viewer())
 
     @contextlib.contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Transaction]:

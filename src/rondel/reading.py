@@ -16,7 +16,7 @@ _MARKS = (
 )
 
 
-def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
+def read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
@@ -24,6 +24,11 @@ def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > most_bytes:
         raise ConfigError(f"{path} is larger than {most_bytes:,} bytes.")
+    return data
+
+
+def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
+    data = read_bytes(path, most_bytes)
     # Old DOS tools end a file with Ctrl-Z.
     return decode(data, str(path)).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 

@@ -12,32 +12,36 @@ from rondel.config import Config
 from rondel.core import checks
 from rondel.core.agent import Agent, Models, as_models, under
 from rondel.core.approval import Approval, ApprovalStatus, Decision
+from rondel.core.delivery import secrets_of
 from rondel.core.embedder import Embedder
 from rondel.core.ending import End
-from rondel.core.errors import ConfigError, Conflict, RondelError, nearest
+from rondel.core.errors import ConfigError, Conflict, NotFound, RondelError, nearest
+from rondel.core.files import File
 from rondel.core.run import Event, OutputT, Run, Status
 from rondel.core.secrets import Secrets
 from rondel.core.server import Server
 from rondel.core.state import RunState
 from rondel.core.sub_agent import SubAgent
+from rondel.core.tenant import Tenant
 from rondel.core.tool import Approver
+from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
-from rondel.ring.crew import Crew
-from rondel.scheduling import decisions, follow, submission
+from rondel.records.service import Records
+from rondel.scheduling import attachments, decisions, follow, submission
+from rondel.scheduling.crews import open_crews
 from rondel.scheduling.feed import Feed
-from rondel.scheduling.models import endpoints_for
-from rondel.scheduling.worker import Settings, Worker
-from rondel.store import approvals, commit, journal, leases, runs, workers
+from rondel.scheduling.models import lineups_for
+from rondel.scheduling.worker import JOB_KINDS, Settings, Worker
+from rondel.store import address, approvals, commit, files, jobs, journal, leases, runs, spend, workers
 from rondel.store.approvals import Which
 from rondel.store.database import Database
 from rondel.store.runs import Submitted, Where
-from rondel.tools import deps as dependencies
-from rondel.tools.execute import Executor
+from rondel.store.transaction import Transaction
 from rondel.tools.threads import from_thread
-from rondel.tools.toolbox import Toolbox, site_of
-from rondel.trace.views import events_of, run_of
+from rondel.trace.views import Role, Viewer, approval_of, events_of, run_of
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger, by_name
+from rondel.turn.retrieval import Sources
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -49,6 +53,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _IDLE_POLL_SECONDS = 0.05
+_ROLES = get_args(Role)
 
 
 class Submission(TypedDict, total=False):
@@ -58,6 +63,8 @@ class Submission(TypedDict, total=False):
     tenant: str | None
     thread: str | None
     key: str | None
+    files: Sequence[File]
+    history: Sequence[Mapping[str, str]]
     context: Mapping[str, Any] | None
     delay: float
 
@@ -80,6 +87,8 @@ class Runtime:
         model: Models | None = None,
         embedder: Embedder | None = None,
         server: Server | None = None,
+        tones: Mapping[str, str] | None = None,
+        tenants: Sequence[Tenant] = (),
         lease_seconds: float = 15,
         drain_seconds: float = 8,
         concurrency: int = 256,
@@ -88,7 +97,7 @@ class Runtime:
     ) -> None:
         self.agents = _by_name(checks.listed("agents", agents))
         self._all_agents = _with_sub_agents(self.agents)
-        self._path = _database_path(db)
+        self._path = address.checked(db)
         self._deps = deps
         if worker not in (True, False, "own"):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
@@ -100,23 +109,46 @@ class Runtime:
             checks.seconds("drain_seconds", drain_seconds, zero=True),
             checks.whole("concurrency", concurrency),
         )
-        self._secrets = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
         self._env = os.environ if env is None else env
-        self._endpoints = (
-            endpoints_for(self._all_agents.values(), as_models(model), self._env) if worker else {}
-        )
+        self._tones = {
+            key: checks.text(f"tones.{key}", tone) for key, tone in checks.table("tones", tones or {}).items()
+        }
+        self._tenants = {tenant.name: tenant for tenant in checks.listed("tenants", tenants)}
+        every, override = self._all_agents.values(), as_models(model)
+        self._lineups = lineups_for(every, override, self._env, self._tenants.values()) if worker else {}
         self._embedder = embedder or Embedder()
+        # With only scripted models, nothing is downloaded.
+        mains = [override or agent.models for agent in every]
+        self._scripted = bool(mains) and all(main and isinstance(main[0], Transport) for main in mains)
         self._trigger_settings = list(by_name(triggers, self.agents).values())
         self._server = server or Server()
-        self._secrets += [secret for one in (self._server, *triggers) for secret in one.secrets]
+        self._secrets = Secrets(
+            [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
+            + self._own_secrets()
+        )
         self._vectors: Vectors | None = None
         self._memory: Memory | None = None
         self._library: Library | None = None
         self._triggers: Triggers | None = None
+        self._records: Records | None = None
         self._feed = Feed()
         self._stack: contextlib.AsyncExitStack | None = None
         self._database: Database | None = None
         self._worker: Worker | None = None
+
+    def _own_secrets(self) -> list[str]:
+        agents = self._all_agents.values()
+        holders: list[Any] = [self._server, *self._trigger_settings]
+        holders += [endpoint for lineup in self._lineups.values() for endpoint in lineup.every()]
+        holders += [toolset for agent in agents for toolset in agent.toolsets]
+        found = [secret for holder in holders for secret in holder.secrets]
+        found += [secret for agent in agents for secret in secrets_of(agent.deliver)]
+        return [
+            *found,
+            *address.secrets_in(self._path),
+            self._embedder.api_key or "",
+            *provider_keys(self._env),
+        ]
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "rondel.toml", **overrides: Any) -> Self:
@@ -150,42 +182,38 @@ class Runtime:
         on_change = functools.partial(from_thread, asyncio.get_running_loop(), self._changed_elsewhere)
         database = await asyncio.to_thread(Database, self._path, on_change)
         stack.push_async_callback(asyncio.to_thread, database.close)
+        self._database = database
+        await stack.enter_async_context(self._feed.linked(database))
         if self._works:
-            crews = await self._open_crews(stack)
+            crews = await open_crews(
+                stack,
+                self._all_agents,
+                self._lineups,
+                db=self._path,
+                deps=self._deps,
+                secrets=self._secrets,
+                sources=self._sources(),
+                tenants=self._tenants,
+            )
             self._worker = Worker(database, self._feed, crews, self._settings)
             stack.push_async_callback(self._worker.stop)
-        self._database = database
+        self._records = Records(
+            database, self._tenants, list(self._all_agents.values()), self._changed_elsewhere
+        )
+        stack.push_async_callback(self._records.stop)
         self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)
         stack.push_async_callback(self._triggers.stop)
         if self._works and not self._settings.own_only:
             self._triggers.start()
+            self._records.start()
 
-    async def _open_crews(self, stack: contextlib.AsyncExitStack) -> dict[str, Crew]:
-        endpoints = {endpoint for listed in self._endpoints.values() for endpoint in listed}
-        keys = [secret for endpoint in endpoints for secret in endpoint.secrets]
-        toolsets = dict.fromkeys(one for agent in self._all_agents.values() for one in agent.toolsets)
-        keys += [secret for toolset in toolsets for secret in toolset.secrets]
-        secrets = Secrets([*self._secrets, *keys, *provider_keys(self._env)])
-        deps = await stack.enter_async_context(dependencies.opened(self._deps, secrets))
-        site = stack.enter_context(site_of(self._path))
-        catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
-        toolboxes = {
-            name: Toolbox(agent, [catalogs[one] for one in agent.toolsets])
-            for name, agent in self._all_agents.items()
-        }
-        for toolbox in toolboxes.values():
-            await toolbox.kit(strict=True)
-        executor = Executor()
-        stack.push_async_callback(executor.close)
-        for endpoint in endpoints:
-            if endpoint.is_local:
-                await executor.threads.run(endpoint.start_local)
-            endpoint.connect()
-            stack.push_async_callback(endpoint.close)
-        crews: dict[str, Crew] = {}
-        for name, agent in self._all_agents.items():
-            crews[name] = Crew(agent, self._endpoints[name], toolboxes[name], executor, deps, secrets, crews)
-        return crews
+    def _sources(self) -> Sources:
+        agents = self._all_agents.values()
+        personal = self._tones.keys() - {"default"} or any(
+            agent.memory or agent.model_by_segment for agent in agents
+        )
+        general = any(agent.knowledge for agent in agents)
+        return Sources(self.memory if personal else None, self.knowledge if general else None, self._tones)
 
     def _changed_elsewhere(self) -> None:
         self._feed.changed_elsewhere()
@@ -202,7 +230,7 @@ class Runtime:
 
         if self._vectors is None:
             assert self._stack is not None
-            self._vectors = Vectors(self._embedder, self._env)
+            self._vectors = Vectors(self._embedder, self._env, download=not self._scripted)
             self._stack.push_async_callback(self._vectors.close)
         return self._vectors
 
@@ -219,6 +247,12 @@ class Runtime:
 
         self._library = self._library or Library(self._db, self._open_vectors())
         return self._library
+
+    @property
+    def records(self) -> Records:
+        """Erasure, export, retention and the audit."""
+        assert self._db and self._records
+        return self._records
 
     @property
     def triggers(self) -> Triggers:
@@ -251,7 +285,7 @@ class Runtime:
         run, state, *_ = await self._submit(agent, input, options)
         # A key may name a run that has waited before.
         waits_from = state.seq + (state.status != "waiting")
-        events = follow.events(self._db, self._feed, run, self.agents[run.identity.agent], 0)
+        events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent), 0)
         async with contextlib.aclosing(events):
             async for event in events:
                 yield event
@@ -273,35 +307,86 @@ class Runtime:
             tenant=options.get("tenant"),
             thread=options.get("thread"),
         )
-        queued = submission.first_entry(input, options.get("context"), delay=options.get("delay", 0))
+        given = options.get("files")
+        labels, attached = await asyncio.to_thread(attachments.read, given) if given else ([], {})
+        queued = submission.first_entry(
+            input,
+            options.get("context"),
+            delay=options.get("delay") or 0,
+            files=labels,
+            history=options.get("history") or (),
+        )
         if self._worker:
-            return await self._worker.submit(who, queued, key)
-        return await db.write(runs.submit, who, queued, key)
+            return await self._worker.submit(who, queued, key, attached)
+        return await db.write(runs.submit, who, queued, key, attached=attached)
 
-    async def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
-        """Given a `user` or a `tenant`, here and below, someone else's run raises NotFound."""
-        return self._view(await self._db.read(runs.get, _where(id, user, tenant)))
+    async def get(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> Run:
+        """Here and below: given a `user` or a `tenant`, someone else's run raises NotFound.
 
-    async def wait(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
+        `role` says who is to see it. Only "admin" gets unguarded text, and "user" gets no inner workings.
+        """
+        return self._view(await self._db.read(runs.get, _where(id, user, tenant)), role)
+
+    async def wait(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> Run:
+        """Returns when the run has ended, or waits for a person."""
         run = await self._db.read(runs.find, _where(id, user, tenant))
-        return self._view(await follow.to_rest(self._db, self._feed, run))
+        return self._view(await follow.to_rest(self._db, self._feed, run), role)
 
     async def events(
-        self, id: str, *, after: int = 0, user: str | None = None, tenant: str | None = None
+        self,
+        id: str,
+        *,
+        after: int = 0,
+        user: str | None = None,
+        tenant: str | None = None,
+        role: Role = "service",
     ) -> AsyncGenerator[Event]:
         """The run's events with ids above `after`, stored and then live, until it ends."""
         checks.whole("after", after, least=0)
         run = await self._db.read(runs.find, _where(id, user, tenant))
-        events = follow.events(self._db, self._feed, run, self.agents.get(run.identity.agent), after)
+        events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent, role), after)
         async with contextlib.aclosing(events):
             async for event in events:
                 yield event
 
-    async def journal(self, id: str, *, user: str | None = None, tenant: str | None = None) -> list[Event]:
-        """The events that are stored so far, without waiting for more."""
+    async def journal(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> list[Event]:
+        """The events that are stored so far, those of its write-back too, without waiting for more."""
         run = await self._db.read(runs.find, _where(id, user, tenant))
         entries = await self._db.read(journal.read, run)
-        return list(events_of(run.identity, entries, self.agents.get(run.identity.agent)))
+        return await asyncio.to_thread(
+            list, events_of(run.identity, entries, self._viewer(run.identity.agent, role))
+        )
+
+    async def file(
+        self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None
+    ) -> File:
+        """One of the files that came with a run's message."""
+        state = await self._db.read(runs.get, where := _where(run_id, user, tenant))
+        wanted = [file["id"] for file in state.files if file["id"] == file_id]
+        if wanted and (found := await self._db.read(lambda tx: files.read(tx, runs.find(tx, where), wanted))):
+            return found[file_id]
+        raise NotFound(f"The run {run_id} has no file {file_id!r}.")
+
+    async def spend(
+        self,
+        *,
+        days: int = 30,
+        tenant: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        by: Sequence[str] = ("day", "agent", "user"),
+    ) -> list[dict[str, Any]]:
+        """What model calls have cost, as JSON rows. `by` is any of day, tenant, user and agent."""
+        for group in checks.listed("by", by) or [None]:
+            checks.choice("by", group, spend.GROUPS)
+        owner = (*_where(None, user, tenant)[1:3], submission.name("agent", agent))
+        return await self._db.read(spend.report, checks.whole("days", days), owner, list(dict.fromkeys(by)))
 
     async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
         """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""
@@ -331,6 +416,7 @@ class Runtime:
         status: Status | None = None,
         limit: int = 50,
         before: str | None = None,
+        role: Role = "service",
     ) -> list[Run]:
         """Newest first. For the next page, give the last run's id as `before`."""
         if status is not None:
@@ -343,7 +429,7 @@ class Runtime:
         found = await self._db.read(
             runs.search, where, checks.whole("limit", limit), submission.name("before", before)
         )
-        return [self._view(state) for state in found]
+        return [self._view(state, role) for state in found]
 
     async def approvals(
         self,
@@ -355,6 +441,7 @@ class Runtime:
         status: ApprovalStatus | None = "open",
         limit: int = 100,
         before: str | None = None,
+        role: Role = "service",
     ) -> list[Approval]:
         """Newest first. `status=None` gives the decided ones too."""
         if status is not None:
@@ -362,12 +449,16 @@ class Runtime:
         where = _approval(None, user, tenant)._replace(
             run_id=submission.name("run_id", run_id), approver=approver, status=status
         )
-        return await self._db.read(
+        found = await self._db.read(
             approvals.search, where, checks.whole("limit", limit), submission.name("before", before)
         )
+        return [approval_of(one, self._viewer(one.agent, role)) for one in found]
 
-    async def approval(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Approval:
-        return await self._db.read(approvals.get, _approval(id, user, tenant))
+    async def approval(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> Approval:
+        found = await self._db.read(approvals.get, _approval(id, user, tenant))
+        return approval_of(found, self._viewer(found.agent, role))
 
     async def approve(
         self,
@@ -379,12 +470,10 @@ class Runtime:
         tenant: str | None = None,
     ) -> Approval:
         """`arguments` take the place of the model's. A second decision raises Conflict."""
-        edited = None
-        if (
-            arguments is not None
-            and (asked := await self.approval(id, user=user, tenant=tenant)).status == "open"
-        ):
-            edited = decisions.edited(asked, arguments, self._all_agents.get(asked.agent))
+        edited, asked = None, await self.approval(id, user=user, tenant=tenant, role="admin")
+        if arguments is not None and asked.status == "open":
+            shown = approval_of(asked, self._viewer(asked.agent))
+            edited = decisions.edited(asked, shown, arguments, self._all_agents.get(asked.agent))
         decision = Decision("approved", submission.name("by", by), None, edited)
         return await self._decide(_approval(id, user, tenant), decision)
 
@@ -404,19 +493,20 @@ class Runtime:
     async def _decide(self, where: Which, decision: Decision) -> Approval:
         written = self._db.write(approvals.decide, where, decision)
         written.add_done_callback(lambda _: self._wake())
-        return await asyncio.shield(written)
+        decided = await asyncio.shield(written)
+        return approval_of(decided, self._viewer(decided.agent))
 
     async def has_worker(self, agent: Agent | str) -> bool:
         """Whether any process that works on this agent's runs has been heard from within its lease."""
         return await self._db.read(workers.any_alive, agent.name if isinstance(agent, Agent) else agent)
 
     async def idle(self) -> None:
-        """Returns once none of this runtime's agents has a run that is due, or held by any worker."""
+        """Returns once none of this runtime's agents has a run or a job that is due or held."""
         scope = self._worker.scope if self._worker else lambda: leases.Scope(list(self.agents))
         fires = self._works and not self._settings.own_only
         while True:
             # A tick that waits for an earlier run can fire only once that run has ended.
-            idle = await self._db.read(leases.idle, scope())
+            idle = await self._db.read(_idle, scope())
             if not (fires and await self.triggers.catch_up()) and idle:
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
@@ -431,8 +521,16 @@ class Runtime:
             )
         return name
 
-    def _view(self, state: RunState) -> Run:
-        return run_of(state, self.agents.get(state.identity.agent))
+    def _view(self, state: RunState, role: Role = "service") -> Run:
+        return run_of(state, self._viewer(state.identity.agent, role))
+
+    def _viewer(self, agent: str, role: Role = "service") -> Viewer:
+        checks.choice("role", role, _ROLES)
+        return Viewer(self._all_agents.get(agent), role, self._secrets)
+
+
+def _idle(tx: Transaction, scope: leases.Scope) -> bool:
+    return leases.idle(tx, scope) and jobs.idle(tx, scope, JOB_KINDS)
 
 
 def _where(id: str | None, user: str | None, tenant: str | None) -> Where:
@@ -463,20 +561,6 @@ def _by_name(agents: Sequence[Agent]) -> dict[str, Agent]:
         if named.setdefault(agent.name, agent) is not agent:
             raise ConfigError(f"Two agents are named {agent.name!r}.")
     return named
-
-
-def _database_path(db: str | os.PathLike[str]) -> str:
-    path = checks.text("db", os.fspath(db) if isinstance(db, os.PathLike) else db)
-    if "://" in path:
-        # The rest of the address may hold a password.
-        raise ConfigError(
-            f"db cannot be a {path.partition('://')[0]}:// address. Give the path of a SQLite file."
-        )
-    if not path or not path.isprintable():
-        raise ConfigError(
-            f"db must be the path of a file, not {path!r}. In TOML, write paths with / or in 'single quotes'."
-        )
-    return path
 
 
 def run_blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -13,7 +13,7 @@ async def run_once(agent, message="Hello", db=":memory:", **options):
     """The ended run and its journaled events."""
     async with Runtime([agent], db=db) as rondel:
         run = await rondel.run(agent, message, **options)
-        return run, await rondel.journal(run.id)
+        return run, await rondel.journal(run.id, role="admin")
 
 
 def of_type(events, type):

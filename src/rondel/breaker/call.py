@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rondel.breaker.attempts import Attempt, failures_of, wait_after
@@ -34,6 +35,7 @@ async def call_model(
     *,
     tools_off: bool,
     on_text: OnText,
+    on_reply: Callable[[], None],
     secrets: Secrets,
 ) -> None:
     """One attempt. Its outcome is in the journal, not yet flushed."""
@@ -72,10 +74,11 @@ async def call_model(
             failure.fault = "images"
         _failed(journal, attempt, request, failure, secrets)
     else:
+        on_reply()
         _replied(journal, endpoint, request, received, body)
 
 
-def _charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[str, Any]:
+def charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[str, Any]:
     if tokens is None:
         return ending.reservation(request)
     rates = endpoint.tariff.rates(tokens.input, request.at)
@@ -85,11 +88,15 @@ def _charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[s
     }
 
 
+def charge_for_failure(endpoint: Endpoint, request: Entry, failure: ModelFailure) -> dict[str, Any]:
+    return charge(endpoint, request, failure.tokens) if failure.billed else dict(_FREE)
+
+
 def _failed(
     journal: Journal, attempt: Attempt, request: Entry, failure: ModelFailure, secrets: Secrets
 ) -> None:
     data: dict[str, Any] = {"fault": failure.fault, "status": failure.status}
-    data |= _charge(attempt.endpoint, request, failure.tokens) if failure.billed else _FREE
+    data |= charge_for_failure(attempt.endpoint, request, failure)
     message = secrets.redact(failure.message)[:_LONGEST_ERROR]
     if failure.fault == "transient":
         earlier = len(failures_of(journal.state, attempt.place, attempt.endpoint))
@@ -101,7 +108,7 @@ def _failed(
 
 def _replied(journal: Journal, endpoint: Endpoint, request: Entry, received: Received, body: bytes) -> None:
     reply, tokens, usage = received
-    data = {"stop": reply.stop, "legs": len(reply.calls), **_charge(endpoint, request, tokens)}
+    data = {"stop": reply.stop, "legs": len(reply.calls), **charge(endpoint, request, tokens)}
     if tokens and not journal.state.input_cut and _looks_cut(body, tokens.input):
         data["input_cut"] = True
         log.warning(

@@ -1,12 +1,16 @@
 """Step 3: what the next model call may cost at worst, and whether the budget can bear it."""
 
+import time
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.core.budget import Cap
+from rondel.core.spend import SpendCap
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
+from rondel.store.writer import Journal
 
 # In tokens.
 _FRAMING_OF_A_TAIL = 32
@@ -46,7 +50,23 @@ def _how_many(spare: Decimal | int, each: Decimal | int, most: int) -> int:
     return most if spare >= each * most else int(spare // each)
 
 
-def reserve(state: RunState, endpoint: Endpoint, draft: Draft, now: float) -> Reservation | Cap:
+async def reserve_within(
+    caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft
+) -> Reservation | Cap | None:
+    """As `reserve`, and held in the database too. None while other runs' reservations are in the way."""
+    if not caps:
+        return reserve(journal.state, endpoint, draft, time.time())
+
+    def plan(spendable: Decimal) -> tuple[Reservation | Cap, Decimal]:
+        planned = reserve(journal.state, endpoint, draft, time.time(), spendable)
+        return planned, (planned.usd if isinstance(planned, Reservation) else None) or Decimal(0)
+
+    return await journal.hold(caps, plan)
+
+
+def reserve(
+    state: RunState, endpoint: Endpoint, draft: Draft, now: float, spendable: Decimal | None = None
+) -> Reservation | Cap:
     """The reservation for the next call, or the cap that leaves no room for one."""
     budget, most = state.budget, endpoint.max_output
     if len(state.passes) >= budget.passes:
@@ -65,6 +85,10 @@ def reserve(state: RunState, endpoint: Endpoint, draft: Draft, now: float) -> Re
         if rates is None or state.usage.usd is None:
             return "usd"  # The model was changed, in mid-run, for one without a price.
         purses.append(_Purse("usd", budget.usd - state.usage.usd, *rates))
+    if spendable is not None:
+        if rates is None:
+            return "spend_cap"
+        purses.append(_Purse("spend_cap", spendable, *rates))
 
     # Without tools there is nothing to switch off, and no pass to save for.
     last = _forced_last(state, now) if draft.pin.tools else None

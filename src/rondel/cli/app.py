@@ -9,11 +9,15 @@ from rondel.cli import (
     approvals,
     chart,
     checkup,
+    db,
     deliveries,
+    evaluate,
     keys,
     knowledge,
     memory,
     messages,
+    records,
+    replay,
     scaffold,
     serve,
     serving,
@@ -23,6 +27,7 @@ from rondel.cli.options import (
     AgentName,
     AsJson,
     ConfigPath,
+    Files,
     Key,
     ModelName,
     RunId,
@@ -49,6 +54,10 @@ runs.add_typer(chart.app)
 app.add_typer(serve.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(deliveries.app, name="deliveries")
+runs.add_typer(replay.app)
+app.add_typer(evaluate.app)
+app.add_typer(records.app)
+app.add_typer(db.app, name="db")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")
@@ -108,13 +117,16 @@ def run(
     tenant: Tenant = None,
     thread: Thread = None,
     key: Key = None,
+    file: Files = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Send an agent one message and print its answer."""
     options = Submission(user=user, tenant=tenant, thread=thread, key=key)
     command(
-        lambda terminal: messages.run(terminal, read_config(context, config), agent, model, message, options),
+        lambda terminal: messages.run(
+            terminal, read_config(context, config), agent, model, message, options, file or []
+        ),
         as_json,
     )
 
@@ -128,13 +140,17 @@ def chat(
     tenant: Tenant = None,
     thread: Thread = None,
     key: Key = None,
+    file: Files = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Talk with an agent, a line at a time, on one thread."""
     options = Submission(user=user, tenant=tenant, thread=thread, key=key)
     command(
-        lambda terminal: messages.chat(terminal, read_config(context, config), agent, model, options), as_json
+        lambda terminal: messages.chat(
+            terminal, read_config(context, config), agent, model, options, file or []
+        ),
+        as_json,
     )
 
 
@@ -197,7 +213,7 @@ def runs_show(
 
     async def work(terminal: Terminal) -> int:
         async with reader(read_config(context, config)) as runtime:
-            events = await runtime.journal(id, user=user, tenant=tenant)
+            events = await runtime.journal(id, user=user, tenant=tenant, role="admin")
             show.steps(terminal, await runtime.get(id), events, full)
         return 0
 

@@ -37,7 +37,12 @@ def list_approvals(
     async def work(terminal: Terminal) -> int:
         async with reader(read_config(context, config)) as runtime:
             found = await runtime.approvals(
-                user=user, tenant=tenant, status=None if every else "open", limit=limit, before=before
+                user=user,
+                tenant=tenant,
+                status=None if every else "open",
+                limit=limit,
+                before=before,
+                role="admin",
             )
         if as_json:
             terminal.json([approval.to_json() for approval in found])

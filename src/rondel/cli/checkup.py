@@ -18,7 +18,7 @@ from rondel.core.toolset import Toolset
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
-from rondel.scheduling.models import endpoints_for
+from rondel.scheduling.models import lineups_for
 from rondel.store import sqlite
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
@@ -76,6 +76,13 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
     for toolset in toolsets:
         with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
             ok(await toolset.check(site))
+    for name in config.knowledge_names:
+        with findings.about(f"knowledge {name}") as ok:
+            if missing := [path for path in config.knowledge(name).paths if not path.exists()]:
+                raise ConfigError(f"There is no folder or file {missing[0]}.")
+            ok("its paths exist")
+    with findings.about("embedder"):
+        config.embedder()
     with findings.about("triggers"):
         by_name(config.triggers(), config.agent_names)
     with findings.about("server"):
@@ -83,7 +90,7 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
     endpoints: dict[tuple[str, str], Endpoint] = {}
     for agent in agents:
         with findings.about(f"model of {agent.name}"):
-            found = endpoints_for([agent], [], config.env)[agent.name]
+            found = lineups_for([agent], [], config.env, config.tenants())[agent.name].every()
             endpoints |= {(endpoint.name, endpoint.target.base_url): endpoint for endpoint in found}
     with findings.about("secrets"):
         config.secrets()

@@ -1,16 +1,21 @@
 """`rondel run` and `rondel chat`."""
 
 import contextlib
+import mimetypes
 import sys
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from rondel.cli import consent, keyboard, show
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
+from rondel.core import limits
 from rondel.core.errors import ConfigError
+from rondel.core.files import File
 from rondel.core.ids import new_id
 from rondel.core.run import Event, Run
+from rondel.reading import read_bytes
 from rondel.runtime import Runtime, Submission
 from rondel.scheduling.submission import first_entry
 
@@ -38,12 +43,17 @@ class _Conversation:
         show.outcome(self.terminal, run)
         return run
 
+    async def finish(self) -> None:
+        """The answer is out. The write-back and the deliveries are done before the process exits."""
+        with contextlib.suppress(Interrupted):
+            await self.signals.race(self.runtime.idle())
+
     async def _to_rest(self, run_id: str) -> Run:
         progress = show.Progress(self.terminal)
         async with contextlib.aclosing(self.runtime.events(run_id)) as events:
             while (run := await self.signals.race(_follow(events, progress))).status == "waiting":
                 # With a key, this may be a wait that is long over.
-                run = await self.runtime.get(run_id)
+                run = await self.runtime.get(run_id, role="admin")
                 if run.status == "waiting" and not await self._decide(run):
                     return await self.runtime.get(run_id)
         return run
@@ -84,10 +94,13 @@ async def run(
     model: str | None,
     message: str,
     options: Submission,
+    paths: list[Path],
 ) -> int:
+    options["files"] = _files(paths)
     if message == "-":
         message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
-    first_entry(message, None)  # A bad message is refused before a model is fetched for it.
+    # A bad message is refused before a model is fetched for it.
+    first_entry(message, None, files=[{}] * len(paths))
     async with _conversation(terminal, config, agent, model) as conversation:
         try:
             ended = await conversation.turn(message, options)
@@ -95,12 +108,19 @@ async def run(
             return 128 + signal.number
         if terminal.as_json:
             terminal.json(ended.to_json())
+        await conversation.finish()
     return _EXIT_CODES[ended.status]
 
 
 async def chat(
-    terminal: Terminal, config: Config, agent: str | None, model: str | None, options: Submission
+    terminal: Terminal,
+    config: Config,
+    agent: str | None,
+    model: str | None,
+    options: Submission,
+    paths: list[Path],
 ) -> int:
+    files = _files(paths)
     thread, key = options.get("thread") or new_id("thr"), options.get("key")
     turns: list[Run] = []
     code = 0
@@ -111,7 +131,9 @@ async def chat(
         try:
             async for line in _lines(terminal, conversation.signals):
                 # With a key, a script that is played again gets the same runs.
-                own = Submission(thread=thread, key=key and f"{key}:{len(turns) + 1}")
+                own = Submission(
+                    thread=thread, files=[] if turns else files, key=key and f"{key}:{len(turns) + 1}"
+                )
                 turns.append(await conversation.turn(line, options | own))
         except Interrupted as signal:
             code = 128 + signal.number
@@ -120,7 +142,20 @@ async def chat(
             code = max((_EXIT_CODES[turn.status] for turn in turns), default=0)
         if terminal.as_json:
             terminal.json([turn.to_json() for turn in turns])
+        if code < 128:
+            await conversation.finish()
     return code
+
+
+def _files(paths: list[Path]) -> list[File]:
+    return [
+        File(
+            read_bytes(path, limits.DOCUMENT_BYTES),
+            mimetypes.guess_type(path)[0] or "application/octet-stream",
+            name=path.name,
+        )
+        for path in paths
+    ]
 
 
 async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:

@@ -24,6 +24,9 @@ Thread = Annotated[str | None, typer.Option("--thread", help="The conversation's
 Key = Annotated[
     str | None, typer.Option("--key", help="The same key gives the same run, never a second one.")
 ]
+Files = Annotated[
+    list[Path] | None, typer.Option("--file", help="Attach an image or a document. Repeat it for more.")
+]
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 
 

@@ -12,6 +12,14 @@ from rondel.core.run import Event, Run, Usage
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
+_FLAG_WARNINGS = {
+    "cut_off": "The answer was cut off at the output limit.",
+    "outcome_unknown": "A tool was interrupted, and may or may not have taken effect. Check first.",
+    "injection": "The message, or something that was read for it, seems to hold orders for the model.",
+    "leak": "The guard removed something from the answer.",
+    "stale_memory": "The last turn had not been learned from yet.",
+    "degraded": "A search of memory or knowledge failed, and the answer was made without it.",
+}
 
 
 def _count(number: int, one: str, many: str) -> str:
@@ -87,6 +95,8 @@ def outcome(terminal: Terminal, run: Run) -> None:
         terminal.note(
             f"  {one_line(_call(approval.to_json()), _SHORT)}\n    rondel approvals approve {approval.id}"
         )
+    for one in run.citations:
+        terminal.note((f"[{one.marker}] {one_line(one.source or one.text, _SHORT)}", "dim"))
     for change in run.changes:
         terminal.note((f"{change.kind} {one_line(change.path, _SHORT)}", "dim"))
     for warning in _warnings(run):
@@ -99,10 +109,7 @@ def _warnings(run: Run) -> Iterator[str]:
         yield "A tool call kept failing, so the model was asked to answer without it."
     elif run.status == "done" and run.reason:
         yield f"The budget of {run.reason} was nearly used up, so this was the last pass."
-    if "cut_off" in run.flags:
-        yield "The answer was cut off at the output limit."
-    if "outcome_unknown" in run.flags:
-        yield "A tool was interrupted, and may or may not have taken effect. Check before you repeat it."
+    yield from (warning for flag, warning in _FLAG_WARNINGS.items() if flag in run.flags)
 
 
 def cancelled(terminal: Terminal, run: Run) -> None:
@@ -181,6 +188,28 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 f"{_count(len(range(*data['turns'])), 'earlier turn', 'earlier turns')}; budget: {caps}",
                 "dim",
             )
+        case "aside.replied" | "aside.failed":
+            said = data.get("said") or data.get("error") or ""
+            yield data["purpose"], f"{_charge(data)}: {said}", "dim" if "said" in data else "yellow"
+        case "turn.packed":
+            yield from ((stage, f"failed: {error}", "yellow") for stage, error in data["errors"].items())
+            for marker, item in data["items"].items():
+                text = data["sources"].get(marker, {}).get("text", "")
+                yield "retrieve", f"[{marker}] scored {item['score']:.2f}: {text}", "dim"
+            yield "pack", data["pack"] or "nothing to tell", "dim"
+        case "guard.flagged":
+            yield "guard", ", ".join(data["flags"]), "yellow"
+        case "write_back.applied":
+            counts = ", ".join(f"{len(data[what])} {what}" for what in ("added", "dropped", "replaced"))
+            yield (
+                "learn",
+                f"facts: {counts}" + (f" ({why})" if (why := data["skipped"] or data.get("error")) else ""),
+                "dim",
+            )
+        case "write_back.failed":
+            yield "learn", f"failed: {data.get('error')}", "red"
+        case "thread.summarised":
+            yield "summary", data["summary"] or "", "dim"
         case "run.released":
             yield (
                 "worker",

@@ -21,6 +21,7 @@ from rondel.core.model import Model
 from rondel.core.secrets import Secrets, named_as_secret
 from rondel.core.server import Server
 from rondel.core.sub_agent import SubAgent
+from rondel.core.tenant import Tenant
 from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
@@ -28,7 +29,7 @@ from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
-_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "agents")
+_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "tenants", "agents")
 _TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", *_SECTIONS, *_WORKER_KEYS)
 _OVERRIDES = (
     "agents",
@@ -70,6 +71,7 @@ class Config:
             self._toolset_tables = {section: self._tables(section) for section in ("mcp", "builtin")}
             self._knowledge_tables = self._tables("knowledge", _arguments_of(Knowledge)[1:])
             self._trigger_tables = self._tables("triggers", _arguments_of(Trigger)[1:])
+            self._tenant_tables = self._tables("tenants", _arguments_of(Tenant)[1:])
             self._agent_tables = self._tables("agents", _arguments_of(Agent)[1:])
 
     @classmethod
@@ -121,13 +123,16 @@ class Config:
             ]
         if works and "deps" in self._settings and "deps" not in given:
             given["deps"] = self.deps()
-        if "embedder" not in given:
-            given["embedder"] = self.embedder()
+        parts: dict[str, Callable[[], Any]] = {
+            "embedder": self.embedder,
+            "tones": self.tones,
+            "tenants": self.tenants,
+        }
         # A command that works on one thread needs no webhook's secret.
         if works != "own" and not only:
-            given["triggers"] = given["triggers"] if "triggers" in given else self.triggers()
-            given["server"] = given["server"] if "server" in given else self.server()
-        secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))] if works else []
+            parts |= {"triggers": self.triggers, "server": self.server}
+        given |= {key: read() for key, read in parts.items() if key not in given}
+        secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))]
         return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
 
     def with_sub_agents(self, name: str) -> list[str]:
@@ -157,6 +162,17 @@ class Config:
         with self._within("embedder"):
             table = checks.known_keys("It", self._settings["embedder"], _arguments_of(Embedder))
             return Embedder(**self._expand(table))
+
+    def tones(self) -> Any:
+        with self._within("tones"):
+            return self._expand(self._settings.get("tones", {}))
+
+    def tenants(self) -> list[Tenant]:
+        made = []
+        for name, table in self._tenant_tables.items():
+            with self._within(f"tenants.{name}"):
+                made.append(Tenant(name, **self._expand(table)))
+        return made
 
     def server(self) -> Server:
         with self._within("server"):
@@ -196,15 +212,27 @@ class Config:
             raise ConfigError(f"{self.name} has no agent {name!r}. {nearest(name, self._agent_tables)}")
         with self._within(f"agents.{name}"):
             table = dict(self._agent_tables[name])
-            model = table.pop("model", None)
+            models: dict[str, Any] = {key: table.pop(key) for key in ("model", "small_model") if key in table}
+            tiers = checks.table("model_by_segment", table.pop("model_by_segment", {}))
             settings = self._expand(table)
-            if model is not None and with_models:
-                settings["model"] = self._models_named(self._expand(model), self._folder)
+            if with_models:
+                settings |= self._models_by_key(models) | {"model_by_segment": self._models_by_key(tiers)}
+            names = checks.listed("knowledge", settings.get("knowledge", []))
+            settings["knowledge"] = [self.knowledge(name) for name in names]
+            settings["deliver"] = [
+                self._target(one) for one in checks.listed("deliver", settings.get("deliver", []))
+            ]
             tools = checks.listed("tools", settings.get("tools", []))
             settings["tools"] = [self._tool(checks.text("Each of tools", tool)) for tool in tools]
             if isinstance(settings.get("output"), str):
                 settings["output"] = self._output(settings["output"])
             return Agent(name, **settings)
+
+    def _models_by_key(self, names: dict[str, Any]) -> dict[str, list[Any]]:
+        return {key: self._models_named(self._expand(name), self._folder) for key, name in names.items()}
+
+    def _target(self, target: Any) -> Any:
+        return code.load(target, self._folder) if isinstance(target, str) and "://" not in target else target
 
     def _tool(self, reference: str) -> Any:
         section, _, name = reference.partition(":")

@@ -11,11 +11,16 @@ from pydantic import BaseModel
 
 from rondel.core import checks, jsontext, limits
 from rondel.core.budget import Budget
+from rondel.core.delivery import targets
 from rondel.core.errors import ConfigError
+from rondel.core.files import File
+from rondel.core.knowledge import Knowledge
 from rondel.core.messages import Pin
 from rondel.core.model import Model
+from rondel.core.money import Dollars
 from rondel.core.run import OutputT, Run
 from rondel.core.schema import output_schema
+from rondel.core.spend import Spend, as_spend
 from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Tool
 from rondel.core.toolset import Toolset
@@ -42,6 +47,17 @@ class Agent(Generic[OutputT]):
         tools: "Sequence[Callable[..., Any] | Toolset | Agent | str]" = (),
         output: type[OutputT] | Mapping[str, Any] | None = None,
         budget: Budget | None = None,
+        spend: Spend | Mapping[str, Dollars] | None = None,
+        deliver: Sequence[Any] = (),
+        small_model: Models | None = None,
+        model_by_segment: Mapping[str, Models] | None = None,
+        memory: bool = False,
+        memory_wait: float = 1.0,
+        knowledge: Sequence[Knowledge | str] = (),
+        memory_slots: int = 3,
+        knowledge_slots: int = 2,
+        pack_tokens: int = 1500,
+        max_input_chars: int = 100_000,
         output_retries: int = 1,
         max_result_chars: int = 20_000,
         approval_seconds: float = 86_400,
@@ -58,6 +74,18 @@ class Agent(Generic[OutputT]):
         self.approval_seconds = checks.seconds("approval_seconds", approval_seconds, most=limits.LONGEST_WAIT)
         self.output = output
         self.budget = _budget(budget)
+        self.spend = as_spend(spend)
+        self.deliver = targets(deliver)
+        self.small_models = as_models(small_model)
+        tiers = checks.table("model_by_segment", {} if model_by_segment is None else model_by_segment)
+        self.model_by_segment = {segment: as_models(models or ()) for segment, models in tiers.items()}
+        self.memory = checks.flag("memory", memory)
+        self.memory_wait = checks.seconds("memory_wait", memory_wait, zero=True)
+        self.knowledge = _knowledge(knowledge)
+        self.memory_slots = checks.whole("memory_slots", memory_slots, least=0)
+        self.knowledge_slots = checks.whole("knowledge_slots", knowledge_slots, least=0)
+        self.pack_tokens = checks.whole("pack_tokens", pack_tokens, least=100)
+        self.max_input_chars = checks.whole("max_input_chars", max_input_chars)
         self.output_retries = checks.whole("output_retries", output_retries, least=0)
         self.max_result_chars = checks.whole("max_result_chars", max_result_chars, least=100)
         self.pin = self.pin_with(self.tools.values())
@@ -95,17 +123,25 @@ class Agent(Generic[OutputT]):
         tenant: str | None = None,
         thread: str | None = None,
         key: str | None = None,
+        files: Sequence[File] = (),
         context: Mapping[str, Any] | None = None,
         deps: Any = None,
         db: str | os.PathLike[str] = ":memory:",
     ) -> Run[OutputT]:
-        """Runs one message and blocks until it ends. Works inside a running event loop too."""
+        """Runs one message and blocks until it ends or waits. Works inside a running event loop too."""
         from rondel.runtime import Runtime, run_blocking
 
         async def once() -> Run[OutputT]:
             async with Runtime([self], db=db, deps=deps, worker="own") as runtime:
                 return await runtime.run(
-                    self, input, user=user, tenant=tenant, thread=thread, key=key, context=context
+                    self,
+                    input,
+                    user=user,
+                    tenant=tenant,
+                    thread=thread,
+                    key=key,
+                    files=files,
+                    context=context,
                 )
 
         return run_blocking(once)
@@ -146,6 +182,13 @@ def _by_name(listed: list[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         tool.check()
         tools[tool.name] = tool
     return tools
+
+
+def _knowledge(listed: object) -> list[Knowledge]:
+    """A name alone stands for knowledge that something else has synced."""
+    return [
+        one if isinstance(one, Knowledge) else Knowledge(one) for one in checks.listed("knowledge", listed)
+    ]
 
 
 def _budget(budget: object) -> Budget:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from rondel.core import checks
 from rondel.core.money import Dollars, usd_to_json
 
-Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure"]
+Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap"]
 
 
 @dataclass(frozen=True, init=False)

@@ -27,6 +27,7 @@ class End(NamedTuple):
     error: str | None = None
     flags: tuple[str, ...] = ()
     source: Any = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
+    citations: list[dict[str, Any]] | None = None
 
 
 def end_run(state: RunState, end: End) -> list[Entry]:
@@ -46,6 +47,7 @@ def end_run(state: RunState, end: End) -> list[Entry]:
         "output": end.output,
         "source": end.source,
         "error": end.error,
+        "citations": end.citations or None,
         "changes": _changes(state) or None,
     }
     body = {name: value for name, value in said.items() if value is not None}
@@ -54,10 +56,15 @@ def end_run(state: RunState, end: End) -> list[Entry]:
 
 def abandon_call(state: RunState) -> list[Entry]:
     """A model call that nobody is listening to may be billed all the same, so it costs its reservation."""
-    if state.request is None:
-        return []
-    data = {"fault": "abandoned", **reservation(state.request)}
-    return [state.add("model.failed", data, {"message": "The call was abandoned before it ended."})]
+    entries, why = [], "The call was abandoned before it ended."
+    for aside in list(state.open_asides.values()):
+        which = {name: aside.data[name] for name in ("purpose", "key")}
+        entries.append(state.add("aside.failed", which | reservation(aside), {"text": why}))
+    if state.request is not None:
+        entries.append(
+            state.add("model.failed", {"fault": "abandoned", **reservation(state.request)}, {"message": why})
+        )
+    return entries
 
 
 def reservation(request: Entry) -> dict[str, Any]:

@@ -7,6 +7,10 @@ EntryType = Literal[
     "run.started",
     "run.released",
     "run.resumed",
+    "aside.requested",
+    "aside.replied",
+    "aside.failed",
+    "turn.packed",
     "context.shed",
     "model.requested",
     "model.replied",
@@ -17,7 +21,12 @@ EntryType = Literal[
     "leg.started",
     "leg.finished",
     "answer.rejected",
+    "guard.flagged",
     "run.ended",
+    # Written after the end, by the run's jobs, as their asides are.
+    "write_back.applied",
+    "write_back.failed",
+    "thread.summarised",
 ]
 
 

@@ -54,6 +54,17 @@ class Usage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Citation:
+    """A source that the answer used. `id` is a memory's, a passage's or a leg's, and `text` is its start."""
+
+    marker: str  # Such as K1, for [K1] in the answer.
+    kind: Literal["memory", "knowledge", "tool"]
+    id: str
+    source: str | None  # The file and the place in it, or the tool.
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run(Generic[OutputT]):
     """One trip from a trigger to a committed outcome, as it stood when it was read."""
 
@@ -70,9 +81,11 @@ class Run(Generic[OutputT]):
     error: str | None
     flags: list[str]
     usage: Usage
-    citations: list[Any] = field(default_factory=list)
+    citations: list[Citation] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     approvals: list[Approval] = field(default_factory=list)  # The open ones.
+    files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
+    trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     _stored_output: Any = field(default=None, repr=False, compare=False)
 
@@ -86,6 +99,8 @@ class Run(Generic[OutputT]):
         """The status in a sentence."""
         if self.status == "stopped" and self.reason == "repeated_failure":
             return "It was stopped because the same tool call kept failing."
+        if self.status == "stopped" and self.reason == "spend_cap":
+            return "It was stopped because today's spend cap left no room for an answer."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
         if self.status == "waiting":
@@ -106,11 +121,11 @@ class Run(Generic[OutputT]):
             "output": self._stored_output,
             "error": self.error,
             "flags": self.flags,
-            "citations": self.citations,
+            "citations": [dict(vars(citation)) for citation in self.citations],
             "changes": [change._asdict() for change in self.changes],
             "approvals": [approval.to_json() for approval in self.approvals],
             "usage": self.usage.to_json(),
-            **({"parent": self.parent} if self.parent else {}),
+            **{name: value for name in ("files", "trigger", "parent") if (value := getattr(self, name))},
         }
 
 

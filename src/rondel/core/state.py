@@ -47,6 +47,7 @@ class Leg:
     outcome: Outcome | None = None
     text: str = ""
     shown: int | None = None  # How many characters of an oversized result the model sees.
+    flagged: bool = False  # Its result seems to hold orders for the model.
     images: Sequence[str] = ()
     decision: Decision | None = None
     child: str | None = None  # The id of the sub-agent's run.
@@ -114,6 +115,9 @@ class RunState:
     created_at: float = 0
     input: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
+    files: Sequence[dict[str, Any]] = ()  # A document has its `text`.
+    given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
+    trigger: str | None = None
     parent: str | None = None
     depth: int = 0
 
@@ -122,6 +126,13 @@ class RunState:
     budget: Budget = _UNTIL_PINNED
     output_retries: int = 0
     turns: range = range(0)  # The thread's earlier turns that this run is shown.
+    summary: tuple[int, int] | None = None  # Where the summary of the turns before those is.
+    cites: bool = False  # Whether the model is shown a marker on each result.
+    follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
+
+    packed: Entry | None = None
+    asides: dict[str, str] = field(default_factory=dict)  # The small model's answers, by question.
+    open_asides: dict[str, Entry] = field(default_factory=dict)
 
     passes: list[Pass] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -153,6 +164,7 @@ class RunState:
     output: Any = None
     source: Any = None
     error: str | None = None
+    citations: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def fold(cls, identity: Identity, entries: Iterable[Entry]) -> "RunState":
@@ -184,6 +196,15 @@ class RunState:
     def open_legs(self) -> list[Leg]:
         return [leg for leg in self.passes[-1].legs if leg.outcome is None] if self.passes else []
 
+    @property
+    def pack_text(self) -> str:
+        return str(self.packed.body["text"]) if self.packed and self.packed.body else ""
+
+    def marked_legs(self) -> dict[str, Leg]:
+        """The results that an answer may cite, by marker."""
+        legs = (leg for one in self.passes for leg in one.legs if leg.outcome == "ok")
+        return {f"T{number}": leg for number, leg in enumerate(legs, 1)}
+
     def leg(self, leg_id: str) -> Leg:
         number, place = leg_id.split(".")
         return self.passes[int(number) - 1].legs[int(place) - 1]
@@ -201,19 +222,15 @@ class RunState:
             self._flag(flag)
         match entry.type:
             case "run.queued":
-                self.created_at = entry.at
-                self.input, self.context = body.get("input"), body.get("context", {})
-                if "parent" in data:
-                    self.parent, self.depth, self.budget = (
-                        data["parent"],
-                        data["depth"],
-                        Budget(**data["budget"]),
-                    )
-                    self.caution.learn(body.get("caution", {}))
+                self._queued(entry, body)
             case "run.started":
-                self.status, self.working_since = "running", entry.at
-                self.pin, self.turns = data["pin"], range(*data["turns"])
-                self.budget, self.output_retries = Budget(**data["budget"]), data["output_retries"]
+                self._started(entry)
+            case "aside.requested":
+                self.open_asides[data["key"]] = entry
+            case "aside.replied" | "aside.failed":
+                self._aside(entry, body)
+            case "turn.packed":
+                self.packed = entry
             case "run.released":
                 self.worked = self.seconds_used(data.get("last_seen", entry.at))
                 self.status, self.working_since = "queued", None
@@ -250,9 +267,39 @@ class RunState:
                 # It repeats the totals, so a run's first and last entries are enough to describe it.
                 self.worked, self.working_since = data["seconds"], None
                 self.status, self.reason = data["status"], data["reason"]
-                self.changes = dict(body.get("changes", ()))
+                self.changes, self.citations = dict(body.get("changes", ())), body.get("citations", ())
                 self.usage = Usage.from_json(data["usage"])
                 self.output, self.source, self.error = map(body.get, ("output", "source", "error"))
+
+    def _queued(self, entry: Entry, body: dict[str, Any]) -> None:
+        data = entry.data
+        self.created_at, self.trigger = entry.at, data.get("trigger")
+        self.input, self.context = body.get("input"), body.get("context", {})
+        self.files, self.given_history = body.get("files", ()), body.get("history", ())
+        if "parent" in data:
+            self.parent, self.depth, self.budget = data["parent"], data["depth"], Budget(**data["budget"])
+            self.caution.learn(body.get("caution", {}))
+
+    def _started(self, entry: Entry) -> None:
+        data = entry.data
+        self.status, self.working_since = "running", entry.at
+        self.pin, self.turns = data["pin"], range(*data["turns"])
+        self.budget, self.output_retries = Budget(**data["budget"]), data["output_retries"]
+        self.summary = tuple(data["summary"]) if "summary" in data else None
+        self.cites, self.follows = data.get("cites", False), data.get("follows", ())
+
+    def _aside(self, entry: Entry, body: dict[str, Any]) -> None:
+        self.open_asides.pop(entry.data["key"], None)
+        if entry.type == "aside.replied" and "text" in body:
+            self.asides[entry.data["key"]] = body["text"]
+        # A job's calls count against the spend caps only.
+        if "job" not in entry.data:
+            self._charge(entry.data, passes=0)
+
+    def _charge(self, data: dict[str, Any], *, passes: int) -> None:
+        self.usage = self.usage.plus(
+            passes, Tokens(*data["tokens"]), usd_from_json(data["usd"]), data.get("estimated", False)
+        )
 
     def _flag(self, flag: str) -> None:
         if flag not in self.flags:
@@ -269,9 +316,7 @@ class RunState:
     def _settle(self, data: dict[str, Any], *, passes: int) -> Entry:
         request, self.request = self.request, None
         assert request is not None
-        self.usage = self.usage.plus(
-            passes, Tokens(*data["tokens"]), usd_from_json(data["usd"]), data.get("estimated", False)
-        )
+        self._charge(data, passes=passes)
         return request
 
     def _replied(self, entry: Entry, body: dict[str, Any]) -> None:
@@ -318,7 +363,8 @@ class RunState:
         latest.leg_seconds = self.seconds_used(entry.at) - latest.replied_after
         leg = self.leg(data["leg"])
         leg.outcome, leg.text, leg.shown = data["outcome"], body.get("text", ""), data.get("shown")
-        leg.images, self.crashes = data.get("images", ()), 0
+        leg.images, leg.flagged = data.get("images", ()), "injection" in data.get("flags", ())
+        self.crashes = 0
         for path, kind in body.get("changes", ()):
             note_change(self.changes, path, kind)
         if "child" in data:

@@ -27,6 +27,7 @@ class Memory:
 
     def __init__(self, db: Database, vectors: Vectors) -> None:
         self._db = db
+        self._vectors = vectors
         self._shelves = Shelves(db, vectors)
 
     async def add(
@@ -125,6 +126,14 @@ class Memory:
         return await self._db.write(card.write, rows.person(tenant, user), checked)
 
     # The rest serves the turn.
+
+    async def warm(self) -> None:
+        await self._vectors.warm()
+
+    async def has_any(self, tenant: str | None, user: str) -> bool:
+        current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
+        who = rows.person(tenant, user)
+        return bool(await self._db.read(lambda tx: tx.execute(current, who)))
 
     async def card(self, tenant: str | None, user: str) -> Card:
         return await self._db.read(card.read, rows.person(tenant, user))

@@ -48,6 +48,7 @@ class Endpoint:
         self.window = model.context_window or self.tariff.window
         self.is_local = model.provider == "local"
         self._transport: Transport | None = model if isinstance(model, Transport) else None
+        self.is_scripted = self._transport is not None
         self._heads: dict[str, Heads] = {}
         self._server: local.Server | None = None
         self._reviving = asyncio.Lock()

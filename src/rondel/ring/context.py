@@ -5,25 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from rondel.core import jsontext
-from rondel.core.files import File
 from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
 from rondel.core.state import Leg, Pass, RunState
+from rondel.guard.outgoing import without_markers
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
 from rondel.tools.results import in_part
+from rondel.turn.pack import attached, summarised
+from rondel.turn.session import Session
 
 _BYTES_PER_TOKEN = 3
 _SHED_RESULT = "[This result was removed to make room.]"
+_MEMORY_TOOLS = ("recall", "forget")
+_WITHHELD = "[This result was removed, because it seemed to hold orders for you.]"
 
 
 class Context:
-    def __init__(
-        self, pin: Pin, state: RunState, history: dict[int, RunState], images: dict[str, File]
-    ) -> None:
+    def __init__(self, pin: Pin, state: RunState, session: Session) -> None:
         self.pin = pin
-        self.images = images
+        self.images = session.images
         self._state = state
-        self._history = history
+        self._history = session.turns
+        self._summary = session.summary
         self.rebuild()
 
     def rebuild(self) -> None:
@@ -31,7 +34,7 @@ class Context:
         self._messages: list[Message] = []
         self._drafts: dict[int, Draft] = {}
         self._wire_ids: set[str] = set()
-        self._calls = 0
+        self._calls = self._marked = 0
         self._turn_starts: dict[int, int] = {}
         self._passes = 0
         for turn, earlier in self._history.items():
@@ -39,7 +42,23 @@ class Context:
                 self._turn_starts[turn] = len(self._messages)
                 self._messages += self._earlier_turn(earlier)
         self._input_at = len(self._messages)
-        self._messages.append(Said(self._state.input or ""))
+        for given in self._state.given_history:
+            text = given["content"]
+            self._messages.append(
+                Said(text) if given["role"] == "user" else _answer(without_markers(text), {})
+            )
+        self._messages.append(self._message(self._state, self._state.pack_text))
+        # Some chat templates refuse two messages in a row from the user.
+        if self._summary and isinstance(first := self._messages[0], Said):
+            self._messages[0] = replace(first, text=f"{summarised(self._summary.text)}\n\n{first.text}")
+
+    def _message(self, turn: RunState, pack: str = "") -> Said:
+        documents = [
+            attached(file["name"] or "unnamed", file["text"]) for file in turn.files if "text" in file
+        ]
+        images = tuple(self.images[file["id"]] for file in turn.files if file["id"] in self.images)
+        text = "\n\n".join(part for part in (pack, *documents, turn.input) if part and part.strip())
+        return Said(text or "(no text)", images)
 
     def draft(self, place: int, endpoint: Endpoint) -> Draft:
         for number in range(self._passes, len(self._state.passes)):
@@ -53,15 +72,15 @@ class Context:
         return draft
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
-        yield Said(earlier.input or "")
+        yield self._message(earlier)
         # Some providers refuse a history with calls in it from an agent that has no tools.
         for one in earlier.passes if self.pin.tools else ():
             if one.legs:
-                yield self._exchange(one.reply.bare(), one.legs)
-        answer = earlier.answer or f"[This turn ended without an answer: {earlier.status}.]"
+                yield self._exchange(_without_markers(one.reply.bare()), one.legs, own=False)
+        answer = without_markers(earlier.answer) or f"[This turn ended without an answer: {earlier.status}.]"
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
-        yield Exchange(Reply("", (Text(answer, {"phase": "final_answer"} if phased else {}),)))
+        yield _answer(answer, {"phase": "final_answer"} if phased else {})
 
     def _own_pass(self, number: int) -> Iterator[Message]:
         one = self._state.passes[number]
@@ -70,14 +89,23 @@ class Context:
         if one.problem is not None:
             yield Said(f"{one.problem} Answer again.")
 
-    def _exchange(self, reply: Reply, legs: list[Leg], *, shed: bool = False) -> Exchange:
+    def _exchange(self, reply: Reply, legs: list[Leg], *, shed: bool = False, own: bool = True) -> Exchange:
         parts = tuple(self._unique(part) if isinstance(part, Call) else part for part in reply.parts)
         results = []
         for leg in legs:
             self._calls += 1
             text, failed = in_part(leg.text, leg.shown), leg.outcome != "ok"
             text = min(text, _SHED_RESULT, key=len) if shed else text
-            text = f"Error: {text}" if failed else text
+            # A later turn is not flagged, so it must not be shown what flagged this one.
+            text = _WITHHELD if leg.flagged and not own else text
+            # What memory said belongs to its turn, as a pack does. It may have been forgotten since.
+            if not own and self._state.cites and leg.call.name in _MEMORY_TOOLS and not failed:
+                text = _SHED_RESULT
+            if failed:
+                text = f"Error: {text}"
+            elif own and self._state.cites:
+                self._marked += 1
+                text = f"[T{self._marked}] {text}"
             if leg.edited is not None:
                 text = f"[A person changed the arguments to {jsontext.dumps(leg.edited)}.]\n{text}"
             # Only a run's own images are loaded, so those of earlier turns are not paid for again.
@@ -125,6 +153,17 @@ class Context:
         if not any(one.reply.has_reasoning for one in state.passes[state.bare_passes :]):
             return None
         return {"why": "reasoning", "first_turn": state.turns.start, "passes": state.shed_passes}
+
+
+def _answer(text: str, extra: dict[str, Any]) -> Exchange:
+    return Exchange(Reply("", (Text(text, extra),)))
+
+
+def _without_markers(reply: Reply) -> Reply:
+    parts = (
+        replace(one, text=without_markers(one.text)) if isinstance(one, Text) else one for one in reply.parts
+    )
+    return replace(reply, parts=tuple(parts))
 
 
 def _for_place(message: Message, place: int) -> Message:

@@ -3,18 +3,56 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rondel.breaker.aside import Asker, Books
 from rondel.core.agent import Agent
 from rondel.core.secrets import Secrets
+from rondel.core.spend import SpendCap
+from rondel.core.tenant import Tenant
 from rondel.models.endpoint import Endpoint
+from rondel.store.journal import RunRef
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Toolbox
+from rondel.turn.retrieval import Sources
+
+
+class Lineup(NamedTuple):
+    """An agent's models. Each list is in fallback order."""
+
+    main: list[Endpoint]
+    small: list[Endpoint]
+    by_segment: Mapping[str, list[Endpoint]]
+
+    def every(self) -> list[Endpoint]:
+        return [*self.main, *self.small, *(one for tier in self.by_segment.values() for one in tier)]
 
 
 class Crew(NamedTuple):
     agent: Agent
-    endpoints: list[Endpoint]  # In fallback order.
+    lineup: Lineup
     toolbox: Toolbox
     executor: Executor
     deps: Any
     secrets: Secrets
+    sources: Sources
+    tenants: Mapping[str, Tenant]
     others: Mapping[str, "Crew"]  # By name, for its sub-agents.
+    tier: str | None = None  # Set for one run, once its person's segment is known.
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return self.lineup.by_segment.get(self.tier or "", self.lineup.main)
+
+    @property
+    def window(self) -> int | None:
+        return min((one.window for one in self.endpoints if one.window), default=None)
+
+    def spend_caps(self, run: RunRef) -> list[SpendCap]:
+        """A sub-agent's run is under its root's."""
+        who = run.top.identity
+        caps = self.others[who.agent].agent.spend.caps(who.tenant, who.user, who.agent)
+        if tenant := self.tenants.get(who.tenant):
+            caps += tenant.spend.caps(who.tenant, who.user, None)
+        return caps
+
+    def asker(self, books: Books, run: RunRef, seconds: float) -> Asker:
+        return Asker(books, self.lineup.small, self.spend_caps(run), self.secrets, seconds)

@@ -7,31 +7,37 @@
      5 decide     drive, with decide.py            11 commit     _end, and the last flush
      6 dispatch   _dispatch, with dispatch.py and gate.py
 
+A turn's stages 1 to 6 come before, in begin.py.
 The driver keeps nothing that the journal lacks, so resuming after a crash is no special case.
 """
 
 import asyncio
 import contextlib
+import random
 import time
 from typing import Any
 
 from rondel.breaker import attempts
 from rondel.breaker.call import call_model
-from rondel.breaker.reserve import Reservation, reserve
-from rondel.core.ending import End, Finished, abandon_call, child_result
+from rondel.breaker.reserve import Reservation, reserve_within
+from rondel.core.ending import End, Finished, child_result
 from rondel.core.ids import new_id
 from rondel.core.state import Leg, Pass, RunState
 from rondel.core.sub_agent import SubAgent
+from rondel.guard.outgoing import Guard, without_markers
 from rondel.ring import delegate, results
+from rondel.ring.begin import begin
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
 from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
 from rondel.ring.dispatch import Ready, dispatch
 from rondel.ring.gate import Gated
 from rondel.ring.validate import Malformed, validate
-from rondel.store import files, leases
-from rondel.store import journal as stored
+from rondel.store import leases
 from rondel.store.writer import Journal
+from rondel.turn import guard_out
+
+_WAIT_FOR_OTHERS = (0.02, 0.2)
 
 
 class Driver:
@@ -45,7 +51,12 @@ class Driver:
 
     async def drive(self) -> None:
         """Returns when the run has ended or waits, or, if the worker is draining, before a call or a leg."""
-        self._context = await self._begin()
+        begun = await begin(self._journal, self._crew)
+        if isinstance(begun, End):
+            await self._journal.end(begun)
+        else:
+            self._context = begun
+            self._crew = self._crew._replace(tier=self._state.packed and self._state.packed.data["tier"])
         while self._state.status == "running":
             match decide(self._state, time.time()):  # Step 5
                 case Ask() | Dispatch() if self._draining.is_set():
@@ -62,31 +73,6 @@ class Driver:
                     await self._end(end)
         await self._journal.flush()
 
-    async def _begin(self) -> Context:
-        """The first claim pins what the run will see, so that a deploy cannot change it under the model."""
-        state, journal, agent, run = self._state, self._journal, self._crew.agent, self._journal.claim.run
-        db, turns = journal.db, journal.claim.turns
-        pin = (await self._crew.toolbox.kit()).pin
-        if state.pin is None:
-            journal.keep_pin(pin)
-            journal.add(
-                "run.started",
-                {
-                    "pin": pin.hash,
-                    "turns": [turns.start, turns.stop],
-                    "budget": (state.budget if state.parent else agent.budget).to_json(),
-                    "output_retries": agent.output_retries,
-                },
-            )
-        else:
-            journal.add("run.resumed", {})
-            journal.keep(abandon_call(state))
-            if state.pin != pin.hash:
-                pin = await db.read(stored.read_pin, run, state.pin)
-        history = await db.read(stored.read_turns, run, state.turns) if state.turns else {}
-        images = [id for one in state.passes for leg in one.legs for id in leg.images]
-        return Context(pin, state, history, await db.read(files.read, run, images) if images else {})
-
     async def _ask(self) -> None:
         """Steps 2 to 4: one attempt at a model call, or whatever must come before one."""
         state, context = self._state, self._context
@@ -102,13 +88,17 @@ class Driver:
             return None
         draft = context.draft(attempt.place, attempt.endpoint)  # Step 2
 
-        reservation = reserve(state, attempt.endpoint, draft, time.time())  # Step 3
+        caps = self._crew.spend_caps(self._journal.claim.run)
+        reservation = await reserve_within(caps, self._journal, attempt.endpoint, draft)  # Step 3
+        if reservation is None:
+            return await self._pause(random.uniform(*_WAIT_FOR_OTHERS))
         if not isinstance(reservation, Reservation):
             return await self._end(End("stopped", reservation))
 
         # With the tools off, more servers can hold a second try to the schema.
         structured = context.pin.schema is not None
         correcting = structured and bool(state.passes and state.passes[-1].problem)
+        guard, passes = self._guard(), len(state.passes)
         await call_model(  # Step 4
             self._journal,
             attempt,
@@ -116,9 +106,15 @@ class Driver:
             reservation,
             tools_off=bool(context.pin.tools and (reservation.last or correcting)),
             # Structured output is sent once it is valid, not while it is written.
-            on_text=(lambda _: None) if structured else self._journal.say,
+            on_text=lambda text: None if structured else self._journal.say(guard.feed(text)),
+            on_reply=lambda: self._journal.say(guard.close()),
             secrets=self._crew.secrets,
         )
+        if guard.flags and len(state.passes) > passes and state.open_legs:
+            self._journal.add("guard.flagged", {"flags": guard.flags})
+
+    def _guard(self) -> Guard:
+        return guard_out.guard_for(self._state, self._context.pin.instructions, self._crew.secrets)
 
     def _recover(self) -> bool:
         """Two kinds of rejection are cured by sending less."""
@@ -199,7 +195,8 @@ class Driver:
         if not isinstance(ending, RunState):
             self._finish(leg, results.result_of(leg, ending, self._crew))
         elif ending.ended:
-            self._finish(leg, child_result(ending))
+            result = child_result(ending)
+            self._finish(leg, result._replace(text=without_markers(result.text)))
         elif ending.status == "waiting":
             for asked in ending.asked.values():
                 self._journal.add(
@@ -208,23 +205,29 @@ class Driver:
 
     def _finish(self, leg: Leg, result: Finished) -> None:
         """Step 8. Results, errors, time-outs and denials all go back to the model as data."""
-        outcome, text, data, body, images = results.to_store(
-            result, len(self._state.passes[-1].legs), self._crew
-        )
+        outcome, text, data, body, images = results.to_store(result, leg, self._state, self._crew)
         self._journal.add("leg.finished", {"leg": leg.id, "outcome": outcome, **data}, {"text": text, **body})
         self._journal.keep_files(dict(images))
         self._context.images |= images
 
     async def _validate(self, final: Pass) -> None:
         """Steps 9 and 10. A malformed answer goes back for another pass, and never becomes an output."""
-        verdict = validate(final.reply, self._context.pin, self._crew.agent)
+        guard = self._guard()
+        verdict = validate(final.reply, self._context.pin, self._crew.agent, guard)
+        if guard.flags:
+            self._journal.add("guard.flagged", {"flags": guard.flags})
         if isinstance(verdict, Malformed):
             self._journal.add("answer.rejected", {}, {"problem": self._crew.secrets.redact(verdict.problem)})
-        elif final.reply.stop == "cut_off":
-            await self._end(End("done", final.lowered or final.last, verdict.output, flags=("cut_off",)))
-        else:
-            await self._end(End("done", final.last, verdict.output, source=verdict.source))
+            return
+        citations = guard_out.citations(self._state, guard.cited)
+        end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)
+        if final.reply.stop == "cut_off":
+            end = end._replace(reason=final.lowered or final.last, flags=("cut_off",))
+        await self._end(end)
 
     async def _end(self, end: End) -> None:
-        """Step 11. The write that stores the end also updates the thread and lets go of it."""
+        """Step 11. The write that stores the end also updates the thread, adds the jobs and lets go."""
+        # A refusal is in the model's own words.
+        if end.status == "refused" and end.error:
+            end = end._replace(error=self._guard().text(end.error))
         await self._journal.end(end)

@@ -62,7 +62,9 @@ class Gate(NamedTuple):
             "approver": tool.approver if self.state.identity.user else "staff",
             "expires_at": time.time() + agent.approval_seconds,
         }
-        body: dict[str, Any] = {"arguments": self.leg.call.parse(), "schema": tool.signature.schema}
+        # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
+        arguments = {name: value for name, value in self.leg.arguments.items() if name in self.offered}
+        body: dict[str, Any] = {"arguments": arguments, "schema": tool.signature.schema}
         if tool.preview:
             preview = self.crew.secrets.redact(_shown(await self._consult(tool.preview, "preview")))
             body["preview"] = in_part(preview, _PREVIEW_CHARS)

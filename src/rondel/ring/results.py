@@ -9,10 +9,11 @@ from rondel.core.ending import Finished, interruption
 from rondel.core.errors import OutcomeUnknown, ToolError
 from rondel.core.files import File, Output, image_type
 from rondel.core.ids import new_id
-from rondel.core.state import Leg
+from rondel.core.state import Leg, RunState
+from rondel.guard.incoming import suspicious
 from rondel.ring.crew import Crew
 from rondel.tools.execute import Ending, Raised, Returned
-from rondel.tools.results import describe_error, render, split_images
+from rondel.tools.results import describe_error, in_part, render, split_images
 
 log = logging.getLogger("rondel")
 
@@ -48,14 +49,16 @@ def _returned(output: Output) -> Finished:
     )
 
 
-def to_store(result: Finished, siblings: int, crew: Crew) -> Finished:
-    """Without secrets, within the limit, and marked if the model is to see only part of it."""
+def to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finished:
+    """Without secrets, within the limit, flagged, and marked if the model is to see only part of it."""
     text = crew.secrets.redact(result.text)
     if len(text) > limits.RESULT_CHARS:
         text = f"{text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
     # A pass's results share a window's worth of characters, which is about a third of its tokens.
-    share = [one.window // siblings for one in crew.endpoints if one.window]
-    shown = max(100, min([crew.agent.max_result_chars, *share]))
-    return result._replace(
-        text=text, data={**result.data, "shown": shown} if len(text) > shown else result.data
-    )
+    shown = crew.agent.max_result_chars
+    if crew.window:
+        shown = max(100, min(shown, crew.window // len(state.passes[-1].legs)))
+    data = {**result.data, "shown": shown} if len(text) > shown else dict(result.data)
+    if leg.effect and suspicious(in_part(text, shown)):
+        data["flags"] = [*data.get("flags", ()), "injection"]
+    return result._replace(text=text, data=data)

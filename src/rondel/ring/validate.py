@@ -10,6 +10,7 @@ from rondel.core import jsontext
 from rondel.core.agent import Agent
 from rondel.core.messages import Pin, Reply
 from rondel.core.schema import explain, summarize, validator
+from rondel.guard.outgoing import Guard
 from rondel.tools.results import describe_error
 
 _FENCE = re.compile(r"^```(?:json)?[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
@@ -24,8 +25,9 @@ class Malformed(NamedTuple):
     problem: str
 
 
-def validate(reply: Reply, pin: Pin, agent: Agent) -> Valid | Malformed:
-    text = reply.answer
+def validate(reply: Reply, pin: Pin, agent: Agent, guard: Guard) -> Valid | Malformed:
+    """Guarded first, so that what is committed is what was validated."""
+    text = reply.answer if pin.schema is not None else guard.text(reply.answer)
     if reply.stop == "cut_off" and (pin.schema is not None or not text.strip()):
         return Malformed("The answer was cut off at the output limit.")
     if not text.strip():
@@ -33,7 +35,7 @@ def validate(reply: Reply, pin: Pin, agent: Agent) -> Valid | Malformed:
     if pin.schema is None:
         return Valid(text)
     try:
-        value = _json_in(text)
+        value = guard.json(_json_in(text))
     except ValueError as error:
         return Malformed(f"The answer is not valid JSON: {error}.")
     # If the agent's type has changed in mid-run, the run is held to the schema that its model was given.

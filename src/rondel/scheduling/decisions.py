@@ -12,12 +12,20 @@ from rondel.scheduling.submission import as_stored
 from rondel.tools.results import describe_error
 
 
-def edited(approval: Approval, arguments: Mapping[str, Any], agent: Agent | None) -> dict[str, Any] | None:
+def edited(
+    approval: Approval, shown: Approval, arguments: Mapping[str, Any], agent: Agent | None
+) -> dict[str, Any] | None:
     """The arguments to run with, or None if they are the model's own.
 
     Without the agent's code they are held to the tool's schema, and the worker checks the rest.
     """
     given = as_stored("arguments", arguments)
+    # A form sends back the values that the guard had redacted, and they stand for the real ones.
+    given |= {
+        name: approval.arguments[name]
+        for name in approval.arguments
+        if name in given and given[name] == shown.arguments.get(name)
+    }
     tool = agent.tools.get(approval.tool) if agent else None
     try:
         (tool.signature if tool else SchemaSignature(approval.schema)).validate(given)

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 from rondel.core.errors import RondelError, StoreError
 from rondel.core.journal import Entry
 from rondel.core.state import RunState
+from rondel.store.database import Database
 from rondel.store.sqlite import Busy
 
 log = logging.getLogger("rondel")
@@ -42,6 +43,11 @@ class Feed:
         # For each run that is driven here, its current reply so far.
         self._live: dict[str, list[Delta]] = {}
         self._last_trouble = ""
+
+    @contextlib.asynccontextmanager
+    async def linked(self, db: Database) -> AsyncIterator[None]:
+        """While the runtime is open."""
+        yield
 
     @contextlib.contextmanager
     def watch(self, run_id: str, *, everything: bool) -> Iterator[Watch]:

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Iterator
 
-from rondel.core.agent import Agent
 from rondel.core.journal import Entry
 from rondel.core.run import Event
 from rondel.core.state import RunState
@@ -10,7 +9,7 @@ from rondel.scheduling.feed import Delta, Feed
 from rondel.store import journal, runs
 from rondel.store.database import Database
 from rondel.store.journal import RunRef
-from rondel.trace.views import event_of
+from rondel.trace.views import Viewer, event_of
 
 
 async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
@@ -26,11 +25,9 @@ async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
         return watch.ended
 
 
-async def events(
-    db: Database, feed: Feed, run: RunRef, agent: Agent | None, after: int
-) -> AsyncGenerator[Event]:
+async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: int) -> AsyncGenerator[Event]:
     """Each journaled event after `after` exactly once, with the text in between."""
-    teller = _Teller(RunState(run.identity), agent, after)
+    teller = _Teller(RunState(run.identity), viewer, after)
     state = teller.state
     with feed.watch(run.identity.id, everything=True) as watch:
         while not state.ended:
@@ -53,9 +50,9 @@ async def events(
 class _Teller:
     """Keeps the promise that the deltas after the last reset add up to the answer."""
 
-    def __init__(self, state: RunState, agent: Agent | None, after: int) -> None:
+    def __init__(self, state: RunState, viewer: Viewer, after: int) -> None:
         self.state = state
-        self._agent = agent
+        self._viewer = viewer
         self._after = after
         self._shown: list[str] = []
         # A client that rejoins may still be showing text from before.
@@ -77,7 +74,7 @@ class _Teller:
             yield from self._reset(back=1)
             yield from [self._delta(state.answer, item.seq - 1)] if state.answer else ()
         yield from self._reset(back=1) if item.type == "run.waiting" and self._unknown else ()
-        yield event_of(item, state, self._agent)
+        yield event_of(item, state, self._viewer)
         if item.type in ("model.failed", "model.requested"):
             yield from self._reset()
 

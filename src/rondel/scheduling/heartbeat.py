@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from rondel.core.errors import StoreError
 from rondel.core.ids import new_id
-from rondel.store import leases, workers
+from rondel.store import jobs, leases, workers
 from rondel.store.database import Database
+from rondel.store.jobs import Job
 from rondel.store.leases import Hold, Scope
 from rondel.store.transaction import Transaction
 
@@ -21,12 +22,14 @@ class Heartbeat:
         db: Database,
         lease: float,
         holds: Callable[[], list[Hold]],
+        job_holds: Callable[[], list[Job]],
         scope: Callable[[], Scope],
         on_taken_back: Callable[[], None],
     ) -> None:
         self._db = db
         self._lease = lease
         self._holds = holds
+        self._job_holds = job_holds
         self._scope = scope
         self._on_taken_back = on_taken_back
         self._id = new_id("wrk")
@@ -53,6 +56,7 @@ class Heartbeat:
     def _transaction(self, tx: Transaction) -> bool:
         if time.monotonic() - self._renewed_at >= self._lease / 5:
             leases.renew(tx, self._holds(), self._lease)
+            jobs.renew(tx, self._job_holds(), self._lease)
             self._renewed_at = time.monotonic()
         scope = self._scope()
         if scope.threads is None and time.monotonic() - self._announced_at >= self._lease / 2:

@@ -1,7 +1,7 @@
 """Checks a message before it is stored as a run."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rondel.core import checks, jsontext, limits
@@ -30,14 +30,24 @@ def name(what: str, value: str | None) -> str | None:
 
 
 def first_entry(
-    input: str, context: Mapping[str, Any] | None, *, delay: float = 0, trigger: str | None = None
+    input: str,
+    context: Mapping[str, Any] | None,
+    *,
+    delay: float = 0,
+    trigger: str | None = None,
+    files: Sequence[dict[str, Any]] = (),
+    history: Sequence[Mapping[str, str]] = (),
 ) -> Entry:
     """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`."""
     if len(checks.text("The message", input)) > limits.INPUT_CHARS:
         raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
-    if not input.strip():
+    if not input.strip() and not files:
         raise ConfigError("The message is empty.")
     body: dict[str, Any] = {"input": input}
+    if files:
+        body["files"] = files
+    if history:
+        body["history"] = _history(history)
     if context is not None:
         body["context"] = as_stored("context", context)
     now = time.time()
@@ -45,6 +55,18 @@ def first_entry(
     if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT):
         data["due"] = now + delay
     return Entry(1, "run.queued", now, data, body)
+
+
+def _history(messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    checked = []
+    for message in checks.listed("history", messages):
+        given = checks.known_keys("A message in history", message, ("role", "content"))
+        checks.choice("The role of a message in history", given.get("role"), ("user", "assistant"))
+        if checks.text("The content of a message in history", given.get("content")).strip():
+            checked.append(given)
+    if sum(len(message["content"]) for message in checked) > limits.INPUT_CHARS:
+        raise ConfigError(f"The history is longer than {limits.INPUT_CHARS:,} characters.")
+    return checked
 
 
 def as_stored(what: str, table: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,18 +4,22 @@ import asyncio
 import contextvars
 import functools
 import logging
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rondel.core.ending import End
 from rondel.core.errors import StoreError
+from rondel.core.files import File
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
 from rondel.ring.crew import Crew
 from rondel.ring.driver import Driver
+from rondel.scheduling import learning, outbox
 from rondel.scheduling.feed import Delta, Feed
 from rondel.scheduling.heartbeat import Heartbeat
+from rondel.scheduling.jobs import JobRunner
 from rondel.store import approvals, commit, leases, runs
 from rondel.store.database import Database
 from rondel.store.journal import Fenced
@@ -26,6 +30,8 @@ from rondel.store.writer import Journal
 from rondel.tools.threads import from_thread
 
 log = logging.getLogger("rondel")
+
+JOB_KINDS = learning.KINDS | outbox.KINDS
 
 _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 30
@@ -65,13 +71,17 @@ class Worker:
         loop = asyncio.get_running_loop()
         self._claimer = loop.create_task(self._claim_when_woken())
         wake = functools.partial(from_thread, loop, self.wake)
-        self._heartbeat = Heartbeat(db, settings.lease_seconds, self._holds, self.scope, wake)
+        self._jobs = JobRunner(db, crews, JOB_KINDS, self.scope, settings.lease_seconds)
+        self._heartbeat = Heartbeat(
+            db, settings.lease_seconds, self._holds, self._jobs.holds, self.scope, wake
+        )
 
     def scope(self) -> Scope:
         return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
 
     def wake(self) -> None:
         self._wake.set()
+        self._jobs.wake()
 
     def _holds(self) -> list[Hold]:
         return [Hold(held.claim.run.n, held.claim.epoch) for held in list(self._held.values())]
@@ -80,10 +90,12 @@ class Worker:
     def _free(self) -> int:
         return 0 if self._draining.is_set() else self._settings.concurrency - len(self._held) - self._claiming
 
-    async def submit(self, who: Identity, queued: Entry, key: str | None) -> Submitted:
+    async def submit(
+        self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
+    ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
         lease = self._settings.lease_seconds if self._free > 0 and not self._backlog else None
-        written = self._db.write(_submit_and_claim, who, queued, key, lease)
+        written = self._db.write(_submit_and_claim, who, queued, key, attached, lease)
         self._claiming += lease is not None
         self._submissions.add(written)
         written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
@@ -187,6 +199,7 @@ class Worker:
         """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
         self._draining.set()
         self.wake()
+        deadline = time.monotonic() + self._settings.drain_seconds
         try:
             under_way: list[asyncio.Future[Any]] = [self._claimer, *self._submissions]
             await asyncio.wait(under_way)
@@ -198,6 +211,7 @@ class Worker:
             releases = [self._db.write(leases.release, claim.run, claim.epoch) for claim, _ in held]
             # A run that has ended is fenced, and one that cannot be released is taken over later.
             await asyncio.gather(*releases, *(task for _, task in held), return_exceptions=True)
+            await self._jobs.stop(deadline - time.monotonic())
         finally:
             self._wake_in(None)
             for _, task in self._held.values():
@@ -218,8 +232,7 @@ class _Reporter(NamedTuple):
 
     def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
         self.feed.wrote(state, entries)
-        # The worker has a timer to set for each approval.
-        if more_is_due or any(entry.type == "approval.requested" for entry in entries):
+        if more_is_due:
             self.wake()
 
     def cannot_write(self, error: StoreError) -> None:
@@ -229,10 +242,17 @@ class _Reporter(NamedTuple):
 
 
 def _submit_and_claim(
-    tx: Transaction, who: Identity, queued: Entry, key: str | None, lease: float | None
+    tx: Transaction,
+    who: Identity,
+    queued: Entry,
+    key: str | None,
+    attached: Mapping[str, File],
+    lease: float | None,
 ) -> tuple[Submitted, Claim | None]:
-    submitted = runs.submit(tx, who, queued, key)
+    submitted = runs.submit(tx, who, queued, key, attached=attached)
     if lease is None or not submitted.due:
         return submitted, None
     epoch = leases.take(tx, submitted.run, lease)
-    return submitted, Claim(submitted.run, epoch, RunState.fold(who, [queued]), submitted.turns)
+    return submitted, Claim(
+        submitted.run, epoch, RunState.fold(who, [queued]), submitted.turns, submitted.crowded
+    )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rondel.core.approval import Approval, ApprovalStatus, Decision
 from rondel.core.errors import Conflict, NotFound
 from rondel.core.journal import Entry
-from rondel.store import queue
+from rondel.store import audit, queue
 from rondel.store.journal import RunRef
 from rondel.store.runs import REF_COLUMNS, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
@@ -101,10 +101,22 @@ def expire(tx: Transaction, threads: Sequence[int] | None) -> float | None:
 
 
 def _record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:
-    tx.execute(
-        "UPDATE approvals SET status = ?, decision = ?, decided_at = ? WHERE id = ? AND status = 'open'",
+    if not tx.execute(
+        "UPDATE approvals SET status = ?, decision = ?, decided_at = ? "
+        "WHERE id = ? AND status = 'open' RETURNING n",
         (decision.status, pack(decision.to_json()), tx.now(), id),
-    )
+    ):
+        return
+    who, asked = root.identity, get(tx, Which(id))
+    both = asked.arguments | (asked.edited or {})
+    edited = [
+        name
+        for name in both
+        if asked.edited is not None and asked.arguments.get(name) != asked.edited.get(name)
+    ]
+    details = {"approval": id, "tool": asked.tool, "edited": edited}
+    action = f"approval.{decision.status}"
+    audit.record(tx, action, tenant=who.tenant, user=who.user, by=decision.by, run_id=who.id, details=details)
     if not tx.execute("SELECT 1 FROM approvals WHERE root = ? AND status = 'open' LIMIT 1", (root.n,)):
         queue.come_back(tx, root)
 

@@ -8,7 +8,7 @@ from rondel.core.files import File
 from rondel.core.journal import Entry
 from rondel.core.messages import Pin
 from rondel.core.state import RunState
-from rondel.store import approvals, files, journal, queue, runs
+from rondel.store import approvals, files, jobs, journal, queue, runs, spend
 from rondel.store.approvals import Decided
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction
@@ -18,20 +18,25 @@ class Batch(NamedTuple):
     entries: Sequence[Entry]
     pin: Pin | None
     files: Mapping[str, File]
-    ended: RunState | None
+    state: RunState  # After the entries.
 
 
 def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     """A worker's write. Says whether other work became due."""
-    if batch.ended:
+    state = batch.state
+    if state.ended:
         queue.lock(tx, run.top)
     journal.fence(tx, run, epoch)
-    _record(tx, run, batch.entries)
+    record(tx, run, batch.entries)
     if batch.pin:
         journal.save_pin(tx, run, batch.pin)
     if batch.files:
         files.save(tx, run, batch.files)
-    return _commit(tx, run, batch.ended) if batch.ended else False
+    asked = [entry.data["approval"] for entry in batch.entries if entry.type == "approval.requested"]
+    for approval in asked if "announce" in state.follows else ():
+        jobs.add(tx, run, "announce", subject=approval)
+    # An approval has a timer, for its expiry.
+    return _commit(tx, run, state) if state.ended else bool(asked)
 
 
 def wait(tx: Transaction, run: RunRef, epoch: int, asked: Sequence[str]) -> list[Decided] | Entry:
@@ -65,21 +70,24 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
             data = {"leg": leg.id, "outcome": result.outcome, **result.data}
             entries.append(state.add("leg.finished", data, {"text": result.text, **result.body}))
     entries += end_run(state, how)
-    _record(tx, run, entries)
+    record(tx, run, entries)
     _commit(tx, run, state)
     return state, entries
 
 
-def _record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
+def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
+    """Stores entries, with the rows that follow from them."""
     journal.insert(tx, run, entries)
     for entry in entries:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
         if entry.type == "approval.requested" and "via" not in entry.data:
             approvals.open(tx, run, entry)
+        elif entry.type in spend.SETTLING:
+            spend.settle(tx, run, entry)
 
 
 def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
-    """Step 11: the run joins its thread's history, and the thread goes to the next run."""
+    """Step 11: the run joins its thread's history, its jobs are added, and the thread goes on."""
     if state.asked:
         approvals.close(tx, run)
     # A sub-agent that was removed from its agent in mid-run was never driven to its end.
@@ -99,4 +107,17 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ? WHERE n = ?",
         (state.status, next_turn - 1 if joins else None, tx.now(), run.n),
     )
-    return bool(unfinished) and queue.advance(tx, run.thread)
+    spend.release(tx, run, "")  # One that was held, and never journaled.
+    has_jobs = _add_jobs(tx, run, state)
+    return (bool(unfinished) and queue.advance(tx, run.thread)) or has_jobs
+
+
+def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
+    # Of a run that never started, only a worker with the agent's code knows whether it is to be delivered.
+    kinds = ["announce"] if state.pin is None and not run.root else list(state.follows)
+    if "write_back" in kinds and state.status not in ("done", "stopped"):
+        kinds.remove("write_back")
+    for kind in kinds:
+        locks = {"write_back": jobs.person_lock(run.identity), "summary": f"thread {run.thread}"}
+        jobs.add(tx, run, kind, lock=locks.get(kind))
+    return bool(kinds)

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from rondel.core.errors import RondelError
 from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Pin
-from rondel.core.state import RunState
 from rondel.store.transaction import Transaction, escape, pack, unpack
 
-_COLUMNS = "seq, type, at, data, body"
+COLUMNS = "seq, type, at, data, body"
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -33,7 +31,7 @@ class RunRef(NamedTuple):
 def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     tenant = escape(run.identity.tenant)
     tx.execute_many(
-        f"INSERT INTO journal (run, tenant, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT INTO journal (run, tenant, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
         [
             (run.n, tenant, seq, type, at, _dumps(data), None if body is None else pack(body))
             for seq, type, at, data, body in entries
@@ -45,9 +43,9 @@ def add(
     tx: Transaction, run: RunRef, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None
 ) -> Entry:
     """For a writer that holds the run's row and has no state of it."""
-    entry = Entry(last_seq(tx, run) + 1, type, tx.now(), data, body)
-    insert(tx, run, [entry])
-    return entry
+    added = Entry(last_seq(tx, run) + 1, type, tx.now(), data, body)
+    insert(tx, run, [added])
+    return added
 
 
 def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
@@ -58,34 +56,24 @@ def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
 
 
 def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:
-    rows = tx.execute(
-        f"SELECT {_COLUMNS} FROM journal WHERE run = ? AND seq > ? ORDER BY seq", (run.n, after)
-    )
-    return [_entry(*row) for row in rows]
+    rows = tx.execute(f"SELECT {COLUMNS} FROM journal WHERE run = ? AND seq > ? ORDER BY seq", (run.n, after))
+    return [entry(*row) for row in rows]
 
 
 def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
-    """The first entry and the last, which are enough to describe a run that has ended."""
-    select = f"SELECT {_COLUMNS} FROM journal WHERE run = ? ORDER BY seq"
-    rows = tx.execute(f"{select} LIMIT 1", (run.n,)) + tx.execute(f"{select} DESC LIMIT 1", (run.n,))
-    return [_entry(*row) for row in rows]
+    """The first entry and the commit's, which are enough to describe a run that has ended."""
+    select = f"SELECT {COLUMNS} FROM journal WHERE run = ? AND"
+    rows = tx.execute(f"{select} seq = 1", (run.n,))
+    rows += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
+    return [entry(*row) for row in rows]
 
 
 def last_seq(tx: Transaction, run: RunRef) -> int:
     return int(tx.execute("SELECT max(seq) FROM journal WHERE run = ?", (run.n,))[0][0])
 
 
-def read_turns(tx: Transaction, run: RunRef, turns: range) -> dict[int, RunState]:
-    """The history is no copy: it is the journals of the thread's earlier runs."""
-    rows = tx.execute(
-        f"SELECT turn, id, {_COLUMNS} FROM runs JOIN journal ON journal.run = runs.n "
-        "WHERE thread = ? AND turn >= ? AND turn < ? ORDER BY turn, seq",
-        (run.thread, turns.start, turns.stop),
-    )
-    return {
-        turn: RunState.fold(run.identity._replace(id=run_id), (_entry(*row[2:]) for row in theirs))
-        for (turn, run_id), theirs in groupby(rows, key=lambda row: (row[0], row[1]))
-    }
+def last_at(tx: Transaction, run: RunRef) -> float:
+    return float(tx.execute("SELECT at FROM journal WHERE run = ? ORDER BY seq DESC LIMIT 1", (run.n,))[0][0])
 
 
 def save_pin(tx: Transaction, run: RunRef, pin: Pin) -> None:
@@ -102,5 +90,5 @@ def read_pin(tx: Transaction, run: RunRef, pin_hash: str) -> Pin:
     return Pin(**unpack(tx.execute("SELECT body FROM pins WHERE tenant = ? AND hash = ?", key)[0][0]))
 
 
-def _entry(seq: int, type: Any, at: float, data: str, body: bytes | None) -> Entry:
+def entry(seq: int, type: Any, at: float, data: str, body: bytes | None) -> Entry:
     return Entry(seq, type, at, json.loads(data), None if body is None else unpack(body))

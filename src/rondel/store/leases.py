@@ -35,6 +35,7 @@ class Claim(NamedTuple):
     epoch: int
     state: RunState
     turns: range  # The thread's history as it stands.
+    crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
 
 
 def take(tx: Transaction, run: RunRef, lease: float) -> int:
@@ -54,7 +55,7 @@ def claim(tx: Transaction, scope: Scope, most: int, lease: float) -> list[Claim]
     for agent in scope.agents:
         test, values = scope._replace(agents=[agent]).heads("queued")
         due += tx.lock(
-            f"SELECT {REF_COLUMNS}, due_at, first_turn, next_turn FROM {WITH_THREADS} "
+            f"SELECT {REF_COLUMNS}, unfinished, due_at, first_turn, next_turn FROM {WITH_THREADS} "
             f"WHERE {test} AND due_at <= ? ORDER BY due_at, runs.n LIMIT ?",
             (*values, tx.now(), most),
         )
@@ -62,7 +63,7 @@ def claim(tx: Transaction, scope: Scope, most: int, lease: float) -> list[Claim]
     for row in sorted(due, key=lambda row: (row[-3], row[0]))[:most]:
         run = ref(row)
         state = RunState.fold(run.identity, journal.read(tx, run))
-        claims.append(Claim(run, take(tx, run, lease), state, range(*row[-2:])))
+        claims.append(Claim(run, take(tx, run, lease), state, range(*row[-2:]), row[-4] > 1))
     return claims
 
 
@@ -124,7 +125,7 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     for *row, lapsed, renewed_at in expired:
         run = ref(row)
         if lapsed:
-            _requeue(tx, run, {"last_seen": max(renewed_at, journal.read_ends(tx, run)[-1].at)})
+            _requeue(tx, run, {"last_seen": max(renewed_at, journal.last_at(tx, run))})
         else:
             tx.execute("UPDATE runs SET lapsed = 1, lease_until = ? WHERE n = ?", (now + grace, run.n))
     return any(row[-2] for row in expired)

@@ -1,15 +1,16 @@
 """Storing a run, and finding it again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rondel.core import limits
 from rondel.core.errors import Conflict, NotFound, ThreadFull
+from rondel.core.files import File
 from rondel.core.ids import digest
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Status
 from rondel.core.state import RunState
-from rondel.store import journal
+from rondel.store import files, journal
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
@@ -36,6 +37,7 @@ class Submitted(NamedTuple):
     state: RunState
     due: bool  # It is new, and nothing on its thread is before it.
     turns: range
+    crowded: bool = False
 
 
 def ref(row: Sequence[Any]) -> RunRef:
@@ -46,7 +48,13 @@ def ref(row: Sequence[Any]) -> RunRef:
 
 
 def submit(
-    tx: Transaction, who: Identity, queued: Entry, key: str | None, root: RunRef | None = None
+    tx: Transaction,
+    who: Identity,
+    queued: Entry,
+    key: str | None,
+    root: RunRef | None = None,
+    *,
+    attached: Mapping[str, File] | None = None,
 ) -> Submitted:
     """Step 1: a trigger becomes one stored run."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
@@ -81,7 +89,11 @@ def submit(
     )
     run = RunRef(n, thread, who, root)
     journal.insert(tx, run, [queued])
-    return Submitted(run, RunState.fold(who, [queued]), head and not delay, range(first_turn, next_turn))
+    if attached:
+        files.save(tx, run, attached)
+    return Submitted(
+        run, RunState.fold(who, [queued]), head and not delay, range(first_turn, next_turn), unfinished > 1
+    )
 
 
 def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
@@ -94,12 +106,16 @@ def _with_key(tx: Transaction, key_hash: str, queued: Entry) -> Submitted | None
     if not rows:
         return None
     run, state = _load(tx, rows[0])
-    if state.input is not None and state.input != (queued.body or {})["input"]:
+    if state.input is not None and _message(state) != _message(RunState.fold(run.identity, [queued])):
         raise Conflict(
             f"This key was already used for the run {run.identity.id}, with a different input. "
             "Use a new key for a new message."
         )
     return Submitted(run, state, False, range(0))
+
+
+def _message(state: RunState) -> object:
+    return state.input, [file["digest"] for file in state.files], list(state.given_history)
 
 
 def search(tx: Transaction, where: Where, limit: int, before: str | None = None) -> list[RunState]:

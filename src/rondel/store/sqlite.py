@@ -90,6 +90,7 @@ def _prepare(connection: Connection, *, migrate: bool) -> None:
         due = _due(connection)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA secure_delete = ON")  # What is forgotten must not stay in free pages.
     if not migrate:
         return
     _use_wal(connection)

@@ -1,7 +1,8 @@
 """A claimed run's journal, as its driver writes it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from rondel.core.ending import End, end_run
@@ -9,10 +10,11 @@ from rondel.core.errors import StoreError
 from rondel.core.files import File
 from rondel.core.journal import Entry, EntryType
 from rondel.core.messages import Pin
+from rondel.core.spend import SpendCap
 from rondel.core.state import RunState
-from rondel.store import commit
+from rondel.store import commit, spend
 from rondel.store.database import Database
-from rondel.store.journal import RunRef
+from rondel.store.journal import RunRef, fence
 from rondel.store.leases import Claim
 from rondel.store.transaction import Transaction
 
@@ -37,6 +39,8 @@ class Journal:
     Flush before anything depends on an entry. Those that nothing separates then share one write.
     Every write raises Fenced if the run is no longer this worker's.
     """
+
+    job = ""  # It is the run itself that writes.
 
     def __init__(self, db: Database, claim: Claim, listener: Listener) -> None:
         self.db = db
@@ -67,10 +71,17 @@ class Journal:
 
     async def flush(self) -> None:
         if entries := self._unwritten:
-            ended = self.state if self.state.ended else None
-            due = await self.write(commit.append, commit.Batch(entries, self._pin, self._files, ended))
+            due = await self.write(commit.append, commit.Batch(entries, self._pin, self._files, self.state))
             self._unwritten, self._pin, self._files = [], None, {}
             self.listener.wrote(self.state, entries, due)
+
+    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
+        def fenced(tx: Transaction, run: RunRef, epoch: int) -> T | None:
+            fence(tx, run, epoch)
+            return spend.hold(tx, run, self.job, caps, plan)
+
+        await self.flush()  # The last call is settled first.
+        return await self.write(fenced)
 
     async def wait(self) -> None:
         """Journals the decisions if all are in. Otherwise the run waits, and is no longer this worker's."""

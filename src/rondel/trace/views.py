@@ -1,20 +1,71 @@
-"""A run and its entries as users see them."""
+"""A run and its entries as users see them. Every way out passes through here, and so through the guard."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from rondel.core.agent import Agent
 from rondel.core.approval import Approval
 from rondel.core.clock import iso
 from rondel.core.files import Change
 from rondel.core.journal import Entry, Identity
-from rondel.core.run import Event, Run
+from rondel.core.run import Citation, Event, Run
+from rondel.core.secrets import Secrets
 from rondel.core.state import RunState
+from rondel.guard.outgoing import Guard
+from rondel.tools.results import in_part
+from rondel.turn.guard_out import guard_for, rules_for
+
+T = TypeVar("T")
+
+Role = Literal["admin", "service", "approver", "user"]
+
+_FAILED = "Something went wrong, and there is no answer. Please try again."
 
 
-def run_of(state: RunState, agent: Agent | None) -> Run:
-    """Without its agent, a structured output stays plain JSON."""
-    who, output = state.identity, state.output
+class _AnyMarker:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+class Viewer(NamedTuple):
+    """Only an admin sees unguarded text. A user is also shown nothing of the agent's inner workings.
+
+    Without its agent, a run's structured output stays plain JSON.
+    """
+
+    agent: Agent | None = None
+    role: Role = "service"
+    secrets: Secrets = Secrets()
+
+    def guarded(self, value: T, state: RunState | None = None) -> T:
+        """Given the run's state, a user also gets the stricter rule for a flagged run."""
+        if self.role == "admin" or not value:
+            return value
+        instructions = self.agent.instructions if self.agent else ""
+        if state and self.role == "user":
+            return cast(T, guard_for(state, instructions, self.secrets).json(value))
+        markers = cast(Collection[str], _AnyMarker())
+        return cast(T, Guard(rules_for(self.secrets, instructions), markers=markers).json(value))
+
+
+def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = None) -> Approval:
+    if viewer.role == "user" and approval.approver != "user":
+        arguments = viewer.guarded(approval.arguments, state)
+        return replace(
+            approval, arguments=arguments, preview=None, schema={}, by=None, reason=None, edited=None
+        )
+    # Whoever decides must see the links and identifiers that they agree to.
+    said = {
+        name: viewer.guarded(getattr(approval, name)) for name in ("arguments", "preview", "reason", "edited")
+    }
+    return replace(approval, **said)
+
+
+def run_of(state: RunState, viewer: Viewer) -> Run:
+    who, output, agent = state.identity, state.output, viewer.agent
+    asked = [] if state.ended else state.asked.values()
     return Run(
         id=who.id,
         agent=who.agent,
@@ -22,61 +73,91 @@ def run_of(state: RunState, agent: Agent | None) -> Run:
         user=who.user,
         thread=who.thread,
         created_at=datetime.fromtimestamp(state.created_at, UTC),
-        input=state.input,
+        input=viewer.guarded(state.input, state) if state.parent else state.input,
         status=state.status,
         reason=state.reason,
         output=agent.load_output(output, state.source) if agent and output is not None else output,
-        error=state.error,
+        error=_FAILED if viewer.role == "user" and state.status == "failed" else state.error,
         flags=list(state.flags),
         usage=state.usage,
+        citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
-        approvals=[] if state.ended else [Approval.of(who, asked) for asked in state.asked.values()],
+        approvals=[approval_of(Approval.of(who, one), viewer, state) for one in asked],
+        files=[{name: file[name] for name in ("id", "name", "media_type")} for file in state.files],
         parent=state.parent,
+        trigger=state.trigger,
         _stored_output=output,
     )
 
 
-def events_of(identity: Identity, entries: Iterable[Entry], agent: Agent | None) -> Iterator[Event]:
+def _citation(citation: Citation, viewer: Viewer) -> Citation:
+    hidden = viewer.role == "user" and citation.kind == "tool"
+    return replace(citation, text="" if hidden else viewer.guarded(citation.text))
+
+
+def events_of(identity: Identity, entries: Iterable[Entry], viewer: Viewer) -> Iterator[Event]:
     state = RunState(identity)
     for entry in entries:
         state.apply(entry)
-        yield event_of(entry, state, agent)
+        yield event_of(entry, state, viewer)
 
 
-def event_of(entry: Entry, state: RunState, agent: Agent | None) -> Event:
+def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
     """`state` is the fold up to and including this entry."""
-    body, run = entry.body or {}, None
-    data = {"at": iso(entry.at), **entry.data}
+    data, run = {"at": iso(entry.at), **entry.data}, None
     match entry.type:
         case "leg.started" | "leg.finished":
             leg = state.leg(entry.data["leg"])
-            data |= {"tool": leg.call.name, "arguments": leg.arguments}
-            if entry.type == "leg.finished":
-                data["result"] = leg.text
+            data |= {
+                "tool": viewer.guarded(leg.call.name[:100]),
+                "arguments": viewer.guarded(leg.arguments, state),
+            }
         case "model.replied":
             reply = state.passes[-1].reply
-            data |= {
-                "model": reply.model,
-                "pass": len(state.passes),
-                "tools": [call.name for call in reply.calls],
-            }
-            # What a model says beside its calls, or in an answer that is sent back, is in no other event.
-            data["said"] = reply.text
-        case "model.failed":
-            data["error"] = body.get("message")
-        case "answer.rejected":
-            data["error"] = body.get("problem")
+            tools = viewer.guarded([call.name[:100] for call in reply.calls])
+            data |= {"model": reply.model, "pass": len(state.passes), "tools": tools}
         case "approval.requested":
+            approval = approval_of(Approval.of(state.identity, entry), viewer, state).to_json()
             data |= {
-                "approval": Approval.of(state.identity, entry).to_json(),
-                "arguments": body.get("arguments", {}),
+                "approval": approval,
+                "arguments": approval["arguments"],
+                "expires_at": approval["expires_at"],
             }
-            del data["expires_at"]
         case "approval.decided":
-            data |= body | {"decided_at": iso(data["decided_at"])}
+            data["decided_at"] = iso(data["decided_at"])
         case "run.waiting":
-            run = run_of(state, agent)
+            run = run_of(state, viewer)
             run.approvals[:] = [one for one in run.approvals if one.id in data["approvals"]]
         case "run.ended":
-            run = run_of(state, agent)
+            run = run_of(state, viewer)
+    if viewer.role != "user":
+        data |= viewer.guarded(_workings(entry, state, whole=viewer.role == "admin"))
     return Event(entry.type, entry.seq, state.identity.id, data=data, run=run)
+
+
+def _workings(entry: Entry, state: RunState, *, whole: bool) -> dict[str, Any]:
+    body = entry.body or {}
+    match entry.type:
+        case "leg.finished":
+            leg = state.leg(entry.data["leg"])
+            return {"result": leg.text if whole else in_part(leg.text, leg.shown)}
+        case "model.replied" if whole:
+            return {"said": state.passes[-1].reply.text}
+        case "model.failed" | "answer.rejected":
+            return {"error": body.get("message", body.get("problem"))}
+        case "aside.requested" | "aside.replied" if whole:
+            return {"said": body.get("text")}
+        case "aside.failed":
+            return {"error": body.get("text")}
+        case "turn.packed":
+            told = {
+                "query": body.get("query"),
+                "sources": body.get("items", {}),
+                "errors": body.get("errors", {}),
+            }
+            return told | ({"pack": body.get("text")} if whole else {})
+        case "thread.summarised":
+            return {"summary": body.get("text")}
+        case "approval.decided" | "write_back.applied" | "write_back.failed":
+            return body
+    return {}

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+from rondel.core.clock import iso
 from rondel.core.errors import Conflict, RondelError, ThreadFull
 from rondel.core.journal import Entry, Identity
-from rondel.core.run import iso
 from rondel.store import runs
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger

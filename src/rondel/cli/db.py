@@ -1,0 +1,5 @@
+"""`rondel db`."""
+
+import typer
+
+app = typer.Typer()

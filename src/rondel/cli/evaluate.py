@@ -1,0 +1,5 @@
+"""`rondel eval`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`rondel erase`, `export`, `retention` and `audit`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`rondel runs replay`, `fork` and `export`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,58 @@
+"""A claim's first moves: pin what the run will see, or read it back, and make the turn's pack."""
+
+from typing import Any
+
+from rondel.core.ending import End, abandon_call
+from rondel.core.messages import Pin
+from rondel.ring.context import Context
+from rondel.ring.crew import Crew
+from rondel.store import journal as stored
+from rondel.store.writer import Journal
+from rondel.turn import fold, guard_in, session, stages
+from rondel.turn.session import Session
+
+
+async def begin(journal: Journal, crew: Crew) -> Context | End:
+    state, agent, run = journal.state, crew.agent, journal.claim.run
+    pin = (await crew.toolbox.kit()).pin
+    if state.pin is None:
+        if refusal := guard_in.refusal(state, agent):
+            return refusal
+        earlier = await session.load(journal.db, run, state, journal.claim.turns)
+        journal.keep_pin(pin)
+        journal.add("run.started", _pinned(journal, crew, pin, earlier, await guard_in.flags(state)))
+    else:
+        journal.add("run.resumed", {})
+        journal.keep(abandon_call(state))
+        if state.pin != pin.hash:
+            pin = await journal.db.read(stored.read_pin, run, state.pin)
+        earlier = await session.load(journal.db, run, state, state.turns)
+    if stages.has_stages(journal, agent, crew.sources):
+        ask = crew.asker(journal, run, stages.REWRITE_SECONDS)
+        await stages.Stages(journal, agent, crew.sources, ask).run(earlier)
+    return Context(pin, state, earlier)
+
+
+def _pinned(journal: Journal, crew: Crew, pin: Pin, earlier: Session, flags: list[str]) -> dict[str, Any]:
+    """So that a deploy cannot change a run under its model, and whoever ends it knows what must follow."""
+    state, agent, turns = journal.state, crew.agent, journal.claim.turns
+    # A tick, a webhook's payload and a parent's task are no person's own words.
+    from_a_person = not state.parent and state.trigger in (None, "inbox")
+    follows = {
+        "write_back": agent.memory and state.identity.user and from_a_person and "injection" not in flags,
+        "summary": fold.is_due(earlier.turns.values(), crew.window),
+        "announce": agent.deliver and not state.parent,
+    }
+    unusual = {
+        "flags": flags,
+        "summary": earlier.summary and list(earlier.summary.place),
+        "cites": bool(agent.memory or agent.knowledge),
+        "follows": [kind for kind, wanted in follows.items() if wanted],
+    }
+    return {
+        "pin": pin.hash,
+        "turns": [turns.start, turns.stop],
+        "budget": (state.budget if state.parent else agent.budget).to_json(),
+        "output_retries": agent.output_retries,
+        **{name: value for name, value in unusual.items() if value},
+    }

@@ -1,0 +1,72 @@
+"""Opens all that a worker's agents need: their deps, toolsets, models, memory and knowledge."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from rondel.core.agent import Agent
+from rondel.core.errors import RondelError
+from rondel.core.secrets import Secrets
+from rondel.core.tenant import Tenant
+from rondel.core.toolset import Catalog, fixed
+from rondel.ring.crew import Crew, Lineup
+from rondel.tools import deps as dependencies
+from rondel.tools.execute import Executor
+from rondel.tools.toolbox import Toolbox, site_of
+from rondel.turn.retrieval import Sources
+
+log = logging.getLogger("rondel")
+
+
+async def open_crews(
+    stack: contextlib.AsyncExitStack,
+    agents: Mapping[str, Agent],
+    lineups: Mapping[str, Lineup],
+    *,
+    db: str,
+    deps: Any,
+    secrets: Secrets,
+    sources: Sources,
+    tenants: Mapping[str, Tenant],
+) -> dict[str, Crew]:
+    deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
+    site = stack.enter_context(site_of(db))
+    toolsets = dict.fromkeys(one for agent in agents.values() for one in agent.toolsets)
+    catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
+    executor = Executor()
+    stack.push_async_callback(executor.close)
+    crews: dict[str, Crew] = {}
+    for name, agent in agents.items():
+        toolbox = Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, sources))
+        await toolbox.kit(strict=True)
+        crews[name] = Crew(agent, lineups[name], toolbox, executor, deps, secrets, sources, tenants, crews)
+    await _open_sources(agents, sources)
+    for endpoint in dict.fromkeys(one for lineup in lineups.values() for one in lineup.every()):
+        if endpoint.is_local:
+            await executor.threads.run(endpoint.start_local)
+        endpoint.connect()
+        stack.push_async_callback(endpoint.close)
+    return crews
+
+
+def _memory_tools(agent: Agent, sources: Sources) -> list[Catalog]:
+    if not (agent.memory and sources.memory):
+        return []
+    from rondel.memory.tools import tools_of
+
+    return [fixed([tool for tool in tools_of(sources.memory) if tool.name not in agent.tools])]
+
+
+async def _open_sources(agents: Mapping[str, Agent], sources: Sources) -> None:
+    if library := sources.library:
+        for knowledge in {one.name: one for agent in agents.values() for one in agent.knowledge}.values():
+            for problem in (await library.sync(knowledge)).skipped.values():
+                log.warning("Skipped: %s", problem)
+        for agent in agents.values():
+            await library.warm([one.name for one in agent.knowledge])
+    try:
+        if sources.memory and any(agent.memory for agent in agents.values()):
+            await sources.memory.warm()
+    except RondelError as error:
+        log.warning("Memory cannot be searched for now. %s", error)

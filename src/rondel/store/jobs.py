@@ -1,0 +1,133 @@
+"""Durable jobs. Each is added in the transaction that calls for it, and deleted in the one that does it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rondel.core.ids import digest
+from rondel.core.journal import Identity
+from rondel.store.journal import Fenced, RunRef
+from rondel.store.leases import Scope
+from rondel.store.runs import REF_COLUMNS, ref
+from rondel.store.transaction import Transaction, escape, marks, pack
+
+WITH_RUNS = "jobs JOIN runs ON runs.n = jobs.run JOIN threads ON threads.n = runs.thread"
+_FIRST_OF_ITS_LOCK = (
+    "NOT EXISTS (SELECT 1 FROM jobs AS older WHERE older.lock = jobs.lock AND older.n < jobs.n)"
+)
+
+
+class Job(NamedTuple):
+    n: int
+    epoch: int
+    kind: str
+    subject: str
+    failures: int
+    run: RunRef
+
+
+def person_lock(who: Identity) -> str:
+    return digest(who.tenant, who.user)
+
+
+def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str | None = None) -> None:
+    now = tx.now()
+    tx.execute(
+        "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, created_at) "
+        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?)",
+        (escape(run.identity.tenant), run.n, kind, subject, lock, now, now),
+    )
+
+
+def last_under(tx: Transaction, lock: str) -> int | None:
+    return tx.execute("SELECT max(n) FROM jobs WHERE lock = ?", (lock,))[0][0]  # type: ignore[no-any-return]
+
+
+def exists(tx: Transaction, n: int) -> bool:
+    return bool(tx.execute("SELECT 1 FROM jobs WHERE n = ?", (n,)))
+
+
+def next_due(tx: Transaction, scope: Scope, kinds: Collection[str]) -> float | None:
+    """In how many seconds a job of these kinds can be claimed."""
+    times = []
+    for kind in kinds if tx.execute("SELECT 1 FROM jobs WHERE due_at IS NOT NULL LIMIT 1") else ():
+        test, values = _ready(scope, kind)
+        times += tx.execute(
+            f"SELECT jobs.due_at FROM {WITH_RUNS} WHERE {test} ORDER BY jobs.due_at LIMIT 1", values
+        )
+    return float(min(times)[0]) - tx.now() if times else None
+
+
+def claim(tx: Transaction, scope: Scope, free: Mapping[str, int], lease: float) -> list[Job]:
+    now, claimed = tx.now(), []
+    for kind, most in free.items():
+        test, values = _ready(scope, kind)
+        for *run, n, epoch, subject, failures, status in tx.lock(
+            f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
+            f"WHERE {test} AND jobs.due_at <= ? ORDER BY jobs.due_at LIMIT ?",
+            (*values, now, most),
+        ):
+            # One that is still marked as running has outlived a worker, and may have killed it.
+            job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))
+            tx.execute(
+                "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ? WHERE n = ?",
+                (job.epoch, job.failures, now + lease, n),
+            )
+            claimed.append(job)
+    return claimed
+
+
+def renew(tx: Transaction, held: Sequence[Job], lease: float) -> None:
+    tx.execute_many(
+        "UPDATE jobs SET due_at = ? WHERE n = ? AND epoch = ? AND status = 'running'",
+        [(tx.now() + lease, job.n, job.epoch) for job in held],
+    )
+
+
+def fence(tx: Transaction, job: Job) -> None:
+    if not tx.lock("SELECT 1 FROM jobs WHERE n = ? AND epoch = ? AND status = 'running'", (job.n, job.epoch)):
+        raise Fenced(job.run.identity.id)
+
+
+def finish(tx: Transaction, job: Job) -> None:
+    fence(tx, job)
+    tx.execute("DELETE FROM jobs WHERE n = ?", (job.n,))
+
+
+def retry(tx: Transaction, job: Job, seconds: float, error: str | None = None) -> None:
+    """With no error it is only handed on."""
+    fence(tx, job)
+    tx.execute(
+        "UPDATE jobs SET status = 'queued', due_at = ?, failures = failures + ?, error = ? WHERE n = ?",
+        (tx.now() + seconds, int(error is not None), error and pack(error), job.n),
+    )
+
+
+def fail(tx: Transaction, job: Job, error: str) -> None:
+    """It stays, for a person to look at, and holds up no other."""
+    fence(tx, job)
+    tx.execute(
+        "UPDATE jobs SET status = 'failed', due_at = NULL, lock = NULL, failures = failures + 1, "
+        "error = ? WHERE n = ?",
+        (pack(error), job.n),
+    )
+
+
+def idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
+    """None is due, or held under any lease."""
+    busy = "(jobs.status = 'running' OR jobs.due_at <= ?)"
+    return not any(
+        tx.execute(f"SELECT 1 FROM {WITH_RUNS} WHERE {test} AND {busy} LIMIT 1", (*values, tx.now()))
+        for test, values in (_ready(scope, kind) for kind in kinds)
+    )
+
+
+def _ready(scope: Scope, kind: str) -> tuple[str, list[Any]]:
+    test = f"kind = ? AND jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) "
+    test += f"AND {_FIRST_OF_ITS_LOCK}"
+    if scope.threads is None:
+        return test, [kind, *scope.agents]
+    # A worker for a few threads also does the jobs that stand before theirs.
+    threads = scope.threads or [0]
+    own = f"thread IN ({marks(threads)})"
+    locks = f"SELECT lock FROM jobs JOIN runs ON runs.n = jobs.run WHERE {own}"
+    return f"{test} AND ({own} OR lock IN ({locks}))", [kind, *scope.agents, *threads, *threads]

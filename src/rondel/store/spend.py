@@ -1,0 +1,138 @@
+"""What has been spent, and what is reserved against the spend caps."""
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from rondel.core.journal import Entry
+from rondel.core.money import usd_to_json
+from rondel.core.spend import SpendCap
+from rondel.store.journal import RunRef
+from rondel.store.transaction import Transaction, escape, unescape
+
+T = TypeVar("T")
+
+SETTLING = ("model.replied", "model.failed", "aside.replied", "aside.failed")
+GROUPS = ("day", "tenant", "user", "agent")
+
+_DAY = 86_400
+_PICO = 10**12
+_MOST = 10**18  # So that one absurd count from a provider cannot overflow a column.
+_OWNER = ("tenant", '"user"', "agent")
+_COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
+_KEY = f"day, {', '.join(_OWNER)}"
+
+
+def hold(
+    tx: Transaction,
+    run: RunRef,
+    job: str,
+    caps: Sequence[SpendCap],
+    plan: Callable[[Decimal], tuple[T, Decimal]],
+) -> T | None:
+    """Reserves a call. `plan` is told what settled calls have left, and gives the call and its worst case.
+
+    None says that only other calls' reservations are in the way.
+    """
+    release(tx, run, job)
+    day = int(tx.now() // _DAY)
+    # In one order, so that no two transactions deadlock.
+    scopes = sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
+    left = [most - _total(tx, day, scope) for scope, most in scopes]
+    call, usd = plan(Decimal(min(left)) / _PICO)
+    if pico := _pico(usd):
+        if any(
+            _sum(tx, "reservations", day, scope) + pico > room
+            for (scope, _), room in zip(scopes, left, strict=True)
+        ):
+            return None
+        tx.execute(
+            f"INSERT INTO reservations (run, job, {_KEY}, pico) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (run.n, job, day, *_payer(run), pico),
+        )
+    return call
+
+
+def release(tx: Transaction, run: RunRef, job: str) -> int | None:
+    """The day of the reservation, if there was one."""
+    rows = tx.execute("DELETE FROM reservations WHERE run = ? AND job = ? RETURNING day", (run.n, job))
+    return int(rows[0][0]) if rows else None
+
+
+def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
+    """A call that ends after midnight is charged to the day whose cap allowed it."""
+    data, payer = entry.data, _payer(run)
+    day = release(tx, run, data.get("job", "")) or int(tx.now() // _DAY)
+    tokens = [min(count, _PICO) for count in (*data["tokens"], 0)[:3]]
+    pico = _pico(Decimal(data["usd"] or 0))
+    tx.execute(
+        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
+        f"ON CONFLICT ({_KEY}) DO UPDATE SET {_ADD_COUNTS}",
+        (day, *payer, int(data["usd"] is None), *tokens, pico),
+    )
+    if pico:
+        tx.execute(
+            f"UPDATE spend_totals SET pico = pico + ? WHERE day = ? AND {_ANY_OWNER}", (pico, day, *payer)
+        )
+
+
+_ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in _COUNTS)
+_ANY_OWNER = " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
+
+
+def report(
+    tx: Transaction, days: int, owner: Sequence[str | None], by: Sequence[str]
+) -> list[dict[str, Any]]:
+    """`owner` is a tenant, a user and an agent, and `by` is among GROUPS."""
+    test, values = _matching([escape(name or "") for name in owner])
+    groups = ", ".join(f'"{group}"' for group in by)
+    sums = ", ".join(f"sum({count})" for count in _COUNTS)
+    rows = tx.execute(
+        f"SELECT {groups}, {sums} FROM spend WHERE day > ?{test} GROUP BY {groups} ORDER BY {groups}",
+        (int(tx.now() // _DAY) - days, *values),
+    )
+    return [_row(dict(zip((*by, *_COUNTS), row, strict=True))) for row in rows]
+
+
+def _row(row: dict[str, Any]) -> dict[str, Any]:
+    row = {
+        name: int(value) if name in _COUNTS or name == "day" else unescape(value) or None
+        for name, value in row.items()
+    }
+    if "day" in row:
+        row["day"] = datetime.fromtimestamp(row["day"] * _DAY, UTC).date().isoformat()
+    usd = usd_to_json(Decimal(row.pop("pico")) / _PICO)
+    return row | {"usd": usd}
+
+
+def _payer(run: RunRef) -> tuple[str, str, str]:
+    """A sub-agent spends its root's money."""
+    who = run.top.identity
+    return escape(who.tenant), escape(who.user or ""), who.agent
+
+
+def _pico(usd: Decimal) -> int:
+    return min(_MOST, math.ceil(usd * _PICO))
+
+
+def _total(tx: Transaction, day: int, scope: tuple[str, ...]) -> int:
+    select = f"SELECT pico FROM spend_totals WHERE ({_KEY}) = (?, ?, ?, ?)"
+    if not (rows := tx.lock(select, (day, *scope))):
+        tx.execute(
+            f"INSERT INTO spend_totals ({_KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (day, *scope, _sum(tx, "spend", day, scope)),
+        )
+        rows = tx.lock(select, (day, *scope))
+    return int(rows[0][0])
+
+
+def _sum(tx: Transaction, table: str, day: int, scope: Sequence[str]) -> int:
+    test, values = _matching(scope)
+    return int(tx.execute(f"SELECT sum(pico) FROM {table} WHERE day = ?{test}", (day, *values))[0][0] or 0)
+
+
+def _matching(scope: Sequence[str]) -> tuple[str, list[str]]:
+    named = {column: name for column, name in zip(_OWNER, scope, strict=True) if name}
+    return "".join(f" AND {column} = ?" for column in named), list(named.values())

@@ -1,0 +1,40 @@
+"""Stage 8, guard out: the guard for one of a run's replies, and the sources that its answer cites."""
+
+import functools
+from typing import Any
+
+from rondel.core.secrets import Secrets
+from rondel.core.state import RunState
+from rondel.guard.outgoing import Guard, Rules
+
+_EXCERPT_CHARS = 500
+
+rules_for = functools.lru_cache(256)(Rules)
+
+
+def guard_for(state: RunState, instructions: str, secrets: Secrets) -> Guard:
+    markers = {*(state.packed.data["items"] if state.packed else ()), *state.marked_legs()}
+    if "injection" not in state.flags:
+        return Guard(rules_for(secrets, instructions), markers=markers)
+    # A sub-agent's input is its parent's model's words, not a person's.
+    said = [] if state.parent else [state.input or ""]
+    said += [message["content"] for message in state.given_history if message["role"] == "user"]
+    allowed = "\n".join([*said, state.pack_text])
+    return Guard(rules_for(secrets, instructions), markers=markers, flagged=True, allowed=allowed)
+
+
+def citations(state: RunState, cited: list[str]) -> list[dict[str, Any]]:
+    return [{"marker": marker, **_source(state, marker)} for marker in cited]
+
+
+def _source(state: RunState, marker: str) -> dict[str, Any]:
+    if leg := state.marked_legs().get(marker):
+        return {"kind": "tool", "id": leg.id, "source": leg.call.name, "text": leg.text[:_EXCERPT_CHARS]}
+    assert state.packed and state.packed.body
+    chosen, said = state.packed.data["items"][marker], state.packed.body["items"][marker]
+    return {
+        "kind": chosen["kind"],
+        "id": chosen["id"],
+        "source": said["source"],
+        "text": said["text"][:_EXCERPT_CHARS],
+    }

@@ -1,0 +1,56 @@
+"""Stages 4 and 5: personal and general retrieval. Their scores are never compared."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from rondel.core.agent import Agent
+from rondel.core.journal import Identity
+from rondel.turn.pack import Item
+
+if TYPE_CHECKING:
+    from rondel.knowledge.library import Library
+    from rondel.memory.people import Memory
+
+
+class Sources(NamedTuple):
+    """What a runtime's turns can draw on. A store is None where no agent needs it."""
+
+    memory: "Memory | None"
+    library: "Library | None"
+    tones: Mapping[str, str]
+
+
+async def personal(
+    memory: "Memory", agent: Agent, who: Identity, query: str, *, hot: Collection[str], shown: Collection[str]
+) -> list[Item]:
+    """Leaves out what the prompt has already: the `hot` preferences, and the turns that are `shown`."""
+    assert who.user
+    hits = await memory.recall(who.tenant, who.user, query, k=agent.memory_slots + len(hot), skip_runs=shown)
+    return [
+        Item(
+            "memory",
+            hit.id,
+            hit.text if hit.kind == "fact" else f"{hit.speaker or 'They'} said: {hit.text}",
+            hit.score,
+            hit.at.timestamp(),
+            why=hit.why,
+        )
+        for hit in hits
+        if hit.id not in hot
+    ]
+
+
+async def general(library: "Library", agent: Agent, query: str) -> list[Item]:
+    passages = await library.recall(query, [one.name for one in agent.knowledge], k=agent.knowledge_slots)
+    return [
+        Item(
+            "knowledge",
+            one.id,
+            one.text,
+            one.score,
+            None,
+            ", ".join(filter(None, (one.source, one.place))),
+            one.why,
+        )
+        for one in passages
+    ]

@@ -1,0 +1,99 @@
+"""Stage 2, session: the thread's recent turns and summary, what is pending, and the wait for write-back."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from rondel.core import jsontext
+from rondel.core.files import File
+from rondel.core.journal import Identity
+from rondel.core.state import RunState
+from rondel.guard.outgoing import without_markers
+from rondel.store import files, history, jobs
+from rondel.store.database import Database
+from rondel.store.history import Summary
+from rondel.store.journal import RunRef
+from rondel.store.transaction import Transaction
+
+_POLL_SECONDS = 0.01
+_LONGEST_POLL = 0.1
+
+
+class Session(NamedTuple):
+    turns: dict[int, RunState]
+    summary: Summary | None
+    images: dict[str, File]  # Those attached to any of the turns, and those in this run's own results.
+
+    def exchanges(self, state: RunState) -> list[tuple[str, str]]:
+        """What the person said, and what they were answered."""
+        pairs = [exchange_of(turn) for turn in self.turns.values() if turn.input is not None]
+        for message in state.given_history:
+            if message["role"] == "user" or not pairs:
+                pairs.append((message["content"], ""))
+            else:
+                pairs[-1] = pairs[-1][0], message["content"]
+        return pairs
+
+
+def exchange_of(turn: RunState) -> tuple[str, str]:
+    return turn.input or "", without_markers(turn.answer)
+
+
+async def load(db: Database, run: RunRef, state: RunState, turns: range) -> Session:
+    if turns.stop or _images([state]) or _result_images(state):
+        return await db.read(_read, run, state, turns)
+    return Session({}, None, {})
+
+
+def _read(tx: Transaction, run: RunRef, state: RunState, turns: range) -> Session:
+    summary = None
+    if state.summary:
+        summary = history.summary(tx, run, state.summary)
+    elif state.pin is None and turns.start:
+        summary = current_summary(tx, run)
+    earlier = history.turns(tx, run, turns)
+    images = _images([*earlier.values(), state]) + _result_images(state)
+    return Session(earlier, summary, files.read(tx, run, images) if images else {})
+
+
+def current_summary(tx: Transaction, run: RunRef) -> Summary | None:
+    """Nothing tells which of a summary's words came from a forgotten fact, so a forget voids all of it."""
+    summary = history.summary(tx, run)
+    return summary if summary and summary.since > forgot_at(tx, run.identity) else None
+
+
+def forgot_at(tx: Transaction, who: Identity) -> float:
+    from rondel.memory import learning
+
+    return learning.forgot_at(tx, who.tenant, who.user) if who.user else 0
+
+
+def _images(turns: list[RunState]) -> list[str]:
+    return [file["id"] for turn in turns for file in turn.files if "text" not in file]
+
+
+def _result_images(state: RunState) -> list[str]:
+    return [id for one in state.passes for leg in one.legs for id in leg.images]
+
+
+async def pending(db: Database, run: RunRef) -> list[str]:
+    """The thread's calls that still wait for a person. Their turns are not in the history yet."""
+    return [
+        f"{asked.data['tool']} {jsontext.dumps((asked.body or {}).get('arguments', {}))[:200]}, "
+        f"for the message: {(waiting.input or '')[:150]}"
+        for waiting in await db.read(history.waiting, run)
+        for asked in list(waiting.asked.values())[:5]
+    ]
+
+
+async def write_back_is_done(db: Database, who: Identity, seconds: float) -> bool:
+    """Waits for this person's write-backs, but not for any that are queued meanwhile."""
+    deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
+    last = await db.read(jobs.last_under, jobs.person_lock(who))
+    while last is not None:
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        await asyncio.sleep(min(pause, left))
+        pause = min(1.2 * pause, _LONGEST_POLL)
+        last = last if await db.read(jobs.exists, last) else None
+    return True

@@ -1,0 +1,154 @@
+"""Stages 2 to 6, in order. They run once for a turn, and leave one entry: its pack.
+
+1 guard in   guard_in.py      4 personal retrieval   retrieval.py     7 the ring     ring/driver.py
+2 session    session.py       5 general retrieval    retrieval.py     8 guard out    guard_out.py
+3 rewrite    rewrite.py       6 pack                 pack.py          9 write-back   write_back.py
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Iterator
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from rondel.breaker.aside import Asker
+from rondel.core.agent import Agent
+from rondel.core.question import Unanswered
+from rondel.guard.incoming import suspicious
+from rondel.store.writer import Journal
+from rondel.tools.results import describe_error
+from rondel.turn import retrieval, session
+from rondel.turn.pack import Item, Pack, pack
+from rondel.turn.retrieval import Sources
+from rondel.turn.rewrite import rewrite
+from rondel.turn.session import Session
+
+log = logging.getLogger("rondel")
+
+T = TypeVar("T")
+
+REWRITE_SECONDS = 5
+_RETRIEVAL_SECONDS = 30
+
+
+def has_stages(journal: Journal, agent: Agent, sources: Sources) -> bool:
+    wanted = (
+        agent.memory or agent.knowledge or agent.model_by_segment or sources.tones or journal.claim.crowded
+    )
+    return bool(wanted) and journal.state.packed is None and not journal.state.passes
+
+
+class Stages:
+    def __init__(self, journal: Journal, agent: Agent, sources: Sources, ask: Asker) -> None:
+        self._journal, self._agent, self._sources, self._ask = journal, agent, sources, ask
+        self._state, self._who = journal.state, journal.state.identity
+        self._memory = sources.memory if agent.memory and self._who.user else None
+        self._seconds: dict[str, float] = {}
+        self._errors: dict[str, str] = {}
+        self._flags: list[str] = []
+
+    async def run(self, earlier: Session) -> None:
+        agent, journal = self._agent, self._journal
+        with self._timed("session"):  # Stage 2
+            if self._memory and not await session.write_back_is_done(
+                journal.db, self._who, agent.memory_wait
+            ):
+                self._flags.append("stale_memory")
+            profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
+            pending = await session.pending(journal.db, journal.claim.run) if journal.claim.crowded else []
+
+        query = self._state.input or ""
+        if (remembers or agent.knowledge) and (exchanges := earlier.exchanges(self._state)):
+            with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
+                query = await rewrite(self._ask, exchanges, query)
+
+        memories, knowledge = await asyncio.gather(  # Stages 4 and 5
+            self._personal(query, hot, earlier, remembers), self._general(query)
+        )
+
+        segment, tones = profile.get("segment", ""), self._sources.tones
+        with self._timed("pack"):  # Stage 6
+            made = pack(
+                profile=profile if self._memory else {},
+                hot=list(hot.values()),
+                tone=tones.get(segment, tones.get("default")),
+                memories=memories,
+                knowledge=knowledge,
+                pending=pending,
+                today=datetime.now(UTC).date() if self._memory else None,
+                memory_slots=agent.memory_slots,
+                knowledge_slots=agent.knowledge_slots,
+                tokens=agent.pack_tokens,
+            )
+        self._record(made, query, segment if segment in agent.model_by_segment else None)
+
+    async def _card(self) -> tuple[dict[str, str], dict[str, str], bool]:
+        """The profile, the hot preferences by id, and whether there is any memory to search."""
+        memory, (tenant, user) = self._sources.memory, (self._who.tenant, self._who.user)
+        if memory is None or user is None:
+            return {}, {}, False
+        if self._memory is None:  # Only for the segment.
+            return await memory.profile(user=user, tenant=tenant), {}, False
+        card, remembers = await asyncio.gather(memory.card(tenant, user), memory.has_any(tenant, user))
+        return card.profile, {item.id: item.text for item in card.hot}, remembers
+
+    async def _personal(
+        self, query: str, hot: dict[str, str], earlier: Session, remembers: bool
+    ) -> list[Item]:
+        if not (self._memory and remembers and self._agent.memory_slots):
+            return []
+        shown = [turn.identity.id for turn in earlier.turns.values()]
+        with self._timed("personal"):
+            found = retrieval.personal(self._memory, self._agent, self._who, query, hot=hot, shown=shown)
+            return await self._or("personal", found, [])
+
+    async def _general(self, query: str) -> list[Item]:
+        if not (self._sources.library and self._agent.knowledge):
+            return []
+        with self._timed("general"):
+            return await self._or("general", retrieval.general(self._sources.library, self._agent, query), [])
+
+    async def _or(self, stage: str, work: Awaitable[T], nothing: T) -> T:
+        """A failed retrieval degrades the turn, visibly, and does not end it."""
+        try:
+            async with asyncio.timeout(min(_RETRIEVAL_SECONDS, self._state.seconds_left(time.time()) / 3)):
+                return await work
+        except Exception as error:
+            self._errors[stage] = self._ask.secrets.redact(describe_error(error))
+            log.warning("%s goes on without %s retrieval. %s", self._who.id, stage, self._errors[stage])
+            return nothing
+
+    @contextlib.contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[stage] = round(time.monotonic() - start, 4)
+
+    def _record(self, made: Pack, query: str, tier: str | None) -> None:
+        flags = self._flags + ["degraded"] * bool(self._errors)
+        flags += ["injection"] * any(suspicious(item.text) for item in made.registry.values())
+        data: dict[str, Any] = {
+            "items": {marker: _choice(item) for marker, item in made.registry.items()},
+            "left_out": [_choice(item) for item in made.left_out],
+            "seconds": self._seconds,
+            "failed": list(self._errors),
+            "tier": tier,
+            "flags": flags,
+        }
+        body = {
+            "text": self._ask.secrets.redact(made.text),
+            "query": None if query == self._state.input else query,
+            "items": {
+                marker: {"text": self._ask.secrets.redact(item.text), "source": item.source}
+                for marker, item in made.registry.items()
+            },
+            "errors": self._errors,
+        }
+        self._journal.add("turn.packed", data, body)
+
+
+def _choice(item: Item) -> dict[str, Any]:
+    why = {part: round(float(score), 4) for part, score in item.why.items()}
+    return {"kind": item.kind, "id": item.id, "score": round(float(item.score), 4), "why": why}

@@ -1,0 +1,55 @@
+"""A stand-in provider that plays both the agent's model and the small model."""
+
+import json
+import re
+
+from helpers.provider import Says
+
+_PURPOSES = {
+    "Rewrite the": "rewrite",
+    "Split the": "extract",
+    "Compare two": "judge",
+    "You keep the": "summary",
+}
+
+
+def purpose(request):
+    system = request.messages[0]["content"] if request.messages[0]["role"] == "system" else ""
+    return next((name for start, name in _PURPOSES.items() if system.startswith(start)), "ring")
+
+
+def last(request):
+    return request.messages[-1]["content"]
+
+
+def extracted(request):
+    """Each sentence that starts with "I" is a fact, and "in X" after "live" or "moved" is the city."""
+    facts = []
+    for text in re.findall(r"\bI [^.?]+(?=\.|$)", last(request)):
+        city = re.search(r"(?:live|moved) \w+ (\w+)", text)
+        facts.append({"text": text, "kind": "city" if city else "fact", "value": city[1] if city else ""})
+    return json.dumps({"facts": facts})
+
+
+class Small:
+    """Set `ring`, `rewrite`, `extract`, `judge` or `summary` to a reply, or to a function of the request."""
+
+    def __init__(self, provider, **replies):
+        self.provider = provider
+        self.ring, self.extract, self.judge = "Noted.", extracted, '{"verdict": "different"}'
+        self.rewrite = lambda request: last(request).rpartition(": ")[2]
+        self.summary = lambda request: Says(" ".join(last(request).split()[3:60]))
+        vars(self).update(replies)
+        provider.answer = self._answer
+
+    def _answer(self, request):
+        reply = getattr(self, purpose(request))
+        return reply(request) if callable(reply) else reply
+
+    def asked(self, wanted="ring"):
+        return [request for request in self.provider.requests if purpose(request) == wanted]
+
+    @property
+    def prompt(self):
+        """The newest message of the ring's newest request: the pack and the input."""
+        return last(self.asked()[-1])
