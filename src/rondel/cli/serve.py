@@ -1,5 +1,31 @@
 """`rondel serve`."""
 
+from typing import Annotated
+
 import typer
 
+from rondel.cli import serving
+from rondel.cli.options import ConfigPath, ModelName, read_config
+from rondel.cli.terminal import command
+
 app = typer.Typer()
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    host: Annotated[
+        str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="0 takes any free port.", show_default="8000")] = None,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave runs, ticks and the inbox to `rondel worker`.")
+    ] = False,
+    model: ModelName = None,
+    config: ConfigPath = None,
+) -> None:
+    """Serve the HTTP API and the console, with the triggers and a worker."""
+    overrides = {"model": model, "worker": not no_worker}
+    command(
+        lambda terminal: serving.serve(terminal, read_config(context, config), overrides, host, port), False
+    )

@@ -1,22 +1,79 @@
-"""`rondel worker`."""
+"""The processes that stay up: `rondel worker` and `rondel serve`."""
 
 import asyncio
+import contextlib
 import logging
+from typing import Any
 
 from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
+from rondel.core.server import check_port, is_loopback
+from rondel.models.providers import provider_keys
 from rondel.runtime import Runtime
+from rondel.server import logs
+from rondel.store import keys
+
+log = logging.getLogger("rondel")
+
+_STOPPING = "Stopping. Calls in flight get a moment to finish, and their runs are handed on."
 
 
 async def work(terminal: Terminal, config: Config, model: str | None, until_idle: bool) -> int:
-    log = logging.getLogger("rondel")
-    log.setLevel(min(log.level, logging.INFO))
     runtime = Runtime(**config.runtime_arguments({"model": model}))
-    async with interruptible(runtime) as signals:
-        terminal.note(f"Working for {', '.join(runtime.agents)} on {config.db}.")
-        try:
-            await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
-        except Interrupted:
-            terminal.note("Stopping. Calls in flight get a moment to finish, and their runs are handed on.")
+    with _logging(config, runtime):
+        async with interruptible(runtime) as signals:
+            log.info("Working for %s on %s.", ", ".join(runtime.agents), config.db)
+            try:
+                await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
+            except Interrupted:
+                log.info(_STOPPING)
     return 0
+
+
+async def serve(
+    terminal: Terminal, config: Config, overrides: dict[str, Any], host: str | None, port: int | None
+) -> int:
+    from rondel.server import console
+    from rondel.server.app import build
+    from rondel.server.listener import Listener, bind
+
+    arguments = config.runtime_arguments(overrides)
+    runtime, settings = Runtime(**arguments), arguments["server"]
+    app, host = build(runtime, settings), host or settings.host
+    # The port is taken first, so that a second server starts no work before it fails.
+    with bind(host, settings.port if port is None else check_port(port)) as bound, _logging(config, runtime):
+        _allow_many_connections()
+        async with contextlib.AsyncExitStack() as stack:
+            listener = Listener(app, bound)
+            stack.push_async_callback(listener.close)
+            signals = await stack.enter_async_context(interruptible(runtime))
+            await listener.start()
+            log.info("Serving %s on %s.", ", ".join(runtime.agents), listener.url)
+            if not is_loopback(bound.getsockname()[0]):
+                log.warning("Listening on %s without TLS. Put a proxy that adds it in front.", host)
+            terminal.print(f"Listening on {listener.url}")
+            if link := await console.sign_in_link(app, listener.url):
+                terminal.print(f"Sign in to the console: {link}")
+            if all(key.revoked_at for key in await runtime._db.read(keys.every, None)):
+                terminal.print("The API needs a key. Make one with: rondel keys create --role service")
+            with contextlib.suppress(Interrupted):
+                await signals.race(asyncio.Event().wait())
+            log.info(_STOPPING)
+            await listener.stop_accepting()
+    return 0
+
+
+def _logging(config: Config, runtime: Runtime) -> contextlib.AbstractContextManager[None]:
+    return logs.structured([*runtime._secrets, *provider_keys(config.env)])
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files would end at about a thousand streams."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

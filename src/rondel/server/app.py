@@ -1,10 +1,45 @@
 """The ASGI application."""
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
+from rondel.core.errors import RondelError
 from rondel.core.server import Server
 from rondel.runtime import Runtime
+from rondel.server import approvals, chat, console, deliveries, overview, people, runs, threads, triggers
+from rondel.server.answers import explain
+from rondel.server.edge import Edge
+from rondel.server.service import Service
 
 
 def build(runtime: Runtime, settings: Server) -> FastAPI:
-    return FastAPI()
+    """The runtime may be opened later. Until it is, requests get a 503."""
+    app = FastAPI(
+        title="Rondel",
+        version="1",
+        # FastAPI's own route for the schema needs no key, and its pages load scripts from a CDN.
+        openapi_url=None,
+        # Its spans and logs would carry queries and exception messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    service = app.state.service = Service(runtime, settings)
+    for kind in (HTTPException, RequestValidationError, RondelError):
+        app.add_exception_handler(kind, explain)
+    for module in (runs, threads, approvals, chat, people, triggers, deliveries, overview):
+        app.include_router(module.router)
+    console.install(app, service)
+    app.add_middleware(Edge, service=service)
+    if settings.cors:
+        # Without credentials, so that no other site can use the console's cookie.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors,
+            allow_methods=["GET", "POST", "PATCH", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Location", "Retry-After", "X-Request-Id", "X-Rondel-Run", "X-Should-Retry"],
+        )
+    return app

@@ -1,0 +1,98 @@
+"""Around every request: the limit on its body, safe headers, a line in the log, and the last resort."""
+
+import logging
+import time
+from http import HTTPMethod
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rondel.core.ids import new_id
+from rondel.server.answers import Problem, refusal
+from rondel.server.logs import fault, log
+from rondel.server.service import Service
+
+_HEADERS = {
+    "cache-control": "no-store",
+    "x-content-type-options": "nosniff",
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+    "referrer-policy": "no-referrer",
+}
+_CLIENT_LEFT = 499
+
+
+class Edge:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        id, began, status = new_id("req"), time.perf_counter(), 0
+        scope.pop("route", None)  # That of an application which has mounted this one.
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                headers = MutableHeaders(scope=message)
+                for name, value in (*_HEADERS.items(), ("x-request-id", id)):
+                    headers.setdefault(name, value)
+                self._service.metrics.answered(*_route(scope), status, time.perf_counter() - began)
+            await send(message)
+
+        self._service.requests += 1
+        try:
+            await self._app(scope, self._bounded(scope, receive), send_with_headers)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            log.error("A request failed.", extra={"fields": {"request": id, **fault(error)}})
+            if not status:
+                detail = f"Something went wrong in the server. Its log has the request {id}."
+                await refusal(scope, 500, detail)(scope, receive, send_with_headers)
+        finally:
+            self._service.requests -= 1
+            _record(scope, id, status or _CLIENT_LEFT, time.perf_counter() - began)
+
+    def _bounded(self, scope: Scope, receive: Receive) -> Receive:
+        most, got = self._service.settings.max_body_bytes, 0
+        declared = Headers(scope=scope).get("content-length", "")
+        announced = int(declared[:20]) if declared.isdecimal() else 0
+
+        async def bounded() -> Message:
+            nonlocal got
+            if announced <= most:
+                message = await receive()
+                if (got := got + len(message.get("body", b""))) <= most:
+                    return message
+            raise Problem(413, f"The body is larger than {most:,} bytes.")
+
+        return bounded
+
+
+def _route(scope: Scope) -> tuple[str, str]:
+    """Never the path itself, which holds names that callers chose."""
+    method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "OTHER"
+    return method, getattr(scope.get("route"), "path_format", "unknown")
+
+
+def _record(scope: Scope, id: str, status: int, seconds: float) -> None:
+    method, route = _route(scope)
+    level = logging.DEBUG if route in ("/healthz", "/metrics") and status == 200 else logging.INFO
+    if not log.isEnabledFor(level):
+        return
+    fields = {
+        "request": id,
+        "method": method,
+        "route": route,
+        "status": status,
+        "ms": round(seconds * 1000, 1),
+    }
+    if caller := scope.get("rondel.caller"):
+        fields |= {"key": caller.id, "role": caller.role, "tenant": caller.tenant}
+    if run_id := scope.get("rondel.run"):
+        fields["run"] = run_id
+    log.log(level, "%s %s %d", method, route, status, extra={"fields": fields})

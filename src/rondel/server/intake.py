@@ -1,0 +1,94 @@
+"""From a request to a stored run, for every route that starts one."""
+
+import asyncio
+import base64
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Unpack
+
+from fastapi import Header, Request
+
+from rondel.core.errors import nearest
+from rondel.core.files import File
+from rondel.core.run import Run
+from rondel.runtime import Submission
+from rondel.server.answers import Problem
+from rondel.server.caller import Caller
+from rondel.server.service import Service, service_of
+from rondel.server.shapes import Attachment
+from rondel.server.streams import hold
+from rondel.store import load
+
+IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
+
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def agent_named(service: Service, name: str | None, *, status: int = 422) -> str:
+    agents = service.runtime.agents
+    if name is None and len(agents) == 1:
+        return next(iter(agents))
+    if name is None:
+        raise Problem(422, f"Name an agent. {nearest('', agents)}")
+    if name not in agents:
+        raise Problem(status, f"There is no agent {name[:100]!r}. {nearest(name[:100], agents)}")
+    return name
+
+
+async def decoded(attached: Sequence[Attachment]) -> list[File]:
+    return (
+        await asyncio.to_thread(lambda: [*map(_file, attached, range(1, len(attached) + 1))])
+        if attached
+        else []
+    )
+
+
+def _file(attachment: Attachment, number: int) -> File:
+    try:
+        # The `base64` command wraps its lines, and some encoders leave the padding out.
+        text = attachment.data.encode("ascii").translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+        data = base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise Problem(422, f"The data of file {number} is not base64.") from None
+    return File(data, attachment.media_type, name=attachment.name)
+
+
+async def submit(
+    request: Request, caller: Caller, agent: str, input: str, **options: Unpack[Submission]
+) -> Run[Any]:
+    """The run as the caller may see it. It is durable by the return."""
+    service = await service_of(request)
+    settings, tenant = service.settings, caller.home
+    options["user"], options["tenant"] = caller.user_for(options.get("user")), tenant
+    # Those that are on their way in count too, or a burst would pass the limit whole.
+    with (
+        _counted(service.admitting, (tenant, None)) as coming,
+        _counted(service.admitting, (tenant, caller.user or "")) as own_coming,
+    ):
+        queued, own = await service.db.read(load.queued, tenant, caller.user)
+        if queued + coming >= settings.max_queued:
+            raise Problem(429, f"The queue is full, at {settings.max_queued:,} runs. Try again later.")
+        if caller.user and own + own_coming >= settings.max_queued_per_user:
+            most = settings.max_queued_per_user
+            raise Problem(429, f"You already have {most:,} messages waiting. Try again later.")
+        run = await service.runtime.submit(agent, input, **options)
+    request.scope["rondel.run"] = run.id
+    return await service.runtime.get(run.id, **caller.view)
+
+
+async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:
+    """The run once it has ended or waits. None if the server stops first, or the client leaves."""
+    runtime = (await service_of(request)).runtime
+    return await hold(request, caller, runtime.wait(run.id, **caller.view))
+
+
+@contextlib.contextmanager
+def _counted(counts: Counter[Any], key: object) -> Iterator[int]:
+    counts[key] += 1
+    try:
+        yield counts[key] - 1
+    finally:
+        counts[key] -= 1
+        if not counts[key]:
+            del counts[key]

@@ -1,0 +1,97 @@
+"""The application on a socket, with a stop in two steps."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Callable, Iterator
+
+import uvicorn
+from fastapi import FastAPI
+
+from rondel.core.errors import ConfigError
+from rondel.server.service import Service
+
+_BACKLOG = 2_048
+# Longer than the minute for which load balancers keep a connection, or they would reuse a closed one.
+_IDLE_SECONDS = 75
+_REQUEST_GRACE = 2
+_LAST_GRACE = 1
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.create_server(address[:2], family=family, backlog=_BACKLOG) as made:  # type: ignore[arg-type]
+            # asyncio turns Nagle's algorithm off only on sockets that name their protocol.
+            return socket.socket(family, kind, protocol, made.detach())
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        if number == errno.EADDRINUSE:
+            problem = (
+                f"Port {port} on {host} is already in use. Stop what uses it, or choose another with --port."
+            )
+        elif number == errno.EACCES:
+            problem = f"This user may not listen on port {port}. Choose one above 1023 with --port."
+        else:
+            problem = f"Cannot listen on {host!r}: {error}. Give one of this machine's addresses with --host."
+        raise ConfigError(problem) from None
+
+
+class Listener:
+    def __init__(self, app: FastAPI, bound: socket.socket) -> None:
+        host, port = bound.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._service: Service = app.state.service
+        self._socket = bound
+        config = uvicorn.Config(
+            app,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_IDLE_SECONDS,
+        )
+        self._server = _Server(config)
+        self._serving: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        serving = self._serving = asyncio.create_task(self._server.serve([self._socket]))
+        await _until(lambda: self._server.started or serving.done(), None)
+        if serving.done():
+            serving.result()
+
+    async def stop_accepting(self) -> None:
+        """Gives ordinary requests a moment to finish. Streams stay, to see what the worker still finishes."""
+        self._server.should_exit = True
+        await _until(lambda: not any(one.is_serving() for one in self._server.servers), _REQUEST_GRACE)
+        await _until(lambda: self._service.requests <= len(self._service.held), _REQUEST_GRACE)
+
+    async def close(self) -> None:
+        if self._serving is None:
+            return
+        self._server.should_exit = True
+        self._service.let_go()
+        await asyncio.wait([self._serving], timeout=_LAST_GRACE)
+        # Those that are left have stopped reading or writing.
+        for connection in list(self._server.server_state.connections):
+            connection.transport.abort()
+        await asyncio.wait([self._serving], timeout=_LAST_GRACE)
+        for task in (self._serving, *self._server.server_state.tasks):
+            task.cancel()
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Signals are the command's to handle.
+
+
+async def _until(condition: Callable[[], bool], seconds: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.01)

@@ -1,0 +1,77 @@
+"""Prometheus metrics. Labels hold routes, agents and statuses, and never a user or a tenant."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rondel.runtime import Runtime
+from rondel.store import load
+
+_OPEN = ("delayed", "queued", "running", "waiting")
+_ENDED = ("done", "stopped", "refused", "cancelled", "failed")
+_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._requests = Counter(
+            "rondel_http_requests", "Requests.", ["method", "route", "status"], registry=self._registry
+        )
+        self._seconds = Histogram(
+            "rondel_http_response_seconds",
+            "Time until the answer began.",
+            ["method", "route"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+
+    def answered(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(method, route, status).inc()
+        self._seconds.labels(method, route).observe(seconds)
+
+    async def scrape(self, runtime: Runtime, tenant: str | None, streams: int) -> bytes:
+        """One tenant is shown its own runs only, because the rest would tell it of the others."""
+        gauges = list(_of_runs(await runtime._db.read(load.counts, tenant), list(runtime.agents)))
+        if tenant is not None:
+            return generate_latest(_Fixed(gauges))
+        worker = runtime._worker
+        for name, about, value in (
+            (
+                "worker_slots",
+                "Runs that this process can work on at once.",
+                worker and worker._settings.concurrency,
+            ),
+            ("worker_slots_in_use", "Runs that this process is working on.", worker and len(worker._held)),
+            ("http_open_streams", "Event streams, and requests that wait for a run.", streams),
+        ):
+            gauges.append(GaugeMetricFamily(f"rondel_{name}", about, value or 0))
+        return generate_latest(_Fixed([*gauges, *self._registry.collect()]))
+
+
+def _of_runs(counts: list[load.Count], agents: list[str]) -> Iterator[Metric]:
+    queued = [count for count in counts if count.status == "queued"]
+    depth, age = sum(one.runs for one in queued), max((one.oldest for one in queued), default=0)
+    yield GaugeMetricFamily("rondel_queue_depth", "Runs that are due and wait for a worker.", depth)
+    yield GaugeMetricFamily("rondel_queue_oldest_seconds", "Time since the oldest of them fell due.", age)
+    found = {(count.agent, count.status): count.runs for count in counts}
+    for name, about, statuses in (
+        ("rondel_runs", "Runs that have not ended.", _OPEN),
+        ("rondel_runs_ended_recently", f"Runs that ended in the last {load.RECENT_SECONDS} seconds.", _ENDED),
+    ):
+        gauge = GaugeMetricFamily(name, about, labels=["agent", "status"])
+        for agent in sorted({*agents, *(count.agent for count in counts)}):
+            for status in statuses:
+                gauge.add_metric([agent, status], found.get((agent, status), 0))
+        yield gauge
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics

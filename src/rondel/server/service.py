@@ -1,0 +1,79 @@
+"""What the routes of one application share."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from rondel.core.server import Server
+from rondel.runtime import Runtime
+from rondel.server import keys
+from rondel.server.answers import Problem
+from rondel.server.caller import Caller
+from rondel.server.metrics import Metrics
+from rondel.server.rates import Rates
+from rondel.server.tokens import Tokens
+from rondel.store import keys as stored_keys
+from rondel.store.database import Database
+
+Authenticator = Callable[[Request], Awaitable[Caller | None]]
+
+
+class Service:
+    """It is made before the runtime is open, so it keeps nothing that opening makes."""
+
+    def __init__(self, runtime: Runtime, settings: Server) -> None:
+        self.runtime = runtime
+        self.settings = settings
+        # Asked in turn about a request that has no Authorization header.
+        self.authenticators: list[Authenticator] = []
+        self.rates = Rates()
+        self.metrics = Metrics()
+        self.requests = 0  # Under way, with those that are held.
+        self.held: dict[asyncio.Future[Any], Caller] = {}  # Streams, and requests that wait for a run.
+        self.admitting: Counter[tuple[str, str | None]] = Counter()  # Submissions that are not stored yet.
+        self._tokens = settings.jwt and Tokens(settings.jwt)
+
+    @property
+    def db(self) -> Database:
+        return self.runtime._db
+
+    async def identify(self, request: Request) -> Caller:
+        """Nothing is cached, so a revoked key fails at once."""
+        if (header := request.headers.get("authorization")) is not None:
+            scheme, _, token = header.strip().partition(" ")
+            if scheme.lower() == "bearer" and token:
+                return await self.bearer(token.strip())
+        else:
+            for authenticator in self.authenticators:
+                if caller := await authenticator(request):
+                    return caller
+        raise Problem(401, "Send the header `Authorization: Bearer KEY`. `rondel keys create` makes a key.")
+
+    async def bearer(self, token: str) -> Caller:
+        """Whom a key or a JWT stands for. Raises a 401 otherwise."""
+        if self._tokens and not token.startswith(keys.PREFIX):
+            return await self._tokens.caller(token)
+        if key := await self.db.read(stored_keys.with_hash, keys.hashed(token)):
+            return Caller.of(key)
+        raise Problem(401, "This key is unknown, or has been revoked.")
+
+    async def key_holder(self, id: str) -> Caller | None:
+        """None once the key is revoked."""
+        key = await self.db.read(stored_keys.with_id, id)
+        return None if key is None else Caller.of(key)
+
+    def let_go(self) -> None:
+        """Ends every stream and every wait. Their runs go on."""
+        for work in self.held:
+            work.cancel()
+
+
+async def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Shared = Annotated[Service, Depends(service_of)]

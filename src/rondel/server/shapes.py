@@ -1,0 +1,179 @@
+"""The JSON that goes in and out. What comes in is checked against these; what goes out is only described."""
+
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rondel.core import limits
+from rondel.core.approval import ApprovalStatus
+from rondel.core.run import Status
+from rondel.core.server import Role
+from rondel.core.tool import Approver
+
+T = TypeVar("T")
+
+_ITEMS_AT_ONCE = 1_000
+
+
+class _In(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Attachment(_In):
+    data: str = Field(description="The bytes, in base64.")
+    media_type: str = "application/octet-stream"
+    name: str | None = None
+
+
+class Message(_In):
+    agent: str | None = Field(None, description="May be left out where there is one agent.")
+    input: str
+    user: str | None = None
+    files: Annotated[list[Attachment], Field(max_length=limits.FILES_PER_MESSAGE)] | None = None
+    context: dict[str, Any] | None = Field(None, description="For tools. Not for `user` keys.")
+    delay: float = Field(0, description="Seconds before the run may start. Not for `user` keys.")
+    wait: bool = Field(False, description="Answer when the run has ended or waits for a person.")
+    stream: bool = Field(False, description="Answer with the run's events.")
+
+
+class Submission(Message):
+    thread: str | None = None
+
+
+class Decision(_In):
+    decision: Literal["approve", "deny"]
+    arguments: dict[str, Any] | None = Field(None, description="Approve with these, in place of the model's.")
+    reason: str | None = Field(None, description="What the model is told of a denial.")
+    user: str | None = Field(None, description="The user whose own decision an application passes on.")
+
+
+class NewMemory(_In):
+    text: str
+    id: str | None = None
+    at: str | None = None
+    speaker: str | None = None
+    thread: str | None = None
+
+
+class NewMemories(_In):
+    items: list[NewMemory] = Field(max_length=_ITEMS_AT_ONCE)
+
+
+class Correction(_In):
+    text: str
+
+
+class ProfileChange(_In):
+    values: dict[str, str | None] = Field(max_length=100, description="Null removes a key.")
+
+
+class _Out(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class ProblemDetails(_Out):
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class Page(_Out, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="Give it as `cursor` for the next page.")
+
+
+class Approval(_Out):
+    id: str
+    run_id: str
+    agent: str
+    tenant: str
+    user: str | None
+    tool: str
+    arguments: dict[str, Any]
+    why: str
+    approver: Approver
+    status: ApprovalStatus
+    by: str | None
+    expires_at: str
+
+
+class Usage(_Out):
+    passes: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    usd: str | None
+
+
+class Run(_Out):
+    id: str
+    agent: str
+    tenant: str
+    user: str | None
+    thread: str
+    created_at: str
+    input: str | None
+    status: Status
+    reason: str | None
+    output: Any
+    error: str | None
+    flags: list[str]
+    citations: list[Any]
+    changes: list[dict[str, str]]
+    approvals: list[Approval]
+    usage: Usage
+
+
+class Event(_Out):
+    type: str
+    id: int
+    run_id: str
+
+
+class Thread(_Out):
+    thread: str
+    agent: str
+    tenant: str
+    user: str | None
+    title: str
+    turns: int
+    created_at: str
+    updated_at: str
+    last_run: str
+    status: Status
+
+
+class Memory(_Out):
+    id: str
+    kind: Literal["fact", "episode"]
+    text: str
+    at: str
+    current: bool
+
+
+class Profile(_Out):
+    values: dict[str, str]
+    editable: list[str] | None = Field(description="The keys that the caller may set. Null is all.")
+
+
+class Passage(_Out):
+    id: str
+    knowledge: str
+    source: str
+    place: str
+    text: str
+
+
+class Agent(_Out):
+    name: str
+    description: str
+    output_schema: dict[str, Any] | None
+
+
+class Me(_Out):
+    role: Role
+    tenant: str | None
+    user: str | None
+    id: str
+    name: str | None
