@@ -59,12 +59,11 @@ async def decide(service: Shared, caller: Anyone, id: str, body: shapes.Decision
 
 def _decider(caller: Caller, approval: Approval, user: str | None) -> str:
     """Who goes on record. Raises a 403 if the decision is not theirs."""
-    # A run without a user has no one to ask but the staff.
-    if approval.approver == "staff" or approval.user is None:
+    if approval.approver == "staff":
         if caller.role not in ("admin", "approver"):
             raise Problem(403, "This call needs a decision by staff, with the role approver or admin.")
         return caller.signature
-    if caller.role == "approver" or user != approval.user:
+    if caller.role == "approver" or user is None or user != approval.user:
         raise Problem(
             403,
             "This call needs the user's own consent. They give it with their own key or token, "

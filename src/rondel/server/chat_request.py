@@ -8,7 +8,6 @@ from rondel.core import limits
 from rondel.server.answers import Problem
 from rondel.server.shapes import Attachment
 
-_ONLY_FILES = "(See what is attached.)"
 _LEFT_OUT = "(A file was attached here.)"
 
 
@@ -78,8 +77,7 @@ def turn_of(request: ChatRequest) -> Turn:
         for one in earlier
         if one.role in ("user", "assistant") and (one.text.strip() or one.attached)
     ]
-    files = [_attachment(part) for part in last.attached]
-    return Turn(_ONLY_FILES if files and not last.text.strip() else last.text, history, files)
+    return Turn(last.text, history, [_attachment(part) for part in last.attached])
 
 
 def _attachment(part: ChatPart) -> Attachment:

@@ -61,8 +61,8 @@ async def get_spend(
     days: Annotated[int, Query(ge=1, le=3_660)] = 30,
     agent: Named = None,
     user: Named = None,
-    by: Annotated[list[Literal["day", "agent", "user"]] | None, Query(max_length=3)] = None,
+    by: Annotated[list[Literal["day", "agent", "user", "tenant"]] | None, Query(max_length=4)] = None,
 ) -> Response:
-    """Dollars and tokens. Repeat `by` to choose the grouping, which is by all three unless it is given."""
-    grouping = tuple(dict.fromkeys(by or ("day", "agent", "user")))
+    """Dollars and tokens. Repeat `by` to choose the grouping, which is day, agent and user otherwise."""
+    grouping = by or ("day", "agent", "user")
     return page(await service.runtime.spend(days=days, agent=agent, by=grouping, **caller.about(user)))

@@ -13,7 +13,7 @@ from fastapi import Header, Query, Request, Response
 from rondel.core import jsontext
 from rondel.core.errors import NotFound
 from rondel.core.files import image_type
-from rondel.core.run import Run, Status
+from rondel.core.run import Event, Run, Status
 from rondel.server import intake, shapes, streams
 from rondel.server.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.answers import Json, Problem, page
@@ -152,9 +152,8 @@ async def follow_run(
     """Server-sent events, stored and then live, up to `run.ended`."""
     run = await visible(service, caller, id)
     after = after if last_event_id is None else last_event_id
-    if after and run.status not in _OPEN:
-        if after == (await service.runtime.journal(id, **caller.view))[-1].id:
-            return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
+    if after and run.status not in _OPEN and after == (await _ending(service, caller, id)).id:
+        return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
     streams.check_room(service, caller)
     return streams.Stream(service, caller, _frames(service, caller, id, after))
 
@@ -166,8 +165,13 @@ async def _frames(service: Service, caller: Caller, id: str, after: int) -> Asyn
             ended = event.type == "run.ended"
             yield streams.frame(event.to_json(), None if event.type.startswith("text.") else event.id)
     if not ended:  # `after` lay beyond the end, and the client must still learn of it.
-        last = (await service.runtime.journal(id, **caller.view))[-1]
-        yield streams.frame(last.to_json(), last.id)
+        ending = await _ending(service, caller, id)
+        yield streams.frame(ending.to_json(), ending.id)
+
+
+async def _ending(service: Service, caller: Caller, id: str) -> Event:
+    # The write-back's events come after it.
+    return next(one for one in await service.runtime.journal(id, **caller.view) if one.type == "run.ended")
 
 
 @router.get(
@@ -175,10 +179,7 @@ async def _frames(service: Service, caller: Caller, id: str, after: int) -> Asyn
 )
 async def get_file(service: Shared, caller: Anyone, id: str, file_id: str) -> Response:
     """An image is served as what its bytes say. Anything else is a download, whatever it was labelled."""
-    run = await visible(service, caller, id)
-    # The run's other files are images from tools.
-    if caller.user and all(one["id"] != file_id for one in run.files):
-        raise NotFound(f"There is no file {file_id!r}.")
+    await visible(service, caller, id)
     file = await service.runtime.file(id, file_id, **caller.reach)
     image = image_type(file.data)
     name = quote(re.sub(r"[\x00-\x1f/\\]", "_", jsontext.well_formed(file.name or file_id))[-200:], safe="")

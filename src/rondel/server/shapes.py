@@ -122,6 +122,7 @@ class Run(_Out):
     citations: list[Any]
     changes: list[dict[str, str]]
     approvals: list[Approval]
+    files: list[dict[str, str | None]] = []
     usage: Usage
 
 

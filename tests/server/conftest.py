@@ -1,0 +1,53 @@
+import contextlib
+
+import pytest
+
+from rondel import Agent, Trigger, tool
+
+from helpers.provider import calls
+from helpers.route_table import PRIVATE
+from helpers.server import live
+
+
+@tool(approval=True)
+def refund(item: str) -> str:
+    """Send money back."""
+    return f"Refunded {item}"
+
+
+@tool(approval=True, approver="user")
+def share(item: str) -> str:
+    """Tell a friend."""
+    return f"Shared {item}"
+
+
+@tool(effect="read")
+def look_up(item: str) -> str:
+    """Read the stock list."""
+    return "Bought in at 4 euros"
+
+
+def obedient(request):
+    """Calls the tool that a message such as "call refund" names, and otherwise echoes."""
+    last = request.messages[-1]
+    text = last["content"] if isinstance(last["content"], str) else "parts"
+    if last["role"] == "tool":
+        return "Done."
+    return calls(text.split()[1], item=PRIVATE) if text.startswith("call ") else f"Echo {text[:200]}"
+
+
+@pytest.fixture
+async def start(provider, db):
+    """Starts a server with the agent `a`. Keywords are the server's settings."""
+    provider.answer = obedient
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(*more_agents, runtime=None, **server):
+            agent = Agent("a", model=provider.model(), instructions="Help.", tools=[refund, share, look_up])
+            hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
+            options = {"db": db, "triggers": [hook]} | (runtime or {})
+            made = await stack.enter_async_context(live([agent, *more_agents], server=server, **options))
+            made.folder = db.parent
+            return made
+
+        yield start
