@@ -17,9 +17,9 @@ def http(url, key=None):
 
 
 class Live:
-    def __init__(self, runtime, app, url, stack):
-        self.runtime, self.app, self.url, self._stack = runtime, app, url, stack
-        self.service = app.state.service
+    def __init__(self, runtime, app, listener, stack):
+        self.runtime, self.app, self.listener, self._stack = runtime, app, listener, stack
+        self.service, self.url = app.state.service, listener.url
 
     def using(self, key=None):
         """A client that sends this key or token, or none. It is closed with the server."""
@@ -45,7 +45,7 @@ async def live(agents, *, server=None, db=":memory:", **options):
         listener = Listener(app, stack.enter_context(bind("127.0.0.1", 0)))
         stack.push_async_callback(listener.close)
         await listener.start()
-        yield Live(runtime, app, listener.url, stack)
+        yield Live(runtime, app, listener, stack)
 
 
 async def serve(project, *arguments):

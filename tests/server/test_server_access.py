@@ -11,7 +11,9 @@ from rondel.store import keys
 
 from helpers.route_table import EVERYONE, OWNER
 
-ROWS = [row for file in sorted(Path(__file__).parent.glob("rows/*.py")) for row in runpy.run_path(file)["ROWS"]]
+ROWS = [
+    row for file in sorted(Path(__file__).parent.glob("rows/*.py")) for row in runpy.run_path(file)["ROWS"]
+]
 
 
 def test_no_route_is_missing_from_the_table():

@@ -81,7 +81,9 @@ CHAT = {"model": "a", "messages": [{"role": "user", "content": "Hello"}]}
 ROWS = [
     Row("POST /v1/runs", ACTORS, plain("/v1/runs", json=MESSAGE), 202),
     Row("GET /v1/runs", EVERYONE, of_a_run("/v1/runs"), shows=PRIVATE),
-    Row("GET /v1/runs", EVERYONE, of_a_run("/v1/runs", params={"q": PRIVATE, **ANA}), shows=PRIVATE, note="q"),
+    Row(
+        "GET /v1/runs", EVERYONE, of_a_run("/v1/runs", params={"q": PRIVATE, **ANA}), shows=PRIVATE, note="q"
+    ),
     owned("GET /v1/runs/{id}", EVERYONE, of_a_run("/v1/runs/{id}")),
     owned("POST /v1/runs/{id}/cancel", ACTORS, of_a_run("/v1/runs/{id}/cancel")),
     owned("GET /v1/runs/{id}/journal", EVERYONE, of_a_run("/v1/runs/{id}/journal")),
@@ -110,11 +112,15 @@ ROWS = [
     Row("GET /v1/memory", ACTORS, of_a_memory("/v1/memory"), shows=PRIVATE),
     Row("GET /v1/memory/search", ACTORS, of_a_memory("/v1/memory/search", {"q": PRIVATE}), shows=PRIVATE),
     Row("GET /v1/memory/export", ACTORS, of_a_memory("/v1/memory/export"), shows=PRIVATE),
-    Row("POST /v1/memory", ACTORS, plain("/v1/memory", params=ANA, json={"items": [{"text": "Hikes."}]}), 201),
+    Row(
+        "POST /v1/memory", ACTORS, plain("/v1/memory", params=ANA, json={"items": [{"text": "Hikes."}]}), 201
+    ),
     Row("PATCH /v1/memory/{id}", ACTORS, of_a_memory("/v1/memory/{id}", json={"text": "Jam."}), by_id=True),
     owned("DELETE /v1/memory/{id}", ACTORS, of_a_memory("/v1/memory/{id}")),
     Row("GET /v1/profile", ACTORS, of_a_memory("/v1/profile"), shows=PRIVATE),
-    Row("PATCH /v1/profile", OPERATORS, of_a_memory("/v1/profile", json={"values": {"a": "b"}}), shows=PRIVATE),
+    Row(
+        "PATCH /v1/profile", OPERATORS, of_a_memory("/v1/profile", json={"values": {"a": "b"}}), shows=PRIVATE
+    ),
     Row("GET /v1/knowledge/passages/{id}", EVERYONE, a_passage),
     Row("GET /v1/spend", ACTORS, some_spend, shows="billed"),
     Row("POST /hooks/{trigger}", PUBLIC, a_webhook, 202),

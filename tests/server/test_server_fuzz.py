@@ -1,0 +1,61 @@
+"""Schemathesis makes requests from the OpenAPI schema, valid and invalid, and none may get a 5xx."""
+
+import asyncio
+from collections import Counter
+
+import schemathesis
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
+
+from rondel import File
+
+CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
+
+
+async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    # Without a worker nothing would end, so streams and waits are let go as soon as they are held.
+    live = await start(runtime={"db": ":memory:"})
+    admin = await live.client("admin")
+    run = await live.runtime.run("a", "call refund", thread="t", files=[File(b"Hello", "text/plain")])
+    [memory] = await live.runtime.memory.add([{"text": "Has a cat."}], user="ana")
+    real = {"/v1/runs": run.id, "/v1/approvals": run.approvals[0].id, "/v1/memory": memory}
+    schema = schemathesis.openapi.from_dict((await admin.get("/openapi.json")).json())
+    statuses = Counter()
+
+    def fuzz(operation):
+        @settings(max_examples=12, phases=[Phase.generate])
+        @given(
+            st.one_of(*(operation.as_strategy(mode) for mode in schemathesis.GenerationMode)), st.booleans()
+        )
+        def send(case, aimed):
+            # Made-up ids only ever reach a 404, so half of the requests name things that exist.
+            if aimed and isinstance(case.query, dict):
+                case.query.pop("tenant", None)
+                if "id" in (case.path_parameters or {}):
+                    case.path_parameters["id"] = real.get(operation.path.partition("/{")[0], "x")
+                if operation.path.startswith(("/v1/memory", "/v1/profile")):
+                    case.query["user"] = "ana"
+            if aimed and isinstance(case.body, dict):
+                case.body |= {name: "a" for name in ("agent", "model") if name in case.body}
+            response = case.call(base_url=live.url, headers={"Authorization": f"Bearer {admin.key}"})
+            statuses[response.status_code] += 1
+            case.validate_response(response, checks=CHECKS)
+
+        send()
+
+    async def let_go():
+        while True:
+            await asyncio.sleep(0.5)
+            if not await live.runtime.runs(status="running"):
+                live.service.let_go()
+
+    letting_go = asyncio.create_task(let_go())
+    try:
+        await asyncio.to_thread(lambda: [fuzz(found.ok()) for found in schema.get_all_operations()])
+    finally:
+        letting_go.cancel()
+    assert min(statuses[200], statuses[404], statuses[422]) > 10, statuses
