@@ -1,8 +1,8 @@
-"""The memory of `rondel serve` with 1,000 open streams, and what a client that stops reading costs the others.
+"""The memory of `rondel serve` with 1,000 open streams, and what clients that stop reading cost others.
 
 scripts/uv run benchmarks/streams.py
 
-Each stream follows a run of its own, in the middle of its answer. It reads memory from /proc, so it needs Linux.
+Each stream follows a run of its own, in the middle of its answer. Memory is read from Linux's /proc.
 """
 
 import argparse

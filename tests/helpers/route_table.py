@@ -18,8 +18,8 @@ class Row:
     """`route` is like "GET /v1/runs/{id}", and `roles` are those that may call it.
 
     `ask` is given the `Live` server. It makes what the request needs, for OWNER, and returns the request as
-    httpx's arguments: `url`, and perhaps `params`, `json`, `content` and `headers`. It is called anew for each
-    caller who is let in. Without it, the request is the route itself.
+    httpx's arguments: `url`, and perhaps `params`, `json`, `content` and `headers`. It is called anew for
+    each caller who is let in. Without it, the request is the route itself.
     """
 
     route: str

@@ -17,7 +17,6 @@ CHECKS = [not_a_server_error, content_type_conformance, response_schema_conforma
 async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    # Without a worker nothing would end, so streams and waits are let go as soon as they are held.
     live = await start(runtime={"db": ":memory:"})
     admin = await live.client("admin")
     run = await live.runtime.run("a", "call refund", thread="t", files=[File(b"Hello", "text/plain")])
@@ -48,6 +47,7 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
         send()
 
     async def let_go():
+        """A stream of a run that waits or is delayed would never end."""
         while True:
             await asyncio.sleep(0.5)
             if not await live.runtime.runs(status="running"):
