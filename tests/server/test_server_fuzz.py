@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from rondel import File
-
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 
 
@@ -19,7 +17,7 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     live = await start(runtime={"db": ":memory:"})
     admin = await live.client("admin")
-    run = await live.runtime.run("a", "call refund", thread="t", files=[File(b"Hello", "text/plain")])
+    run = await live.runtime.run("a", "call refund")
     [memory] = await live.runtime.memory.add([{"text": "Has a cat."}], user="ana")
     real = {"/v1/runs": run.id, "/v1/approvals": run.approvals[0].id, "/v1/memory": memory}
     schema = schemathesis.openapi.from_dict((await admin.get("/openapi.json")).json())

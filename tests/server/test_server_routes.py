@@ -133,7 +133,9 @@ async def test_an_approval_is_edited_decided_once_and_signed(start):
     ana, staff = await live.client("user", user="ana"), await live.client("approver", name="desk")
     run = await ask(ana, "call refund")
     url = f"/v1/approvals/{run['approvals'][0]['id']}"
-    assert (await staff.post(url, json={"decision": "approve", "arguments": {"item": 1}})).status_code == 422
+    assert (
+        await staff.post(url, json={"decision": "approve", "arguments": {"items": "jam"}})
+    ).status_code == 422
     edit = {"decision": "approve", "arguments": {"item": "jam"}}
     answers = await asyncio.gather(*(staff.post(url, json=edit) for _ in range(4)))
     assert sorted(answer.status_code for answer in answers) == [200, 409, 409, 409]
@@ -172,7 +174,7 @@ async def test_a_user_sees_no_tool_results_or_internal_errors(start, provider):
 
 async def test_a_sub_agents_run_is_hidden_from_the_user(start):
     inner = Agent("inner", model=ScriptedModel(["Trade secret."]))
-    live = await start(Agent("outer", model=ScriptedModel([call("inner", task="Go"), "Ok."]), tools=[inner]))
+    live = await start(Agent("outer", model=ScriptedModel([call("inner", input="Go"), "Ok."]), tools=[inner]))
     ana, app = await live.client("user", user="ana"), await live.client()
     run = await ask(ana, "Hi", agent="outer")
     [child] = [one for one in await live.runtime.runs() if one.parent]

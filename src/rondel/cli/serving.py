@@ -9,7 +9,6 @@ from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.core.server import check_port, is_loopback
-from rondel.models.providers import provider_keys
 from rondel.runtime import Runtime
 from rondel.server import logs
 from rondel.store import keys
@@ -21,7 +20,7 @@ _STOPPING = "Stopping. Calls in flight get a moment to finish, and their runs ar
 
 async def work(terminal: Terminal, config: Config, model: str | None, until_idle: bool) -> int:
     runtime = Runtime(**config.runtime_arguments({"model": model}))
-    with _logging(config, runtime):
+    with logs.structured(runtime._secrets):
         async with interruptible(runtime) as signals:
             log.info("Working for %s on %s.", ", ".join(runtime.agents), config.db)
             try:
@@ -42,7 +41,10 @@ async def serve(
     runtime, settings = Runtime(**arguments), arguments["server"]
     app, host = build(runtime, settings), host or settings.host
     # The port is taken first, so that a second server starts no work before it fails.
-    with bind(host, settings.port if port is None else check_port(port)) as bound, _logging(config, runtime):
+    with (
+        bind(host, settings.port if port is None else check_port(port)) as bound,
+        logs.structured(runtime._secrets),
+    ):
         _allow_many_connections()
         async with contextlib.AsyncExitStack() as stack:
             listener = Listener(app, bound)
@@ -62,10 +64,6 @@ async def serve(
             log.info(_STOPPING)
             await listener.stop_accepting()
     return 0
-
-
-def _logging(config: Config, runtime: Runtime) -> contextlib.AbstractContextManager[None]:
-    return logs.structured([*runtime._secrets, *provider_keys(config.env)])
 
 
 def _allow_many_connections() -> None:

@@ -7,7 +7,7 @@ import os
 import queue
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rondel.core.clock import iso
@@ -21,11 +21,11 @@ _FLUSH_SECONDS = 2
 
 
 @contextlib.contextmanager
-def structured(secrets: Iterable[str]) -> Iterator[None]:
+def structured(secrets: Secrets) -> Iterator[None]:
     """Sends the log of the whole process to standard error. Libraries are heard from warnings up."""
     root, ours = logging.getLogger(), logging.getLogger("rondel")
     before = root.handlers, ours.handlers, ours.propagate, ours.level
-    lines = _Lines(Secrets(secrets))
+    lines = _Lines(secrets)
     root.handlers, ours.handlers, ours.propagate = [lines], [], True
     ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
     try:
