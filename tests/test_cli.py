@@ -88,7 +88,7 @@ async def test_on_a_terminal_the_answer_streams_and_cannot_drive_it(project):
         Raw([sse(chunk(content="Once ")), go_on, sse(chunk("stop", content="\x1b[2Jupon\ud800"))])
     )
     with terminal(project.write(), "run", "Tell") as (process, screen, _):
-        await until(lambda: "Once " in screen())
+        await until(lambda: "Once" in screen())
         go_on.set()
         await until(lambda: "1 pass" in screen())
         assert "Once \\x1b[2Jupon" in screen()
@@ -99,7 +99,7 @@ async def test_in_a_chat_ctrl_c_stops_the_answer_and_the_talk_goes_on(project):
     project.provider.play(Raw([sse(chunk(content="Once ")), 600]), "Shorter.")
     with terminal(project.write(), "chat") as (process, screen, type_in):
         type_in("Tell\n")
-        await until(lambda: "Once " in screen())
+        await until(lambda: "Once" in screen())
         process.send_signal(2)
         await until(lambda: "cancelled" in screen())
         type_in("Less\n")

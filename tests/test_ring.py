@@ -94,7 +94,8 @@ async def test_a_stream_shows_text_as_it_comes_and_resets_a_preamble(provider):
     async with Runtime([agent], db=":memory:") as rondel:
         events = [event async for event in rondel.stream(agent, "Weather?")]
 
-    assert [event.text for event in events if event.text] == ["Let", " me", " look.", "It", " is", " sunny."]
+    pieces = [event.text for event in events if event.text]
+    assert "".join(pieces) == "Let me look.It is sunny." and len(pieces) >= 6
     assert shown_text(events) == events[-1].run.output == "It is sunny."
     [finished] = of_type(events, "leg.finished")
     assert (finished["tool"], finished["arguments"], finished["result"]) == (

@@ -95,14 +95,14 @@ async def test_leaving_a_stream_or_a_wait_cancels_nothing(provider):
 
 async def test_a_client_that_rejoins_gets_a_reset_and_the_text_so_far(provider):
     go_on = threading.Event()
-    first, rest = sse(chunk(content="Once "), chunk(content="upon ")), sse(chunk("stop", content="a time."))
+    first, rest = sse(chunk(content="Once"), chunk(content=" upon,")), sse(chunk("stop", content=" we met."))
     provider.play(Raw([first, go_on, rest]))
     agent = Agent("a", model=provider.model())
     async with Runtime([agent], db=":memory:") as rondel:
         before = []
         async for event in rondel.stream(agent, "Tell"):
             before.append(event)
-            if event.text == "upon ":
+            if event.text.endswith(","):
                 break
         after = []
         async for event in rondel.events(before[0].run_id, after=before[-1].id):
@@ -111,8 +111,8 @@ async def test_a_client_that_rejoins_gets_a_reset_and_the_text_so_far(provider):
 
     assert [(event.type, event.text) for event in after[:3]] == [
         ("text.reset", ""),
-        ("text.delta", "Once upon "),
-        ("text.delta", "a time."),
+        ("text.delta", "Once upon,"),
+        ("text.delta", " we met."),
     ]
     assert [event.id for event in before + after if not event.type.startswith("text.")] == [1, 2, 3, 4, 5]
 

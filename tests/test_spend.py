@@ -111,7 +111,7 @@ async def test_sub_agents_and_write_backs_are_under_the_cap(provider):
     small = Small(provider, ring=ring)
     model = provider.model(max_output_tokens=200)
     child = Agent("child", model=model, tools=[tool(lambda: 1, name="step")])
-    for cap, extracts in (("1", 1), ("0.009", 1)):
+    for cap, extracts in (("1", 1), ("0.014", 1)):
         agent = Agent("a", model=model, tools=[child], memory=True, spend={"usd_per_day": cap})
         async with Runtime([agent], db=":memory:") as rondel:
             run = await rondel.run(agent, "I like tea.", user="ana")

@@ -162,8 +162,10 @@ def prefix_changes(requests):
 
 
 @pytest.mark.parametrize("window", [2000, 2300, 2700, 3100])
-async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider, window):
+async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider, window, monkeypatch):
     """A window of the last N messages parts a call from its result for some N."""
+    # As when a thread grows faster than it is summarised.
+    monkeypatch.setattr("rondel.turn.fold.is_due", lambda *_: False)
     provider.answer = reads_pages(1)
     agent = Agent("a", model=provider.model(context_window=window, max_output_tokens=100), tools=[page])
     async with Runtime([agent], db=":memory:") as rondel:

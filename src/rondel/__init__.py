@@ -20,10 +20,11 @@ from rondel.core.files import File
 from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
 from rondel.core.money import Price
+from rondel.core.otel import Otel
 from rondel.core.run import Citation, Event, Run, Usage
 from rondel.core.server import Server
 from rondel.core.spend import Spend
-from rondel.core.tenant import Tenant
+from rondel.core.tenant import Region, Tenant
 from rondel.core.tool import Tool, ToolContext, tool
 from rondel.runtime import Runtime
 from rondel.triggers.settings import Trigger
@@ -42,8 +43,10 @@ __all__ = [
     "Knowledge",
     "Model",
     "NotFound",
+    "Otel",
     "OutcomeUnknown",
     "Price",
+    "Region",
     "RondelError",
     "Run",
     "RunError",

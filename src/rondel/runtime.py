@@ -17,12 +17,13 @@ from rondel.core.embedder import Embedder
 from rondel.core.ending import End
 from rondel.core.errors import ConfigError, Conflict, NotFound, RondelError, nearest
 from rondel.core.files import File
+from rondel.core.otel import Otel
 from rondel.core.run import Event, OutputT, Run, Status
 from rondel.core.secrets import Secrets
 from rondel.core.server import Server
 from rondel.core.state import RunState
 from rondel.core.sub_agent import SubAgent
-from rondel.core.tenant import Tenant
+from rondel.core.tenant import Region, Tenancy, Tenant, as_tones
 from rondel.core.tool import Approver
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
@@ -30,7 +31,7 @@ from rondel.records.service import Records
 from rondel.scheduling import attachments, decisions, follow, submission
 from rondel.scheduling.crews import open_crews
 from rondel.scheduling.feed import Feed
-from rondel.scheduling.models import lineups_for
+from rondel.scheduling.models import Lineups, choose_lineups
 from rondel.scheduling.worker import JOB_KINDS, Settings, Worker
 from rondel.store import address, approvals, commit, files, jobs, journal, leases, runs, spend, workers
 from rondel.store.approvals import Which
@@ -67,13 +68,15 @@ class Submission(TypedDict, total=False):
     history: Sequence[Mapping[str, str]]
     context: Mapping[str, Any] | None
     delay: float
+    traceparent: str | None
 
 
 class Runtime:
     """Runs agents against one database. Use it with `async with`.
 
     An open runtime works on its own agents' runs, whoever submitted them. With `worker="own"` it works only
-    on the threads that it submitted to, and with `worker=False` on nothing.
+    on the threads that it submitted to, and with `worker=False` on nothing. It serves the tenants of one
+    `region`, on that region's database, or else the tenants that are pinned to none.
     """
 
     def __init__(
@@ -87,17 +90,22 @@ class Runtime:
         model: Models | None = None,
         embedder: Embedder | None = None,
         server: Server | None = None,
+        otel: Otel | None = None,
         tones: Mapping[str, str] | None = None,
         tenants: Sequence[Tenant] = (),
+        regions: Sequence[Region] = (),
+        region: str | None = None,
         lease_seconds: float = 15,
         drain_seconds: float = 8,
         concurrency: int = 256,
         secrets: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self.agents = _by_name(checks.listed("agents", agents))
+        self.agents = checks.named("agents", agents, Agent)
         self._all_agents = _with_sub_agents(self.agents)
-        self._path = address.checked(db)
+        self._tenancy = Tenancy(tenants, regions, region)
+        pinned = self._tenancy.region
+        self._path = address.checked(pinned.db if pinned else db)
         self._deps = deps
         if worker not in (True, False, "own"):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
@@ -110,18 +118,22 @@ class Runtime:
             checks.whole("concurrency", concurrency),
         )
         self._env = os.environ if env is None else env
-        self._tones = {
-            key: checks.text(f"tones.{key}", tone) for key, tone in checks.table("tones", tones or {}).items()
-        }
-        self._tenants = {tenant.name: tenant for tenant in checks.listed("tenants", tenants)}
+        self._tones = as_tones(tones)
         every, override = self._all_agents.values(), as_models(model)
-        self._lineups = lineups_for(every, override, self._env, self._tenants.values()) if worker else {}
-        self._embedder = embedder or Embedder()
+        self._lineups = choose_lineups(every, override, self._env, self._tenancy) if worker else Lineups()
+        self._embedder = pinned.embedder if pinned else embedder or Embedder()
         # With only scripted models, nothing is downloaded.
         mains = [override or agent.models for agent in every]
         self._scripted = bool(mains) and all(main and isinstance(main[0], Transport) for main in mains)
-        self._trigger_settings = list(by_name(triggers, self.agents).values())
+        self._trigger_settings = [
+            one
+            for one in by_name(triggers, self.agents).values()
+            if not self._tenancy.is_elsewhere(one.tenant)
+        ]
+        for trigger in self._trigger_settings:
+            self._tenancy.rules(trigger.tenant)
         self._server = server or Server()
+        self._otel = otel
         self._secrets = Secrets(
             [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
             + self._own_secrets()
@@ -138,8 +150,8 @@ class Runtime:
 
     def _own_secrets(self) -> list[str]:
         agents = self._all_agents.values()
-        holders: list[Any] = [self._server, *self._trigger_settings]
-        holders += [endpoint for lineup in self._lineups.values() for endpoint in lineup.every()]
+        holders: list[Any] = [*filter(None, [self._otel]), self._server, *self._trigger_settings]
+        holders += self._lineups.every()
         holders += [toolset for agent in agents for toolset in agent.toolsets]
         found = [secret for holder in holders for secret in holder.secrets]
         found += [secret for agent in agents for secret in secrets_of(agent.deliver)]
@@ -193,12 +205,13 @@ class Runtime:
                 deps=self._deps,
                 secrets=self._secrets,
                 sources=self._sources(),
-                tenants=self._tenants,
+                tenancy=self._tenancy,
+                otel=self._otel,
             )
             self._worker = Worker(database, self._feed, crews, self._settings)
             stack.push_async_callback(self._worker.stop)
         self._records = Records(
-            database, self._tenants, list(self._all_agents.values()), self._changed_elsewhere
+            database, self._tenancy.served, list(self._all_agents.values()), self._changed_elsewhere
         )
         stack.push_async_callback(self._records.stop)
         self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)
@@ -209,10 +222,10 @@ class Runtime:
 
     def _sources(self) -> Sources:
         agents = self._all_agents.values()
-        personal = self._tones.keys() - {"default"} or any(
-            agent.memory or agent.model_by_segment for agent in agents
-        )
-        general = any(agent.knowledge for agent in agents)
+        tenants = self._tenancy.served.values()
+        segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
+        personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
+        general = any(owner.knowledge for owner in (*agents, *tenants))
         return Sources(self.memory if personal else None, self.knowledge if general else None, self._tones)
 
     def _changed_elsewhere(self) -> None:
@@ -307,6 +320,7 @@ class Runtime:
             tenant=options.get("tenant"),
             thread=options.get("thread"),
         )
+        self._tenancy.rules(who.tenant)
         given = options.get("files")
         labels, attached = await asyncio.to_thread(attachments.read, given) if given else ([], {})
         queued = submission.first_entry(
@@ -314,6 +328,7 @@ class Runtime:
             options.get("context"),
             delay=options.get("delay") or 0,
             files=labels,
+            traceparent=options.get("traceparent"),
             history=options.get("history") or (),
         )
         if self._worker:
@@ -544,23 +559,13 @@ def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:
 
 
 def _with_sub_agents(named: dict[str, Agent]) -> dict[str, Agent]:
-    every = _by_name([below for agent in named.values() for below in under(agent, named)])
+    every = checks.named("agents", [below for one in named.values() for below in under(one, named)], Agent)
     for tool in (tool for agent in every.values() for tool in agent.tools.values()):
         if isinstance(tool, SubAgent) and tool.agent not in every:
             raise ConfigError(
                 f"There is no agent {tool.agent!r} to be a sub-agent. {nearest(tool.agent, every)}"
             )
     return every
-
-
-def _by_name(agents: Sequence[Agent]) -> dict[str, Agent]:
-    named: dict[str, Agent] = {}
-    for agent in agents:
-        if not isinstance(agent, Agent):
-            raise ConfigError(f"agents must be a list of Agent objects, and holds {agent!r}.")
-        if named.setdefault(agent.name, agent) is not agent:
-            raise ConfigError(f"Two agents are named {agent.name!r}.")
-    return named
 
 
 def run_blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -62,9 +62,16 @@ async def call_model(
     assert request is not None
     await journal.flush()
 
+    timing: dict[str, float] = {}
+
+    def heard(text: str) -> None:
+        if text and not timing:
+            timing["first_token"] = round(time.time() - request.at, 3)
+        on_text(text)
+
     try:
         async with asyncio.timeout(state.seconds_left(time.time())):
-            received = await endpoint.send(body, on_text)
+            received = await endpoint.send(body, heard)
     except TimeoutError:
         journal.keep(ending.abandon_call(state))
     except ModelFailure as failure:
@@ -75,7 +82,7 @@ async def call_model(
         _failed(journal, attempt, request, failure, secrets)
     else:
         on_reply()
-        _replied(journal, endpoint, request, received, body)
+        _replied(journal, endpoint, request, received, body, timing)
 
 
 def charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[str, Any]:
@@ -106,9 +113,16 @@ def _failed(
     journal.add("model.failed", data, {"message": message})
 
 
-def _replied(journal: Journal, endpoint: Endpoint, request: Entry, received: Received, body: bytes) -> None:
+def _replied(
+    journal: Journal,
+    endpoint: Endpoint,
+    request: Entry,
+    received: Received,
+    body: bytes,
+    timing: dict[str, float],
+) -> None:
     reply, tokens, usage = received
-    data = {"stop": reply.stop, "legs": len(reply.calls), **charge(endpoint, request, tokens)}
+    data = {"stop": reply.stop, "legs": len(reply.calls), **charge(endpoint, request, tokens), **timing}
     if tokens and not journal.state.input_cut and _looks_cut(body, tokens.input):
         data["input_cut"] = True
         log.warning(

@@ -1,6 +1,7 @@
 """The settings file. Its keys are the arguments of `Runtime`, `Model` and `Agent`."""
 
 import contextlib
+import functools
 import inspect
 import os
 import pkgutil
@@ -18,10 +19,11 @@ from rondel.core.embedder import Embedder
 from rondel.core.errors import ConfigError, nearest
 from rondel.core.knowledge import Knowledge
 from rondel.core.model import Model
+from rondel.core.otel import Otel
 from rondel.core.secrets import Secrets, named_as_secret
 from rondel.core.server import Server
 from rondel.core.sub_agent import SubAgent
-from rondel.core.tenant import Tenant
+from rondel.core.tenant import DEFAULT_TENANT, Region, Tenant
 from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
@@ -29,8 +31,8 @@ from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
-_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "tenants", "agents")
-_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", *_SECTIONS, *_WORKER_KEYS)
+_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "regions", "tenants", "agents")
+_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", "otel", *_SECTIONS, *_WORKER_KEYS)
 _OVERRIDES = (
     "agents",
     "db",
@@ -44,6 +46,9 @@ _OVERRIDES = (
     "server",
     "tones",
     "tenants",
+    "regions",
+    "region",
+    "otel",
     *_WORKER_KEYS,
 )
 _BUILT_IN_TOOLS = {
@@ -57,6 +62,7 @@ class Config:
 
     def __init__(self, settings: Mapping[str, Any], folder: Path, name: str) -> None:
         self.name = name
+        self.region: str | None = None
         self._folder = folder
         self.dotenv = read_dotenv(folder)
         self.env = self.dotenv | {
@@ -71,6 +77,7 @@ class Config:
             self._toolset_tables = {section: self._tables(section) for section in ("mcp", "builtin")}
             self._knowledge_tables = self._tables("knowledge", _arguments_of(Knowledge)[1:])
             self._trigger_tables = self._tables("triggers", _arguments_of(Trigger)[1:])
+            self._region_tables = self._tables("regions", _arguments_of(Region)[1:])
             self._tenant_tables = self._tables("tenants", _arguments_of(Tenant)[1:])
             self._agent_tables = self._tables("agents", _arguments_of(Agent)[1:])
 
@@ -96,14 +103,34 @@ class Config:
     def model_names(self) -> list[str]:
         return list(self._model_tables)
 
+    def choose_region(self, region: str | None, tenant: str | None = None) -> None:
+        """From now on `db`, the embedder and the models are those of the region, or of the tenant's."""
+        if tenant is not None:
+            if self._tenant_tables and tenant != DEFAULT_TENANT:
+                checks.choice("The tenant", tenant, self._tenant_tables)
+            own = self._expand(self._tenant_tables.get(tenant, {}).get("region"))
+            if region not in (None, own):
+                raise ConfigError(f"The tenant {tenant} is not in the region {region}.")
+            region = own
+        if region is not None:
+            checks.choice("The region", region, self._region_tables)
+        self.region = region
+
     @property
     def db(self) -> str:
+        # RONDEL_DB names the main database, where a pinned tenant's data must never go.
+        if self.region:
+            with self._within(f"regions.{self.region}"):
+                return self._database(
+                    checks.text("db", self._expand(self._region_tables[self.region].get("db")))
+                )
         if override := os.environ.get("RONDEL_DB"):
             return override
         with self._within("db"):
-            db = checks.text(
-                "It", self.dotenv.get("RONDEL_DB") or self._expand(self._settings.get("db", "rondel.db"))
-            )
+            db = self.dotenv.get("RONDEL_DB") or self._expand(self._settings.get("db", "rondel.db"))
+            return self._database(checks.text("It", db))
+
+    def _database(self, db: str) -> str:
         return db if db in (":memory:", "") or "://" in db else str(self._path(db))
 
     def runtime_arguments(self, overrides: Mapping[str, Any], only: str | None = None) -> dict[str, Any]:
@@ -111,12 +138,15 @@ class Config:
         given = checks.known_keys("from_config", overrides, _OVERRIDES)
         self.env = dict(given.get("env") or self.env)
         works = given.get("worker", True)
+        if given.get("region") is not None and "regions" not in given:
+            self.choose_region(given["region"])
+        given.setdefault("region", self.region)
         if given.get("model") is not None:
             given["model"] = self._models_named(given["model"], Path.cwd())
         if "db" not in given:
             given["db"] = self.db
+        with_models = bool(works) and given.get("model") is None
         if "agents" not in given:
-            with_models = works and given.get("model") is None
             given["agents"] = [
                 self.agent(name, with_models=with_models)
                 for name in (self.with_sub_agents(only) if only else self.require_agents())
@@ -126,7 +156,9 @@ class Config:
         parts: dict[str, Callable[[], Any]] = {
             "embedder": self.embedder,
             "tones": self.tones,
-            "tenants": self.tenants,
+            "otel": self.otel,
+            "tenants": functools.partial(self.tenants, with_models=with_models),
+            "regions": functools.partial(self.regions, with_models=bool(works)),
         }
         # A command that works on one thread needs no webhook's secret.
         if works != "own" and not only:
@@ -157,22 +189,43 @@ class Config:
             return Opener(code.load(checks.text("It", self._expand(self._settings["deps"])), self._folder))
 
     def embedder(self) -> Embedder | None:
-        if "embedder" not in self._settings:
+        settings = self._region_tables[self.region] if self.region else self._settings
+        if "embedder" not in settings:
             return None
         with self._within("embedder"):
-            table = checks.known_keys("It", self._settings["embedder"], _arguments_of(Embedder))
+            table = checks.known_keys("It", settings["embedder"], _arguments_of(Embedder))
             return Embedder(**self._expand(table))
 
     def tones(self) -> Any:
         with self._within("tones"):
             return self._expand(self._settings.get("tones", {}))
 
-    def tenants(self) -> list[Tenant]:
+    def tenants(self, *, with_models: bool = True) -> list[Tenant]:
         made = []
         for name, table in self._tenant_tables.items():
             with self._within(f"tenants.{name}"):
-                made.append(Tenant(name, **self._expand(table)))
+                settings = self._expand({key: value for key, value in table.items() if key != "model"})
+                if "model" in table and with_models and settings.get("region") == self.region:
+                    settings |= self._models_by_key({"model": table["model"]})
+                names = checks.listed("knowledge", settings.get("knowledge", []))
+                made.append(Tenant(name, **settings | {"knowledge": [self.knowledge(one) for one in names]}))
         return made
+
+    def regions(self, *, with_models: bool = True) -> list[Region]:
+        """Of any region but the chosen one only the name is read, so its keys need not be set here."""
+        made = [Region(name, db="", models="local") for name in self._region_tables if name != self.region]
+        if self.region:
+            with self._within(f"regions.{self.region}"):
+                names = self._expand(checks.listed("models", self._region_tables[self.region].get("models")))
+                models = self._models_named(names, self._folder) if with_models else names
+                made.append(Region(self.region, db=self.db, models=models, embedder=self.embedder()))
+        return made
+
+    def otel(self) -> Otel | None:
+        if "otel" not in self._settings:
+            return None
+        with self._within("otel"):
+            return Otel(**self._expand(checks.known_keys("It", self._settings["otel"], _arguments_of(Otel))))
 
     def server(self) -> Server:
         with self._within("server"):

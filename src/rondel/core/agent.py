@@ -81,7 +81,7 @@ class Agent(Generic[OutputT]):
         self.model_by_segment = {segment: as_models(models or ()) for segment, models in tiers.items()}
         self.memory = checks.flag("memory", memory)
         self.memory_wait = checks.seconds("memory_wait", memory_wait, zero=True)
-        self.knowledge = _knowledge(knowledge)
+        self.knowledge = as_knowledge(knowledge)
         self.memory_slots = checks.whole("memory_slots", memory_slots, least=0)
         self.knowledge_slots = checks.whole("knowledge_slots", knowledge_slots, least=0)
         self.pack_tokens = checks.whole("pack_tokens", pack_tokens, least=100)
@@ -93,9 +93,9 @@ class Agent(Generic[OutputT]):
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
 
-    def pin_with(self, tools: Iterable[Tool[..., Any]]) -> Pin:
+    def pin_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Pin:
         schema = output_schema(self.output)
-        instructions = self.instructions
+        instructions = f"{self.instructions}\n\n{rule}".lstrip() if rule else self.instructions
         if schema is not None:
             # Said in words too: not every server takes a schema, and some that do never show it to the model.
             wanted = f"Give your final answer as JSON only, matching this schema:\n{jsontext.dumps(schema)}"
@@ -184,7 +184,7 @@ def _by_name(listed: list[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
     return tools
 
 
-def _knowledge(listed: object) -> list[Knowledge]:
+def as_knowledge(listed: object) -> list[Knowledge]:
     """A name alone stands for knowledge that something else has synced."""
     return [
         one if isinstance(one, Knowledge) else Knowledge(one) for one in checks.listed("knowledge", listed)

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, TypeVar
 
 from rondel.core.errors import ConfigError, nearest
+
+T = TypeVar("T")
 
 _LARGEST = 10**15
 
@@ -59,6 +61,17 @@ def listed(name: str, value: object) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise ConfigError(f"{name} must be a list, in square brackets, not {type(value).__name__}.")
     return list(value)
+
+
+def named(name: str, value: object, kind: type[T]) -> dict[str, T]:
+    """A list of objects, by their names."""
+    found: dict[str, T] = {}
+    for one in listed(name, value):
+        if not isinstance(one, kind):
+            raise ConfigError(f"{name} must be a list of {kind.__name__} objects, and holds {one!r}.")
+        if found.setdefault(its := vars(one)["name"], one) is not one:
+            raise ConfigError(f"Two {name} are named {its!r}.")
+    return found
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -50,6 +50,7 @@ class Leg:
     flagged: bool = False  # Its result seems to hold orders for the model.
     images: Sequence[str] = ()
     decision: Decision | None = None
+    approver: str | None = None  # Whose decision that is.
     child: str | None = None  # The id of the sub-agent's run.
 
     @property
@@ -88,6 +89,7 @@ class Pass:
     replied_after: float  # Seconds of work into the run.
     leg_seconds: float = 0
     problem: str | None = None  # Why its answer was sent back.
+    uncited: bool = False  # That was for want of a citation.
 
 
 class Failure(NamedTuple):
@@ -262,7 +264,8 @@ class RunState:
                 self._finished(entry, body)
             case "answer.rejected":
                 self.passes[-1].problem = body.get("problem", "")
-                self.rejections += 1
+                self.passes[-1].uncited = data.get("uncited", False)
+                self.rejections += not self.passes[-1].uncited
             case "run.ended":
                 # It repeats the totals, so a run's first and last entries are enough to describe it.
                 self.worked, self.working_since = data["seconds"], None
@@ -306,10 +309,13 @@ class RunState:
             self.flags.append(flag)
 
     def _decided(self, data: dict[str, Any], body: dict[str, Any]) -> None:
-        del self.asked[data["approval"]]
+        asked = self.asked.pop(data["approval"])
         if "via" not in data:
             leg = self.leg(data["leg"])
-            leg.decision = Decision(data["decision"], **body)
+            earlier, leg.decision = leg.edited, Decision(data["decision"], **body)
+            leg.approver = asked.data["approver"]
+            if leg.edited is None:  # A second approver was shown the first one's edit.
+                leg.decision = leg.decision._replace(arguments=earlier)
             if leg.decision.status != "approved":
                 self.caution.denied_calls.add(leg.fingerprint)
 

@@ -27,7 +27,7 @@ def tools_of(memory: Memory) -> list[Tool[..., Any]]:
         """Search what you remember about this person from earlier conversations.
 
         Args:
-            query: What to look for, such as "food allergies".
+            query: What to look for, in a few words.
         """
         hits = await memory.recall(ctx.tenant, _user(ctx), query, k=_SHOWN)
         return _lines(hits) or "Nothing is remembered about that."
@@ -36,7 +36,7 @@ def tools_of(memory: Memory) -> list[Tool[..., Any]]:
         """Delete one thing from your memory of this person for good. Use it only when they ask you to.
 
         Args:
-            what: The thing in a few words, such as "lives in Austin", or its id.
+            what: The thing in a few words, or its id.
         """
         who = rows.person(ctx.tenant, _user(ctx))
         if not (what := what.strip()):

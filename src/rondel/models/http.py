@@ -35,7 +35,8 @@ class Http:
         self._proxy = None if target.on_loopback else _proxy(base.scheme, target.host)
         self._headers = {"content-type": "application/json", **wire.headers(), **target.model.headers}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            # llama.cpp closes a connection after a stream without saying so.
+            connector=aiohttp.TCPConnector(limit=0, force_close=target.model.provider == "local"),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=idle_timeout),
         )

@@ -14,7 +14,7 @@ from rondel.turn.session import Session
 
 async def begin(journal: Journal, crew: Crew) -> Context | End:
     state, agent, run = journal.state, crew.agent, journal.claim.run
-    pin = (await crew.toolbox.kit()).pin
+    pin = (await crew.kit()).pin
     if state.pin is None:
         if refusal := guard_in.refusal(state, agent):
             return refusal
@@ -41,12 +41,13 @@ def _pinned(journal: Journal, crew: Crew, pin: Pin, earlier: Session, flags: lis
     follows = {
         "write_back": agent.memory and state.identity.user and from_a_person and "injection" not in flags,
         "summary": fold.is_due(earlier.turns.values(), crew.window),
+        "trace": crew.otel and not state.parent,
         "announce": agent.deliver and not state.parent,
     }
     unusual = {
         "flags": flags,
         "summary": earlier.summary and list(earlier.summary.place),
-        "cites": bool(agent.memory or agent.knowledge),
+        "cites": bool(agent.memory or crew.sources.knowledge or crew.tenant.require_citations),
         "follows": [kind for kind, wanted in follows.items() if wanted],
     }
     return {

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from rondel.breaker.aside import Asker, Books
 from rondel.core.agent import Agent
+from rondel.core.otel import Otel
 from rondel.core.secrets import Secrets
 from rondel.core.spend import SpendCap
-from rondel.core.tenant import Tenant
+from rondel.core.tenant import DEFAULT_TENANT, Tenancy, Tenant
 from rondel.models.endpoint import Endpoint
 from rondel.store.journal import RunRef
 from rondel.tools.execute import Executor
-from rondel.tools.toolbox import Toolbox
+from rondel.tools.toolbox import Kit, Toolbox
 from rondel.turn.retrieval import Sources
 
 
@@ -34,9 +35,26 @@ class Crew(NamedTuple):
     deps: Any
     secrets: Secrets
     sources: Sources
-    tenants: Mapping[str, Tenant]
+    tenancy: Tenancy
+    tenant_lineups: Mapping[str, Lineup]  # For the tenants that have a model of their own.
     others: Mapping[str, "Crew"]  # By name, for its sub-agents.
-    tier: str | None = None  # Set for one run, once its person's segment is known.
+    otel: Otel | None = None
+    # Set for one run.
+    tenant: Tenant = Tenant(DEFAULT_TENANT)
+    tier: str | None = None
+
+    def serving(self, tenant_name: str) -> "Crew":
+        """With today's rules for that tenant. Raises ConfigError if it is not served here."""
+        tenant, sources = self.tenancy.rules(tenant_name), self.sources
+        if tenant.knowledge or tenant.tones:
+            knowledge = [*sources.knowledge, *(one.name for one in tenant.knowledge)]
+            sources = sources._replace(knowledge=knowledge, tones={**sources.tones, **tenant.tones})
+        return self._replace(
+            tenant=tenant, sources=sources, lineup=self.tenant_lineups.get(tenant.name, self.lineup)
+        )
+
+    async def kit(self) -> Kit:
+        return await self.toolbox.kit_for(self.tenant)
 
     @property
     def endpoints(self) -> list[Endpoint]:
@@ -50,9 +68,7 @@ class Crew(NamedTuple):
         """A sub-agent's run is under its root's."""
         who = run.top.identity
         caps = self.others[who.agent].agent.spend.caps(who.tenant, who.user, who.agent)
-        if tenant := self.tenants.get(who.tenant):
-            caps += tenant.spend.caps(who.tenant, who.user, None)
-        return caps
+        return caps + self.tenant.spend.caps(who.tenant, who.user, None)
 
     def asker(self, books: Books, run: RunRef, seconds: float) -> Asker:
         return Asker(books, self.lineup.small, self.spend_caps(run), self.secrets, seconds)

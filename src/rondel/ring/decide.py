@@ -51,6 +51,11 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | En
         return Ask()
     if latest.problem is None:
         return Validate(latest)
+    if latest.uncited:
+        no_more = latest.last or len(state.passes) >= state.budget.passes
+        if no_more or sum(one.uncited for one in state.passes) > 1:
+            return End("refused", "citation", error="No source supports an answer to this.")
+        return Ask()
     if state.rejections <= state.output_retries:
         return Ask()
     if latest.reply.stop == "cut_off" and latest.lowered:

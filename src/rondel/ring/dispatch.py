@@ -30,12 +30,14 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
     state = journal.state
     if leg.decision and leg.decision.status != "approved":
         return Finished("denied", _refusal(leg.decision))
-    tool = (await crew.toolbox.kit()).tools.get(leg.call.name)
+    tool = (await crew.kit()).tools.get(leg.call.name)
     arguments = _arguments(leg, tool, pin)
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
     if started and (tool is None or isinstance(arguments, str) or "write" in (leg.effect, tool.effect)):
         return interruption(leg, "its worker stopped")
+    if not crew.tenant.allows(leg.call.name):
+        return Finished("denied", f"Not run. There is no tool {leg.call.name[:100]!r} for this tenant.")
     if isinstance(arguments, str):
         return Finished("invalid", f"Not run. {arguments}")
     assert tool is not None
@@ -45,7 +47,9 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
         )
 
     ctx = _context(journal, leg, crew.deps)
-    if not started and not leg.decision:
+    # The user's own consent does not stand in for an approval that their tenant has since come to require.
+    approved = leg.decision and not (leg.approver == "user" and crew.tenant.must_approve(tool.name))
+    if not started and not approved:
         if leg.fingerprint in state.caution.denied_calls:
             return Finished("denied", "Not run. This very call was already denied. Change it, or do without.")
         if callable(tool.approval) or tool.preview:

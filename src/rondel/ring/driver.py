@@ -21,6 +21,7 @@ from rondel.breaker import attempts
 from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve_within
 from rondel.core.ending import End, Finished, child_result
+from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.state import Leg, Pass, RunState
 from rondel.core.sub_agent import SubAgent
@@ -38,6 +39,7 @@ from rondel.store.writer import Journal
 from rondel.turn import guard_out
 
 _WAIT_FOR_OTHERS = (0.02, 0.2)
+_UNCITED = "The answer cites no source that you were shown. Cite the marker of each one that supports it."
 
 
 class Driver:
@@ -51,7 +53,12 @@ class Driver:
 
     async def drive(self) -> None:
         """Returns when the run has ended or waits, or, if the worker is draining, before a call or a leg."""
-        begun = await begin(self._journal, self._crew)
+        try:
+            self._crew = self._crew.serving(self._state.identity.tenant)
+        except ConfigError as error:  # It came by a way that knows no settings, or they have changed.
+            begun: Context | End = End("failed", error=str(error))
+        else:
+            begun = await begin(self._journal, self._crew)
         if isinstance(begun, End):
             await self._journal.end(begun)
         else:
@@ -98,6 +105,8 @@ class Driver:
         # With the tools off, more servers can hold a second try to the schema.
         structured = context.pin.schema is not None
         correcting = structured and bool(state.passes and state.passes[-1].problem)
+        # Such an answer is sent once it has been checked, not while it is written.
+        held = structured or self._crew.tenant.require_citations
         guard, passes = self._guard(), len(state.passes)
         await call_model(  # Step 4
             self._journal,
@@ -105,8 +114,7 @@ class Driver:
             draft,
             reservation,
             tools_off=bool(context.pin.tools and (reservation.last or correcting)),
-            # Structured output is sent once it is valid, not while it is written.
-            on_text=lambda text: None if structured else self._journal.say(guard.feed(text)),
+            on_text=lambda text: None if held else self._journal.say(guard.feed(text)),
             on_reply=lambda: self._journal.say(guard.close()),
             secrets=self._crew.secrets,
         )
@@ -218,6 +226,9 @@ class Driver:
             self._journal.add("guard.flagged", {"flags": guard.flags})
         if isinstance(verdict, Malformed):
             self._journal.add("answer.rejected", {}, {"problem": self._crew.secrets.redact(verdict.problem)})
+            return
+        if self._crew.tenant.require_citations and not guard.cited:
+            self._journal.add("answer.rejected", {"uncited": True}, {"problem": _UNCITED})
             return
         citations = guard_out.citations(self._state, guard.cited)
         end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)

@@ -40,6 +40,8 @@ class Gate(NamedTuple):
             return "The same call failed before, and may have taken effect."
         if "injection" in state.flags and tool.effect != "read":
             return "The run is flagged for suspected injection."
+        if self.crew.tenant.must_approve(tool.name):
+            return "The tenant requires it."
         if isinstance(tool.approval, bool):
             return "The tool requires it." if tool.approval else None
         verdict = await self._consult(tool.approval, "approval")
@@ -52,14 +54,15 @@ class Gate(NamedTuple):
 
     async def request(self, why: str) -> Gated:
         tool, agent = self.tool, self.crew.agent
+        # With no user there is nobody to give their own consent.
+        for_staff = not self.state.identity.user or self.crew.tenant.must_approve(tool.name)
         data = {
             "leg": self.leg.id,
             "approval": new_id("apr"),
             "agent": agent.name,
             "tool": tool.name,
             "why": why,
-            # With no user there is nobody to give their own consent.
-            "approver": tool.approver if self.state.identity.user else "staff",
+            "approver": "staff" if for_staff else tool.approver,
             "expires_at": time.time() + agent.approval_seconds,
         }
         # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.

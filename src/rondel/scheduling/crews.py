@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondel.core.agent import Agent
-from rondel.core.errors import RondelError
+from rondel.core.errors import ConfigError, RondelError
+from rondel.core.knowledge import Knowledge
+from rondel.core.otel import Otel
 from rondel.core.secrets import Secrets
-from rondel.core.tenant import Tenant
+from rondel.core.tenant import Tenancy
 from rondel.core.toolset import Catalog, fixed
-from rondel.ring.crew import Crew, Lineup
+from rondel.ring.crew import Crew
+from rondel.scheduling.models import Lineups
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Toolbox, site_of
@@ -22,13 +25,14 @@ log = logging.getLogger("rondel")
 async def open_crews(
     stack: contextlib.AsyncExitStack,
     agents: Mapping[str, Agent],
-    lineups: Mapping[str, Lineup],
+    lineups: Lineups,
     *,
     db: str,
     deps: Any,
     secrets: Secrets,
     sources: Sources,
-    tenants: Mapping[str, Tenant],
+    tenancy: Tenancy,
+    otel: Otel | None,
 ) -> dict[str, Crew]:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
     site = stack.enter_context(site_of(db))
@@ -40,9 +44,22 @@ async def open_crews(
     for name, agent in agents.items():
         toolbox = Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, sources))
         await toolbox.kit(strict=True)
-        crews[name] = Crew(agent, lineups[name], toolbox, executor, deps, secrets, sources, tenants, crews)
-    await _open_sources(agents, sources)
-    for endpoint in dict.fromkeys(one for lineup in lineups.values() for one in lineup.every()):
+        own = sources._replace(knowledge=[one.name for one in agent.knowledge])
+        crews[name] = Crew(
+            agent,
+            lineups.by_agent[name],
+            toolbox,
+            executor,
+            deps,
+            secrets,
+            own,
+            tenancy,
+            lineups.by_tenant,
+            crews,
+            otel,
+        )
+    await _open_sources(agents, sources, tenancy)
+    for endpoint in lineups.every():
         if endpoint.is_local:
             await executor.threads.run(endpoint.start_local)
         endpoint.connect()
@@ -58,9 +75,21 @@ def _memory_tools(agent: Agent, sources: Sources) -> list[Catalog]:
     return [fixed([tool for tool in tools_of(sources.memory) if tool.name not in agent.tools])]
 
 
-async def _open_sources(agents: Mapping[str, Agent], sources: Sources) -> None:
+def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:
+    """A name has one set of documents in a database, so one tenant's must never pass for another's."""
+    found: dict[str, Knowledge] = {}
+    for one in (one for one in every if one.paths):
+        if found.setdefault(one.name, one).paths != one.paths:
+            raise ConfigError(
+                f"Two sets of knowledge are named {one.name!r}, with different paths. Rename one."
+            )
+    return list(found.values())
+
+
+async def _open_sources(agents: Mapping[str, Agent], sources: Sources, tenancy: Tenancy) -> None:
     if library := sources.library:
-        for knowledge in {one.name: one for agent in agents.values() for one in agent.knowledge}.values():
+        every = [one for owner in (*agents.values(), *tenancy.served.values()) for one in owner.knowledge]
+        for knowledge in _one_of_each(every):
             for problem in (await library.sync(knowledge)).skipped.values():
                 log.warning("Skipped: %s", problem)
         for agent in agents.values():

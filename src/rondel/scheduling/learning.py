@@ -16,11 +16,12 @@ _WAITS = (1, 5, 30, 120)
 async def _write_back(db: Database, job: Job, crew: Crew) -> None:
     if not (crew.agent.memory and crew.sources.memory):  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
-    ask = crew.asker(await Afterword.open(db, job), job.run, _CALL_SECONDS)
+    ask = crew.serving(job.run.identity.tenant).asker(await Afterword.open(db, job), job.run, _CALL_SECONDS)
     await write_back.write_back(db, job, crew.sources.memory, ask, last_try=job.failures >= len(_WAITS))
 
 
 async def _summary(db: Database, job: Job, crew: Crew) -> None:
+    crew = crew.serving(job.run.identity.tenant)
     await fold.fold(db, job, crew.asker(await Afterword.open(db, job), job.run, _CALL_SECONDS), crew.window)
 
 

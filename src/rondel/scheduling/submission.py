@@ -1,5 +1,6 @@
 """Checks a message before it is stored as a run."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +9,9 @@ from rondel.core import checks, jsontext, limits
 from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.journal import Entry, Identity
+from rondel.core.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 
-DEFAULT_TENANT = "default"
+_TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def identity(agent: str, *, user: str | None, tenant: str | None, thread: str | None) -> Identity:
@@ -35,6 +37,7 @@ def first_entry(
     *,
     delay: float = 0,
     trigger: str | None = None,
+    traceparent: str | None = None,
     files: Sequence[dict[str, Any]] = (),
     history: Sequence[Mapping[str, str]] = (),
 ) -> Entry:
@@ -52,6 +55,9 @@ def first_entry(
         body["context"] = as_stored("context", context)
     now = time.time()
     data: dict[str, Any] = {"trigger": trigger} if trigger else {}
+    # The standard says to ignore one that is malformed.
+    if traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent)):
+        data["traceparent"] = traceparent
     if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT):
         data["due"] = now + delay
     return Entry(1, "run.queued", now, data, body)

@@ -16,7 +16,7 @@ from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
 from rondel.ring.crew import Crew
 from rondel.ring.driver import Driver
-from rondel.scheduling import learning, outbox
+from rondel.scheduling import learning, outbox, tracing
 from rondel.scheduling.feed import Delta, Feed
 from rondel.scheduling.heartbeat import Heartbeat
 from rondel.scheduling.jobs import JobRunner
@@ -31,7 +31,7 @@ from rondel.tools.threads import from_thread
 
 log = logging.getLogger("rondel")
 
-JOB_KINDS = learning.KINDS | outbox.KINDS
+JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
 
 _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 30

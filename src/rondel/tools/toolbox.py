@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError
 from rondel.core.messages import Pin
+from rondel.core.tenant import Tenant
 from rondel.core.tool import Tool
 from rondel.core.toolset import Catalog, Site
 from rondel.store.sqlite import MEMORY
 
 log = logging.getLogger("rondel")
+
+_CITE = "Every answer must cite a source that you were shown, by its marker, such as [K1] or [T1]."
 
 
 class Kit(NamedTuple):
@@ -30,6 +33,18 @@ class Toolbox:
         self._catalogs = catalogs
         self._offers: list[Any] = [None] * len(catalogs)
         self._kit = Kit(agent.tools, agent.pin)
+        self._by_tenant: dict[str, tuple[Kit, Kit]] = {}
+
+    async def kit_for(self, tenant: Tenant) -> Kit:
+        """The model is never told of a tool that its tenant may not use."""
+        whole = await self.kit()
+        if tenant.tools is None and not tenant.require_citations:
+            return whole
+        if tenant.name not in self._by_tenant or self._by_tenant[tenant.name][0] is not whole:
+            tools = {name: tool for name, tool in whole.tools.items() if tenant.allows(name)}
+            pin = self._agent.pin_with(tools.values(), _CITE if tenant.require_citations else "")
+            self._by_tenant[tenant.name] = whole, Kit(tools, pin)
+        return self._by_tenant[tenant.name][1]
 
     async def kit(self, *, strict: bool = False) -> Kit:
         """Two tools with one name are an error if `strict`. Later, with runs under way, the first wins."""

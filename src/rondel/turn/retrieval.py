@@ -1,6 +1,6 @@
 """Stages 4 and 5: personal and general retrieval. Their scores are never compared."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rondel.core.agent import Agent
@@ -18,6 +18,7 @@ class Sources(NamedTuple):
     memory: "Memory | None"
     library: "Library | None"
     tones: Mapping[str, str]
+    knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
 
 
 async def personal(
@@ -40,8 +41,8 @@ async def personal(
     ]
 
 
-async def general(library: "Library", agent: Agent, query: str) -> list[Item]:
-    passages = await library.recall(query, [one.name for one in agent.knowledge], k=agent.knowledge_slots)
+async def general(library: "Library", names: Sequence[str], query: str, slots: int) -> list[Item]:
+    passages = await library.recall(query, names, k=slots)
     return [
         Item(
             "knowledge",

@@ -35,7 +35,7 @@ _RETRIEVAL_SECONDS = 30
 
 def has_stages(journal: Journal, agent: Agent, sources: Sources) -> bool:
     wanted = (
-        agent.memory or agent.knowledge or agent.model_by_segment or sources.tones or journal.claim.crowded
+        agent.memory or sources.knowledge or agent.model_by_segment or sources.tones or journal.claim.crowded
     )
     return bool(wanted) and journal.state.packed is None and not journal.state.passes
 
@@ -60,7 +60,7 @@ class Stages:
             pending = await session.pending(journal.db, journal.claim.run) if journal.claim.crowded else []
 
         query = self._state.input or ""
-        if (remembers or agent.knowledge) and (exchanges := earlier.exchanges(self._state)):
+        if (remembers or self._sources.knowledge) and (exchanges := earlier.exchanges(self._state)):
             with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
                 query = await rewrite(self._ask, exchanges, query)
 
@@ -105,10 +105,13 @@ class Stages:
             return await self._or("personal", found, [])
 
     async def _general(self, query: str) -> list[Item]:
-        if not (self._sources.library and self._agent.knowledge):
+        library, names = self._sources.library, self._sources.knowledge
+        if not (library and names):
             return []
         with self._timed("general"):
-            return await self._or("general", retrieval.general(self._sources.library, self._agent, query), [])
+            return await self._or(
+                "general", retrieval.general(library, names, query, self._agent.knowledge_slots), []
+            )
 
     async def _or(self, stage: str, work: Awaitable[T], nothing: T) -> T:
         """A failed retrieval degrades the turn, visibly, and does not end it."""

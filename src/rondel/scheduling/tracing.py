@@ -1,0 +1,5 @@
+"""The job that sends a run's spans."""
+
+from rondel.scheduling.jobs import Kind
+
+KINDS: dict[str, Kind] = {}
