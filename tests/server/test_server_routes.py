@@ -93,6 +93,10 @@ async def test_runs_are_filtered_searched_and_paged(start, monkeypatch):
     monkeypatch.setattr(lists, "SEARCHED_RUNS", 1)
     assert (await client.get("/v1/runs?q=strasse")).json() == {"items": [], "next": runs[-1]["id"]}
     assert await found(q="strasse") == ["STRASSE 2", "Straße 1"]
+    monkeypatch.setattr(lists, "PAGE_BYTES", 1)
+    for url in ("/v1/runs", "/v1/threads"):
+        assert len((await client.get(url)).json()["items"]) == 1
+        assert len(await every(client, url)) == len(texts)
 
 
 async def test_messages_become_a_threads_turns(start, provider):
@@ -195,6 +199,7 @@ async def test_a_person_manages_their_memory_and_only_invited_profile_keys(start
     assert len(await every(ana, "/v1/memory", limit=2, history=True)) == 4
     assert len((await ana.delete(f"/v1/memory/{new['id']}")).json()["items"]) == 2
     assert (await app.get("/v1/memory")).status_code == 422
+    assert (await ana.post("/v1/memory", json={"items": [{"text": "Hi."}] * 21})).status_code == 422
 
     await app.patch("/v1/profile?user=ana", json={"values": {"segment": "free", "plan": "basic"}})
     for values in ({"segment": "gold"}, {"plan": None}, {"language": "pt", "Segment": "gold"}):

@@ -119,5 +119,5 @@ async def test_a_user_can_hold_only_so_many_streams(start):
         await until(lambda: len(live.service.held) == 2)
         assert (second.status_code, (await ana.get(url)).status_code) == (200, 429)
         assert (await ana.post("/v1/runs", json={"input": "Hi", "wait": True})).status_code == 429
-    await until(lambda: not live.service.held)
+    await until(lambda: not live.service.requests)
     assert (await ana.post("/v1/runs", json={"input": "Hi", "wait": True})).status_code == 200

@@ -62,6 +62,9 @@ def refusal(scope: Scope, status: int, detail: str, headers: Mapping[str, str] |
         sent.setdefault("Retry-After", "5")
     if status == 401:
         sent.setdefault("WWW-Authenticate", "Bearer")
+    if run_id := scope.get("rondel.run"):
+        # OpenAI's clients repeat a request after a 5xx, and a second run would repeat this one's effects.
+        sent |= {"x-rondel-run": run_id, "x-should-retry": "false"}
     detail = detail[:_DETAIL_CHARS]
     if scope["path"].removeprefix(scope.get("root_path", "")).startswith(_OPENAI_PATHS):
         status = 400 if status == 422 else status

@@ -47,7 +47,7 @@ async def complete_chat(
 ) -> Response:
     """One whole turn, on a new thread whose history is the request's earlier messages."""
     agent, turn = intake.agent_named(service, body.model, status=404), turn_of(body)
-    streams.check_room(service, caller)
+    streams.make_room(request, service, caller)
     run = await intake.submit(
         request,
         caller,
@@ -59,17 +59,16 @@ async def complete_chat(
         history=turn.history,
         files=await intake.decoded(turn.files),
     )
-    # OpenAI's clients repeat a request after a 5xx, and a second run would repeat the first one's effects.
-    headers = {"x-rondel-run": run.id, "x-should-retry": "false"}
+    headers = {"x-rondel-run": run.id}
     cut_short = f"The connection was ended early. The run {run.id} goes on."
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         frames, error = _chunks(service, caller, run, with_usage), streams.frame(openai_error(503, cut_short))
-        return streams.Stream(service, caller, frames, headers=headers, if_cut_short=error)
+        return streams.Stream(service, frames, headers=headers, if_cut_short=error)
     if (rested := await intake.at_rest(request, caller, run)) is None:
-        raise Problem(503, cut_short, headers=headers)
+        raise Problem(503, cut_short)
     if rested.status == "failed":
-        raise Problem(502, _text(rested), headers=headers)
+        raise Problem(502, _text(rested))
     message = {"role": "assistant", "content": _text(rested), "refusal": None}
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(rested)}
     ending = {"choices": [choice], "usage": _usage(rested), "rondel": _outcome(rested)}

@@ -1,5 +1,6 @@
 """Around every request: the limit on its body, safe headers, a line in the log, and the last resort."""
 
+import contextlib
 import logging
 import time
 from http import HTTPMethod
@@ -45,7 +46,8 @@ class Edge:
 
         self._service.requests += 1
         try:
-            await self._app(scope, self._bounded(scope, receive), send_with_headers)
+            with contextlib.ExitStack() as scope["rondel.until_end"]:
+                await self._app(scope, self._bounded(scope, receive), send_with_headers)
         except ClientDisconnect:
             pass
         except Exception as error:

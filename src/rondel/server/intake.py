@@ -2,9 +2,7 @@
 
 import asyncio
 import base64
-import contextlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Request
@@ -63,8 +61,8 @@ async def submit(
     options["user"], options["tenant"] = caller.user_for(options.get("user")), tenant
     # Those that are on their way in count too, or a burst would pass the limit whole.
     with (
-        _counted(service.admitting, (tenant, None)) as coming,
-        _counted(service.admitting, (tenant, caller.user or "")) as own_coming,
+        service.admitting.one_more((tenant, None)) as coming,
+        service.admitting.one_more((tenant, caller.user or "")) as own_coming,
     ):
         queued, own = await service.db.read(load.queued, tenant, caller.user)
         if queued + coming >= settings.max_queued:
@@ -80,15 +78,4 @@ async def submit(
 async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:
     """The run once it has ended or waits. None if the server stops first, or the client leaves."""
     runtime = (await service_of(request)).runtime
-    return await hold(request, caller, runtime.wait(run.id, **caller.view))
-
-
-@contextlib.contextmanager
-def _counted(counts: Counter[Any], key: object) -> Iterator[int]:
-    counts[key] += 1
-    try:
-        yield counts[key] - 1
-    finally:
-        counts[key] -= 1
-        if not counts[key]:
-            del counts[key]
+    return await hold(request, runtime.wait(run.id, **caller.view))

@@ -15,6 +15,7 @@ from rondel.server.service import Service
 _BACKLOG = 2_048
 # Longer than the minute for which load balancers keep a connection, or they would reuse a closed one.
 _IDLE_SECONDS = 75
+_LONGEST_STALL = 86_400
 _REQUEST_GRACE = 2
 _LAST_GRACE = 1
 
@@ -22,7 +23,7 @@ _LAST_GRACE = 1
 def bind(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        with socket.create_server(address[:2], family=family, backlog=_BACKLOG) as made:  # type: ignore[arg-type]
+        with socket.create_server(address[:2], family=family, backlog=_BACKLOG) as made:
             # asyncio turns Nagle's algorithm off only on sockets that name their protocol.
             return socket.socket(family, kind, protocol, made.detach())
     except (OSError, UnicodeError) as error:
@@ -45,6 +46,10 @@ class Listener:
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._service: Service = app.state.service
         self._socket = bound
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Closing a connection waits for its last bytes, which a client that has stopped never takes.
+            seconds = min(self._service.settings.stall_seconds + _IDLE_SECONDS, _LONGEST_STALL)
+            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
         config = uvicorn.Config(
             app,
             ws="none",

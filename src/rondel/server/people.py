@@ -12,6 +12,9 @@ from rondel.server.service import Service, Shared
 
 router = routes("memory")
 
+# Each is embedded, which an end user must not be able to keep the server busy with.
+_ITEMS_FROM_A_USER = 20
+
 
 @router.get("/v1/memory", response_model=shapes.Page[shapes.Memory])
 async def list_memory(
@@ -56,6 +59,8 @@ async def add_memory(
     service: Shared, caller: Actor, body: shapes.NewMemories, user: Named = None
 ) -> Response:
     """Stores all of the items or none. Those with a `thread` are episodes, and the others are facts."""
+    if caller.user and len(body.items) > _ITEMS_FROM_A_USER:
+        raise Problem(422, f"A user's key can add at most {_ITEMS_FROM_A_USER} items at once.")
     items = [item.model_dump(exclude_none=True) for item in body.items]
     return Json({"ids": await service.runtime.memory.add(items, **caller.person(user))}, 201)
 

@@ -1,9 +1,10 @@
-"""Rate limits, kept in this process."""
+"""Counts for the limits on callers, kept in this process."""
 
+import contextlib
 import math
 import time
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator
 
 from rondel.server.answers import Problem
 
@@ -31,3 +32,19 @@ class Rates:
                 f"The limit is {per_minute:,} requests a minute. Try again in {seconds} s.",
                 headers={"Retry-After": str(seconds)},
             )
+
+
+class UnderWay:
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+
+    @contextlib.contextmanager
+    def one_more(self, whose: Hashable) -> Iterator[int]:
+        """Gives how many others of theirs there are."""
+        self._counts[whose] += 1
+        try:
+            yield self._counts[whose] - 1
+        finally:
+            self._counts[whose] -= 1
+            if not self._counts[whose]:
+                del self._counts[whose]

@@ -46,7 +46,7 @@ async def start(
     if caller.user and (message.context is not None or message.delay):
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
     if message.wait or message.stream:
-        streams.check_room(service, caller)
+        streams.make_room(request, service, caller)
     run = await intake.submit(
         request,
         caller,
@@ -61,7 +61,7 @@ async def start(
     )
     headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
     if message.stream:
-        return streams.Stream(service, caller, _frames(service, caller, run.id, 0), headers=headers)
+        return streams.Stream(service, _frames(service, caller, run.id, 0), headers=headers)
     if message.wait and (rested := await intake.at_rest(request, caller, run)):
         return Json(rested.to_json(), 200, headers)
     return Json(run.to_json(), 202, headers)
@@ -143,6 +143,7 @@ async def get_journal(service: Shared, caller: Anyone, id: str) -> Response:
     responses={200: {"content": {streams.MEDIA_TYPE: {}}}, 204: {"description": "You have seen the end"}},
 )
 async def follow_run(
+    request: Request,
     service: Shared,
     caller: Anyone,
     id: str,
@@ -154,8 +155,8 @@ async def follow_run(
     after = after if last_event_id is None else last_event_id
     if after and run.status not in _OPEN and after == (await _ending(service, caller, id)).id:
         return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
-    streams.check_room(service, caller)
-    return streams.Stream(service, caller, _frames(service, caller, id, after))
+    streams.make_room(request, service, caller)
+    return streams.Stream(service, _frames(service, caller, id, after))
 
 
 async def _frames(service: Service, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:

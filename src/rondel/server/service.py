@@ -1,7 +1,6 @@
 """What the routes of one application share."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from rondel.server import keys
 from rondel.server.answers import Problem
 from rondel.server.caller import Caller
 from rondel.server.metrics import Metrics
-from rondel.server.rates import Rates
+from rondel.server.rates import Rates, UnderWay
 from rondel.server.tokens import Tokens
 from rondel.store import keys as stored_keys
 from rondel.store.database import Database
@@ -32,8 +31,9 @@ class Service:
         self.rates = Rates()
         self.metrics = Metrics()
         self.requests = 0  # Under way, with those that are held.
-        self.held: dict[asyncio.Future[Any], Caller] = {}  # Streams, and requests that wait for a run.
-        self.admitting: Counter[tuple[str, str | None]] = Counter()  # Submissions that are not stored yet.
+        self.held: set[asyncio.Future[Any]] = set()  # Streams, and requests that wait for a run.
+        self.holding = UnderWay()  # The same by user, from before their runs are stored.
+        self.admitting = UnderWay()  # Submissions that are not stored yet.
         self._tokens = settings.jwt and Tokens(settings.jwt)
 
     @property

@@ -33,21 +33,23 @@ def frame(data: Any, id: int | None = None) -> bytes:
     return (b"" if id is None else b"id: %d\n" % id) + b"data: %s\n\n" % text
 
 
-def check_room(service: Service, caller: Caller) -> None:
+def make_room(request: Request, service: Service, caller: Caller) -> None:
+    """Takes one of the user's places, until the request ends."""
+    place = service.holding.one_more((caller.tenant, caller.user))
     most = service.settings.max_streams_per_user
-    if caller.user and sum(one.reach == caller.reach for one in service.held.values() if one.user) >= most:
+    if caller.user and request.scope["rondel.until_end"].enter_context(place) >= most:
         raise Problem(429, f"You already have {most:,} streams or waiting requests open. Close one first.")
 
 
 async def hold(
-    request: Request, caller: Caller, work: Awaitable[T], tick: Callable[[], Awaitable[None]] | None = None
+    request: Request, work: Awaitable[T], tick: Callable[[], Awaitable[None]] | None = None
 ) -> T | None:
     """None if the client left or the server is stopping. Raises a 401 once the caller's key has lapsed."""
     service = await service_of(request)
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_departure(request))
     tasks: list[asyncio.Future[Any]] = [working, leaving]
     pause = min(_RECHECK_SECONDS, service.settings.keep_alive_seconds)
-    service.held[working] = caller
+    service.held.add(working)
     try:
         while not (await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
             await service.identify(request)
@@ -57,7 +59,7 @@ async def hold(
     except RondelError:
         return None  # The runtime has closed, or lost its database. The run is stored all the same.
     finally:
-        del service.held[working]
+        service.held.discard(working)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -76,7 +78,6 @@ class Stream(Response):
     def __init__(
         self,
         service: Service,
-        caller: Caller,
         frames: AsyncGenerator[bytes],
         *,
         headers: Mapping[str, str] | None = None,
@@ -84,7 +85,7 @@ class Stream(Response):
     ) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
-        self._settings, self._caller = service.settings, caller
+        self._settings = service.settings
         self._frames, self._if_cut_short = frames, if_cut_short
         self._mid_frame = False
         self._turn = asyncio.Lock()
@@ -97,7 +98,7 @@ class Stream(Response):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             whole = None
             with contextlib.suppress(Problem):
-                whole = await hold(Request(scope, receive), self._caller, self._pump(), self._keep_alive)
+                whole = await hold(Request(scope, receive), self._pump(), self._keep_alive)
             if not self._mid_frame:
                 await self._body(b"" if whole else self._if_cut_short, more=False)
 

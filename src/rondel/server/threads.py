@@ -27,9 +27,8 @@ async def list_threads(
 ) -> Response:
     """The one with the newest message first."""
     which = lists.Filter(**caller.about(user), agent=agent)
-    found = await service.db.read(lists.threads, which, limit + 1, cursor)
-    shown = found[:limit]
-    ends = await runs.read_all(service, caller, [id for one in shown for id in (one.first_run, one.last_run)])
+    found, next = await service.db.read(lists.threads, which, limit, cursor)
+    ends = await runs.read_all(service, caller, [id for one in found for id in (one.first_run, one.last_run)])
     items = [
         {
             "thread": one.name,
@@ -43,10 +42,10 @@ async def list_threads(
             "last_run": last.id,
             "status": last.status,
         }
-        for one in shown
+        for one in found
         if (first := ends.get(one.first_run)) and (last := ends.get(one.last_run))
     ]
-    return page(items, shown[-1].last_run if len(found) > limit else None)
+    return page(items, next)
 
 
 @router.get("/v1/threads/{thread:path}/turns", response_model=shapes.Page[shapes.Run])

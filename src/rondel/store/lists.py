@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from rondel.store.runs import WITH_THREADS
 from rondel.store.transaction import Transaction, escape, unescape, unpack
 
-# What one search may read. All reads share a connection, so a long one would hold up every other.
+# What one page may read. All reads share a connection, so a long one would hold up every other.
 SEARCHED_RUNS = 2_000
-_SEARCHED_BYTES = 8_000_000
+PAGE_BYTES = 8_000_000
 
 
 class Filter(NamedTuple):
@@ -47,7 +47,7 @@ class Thread(NamedTuple):
 def run_ids(
     tx: Transaction, which: Filter, text: str | None, limit: int, before: str | None
 ) -> tuple[list[str], str | None]:
-    """A page and the cursor of the next. A search that gives up early leaves a short page with a cursor."""
+    """A page and the cursor of the next. One that has read enough is short, and has a cursor."""
     where, values = _where(which, {f"runs.n < {_PLACE}": before})
     most = SEARCHED_RUNS if text else limit
     rows = tx.execute(
@@ -57,14 +57,11 @@ def run_ids(
     found: list[str] = []
     read = 0
     for place, (n, id) in enumerate(rows):
-        if place == most or len(found) == limit or read > _SEARCHED_BYTES:
+        if place == most or len(found) == limit or read > PAGE_BYTES:
             return found, rows[place - 1][1]
-        if text:
-            [(body,)] = tx.execute("SELECT body FROM journal WHERE run = ? AND seq = 1", (n,))
-            read += len(body or b"")
-            if not (body and mentions(unpack(body).get("input"), text)):
-                continue
-        found.append(id)
+        read += _size(tx, n)
+        if not text or mentions(_input(tx, n), text):
+            found.append(id)
     return found, None
 
 
@@ -72,27 +69,44 @@ def mentions(input: str | None, text: str) -> bool:
     return text.casefold() in (input or "").casefold()
 
 
-def threads(tx: Transaction, which: Filter, limit: int, before: str | None) -> list[Thread]:
-    """The one with the newest run first. `before` is a thread's last run."""
-    where, values = _where(which, {})
-    having, cursor = (f"HAVING max(runs.n) < {_PLACE}", [escape(before)]) if before else ("", [])
+def threads(
+    tx: Transaction, which: Filter, limit: int, before: str | None
+) -> tuple[list[Thread], str | None]:
+    """The one with the newest run first. A cursor is a thread's last run."""
+    where, values = _where(which, {f"runs.n < {_PLACE}": before})
     rows = tx.execute(
-        'SELECT page.tenant, "user", page.agent, name, turns, oldest.id, newest.id FROM ('
-        'SELECT threads.tenant, "user", threads.agent, name, count(*) AS turns, '
-        f"min(runs.n) AS low, max(runs.n) AS high FROM {WITH_THREADS} WHERE {where} "
-        f"GROUP BY threads.n {having} ORDER BY high DESC LIMIT ?"
-        ") AS page JOIN runs AS oldest ON oldest.n = low JOIN runs AS newest ON newest.n = high "
-        "ORDER BY high DESC",
-        (*values, *cursor, limit),
+        f'SELECT runs.n, id, thread, threads.tenant, "user", threads.agent, name FROM {WITH_THREADS} '
+        f"WHERE {where} AND runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread) "
+        "ORDER BY runs.n DESC LIMIT ?",
+        (*values, limit + 1),
     )
-    return [
-        Thread(unescape(tenant), unescape(user) or None, agent, unescape(name), *rest)
-        for tenant, user, agent, name, *rest in rows
-    ]
+    found: list[Thread] = []
+    read = 0
+    for last, last_id, thread, tenant, user, agent, name in rows:
+        if len(found) == limit or read > PAGE_BYTES:
+            return found, found[-1].last_run
+        [(turns, first)] = tx.execute("SELECT count(*), min(n) FROM runs WHERE thread = ?", (thread,))
+        [(first_id,)] = tx.execute("SELECT id FROM runs WHERE n = ?", (first,))
+        read += _size(tx, first) + _size(tx, last)
+        owner = unescape(tenant), unescape(user) or None, agent
+        found.append(Thread(*owner, unescape(name), turns, first_id, last_id))
+    return found, None
+
+
+def _size(tx: Transaction, run: int) -> int:
+    return int(tx.execute("SELECT length(body) FROM journal WHERE run = ? AND seq = 1", (run,))[0][0] or 0)
+
+
+def _input(tx: Transaction, run: int) -> str | None:
+    [(body,)] = tx.execute("SELECT body FROM journal WHERE run = ? AND seq = 1", (run,))
+    return unpack(body).get("input") if body else None
 
 
 def _where(which: Filter, more: dict[str, Any]) -> tuple[str, list[Any]]:
     tests = dict(zip(_TESTS, which, strict=True)) | more
+    if which.user is None:
+        # The same rows, but read from the newest on, where the threads' index would sort all of them.
+        tests["runs.tenant = ?"] = tests.pop("threads.tenant = ?")
     given = {test: value for test, value in tests.items() if value is not None}
     # A sub-agent's run is a leg of another, and is found from there.
     where = " AND ".join(["root IS NULL", *given])

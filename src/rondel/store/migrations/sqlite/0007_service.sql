@@ -14,3 +14,6 @@ CREATE TABLE api_keys (
 
 -- Counts the queue, and the runs that have just ended, without reading the older ones.
 CREATE INDEX runs_by_end ON runs (ended_at, status, tenant, due_at);
+
+-- Finds a thread's newest run.
+CREATE INDEX runs_in_order ON runs (thread, n);
