@@ -51,7 +51,7 @@ async def main(count, folder):
     for place, measure in enumerate(("CPU", "Clock")):
         without, beside = (statistics.median(one[side][place] for one in rounds) for side in (0, 1))
         print(
-            f"{measure} per new run: {without:.2f} ms with none, {beside:.2f} ms beside them: {beside / without:.2f}x"
+            f"{measure} per new run: {without:.2f} ms, and {beside:.2f} beside them: {beside / without:.2f}x"
         )
 
 

@@ -225,7 +225,7 @@ class Runtime:
         tenants = self._tenancy.served.values()
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
         personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
-        general = any(owner.knowledge for owner in (*agents, *tenants))
+        general = any(agent.knowledge for agent in agents) or any(tenant.knowledge for tenant in tenants)
         return Sources(self.memory if personal else None, self.knowledge if general else None, self._tones)
 
     def _changed_elsewhere(self) -> None:

@@ -88,7 +88,8 @@ def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:
 
 async def _open_sources(agents: Mapping[str, Agent], sources: Sources, tenancy: Tenancy) -> None:
     if library := sources.library:
-        every = [one for owner in (*agents.values(), *tenancy.served.values()) for one in owner.knowledge]
+        every = [one for agent in agents.values() for one in agent.knowledge]
+        every += [one for tenant in tenancy.served.values() for one in tenant.knowledge]
         for knowledge in _one_of_each(every):
             for problem in (await library.sync(knowledge)).skipped.values():
                 log.warning("Skipped: %s", problem)
