@@ -1,13 +1,189 @@
-"""Where an agent's results and approval requests are sent."""
+"""Where an agent's results and approval requests are sent, and a delivery that has not arrived yet."""
 
-from typing import Any
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
 
 from rondel.core import checks
+from rondel.core.clock import iso
+from rondel.core.errors import ConfigError
+from rondel.core.ids import digest
+
+Occasion = Literal["run.ended", "approval.requested"]
+DeliveryStatus = Literal["pending", "failed"]
+
+_WEBHOOK_SECONDS = 15
+_FUNCTION_SECONDS = 60
+_LONGEST_TIMEOUT = 600
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3})?={0,2}")
+# A piece of a path or a query that is long and has a digit is taken for a token.
+_TOKEN = re.compile(r"[^/?&=]{16,}")
 
 
-def targets(deliver: object) -> list[Any]:
-    return checks.listed("deliver", deliver)
+@dataclass(frozen=True, kw_only=True)
+class Webhook:
+    key: str  # What a stored delivery finds it by, wherever it stands in the list.
+    label: str  # Safe to show: it has no path, query or password.
+    timeout: float
+    url: str = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
 
 
-def secrets_of(targets: list[Any]) -> list[str]:
-    return []
+@dataclass(frozen=True, kw_only=True)
+class Function:
+    key: str
+    label: str
+    timeout: float
+    call: Callable[..., Any] = field(repr=False)
+
+
+Target = Webhook | Function
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """One message for one target. `id` is its webhook-id, or its function's idempotency key."""
+
+    id: str
+    run_id: str
+    agent: str
+    tenant: str
+    user: str | None
+    event: Occasion
+    approval_id: str | None
+    target: str
+    status: DeliveryStatus
+    failures: int
+    error: str | None
+    created_at: float
+    next_try_at: float | None  # None while it is being sent, and once it has failed.
+
+    def to_json(self) -> dict[str, Any]:
+        times = {
+            "created_at": iso(self.created_at),
+            "next_try_at": self.next_try_at and iso(self.next_try_at),
+        }
+        return vars(self) | times
+
+
+def targets(deliver: object) -> list[Target]:
+    found: dict[str, Target] = {}
+    for target in map(_target, checks.listed("deliver", deliver)):
+        if target.key in found:
+            raise ConfigError(
+                f"deliver has {target.label} twice. Leave one out, or give each a `name` of its own, "
+                'as in {"url": ..., "name": "crm"} or {"function": ..., "name": "crm"}.'
+            )
+        found[target.key] = target
+    return list(found.values())
+
+
+def secrets_of(targets: list[Target]) -> list[str]:
+    found = []
+    for target in targets:
+        if isinstance(target, Webhook):
+            url = urlsplit(target.url)
+            pieces = _TOKEN.findall(f"{url.username or ''}/{url.path}?{url.query}")
+            in_url = [url.password or "", *(one for one in pieces if re.search(r"\d", one))]
+            found += [*in_url, *map(unquote, in_url)]
+            found += [form for secret in target.secrets for form in (secret, secret.removeprefix("whsec_"))]
+    return found
+
+
+def _target(given: object) -> Target:
+    if isinstance(given, Target):
+        return given
+    if isinstance(given, str):
+        return _webhook({"url": given})
+    if callable(given):
+        return _function({"function": given})
+    if isinstance(given, Mapping):
+        return _function(given) if "function" in given else _webhook(given)
+    raise ConfigError(
+        "deliver takes URLs, tables with a url and a secret, and functions (run, ctx), "
+        f"not {type(given).__name__}."
+    )
+
+
+def _webhook(given: object) -> Webhook:
+    settings = checks.known_keys("A webhook in deliver", given, ("url", "secret", "name", "timeout"))
+    if "url" not in settings:
+        raise ConfigError("A webhook in deliver needs a url.")
+    url, name = checks.text("A url in deliver", settings["url"]).strip(), _name(settings)
+    origin = _origin(url)
+    return Webhook(
+        key=digest("webhook", name or url),
+        label=f"{name} ({origin})" if name else origin,
+        timeout=_timeout(settings, _WEBHOOK_SECONDS),
+        url=url,
+        secrets=_secrets(settings["secret"], origin) if "secret" in settings else (),
+    )
+
+
+def _origin(url: str) -> str:
+    """The error does not repeat the URL, which may hold a token."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or " " in url or not url.isprintable():
+        raise ConfigError("A url in deliver must be like https://example.com/results, with no spaces.")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def _secrets(given: object, origin: str) -> tuple[str, ...]:
+    name = f"The secret for {origin}"
+    secrets = tuple(
+        checks.text(name, one).strip() for one in (given if isinstance(given, list | tuple) else [given])
+    )
+    # Verifiers decode a secret as base64 and skip what is not, so other text would be a weaker key, or none.
+    if not secrets or not all(map(_SECRET.fullmatch, secrets)):
+        raise ConfigError(
+            f"{name} must be whsec_ and then base64. Make one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return secrets
+
+
+def _function(given: object) -> Function:
+    settings = checks.known_keys("A function in deliver", given, ("function", "name", "timeout"))
+    call = settings["function"]
+    if not callable(call):
+        raise ConfigError(f"A function in deliver must be callable, not {type(call).__name__}.")
+    label = _name(settings) or _place_of(call)
+    if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
+        raise ConfigError(f"{label} in deliver has a `yield`, so calling it would do nothing.")
+    try:
+        inspect.signature(call).bind("run", "ctx")
+    except TypeError:
+        raise ConfigError(f"{label} in deliver must take two arguments, (run, ctx).") from None
+    except ValueError:  # Some built-in functions do not say what they take.
+        pass
+    timeout = _timeout(settings, _FUNCTION_SECONDS)
+    return Function(key=digest("function", label), label=label, timeout=timeout, call=call)
+
+
+def _place_of(call: Any) -> str:
+    """By its file, since a module's name depends on how it was started and where it is installed."""
+    while isinstance(call := inspect.unwrap(call), partial):
+        call = call.func
+    name = getattr(call, "__qualname__", type(call).__qualname__)
+    code = getattr(call, "__code__", None)
+    return f"{PurePath(code.co_filename).name}:{name}" if code else name
+
+
+def _name(settings: dict[str, Any]) -> str | None:
+    name: str | None = settings.get("name")
+    if name is not None and not _NAME.fullmatch(checks.text("A name in deliver", name)):
+        raise ConfigError("A name in deliver has up to 100 letters, digits, _, . and -.")
+    return name
+
+
+def _timeout(settings: dict[str, Any], default: float) -> float:
+    return checks.seconds("A timeout in deliver", settings.get("timeout", default), most=_LONGEST_TIMEOUT)

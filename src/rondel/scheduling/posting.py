@@ -1,0 +1,89 @@
+"""One try at a webhook, signed as Standard Webhooks."""
+
+import asyncio
+import contextlib
+import io
+import ipaddress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from rondel.core.delivery import Occasion, Webhook
+from rondel.core.errors import RondelError
+from rondel.models.http import _cause, _proxy
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_RESPONSE_BYTES = 65_536
+_RESPONSE_SECONDS = 1
+
+
+class Gone(RondelError):
+    """The receiver wants no more tries."""
+
+
+async def post(target: Webhook, id: str, event: Occasion, body: bytes) -> None:
+    """Raises unless the answer is a 2xx. No error repeats the URL or the response, which may echo it."""
+    headers, proxy = await asyncio.to_thread(lambda: (_headers(target, id, event, body), _proxy_for(target)))
+    status = await _status(target, headers, body, proxy)
+    if status == 410:
+        raise Gone(f"{target.label} answered 410 Gone, which asks for no more tries.")
+    if 300 <= status < 400:
+        raise RondelError(f"{target.label} answered {status}. No redirect is followed: give the final URL.")
+    if not 200 <= status < 300:
+        raise RondelError(f"{target.label} answered {status}.")
+
+
+async def _status(target: Webhook, headers: dict[str, str], body: bytes, proxy: str | None) -> int:
+    import aiohttp
+
+    try:
+        async with (
+            aiohttp.ClientSession(
+                timeout=aiohttp.ClientTimeout(total=target.timeout), auto_decompress=False
+            ) as session,
+            session.post(
+                target.url, data=io.BytesIO(body), headers=headers, proxy=proxy, allow_redirects=False
+            ) as response,
+        ):
+            await _let_it_finish(response)
+            return response.status
+    except TimeoutError:
+        raise RondelError(f"{target.label} did not answer within {target.timeout:g} seconds.") from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise RondelError(f"The request to {target.label} failed ({_cause(error)}).") from None
+
+
+async def _let_it_finish(response: "aiohttp.ClientResponse") -> None:
+    """The status has said it all, but some servers abort a handler whose client hangs up."""
+    import aiohttp
+
+    with contextlib.suppress(aiohttp.ClientError, OSError, asyncio.IncompleteReadError):
+        async with asyncio.timeout(_RESPONSE_SECONDS):
+            await response.content.readexactly(_RESPONSE_BYTES)
+
+
+def _headers(target: Webhook, id: str, event: Occasion, body: bytes) -> dict[str, str]:
+    import standardwebhooks
+
+    now = datetime.now(UTC).replace(microsecond=0)
+    headers = {
+        "content-type": "application/json",
+        "user-agent": "rondel",
+        "rondel-event": event,
+        "webhook-id": id,
+        "webhook-timestamp": str(int(now.timestamp())),
+    }
+    signatures = [standardwebhooks.Webhook(secret).sign(id, now, body) for secret in target.secrets]
+    return headers | ({"webhook-signature": " ".join(signatures)} if signatures else {})
+
+
+def _proxy_for(target: Webhook) -> str | None:
+    url = urlsplit(target.url)
+    host = url.hostname or ""
+    try:
+        on_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        on_loopback = host == "localhost"
+    return None if on_loopback else _proxy(url.scheme, host)
