@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             self.send_header("location", "/elsewhere")
             self.end_headers()
-            self.wfile.write(self.path.encode())
+            self.wfile.write(b"" if status == 204 else self.path.encode())
             while self.server.endless:
                 self.wfile.write(b"x" * 4096)
 

@@ -103,7 +103,7 @@ async def test_a_sub_agents_request_goes_out_once_as_its_parents(receiver):
         tools=[refund],
         deliver=[receiver.target("/clerk")],
     )
-    boss = agent(receiver.target(), says=[call("clerk", task="Refund")], tools=[clerk])
+    boss = agent(receiver.target(), says=[call("clerk", input="Refund")], tools=[clerk])
     async with Runtime([boss], db=":memory:") as rondel:
         run = await rondel.run("a", "Refund")
         await rondel.idle()

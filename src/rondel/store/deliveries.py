@@ -44,7 +44,11 @@ def fan_out(tx: Transaction, announce: Job, targets: Sequence[Target], body: byt
     """Turns an announcement into one delivery for each target."""
     jobs.finish(tx, announce)
     run, who = announce.run, announce.run.identity
-    for target in targets:
+    # After a crash, a parent may repeat its sub-agent's request.
+    known = tx.execute(
+        "SELECT target FROM deliveries WHERE run = ? AND approval = ?", (run.n, announce.subject)
+    )
+    for target in (one for one in targets if (one.key,) not in known):
         id = new_id("dlv")
         jobs.add(tx, run, KIND, subject=id)
         [(job,)] = tx.execute("SELECT n FROM jobs WHERE run = ? AND subject = ?", (run.n, id))
