@@ -1,9 +1,13 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rondel.store.database import Database
+
+from helpers import postgres
 from helpers.project import Project
 from helpers.provider import Provider
 
@@ -17,11 +21,85 @@ _PACKAGES = {"bwrap": "bubblewrap"}
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+# These lean on the store, so they run on both databases by default. So does a test that is marked `store`.
+_ON_BOTH = (
+    *("test_crash", "test_deploy", "test_gate", "test_leases", "test_runtime", "test_spend", "test_store"),
+    *("test_sub_agents", "test_threads", "knowledge/test_library", "memory/test_memory_learning"),
+    *("memory/test_memory_search", "triggers/", "turn/test_memory_turns"),
+)
+_TESTS = Path(__file__).parent
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres",
+        choices=["none", "store", "all"],
+        default="store",
+        help="Which tests run on PostgreSQL too. The default is those that lean on the store.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "store: runs on both databases by default")
+    config.addinivalue_line("markers", "only_on(database): is about 'sqlite' or 'postgres' alone")
+
+
+def pytest_generate_tests(metafunc):
+    test, wanted = metafunc.definition, metafunc.config.getoption("postgres")
+    name = test.path.relative_to(_TESTS).as_posix()
+    if only := test.get_closest_marker("only_on"):
+        databases = only.args
+    elif wanted == "all" or (
+        wanted == "store" and (name.startswith(_ON_BOTH) or test.get_closest_marker("store"))
+    ):
+        databases = ("sqlite", "postgres")
+    else:
+        return
+    if "postgres" in databases:
+        metafunc.parametrize("backend", databases, indirect=True)
+
+
 def pytest_runtest_setup(item):
     for program in (name for mark in item.iter_markers("needs") for name in mark.args):
         if not shutil.which(program):
-            missing = f"{program} is missing. Run: apt-get install {_PACKAGES.get(program, program)}"
-            (pytest.fail if os.environ.get("RONDEL_NO_SKIP") else pytest.skip)(missing)
+            _lacks(f"{program} is missing. Run: apt-get install {_PACKAGES.get(program, program)}")
+
+
+def _lacks(what):
+    (pytest.fail if os.environ.get("RONDEL_NO_SKIP") else pytest.skip)(what)
+
+
+@pytest.fixture(scope="session")
+def postgres_server(request):
+    if request.config.getoption("postgres") == "none":
+        pytest.skip("--postgres=none")
+    if not postgres.programs():
+        _lacks(postgres.MISSING)
+    server = postgres.Server()
+    yield server
+    server.close()
+
+
+@pytest.fixture(autouse=True)
+def backend(request, monkeypatch):
+    """The test's database: "sqlite" or "postgres". On PostgreSQL, each ":memory:" is an empty schema."""
+    name = getattr(request, "param", "sqlite")
+    if name == "postgres":
+        new_db, real = request.getfixturevalue("new_postgres_db"), Database.__init__
+
+        def opened(self, path, *rest):
+            real(self, new_db() if path == ":memory:" else path, *rest)
+
+        monkeypatch.setattr(Database, "__init__", opened)
+    return name
+
+
+@pytest.fixture
+def new_postgres_db(postgres_server):
+    lent = []
+    yield lambda: lent.append(url := postgres_server.lend()) or url
+    for url in lent:
+        postgres_server.take_back(url)
 
 
 @pytest.fixture(autouse=True)
@@ -48,8 +126,9 @@ def fallback():
 
 
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "rondel.db"
+def db(request, tmp_path, backend):
+    """A path, or a URL."""
+    return request.getfixturevalue("new_postgres_db")() if backend == "postgres" else tmp_path / "rondel.db"
 
 
 @pytest.fixture
@@ -58,7 +137,7 @@ def no_backoff(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, provider):
-    made = Project(tmp_path, provider)
+def project(tmp_path, provider, db):
+    made = Project(tmp_path, provider, db)
     yield made
     made.close()

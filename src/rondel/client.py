@@ -5,9 +5,9 @@ import functools
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from rondel.core import checks
 from rondel.core.agent import Agent
@@ -15,9 +15,11 @@ from rondel.core.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.scheduling import attachments, submission
-from rondel.store import runs, sqlite
+from rondel.store import address, runs, sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
+
+T = TypeVar("T")
 
 
 class Client:
@@ -27,13 +29,11 @@ class Client:
     """
 
     def __init__(self, db: str | os.PathLike[str] = "rondel.db") -> None:
-        path = checks.text("db", os.fspath(db) if isinstance(db, os.PathLike) else db)
-        if path in ("", sqlite.MEMORY) or "://" in path or not path.isprintable():
-            raise ConfigError("A client's db must be the path of the SQLite file that a worker uses.")
-        self._path = str(Path(path).absolute())
-        self._calls = _calls()
-        with self._transaction(write=False):
-            pass
+        path = address.checked(db)
+        if path == sqlite.MEMORY:
+            raise ConfigError("A client's db must be the SQLite file or the PostgreSQL database of a worker.")
+        self._run = _on_postgres(path) if address.is_postgres(path) else _on_sqlite(Path(path).absolute())
+        self._run(lambda tx: None, write=False)
 
     def __enter__(self) -> Self:
         return self
@@ -60,26 +60,46 @@ class Client:
         labels, attached = attachments.read(files)
         queued = submission.first_entry(input, context, delay=delay, files=labels)
         key = submission.name("key", key)
-        with self._transaction(write=True) as tx:
-            state = runs.submit(tx, who, queued, key, attached=attached).state
-        return run_of(state, Viewer())
+        submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
+        return run_of(submitted.state, Viewer())
 
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
         where = runs.Where(checks.text("A run's id", id), tenant, submission.name("user", user))
-        with self._transaction(write=False) as tx:
-            state = runs.get(tx, where)
-        return run_of(state, Viewer())
+        return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
 
-    @contextlib.contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[Transaction]:
-        with self._calls.one(), contextlib.closing(sqlite.connect(self._path, migrate=True)) as connection:
+
+class _Run(Protocol):
+    def __call__(self, work: Callable[[Transaction], T], *, write: bool) -> T: ...
+
+
+def _on_sqlite(path: Path) -> _Run:
+    calls = _calls()
+
+    def run(work: Callable[[Transaction], T], *, write: bool) -> T:
+        with calls.one(), contextlib.closing(sqlite.connect(str(path), migrate=True)) as connection:
             try:
                 with connection.transaction(write=write):
-                    yield connection
+                    return work(connection)
             except sqlite3.Error as error:
-                raise sqlite.explain(self._path, error) from None
+                raise sqlite.explain(str(path), error) from None
+
+    return run
+
+
+def _on_postgres(url: str) -> _Run:
+    from rondel.store import postgres
+
+    server = postgres.Server(url)
+
+    def run(work: Callable[[Transaction], T], *, write: bool) -> T:
+        with contextlib.closing(postgres.Session(server)) as session:
+            if not server.patient:
+                session.migrate()
+            return session.run(work, write=write)
+
+    return run
 
 
 class _Calls:

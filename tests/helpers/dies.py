@@ -1,16 +1,17 @@
 """`python dies.py N before|after ARGUMENTS...` is `rondel ARGUMENTS...`, killed at its Nth journal write."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
 
 from rondel.cli import main
-from rondel.store import journal, sqlite
+from rondel.store import journal, pipeline, sqlite
 
 fatal_write, moment = int(sys.argv.pop(1)), sys.argv.pop(1)
-real_insert, real_transaction = journal.insert, sqlite.Connection.transaction
+real_insert = journal.insert
 this_thread = threading.local()
 writes = 0
 
@@ -26,7 +27,7 @@ def die_if_it_is(now):
 
 
 @contextlib.contextmanager
-def transaction(self, *, write):
+def transaction(self, real_transaction, *, write):
     global writes
     this_thread.wrote = False
     with real_transaction(self, write=write):
@@ -36,5 +37,7 @@ def transaction(self, *, write):
     die_if_it_is("after")
 
 
-journal.insert, sqlite.Connection.transaction = insert, transaction
+journal.insert = insert
+for kind in (sqlite.Connection, pipeline.Connection):
+    kind.transaction = functools.partialmethod(transaction, kind.transaction)
 main()

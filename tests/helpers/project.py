@@ -10,10 +10,10 @@ RONDEL = [sys.executable, "-m", "rondel"]
 
 
 class Project:
-    def __init__(self, folder, provider):
+    def __init__(self, folder, provider, db=None):
         self.folder = Path(folder)
         self.provider = provider
-        self.db = self.folder / "rondel.db"
+        self.db = db or self.folder / "rondel.db"
         self.config = self.folder / "rondel.toml"
         self._started = []
 
@@ -26,6 +26,8 @@ class Project:
                 "def did(what):\n    with (HERE / 'effects').open('a') as log: log.write(what + '\\n')\n"
             )
             (self.folder / "tools.py").write_text(preamble + textwrap.dedent(tools))
+        if "://" in str(self.db):
+            top = f"db = '{self.db}'\n{top}"
         self.config.write_text(
             f"{top}\n[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{self.provider.url}'\n"
             f"price = {{ input = 2, output = 10 }}\n{model}\n[agents.a]\nmodel = 'main'\n{agent}\n"

@@ -8,6 +8,8 @@ from contextlib import closing
 
 from rondel import Runtime
 
+from helpers import postgres
+
 
 async def run_once(agent, message="Hello", db=":memory:", **options):
     """The ended run and its journaled events."""
@@ -41,10 +43,14 @@ async def until(condition, seconds=30):
 
 
 def sql(db, statement, *parameters):
+    if "://" in str(db):
+        return postgres.sql(db, statement, parameters)
     with closing(sqlite3.connect(db, timeout=30)) as connection, connection:
         return connection.execute(statement, parameters).fetchall()
 
 
 def stored_bytes(db):
     """Call it with the database closed."""
+    if "://" in str(db):
+        return postgres.stored_bytes(db)
     return b"".join(file.read_bytes() for file in db.parent.glob(f"{db.name}*"))

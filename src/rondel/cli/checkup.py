@@ -19,7 +19,7 @@ from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
 from rondel.scheduling.models import lineups_for
-from rondel.store import sqlite
+from rondel.store import address, sqlite
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
 from rondel.triggers.settings import by_name
@@ -127,6 +127,10 @@ async def _check_model(endpoint: Endpoint, offline: bool) -> str:
 def _check_database(db: str) -> str:
     if db == sqlite.MEMORY:
         return "in memory, so nothing is kept"
+    if address.is_postgres(db):
+        from rondel.store import postgres
+
+        return postgres.verify(db)
     path = Path(db).absolute()
     existing = next(place for place in (path, *path.parents) if place.exists())
     if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):

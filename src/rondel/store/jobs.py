@@ -30,6 +30,8 @@ def person_lock(who: Identity) -> str:
 
 
 def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str | None = None) -> None:
+    if lock:
+        tx.lock_name(f"jobs {lock}")  # So that the jobs of one lock are committed in the order of their n.
     now = tx.now()
     tx.execute(
         "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, created_at) "
@@ -65,6 +67,7 @@ def claim(tx: Transaction, scope: Scope, free: Mapping[str, int], lease: float) 
             f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
             f"WHERE {test} AND jobs.due_at <= ? ORDER BY jobs.due_at LIMIT ?",
             (*values, now, most),
+            wait=False,
         ):
             # One that is still marked as running has outlived a worker, and may have killed it.
             job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))

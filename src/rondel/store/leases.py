@@ -58,6 +58,7 @@ def claim(tx: Transaction, scope: Scope, most: int, lease: float) -> list[Claim]
             f"SELECT {REF_COLUMNS}, unfinished, due_at, first_turn, next_turn FROM {WITH_THREADS} "
             f"WHERE {test} AND due_at <= ? ORDER BY due_at, runs.n LIMIT ?",
             (*values, tx.now(), most),
+            wait=False,
         )
     claims = []
     for row in sorted(due, key=lambda row: (row[-3], row[0]))[:most]:
@@ -121,6 +122,7 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     expired = tx.lock(
         f"SELECT {REF_COLUMNS}, lapsed, renewed_at FROM {WITH_THREADS} WHERE {test} AND lease_until < ?",
         (*values, now),
+        wait=False,  # A frozen worker may hold the row, and this one has its own leases to renew.
     )
     for *row, lapsed, renewed_at in expired:
         run = ref(row)

@@ -58,8 +58,10 @@ def submit(
 ) -> Submitted:
     """Step 1: a trigger becomes one stored run."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
-    if key_hash and (earlier := _with_key(tx, key_hash, queued)):
-        return earlier
+    if key_hash:
+        tx.lock_name(f"key {key_hash}")
+        if earlier := _with_key(tx, key_hash, queued):
+            return earlier
     tenant = escape(who.tenant)
     # The upsert also locks the thread's row.
     [(thread, unfinished, first_turn, next_turn)] = tx.execute(

@@ -22,6 +22,8 @@ class Busy(StoreError):
 class Connection:
     """A `Transaction` on SQLite."""
 
+    dialect = "sqlite"
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._sqlite = sqlite3.connect(
@@ -34,8 +36,11 @@ class Connection:
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._sqlite.executemany(sql, rows)
 
-    # A write transaction already holds the whole file.
-    lock = execute
+    def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        return self.execute(sql, parameters)
+
+    def lock_name(self, name: str, *, shared: bool = False) -> None:
+        """A write transaction already holds the whole file."""
 
     def now(self) -> float:
         return time.time()
@@ -98,14 +103,13 @@ def _prepare(connection: Connection, *, migrate: bool) -> None:
         with connection.transaction(write=True):
             # Another process may have got there first.
             for script in _due(connection):
-                for statement in _statements(script.read_text(encoding="utf-8")):
+                for statement in statements(script.read_text(encoding="utf-8")):
                     connection.execute(statement)
                 connection.execute(f"PRAGMA user_version = {int(script.name[:4])}")
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
 
 
 def _due(connection: Connection) -> list[Path]:
-    scripts = sorted(_MIGRATIONS.glob("[0-9][0-9][0-9][0-9]_*.sql"))
     version = connection.pragma("user_version")
     if connection.pragma("application_id") != _APPLICATION_ID and (
         version or connection.execute("SELECT 1 FROM sqlite_master LIMIT 1")
@@ -113,9 +117,14 @@ def _due(connection: Connection) -> list[Path]:
         raise StoreError(
             f"{connection.path} is another program's database, and was left alone. Set db to a new file."
         )
+    return scripts_after(version, connection.path)
+
+
+def scripts_after(version: int, database: str) -> list[Path]:
+    scripts = sorted(_MIGRATIONS.glob("[0-9][0-9][0-9][0-9]_*.sql"))
     if version > len(scripts):
         raise StoreError(
-            f"The database {connection.path} was written by a newer release of Rondel (format {version}; "
+            f"The database {database} was written by a newer release of Rondel (format {version}; "
             f"this one reads up to {len(scripts)}), and was left alone. Upgrade Rondel."
         )
     return scripts[version:]
@@ -135,7 +144,7 @@ def _use_wal(connection: Connection) -> None:
             return
 
 
-def _statements(script: str) -> Iterator[str]:
+def statements(script: str) -> Iterator[str]:
     """`executescript` would commit the open transaction."""
     statement = ""
     for line in script.splitlines(keepends=True):

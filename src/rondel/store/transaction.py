@@ -11,12 +11,20 @@ from rondel.core import jsontext
 class Transaction(Protocol):
     """SQL is written once, with `?` for parameters, in what SQLite and PostgreSQL have in common."""
 
+    dialect: str  # "sqlite" or "postgres"
+
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
-    def lock(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        """A SELECT whose rows nobody else can change until this transaction ends."""
+    def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        """A SELECT whose rows nobody else can change until this transaction ends.
+
+        In a join, that holds for the first table only. Without `wait`, rows that others hold are left out.
+        """
+
+    def lock_name(self, name: str, *, shared: bool = False) -> None:
+        """Holds a name until this transaction ends, for a decision that has no row to lock."""
 
     def now(self) -> float:
         """The clock that leases are measured on, which all workers share."""
