@@ -49,6 +49,8 @@ def pytest_generate_tests(metafunc):
     name = test.path.relative_to(_TESTS).as_posix()
     if only := test.get_closest_marker("only_on"):
         databases = only.args
+    elif getattr(test.function, "is_hypothesis_test", False):
+        return  # Its examples would share one database.
     elif wanted == "all" or (
         wanted == "store" and (name.startswith(_ON_BOTH) or test.get_closest_marker("store"))
     ):

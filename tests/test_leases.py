@@ -2,17 +2,15 @@
 
 import asyncio
 import signal
-import sqlite3
 import time
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
 from rondel import Agent, Budget, RondelError, Runtime, ToolContext, tool
 
 from helpers.provider import Says, calls, hang
-from helpers.running import of_type, outcomes, sql, until
+from helpers.running import of_type, outcomes, sql, stalled, until
 
 WAITS = """
     def slow() -> str:
@@ -59,8 +57,7 @@ async def test_fault_37_a_slow_tool_keeps_its_lease_whatever_it_does(project, na
 
 def freeze(process, db):
     """Stops a process at a moment when it does not hold the write lock."""
-    with closing(sqlite3.connect(db, timeout=30, isolation_level=None)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
+    with stalled(db):
         process.send_signal(signal.SIGSTOP)
         time.sleep(0.05)
 
@@ -86,8 +83,7 @@ async def test_fault_37_a_replaced_worker_can_write_nothing(project):
 async def test_a_stall_of_the_whole_database_costs_no_live_worker_its_lease(project):
     process, run_id = await in_its_tool(project, top="lease_seconds = 1")
     async with Runtime.from_config(project.config) as rival:
-        with closing(sqlite3.connect(project.db, timeout=30, isolation_level=None)) as frozen:
-            frozen.execute("BEGIN IMMEDIATE")
+        with stalled(project.db):
             await asyncio.sleep(2)
             assert (await rival.get(run_id)).status == "running"  # Reads go on meanwhile.
         await asyncio.sleep(1)

@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, Budget, Runtime, StoreError, ToolContext, tool
-from rondel.store import sqlite
+from rondel.store import schema, sqlite
 from rondel.store.transaction import escape, pack, unescape, unpack
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import WIRES, Says, calls
-from helpers.running import of_type, run_once, sql, stored_bytes, until
+from helpers.running import of_type, run_once, sql, stored_bytes, tables, until
 
+on_sqlite = pytest.mark.only_on("sqlite")
 ODD = "a\x00b\ud800c\udfff\\u0000'%_é\ud83d"
 
 
@@ -59,6 +60,7 @@ def step(n: int) -> str:
     return f"result-{n:04}-marker"
 
 
+@on_sqlite
 async def test_fault_27_storage_grows_linearly_and_each_message_is_stored_once(tmp_path):
     """Saving the whole state at each step grows with the square of a run's length."""
 
@@ -89,16 +91,13 @@ async def test_every_row_has_its_tenant(db):
     await run_once(
         Agent("a", model=ScriptedModel([call("step", n=1), "Done."]), tools=[step]), db=db, tenant="bank"
     )
-    tables = [name for [name] in sql(db, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    tenants = {
-        table: sql(db, f"SELECT DISTINCT tenant FROM {table}") for table in tables if "sqlite" not in table
-    }
+    tenants = {table: sql(db, f"SELECT DISTINCT tenant FROM {table}") for table in tables(db)}
     assert all(tenants[table] == [("bank",)] for table in ("threads", "runs", "journal", "pins"))
     # Which agents have workers is no tenant's data.
     assert all(
         found in ([], [("bank",)])
         for table, found in tenants.items()
-        if table not in ("workers", "inbox_agents")
+        if table not in ("workers", "inbox_agents", *schema.OWN_TABLES)
     )
 
 
@@ -123,6 +122,7 @@ async def test_all_text_is_in_the_bodies_and_a_run_still_reads_without_them(prov
     assert b"marker" not in provider.requests[-1].raw
 
 
+@on_sqlite
 async def test_a_new_database_is_private_and_fully_synced(tmp_path):
     db = tmp_path / "new folder" / "rondel.db"
     async with Runtime([], db=db) as rondel:
@@ -131,6 +131,7 @@ async def test_a_new_database_is_private_and_fully_synced(tmp_path):
     assert stat.S_IMODE(db.stat().st_mode) == 0o600
 
 
+@on_sqlite
 async def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(db, tmp_path, monkeypatch):
     run, _ = await run_once(Agent("a", model=ScriptedModel(["Hi."])), db=db)
     [(version,)] = sql(db, "PRAGMA user_version")
@@ -169,6 +170,7 @@ def foreign(db):
         (foreign, "another program's database"),
     ],
 )
+@on_sqlite
 def test_an_unusable_database_gives_one_message_and_is_left_alone(project, damage, words):
     project.provider.play("Hi.")
     project.write().rondel("run", "Hi", "--thread=t")
@@ -186,6 +188,7 @@ async def set_room(rondel, pages):
     await rondel._db.write(lambda tx: tx.execute(f"PRAGMA max_page_count = {pages}"))
 
 
+@on_sqlite
 async def test_a_full_disk_refuses_a_new_message_and_only_that_one(db):
     agent = Agent("a")
     async with Runtime([agent], db=db, worker=False) as rondel:
@@ -198,6 +201,7 @@ async def test_a_full_disk_refuses_a_new_message_and_only_that_one(db):
         assert [run.input for run in await rondel.runs()] == ["small too", "small"]
 
 
+@on_sqlite
 async def test_a_result_that_met_a_full_disk_is_stored_once_there_is_room(db):
     receipts = []
 
@@ -217,6 +221,7 @@ async def test_a_result_that_met_a_full_disk_is_stored_once_there_is_room(db):
     assert (run.output, run.flags, len(receipts)) == ("Refunded.", [], 1)
 
 
+@on_sqlite
 def test_a_file_that_cannot_grow_gives_one_message_and_the_run_goes_on_later(project):
     resource = pytest.importorskip("resource")
     project.provider.answer = lambda request: "word" * 200_000
@@ -231,6 +236,7 @@ def test_a_file_that_cannot_grow_gives_one_message_and_the_run_goes_on_later(pro
     assert [run["status"] for run in project.json("runs", "list")] == ["done"]
 
 
+@on_sqlite
 async def test_a_lock_that_is_never_released_is_named(db, monkeypatch):
     monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.1)
     agent = Agent("a")

@@ -106,6 +106,14 @@ def connect(url, **options):
     )
 
 
+@contextlib.contextmanager
+def stalled(url):
+    """Nobody else can write meanwhile."""
+    with connect(url, autocommit=False) as connection:
+        connection.execute("LOCK runs IN EXCLUSIVE MODE")
+        yield
+
+
 def tables_of(connection):
     found = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
     return sorted(name for (name,) in found)

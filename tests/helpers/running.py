@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from rondel import Runtime
 
@@ -54,3 +54,27 @@ def stored_bytes(db):
     if "://" in str(db):
         return postgres.stored_bytes(db)
     return b"".join(file.read_bytes() for file in db.parent.glob(f"{db.name}*"))
+
+
+def tables(db):
+    if "://" in str(db):
+        return [
+            name for [name] in sql(db, "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+        ]
+    return [
+        name
+        for [name] in sql(db, "SELECT name FROM sqlite_master WHERE type = 'table'")
+        if "sqlite" not in name
+    ]
+
+
+@contextmanager
+def stalled(db):
+    """Nobody else can change a run meanwhile."""
+    if "://" in str(db):
+        with postgres.stalled(db):
+            yield
+    else:
+        with closing(sqlite3.connect(db, timeout=30, isolation_level=None)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield

@@ -20,7 +20,7 @@ _RECONNECT_SECONDS = 0.5
 
 
 class Pool:
-    """Tasks with the same `order` run one at a time, in the order given. A thread starts when it is needed."""
+    """Tasks with the same `order` run one at a time, in the order given. Threads start as needed."""
 
     def __init__(self, server: postgres.Server, size: int, *, write: bool) -> None:
         self._server = server
