@@ -193,7 +193,7 @@ def test_a_client_stores_a_delay_and_refuses_bad_arguments(db):
             client.submit(agent, "Hello", **options)
     [entry] = first_entries(db)
     assert entry["due"] == pytest.approx(time.time() + 3600, abs=120)
-    for wrong in (":memory:", "postgresql://ana:password@host/db", None):
+    for wrong in (":memory:", "mysql://ana:password@host/db", None):
         with pytest.raises(ConfigError) as raised:
             Client(wrong)
         assert "password" not in str(raised.value)
