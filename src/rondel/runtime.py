@@ -36,6 +36,7 @@ from rondel.scheduling.worker import JOB_KINDS, Settings, Worker
 from rondel.store import address, approvals, commit, files, jobs, journal, leases, runs, spend, workers
 from rondel.store.approvals import Which
 from rondel.store.database import Database
+from rondel.store.journal import RunRef
 from rondel.store.runs import Submitted, Where
 from rondel.store.transaction import Transaction
 from rondel.tools.threads import from_thread
@@ -342,13 +343,13 @@ class Runtime:
 
         `role` says who is to see it. Only "admin" gets unguarded text, and "user" gets no inner workings.
         """
-        return self._view(await self._db.read(runs.get, _where(id, user, tenant)), role)
+        return self._view(await self._db.read(_get_for, _where(id, user, tenant), role), role)
 
     async def wait(
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
     ) -> Run:
         """Returns when the run has ended, or waits for a person."""
-        run = await self._db.read(runs.find, _where(id, user, tenant))
+        run = await self._db.read(_find_for, _where(id, user, tenant), role)
         return self._view(await follow.to_rest(self._db, self._feed, run), role)
 
     async def events(
@@ -362,7 +363,7 @@ class Runtime:
     ) -> AsyncGenerator[Event]:
         """The run's events with ids above `after`, stored and then live, until it ends."""
         checks.whole("after", after, least=0)
-        run = await self._db.read(runs.find, _where(id, user, tenant))
+        run = await self._db.read(_find_for, _where(id, user, tenant), role)
         events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent, role), after)
         async with contextlib.aclosing(events):
             async for event in events:
@@ -372,7 +373,7 @@ class Runtime:
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
     ) -> list[Event]:
         """The events that are stored so far, those of its write-back too, without waiting for more."""
-        run = await self._db.read(runs.find, _where(id, user, tenant))
+        run = await self._db.read(_find_for, _where(id, user, tenant), role)
         entries = await self._db.read(journal.read, run)
         return await asyncio.to_thread(
             list, events_of(run.identity, entries, self._viewer(run.identity.agent, role))
@@ -544,6 +545,18 @@ class Runtime:
         return Viewer(self._all_agents.get(agent), role, self._secrets)
 
 
+def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:
+    if Viewer(role=role).is_kept_from(state := runs.get(tx, where)):
+        raise NotFound(f"There is no run {where.id!r}.")
+    return state
+
+
+def _find_for(tx: Transaction, where: Where, role: Role) -> RunRef:
+    if role == "user":
+        _get_for(tx, where, role)
+    return runs.find(tx, where)
+
+
 def _idle(tx: Transaction, scope: leases.Scope) -> bool:
     return leases.idle(tx, scope) and jobs.idle(tx, scope, JOB_KINDS)
 
@@ -560,11 +573,15 @@ def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:
 
 def _with_sub_agents(named: dict[str, Agent]) -> dict[str, Agent]:
     every = checks.named("agents", [below for one in named.values() for below in under(one, named)], Agent)
-    for tool in (tool for agent in every.values() for tool in agent.tools.values()):
-        if isinstance(tool, SubAgent) and tool.agent not in every:
-            raise ConfigError(
-                f"There is no agent {tool.agent!r} to be a sub-agent. {nearest(tool.agent, every)}"
-            )
+    for agent in every.values():
+        for name in (tool.agent for tool in agent.tools.values() if isinstance(tool, SubAgent)):
+            if name not in every:
+                raise ConfigError(f"There is no agent {name!r} to be a sub-agent. {nearest(name, every)}")
+            if every[name].spend and name != agent.name:
+                raise ConfigError(
+                    f"{name} is a sub-agent, and is charged to the agent above it, so its own spend cap "
+                    "could not be kept. Put the cap on that agent, or give this one a budget."
+                )
     return every
 
 

@@ -143,6 +143,9 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
             for name, value in approval.arguments.items()
         ),
     ]
+    for name, schema in approval.schema.get("properties", {}).items():
+        if name not in approval.arguments and isinstance(schema, dict) and "default" in schema:
+            lines.append((f"  {name}: {jsontext.dumps(schema['default'])} (the default)", ""))
     preview = (approval.preview or "").splitlines()
     return lines + [(f"  | {line}", _DIFF_STYLES.get(line[:1], "")) for line in preview]
 

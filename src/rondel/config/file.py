@@ -285,6 +285,8 @@ class Config:
         return {key: self._models_named(self._expand(name), self._folder) for key, name in names.items()}
 
     def _target(self, target: Any) -> Any:
+        if isinstance(target, dict) and isinstance(target.get("function"), str):
+            return target | {"function": code.load(target["function"], self._folder)}
         return code.load(target, self._folder) if isinstance(target, str) and "://" not in target else target
 
     def _tool(self, reference: str) -> Any:

@@ -39,10 +39,12 @@ class Usage:
             self.estimated or estimated,
         )
 
-    def including(self, child: "Usage") -> "Usage":
-        """A sub-agent's passes are its own, and all else is charged to its parent."""
-        tokens = Tokens(child.input_tokens, child.output_tokens, child.cached_tokens)
-        return self.plus(0, tokens, child.usd, child.estimated)
+    def including(self, child: "Usage", charged: "Usage") -> "Usage":
+        """A sub-agent's passes are its own. All else that is not yet `charged` goes to its parent."""
+        counts = ("input_tokens", "output_tokens", "cached_tokens")
+        tokens = Tokens(*(getattr(child, count) - getattr(charged, count) for count in counts))
+        usd = None if child.usd is None or charged.usd is None else child.usd - charged.usd
+        return self.plus(0, tokens, usd, child.estimated)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__} | {"usd": usd_to_json(self.usd)}

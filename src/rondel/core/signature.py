@@ -5,6 +5,8 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
+from datetime import date
+from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any
 
@@ -64,6 +66,25 @@ class Signature:
             raise WrongArguments(explain(error)) from None
         return {name: values[f"f{place}"] for place, name in enumerate(self.names)}
 
+    def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
+        """One form for one call: 80 for "80", and a default whether or not it was written out.
+
+        Only plain values are taken as validated. Serializing others can lose what tells two calls apart.
+        """
+        same = dict(given)
+        for (name, value), field in zip(validated.items(), self._model.model_fields.values(), strict=True):
+            if name not in given and field.default_factory not in (None, list, dict):
+                continue
+            if value is None or type(value) in (str, int, float, bool):
+                same[name] = value
+            elif isinstance(value, Decimal):
+                same[name] = str(value.as_integer_ratio()) if abs(value.adjusted()) < 100 else str(value)
+            elif isinstance(value, date):
+                same[name] = value.isoformat()
+            elif type(value) in (list, dict, tuple) and not value:
+                same[name] = value
+        return same
+
     def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
         values = {**arguments, **dict.fromkeys(self._injected, ctx)}
         positional = [values.pop(name) for name in self._positional]
@@ -89,6 +110,9 @@ class SchemaSignature:
         if errors:
             raise WrongArguments(summarize([(error.absolute_path, error.message) for error in errors]))
         return dict(arguments)
+
+    def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(validated)
 
     def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
         return functools.partial(function, dict(arguments), ctx)

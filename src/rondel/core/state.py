@@ -34,6 +34,7 @@ Outcome = Literal[
 Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "images", "abandoned"]
 
 _UNTIL_PINNED = Budget()
+_NOTHING = Usage()
 # Timers fire a little off the clock, and nothing useful fits in less.
 _MOMENT = 0.02
 
@@ -49,9 +50,11 @@ class Leg:
     shown: int | None = None  # How many characters of an oversized result the model sees.
     flagged: bool = False  # Its result seems to hold orders for the model.
     images: Sequence[str] = ()
+    validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
     decision: Decision | None = None
     approver: str | None = None  # Whose decision that is.
     child: str | None = None  # The id of the sub-agent's run.
+    child_usage: Usage = _NOTHING  # As far as it has been charged to this run.
 
     @property
     def edited(self) -> dict[str, Any] | None:
@@ -65,11 +68,7 @@ class Leg:
     @property
     def fingerprint(self) -> str:
         """Equal for the very same call. Calls of one tool that were cut off or unreadable count as one."""
-        return (
-            self._as_written
-            if self.edited is None
-            else digest(self.call.name, jsontext.canonical(self.edited))
-        )
+        return self.validated or self._as_written
 
     @cached_property
     def _as_written(self) -> str:
@@ -129,6 +128,7 @@ class RunState:
     output_retries: int = 0
     turns: range = range(0)  # The thread's earlier turns that this run is shown.
     summary: tuple[int, int] | None = None  # Where the summary of the turns before those is.
+    input_flagged: bool = False
     cites: bool = False  # Whether the model is shown a marker on each result.
     follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
 
@@ -252,13 +252,14 @@ class RunState:
                 self._failed(entry, body)
             case "approval.requested":
                 self.asked[data["approval"]] = entry
+                self._note_leg(data, body)
             case "run.waiting":
                 self.worked = self.seconds_used(entry.at)
                 self.status, self.working_since, self.crashes = "waiting", None, 0
             case "approval.decided":
                 self._decided(data, body)
             case "leg.started":
-                leg = self.leg(data["leg"])
+                leg = self._note_leg(data, body)
                 leg.effect, leg.child = data["effect"], data.get("child")
             case "leg.finished":
                 self._finished(entry, body)
@@ -290,6 +291,8 @@ class RunState:
         self.budget, self.output_retries = Budget(**data["budget"]), data["output_retries"]
         self.summary = tuple(data["summary"]) if "summary" in data else None
         self.cites, self.follows = data.get("cites", False), data.get("follows", ())
+        self.input_flagged = "injection" in data.get("flags", ())
+        self.caution.learn(entry.body or {})
 
     def _aside(self, entry: Entry, body: dict[str, Any]) -> None:
         self.open_asides.pop(entry.data["key"], None)
@@ -303,6 +306,15 @@ class RunState:
         self.usage = self.usage.plus(
             passes, Tokens(*data["tokens"]), usd_from_json(data["usd"]), data.get("estimated", False)
         )
+
+    def _note_leg(self, data: dict[str, Any], body: dict[str, Any]) -> Leg:
+        leg = self.leg(data["leg"])
+        if "via" not in data:
+            leg.validated = body.get("call", leg.validated)
+        if "usage" in data:  # A sub-agent's, so far.
+            before, leg.child_usage = leg.child_usage, Usage.from_json(data["usage"])
+            self.usage = self.usage.including(leg.child_usage, before)
+        return leg
 
     def _flag(self, flag: str) -> None:
         if flag not in self.flags:
@@ -367,14 +379,13 @@ class RunState:
     def _finished(self, entry: Entry, body: dict[str, Any]) -> None:
         data, latest = entry.data, self.passes[-1]
         latest.leg_seconds = self.seconds_used(entry.at) - latest.replied_after
-        leg = self.leg(data["leg"])
+        leg = self._note_leg(data, body)
         leg.outcome, leg.text, leg.shown = data["outcome"], body.get("text", ""), data.get("shown")
         leg.images, leg.flagged = data.get("images", ()), "injection" in data.get("flags", ())
         self.crashes = 0
         for path, kind in body.get("changes", ()):
             note_change(self.changes, path, kind)
         if "child" in data:
-            self.usage = self.usage.including(Usage.from_json(data["usage"]))
             self.caution.learn(body.get("caution", {}))
         if leg.outcome == "ok":
             return

@@ -20,7 +20,11 @@ async def begin(journal: Journal, crew: Crew) -> Context | End:
             return refusal
         earlier = await session.load(journal.db, run, state, journal.claim.turns)
         journal.keep_pin(pin)
-        journal.add("run.started", _pinned(journal, crew, pin, earlier, await guard_in.flags(state)))
+        pinned = _pinned(journal, crew, pin, earlier, await guard_in.flags(state))
+        journal.add("run.started", pinned, _calls_in_doubt(earlier))
+        # A message or a document that held orders is still in view.
+        if "injection" not in state.flags and any(turn.input_flagged for turn in earlier.turns.values()):
+            journal.add("guard.flagged", {"flags": ["injection"]})
     else:
         journal.add("run.resumed", {})
         journal.keep(abandon_call(state))
@@ -31,6 +35,13 @@ async def begin(journal: Journal, crew: Crew) -> Context | End:
         ask = crew.asker(journal, run, stages.REWRITE_SECONDS)
         await stages.Stages(journal, agent, crew.sources, ask).run(earlier)
     return Context(pin, state, earlier)
+
+
+def _calls_in_doubt(earlier: Session) -> dict[str, Any] | None:
+    """So that asking "did it work?" does not send the money twice."""
+    legs = (leg for turn in earlier.turns.values() for one in turn.passes for leg in one.legs)
+    calls = [leg.fingerprint for leg in legs if leg.outcome == "unknown"]
+    return {"calls_in_doubt": calls} if calls else None
 
 
 def _pinned(journal: Journal, crew: Crew, pin: Pin, earlier: Session, flags: list[str]) -> dict[str, Any]:

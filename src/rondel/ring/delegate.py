@@ -5,10 +5,14 @@ from decimal import Decimal
 from typing import Any
 
 from rondel.core.budget import Budget
+from rondel.core.ending import End
 from rondel.core.ids import new_id
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import Leg, RunState
 from rondel.ring.crew import Crew
+from rondel.store import commit, journal, queue, runs
+from rondel.store.journal import RunRef
+from rondel.store.transaction import Transaction
 
 # The rest is for the parent to answer in.
 _SHARE_OF_TIME = 0.9
@@ -30,6 +34,16 @@ def child_of(state: RunState, leg: Leg, crew: Crew, siblings: int) -> tuple[Iden
         "caution": state.caution.to_json(),
     }
     return who, Entry(1, "run.queued", time.time(), data, body)
+
+
+def abandon(tx: Transaction, parent: RunRef, epoch: int, id: str) -> RunState | None:
+    """Ends the run of a sub-agent that its parent may no longer use."""
+    child = runs.child(tx, parent, id)
+    if child is None:
+        return None
+    queue.lock(tx, parent.top)
+    journal.fence(tx, parent, epoch)
+    return commit.end(tx, child, End("cancelled"))[0]
 
 
 def _allowance(state: RunState, own: Budget, siblings: int) -> Budget:

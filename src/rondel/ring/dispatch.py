@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rondel.core import limits
+from rondel.core import jsontext, limits
 from rondel.core.approval import Decision
 from rondel.core.ending import Finished, interruption
 from rondel.core.errors import nearest
@@ -23,6 +23,7 @@ from rondel.tools.results import describe_error
 class Ready(NamedTuple):
     tool: Tool[..., Any]
     call: Callable[[], Any]
+    fingerprint: str
 
 
 async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | Gated | Finished:
@@ -46,18 +47,20 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
             "denied", f"Not run. Sub-agents go only {limits.SUB_AGENT_DEPTH} deep. Do it yourself."
         )
 
-    ctx = _context(journal, leg, crew.deps)
+    spelling = jsontext.canonical(tool.signature.spelling(leg.arguments, arguments))
+    fingerprint = leg.fingerprint if started else digest(tool.name, spelling)
+    ctx = _context(journal, fingerprint, crew.deps)
     # The user's own consent does not stand in for an approval that their tenant has since come to require.
     approved = leg.decision and not (leg.approver == "user" and crew.tenant.must_approve(tool.name))
     if not started and not approved:
-        if leg.fingerprint in state.caution.denied_calls:
+        if fingerprint in state.caution.denied_calls:
             return Finished("denied", "Not run. This very call was already denied. Change it, or do without.")
         if callable(tool.approval) or tool.preview:
             await journal.flush()  # The reply is paid for, and the user's code is about to run.
-        gate = Gate(state, leg, tool, {**arguments, "ctx": ctx}, crew)
+        gate = Gate(state, leg, fingerprint, tool, {**arguments, "ctx": ctx}, crew)
         if why := await gate.why_ask():
             return await gate.request(why)
-    return Ready(tool, tool.signature.bind(tool.function, arguments, ctx))
+    return Ready(tool, tool.signature.bind(tool.function, arguments, ctx), fingerprint)
 
 
 def _refusal(decision: Decision) -> str:
@@ -93,7 +96,7 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any
         return f"Wrong arguments: {describe_error(error)}."
 
 
-def _context(journal: Journal, leg: Leg, deps: Any) -> ToolContext:
+def _context(journal: Journal, fingerprint: str, deps: Any) -> ToolContext:
     """The identity comes from the stored run, so the model never chooses whose data is read."""
     state, root = journal.state, journal.claim.run.top.identity
     who = state.identity
@@ -103,7 +106,7 @@ def _context(journal: Journal, leg: Leg, deps: Any) -> ToolContext:
         run_id=who.id,
         agent=who.agent,
         thread=who.thread,
-        idempotency_key=digest(root.id, leg.fingerprint),
+        idempotency_key=digest(root.id, fingerprint),
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},
     )

@@ -156,6 +156,10 @@ class Driver:
                     ready.append((leg, verdict))
                 case Gated(data, body):
                     self._journal.add("approval.requested", data, body)
+                case Finished() if leg.child and (
+                    child := await self._journal.write(delegate.abandon, leg.child)
+                ):
+                    self._returned(leg, child)
                 case Finished() as result:
                     self._finish(leg, result)
         return ready if self._state.seconds_left(time.time()) else []
@@ -164,11 +168,12 @@ class Driver:
         """Step 7. The legs run side by side, and each result is journaled as it comes."""
         if not ready:
             return None
-        for leg, (tool, _) in ready:
+        for leg, (tool, _, fingerprint) in ready:
             started = {"leg": leg.id, "tool": tool.name, "effect": tool.effect}
             if not leg.child:
                 child = {"child": new_id("run")} if isinstance(tool, SubAgent) else {}
-                self._journal.add("leg.started", started | child)
+                respelt = {"call": fingerprint} if fingerprint != leg.fingerprint else None
+                self._journal.add("leg.started", started | child, respelt)
         await self._journal.flush()
 
         running = {self._start(leg, verdict): leg for leg, verdict in ready}
@@ -206,10 +211,14 @@ class Driver:
             result = child_result(ending)
             self._finish(leg, result._replace(text=without_markers(result.text)))
         elif ending.status == "waiting":
+            so_far = {
+                "leg": leg.id,
+                "via": leg.child,
+                "flags": list(ending.flags),
+                "usage": ending.usage.to_json(),
+            }
             for asked in ending.asked.values():
-                self._journal.add(
-                    "approval.requested", asked.data | {"leg": leg.id, "via": leg.child}, asked.body
-                )
+                self._journal.add("approval.requested", asked.data | so_far, asked.body)
 
     def _finish(self, leg: Leg, result: Finished) -> None:
         """Step 8. Results, errors, time-outs and denials all go back to the model as data."""
@@ -230,7 +239,7 @@ class Driver:
         if self._crew.tenant.require_citations and not guard.cited:
             self._journal.add("answer.rejected", {"uncited": True}, {"problem": _UNCITED})
             return
-        citations = guard_out.citations(self._state, guard.cited)
+        citations = guard_out.citations(self._state, guard.cited, self._guard()) if guard.cited else []
         end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)
         if final.reply.stop == "cut_off":
             end = end._replace(reason=final.lowered or final.last, flags=("cut_off",))

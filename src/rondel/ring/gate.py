@@ -27,6 +27,7 @@ class Gate(NamedTuple):
 
     state: RunState
     leg: Leg
+    fingerprint: str
     tool: Tool[..., Any]
     offered: Mapping[str, Any]
     crew: Crew
@@ -36,8 +37,8 @@ class Gate(NamedTuple):
         state, tool = self.state, self.tool
         if tool.name in state.caution.tools_in_doubt:
             return "An earlier call of this tool has an unknown outcome."
-        if self.leg.fingerprint in state.caution.calls_in_doubt:
-            return "The same call failed before, and may have taken effect."
+        if self.fingerprint in state.caution.calls_in_doubt:
+            return "The same call was made before, and may have taken effect."
         if "injection" in state.flags and tool.effect != "read":
             return "The run is flagged for suspected injection."
         if self.crew.tenant.must_approve(tool.name):
@@ -67,7 +68,11 @@ class Gate(NamedTuple):
         }
         # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
         arguments = {name: value for name, value in self.leg.arguments.items() if name in self.offered}
-        body: dict[str, Any] = {"arguments": arguments, "schema": tool.signature.schema}
+        body: dict[str, Any] = {
+            "arguments": arguments,
+            "schema": tool.signature.schema,
+            "call": self.fingerprint,
+        }
         if tool.preview:
             preview = self.crew.secrets.redact(_shown(await self._consult(tool.preview, "preview")))
             body["preview"] = in_part(preview, _PREVIEW_CHARS)

@@ -39,6 +39,10 @@ class Viewer(NamedTuple):
     role: Role = "service"
     secrets: Secrets = Secrets()
 
+    def is_kept_from(self, state: RunState) -> bool:
+        """A sub-agent's run is part of its parent's inner workings."""
+        return self.role == "user" and state.parent is not None
+
     def guarded(self, value: T, state: RunState | None = None) -> T:
         """Given the run's state, a user also gets the stricter rule for a flagged run."""
         if self.role == "admin" or not value:
@@ -64,6 +68,8 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
 
 
 def run_of(state: RunState, viewer: Viewer) -> Run:
+    if viewer.is_kept_from(state):
+        state = replace(state, input=None, output=None, error=None, citations=(), changes={}, asked={})
     who, output, agent = state.identity, state.output, viewer.agent
     asked = [] if state.ended else state.asked.values()
     return Run(

@@ -23,18 +23,15 @@ def guard_for(state: RunState, instructions: str, secrets: Secrets) -> Guard:
     return Guard(rules_for(secrets, instructions), markers=markers, flagged=True, allowed=allowed)
 
 
-def citations(state: RunState, cited: list[str]) -> list[dict[str, Any]]:
-    return [{"marker": marker, **_source(state, marker)} for marker in cited]
+def citations(state: RunState, cited: list[str], guard: Guard) -> list[dict[str, Any]]:
+    sources = [{"marker": marker, **_source(state, marker)} for marker in cited]
+    # Guarded before it is cut, because the start of a credential would not be known for one.
+    return [one | {"text": guard.text(one["text"][: 4 * _EXCERPT_CHARS])[:_EXCERPT_CHARS]} for one in sources]
 
 
 def _source(state: RunState, marker: str) -> dict[str, Any]:
     if leg := state.marked_legs().get(marker):
-        return {"kind": "tool", "id": leg.id, "source": leg.call.name, "text": leg.text[:_EXCERPT_CHARS]}
+        return {"kind": "tool", "id": leg.id, "source": leg.call.name, "text": leg.text}
     assert state.packed and state.packed.body
-    chosen, said = state.packed.data["items"][marker], state.packed.body["items"][marker]
-    return {
-        "kind": chosen["kind"],
-        "id": chosen["id"],
-        "source": said["source"],
-        "text": said["text"][:_EXCERPT_CHARS],
-    }
+    chosen = state.packed.data["items"][marker]
+    return {"kind": chosen["kind"], "id": chosen["id"], **state.packed.body["items"][marker]}

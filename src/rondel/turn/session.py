@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rondel.core import jsontext
 from rondel.core.files import File
-from rondel.core.journal import Identity
+from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
 from rondel.guard.outgoing import without_markers
 from rondel.store import files, history, jobs
@@ -15,6 +15,7 @@ from rondel.store.history import Summary
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction
 
+_CALLS_OF_A_RUN = 5
 _POLL_SECONDS = 0.01
 _LONGEST_POLL = 0.1
 
@@ -78,12 +79,17 @@ def _result_images(state: RunState) -> list[str]:
 
 async def pending(db: Database, run: RunRef) -> list[str]:
     """The thread's calls that still wait for a person. Their turns are not in the history yet."""
+    waiting = await db.read(history.waiting, run)
     return [
-        f"{asked.data['tool']} {jsontext.dumps((asked.body or {}).get('arguments', {}))[:200]}, "
-        f"for the message: {(waiting.input or '')[:150]}"
-        for waiting in await db.read(history.waiting, run)
-        for asked in list(waiting.asked.values())[:5]
+        _pending_call(one, asked) for one in waiting for asked in list(one.asked.values())[:_CALLS_OF_A_RUN]
     ]
+
+
+def _pending_call(waiting: RunState, asked: Entry) -> str:
+    if "injection" in waiting.flags:  # Its words must not reach a turn that is not flagged.
+        return str(asked.data["tool"])
+    arguments = jsontext.dumps((asked.body or {}).get("arguments", {}))
+    return f"{asked.data['tool']} {arguments[:200]}, for the message: {(waiting.input or '')[:150]}"
 
 
 async def write_back_is_done(db: Database, who: Identity, seconds: float) -> bool:
