@@ -24,7 +24,7 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     statuses = Counter()
 
     def fuzz(operation):
-        @settings(max_examples=12, phases=[Phase.generate])
+        @settings(max_examples=12, derandomize=True, phases=[Phase.generate])
         @given(
             st.one_of(*(operation.as_strategy(mode) for mode in schemathesis.GenerationMode)), st.booleans()
         )
