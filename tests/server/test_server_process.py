@@ -146,3 +146,24 @@ async def test_no_worker_leaves_runs_queued_and_a_busy_port_is_a_clear_error(pro
         worker = await asyncio.to_thread(project.rondel, "worker", "--until-idle")
         assert events_in(await following)[-1]["run"]["output"] == "From the worker."
     assert {json.loads(line)["level"] for line in worker.stderr.splitlines()} == {"info"}
+
+
+async def test_a_region_has_its_own_keys_and_refuses_other_tenants(project):
+    project.provider.play("Guten Tag.")
+    project.write(
+        top="[regions.eu]\ndb = 'eu.db'\nmodels = ['main']\n[tenants.bank]\nregion = 'eu'\n[tenants.shop]"
+    )
+    main = await key_for(project)
+    bank = project.json("keys", "create", "--role=service", "--tenant=bank")["key"]
+    async with Runtime([], db=project.folder / "eu.db", worker=False) as runtime:
+        _, spanning = await keys.create(runtime, "admin")
+    _, url = await serve(project, "--region=eu")
+    async with http(url, bank) as own, http(url, main) as stranger, http(url, spanning) as admin:
+        assert (await own.post("/v1/runs", json={"input": "Hi", "wait": True})).json()[
+            "output"
+        ] == "Guten Tag."
+        assert (await stranger.get("/v1/me")).status_code == 401
+        for tenant, status in (("bank", 200), ("shop", 403), ("unknown", 403)):
+            answer = await admin.patch(f"/v1/profile?user=ana&tenant={tenant}", json={"values": {"a": "b"}})
+            assert answer.status_code == status
+    assert sql(project.db, "SELECT 1 FROM runs") == []

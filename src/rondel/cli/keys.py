@@ -6,6 +6,7 @@ import typer
 
 from rondel.cli.options import AsJson, ConfigPath, Tenant, User, read_config, reader
 from rondel.cli.terminal import Terminal, command
+from rondel.config import Config
 from rondel.core.clock import iso
 from rondel.core.server import Role
 from rondel.runtime import Runtime
@@ -15,6 +16,8 @@ from rondel.store.keys import Key
 
 app = typer.Typer(help="Make, list and revoke keys for the HTTP API.", no_args_is_help=True)
 
+RegionName = Annotated[str | None, typer.Option("--region", help="A region has keys of its own.")]
+
 
 @app.command()
 def create(
@@ -23,13 +26,15 @@ def create(
     tenant: Tenant = None,
     user: User = None,
     name: Annotated[str | None, typer.Option(help="Whose it is. Their decisions record it.")] = None,
+    region: RegionName = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, once. An admin key without --tenant spans all tenants."""
 
     async def work(terminal: Terminal) -> int:
-        async with Runtime([], db=read_config(context, config).db, worker=False) as runtime:
+        settings = _in_region(read_config(context, config), region, keys.tenant_for(role, tenant))
+        async with Runtime([], db=settings.db, worker=False) as runtime:
             key, secret = await keys.create(runtime, cast(Role, role), tenant=tenant, user=user, name=name)
         if as_json:
             terminal.json({"id": key.id, "key": secret})
@@ -43,12 +48,16 @@ def create(
 
 @app.command("list")
 def list_keys(
-    context: typer.Context, tenant: Tenant = None, config: ConfigPath = None, as_json: AsJson = False
+    context: typer.Context,
+    tenant: Tenant = None,
+    region: RegionName = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
 ) -> None:
     """List keys, with the revoked ones."""
 
     async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
+        async with reader(_in_region(read_config(context, config), region, tenant)) as runtime:
             found = await runtime._db.read(stored.every, tenant)
         if as_json:
             terminal.json([key.to_json() for key in found])
@@ -65,13 +74,14 @@ def list_keys(
 def revoke(
     context: typer.Context,
     id: Annotated[str, typer.Argument(metavar="ID")],
+    region: RegionName = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop a key from working, in every running server. Its open streams end."""
 
     async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
+        async with reader(_in_region(read_config(context, config), region, None)) as runtime:
             key = await runtime._db.write(stored.revoke, id)
         if as_json:
             terminal.json(key.to_json())
@@ -80,6 +90,11 @@ def revoke(
         return 0
 
     command(work, as_json)
+
+
+def _in_region(config: Config, region: str | None, tenant: str | None) -> Config:
+    config.choose_region(region, tenant)
+    return config
 
 
 def _describe(key: Key) -> str:

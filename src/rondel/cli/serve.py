@@ -21,11 +21,12 @@ def serve(
     no_worker: Annotated[
         bool, typer.Option("--no-worker", help="Leave runs, ticks and the inbox to `rondel worker`.")
     ] = False,
+    region: Annotated[str | None, typer.Option(help="Serve this region's tenants, and no others.")] = None,
     model: ModelName = None,
     config: ConfigPath = None,
 ) -> None:
     """Serve the HTTP API and the console, with the triggers and a worker."""
-    overrides = {"model": model, "worker": not no_worker}
+    overrides = {"model": model, "worker": not no_worker, "region": region}
     command(
         lambda terminal: serving.serve(terminal, read_config(context, config), overrides, host, port), False
     )

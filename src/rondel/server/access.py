@@ -10,6 +10,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from rondel.core import jsontext, limits
+from rondel.core.errors import ConfigError
 from rondel.core.server import ROLES, Role
 from rondel.server.answers import PROBLEM, Json, Problem
 from rondel.server.caller import Caller
@@ -44,9 +45,15 @@ def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
         if found.role not in roles:
             raise Problem(403, f"This needs the role {' or '.join(roles)}, and yours is {found.role}.")
         if found.tenant is None:
-            return dataclasses.replace(found, tenant=tenant)
-        if tenant not in (None, found.tenant):
+            found = dataclasses.replace(found, tenant=tenant)
+        elif tenant not in (None, found.tenant):
             raise Problem(403, "This key belongs to another tenant. Leave `tenant` out.")
+        try:
+            # A token may name any tenant, and another region's must leave nothing in this database.
+            if found.tenant is not None:
+                (await service_of(request)).runtime._tenancy.rules(found.tenant)
+        except ConfigError as error:
+            raise Problem(403, str(error)) from None
         return found
 
     return caller

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self, TypedDict
 
 from rondel.core.server import Role
-from rondel.scheduling.submission import DEFAULT_TENANT
+from rondel.core.tenant import DEFAULT_TENANT
 from rondel.server.answers import Problem
 from rondel.store.keys import Key
 

@@ -8,6 +8,7 @@ from rondel.core import checks
 from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.server import ROLES, Role
+from rondel.core.tenant import DEFAULT_TENANT
 from rondel.runtime import Runtime
 from rondel.scheduling import submission
 from rondel.store import keys
@@ -34,12 +35,14 @@ async def create(
         raise ConfigError(f"A key with the role {role!r} is not bound to a user. Leave --user out.")
     if name is not None and len(checks.text("name", name)) > _NAME_CHARS:
         raise ConfigError(f"A key's name must be at most {_NAME_CHARS} characters long.")
-    if role != "admin":
-        tenant = tenant or submission.DEFAULT_TENANT
     secret = PREFIX + secrets.token_hex(24)
-    key = Key(new_id("key"), role, tenant, user, name or None, time.time())
+    key = Key(new_id("key"), role, tenant_for(role, tenant), user, name or None, time.time())
     await runtime._db.write(keys.add, key, hashed(secret))
     return key, secret
+
+
+def tenant_for(role: str, named: str | None) -> str | None:
+    return DEFAULT_TENANT if named is None and role != "admin" else named
 
 
 def hashed(secret: str) -> str:

@@ -11,7 +11,7 @@ import jwt
 
 from rondel.core import jsontext, limits
 from rondel.core.server import Jwt
-from rondel.scheduling.submission import DEFAULT_TENANT
+from rondel.core.tenant import DEFAULT_TENANT
 from rondel.server.answers import Problem
 from rondel.server.caller import Caller
 from rondel.server.logs import log
