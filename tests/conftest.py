@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 from pathlib import Path
@@ -46,19 +47,20 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     test, wanted = metafunc.definition, metafunc.config.getoption("postgres")
-    name = test.path.relative_to(_TESTS).as_posix()
     if only := test.get_closest_marker("only_on"):
-        databases = only.args
-    elif getattr(test.function, "is_hypothesis_test", False):
-        return  # Its examples would share one database.
-    elif wanted == "all" or (
-        wanted == "store" and (name.startswith(_ON_BOTH) or test.get_closest_marker("store"))
-    ):
-        databases = ("sqlite", "postgres")
-    else:
-        return
-    if "postgres" in databases:
-        metafunc.parametrize("backend", databases, indirect=True)
+        if only.args == ("postgres",):
+            metafunc.parametrize("backend", only.args, indirect=True)
+    # A property test's examples would share one database.
+    elif not getattr(test.function, "is_hypothesis_test", False):
+        if wanted == "all" or (wanted == "store" and _leans_on_the_store(test, metafunc.fixturenames)):
+            metafunc.parametrize("backend", ["sqlite", "postgres"], indirect=True)
+
+
+def _leans_on_the_store(test, fixtures):
+    if test.get_closest_marker("store"):
+        return True
+    listed = test.path.relative_to(_TESTS).as_posix().startswith(_ON_BOTH)
+    return listed and ("db" in fixtures or inspect.iscoroutinefunction(test.function))
 
 
 def pytest_runtest_setup(item):
@@ -139,7 +141,9 @@ def no_backoff(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, provider, db):
+def project(tmp_path, provider, db, backend, monkeypatch):
+    if backend == "postgres":
+        monkeypatch.setenv("RONDEL_DB", db)
     made = Project(tmp_path, provider, db)
     yield made
     made.close()

@@ -12,17 +12,23 @@ import pytest
 
 from rondel import Runtime
 
-from helpers.project import Project
 from helpers.provider import Says, calls
-from helpers.running import of_type, sql
+from helpers.running import is_sound, of_type, sql
 
 DIES = [sys.executable, str(Path(__file__).parent / "helpers" / "dies.py")]
 TOOLS = """
-    import sqlite3, contextlib
+    import contextlib, sqlite3
+
+    def connect():
+        if url := os.environ.get("RONDEL_DB"):
+            import psycopg
+            server, schema = url.split("?schema=")
+            return psycopg.connect(server, options=f"-c search_path={schema}", autocommit=True)
+        return sqlite3.connect(HERE / "rondel.db")
 
     def after(results):
         # Each leg waits for the one before it to be journaled, so that each result is a write of its own.
-        with contextlib.closing(sqlite3.connect(HERE / "rondel.db")) as db:
+        with contextlib.closing(connect()) as db:
             while len(db.execute("SELECT 1 FROM journal WHERE type = 'leg.finished'").fetchall()) < results:
                 time.sleep(0.005)
 
@@ -97,7 +103,7 @@ async def check_the_outcome(project):
     assert len(of_type(events, "model.requested")) >= len(requests)
     assert run.usage.usd >= len(requests) * Decimal("0.00009")
     assert len({request.raw for request in requests}) == 3
-    assert sql(project.db, "PRAGMA integrity_check") == [("ok",)]
+    assert is_sound(project.db)
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
@@ -122,8 +128,8 @@ async def test_those_are_all_the_writes(project):
     await check_the_outcome(project)
 
 
-async def test_a_run_finishes_though_every_worker_that_takes_it_over_is_killed_too(tmp_path, provider):
-    project = set_up(Project(tmp_path, provider))
+async def test_a_run_finishes_though_every_worker_that_takes_it_over_is_killed_too(project):
+    set_up(project)
     project.rondel("3", "after", "run", "Go", command=DIES, code=-signal.SIGKILL)
     for kills in itertools.count(1):
         # A worker's first write takes the run back from the dead one.

@@ -158,7 +158,7 @@ import asyncio, sys
 from rondel import Conflict, Runtime
 
 async def main():
-    async with Runtime([], db="rondel.db", worker=False) as rondel:
+    async with Runtime([], db=sys.argv[2], worker=False) as rondel:
         print(flush=True)
         sys.stdin.readline()
         tries = await asyncio.gather(*(rondel.approve(sys.argv[1]) for _ in range(5)), return_exceptions=True)
@@ -176,7 +176,7 @@ async def test_fault_32_twenty_decisions_from_four_processes_run_the_tool_once(p
     run = project.json("run", "Pay", "--user", "ana", code=3)
     async with Runtime.from_config(project.config) as rondel, Runtime.from_config(project.config):
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "cwd": project.folder}
-        command = (sys.executable, "-c", DECIDE, run["approvals"][0]["id"])
+        command = (sys.executable, "-c", DECIDE, run["approvals"][0]["id"], project.db)
         deciders = [await asyncio.create_subprocess_exec(*command, **pipes) for _ in range(4)]
         await asyncio.gather(*(one.stdout.readline() for one in deciders))
         wins = await asyncio.gather(*(one.communicate(b"\n") for one in deciders))

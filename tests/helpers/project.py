@@ -26,8 +26,6 @@ class Project:
                 "def did(what):\n    with (HERE / 'effects').open('a') as log: log.write(what + '\\n')\n"
             )
             (self.folder / "tools.py").write_text(preamble + textwrap.dedent(tools))
-        if "://" in str(self.db):
-            top = f"db = '{self.db}'\n{top}"
         self.config.write_text(
             f"{top}\n[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{self.provider.url}'\n"
             f"price = {{ input = 2, output = 10 }}\n{model}\n[agents.a]\nmodel = 'main'\n{agent}\n"

@@ -78,3 +78,13 @@ def stalled(db):
         with closing(sqlite3.connect(db, timeout=30, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
+
+
+def is_sound(db):
+    """A killed client cannot damage PostgreSQL's files, so only SQLite's are examined."""
+    return "://" in str(db) or sql(db, "PRAGMA integrity_check") == [("ok",)]
+
+
+def connect(db):
+    """As an application would, with a transaction that it commits itself."""
+    return postgres.connect(db, autocommit=False) if "://" in str(db) else sqlite3.connect(db, timeout=30)

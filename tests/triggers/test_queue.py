@@ -1,7 +1,6 @@
 import asyncio
 import json
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from rondel.client import Client
 from rondel.testing import ScriptedModel
 
 import helpers
-from helpers.running import sql, until
+from helpers.running import connect, is_sound, sql, until
 
 DIES = [sys.executable, str(Path(helpers.__file__).with_name("dies.py"))]
 
@@ -34,7 +33,7 @@ def first_entries(db):
 
 async def test_a_row_becomes_a_run_when_its_transaction_commits(db):
     async with Runtime([Agent("a", model=ScriptedModel(["Hi."]))], db=db) as runtime:
-        with closing(sqlite3.connect(db, timeout=30)) as connection:
+        with closing(connect(db)) as connection:
             connection.execute("INSERT INTO inbox (agent, input) VALUES ('a', 'Never')")
             connection.rollback()
             connection.execute("INSERT INTO inbox (agent, input) VALUES ('a', 'Hello')")
@@ -45,9 +44,10 @@ async def test_a_row_becomes_a_run_when_its_transaction_commits(db):
     assert sql(db, "SELECT run_id, input, error FROM inbox") == [(run.id, None, None)]
 
 
-async def test_every_column_is_plain_text(opened, db):
+async def test_every_column_is_plain_text(opened, db, backend):
     runtime = await opened()
-    row = {"input": "C:\\u0041 é\x00", "user": "CORP\\ana", "tenant": "bank", "thread": 7, "key": "k"}
+    nul = "\x00" if backend == "sqlite" else ""  # PostgreSQL refuses it to whoever inserts.
+    row = {"input": f"C:\\u0041 é{nul}", "user": "CORP\\ana", "tenant": "bank", "thread": 7, "key": "k"}
     for _ in range(2):
         insert(db, **row, context='{"order": 1}')
     await runtime.triggers.catch_up()
@@ -88,7 +88,11 @@ async def test_a_delay_counts_from_the_insert(opened, db):
         ({"agent": "aa"}, "Did you mean 'a'"),
     ],
 )
-async def test_a_bad_row_is_marked_and_blocks_nothing(opened, db, monkeypatch, columns, reason):
+async def test_a_bad_row_is_marked_and_blocks_nothing(opened, db, backend, monkeypatch, columns, reason):
+    if backend == "postgres" and any(
+        isinstance(value, bytes) or value == "soon" for value in columns.values()
+    ):
+        pytest.skip("PostgreSQL's columns cannot hold a value of another type.")
     monkeypatch.setattr("rondel.core.limits.THREAD_BACKLOG", 1)
     runtime = await opened()
     insert(db, input="First", key="used", thread="full")
@@ -101,6 +105,7 @@ async def test_a_bad_row_is_marked_and_blocks_nothing(opened, db, monkeypatch, c
     assert sql(db, "SELECT sum(unfinished) FROM threads") == [(2,)]
 
 
+@pytest.mark.only_on("sqlite")
 async def test_text_that_is_not_utf8_fails_no_query(opened, db):
     runtime = await opened()
     junk = "CAST(x'ff' AS TEXT)"
@@ -143,19 +148,24 @@ async def test_a_row_waits_for_the_worker_that_has_its_agent(opened, db):
 async def test_runtimes_that_race_take_each_row_once_and_in_order(opened, db):
     runtimes = [await opened() for _ in range(3)]
     numbers = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 249)"
-    sql(db, f"{numbers} INSERT INTO inbox (agent, input) SELECT 'a', i FROM n UNION ALL SELECT i, 'a' FROM n")
+    rows = "SELECT 'a', CAST(i AS TEXT) FROM n UNION ALL SELECT CAST(i AS TEXT), 'a' FROM n"
+    sql(db, f"{numbers} INSERT INTO inbox (agent, input) {rows}")
     assert sum(await asyncio.gather(*(one.triggers.catch_up() for one in runtimes))) == 250
     assert [entry["input"] for entry in first_entries(db)] == [str(n) for n in range(250)]
     assert len(await runtimes[0].triggers.rejected(1000)) == 250
 
 
-async def test_the_inbox_is_read_again_after_a_failure(db, caplog, monkeypatch):
+async def test_the_inbox_is_read_again_after_a_failure(db, backend, caplog, monkeypatch):
+    fails, table = {
+        "sqlite": ("BEGIN SELECT raise(ABORT, 'broken'); END", ""),
+        "postgres": ("EXECUTE FUNCTION refuse('broken')", " ON inbox"),
+    }[backend]
     monkeypatch.setattr("rondel.triggers.service._RETRY_SECONDS", 0.01)
     async with Runtime([Agent("a", model=ScriptedModel(["Hi."]))], db=db) as runtime:
-        sql(db, "CREATE TRIGGER broken BEFORE UPDATE ON inbox BEGIN SELECT raise(ABORT, 'broken'); END")
+        sql(db, f"CREATE TRIGGER broken BEFORE UPDATE ON inbox {fails}")
         insert(db)
         await until(lambda: "held up" in caplog.text)
-        sql(db, "DROP TRIGGER broken")
+        sql(db, f"DROP TRIGGER broken{table}")
         await until(lambda: runtime.runs(status="done"))
         assert len(await runtime.runs()) == caplog.text.count("held up") == 1
 
@@ -230,4 +240,4 @@ sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
 def test_a_client_survives_a_fork_while_another_thread_uses_it(db):
     subprocess.run([sys.executable, "-c", FORKS, db], check=True, timeout=100)
     assert sum(entry["input"].startswith("Child") for entry in first_entries(db)) == 8
-    assert sql(db, "PRAGMA integrity_check") == [("ok",)]
+    assert is_sound(db)

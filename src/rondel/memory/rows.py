@@ -85,11 +85,12 @@ def _spoken(speaker: str | None, text: str) -> str:
 
 def lock(tx: Transaction, who: Person) -> None:
     """Every change to a person's memory starts here."""
+    # One statement, so that an erasure cannot come between making the row and locking it.
     tx.execute(
-        'INSERT INTO people (tenant, "user", version) VALUES (?, ?, ?) ON CONFLICT DO NOTHING',
+        'INSERT INTO people (tenant, "user", version) VALUES (?, ?, ?) '
+        'ON CONFLICT (tenant, "user") DO UPDATE SET version = people.version',
         (*who, new_id("v")),
     )
-    tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", who)
 
 
 def changed(tx: Transaction, who: Person) -> None:

@@ -11,7 +11,7 @@ from rondel.core.ids import new_id
 from rondel.core.secrets import Secrets
 from rondel.store import address, schema
 from rondel.store.sqlite import Busy
-from rondel.store.transaction import Transaction
+from rondel.store.transaction import NAMES_TOO_LONG, Transaction
 
 try:
     import psycopg
@@ -29,6 +29,7 @@ BUSY_SECONDS = 30
 FROZEN_SECONDS = 10  # The server then ends a silent transaction, and so frees its locks.
 
 _OLDEST_SERVER = 14
+_LONGEST_SECONDS = 600
 _MOST_TRIES = 8
 _RECEIPT_SECONDS = 7 * 86_400
 _RACES = (errors.DeadlockDetected, errors.SerializationFailure, errors.UniqueViolation)
@@ -95,6 +96,8 @@ class Server:
                 "enable_seqscan": "off",
                 "jit": "off",
             }
+            if version >= 17:  # A process may also freeze halfway through sending a statement.
+                settings["transaction_timeout"] = _LONGEST_SECONDS * 1000
             opened.execute(";".join(f"SET {name} = {value}" for name, value in settings.items()).encode())
         except BaseException as error:
             opened.close()
@@ -138,10 +141,11 @@ class Server:
             return StoreError(f"The disk that holds {where} is full. Free some space and try again. {kept}")
         if isinstance(error, errors.ReadOnlySqlTransaction):
             return Busy(f"The database {where} is read-only. Set db to the primary server. {kept}")
-        if error.diag.constraint_name == "names_fit" or "index row" in str(error):
-            return ConfigError(
-                "These names are too long for PostgreSQL's indexes. Keep the tenant, the user and "
-                "the thread or id to 2,000 bytes together."
+        if isinstance(error, errors.ProgramLimitExceeded) and "index row" in str(error):
+            return ConfigError(NAMES_TOO_LONG)
+        if isinstance(error, errors.InsufficientPrivilege) and "extension" in str(error):
+            return StoreError(
+                f"Knowledge needs pgvector. Have an administrator of {where} run: CREATE EXTENSION vector"
             )
         if isinstance(error, errors.InsufficientPrivilege):
             return StoreError(

@@ -12,7 +12,7 @@ from rondel.core.run import Status
 from rondel.core.state import RunState
 from rondel.store import files, journal
 from rondel.store.journal import RunRef
-from rondel.store.transaction import Transaction, escape, marks, unescape
+from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
 REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
@@ -63,12 +63,15 @@ def submit(
         if earlier := _with_key(tx, key_hash, queued):
             return earlier
     tenant = escape(who.tenant)
+    names = (tenant, escape(who.user or ""), who.agent, escape(who.thread))
+    if not root:
+        check_key(tx, *names)
     # The upsert also locks the thread's row.
     [(thread, unfinished, first_turn, next_turn)] = tx.execute(
         'INSERT INTO threads (tenant, "user", agent, name, unfinished) VALUES (?, ?, ?, ?, 1) '
         'ON CONFLICT (tenant, "user", agent, name) DO UPDATE SET unfinished = threads.unfinished + 1 '
         "RETURNING n, unfinished, first_turn, next_turn",
-        (tenant, escape(who.user or ""), who.agent, escape(who.thread)),
+        names,
     )
     if unfinished > limits.THREAD_BACKLOG:
         raise ThreadFull(

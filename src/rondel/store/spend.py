@@ -23,6 +23,7 @@ _MOST = 10**18  # So that one absurd count from a provider cannot overflow a col
 _OWNER = ("tenant", '"user"', "agent")
 _COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 _KEY = f"day, {', '.join(_OWNER)}"
+_TOTAL = f"SELECT pico FROM spend_totals WHERE ({_KEY}) = (?, ?, ?, ?)"
 
 
 def hold(
@@ -40,7 +41,8 @@ def hold(
     day = int(tx.now() // _DAY)
     # In one order, so that no two transactions deadlock.
     scopes = sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
-    left = [most - _total(tx, day, scope) for scope, most in scopes]
+    _start_totals(tx, day, [scope for scope, _ in scopes])
+    left = [most - tx.lock(_TOTAL, (day, *scope))[0][0] for scope, most in scopes]
     call, usd = plan(Decimal(min(left)) / _PICO)
     if pico := _pico(usd):
         if any(
@@ -67,15 +69,18 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
     day = release(tx, run, data.get("job", "")) or int(tx.now() // _DAY)
     tokens = [min(count, _PICO) for count in (*data["tokens"], 0)[:3]]
     pico = _pico(Decimal(data["usd"] or 0))
+    if pico:
+        for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
+            tx.lock_name(name, shared=True)
     tx.execute(
         f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
         f"ON CONFLICT ({_KEY}) DO UPDATE SET {_ADD_COUNTS}",
         (day, *payer, int(data["usd"] is None), *tokens, pico),
     )
-    if pico:
-        tx.execute(
-            f"UPDATE spend_totals SET pico = pico + ? WHERE day = ? AND {_ANY_OWNER}", (pico, day, *payer)
-        )
+    totals = f"day = ? AND {_ANY_OWNER}"
+    # Locked in the order that `hold` takes.
+    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {_KEY}", (day, *payer)):
+        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {totals}", (pico, day, *payer))
 
 
 _ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in _COUNTS)
@@ -117,15 +122,21 @@ def _pico(usd: Decimal) -> int:
     return min(_MOST, math.ceil(usd * _PICO))
 
 
-def _total(tx: Transaction, day: int, scope: tuple[str, ...]) -> int:
-    select = f"SELECT pico FROM spend_totals WHERE ({_KEY}) = (?, ?, ?, ?)"
-    if not (rows := tx.lock(select, (day, *scope))):
+def _start_totals(tx: Transaction, day: int, scopes: Sequence[tuple[str, ...]]) -> None:
+    """A total starts from what has been spent. A call that is being settled just then must not be missed."""
+    if missing := [scope for scope in scopes if not tx.execute(_TOTAL, (day, *scope))]:
+        for name in sorted({_lock_name(*scope[:2]) for scope in missing}):
+            tx.lock_name(name)
+    for scope in missing:
         tx.execute(
             f"INSERT INTO spend_totals ({_KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             (day, *scope, _sum(tx, "spend", day, scope)),
         )
-        rows = tx.lock(select, (day, *scope))
-    return int(rows[0][0])
+
+
+def _lock_name(tenant: str, user: str) -> str:
+    """A person's first call of the day holds up no one else's."""
+    return f"spend {tenant} {user}" if user else "spend"
 
 
 def _sum(tx: Transaction, table: str, day: int, scope: Sequence[str]) -> int:

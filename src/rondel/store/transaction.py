@@ -6,6 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from rondel.core import jsontext
+from rondel.core.errors import ConfigError
+
+_KEY_BYTES = 2_400
+NAMES_TOO_LONG = (
+    f"On PostgreSQL, a tenant, a user and a thread or id may have {_KEY_BYTES:,} bytes together. "
+    "Use shorter ones."
+)
 
 
 class Transaction(Protocol):
@@ -28,6 +35,12 @@ class Transaction(Protocol):
 
     def now(self) -> float:
         """The clock that leases are measured on, which all workers share."""
+
+
+def check_key(tx: Transaction, *names: str) -> None:
+    """An entry in one of PostgreSQL's indexes holds about 2,700 bytes."""
+    if tx.dialect == "postgres" and len("".join(names).encode()) > _KEY_BYTES:
+        raise ConfigError(NAMES_TOO_LONG)
 
 
 def marks(values: Sequence[Any]) -> str:

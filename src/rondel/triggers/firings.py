@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from rondel.core.clock import iso
-from rondel.core.errors import Conflict, RondelError, ThreadFull
+from rondel.core.errors import ConfigError, Conflict, RondelError, ThreadFull
 from rondel.core.journal import Entry, Identity
 from rondel.store import runs
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
@@ -33,7 +33,7 @@ def submit(tx: Transaction, who: Identity, queued: Entry, key: str | None = None
     tx.execute("SAVEPOINT submission")
     try:
         outcome = runs.submit(tx, who, queued, key).run.identity.id
-    except (Conflict, ThreadFull) as refusal:
+    except (ConfigError, Conflict, ThreadFull) as refusal:
         tx.execute("ROLLBACK TO submission")
         outcome = refusal
     tx.execute("RELEASE submission")

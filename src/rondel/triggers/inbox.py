@@ -56,7 +56,8 @@ def has_work(tx: Transaction, agents: Sequence[str]) -> bool:
 
 def take(tx: Transaction, agents: Sequence[str]) -> Taken:
     query = f"SELECT id, agent FROM inbox WHERE agent = ? AND {_OPEN} ORDER BY id LIMIT ?"
-    due = sorted(row for agent in agents for row in tx.lock(query, (agent, BATCH_ROWS)))
+    # In one order, so that no two workers deadlock.
+    due = sorted(row for agent in sorted(agents) for row in tx.lock(query, (agent, BATCH_ROWS)))
     started = marked = size = 0
     for id, agent in due[:BATCH_ROWS]:
         [row] = tx.execute(

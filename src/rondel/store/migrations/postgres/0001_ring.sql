@@ -13,5 +13,6 @@ CREATE TABLE receipts (
     at         DOUBLE PRECISION NOT NULL
 ) WITH (fillfactor = 10);
 
--- An index entry holds about 2,700 bytes. A run is refused at once if a later write of it would not fit.
-ALTER TABLE threads ADD CONSTRAINT names_fit CHECK (octet_length(tenant) + octet_length("user") <= 2000);
+-- Stands in for SQLite's RAISE(ABORT, ...) in a trigger.
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN RAISE integrity_constraint_violation USING MESSAGE = TG_ARGV[0]; END';

@@ -8,7 +8,7 @@ CREATE TABLE inbox (
     key        TEXT COLLATE "C",
     context    TEXT COLLATE "C",
     delay      DOUBLE PRECISION,
-    created_at DOUBLE PRECISION NOT NULL DEFAULT date_part('epoch', clock_timestamp()),
+    created_at DOUBLE PRECISION NOT NULL DEFAULT date_part('epoch', clock_timestamp()) CHECK (created_at <> 'NaN'),
     run_id     TEXT COLLATE "C",
     error      TEXT COLLATE "C",
     unserved   BIGINT NOT NULL DEFAULT 0
@@ -27,3 +27,10 @@ CREATE VIEW inbox_bytes AS SELECT
     created_at,
     textsend(error) AS error
 FROM inbox;
+
+-- Other programs do not tell the workers of their rows, so the table does. The channel is the schema's name.
+CREATE FUNCTION inbox_news() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN PERFORM pg_notify(TG_TABLE_SCHEMA, ''inbox''); RETURN NULL; END';
+
+CREATE TRIGGER inbox_news AFTER INSERT OR UPDATE ON inbox FOR EACH ROW
+    WHEN (NEW.run_id IS NULL AND NEW.error IS NULL) EXECUTE FUNCTION inbox_news();
