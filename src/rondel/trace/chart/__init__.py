@@ -1,0 +1,145 @@
+"""A run's flow chart, drawn from its journal. docs/charts.md describes the JSON."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from rondel.core.errors import NotFound
+from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.state import RunState
+from rondel.store import journal
+from rondel.store.database import Database
+from rondel.store.journal import RunRef
+from rondel.store.transaction import Transaction
+from rondel.trace.chart import meters, scene, words
+from rondel.trace.chart.layout import Layout, edge_id
+from rondel.trace.chart.nodes import VIEWS, kind_of
+from rondel.trace.chart.story import Story
+from rondel.trace.chart.trail import Trail
+from rondel.trace.views import Viewer, event_of, run_of
+
+__all__ = ["draw", "load"]
+
+Json = dict[str, Any]
+
+# The texts of a chart share this many characters, so that a long run's chart stays small.
+_ALL_TEXT = 200_000
+_LEAST_TEXT, _MOST_TEXT = 120, 20_000
+
+
+async def load(db: Database, run: RunRef, viewer: Viewer) -> Json:
+    """The player's JSON. Every other format is made from it."""
+    jobs_left, entries = await db.read(_read, run)
+    return await asyncio.to_thread(draw, run.identity, entries, viewer, jobs_left=jobs_left)
+
+
+def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
+    """A job may end without a word in the journal, so only its table can say that none is left."""
+    entries = journal.read(tx, run)
+    jobs = tx.execute(
+        "SELECT 1 FROM jobs WHERE run = ? AND kind IN ('write_back', 'summary') AND status <> 'failed'",
+        (run.n,),
+    )
+    return bool(jobs) or journal.last_seq(tx, run) > entries[-1].seq, entries
+
+
+def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_left: bool = False) -> Json:
+    state, story = RunState(identity), Story(viewer)
+    readings: dict[int, meters.Reading] = {}
+    known = [entry for entry in entries if entry.type in get_args(EntryType)]
+    for entry in known:
+        was_over = state.ended
+        state.apply(entry)
+        if viewer.is_kept_from(state):
+            raise NotFound(f"There is no run {identity.id!r}.")
+        if entry.type == "run.queued":
+            story.queued(run_of(state, viewer), entry.at)
+            continue
+        event = event_of(entry, state, viewer)
+        # Erasure leaves the tool's name in the entry's structure.
+        named = {"tool": event.tool or entry.data["tool"]} if "tool" in entry.data else {}
+        story.tell(event.type, event.id, entry.at, event.data | named, event.run)
+        if state.passes and not was_over:
+            readings[len(state.passes)] = meters.Reading(state.usage, state.seconds_used(entry.at))
+
+    trail = story.trail
+    for visit in trail.visits if viewer.role == "user" else ():
+        visit.more.pop("run", None)
+    taken = {edge for step in trail.steps for edge in step.edges}
+    layout = Layout(trail.legs, trail.latest, taken, story.staged)
+    nodes, drawn = layout.nodes(), {edge["id"] for edge in layout.edges}
+    chart = {
+        "run": _summary(state, trail),
+        "seq": entries[-1].seq,
+        "more": jobs_left or not state.ended,
+        "frame": layout.frame(),
+        "nodes": nodes,
+        "edges": layout.edges,
+        "views": [
+            {
+                "id": id,
+                "label": label,
+                "caption": caption,
+                "nodes": [node["id"] for node in nodes if kind_of(node["id"]) in kinds.split()],
+            }
+            for id, (label, caption, kinds) in VIEWS.items()
+        ],
+        "steps": [
+            {
+                "time": words.duration(max(0, step.at - state.created_at)),
+                "pass": step.number,
+                "say": step.say,
+                "edges": [id for edge in step.edges if (id := edge_id(*edge)) in drawn],
+            }
+            for step in trail.steps
+        ],
+        "details": _details(trail, {node["id"]: node for node in nodes}),
+        "waterfall": meters.waterfall(known),
+        "budget": meters.budget(state.budget, list(readings.values())),
+    }
+    return chart | {"scene": scene.scene(chart)}
+
+
+def _summary(state: RunState, trail: Trail) -> Json:
+    usage, calls = state.usage, sum("call" in visit.more for visit in trail.visits)
+    legs = sum(len(one.legs) for one in state.passes)
+    figures = [
+        words.count(len(state.passes), "pass", "passes"),
+        words.count(calls, "model call"),
+        words.count(legs, "leg"),
+        words.count(usage.input_tokens + usage.output_tokens, "token"),
+        words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
+        words.duration(state.seconds_used(trail.now)),
+    ]
+    return {
+        "id": state.identity.id,
+        "agent": words.line(state.identity.agent),
+        "status": state.status,
+        "passes": len(state.passes),
+        "model_calls": calls,
+        "figures": figures,
+    }
+
+
+def _details(trail: Trail, nodes: dict[str, Json]) -> list[Json]:
+    most = _share([len(text) for visit in trail.visits for _, text in visit.texts])
+    details = []
+    for visit in trail.visits:
+        note = words.line(visit.note)
+        texts = [
+            [label, text if len(text) <= most else f"{text[:most]}\n… {len(text) - most:,} more characters"]
+            for label, text in visit.texts
+        ]
+        card = scene.note_on_card(note, nodes[visit.node])
+        always = {"node": visit.node, "step": visit.step, "tone": visit.tone, "card": card}
+        rest = {"note": note != card and note, "facts": list(map(list, visit.facts.items())), "texts": texts}
+        details.append(always | {name: value for name, value in (rest | visit.more).items() if value})
+    return details
+
+
+def _share(sizes: list[int]) -> int:
+    """The most that one text may take. Short ones stay whole."""
+    most = _MOST_TEXT
+    while most > _LEAST_TEXT and sum(min(size, most) for size in sizes) > _ALL_TEXT:
+        most = max(_LEAST_TEXT, most * 3 // 4)
+    return most

@@ -1,0 +1,134 @@
+"""Steps 6 to 8 of each pass on the chart: the gate, its blocked and revise path, the legs and the return."""
+
+from collections import Counter
+from typing import Any
+
+from rondel.trace.chart import words
+from rondel.trace.chart.trail import Tone, Trail, Visit
+
+# Further legs share the last node.
+MOST_NODES = 16
+
+_OUTCOMES: dict[str, tuple[str, Tone]] = {
+    "ok": ("ok", "ok"),
+    "error": ("error", "failed"),
+    "declined": ("declined", "warn"),
+    "interrupted": ("interrupted", "failed"),
+    "unknown": ("outcome unknown", "failed"),
+}
+_NOT_RUN = {"invalid": "invalid call", "denied": "denied", "skipped": "not run"}
+
+
+class Legs:
+    """Passes are folded: the nth call of a tool has the same node in every pass."""
+
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
+        self._nodes: dict[tuple[str, int], str] = {}
+        self._asked: dict[str, Visit] = {}
+        self.begin([])
+
+    def begin(self, tools: list[str]) -> None:
+        self._tools = tools
+        self._gate: Visit | None = None
+        self._verdicts: dict[str, str] = {}
+        self._started: dict[str, Visit] = {}
+        self._outcomes: Counter[str] = Counter()
+        self._calls: Counter[str] = Counter()
+        self._back: dict[str, None] = {}  # The nodes that results come back from, in order.
+
+    def _judged(self, leg: str, tool: str, verdict: str) -> None:
+        if self._gate is None:
+            self._gate = self._trail.go(
+                "gate", f"The gate judges {words.count(len(self._tools), 'call')}.", "decide"
+            )
+        self._verdicts.setdefault(leg, verdict)
+        tally = Counter(self._verdicts.values())
+        note = ", ".join(f"{number} {what}" for what, number in sorted(tally.items(), reverse=True))
+        self._gate.mark(note, "ok" if set(tally) == {"allowed"} else "warn")
+        self._gate.know({f"Leg {leg}": f"{tool}: {self._verdicts[leg]}"})
+
+    def requested(self, data: dict[str, Any]) -> None:
+        approval, tool = data["approval"], words.line(data["tool"])
+        self._judged(data["leg"], tool, "held")
+        visit = self._trail.go("blocked", f"{tool} waits for a person.", "gate").mark("waiting", "active")
+        visit.know({"Tool": tool, "Why": data["why"], "Approver": approval["approver"]})
+        visit.show("Arguments", data["arguments"]).show("Preview", approval["preview"])
+        if "via" in data:
+            visit.know({"Asked by": approval["agent"]}).more["run"] = data["via"]
+        self._asked[approval["id"]] = visit
+
+    def decided(self, data: dict[str, Any]) -> None:
+        visit, decision = self._asked.pop(data["approval"]), data["decision"]
+        edited = data.get("arguments") is not None
+        visit.mark("edited, approved" if edited else decision, "ok" if decision == "approved" else "warn")
+        visit.know({"Decided by": data.get("by"), "Waited": words.duration(self._trail.now - visit.at)})
+        visit.show("Reason", data.get("reason")).show("Edited arguments", data.get("arguments"))
+        self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person: {visit.note}.")
+
+    def started(self, data: dict[str, Any], tool: str) -> None:
+        trail, leg = self._trail, data["leg"]
+        self._judged(leg, tool, "allowed")
+        if earlier := self._started.get(leg):
+            earlier.mark("interrupted", "warn")
+        node = earlier.node if earlier else self._node(tool)
+        source = "blocked" if self._verdicts[leg] == "held" else "gate"
+        if trail.here in trail.legs and trail.visits[-1].tone == "active":
+            visit = trail.also(node, [source])
+            beside = sum(one.step == visit.step for one in self._started.values()) + 1
+            trail.resay(visit, f"{beside} legs run side by side.")
+        else:
+            visit = trail.go(node, f"{tool} runs{' again' if earlier else ''}.", source)
+        visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": data["effect"]})
+        visit.show("Arguments", data["arguments"])
+        if "child" in data:
+            visit.more["run"] = data["child"]
+        self._started[leg] = visit
+
+    def _node(self, tool: str) -> str:
+        self._calls[tool] += 1
+        key = tool, self._calls[tool]
+        if key not in self._nodes:
+            node = self._nodes[key] = f"leg-{min(len(self._nodes) + 1, MOST_NODES)}"
+            self._trail.legs[node] = "other legs" if node in self._trail.legs else tool
+        return self._nodes[key]
+
+    def finished(self, data: dict[str, Any]) -> None:
+        trail, outcome = self._trail, data["outcome"]
+        visit = self._ran(data) if data["leg"] in self._started else self._refused(data)
+        visit.show("Result", data.get("result"))
+        self._back[visit.node] = None
+        self._outcomes[outcome] += 1
+        if (total := self._outcomes.total()) == len(self._tools):
+            note = words.count(total, "result")
+            back = trail.go("return", f"{note} {'goes' if total == 1 else 'go'} back as data.", *self._back)
+            back.mark(note).know({name.capitalize(): number for name, number in self._outcomes.items()})
+
+    def _ran(self, data: dict[str, Any]) -> Visit:
+        visit = self._started[data["leg"]]
+        said, tone = _OUTCOMES.get(data["outcome"], (data["outcome"], "warn"))
+        took, flags = words.duration(self._trail.now - visit.at), data.get("flags", ())
+        if tone == "ok" and "injection" in flags:
+            said, tone = "flagged", "warn"
+        elif tone == "ok" and "child" in data:
+            said = "sub-agent"
+        visit.mark(said if data["outcome"] == "unknown" else f"{said} · {took}", tone)
+        visit.know({"Outcome": data["outcome"], "Time": took, "Flags": ", ".join(flags)})
+        if "shown" in data:
+            visit.know({"Shown to the model": words.count(data["shown"], "character")})
+        if usage := data.get("usage"):
+            tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out"
+            visit.know({"Passes": usage["passes"], "Tokens": tokens, "Cost": words.dollars(usage["usd"])})
+        return visit
+
+    def _refused(self, data: dict[str, Any]) -> Visit:
+        leg, tool = data["leg"], words.line(data["tool"]) or "A call"
+        self._judged(leg, tool, "refused")
+        why = _NOT_RUN.get(data["outcome"], data["outcome"])
+        source = "blocked" if self._verdicts[leg] == "held" else "gate"
+        visit = self._trail.go("revise", f"{tool} does not run ({data['outcome']}).", source)
+        return visit.mark(why, "warn").know({"Tool": tool, "Leg": leg}).show("Arguments", data["arguments"])
+
+    def close(self) -> None:
+        for visit in self._asked.values():
+            visit.mark("never decided", "warn")

@@ -1,0 +1,319 @@
+"""From a run's events to its trail. It reads only what the viewer has let through."""
+
+from typing import Any
+
+from rondel.core.run import Run
+from rondel.trace.chart import words
+from rondel.trace.chart.legs import Legs
+from rondel.trace.chart.trail import Tone, Trail, Visit
+from rondel.trace.views import Viewer
+
+Data = dict[str, Any]
+
+_ASIDES = {"rewrite": "rewrite", "extract": "write_back", "judge": "write_back", "summary": "summary"}
+_TASKS = {
+    "rewrite": "makes the message stand alone",
+    "extract": "looks for facts worth keeping",
+    "judge": "compares a new fact with a known one",
+    "summary": "summarises the oldest turns",
+}
+_SEARCHES = {"personal": "memory", "general": "knowledge"}
+_CAPS = {"usd": "dollars", "repeated_failure": "repeated failure", "spend_cap": "spend cap"}
+
+
+class Story:
+    def __init__(self, viewer: Viewer) -> None:
+        self.trail = Trail()
+        self.staged = False  # Whether the turn has stages 3 to 6.
+        self._viewer = viewer
+        self._legs = Legs(self.trail)
+        self._asides: dict[str, Visit] = {}
+        self._passes = 0
+        self._from = "session"  # The node that the next request comes from.
+        self._shed: str | None = None
+        self._guard_flags: list[str] = []
+        self._budget: Data = {}
+
+    def queued(self, run: Run, at: float) -> None:
+        self.trail.now, said = at, self._viewer.guarded(run.input)
+        kind = "parent run" if run.parent else run.trigger or "message"
+        visit = self.trail.go("trigger", f"The run is stored, from {words.line(kind)}.")
+        visit.mark(kind if run.trigger or not said else words.line(said))
+        visit.know({"Trigger": kind, "Agent": run.agent, "At": f"{run.created_at:%Y-%m-%d %H:%M:%S} UTC"})
+        names = [file["name"] or file["media_type"] for file in run.files]
+        visit.show("Input", said).show("Files", self._viewer.guarded("\n".join(names)))
+        if run.parent:
+            visit.more["run"] = run.parent
+
+    def tell(self, type: str, seq: int, at: float, data: Data, run: Run | None) -> None:
+        self.trail.now = at
+        match type:
+            case "run.started":
+                self._started(data)
+            case "run.released":
+                self._released(died="last_seen" in data)
+            case "run.resumed" if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":
+                visit.mark("resumed", "warn").know({"Idle": words.duration(at - visit.at)})
+            case "aside.requested":
+                self._aside(data)
+            case "aside.replied" | "aside.failed":
+                self._aside_settled(data, failed=type == "aside.failed")
+            case "turn.packed":
+                self._packed(data)
+            case "context.shed":
+                self._shed = "reasoning" if data["why"] == "reasoning" else "the oldest turns and results"
+            case "model.requested":
+                self._requested(seq, data)
+            case "model.replied":
+                self._replied(data)
+            case "model.failed":
+                self._failed(data)
+            case "approval.requested":
+                self._legs.requested(data)
+            case "approval.decided":
+                self._legs.decided(data)
+            case "leg.started":
+                self._legs.started(data, words.line(data["tool"]) or "tool")
+            case "leg.finished":
+                self._legs.finished(data)
+            case "guard.flagged":
+                self._flagged(data["flags"])
+            case "answer.rejected":
+                why = "uncited" if data.get("uncited") else "malformed"
+                self._checked(f"The answer is {why}.").mark(why, "failed").show("Problem", data.get("error"))
+                self._from = "validate"
+            case "run.ended" if run:
+                self._ended(data, run)
+            case "write_back.applied" | "write_back.failed":
+                self._written_back(data, failed=type == "write_back.failed")
+            case "thread.summarised":
+                visit = self.trail.latest.get("summary") or self.trail.go(
+                    "summary", "The oldest turns are folded away.", "commit"
+                )
+                visit.mark("turns folded").show("Summary", data.get("summary"))
+
+    def _started(self, data: Data) -> None:
+        trail, flags = self.trail, ", ".join(data.get("flags", ()))
+        self._budget, self.staged = data["budget"], data.get("cites", False)
+        queued = words.duration(trail.now - trail.latest["trigger"].at)
+        guard = trail.go("guard_in", f"Rules check the input: {flags or 'nothing'} flagged.", "trigger")
+        guard.mark(flags or "clean", "warn" if flags else "ok").know({"Flags": flags or "none"})
+        trail.latest["trigger"].know({"Queued": queued})
+        turns = len(range(*data["turns"]))
+        session = trail.go("session", "The thread's history is pinned.", "guard_in")
+        session.mark(words.count(turns, "earlier turn") if turns else "first turn")
+        session.know({"Earlier turns": str(turns), "Summary": "summary" in data and "of older turns"})
+
+    def _released(self, *, died: bool) -> None:
+        why = "Its worker died" if died else "Its worker shut down"
+        visit = self.trail.go("takeover", f"{why}. Another goes on from the journal.")
+        visit.mark("awaits a worker", "active").know({"Why": why})
+
+    def _aside(self, data: Data) -> None:
+        if not (node := _ASIDES.get(data["purpose"])):
+            return
+        self.staged |= node == "rewrite"
+        source = "session" if node == "rewrite" else "commit"
+        visit = self.trail.go(node, f"The small model {_TASKS[data['purpose']]}.", source)
+        visit.mark("asking", "active").know({"Model": data["model"], "Task": data["purpose"]})
+        visit.show("Asked", data.get("said")).more["call"] = True
+        self._asides[data["key"]] = visit
+
+    def _aside_settled(self, data: Data, *, failed: bool) -> None:
+        if visit := self._asides.pop(data["key"], None):
+            visit.charge(data, self.trail.now).show("Answered", data.get("said"))
+            visit.show("Error", data.get("error"))
+            visit.mark(*(("no answer", "failed") if failed else (visit.facts["Time"], "ok")))
+
+    def _packed(self, data: Data) -> None:
+        trail, errors = self.trail, data.get("errors", {})
+        took = {stage: words.duration(seconds) for stage, seconds in data["seconds"].items()}
+        self.staged, self._from = True, "pack"
+        session = trail.latest["session"].know({"Time": took.get("session")})
+        if "stale_memory" in data["flags"] or "profile" in data["failed"]:
+            session.mark("no profile" if "profile" in data["failed"] else "stale memory", "warn")
+            session.show("Error", errors.get("profile"))
+        if "rewrite" not in trail.latest:
+            trail.go("rewrite", "The message is searched for as it is.", "session").mark("skipped", "skipped")
+        trail.latest["rewrite"].show("Query", data.get("query"))
+
+        items = self._items(data)
+        searched = [stage for stage in _SEARCHES if stage in took]
+        for stage in searched:
+            kind = _SEARCHES[stage]
+            say = f"A search of {' and '.join(_SEARCHES[one] for one in searched)}."
+            visit = trail.go(kind, say, "rewrite") if stage == searched[0] else trail.also(kind, ["rewrite"])
+            found = sum(item["kind"] == kind for item in (*data["items"].values(), *data["left_out"]))
+            visit.mark(*(("failed", "failed") if stage in data["failed"] else (f"{found} found", "ok")))
+            visit.know({"Time": took[stage]}).show("Query", data.get("query")).show(
+                "Error", errors.get(stage)
+            )
+            visit.more["items"] = [item for item in items if item["kind"] == kind]
+
+        chosen = words.count(len(data["items"]), "item")
+        sources = [_SEARCHES[stage] for stage in searched] or ["rewrite"]
+        pack = trail.go("pack", f"The pack is made, with {chosen}.", *sources).mark(chosen)
+        pack.know({"Time": took.get("pack"), "Model tier": data["tier"], "Flags": ", ".join(data["flags"])})
+        pack.show("Pack", data.get("pack")).more["items"] = items
+
+    def _items(self, data: Data) -> list[Data]:
+        if "sources" not in data:  # They are inner workings.
+            return []
+        items = []
+        for marker, item in (*data["items"].items(), *((None, item) for item in data["left_out"])):
+            said = data["sources"].get(marker, {})
+            text, source = words.line(said.get("text", ""), 600), words.line(said.get("source") or "", 200)
+            scored = {name: item[name] for name in ("kind", "score", "why")}
+            items.append(scored | {"marker": marker, "text": text, "source": source})
+        return items
+
+    def _to_breaker(self, say: str) -> Visit:
+        trail = self.trail
+        self.staged = "rewrite" in trail.latest
+        if self._from == "retry" and not self._shed:
+            return trail.go("breaker", say, "retry")
+        sources = [] if self._from in ("retry", "decide") else [self._from]
+        taken, before = trail.latest.get("takeover"), trail.latest.get("context")
+        if taken and (before is None or before.step < taken.step):
+            sources.append("takeover")
+        context = trail.go("context", "The context is built from the journal.", *sources)
+        context.mark("shed" if self._shed else "built", "warn" if self._shed else "ok")
+        context.know({"Left out": self._shed})
+        self._shed = None
+        return trail.go("breaker", say, "context")
+
+    def _requested(self, seq: int, data: Data) -> None:
+        trail = self.trail
+        trail.number = self._passes + 1
+        last, lowered = (_CAPS.get(data.get(key, ""), data.get(key)) for key in ("last", "lowered"))
+        breaker = self._to_breaker("The breaker reserves the worst case of the call.")
+        breaker.mark(f"pass {trail.number} of {self._budget['passes']}", "warn" if last else "ok").know(
+            {
+                "Reserved": "{:,} tokens in, {:,} out".format(*data["tokens"]),
+                "Worst case": words.dollars(data["usd"]),
+                "Last pass": last and f"because of {last}",
+                "Output lowered": lowered and f"because of {lowered}",
+            }
+        )
+        context = trail.latest["context"].know({"Size": words.count(data["size"], "byte")})
+        if context.tone == "ok":
+            context.mark(f"{data['size'] / 1000:,.1f} kB")
+        name = words.line(data["model"])
+        if self._from == "retry" and name != (before := trail.latest["model"]).facts["Model"]:
+            retry = trail.latest["retry"].mark("fell back", "warn").know({"Falls back to": name})
+            trail.resay(retry, f"{before.facts['Model']} failed, so {name} is next.")
+        model = trail.go("model", f"{name} is asked.", "breaker").mark("asking", "active")
+        model.know({"Model": name, "Fallback": data.get("place"), "Tools": data.get("tools_off") and "off"})
+        model.more["call"] = True
+        if self._viewer.role == "admin":
+            model.more["prompt"] = context.more["prompt"] = seq
+
+    def _replied(self, data: Data) -> None:
+        trail, self._passes = self.trail, data["pass"]
+        model = trail.latest["model"].charge(data, trail.now)
+        first = data.get("first_token")
+        model.know({"First token": first is not None and words.duration(first), "Stop": data["stop"]})
+        model.mark(model.facts["Model"].rpartition(":")[2] or model.facts["Model"])
+        tools = [words.line(tool) for tool in data["tools"]] or ["tool"] * data["legs"]
+        model.show("Said", data.get("said")).show("Asked for", "\n".join(tools))
+        trail.resay(model, f"{model.facts['Model']} replies in {model.facts['Time']}.")
+
+        note = words.count(len(tools), "tool call") if tools else "final answer"
+        note = data["stop"] if data["stop"] == "refused" or (data["stop"] == "paused" and not tools) else note
+        decide = trail.go("decide", f"The reply: {note}.", "model").mark(note)
+        decide.know({"Tool calls": str(len(tools)), "Stop": data["stop"]}).show("Calls", "\n".join(tools))
+        self._legs.begin(tools)
+        self._from, self._guard_flags = "return" if tools else "decide", []
+
+    def _failed(self, data: Data) -> None:
+        trail, fault = self.trail, data["fault"]
+        what = f"HTTP {data['status']}" if data.get("status") else fault
+        model = trail.latest["model"].charge(data, trail.now).mark(what, "failed")
+        model.know({"Fault": fault, "Status": data.get("status")}).show("Error", data.get("error"))
+        trail.resay(model, f"The call of {model.facts['Model']} fails: {what}.")
+        if fault == "abandoned":
+            self._from = "decide"
+            return
+        retry = trail.go("retry", "Is there another try, or another model?", "model").mark(what, "warn")
+        retry.know({"Fault": fault, "Wait": data.get("wait") and words.duration(data["wait"])})
+        retry.show("Error", data.get("error"))
+        self._from = "retry"
+
+    def _flagged(self, flags: list[str]) -> None:
+        said = ", ".join(flags)
+        if model := self.trail.latest.get("model"):
+            self._guard_flags = flags
+            model.know({"Guard flags": said})
+        else:
+            guard = self.trail.latest["guard_in"].mark(said, "warn").know({"Flags": said})
+            self.trail.resay(guard, f"An earlier turn that is still in view is flagged: {said}.")
+
+    def _checked(self, say: str) -> Visit:
+        flags = ", ".join(self._guard_flags)
+        guard = self.trail.go("guard_out", f"The answer is guarded: {flags or 'nothing'} flagged.", "decide")
+        guard.mark(flags or "clean", "warn" if flags else "ok").know({"Flags": flags or "none"})
+        return self.trail.go("validate", say, "guard_out")
+
+    def _last_before_commit(self, run: Run) -> str:
+        trail, reason = self.trail, _CAPS.get(run.reason or "", run.reason)
+        if run.status == "done":
+            self._checked("The answer is valid.").mark("valid")
+        elif run.status == "cancelled":
+            trail.go("cancel", "The run is cancelled.").mark("from outside", "warn")
+        elif "session" not in trail.latest:
+            trail.go("guard_in", "The run cannot start.", "trigger").mark(run.status, "failed")
+        elif run.reason == "model":
+            self._checked("The model refused, so there is nothing to validate.").mark("skipped", "skipped")
+        elif trail.here != "validate":
+            breaker = self._to_breaker(f"No more calls: {reason or 'the run has failed'}.")
+            breaker.mark(f"out: {reason}" if reason else "gives up", "failed").know({"Cap": reason})
+        return trail.here
+
+    def _ended(self, data: Data, run: Run) -> None:
+        trail, guarded, usage = self.trail, self._viewer.guarded, run.usage
+        self._legs.close()
+        if (taken := trail.latest.get("takeover")) and taken.tone == "active":
+            taken.mark("never resumed", "warn")
+        source = self._last_before_commit(run)
+        trail.number = 0
+        tone: Tone = "ok" if run.status == "done" else "failed" if run.status == "failed" else "warn"
+        commit = trail.go("commit", f"One transaction commits the run: {run.status}.", source)
+        commit.mark(run.status, tone).know(
+            {
+                "Status": run.status,
+                "Reason": _CAPS.get(run.reason or "", run.reason),
+                "Flags": ", ".join(run.flags),
+                "Time at work": words.duration(data["seconds"]),
+                "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+                "Cost": words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
+            }
+        )
+        commit.show("Changes", guarded("\n".join(f"{one.kind} {one.path}" for one in run.changes)))
+        output = guarded(run.to_json()["output"])
+        done = run.status == "done"
+        reply = trail.go("reply", "The answer goes out." if done else "There is no answer.", "commit")
+        reply.mark(words.line(output or "answered") if done else "no answer", tone)
+        reply.show("Output", output).show("Why", None if done else guarded(run.explain()))
+        cited = (f"[{one.marker}] {one.source or one.kind}: {one.text}" for one in run.citations)
+        reply.show("Citations", guarded("\n".join(cited)))
+
+    def _written_back(self, data: Data, *, failed: bool) -> None:
+        trail = self.trail
+        visit = trail.latest.get("write_back") or trail.go(
+            "write_back", "The turn is learned from.", "commit"
+        ).mark("no model")
+        if failed:
+            visit.mark("failed", "failed").show("Error", data.get("error"))
+            return
+        note = "skipped" if data.get("skipped") else words.count(len(data["added"]), "new fact")
+        learned = trail.go("learned", f"The person's memory is updated: {note}.", "write_back").mark(note)
+        learned.show("Error", data.get("error")).know(
+            {
+                "Added": str(len(data["added"])),
+                "Known already": len(data["dropped"]),
+                "Replaced": len(data["replaced"]),
+                "Profile": self._viewer.guarded(", ".join(data["profile"])),
+                "Episode": data["episode"] and "kept",
+                "Skipped": data.get("skipped"),
+            }
+        )

@@ -1,0 +1,85 @@
+"""The way that a run took over the chart: its steps, and what happened at each node that they visit."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from rondel.core.money import Tokens
+from rondel.trace.chart import words
+
+Tone = Literal["ok", "active", "warn", "failed", "skipped"]
+
+
+@dataclass
+class Visit:
+    node: str
+    step: int
+    at: float
+    note: str = ""  # The second line of the node's card.
+    tone: Tone = "ok"
+    facts: dict[str, str] = field(default_factory=dict)
+    texts: list[tuple[str, str]] = field(default_factory=list)
+    # `call` for a model call, `prompt` for its seq, `run` for a linked run, and a pack's `items`.
+    more: dict[str, Any] = field(default_factory=dict)
+
+    def mark(self, note: str, tone: Tone = "ok") -> Self:
+        self.note, self.tone = note, tone
+        return self
+
+    def know(self, facts: dict[str, Any]) -> Self:
+        self.facts |= {name: words.line(str(value), 300) for name, value in facts.items() if value}
+        return self
+
+    def show(self, label: str, value: Any) -> Self:
+        """What is missing was erased, or is not for this viewer."""
+        if value is not None and value not in ("", {}, []):
+            self.texts.append((label, words.plain(value)))
+        return self
+
+    def charge(self, data: dict[str, Any], at: float) -> Self:
+        tokens, bound = Tokens(*data["tokens"]), " at most" * data.get("estimated", False)
+        cached = f" ({tokens.cache_read:,} cached)" if tokens.cache_read else ""
+        return self.know(
+            {
+                "Time": words.duration(at - self.at),
+                "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out{bound}",
+                "Cost": words.dollars(data["usd"]) + (bound if data["usd"] else ""),
+            }
+        )
+
+
+@dataclass
+class Step:
+    at: float
+    number: int  # Of its pass, or 0 outside the ring.
+    say: str
+    edges: list[tuple[str, str]] = field(default_factory=list)
+
+
+class Trail:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.visits: list[Visit] = []
+        self.latest: dict[str, Visit] = {}  # By node.
+        self.legs: dict[str, str] = {}  # The title of each leg's node.
+        self.now = 0.0
+        self.number = 0
+
+    def go(self, node: str, say: str, *sources: str) -> Visit:
+        self.steps.append(Step(self.now, self.number, say))
+        return self.also(node, sources)
+
+    def also(self, node: str, sources: Iterable[str]) -> Visit:
+        """A visit side by side with the one before."""
+        edges = self.steps[-1].edges
+        edges += [(source, node) for source in sources if (source, node) not in edges]
+        self.visits.append(visit := Visit(node, len(self.steps) - 1, self.now))
+        self.latest[node] = visit
+        return visit
+
+    def resay(self, visit: Visit, say: str) -> None:
+        self.steps[visit.step].say = say
+
+    @property
+    def here(self) -> str:
+        return self.visits[-1].node
