@@ -70,7 +70,9 @@ async def test_each_cap_counts_only_its_own_and_starts_anew_each_day(provider, d
     Biller(provider)
     a = Agent("a", model=provider.model(), spend={"usd_per_user_per_day": "0.02"})
     b = Agent("b", model=provider.model())
-    async with Runtime([a, b], db=db, tenants=[Tenant("bank", spend={"usd_per_day": "0.02"})]) as rondel:
+    async with Runtime(
+        [a, b], db=db, tenants=[Tenant("bank", spend={"usd_per_day": "0.02"}), Tenant("x")]
+    ) as rondel:
 
         async def status(agent, **who):
             return (await rondel.run(agent, "Go", **who)).status
@@ -128,3 +130,14 @@ def test_a_spend_cap_on_a_model_without_a_price_is_a_configuration_error(provide
         Runtime([Agent("a", spend={"usd_per_day": 1}, **models)])
     with pytest.raises(ConfigError, match="tenant bank"):
         Runtime([Agent("a", **models)], tenants=[Tenant("bank", spend={"usd_per_day": 1})])
+
+
+async def test_nobody_waits_for_the_reservation_of_a_run_that_no_worker_holds(provider, db):
+    provider.play(hang(), "Hello.")
+    agent = Agent("a", model=provider.model(), spend={"usd_per_day": "0.06"})
+    async with Runtime([agent], db=db, drain_seconds=0) as rondel:
+        await rondel.submit(agent, "One")
+        await until(lambda: provider.requests)
+    async with Runtime([agent], db=db, worker="own") as rondel:
+        assert (await rondel.run(agent, "Two")).status == "done"
+    assert provider.requests[1].json["max_tokens"] < 2000

@@ -129,6 +129,8 @@ async def test_a_pinned_tenants_text_stays_in_its_regions_database_and_models(pr
         for rondel, tenant in ((home, "bank"), (pinned, "shop"), (pinned, None)):
             with pytest.raises(ConfigError, match="not served here"):
                 await rondel.run(agent, "I keep marmots.", tenant=tenant, user="ana")
+            with pytest.raises(ConfigError, match="not served here"):
+                await rondel.memory.add([{"text": "Keeps marmots."}], tenant=tenant, user="ana")
         assert (await pinned.run(agent, "I keep marmots.", tenant="bank", user="ana")).status == "done"
         small.ring = error(500)
         assert (await pinned.run(agent, "Marmots?", tenant="bank", user="ana")).status == "failed"

@@ -160,11 +160,18 @@ def worker(
     until_idle: Annotated[
         bool, typer.Option("--until-idle", help="Exit once nothing is due, or held under any lease.")
     ] = False,
+    region: Annotated[str | None, typer.Option(help="Serve this region's tenants, on its database.")] = None,
     model: ModelName = None,
     config: ConfigPath = None,
 ) -> None:
     """Work on queued runs, and take over those of workers that have died."""
-    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)
+
+    async def work(terminal: Terminal) -> int:
+        settings = read_config(context, config)
+        settings.choose_region(region)
+        return await serving.work(terminal, settings, model, until_idle)
+
+    command(work, False)
 
 
 @runs.command("list")

@@ -92,6 +92,13 @@ class Tenancy:
             raise ConfigError(f"The tenant {name} belongs to {where}, and is not served here.")
         return tenant
 
+    def owners_of(self, knowledge: str) -> list[str]:
+        return [
+            name
+            for name, one in self._declared.items()
+            if any(own.name == knowledge for own in one.knowledge)
+        ]
+
     def is_elsewhere(self, name: str) -> bool:
         known = name in self._declared or name == DEFAULT_TENANT
         return known and self._declared.get(name, self._plain).region != (self.region and self.region.name)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rondel.core import checks
 from rondel.core.errors import ConfigError
+from rondel.core.tenant import DEFAULT_TENANT
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, forgetting, items, learning, rows
 from rondel.memory.items import Card, Given, Hit, Item, Kind
@@ -25,7 +26,9 @@ _SPARE = 20
 class Memory:
     """What is remembered about each person. A person is a tenant and a user."""
 
-    def __init__(self, db: Database, vectors: Vectors) -> None:
+    def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object] = str) -> None:
+        """`admit` raises for a tenant that is not served here."""
+        self._admit = admit
         self._db = db
         self._vectors = vectors
         self._shelves = Shelves(db, vectors)
@@ -42,7 +45,7 @@ class Memory:
 
         Each has `text`, and may have `id`, `at`, `speaker` and `thread`. Those with a thread are episodes.
         """
-        who = rows.person(tenant, user)
+        who = self._person(tenant, user)
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise ConfigError('items must be a list, such as [{"text": "Loves hiking."}].')
         new, named = await asyncio.to_thread(_drafts, builtins.list(items))
@@ -61,7 +64,7 @@ class Memory:
     ) -> builtins.list[Hit]:
         """The best `k`, however weak. `progress` hears of memories that have to be embedded again first."""
         checks.whole("k", k)
-        return await self._hits(rows.person(tenant, user), query, lambda match: match.best(k), progress)
+        return await self._hits(self._person(tenant, user), query, lambda match: match.best(k), progress)
 
     async def list(
         self,
@@ -80,18 +83,18 @@ class Memory:
         rest += "ORDER BY at DESC, n DESC" + (
             "" if limit is None else f" LIMIT {checks.whole('limit', limit)}"
         )
-        return await self._db.read(rows.where, rows.person(tenant, user), rest)
+        return await self._db.read(rows.where, self._person(tenant, user), rest)
 
     async def forget(self, id: str, *, user: str, tenant: str | None = None) -> builtins.list[Item]:
         """Deletes a fact with its history and its episodes, or an episode with its facts. Gives what went."""
-        who = rows.person(tenant, user)
+        who = self._person(tenant, user)
         gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
         self._shelves.drop(who)
         return gone
 
     async def correct(self, id: str, text: str, *, user: str, tenant: str | None = None) -> Item:
         """Replaces a fact with a new one, and keeps the old as history."""
-        who = rows.person(tenant, user)
+        who = self._person(tenant, user)
         draft = await asyncio.to_thread(rows.row, Given(items.checked_text("text", text)), time.time())
         [row] = await self._shelves.embedded([draft])
         return await self._db.write(learning.correct, who, checks.text("id", id), row)
@@ -102,16 +105,16 @@ class Memory:
         def read(tx: Transaction, who: Person) -> dict[str, Any]:
             every = [item.to_json() for item in rows.where(tx, who, "ORDER BY n")]
             return {
-                "tenant": tenant or "default",
+                "tenant": tenant or DEFAULT_TENANT,
                 "user": user,
                 "profile": card.profile(tx, who),
                 "items": every,
             }
 
-        return await self._db.read(read, rows.person(tenant, user))
+        return await self._db.read(read, self._person(tenant, user))
 
     async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
-        return await self._db.read(card.profile, rows.person(tenant, user))
+        return await self._db.read(card.profile, self._person(tenant, user))
 
     async def set_profile(
         self, values: Mapping[str, str | None], *, user: str, tenant: str | None = None
@@ -123,7 +126,7 @@ class Memory:
                 raise ConfigError(f"A profile's key must be 1 to {card.KEY_CHARS} characters long.")
             if value is not None:
                 items.checked_name(f"The value of {key!r}", value)
-        return await self._db.write(card.write, rows.person(tenant, user), checked)
+        return await self._db.write(card.write, self._person(tenant, user), checked)
 
     # The rest serves the turn.
 
@@ -132,11 +135,11 @@ class Memory:
 
     async def has_any(self, tenant: str | None, user: str) -> bool:
         current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
-        who = rows.person(tenant, user)
+        who = self._person(tenant, user)
         return bool(await self._db.read(lambda tx: tx.execute(current, who)))
 
     async def card(self, tenant: str | None, user: str) -> Card:
-        return await self._db.read(card.read, rows.person(tenant, user))
+        return await self._db.read(card.read, self._person(tenant, user))
 
     async def recall(
         self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
@@ -144,14 +147,14 @@ class Memory:
         """As `search`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
         skipped = frozenset(skip_runs)
         hits = await self._hits(
-            rows.person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
+            self._person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
         )
         return _without_echoes(hits, k)
 
     async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> builtins.list[Hit]:
         """Current facts that the text may repeat or contradict. Likeness cannot tell which, if either."""
         return await self._hits(
-            rows.person(tenant, user),
+            self._person(tenant, user),
             text,
             lambda match: match.closest(match.related() & ~match.shelf.is_episode, k),
         )
@@ -162,6 +165,11 @@ class Memory:
         done = await self._shelves.embedded([row for _, row in facts] + ([episode] if episode else []))
         episode = done.pop() if episode else None
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
+
+    def _person(self, tenant: str | None, user: str) -> Person:
+        person = rows.person(tenant, user)
+        self._admit(tenant or DEFAULT_TENANT)
+        return person
 
     async def _described(self, who: Person, text: str, k: int) -> builtins.list[Hit]:
         return await self._hits(who, text, lambda match: match.closest(match.sure(), k))

@@ -59,6 +59,7 @@ async def submit(
     service = await service_of(request)
     settings, tenant = service.settings, caller.home
     options["user"], options["tenant"] = caller.user_for(options.get("user")), tenant
+    options["traceparent"] = request.headers.get("traceparent")
     # Those that are on their way in count too, or a burst would pass the limit whole.
     with (
         service.admitting.one_more((tenant, None)) as coming,

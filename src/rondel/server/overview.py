@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from rondel.core.errors import NotFound
 from rondel.server import shapes
 from rondel.server.access import Actor, Anyone, Named, Operator, routes
 from rondel.server.answers import Json, page
@@ -50,8 +51,15 @@ async def list_agents(service: Shared, caller: Anyone) -> Response:
 
 @router.get("/v1/knowledge/passages/{id}", response_model=shapes.Passage)
 async def get_passage(service: Shared, caller: Anyone, id: str) -> Response:
-    """The source of a citation. Knowledge is shared by all tenants."""
-    return Json((await service.runtime.knowledge.get(id)).to_json())
+    """The source of a citation. A tenant's own knowledge is for its keys alone."""
+    passage = await service.runtime.knowledge.get(id)
+    owners = service.runtime._tenancy.owners_of(passage.knowledge)
+    shared = any(
+        one.name == passage.knowledge for agent in service.runtime.agents.values() for one in agent.knowledge
+    )
+    if owners and not shared and caller.tenant not in (None, *owners):
+        raise NotFound(f"There is no passage {id[:100]!r}.")
+    return Json(passage.to_json())
 
 
 @router.get("/v1/spend", response_model=shapes.Page[dict[str, Any]])

@@ -110,11 +110,7 @@ async def read_all(service: Service, caller: Caller, ids: list[str]) -> dict[str
 
 async def visible(service: Service, caller: Caller, id: str) -> Run[Any]:
     """The run as the caller may see it. Raises NotFound for someone else's."""
-    run = await service.runtime.get(id, **caller.view)
-    # What a sub-agent says is a tool's result, which an end user is not shown.
-    if run.parent and caller.user:
-        raise NotFound(f"There is no run {id!r}.")
-    return run
+    return await service.runtime.get(id, **caller.view)
 
 
 @router.get("/v1/runs/{id}", response_model=shapes.Run)

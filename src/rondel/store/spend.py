@@ -1,6 +1,7 @@
 """What has been spent, and what is reserved against the spend caps."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -24,6 +25,12 @@ _OWNER = ("tenant", '"user"', "agent")
 _COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 _KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({_KEY}) = (?, ?, ?, ?)"
+_ORPHANED = (
+    "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
+    "WHERE own.n = reservations.run AND top.status = 'running' AND top.lease_until >= ?) "
+    "AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.run = reservations.run AND jobs.kind = reservations.job "
+    "AND jobs.status = 'running' AND jobs.due_at >= ?)"
+)
 
 
 def hold(
@@ -43,7 +50,9 @@ def hold(
     scopes = sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
     _start_totals(tx, day, [scope for scope, _ in scopes])
     left = [most - tx.lock(_TOTAL, (day, *scope))[0][0] for scope, most in scopes]
-    call, usd = plan(Decimal(min(left)) / _PICO)
+    # A dead worker's call will be charged its reservation, so nobody need wait for it.
+    orphaned = [_sum(tx, "reservations", day, scope, orphaned=True) for scope, _ in scopes]
+    call, usd = plan(Decimal(min(map(operator.sub, left, orphaned))) / _PICO)
     if pico := _pico(usd):
         if any(
             _sum(tx, "reservations", day, scope) + pico > room
@@ -139,9 +148,12 @@ def _lock_name(tenant: str, user: str) -> str:
     return f"spend {tenant} {user}" if user else "spend"
 
 
-def _sum(tx: Transaction, table: str, day: int, scope: Sequence[str]) -> int:
+def _sum(tx: Transaction, table: str, day: int, scope: Sequence[str], *, orphaned: bool = False) -> int:
     test, values = _matching(scope)
-    return int(tx.execute(f"SELECT sum(pico) FROM {table} WHERE day = ?{test}", (day, *values))[0][0] or 0)
+    test, times = (f"{test} AND {_ORPHANED}", [tx.now()] * 2) if orphaned else (test, [])
+    return int(
+        tx.execute(f"SELECT sum(pico) FROM {table} WHERE day = ?{test}", (day, *values, *times))[0][0] or 0
+    )
 
 
 def _matching(scope: Sequence[str]) -> tuple[str, list[str]]:

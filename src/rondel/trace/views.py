@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rondel.core.agent import Agent
 from rondel.core.approval import Approval
@@ -12,14 +12,13 @@ from rondel.core.files import Change
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Citation, Event, Run
 from rondel.core.secrets import Secrets
+from rondel.core.server import Role as Role
 from rondel.core.state import RunState
 from rondel.guard.outgoing import Guard
 from rondel.tools.results import in_part
 from rondel.turn.guard_out import guard_for, rules_for
 
 T = TypeVar("T")
-
-Role = Literal["admin", "service", "approver", "user"]
 
 _FAILED = "Something went wrong, and there is no answer. Please try again."
 
