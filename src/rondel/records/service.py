@@ -1,10 +1,36 @@
 """`Runtime.records`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import logging
+import random
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
+from rondel.core import checks
 from rondel.core.agent import Agent
+from rondel.core.errors import ConfigError, RondelError, StoreError, nearest
+from rondel.core.secrets import Secrets
 from rondel.core.tenant import Tenant
+from rondel.records import caches, compaction, erasure, export, retention
+from rondel.records.erasure import Person
+from rondel.scheduling.submission import DEFAULT_TENANT, name
+from rondel.store import audit
 from rondel.store.database import Database
+from rondel.trace.views import Role, Viewer
+
+if TYPE_CHECKING:
+    from rondel.memory.people import Memory
+
+log = logging.getLogger("rondel")
+
+T = TypeVar("T")
+
+_SWEEP_SECONDS = 600
+_BETWEEN_BATCHES = 0.02  # So that other processes get the write lock.
+# For workers to hear that a run was cancelled, and to stop its tools.
+_SETTLE_SECONDS = 0.5
+_AUDIT_PAGE = 500
 
 
 class Records:
@@ -14,10 +40,196 @@ class Records:
         tenants: Mapping[str, Tenant],
         agents: Sequence[Agent],
         changed: Callable[[], None],
+        *,
+        secrets: Secrets | None = None,
+        memory: Callable[[], "Memory | None"] | None = None,
     ) -> None:
-        """`changed` tells this process's worker and followers that runs were ended behind their backs."""
+        """`changed` tells this process's worker and followers that runs were ended behind their backs.
+
+        `memory` gives this process's memory, if it has opened one.
+        """
+        self._db = db
+        self._tenants = tenants
+        self._agents = agents
+        self._changed = changed
+        self._secrets = secrets or Secrets()
+        self._loops = [asyncio.create_task(caches.watch(db, memory))] if memory else []
+        self._under_way: set[asyncio.Task[Any]] = set()
+        self._compacting = asyncio.Lock()
 
     def start(self) -> None:
         """Starts sweeping."""
+        if any(any(tenant.retention) for tenant in self._tenants.values()):
+            self._loops.append(asyncio.create_task(self._keep_sweeping()))
 
-    async def stop(self) -> None: ...
+    async def stop(self) -> None:
+        for loop in self._loops:
+            loop.cancel()
+        await asyncio.gather(*self._loops, *self._under_way, return_exceptions=True)
+
+    async def erase(
+        self, *, user: str, tenant: str | None = None, by: str | None = None, compact: bool = True
+    ) -> dict[str, Any]:
+        """Removes everything about one person, and cancels their runs. It is safe to repeat.
+
+        Gives counts, and the pseudonym that their rows in the audit have. To erase many people from a large
+        SQLite file, pass `compact=False` and call `compact` after the last.
+        """
+        who = self._person(tenant, user)
+        return await self._to_the_end(self._erase(who, name("by", by), checks.flag("compact", compact)))
+
+    async def _erase(self, who: Person, by: str | None, compact: bool) -> dict[str, Any]:
+        from rondel.records import folders
+
+        first = await self._db.write(erasure.erase, who, by)
+        self._changed()
+        counts = first.counts
+        try:
+            if first.interrupted:
+                await asyncio.sleep(_SETTLE_SECONDS)
+                second = await self._db.write(erasure.erase, who, by, first)
+                self._changed()
+                counts = {kind: count + second.counts[kind] for kind, count in counts.items()}
+            try:
+                workspaces = await folders.remove(self._db.path, self._agents, who)
+            finally:
+                if compact:
+                    await self.compact()
+        except RondelError as error:
+            raise StoreError(
+                f"The person's rows are erased (as {first.pseudonym} in the audit), but the erasure is not "
+                f"complete. {error} Then erase them again."
+            ) from None
+        return {"pseudonym": first.pseudonym, **counts, "workspaces": workspaces}
+
+    async def delete_thread(
+        self,
+        thread: str,
+        *,
+        agent: Agent | str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        by: str | None = None,
+    ) -> dict[str, int]:
+        """Removes one conversation, and cancels its runs. The facts that were learned from it stay."""
+        whose = self._tenant(tenant), name("user", user)
+        agent = agent.name if isinstance(agent, Agent) else name("agent", agent)
+        written = self._db.write(
+            erasure.delete_thread, *whose, agent, checks.text("thread", thread), name("by", by)
+        )
+        written.add_done_callback(lambda _: self._changed())
+        return await asyncio.shield(written)
+
+    async def export(
+        self, *, user: str, tenant: str | None = None, role: Role = "service", by: str | None = None
+    ) -> dict[str, Any]:
+        """All that is stored about one person, as JSON. `role` says who is to see it."""
+        from rondel.records import folders
+
+        who, agents = self._person(tenant, user), {agent.name: agent for agent in self._agents}
+        checks.choice("role", role, get_args(Role))
+        await self._db.write(
+            audit.record, "export", tenant=who.tenant, user=user, by=name("by", by), details={"role": role}
+        )
+        found = await export.export(
+            self._db, who, lambda agent: Viewer(agents.get(agent), role, self._secrets)
+        )
+        return found | {
+            "workspace": await asyncio.to_thread(list, folders.read(self._db.path, self._agents, who))
+        }
+
+    async def sweep(self, *, tenant: str | None = None, dry_run: bool = False) -> list[dict[str, Any]]:
+        """Removes what is past its period, and counts it for each tenant that has one. Workers do it too."""
+        checks.flag("dry_run", dry_run)
+        only = None if tenant is None else self._tenant(tenant)
+        return [
+            await self._sweep(one, dry_run)
+            for one in self._tenants.values()
+            if any(one.retention) and only in (None, one.name)
+        ]
+
+    async def _sweep(self, tenant: Tenant, dry_run: bool) -> dict[str, Any]:
+        db, whose = self._db, (tenant.name, tenant.retention)
+        counts = dict.fromkeys((kind.name for kind in retention.KINDS), 0)
+        for kind in (kind for kind in retention.KINDS if getattr(tenant.retention, kind.period)):
+            if dry_run:
+                counts[kind.name] += await db.read(kind.count, *whose)
+            while not dry_run and await db.read(kind.is_due, *whose):
+                counts[kind.name] += await db.write(kind.sweep, *whose)
+                await asyncio.sleep(_BETWEEN_BATCHES)
+        period = tenant.retention.runs
+        held = await db.read(retention.held_back, tenant.name, period) if period else 0
+        return {"tenant": tenant.name, **counts, "held_back": held}
+
+    async def _keep_sweeping(self) -> None:
+        shortest = min(period for one in self._tenants.values() for period in one.retention if period)
+        while True:
+            try:
+                await self.sweep()
+            except StoreError as error:
+                log.error("Old runs and memories could not be removed. %s", error)
+            except Exception:
+                log.exception("Old runs and memories could not be removed.")
+            await asyncio.sleep(min(shortest, _SWEEP_SECONDS) * random.uniform(0.5, 1))
+
+    async def compact(self) -> None:
+        """On SQLite, rewrites the file without a trace of what was deleted. Writers wait meanwhile."""
+        async with self._compacting:
+            await asyncio.to_thread(compaction.compact, self._db.path)
+
+    async def audit(
+        self,
+        *,
+        tenant: str | None = None,
+        user: str | None = None,
+        by: str | None = None,
+        pseudonym: str | None = None,
+        action: str | None = None,
+        run_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: int = 0,
+    ) -> AsyncGenerator[dict[str, Any]]:
+        """The rows with ids above `after`, oldest first. `user` and `by` are names, not pseudonyms."""
+        which = audit.Which(
+            name("tenant", tenant) or (None if user is None else DEFAULT_TENANT),
+            name("user", user),
+            name("by", by),
+            name("pseudonym", pseudonym),
+            name("action", action),
+            name("run_id", run_id),
+            _instant("since", since),
+            _instant("until", until),
+        )
+        checks.whole("after", after, least=0)
+        while rows := await self._db.read(audit.search, which, after, _AUDIT_PAGE):
+            after = rows[-1]["id"]
+            for row in rows:
+                yield row
+
+    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """A caller that gives up must not leave it half done."""
+        self._under_way.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._under_way.discard)
+        return await asyncio.shield(task)
+
+    def _person(self, tenant: str | None, user: str) -> Person:
+        if not checks.text("user", user):
+            raise ConfigError("user cannot be empty.")
+        name("user", user)
+        return Person(self._tenant(tenant), user)
+
+    def _tenant(self, tenant: str | None) -> str:
+        """A slip in the name must not pass for a person who had nothing stored."""
+        tenant = name("tenant", tenant) or DEFAULT_TENANT
+        if self._tenants and tenant not in (DEFAULT_TENANT, *self._tenants):
+            raise ConfigError(f"There is no tenant {tenant!r}. {nearest(tenant, self._tenants)}")
+        return tenant
+
+
+def _instant(what: str, moment: datetime | None) -> float | None:
+    if moment is None:
+        return None
+    if not isinstance(moment, datetime):
+        raise ConfigError(f"{what} must be a datetime, not {type(moment).__name__}.")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

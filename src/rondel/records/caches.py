@@ -1,0 +1,44 @@
+"""Clears an erased person's vectors and search terms from this process, whichever process erased them.
+
+A search checks its cache against the store, so they are never used. This is so that they do not linger.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from rondel.core.errors import StoreError
+from rondel.records.erasure import THEIRS
+from rondel.store.database import Database
+from rondel.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from rondel.memory.people import Memory
+    from rondel.memory.rows import Person
+
+POLL_SECONDS = 2.0
+
+
+async def watch(db: Database, memory_in_use: Callable[[], "Memory | None"]) -> None:
+    # An erasure is looked into twice, since a search that began before it may fill the cache after it.
+    seen: list[int | None] = [None, None]
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        if (memory := memory_in_use()) and (shelves := memory._shelves)._cache:
+            with contextlib.suppress(StoreError):
+                if (latest := await db.read(_latest_erasure)) != seen[0]:
+                    versions = {who: shelf.version for who, shelf in shelves._cache.items()}
+                    for who in await db.read(_outdated, versions):
+                        shelves.drop(who)
+                seen = [seen[1], latest]
+
+
+def _latest_erasure(tx: Transaction) -> int | None:
+    rows = tx.execute("SELECT n FROM audit WHERE action = 'erase' ORDER BY n DESC LIMIT 1")
+    return int(rows[0][0]) if rows else None
+
+
+def _outdated(tx: Transaction, versions: Mapping["Person", str]) -> list["Person"]:
+    sql = f"SELECT 1 FROM people WHERE {THEIRS} AND version = ?"
+    return [who for who, version in versions.items() if not tx.execute(sql, (*who, version))]

@@ -1,0 +1,191 @@
+"""Erasing a person, and deleting a thread. Each is one transaction."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rondel.core.errors import Conflict, NotFound
+from rondel.records import blanking
+from rondel.records.blanking import among
+from rondel.scheduling.submission import DEFAULT_TENANT
+from rondel.store import audit, spend
+from rondel.store.transaction import Transaction, escape, marks, pack, unpack
+
+THEIRS = 'tenant = ? AND "user" = ?'
+
+# What erasure does to each table. A test fails on a table that is not here.
+DELETED = ("people", "memories", "memory_sources", "memory_receipts", "profiles", "spend_totals", "api_keys")
+RULES = {
+    **dict.fromkeys(DELETED, "Their rows are deleted."),
+    **dict.fromkeys(("files", "jobs", "reservations"), "The rows of their runs are deleted."),
+    "threads": "Theirs lose the user and the name.",
+    "runs": "Theirs are cancelled and stay, with the hash of their key. They hold no text and no name.",
+    "journal": "Their runs' entries are blanked. Their name goes from decisions in other runs.",
+    "approvals": "The decisions in their runs are blanked. Their name goes from those in other runs.",
+    "spend": "Their rows are added to those that have no user.",
+    "firings": "Theirs lose the user and the payload. The hash of the event stays.",
+    "inbox": "Theirs are blanked, and one that has not become a run never will.",
+    "pseudonyms": "Theirs is deleted.",
+    "audit": "It stays, under a pseudonym that no longer leads to them.",
+    **dict.fromkeys(
+        (
+            *("audit_secrets", "pins", "workers", "schedules", "inbox_agents"),
+            *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors"),
+        ),
+        "It holds nothing of any person.",
+    ),
+}
+
+_BLANK_INBOX = (
+    'UPDATE inbox SET input = NULL, context = NULL, "user" = NULL, thread = NULL, key = NULL, unserved = 0, '
+    "error = CASE WHEN run_id IS NULL THEN 'It was erased.' END"
+)
+_SCANNED_AT_ONCE = 5_000
+
+
+class Person(NamedTuple):
+    tenant: str
+    user: str
+
+    @property
+    def stored(self) -> tuple[str, str]:
+        return escape(self.tenant), escape(self.user)
+
+
+class Erased(NamedTuple):
+    pseudonym: str | None
+    counts: dict[str, int]
+    interrupted: bool  # Workers may still be at something that concerns the person.
+    decided_in: list[int]  # The runs in which they decided something.
+
+
+def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None = None) -> Erased:
+    """Given `earlier`, it is a second look, which is audited only if it finds more."""
+    # These first, so that a row which is just becoming a run is either stopped or found as that run.
+    events = _blank_events(tx, who)
+    threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
+    cleared = blanking.clear(tx, threads)
+    _keep_spend_without(tx, who)
+    gone = {
+        table: len(tx.execute(f"DELETE FROM {table} WHERE {THEIRS} RETURNING 1", who.stored))
+        for table in DELETED
+    }
+    decisions = list(decided_by(tx, who))
+    roots = sorted({root for _, root, _ in decisions} | set(earlier.decided_in if earlier else ()))
+    _unsign(tx, who.user, decisions, roots)
+    counts = {
+        "runs": len(cleared.run_ids),
+        "cancelled": cleared.cancelled,
+        "threads": cleared.threads,
+        "files": cleared.files,
+        "jobs": cleared.jobs,
+        "memories": gone["memories"],
+        "profile_keys": gone["profiles"],
+        "events": events,
+        "keys": gone["api_keys"],
+        "decisions": len(decisions),
+    }
+    pseudonym = None
+    if earlier is None or any(counts.values()):
+        pseudonym = audit.record(tx, "erase", tenant=who.tenant, user=who.user, by=by, details=counts)
+    audit.unlink(tx, who.tenant, who.user)
+    # A driver that has just read their decision is about to journal it, with their name.
+    resuming = among(tx, "SELECT 1 FROM runs WHERE n IN ({}) AND status = 'running'", roots)
+    return Erased(pseudonym, counts, cleared.interrupted or bool(resuming), roots)
+
+
+def delete_thread(
+    tx: Transaction, tenant: str, user: str | None, agent: str | None, name: str, by: str | None
+) -> dict[str, int]:
+    from rondel.memory import rows
+
+    owner = escape(tenant), escape(user or "")
+    named = tx.lock(f"SELECT n, agent FROM threads WHERE {THEIRS} AND name = ?", (*owner, escape(name)))
+    found = {n: theirs for n, theirs in named if agent in (None, theirs)}
+    if not found:
+        raise NotFound(f"There is no thread {name!r} for this agent and user.")
+    if len(found) > 1:
+        raise Conflict(f"The agents {', '.join(sorted(found.values()))} each have such a thread. Name one.")
+    if among(tx, "SELECT 1 FROM runs WHERE thread IN ({}) AND root IS NOT NULL LIMIT 1", list(found)):
+        raise Conflict("This is a sub-agent's thread. Delete the thread of the run that it worked for.")
+    cleared = blanking.clear(tx, list(found))
+    among(tx, f"{_BLANK_INBOX} WHERE run_id IN ({{}})", cleared.run_ids)
+    # An episode is a copy of a message.
+    episodes: list[Any] = []
+    if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):
+        sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING 1"
+        episodes += rows.among(tx, sql, rows.Person(*owner), cleared.run_ids)
+        rows.changed(tx, rows.Person(*owner))
+    counts = {
+        "runs": len(cleared.run_ids),
+        "cancelled": cleared.cancelled,
+        "files": cleared.files,
+        "jobs": cleared.jobs,
+        "memories": len(episodes),
+    }
+    audit.record(tx, "thread.deleted", tenant=tenant, user=user, by=by, details=counts)
+    return counts
+
+
+def inbox_rows(tx: Transaction, who: Person) -> list[int]:
+    """Other programs write these, so their names are not escaped and their tenant may be missing."""
+    names = [name.encode("utf-8", "surrogatepass") for name in (who.user, DEFAULT_TENANT, who.tenant)]
+    sql = 'SELECT id FROM inbox_bytes WHERE "user" = ? AND coalesce(tenant, ?) = ? ORDER BY id'
+    return [id for (id,) in tx.execute(sql, names)]
+
+
+def decided_by(tx: Transaction, who: Person) -> Iterator[tuple[str, int, bytes]]:
+    """Each approval's id, its root and its decision."""
+    name, after = pack(who.user), 0
+    while rows := tx.execute(
+        "SELECT n, id, root, decision FROM approvals WHERE n > ? AND tenant = ? AND decision IS NOT NULL "
+        "ORDER BY n LIMIT ?",
+        (after, escape(who.tenant), _SCANNED_AT_ONCE),
+    ):
+        after = rows[-1][0]
+        for _, id, root, decision in rows:
+            if name in decision and unpack(decision).get("by") == who.user:
+                yield id, root, decision
+
+
+def _unsign(
+    tx: Transaction, user: str, decisions: Sequence[tuple[str, int, bytes]], roots: Sequence[int]
+) -> None:
+    """The decision stands, with its reason, because it belongs to someone else's run."""
+
+    def unsigned(said: bytes) -> bytes:
+        return pack({name: value for name, value in unpack(said).items() if name != "by"})
+
+    tx.execute_many(
+        "UPDATE approvals SET decision = ? WHERE id = ?", [(unsigned(said), id) for id, _, said in decisions]
+    )
+    runs = [*roots, *(n for (n,) in among(tx, "SELECT n FROM runs WHERE root IN ({})", roots))]
+    sql = "SELECT run, seq, body FROM journal WHERE run IN ({}) AND type = 'approval.decided'"
+    tx.execute_many(
+        "UPDATE journal SET body = ? WHERE run = ? AND seq = ?",
+        [
+            (unsigned(body), run, seq)
+            for run, seq, body in among(tx, sql, runs)
+            if body and unpack(body).get("by") == user
+        ],
+    )
+
+
+def _blank_events(tx: Transaction, who: Person) -> int:
+    # With something in place of a run's id, an event that was refused counts as a duplicate too.
+    firings = tx.execute(
+        """UPDATE firings SET "user" = '', error = NULL, body = NULL, run_id = coalesce(run_id, 'erased') """
+        f"WHERE {THEIRS} RETURNING 1",
+        who.stored,
+    )
+    return len(firings) + len(
+        among(tx, f"{_BLANK_INBOX} WHERE id IN ({{}}) RETURNING 1", inbox_rows(tx, who))
+    )
+
+
+def _keep_spend_without(tx: Transaction, who: Person) -> None:
+    columns = ("day", "tenant", "agent", *spend._COUNTS)
+    tx.execute_many(
+        f"""INSERT INTO spend ("user", {", ".join(columns)}) VALUES ('', {marks(columns)}) """
+        f"ON CONFLICT ({spend._KEY}) DO UPDATE SET {spend._ADD_COUNTS}",
+        tx.execute(f"DELETE FROM spend WHERE {THEIRS} RETURNING {', '.join(columns)}", who.stored),
+    )
