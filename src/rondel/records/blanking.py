@@ -19,8 +19,9 @@ from rondel.store.transaction import Transaction, marks
 _IN_ONE_QUERY = 200
 _ASIDE = {"key": ""}  # A digest of the question, by which a guess could be confirmed.
 # What an entry's data tells of a person: the ids of their memories, which an application may have chosen,
-# the keys of their profile, and their segment.
+# the keys of their profile, their segment, and the caller's trace.
 _TELLING: dict[str, dict[str, Any]] = {
+    "run.queued": {"traceparent": None},
     "turn.packed": {"items": {}, "left_out": [], "tier": None},
     "write_back.applied": {"added": [], "dropped": [], "replaced": [], "profile": [], "episode": None},
     "aside.requested": _ASIDE,
@@ -92,7 +93,11 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
 
 
 def _untelling(type: str, data: str) -> str:
-    return json.dumps(json.loads(data) | _TELLING[type], separators=(",", ":")) if type in _TELLING else data
+    if not (blanks := _TELLING.get(type)):
+        return data
+    return json.dumps(
+        {name: blanks.get(name, one) for name, one in json.loads(data).items()}, separators=(",", ":")
+    )
 
 
 def _charge_open_asides(tx: Transaction, run: RunRef) -> None:

@@ -52,7 +52,7 @@ _FREE = (
     "AND (unfinished = 0 OR NOT EXISTS (SELECT 1 FROM runs AS live WHERE live.thread = threads.n "
     "AND live.turn IS NULL AND live.ended_at IS NULL AND live.epoch > 0))"
 )
-_RUN_IS_GONE = "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run_id)"
+_RUN_IS_OLD = "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run_id AND (ended_at IS NULL OR ended_at >= ?))"
 
 
 def _runs(tx: Transaction, tenant: str, cutoff: float) -> Query:
@@ -141,8 +141,8 @@ def _drop_copies(tx: Transaction, thread: int, last_turn: int, sent_at: float) -
 
 def _firings(_: Transaction, tenant: str, cutoff: float) -> Query:
     bare = """"user" = '' AND run_id IS NOT NULL AND substr(source, 1, 5) <> 'cron:'"""
-    sql = f"FROM firings WHERE tenant = ? AND at < ? AND NOT ({bare}) AND {_RUN_IS_GONE}"
-    return Query(sql, (escape(tenant), cutoff))
+    sql = f"FROM firings WHERE tenant = ? AND at < ? AND NOT ({bare}) AND {_RUN_IS_OLD}"
+    return Query(sql, (escape(tenant), cutoff, cutoff))
 
 
 def _remove_firings(tx: Transaction, due: Query) -> int:
@@ -156,11 +156,11 @@ def _remove_firings(tx: Transaction, due: Query) -> int:
 
 
 def _inbox(_: Transaction, tenant: str, cutoff: float) -> Query:
-    """Not a row that may yet be taken, or whose run is still there."""
+    """Not a row that may yet be taken, or whose run is not old yet."""
     return Query(
         "FROM inbox WHERE created_at < ? AND (run_id IS NOT NULL OR (error IS NOT NULL AND unserved = 0)) "
-        f"AND {_RUN_IS_GONE} AND id IN (SELECT id FROM inbox_bytes WHERE coalesce(tenant, ?) = ?)",
-        (cutoff, DEFAULT_TENANT.encode(), tenant.encode("utf-8", "surrogatepass")),
+        f"AND {_RUN_IS_OLD} AND id IN (SELECT id FROM inbox_bytes WHERE coalesce(tenant, ?) = ?)",
+        (cutoff, cutoff, DEFAULT_TENANT.encode(), tenant.encode("utf-8", "surrogatepass")),
     )
 
 

@@ -42,16 +42,18 @@ class Records:
         changed: Callable[[], None],
         *,
         secrets: Secrets | None = None,
+        rules: Callable[[str], object] | None = None,
         memory: Callable[[], "Memory | None"] | None = None,
     ) -> None:
         """`changed` tells this process's worker and followers that runs were ended behind their backs.
 
-        `memory` gives this process's memory, if it has opened one.
+        `rules` refuses a tenant that is not served here. `memory` gives this process's memory, if it has opened one.
         """
         self._db = db
         self._tenants = tenants
         self._agents = agents
         self._changed = changed
+        self._rules = rules
         self._secrets = secrets or Secrets()
         self._loops = [asyncio.create_task(caches.watch(db, memory))] if memory else []
         self._under_way: set[asyncio.Task[Any]] = set()
@@ -222,7 +224,9 @@ class Records:
     def _tenant(self, tenant: str | None) -> str:
         """A slip in the name must not pass for a person who had nothing stored."""
         tenant = name("tenant", tenant) or DEFAULT_TENANT
-        if self._tenants and tenant not in (DEFAULT_TENANT, *self._tenants):
+        if self._rules:
+            self._rules(tenant)
+        elif self._tenants and tenant not in (DEFAULT_TENANT, *self._tenants):
             raise ConfigError(f"There is no tenant {tenant!r}. {nearest(tenant, self._tenants)}")
         return tenant
 
