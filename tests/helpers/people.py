@@ -7,9 +7,11 @@ import subprocess
 import sys
 
 from rondel import Agent, File, Spend, ToolContext, Trigger, tool
+from rondel.store.schema import OWN_TABLES
 
 from helpers.provider import calls, error, hang
-from helpers.small import Small, last
+from helpers.running import stored_bytes
+from helpers.small import Small, last, purpose
 
 ANA = {"user": "ana", "tenant": "acme"}
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -30,6 +32,13 @@ class Shop(Small):
     def __init__(self, provider):
         super().__init__(provider, ring=self._obey)
         self.stalled = asyncio.Event()
+
+    def _answer(self, request):
+        return error(503) if request.path.endswith("/hook") else super()._answer(request)
+
+    def asked(self, wanted="ring"):
+        sent = [request for request in self.provider.requests if not request.path.endswith("/hook")]
+        return [request for request in sent if purpose(request) == wanted]
 
     def agent(self, *more_tools, **settings):
         @tool(approval=True)
@@ -78,20 +87,28 @@ def query(runtime, statement, *values):
 
 
 async def tables(runtime):
-    listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
-    return {name for (name,) in await query(runtime, listing)}
+    if "://" in runtime._db.path:
+        listing = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    else:
+        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+    return {name for (name,) in await query(runtime, listing)} - set(OWN_TABLES)
+
+
+async def contents(runtime):
+    names = await tables(runtime)
+    return await runtime._db.read(
+        lambda tx: {one: str(tx.execute(f"SELECT * FROM {one}")).lower() for one in names}
+    )
 
 
 async def tables_with(runtime, word):
-    return {
-        table
-        for table in await tables(runtime)
-        if word.lower() in str(await query(runtime, f"SELECT * FROM {table}")).lower()
-    }
+    return {table for table, text in (await contents(runtime)).items() if word in text}
 
 
 def bytes_of(db):
     """Another process reads them, because closing the file here would drop this one's locks on it."""
+    if "://" in str(db):
+        return stored_bytes(db).lower()
     script = "import sys; [sys.stdout.buffer.write(open(name, 'rb').read()) for name in sys.argv[1:]]"
     files = db.parent.glob(f"{db.name}*")
     return subprocess.run(

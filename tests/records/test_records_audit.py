@@ -10,6 +10,8 @@ from rondel.records import formats
 
 from helpers.people import ANA, audit, query, tables_with
 
+pytestmark = pytest.mark.store
+
 
 async def decide(rondel, by, who=ANA, **how):
     run = await rondel.run("a", "pay: secretword", **who)
@@ -69,15 +71,10 @@ async def test_erasure_keeps_the_rows_and_cuts_the_link(opened):
     assert (await audit(rondel, **ANA))[0]["user"] != report["pseudonym"]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "UPDATE audit SET actor = NULL",
-        "DELETE FROM audit",
-        "REPLACE INTO audit (n, tenant, at, action, details) SELECT n, tenant, at, 'x', details FROM audit",
-    ],
-)
-async def test_the_database_refuses_any_change(opened, change):
+@pytest.mark.parametrize("change", ["UPDATE audit SET actor = NULL", "DELETE FROM audit", None])
+async def test_the_database_refuses_any_change(opened, backend, change):
+    replace = "REPLACE INTO audit (n, tenant, at, action, details) SELECT n, tenant, at, 'x', '' FROM audit"
+    change = change or (replace if backend == "sqlite" else "TRUNCATE audit")
     rondel = await opened(worker=False)
     await rondel.records.erase(**ANA, by="dana", compact=False)
     rows = await audit(rondel)
@@ -86,6 +83,7 @@ async def test_the_database_refuses_any_change(opened, change):
     assert await audit(rondel) == rows
 
 
+@pytest.mark.only_on("sqlite")
 async def test_no_cell_of_the_csv_is_a_formula_however_it_is_split(db):
     names = [
         "=1+1",

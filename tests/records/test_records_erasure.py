@@ -13,11 +13,16 @@ from rondel.core.secrets import Secrets
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
 from rondel.server import keys
+from rondel.store import runs
+from rondel.trace import chart
+from rondel.trace.views import Viewer
 
 from helpers.people import ANA, HOOK, PNG, audit, bytes_of, hook, query, tables, tables_with
 from helpers.provider import Raw, chunk, sse
 from helpers.running import shown_text, until
 from helpers.small import extracted
+
+pytestmark = pytest.mark.store
 
 # It is in their name, and in everything that they say.
 MARK = "zebrafig"
@@ -59,17 +64,24 @@ async def plant(rondel, who, mark):
 
 
 @pytest.fixture
-def full(opened, shop, monkeypatch):
+def full(opened, shop, monkeypatch, tmp_path, backend):
+    def undeliverable(run, ctx):
+        raise OSError(f"No way to {run.input}")
+
     monkeypatch.setattr("rondel.turn.fold._MOST_TURNS", 4)
-    return opened(agent=shop.agent(Files(approval=False), memory=True), triggers=[HOOK])
+    files = Files(approval=False, workspace=None if backend == "sqlite" else tmp_path / "rondel-workspaces")
+    # The stand-in provider refuses whatever is posted to this path.
+    refusing = {"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}
+    return opened(agent=shop.agent(files, memory=True, deliver=[undeliverable, refusing]), triggers=[HOOK])
 
 
 async def test_every_table_has_a_stated_rule(opened):
     assert await tables(await opened()) == erasure.RULES.keys()
 
 
-async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opened, shop, db):
-    rondel, other = await full, await opened(worker=False)
+async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opened, shop, db, tmp_path):
+    rondel = await full
+    other = await opened(agent=rondel.agents["a"], worker=False)
     twin = {**THEY, "user": "ben"}
     live = await plant(rondel, THEY, MARK)
     await plant(rondel, twin, "quincepear")
@@ -78,10 +90,11 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     await rondel.idle()
     live.append(await rondel.submit("a", f"hang: {MARK}", **THEY))
     await until(lambda: query(rondel, "SELECT 1 FROM reservations"))
-    folders = db.parent / "rondel-workspaces" / "acme"
+    folders = tmp_path / "rondel-workspaces" / "acme"
     assert len(list(folders.glob("*/notes.txt"))) == 2
     assert await tables_with(rondel, MARK) >= {
         *erasure.DELETED,
+        *("jobs", "deliveries"),
         *("threads", "journal", "approvals", "files", "spend", "reservations", "firings", "inbox"),
     }
     assert MARK.encode() in bytes_of(db)
@@ -102,13 +115,13 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
         assert (ended.status, ended.user, ended.input) == ("cancelled", None, None)
     for run in await rondel.runs(limit=500):  # Every fold tolerates the blanks.
         assert await rondel.journal(run.id, role="admin")
+        assert await chart.load(rondel._db, await rondel._db.read(runs.find, runs.Where(run.id)), Viewer())
     assert (await rondel.approval(asked.approvals[0].id)).by is None
     assert await rondel.approvals(status=None, limit=500)
     after = await rondel.records.export(**twin, role="admin")
-    assert all(after[part] == before[part] for part in before.keys() - {"exported_at", "audit"})
-    assert not any(
-        (await rondel.records.export(**THEY))[part] for part in ("runs", "memories", "threads", "spend")
-    )
+    assert all(after[part] == before[part] for part in before.keys() - {"exported_at", "audit", "deliveries"})
+    left = await rondel.records.export(**THEY)
+    assert {part for part in left if left[part]} == {"tenant", "user", "exported_at", "audit"}
     assert (await rondel.run("a", "Hello", **THEY, thread=f"t-{MARK}")).output == "Echo Hello"
     assert MARK not in shop.asked()[-1].raw.decode()
 
@@ -125,12 +138,18 @@ async def test_an_export_holds_all_of_one_persons_data_as_the_role_may_see_it(fu
     assert any(not item["current"] for item in exported["memories"])
     assert any(thread["summary"] for thread in exported["threads"])
     assert exported["workspace"] == [{"path": "notes.txt", "size": 8, "data": "emVicmFmaWc="}]
-    assert exported["spend"] and [one["status"] for one in exported["decisions"]] == ["denied"]
+    assert (
+        exported["spend"]
+        and exported["deliveries"]
+        and [one["status"] for one in exported["decisions"]] == ["denied"]
+    )
     first = exported["runs"][0]
     assert (first["context"], len(first["files"]), first["history"][0]["content"]) == ({MARK: MARK}, 2, MARK)
 
     own = await rondel.records.export(**ANA, role="user")
-    assert [run["input"] for run in own["runs"]] == [run["input"] for run in exported["runs"]]
+    assert [run["input"] for run in own["runs"]] == [
+        None if "parent" in run else run["input"] for run in exported["runs"]
+    ]
     for working in ("result", "pack", "said"):
         seen = [
             any(working in one for run in each["runs"] for one in run["events"]) for each in (exported, own)
@@ -147,6 +166,7 @@ async def test_an_export_passes_through_the_guard(opened):
     assert credential in whole and credential not in shown and "hunter2" not in shown
 
 
+@pytest.mark.only_on("sqlite")
 async def test_no_stale_copy_stays_in_a_page(opened, db):
     """With secure_delete alone, some of these people leave bytes behind."""
     rondel, draw = await opened(worker=False), random.Random(1)
@@ -258,6 +278,7 @@ async def test_another_process_drops_its_cached_vectors(opened, monkeypatch):
     assert not await rondel.memory.search("jam", **ANA)
 
 
+@pytest.mark.only_on("sqlite")
 async def test_a_reader_that_keeps_the_old_pages_makes_it_fail_aloud(opened, db, monkeypatch):
     monkeypatch.setattr(compaction, "PATIENCE_SECONDS", 0)
     rondel = await opened()

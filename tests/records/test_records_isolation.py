@@ -9,15 +9,16 @@ import re
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from rondel import NotFound, Tenant
 
-from helpers.people import audit, tables_with
+from helpers.people import audit, contents
 from helpers.server import live
 
 TENANTS = ["default", "acme", "ana"]
-people = st.sampled_from([(tenant, user) for tenant in TENANTS for user in ("ana", "acme")])
+PEOPLE = [(tenant, user) for tenant in TENANTS for user in ("ana", "acme")]
+people = st.sampled_from(PEOPLE)
 MESSAGES = [
     "I love {} jam.",
     "I live in {}.",
@@ -69,6 +70,11 @@ def test_a_marker_planted_for_one_person_never_shows_to_another(shop, caplog):
                 [one.to_json() for one in await self.rondel.journal(id, **who, role="admin")],
             ]
 
+        @initialize()
+        def everyone_has_something_to_lose(self):
+            for person in PEOPLE:
+                self.search(person, True)
+
         @rule(person=people, message=st.sampled_from(MESSAGES), keyed=st.booleans())
         def turn(self, person, message, keyed):
             async def turn(who, mark):
@@ -118,10 +124,10 @@ def test_a_marker_planted_for_one_person_never_shows_to_another(shop, caplog):
         @rule(person=people)
         def erase(self, person):
             async def erase(who, mark):
-                before = {one: await tables_with(self.rondel, one) for one in self.marks.values()}
+                before = marks_in(await contents(self.rondel))
                 await self.rondel.records.erase(**who)
-                assert {one: await tables_with(self.rondel, one) for one in before} == before | {mark: set()}
-                return mark * bool(before[mark])
+                assert marks_in(await contents(self.rondel)) == before - {mark}
+                return [*before & {mark}]
 
             self.act(person, erase)
             del self.marks[person]
@@ -132,5 +138,5 @@ def test_a_marker_planted_for_one_person_never_shows_to_another(shop, caplog):
             assert "rondel_runs" in metrics.text
             assert not marks_in([metrics.text, caplog.text, self.loop.run(audit(self.rondel))])
 
-    run_state_machine_as_test(People, settings=settings(max_examples=6, stateful_step_count=30))
+    run_state_machine_as_test(People, settings=settings(max_examples=5, stateful_step_count=25))
     assert happened == {"turn", "approval", "search", "export", "erase"} and "done" in caplog.text

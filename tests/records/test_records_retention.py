@@ -8,6 +8,8 @@ from rondel.records import retention
 from helpers.people import ANA, HOOK, audit, hook, query, tables_with
 from helpers.running import until
 
+pytestmark = pytest.mark.store
+
 DAY = 86_400
 MONTH = {"runs": "30d"}
 
@@ -158,6 +160,7 @@ async def test_old_memories_go_and_the_applications_profile_stays(opened):
 
 
 @pytest.mark.parametrize("how", ["sweep", "delete_thread"])
+@pytest.mark.only_on("sqlite")
 async def test_fault_27_the_space_is_used_again_and_can_be_given_back(pair, db, how):
     rondel, records = pair
     pages = []

@@ -16,6 +16,7 @@ from rondel.core import checks
 from rondel.core.errors import ConfigError
 from rondel.records import formats
 from rondel.runtime import Runtime
+from rondel.store import address
 
 app = typer.Typer()
 
@@ -173,7 +174,7 @@ def audit(
 def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
     """Needs no model's key and no webhook's secret. The agents say where the workspaces are."""
     # In the wrong folder, an empty database would pass for one that holds nothing of the person.
-    if "://" not in config.db and not Path(config.db).exists():
+    if not address.is_postgres(config.db) and not Path(config.db).exists():
         raise ConfigError(
             f"There is no database at {config.db}. Go to the project's folder, or give --config."
         )

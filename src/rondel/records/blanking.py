@@ -64,6 +64,7 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
     below = among(tx, "SELECT n, id, thread FROM runs WHERE root IN ({})", [row[0] for row in own])
     ids = {n: id for n, id, _ in own + below}
     numbers = sorted(ids)
+    # A delivery goes with its job.
     jobs = among(tx, "DELETE FROM jobs WHERE run IN ({}) RETURNING n", numbers)
     files = blank(tx, numbers)
     every = {*threads, *(row[2] for row in below)}

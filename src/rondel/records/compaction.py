@@ -5,14 +5,14 @@ import sqlite3
 import time
 
 from rondel.core.errors import StoreError
-from rondel.store import sqlite
+from rondel.store import address, sqlite
 
 PATIENCE_SECONDS = 30
 
 
 def compact(path: str) -> None:
     """Blocks. `secure_delete` is not enough: it misses the stale copies left when rows move between pages."""
-    if path == sqlite.MEMORY or "://" in path:
+    if path == sqlite.MEMORY or address.is_postgres(path):
         return
     with contextlib.closing(sqlite.connect(path, migrate=False)) as connection:
         try:

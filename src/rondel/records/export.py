@@ -10,7 +10,7 @@ from rondel.core.journal import Entry
 from rondel.core.state import RunState
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
-from rondel.store import approvals, audit, journal, keys, spend
+from rondel.store import approvals, audit, deliveries, journal, keys, spend
 from rondel.store.database import Database
 from rondel.store.journal import RunRef
 from rondel.store.runs import REF_COLUMNS, WITH_THREADS, ref
@@ -86,6 +86,11 @@ def _all_but_runs(tx: Transaction, who: Person, viewer_of: ViewerOf) -> Json:
             {name: one.to_json()[name] for name in ("id", "tool", "status", "decided_at")} for one in decided
         ],
         "events": _events(tx, who, viewer),
+        # Their targets and errors are the application's affair.
+        "deliveries": [
+            {name: one.to_json()[name] for name in ("id", "run_id", "event", "status", "created_at")}
+            for one in deliveries.search(tx, deliveries.Which(None, who.tenant, who.user), _ALL)
+        ],
         "spend": spend.report(tx, _ALL, (*who, None), ("day", "agent")),
         "keys": [key.to_json() for key in keys.every(tx, who.tenant) if key.user == who.user],
         "audit": sorted({row["id"]: row for row in about}.values(), key=lambda row: row["id"]),
