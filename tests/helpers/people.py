@@ -27,7 +27,7 @@ HOOK = Trigger(
 
 
 class Shop(Small):
-    """The message "TOOL: TEXT" calls that tool with that text. "hang" and "fail" do so, and the rest is echoed."""
+    """The message "TOOL: TEXT" calls that tool with that text, or hangs or fails. The rest is echoed."""
 
     def __init__(self, provider):
         super().__init__(provider, ring=self._obey)

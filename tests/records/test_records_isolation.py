@@ -53,7 +53,7 @@ def test_a_marker_planted_for_one_person_never_shows_to_another(shop, caplog):
                 self.loop.run(self.stack.aclose())
 
         def act(self, person, work):
-            """All that the work gives, and all that it sends to a model, holds no marker but this person's."""
+            """What the work gives, and what it sends to a model, holds no marker but this person's."""
             mark = self.marks.setdefault(person, f"mark{next(numbers)}z")
             shop.provider.requests.clear()
             seen = self.loop.run(work({"tenant": person[0], "user": person[1]}, mark))

@@ -28,7 +28,7 @@ class Query(NamedTuple):
     sql: str
     values: Sequence[Any]
 
-    def count(self, tx: Transaction) -> int:
+    def total(self, tx: Transaction) -> int:
         return int(tx.execute(f"SELECT count(*) {self.sql}", self.values)[0][0])
 
     def first(self, tx: Transaction, columns: str, order: str = "") -> list[Any]:
@@ -213,8 +213,8 @@ class Kind(NamedTuple):
     def query(self, tx: Transaction, tenant: str, retention: Retention) -> Query:
         return self.due(tx, tenant, tx.now() - getattr(retention, self.period))
 
-    def count(self, tx: Transaction, tenant: str, retention: Retention) -> int:
-        return self.query(tx, tenant, retention).count(tx)
+    def total(self, tx: Transaction, tenant: str, retention: Retention) -> int:
+        return self.query(tx, tenant, retention).total(tx)
 
     def is_due(self, tx: Transaction, tenant: str, retention: Retention) -> bool:
         return bool(self.query(tx, tenant, retention).first(tx, "1"))
@@ -237,4 +237,4 @@ KINDS = (
 def held_back(tx: Transaction, tenant: str, seconds: float) -> int:
     """How many runs are old enough, and must stay for now."""
     sql, values = _old_runs(tx, tenant, tx.now() - seconds)
-    return Query(f"{sql} AND NOT ({_FREE})", values).count(tx)
+    return Query(f"{sql} AND NOT ({_FREE})", values).total(tx)

@@ -47,7 +47,8 @@ class Records:
     ) -> None:
         """`changed` tells this process's worker and followers that runs were ended behind their backs.
 
-        `rules` refuses a tenant that is not served here. `memory` gives this process's memory, if it has opened one.
+        `rules` refuses a tenant that is not served here.
+        `memory` gives this process's memory, if it has opened one.
         """
         self._db = db
         self._tenants = tenants
@@ -155,7 +156,7 @@ class Records:
         counts = dict.fromkeys((kind.name for kind in retention.KINDS), 0)
         for kind in (kind for kind in retention.KINDS if getattr(tenant.retention, kind.period)):
             if dry_run:
-                counts[kind.name] += await db.read(kind.count, *whose)
+                counts[kind.name] += await db.read(kind.total, *whose)
             while not dry_run and await db.read(kind.is_due, *whose):
                 counts[kind.name] += await db.write(kind.sweep, *whose)
                 await asyncio.sleep(_BETWEEN_BATCHES)
