@@ -1,5 +1,80 @@
-"""The job that sends a run's spans."""
+"""The jobs that send a run's spans: one at its commit, and one for the model calls that follow it."""
 
+import asyncio
+import functools
+
+from rondel.core.otel import Otel
+from rondel.ring.crew import Crew
+from rondel.scheduling import learning
 from rondel.scheduling.jobs import Kind
+from rondel.store import jobs, journal, runs
+from rondel.store.database import Database
+from rondel.store.jobs import Job
+from rondel.store.journal import RunRef
+from rondel.store.transaction import Transaction, marks
+from rondel.trace.spans import Recorded, spans_of, trace_of
+from rondel.trace.views import Viewer
 
-KINDS: dict[str, Kind] = {}
+_WAITS = (1, 10, 60, 600, 3600)
+_POLL_SECONDS = 0.1
+_LATER_SECONDS = 5
+
+
+async def _trace(db: Database, job: Job, crew: Crew) -> None:
+    """A job's subject is the last entry whose spans have been sent."""
+    if crew.otel is None:  # It was switched off meanwhile.
+        return await db.write(jobs.finish, job)
+    # Asked before the journal is read, so that nothing can be written between the two unnoticed.
+    more = await db.read(_learning, job.run)
+    run = await db.read(_recorded, job.run, crew)
+    # A receiver that hangs must not take up the threads that the rest of the runtime shares.
+    sampled = await crew.executor.threads.run(functools.partial(_send, run, crew.otel, int(job.subject or 0)))
+
+    def finish(tx: Transaction) -> None:
+        jobs.finish(tx, job)
+        if more and sampled:
+            jobs.add(tx, job.run, "trace_rest", subject=str(run.entries[-1].seq))
+
+    await db.write(finish)
+
+
+async def _trace_rest(db: Database, job: Job, crew: Crew) -> None:
+    # Held while they work, so that a process which exits once it is idle sends these spans too.
+    while any(working := await db.read(_learning, job.run)):
+        await asyncio.sleep(_POLL_SECONDS)
+    await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, crew))
+
+
+def _learning(tx: Transaction, run: RunRef) -> list[bool]:
+    """For each of the run's jobs that may still call a model, whether it is at work or about to be."""
+    kinds = list(learning.KINDS)
+    rows = tx.execute(
+        f"SELECT status = 'running' OR (due_at <= ? AND {jobs._FIRST_OF_ITS_LOCK}) FROM jobs "
+        f"WHERE run = ? AND kind IN ({marks(kinds)}) AND due_at IS NOT NULL",
+        (tx.now(), run.n, *kinds),
+    )
+    return [bool(working) for (working,) in rows]
+
+
+def _recorded(tx: Transaction, run: RunRef, crew: Crew) -> Recorded:
+    entries = journal.read(tx, run)
+    pins = [journal.read_pin(tx, run, entry.data["pin"]) for entry in entries if entry.type == "run.started"]
+    ids = {entry.data["child"] for entry in entries if entry.type == "leg.started" and "child" in entry.data}
+    children = {id: _recorded(tx, child, crew) for id in ids if (child := runs.child(tx, run, id))}
+    own = crew.others.get(run.identity.agent)
+    viewer = Viewer(own.agent if own else None, "service", crew.secrets)
+    return Recorded(
+        run.identity, entries, {tool["name"] for pin in pins for tool in pin.tools}, viewer, children
+    )
+
+
+def _send(run: Recorded, otel: Otel, after: int) -> bool:
+    from rondel.trace import spans_otlp
+
+    if not (run.entries and (trace := trace_of(run, otel))):
+        return False
+    spans_otlp.send(trace[0], spans_of(run, trace[1], otel, after), otel)
+    return True
+
+
+KINDS = {"trace": Kind(_trace, slots=8, waits=_WAITS), "trace_rest": Kind(_trace_rest, slots=8, waits=_WAITS)}
