@@ -1,7 +1,8 @@
 // Elements are made here. A string always becomes text, never markup.
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
-/** @typedef {Leaf | (Leaf | Leaf[])[]} Child */
+/** @typedef {Leaf | ChildList} Child */
+/** @typedef {{ readonly [place: number]: Child, length: number }} ChildList */
 
 /**
  * @template {keyof HTMLElementTagNameMap} T
@@ -22,10 +23,14 @@ export function h(tag, attributes = {}, ...children) {
 /** @param {Element} element @param {Child[]} children */
 export function fill(element, ...children) {
   const fragment = document.createDocumentFragment();
-  for (const child of children.flat(2)) {
-    if (child != null && child !== false) fragment.append(child instanceof Node ? child : `${child}`);
-  }
+  add(fragment, children);
   element.replaceChildren(fragment);
+}
+
+/** @param {DocumentFragment} fragment @param {Child} child */
+function add(fragment, child) {
+  if (Array.isArray(child)) for (const one of child) add(fragment, one);
+  else if (child != null && child !== false) fragment.append(child instanceof Node ? child : `${child}`);
 }
 
 let made = 0;

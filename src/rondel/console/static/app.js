@@ -1,0 +1,62 @@
+// The start: find out who is here, and show the console or the sign-in page.
+
+import { applyTheme } from "./account.js";
+import { ApiError, call, get, session } from "./api.js";
+import { fill, h } from "./dom.js";
+import { current, remember } from "./router.js";
+import { shell } from "./shell.js";
+import { signIn, signInPage } from "./sign-in.js";
+import { browser, drafts } from "./storage.js";
+import { latest } from "./timing.js";
+import { messageOf } from "./ui/controls.js";
+import { closeDialogs } from "./ui/dialog.js";
+import { failure } from "./ui/parts.js";
+
+const root = /** @type {HTMLElement} */ (document.getElementById("app"));
+const renew = latest(new AbortController().signal);
+
+async function start() {
+  const signal = renew();
+  const { name, params } = current();
+  let problem = "";
+  if (name === "sign-in") {
+    remember("#/"); // The token must not stay in the history.
+    problem = await signIn({ token: params.token ?? "" }).then(() => "", messageOf);
+  }
+  if (!browser.get("csrf")) return askToSignIn(problem);
+  try {
+    const [me, agents] = await Promise.all([get("v1/me", signal), get("v1/agents", signal)]);
+    session.addEventListener("lapsed", () => askToSignIn("Your session has ended. Sign in again."), {
+      signal,
+    });
+    shell(root, { me, agents: agents.items, signal, signOut });
+  } catch (error) {
+    if (signal.aborted) return;
+    if (error instanceof ApiError && !error.passing) return askToSignIn(problem);
+    fill(
+      root,
+      h("main", { class: "entrance" }, h("h1", { class: "unseen" }, "Rondel"), failure(error, start)),
+    );
+  }
+}
+
+/** The address stays, so a deep link still leads to its page afterwards. @param {string} problem */
+function askToSignIn(problem) {
+  renew();
+  closeDialogs();
+  signInPage(root, problem, start);
+}
+
+async function signOut() {
+  await call("DELETE", "console/session");
+  browser.set("csrf", "");
+  drafts.clear();
+  remember("#/");
+  askToSignIn("");
+}
+
+addEventListener("hashchange", () => current().name === "sign-in" && start());
+// Another tab has signed in or out, and this one must not act for someone whom it does not show.
+addEventListener("storage", (event) => event.key?.endsWith(`${location.pathname} csrf`) && start());
+applyTheme();
+start();

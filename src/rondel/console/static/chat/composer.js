@@ -1,0 +1,107 @@
+// Where a message is written. It is emptied only once the server has stored the message.
+
+import { fill, h } from "../dom.js";
+import { button, form } from "../ui/controls.js";
+import { attachments } from "./attachments.js";
+
+/** Not `randomUUID`, which a page on plain HTTP lacks. */
+export function randomName() {
+  return [...crypto.getRandomValues(new Uint8Array(8))]
+    .map((byte) => byte.toString(16).padStart(2, "0"))
+    .join("");
+}
+
+/**
+ * @param {object} options
+ * @param {string} options.agent
+ * @param {string} options.draft
+ * @param {(text: string) => void} options.onDraft
+ * @param {(text: string, files: File[], key: string) => Promise<void>} options.onSend
+ * @param {() => unknown} options.onStop
+ */
+export function composer({ agent, draft, onDraft, onSend, onStop }) {
+  const text = h(
+    "textarea",
+    { rows: 1, dir: "auto", "aria-label": "Message", placeholder: `Message ${agent}` },
+    draft,
+  );
+  const picker = h("input", { type: "file", multiple: true, hidden: true });
+  const send = button("Send", null, { look: "primary bare round", icon: "send" });
+  const stop = button("Stop", onStop, { look: "ink bare round", icon: "stop" });
+  const attach = button("Attach files", () => picker.click(), { look: "quiet bare round", icon: "attach" });
+  const attached = attachments((problem) => {
+    fill(/** @type {Element} */ (element.querySelector(".problem")), problem || null);
+    changed();
+    text.focus();
+  });
+  const box = h(
+    "div",
+    { class: "composer-box" },
+    attached.element,
+    h("div", { class: "composer-row" }, attach, text, stop, send),
+  );
+  const element = form("composer", submit, box, picker);
+  // The same message keeps its key, so sending it again after a lost answer starts no second run.
+  let key = "";
+  let busy = false;
+
+  const isEmpty = () => !text.value.trim() && !attached.files().length;
+
+  function changed() {
+    key = randomName();
+    onDraft(text.value);
+    draw();
+  }
+
+  function draw() {
+    const stopHadFocus = document.activeElement === stop;
+    stop.hidden = !busy;
+    send.hidden = busy && isEmpty();
+    send.ariaDisabled = `${isEmpty()}`;
+    if (stopHadFocus && !busy) text.focus();
+    if (!text.isConnected) return;
+    text.style.height = "auto";
+    text.style.height = `${text.scrollHeight}px`;
+  }
+
+  async function submit() {
+    if (isEmpty()) return;
+    const [sent, files] = [text.value, attached.files()];
+    await onSend(sent.trim(), files, key);
+    if (text.value.startsWith(sent)) text.value = text.value.slice(sent.length);
+    attached.drop(files);
+  }
+
+  text.addEventListener("input", changed);
+  text.addEventListener("keydown", (event) => {
+    // On a touch keyboard, Enter is the only way to a new line.
+    if (
+      event.key !== "Enter" ||
+      event.shiftKey ||
+      event.isComposing ||
+      matchMedia("(pointer: coarse)").matches
+    )
+      return;
+    event.preventDefault();
+    element.requestSubmit();
+  });
+  text.addEventListener("paste", (event) => {
+    // A copy from a spreadsheet or a document brings a picture of its text along.
+    const data = event.clipboardData;
+    if (data?.files.length && !data.getData("text/plain")) attached.add(data.files);
+  });
+  picker.addEventListener("change", () => {
+    attached.add(picker.files ?? []);
+    picker.value = "";
+  });
+  changed();
+  requestAnimationFrame(draw);
+
+  /** @param {boolean} answering */
+  function setBusy(answering) {
+    busy = answering;
+    draw();
+  }
+
+  return { element, setBusy, attach: attached.add, focus: () => text.focus() };
+}

@@ -1,0 +1,201 @@
+// One thread: its turns, and the composer below them.
+
+/** @import { Agent, Me, Run } from "../types.js" */
+import { call, get, hasStatus, path } from "../api.js";
+import { fill, h } from "../dom.js";
+import { clipped } from "../format.js";
+import { remember, threadLink } from "../router.js";
+import { isLive } from "../runs/state.js";
+import { drafts } from "../storage.js";
+import { every } from "../timing.js";
+import { button } from "../ui/controls.js";
+import { ask } from "../ui/dialog.js";
+import { mark } from "../ui/icons.js";
+import { failure, loading } from "../ui/parts.js";
+import { encoded, filesOf } from "./attachments.js";
+import { composer, randomName } from "./composer.js";
+import { turn } from "./turn.js";
+
+/** @typedef {{ thread: string, agent: string, user: string | null, tenant: string | null }} Place The thread is "" until it is begun. */
+
+const POLL_MS = 4_000;
+const TURNS_AT_ONCE = "20";
+const NEAR_END_PX = 80;
+
+/** @param {Place} place @param {{ me: Me, agent?: Agent, signal: AbortSignal, onChange: () => void }} options */
+export function conversation(place, { me, agent, signal, onChange }) {
+  const name = place.thread || randomName();
+  const whose = { agent: place.agent, user: place.user, tenant: place.tenant };
+  /** @type {Map<string, ReturnType<typeof turn>>} */
+  const turns = new Map();
+  const [top, list] = [h("div", { class: "conversation-top" }), h("div", { class: "turns" })];
+  const column = h("div", { class: "column" }, top, list);
+  const scroller = h(
+    "div",
+    { class: "transcript", role: "region", "aria-label": "Conversation", tabindex: 0 },
+    column,
+  );
+  const announcer = h("p", { class: "unseen", role: "status" });
+  const live = () => [...turns.values()].filter((one) => isLive(one.run()));
+  const writing = composer({
+    agent: place.agent,
+    draft: drafts.of(me.id)[threadLink(place)] ?? "",
+    onDraft: (text) => drafts.save(me.id, threadLink(place), text),
+    onSend: send,
+    onStop: () => live()[0]?.stop(),
+  });
+  let [atEnd, loaded] = [true, !place.thread];
+
+  /** @param {Run} run @param {boolean} newest */
+  function make(run, newest) {
+    const onStatus = () => {
+      writing.setBusy(live().length > 0);
+      if (isLive(made.run())) return;
+      fill(announcer, announcement(made.run()));
+      onChange();
+    };
+    const made = turn(run, {
+      me,
+      signal,
+      newest,
+      structured: Boolean(agent?.output_schema),
+      onStatus,
+      onRetry: retry,
+    });
+    turns.set(run.id, made);
+    writing.setBusy(live().length > 0);
+    return made.element;
+  }
+
+  /** @param {string | null} cursor @returns {Promise<{ items: Run[], next: string | null }>} */
+  async function read(cursor) {
+    try {
+      return await get(path`v1/threads/${name}/turns`, signal, { ...whose, cursor, limit: TURNS_AT_ONCE });
+    } catch (error) {
+      if (hasStatus(error, 404)) return { items: [], next: null };
+      throw error;
+    }
+  }
+
+  /** @param {Run[]} runs Newest first. */
+  function merge(runs) {
+    if (runs.length && !turns.size) fill(top);
+    for (const run of runs.toReversed()) {
+      if (turns.has(run.id)) turns.get(run.id)?.update(run);
+      else list.append(make(run, run === runs[0]));
+    }
+  }
+
+  /** @param {string | null} cursor */
+  function offerEarlier(cursor) {
+    const earlier = async () => {
+      const { items, next } = await read(cursor);
+      const below = scroller.scrollHeight - scroller.scrollTop;
+      list.prepend(...items.toReversed().map((run) => make(run, false)));
+      offerEarlier(next);
+      scroller.scrollTop = scroller.scrollHeight - below;
+      scroller.focus({ preventScroll: true });
+    };
+    fill(top, cursor && h("div", { class: "more" }, button("Show earlier messages", earlier)));
+  }
+
+  async function open() {
+    fill(top, loading(3));
+    try {
+      const { items, next } = await read(null);
+      // A message that was sent meanwhile goes after those before it.
+      const sent = [...list.children];
+      merge(items);
+      list.append(...sent);
+      loaded = true;
+      if (turns.size) offerEarlier(next);
+      else fill(top, welcome(place, agent));
+    } catch (error) {
+      fill(top, failure(error, open));
+    }
+  }
+
+  /** @param {string} input @param {File[]} given @param {string} key */
+  async function send(input, given, key) {
+    const files = given.length ? await Promise.all(given.map(encoded)) : undefined;
+    const body = { agent: place.agent, user: place.user, thread: name, input, files };
+    const run = await call("POST", "v1/runs", {
+      query: { tenant: place.tenant },
+      headers: { "Idempotency-Key": key },
+      body,
+    });
+    drafts.save(me.id, threadLink(place), "");
+    if (signal.aborted) return;
+    place.thread = name;
+    remember(threadLink(place));
+    atEnd = true;
+    merge([run]);
+    onChange();
+  }
+
+  /** @param {Run} run */
+  async function retry(run) {
+    const act = async () => send(run.input ?? "", await filesOf(run), randomName());
+    if (!run.flags.includes("outcome_unknown")) return act();
+    const warning = h(
+      "p",
+      {},
+      "A tool was interrupted and may have taken effect. A new run may do the same again.",
+    );
+    ask("Send this message again?", { label: "Send it again", act }, warning);
+  }
+
+  // The end stays in view, unless the person has scrolled up to read.
+  let lastTop = 0;
+  scroller.addEventListener("scroll", () => {
+    const gap = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+    atEnd = scroller.scrollTop < lastTop ? gap < 2 : atEnd || gap < NEAR_END_PX;
+    lastTop = scroller.scrollTop;
+  });
+  const growth = new ResizeObserver(() => atEnd && scroller.scrollTo(0, scroller.scrollHeight));
+  growth.observe(column);
+  growth.observe(scroller);
+  signal.addEventListener("abort", () => growth.disconnect());
+  list.addEventListener("click", (event) => {
+    if (event.target instanceof Element && event.target.closest("summary")) atEnd = false;
+  });
+
+  /** @param {DragEvent} event */
+  function dropped(event) {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    if (event.type === "drop") writing.attach(event.dataTransfer.files);
+  }
+
+  if (place.thread) open();
+  else fill(top, welcome(place, agent));
+  every(POLL_MS, signal, async () => loaded && place.thread && merge((await read(null)).items));
+  const element = h(
+    "div",
+    { class: "conversation", ondragover: dropped, ondrop: dropped },
+    scroller,
+    writing.element,
+    announcer,
+  );
+  return { element, focus: writing.focus };
+}
+
+/** @param {Place} place @param {Agent} [agent] */
+function welcome(place, agent) {
+  const about = agent
+    ? agent.description || "Write a message below, or drop a file here."
+    : "This server has no agent of that name.";
+  return h(
+    "div",
+    { class: "welcome" },
+    mark(),
+    h("p", { class: "welcome-title" }, `Talk to ${place.agent}`),
+    h("p", {}, about),
+  );
+}
+
+/** For a screen reader, which is spared the answer's growing word by word. @param {Run} run */
+function announcement({ status, output }) {
+  if (status === "waiting") return "A tool call needs approval.";
+  return typeof output === "string" ? clipped(output, 2_000) : `The run is ${status}.`;
+}

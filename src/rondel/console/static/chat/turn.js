@@ -1,0 +1,193 @@
+// One message and its answer. All of it comes from the journal, which is why a reload loses nothing.
+
+/** @import { Me, Run, RunEvent } from "../types.js" */
+import { call, get, path } from "../api.js";
+import { approvalCards } from "../approvals/cards.js";
+import { fill, h } from "../dom.js";
+import { follow } from "../events.js";
+import { dollars, plural, time } from "../format.js";
+import { pretty } from "../json.js";
+import { link } from "../router.js";
+import { answer } from "../runs/answer.js";
+import { legList } from "../runs/legs.js";
+import { message } from "../runs/message.js";
+import { flags, hasEnded, isLive } from "../runs/state.js";
+import { latest, throttled } from "../timing.js";
+import { button, copyButton } from "../ui/controls.js";
+import { icon } from "../ui/icons.js";
+import { markdown } from "../ui/markdown.js";
+import { code, status } from "../ui/parts.js";
+
+const REDRAW_MS = 60;
+// A browser has six connections to a server, for all its tabs. Other turns wait for the thread's next poll.
+const MOST_STREAMS = 2;
+let streams = 0;
+
+/**
+ * @param {Run} first
+ * @param {object} options
+ * @param {Me} options.me
+ * @param {AbortSignal} options.signal
+ * @param {boolean} options.structured Whether the answer is JSON.
+ * @param {boolean} options.newest An older turn that has ended reads its journal only when asked.
+ * @param {() => void} options.onStatus
+ * @param {(run: Run) => unknown} options.onRetry
+ */
+export function turn(first, { me, signal, structured, newest, onStatus, onRetry }) {
+  const address = path`v1/runs/${first.id}`;
+  const legs = legList({ showChildren: !me.user });
+  const cards = approvalCards(first.id, me, sync);
+  const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
+  const reply = h("div", { class: "reply", tabindex: -1 }, legs.element, body, cards.element, progress, foot);
+  const element = h("article", { class: "turn" }, h("div", { class: "asked" }, message(first)), reply);
+  const renew = latest(signal);
+  let [run, text, seen] = [first, "", 0];
+  let [syncing, stale, connected] = [0, false, true];
+
+  const drawText = throttled(REDRAW_MS, signal, () => {
+    if (hasEnded(run)) return;
+    fill(body, text ? (structured ? code(text) : h("div", { class: "prose" }, markdown(text))) : null);
+    drawProgress();
+  });
+
+  function drawProgress() {
+    const label = connected
+      ? run.status === "queued"
+        ? "Queued"
+        : text
+          ? "Writing"
+          : "Working"
+      : "Reconnecting";
+    if (!isLive(run)) fill(progress);
+    else if (progress.textContent !== label) fill(progress, status("running", label));
+  }
+
+  function draw() {
+    const ended = hasEnded(run);
+    reply.ariaBusy = `${isLive(run)}`;
+    if (ended) fill(body, answer(run, me, signal));
+    if (run.status !== "waiting") cards.clear();
+    drawProgress();
+    const usedTools = run.usage.passes > (run.status === "done" ? 1 : 0);
+    const quiet = "quiet small";
+    fill(
+      foot,
+      !isLive(run) && [
+        run.output !== null && copyButton("Copy the answer", () => pretty(run.output)),
+        ended &&
+          run.input !== null &&
+          button("Retry", () => onRetry(run), {
+            look: run.status === "done" ? `${quiet} bare` : "small",
+            icon: "retry",
+          }),
+        !ended && button("Stop waiting", stop, { look: quiet, icon: "close" }),
+        h("a", { class: `button ${quiet}`, href: link("runs", run.id) }, icon("runs"), "Flow chart"),
+        ended &&
+          usedTools &&
+          !seen &&
+          !newest &&
+          button("Tool calls", showLegs, { look: quiet, icon: "list" }),
+        ended &&
+          !me.user &&
+          h("span", {}, `${plural(run.usage.passes, "pass", "passes")} · ${dollars(run.usage.usd)}`),
+        time(run.created_at),
+        !me.user && flags(run),
+      ],
+    );
+  }
+
+  /** @param {Run} fresh */
+  function become(fresh) {
+    if (hasEnded(run) || fresh.status === run.status) return;
+    run = fresh;
+    draw();
+    onStatus();
+  }
+
+  /** @param {RunEvent} event */
+  function apply(event) {
+    if (event.type.startsWith("text.")) {
+      text = event.type === "text.delta" ? text + event.text : "";
+      drawText();
+    } else if (event.id > seen) {
+      seen = event.id;
+      legs.apply(event);
+    }
+  }
+
+  /** @param {RunEvent} event */
+  function hear(event) {
+    apply(event);
+    if (event.run) become(event.run);
+    else if (event.type === "run.started" || event.type === "run.resumed")
+      become({ ...run, status: "running" });
+  }
+
+  /** @param {AbortSignal} signal */
+  async function readJournal(signal) {
+    for (const event of (await get(`${address}/journal`, signal)).items) apply(event);
+  }
+
+  async function showLegs() {
+    await readJournal(signal);
+    draw();
+    reply.focus({ preventScroll: true });
+  }
+
+  /** @param {boolean} linked */
+  function onLink(linked) {
+    connected = linked;
+    drawProgress();
+  }
+
+  /** Catches up, and then listens until the run ends or waits. @param {AbortSignal} signal */
+  async function catchUp(signal) {
+    await readJournal(signal);
+    if (hasEnded(run)) return;
+    // Read after the journal, so that the stream holds whatever comes after this status.
+    become(await get(address, signal));
+    if (isLive(run)) {
+      stale = streams >= MOST_STREAMS;
+      if (stale) return;
+      streams += 1;
+      await follow(run.id, { after: seen, signal, onEvent: hear, onLink }).finally(() => streams--);
+    } else await readJournal(signal);
+    if (run.status === "waiting") await cards.load(signal);
+  }
+
+  async function sync() {
+    const mine = renew();
+    [syncing, stale] = [syncing + 1, false];
+    try {
+      await catchUp(mine);
+    } catch {
+      if (mine.aborted) return;
+      stale = true;
+      onLink(false);
+    } finally {
+      syncing -= 1;
+    }
+  }
+
+  async function stop() {
+    become(await call("POST", `${address}/cancel`));
+    sync();
+  }
+
+  /** What a poll of the thread found. @param {Run} fresh */
+  function update(fresh) {
+    if (!syncing && (stale || (!hasEnded(run) && (fresh.status !== "waiting" || asksAnew(fresh))))) sync();
+  }
+
+  let asked = "";
+  /** @param {Run} fresh */
+  function asksAnew(fresh) {
+    const before = asked;
+    asked = fresh.approvals.map(({ id }) => id).join();
+    return asked !== before;
+  }
+
+  draw();
+  if (newest || !hasEnded(run)) sync();
+  return { element, update, stop, run: () => run };
+}

@@ -1,0 +1,40 @@
+// A run's flow chart. The player's state is kept in the address, so that a link leads to the same picture.
+
+/** @import { Context } from "../types.js" */
+import { get, path } from "../api.js";
+import { fill, h } from "../dom.js";
+import { current, link, remember } from "../router.js";
+import { failure, loading } from "../ui/parts.js";
+
+/** @param {Context} context */
+export function chartPanel({ me, id, params, signal }) {
+  const element = h("div", {}, loading());
+  /** @type {ReturnType<typeof import("../chart/player.js").mountChart> | undefined} */
+  let player;
+  let [shown, more] = ["", true];
+
+  async function refresh() {
+    try {
+      const [chart, { mountChart }] = await Promise.all([
+        get(path`v1/runs/${id}/chart`, signal),
+        import("../chart/player.js"),
+      ]);
+      const version = `${chart.seq} ${chart.more} ${chart.run.status}`;
+      if (signal.aborted || version === shown) return;
+      if (player) player.update(chart);
+      else player = mountChart(element, { chart, state: params, onState, loadPrompt, runLink });
+      [shown, more] = [version, chart.more];
+    } catch (error) {
+      if (!player) fill(element, failure(error, refresh));
+    }
+  }
+
+  /** @param {Record<string, string>} state */
+  const onState = (state) => current().id === id && remember(link("runs", id, state));
+  const runLink = (/** @type {string} */ other) => link("runs", other);
+  const prompt = (/** @type {number} */ seq) => get(path`v1/runs/${id}/prompts/${seq}`, signal);
+  const loadPrompt = me.role === "admin" ? prompt : undefined;
+
+  signal.addEventListener("abort", () => player?.destroy());
+  return { element, refresh, mayGrow: () => more };
+}

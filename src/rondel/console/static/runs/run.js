@@ -1,0 +1,114 @@
+// One run: what it was asked, what it answered, and its flow chart, all kept up to date.
+
+/** @import { Context, Page, Run } from "../types.js" */
+import { call, get, path } from "../api.js";
+import { approvalCards } from "../approvals/cards.js";
+import { fill, h } from "../dom.js";
+import { follow } from "../events.js";
+import { count, dollars, moment, percent, whose } from "../format.js";
+import { link, setTitle, threadLink } from "../router.js";
+import { every, throttled } from "../timing.js";
+import { button, copyButton } from "../ui/controls.js";
+import { ask } from "../ui/dialog.js";
+import { icon } from "../ui/icons.js";
+import { facts, section, status } from "../ui/parts.js";
+import { remote } from "../ui/remote.js";
+import { answer } from "./answer.js";
+import { chartPanel } from "./chart.js";
+import { titleOf } from "./list.js";
+import { message } from "./message.js";
+import { flags, hasEnded, isLive } from "./state.js";
+
+const REDRAW_MS = 1_000;
+// There is no stream while a run waits, nor for its write-back, which comes after the end.
+const POLL_MS = 3_000;
+
+/** @param {Context} context @returns {Page} */
+export function runPage(context) {
+  const { me, id, signal } = context;
+  const chart = chartPanel(context);
+  const exchange = h("div", { class: "exchange" });
+  const rest = h("div", { hidden: true }, section("Flow chart", chart.element), exchange);
+  const update = throttled(REDRAW_MS, signal, () => top.refresh());
+  const redraw = throttled(REDRAW_MS, signal, chart.refresh);
+  const cards = approvalCards(id, me, update);
+  let [following, ended] = [false, false];
+  let seen = 0;
+
+  async function load(/** @type {AbortSignal} */ signal) {
+    /** @type {Run} */
+    const run = await get(path`v1/runs/${id}`, signal);
+    redraw();
+    if (isLive(run) && !following) listen();
+    if (run.status === "waiting" && !run.parent) await cards.load(signal);
+    else cards.clear();
+    return run;
+  }
+
+  async function listen() {
+    following = true;
+    const onEvent = (/** @type {{ id: number, type: string }} */ event) => {
+      seen = event.id;
+      if (!event.type.startsWith("text.")) update();
+    };
+    await follow(id, { after: seen, signal, onEvent }).catch(() => {});
+    following = false;
+  }
+
+  /** @param {Run} run */
+  function draw(run) {
+    setTitle(titleOf(run));
+    [rest.hidden, ended] = [false, hasEnded(run)];
+    fill(
+      exchange,
+      section("Message", h("div", { class: "card stack" }, message(run))),
+      hasEnded(run) && section("Outcome", h("div", { class: "card stack" }, answer(run, me, signal))),
+    );
+    const acts = me.role !== "approver" && !run.parent;
+    const actions = h(
+      "div",
+      { class: "actions" },
+      run.parent && h("a", { class: "button", href: link("runs", run.parent) }, "Open its parent"),
+      acts && h("a", { class: "button", href: threadLink(run) }, icon("chat"), "Open the thread"),
+      acts && !hasEnded(run) && button("Cancel the run", cancel, { look: "danger" }),
+    );
+    const name = h(
+      "span",
+      { class: "run-id" },
+      h("code", {}, run.id),
+      copyButton("Copy the id", () => run.id),
+    );
+    const line = h("div", { class: "byline" }, status(run.status), name, flags(run));
+    const title = h("div", {}, h("h1", { class: "run-title", dir: "auto" }, titleOf(run)), line);
+    return [h("header", { class: "heading" }, title, actions), figures(run)];
+  }
+
+  function cancel() {
+    const act = () => call("POST", path`v1/runs/${id}/cancel`).then(() => void update());
+    const warning = h(
+      "p",
+      {},
+      "It ends now, without an answer. What its tools have already done stays done.",
+    );
+    ask("Cancel this run?", { label: "End the run", look: "danger solid", act }, warning);
+  }
+
+  const top = remote(signal, { load, draw });
+  every(POLL_MS, signal, async () => (!ended || chart.mayGrow()) && !following && update());
+  const back = h("a", { class: "back", href: link("runs") }, icon("back"), "Runs");
+  return { element: h("div", { class: "page broad" }, back, top.element, cards.element, rest) };
+}
+
+/** @param {Run} run */
+function figures({ usage, ...run }) {
+  return facts("card figures", [
+    ["Agent", run.agent],
+    ["User", whose(run)],
+    ["Trigger", run.trigger],
+    ["Started", moment(run.created_at)],
+    ["Passes", usage.passes],
+    ["Tokens", `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
+    ["Cached", percent(usage.cached_tokens, usage.input_tokens)],
+    [usage.estimated ? "Cost, at most" : "Cost", dollars(usage.usd)],
+  ]);
+}

@@ -1,0 +1,46 @@
+// What a run's status and flags mean.
+
+/** @import { Run } from "../types.js" */
+import { words } from "../format.js";
+import { notice, tag } from "../ui/parts.js";
+
+export const STATUSES = ["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"];
+
+/** @type {Record<string, string>} */
+const CAPS = {
+  passes: "its budget of passes ran out",
+  tokens: "its budget of tokens ran out",
+  usd: "its budget of dollars ran out",
+  seconds: "its time ran out",
+  repeated_failure: "the same tool call kept failing",
+  spend_cap: "today's spend cap was reached",
+};
+
+/** @type {Record<string, string>} */
+const FLAGS = { injection: "Suspected injection", identifier: "Personal identifier", leak: "Leak redacted" };
+
+/** @param {Run} run */
+export const isLive = (run) => run.status === "queued" || run.status === "running";
+
+/** @param {Run} run */
+export const hasEnded = (run) => !isLive(run) && run.status !== "waiting";
+
+/** @param {Run} run */
+export function flags(run) {
+  return run.flags.map((flag) => tag(FLAGS[flag] ?? words(flag), "warn"));
+}
+
+/** What a reader must know of how the run ended. @param {Run} run */
+export function ending(run) {
+  const cap = CAPS[run.reason ?? ""];
+  const doubt = "A tool was interrupted and may have taken effect. Check before you try again.";
+  return [
+    run.status === "done" && cap ? notice("", `This answer may be incomplete, because ${cap}.`) : null,
+    run.status === "stopped" &&
+      notice("warn", `There is no answer, because ${cap ?? "a limit was reached"}.`),
+    run.status === "cancelled" && notice("", "Stopped before it had an answer."),
+    run.status === "refused" && notice("warn", run.error ?? "This message was refused."),
+    run.status === "failed" && notice("danger", run.error ?? "The run failed."),
+    run.flags.includes("outcome_unknown") && notice("warn", doubt),
+  ];
+}

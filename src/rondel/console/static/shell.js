@@ -1,0 +1,91 @@
+// The frame around the pages, and which page an address shows.
+
+/** @import { Agent, Context, Me, Page, Role } from "./types.js" */
+/** @import { IconName } from "./ui/icons.js" */
+import { accountButton } from "./account.js";
+import { approvalsBadge } from "./approvals/badge.js";
+import { approvalsPage } from "./approvals/page.js";
+import { chatPage } from "./chat/page.js";
+import { fill, h } from "./dom.js";
+import { refreshTimes, words } from "./format.js";
+import { memoryPage } from "./memory/page.js";
+import { current, link, remember, setTitle } from "./router.js";
+import { runsPage } from "./runs/list.js";
+import { runPage } from "./runs/run.js";
+import { spendPage } from "./spend/page.js";
+import { every, latest } from "./timing.js";
+import { triggersPage } from "./triggers/page.js";
+import { closeDialogs } from "./ui/dialog.js";
+import { icon, mark } from "./ui/icons.js";
+import { empty } from "./ui/parts.js";
+
+/** @type {Role[]} */
+const ACTORS = ["admin", "service", "user"];
+
+/**
+ * The roles are the API's. It enforces them, and this only spares people a refusal.
+ * @type {{ name: IconName, roles?: Role[], page: (context: Context) => Page }[]}
+ */
+const SECTIONS = [
+  { name: "chat", roles: ACTORS, page: chatPage },
+  { name: "approvals", page: approvalsPage },
+  { name: "runs", page: (context) => (context.id ? runPage(context) : runsPage(context)) },
+  { name: "spend", roles: ACTORS, page: spendPage },
+  { name: "triggers", roles: ["admin", "service"], page: triggersPage },
+  { name: "memory", roles: ACTORS, page: memoryPage },
+];
+
+/** @param {HTMLElement} root @param {{ me: Me, agents: Agent[], signal: AbortSignal, signOut: () => Promise<void> }} options */
+export function shell(root, { me, agents, signal, signOut }) {
+  const sections = SECTIONS.filter(({ roles }) => roles?.includes(me.role) ?? true);
+  const links = sections.map(({ name }) => {
+    const badge = name === "approvals" && approvalsBadge(me, signal);
+    return h("a", { href: link(name) }, icon(name), h("span", {}, words(name)), badge);
+  });
+  const main = h("main", { class: "main", tabindex: -1 });
+  const rail = h(
+    "header",
+    { class: "rail" },
+    h("button", { type: "button", class: "button skip", onclick: () => main.focus() }, "Skip to the page"),
+    h("a", { class: "brand", href: "#/" }, mark(), "Rondel"),
+    h("nav", { "aria-label": "Pages" }, links),
+    accountButton(me, signOut),
+  );
+  const renew = latest(signal);
+  /** @type {Page & { name: string } | undefined} */
+  let shown;
+
+  function show() {
+    if (!current().name) remember(link(sections[0].name));
+    const { name, id, params } = current();
+    if (name === "sign-in") return;
+    closeDialogs();
+    if (shown?.name === name && shown.go) return shown.go({ me, agents, id, params });
+
+    const place = sections.findIndex((section) => section.name === name);
+    for (const [at, one] of links.entries()) one.ariaCurrent = at === place ? "page" : null;
+    setTitle(place < 0 ? "Not found" : words(name));
+    const page = (sections[place]?.page ?? noPage)({ me, agents, id, params, signal: renew() });
+    fill(main, page.element);
+    scrollTo(0, 0);
+    if (shown) main.focus({ preventScroll: true });
+    shown = { ...page, name };
+  }
+
+  fill(root, h("div", { class: "shell" }, rail, main));
+  addEventListener("hashchange", show, { signal });
+  every(30_000, signal, async () => refreshTimes());
+  show();
+}
+
+/** @returns {Page} */
+function noPage() {
+  const home = h("a", { class: "button", href: "#/" }, "Go to the start");
+  const state = empty(
+    "alert",
+    "There is no such page",
+    "The link is wrong, or the page is not for your role.",
+    home,
+  );
+  return { element: h("div", { class: "page" }, h("h1", { class: "unseen" }, "Not found"), state) };
+}

@@ -1,0 +1,79 @@
+// The JSON of the HTTP API, as far as the console reads it.
+
+/**
+ * @typedef {"admin" | "service" | "approver" | "user"} Role
+ * @typedef {{ role: Role, tenant: string | null, user: string | null, id: string, name: string | null }} Me
+ * @typedef {{ name: string, description: string, output_schema: object | null }} Agent
+ * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
+ * @typedef {{ id: string, name: string | null, media_type: string }} StoredFile
+ * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent
+ * @typedef {Record<string, any>} Schema
+ * @typedef {Record<string, string | null | undefined>} Query
+ */
+
+/**
+ * @typedef {object} Usage
+ * @property {number} passes
+ * @property {number} input_tokens
+ * @property {number} output_tokens
+ * @property {number} cached_tokens
+ * @property {string | null} usd
+ * @property {boolean} estimated
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} agent
+ * @property {string} tenant
+ * @property {string | null} user
+ * @property {string} thread
+ * @property {string} created_at
+ * @property {string | null} input
+ * @property {string} status
+ * @property {string | null} reason
+ * @property {unknown} output
+ * @property {string | null} error
+ * @property {string[]} flags
+ * @property {Citation[]} citations
+ * @property {{ path: string, kind: string }[]} changes
+ * @property {Usage} usage
+ * @property {Approval[]} approvals The open ones.
+ * @property {StoredFile[]} [files]
+ * @property {string} [trigger]
+ * @property {string} [parent]
+ */
+
+/**
+ * @typedef {object} Approval
+ * @property {string} id
+ * @property {string} run_id
+ * @property {string} agent
+ * @property {string} tenant
+ * @property {string | null} user
+ * @property {string} tool
+ * @property {Record<string, unknown>} arguments
+ * @property {Record<string, unknown> | null} edited
+ * @property {Schema} schema
+ * @property {string} why
+ * @property {string | null} preview
+ * @property {"staff" | "user"} approver
+ * @property {string} status
+ * @property {string | null} by
+ * @property {string | null} reason
+ * @property {string} created_at
+ * @property {string} expires_at
+ */
+
+/**
+ * What a page is given. `signal` is aborted when the person leaves it.
+ * @typedef {{ me: Me, agents: Agent[], id: string, params: Record<string, string> }} Visit
+ * @typedef {Visit & { signal: AbortSignal }} Context
+ */
+
+/**
+ * A page. With `go`, it stays on screen when only the id or the parameters of the address change.
+ * @typedef {{ element: HTMLElement, go?: (visit: Visit) => void }} Page
+ */
+
+export {};
