@@ -15,6 +15,7 @@ from rondel.trace.views import Viewer
 from helpers.running import until
 
 PRICE = {"input": 2, "output": 10}
+MARKUP = '<img src=x onerror=alert(1)>")</script></text><!-- ]]> `%%{init}` \x00\u202e\ud800\n& 漢字'
 
 
 @tool(effect="read")
@@ -114,3 +115,8 @@ async def every_shape():
         "sub-agent": record(scripted(call("clerk", input="Was 1042 paid?"), "Yes.", tools=[clerk])),
     }
     return dict(zip(made, await asyncio.gather(*made.values()), strict=True))
+
+
+async def with_markup():
+    steps = [MARKUP, call("echo", text=MARKUP), call(MARKUP), call("refund", order=1, amount=1)], MARKUP
+    return await record(scripted(*steps), MARKUP, [MARKUP])

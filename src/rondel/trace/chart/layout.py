@@ -243,7 +243,7 @@ class Layout:
             way = _by_y(at["breaker"].top(), _UPPER - 50, at["commit"].top(-_PORT))
             self._add("breaker", "commit", way, tone="error", label=("stop", x[6] - 21, _UPPER - 36))
         if "cancel" in at:
-            way = _by_y(at["cancel"].bottom(), _UPPER - 52, at["commit"].top(-_PORT))
+            way = _by_y(at["cancel"].bottom(_PORT), _UPPER - 52, at["commit"].top(-_PORT))
             self._add("cancel", "commit", way, tone="error")
         if "summary" in at:
             way = _by_x(at["commit"].right(), x[6] + _W + 18, at["summary"].right())

@@ -16,7 +16,6 @@ _OUTCOMES: dict[str, tuple[str, Tone]] = {
     "interrupted": ("interrupted", "failed"),
     "unknown": ("outcome unknown", "failed"),
 }
-_NOT_RUN = {"invalid": "invalid call", "denied": "denied", "skipped": "not run"}
 
 
 class Legs:
@@ -90,19 +89,28 @@ class Legs:
         key = tool, self._calls[tool]
         if key not in self._nodes:
             node = self._nodes[key] = f"leg-{min(len(self._nodes) + 1, MOST_NODES)}"
-            self._trail.legs[node] = "other legs" if node in self._trail.legs else tool
+            title = tool if key[1] == 1 else f"{tool} #{key[1]}"
+            self._trail.legs[node] = "other legs" if node in self._trail.legs else title
         return self._nodes[key]
 
     def finished(self, data: dict[str, Any]) -> None:
-        trail, outcome = self._trail, data["outcome"]
+        if data["outcome"] == "skipped":
+            self._trail.latest["decide"].know({f"Leg {data['leg']}": "not run, because the run ended"})
+            return
         visit = self._ran(data) if data["leg"] in self._started else self._refused(data)
         visit.show("Result", data.get("result"))
         self._back[visit.node] = None
-        self._outcomes[outcome] += 1
-        if (total := self._outcomes.total()) == len(self._tools):
+        self._outcomes[data["outcome"]] += 1
+
+    def go_back(self) -> bool:
+        """Results return only if the run goes on. False if there are none."""
+        if total := self._outcomes.total():
             note = words.count(total, "result")
-            back = trail.go("return", f"{note} {'goes' if total == 1 else 'go'} back as data.", *self._back)
-            back.mark(note).know({name.capitalize(): number for name, number in self._outcomes.items()})
+            say = f"{note} {'goes' if total == 1 else 'go'} back as data."
+            back = self._trail.go("return", say, *self._back).mark(note)
+            back.know({name.capitalize(): number for name, number in self._outcomes.items()})
+            self.begin([])
+        return bool(total)
 
     def _ran(self, data: dict[str, Any]) -> Visit:
         visit = self._started[data["leg"]]
@@ -124,11 +132,15 @@ class Legs:
     def _refused(self, data: dict[str, Any]) -> Visit:
         leg, tool = data["leg"], words.line(data["tool"]) or "A call"
         self._judged(leg, tool, "refused")
-        why = _NOT_RUN.get(data["outcome"], data["outcome"])
         source = "blocked" if self._verdicts[leg] == "held" else "gate"
         visit = self._trail.go("revise", f"{tool} does not run ({data['outcome']}).", source)
-        return visit.mark(why, "warn").know({"Tool": tool, "Leg": leg}).show("Arguments", data["arguments"])
+        return (
+            visit.mark(data["outcome"], "warn")
+            .know({"Tool": tool, "Leg": leg})
+            .show("Arguments", data["arguments"])
+        )
 
     def close(self) -> None:
         for visit in self._asked.values():
             visit.mark("never decided", "warn")
+            self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person, until the run ends.")

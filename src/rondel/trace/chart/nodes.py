@@ -78,18 +78,18 @@ KINDS = {
 
 VIEWS = {
     "ring": (
-        "The ring",
+        "Ring",
         "What repeats: one model call in each pass, and code for all the rest.",
         "context breaker model retry decide gate blocked revise leg return",
     ),
     "turn": (
-        "The turn",
+        "Turn",
         "What happens once: the stages before the ring, and those after it.",
         "trigger guard_in session rewrite memory knowledge pack context model guard_out validate commit "
         "reply write_back learned summary",
     ),
     "gate": (
-        "The gate",
+        "Gate",
         "Each call is allowed, held for a person, or sent back to be revised.",
         "decide gate blocked revise leg return",
     ),

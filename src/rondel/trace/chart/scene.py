@@ -120,7 +120,9 @@ def _label(edge: Json) -> Element:
 def _card(node: Json, visit: Json | None, visits: int, calls: int) -> Element:
     kind, w, h = kind_of(node["id"]), node["w"], node["h"]
     is_leg = kind == "leg" and visit is not None
-    title = words.fitted(node["title"], w - 38, 11.5, mono=True) if is_leg else node["title"]
+    title = (
+        words.fitted(node["title"].partition(" #")[0], w - 38, 11.5, mono=True) if is_leg else node["title"]
+    )
     tally = words.count(calls, "call") if calls else f"×{visits}" if visits > 1 else ""  # noqa: RUF001
     pill = 12 + 6 * len(tally)
     return element(

@@ -173,6 +173,9 @@ class Story:
         if self._from == "retry" and not self._shed:
             return trail.go("breaker", say, "retry")
         sources = [] if self._from in ("retry", "decide") else [self._from]
+        if self._legs.go_back():
+            sources = ["return"]
+        trail.number = self._passes + 1
         taken, before = trail.latest.get("takeover"), trail.latest.get("context")
         if taken and (before is None or before.step < taken.step):
             sources.append("takeover")
@@ -184,7 +187,6 @@ class Story:
 
     def _requested(self, seq: int, data: Data) -> None:
         trail = self.trail
-        trail.number = self._passes + 1
         last, lowered = (_CAPS.get(data.get(key, ""), data.get(key)) for key in ("last", "lowered"))
         breaker = self._to_breaker("The breaker reserves the worst case of the call.")
         breaker.mark(f"pass {trail.number} of {self._budget['passes']}", "warn" if last else "ok").know(
@@ -223,7 +225,7 @@ class Story:
         decide = trail.go("decide", f"The reply: {note}.", "model").mark(note)
         decide.know({"Tool calls": str(len(tools)), "Stop": data["stop"]}).show("Calls", "\n".join(tools))
         self._legs.begin(tools)
-        self._from, self._guard_flags = "return" if tools else "decide", []
+        self._from, self._guard_flags = "decide", []
 
     def _failed(self, data: Data) -> None:
         trail, fault = self.trail, data["fault"]
@@ -265,7 +267,9 @@ class Story:
         elif run.reason == "model":
             self._checked("The model refused, so there is nothing to validate.").mark("skipped", "skipped")
         elif trail.here != "validate":
-            breaker = self._to_breaker(f"No more calls: {reason or 'the run has failed'}.")
+            say = f"No more calls: {reason or 'the run has failed'}."
+            # A last pass that asks for tools all the same ends the run where it is.
+            breaker = trail.go("breaker", say) if trail.here == "decide" else self._to_breaker(say)
             breaker.mark(f"out: {reason}" if reason else "gives up", "failed").know({"Cap": reason})
         return trail.here
 

@@ -50,7 +50,7 @@ function gaugeBlock({ label, cap, cap_text, used, texts }, pass) {
       "div",
       { class: "rc-spread" },
       name,
-      small(cap === null ? `${now}, no cap` : `${now} of ${cap_text} used`),
+      small(cap === null ? `${now}, with no cap` : `${now} used of ${cap_text}`),
     ),
     svg("svg", { class: "rc-plot", "aria-hidden": true }, ...columns),
   );

@@ -50,7 +50,14 @@ class Player {
     this.meters = html("div", { class: "rc-meters" });
 
     const body = html("div", { class: "rc-body" }, this.stage.element, this.inspector.element);
-    const panel = html("div", { class: "rc-panel" }, this.topBar(), this.routeBar, body, this.transport());
+    const panel = html(
+      "div",
+      { class: "rc-panel rc-player" },
+      this.topBar(),
+      this.routeBar,
+      body,
+      this.transport(),
+    );
     this.element = html("div", { class: "rc" }, panel, this.meters);
     this.element.addEventListener("keydown", (event) => this.key(event));
     this.listNodes();
@@ -162,7 +169,7 @@ class Player {
   /** @param {string} view */
   look(view) {
     this.change({ view, from: "", to: "" });
-    this.stage.reveal(this.chart.views.find((one) => one.id === view)?.nodes[0]);
+    this.stage.reveal(view === "turn" ? "trigger" : "breaker");
   }
 
   /** With `extend`, the route from the selected node. @param {string} node @param {boolean} extend */
@@ -273,7 +280,8 @@ export function mountChart(element, options) {
   const player = new Player(options);
   element.replaceChildren(player.element);
   if (player.state.node) player.stage.reveal(player.state.node);
-  else if (player.state.step) player.revealStep();
+  else if (player.state.step || options.chart.more) player.revealStep();
+  else player.stage.reveal("breaker");
   return {
     update: (chart) => player.update(chart),
     destroy() {

@@ -4,7 +4,7 @@ import { html, svg } from "./build.js";
 
 /** @type {Record<string, [number, number]>} */
 const HEADINGS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const MARGIN = 44;
+const MARGIN = 40;
 const TALL = 720;
 
 /** @param {Shape} shape @returns {SVGElement} */
@@ -83,7 +83,8 @@ export class Stage {
     for (const node of chart.nodes) {
       const card = /** @type {SVGElement} */ (partOf(this.drawing, `[data-node="${node.id}"]`));
       card.setAttribute("role", "button");
-      card.prepend(svg("title", {}, node.title));
+      // Without spaces, a card's texts would be read as one word.
+      for (const text of card.querySelectorAll("text")) text.after(" ");
       this.cards.set(node.id, card);
     }
     this.stopAt(undefined);
@@ -157,7 +158,9 @@ function showCard(card, node, visits) {
   const repeats = visits.length > 1 ? `×${visits.length}` : "";
   const tally = calls ? `${calls} ${calls === 1 ? "call" : "calls"}` : repeats;
   const pill = 12 + 6 * tally.length;
-  const said = [node.title, last ? (last.note ?? last.card) : "not reached", tally];
+  // The name has the words that are seen, for those who speak to their browser.
+  const title = partOf(card, ".rc-title").textContent;
+  const said = [title, last ? last.card : "not reached", tally, title !== node.title && node.title];
   card.setAttribute("data-tone", last?.tone ?? "idle");
   card.setAttribute("aria-label", said.filter(Boolean).join(", "));
   card.classList.toggle("is-call", calls > 0);
