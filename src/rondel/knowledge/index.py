@@ -1,6 +1,7 @@
 """Ranks passages by meaning and by words. Everything here blocks."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,40 @@ class Index:
         self._rows = [row[:5] for row in rows]
         self._words = Words.of_terms([row[5] for row in rows])
         self._embedded = np.array([row[6] is not None for row in rows], bool)
-        self.vector_bytes = {len(row[6]) for row in rows if row[6] is not None}
+        self.vector_bytes = {row[6] for row in rows if row[6] is not None}
         self._matrix: Floats | None = None
-        if len(self.vector_bytes) == 1:
+        if len(self.vector_bytes) == 1 and any(row[7] for row in rows):
             blank = bytes(*self.vector_bytes)
-            self._matrix = np.frombuffer(b"".join(row[6] or blank for row in rows), "<f4").reshape(
+            self._matrix = np.frombuffer(b"".join(row[7] or blank for row in rows), "<f4").reshape(
                 len(rows), -1
             )
 
-    def search(self, query: str, vector: Floats | None, k: int, *, baseline: float | None) -> list[Passage]:
-        """With the embedder's `baseline`, weak matches and copies are left out."""
+    def best_by_words(self, query: str, most: int) -> list[str]:
+        """Their meanings."""
+        scores = self._words.scores(query)
+        return [self._rows[at][4] for at in _best(scores, scores > 0, most)]
+
+    def search(
+        self, query: str, near: Floats | dict[str, float] | None, k: int, *, baseline: float | None
+    ) -> list[Passage]:
+        """`near` is the query's vector, or its similarity to each of the meanings that are worth ranking.
+
+        With the embedder's `baseline`, weak matches and copies are left out.
+        """
         if not self._rows:
             return []
-        embedded = self._embedded
-        if vector is None or self._matrix is None:
-            meaning, embedded = np.zeros(len(self._rows), np.float32), np.zeros_like(embedded)
+        embedded, meaning = self._embedded, np.zeros(len(self._rows), np.float32)
+        ranked = np.ones_like(embedded)
+        if isinstance(near, dict):
+            ranked = ~embedded
+            for one, similarity in near.items():
+                places = self._places.get(one, [])
+                meaning[places], ranked[places] = similarity, True
+        elif near is None or self._matrix is None:
+            embedded = np.zeros_like(embedded)
         else:
             # Not `@`, whose threads spin on the cores that the agents need.
-            meaning = np.einsum("nd,d->n", self._matrix, vector)
+            meaning = np.einsum("nd,d->n", self._matrix, near)
         coverage = self._words.coverage(query)
         # BM25 has no scale of its own. The best is worth as much of the query as any passage holds.
         words = self._words.scores(query)
@@ -49,7 +66,7 @@ class Index:
             kept = relevance.is_strong(meaning, coverage, embedded, baseline)
 
         found: dict[str, Passage] = {}
-        for at in _best(scores, kept, 20 * k if strong_only else k):
+        for at in _best(scores, kept & ranked, 20 * k if strong_only else k):
             row = self._rows[at]
             why = {"meaning": meaning[at], "words": words[at], "coverage": coverage[at]}
             why = {name: round(float(value), 4) for name, value in why.items()}
@@ -59,6 +76,13 @@ class Index:
             if len(found) == k:
                 break
         return list(found.values())
+
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for at, row in enumerate(self._rows):
+            places.setdefault(row[4], []).append(at)
+        return places
 
 
 def _best(scores: Any, kept: Any, most: int) -> Any:

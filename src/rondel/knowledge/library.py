@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from rondel.core import checks
 from rondel.core.errors import ConfigError, NotFound, nearest
 from rondel.core.knowledge import Knowledge
-from rondel.embedding.vectors import Vectors
-from rondel.knowledge import relevance, sync, tables
+from rondel.embedding.vectors import Floats, Vectors
+from rondel.knowledge import points, relevance, sync, tables
 from rondel.knowledge.index import Index
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
@@ -17,6 +17,8 @@ from rondel.store.database import Database
 __all__ = ["Document", "Library", "Passage", "Report"]
 
 _CACHED_INDEXES = 8
+# On PostgreSQL, so many passages are ranked of the best by meaning, and so many of the best by words.
+_CANDIDATES = 100
 
 
 class Library:
@@ -86,7 +88,12 @@ class Library:
             if strong_only and self._baseline is None:
                 self._baseline = await relevance.baseline(self._vectors)
         baseline = (self._baseline or 0.0) if strong_only else None
-        return await asyncio.to_thread(index.search, query, vector, k, baseline=baseline)
+        near: Floats | dict[str, float] | None = vector
+        if vector is not None and self._db.dialect == "postgres":
+            most = max(_CANDIDATES, 4 * k)
+            also = await asyncio.to_thread(index.best_by_words, query, most)
+            near = await self._db.read(points.similarities, names, self._vectors.name, vector, most, also)
+        return await asyncio.to_thread(index.search, query, near, k, baseline=baseline)
 
     async def _index(self, names: Sequence[str]) -> Index:
         # Read before the rows, so that an index is never older than the version that it is kept under.
@@ -99,6 +106,9 @@ class Library:
             cached = self._indexes.pop(key, None)
             if not cached or cached[0] != version:
                 rows = await self._db.read(tables.indexed, key, self._vectors.name) if key else []
+                # A sync that was cut short, or a copy from SQLite, leaves vectors that are not indexed.
+                for name in key:
+                    await points.refresh(self._db, name, self._vectors.name)
                 cached = version, await asyncio.to_thread(Index, rows)
             self._indexes[key] = cached
             if len(self._indexes) > _CACHED_INDEXES:

@@ -9,7 +9,7 @@ import random
 
 from rondel.core.knowledge import Knowledge
 from rondel.embedding.vectors import Vectors
-from rondel.knowledge import folders, tables
+from rondel.knowledge import folders, points, tables
 from rondel.knowledge.progress import Progress
 from rondel.knowledge.results import Report
 from rondel.knowledge.tables import Edit, FileRow
@@ -57,6 +57,7 @@ async def embed(db: Database, vectors: Vectors, name: str, progress: Progress) -
             made += len(texts)
         progress("embedding", start + len(batch), len(wanted))
     await db.write(tables.settle, name, vectors.name)
+    await points.refresh(db, name, vectors.name)
     return made
 
 

@@ -137,9 +137,14 @@ def settle(tx: Transaction, name: str, model: str) -> None:
 
 
 def indexed(tx: Transaction, names: Sequence[str], model: str) -> list[Any]:
-    """Id, knowledge, source, body, meaning, terms and vector, which is None unless this model made it."""
+    """Id, knowledge, source, body, meaning, terms, and the size and bytes of this model's vector, if any.
+
+    On PostgreSQL the bytes stay where they are.
+    """
+    vector = "NULL" if tx.dialect == "postgres" else "v.vector"
     return tx.execute(
-        f"SELECT p.id, p.knowledge, p.source, p.body, p.meaning, p.terms, v.vector FROM {_WITH_VECTORS} "
+        f"SELECT p.id, p.knowledge, p.source, p.body, p.meaning, p.terms, length(v.vector), {vector} "
+        f"FROM {_WITH_VECTORS} "
         f"WHERE p.tenant = '' AND p.knowledge IN ({marks(names)}) ORDER BY p.knowledge, p.source, p.position",
         [escape(model), *map(escape, names)],
     )

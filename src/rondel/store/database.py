@@ -28,6 +28,7 @@ class Database:
     def __init__(self, path: str, on_change: Callable[[], None] = lambda: None) -> None:
         """Blocks while it opens. `on_change` is called, from a thread, after another process has written."""
         self.path = path
+        self.dialect = "postgres" if address.is_postgres(path) else "sqlite"
         self._write: Callable[[Task], None]
         self._write_at_once: Callable[[Task], None]
         self._read: Callable[[Task], None]

@@ -45,6 +45,14 @@ class Connection:
     def now(self) -> float:
         return time.time()
 
+    def stream(self, sql: str) -> Iterator[Any]:
+        return self._sqlite.execute(sql)
+
+    def save_as(self, path: str) -> None:
+        with contextlib.closing(sqlite3.connect(path)) as copy:
+            self._sqlite.backup(copy)  # In one step, so that it is of one moment.
+            copy.execute("PRAGMA journal_mode = DELETE")  # It is one file, and reading it makes no other.
+
     def pragma(self, name: str) -> Any:
         return self.execute(f"PRAGMA {name}")[0][0]
 
@@ -158,15 +166,15 @@ def _code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def verify(path: str) -> None:
+def verify(path: str, *, named: str | None = None) -> None:
     """Reads every page, and migrates nothing."""
     with contextlib.closing(connect(path, migrate=False)) as connection:
         try:
             verdict = connection.pragma("quick_check(1)")
         except sqlite3.Error as error:
-            raise explain(path, error) from None
+            raise explain(named or path, error) from None
     if verdict != "ok":
-        raise corrupt(path, verdict.splitlines()[-1])
+        raise corrupt(named or path, verdict.splitlines()[-1])
 
 
 def corrupt(path: str, detail: object) -> StoreError:
