@@ -125,7 +125,8 @@ def sql(url, statement, parameters):
 
     with connect(url) as connection:
         try:
-            cursor = connection.execute(statement.replace("%", "%%").replace("?", "%s"), parameters)
+            marked = statement.replace("%", "%%").replace("?", "%s")
+            cursor = connection.execute(marked, parameters) if parameters else connection.execute(statement)
         except psycopg.IntegrityError as error:
             raise sqlite3.IntegrityError(str(error)) from error
         return cursor.fetchall() if cursor.description else []

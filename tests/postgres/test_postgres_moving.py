@@ -38,7 +38,7 @@ async def test_a_deployment_moves_whole_and_its_waiting_runs_go_on(project, db, 
     agent = Agent("a", model=ScriptedModel(["Hi.", call("pay"), "Paid.", "Later.", "New."]), tools=[pay])
     async with Runtime([agent], db=file) as old:
         await old.knowledge.sync(Knowledge("shop", paths=[project.folder / "returns.md"]))
-        await old.memory.add(["I live in Leeds."], user=ODD)
+        await old.memory.add([{"text": "I live in Leeds."}], user=ODD)
         done = await old.run(agent, ODD, user=ODD, thread="t", key="k", files=[File(b"Note", "text/plain")])
         waiting = await old.run(agent, "Pay", user=ODD, thread="t")
     sql(file, "INSERT INTO inbox (agent, input) VALUES ('b', ?)", b"In bytes")
@@ -118,7 +118,10 @@ async def test_a_backup_of_a_file_in_use_is_whole(project):
 
 def test_a_corrupt_file_leaves_no_backup(file, tmp_path):
     Client(file).submit("a", "Hi")
-    file.write_bytes(file.read_bytes()[:-8192] + b"\xff" * 8192)
+    [(page,)] = sql(file, "SELECT rootpage FROM sqlite_master WHERE name = 'journal'")
+    with file.open("r+b") as spoiled:
+        spoiled.seek((page - 1) * 4096)
+        spoiled.write(b"\xff" * 4096)
     with pytest.raises(StoreError, match=r"old\.db is corrupt"):
         moving.backup(str(file), tmp_path / "backups" / "today.db")
     assert not list((tmp_path / "backups").iterdir())
