@@ -265,8 +265,8 @@ async def test_a_wrong_submission_is_refused_and_nothing_is_stored(arguments, wo
         (lambda: Runtime([Agent("a", model="antropic:x")]), "Did you mean 'anthropic'"),
         (lambda: Runtime([Agent("a", model="anthropic:x")]), "Set ANTHROPIC_API_KEY"),
         (
-            lambda: Runtime([], db="postgresql://me:pw@127.0.0.1/x"),
-            "^db cannot be a postgresql:// address. Give",
+            lambda: Runtime([], db="mysql://me:pw@127.0.0.1/x"),
+            "^db cannot be a mysql:// address. Give",
         ),
     ],
 )
