@@ -42,6 +42,7 @@ def test_the_three_formats_say_the_same_however_they_were_saved(read, encoding):
 
     line = json.dumps(files.yaml_text.parse("", YAML)[0], ensure_ascii=False)
     semicolons = "Our cases\n\n" + CSV.replace(", ", "~").replace(",", ";").replace("~", ", ")
+    semicolons = semicolons.replace("$0.05", "0,05")
     for name, text in [("a.yml", YAML), ("a.jsonl", line), ("a.csv", CSV), ("b.csv", semicolons)]:
         assert read(text.replace("\n", "\r\n"), name, encoding).cases == [case]
 
@@ -50,6 +51,11 @@ def test_yaml_keeps_what_was_written(read):
     words = ["no", "On", "True", "1.10", "007", "12:30", "2027-03-01", "1e3", "0x1F", "1.5", "true", "-0"]
     [case] = read(f"- input: no\n  expect: {{contains: [{', '.join(words)}]}}").cases
     assert (case.turns[0].input, case.turns[0].expect.wanted["contains"]) == ("no", words)
+
+
+def test_an_exported_null_is_a_key_left_out(read):
+    exported = read('{"input": "Hi", "name": "", "user": null, "turns": null}', "a.jsonl")
+    assert exported.cases == read("- input: Hi").cases
 
 
 def test_defaults_and_aliases_are_merged(read):
@@ -81,6 +87,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 
         ("a.yaml", "- {input: Hi, name: x}\n- {input: Ho, name: x}", "Two cases are named"),
         ("a.yaml", "- input: Hi\n  input: Ho", "line 2: 'input' is given twice"),
         ("a.yaml", "- input: Refund order #1042", "line 1: YAML would drop"),
+        ("a.yaml", "- input: \u201cHi\u201d", "curly quotes"),
+        ("a.csv", 'input,max_usd\nHi,"1,000"', "amount of dollars"),
         ("a.yaml", "- input: Note: this", "Put quotes round text that holds a colon"),
         ("a.yaml", "- input: !!python/name:os.getcwd ''", "tags are not read"),
         ("a.yaml", "- input: \0", "not valid YAML"),

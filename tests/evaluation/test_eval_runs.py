@@ -1,4 +1,8 @@
+import contextlib
 import json
+import os
+import pty
+import signal
 import time
 from dataclasses import replace
 from decimal import Decimal
@@ -12,7 +16,8 @@ from rondel.config import Config
 from rondel.evaluation import files
 from rondel.evaluation.runner import Variant, evaluate
 
-from helpers.provider import Says, calls
+from helpers.provider import Says, calls, hang
+from helpers.running import until
 from helpers.small import Small, last
 
 TOOLS = """
@@ -339,3 +344,27 @@ async def test_a_templates_cases_pass_on_good_answers_and_fail_on_idle_ones(proj
     small.ring = '{"issues": []}'
     [score] = await evaluate(suite, variants)
     assert score.count("failed") == 4
+
+
+async def test_a_terminal_shows_a_bar_and_ctrl_c_ends_the_eval(shop, provider, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    provider.play("Hi", hang())
+    save(shop, [{"input": "Hi"}, {"input": "Ho"}])
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def shows_one_of_two():
+        with contextlib.suppress(BlockingIOError):
+            shown.extend(os.read(screen, 100_000))
+        return b"1/2" in shown and b"1 passed" in shown
+
+    try:
+        process = shop.start("eval", "eval.json", stderr=terminal)
+        await until(shows_one_of_two, 60)
+        process.send_signal(signal.SIGINT)
+        await until(lambda: shows_one_of_two() and process.poll() is not None)
+    finally:
+        os.close(screen)
+        os.close(terminal)
+    assert process.returncode == 130 and b"Traceback" not in shown

@@ -147,6 +147,7 @@ async def test_content_is_guarded_and_cut(receiver):
     assert b"hunter2" not in receiver.bytes
 
 
+@pytest.mark.store
 async def test_retrieval_and_the_small_models_calls_belong_to_their_run(provider, receiver, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "water.md").write_text("Carry water when hiking.")

@@ -82,7 +82,7 @@ def _variants(context: typer.Context, paths: list[Path], models: list[str]) -> "
 
     # Read before the first, whose .env then joins the environment and would win over theirs.
     others = [Config.read(path) for path in paths[1:]]
-    variants = []
+    variants: list[Variant] = []
     for config in (read_config(context, paths[0] if paths else None), *others):
         for model in models or [""]:
             name = f"{config.name} {model}".strip() if others or not model else model

@@ -32,5 +32,5 @@ class _Lapsing(SpendCap):
 
     # Read inside the transaction that reserves, after that has chosen its day.
     @property
-    def usd(self) -> Decimal:  # type: ignore[override]
+    def usd(self) -> Decimal:
         return Decimal(0) if self._allowance.lapsed else super().usd

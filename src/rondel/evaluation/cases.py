@@ -90,7 +90,7 @@ def suite(path: Path, top: dict[str, Any], records: Sequence[Record]) -> Suite:
     for place, record in records:
         with within(place):
             case = _case(_over(defaults, _known("A case", record, CASE_KEYS)), path.absolute().parent)
-            if case.name in cases and "name" in record:
+            if case.name in cases and record.get("name"):
                 raise ConfigError(f"Two cases are named {case.name!r}. Rename one.")
         name = f"{case.name} ({len(cases) + 1})" if case.name in cases else case.name
         cases[name] = case._replace(name=name)
@@ -103,7 +103,9 @@ def _known(what: str, given: object, keys: Sequence[str]) -> dict[str, Any]:
     if misplaced := [key for key in checks.table(what, given) if key in expect.KEYS]:
         hint = ", or under stand_ins if it gives results" if misplaced[0] == "tools" else ""
         raise ConfigError(f"{misplaced[0]} belongs under expect{hint}.")
-    return checks.known_keys(what, given, keys)
+    # An exported table gives every row every key.
+    known = checks.known_keys(what, given, keys)
+    return {key: value for key, value in known.items() if value not in (None, "")}
 
 
 def _over(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:

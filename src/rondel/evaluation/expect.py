@@ -84,7 +84,7 @@ class Expect:
         return found
 
     def _built_in(self, seen: Seen) -> list[str]:
-        wanted = [(key, value) for key, value in self.wanted.items() if key in _CHECKS]
+        wanted = [(key, self.wanted[key]) for key in _CHECKS if key in self.wanted]
         return [f"{key}: {problem}" for key, value in wanted for problem in _CHECKS[key].judge(value, seen)]
 
 

@@ -36,9 +36,10 @@ def read(path: Path) -> Suite:
         found = list(importing._json(name, text, set()))
     else:
         found = [] if (value := yaml_text.parse(name, text)) is None else [(name, value)]
+    top: dict[str, Any] = {}
     match found:
         case [(_, list(listed))]:
-            top = {}
+            pass
         case [(_, dict(top))] if "cases" in top or not top.keys() & {"input", "turns"}:
             listed = checks.listed(f"{name}: cases", top.get("cases") or [])
         case _:

@@ -47,14 +47,14 @@ class _Rig:
         self._arguments["regions"] = [_unstored(region) for region in self._arguments["regions"]]
         with site_of(config.db) as site:
             self.stage = Stage(suite.live, site.private)
-        self._agents = [self.stage.agent(agent) for agent in self._arguments["agents"]]
-        self.root = self._agents[0]
-        self.agents = under(self.root, {agent.name: agent for agent in self._agents})
+        self._arguments["agents"] = staged = [self.stage.agent(one) for one in self._arguments["agents"]]
+        self.root = staged[0]
+        self.agents = under(self.root, {agent.name: agent for agent in staged})
 
     def runtime(self, allowance: Allowance) -> Runtime:
         self.root.spend = allowance  # A sub-agent spends its root's money.
         try:
-            return Runtime(**self._arguments | {"agents": self._agents})
+            return Runtime(**self._arguments)
         except ConfigError as error:
             if not (allowance and "has a dollar cap" in str(error)):
                 raise

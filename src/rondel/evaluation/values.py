@@ -1,6 +1,7 @@
 """Values as an eval file gives them. A cell, or a word of YAML, may be text where a number was meant."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -10,6 +11,7 @@ from rondel.core.errors import ConfigError
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SHOWN_CHARS = 300
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,\d\d?")  # Not 1,000, which may be a thousand.
 
 
 @contextlib.contextmanager
@@ -43,7 +45,10 @@ def whole(name: str, value: object, *, least: int = 1) -> int:
 
 
 def dollars(name: str, value: object) -> Decimal:
-    return checks.dollars(name, value.removeprefix("$") if isinstance(value, str) else value)
+    if isinstance(value, str):
+        amount = value.removeprefix("$")
+        value = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
+    return checks.dollars(name, value)
 
 
 def flag(name: str, value: object) -> bool:

@@ -76,6 +76,8 @@ class _Builder:
             return text
         if node.end_mark and _NO_COMMENT.match(self._text, node.end_mark.index):
             raise self._wrong(node, "YAML would drop all from the # on. Put quotes round the text")
+        if text.startswith(("\u201c", "\u2018")) and text.endswith(("\u201d", "\u2019")):
+            raise self._wrong(node, "the text is in curly quotes. Use straight ones")
         if text in _WORDS:
             return _WORDS[text]
         # Only a number that reads back the same, so that nothing is lost where text is wanted.
