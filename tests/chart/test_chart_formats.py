@@ -103,7 +103,7 @@ async def test_text_stays_text_in_every_format():
     assert page.count("</script>") == 2 and "<img" not in page and "<!--" not in page
 
     lines = diagrams.mermaid(chart).encode().decode().splitlines()
-    cards = [line for line in lines if line.startswith("    ")]
+    cards = [line for line in lines if '("' in line]
     assert len(cards) == len(chart["nodes"]) and "#60;img" in "".join(cards)
     assert all(re.fullmatch(r' +\w+\("(?:[\w ,·…]|#\d+;|<br>)+"\)', card) for card in cards)
 
@@ -130,7 +130,7 @@ def test_the_command(project, provider):
 
     assert project.rondel("runs", "chart", run, "--output", "run.svg").stdout == ""
     assert ElementTree.parse(project.folder / "run.svg").getroot().tag == f"{SVG}svg"
-    assert project.rondel("runs", "chart", run, "--format", "mermaid").stdout.startswith("flowchart LR\n")
+    assert project.rondel("runs", "chart", run, "--format", "mermaid").stdout.startswith("flowchart TD\n")
     jsonschema.validate(json.loads(project.rondel("runs", "chart", run, "--format", "json").stdout), WORKFLOW)
 
     assert "svg" in project.rondel("runs", "chart", run, "--format", "png", code=2).stderr

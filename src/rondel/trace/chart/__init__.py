@@ -35,7 +35,8 @@ async def load(db: Database, run: RunRef, viewer: Viewer) -> Json:
 
 def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
     """A job may end without a word in the journal, so only its table can say that none is left."""
-    entries = journal.read(tx, run)
+    if not (entries := journal.read(tx, run)):
+        raise NotFound(f"There is no run {run.identity.id!r}.")
     jobs = tx.execute(
         "SELECT 1 FROM jobs WHERE run = ? AND kind IN ('write_back', 'summary') AND status <> 'failed'",
         (run.n,),

@@ -80,12 +80,10 @@ def workflow(chart: Json) -> Json:
 
 
 def mermaid(chart: Json) -> str:
-    cards, lines = _cards(chart), ["flowchart LR"]
-    for lane, label in LANES.items():
-        lines.append(f'  subgraph lane_{lane}["{label}"]')
-        for node in (node["id"] for node in chart["nodes"] if node["lane"] == lane):
-            lines.append(f'    {_name(node)}("{"<br>".join(map(_as_text, cards[node].values()))}")')
-        lines.append("  end")
+    """It has no lanes: as subgraphs, they make Mermaid tangle the edges."""
+    cards, lines = _cards(chart), ["flowchart TD"]
+    for node, card in cards.items():
+        lines.append(f'  {_name(node)}("{"<br>".join(map(_as_text, card.values()))}")')
     for edge in chart["edges"]:
         label = f'|"{edge["label"]["text"]}"|' if "label" in edge else ""
         lines.append(

@@ -73,7 +73,8 @@ def _key() -> list[Element]:
 def _written(shape: Element | str) -> str:
     if isinstance(shape, str):
         return escape(shape, quote=False)
-    tag, attributes, *children = shape
+    tag: str = shape[0]
+    _, attributes, *children = shape
     opening = "".join(f' {name}="{escape(str(value))}"' for name, value in attributes.items())
     return f"<{tag}{opening}>{''.join(map(_written, children))}</{tag}>" + "\n" * (tag == "g")
 

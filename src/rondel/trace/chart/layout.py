@@ -120,7 +120,7 @@ class Layout:
         }
         absent = {"takeover", "cancel", "summary"} - set(visited)
         absent |= set() if staged else {"rewrite", "memory", "knowledge", "pack"}
-        boxes = {}
+        boxes: dict[str, Box] = {}
         for node in KINDS:
             if node == "leg":
                 boxes |= self._place_legs()

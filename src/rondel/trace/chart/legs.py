@@ -16,6 +16,7 @@ _OUTCOMES: dict[str, tuple[str, Tone]] = {
     "interrupted": ("interrupted", "failed"),
     "unknown": ("outcome unknown", "failed"),
 }
+_OTHER: tuple[str, Tone] = ("no result", "warn")
 
 
 class Legs:
@@ -114,7 +115,7 @@ class Legs:
 
     def _ran(self, data: dict[str, Any]) -> Visit:
         visit = self._started[data["leg"]]
-        said, tone = _OUTCOMES.get(data["outcome"], (data["outcome"], "warn"))
+        said, tone = _OUTCOMES.get(data["outcome"], _OTHER)
         took, flags = words.duration(self._trail.now - visit.at), data.get("flags", ())
         if tone == "ok" and "injection" in flags:
             said, tone = "flagged", "warn"
