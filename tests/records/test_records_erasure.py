@@ -170,13 +170,15 @@ async def test_an_export_passes_through_the_guard(opened):
 async def test_no_stale_copy_stays_in_a_page(opened, db):
     """With secure_delete alone, some of these people leave bytes behind."""
     rondel, draw = await opened(worker=False), random.Random(1)
-    rows = [(f"user{draw.randrange(60):02}x", f"{draw.random()}", draw.randrange(1, 30)) for _ in range(3000)]
+    rows = [
+        (f"user{draw.randrange(200):03}x", f"{draw.random()}", draw.randrange(1, 30)) for _ in range(8000)
+    ]
     insert = """INSERT INTO profiles (tenant, "user", key, value) VALUES ('acme', ?, ?, ?)"""
     await rondel._db.write(lambda tx: tx.execute_many(insert, [(u, k, u.encode() * n) for u, k, n in rows]))
-    for number in range(59):
-        await rondel.records.erase(user=f"user{number:02}x", tenant="acme", compact=number == 58)
+    for number in range(100):
+        await rondel.records.erase(user=f"user{number:03}x", tenant="acme", compact=number == 99)
     stored = bytes_of(db)
-    assert [number for number in range(60) if f"user{number:02}x".encode() in stored] == [59]
+    assert [number for number in range(200) if f"user{number:03}x".encode() in stored] == [*range(100, 200)]
 
 
 @pytest.mark.parametrize("message", ["hang: now", "stall: now", "child: stall: now", "pay: now"])
