@@ -12,7 +12,7 @@ from rondel.builtin import Files
 from rondel.core.secrets import Secrets
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
-from rondel.server import keys
+from rondel.server import console_store, keys
 from rondel.store import runs
 from rondel.trace import chart
 from rondel.trace.views import Viewer
@@ -50,7 +50,8 @@ async def plant(rondel, who, mark):
     await rondel.deny((await say(f"pay: {mark}")).approvals[0].id, reason=mark, by=who["user"])
     await rondel.approve((await say(f"child: pay: {mark}")).approvals[0].id, arguments={"input": mark * 2})
     await rondel.idle()
-    await keys.create(rondel, "user", **who, name=mark)
+    key, _ = await keys.create(rondel, "user", **who, name=mark)
+    await rondel._db.write(console_store.use_key, key, console_store.Hashes(mark, mark))
     if who["tenant"] == "acme":
         assert (await hook(rondel, user=who["user"], text=mark)).status == 202
         assert (await hook(rondel, user=who["user"], other=mark)).status == 422
@@ -94,7 +95,7 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     assert len(list(folders.glob("*/notes.txt"))) == 2
     assert await tables_with(rondel, MARK) >= {
         *erasure.DELETED,
-        *("jobs", "deliveries"),
+        *("jobs", "deliveries", "console_sessions"),
         *("threads", "journal", "approvals", "files", "spend", "reservations", "firings", "inbox"),
     }
     assert MARK.encode() in bytes_of(db)

@@ -24,11 +24,12 @@ RULES = {
     "spend": "Their rows are added to those that have no user.",
     "firings": "Theirs lose the user and the payload. The hash of the event stays.",
     "inbox": "Theirs are blanked, and one that has not become a run never will.",
+    "console_sessions": "Those that their keys opened are deleted.",
     "pseudonyms": "Theirs is deleted.",
     "audit": "It stays, under a pseudonym that no longer leads to them.",
     **dict.fromkeys(
         (
-            *("audit_secrets", "pins", "workers", "schedules", "inbox_agents"),
+            *("audit_secrets", "pins", "workers", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors"),
         ),
         "It holds nothing of any person.",
@@ -65,6 +66,9 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
     cleared = blanking.clear(tx, threads)
     _keep_spend_without(tx, who)
+    tx.execute(
+        f"DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM api_keys WHERE {THEIRS})", who.stored
+    )
     gone = {
         table: len(tx.execute(f"DELETE FROM {table} WHERE {THEIRS} RETURNING 1", who.stored))
         for table in DELETED
