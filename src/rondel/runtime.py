@@ -199,7 +199,13 @@ class Runtime(Desk):
             self._worker = Worker(database, self._feed, crews, self._settings)
             stack.push_async_callback(self._worker.stop)
         self._records = Records(
-            database, self._tenancy.served, list(self._all_agents.values()), self._changed_elsewhere
+            database,
+            self._tenancy.served,
+            list(self._all_agents.values()),
+            self._changed_elsewhere,
+            secrets=self._secrets,
+            rules=self._tenancy.rules,
+            memory=lambda: self._memory,
         )
         stack.push_async_callback(self._records.stop)
         self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)

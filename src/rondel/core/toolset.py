@@ -16,7 +16,7 @@ Catalog = Callable[[], Awaitable[Sequence[Tool[..., Any]]]]
 class Site(NamedTuple):
     """Where a runtime keeps its things."""
 
-    folder: Path  # The database's. A temporary one where the database is in memory.
+    folder: Path  # The SQLite file's; a temporary one for :memory:, and the working one for PostgreSQL.
     private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
 
 

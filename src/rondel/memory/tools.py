@@ -10,7 +10,7 @@ from rondel.core.tool import Tool, ToolContext
 from rondel.memory import forgetting, rows
 from rondel.memory.items import Item
 from rondel.memory.people import Memory
-from rondel.store.transaction import escape
+from rondel.store.transaction import Transaction, escape
 
 _SHOWN = 5
 _SHOWN_CHARS = 1_000
@@ -56,9 +56,16 @@ def tools_of(memory: Memory) -> list[Tool[..., Any]]:
 
         # Run again after a crash, the same description would find the next best thing.
         key = digest("forget", ctx.run_id, what)
-        gone = await memory._db.write(
-            forgetting.forget_once, who, key, [one.id for one in chosen], [one.id for one in echoes]
-        )
+
+        def remove(tx: Transaction) -> list[Item] | None:
+            # An erasure cancels the run, and this must not bring the person's row back after it.
+            if tx.execute("SELECT 1 FROM runs WHERE id = ? AND status <> 'running'", (ctx.run_id,)):
+                raise ToolError("The run has ended.")
+            return forgetting.forget_once(
+                tx, who, key, [one.id for one in chosen], [one.id for one in echoes]
+            )
+
+        gone = await memory._db.write(remove)
         if gone:
             return _report(gone)
         if gone is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from rondel.core import checks
 from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError, RondelError, StoreError, nearest
+from rondel.core.errors import ConfigError, RondelError, StoreError
 from rondel.core.secrets import Secrets
 from rondel.core.tenant import Tenant
 from rondel.records import caches, compaction, erasure, export, retention
@@ -41,9 +41,9 @@ class Records:
         agents: Sequence[Agent],
         changed: Callable[[], None],
         *,
-        secrets: Secrets | None = None,
-        rules: Callable[[str], object] | None = None,
-        memory: Callable[[], "Memory | None"] | None = None,
+        secrets: Secrets,
+        rules: Callable[[str], object],
+        memory: Callable[[], "Memory | None"],
     ) -> None:
         """`changed` tells this process's worker and followers that runs were ended behind their backs.
 
@@ -55,8 +55,8 @@ class Records:
         self._agents = agents
         self._changed = changed
         self._rules = rules
-        self._secrets = secrets or Secrets()
-        self._loops = [asyncio.create_task(caches.watch(db, memory))] if memory else []
+        self._secrets = secrets
+        self._loops = [asyncio.create_task(caches.watch(db, memory))]
         self._under_way: set[asyncio.Task[Any]] = set()
         self._compacting = asyncio.Lock()
 
@@ -225,10 +225,7 @@ class Records:
     def _tenant(self, tenant: str | None) -> str:
         """A slip in the name must not pass for a person who had nothing stored."""
         tenant = name("tenant", tenant) or DEFAULT_TENANT
-        if self._rules:
-            self._rules(tenant)
-        elif self._tenants and tenant not in (DEFAULT_TENANT, *self._tenants):
-            raise ConfigError(f"There is no tenant {tenant!r}. {nearest(tenant, self._tenants)}")
+        self._rules(tenant)
         return tenant
 
 

@@ -8,7 +8,18 @@ from starlette.middleware.cors import CORSMiddleware
 from rondel.core.errors import RondelError
 from rondel.core.server import Server
 from rondel.runtime import Runtime
-from rondel.server import approvals, chat, console, deliveries, overview, people, runs, threads, triggers
+from rondel.server import (
+    approvals,
+    chat,
+    console,
+    deliveries,
+    overview,
+    people,
+    records,
+    runs,
+    threads,
+    triggers,
+)
 from rondel.server.answers import explain
 from rondel.server.edge import Edge
 from rondel.server.service import Service
@@ -29,7 +40,7 @@ def build(runtime: Runtime, settings: Server) -> FastAPI:
     service = app.state.service = Service(runtime, settings)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
-    for module in (runs, threads, approvals, chat, people, triggers, deliveries, overview):
+    for module in (runs, threads, approvals, chat, people, triggers, deliveries, records, overview):
         app.include_router(module.router)
     console.install(app, service)
     app.add_middleware(Edge, service=service)

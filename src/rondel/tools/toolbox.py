@@ -15,6 +15,7 @@ from rondel.core.messages import Pin
 from rondel.core.tenant import Tenant
 from rondel.core.tool import Tool
 from rondel.core.toolset import Catalog, Site
+from rondel.store import address
 from rondel.store.sqlite import MEMORY
 
 log = logging.getLogger("rondel")
@@ -68,6 +69,8 @@ def site_of(db: str) -> Iterator[Site]:
     if db == MEMORY:
         with tempfile.TemporaryDirectory(prefix="rondel-", ignore_cleanup_errors=True) as folder:
             yield Site(Path(folder).resolve())
+    elif address.is_postgres(db):
+        yield Site(Path.cwd())
     else:
         path = Path(db).resolve()
         yield Site(path.parent, [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")])
