@@ -1,7 +1,8 @@
-"""For testing your agents: a model that follows a script. It needs no network and downloads nothing."""
+"""For testing your agents: a model that follows a script, and recorded runs. Neither calls a real model."""
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,14 +11,18 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rondel.core import checks
+from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError
 from rondel.core.messages import Call
 from rondel.core.model import Model
 from rondel.core.money import Dollars, Price
 from rondel.models.failure import ModelFailure
 from rondel.models.wire import Reader
+from rondel.replay import Replay, fixtures
+from rondel.replay.replaying import replay_recording
+from rondel.runtime import Runtime, run_blocking
 
-__all__ = ["ScriptedModel", "call"]
+__all__ = ["ScriptedModel", "assert_replays", "call"]
 
 Step = str | Call | Sequence[str | Call] | Mapping[str, Any] | BaseModel
 
@@ -27,6 +32,23 @@ _BYTES_PER_TOKEN = 4
 def call(tool: str, /, **arguments: Any) -> Call:
     """A step in which the model asks for a tool."""
     return Call("", tool, json.dumps(arguments, default=to_jsonable_python))
+
+
+def assert_replays(fixture: str | os.PathLike[str], agent: Agent | Runtime) -> Replay:
+    """Fails, with a diff, unless the agent still does what it did in a run that `rondel runs export` saved.
+
+    Where tenants' rules, secrets or named sub-agents matter, give a `Runtime` that is not open.
+    """
+    __tracebackhide__ = True
+    runtime = agent if isinstance(agent, Runtime) else Runtime([agent], db=":memory:", worker=False)
+    recording = fixtures.read(fixture)
+    replay = run_blocking(lambda: replay_recording(runtime, recording))
+    if replay.difference:
+        raise AssertionError(
+            f"{fixture} no longer replays. {replay.difference}\n\n"
+            "If the change is meant, make the run again and save it with `rondel runs export`."
+        )
+    return replay
 
 
 class ScriptedModel(Model):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -108,6 +108,17 @@ class Anchor(NamedTuple):
     hidden: int  # The run's hidden_tokens at that time.
 
 
+class Fork(NamedTuple):
+    """Where a fork came from, and what it changes. A fork's sub-agents have only `of` and `at`."""
+
+    of: str
+    at: int  # The first pass that is its own.
+    history_of: str | None = None  # The run on whose thread its earlier turns are.
+    model: str | None = None
+    instructions: str | None = None
+    results: Mapping[str, str] = {}  # By leg.
+
+
 @dataclass(slots=True)
 class RunState:
     identity: Identity
@@ -121,6 +132,7 @@ class RunState:
     trigger: str | None = None
     parent: str | None = None
     depth: int = 0
+    fork: Fork | None = None
 
     # Pinned at the first claim.
     pin: str | None = None
@@ -282,7 +294,9 @@ class RunState:
         self.files, self.given_history = body.get("files", ()), body.get("history", ())
         if "parent" in data:
             self.parent, self.depth, self.budget = data["parent"], data["depth"], Budget(**data["budget"])
-            self.caution.learn(body.get("caution", {}))
+        if "fork" in data:
+            self.fork = Fork(**data["fork"], **body.get("fork", {}))
+        self.caution.learn(body.get("caution", {}))
 
     def _started(self, entry: Entry) -> None:
         data = entry.data
@@ -339,7 +353,7 @@ class RunState:
 
     def _replied(self, entry: Entry, body: dict[str, Any]) -> None:
         data = entry.data
-        request = self._settle(data, passes=1)
+        request = self._settle(data, passes=0 if "copied" in data else 1)
         asked = request.data
         reply = Reply(
             asked["model"], parts_from_json(body.get("parts", [])), data["stop"], asked.get("place", 0)
@@ -355,7 +369,7 @@ class RunState:
 
         tokens = Tokens(*data["tokens"])
         self.input_cut |= data.get("input_cut", False)
-        if self.input_cut:
+        if self.input_cut or "copied" in data:
             self.anchor = None
         elif not data.get("estimated") and not asked.get("tools_off"):
             self.anchor = Anchor(reply.model, asked["size"], tokens.input, self.hidden_tokens)
@@ -382,6 +396,8 @@ class RunState:
         leg = self._note_leg(data, body)
         leg.outcome, leg.text, leg.shown = data["outcome"], body.get("text", ""), data.get("shown")
         leg.images, leg.flagged = data.get("images", ()), "injection" in data.get("flags", ())
+        if "edited" in body:  # A fork copies a person's edit without its approval.
+            leg.decision = Decision("approved", arguments=body["edited"])
         self.crashes = 0
         for path, kind in body.get("changes", ()):
             note_change(self.changes, path, kind)

@@ -4,6 +4,8 @@ from typing import Any
 
 from rondel.core.ending import End, abandon_call
 from rondel.core.messages import Pin
+from rondel.core.state import RunState
+from rondel.ring import fork
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
 from rondel.store import journal as stored
@@ -15,26 +17,38 @@ from rondel.turn.session import Session
 async def begin(journal: Journal, crew: Crew) -> Context | End:
     state, agent, run = journal.state, crew.agent, journal.claim.run
     pin = (await crew.kit()).pin
-    if state.pin is None:
-        if refusal := guard_in.refusal(state, agent):
-            return refusal
-        earlier = await session.load(journal.db, run, state, journal.claim.turns)
-        journal.keep_pin(pin)
-        pinned = _pinned(journal, crew, pin, earlier, await guard_in.flags(state))
-        journal.add("run.started", pinned, _calls_in_doubt(earlier))
-        # A message or a document that held orders is still in view.
-        if "injection" not in state.flags and any(turn.input_flagged for turn in earlier.turns.values()):
-            journal.add("guard.flagged", {"flags": ["injection"]})
-    else:
+    forked = bool(state.fork and not state.parent)  # It has its original's history and pack.
+    if state.pin is not None:
         journal.add("run.resumed", {})
         journal.keep(abandon_call(state))
         if state.pin != pin.hash:
             pin = await journal.db.read(stored.read_pin, run, state.pin)
-        earlier = await session.load(journal.db, run, state, state.turns)
-    if stages.has_stages(journal, agent, crew.sources):
+        earlier = await (
+            fork.session_of(journal) if forked else session.load(journal.db, run, state, state.turns)
+        )
+    elif refusal := guard_in.refusal(state, agent):
+        return refusal
+    elif forked:
+        original, earlier = await fork.original_of(journal)
+        await start(journal, crew, pin, earlier, original.turns)
+        earlier.images.update(fork.copy_passes(original, journal, crew))
+    else:
+        earlier = await session.load(journal.db, run, state, journal.claim.turns)
+        await start(journal, crew, pin, earlier, journal.claim.turns)
+    if not forked and stages.has_stages(journal, agent, crew.sources):
         ask = crew.asker(journal, run, stages.REWRITE_SECONDS)
         await stages.Stages(journal, agent, crew.sources, ask).run(earlier)
     return Context(pin, state, earlier)
+
+
+async def start(journal: Journal, crew: Crew, pin: Pin, earlier: Session, turns: range) -> None:
+    state = journal.state
+    journal.keep_pin(pin)
+    pinned = _pinned(state, crew, pin, earlier, turns, await guard_in.flags(state))
+    journal.add("run.started", pinned, _calls_in_doubt(earlier))
+    # A message or a document that held orders is still in view.
+    if "injection" not in state.flags and any(turn.input_flagged for turn in earlier.turns.values()):
+        journal.add("guard.flagged", {"flags": ["injection"]})
 
 
 def _calls_in_doubt(earlier: Session) -> dict[str, Any] | None:
@@ -44,9 +58,11 @@ def _calls_in_doubt(earlier: Session) -> dict[str, Any] | None:
     return {"calls_in_doubt": calls} if calls else None
 
 
-def _pinned(journal: Journal, crew: Crew, pin: Pin, earlier: Session, flags: list[str]) -> dict[str, Any]:
+def _pinned(
+    state: RunState, crew: Crew, pin: Pin, earlier: Session, turns: range, flags: list[str]
+) -> dict[str, Any]:
     """So that a deploy cannot change a run under its model, and whoever ends it knows what must follow."""
-    state, agent, turns = journal.state, crew.agent, journal.claim.turns
+    agent = crew.agent
     # A tick, a webhook's payload and a parent's task are no person's own words.
     from_a_person = not state.parent and state.trigger in (None, "inbox")
     follows = {
@@ -55,8 +71,11 @@ def _pinned(journal: Journal, crew: Crew, pin: Pin, earlier: Session, flags: lis
         "trace": crew.otel and not state.parent,
         "announce": agent.deliver and not state.parent,
     }
+    if state.fork:  # Nothing is learned from it, and nobody is sent it.
+        follows = {"trace": follows["trace"]}
     unusual = {
         "flags": flags,
+        "blank": len(turns) - sum(turn.input is not None for turn in earlier.turns.values()),
         "summary": earlier.summary and list(earlier.summary.place),
         "cites": bool(agent.memory or crew.sources.knowledge or crew.tenant.require_citations),
         "follows": [kind for kind, wanted in follows.items() if wanted],

@@ -60,15 +60,18 @@ class Context:
         text = "\n\n".join(part for part in (pack, *documents, turn.input) if part and part.strip())
         return Said(text or "(no text)", images)
 
-    def draft(self, place: int, endpoint: Endpoint) -> Draft:
+    def messages(self) -> list[Message]:
         for number in range(self._passes, len(self._state.passes)):
             self._messages += self._own_pass(number)
         self._passes = len(self._state.passes)
+        return self._messages
+
+    def draft(self, place: int, endpoint: Endpoint) -> Draft:
         sees = place not in self._state.refuse_images
         if place not in self._drafts or (self._drafts[place].sees and not sees):
             self._drafts[place] = endpoint.draft(self.pin, sees=sees)
         draft = self._drafts[place]
-        draft.extend(_for_place(message, place) for message in self._messages[len(draft.sizes) :])
+        draft.extend(_for_place(message, place) for message in self.messages()[len(draft.sizes) :])
         return draft
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:

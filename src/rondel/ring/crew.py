@@ -1,10 +1,11 @@
 """All that a driver needs to work on one agent's runs."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rondel.breaker.aside import Asker, Books
 from rondel.core.agent import Agent
+from rondel.core.ending import Finished
 from rondel.core.otel import Otel
 from rondel.core.secrets import Secrets
 from rondel.core.spend import SpendCap
@@ -14,6 +15,9 @@ from rondel.store.journal import RunRef
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Kit, Toolbox
 from rondel.turn.retrieval import Sources
+
+if TYPE_CHECKING:
+    from rondel.ring.spares import Spares
 
 
 class Lineup(NamedTuple):
@@ -39,9 +43,12 @@ class Crew(NamedTuple):
     tenant_lineups: Mapping[str, Lineup]  # For the tenants that have a model of their own.
     others: Mapping[str, "Crew"]  # By name, for its sub-agents.
     otel: Otel | None = None
+    spares: "Spares | None" = None
     # Set for one run.
     tenant: Tenant = Tenant(DEFAULT_TENANT)
     tier: str | None = None
+    # In a fork, the original's results, by agent and fingerprint.
+    recorded: Mapping[tuple[str, str], Sequence[Finished]] = {}
 
     def serving(self, tenant_name: str) -> "Crew":
         """With today's rules for that tenant. Raises ConfigError if it is not served here."""

@@ -27,6 +27,7 @@ def child_of(state: RunState, leg: Leg, crew: Crew, siblings: int) -> tuple[Iden
         "depth": state.depth + 1,
         "flags": list(state.flags),
         "budget": _allowance(state, crew.agent.budget, siblings).to_json(),
+        **({"fork": {"of": state.fork.of, "at": state.fork.at}} if state.fork else {}),
     }
     body = {
         "input": str(leg.arguments["input"]),

@@ -14,6 +14,7 @@ from rondel.core.signature import WrongArguments
 from rondel.core.state import Leg
 from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Tool, ToolContext
+from rondel.ring import fork
 from rondel.ring.crew import Crew
 from rondel.ring.gate import Gate, Gated
 from rondel.store.writer import Journal
@@ -49,6 +50,8 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
 
     spelling = jsontext.canonical(tool.signature.spelling(leg.arguments, arguments))
     fingerprint = leg.fingerprint if started else digest(tool.name, spelling)
+    if state.fork and not started and (result := fork.in_place_of(tool, fingerprint, state, crew)):
+        return result
     ctx = _context(journal, fingerprint, crew.deps)
     # The user's own consent does not stand in for an approval that their tenant has since come to require.
     approved = leg.decision and not (leg.approver == "user" and crew.tenant.must_approve(tool.name))

@@ -7,7 +7,7 @@
      5 decide     drive, with decide.py            11 commit     _end, and the last flush
      6 dispatch   _dispatch, with dispatch.py and gate.py
 
-A turn's stages 1 to 6 come before, in begin.py.
+A turn's stages 1 to 6 come before, in begin.py. What a fork does otherwise is in fork.py.
 The driver keeps nothing that the journal lacks, so resuming after a crash is no special case.
 """
 
@@ -20,13 +20,14 @@ from typing import Any
 from rondel.breaker import attempts
 from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve_within
+from rondel.core.budget import Cap
 from rondel.core.ending import End, Finished, child_result
 from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.state import Leg, Pass, RunState
 from rondel.core.sub_agent import SubAgent
 from rondel.guard.outgoing import Guard, without_markers
-from rondel.ring import delegate, results
+from rondel.ring import delegate, fork, results
 from rondel.ring.begin import begin
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
@@ -55,10 +56,9 @@ class Driver:
         """Returns when the run has ended or waits, or, if the worker is draining, before a call or a leg."""
         try:
             self._crew = self._crew.serving(self._state.identity.tenant)
+            begun = await self._begin()
         except ConfigError as error:  # It came by a way that knows no settings, or they have changed.
-            begun: Context | End = End("failed", error=str(error))
-        else:
-            begun = await begin(self._journal, self._crew)
+            begun = End("failed", error=str(error))
         if isinstance(begun, End):
             await self._journal.end(begun)
         else:
@@ -79,6 +79,11 @@ class Driver:
                 case End() as end:
                     await self._end(end)
         await self._journal.flush()
+
+    async def _begin(self) -> Context | End:
+        if self._state.fork:
+            self._crew = await fork.crew_for(self._journal, self._crew)
+        return await begin(self._journal, self._crew)
 
     async def _ask(self) -> None:
         """Steps 2 to 4: one attempt at a model call, or whatever must come before one."""
@@ -102,24 +107,27 @@ class Driver:
         if not isinstance(reservation, Reservation):
             return await self._end(End("stopped", reservation))
 
-        # With the tools off, more servers can hold a second try to the schema.
-        structured = context.pin.schema is not None
-        correcting = structured and bool(state.passes and state.passes[-1].problem)
         # Such an answer is sent once it has been checked, not while it is written.
-        held = structured or self._crew.tenant.require_citations
+        held = context.pin.schema is not None or self._crew.tenant.require_citations
         guard, passes = self._guard(), len(state.passes)
         await call_model(  # Step 4
             self._journal,
             attempt,
             draft,
             reservation,
-            tools_off=bool(context.pin.tools and (reservation.last or correcting)),
+            tools_off=self._tools_off(reservation.last),
             on_text=lambda text: None if held else self._journal.say(guard.feed(text)),
             on_reply=lambda: self._journal.say(guard.close()),
             secrets=self._crew.secrets,
         )
         if guard.flags and len(state.passes) > passes and state.open_legs:
             self._journal.add("guard.flagged", {"flags": guard.flags})
+
+    def _tools_off(self, last: Cap | None) -> bool:
+        # With the tools off, more servers can hold a second try to the schema.
+        pin, passes = self._context.pin, self._state.passes
+        correcting = pin.schema is not None and passes and passes[-1].problem
+        return bool(pin.tools and (last or correcting))
 
     def _guard(self) -> Guard:
         return guard_out.guard_for(self._state, self._context.pin.instructions, self._crew.secrets)
@@ -151,7 +159,7 @@ class Driver:
         """Step 6. All are judged before any starts. One that may not run is finished here, or waits."""
         ready = []
         for leg in legs:
-            match await dispatch(self._journal, leg, self._context.pin, self._crew):
+            match await self._judge(leg):
                 case Ready() as verdict:
                     ready.append((leg, verdict))
                 case Gated(data, body):
@@ -164,18 +172,14 @@ class Driver:
                     self._finish(leg, result)
         return ready if self._state.seconds_left(time.time()) else []
 
+    async def _judge(self, leg: Leg) -> Ready | Gated | Finished:
+        return await dispatch(self._journal, leg, self._context.pin, self._crew)
+
     async def _execute(self, ready: list[tuple[Leg, Ready]]) -> None:
         """Step 7. The legs run side by side, and each result is journaled as it comes."""
         if not ready:
             return None
-        for leg, (tool, _, fingerprint) in ready:
-            started = {"leg": leg.id, "tool": tool.name, "effect": tool.effect}
-            if not leg.child:
-                child = {"child": new_id("run")} if isinstance(tool, SubAgent) else {}
-                respelt = {"call": fingerprint} if fingerprint != leg.fingerprint else None
-                self._journal.add("leg.started", started | child, respelt)
-        await self._journal.flush()
-
+        await self._announce(ready)
         running = {self._start(leg, verdict): leg for leg, verdict in ready}
         try:
             while running and (left := self._state.seconds_left(time.time())):
@@ -190,6 +194,15 @@ class Driver:
                 ending.cancel()
         if running:
             await self._end(End("stopped", "seconds"))
+
+    async def _announce(self, ready: list[tuple[Leg, Ready]]) -> None:
+        for leg, (tool, _, fingerprint) in ready:
+            started = {"leg": leg.id, "tool": tool.name, "effect": tool.effect}
+            if not leg.child:
+                child = {"child": new_id("run")} if isinstance(tool, SubAgent) else {}
+                respelt = {"call": fingerprint} if fingerprint != leg.fingerprint else None
+                self._journal.add("leg.started", started | child, respelt)
+        await self._journal.flush()
 
     def _start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
         if isinstance(ready.tool, SubAgent):
@@ -222,10 +235,8 @@ class Driver:
 
     def _finish(self, leg: Leg, result: Finished) -> None:
         """Step 8. Results, errors, time-outs and denials all go back to the model as data."""
-        outcome, text, data, body, images = results.to_store(result, leg, self._state, self._crew)
-        self._journal.add("leg.finished", {"leg": leg.id, "outcome": outcome, **data}, {"text": text, **body})
-        self._journal.keep_files(dict(images))
-        self._context.images |= images
+        results.finish(self._journal, leg, result, self._crew)
+        self._context.images |= result.images
 
     async def _validate(self, final: Pass) -> None:
         """Steps 9 and 10. A malformed answer goes back for another pass, and never becomes an output."""

@@ -35,6 +35,8 @@ class Gate(NamedTuple):
     async def why_ask(self) -> str | None:
         """None if the leg may start."""
         state, tool = self.state, self.tool
+        if state.fork and tool.effect != "read":
+            return "This run is a fork, and the original did not make this call. It would really be made."
         if tool.name in state.caution.tools_in_doubt:
             return "An earlier call of this tool has an unknown outcome."
         if self.fingerprint in state.caution.calls_in_doubt:
@@ -55,8 +57,9 @@ class Gate(NamedTuple):
 
     async def request(self, why: str) -> Gated:
         tool, agent = self.tool, self.crew.agent
-        # With no user there is nobody to give their own consent.
-        for_staff = not self.state.identity.user or self.crew.tenant.must_approve(tool.name)
+        # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
+        fork = self.state.fork
+        for_staff = not self.state.identity.user or fork or self.crew.tenant.must_approve(tool.name)
         data = {
             "leg": self.leg.id,
             "approval": new_id("apr"),
@@ -65,6 +68,7 @@ class Gate(NamedTuple):
             "why": why,
             "approver": "staff" if for_staff else tool.approver,
             "expires_at": time.time() + agent.approval_seconds,
+            **({"fork": fork.of} if fork else {}),
         }
         # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
         arguments = {name: value for name, value in self.leg.arguments.items() if name in self.offered}

@@ -12,6 +12,7 @@ from rondel.core.ids import new_id
 from rondel.core.state import Leg, RunState
 from rondel.guard.incoming import suspicious
 from rondel.ring.crew import Crew
+from rondel.store.writer import Journal
 from rondel.tools.execute import Ending, Raised, Returned
 from rondel.tools.results import describe_error, in_part, render, split_images
 
@@ -49,7 +50,13 @@ def _returned(output: Output) -> Finished:
     )
 
 
-def to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finished:
+def finish(journal: Journal, leg: Leg, result: Finished, crew: Crew) -> None:
+    outcome, text, data, body, images = _to_store(result, leg, journal.state, crew)
+    journal.add("leg.finished", {"leg": leg.id, "outcome": outcome, **data}, {"text": text, **body})
+    journal.keep_files(dict(images))
+
+
+def _to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finished:
     """Without secrets, within the limit, flagged, and marked if the model is to see only part of it."""
     text = crew.secrets.redact(result.text)
     if len(text) > limits.RESULT_CHARS:
@@ -58,7 +65,9 @@ def to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finishe
     shown = crew.agent.max_result_chars
     if crew.window:
         shown = max(100, min(shown, crew.window // len(state.passes[-1].legs)))
-    data = {**result.data, "shown": shown} if len(text) > shown else dict(result.data)
+    data = dict(result.data)
+    if len(text) > shown:
+        data |= {"shown": shown, "window": crew.window}  # A replay has no model to ask for its window.
     if leg.effect and suspicious(in_part(text, shown)):
         data["flags"] = [*data.get("flags", ()), "injection"]
     return result._replace(text=text, data=data)

@@ -1,0 +1,118 @@
+"""A run as a file, which replays with no database."""
+
+import asyncio
+import base64
+import json
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+from rondel.core import limits
+from rondel.core.errors import ConfigError
+from rondel.core.files import File
+from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.messages import Pin
+from rondel.reading import read_text
+from rondel.replay.replaying import ended
+from rondel.runtime import Runtime
+from rondel.store.history import Summary
+from rondel.store.recordings import Recording
+
+FORMAT = "rondel-run"
+VERSION = 1
+
+# A replay reads none of these. The first is the application's own data, and may hold credentials.
+_LEFT_OUT = ("context", "usage", "preview", "schema", "by")
+
+
+async def export(runtime: Runtime, id: str, *, user: str | None = None, tenant: str | None = None) -> str:
+    """An ended run as the text of a fixture. It is unguarded, and holds all the text that the run saw."""
+    return await asyncio.to_thread(text_of, await ended(runtime, id, user, tenant, "exported"))
+
+
+def text_of(recording: Recording) -> str:
+    text = json.dumps(
+        {"format": FORMAT, "version": VERSION, **_to_json(recording)}, indent=2, ensure_ascii=False
+    )
+    # Half a surrogate pair becomes its JSON escape.
+    return text.encode("utf-8", "backslashreplace").decode() + "\n"
+
+
+def read(path: str | os.PathLike[str]) -> Recording:
+    again = "Make it again with `rondel runs export`."
+    try:
+        fixture = json.loads(read_text(Path(path), limits.IMPORT_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}. {again}") from None
+    if not isinstance(fixture, dict) or fixture.get("format") != FORMAT:
+        raise ConfigError(f"{path} is not a run's fixture. Make one with `rondel runs export`.")
+    if fixture.get("version") != VERSION:
+        raise ConfigError(
+            f"{path} has the format version {fixture.get('version')!r}, and this release reads {VERSION}. "
+            "Upgrade Rondel, or export the run again."
+        )
+    try:
+        recording = from_json(fixture)
+        gap = recording.gap() or next(filter(None, map(_lacks, recording.tree())), None)
+    except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise ConfigError(f"{path} is damaged ({type(error).__name__}: {error}). {again}") from None
+    if gap:
+        raise ConfigError(f"{path} lacks {gap}. {again}")
+    return recording
+
+
+def _lacks(recording: Recording) -> str | None:
+    state = recording.state
+    if not state.ended or state.request or recording.entries[0].type != "run.queued":
+        return "some of its entries"
+    if any(leg.outcome is None for one in state.passes for leg in one.legs):
+        return "the result of a call"
+    return "its instructions and tools" if state.pin and not recording.pin else None
+
+
+def _to_json(recording: Recording) -> dict[str, Any]:
+    parts = {
+        "run": recording.identity._asdict(),
+        "pin": recording.pin and recording.pin.to_json(),
+        "summary": recording.summary and recording.summary._asdict(),
+        "history": {turn: [*map(_entry, entries)] for turn, entries in recording.history.items()},
+        "journal": [*map(_entry, recording.entries)],
+        "sub_agents": [*map(_to_json, recording.children.values())],
+        "images": {
+            id: {
+                "name": one.name,
+                "media_type": one.media_type,
+                "base64": base64.b64encode(one.data).decode(),
+            }
+            for id, one in recording.images.items()
+        },
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    body = entry.body and {name: value for name, value in entry.body.items() if name not in _LEFT_OUT}
+    return entry._replace(body=body)._asdict()
+
+
+def from_json(fixture: dict[str, Any]) -> Recording:
+    children = map(from_json, fixture.get("sub_agents", ()))
+    return Recording(
+        Identity(**fixture["run"]),
+        _entries(fixture["journal"]),
+        Pin(**fixture["pin"]) if "pin" in fixture else None,
+        {int(turn): _entries(entries) for turn, entries in fixture.get("history", {}).items()},
+        Summary(**fixture["summary"]) if "summary" in fixture else None,
+        {
+            id: File(base64.b64decode(one["base64"]), one["media_type"], name=one["name"])
+            for id, one in fixture.get("images", {}).items()
+        },
+        {child.identity.id: child for child in children},
+    )
+
+
+def _entries(listed: list[dict[str, Any]]) -> list[Entry]:
+    entries = [Entry(**one) for one in listed]
+    if unknown := [entry.type for entry in entries if entry.type not in get_args(EntryType)]:
+        raise ValueError(f"there is no entry type {unknown[0]!r}")
+    return entries

@@ -1,0 +1,105 @@
+"""Checks a fork and stores it as a run. ring/fork.py has what a worker then does with it."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rondel.core import checks, limits
+from rondel.core.errors import ConfigError, Conflict
+from rondel.core.ids import new_id
+from rondel.core.journal import Entry
+from rondel.core.run import Run
+from rondel.core.state import RunState
+from rondel.replay.replaying import whole
+from rondel.ring.fork import before
+from rondel.runtime import Runtime
+from rondel.scheduling import submission
+from rondel.store import files, runs
+from rondel.store.recordings import Recording
+from rondel.store.runs import Where
+
+
+async def fork(
+    runtime: Runtime,
+    id: str,
+    *,
+    at: int,
+    model: str | None = None,
+    instructions: str | None = None,
+    results: Mapping[str, str] | None = None,
+    user: str | None = None,
+    tenant: str | None = None,
+) -> Run[Any]:
+    """Starts a new run that keeps the passes before `at`, and asks the model again from there.
+
+    `model` is a name, so that any worker can find it. `results` gives other text for kept legs, by their ids,
+    such as "1.1". Returns the queued run, as `submit` does.
+    """
+    original = await whole(runtime, id, user, tenant, "forked")
+    then, db = original.state, runtime._db
+    _check_pass(then, checks.whole("at", at))
+    who = then.identity._replace(id=new_id("run"), thread=new_id("thr"))
+    runtime._name_of(who.agent)
+    runtime._tenancy.rules(who.tenant)
+    submission.name("model", model)
+
+    kept = RunState.fold(then.identity, before(original, at))
+    changes = {
+        "instructions": None if instructions is None else _text("instructions", instructions),
+        "results": _results(kept, {} if results is None else results) or None,
+    }
+    place = {"of": id, "at": at, "history_of": then.fork.history_of if then.fork else id, "model": model}
+
+    # A file belongs to one run, so the fork has copies.
+    new_ids = {label["id"]: new_id("file") for label in then.files}
+    found = (
+        await db.read(lambda tx: files.read(tx, runs.find(tx, Where(id)), list(new_ids))) if new_ids else {}
+    )
+    attached = {new_ids[old]: file for old, file in found.items()}
+    body = _message(original) | {
+        "files": [label | {"id": new_ids[label["id"]]} for label in then.files],
+        "caution": kept.caution.to_json(),
+        "fork": {name: value for name, value in changes.items() if value is not None},
+    }
+    queued = Entry(1, "run.queued", time.time(), {"fork": place}, body)
+    if runtime._worker:
+        submitted = await runtime._worker.submit(who, queued, None, attached)
+    else:
+        submitted = await db.write(runs.submit, who, queued, None, attached=attached)
+    return runtime._view(submitted.state)
+
+
+def _check_pass(then: RunState, at: int) -> None:
+    id, passes = then.identity.id, then.passes
+    if then.parent:
+        raise Conflict(f"{id} is a sub-agent's run. Fork the run that it works for, {then.parent}.")
+    if then.pin is None:
+        raise Conflict(f"The run {id} has not started, so there is nothing to fork. It is {then.status}.")
+    # A run that broke off between two passes can be taken up there.
+    broke_off = not passes or (passes[-1].legs and not then.open_legs and not passes[-1].last)
+    if at > (most := len(passes) + bool(broke_off)):
+        choices = "pass 1 only" if most == 1 else f"passes 1 to {most}"
+        raise ConfigError(f"The run {id} can be forked at {choices}, not at {at}.")
+
+
+def _results(kept: RunState, given: object) -> dict[str, str]:
+    legs = [leg.id for one in kept.passes for leg in one.legs]
+    results = checks.table("results", given)
+    for leg in results:
+        if leg not in legs:
+            raise ConfigError(
+                f"The fork keeps no leg {leg[:100]!r}, so its result cannot be edited. "
+                f"Fork at a pass after the call. The legs that it keeps: {', '.join(legs) or 'none'}."
+            )
+    return {leg: _text(f"The result of {leg}", text) for leg, text in results.items()}
+
+
+def _text(name: str, value: object) -> str:
+    if len(text := checks.text(name, value)) > limits.INPUT_CHARS:
+        raise ConfigError(f"{name} may have at most {limits.INPUT_CHARS:,} characters.")
+    return text
+
+
+def _message(original: Recording) -> dict[str, Any]:
+    body = original.entries[0].body or {}
+    return {name: body[name] for name in ("input", "history", "context") if name in body}
