@@ -1,6 +1,6 @@
 """A pytest plugin: as a test's runtime closes, every run in it that has ended must replay identically.
 
-Each is replayed from the text of its fixture, so the export is tried on all of them too. The databases of a
+Each is replayed from the text of its fixture, so the export is tried on all of them too. The runs of a
 test's `project` are replayed at the end of the test, under the settings that it then has.
 """
 

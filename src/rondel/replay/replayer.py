@@ -199,7 +199,7 @@ class Replayer(Driver):
         summary = f"{whose} {what}" + (
             f", at pass {at} of {who.id}." if at else f", at the start of {who.id}."
         )
-        diff = differences.diff(recorded, today)
+        diff = differences.diff(*([*map(self._crew.secrets.redact, side)] for side in (recorded, today)))
         raise Diverged(
             Difference(run_id=who.id, agent=who.agent, at=at, kind=kind, summary=summary, diff=diff)
         )

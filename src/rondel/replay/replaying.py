@@ -8,11 +8,12 @@ from rondel.core.agent import Agent, under
 from rondel.core.errors import ConfigError, Conflict, nearest
 from rondel.core.model import Model
 from rondel.core.toolset import fixed
+from rondel.desk import _where
 from rondel.models.endpoint import Endpoint
 from rondel.replay.differences import Replay
 from rondel.replay.replayer import Diverged, Replayer
 from rondel.ring.crew import Crew, Lineup
-from rondel.runtime import Runtime, _where
+from rondel.runtime import Runtime
 from rondel.store import recordings
 from rondel.store.recordings import Recording
 from rondel.store.sqlite import MEMORY
@@ -25,7 +26,7 @@ _NO_MODEL = Model("openai-chat:recorded", base_url="http://recorded.invalid", pr
 
 
 async def replay(runtime: Runtime, id: str, *, user: str | None = None, tenant: str | None = None) -> Replay:
-    """Runs today's agent against the record of an ended run. It calls no model or tool, and stores nothing."""
+    """Runs today's agent against an ended run's record. It calls no model or tool, and stores nothing."""
     return await replay_recording(runtime, await ended(runtime, id, user, tenant, "replayed"))
 
 
