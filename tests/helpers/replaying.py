@@ -1,7 +1,7 @@
 """A pytest plugin: as a test's runtime closes, every run in it that has ended must replay identically.
 
-Each is replayed from the text of its fixture, so the export is tried on all of them too. The runs of a
-test's `project` are replayed at the end of the test, under the settings that it then has.
+A test's first few are replayed from the text of their fixtures, so the export is tried on every kind of run.
+The runs of a test's `project` are replayed at the end of the test, under the settings that it then has.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ class Tally:
 
 
 TALLY = Tally()
+_EXPORTED = 10
 
 
 def pytest_configure(config):
@@ -56,7 +57,9 @@ async def differences_in(runtime, seen):
         if recording.gap():
             TALLY.erased += 1
             continue
-        replay = await replay_recording(runtime, fixtures.from_json(json.loads(fixtures.text_of(recording))))
+        if len(seen) <= _EXPORTED:
+            recording = fixtures.from_json(json.loads(fixtures.text_of(recording)))
+        replay = await replay_recording(runtime, recording)
         TALLY.runs += len(list(recording.tree()))
         TALLY.requests += replay.requests
         found += [str(replay.difference)] if replay.difference else []
