@@ -87,7 +87,7 @@ def test_the_svg_stands_alone_in_light_and_dark(shapes):
     text = files.svg(shapes["two passes"].chart())
     root = ElementTree.fromstring(text)
     light, _, dark = root.find(f"{SVG}style").text.partition("@media (prefers-color-scheme: dark)")
-    assert "fill: #ffffff" in light and "fill: #181c26" in dark
+    assert "fill: #ffffff" in light and "fill: #19201f" in dark
     assert not re.search(r"var\(|url\(|href|@import|light-dark", text)
     assert {"lookup_order", "2 calls", "It ships today."} <= {one.text for one in root.iter(f"{SVG}text")}
 

@@ -200,7 +200,7 @@ async def test_a_sub_agent_is_a_link_and_the_page_chooses_the_theme(page, site, 
     assert await link.get_attribute("href") == f"#{await link.inner_text()}"
     panel = page.locator(".rc-player")
     await page.emulate_media(color_scheme="dark")
-    await expect(panel).to_have_css("background-color", "rgb(24, 28, 38)")
+    await expect(panel).to_have_css("background-color", "rgb(25, 32, 31)")
     await page.evaluate("() => { document.documentElement.dataset.theme = 'light'; }")
     await expect(panel).to_have_css("background-color", "rgb(255, 255, 255)")
 

@@ -1,4 +1,4 @@
-"""A run's flow chart, drawn from its journal. docs/charts.md describes the JSON."""
+"""A run's flow chart, drawn from its journal. console/static/chart/types.js describes the JSON."""
 
 import asyncio
 from collections.abc import Sequence

@@ -92,9 +92,9 @@ def mermaid(chart: Json) -> str:
 
     latest = {visit["node"]: visit for visit in chart["details"]}
     looks = {
-        "model": ("fill:#4a48d6,stroke:#4a48d6,color:#fff", [id for id in latest if latest[id].get("call")]),
+        "model": ("fill:#0d6b62,stroke:#0d6b62,color:#fff", [id for id in latest if latest[id].get("call")]),
         "failed": (
-            "stroke:#c22b3e,stroke-width:3px",
+            "stroke:#b02f26,stroke-width:3px",
             [id for id in latest if latest[id]["tone"] == "failed"],
         ),
         "faint": ("opacity:0.4", [id for id in cards if id not in latest]),
