@@ -162,7 +162,9 @@ async def test_an_export_holds_all_of_one_persons_data_as_the_role_may_see_it(fu
 async def test_an_export_passes_through_the_guard(opened):
     rondel, credential = await opened(), "AKIA" + "IOSFODNN7RONDELX"
     await rondel.run("a", "photo: x", **ANA, context={"aws": credential, "own": "hunter2-hunter2"})
-    records = Records(rondel._db, {}, [], lambda: None, secrets=Secrets(["hunter2-hunter2"]))
+    records = Records(
+        rondel._db, {}, [], lambda: None, secrets=Secrets(["hunter2-hunter2"]), rules=str, memory=lambda: None
+    )
     shown, whole = [json.dumps(await records.export(**ANA, role=role)) for role in ("service", "admin")]
     assert credential in whole and credential not in shown and "hunter2" not in shown
 
@@ -274,7 +276,9 @@ async def test_another_process_drops_its_cached_vectors(opened, monkeypatch):
     for user in ("ana", "ben"):
         await rondel.memory.add([{"text": "Loves jam."}], user=user, tenant="acme")
         assert await rondel.memory.search("jam", user=user, tenant="acme")
-    records = Records(rondel._db, {}, [], lambda: None, memory=lambda: rondel.memory)
+    records = Records(
+        rondel._db, {}, [], lambda: None, secrets=Secrets(), rules=str, memory=lambda: rondel.memory
+    )
     await other.records.erase(**ANA)
     await until(lambda: [who.user for who in rondel.memory._shelves._cache] == ["ben"])
     await records.stop()
