@@ -1,5 +1,6 @@
 import inspect
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -24,9 +25,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "
 
 # These lean on the store, so they run on both databases by default. So does a test that is marked `store`.
 _ON_BOTH = (
-    *("test_crash", "test_deploy", "test_gate", "test_leases", "test_runtime", "test_spend", "test_store"),
-    *("test_sub_agents", "test_threads", "knowledge/test_library", "memory/test_memory_learning"),
-    *("memory/test_memory_search", "triggers/", "turn/test_memory_turns"),
+    *("test_crash", "test_deploy", "test_gate", "test_leases", "test_spend", "test_store", "test_sub_agents"),
+    *("test_threads", "knowledge/test_library", "memory/test_memory_learning", "memory/test_memory_search"),
+    *("triggers/test_cron", "triggers/test_queue", "turn/test_memory_turns"),
+)
+# Of those, these take long and ask nothing more of the store.
+_SLOW = re.compile(
+    "turn_500|kills_every_worker|is_killed_too|support_templates|on_a_terminal|whatever_it_does|ctrl_c"
+    "|test_the_commands|wrong_settings"
 )
 _TESTS = Path(__file__).parent
 
@@ -52,15 +58,14 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("backend", only.args, indirect=True)
     # A property test's examples would share one database.
     elif not getattr(test.function, "is_hypothesis_test", False):
-        if wanted == "all" or (wanted == "store" and _leans_on_the_store(test, metafunc.fixturenames)):
+        opens_one = "db" in metafunc.fixturenames or inspect.iscoroutinefunction(test.function)
+        by_default = test.get_closest_marker("store") or (opens_one and _leans_on_the_store(test))
+        if (wanted != "none" and by_default) or (wanted == "all" and opens_one):
             metafunc.parametrize("backend", ["sqlite", "postgres"], indirect=True)
 
 
-def _leans_on_the_store(test, fixtures):
-    if test.get_closest_marker("store"):
-        return True
-    listed = test.path.relative_to(_TESTS).as_posix().startswith(_ON_BOTH)
-    return listed and ("db" in fixtures or inspect.iscoroutinefunction(test.function))
+def _leans_on_the_store(test):
+    return test.path.relative_to(_TESTS).as_posix().startswith(_ON_BOTH) and not _SLOW.search(test.name)
 
 
 def pytest_runtest_setup(item):

@@ -108,7 +108,7 @@ class Server:
         return Connection(self.open(), self.url.schema, self._clock)
 
     def _refusal(self, error: Exception) -> StoreError:
-        said, where = self._said(error), self.url.shown
+        said, where = str(error), self.url.shown
         if "password authentication failed" in said or "no password supplied" in said:
             return StoreError(
                 f"PostgreSQL refused the user or the password for {where}. "
@@ -117,10 +117,10 @@ class Server:
         if 'database "' in said and "does not exist" in said:
             return StoreError(f"There is no database {where}. Make it with createdb, or correct its name.")
         if any(words in said for words in ("pg_hba.conf", 'role "', "permission denied")):
-            return StoreError(f"PostgreSQL refused the connection to {where}: {said}.")
+            return StoreError(f"PostgreSQL refused the connection to {where}: {self._said(error)}.")
         return Unreachable(
-            f"PostgreSQL cannot be reached at {where}: {said}. Check the host and the port, "
-            "and that the server is running."
+            f"PostgreSQL cannot be reached at {where}: {self._said(error)}. "
+            "Check the host and the port, and that the server is running."
         )
 
     def _said(self, error: BaseException) -> str:

@@ -66,32 +66,33 @@ def hold(
     return call
 
 
-def release(tx: Transaction, run: RunRef, job: str) -> int | None:
-    """The day of the reservation, if there was one."""
-    rows = tx.execute("DELETE FROM reservations WHERE run = ? AND job = ? RETURNING day", (run.n, job))
-    return int(rows[0][0]) if rows else None
+def release(tx: Transaction, run: RunRef, job: str) -> None:
+    tx.execute("DELETE FROM reservations WHERE run = ? AND job = ?", (run.n, job))
 
 
 def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
     """A call that ends after midnight is charged to the day whose cap allowed it."""
     data, payer = entry.data, _payer(run)
-    day = release(tx, run, data.get("job", "")) or int(tx.now() // _DAY)
+    job = data.get("job", "")
+    day = (run.n, job, int(tx.now() // _DAY))
     tokens = [min(count, _PICO) for count in (*data["tokens"], 0)[:3]]
     pico = _pico(Decimal(data["usd"] or 0))
     if pico:
         for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
             tx.lock_name(name, shared=True)
     tx.execute(
-        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
+        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) VALUES ({_CHARGED_DAY}, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
         f"ON CONFLICT ({_KEY}) DO UPDATE SET {_ADD_COUNTS}",
-        (day, *payer, int(data["usd"] is None), *tokens, pico),
+        (*day, *payer, int(data["usd"] is None), *tokens, pico),
     )
-    totals = f"day = ? AND {_ANY_OWNER}"
+    totals = f"day = {_CHARGED_DAY} AND {_ANY_OWNER}"
     # Locked in the order that `hold` takes.
-    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {_KEY}", (day, *payer)):
-        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {totals}", (pico, day, *payer))
+    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {_KEY}", (*day, *payer)):
+        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {totals}", (pico, *day, *payer))
+    release(tx, run, job)
 
 
+_CHARGED_DAY = "coalesce((SELECT day FROM reservations WHERE run = ? AND job = ?), ?)"
 _ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in _COUNTS)
 _ANY_OWNER = " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
 
