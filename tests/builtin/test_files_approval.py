@@ -13,6 +13,8 @@ from rondel.testing import ScriptedModel, call
 from helpers.running import run_once
 from helpers.workspaces import put
 
+pytestmark = pytest.mark.only_on("sqlite")  # Workspaces lie beside the file.
+
 EDIT = call("edit_file", path="app.py", old_text="1", new_text="2")
 
 

@@ -19,6 +19,8 @@ from rondel.testing import ScriptedModel, call
 from helpers.running import outcomes, run_once
 from helpers.workspaces import SECRET, bench, put
 
+pytestmark = pytest.mark.only_on("sqlite")  # Workspaces lie beside the file.
+
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 

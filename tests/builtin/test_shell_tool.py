@@ -17,7 +17,7 @@ from rondel.testing import ScriptedModel, call
 from helpers.running import outcomes, run_once, sql, until
 from helpers.workspaces import SECRET, bench, processes_with, put
 
-pytestmark = pytest.mark.needs("bwrap")
+pytestmark = [pytest.mark.needs("bwrap"), pytest.mark.only_on("sqlite")]  # Workspaces lie beside the file.
 either_way = pytest.mark.parametrize("sandboxed", [True, False])
 
 

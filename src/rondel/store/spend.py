@@ -81,7 +81,8 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
         for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
             tx.lock_name(name, shared=True)
     tx.execute(
-        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) VALUES ({_CHARGED_DAY}, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
+        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) "
+        f"VALUES ({_CHARGED_DAY}, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
         f"ON CONFLICT ({_KEY}) DO UPDATE SET {_ADD_COUNTS}",
         (*day, *payer, int(data["usd"] is None), *tokens, pico),
     )
