@@ -198,6 +198,7 @@ def test_with_no_settings_the_built_in_assistant_says_which_model_it_chose(proje
     assert "using anthropic:claude-sonnet-5-5, because ANTHROPIC_API_KEY is set" in done.stderr
 
 
+@pytest.mark.only_on("sqlite")
 def test_init_makes_a_project_that_checks_and_runs(project):
     project.provider.play(calls("days_between", start="2027-03-01", end="2027-12-24"), "298 days.")
     project.rondel("init", "my app")
@@ -213,6 +214,7 @@ def test_init_makes_a_project_that_checks_and_runs(project):
     assert (project.folder / "my app" / "rondel.db").exists()
 
 
+@pytest.mark.only_on("sqlite")
 def test_check_reports_every_wrong_thing_and_calls_no_model(project):
     project.provider.models_reply = error(401, "Bad key.")
     project.write(

@@ -75,6 +75,7 @@ def test_the_environment_wins_over_dotenv_and_is_not_changed(tmp_path, monkeypat
     assert "TWO" not in os.environ
 
 
+@pytest.mark.only_on("sqlite")
 async def test_code_is_loaded_once_from_beside_the_file(project):
     (project.folder / "shop_of_this_test").mkdir()
     (project.folder / "shop_of_this_test" / "tickets.py").write_text(
