@@ -1,11 +1,11 @@
-"""Which model to try next, and when. It is read from the journal, so a restart changes nothing."""
+"""Which model to try next, and when. What a run has tried is read from its journal."""
 
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rondel.core.state import Failure, RunState
-from rondel.models.endpoint import Endpoint
+from rondel.models.endpoint import RATE_LIMITED, Endpoint
 
 _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 8
@@ -22,16 +22,21 @@ class Attempt(NamedTuple):
 def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> Attempt | None:
     """Starts from the model that replied last, whose cache and reasoning are still good."""
     first = state.place if state.place < len(endpoints) else 0
+    left = state.seconds_left(now)
     later = []
     for place in (*range(first, len(endpoints)), *range(first)):
         endpoint = endpoints[place]
         failures = failures_of(state, place, endpoint)
-        if len(failures) > endpoint.model.retries or any(one.fault != "transient" for one in failures):
+        retries = endpoint.model.retries
+        # A rate limit uses up no retries. It only lets a fallback go first.
+        counted = [one for one in failures if not (retries and one.message.startswith(RATE_LIMITED))]
+        if len(counted) > retries or any(one.fault != "transient" for one in failures):
             continue
-        attempt = Attempt(place, endpoint, max(0, failures[-1].retry_at - now) if failures else 0)
-        if attempt.wait and attempt.wait >= state.seconds_left(now):
+        wait = max(0, failures[-1].retry_at - now) if failures else 0
+        if wait and wait >= left:
             continue
-        if attempt.wait <= _PATIENCE:
+        attempt = Attempt(place, endpoint, max(wait, min(endpoint.throttle.paused_for, left)))
+        if attempt.wait <= _PATIENCE and len(failures) <= retries:
             return attempt
         later.append(attempt)
     return min(later, key=lambda attempt: attempt.wait, default=None)

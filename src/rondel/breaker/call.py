@@ -1,6 +1,7 @@
 """Step 4: journal the reservation, send the request, and settle against what the provider reports."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import time
@@ -38,7 +39,30 @@ async def call_model(
     on_reply: Callable[[], None],
     secrets: Secrets,
 ) -> None:
-    """One attempt. Its outcome is in the journal, not yet flushed."""
+    """One attempt. Its outcome is in the journal, not yet flushed. If time ran out first, there is none."""
+    throttle = attempt.endpoint.throttle
+    async with contextlib.AsyncExitStack() as stack:
+        if throttle.is_full:
+            # The wait comes before the request is journaled, so that a call never sent is never charged.
+            await journal.flush()
+        try:
+            async with asyncio.timeout(journal.state.seconds_left(time.time()) if throttle.is_full else None):
+                await stack.enter_async_context(throttle.place())
+        except TimeoutError:
+            return
+        await _call(journal, attempt, draft, reservation, tools_off, on_text, on_reply, secrets)
+
+
+async def _call(
+    journal: Journal,
+    attempt: Attempt,
+    draft: Draft,
+    reservation: Reservation,
+    tools_off: bool,
+    on_text: OnText,
+    on_reply: Callable[[], None],
+    secrets: Secrets,
+) -> None:
     state, endpoint = journal.state, attempt.endpoint
     native_schema = draft.pin.schema is not None and attempt.place not in state.refuse_schema
     body = draft.body(reservation.output, tools_off=tools_off, native_schema=native_schema)

@@ -32,6 +32,7 @@ class Model:
         context_window: int | None = None,
         images: bool | None = None,
         retries: int = 2,
+        concurrency: int | None = None,
         idle_timeout: float | None = None,
         headers: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
@@ -45,6 +46,7 @@ class Model:
         self.context_window = _count("context_window", context_window)
         self.images = self.provider != "local" if images is None else checks.flag("images", images)
         self.retries = checks.whole("retries", retries, least=0)
+        self.concurrency = _count("concurrency", concurrency)
         self.idle_timeout = None if idle_timeout is None else checks.seconds("idle_timeout", idle_timeout)
         self.headers = _headers({} if headers is None else headers)
         self.options = _options({} if options is None else options)

@@ -21,6 +21,7 @@ from rondel.models.failure import ModelFailure
 from rondel.models.http import Http
 from rondel.models.prices import Tariff
 from rondel.models.responses import Responses
+from rondel.models.throttle import Throttle
 from rondel.models.wire import OnText, Reader, Received, Wire, arguments_text
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
@@ -28,6 +29,8 @@ _OUTPUT_TOKENS = 4096
 _IDLE_SECONDS = 120
 # On a small CPU, reading a long prompt takes minutes.
 _LOCAL_IDLE_SECONDS = 600
+
+RATE_LIMITED = "The provider is busy, and is limiting requests"  # How the message of a 429 starts.
 
 
 @runtime_checkable
@@ -49,6 +52,7 @@ class Endpoint:
         self.is_local = model.provider == "local"
         self._transport: Transport | None = model if isinstance(model, Transport) else None
         self.is_scripted = self._transport is not None
+        self.throttle = Throttle(model.concurrency)
         self._heads: dict[str, Heads] = {}
         self._server: local.Server | None = None
         self._reviving = asyncio.Lock()
@@ -88,7 +92,19 @@ class Endpoint:
         return Draft(self._heads[pin.hash], sees=sees and self.model.images)
 
     async def send(self, body: bytes, on_text: OnText) -> Received:
-        """One attempt. Raises ModelFailure."""
+        """One attempt, once the model has a place for it. Raises ModelFailure."""
+        async with self.throttle.place():
+            era = self.throttle.era
+            try:
+                received = await self._send(body, on_text)
+            except ModelFailure as failure:
+                if _is_rate_limit(failure) and not self.is_scripted:
+                    self.throttle.refused(era, failure.retry_after)
+                raise
+            self.throttle.answered()
+            return received
+
+    async def _send(self, body: bytes, on_text: OnText) -> Received:
         if self._server:
             await self._revive_local()
         assert self._transport is not None
@@ -159,12 +175,18 @@ class Endpoint:
             cause, fix = "The server redirected the request", "Set base_url to the API's own address."
         elif status in (404, 405):
             cause, fix = "No such model or address", "Check the model's name and base_url."
+        elif _is_rate_limit(failure):
+            cause, fix = RATE_LIMITED, "Try again later, or add a fallback model."
         elif failure.fault == "transient" or status >= 500 or status == 429:
             cause, fix = "The provider is busy or failing", "Try again later, or add a fallback model."
         else:
             cause, fix = "The request was rejected", "Check the model's name and options."
         where = "an error inside its reply" if failure.in_stream else f"HTTP {status}"
         return f"{cause} ({where}). {fix}" + (f" It said: {said.rstrip('.')}." if said else "")
+
+
+def _is_rate_limit(failure: ModelFailure) -> bool:
+    return failure.status == 429 and failure.fault == "transient"
 
 
 def _ends_in_mid_call(reply: Reply) -> bool:

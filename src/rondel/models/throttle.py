@@ -1,0 +1,80 @@
+"""How many calls one process has in flight to one model. A 429 halves the number, and replies raise it."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+
+_LONGEST_PAUSE = 60
+_FORGOTTEN_SECONDS = 300
+
+
+class Throttle:
+    def __init__(self, most: int | None) -> None:
+        self.era = 0  # Calls that were sent before the last cut say nothing about the new limit.
+        self._most = most or math.inf
+        self._learned = math.inf
+        self._refused_at = self._paused_until = -math.inf
+        self._holders: set[object] = set()
+        self._waiting: deque[tuple[object, asyncio.Future[None]]] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def limit(self) -> float:
+        if self._learned < math.inf and time.monotonic() - self._refused_at > _FORGOTTEN_SECONDS:
+            self._learned = math.inf
+        return min(self._most, self._learned)
+
+    @property
+    def paused_for(self) -> float:
+        return max(0, self._paused_until - time.monotonic())
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._waiting) or not self._has_room()
+
+    def _has_room(self) -> bool:
+        return len(self._holders) + 1 <= self.limit and not self.paused_for
+
+    @contextlib.asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """First come, first served. A task that has a place keeps it."""
+        task = asyncio.current_task()
+        if task in self._holders:
+            yield
+            return
+        try:
+            if self.is_full:
+                self._waiting.append((task, turn := asyncio.get_running_loop().create_future()))
+                self._admit()
+                await turn
+            else:
+                self._holders.add(task)
+            yield
+        finally:
+            self._holders.discard(task)
+            self._admit()
+
+    def refused(self, era: int, retry_after: float | None) -> None:
+        self._refused_at = now = time.monotonic()
+        self._paused_until = max(self._paused_until, now + min(retry_after or 0, _LONGEST_PAUSE))
+        if era == self.era:
+            self.era += 1
+            self._learned = max(1, min(self.limit, len(self._holders)) / 2)
+
+    def answered(self) -> None:
+        """One more place for each full round of replies."""
+        self._learned += 1 / self._learned
+
+    def _admit(self) -> None:
+        while self._waiting and (self._waiting[0][1].cancelled() or self._has_room()):
+            task, turn = self._waiting.popleft()
+            if not turn.cancelled():
+                self._holders.add(task)
+                turn.set_result(None)
+        if self._timer:
+            self._timer.cancel()
+        if self._waiting and len(self._holders) + 1 <= self.limit:
+            self._timer = asyncio.get_running_loop().call_later(self.paused_for, self._admit)
