@@ -1,6 +1,7 @@
 """Renews a worker's leases, and takes back the runs of dead workers."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +13,11 @@ from rondel.store.database import Database
 from rondel.store.jobs import Job
 from rondel.store.leases import Hold, Scope
 from rondel.store.transaction import Transaction
+
+log = logging.getLogger("rondel")
+
+_STALL_SECONDS = 1
+_LONGEST_TRUCE = 3
 
 
 class Heartbeat:
@@ -32,34 +38,55 @@ class Heartbeat:
         self._job_holds = job_holds
         self._scope = scope
         self._on_taken_back = on_taken_back
-        self._id = new_id("wrk")
-        self._renewed_at = self._announced_at = 0.0
+        self._id = new_id(workers.FOR_ALL if scope().threads is None else workers.FOR_ITS_OWN)
+        self._renewed_at = self._announced_at = self._truce_until = float("-inf")
+        self._beat_at = time.monotonic()
+        self._missed: set[Hold] = set()
         self._tick = min(0.25, lease / 5)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="rondel-heartbeat", daemon=True)
         self._thread.start()
 
+    def announce(self, tx: Transaction) -> None:
+        workers.announce(tx, self._id, self._scope().agents, self._lease)
+
     def stop(self) -> None:
         self._stopped.set()
         self._thread.join()
         with contextlib.suppress(StoreError):
-            if self._announced_at:
-                self._db.write_blocking(lambda tx: workers.announce(tx, self._id, [], 0))
+            self._db.write_blocking(lambda tx: workers.announce(tx, self._id, [], 0))
 
     def _beat(self) -> None:
+        reported = None
         while not self._stopped.wait(self._tick):
-            # A driver that cannot write reports it. Here there is nothing to do but try again.
-            with contextlib.suppress(StoreError):
-                if self._db.write_blocking(self._transaction):
-                    self._on_taken_back()
+            try:
+                taken_back, self._missed, self._renewed_at, self._announced_at = self._db.write_blocking(
+                    self._transaction
+                )
+            except StoreError:  # A driver that cannot write reports it.
+                continue
+            except Exception as error:
+                if reported != (reported := type(error)):
+                    log.exception("This worker's leases were not renewed. It will keep trying.")
+                continue
+            self._beat_at = time.monotonic()
+            if taken_back:
+                self._on_taken_back()
 
-    def _transaction(self, tx: Transaction) -> bool:
-        if time.monotonic() - self._renewed_at >= self._lease / 5:
-            leases.renew(tx, self._holds(), self._lease)
+    def _transaction(self, tx: Transaction) -> tuple[bool, set[Hold], float, float]:
+        now, renewed_at, announced_at = time.monotonic(), self._renewed_at, self._announced_at
+        holds = self._holds()
+        if now - renewed_at >= self._lease / 5:
             jobs.renew(tx, self._job_holds(), self._lease)
-            self._renewed_at = time.monotonic()
-        scope = self._scope()
-        if scope.threads is None and time.monotonic() - self._announced_at >= self._lease / 2:
-            workers.announce(tx, self._id, scope.agents, self._lease)
-            self._announced_at = time.monotonic()
-        return leases.take_back(tx, scope, grace=2 * self._tick)
+            renewed_at = now
+        else:
+            holds = [hold for hold in holds if hold in self._missed]
+        missed = leases.renew(tx, holds, self._lease)
+        if now - announced_at >= self._lease / 3:
+            self.announce(tx)
+            announced_at = now
+        # What kept this worker from the database may have kept the others. They get time to come back.
+        if now - self._beat_at > max(_STALL_SECONDS, self._lease / 2):
+            self._truce_until = now + min(self._lease, _LONGEST_TRUCE)
+        taken_back = now >= self._truce_until and leases.take_back(tx, self._scope(), grace=2 * self._tick)
+        return taken_back, missed, renewed_at, announced_at

@@ -15,13 +15,15 @@ from rondel.store.database import Database
 from rondel.store.jobs import Job
 from rondel.store.journal import Fenced
 from rondel.store.leases import Scope
+from rondel.store.rota import Rota
 from rondel.store.transaction import Transaction
 from rondel.tools.results import describe_error
 
 log = logging.getLogger("rondel")
 
 _RETRY_SECONDS = 1
-_LONGEST_SLEEP = 30
+_LONGEST_SLEEP = 5  # No write tells of a worker that has died with a job in the way.
+_LOCKED_SECONDS = 0.05  # What is due and cannot be had is in another worker's transaction.
 _LONGEST_ERROR = 1500
 
 
@@ -49,6 +51,7 @@ class JobRunner:
         self._scope = scope
         self._lease = lease
         self._held: dict[Job, asyncio.Task[None]] = {}
+        self._rotas = {name: Rota() for name in kinds}
         self._stopping = False
         self._wake = asyncio.Event()
         self._claimer = asyncio.create_task(self._claim_when_woken())
@@ -60,6 +63,7 @@ class JobRunner:
         return list(self._held)
 
     async def _claim_when_woken(self) -> None:
+        reported = None
         while True:
             self._wake.clear()
             stopping = self._stopping
@@ -67,10 +71,14 @@ class JobRunner:
                 wait = await self._claim()
             except StoreError:  # The worker's own claims meet it too, and report it.
                 wait = _RETRY_SECONDS
+            except Exception as error:
+                if reported != (reported := type(error)):
+                    log.exception("Jobs could not be claimed. This worker will keep trying.")
+                wait = _RETRY_SECONDS
             if stopping and not self._held and not self._wake.is_set():
                 return
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if wait is None else min(wait, _LONGEST_SLEEP)):
+                async with asyncio.timeout(_LONGEST_SLEEP if wait is None else min(wait, _LONGEST_SLEEP)):
                     await self._wake.wait()
 
     async def _claim(self) -> float | None:
@@ -83,10 +91,13 @@ class JobRunner:
         wait = await self._db.read(jobs.next_due, self._scope(), free)
         if wait is None or wait > 0:
             return wait
-        for job in await self._db.write(jobs.claim, self._scope(), free, self._lease):
+        for name, rota in self._rotas.items():
+            rota.holding(job.run.identity.tenant for job in self._held if job.kind == name)
+        claimed = await self._db.write(jobs.claim, self._scope(), free, self._lease, rotas=self._rotas)
+        for job in claimed:
             self._held[job] = task = asyncio.create_task(self._work(job))
             task.add_done_callback(functools.partial(self._finished, job))
-        return 0
+        return 0 if claimed else _LOCKED_SECONDS
 
     def _finished(self, job: Job, _: object) -> None:
         del self._held[job]

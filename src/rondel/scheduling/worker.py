@@ -20,10 +20,13 @@ from rondel.scheduling import learning, outbox, tracing
 from rondel.scheduling.feed import Delta, Feed
 from rondel.scheduling.heartbeat import Heartbeat
 from rondel.scheduling.jobs import JobRunner
+from rondel.scheduling.pacing import Sweep
+from rondel.scheduling.room import Rooms
 from rondel.store import approvals, commit, leases, runs
 from rondel.store.database import Database
 from rondel.store.journal import Fenced
 from rondel.store.leases import Claim, Hold, Scope
+from rondel.store.rota import Rota
 from rondel.store.runs import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.writer import Journal
@@ -35,6 +38,7 @@ JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
 
 _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 30
+_CROWDED_SECONDS = 0.1
 
 
 class Settings(NamedTuple):
@@ -50,6 +54,12 @@ class _Held(NamedTuple):
     task: asyncio.Task[None]
 
 
+class _Found(NamedTuple):
+    claims: list[Claim]
+    lost: set[Hold]  # Cancelled, or taken over.
+    next_look: float | None  # Seconds until the next timer.
+
+
 class Worker:
     def __init__(self, db: Database, feed: Feed, crews: dict[str, Crew], settings: Settings) -> None:
         self._db = db
@@ -63,25 +73,46 @@ class Worker:
         self._claiming = 0  # Slots promised to transactions that are under way.
         self._submissions: set[asyncio.Future[tuple[Submitted, Claim | None]]] = set()
         self._backlog = True  # Runs may be due, and a new one must not overtake them.
+        self._rota = Rota()
         self._draining = asyncio.Event()
         self._wake = asyncio.Event()
         self._wake.set()
+        self._thorough = True  # The next look is also for timers and lost runs.
+        self._announced = False
         self._timer: asyncio.TimerHandle | None = None
+        self._crowded_timer: asyncio.TimerHandle | None = None
+        self._sweep = Sweep(self._look_again)
 
         loop = asyncio.get_running_loop()
         self._claimer = loop.create_task(self._claim_when_woken())
-        wake = functools.partial(from_thread, loop, self.wake)
+        wake = functools.partial(from_thread, loop, self._look_again)
         self._jobs = JobRunner(db, crews, JOB_KINDS, self.scope, settings.lease_seconds)
         self._heartbeat = Heartbeat(
             db, settings.lease_seconds, self._holds, self._jobs.holds, self.scope, wake
         )
+        self._signalled = feed.serve(self._on_signal)
 
     def scope(self) -> Scope:
         return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
 
     def wake(self) -> None:
+        """Something was written. Where signals say what, this only makes up for lost ones, and can wait."""
+        if self._signalled:
+            self._sweep.ask()
+        else:
+            self._look_again()
+
+    def _look_again(self) -> None:
+        self._thorough = True
         self._wake.set()
         self._jobs.wake()
+
+    def _on_signal(self, agent: str | None) -> None:
+        if agent is None:
+            self._look_again()
+        elif agent in self._settings.agents and not self._settings.own_only:
+            self._backlog = True
+            self._wake.set()
 
     def _holds(self) -> list[Hold]:
         return [Hold(held.claim.run.n, held.claim.epoch) for held in list(self._held.values())]
@@ -90,11 +121,15 @@ class Worker:
     def _free(self) -> int:
         return 0 if self._draining.is_set() else self._settings.concurrency - len(self._held) - self._claiming
 
+    def _rooms(self) -> Rooms:
+        return Rooms(self._crews, (held.claim.state for held in self._held.values()), self._claiming)
+
     async def submit(
         self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
     ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
-        lease = self._settings.lease_seconds if self._free > 0 and not self._backlog else None
+        fits = self._free > 0 and not self._backlog and self._rooms().left(who.agent, who.tenant, ()) > 0
+        lease = self._settings.lease_seconds if fits else None
         written = self._db.write(_submit_and_claim, who, queued, key, attached, lease)
         self._claiming += lease is not None
         self._submissions.add(written)
@@ -111,45 +146,73 @@ class Worker:
         if claim:
             self._start(claim)
         else:
-            self.wake()
+            self._thorough |= bool(submitted and not submitted.due)
+            self._wake.set()
 
     async def _claim_when_woken(self) -> None:
+        reported = None
         while await self._wake.wait() and not self._draining.is_set():
             self._wake.clear()
-            free, holds = self._free, self._holds()
-            self._claiming += free
             try:
-                lost, claims, next_look = await self._db.write(self._look, holds, self.scope(), free)
+                await self._claim()
             except StoreError as error:
                 self._feed.trouble(error)
                 self._wake_in(_RETRY_SECONDS)
-                continue
-            finally:
-                self._claiming -= free
-            self._wake_in(next_look)
-            self._backlog = len(claims) >= free
-            for hold in lost:
-                self.drop(hold.n, hold.epoch)
-            for claim in claims:
-                self._start(claim)
-            if self._backlog and self._free > 0:
-                self.wake()
+            except Exception as error:
+                if reported != (reported := type(error)):
+                    log.exception("Runs could not be claimed. This worker will keep trying.")
+                self._wake_in(_RETRY_SECONDS)
+
+    async def _claim(self) -> None:
+        thorough, self._thorough = self._thorough, False
+        free, rooms = self._free, self._rooms()
+        if not (thorough or free):
+            self._backlog = True
+            return
+        self._rota.holding(held.claim.run.identity.tenant for held in self._held.values())
+        self._claiming += free
+        try:
+            found = await self._db.write(
+                self._look, self.scope(), self._holds() if thorough else None, free, rooms
+            )
+        finally:
+            self._claiming -= free
+        self._announced = True
+        self._backlog = len(found.claims) >= free or rooms.crowded
+        for hold in found.lost:
+            self.drop(hold.n, hold.epoch)
+        for claim in found.claims:
+            self._start(claim)
+        if thorough:
+            self._wake_in(found.next_look)
+        if rooms.crowded:
+            if self._crowded_timer:
+                self._crowded_timer.cancel()
+            self._crowded_timer = asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._wake.set)
+        elif self._backlog and self._free > 0:
+            self._wake.set()
 
     def _look(
-        self, tx: Transaction, holds: list[Hold], scope: Scope, free: int
-    ) -> tuple[set[Hold], list[Claim], float | None]:
-        """The runs that were lost, those that are now claimed, and the seconds until the next timer."""
-        now = tx.now()
-        timers = [approvals.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
-        soonest = min((at - now for at in timers if at is not None), default=None)
-        return leases.lost(tx, holds), leases.claim(tx, scope, free, self._settings.lease_seconds), soonest
+        self, tx: Transaction, scope: Scope, holds: list[Hold] | None, free: int, rooms: Rooms
+    ) -> _Found:
+        lease, now = self._settings.lease_seconds, tx.now()
+        if not self._announced:
+            self._heartbeat.announce(tx)
+        lost, soonest = set(), None
+        if holds is not None:
+            timers = [approvals.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
+            soonest = min((at - now for at in timers if at is not None), default=None)
+            lost = leases.lost(tx, holds)
+        return _Found(leases.claim(tx, scope, free, lease, rota=self._rota, room=rooms.left), lost, soonest)
 
     def _wake_in(self, seconds: float | None) -> None:
         if self._timer:
             self._timer.cancel()
         if seconds is not None:
             # The loop's clock stands still while a machine sleeps.
-            self._timer = asyncio.get_running_loop().call_later(min(seconds, _LONGEST_SLEEP), self.wake)
+            self._timer = asyncio.get_running_loop().call_later(
+                min(seconds, _LONGEST_SLEEP), self._look_again
+            )
 
     def drop(self, n: int, epoch: int | None = None) -> None:
         """Stops work on a run that is no longer this worker's."""
@@ -173,11 +236,12 @@ class Worker:
             del self._held[claim.run.n]
             self._feed.dropped(claim.run.identity.id)
         if self._backlog:
-            self.wake()
+            self._wake.set()
 
     async def _work(self, claim: Claim) -> None:
         crew = self._crews[claim.run.identity.agent]
-        journal = Journal(self._db, claim, _Reporter(claim.state, self._feed, self.wake, self._draining))
+        reporter = _Reporter(claim.state, self._feed, self._look_again, self._draining, set())
+        journal = Journal(self._db, claim, reporter)
         try:
             try:
                 await Driver(journal, crew, self._draining).drive()
@@ -188,17 +252,20 @@ class Worker:
                 log.error("%s", crew.secrets.redact("".join(traceback.format_exception(error))))
                 end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
                 self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
-                self.wake()
+                self._look_again()
         except Fenced:
             pass
         except StoreError as error:
             # Its lease is left to run out, and the run is taken over from what its journal holds.
             self._feed.trouble(error, claim.run.identity.id)
+        finally:
+            for child in reporter.children:
+                self._feed.dropped(child)
 
     async def stop(self) -> None:
         """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
         self._draining.set()
-        self.wake()
+        self._look_again()
         deadline = time.monotonic() + self._settings.drain_seconds
         try:
             under_way: list[asyncio.Future[Any]] = [self._claimer, *self._submissions]
@@ -214,6 +281,7 @@ class Worker:
             await self._jobs.stop(deadline - time.monotonic())
         finally:
             self._wake_in(None)
+            self._sweep.cancel()
             for _, task in self._held.values():
                 task.cancel()
             await asyncio.to_thread(self._heartbeat.stop)
@@ -226,11 +294,15 @@ class _Reporter(NamedTuple):
     feed: Feed
     wake: Callable[[], None]
     draining: asyncio.Event
+    children: set[str]  # The sub-agents' runs that have started under this claim.
 
     def said(self, state: RunState, text: str) -> None:
         self.feed.said(state.identity.id, Delta(state.seq, text))
 
     def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
+        if state is not self.state and state.identity.id not in self.children:
+            self.children.add(state.identity.id)
+            self.feed.taken(state.identity.id)
         self.feed.wrote(state, entries)
         if more_is_due:
             self.wake()
@@ -249,7 +321,7 @@ def _submit_and_claim(
     attached: Mapping[str, File],
     lease: float | None,
 ) -> tuple[Submitted, Claim | None]:
-    submitted = runs.submit(tx, who, queued, key, attached=attached)
+    submitted = runs.submit(tx, who, queued, key, attached=attached, claiming=lease is not None)
     if lease is None or not submitted.due:
         return submitted, None
     epoch = leases.take(tx, submitted.run, lease)

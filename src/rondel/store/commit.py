@@ -8,7 +8,7 @@ from rondel.core.files import File
 from rondel.core.journal import Entry
 from rondel.core.messages import Pin
 from rondel.core.state import RunState
-from rondel.store import approvals, files, jobs, journal, queue, runs, spend
+from rondel.store import approvals, files, jobs, journal, queue, runs, signals, spend
 from rondel.store.approvals import Decided
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction
@@ -72,6 +72,7 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
     entries += end_run(state, how)
     record(tx, run, entries)
     _commit(tx, run, state)
+    signals.changed(tx, run.identity.id)
     return state, entries
 
 

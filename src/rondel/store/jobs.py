@@ -5,14 +5,26 @@ from typing import Any, NamedTuple
 
 from rondel.core.ids import digest
 from rondel.core.journal import Identity
+from rondel.store import signals
 from rondel.store.journal import Fenced, RunRef
 from rondel.store.leases import Scope
+from rondel.store.rota import Line, Rota, Turn
 from rondel.store.runs import REF_COLUMNS, ref
 from rondel.store.transaction import Transaction, escape, marks, pack
 
 WITH_RUNS = "jobs JOIN runs ON runs.n = jobs.run JOIN threads ON threads.n = runs.thread"
+# A lock spans agents. A job that is overdue, and whose agent has no live worker, holds up no other.
+_COUNTS = (
+    "(other.due_at > ? OR EXISTS (SELECT 1 FROM runs AS theirs WHERE theirs.n = other.run AND ({} "
+    "EXISTS (SELECT 1 FROM workers WHERE workers.agent = theirs.agent AND alive_until > ?))))"
+)
+_UNDER_ITS_LOCK = "SELECT 1 FROM jobs AS other WHERE other.lock = jobs.lock"
 _FIRST_OF_ITS_LOCK = (
-    "NOT EXISTS (SELECT 1 FROM jobs AS older WHERE older.lock = jobs.lock AND older.n < jobs.n)"
+    f"(jobs.lock IS NULL OR NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n < jobs.n "
+    f"AND {_COUNTS.format('theirs.agent = runs.agent OR')}) "
+    # One that was passed over waits for the one that passed it.
+    f"AND NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n > jobs.n AND other.status = 'running' "
+    "AND other.due_at > ?))"
 )
 
 
@@ -41,7 +53,9 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
 
 
 def last_under(tx: Transaction, lock: str) -> int | None:
-    return tx.execute("SELECT max(n) FROM jobs WHERE lock = ?", (lock,))[0][0]  # type: ignore[no-any-return]
+    sql = f"SELECT n FROM jobs AS other WHERE lock = ? AND {_COUNTS.format('')} ORDER BY n DESC LIMIT 1"
+    rows = tx.execute(sql, (lock, tx.now(), tx.now()))
+    return int(rows[0][0]) if rows else None
 
 
 def exists(tx: Transaction, n: int) -> bool:
@@ -52,30 +66,45 @@ def next_due(tx: Transaction, scope: Scope, kinds: Collection[str]) -> float | N
     """In how many seconds a job of these kinds can be claimed."""
     times = []
     for kind in kinds if tx.execute("SELECT 1 FROM jobs WHERE due_at IS NOT NULL LIMIT 1") else ():
-        test, values = _ready(scope, kind)
+        test, values = _ready(scope, kind, tx.now())
         times += tx.execute(
             f"SELECT jobs.due_at FROM {WITH_RUNS} WHERE {test} ORDER BY jobs.due_at LIMIT 1", values
         )
     return float(min(times)[0]) - tx.now() if times else None
 
 
-def claim(tx: Transaction, scope: Scope, free: Mapping[str, int], lease: float) -> list[Job]:
-    now, claimed = tx.now(), []
-    for kind, most in free.items():
-        test, values = _ready(scope, kind)
-        for *run, n, epoch, subject, failures, status in tx.lock(
+def claim(
+    tx: Transaction,
+    scope: Scope,
+    free: Mapping[str, int],
+    lease: float,
+    *,
+    rotas: Mapping[str, Rota] | None = None,
+) -> list[Job]:
+    claimed = []
+
+    def take_turn(turn: Turn) -> int:
+        now = tx.now()
+        (test, values), (theirs, more) = _ready(scope, turn.line, now), turn.select("jobs", now)
+        rows = tx.lock(
             f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
-            f"WHERE {test} AND jobs.due_at <= ? ORDER BY jobs.due_at LIMIT ?",
-            (*values, now, most),
+            f"WHERE {test} AND {theirs}",
+            (*values, *more),
             wait=False,
-        ):
+        )
+        for *run, n, epoch, subject, failures, status in rows:
             # One that is still marked as running has outlived a worker, and may have killed it.
-            job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))
+            job = Job(n, epoch + 1, turn.line, subject, failures + (status == "running"), ref(run))
             tx.execute(
                 "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ? WHERE n = ?",
                 (job.epoch, job.failures, now + lease, n),
             )
             claimed.append(job)
+        return len(rows)
+
+    for kind, most in free.items():
+        line = Line("jobs", "kind = ? AND due_at IS NOT NULL", [kind])
+        (rotas[kind] if rotas else Rota()).serve(tx, {kind: line}, most, take_turn)
     return claimed
 
 
@@ -93,7 +122,16 @@ def fence(tx: Transaction, job: Job) -> None:
 
 def finish(tx: Transaction, job: Job) -> None:
     fence(tx, job)
+    _wake_the_next(tx, job)
     tx.execute("DELETE FROM jobs WHERE n = ?", (job.n,))
+
+
+def _wake_the_next(tx: Transaction, job: Job) -> None:
+    """It may be another agent's, and so another worker's."""
+    if tx.execute(
+        f"SELECT 1 FROM jobs WHERE n = ? AND EXISTS ({_UNDER_ITS_LOCK} AND other.n <> jobs.n)", [job.n]
+    ):
+        signals.look(tx)
 
 
 def retry(tx: Transaction, job: Job, seconds: float, error: str | None = None) -> None:
@@ -103,11 +141,14 @@ def retry(tx: Transaction, job: Job, seconds: float, error: str | None = None) -
         "UPDATE jobs SET status = 'queued', due_at = ?, failures = failures + ?, error = ? WHERE n = ?",
         (tx.now() + seconds, int(error is not None), error and pack(error), job.n),
     )
+    if not seconds:
+        signals.look(tx)
 
 
 def fail(tx: Transaction, job: Job, error: str) -> None:
     """It stays, for a person to look at, and holds up no other."""
     fence(tx, job)
+    _wake_the_next(tx, job)
     tx.execute(
         "UPDATE jobs SET status = 'failed', due_at = NULL, lock = NULL, failures = failures + 1, "
         "error = ? WHERE n = ?",
@@ -120,17 +161,18 @@ def idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
     busy = "(jobs.status = 'running' OR jobs.due_at <= ?)"
     return not any(
         tx.execute(f"SELECT 1 FROM {WITH_RUNS} WHERE {test} AND {busy} LIMIT 1", (*values, tx.now()))
-        for test, values in (_ready(scope, kind) for kind in kinds)
+        for test, values in (_ready(scope, kind, tx.now()) for kind in kinds)
     )
 
 
-def _ready(scope: Scope, kind: str) -> tuple[str, list[Any]]:
+def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
     test = f"kind = ? AND jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) "
     test += f"AND {_FIRST_OF_ITS_LOCK}"
+    values = [kind, *scope.agents, now, now, now]
     if scope.threads is None:
-        return test, [kind, *scope.agents]
+        return test, values
     # A worker for a few threads also does the jobs that stand before theirs.
     threads = scope.threads or [0]
     own = f"thread IN ({marks(threads)})"
     locks = f"SELECT lock FROM jobs JOIN runs ON runs.n = jobs.run WHERE {own}"
-    return f"{test} AND ({own} OR lock IN ({locks}))", [kind, *scope.agents, *threads, *threads]
+    return f"{test} AND ({own} OR lock IN ({locks}))", [*values, *threads, *threads]

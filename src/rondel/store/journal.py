@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from rondel.core.errors import RondelError
 from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Pin
-from rondel.store.transaction import Transaction, escape, pack, unpack
+from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
 COLUMNS = "seq, type, at, data, body"
+_IDS_AT_ONCE = 500
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -70,6 +71,18 @@ def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
 
 def last_seq(tx: Transaction, run: RunRef) -> int:
     return int(tx.execute("SELECT max(seq) FROM journal WHERE run = ?", (run.n,))[0][0])
+
+
+def progress(tx: Transaction, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """The last entry's number and the status of each of these runs. One that is gone is left out."""
+    last = "SELECT seq FROM journal WHERE run = runs.n ORDER BY seq DESC LIMIT 1"
+    return {
+        id: (seq, status)
+        for some in (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
+        for id, seq, status in tx.execute(
+            f"SELECT id, ({last}), status FROM runs WHERE id IN ({marks(some)})", some
+        )
+    }
 
 
 def last_at(tx: Transaction, run: RunRef) -> float:

@@ -1,14 +1,21 @@
 """Who holds which run. A claim raises the run's epoch, and every later write must name it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
-from rondel.store import journal, runs
+from rondel.store import journal, runs, signals
 from rondel.store.journal import RunRef
+from rondel.store.rota import Line, Rota, Turn
 from rondel.store.runs import REF_COLUMNS, WITH_THREADS, ref
-from rondel.store.transaction import Transaction, marks
+from rondel.store.transaction import Transaction, marks, unescape
+
+log = logging.getLogger("rondel")
+
+_UNREADABLE_SECONDS = 60
+_TO_CLAIM = f"SELECT {REF_COLUMNS}, epoch, unfinished, first_turn, next_turn FROM {WITH_THREADS}"
 
 
 class Scope(NamedTuple):
@@ -38,33 +45,60 @@ class Claim(NamedTuple):
     crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
 
 
+Room = Callable[[str, str, Sequence[Claim]], int]
+"""How many more runs of an agent and a tenant may be claimed, after these."""
+
+_TAKE = (
+    "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0 "
+    "WHERE n = ?"
+)
+
+
 def take(tx: Transaction, run: RunRef, lease: float) -> int:
     now = tx.now()
-    [(epoch,)] = tx.execute(
-        "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0 "
-        "WHERE n = ? RETURNING epoch",
-        (now, now + lease, run.n),
-    )
-    return int(epoch)
+    return int(tx.execute(f"{_TAKE} RETURNING epoch", (now, now + lease, run.n))[0][0])
 
 
-def claim(tx: Transaction, scope: Scope, most: int, lease: float) -> list[Claim]:
-    """Looks only at the heads of threads, however long their backlogs are."""
-    due: list[Any] = []
-    # One agent at a time, so that the index gives the order and a long queue is never sorted.
-    for agent in scope.agents:
-        test, values = scope._replace(agents=[agent]).heads("queued")
-        due += tx.lock(
-            f"SELECT {REF_COLUMNS}, unfinished, due_at, first_turn, next_turn FROM {WITH_THREADS} "
-            f"WHERE {test} AND due_at <= ? ORDER BY due_at, runs.n LIMIT ?",
-            (*values, tx.now(), most),
-            wait=False,
-        )
-    claims = []
-    for row in sorted(due, key=lambda row: (row[-3], row[0]))[:most]:
+def claim(
+    tx: Transaction,
+    scope: Scope,
+    most: int,
+    lease: float,
+    *,
+    rota: Rota | None = None,
+    room: Room | None = None,
+) -> list[Claim]:
+    """Looks only at the heads of threads, and only at each tenant's first, however long the backlogs are."""
+    claims: list[Claim] = []
+    lines = {agent: Line("runs", *scope._replace(agents=[agent]).heads("queued")) for agent in scope.agents}
+
+    def take_turn(turn: Turn) -> int:
+        if room:
+            turn = turn._replace(most=min(turn.most, room(turn.line, unescape(turn.tenant), claims)))
+        if turn.most <= 0:
+            return 0
+        line, (theirs, values) = lines[turn.line], turn.select("runs", tx.now())
+        rows = tx.lock(f"{_TO_CLAIM} WHERE {line.test} AND {theirs}", (*line.values, *values), wait=False)
+        claims.extend(_claims(tx, rows, lease))
+        return len(rows)
+
+    (rota or Rota()).serve(tx, lines, most, take_turn)
+    return claims
+
+
+def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]:
+    now, claims = tx.now(), []
+    for *row, epoch, unfinished, first_turn, next_turn in locked:
         run = ref(row)
-        state = RunState.fold(run.identity, journal.read(tx, run))
-        claims.append(Claim(run, take(tx, run, lease), state, range(*row[-2:]), row[-4] > 1))
+        entries = journal.read(tx, run)
+        try:
+            state = RunState.fold(run.identity, entries)
+        except Exception as error:  # It must not stand in the way of all others.
+            log.error("The journal of %s makes no sense (%s).", run.identity.id, type(error).__name__)
+            tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
+        else:
+            tx.execute(_TAKE, (now, now + lease, run.n))
+            claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1))
     return claims
 
 
@@ -87,22 +121,26 @@ def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queu
     return Claim(run, epoch, RunState.fold(run.identity, journal.read(tx, run)), range(0))
 
 
-def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> None:
+def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> set[Hold]:
+    """Those that were not renewed. It waits for no row, so one that is locked cannot cost all the leases."""
     now = tx.now()
+    free = _kept(holds, lambda sql, numbers: tx.lock(sql, numbers, wait=False))
     tx.execute_many(
-        "UPDATE runs SET renewed_at = ?, lease_until = ?, lapsed = 0 "
-        "WHERE n = ? AND epoch = ? AND status = 'running'",
-        [(now, now + lease, *hold) for hold in holds],
+        "UPDATE runs SET renewed_at = ?, lease_until = ?, lapsed = 0 WHERE n = ?",
+        [(now, now + lease, hold.n) for hold in free],
     )
+    return set(holds) - free
 
 
 def lost(tx: Transaction, holds: Sequence[Hold]) -> set[Hold]:
     """Those of the holds whose runs were cancelled or taken over."""
-    numbers = [hold.n for hold in holds] or [0]
-    kept = tx.execute(
-        f"SELECT n, epoch FROM runs WHERE n IN ({marks(numbers)}) AND status = 'running'", numbers
-    )
-    return set(holds) - {Hold(*row) for row in kept}
+    return set(holds) - _kept(holds, tx.execute)
+
+
+def _kept(holds: Sequence[Hold], select: Callable[[str, list[int]], list[Any]]) -> set[Hold]:
+    numbers = [hold.n for hold in holds]
+    sql = f"SELECT n, epoch FROM runs WHERE n IN ({marks(numbers)}) AND status = 'running'"
+    return {Hold(*row) for row in select(sql, numbers)}.intersection(holds) if holds else set()
 
 
 def release(tx: Transaction, run: RunRef, epoch: int) -> None:
@@ -136,6 +174,7 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
 def _requeue(tx: Transaction, run: RunRef, data: dict[str, Any]) -> None:
     journal.add(tx, run, "run.released", data)
     tx.execute("UPDATE runs SET status = 'queued', lease_until = NULL WHERE n = ?", (run.n,))
+    signals.changed(tx, run.identity.id)
 
 
 def idle(tx: Transaction, scope: Scope) -> bool:

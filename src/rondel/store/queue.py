@@ -1,5 +1,6 @@
 """A thread's queue. Its head is the one run that may be worked on."""
 
+from rondel.store import signals
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction
 
@@ -12,14 +13,15 @@ def lock(tx: Transaction, run: RunRef) -> None:
 
 def advance(tx: Transaction, thread: int) -> bool:
     """Gives a thread that has no head to its oldest queued run. Says whether there was one."""
-    return bool(
-        tx.execute(
-            "UPDATE runs SET head = 1 WHERE n = ("
-            "SELECT n FROM runs WHERE thread = ? AND turn IS NULL AND status = 'queued' ORDER BY n LIMIT 1"
-            ") AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = ? AND head = 1) RETURNING n",
-            (thread, thread),
-        )
+    promoted = tx.execute(
+        "UPDATE runs SET head = 1 WHERE n = ("
+        "SELECT n FROM runs WHERE thread = ? AND turn IS NULL AND status = 'queued' ORDER BY n LIMIT 1"
+        ") AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = ? AND head = 1) RETURNING n",
+        (thread, thread),
     )
+    if promoted:
+        signals.look(tx)
+    return bool(promoted)
 
 
 def step_aside(tx: Transaction, run: RunRef) -> bool:

@@ -10,7 +10,7 @@ from rondel.core.ids import digest
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Status
 from rondel.core.state import RunState
-from rondel.store import files, journal
+from rondel.store import files, journal, signals
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
@@ -55,8 +55,9 @@ def submit(
     root: RunRef | None = None,
     *,
     attached: Mapping[str, File] | None = None,
+    claiming: bool = False,
 ) -> Submitted:
-    """Step 1: a trigger becomes one stored run."""
+    """Step 1: a trigger becomes one stored run. `claiming` says that the caller takes it if it is due."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if key_hash:
         tx.lock_name(f"key {key_hash}")
@@ -96,6 +97,10 @@ def submit(
     journal.insert(tx, run, [queued])
     if attached:
         files.save(tx, run, attached)
+    if head and delay:
+        signals.look(tx)
+    elif head and not claiming:
+        signals.due(tx, who.agent)
     return Submitted(
         run, RunState.fold(who, [queued]), head and not delay, range(first_turn, next_turn), unfinished > 1
     )

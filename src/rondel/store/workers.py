@@ -1,13 +1,19 @@
-"""Which agents have a live worker. It only informs people: ownership of runs is a matter of leases."""
+"""Which agents have a live worker. Ownership of runs is not decided here: that is a matter of leases."""
 
 from collections.abc import Sequence
 
 from rondel.store.transaction import Transaction
 
+# The start of a worker's id says whether it takes any run of its agents, or only those of its own threads.
+FOR_ALL, FOR_ITS_OWN = "wrk", "own"
+
 
 def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float) -> None:
     now = tx.now()
-    tx.execute("DELETE FROM workers WHERE id = ? OR alive_until < ?", (worker, now))
+    # A frozen worker may hold its own rows, and is not waited for.
+    gone = tx.lock("SELECT id, agent FROM workers WHERE alive_until < ?", (now,), wait=False)
+    tx.execute_many("DELETE FROM workers WHERE id = ? AND agent = ?", gone)
+    tx.execute("DELETE FROM workers WHERE id = ?", (worker,))
     tx.execute_many(
         "INSERT INTO workers (id, agent, alive_until) VALUES (?, ?, ?)",
         [(worker, agent, now + seconds) for agent in agents],
@@ -15,4 +21,5 @@ def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float
 
 
 def any_alive(tx: Transaction, agent: str) -> bool:
-    return bool(tx.execute("SELECT 1 FROM workers WHERE agent = ? AND alive_until > ?", (agent, tx.now())))
+    sql = f"SELECT 1 FROM workers WHERE agent = ? AND alive_until > ? AND id LIKE '{FOR_ALL}%'"
+    return bool(tx.execute(sql, (agent, tx.now())))
