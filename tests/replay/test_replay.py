@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from rondel import Agent, Budget, ConfigError, Conflict, File, NotFound, Runtime, Tenant, ToolContext, tool
+from rondel.builtin import Files
 from rondel.replay import export, replay
 from rondel.testing import ScriptedModel, assert_replays, call
 
@@ -271,3 +272,14 @@ def test_a_bad_fixture_is_refused_with_the_cause(fixture, shop, spoil, message):
     fixture.write_text(spoilt if isinstance(spoilt, str) else json.dumps(spoilt))
     with pytest.raises(ConfigError, match=message):
         assert_replays(fixture, shop.agent())
+
+
+async def test_a_toolset_is_opened_to_be_listed_and_is_not_used(db, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    model = ScriptedModel([call("write_file", path="a.txt", content="Hi"), "Written."])
+    run = await recorded(db, Agent("a", model=model, tools=[Files(workspace=folder, shared=True)]))
+    (folder / "a.txt").unlink()
+    assert (
+        await replayed(db, run, Agent("a", tools=[Files(workspace=folder, shared=True)]))
+    ).output == "Written."
+    assert list(folder.iterdir()) == []
