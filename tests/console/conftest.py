@@ -13,7 +13,7 @@ from helpers.server import live
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
 # Without these, Chromium calls its maker's servers as it starts.
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-WAIT_MS = 30_000
+WAIT_MS = 12_000
 
 in_browser = pytest_asyncio.fixture(loop_scope="package")
 

@@ -4,9 +4,13 @@
 import { parse, stringify } from "./json.js";
 import { browser } from "./storage.js";
 
-/** @typedef {{ query?: Query, body?: unknown, signal?: AbortSignal, headers?: Record<string, string> }} Options */
+/**
+ * @typedef {{ query?: Query, body?: unknown, signal?: AbortSignal, headers?: Record<string, string> }} Options
+ */
 
-/** It fires "lapsed" when the server no longer knows the session. */
+/**
+ * It fires "lapsed" when the server no longer knows the session, and "reached" or "lost" with each request.
+ */
 export const session = new EventTarget();
 
 export class ApiError extends Error {
@@ -22,7 +26,11 @@ export class ApiError extends Error {
   }
 }
 
-/** A template tag that keeps each value within its part of a path. @param {TemplateStringsArray} parts @param {unknown[]} values */
+/**
+ * A template tag that keeps each value within its part of a path.
+ * @param {TemplateStringsArray} parts
+ * @param {unknown[]} values
+ */
 export function path(parts, ...values) {
   return String.raw(
     parts,
@@ -32,7 +40,11 @@ export function path(parts, ...values) {
   );
 }
 
-/** Empty values are left out. @param {string} address @param {Query} query */
+/**
+ * Empty values are left out.
+ * @param {string} address
+ * @param {Query} query
+ */
 export function withQuery(address, query = {}) {
   const given = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) if (value) given.set(name, value);
@@ -44,6 +56,7 @@ export async function request(method, address, { query, body, signal, headers } 
   const sent = { "Content-Type": "application/json", "X-CSRF-Token": browser.get("csrf"), ...headers };
   const init = { method, signal, headers: sent, body: body === undefined ? null : stringify(body) };
   const response = await fetch(withQuery(address, query), init).catch(unreachable);
+  session.dispatchEvent(new Event(response.status > 501 ? "lost" : "reached"));
   if (response.ok) return response;
   if (response.status === 401) session.dispatchEvent(new Event("lapsed"));
   const problem = await response.json().catch(() => null);
@@ -74,5 +87,7 @@ export function isAbort(error) {
 
 /** @param {unknown} error @returns {never} */
 export function unreachable(error) {
-  throw isAbort(error) ? error : new ApiError(0, "The server cannot be reached. Check that it is running.");
+  if (isAbort(error)) throw error;
+  session.dispatchEvent(new Event("lost"));
+  throw new ApiError(0, "The server cannot be reached. Check that it is running.");
 }

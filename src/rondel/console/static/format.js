@@ -13,7 +13,7 @@ const small = new Intl.NumberFormat(LOCALE, {
 });
 const exact = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
-const relative = new Intl.RelativeTimeFormat(LOCALE, { style: "short" });
+const relative = new Intl.RelativeTimeFormat(LOCALE);
 
 /** @param {number} value */
 export const count = (value) => (value < 100_000 ? whole : short).format(value);
@@ -54,10 +54,19 @@ export function whose({ user, tenant }) {
   return (user ?? "No user") + (tenant && tenant !== "default" ? ` at ${tenant}` : "");
 }
 
+/**
+ * On the clock of a schedule's own zone.
+ * @param {string} iso
+ * @param {string} timeZone
+ */
+export function momentIn(iso, timeZone) {
+  return new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long", timeZone });
+}
+
 /** @param {string} iso */
 export const moment = (iso) => exact.format(new Date(iso));
 
-/** Such as "5 min. ago". `refreshTimes` keeps it true. @param {string} iso */
+/** Such as "5 minutes ago". `refreshTimes` keeps it true. @param {string} iso */
 export function time(iso) {
   return h("time", { datetime: iso, title: moment(iso), "data-relative": true }, fromNow(iso));
 }

@@ -3,6 +3,7 @@
 /** @import { Agent, Context, Me, Page, Role } from "./types.js" */
 /** @import { IconName } from "./ui/icons.js" */
 import { accountButton } from "./account.js";
+import { session } from "./api.js";
 import { approvalsBadge } from "./approvals/badge.js";
 import { approvalsPage } from "./approvals/page.js";
 import { chatPage } from "./chat/page.js";
@@ -17,7 +18,7 @@ import { every, latest } from "./timing.js";
 import { triggersPage } from "./triggers/page.js";
 import { closeDialogs } from "./ui/dialog.js";
 import { icon, mark } from "./ui/icons.js";
-import { empty } from "./ui/parts.js";
+import { empty, notice } from "./ui/parts.js";
 
 /** @type {Role[]} */
 const ACTORS = ["admin", "service", "user"];
@@ -35,7 +36,10 @@ const SECTIONS = [
   { name: "memory", roles: ACTORS, page: memoryPage },
 ];
 
-/** @param {HTMLElement} root @param {{ me: Me, agents: Agent[], signal: AbortSignal, signOut: () => Promise<void> }} options */
+/**
+ * @param {HTMLElement} root
+ * @param {{ me: Me, agents: Agent[], signal: AbortSignal, signOut: () => Promise<void> }} options
+ */
 export function shell(root, { me, agents, signal, signOut }) {
   const sections = SECTIONS.filter(({ roles }) => roles?.includes(me.role) ?? true);
   const links = sections.map(({ name }) => {
@@ -72,10 +76,23 @@ export function shell(root, { me, agents, signal, signOut }) {
     shown = { ...page, name };
   }
 
-  fill(root, h("div", { class: "shell" }, rail, main));
+  fill(root, h("div", { class: "shell" }, rail, main, offlineWarning(signal)));
   addEventListener("hashchange", show, { signal });
   every(30_000, signal, async () => refreshTimes());
   show();
+}
+
+/**
+ * Lists refresh quietly, so without this an empty inbox could pass for a true one.
+ * @param {AbortSignal} signal
+ */
+function offlineWarning(signal) {
+  const element = h("div", { class: "offline", role: "status" });
+  const warn = () =>
+    element.firstChild ?? fill(element, notice("warn", "No connection. What you see may be out of date."));
+  session.addEventListener("lost", warn, { signal });
+  session.addEventListener("reached", () => fill(element), { signal });
+  return element;
 }
 
 /** @returns {Page} */

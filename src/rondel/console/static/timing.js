@@ -1,6 +1,11 @@
 // Waiting and repeating, all of which ends when a page is left.
 
-/** Resolves early if aborted. @param {number} ms @param {AbortSignal} signal @returns {Promise<void>} */
+/**
+ * Resolves early if aborted.
+ * @param {number} ms
+ * @param {AbortSignal} signal
+ * @returns {Promise<void>}
+ */
 export function sleep(ms, signal) {
   return new Promise((resolve) => {
     const timer = setTimeout(wake, signal.aborted ? 0 : ms);

@@ -12,9 +12,13 @@ import { inbox } from "./badge.js";
 import { preview } from "./diff.js";
 import { argumentsForm } from "./form.js";
 
-const INLINE_CHARS = 200;
+const isShort = (/** @type {string} */ text) => text.length <= 200 && text.split("\n").length <= 5;
 
-/** The API's rule, so that no button is shown which it would refuse. @param {Approval} approval @param {Me} me */
+/**
+ * The API's rule, so that no button is shown which it would refuse.
+ * @param {Approval} approval
+ * @param {Me} me
+ */
 function mayDecide({ approver }, { role }) {
   return approver === "staff" ? role === "admin" || role === "approver" : role !== "approver";
 }
@@ -104,7 +108,10 @@ export function approvalCard(first, me, onDecided) {
     onDecided();
   }
 
-  /** An edit under way is left alone, unless the request has been decided meanwhile. @param {Approval} fresh */
+  /**
+   * An edit under way is left alone, unless the request has been decided meanwhile.
+   * @param {Approval} fresh
+   */
   function update(fresh) {
     if (approval.status !== "open" || fresh.status === "open") return;
     approval = fresh;
@@ -115,7 +122,10 @@ export function approvalCard(first, me, onDecided) {
   return { element, update };
 }
 
-/** Every argument, in full. After an edit, what the model had asked for is struck out. @param {Approval} approval */
+/**
+ * Every argument, in full. After an edit, what the model had asked for is struck out.
+ * @param {Approval} approval
+ */
 function values({ arguments: asked, edited, preview }) {
   const [before, after] = [new Map(Object.entries(asked)), new Map(Object.entries(edited ?? asked))];
   const names = [...new Set([...before.keys(), ...after.keys()])];
@@ -124,7 +134,7 @@ function values({ arguments: asked, edited, preview }) {
     "pairs arguments",
     names.map((name) => {
       const [was, is] = [before, after].map((values) => revealed(pretty(values.get(name))));
-      if (Math.max(was.length, is.length) <= INLINE_CHARS && !`${was}${is}`.includes("\n")) {
+      if ([was, is].every(isShort)) {
         return [
           revealed(words(name)),
           [was !== is && [h("del", {}, was), " "], is || h("span", { class: "muted" }, "Empty")],

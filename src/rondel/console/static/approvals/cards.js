@@ -12,7 +12,10 @@ export function approvalCards(runId, me, onDecided) {
   /** @type {Map<string, ReturnType<typeof approvalCard>>} */
   const cards = new Map();
 
-  /** The run's own list still holds those that are decided while others are open. @param {AbortSignal} signal */
+  /**
+   * The run's own list still holds those that are decided while others are open.
+   * @param {AbortSignal} signal
+   */
   async function load(signal) {
     /** @type {{ items: Approval[] }} */
     const { items } = await get("v1/approvals", signal, { run_id: runId, status: "all", limit: "200" });

@@ -6,7 +6,9 @@ import { words } from "../format.js";
 import { isObject, parse } from "../json.js";
 import { field, input, select, textarea } from "../ui/controls.js";
 
-/** @typedef {{ element: HTMLElement, read: () => unknown }} Editor `read` gives undefined for "leave it out". */
+/**
+ * @typedef {{ element: HTMLElement, read: () => unknown }} Editor `read` gives undefined for "leave it out".
+ */
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Control */
 
 const LONG_CHARS = 70;
@@ -42,14 +44,20 @@ function group(schema, values, root) {
   };
 }
 
-/** @param {string} label @param {Schema} schema @param {unknown} value @param {boolean} required @returns {Editor} */
+/**
+ * @param {string} label
+ * @param {Schema} schema
+ * @param {unknown} value
+ * @param {boolean} required
+ * @returns {Editor}
+ */
 function scalar(label, schema, value, required) {
   const { control, convert, hint } = controlFor(schema, value, required);
   const before = control.value;
   const hints = [
     schema.description,
     hint,
-    "default" in schema && `The default is ${JSON.stringify(schema.default)}.`,
+    schema.default != null && `The default is ${JSON.stringify(schema.default)}.`,
   ];
   const name = [label, !required && h("span", { class: "muted" }, " (optional)")];
 
@@ -73,7 +81,12 @@ function scalar(label, schema, value, required) {
   return { element: field(name, control, hints.filter(Boolean).join(" ")), read };
 }
 
-/** @param {Schema} schema @param {unknown} value @param {boolean} required @returns {{ control: Control, convert: (text: string) => unknown, hint?: string }} */
+/**
+ * @param {Schema} schema
+ * @param {unknown} value
+ * @param {boolean} required
+ * @returns {{ control: Control, convert: (text: string) => unknown, hint?: string }}
+ */
 function controlFor(schema, value, required) {
   const json = value == null ? "" : JSON.stringify(value, null, 2);
   /** @type {unknown[] | undefined} */
@@ -110,7 +123,11 @@ function choiceLabel(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
-/** "1,000" is refused, since it means one in some places. @param {string} typed @param {string} type */
+/**
+ * "1,000" is refused, since it means one in some places.
+ * @param {string} typed
+ * @param {string} type
+ */
 function number(typed, type) {
   const form = type === "integer" ? /^-?\d+$/ : /^-?(\d+|\d*\.\d+)(e[+-]?\d{1,2})?$/i;
   if (!form.test(typed.trim()))
@@ -137,7 +154,12 @@ function bounds(schema) {
     .join(" ");
 }
 
-/** Follows references, and reads "this or null" as `nullable`. @param {unknown} given @param {Schema} root @returns {Schema} */
+/**
+ * Follows references, and reads "this or null" as `nullable`.
+ * @param {unknown} given
+ * @param {Schema} root
+ * @returns {Schema}
+ */
 function resolved(given, root) {
   /** @type {Schema} */
   let schema = isObject(given) ? given : {};

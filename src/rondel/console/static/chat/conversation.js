@@ -16,13 +16,18 @@ import { encoded, filesOf } from "./attachments.js";
 import { composer, randomName } from "./composer.js";
 import { turn } from "./turn.js";
 
-/** @typedef {{ thread: string, agent: string, user: string | null, tenant: string | null }} Place The thread is "" until it is begun. */
+/**
+ * @typedef {{ thread: string, agent: string, user: string | null, tenant: string | null }} Place The thread is "" until it is begun.
+ */
 
 const POLL_MS = 4_000;
 const TURNS_AT_ONCE = "20";
 const NEAR_END_PX = 80;
 
-/** @param {Place} place @param {{ me: Me, agent?: Agent, signal: AbortSignal, onChange: () => void }} options */
+/**
+ * @param {Place} place
+ * @param {{ me: Me, agent?: Agent, signal: AbortSignal, onChange: () => void }} options
+ */
 export function conversation(place, { me, agent, signal, onChange }) {
   const name = place.thread || randomName();
   const whose = { agent: place.agent, user: place.user, tenant: place.tenant };
@@ -191,6 +196,7 @@ function welcome(place, agent) {
     mark(),
     h("p", { class: "welcome-title" }, `Talk to ${place.agent}`),
     h("p", {}, about),
+    !place.user && h("p", { class: "hint" }, "With no user, nothing is remembered. Choose one under Change."),
   );
 }
 

@@ -42,6 +42,7 @@ export function turn(first, { me, signal, structured, newest, onStatus, onRetry 
   const element = h("article", { class: "turn" }, h("div", { class: "asked" }, message(first)), reply);
   const renew = latest(signal);
   let [run, text, seen] = [first, "", 0];
+  let waitedFor = "";
   let [syncing, stale, connected] = [0, false, true];
 
   const drawText = throttled(REDRAW_MS, signal, () => {
@@ -176,15 +177,10 @@ export function turn(first, { me, signal, structured, newest, onStatus, onRetry 
 
   /** What a poll of the thread found. @param {Run} fresh */
   function update(fresh) {
-    if (!syncing && (stale || (!hasEnded(run) && (fresh.status !== "waiting" || asksAnew(fresh))))) sync();
-  }
-
-  let asked = "";
-  /** @param {Run} fresh */
-  function asksAnew(fresh) {
-    const before = asked;
-    asked = fresh.approvals.map(({ id }) => id).join();
-    return asked !== before;
+    if (syncing || (hasEnded(run) && !stale) || (isLive(fresh) && streams >= MOST_STREAMS)) return;
+    const waitsFor = fresh.approvals.map(({ id }) => id).join();
+    if (stale || fresh.status !== "waiting" || waitsFor !== waitedFor) sync();
+    waitedFor = waitsFor;
   }
 
   draw();

@@ -10,7 +10,9 @@ import { ask } from "../ui/dialog.js";
 import { empty, tag } from "../ui/parts.js";
 import { paged } from "../ui/remote.js";
 
-/** @typedef {{ id: string, kind: string, text: string, at: string, current: boolean, preference: boolean, runs: string[] }} Item */
+/**
+ * @typedef {{ id: string, kind: string, text: string, at: string, current: boolean, preference: boolean, runs: string[] }} Item
+ */
 
 const VIEWS = [
   ["fact", "Facts"],

@@ -71,7 +71,13 @@ function showSource(citation, run, me, signal) {
   );
 }
 
-/** A citation holds only the start of its source. @param {Citation} citation @param {Run} run @param {AbortSignal} signal @returns {Promise<string | null>} */
+/**
+ * A citation holds only the start of its source.
+ * @param {Citation} citation
+ * @param {Run} run
+ * @param {AbortSignal} signal
+ * @returns {Promise<string | null>}
+ */
 async function wholeText({ kind, id, text }, run, signal) {
   if (kind === "tool") {
     /** @type {{ items: RunEvent[] }} */

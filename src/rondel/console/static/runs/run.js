@@ -28,9 +28,16 @@ export function runPage(context) {
   const { me, id, signal } = context;
   const chart = chartPanel(context);
   const exchange = h("div", { class: "exchange" });
-  const rest = h("div", { hidden: true }, section("Flow chart", chart.element), exchange);
-  const update = throttled(REDRAW_MS, signal, () => top.refresh());
-  const redraw = throttled(REDRAW_MS, signal, chart.refresh);
+  const rest = h(
+    "div",
+    { class: "run-body", hidden: true },
+    h("h2", { class: "unseen" }, "Flow chart"),
+    chart.element,
+    exchange,
+  );
+  const pace = me.user ? 2 * REDRAW_MS : REDRAW_MS; // Only a user's requests are rate-limited.
+  const update = throttled(pace, signal, () => top.refresh());
+  const redraw = throttled(pace, signal, chart.refresh);
   const cards = approvalCards(id, me, update);
   let [following, ended] = [false, false];
   let seen = 0;
@@ -101,12 +108,12 @@ export function runPage(context) {
 
 /** @param {Run} run */
 function figures({ usage, ...run }) {
-  return facts("card figures", [
+  return facts("figures", [
     ["Agent", run.agent],
     ["User", whose(run)],
     ["Trigger", run.trigger],
     ["Started", moment(run.created_at)],
-    ["Passes", usage.passes],
+
     ["Tokens", `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
     ["Cached", percent(usage.cached_tokens, usage.input_tokens)],
     [usage.estimated ? "Cost, at most" : "Cost", dollars(usage.usd)],

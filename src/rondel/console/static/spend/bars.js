@@ -9,7 +9,11 @@ const names = new Intl.DateTimeFormat(undefined, { day: "numeric", month: "short
 /** @param {string} day */
 export const dayName = (day) => names.format(new Date(day));
 
-/** With no cost at all, as on a local model, it shows tokens. @param {{ day: string, usd: number, input_tokens: number, output_tokens: number }[]} rows @param {number} days */
+/**
+ * With no cost at all, as on a local model, it shows tokens.
+ * @param {{ day: string, usd: number, input_tokens: number, output_tokens: number }[]} rows
+ * @param {number} days
+ */
 export function bars(rows, days) {
   const priced = rows.some((row) => row.usd > 0);
   const show = priced ? dollars : (/** @type {number} */ tokens) => `${count(tokens)} tokens`;
@@ -51,5 +55,5 @@ export function bars(rows, days) {
 /** @param {number} value */
 function roundedUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
-  return unit * ([1, 2, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
+  return unit * ([1, 2, 3, 4, 5, 6, 8].find((step) => step * unit >= value) ?? 10);
 }

@@ -11,7 +11,9 @@ import { empty, facts, heading, notice, section, table } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
 import { bars, dayName } from "./bars.js";
 
-/** @typedef {Record<"calls" | "unpriced" | "input_tokens" | "output_tokens" | "cached_tokens" | "usd", number>} Sums */
+/**
+ * @typedef {Record<"calls" | "unpriced" | "input_tokens" | "output_tokens" | "cached_tokens" | "usd", number>} Sums
+ */
 /** @typedef {Sums & { day: string, agent: string, user: string | null, tenant: string }} Row */
 
 const PERIODS = ["7", "30", "90"].map((days) => [days, `${days} days`]);

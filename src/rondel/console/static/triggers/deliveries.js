@@ -61,7 +61,7 @@ export function deliveries(signal) {
         h("code", {}, one.target),
         failed ? status("failed") : status("queued", "Pending"),
       ),
-      one.error && h("p", {}, one.error),
+      one.error && h("p", {}, one.error.replace(`${one.target} `, "It ")),
       h("p", { class: "hint" }, what, " · ", time(one.created_at), tries),
     ];
     return h(

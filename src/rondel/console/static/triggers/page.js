@@ -3,7 +3,7 @@
 /** @import { Context, Page } from "../types.js" */
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { moment, time, words } from "../format.js";
+import { momentIn, time, words } from "../format.js";
 import { link } from "../router.js";
 import { icon } from "../ui/icons.js";
 import { code, empty, facts, heading, section, tag } from "../ui/parts.js";
@@ -60,7 +60,12 @@ function triggers(all) {
 /** @param {Trigger} one */
 function trigger(one) {
   const ticks = one.next_ticks.map((tick, at) =>
-    h("li", {}, moment(tick), at === 0 && h("span", { class: "muted" }, " · ", time(tick))),
+    h(
+      "li",
+      {},
+      momentIn(tick, one.timezone ?? "UTC"),
+      at === 0 && h("span", { class: "muted" }, " · ", time(tick)),
+    ),
   );
   const last =
     one.last_run && one.last_tick

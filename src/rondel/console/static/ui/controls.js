@@ -56,7 +56,12 @@ export function button(label, onClick, { look = "", icon: name } = {}) {
   return element;
 }
 
-/** A failure is shown in the form, and what was typed stays. @param {string} kind @param {() => unknown} onSubmit @param {Child[]} children */
+/**
+ * A failure is shown in the form, and what was typed stays.
+ * @param {string} kind
+ * @param {() => unknown} onSubmit
+ * @param {Child[]} children
+ */
 export function form(kind, onSubmit, ...children) {
   const problem = h("p", { class: "problem", role: "alert" });
   const element = h("form", { class: kind }, ...children, problem);
@@ -93,7 +98,11 @@ export function textarea(value, attributes = {}) {
   return h("textarea", { class: "control", rows, dir: "auto", ...attributes }, value);
 }
 
-/** @param {string[][]} options Each is a value and its label. @param {string | undefined} chosen @param {Record<string, unknown>} attributes */
+/**
+ * @param {string[][]} options Each is a value and its label.
+ * @param {string | undefined} chosen
+ * @param {Record<string, unknown>} attributes
+ */
 export function select(options, chosen, attributes = {}) {
   return h(
     "select",
@@ -102,7 +111,13 @@ export function select(options, chosen, attributes = {}) {
   );
 }
 
-/** One of a few, side by side. @param {string} label @param {string[][]} options @param {string} chosen @param {(value: string) => void} onChange */
+/**
+ * One of a few, side by side.
+ * @param {string} label
+ * @param {string[][]} options
+ * @param {string} chosen
+ * @param {(value: string) => void} onChange
+ */
 export function segments(label, options, chosen, onChange) {
   const name = newId();
   return h(

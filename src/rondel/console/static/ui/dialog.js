@@ -19,7 +19,12 @@ export function dialog(title, ...children) {
   return element;
 }
 
-/** It closes once `act` has worked. @param {string} title @param {{ label: string, look?: string, act: () => unknown }} action @param {Child[]} children */
+/**
+ * It closes once `act` has worked.
+ * @param {string} title
+ * @param {{ label: string, look?: string, act: () => unknown }} action
+ * @param {Child[]} children
+ */
 export function ask(title, { label, look = "primary", act }, ...children) {
   const submit = async () => {
     await act();

@@ -24,7 +24,11 @@ const TONES = {
   denied: "danger",
 };
 
-/** A ring whose shape, and not only its colour, tells the state. @param {string} name @param {string} label */
+/**
+ * A ring whose shape, and not only its colour, tells the state.
+ * @param {string} name
+ * @param {string} label
+ */
 export function status(name, label = words(name)) {
   return h("span", { class: `status ${TONES[name] ?? "off"}` }, label);
 }
@@ -82,7 +86,11 @@ export function code(text, most = SHOWN_CHARS) {
   return h("pre", { class: "code", tabindex: 0 }, clipped(text, most));
 }
 
-/** Pairs without a value are left out. @param {string} kind @param {[string, Child][]} pairs */
+/**
+ * Pairs without a value are left out.
+ * @param {string} kind
+ * @param {[string, Child][]} pairs
+ */
 export function facts(kind, pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== false);
   return h(

@@ -5,7 +5,11 @@ import { get } from "../api.js";
 import { fill, h, newId } from "../dom.js";
 import { field, input } from "./controls.js";
 
-/** Recent users are suggested. @param {Me} me @param {{ user?: string | null, tenant?: string | null }} chosen */
+/**
+ * Recent users are suggested.
+ * @param {Me} me
+ * @param {{ user?: string | null, tenant?: string | null }} chosen
+ */
 export function personFields(me, chosen, { required = false } = {}) {
   const suggestions = h("datalist", { id: newId() });
   const user = input(chosen.user, { list: suggestions.id, required, placeholder: required ? "" : "No user" });

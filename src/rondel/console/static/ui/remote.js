@@ -14,9 +14,13 @@ const FOCUSABLE = "a[href], button, summary, [tabindex]";
  * `reload` starts afresh. `refresh` leaves what is shown until something has changed.
  * @template T
  * @param {AbortSignal} signal
- * @param {{ load: (signal: AbortSignal) => Promise<T>, draw: (value: T) => Child, everyMs?: number }} options
+ * @param {object} options
+ * @param {(signal: AbortSignal) => Promise<T>} options.load
+ * @param {(value: T) => Child} options.draw
+ * @param {number} [options.everyMs]
+ * @param {() => boolean} [options.paused]
  */
-export function remote(signal, { load, draw, everyMs }) {
+export function remote(signal, { load, draw, everyMs, paused }) {
   const element = h("div", { class: "remote", tabindex: -1 });
   const renew = latest(signal);
   let shown = "";
@@ -33,7 +37,8 @@ export function remote(signal, { load, draw, everyMs }) {
         shown = text;
       }
     } catch (error) {
-      if (!mine.aborted && !shown) redraw(element, failure(error, reload));
+      if (!mine.aborted && !shown && !element.querySelector(".failed"))
+        redraw(element, failure(error, reload));
     } finally {
       underWay -= 1;
     }
@@ -46,7 +51,8 @@ export function remote(signal, { load, draw, everyMs }) {
   }
 
   reload();
-  if (everyMs) every(everyMs, signal, async () => underWay || refresh());
+  // A round that overtook a slow request would keep it from ever finishing.
+  if (everyMs) every(everyMs, signal, async () => !underWay && !paused?.() && refresh());
   return { element, reload, refresh };
 }
 
@@ -81,13 +87,14 @@ export function paged(signal, { source, draw, everyMs }) {
   /** @type {ReturnType<typeof remote>} */
   const list = remote(signal, {
     load,
+    everyMs,
+    // Someone who has asked for more is reading, and each round would cost a request a page.
+    paused: () => pages > 1,
     draw: ({ items, cursor }) => [
       draw(items, Boolean(cursor)),
       cursor && h("div", { class: "more" }, button("Show more", more)),
     ],
   });
-  // Someone who has asked for more is reading, and each round would cost a request a page.
-  if (everyMs) every(everyMs, signal, async () => pages === 1 && list.refresh());
 
   function reload() {
     pages = 1;
@@ -97,7 +104,11 @@ export function paged(signal, { source, draw, everyMs }) {
   return { ...list, reload };
 }
 
-/** Keeps the keyboard's place: on the same link if it is still there, or else as far down. @param {HTMLElement} element @param {Child} content */
+/**
+ * Keeps the keyboard's place: on the same link if it is still there, or else as far down.
+ * @param {HTMLElement} element
+ * @param {Child} content
+ */
 function redraw(element, content) {
   const focused = document.activeElement;
   const place = focused ? [...element.querySelectorAll(FOCUSABLE)].indexOf(focused) : -1;
