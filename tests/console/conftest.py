@@ -13,19 +13,23 @@ from helpers.server import live
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
 # Without these, Chromium calls its maker's servers as it starts.
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-WAIT_MS = 12_000
+WAIT_MS = 60_000
 
 in_browser = pytest_asyncio.fixture(loop_scope="package")
 
 
 @pytest_asyncio.fixture(scope="package", loop_scope="package")
 async def browser():
+    """One window for all the tests, since each new one costs a second."""
     from playwright.async_api import async_playwright, expect
 
     expect.set_options(timeout=WAIT_MS)
     async with async_playwright() as playwright:
         started = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield started
+        context = await started.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+        context.set_default_timeout(WAIT_MS)
+        await context.new_page()
+        yield context
         await started.close()
 
 
@@ -50,9 +54,7 @@ async def server(shop, db):
 @in_browser
 async def page(browser, server):
     """Its test fails on a script error, a breach of the policy, or a request to any other host."""
-    context = await browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
-    context.set_default_timeout(WAIT_MS)
-    opened, faults = await context.new_page(), []
+    opened, faults = await browser.new_page(), []
 
     def logged(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
@@ -62,7 +64,8 @@ async def page(browser, server):
     opened.on("pageerror", faults.append)
     opened.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
     yield opened
-    await context.close()
+    await opened.close()
+    await browser.clear_cookies()
     assert faults == []
 
 

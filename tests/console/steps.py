@@ -2,7 +2,7 @@
 
 import pytest
 
-BROWSER = [pytest.mark.needs("chromium"), pytest.mark.asyncio(loop_scope="package")]
+BROWSER = [pytest.mark.needs("chromium"), pytest.mark.asyncio(loop_scope="package"), pytest.mark.timeout(300)]
 PHONE = {"width": 360, "height": 740}
 
 

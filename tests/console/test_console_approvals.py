@@ -23,7 +23,9 @@ async def test_an_approval_is_edited_from_the_keyboard_alone(page, enter, shop, 
         await page.keyboard.type(f"{typed}\n")
         await expect(page.get_by_role("alert")).to_contain_text(problem)
     await page.keyboard.press("ControlOrMeta+a")
-    await page.keyboard.type("20.5\ts\tGoodwill\n")
+    for typed, key in [("20.5", "Tab"), ("s", "Tab"), ("Goodwill", "Enter")]:
+        await page.keyboard.type(typed)
+        await page.keyboard.press(key)
     await expect(page.get_by_text(f"Approved with changes by {holder.key_id}.")).to_be_visible()
     await expect(page.get_by_role("group", name="Request to run refund")).to_be_focused()
     await expect(page.get_by_text("Nothing is waiting")).to_be_visible()

@@ -138,7 +138,7 @@ async def test_a_wrong_sign_in_is_refused_and_keeps_the_session(server):
     assert await is_in(client)
 
 
-async def test_static_files_have_a_strict_policy_and_are_revalidated(server):
+async def test_static_files_have_a_strict_policy_and_are_cached_by_version(server):
     client = server.using()
     page = await client.get("/")
     policy = page.headers["content-security-policy"]
@@ -146,7 +146,9 @@ async def test_static_files_have_a_strict_policy_and_are_revalidated(server):
     for address in re.findall(r'(?:href|src)="([^"]+)"', page.text):
         file = await client.get(address)
         assert file.status_code == 200, address
-        assert (await client.get(address, headers={"If-None-Match": file.headers["etag"]})).status_code == 304
+        assert "immutable" in file.headers["cache-control"]
+    for answer in (page, await client.get("/console/0123456789abcdef/app.js")):
+        assert (answer.status_code, answer.headers["cache-control"]) == (200, "no-store")
     for name in ("missing.js", "..%2F__init__.py", "%00", "styles"):
         assert (await client.get(f"/console/static/{name}")).status_code == 404
 

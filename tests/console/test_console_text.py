@@ -76,8 +76,9 @@ async def test_markup_in_every_field_stays_text_and_fits_a_phone(page, enter, sh
 
 async def test_markdown_has_no_raw_html_remote_image_or_script_link(page, enter, shop, server):
     shop.script = [
-        "<div>**Bold** &amp; `<b>&amp;`</div>\n\n![Logo](https://images.example/a.png) [Run](javascript:alert(1)) "
-        "[Here](v1/me) [Docs](https://docs.example/?a=1&b=2)\n\n3. Third\n   - [x] Nested\n\n```\n<i>code</i>\n```",
+        "<div>**Bold** &amp; `<b>&amp;`</div>\n\n![Logo](https://images.example/a.png) "
+        "[Run](javascript:alert(1)) [Here](v1/me) [Docs](https://docs.example/?a=1&b=2)\n\n"
+        "3. Third\n   - [x] Nested\n\n```\n<i>code</i>\n```",
         "> " * 10_000 + "Deep",
     ]
     for text in ("One", "Two"):

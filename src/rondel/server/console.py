@@ -8,8 +8,9 @@ import functools
 import hashlib
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Response
 
 from rondel.server import console_charts, console_sessions
 from rondel.server.answers import Problem
@@ -22,6 +23,7 @@ _POLICY = (
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
+_HEADERS = {"Content-Security-Policy": _POLICY, "Cross-Origin-Opener-Policy": "same-origin"}
 # Not from `mimetypes`, whose answers differ from one machine to the next.
 _TYPES = {
     ".html": "text/html",
@@ -45,34 +47,32 @@ async def sign_in_link(app: FastAPI, base_url: str) -> str:
 
 
 @router.get("/")
-async def index(request: Request) -> Response:
-    return await static_file(request, "index.html")
+async def index() -> Response:
+    shipped = await asyncio.to_thread(_shipped)
+    page = shipped.files["index.html"].replace(b"console/static/", f"console/{shipped.version}/".encode())
+    return Response(page, headers=_HEADERS, media_type="text/html")
 
 
-@router.get("/console/static/{name:path}")
-async def static_file(request: Request, name: str) -> Response:
-    if (found := await asyncio.to_thread(_read, name)) is None:
+@router.get("/console/{version}/{name:path}")
+async def static_file(version: str, name: str) -> Response:
+    shipped = await asyncio.to_thread(_shipped)
+    if name not in shipped.files:
         raise Problem(404, "The console has no such file.")
-    data, media_type = found
-    tag = f'"{hashlib.sha256(data).hexdigest()[:32]}"'
-    headers = {
-        "ETag": tag,
-        "Cache-Control": "no-cache",
-        "Content-Security-Policy": _POLICY,
-        "Cross-Origin-Opener-Policy": "same-origin",
-    }
-    if tag in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=headers)
-    return Response(data, headers=headers, media_type=media_type)
+    # During an upgrade, another version's address may be asked of this server. That answer must not be kept.
+    kept = "max-age=31536000, immutable" if version == shipped.version else "no-store"
+    headers = _HEADERS | {"Cache-Control": kept}
+    return Response(shipped.files[name], headers=headers, media_type=_TYPES[Path(name).suffix])
 
 
-def _read(name: str) -> tuple[bytes, str] | None:
-    path = _shipped().get(name)
-    return None if path is None else (path.read_bytes(), _TYPES[path.suffix])
+class _Shipped(NamedTuple):
+    files: dict[str, bytes]
+    version: str  # Of them all. It is part of their addresses, so a browser fetches each of them once.
 
 
 @functools.cache
-def _shipped() -> dict[str, Path]:
-    """A request only ever picks from this list, so it cannot name another path."""
+def _shipped() -> _Shipped:
+    """A request only ever picks from these, so it cannot name another path."""
     folder = Path(str(files("rondel.console") / "static"))
-    return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.suffix in _TYPES}
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
+    found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return _Shipped(found, hashlib.sha256(b"".join(found.values())).hexdigest()[:16])

@@ -23,7 +23,7 @@ async def a_script(live):
 CHART, PROMPT = "/v1/runs/{id}/chart", "/v1/runs/{id}/prompts/{event_id}"
 
 ROWS = [
-    Row("GET /console/static/{name}", PUBLIC, a_script),
+    Row("GET /console/{version}/{name}", PUBLIC, a_script),
     Row("POST /console/session", PUBLIC, with_a_link),
     Row("DELETE /console/session", EVERYONE, status=204),
     Row(f"GET {CHART}", EVERYONE, of_a_run(CHART), by_id=True, shows=PRIVATE),

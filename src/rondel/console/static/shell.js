@@ -5,35 +5,36 @@
 import { accountButton } from "./account.js";
 import { session } from "./api.js";
 import { approvalsBadge } from "./approvals/badge.js";
-import { approvalsPage } from "./approvals/page.js";
-import { chatPage } from "./chat/page.js";
 import { fill, h } from "./dom.js";
 import { refreshTimes, words } from "./format.js";
-import { memoryPage } from "./memory/page.js";
 import { current, link, remember, setTitle } from "./router.js";
-import { runsPage } from "./runs/list.js";
-import { runPage } from "./runs/run.js";
-import { spendPage } from "./spend/page.js";
 import { every, latest } from "./timing.js";
-import { triggersPage } from "./triggers/page.js";
 import { closeDialogs } from "./ui/dialog.js";
 import { icon, mark } from "./ui/icons.js";
-import { empty, notice } from "./ui/parts.js";
+import { empty, failure, loading, notice } from "./ui/parts.js";
 
 /** @type {Role[]} */
 const ACTORS = ["admin", "service", "user"];
 
 /**
  * The roles are the API's. It enforces them, and this only spares people a refusal.
- * @type {{ name: IconName, roles?: Role[], page: (context: Context) => Page }[]}
+ * @type {{ name: IconName, roles?: Role[], load: (id: string) => Promise<(context: Context) => Page> }[]}
  */
 const SECTIONS = [
-  { name: "chat", roles: ACTORS, page: chatPage },
-  { name: "approvals", page: approvalsPage },
-  { name: "runs", page: (context) => (context.id ? runPage(context) : runsPage(context)) },
-  { name: "spend", roles: ACTORS, page: spendPage },
-  { name: "triggers", roles: ["admin", "service"], page: triggersPage },
-  { name: "memory", roles: ACTORS, page: memoryPage },
+  { name: "chat", roles: ACTORS, load: async () => (await import("./chat/page.js")).chatPage },
+  { name: "approvals", load: async () => (await import("./approvals/page.js")).approvalsPage },
+  {
+    name: "runs",
+    load: async (id) =>
+      id ? (await import("./runs/run.js")).runPage : (await import("./runs/list.js")).runsPage,
+  },
+  { name: "spend", roles: ACTORS, load: async () => (await import("./spend/page.js")).spendPage },
+  {
+    name: "triggers",
+    roles: ["admin", "service"],
+    load: async () => (await import("./triggers/page.js")).triggersPage,
+  },
+  { name: "memory", roles: ACTORS, load: async () => (await import("./memory/page.js")).memoryPage },
 ];
 
 /**
@@ -59,7 +60,7 @@ export function shell(root, { me, agents, signal, signOut }) {
   /** @type {Page & { name: string } | undefined} */
   let shown;
 
-  function show() {
+  async function show() {
     if (!current().name) remember(link(sections[0].name));
     const { name, id, params } = current();
     if (name === "sign-in") return;
@@ -69,11 +70,15 @@ export function shell(root, { me, agents, signal, signOut }) {
     const place = sections.findIndex((section) => section.name === name);
     for (const [at, one] of links.entries()) one.ariaCurrent = at === place ? "page" : null;
     setTitle(place < 0 ? "Not found" : words(name));
-    const page = (sections[place]?.page ?? noPage)({ me, agents, id, params, signal: renew() });
-    fill(main, page.element);
+    const [mine, first] = [renew(), !main.firstChild];
+    shown = undefined;
+    fill(main, h("div", { class: "page" }, loading()));
     scrollTo(0, 0);
-    if (shown) main.focus({ preventScroll: true });
-    shown = { ...page, name };
+    if (!first) main.focus({ preventScroll: true });
+    const make = place < 0 ? noPage : await sections[place].load(id).catch(() => unloaded);
+    if (mine.aborted) return;
+    shown = { ...make({ me, agents, id, params, signal: mine }), name };
+    fill(main, shown.element);
   }
 
   fill(root, h("div", { class: "shell" }, rail, main, offlineWarning(signal)));
@@ -105,4 +110,10 @@ function noPage() {
     home,
   );
   return { element: h("div", { class: "page" }, h("h1", { class: "unseen" }, "Not found"), state) };
+}
+
+/** A browser remembers a failed import, so only a reload tries it again. @returns {Page} */
+function unloaded() {
+  const state = failure("This page's files could not be fetched.", () => location.reload());
+  return { element: h("div", { class: "page" }, state) };
 }

@@ -2,6 +2,7 @@
 
 /** @import { Context } from "../types.js" */
 import { get, path } from "../api.js";
+import { mountChart } from "../chart/player.js";
 import { fill, h } from "../dom.js";
 import { current, link, remember } from "../router.js";
 import { failure, loading } from "../ui/parts.js";
@@ -9,16 +10,13 @@ import { failure, loading } from "../ui/parts.js";
 /** @param {Context} context */
 export function chartPanel({ me, id, params, signal }) {
   const element = h("div", {}, loading());
-  /** @type {ReturnType<typeof import("../chart/player.js").mountChart> | undefined} */
+  /** @type {ReturnType<typeof mountChart> | undefined} */
   let player;
   let [shown, more] = ["", true];
 
   async function refresh() {
     try {
-      const [chart, { mountChart }] = await Promise.all([
-        get(path`v1/runs/${id}/chart`, signal),
-        import("../chart/player.js"),
-      ]);
+      const chart = await get(path`v1/runs/${id}/chart`, signal);
       const version = `${chart.seq} ${chart.more} ${chart.run.status}`;
       if (signal.aborted || version === shown) return;
       if (player) player.update(chart);
