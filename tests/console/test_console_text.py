@@ -13,7 +13,8 @@ from helpers.running import sql
 pytestmark = BROWSER
 
 MARKUP = '"><img src=x class=planted onerror=alert(1)></svg><u class=planted>' + "W" * 60
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+# Preloading would copy the style sheets inline, which the policy forbids.
+SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"], preload: false })).violations
     .filter(({ impact }) => impact === "serious" || impact === "critical")
     .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
 
