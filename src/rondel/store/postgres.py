@@ -66,18 +66,19 @@ class Server:
         self._secrets = Secrets(address.secrets_in(db))
         self._clock = Clock()
         try:
-            self._options: dict[str, Any] = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self.url.for_libpq)
+            given = psycopg.conninfo.conninfo_to_dict(self.url.for_libpq)
         except (psycopg.Error, UnicodeError):
             # libpq's own words would quote the address.
             raise ConfigError(
                 "db is not a valid PostgreSQL address. Check the names of its options, "
                 "and write %25 for a % in the password."
             ) from None
+        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
 
     def open(self) -> psycopg.Connection[Any]:
         """A plain connection, on which Rondel's tables need no prefix."""
         try:
-            opened = psycopg.connect(autocommit=True, **self._options | {"client_encoding": "UTF8"})
+            opened = psycopg.connect(autocommit=True, **self._options)
         except (psycopg.Error, UnicodeError) as error:
             raise self._refusal(error) from None
         try:
