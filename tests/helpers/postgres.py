@@ -86,6 +86,7 @@ class Server:
 
     def take_back(self, url):
         with connect(url) as connection:
+            connection.execute("DROP TABLE IF EXISTS knowledge_points")  # A new schema has none.
             tables = set(tables_of(connection)) - set(schema.OWN_TABLES)
             connection.execute(
                 "SET session_replication_role = replica;"  # No foreign keys, and no triggers.
