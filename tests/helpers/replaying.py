@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pytest
 
 from rondel import Runtime
-from rondel.core.errors import StoreError
+from rondel.core.errors import ConfigError, StoreError
 from rondel.replay import fixtures
 from rondel.replay.replaying import replay_recording
 from rondel.store import recordings
@@ -25,6 +25,7 @@ class Tally:
     runs: int = 0
     requests: int = 0
     erased: int = 0
+    broken: int = 0
     seconds: float = 0
 
 
@@ -37,10 +38,10 @@ def pytest_configure(config):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if TALLY.runs:
+    if TALLY.runs or TALLY.broken:
         terminalreporter.write_line(
             f"Replayed {TALLY.runs} runs with {TALLY.requests} requests in {TALLY.seconds:.2f} s. "
-            f"Left out {TALLY.erased} whose text was erased."
+            f"Left out {TALLY.erased} whose text was erased, and {TALLY.broken} projects with broken settings."
         )
 
 
@@ -84,7 +85,12 @@ def replays(request, backend, no_real_provider):
             await real_exit(runtime, *error)
 
     async def replay_project():
-        async with Runtime.from_config(project.config, worker=False):
+        try:
+            runtime = Runtime.from_config(project.config, worker=False)
+        except ConfigError:  # Some tests break the settings.
+            TALLY.broken += 1
+            return
+        async with runtime:
             pass
 
     with pytest.MonkeyPatch.context() as patch:
