@@ -41,7 +41,7 @@ def pytest_terminal_summary(terminalreporter):
     if TALLY.runs or TALLY.broken:
         terminalreporter.write_line(
             f"Replayed {TALLY.runs} runs with {TALLY.requests} requests in {TALLY.seconds:.2f} s. "
-            f"Left out {TALLY.erased} whose text was erased, and {TALLY.broken} projects with broken settings."
+            f"Left out {TALLY.erased} erased runs, and {TALLY.broken} projects with broken settings."
         )
 
 
