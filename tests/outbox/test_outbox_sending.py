@@ -63,6 +63,14 @@ async def test_each_secret_signs_and_a_bare_url_is_unsigned(receiver):
     assert signed.id != bare.id
 
 
+@pytest.mark.parametrize("secret", ["s3cret-value", "Grüße an alle", "0123abcd" * 8])
+async def test_a_plain_secret_signs_with_its_own_bytes(receiver, secret):
+    async with Runtime([agent(receiver.target(secret=secret))], db=":memory:") as rondel:
+        run = await rondel.run("a", "Hi")
+        await rondel.idle()
+    assert receiver.got[0].verified(secret.encode())["id"] == run.id
+
+
 async def test_runs_that_fail_or_are_refused_are_delivered_too(receiver):
     async with Runtime([agent(receiver.target(), says=[], max_input_chars=5)], db=":memory:") as rondel:
         ended = [await rondel.run("a", message) for message in ("Hi", "Far too long")]
@@ -291,10 +299,11 @@ URL = f"https://example.com/{TOKEN}"
         ([f"{URL}\r\nx"], "must be like https://"),
         ([{"secret": TOKEN}], "needs a url"),
         ([{"url": URL, "secrte": TOKEN}], "Did you mean 'secret'"),
-        ([{"url": URL, "secret": f"my-{TOKEN}"}], "whsec_ and then base64"),
-        ([{"url": URL, "secret": ""}], "whsec_ and then base64"),
-        ([{"url": URL, "secret": []}], "whsec_ and then base64"),
-        ([{"url": URL, "secret": None}], "must be text"),
+        ([{"url": URL, "secret": f"whsec_my-{TOKEN}"}], "is not base64"),
+        ([{"url": URL, "secret": ""}], "empty or not one line"),
+        ([{"url": URL, "secret": []}], "empty or not one line"),
+        ([{"url": URL, "secret": "half \ud83d"}], "empty or not one line"),
+        ([{"url": URL, "secret": 7}], "must be text"),
         ([{"url": URL, "timeout": 0}], "number of seconds"),
         ([URL, {"url": URL}], "twice"),
         ([notify, functools.partial(notify, channel="b")], "test_outbox_sending.py:notify twice"),

@@ -84,6 +84,16 @@ async def test_only_a_request_that_the_sender_signed_starts_a_run(opened, sender
         assert (status, (await runtime.get(answer["run_id"])).input) == (202, "Grüße")
 
 
+@pytest.mark.parametrize(
+    ("secret", "keys"), [("s3cret-value", [b"s3cret-value"]), ("c2VjcmV0", [b"c2VjcmV0", b"secret"])]
+)
+async def test_a_standard_secret_may_be_plain_text(opened, secret, keys):
+    runtime = await opened(hook("standard", secret=secret))
+    for id, key in enumerate(keys):
+        assert (await send(runtime, "standard", str(id), secret=key)).status == 202
+    assert (await send(runtime, "standard", "9", secret=b"another")).status == 401
+
+
 async def test_githubs_published_vector(opened):
     runtime = await opened(hook(secret="It's a Secret to Everybody"))
     headers = {
@@ -313,7 +323,7 @@ def test_a_template_is_bounded(source, message, monkeypatch):
         ({"context": {"n": 1}}, "context.n must be text"),
         ({"secret": None}, "secret is missing"),
         ({"secret": [SECRET, ""]}, "secret is missing"),
-        ({"webhook": "standard", "secret": "not base64!"}, "whsec_ and then base64"),
+        ({"webhook": "standard", "secret": "whsec_not base64!"}, "is not base64"),
         ({"webhook": "gihub"}, "Did you mean 'github'"),
         ({"webhook": "slack", "trust_delivery_id": True}, "only to a trigger with"),
         ({"events": "issues"}, "must be a list"),

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from rondel.core import checks
+from rondel.core import checks, signing
 from rondel.core.clock import iso
 from rondel.core.errors import ConfigError
 from rondel.core.ids import digest
@@ -21,7 +21,6 @@ _WEBHOOK_SECONDS = 15
 _FUNCTION_SECONDS = 60
 _LONGEST_TIMEOUT = 600
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
-_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3})?={0,2}")
 # A piece of a path or a query that is long and has a digit is taken for a token.
 _TOKEN = re.compile(r"[^/?&=]{16,}")
 
@@ -92,7 +91,7 @@ def secrets_of(targets: list[Target]) -> list[str]:
             pieces = _TOKEN.findall(f"{url.username or ''}/{url.path}?{url.query}")
             in_url = [url.password or "", *(one for one in pieces if re.search(r"\d", one))]
             found += [*in_url, *map(unquote, in_url)]
-            found += [form for secret in target.secrets for form in (secret, secret.removeprefix("whsec_"))]
+            found += [*target.secrets, *(one.removeprefix(signing.PREFIX) for one in target.secrets)]
     return found
 
 
@@ -116,13 +115,15 @@ def _webhook(given: object) -> Webhook:
     if "url" not in settings:
         raise ConfigError("A webhook in deliver needs a url.")
     url, name = checks.text("A url in deliver", settings["url"]).strip(), _name(settings)
-    origin = _origin(url)
+    origin, secrets = _origin(url), []
+    if "secret" in settings:
+        secrets = signing.checked(f"The secret for {origin}", settings["secret"], standard=True)
     return Webhook(
         key=digest("webhook", name or url),
         label=f"{name} ({origin})" if name else origin,
         timeout=_timeout(settings, _WEBHOOK_SECONDS),
         url=url,
-        secrets=_secrets(settings["secret"], origin) if "secret" in settings else (),
+        secrets=tuple(secrets),
     )
 
 
@@ -136,19 +137,6 @@ def _origin(url: str) -> str:
     if not usable or " " in url or not url.isprintable():
         raise ConfigError("A url in deliver must be like https://example.com/results, with no spaces.")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-
-
-def _secrets(given: object, origin: str) -> tuple[str, ...]:
-    name = f"The secret for {origin}"
-    secrets = tuple(
-        checks.text(name, one).strip() for one in (given if isinstance(given, list | tuple) else [given])
-    )
-    # Verifiers decode a secret as base64 and skip what is not, so other text would be a weaker key, or none.
-    if not secrets or not all(map(_SECRET.fullmatch, secrets)):
-        raise ConfigError(
-            f"{name} must be whsec_ and then base64. Make one with: echo whsec_$(openssl rand -base64 32)"
-        )
-    return secrets
 
 
 def _function(given: object) -> Function:

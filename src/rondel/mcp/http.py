@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from rondel.core.server import is_loopback
 from rondel.mcp import limits
 from rondel.mcp.address import Remote
 
@@ -37,6 +37,9 @@ class TooLarge(httpx2.RequestError):
 
 @contextlib.asynccontextmanager
 async def streams(remote: Remote, connect_timeout: float) -> AsyncIterator[Any]:
+    url = urlsplit(remote.url)
+    # Loopback is never reached by way of a proxy.
+    direct = {f"all://{url.netloc.rpartition('@')[2]}": None} if is_loopback(url.hostname or "") else None
     client = await asyncio.to_thread(  # It reads the certificates.
         httpx2.AsyncClient,
         # Only what is not compressed can be counted before it is in memory.
@@ -44,7 +47,7 @@ async def streams(remote: Remote, connect_timeout: float) -> AsyncIterator[Any]:
         timeout=httpx2.Timeout(None, connect=connect_timeout),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
         event_hooks={"response": [_watch]},
-        mounts={"all://" + _host(remote): None} if _is_loopback(remote) else None,  # Never by way of a proxy.
+        mounts=direct,
     )
     transport = streamable_http_client(
         remote.url,
@@ -81,15 +84,3 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-def _host(remote: Remote) -> str:
-    return urlsplit(remote.url).netloc.rpartition("@")[2]
-
-
-def _is_loopback(remote: Remote) -> bool:
-    host = urlsplit(remote.url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

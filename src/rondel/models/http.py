@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit, urlunsplit
 
+from rondel.core.server import is_loopback
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.wire import Reader, Wire
@@ -32,7 +33,7 @@ class Http:
         self._models_url = URL(urlunsplit(base._replace(path=path + models)))
         self._origin = target.origin
         self._idle_timeout = idle_timeout
-        self._proxy = None if target.on_loopback else _proxy(base.scheme, target.host)
+        self._proxy = proxy_for(target.base_url)
         self._headers = {"content-type": "application/json", **wire.headers(), **target.model.headers}
         self._session = aiohttp.ClientSession(
             # llama.cpp closes a connection after a stream without saying so.
@@ -71,7 +72,7 @@ class Http:
         except (aiohttp.ClientError, OSError) as error:
             if not reader.complete:
                 raise ModelFailure(
-                    f"The connection to {self._origin} broke ({_cause(error)}). "
+                    f"The connection to {self._origin} broke ({cause_of(error)}). "
                     "Try again, or add a fallback model."
                 ) from None
 
@@ -99,7 +100,7 @@ class Http:
 
     def _unreachable(self, error: Exception) -> ModelFailure:
         return ModelFailure(
-            f"Cannot reach {self._origin} ({_cause(error)}). "
+            f"Cannot reach {self._origin} ({cause_of(error)}). "
             "Check the model's base_url, the network, and that the server is running.",
             billed=False,
         )
@@ -137,7 +138,7 @@ async def _start_of(response: "aiohttp.ClientResponse") -> bytes:
     return body[: failure.PAGE_BYTES]
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Never the error's own text, which may hold the address with its query, or a proxy's password."""
     import aiohttp
 
@@ -154,9 +155,11 @@ def _cause(error: Exception) -> str:
     return type(error).__name__
 
 
-def _proxy(scheme: str, host: str) -> str | None:
-    """Looked up once. aiohttp's own `trust_env` does so on a thread for every request."""
+def proxy_for(url: str) -> str | None:
+    """Never one for loopback. aiohttp's own `trust_env` would use it there, and take a thread each time."""
     from urllib.request import getproxies, proxy_bypass
 
-    proxy = None if proxy_bypass(host) else getproxies().get(scheme)
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(parts.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import io
-import ipaddress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
+from rondel.core import signing
 from rondel.core.delivery import Occasion, Webhook
 from rondel.core.errors import RondelError
-from rondel.models.http import _cause, _proxy
+from rondel.models.http import cause_of, proxy_for
 
 if TYPE_CHECKING:
     import aiohttp
@@ -25,8 +24,8 @@ class Gone(RondelError):
 
 async def post(target: Webhook, id: str, event: Occasion, body: bytes) -> None:
     """Raises unless the answer is a 2xx. No error repeats the URL or the response, which may echo it."""
-    headers, proxy = await asyncio.to_thread(lambda: (_headers(target, id, event, body), _proxy_for(target)))
-    status = await _status(target, headers, body, proxy)
+    headers = await asyncio.to_thread(_headers, target, id, event, body)
+    status = await _status(target, headers, body, await asyncio.to_thread(proxy_for, target.url))
     if status == 410:
         raise Gone(f"{target.label} answered 410 Gone, which asks for no more tries.")
     if 300 <= status < 400:
@@ -52,7 +51,7 @@ async def _status(target: Webhook, headers: dict[str, str], body: bytes, proxy: 
     except TimeoutError:
         raise RondelError(f"{target.label} did not answer within {target.timeout:g} seconds.") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise RondelError(f"The request to {target.label} failed ({_cause(error)}).") from None
+        raise RondelError(f"The request to {target.label} failed ({cause_of(error)}).") from None
 
 
 async def _let_it_finish(response: "aiohttp.ClientResponse") -> None:
@@ -75,15 +74,6 @@ def _headers(target: Webhook, id: str, event: Occasion, body: bytes) -> dict[str
         "webhook-id": id,
         "webhook-timestamp": str(int(now.timestamp())),
     }
-    signatures = [standardwebhooks.Webhook(secret).sign(id, now, body) for secret in target.secrets]
+    keys = [key for secret in target.secrets for key in signing.standard_keys(secret)]
+    signatures = [standardwebhooks.Webhook(key).sign(id, now, body) for key in keys]
     return headers | ({"webhook-signature": " ".join(signatures)} if signatures else {})
-
-
-def _proxy_for(target: Webhook) -> str | None:
-    url = urlsplit(target.url)
-    host = url.hostname or ""
-    try:
-        on_loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        on_loopback = host == "localhost"
-    return None if on_loopback else _proxy(url.scheme, host)

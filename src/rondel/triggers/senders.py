@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError, RondelError
+from rondel.core import jsontext, signing
+from rondel.core.errors import RondelError
 
 WINDOW_SECONDS = 300
 _NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."
@@ -33,11 +33,6 @@ class Sender(NamedTuple):
     read: Callable[[Headers, bytes], Event]  # Raises ValueError.
 
 
-def check_standard_secret(secret: str) -> None:
-    if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3})?={0,2}", secret):
-        raise ConfigError("A Standard Webhooks secret is whsec_ and then base64. Copy it whole.")
-
-
 def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
     from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -45,9 +40,9 @@ def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> N
         name: _header(headers, name) for name in ("webhook-id", "webhook-timestamp", "webhook-signature")
     }
     _recent(signed["webhook-timestamp"])
-    for secret in secrets:
+    for key in (key for secret in secrets for key in signing.standard_keys(secret)):
         try:
-            Webhook(secret).verify(body, signed, json_parse=False)
+            Webhook(key).verify(body, signed, json_parse=False)
         except WebhookVerificationError:
             continue
         return

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
-from rondel.core import checks
+from rondel.core import checks, signing
 from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError, nearest
 from rondel.core.journal import Entry, Identity
 from rondel.scheduling import submission
 from rondel.triggers.schedule import Schedule
-from rondel.triggers.senders import SENDERS, check_standard_secret
+from rondel.triggers.senders import SENDERS
 
 Missed = Literal["latest", "all", "skip"]
 Overlap = Literal["wait", "skip", "allow"]
@@ -86,7 +86,7 @@ class Trigger:
             raise ConfigError('overlap = "skip" would drop the ticks that missed = "all" keeps. Use "wait".')
 
         self.webhook = webhook
-        self.secrets = _secrets(webhook, secret) if webhook else []
+        self.secrets = signing.checked("secret", secret, standard=webhook == "standard") if webhook else []
         self.events = None if events is None else _events(events)
         if not isinstance(trust_delivery_id, bool | None):
             raise ConfigError(f"trust_delivery_id must be true or false, not {trust_delivery_id!r}.")
@@ -147,21 +147,6 @@ def _only_for(kind: str, **settings: object) -> None:
     for name, value in settings.items():
         if value is not None:
             raise ConfigError(f"{name} belongs only to a trigger with {kind}. Remove it.")
-
-
-def _secrets(webhook: str, secret: object) -> list[str]:
-    given = secret if isinstance(secret, list | tuple) else ["" if secret is None else secret]
-    # A secret that was read from a file often ends in a line break.
-    secrets = [checks.text("secret", one).strip("\r\n") for one in given]
-    if not secrets or not all(one.strip() and one.isprintable() for one in secrets):
-        raise ConfigError(
-            "secret is missing, empty or not one line. Give it the value that the sender signs with. "
-            "If it is a ${NAME}, fill that variable in, in the environment or in .env."
-        )
-    if webhook == "standard":
-        for one in secrets:
-            check_standard_secret(one)
-    return secrets
 
 
 def _events(events: object) -> list[str]:
