@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rondel.server import rates
 from rondel.server.answers import Problem
 
-from helpers.provider import hang
+from helpers.provider import Says, hang
 from helpers.running import until
 
 JSON = {"Content-Type": "application/json"}
@@ -45,6 +45,19 @@ async def test_no_body_is_read_for_a_stranger(start):
     assert await first_line(await start(), "/v1/runs", "rk_unknown", 1_000) == b"HTTP/1.1 401"
 
 
+@pytest.mark.parametrize("path", ["/v1/runs", "/hooks/acme-hook"])
+async def test_a_body_that_stops_coming_is_given_up(start, path):
+    live = await start(stall_seconds=0.05)
+    async with asyncio.timeout(10):
+        assert await first_line(live, path, (await live.client()).key, 1_000) == b"HTTP/1.1 408"
+
+
+async def test_a_request_that_waits_for_its_run_has_not_stalled(start, provider):
+    client = await (await start(stall_seconds=0.2)).client()
+    provider.play(Says("Late.", delay=0.6))
+    assert (await client.post("/v1/runs", json={"input": "Hi", "wait": True})).json()["output"] == "Late."
+
+
 async def test_json_past_its_limits_is_refused(start):
     client = await (await start(runtime={"worker": False})).client()
     for body, status, says in [
@@ -77,6 +90,18 @@ async def test_a_burst_cannot_pass_the_limits_on_the_queue(start):
     assert await accepted(await live.client("user", user="ana")) == 2
     assert await accepted(await live.client()) == 3
     assert await accepted(await live.client(tenant="other")) == 5
+
+
+@pytest.mark.parametrize("limit", ["max_queued", "max_queued_per_user"])
+async def test_a_full_queue_still_answers_a_repeat_with_its_run(start, limit):
+    live = await start(runtime={"worker": False}, **{limit: 1})
+    ana = await live.client("user", user="ana", tenant="acme")
+    first, again, other, changed = [
+        await ana.post("/v1/runs", json={"input": input}, headers={"Idempotency-Key": key})
+        for key, input in (("1", "Hi"), ("1", "Hi"), ("2", "Hi"), ("1", "Ho"))
+    ]
+    assert [one.status_code for one in (first, again, other, changed)] == [202, 202, 429, 409]
+    assert again.json()["id"] == first.json()["id"]
 
 
 async def test_only_users_are_rate_limited_by_default_and_each_by_themselves(start):

@@ -153,12 +153,24 @@ async def test_consent_is_the_users_own(start):
     live = await start()
     ana, app, admin = await live.client("user", user="ana"), await live.client(), await live.client("admin")
     first, second = [f"/v1/approvals/{(await ask(ana, 'call share'))['approvals'][0]['id']}" for _ in "12"]
-    for client, more in ((app, {}), (admin, {}), (app, {"user": "bob"})):
+    staff = await live.client("approver")
+    for client, more in ((staff, {"user": "ana"}), (admin, {}), (app, {"user": "bob"})):
         assert (await client.post(first, json={"decision": "approve"} | more)).status_code == 403
     assert len(await every(ana, "/v1/approvals", approver="user", limit=1)) == 2
     assert (await ana.post(first, json={"decision": "approve"})).json()["by"] == "ana"
     denied = (await app.post(second, json={"decision": "deny", "reason": "No", "user": "ana"})).json()
     assert (denied["status"], denied["by"]) == ("denied", f"{app.key_id} for ana")
+
+
+async def test_a_service_key_consents_for_any_user_and_never_for_staff(start):
+    app = await (await start()).client()
+    consent, staffs = [
+        f"/v1/approvals/{(await ask(app, f'call {name}', user='ana'))['approvals'][0]['id']}"
+        for name in ("share", "refund")
+    ]
+    assert (await app.post(consent, json={"decision": "approve"})).json()["by"] == f"{app.key_id} for ana"
+    refused = await app.post(staffs, json={"decision": "approve"})
+    assert refused.status_code == 403 and "--role approver" in refused.text
 
 
 async def test_a_user_sees_no_tool_results_or_internal_errors(start, provider):

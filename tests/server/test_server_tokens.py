@@ -85,6 +85,39 @@ async def test_keys_are_fetched_kept_and_rotated(start, fallback, monkeypatch):
     assert (await me(live, second))["user"] == "ana"
 
 
+async def test_a_subject_may_be_a_number(start):
+    live = await start(jwt=PINNED | {"secret": SECRET})
+    live.anyone = live.using()
+    assert (await me(live, token(sub=1042)))["user"] == "1042"
+    assert [await me(live, token(sub=odd)) for odd in (True, 1.5, ["ana"])] == [401] * 3
+
+
+async def test_keys_on_loopback_are_never_fetched_through_a_proxy(start, provider, fallback, monkeypatch):
+    key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.get_algorithm_by_name("ES256").to_jwk(key.public_key(), as_dict=True)
+    fallback.models_reply = Raw(json.dumps({"keys": [public]}))
+    live = await start(jwt=PINNED | {"jwks_url": f"{fallback.url}/keys"})
+    live.anyone = live.using()
+    monkeypatch.setenv("http_proxy", provider.url.removesuffix("/v1"))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert (await me(live, token(key, "ES256")))["user"] == "ana"
+
+
+async def test_a_failed_fetch_of_keys_does_not_log_their_address(start, caplog):
+    async def nonsense(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"Not HTTP\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(nonsense, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/keys?access=private-value"
+        live = await start(jwt=PINNED | {"jwks_url": url})
+        live.anyone = live.using()
+        assert await me(live, token(ec.generate_private_key(ec.SECP256R1()), "ES256")) == 503
+    assert "gave no keys" in caplog.text and "private-value" not in caplog.text
+
+
 async def test_a_stream_ends_when_its_token_expires(start, monkeypatch):
     live = await start(jwt=PINNED | {"secret": SECRET}, keep_alive_seconds=0.02)
     run = await live.runtime.run("a", "call refund", user="ana")

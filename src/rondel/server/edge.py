@@ -1,5 +1,6 @@
-"""Around every request: the limit on its body, safe headers, a line in the log, and the last resort."""
+"""Around every request: the limits on its body, safe headers, a line in the log, and the last resort."""
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -60,19 +61,31 @@ class Edge:
             _record(scope, id, status or _CLIENT_LEFT, time.perf_counter() - began)
 
     def _bounded(self, scope: Scope, receive: Receive) -> Receive:
-        most, got = self._service.settings.max_body_bytes, 0
+        settings = self._service.settings
+        most, got, complete = settings.max_body_bytes, 0, False
         declared = Headers(scope=scope).get("content-length", "")
         announced = int(declared[:20]) if declared.isdecimal() else 0
 
         async def bounded() -> Message:
-            nonlocal got
+            nonlocal got, complete
             if announced <= most:
-                message = await receive()
+                # After the body, all that can come is the news that the client has left.
+                message = await (receive() if complete else _within(settings.stall_seconds, receive))
+                complete = not message.get("more_body")
                 if (got := got + len(message.get("body", b""))) <= most:
                     return message
             raise Problem(413, f"The body is larger than {most:,} bytes.")
 
         return bounded
+
+
+async def _within(seconds: float, receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(seconds):
+            return await receive()
+    except TimeoutError:
+        detail = f"No more of the body came for {seconds:g} seconds."
+        raise Problem(408, detail, headers={"Connection": "close"}) from None
 
 
 def _route(scope: Scope) -> tuple[str, str]:

@@ -66,11 +66,16 @@ async def submit(
         service.admitting.one_more((tenant, caller.user or "")) as own_coming,
     ):
         queued, own = await service.db.read(load.queued, tenant, caller.user)
+        full = None
         if queued + coming >= settings.max_queued:
-            raise Problem(429, f"The queue is full, at {settings.max_queued:,} runs. Try again later.")
-        if caller.user and own + own_coming >= settings.max_queued_per_user:
-            most = settings.max_queued_per_user
-            raise Problem(429, f"You already have {most:,} messages waiting. Try again later.")
+            full = f"The queue is full, at {settings.max_queued:,} runs."
+        elif caller.user and own + own_coming >= settings.max_queued_per_user:
+            full = f"You already have {settings.max_queued_per_user:,} messages waiting."
+        # A repeat adds nothing, and its sender must learn that the first was accepted.
+        if full and not await service.db.read(
+            load.has_run, tenant, agent, options["user"], options.get("key")
+        ):
+            raise Problem(429, f"{full} Try again later.")
         run = await service.runtime.submit(agent, input, **options)
     request.scope["rondel.run"] = run.id
     return await service.runtime.get(run.id, **caller.view)

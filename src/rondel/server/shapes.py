@@ -44,7 +44,7 @@ class Decision(_In):
     decision: Literal["approve", "deny"]
     arguments: dict[str, Any] | None = Field(None, description="Approve with these, in place of the model's.")
     reason: str | None = Field(None, description="What the model is told of a denial.")
-    user: str | None = Field(None, description="The user whose own decision an application passes on.")
+    user: str | None = Field(None, description="Whose consent this is. It is refused if it is another's.")
 
 
 class NewMemory(_In):

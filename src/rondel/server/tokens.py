@@ -12,6 +12,7 @@ import jwt
 from rondel.core import jsontext, limits
 from rondel.core.server import Jwt
 from rondel.core.tenant import DEFAULT_TENANT
+from rondel.models.http import cause_of, proxy_for
 from rondel.server.answers import Problem
 from rondel.server.caller import Caller
 from rondel.server.logs import log
@@ -51,7 +52,8 @@ class Tokens:
                 audience=settings.audience,
                 issuer=settings.issuer,
                 leeway=_CLOCK_SKEW,
-                options={"require": ["exp", "iss", "aud"]},
+                # Many applications put a number in `sub`. The user's claim is checked below.
+                options={"require": ["exp", "iss", "aud"], "verify_sub": False},
             )
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Problem(401, f"The token {_FAULTS.get(type(error), 'is not valid')}.") from None
@@ -86,16 +88,20 @@ class Tokens:
                 return
             try:
                 self._keys, self._fetched = await self._fetch(), time.monotonic()
-            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                log.warning("jwt.jwks_url gave no keys: %s", str(error) or "it did not answer in time")
+            except TimeoutError:
+                log.warning("jwt.jwks_url gave no keys: it did not answer in time")
+            except (aiohttp.ClientError, OSError) as error:
+                log.warning("jwt.jwks_url gave no keys: %s", cause_of(error))
+            except ValueError as error:
+                log.warning("jwt.jwks_url gave no keys: %s", error)
             self._tried = time.monotonic()
 
     async def _fetch(self) -> list[dict[str, Any]]:
         assert self._settings.jwks_url
-        body = b""
+        body, proxy = b"", await asyncio.to_thread(proxy_for, self._settings.jwks_url)
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_FETCH_SECONDS), trust_env=True) as session,
-            session.get(self._settings.jwks_url, allow_redirects=False) as response,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_FETCH_SECONDS)) as session,
+            session.get(self._settings.jwks_url, proxy=proxy, allow_redirects=False) as response,
         ):
             if response.status != 200:
                 raise ValueError(f"it answered {response.status}")

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rondel.core.ids import digest
 from rondel.store.runs import WITH_THREADS
 from rondel.store.transaction import Transaction, escape
 
@@ -25,6 +26,13 @@ def queued(tx: Transaction, tenant: str, user: str | None) -> tuple[int, int]:
         return tenants, 0
     sql = f'SELECT count(*) FROM {WITH_THREADS} WHERE {_DUE} AND threads.tenant = ? AND "user" = ?'
     return tenants, tx.execute(sql, (*due, escape(tenant), escape(user)))[0][0]
+
+
+def has_run(tx: Transaction, tenant: str, agent: str, user: str | None, key: str | None) -> bool:
+    """Whether a submission with this key would find its run, and so add none."""
+    return key is not None and bool(
+        tx.execute("SELECT 1 FROM runs WHERE key_hash = ?", (digest(tenant, agent, user, key),))
+    )
 
 
 def counts(tx: Transaction, tenant: str | None) -> list[Count]:
