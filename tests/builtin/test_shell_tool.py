@@ -98,6 +98,15 @@ async def test_no_environment_is_inherited(db, monkeypatch, sandboxed):
     assert "GIVEN=yes" in seen and SECRET not in seen
 
 
+async def test_a_secret_that_a_command_is_given_reaches_neither_the_model_nor_the_journal(db):
+    model = ScriptedModel([call("shell", command="env"), "Done."])
+    shell = Shell(env={"DEPLOY_TOKEN": SECRET, "STAGE": "production"})
+    async with Runtime([Agent("a", model=model, tools=[shell])], db=db) as rondel:
+        run = await rondel.run("a", "Show it")
+        seen = str([event.to_json() for event in await rondel.journal(run.id, role="admin")])
+    assert "STAGE=production" in seen and SECRET not in seen + str(model.requests)
+
+
 @either_way
 async def test_only_the_sandbox_cuts_off_the_network(db, sandboxed):
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -253,3 +253,8 @@ def test_secrets_are_found_by_name():
 def test_a_wrong_setting_is_an_error_at_once(settings, problem):
     with pytest.raises(ConfigError, match=problem):
         MCP(**{"name": "a", "command": ["server"]} | settings)
+
+
+def test_a_token_in_the_path_of_a_url_is_a_secret():
+    token = "Zk3p9Qw7Lm2Xc8Vb5Nr1"
+    assert MCP("hosted", url=f"https://example.com/api/s/{token}/mcp").secrets == [token]

@@ -51,5 +51,5 @@ def test_the_command_uses_a_server_and_leaves_no_child(project, odd):
     assert (done.stdout, project.provider.requests[1].results) == ("Done.\n", ["{}"])
     assert "gone is not available" in done.stderr and "noise" not in done.stderr
     found = {one["subject"]: one["ok"] for one in project.json("check", "--offline", code=2)["checks"]}
-    assert (found["tools of <MCP server odd>"], found["tools of <MCP server gone>"]) == (True, False)
+    assert (found["tools of MCP server odd"], found["tools of MCP server gone"]) == (True, False)
     assert not any(map(alive, odd.seen("pids")))

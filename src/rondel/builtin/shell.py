@@ -16,6 +16,7 @@ from rondel.builtin.workspace import MOUNT, Inode, Workspaces, flag, full_path, 
 from rondel.core import checks
 from rondel.core.errors import ConfigError, ToolError
 from rondel.core.files import Output
+from rondel.core.secrets import named_as_secret
 from rondel.core.tool import Approval, Approver, Tool, ToolContext
 from rondel.core.toolset import Catalog, Site, Toolset, fixed
 
@@ -72,6 +73,10 @@ class Shell(Toolset):
         for name, value in self.env.items():
             if not name or "=" in name or "\x00" in name + checks.text(f"env.{name}", value):
                 raise ConfigError(f"env cannot hold {name!r}: a name has no =, and nothing has a NUL.")
+
+    @property
+    def secrets(self) -> list[str]:
+        return named_as_secret(self.env)
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:

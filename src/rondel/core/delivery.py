@@ -87,12 +87,16 @@ def secrets_of(targets: list[Target]) -> list[str]:
     found = []
     for target in targets:
         if isinstance(target, Webhook):
-            url = urlsplit(target.url)
-            pieces = _TOKEN.findall(f"{url.username or ''}/{url.path}?{url.query}")
-            in_url = [url.password or "", *(one for one in pieces if re.search(r"\d", one))]
-            found += [*in_url, *map(unquote, in_url)]
+            found += secrets_in_url(target.url)
             found += [*target.secrets, *(one.removeprefix(signing.PREFIX) for one in target.secrets)]
     return found
+
+
+def secrets_in_url(text: str) -> list[str]:
+    url = urlsplit(text)
+    pieces = _TOKEN.findall(f"{url.username or ''}/{url.path}?{url.query}")
+    found = [one for one in pieces if re.search(r"\d", one)] + ([url.password] if url.password else [])
+    return [*found, *map(unquote, found)]
 
 
 def _target(given: object) -> Target:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from rondel.core import checks
+from rondel.core.delivery import secrets_in_url
 from rondel.core.errors import ConfigError
 from rondel.core.jsontext import well_formed
 from rondel.core.secrets import named_as_secret
@@ -40,7 +41,7 @@ class Remote:
     def secrets(self) -> list[str]:
         named = _named([*self.headers.items(), *parse_qsl(urlsplit(self.url).query)])
         # A server that echoes a credential may leave out its scheme, such as "Basic".
-        return [*named, *(value.rpartition(" ")[2] for value in named), *_passwords([self.url])]
+        return [*named, *(value.rpartition(" ")[2] for value in named), *secrets_in_url(self.url)]
 
 
 def command_of(command: object, env: object, cwd: object) -> Command:

@@ -74,7 +74,7 @@ class MCP(Toolset):
         self._connect_timeout = checks.seconds("connect_timeout", connect_timeout)
 
     def __repr__(self) -> str:
-        return f"<MCP server {self.name}>"
+        return f"MCP server {self.name}"
 
     @property
     def secrets(self) -> list[str]:
