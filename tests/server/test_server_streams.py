@@ -59,6 +59,7 @@ async def test_fault_40_every_place_can_be_rejoined_and_the_end_is_always_told(s
         assert (journaled(told), shown(told, "stale")) == (ids[seen:], "Done.")
     assert (await client.get(url, params={"after": ids[-1]})).status_code == 204
     assert [one["type"] for one in events_in(await client.get(url, params={"after": 999}))] == ["run.ended"]
+    assert journaled(events_in(await client.get(url, headers={"Last-Event-ID": ""}))) == ids
     assert (await client.get(url, headers={"Last-Event-ID": "soon"})).status_code == 422
 
 

@@ -144,11 +144,12 @@ async def follow_run(
     caller: Anyone,
     id: str,
     after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0,
-    last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST_ID)] = None,
+    # Clients that have seen no event may send it empty.
+    last_event_id: Annotated[str, Header(pattern="^[0-9]{0,9}$")] = "",
 ) -> Response:
     """Server-sent events, stored and then live, up to `run.ended`."""
     run = await visible(service, caller, id)
-    after = after if last_event_id is None else last_event_id
+    after = int(last_event_id or after)
     if after and run.status not in _OPEN and after == (await _ending(service, caller, id)).id:
         return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
     streams.make_room(request, service, caller)
