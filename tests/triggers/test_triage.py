@@ -40,7 +40,7 @@ def github(monkeypatch):
 
 
 async def test_the_triage_project(project, github):
-    project.rondel("init", "--template", "triage")
+    assert "cp .env.example .env" in project.rondel("init", "--template", "triage").stdout
     model = f"[models.main]\nname = 'openai-chat:m'\nbase_url = '{project.provider.url}'\n"
     settings = project.config.read_text().replace('repository = ""', 'repository = "shop/site"')
     project.config.write_text(f"{settings}\n{model}price = {{ input = 2, output = 10 }}\n")
