@@ -146,7 +146,7 @@ class Desk:
         found = await self._db.read(
             runs.search, where, checks.whole("limit", limit), submission.name("before", before)
         )
-        return [self._view(state, role) for state in found]
+        return [self._view(state, role) for state in found if not (state.fork and role == "user")]
 
     async def approvals(
         self,
@@ -164,7 +164,7 @@ class Desk:
         if status is not None:
             checks.choice("status", status, get_args(ApprovalStatus))
         where = _approval(None, user, tenant)._replace(
-            run_id=submission.name("run_id", run_id), approver=approver, status=status
+            run_id=submission.name("run_id", run_id), approver=approver, status=status, forks=role != "user"
         )
         found = await self._db.read(
             approvals.search, where, checks.whole("limit", limit), submission.name("before", before)
@@ -174,7 +174,7 @@ class Desk:
     async def approval(
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
     ) -> Approval:
-        found = await self._db.read(approvals.get, _approval(id, user, tenant))
+        found = await self._db.read(approvals.get, _approval(id, user, tenant)._replace(forks=role != "user"))
         return approval_of(found, self._viewer(found.agent, role))
 
     async def approve(

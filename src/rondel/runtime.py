@@ -15,6 +15,7 @@ from rondel.core.delivery import secrets_of
 from rondel.core.embedder import Embedder
 from rondel.core.errors import ConfigError, RondelError, nearest
 from rondel.core.files import File
+from rondel.core.model import Model
 from rondel.core.otel import Otel
 from rondel.core.run import Event, OutputT, Run
 from rondel.core.secrets import Secrets
@@ -26,6 +27,7 @@ from rondel.desk import _where as _where
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
+from rondel.ring.spares import Spares
 from rondel.scheduling import attachments, follow, submission
 from rondel.scheduling.crews import open_crews
 from rondel.scheduling.models import Lineups, choose_lineups
@@ -82,6 +84,7 @@ class Runtime(Desk):
         triggers: Sequence[Trigger] = (),
         worker: bool | Literal["own"] = True,
         model: Models | None = None,
+        models: Mapping[str, Model] | Callable[[str], Model] | None = None,
         embedder: Embedder | None = None,
         server: Server | None = None,
         otel: Otel | None = None,
@@ -115,6 +118,7 @@ class Runtime(Desk):
         self._tones = as_tones(tones)
         every, override = all_agents.values(), as_models(model)
         self._lineups = choose_lineups(every, override, self._env, self._tenancy) if worker else Lineups()
+        self._spares = Spares(models, self._env, pinned)
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
         # With only scripted models, nothing is downloaded.
         mains = [override or agent.models for agent in every]
@@ -185,6 +189,7 @@ class Runtime(Desk):
         self._database = database
         await stack.enter_async_context(self._feed.linked(database))
         if self._works:
+            stack.push_async_callback(self._spares.close)
             crews = await open_crews(
                 stack,
                 self._all_agents,
@@ -195,6 +200,7 @@ class Runtime(Desk):
                 sources=self._sources(),
                 tenancy=self._tenancy,
                 otel=self._otel,
+                spares=self._spares,
             )
             self._worker = Worker(database, self._feed, crews, self._settings)
             stack.push_async_callback(self._worker.stop)

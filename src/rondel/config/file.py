@@ -39,6 +39,7 @@ _OVERRIDES = (
     "deps",
     "worker",
     "model",
+    "models",
     "secrets",
     "env",
     "embedder",
@@ -143,6 +144,7 @@ class Config:
         given.setdefault("region", self.region)
         if given.get("model") is not None:
             given["model"] = self._models_named(given["model"], Path.cwd())
+        given.setdefault("models", functools.partial(self._model_named, folder=self._folder))
         if "db" not in given:
             given["db"] = self.db
         with_models = bool(works) and given.get("model") is None

@@ -89,6 +89,7 @@ class Run(Generic[OutputT]):
     files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
     trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
+    fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
     _stored_output: Any = field(default=None, repr=False, compare=False)
 
     def result(self) -> OutputT:
@@ -127,7 +128,11 @@ class Run(Generic[OutputT]):
             "changes": [change._asdict() for change in self.changes],
             "approvals": [approval.to_json() for approval in self.approvals],
             "usage": self.usage.to_json(),
-            **{name: value for name in ("files", "trigger", "parent") if (value := getattr(self, name))},
+            **{
+                name: value
+                for name in ("files", "trigger", "parent", "fork")
+                if (value := getattr(self, name))
+            },
         }
 
 

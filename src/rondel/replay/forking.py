@@ -5,15 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondel.core import checks, limits
+from rondel.core.agent import Agent
 from rondel.core.errors import ConfigError, Conflict
 from rondel.core.ids import new_id
 from rondel.core.journal import Entry
 from rondel.core.run import Run
 from rondel.core.state import RunState
+from rondel.core.tenant import Tenant
+from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
+from rondel.ring.crew import Lineup
 from rondel.ring.fork import before
 from rondel.runtime import Runtime
 from rondel.scheduling import submission
+from rondel.scheduling.models import _require_price
 from rondel.store import files, runs
 from rondel.store.recordings import Recording
 from rondel.store.runs import Where
@@ -40,8 +45,9 @@ async def fork(
     _check_pass(then, checks.whole("at", at))
     who = then.identity._replace(id=new_id("run"), thread=new_id("thr"))
     runtime._name_of(who.agent)
-    runtime._tenancy.rules(who.tenant)
-    submission.name("model", model)
+    rules = runtime._tenancy.rules(who.tenant)
+    if (model := submission.name("model", model)) and runtime._worker:  # Only a worker has the keys.
+        _check_model(runtime._spares.find(model, rules), runtime.agents[who.agent], rules)
 
     kept = RunState.fold(then.identity, before(original, at))
     changes = {
@@ -80,6 +86,11 @@ def _check_pass(then: RunState, at: int) -> None:
     if at > (most := len(passes) + bool(broke_off)):
         choices = "pass 1 only" if most == 1 else f"passes 1 to {most}"
         raise ConfigError(f"The run {id} can be forked at {choices}, not at {at}.")
+
+
+def _check_model(endpoint: Endpoint, agent: Agent, tenant: Tenant) -> None:
+    if agent.budget.usd is not None or agent.spend or tenant.spend:
+        _require_price("This fork", [Lineup([endpoint], [], {})])
 
 
 def _results(kept: RunState, given: object) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
+from rondel.core import checks
 from rondel.core.errors import ConfigError
 from rondel.core.model import Model
 from rondel.core.tenant import Region, Tenant
@@ -11,8 +12,17 @@ from rondel.models.endpoint import Endpoint
 
 
 class Spares:
-    def __init__(self, named: Callable[[str], Model], env: Mapping[str, str], region: Region | None) -> None:
-        self._named = named
+    def __init__(
+        self,
+        models: Mapping[str, Model] | Callable[[str], Model] | None,
+        env: Mapping[str, str],
+        region: Region | None,
+    ) -> None:
+        """A function lets rondel.toml read a model, and need its key, only when a fork names it."""
+        table = {} if models is None or callable(models) else checks.table("models", models)
+        if not all(isinstance(one, Model) for one in table.values()):
+            raise ConfigError("models must give a Model for each name.")
+        self._named = models if callable(models) else lambda name: table.get(name) or Model(name)
         self._env = env
         self._region = region
         self._open: dict[str, Endpoint] = {}

@@ -13,6 +13,7 @@ from rondel.core.secrets import Secrets
 from rondel.core.tenant import Tenancy
 from rondel.core.toolset import Catalog, fixed
 from rondel.ring.crew import Crew
+from rondel.ring.spares import Spares
 from rondel.scheduling.models import Lineups
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
@@ -33,6 +34,7 @@ async def open_crews(
     sources: Sources,
     tenancy: Tenancy,
     otel: Otel | None,
+    spares: Spares,
 ) -> dict[str, Crew]:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
     site = stack.enter_context(site_of(db))
@@ -57,6 +59,7 @@ async def open_crews(
             lineups.by_tenant,
             crews,
             otel,
+            spares,
         )
     await _open_sources(agents, sources, tenancy)
     for endpoint in lineups.every():

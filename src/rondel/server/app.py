@@ -13,6 +13,7 @@ from rondel.server import (
     chat,
     console,
     deliveries,
+    forks,
     overview,
     people,
     records,
@@ -40,7 +41,7 @@ def build(runtime: Runtime, settings: Server) -> FastAPI:
     service = app.state.service = Service(runtime, settings)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
-    for module in (runs, threads, approvals, chat, people, triggers, deliveries, records, overview):
+    for module in (runs, forks, threads, approvals, chat, people, triggers, deliveries, records, overview):
         app.include_router(module.router)
     console.install(app, service)
     app.add_middleware(Edge, service=service)

@@ -123,6 +123,7 @@ class Run(_Out):
     changes: list[dict[str, str]]
     approvals: list[Approval]
     files: list[dict[str, str | None]] = []
+    fork: dict[str, Any] | None = None
     usage: Usage
 
 

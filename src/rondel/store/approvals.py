@@ -25,6 +25,7 @@ class Which(NamedTuple):
     run_id: str | None = None
     approver: str | None = None
     status: ApprovalStatus | None = None
+    forks: bool = True  # Whether those that forks ask for are found too.
 
 
 _WHERE_COLUMNS = ("approvals.id", "threads.tenant", '"user"', "runs.id", "approver", "approvals.status")
@@ -128,12 +129,14 @@ def _one(tx: Transaction, where: Which) -> tuple[RunRef, Approval]:
 
 
 def _search(tx: Transaction, where: Which, limit: int, before: str | None) -> list[tuple[RunRef, Approval]]:
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
+    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
     tests["approvals.n < (SELECT n FROM approvals WHERE id = ?)"] = before
     given: dict[str, Any] = {test: escape(value) for test, value in tests.items() if value is not None}
     now = tx.now()
     if where.status == "open":
         given["expires_at > ?"] = now
+    if not where.forks:
+        given["data NOT LIKE ?"] = '%"fork":%'
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, approvals.status, decision, decided_at, expires_at, "
         "journal.seq, at, data, body "

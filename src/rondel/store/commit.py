@@ -83,7 +83,7 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
         if entry.type == "approval.requested" and "via" not in entry.data:
             approvals.open(tx, run, entry)
-        elif entry.type in spend.SETTLING:
+        elif entry.type in spend.SETTLING and "copied" not in entry.data:
             spend.settle(tx, run, entry)
 
 
@@ -115,7 +115,7 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
 
 def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     # Of a run that never started, only a worker with the agent's code knows whether it is to be delivered.
-    kinds = ["announce"] if state.pin is None and not run.root else list(state.follows)
+    kinds = ["announce"] if state.pin is None and not (run.root or state.fork) else list(state.follows)
     if "write_back" in kinds and state.status not in ("done", "stopped"):
         kinds.remove("write_back")
     for kind in kinds:

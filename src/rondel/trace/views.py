@@ -39,8 +39,8 @@ class Viewer(NamedTuple):
     secrets: Secrets = Secrets()
 
     def is_kept_from(self, state: RunState) -> bool:
-        """A sub-agent's run is part of its parent's inner workings."""
-        return self.role == "user" and state.parent is not None
+        """A sub-agent's run is part of its parent's inner workings, and a fork is an operator's trial."""
+        return self.role == "user" and bool(state.parent or state.fork)
 
     def guarded(self, value: T, state: RunState | None = None) -> T:
         """Given the run's state, a user also gets the stricter rule for a flagged run."""
@@ -90,6 +90,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         approvals=[approval_of(Approval.of(who, one), viewer, state) for one in asked],
         files=[{name: file[name] for name in ("id", "name", "media_type")} for file in state.files],
         parent=state.parent,
+        fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,
         trigger=state.trigger,
         _stored_output=output,
     )
