@@ -13,6 +13,8 @@ from helpers import postgres
 from helpers.project import Project
 from helpers.provider import Provider
 
+pytest_plugins = ["helpers.replaying"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

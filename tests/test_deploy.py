@@ -24,6 +24,7 @@ def look(what: str) -> str:
     return "seen"
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_the_run_keeps_its_instructions_tools_and_budget(provider, db):
     provider.play(hang(), calls("look", what="x"), "Done.", "Fresh.")
     model = provider.model()
@@ -40,6 +41,7 @@ async def test_the_run_keeps_its_instructions_tools_and_budget(provider, db):
     assert b"Old." not in provider.requests[3].raw
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_a_tool_that_has_gone_and_one_that_is_new_are_errors_for_the_model(provider, db):
     def added() -> str:
         raise AssertionError
@@ -56,6 +58,7 @@ async def test_a_tool_that_has_gone_and_one_that_is_new_are_errors_for_the_model
     ("before", "after", "outcome"),
     [("write", "read", "unknown"), ("read", "write", "interrupted"), ("write", None, "unknown")],
 )
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_an_interrupted_leg_runs_again_only_if_it_was_and_is_safe(provider, db, before, after, outcome):
     starts = []
 
@@ -87,6 +90,7 @@ async def test_a_dollar_cap_holds_when_the_new_model_has_no_price(provider, db):
     assert (run.status, run.reason, len(provider.requests)) == ("stopped", "usd", 1)
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_the_answer_is_held_to_the_schema_that_the_model_was_given(provider, db):
     class Old(BaseModel):
         title: str

@@ -306,6 +306,7 @@ async def test_someone_elses_approval_is_not_found_and_consent_can_be_the_users_
                     await decide(own.id, **other)
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_a_tool_that_was_removed_during_the_wait_does_not_run(db):
     shop = Shop()
     async with Runtime([shop.agent(refund())], db=db) as rondel:

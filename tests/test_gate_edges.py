@@ -119,6 +119,7 @@ async def test_a_waiting_root_counts_what_its_child_has_spent():
     assert run.usage.usd == Decimal(row["usd"])
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_a_removed_sub_agents_cost_still_counts_against_its_parents_budget(provider, db):
     @tool(approval=True)
     async def pay(): ...

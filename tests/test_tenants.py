@@ -47,6 +47,7 @@ async def test_an_allow_list_hides_tools_and_holds_at_the_gate_for_sub_agents_to
     assert (offered(model.requests[2]), paid) == (["pay", "look", "child"], [1])
 
 
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
 async def test_new_rules_reach_a_run_that_was_already_waiting(db):
     paid = []
     agent = Agent(

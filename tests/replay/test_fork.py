@@ -170,6 +170,7 @@ async def test_it_pays_for_its_own_calls_only_and_under_the_caps(db, shop, provi
             assert (stopped.status, stopped.reason, len(provider.requests)) == ("stopped", cap, 3)
 
 
+@pytest.mark.no_replay("The tenant's rules change after the run.")
 async def test_a_tool_that_the_tenant_has_since_lost_is_not_even_reused(db, shop):
     model = ScriptedModel([REFUND, "Done.", REFUND, "Cannot."])
     async with Runtime([shop.agent(model)], db=db) as rondel:

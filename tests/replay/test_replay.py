@@ -13,6 +13,8 @@ from rondel.testing import ScriptedModel, assert_replays, call
 from helpers.provider import calls, error
 from helpers.running import sql, tables
 
+pytestmark = pytest.mark.no_replay("These change the agent, to see it noticed.")
+
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(40)
 REFUNDING = [call("find", order=1), call("refund", order=1, amount=80), "Refunded, as agreed with Lisbon."]
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rondel import Runtime
 from rondel.testing import assert_replays
 
@@ -19,6 +21,7 @@ TOOLS = """
 AGENT = "tools = ['tools.py:refund']\ninstructions = 'Be {}.'"
 
 
+@pytest.mark.no_replay("It changes the agent, to see it noticed.")
 def test_replay_and_export(project, provider, monkeypatch):
     provider.play(calls("refund", amount=80), "Refunded.")
     project.write(AGENT.format("brief"), tools=TOOLS, model="api_key = '${SHOP_KEY}'")
@@ -32,13 +35,11 @@ def test_replay_and_export(project, provider, monkeypatch):
     fixture = project.folder / "runs/refund.json"
     assert assert_replays(fixture, Runtime.from_config(project.config, worker=False)).output == "Refunded."
 
-    before = project.config.read_text()
     project.write(AGENT.format("kind"))
     assert "-  Be brief.\n+  Be kind.\n" in project.rondel("runs", "replay", id, code=1).stdout
     found = project.json("runs", "replay", id, code=1)
     assert (found["identical"], found["difference"]["at"]) == (False, 1)
     assert (project.effects, len(provider.requests)) == (["refund 80"], 2)
-    project.config.write_text(before)
 
 
 def test_a_fork_keeps_its_changes_over_a_wait_and_a_crash(project, provider):

@@ -252,6 +252,7 @@ async def test_a_scripted_model_spends_no_steps_on_rewrites_or_write_backs(db):
     assert sql(db, "SELECT * FROM jobs") == [] and b"I like tea." in stored_bytes(db)
 
 
+@pytest.mark.timeout(300)
 async def test_the_prompt_at_turn_500_is_no_larger_than_in_the_first_hundred(small, provider):
     agent = Agent("a", model=provider.model())
     async with Runtime([agent], db=":memory:") as rondel:
