@@ -23,7 +23,6 @@ from rondel.core.server import Server
 from rondel.core.sub_agent import SubAgent
 from rondel.core.tenant import Region, Tenancy, Tenant, as_tones
 from rondel.desk import Desk
-from rondel.desk import _where as _where
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records

@@ -7,6 +7,7 @@ import pytest
 
 from rondel import Runtime, StoreError
 from rondel.records import formats
+from rondel.store import keys
 
 from helpers.people import ANA, audit, query, tables_with
 
@@ -114,3 +115,14 @@ async def test_no_cell_of_the_csv_is_a_formula_however_it_is_split(db):
             cell for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) for cell in row
         ]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@\uff1d"))]
+
+
+async def test_a_key_is_audited_once_when_it_is_made_and_once_when_it_is_revoked(opened):
+    rondel = await opened()
+    key = keys.Key("key_1", "user", ANA["tenant"], ANA["user"], None, 0)
+    await rondel._db.write(keys.add, key, "its-hash")
+    for _ in range(2):
+        await rondel._db.write(keys.revoke, key.id)
+    rows = await audit(rondel, **ANA)
+    assert [row["action"] for row in rows] == ["key.created", "key.revoked"]
+    assert "its-hash" not in json.dumps(rows)

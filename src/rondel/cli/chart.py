@@ -13,7 +13,7 @@ from rondel.core import checks
 from rondel.core.agent import Agent
 from rondel.core.secrets import Secrets, named_as_secret
 from rondel.core.state import RunState
-from rondel.runtime import _where
+from rondel.desk import _where
 from rondel.store import journal, runs
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction

@@ -1,6 +1,5 @@
 """From a model's name to its address and key."""
 
-import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -66,13 +65,6 @@ class Target:
         """Safe to show: a path or a query may hold a key."""
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc}"
-
-    @property
-    def on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
 
 
 def default_model(env: Mapping[str, str]) -> tuple[Model, str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from rondel.core.clock import iso
 from rondel.core.errors import NotFound
 from rondel.core.server import Role
+from rondel.store import audit
 from rondel.store.transaction import Transaction, escape, unescape
 
 _COLUMNS = 'id, role, tenant, "user", name, created_at, revoked_at'
@@ -30,6 +31,7 @@ def add(tx: Transaction, key: Key, hash: str) -> None:
         f"INSERT INTO api_keys ({_COLUMNS}, hash) VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
         (key.id, key.role, *names, key.created_at, hash),
     )
+    _audit(tx, "key.created", key)
 
 
 def with_hash(tx: Transaction, hash: str) -> Key | None:
@@ -46,13 +48,22 @@ def every(tx: Transaction, tenant: str | None) -> list[Key]:
 
 
 def revoke(tx: Transaction, id: str) -> Key:
-    tx.execute(
-        "UPDATE api_keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (tx.now(), escape(id))
+    revoked = tx.execute(
+        "UPDATE api_keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL RETURNING id",
+        (tx.now(), escape(id)),
     )
     if found := _select(tx, "id = ?", id):
+        if revoked:
+            _audit(tx, "key.revoked", found[0])
         return found[0]
     # What was given may be the key itself, so it is not repeated.
     raise NotFound("There is no key with that id. Ids start with key_, and `rondel keys list` shows them.")
+
+
+def _audit(tx: Transaction, action: str, key: Key) -> None:
+    audit.record(
+        tx, action, tenant=key.tenant or "", user=key.user, details={"key": key.id, "role": key.role}
+    )
 
 
 def _select(tx: Transaction, where: str, *values: str) -> list[Key]:

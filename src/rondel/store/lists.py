@@ -76,7 +76,8 @@ def threads(
     where, values = _where(which, {f"runs.n < {_PLACE}": before})
     rows = tx.execute(
         f'SELECT runs.n, id, thread, threads.tenant, "user", threads.agent, name FROM {WITH_THREADS} '
-        f"WHERE {where} AND runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread) "
+        f"WHERE {where} AND threads.erased_at IS NULL "
+        "AND runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread) "
         "ORDER BY runs.n DESC LIMIT ?",
         (*values, limit + 1),
     )
