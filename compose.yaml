@@ -19,14 +19,14 @@ x-rondel: &rondel
 
 services:
   postgres:
-    image: pgvector/pgvector:pg17
+    image: pgvector/pgvector:pg18
     restart: unless-stopped
     shm_size: 256mb
     environment:
       POSTGRES_USER: rondel
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
     volumes:
-      - data:/var/lib/postgresql/data
+      - data:/var/lib/postgresql
     healthcheck:
       # Over TCP, because the server that sets the database up listens only on a socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, rondel]

@@ -50,10 +50,16 @@ async def test_a_run_whose_time_ends_while_it_waits_for_a_place_is_charged_nothi
     assert (run.status, run.reason, run.usage.usd, len(provider.requests)) == ("stopped", "seconds", 0, 1)
 
 
-async def test_rate_limits_use_up_no_retries(provider):
+async def test_rate_limits_use_up_no_retries(provider, no_backoff):
     provider.play(*[error(429, headers=SOON)] * 8, error(500, headers=SOON), "Hello.")
     run, _ = await run_once(Agent("a", model=provider.model(retries=1)))
     assert (run.output, len(provider.requests)) == ("Hello.", 10)
+
+
+async def test_a_rate_limit_that_never_lifts_ends_the_run_with_its_time_and_is_not_hammered(provider):
+    provider.answer = lambda request: error(429, headers={"retry-after": "0"})
+    run, _ = await run_once(Agent("a", model=provider.model(), budget=Budget(seconds=1.5)))
+    assert run.status in ("failed", "stopped") and len(provider.requests) <= 5
 
 
 async def test_a_fallback_still_goes_first_once_the_retries_are_spent(provider, fallback):
@@ -73,7 +79,7 @@ async def test_a_429_holds_back_the_calls_of_other_runs_too(provider, fallback):
     assert len(provider.requests) == 1
 
 
-async def test_a_burst_at_a_provider_that_takes_three_at_once_fails_no_run(provider):
+async def test_a_burst_at_a_provider_that_takes_three_at_once_fails_no_run(provider, no_backoff):
     in_flight = []
 
     def answer(request):

@@ -131,7 +131,9 @@ def _failed(
     message = secrets.redact(failure.message)[:_LONGEST_ERROR]
     if failure.fault == "transient":
         earlier = len(failures_of(journal.state, attempt.place, attempt.endpoint))
-        data["wait"] = round(wait_after(earlier, failure.retry_after), 3)
+        wait, beyond = wait_after(earlier, failure.retry_after), earlier - attempt.endpoint.model.retries
+        # Only a rate limit is tried beyond the retries, and a Retry-After of 0 must not make that a spin.
+        data["wait"] = round(max(wait, wait_after(beyond, None)) if beyond >= 0 else wait, 3)
         if failure.retry_after:
             message += f" It asks for a wait of {failure.retry_after:.3g} seconds."
     journal.add("model.failed", data, {"message": message})

@@ -13,20 +13,24 @@ from rondel.store.leases import Claim
 _RUNS_PER_PLACE = 2  # One in the call, and one ready for it.
 
 
+def first_models(crews: Mapping[str, Crew]) -> set[Endpoint]:
+    return {one.main[0] for crew in crews.values() for one in (crew.lineup, *crew.tenant_lineups.values())}
+
+
 class Rooms:
     """A worker's models at one moment. It is made on the event loop, and read in a transaction."""
 
-    def __init__(self, crews: Mapping[str, Crew], held: Iterable[RunState], promised: int) -> None:
+    def __init__(
+        self, crews: Mapping[str, Crew], firsts: Iterable[Endpoint], held: Iterable[RunState], promised: int
+    ) -> None:
         self.crowded = False  # A run may have been left in the queue for want of room.
         self._crews = crews
         self._left: dict[Endpoint, int] = {}
-        for crew in crews.values():
-            for lineup in (crew.lineup, *crew.tenant_lineups.values()):
-                first, throttle = lineup.main[0], lineup.main[0].throttle
-                if throttle.paused_for:
-                    self._left[first] = 0
-                elif throttle.limit < math.inf:
-                    self._left[first] = _RUNS_PER_PLACE * int(throttle.limit) - promised
+        for first in firsts:
+            if first.throttle.paused_for:
+                self._left[first] = 0
+            elif (limit := first.throttle.limit) < math.inf:
+                self._left[first] = _RUNS_PER_PLACE * int(limit) - promised
         # A run that is in its tools has no need of the model for now.
         asking = (state.identity for state in (held if self._left else ()) if not state.open_legs)
         self._asking = Counter(self._models(who.agent, who.tenant)[0] for who in asking)

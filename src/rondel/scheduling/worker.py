@@ -21,7 +21,7 @@ from rondel.scheduling.feed import Delta, Feed
 from rondel.scheduling.heartbeat import Heartbeat
 from rondel.scheduling.jobs import JobRunner
 from rondel.scheduling.pacing import Sweep
-from rondel.scheduling.room import Rooms
+from rondel.scheduling.room import Rooms, first_models
 from rondel.store import approvals, commit, leases, runs
 from rondel.store.database import Database
 from rondel.store.journal import Fenced
@@ -65,6 +65,7 @@ class Worker:
         self._db = db
         self._feed = feed
         self._crews = crews
+        self._first_models = first_models(crews)
         self._settings = settings
         # Tools see the context variables of whoever opened the runtime, never those of one caller.
         self._variables = contextvars.copy_context()
@@ -122,7 +123,8 @@ class Worker:
         return 0 if self._draining.is_set() else self._settings.concurrency - len(self._held) - self._claiming
 
     def _rooms(self) -> Rooms:
-        return Rooms(self._crews, (held.claim.state for held in self._held.values()), self._claiming)
+        states = (held.claim.state for held in self._held.values())
+        return Rooms(self._crews, self._first_models, states, self._claiming)
 
     async def submit(
         self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
