@@ -165,13 +165,7 @@ def worker(
     config: ConfigPath = None,
 ) -> None:
     """Work on queued runs, and take over those of workers that have died."""
-
-    async def work(terminal: Terminal) -> int:
-        settings = read_config(context, config)
-        settings.choose_region(region)
-        return await serving.work(terminal, settings, model, until_idle)
-
-    command(work, False)
+    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)
 
 
 @runs.command("list")

@@ -47,7 +47,6 @@ def runs_chart(
         wanted = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
         checks.choice("--format", wanted, _FORMATS)
         settings = read_config(context, config)
-        settings.choose_region(settings.region, tenant)
         text = await _drawn(settings, _where(id, user, tenant), wanted, admin)
         if output:
             # As bytes, since the page's policy names its script by hash, line ends and all.

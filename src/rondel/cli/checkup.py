@@ -5,20 +5,22 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError, RondelError, StoreError
+from rondel.core.agent import MEMORY_TOOLS, Agent
+from rondel.core.errors import ConfigError, RondelError, StoreError, nearest
 from rondel.core.money import usd_to_json
 from rondel.core.secrets import Secrets
+from rondel.core.tenant import Tenancy
 from rondel.core.toolset import Toolset
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
-from rondel.scheduling.models import lineups_for
+from rondel.scheduling.models import choose_lineups
 from rondel.store import address, sqlite
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
@@ -88,10 +90,17 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
     with findings.about("server"):
         config.server()
     endpoints: dict[tuple[str, str], Endpoint] = {}
-    for agent in agents:
-        with findings.about(f"model of {agent.name}"):
-            found = lineups_for([agent], [], config.env, config.tenants())[agent.name].every()
-            endpoints |= {(endpoint.name, endpoint.target.base_url): endpoint for endpoint in found}
+    databases = {}
+    for region in (*config.region_names, None):
+        with findings.about(f"region {region}" if region else "tenants"):
+            config.choose_region(region)
+            databases[config.db] = f"database of {region}" if region else "database"
+            tenancy = Tenancy(config.tenants(), config.regions(), region)
+            await _check_tool_names(tenancy, agents, config.db)
+            for agent in agents:
+                with findings.about(f"model of {agent.name}"):
+                    found = choose_lineups([agent], [], config.env, tenancy).every()
+                    endpoints |= {(one.name, one.target.base_url): one for one in found}
     with findings.about("secrets"):
         config.secrets()
     for endpoint in endpoints.values():
@@ -101,9 +110,27 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
         if opener := config.deps():
             async with deps.opened(opener, Secrets(config.secrets())):
                 ok("opens")
-    with findings.about("database") as ok:
-        Runtime([], db=config.db, worker=False)
-        ok(await asyncio.to_thread(_check_database, config.db))
+    for db, subject in databases.items():
+        with findings.about(subject) as ok:
+            Runtime([], db=db, worker=False)
+            ok(await asyncio.to_thread(_check_database, db))
+
+
+async def _check_tool_names(tenancy: Tenancy, agents: list[Agent], db: str) -> None:
+    """A misspelt name under `approval` would let the real tool run unasked."""
+    listed = [(name, one) for one in tenancy.served.values() for name in (*one.approval, *(one.tools or ()))]
+    if not (listed and agents):
+        return
+    known = {name for agent in agents for name in (*agent.tools, *(MEMORY_TOOLS if agent.memory else ()))}
+    with site_of(db) as site:
+        for toolset in {toolset for agent in agents for toolset in agent.toolsets}:
+            async with toolset.open(site) as catalog:
+                known |= {tool.name for tool in await catalog()}
+    for name, tenant in listed:
+        if not any(fnmatchcase(tool, name) for tool in known):
+            raise ConfigError(
+                f"The tenant {tenant.name} names {name!r}, which is no tool. {nearest(name, known)}"
+            )
 
 
 async def _check_model(endpoint: Endpoint, offline: bool) -> str:

@@ -6,7 +6,6 @@ import typer
 
 from rondel.cli.options import AsJson, ConfigPath, Tenant, User, read_config, reader
 from rondel.cli.terminal import Terminal, command
-from rondel.config import Config
 from rondel.core.clock import iso
 from rondel.core.server import Role
 from rondel.runtime import Runtime
@@ -57,7 +56,7 @@ def list_keys(
     """List keys, with the revoked ones."""
 
     async def work(terminal: Terminal) -> int:
-        async with reader(_in_region(read_config(context, config), region, tenant)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             found = await runtime._db.read(stored.every, tenant)
         if as_json:
             terminal.json([key.to_json() for key in found])
@@ -81,7 +80,7 @@ def revoke(
     """Stop a key from working, in every running server. Its open streams end."""
 
     async def work(terminal: Terminal) -> int:
-        async with reader(_in_region(read_config(context, config), region, None)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             key = await runtime._db.write(stored.revoke, id)
         if as_json:
             terminal.json(key.to_json())
@@ -90,11 +89,6 @@ def revoke(
         return 0
 
     command(work, as_json)
-
-
-def _in_region(config: Config, region: str | None, tenant: str | None) -> Config:
-    config.choose_region(region, tenant)
-    return config
 
 
 def _describe(key: Key) -> str:

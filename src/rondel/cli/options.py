@@ -31,7 +31,7 @@ RunId = Annotated[str, typer.Argument(metavar="ID")]
 
 
 def read_config(context: typer.Context, path: Path | None) -> Config:
-    """`--config` may come before the command or after it."""
+    """`--config` may come before the command or after it. `--tenant` or `--region` chooses the database."""
     path = path or context.obj
     if path or _DEFAULT_CONFIG.exists():
         config = Config.read(path or _DEFAULT_CONFIG)
@@ -40,6 +40,7 @@ def read_config(context: typer.Context, path: Path | None) -> Config:
     # The process is ours, so tools may read .env through os.environ. The path in RONDEL_DB is relative
     # to the file that it is in, which only Config knows.
     os.environ.update({name: config.env[name] for name in config.dotenv if name != "RONDEL_DB"})
+    config.choose_region(context.params.get("region"), context.params.get("tenant"))
     return config
 
 

@@ -38,7 +38,7 @@ def runs_replay(
     """Run today's agent against a run's record, with no model and no side effect, and show what differs."""
 
     async def work(terminal: Terminal) -> int:
-        settings = _settings(context, config, tenant)
+        settings = read_config(context, config)
         # Whatever would need a key is left out.
         idle = {"worker": False, "embedder": None, "otel": None}
         arguments = settings.runtime_arguments(idle, only=await _agent_of(settings, id, user, tenant))
@@ -85,7 +85,7 @@ def runs_fork(
             "instructions": read_text(instructions_file) if instructions_file else instructions,
             "results": _by_leg("--result", result) | from_files,
         }
-        settings = _settings(context, config, tenant)
+        settings = read_config(context, config)
         agent = await _agent_of(settings, id, user, tenant)
         async with messages._conversation(terminal, settings, agent, None) as conversation:
             run = await replay.fork(conversation.runtime, id, at=at, **changes)
@@ -118,7 +118,7 @@ def runs_export(
     """Save a run as a fixture, for `rondel.testing.assert_replays`. It holds personal text."""
 
     async def work(terminal: Terminal) -> int:
-        async with reader(_settings(context, config, tenant)) as runtime:
+        async with reader(read_config(context, config)) as runtime:
             text = await replay.export(runtime, id, user=user, tenant=tenant)
         if output:
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -136,12 +136,6 @@ def runs_export(
         return 0
 
     command(work, as_json)
-
-
-def _settings(context: typer.Context, path: Path | None, tenant: str | None) -> Config:
-    settings = read_config(context, path)
-    settings.choose_region(settings.region, tenant)
-    return settings
 
 
 async def _agent_of(settings: Config, id: str, user: str | None, tenant: str | None) -> str:

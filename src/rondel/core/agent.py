@@ -27,6 +27,8 @@ from rondel.core.toolset import Toolset
 
 Models = str | Model | Sequence[str | Model]
 
+MEMORY_TOOLS = ("recall", "forget")  # What `memory` adds.
+
 _NAME = re.compile(r"\w[\w .-]{0,99}")
 
 

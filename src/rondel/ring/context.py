@@ -16,7 +16,6 @@ from rondel.turn.session import Session
 
 _BYTES_PER_TOKEN = 3
 _SHED_RESULT = "[This result was removed to make room.]"
-_MEMORY_TOOLS = ("recall", "forget")
 _WITHHELD = "[This result was removed, because it seemed to hold orders for you.]"
 
 
@@ -102,7 +101,7 @@ class Context:
             # A later turn is not flagged, so it must not be shown what flagged this one.
             text = _WITHHELD if leg.flagged and not own else text
             # What memory said belongs to its turn, as a pack does. It may have been forgotten since.
-            if not own and self._state.cites and leg.call.name in _MEMORY_TOOLS and not failed:
+            if not own and self._state.cites and leg.call.name in MEMORY_TOOLS and not failed:
                 text = _SHED_RESULT
             if failed:
                 text = f"Error: {text}"

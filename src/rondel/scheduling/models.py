@@ -26,13 +26,6 @@ class Lineups(NamedTuple):
         return list(dict.fromkeys(endpoint for lineup in lineups for endpoint in lineup.every()))
 
 
-def lineups_for(
-    agents: Collection[Agent], override: list[Model], env: Mapping[str, str], tenants: Collection[Tenant]
-) -> Mapping[str, Lineup]:
-    unpinned = [tenant for tenant in tenants if not tenant.region]
-    return choose_lineups(agents, override, env, Tenancy(unpinned, [], None)).by_agent
-
-
 def choose_lineups(
     agents: Collection[Agent], override: list[Model], env: Mapping[str, str], tenancy: Tenancy
 ) -> Lineups:
