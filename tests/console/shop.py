@@ -92,6 +92,7 @@ class Shop:
                 memory=True,
             ),
             Agent("triage", model=provider.model()),
+            Agent("desk", model=provider.model(), tools=["agent:support"], output={"type": "object"}),
         ]
         self.triggers = [
             Trigger("new-year", agent="triage", cron="0 3 1 1 *", timezone="Europe/Berlin", input="Review."),

@@ -146,3 +146,27 @@ async def test_a_long_thread_opens_at_its_end_and_pages_back(page, enter, shop, 
     await expect(page.locator(".said")).to_have_text([f"Message {number}." for number in range(22)])
     await button(page, "Tool calls").click()
     await expect(page.locator(".legs summary")).to_contain_text("missing_tool")
+
+
+async def test_a_chosen_agent_and_user_with_a_sub_agent_and_a_json_answer(page, enter, shop, server):
+    shop.script = [
+        calls("support", task="Refund it"),
+        calls("refund", order_id="7", amount=5),
+        "Paid.",
+        '{"ok": true}',
+    ]
+    await enter("chat", "service", tenant="acme")
+    await button(page, "Change").click()
+    await page.get_by_label("Agent").select_option("desk")
+    await page.get_by_label("User").fill("ana")
+    await button(page, "Start").click()
+    await expect(page.get_by_text("Talk to desk")).to_be_visible()
+    await say(page, "Settle order 7")
+    await expect(page.get_by_text("Waiting for a member of staff")).to_be_visible()
+    [approval] = await server.runtime.approvals(user="ana", tenant="acme")
+    await server.runtime.approve(approval.id)
+    await expect(page.locator(".reply .code")).to_have_text('{ "ok": true }')
+    await expect(page.locator(".legs summary")).to_contain_text(re.compile("^support.*Done$"))
+    await page.locator(".legs summary").click()
+    await page.get_by_role("link", name="Open its run").click()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Refund it")

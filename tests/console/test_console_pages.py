@@ -91,7 +91,7 @@ async def test_a_revoked_key_ends_the_session_on_screen(page, enter, server):
 async def test_a_deep_link_keeps_the_chart_as_it_was_left(page, enter, server):
     run = await server.runtime.run("support", "Where is order 1042?")
     await enter(f"runs/{run.id}?view=ring&node=model&from=gate&to=commit", "admin")
-    await expect(button(page, "The ring")).to_have_attribute("aria-pressed", "true")
+    await expect(page.locator("[data-view=ring]")).to_have_attribute("aria-pressed", "true")
     await expect(page.get_by_label("From")).to_have_value("gate")
     await button(page, "Exact prompt").click()
     await expect(page.get_by_role("region", name="Details")).to_contain_text("Where is order 1042?")
@@ -105,13 +105,20 @@ async def test_a_deep_link_keeps_the_chart_as_it_was_left(page, enter, server):
     assert page.url == address and "view=ring&node=model&from=gate&to=commit" in address
 
 
-async def test_a_chart_follows_its_run(page, enter, shop, server):
+async def test_a_runs_page_follows_it_live_and_can_cancel_it(page, enter, shop, server):
     run = await server.runtime.submit("triage", "Tell me slowly")
     await enter(f"runs/{run.id}")
     await expect(page.locator(".rc-caption")).to_contain_text("live")
     shop.go_on.set()
     await expect(page.get_by_role("group", name="Flow chart")).to_contain_text("the second half.")
     await expect(page.locator(".heading .status")).to_have_text("Done")
+
+    waiting = await server.runtime.run("support", "Please refund it")
+    await page.goto(f"{server.url}/#/runs/{waiting.id}")
+    await button(page, "Cancel the run").click()
+    await button(page, "End the run").click()
+    await expect(page.locator(".heading .status")).to_have_text("Cancelled")
+    await expect(page.locator(".approval")).to_have_count(0)
 
 
 async def test_runs_are_filtered_and_searched_and_a_failed_load_is_retried(page, enter, server):
@@ -210,3 +217,31 @@ async def test_a_person_corrects_and_deletes_a_memory(page, enter, server):
     await message_box(page).fill("A private draft")
     await sign_out(page)
     assert "private" not in await page.evaluate("JSON.stringify([sessionStorage, localStorage])")
+
+
+async def test_an_admin_adds_to_a_memory_searches_it_and_edits_the_profile(page, enter, server):
+    memory = server.runtime.memory
+    await memory.add([{"text": "I keep bees"}], user="ana", tenant="acme")
+    await enter("memory")
+    await page.get_by_label("User").fill("ana")
+    await page.get_by_label("Tenant").fill("acme")
+    await button(page, "Show").click()
+    await button(page, "Add a fact").click()
+    await page.get_by_role("textbox", name="Fact").fill("I drive a van")
+    await button(page, "Add").click()
+    await expect(page.get_by_role("list", name="Memories")).to_contain_text("I drive a van")
+    await page.get_by_label("Search memories").fill("bees")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("list", name="Best matches").get_by_role("listitem").first).to_contain_text(
+        "bees"
+    )
+
+    await button(page, "Add an entry").click()
+    await page.get_by_label("Name").fill("segment")
+    await page.get_by_label("Value").fill("business")
+    await button(page, "Add").click()
+    await button(page, "Edit segment").click()
+    assert await memory.profile(user="ana", tenant="acme") == {"segment": "business"}
+    await page.get_by_role("textbox", name="Segment").clear()
+    await button(page, "Save").click()
+    await expect(page.get_by_text("The profile is empty.")).to_be_visible()

@@ -94,7 +94,7 @@ export function shell(root, { me, agents, signal, signOut }) {
 function offlineWarning(signal) {
   const element = h("div", { class: "offline", role: "status" });
   const warn = () =>
-    element.firstChild ?? fill(element, notice("warn", "No connection. What you see may be out of date."));
+    element.firstChild ?? fill(element, notice("warn", "No connection. This may be out of date."));
   session.addEventListener("lost", warn, { signal });
   session.addEventListener("reached", () => fill(element), { signal });
   return element;

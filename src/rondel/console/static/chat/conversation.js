@@ -196,7 +196,7 @@ function welcome(place, agent) {
     mark(),
     h("p", { class: "welcome-title" }, `Talk to ${place.agent}`),
     h("p", {}, about),
-    !place.user && h("p", { class: "hint" }, "With no user, nothing is remembered. Choose one under Change."),
+    !place.user && h("p", { class: "hint" }, "Personal memory needs a user. Choose one under Change."),
   );
 }
 
