@@ -150,7 +150,7 @@ async def test_a_long_thread_opens_at_its_end_and_pages_back(page, enter, shop, 
 
 async def test_a_chosen_agent_and_user_with_a_sub_agent_and_a_json_answer(page, enter, shop, server):
     shop.script = [
-        calls("support", task="Refund it"),
+        calls("support", input="Refund it"),
         calls("refund", order_id="7", amount=5),
         "Paid.",
         '{"ok": true}',
