@@ -154,3 +154,21 @@ async def test_the_banks_advisor_runs_with_every_rule_on(provider, tmp_path):
         assert (await rondel.run("advisor", "Block my card", tenant="bank", user="ana")).status == "waiting"
     assert offered(small.asked()[0].json) == ["balance", "block_card", "forget"]
     assert [file.name for file in folder.glob("*.db")] == ["eu.db"]
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_command_opens_its_tenants_region_and_check_finds_a_misspelt_tool(project, provider):
+    provider.play("Hello.")
+    rules = "[regions.eu]\ndb = 'eu.db'\nmodels = ['main']\n[tenants.bank]\nregion = 'eu'\napproval = ['%s']"
+    project.write("tools = ['tools.py:refund']", top=rules % "refnud", tools="def refund(): ...")
+    assert "Did you mean 'refund'?" in project.rondel("check", "--offline", code=2).stdout
+    project.write("tools = ['tools.py:refund']", top=rules % "refund")
+    assert "database of eu" in project.rondel("check", "--offline").stdout
+
+    run = project.json("run", "I keep marmots.", "--tenant", "bank", "--user", "ana")
+    project.rondel("profile", "set", "pet=marmots", "--tenant", "bank", "--user", "ana")
+    assert [one["id"] for one in project.json("runs", "list", "--tenant", "bank")] == [run["id"]]
+    assert "Did you mean 'bank'?" in project.rondel("runs", "list", "--tenant", "Bank", code=2).stderr
+    assert [file.name for file in project.folder.glob("*.db")] == ["eu.db"]
+    project.rondel("erase", "--tenant", "bank", "--user", "ana", "--yes")
+    assert b"marmots" not in stored_bytes(project.folder / "eu.db")

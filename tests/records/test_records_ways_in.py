@@ -17,7 +17,8 @@ WHO = ("--user", "ana", "--tenant", "acme")
 
 def test_the_commands_need_no_key_and_ask_before_they_erase(project, shop):
     project.write(top="[tenants.acme]\nretention = { runs = '30d' }")
-    assert "no database" in project.rondel("erase", *WHO, "--yes", code=2).stderr
+    if "://" not in str(project.db):
+        assert "no database" in project.rondel("erase", *WHO, "--yes", code=2).stderr
     run = project.json("run", "zebrafig", *WHO)
     hook = "[triggers.h]\nagent = 'a'\nwebhook = 'github'\nsecret = '${UNSET_SECRET}'"
     project.write(top=f"[tenants.acme]\nretention = {{ runs = '30d' }}\n{hook}", model="api_key = '${UNSET}'")

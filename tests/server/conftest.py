@@ -37,7 +37,7 @@ def obedient(request):
 
 
 @pytest.fixture
-async def start(provider, db):
+async def start(provider, db, tmp_path):
     """Starts a server with the agent `a`. Keywords are the server's settings."""
     provider.answer = obedient
     async with contextlib.AsyncExitStack() as stack:
@@ -47,7 +47,7 @@ async def start(provider, db):
             hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
             options = {"db": db, "triggers": [hook]} | (runtime or {})
             made = await stack.enter_async_context(live([agent, *more_agents], server=server, **options))
-            made.folder = db.parent
+            made.folder = tmp_path
             return made
 
         yield start

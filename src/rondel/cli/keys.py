@@ -32,7 +32,7 @@ def create(
     """Make a key and print it, once. An admin key without --tenant spans all tenants."""
 
     async def work(terminal: Terminal) -> int:
-        settings = _in_region(read_config(context, config), region, keys.tenant_for(role, tenant))
+        settings = read_config(context, config)
         async with Runtime([], db=settings.db, worker=False) as runtime:
             key, secret = await keys.create(runtime, cast(Role, role), tenant=tenant, user=user, name=name)
         if as_json:

@@ -104,6 +104,10 @@ class Config:
     def model_names(self) -> list[str]:
         return list(self._model_tables)
 
+    @property
+    def region_names(self) -> list[str]:
+        return list(self._region_tables)
+
     def choose_region(self, region: str | None, tenant: str | None = None) -> None:
         """From now on `db`, the embedder and the models are those of the region, or of the tenant's."""
         if tenant is not None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rondel.core import jsontext
+from rondel.core.agent import MEMORY_TOOLS
 from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
 from rondel.core.state import Leg, Pass, RunState
 from rondel.guard.outgoing import without_markers
