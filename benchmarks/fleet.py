@@ -165,8 +165,9 @@ async def cpu(stack, server, options):
 
 
 async def scale(stack, server, options):
-    """Runs a second from one worker and from four, with four slots each and a second for each reply."""
-    fleet = await Fleet(stack, server, await stack.enter_async_context(provider(1))).open(0)
+    """Runs a second from one worker and from four, with four slots each and a slow model."""
+    url = await stack.enter_async_context(provider(options.reply_seconds))
+    fleet = await Fleet(stack, server, url).open(0)
     rates = []
     for more in (1, 3):
         await fleet.add(more, slots=4)
@@ -232,6 +233,7 @@ async def main():
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--peer", metavar="PYTHON", help="for cpu: a Python with Pydantic AI and DBOS")
+    parser.add_argument("--reply-seconds", type=float, default=1, help="for scale: how slow the model is")
     options = parser.parse_args()
     with database(durable=True) as server:
         async with contextlib.AsyncExitStack() as stack:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import Counter
 
@@ -99,9 +100,24 @@ async def test_a_claim_reads_no_backlog(store, db, backend):
         assert [tenants(some) for some in claimed] == [{"busy": 1, "quiet": 1}] * 2
         return len(steps) if backend == "sqlite" else tx.execute(read)[0][0] - before
 
+    numbers = itertools.count(1)
+
     def queue(tx, backlog):
-        for run in (*submit(tx, "busy", backlog), *submit(tx, "quiet")):
-            jobs.add(tx, run, "kind")
+        rows = [(next(numbers), tenant) for tenant in [*["busy"] * backlog, "quiet"]]
+        tx.execute_many(
+            """INSERT INTO threads (n, tenant, "user", agent, name) VALUES (?, ?, '', 'a', ?)""",
+            [(n, tenant, str(n)) for n, tenant in rows],
+        )
+        tx.execute_many(
+            "INSERT INTO runs (n, tenant, id, thread, due_at, agent, status, head, created_at) "
+            "VALUES (?, ?, ?, ?, ?, 'a', 'queued', 1, 0)",
+            [(n, tenant, str(n), n, n) for n, tenant in rows],
+        )
+        tx.execute_many(
+            "INSERT INTO jobs (run, tenant, due_at, kind, subject, status, created_at) "
+            "VALUES (?, ?, ?, 'kind', '', 'queued', 0)",
+            [(n, tenant, n) for n, tenant in rows],
+        )
 
     await store.write(queue, 2)
     short = await store.write(work)
