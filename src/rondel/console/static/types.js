@@ -38,6 +38,7 @@
  * @property {Citation[]} citations
  * @property {{ path: string, kind: string }[]} changes
  * @property {Usage} usage
+ * @property {{ of: string, at: number }} [fork]
  * @property {Approval[]} approvals The open ones.
  * @property {StoredFile[]} [files]
  * @property {string} [trigger]

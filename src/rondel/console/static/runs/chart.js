@@ -13,6 +13,8 @@ export function chartPanel({ me, id, params, signal }) {
   /** @type {ReturnType<typeof mountChart> | undefined} */
   let player;
   let [shown, more] = ["", true];
+  /** @type {{ pass: number }[]} */
+  let steps = [];
 
   async function refresh() {
     try {
@@ -21,7 +23,7 @@ export function chartPanel({ me, id, params, signal }) {
       if (signal.aborted || version === shown) return;
       if (player) player.update(chart);
       else player = mountChart(element, { chart, state: params, onState, loadPrompt, runLink });
-      [shown, more] = [version, chart.more];
+      [shown, more, steps] = [version, chart.more, chart.steps];
     } catch (error) {
       if (!player) fill(element, failure(error, refresh));
     }
@@ -34,5 +36,8 @@ export function chartPanel({ me, id, params, signal }) {
   const loadPrompt = me.role === "admin" ? prompt : undefined;
 
   signal.addEventListener("abort", () => player?.destroy());
-  return { element, refresh, mayGrow: () => more };
+  // Steps outside the ring belong to no pass.
+  const played = () => steps.slice(0, Number(current().params.step ?? steps.length));
+  const pass = () => Math.max(1, ...played().map((step) => step.pass));
+  return { element, refresh, pass, mayGrow: () => more };
 }

@@ -15,6 +15,7 @@ import { facts, section, status } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
 import { answer } from "./answer.js";
 import { chartPanel } from "./chart.js";
+import { askToFork } from "./fork.js";
 import { titleOf } from "./list.js";
 import { message } from "./message.js";
 import { flags, hasEnded, isLive } from "./state.js";
@@ -76,7 +77,11 @@ export function runPage(context) {
       "div",
       { class: "actions" },
       run.parent && h("a", { class: "button", href: link("runs", run.parent) }, "Open its parent"),
-      acts && h("a", { class: "button", href: threadLink(run) }, icon("chat"), "Open the thread"),
+      run.fork && h("a", { class: "button", href: link("runs", run.fork.of) }, "Open the original"),
+      acts && me.role === "admin" && ended && button("Fork", () => askToFork(run, chart.pass(), signal)),
+      acts &&
+        !run.fork &&
+        h("a", { class: "button", href: threadLink(run) }, icon("chat"), "Open the thread"),
       acts && !hasEnded(run) && button("Cancel the run", cancel, { look: "danger" }),
     );
     const name = h(
