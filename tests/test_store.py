@@ -171,6 +171,7 @@ def foreign(db):
     ],
 )
 @on_sqlite
+@pytest.mark.no_replay("The database cannot be read.")
 def test_an_unusable_database_gives_one_message_and_is_left_alone(project, damage, words):
     project.provider.play("Hi.")
     project.write().rondel("run", "Hi", "--thread=t")

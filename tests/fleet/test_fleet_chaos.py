@@ -26,6 +26,7 @@ async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_d
 
 
 @pytest.mark.only_on("postgres")
+@pytest.mark.no_replay("Two workers wrote each journal.")
 async def test_without_fencing_the_checker_finds_the_damage(chaos, monkeypatch):
     monkeypatch.setattr(chaos, "PATIENCE", 10)
     wrong, counts = await chaos.chaos(

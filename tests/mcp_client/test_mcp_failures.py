@@ -172,6 +172,7 @@ async def test_a_request_for_input_is_a_clear_error(odd, modern):
     assert len(odd.seen("calls")) == 1
 
 
+@pytest.mark.no_replay("The agent gains a tool after its first run.")
 async def test_a_server_that_is_down_at_first_gets_its_tools_later(odd, caplog):
     caplog.set_level(logging.INFO, "rondel")
     model = ScriptedModel(["No tools.", call("odd__echo", n=1), "Done."])

@@ -258,5 +258,5 @@ async def test_a_paused_reply_goes_back_even_if_it_holds_no_text(provider):
 
 async def test_a_request_of_several_megabytes_arrives_whole(provider):
     provider.play("Hi.")
-    await run_once(Agent("a", model=provider.model()), "é" * 1_500_000)
+    await run_once(Agent("a", model=provider.model(), max_input_chars=2_000_000), "é" * 1_500_000)
     assert provider.requests[0].messages[0]["content"] == "é" * 1_500_000

@@ -104,18 +104,26 @@ class JobRunner:
         self.wake()
 
     async def _work(self, job: Job) -> None:
+        try:
+            await self._attempt(job)
+        except Fenced:
+            pass
+        except StoreError as error:
+            log.error(
+                "A %s job will be taken again when its lease ends. %s", job.kind.replace("_", "-"), error
+            )
+
+    async def _attempt(self, job: Job) -> None:
         kind, crew = self.kinds[job.kind], self._crews[job.run.identity.agent]
-        # Where nothing can be written, the lease runs out and the job is taken again.
-        with contextlib.suppress(Fenced, StoreError):
-            try:
-                if job.failures > len(kind.waits):
-                    raise RondelError("Its worker died during the last attempt.")
-                await kind.work(self._db, job, crew)
-            except (Fenced, StoreError):
-                raise
-            except Exception as error:
-                said = str(error) if isinstance(error, RondelError) else describe_error(error)
-                await self._failed(job, kind, crew.secrets.redact(said)[:_LONGEST_ERROR])
+        try:
+            if job.failures > len(kind.waits):
+                raise RondelError("Its worker died during the last attempt.")
+            await kind.work(self._db, job, crew)
+        except (Fenced, StoreError):
+            raise
+        except Exception as error:
+            said = str(error) if isinstance(error, RondelError) else describe_error(error)
+            await self._failed(job, kind, crew.secrets.redact(said)[:_LONGEST_ERROR])
 
     async def _failed(self, job: Job, kind: Kind, error: str) -> None:
         if job.failures < len(kind.waits):

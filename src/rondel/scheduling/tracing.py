@@ -11,7 +11,7 @@ from rondel.store import jobs, journal, runs
 from rondel.store.database import Database
 from rondel.store.jobs import Job
 from rondel.store.journal import RunRef
-from rondel.store.transaction import Transaction, marks
+from rondel.store.transaction import Transaction
 from rondel.trace.spans import Recorded, spans_of, trace_of
 from rondel.trace.views import Viewer
 
@@ -25,7 +25,7 @@ async def _trace(db: Database, job: Job, crew: Crew) -> None:
     if crew.otel is None:  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
     # Asked before the journal is read, so that nothing can be written between the two unnoticed.
-    more = await db.read(_learning, job.run)
+    more = await db.read(jobs.at_work, job.run, learning.KINDS)
     run = await db.read(_recorded, job.run, crew)
     # A receiver that hangs must not take up the threads that the rest of the runtime shares.
     sampled = await crew.executor.threads.run(functools.partial(_send, run, crew.otel, int(job.subject or 0)))
@@ -40,20 +40,9 @@ async def _trace(db: Database, job: Job, crew: Crew) -> None:
 
 async def _trace_rest(db: Database, job: Job, crew: Crew) -> None:
     # Held while they work, so that a process which exits once it is idle sends these spans too.
-    while any(working := await db.read(_learning, job.run)):
+    while any(working := await db.read(jobs.at_work, job.run, learning.KINDS)):
         await asyncio.sleep(_POLL_SECONDS)
     await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, crew))
-
-
-def _learning(tx: Transaction, run: RunRef) -> list[bool]:
-    """For each of the run's jobs that may still call a model, whether it is at work or about to be."""
-    kinds = list(learning.KINDS)
-    rows = tx.execute(
-        f"SELECT status = 'running' OR (due_at <= ? AND {jobs._FIRST_OF_ITS_LOCK}) FROM jobs "
-        f"WHERE run = ? AND kind IN ({marks(kinds)}) AND due_at IS NOT NULL",
-        (tx.now(), run.n, *kinds),
-    )
-    return [bool(working) for (working,) in rows]
 
 
 def _recorded(tx: Transaction, run: RunRef, crew: Crew) -> Recorded:

@@ -62,6 +62,17 @@ def exists(tx: Transaction, n: int) -> bool:
     return bool(tx.execute("SELECT 1 FROM jobs WHERE n = ?", (n,)))
 
 
+def at_work(tx: Transaction, run: RunRef, kinds: Collection[str]) -> list[bool]:
+    """For each of the run's jobs of these kinds that is still to be done, whether it is held or due."""
+    now = tx.now()
+    rows = tx.execute(
+        f"SELECT jobs.status = 'running' OR (jobs.due_at <= ? AND {_FIRST_OF_ITS_LOCK}) FROM {WITH_RUNS} "
+        f"WHERE run = ? AND kind IN ({marks(list(kinds))}) AND jobs.due_at IS NOT NULL",
+        (now, now, now, now, run.n, *kinds),
+    )
+    return [bool(working) for (working,) in rows]
+
+
 def next_due(tx: Transaction, scope: Scope, kinds: Collection[str]) -> float | None:
     """In how many seconds a job of these kinds can be claimed."""
     times = []

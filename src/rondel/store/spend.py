@@ -22,9 +22,9 @@ _DAY = 86_400
 _PICO = 10**12
 _MOST = 10**18  # So that one absurd count from a provider cannot overflow a column.
 _OWNER = ("tenant", '"user"', "agent")
-_COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
-_KEY = f"day, {', '.join(_OWNER)}"
-_TOTAL = f"SELECT pico FROM spend_totals WHERE ({_KEY}) = (?, ?, ?, ?)"
+COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
+KEY = f"day, {', '.join(_OWNER)}"
+_TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
 _ORPHANED = (
     "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
     "WHERE own.n = reservations.run AND top.status = 'running' AND top.lease_until >= ?) "
@@ -60,7 +60,7 @@ def hold(
         ):
             return None
         tx.execute(
-            f"INSERT INTO reservations (run, job, {_KEY}, pico) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            f"INSERT INTO reservations (run, job, {KEY}, pico) VALUES (?, ?, ?, ?, ?, ?, ?)",
             (run.n, job, day, *_payer(run), pico),
         )
     return call
@@ -81,20 +81,20 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
         for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
             tx.lock_name(name, shared=True)
     tx.execute(
-        f"INSERT INTO spend ({_KEY}, {', '.join(_COUNTS)}) "
+        f"INSERT INTO spend ({KEY}, {', '.join(COUNTS)}) "
         f"VALUES ({_CHARGED_DAY}, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
-        f"ON CONFLICT ({_KEY}) DO UPDATE SET {_ADD_COUNTS}",
+        f"ON CONFLICT ({KEY}) DO UPDATE SET {ADD_COUNTS}",
         (*day, *payer, int(data["usd"] is None), *tokens, pico),
     )
     totals = f"day = {_CHARGED_DAY} AND {_ANY_OWNER}"
     # Locked in the order that `hold` takes.
-    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {_KEY}", (*day, *payer)):
+    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {KEY}", (*day, *payer)):
         tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {totals}", (pico, *day, *payer))
     release(tx, run, job)
 
 
 _CHARGED_DAY = "coalesce((SELECT day FROM reservations WHERE run = ? AND job = ?), ?)"
-_ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in _COUNTS)
+ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in COUNTS)
 _ANY_OWNER = " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
 
 
@@ -104,17 +104,17 @@ def report(
     """`owner` is a tenant, a user and an agent, and `by` is among GROUPS."""
     test, values = _matching([escape(name or "") for name in owner])
     groups = ", ".join(f'"{group}"' for group in by)
-    sums = ", ".join(f"sum({count})" for count in _COUNTS)
+    sums = ", ".join(f"sum({count})" for count in COUNTS)
     rows = tx.execute(
         f"SELECT {groups}, {sums} FROM spend WHERE day > ?{test} GROUP BY {groups} ORDER BY {groups}",
         (int(tx.now() // _DAY) - days, *values),
     )
-    return [_row(dict(zip((*by, *_COUNTS), row, strict=True))) for row in rows]
+    return [_row(dict(zip((*by, *COUNTS), row, strict=True))) for row in rows]
 
 
 def _row(row: dict[str, Any]) -> dict[str, Any]:
     row = {
-        name: int(value) if name in _COUNTS or name == "day" else unescape(value) or None
+        name: int(value) if name in COUNTS or name == "day" else unescape(value) or None
         for name, value in row.items()
     }
     if "day" in row:
@@ -140,7 +140,7 @@ def _start_totals(tx: Transaction, day: int, scopes: Sequence[tuple[str, ...]]) 
             tx.lock_name(name)
     for scope in missing:
         tx.execute(
-            f"INSERT INTO spend_totals ({_KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            f"INSERT INTO spend_totals ({KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             (day, *scope, _sum(tx, "spend", day, scope)),
         )
 
