@@ -22,7 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
+# A shell starts a background job with Ctrl-C ignored, and a test's child programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _PACKAGES = {"bwrap": "bubblewrap"}
