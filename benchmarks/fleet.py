@@ -2,7 +2,8 @@
 
 scripts/uv run --extra postgres benchmarks/fleet.py start|cpu|scale|size [--quick]
 
-docs/sizing.md has the method and the figures. Contenders take turns, so that load falls on all alike.
+With `--with procrastinate` before the script, that is measured too. docs/sizing.md has the figures.
+Contenders take turns, so that load falls on all alike.
 """
 
 import argparse

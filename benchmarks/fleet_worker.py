@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import time
+from unittest import mock
 
 from fleet_parts import PRICE
 
@@ -42,7 +43,8 @@ def runtime(db, url, *, memory=False, **settings):
 
 def submit_and_defer(tx, who, queued):
     """A job that holds only an id, deferred in the transaction that stores the run."""
-    run = runs.submit(tx, who, queued, None, claiming=True).run
+    with mock.patch.object(signals, "due", lambda *_: None):  # Procrastinate sends its own signal.
+        run = runs.submit(tx, who, queued, None).run
     tx.execute_many(DEFER, [(f"thread {run.thread}", f'{{"n": {run.n}}}')])
 
 

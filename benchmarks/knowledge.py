@@ -38,6 +38,9 @@ class RandomVectors:
         rows = self.generator.standard_normal((len(texts), 384), np.float32)
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
+    async def query(self, text):
+        return (await self.embed([text]))[0]
+
 
 async def quality(db, folder):
     for name in NAMES:

@@ -202,6 +202,9 @@ class Remembering(Vectors):
         EMBEDDED.update(zip(new, await super().embed(new), strict=True))
         return np.array([EMBEDDED[text] for text in texts])
 
+    async def query(self, text):
+        return (await self.embed([text]))[0]
+
 
 NAMES = st.sampled_from(["a", "A", "a ", "a\x00", "a\\u0000", "%", "default", "a:a", "\ud800", "\ufffd"])
 STEPS = st.tuples(st.sampled_from(["add", "learn", "forget", "correct", "set"]), st.integers(0, 2))

@@ -23,6 +23,9 @@ class Scattered:
     def __init__(self, dimensions):
         self._dimensions = dimensions
 
+    async def query(self, text):
+        return (await self.embed([text]))[0]
+
     async def embed(self, texts):
         seeds = [zlib.crc32(text.split()[-1].encode()) for text in texts]
         rows = np.array([np.random.default_rng(seed).normal(size=self._dimensions) for seed in seeds], "f4")

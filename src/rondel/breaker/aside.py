@@ -95,7 +95,7 @@ class Asker:
 
         body = draft.body(asked["tokens"][1], native_schema=native_schema)
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(deadline), endpoint.throttle.place():
                 reply, tokens, _ = await endpoint.send(body, lambda _: None)
         except TimeoutError:
             why = f"{endpoint.name} gave no answer in {seconds:.3g} seconds."

@@ -1,7 +1,6 @@
 """Step 4: journal the reservation, send the request, and settle against what the provider reports."""
 
 import asyncio
-import contextlib
 import logging
 import re
 import time
@@ -41,16 +40,18 @@ async def call_model(
 ) -> None:
     """One attempt. Its outcome is in the journal, not yet flushed. If time ran out first, there is none."""
     throttle = attempt.endpoint.throttle
-    async with contextlib.AsyncExitStack() as stack:
-        if throttle.is_full:
-            # The wait comes before the request is journaled, so that a call never sent is never charged.
-            await journal.flush()
+    if not throttle.take():
+        # The wait comes before the request is journaled, so that a call never sent is never charged.
+        await journal.flush()
         try:
-            async with asyncio.timeout(journal.state.seconds_left(time.time()) if throttle.is_full else None):
-                await stack.enter_async_context(throttle.place())
+            async with asyncio.timeout(journal.state.seconds_left(time.time())):
+                await throttle.wait_for_place()
         except TimeoutError:
             return
+    try:
         await _call(journal, attempt, draft, reservation, tools_off, on_text, on_reply, secrets)
+    finally:
+        throttle.leave()
 
 
 async def _call(

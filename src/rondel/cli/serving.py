@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 from typing import Any
 
@@ -22,6 +23,7 @@ async def work(terminal: Terminal, config: Config, model: str | None, until_idle
     runtime = Runtime(**config.runtime_arguments({"model": model}))
     with logs.structured(runtime._secrets):
         async with interruptible(runtime) as signals:
+            _settle_in()
             log.info("Working for %s on %s.", ", ".join(runtime.agents), config.db)
             try:
                 await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
@@ -51,6 +53,7 @@ async def serve(
             stack.push_async_callback(listener.close)
             signals = await stack.enter_async_context(interruptible(runtime))
             await listener.start()
+            _settle_in()
             log.info("Serving %s on %s.", ", ".join(runtime.agents), listener.url)
             if not is_loopback(bound.getsockname()[0]):
                 log.warning("Listening on %s without TLS. Put a proxy that adds it in front.", host)
@@ -64,6 +67,11 @@ async def serve(
             log.info(_STOPPING)
             await listener.stop_accepting()
     return 0
+
+
+def _settle_in() -> None:
+    """What has been loaded by now stays. Searching it for garbage would stall every run, again and again."""
+    gc.freeze()
 
 
 def _allow_many_connections() -> None:

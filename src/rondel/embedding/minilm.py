@@ -1,8 +1,10 @@
 """all-MiniLM-L6-v2 on onnxruntime. Everything here blocks."""
 
+import contextlib
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +29,8 @@ class MiniLM:
         from tokenizers import Tokenizer
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(_MOST_THREADS, usable_cores() or os.cpu_count() or 1)
-        # Idle threads would otherwise spin, on the cores that the agents need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Sharing one short text between threads costs a third more. Batches run side by side instead.
+        options.intra_op_num_threads = 1
         options.log_severity_level = 3
         try:
             self._tokenizer = Tokenizer.from_file(tokenizer)
@@ -63,6 +64,21 @@ def load() -> MiniLM:
     with _loading:
         _loaded = _loaded or MiniLM(*(_cached() or _download()))
         return _loaded
+
+
+def background(threads: int) -> ThreadPoolExecutor:
+    """Threads for texts that are to be stored. They give way to the turns that people are waiting for."""
+    return ThreadPoolExecutor(threads, "rondel-embed", _give_way)
+
+
+def threads() -> int:
+    return min(_MOST_THREADS, usable_cores() or os.cpu_count() or 1)
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # Elsewhere it would hold for the whole process.
+        with contextlib.suppress(OSError):
+            os.nice(10)
 
 
 def is_ready() -> bool:

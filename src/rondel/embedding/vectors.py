@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,9 @@ Progress = Callable[[int, int], None]  # How many are done, and of how many.
 # No model is shown more of a text than this.
 _CHARS = 4_000
 # The most texts and characters in a batch. Small local ones keep memory low and let a query in between.
-_LOCAL_BATCH = (32, 3_000)
-_HOSTED_BATCH = (64, 100_000)
+# Last is how much longer than the shortest a text may be, since a local model pays for padding.
+_LOCAL_BATCH = (32, 3_000, 60)
+_HOSTED_BATCH = (64, 100_000, _CHARS)
 
 
 class Vectors:
@@ -28,6 +31,9 @@ class Vectors:
         """Checks the settings, and loads nothing until it is first used."""
         self._hosted = None if embedder.name == "local" else Hosted(embedder, env)
         self._download = download
+        self._threads = minilm.threads()
+        self._background = minilm.background(self._threads)
+        self._queries: dict[str, asyncio.Task[Floats]] = {}
         # Recorded with each vector, so that those of two models are never compared.
         self.name = embedder.name if self._hosted else minilm.NAME
         self.secrets = self._hosted.secrets if self._hosted else []
@@ -40,42 +46,64 @@ class Vectors:
     async def warm(self) -> None:
         """Does now what would make the first query slow."""
         if not self._hosted and await asyncio.to_thread(lambda: self.available):
-            await self.embed(["Hello."])
+            await self.query("Hello.")
+
+    async def query(self, text: str) -> Floats:
+        """Memory and knowledge search on the same words at the same time, and share the work."""
+        if text not in self._queries:
+            self._queries[text] = task = asyncio.create_task(self._batch([text], None))
+            task.add_done_callback(functools.partial(self._embedded, text))
+        vector: Floats = (await asyncio.shield(self._queries[text]))[0]
+        return vector
+
+    def _embedded(self, text: str, task: asyncio.Task[Floats]) -> None:
+        del self._queries[text]
+        if not task.cancelled():
+            task.exception()  # Those who asked may all have given up.
 
     async def embed(self, texts: Sequence[str], *, progress: Progress | None = None) -> Floats:
         """A row of length 1 for each text, in order."""
-        if not self.available:
-            raise ConfigError(f"The embedding model {minilm.REPO} is not downloaded.")
-        vectors = np.zeros((len(texts), 0), np.float32)
-        done = 0
-        for rows in _batches(texts, *(_HOSTED_BATCH if self._hosted else _LOCAL_BATCH)):
-            # Hosted models refuse an empty text.
-            batch = await self._batch(
-                [jsontext.well_formed(texts[row][:_CHARS]).strip() or "." for row in rows]
-            )
-            if not done:
-                vectors = np.empty((len(texts), batch.shape[1]), np.float32)
-            vectors[rows] = batch / np.maximum(np.linalg.norm(batch, axis=1, keepdims=True), 1e-12)
-            done += len(rows)
-            if progress:
-                progress(done, len(texts))
+        vectors, done = np.zeros((len(texts), 0), np.float32), 0
+        batches = _batches(texts, *(_HOSTED_BATCH if self._hosted else _LOCAL_BATCH))
+        while some := list(itertools.islice(batches, 1 if self._hosted else self._threads)):
+            work = (self._batch([texts[row] for row in rows], self._background) for rows in some)
+            for rows, batch in zip(some, await asyncio.gather(*work), strict=True):
+                if not done:
+                    vectors = np.empty((len(texts), batch.shape[1]), np.float32)
+                vectors[rows] = batch
+                done += len(rows)
+                if progress:
+                    progress(done, len(texts))
         return vectors
 
-    async def _batch(self, texts: list[str]) -> Floats:
+    async def _batch(self, texts: list[str], threads: Executor | None) -> Floats:
+        if not self.available:
+            raise ConfigError(f"The embedding model {minilm.REPO} is not downloaded.")
+        # Hosted models refuse an empty text.
+        texts = [jsontext.well_formed(text[:_CHARS]).strip() or "." for text in texts]
         if self._hosted:
-            return await self._hosted.embed(texts)
-        return await asyncio.to_thread(lambda: minilm.load().embed(texts))
+            batch = await self._hosted.embed(texts)
+        else:
+            loop = asyncio.get_running_loop()
+            batch = await loop.run_in_executor(threads, lambda: minilm.load().embed(texts))
+        unit: Floats = batch / np.maximum(np.linalg.norm(batch, axis=1, keepdims=True), 1e-12)
+        return unit
 
     async def close(self) -> None:
+        for task in self._queries.values():
+            task.cancel()
+        self._background.shutdown(wait=False, cancel_futures=True)
         if self._hosted:
             await self._hosted.close()
 
 
-def _batches(texts: Sequence[str], most_texts: int, most_chars: int) -> Iterator[list[int]]:
+def _batches(texts: Sequence[str], most_texts: int, most_chars: int, spread: int) -> Iterator[list[int]]:
     """Texts of like length go together, because a batch is padded to its longest."""
     rows: list[int] = []
-    for row in sorted(range(len(texts)), key=lambda row: len(texts[row])):
-        if rows and (len(rows) == most_texts or (len(rows) + 1) * min(len(texts[row]), _CHARS) > most_chars):
+    sizes = [min(len(text), _CHARS) for text in texts]
+    for row in sorted(range(len(texts)), key=sizes.__getitem__):
+        is_full = len(rows) == most_texts or (len(rows) + 1) * sizes[row] > most_chars
+        if rows and (is_full or sizes[row] - sizes[rows[0]] > spread):
             yield rows
             rows = []
         rows.append(row)

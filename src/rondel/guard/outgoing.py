@@ -1,7 +1,7 @@
 """Stage 8, guard out: what a reply loses before anyone sees it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Container
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +36,7 @@ class Guard:
     """Guards one reply. `flags` and `cited` are complete after `close`."""
 
     def __init__(
-        self, rules: Rules, *, markers: Collection[str], flagged: bool = False, allowed: str = ""
+        self, rules: Rules, *, markers: Container[str], flagged: bool = False, allowed: str = ""
     ) -> None:
         self.flags: list[str] = []
         self.cited: list[str] = []

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from rondel.guard.framing import REMOVED
 
 _WINDOW = 24
+_HALF = _WINDOW // 2
 _RECITAL = 120  # about 25 words
 _SHORTEST = 48  # shorter instructions could be repeated by chance
 _WORD = 12  # where a script has no spaces, this many letters count as a word
@@ -33,11 +34,14 @@ class Instructions:
         self.limit = min(total, _RECITAL - _WINDOW + 1)
         if total <= _SHORTEST - _WINDOW:
             self.weights = {}
+        # However a text is cut into halves, each of its windows holds one of them whole.
+        self.halves = {window[at : at + _HALF] for window in self.weights for at in range(_HALF)}
 
 
 class Recital:
     def __init__(self, instructions: Instructions, found: Callable[[str], object]) -> None:
         self._weights, self._limit, self._found = instructions.weights, instructions.limit, found
+        self._halves = instructions.halves
         self._window = ""
         self._run = 0
         self._held = ""
@@ -45,12 +49,9 @@ class Recital:
 
     def feed(self, chunk: str) -> str:
         if not self._run:
-            window, weights = self._window, self._weights
-            for character in chunk:
-                if character.isalnum() and (window := (window + character.casefold())[-_WINDOW:]) in weights:
-                    break
-            else:
-                self._window = window
+            letters = self._window + "".join(filter(str.isalnum, chunk)).casefold()
+            if self._halves.isdisjoint([letters[at : at + _HALF] for at in range(0, len(letters), _HALF)]):
+                self._window = letters[-_WINDOW:]
                 return chunk
         return "".join(map(self._step, chunk))
 

@@ -77,7 +77,7 @@ class Library:
             return []
         index, vector = await self._index(names), None
         if len(index.vector_bytes) > 0 and await asyncio.to_thread(lambda: self._vectors.available):
-            [vector] = await self._vectors.embed([query])
+            vector = await self._vectors.query(query)
             if index.vector_bytes != {vector.nbytes}:
                 # A server can put another model behind the same name.
                 for name in names:

@@ -133,6 +133,10 @@ class Memory:
     async def warm(self) -> None:
         await self._vectors.warm()
 
+    def expect(self, tenant: str | None, user: str) -> None:
+        """Starts to load what a search of this person will need."""
+        self._shelves.expect(self._person(tenant, user))
+
     async def has_any(self, tenant: str | None, user: str) -> bool:
         current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
         who = self._person(tenant, user)

@@ -21,10 +21,11 @@ class Shelf:
     def __init__(self, version: str, next_n: int, found: Sequence[Any], earlier: "Shelf | None") -> None:
         """Each of `found` is `COLUMNS` and a vector, or None. They follow the rows of `earlier`. Blocks."""
         self.version, self.next_n = version, next_n
-        self._rows: list[Any] = (earlier._rows if earlier else []) + [one[:-1] for one in found]
-        self.ids, at, self.runs, threads, speakers, question, self.terms = (
-            zip(*self._rows, strict=True) if self._rows else [()] * 7
-        )
+        # By column, because thousands of kept tuples would set the garbage collector off.
+        self._columns: list[list[Any]] = [
+            (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(7)
+        ]
+        self.ids, at, self.runs, threads, speakers, question, self.terms = self._columns
         self.at = np.array(at, np.float64)
         self.question = np.array(question, np.float32)
         self.words = Words.of_terms(self.terms, b=_B)

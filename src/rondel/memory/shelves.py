@@ -27,6 +27,7 @@ class Shelves:
         self._name = escape(vectors.name)
         self._cache: OrderedDict[Person, Shelf] = OrderedDict()
         self._bytes = 0
+        self._loading: dict[Person, asyncio.Task[Shelf]] = {}
         self._embedding: weakref.WeakValueDictionary[Person, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def embedded(self, new: Sequence[Row], progress: Progress | None = None) -> list[Row]:
@@ -42,14 +43,26 @@ class Shelves:
             ]
         )
 
+    def expect(self, who: Person) -> None:
+        def loaded(task: asyncio.Task[Shelf]) -> None:
+            del self._loading[who]
+            if not task.cancelled():
+                task.exception()  # The search meets it again, and reports it.
+
+        if who not in self._loading:
+            self._loading[who] = asyncio.create_task(self._load(who))
+            self._loading[who].add_done_callback(loaded)
+
     async def for_query(
         self, who: Person, query: str, progress: Progress | None = None
     ) -> tuple[Shelf, Floats | None]:
         """The shelf, and the query's vector if there is anything to compare it with."""
+        if loading := self._loading.get(who):
+            await asyncio.wait([loading])
         shelf = await self._load(who)
         if not shelf or not self._vectors.available:
             return shelf, None
-        vector = (await self._vectors.embed([query]))[0]
+        vector = await self._vectors.query(query)
         if shelf.lacks(len(vector)):
             async with self._embedding.setdefault(who, asyncio.Lock()):
                 # Whoever held the lock may have done the work.

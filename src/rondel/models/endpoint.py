@@ -92,17 +92,16 @@ class Endpoint:
         return Draft(self._heads[pin.hash], sees=sees and self.model.images)
 
     async def send(self, body: bytes, on_text: OnText) -> Received:
-        """One attempt, once the model has a place for it. Raises ModelFailure."""
-        async with self.throttle.place():
-            era = self.throttle.era
-            try:
-                received = await self._send(body, on_text)
-            except ModelFailure as failure:
-                if _is_rate_limit(failure) and not self.is_scripted:
-                    self.throttle.refused(era, failure.retry_after)
-                raise
-            self.throttle.answered()
-            return received
+        """One attempt, by a caller that has a place in the throttle. Raises ModelFailure."""
+        era = self.throttle.era
+        try:
+            received = await self._send(body, on_text)
+        except ModelFailure as failure:
+            if _is_rate_limit(failure) and not self.is_scripted:
+                self.throttle.refused(era, failure.retry_after)
+            raise
+        self.throttle.answered()
+        return received
 
     async def _send(self, body: bytes, on_text: OnText) -> Received:
         if self._server:

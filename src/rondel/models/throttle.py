@@ -17,8 +17,8 @@ class Throttle:
         self._most = most or math.inf
         self._learned = math.inf
         self._refused_at = self._paused_until = -math.inf
-        self._holders: set[object] = set()
-        self._waiting: deque[tuple[object, asyncio.Future[None]]] = deque()
+        self._taken = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -36,45 +36,57 @@ class Throttle:
         return bool(self._waiting) or not self._has_room()
 
     def _has_room(self) -> bool:
-        return len(self._holders) + 1 <= self.limit and not self.paused_for
+        return self._taken + 1 <= self.limit and not self.paused_for
+
+    def take(self) -> bool:
+        """Takes a place if one is free. Whoever gets one must `leave`."""
+        if self.is_full:
+            return False
+        self._taken += 1
+        return True
+
+    async def wait_for_place(self) -> None:
+        """First come, first served."""
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._admit()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            self._taken -= not turn.cancelled()  # It may have been let in at that very moment.
+            self._admit()
+            raise
+
+    def leave(self) -> None:
+        self._taken -= 1
+        self._admit()
 
     @contextlib.asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        """First come, first served. A task that has a place keeps it."""
-        task = asyncio.current_task()
-        if task in self._holders:
-            yield
-            return
+        if not self.take():
+            await self.wait_for_place()
         try:
-            if self.is_full:
-                self._waiting.append((task, turn := asyncio.get_running_loop().create_future()))
-                self._admit()
-                await turn
-            else:
-                self._holders.add(task)
             yield
         finally:
-            self._holders.discard(task)
-            self._admit()
+            self.leave()
 
     def refused(self, era: int, retry_after: float | None) -> None:
         self._refused_at = now = time.monotonic()
         self._paused_until = max(self._paused_until, now + min(retry_after or 0, _LONGEST_PAUSE))
         if era == self.era:
             self.era += 1
-            self._learned = max(1, min(self.limit, len(self._holders)) / 2)
+            self._learned = max(1, min(self.limit, self._taken) / 2)
 
     def answered(self) -> None:
         """One more place for each full round of replies."""
         self._learned += 1 / self._learned
 
     def _admit(self) -> None:
-        while self._waiting and (self._waiting[0][1].cancelled() or self._has_room()):
-            task, turn = self._waiting.popleft()
+        while self._waiting and (self._waiting[0].cancelled() or self._has_room()):
+            turn = self._waiting.popleft()
             if not turn.cancelled():
-                self._holders.add(task)
+                self._taken += 1
                 turn.set_result(None)
         if self._timer:
             self._timer.cancel()
-        if self._waiting and len(self._holders) + 1 <= self.limit:
+        if self._waiting and self._taken + 1 <= self.limit:
             self._timer = asyncio.get_running_loop().call_later(self.paused_for, self._admit)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from rondel.core import jsontext, limits
 from rondel.core.files import File
 from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Pin, Reply, Result, Stop, Text
@@ -48,7 +50,7 @@ class Reader(ABC):
         self._whole = bytearray()  # Of a stream, only the start.
         self._heard = False
         self._said = False
-        self._half_pair = ""
+        self._unsaid: list[str] = []
 
     @abstractmethod
     def event(self, event: Json) -> None: ...
@@ -85,6 +87,8 @@ class Reader(ABC):
                 self._take(*event)
         except _MISSHAPEN as error:
             raise _unreadable(error) from None
+        finally:
+            self._pass_on()
 
     def finish(self) -> Received:
         try:
@@ -100,6 +104,7 @@ class Reader(ABC):
         reply = Reply(self.model, parts, self.stop)
         if not self._said and reply.stop != "refused":
             self.say(reply.text)
+        self._pass_on()
         return Received(reply, self.tokens(), self.usage if _is_plain(self.usage) else None)
 
     def failed_with(self, event: Any) -> ModelFailure:
@@ -122,17 +127,22 @@ class Reader(ABC):
     def say(self, text: str) -> str:
         if not isinstance(text, str):
             raise TypeError("its text is not a string")
-        shown = text
-        if self._half_pair or not text.isascii():
-            # Servers that count in UTF-16 can cut a character in two.
-            shown, self._half_pair = self._half_pair + text, ""
-            if "\ud800" <= shown[-1] <= "\udbff":
-                shown, self._half_pair = shown[:-1], shown[-1]
-            shown = jsontext.join_pairs(shown)
-        if shown:
-            self._said = True
-            self.on_text(shown)
+        self._unsaid.append(text)
+        self._said = self._said or bool(text)
         return text
+
+    def _pass_on(self) -> None:
+        """Tokens that came in one read go on as one piece, so a busy process does less for each."""
+        text = "".join(self._unsaid)
+        self._unsaid.clear()
+        if not text.isascii():
+            # Servers that count in UTF-16 can cut a character in two.
+            if "\ud800" <= text[-1] <= "\udbff":
+                self._unsaid.append(text[-1])
+                text = text[:-1]
+            text = jsontext.join_pairs(text)
+        if text:
+            self.on_text(text)
 
     def _take(self, name: bytes, data: bytes) -> None:
         self._heard = True
@@ -143,7 +153,7 @@ class Reader(ABC):
         if data.startswith(b"[DONE]"):
             self.done()
         else:
-            self.event(json.loads(data.decode("utf-8", "replace")))
+            self.event(_parsed(data))
 
     def _tail(self, events: list[Event]) -> None:
         for event in events:
@@ -166,6 +176,13 @@ class Reader(ABC):
     def _not_the_api(self) -> ModelFailure:
         """Such as a login page, which a retry would only fetch again."""
         return ModelFailure(failure.page_text(bytes(self._whole)), "rejected", status=200)
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # The quick parser refuses broken UTF-8 and half a surrogate pair.
+        return json.loads(data.decode("utf-8", "replace"))
 
 
 def _unreadable(error: Exception) -> ModelFailure:

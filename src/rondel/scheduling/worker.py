@@ -323,10 +323,9 @@ def _submit_and_claim(
     attached: Mapping[str, File],
     lease: float | None,
 ) -> tuple[Submitted, Claim | None]:
-    submitted = runs.submit(tx, who, queued, key, attached=attached, claiming=lease is not None)
+    submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease)
     if lease is None or not submitted.due:
         return submitted, None
-    epoch = leases.take(tx, submitted.run, lease)
     return submitted, Claim(
-        submitted.run, epoch, RunState.fold(who, [queued]), submitted.turns, submitted.crowded
+        submitted.run, 1, RunState.fold(who, [queued]), submitted.turns, submitted.crowded
     )

@@ -54,11 +54,6 @@ _TAKE = (
 )
 
 
-def take(tx: Transaction, run: RunRef, lease: float) -> int:
-    now = tx.now()
-    return int(tx.execute(f"{_TAKE} RETURNING epoch", (now, now + lease, run.n))[0][0])
-
-
 def claim(
     tx: Transaction,
     scope: Scope,

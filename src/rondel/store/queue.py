@@ -7,8 +7,9 @@ from rondel.store.transaction import Transaction
 
 def lock(tx: Transaction, run: RunRef) -> None:
     """The thread's row and then the run's, always in this order, so that no two transactions deadlock."""
-    tx.lock("SELECT 1 FROM threads WHERE n = ?", (run.thread,))
-    tx.lock("SELECT 1 FROM runs WHERE n = ?", (run.n,))
+    if tx.dialect == "postgres":  # On SQLite, a write already holds the whole file.
+        tx.lock("SELECT 1 FROM threads WHERE n = ?", (run.thread,))
+        tx.lock("SELECT 1 FROM runs WHERE n = ?", (run.n,))
 
 
 def advance(tx: Transaction, thread: int) -> bool:

@@ -55,9 +55,9 @@ def submit(
     root: RunRef | None = None,
     *,
     attached: Mapping[str, File] | None = None,
-    claiming: bool = False,
+    lease: float | None = None,
 ) -> Submitted:
-    """Step 1: a trigger becomes one stored run. `claiming` says that the caller takes it if it is due."""
+    """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if key_hash:
         tx.lock_name(f"key {key_hash}")
@@ -79,18 +79,20 @@ def submit(
             f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "
             "Wait for some to be answered, or use another thread."
         )
-    # No worker claims a sub-agent's run: its parent's driver drives it.
-    status = "running" if root else "queued"
     head = not root and (
         unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
     )
     delay = queued.data.get("due", queued.at) - queued.at
+    now, due = tx.now(), head and not delay
+    claim = (1, now, now + lease) if due and lease else (0, None, None)
+    # No worker claims a sub-agent's run: its parent's driver drives it.
+    status = "running" if root or (due and lease) else "queued"
     [(n,)] = tx.execute(
-        "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
+        "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at, "
+        "epoch, renewed_at, lease_until) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
         (
             *(who.id, tenant, who.agent, thread, root and root.n),
-            *(key_hash, status, int(head), queued.at, tx.now() + delay),
+            *(key_hash, status, int(head), queued.at, now + delay, *claim),
         ),
     )
     run = RunRef(n, thread, who, root)
@@ -99,11 +101,9 @@ def submit(
         files.save(tx, run, attached)
     if head and delay:
         signals.look(tx)
-    elif head and not claiming:
+    elif head and not lease:
         signals.due(tx, who.agent)
-    return Submitted(
-        run, RunState.fold(who, [queued]), head and not delay, range(first_turn, next_turn), unfinished > 1
-    )
+    return Submitted(run, RunState.fold(who, [queued]), due, range(first_turn, next_turn), unfinished > 1)
 
 
 def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:

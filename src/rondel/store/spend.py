@@ -25,6 +25,12 @@ _OWNER = ("tenant", '"user"', "agent")
 COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
+_THEIR_TOTALS = "day = ? AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
+ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in COUNTS)
+_CHARGE = (
+    f"INSERT INTO spend ({KEY}, {', '.join(COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
+    f"ON CONFLICT ({KEY}) DO UPDATE SET {ADD_COUNTS}"
+)
 _ORPHANED = (
     "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
     "WHERE own.n = reservations.run AND top.status = 'running' AND top.lease_until >= ?) "
@@ -74,28 +80,23 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
     """A call that ends after midnight is charged to the day whose cap allowed it."""
     data, payer = entry.data, _payer(run)
     job = data.get("job", "")
-    day = (run.n, job, int(tx.now() // _DAY))
     tokens = [min(count, _PICO) for count in (*data["tokens"], 0)[:3]]
     pico = _pico(Decimal(data["usd"] or 0))
     if pico:
         for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
             tx.lock_name(name, shared=True)
-    tx.execute(
-        f"INSERT INTO spend ({KEY}, {', '.join(COUNTS)}) "
-        f"VALUES ({_CHARGED_DAY}, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
-        f"ON CONFLICT ({KEY}) DO UPDATE SET {ADD_COUNTS}",
-        (*day, *payer, int(data["usd"] is None), *tokens, pico),
+    [(held_on, capped)] = tx.execute(
+        "SELECT (SELECT day FROM reservations WHERE run = ? AND job = ?), "
+        "EXISTS (SELECT 1 FROM spend_totals)",
+        (run.n, job),
     )
-    totals = f"day = {_CHARGED_DAY} AND {_ANY_OWNER}"
+    key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
+    tx.execute(_CHARGE, (*key, int(data["usd"] is None), *tokens, pico))
     # Locked in the order that `hold` takes.
-    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {totals} ORDER BY {KEY}", (*day, *payer)):
-        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {totals}", (pico, *day, *payer))
-    release(tx, run, job)
-
-
-_CHARGED_DAY = "coalesce((SELECT day FROM reservations WHERE run = ? AND job = ?), ?)"
-ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in COUNTS)
-_ANY_OWNER = " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
+    if pico and capped and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
+        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))
+    if held_on is not None:
+        release(tx, run, job)
 
 
 def report(

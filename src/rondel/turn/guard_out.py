@@ -12,8 +12,23 @@ _EXCERPT_CHARS = 500
 rules_for = functools.lru_cache(256)(Rules)
 
 
+class _Markers:
+    """Listed only if a reply has one, because a long run has many."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    @functools.cached_property
+    def _all(self) -> set[str]:
+        state = self._state
+        return {*(state.packed.data["items"] if state.packed else ()), *state.marked_legs()}
+
+    def __contains__(self, marker: object) -> bool:
+        return marker in self._all
+
+
 def guard_for(state: RunState, instructions: str, secrets: Secrets) -> Guard:
-    markers = {*(state.packed.data["items"] if state.packed else ()), *state.marked_legs()}
+    markers = _Markers(state)
     if "injection" not in state.flags:
         return Guard(rules_for(secrets, instructions), markers=markers)
     # A sub-agent's input is its parent's model's words, not a person's.

@@ -62,6 +62,8 @@ class Stages:
         query = self._state.input or ""
         if (remembers or self._sources.knowledge) and (exchanges := earlier.exchanges(self._state)):
             with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
+                if self._memory and self._who.user and remembers:
+                    self._memory.expect(self._who.tenant, self._who.user)
                 query = await rewrite(self._ask, exchanges, query)
 
         memories, knowledge = await asyncio.gather(  # Stages 4 and 5

@@ -43,6 +43,7 @@ ALTER TABLE threads ADD COLUMN erased_at REAL;
 
 -- For retention.
 CREATE INDEX runs_expiring ON runs (tenant, ended_at) WHERE ended_at IS NOT NULL AND root IS NULL;
-CREATE INDEX memories_expiring ON memories (tenant, at);
+-- The condition is always true. Without it, SQLite would read a whole tenant to sort one person's by time.
+CREATE INDEX memories_expiring ON memories (tenant, at) WHERE at IS NOT NULL;
 CREATE INDEX journal_summaries ON journal (run) WHERE type = 'thread.summarised' AND body IS NOT NULL;
 CREATE INDEX approvals_of_run ON approvals (run);

@@ -1,6 +1,6 @@
-"""The least that a durable two-pass run can do: aiohttp, and one SQLite row for each step.
+"""The least that a durable run can do: aiohttp, and one SQLite row for each step.
 
-The four steps are the message, the first reply, the tool's result and the answer. They are written with
+A two-pass run has four: the message, the first reply, the tool's result and the answer. They are written with
 `synchronous=FULL` and group commit. There is no budget, lease, thread, validation or event.
 """
 
@@ -13,6 +13,7 @@ import sqlite3
 import threading
 
 import aiohttp
+import script
 
 TOOL = {
     "name": "weather",
@@ -39,26 +40,23 @@ def resolve(batch):
         written.set_result(None)
 
 
-async def ask(session, url, messages):
+async def deltas(session, url, messages):
     tools = [{"type": "function", "function": TOOL}]
     body = {"model": "scripted", "stream": True, "messages": messages, "tools": tools}
-    text, calls = [], []
     async with session.post(f"{url}/chat/completions", json=body) as response:
-        for line in (await response.read()).splitlines():
-            if line.startswith(b"data: {") and (choices := json.loads(line[6:])["choices"]):
-                text.append(choices[0]["delta"].get("content", ""))
-                calls += choices[0]["delta"].get("tool_calls", [])
-    return {"role": "assistant", "content": "".join(text), "tool_calls": calls}
+        lines = (await response.read()).splitlines()
+    chunks = (json.loads(line[6:]) for line in lines if line.startswith(b"data: {"))
+    return [chunk["choices"][0]["delta"] for chunk in chunks if chunk["choices"]]
 
 
 @contextlib.asynccontextmanager
-async def contender(url, path, weather, instructions):
+async def contender(url, path):
     loop, jobs, numbers = asyncio.get_running_loop(), queue.SimpleQueue(), itertools.count()
     writer = threading.Thread(target=write_batches, args=(path, jobs, loop))
     writer.start()
 
-    async def run(question):
-        number, messages = next(numbers), [{"role": "system", "content": instructions}]
+    async def stream(question):
+        number, messages = next(numbers), [{"role": "system", "content": script.INSTRUCTIONS}]
 
         async def step(message):
             messages.append(message)
@@ -67,16 +65,25 @@ async def contender(url, path, weather, instructions):
 
         await step({"role": "user", "content": question})
         while True:
-            await step(reply := await ask(session, url, messages))
-            if not reply["tool_calls"]:
-                return reply["content"]
-            for call in reply["tool_calls"]:
-                result = await weather(**json.loads(call["function"]["arguments"]))
+            text, calls = [], []
+            for delta in await deltas(session, url, messages):
+                calls += delta.get("tool_calls", [])
+                if delta.get("content"):
+                    text.append(delta["content"])
+                    yield text[-1]
+            await step({"role": "assistant", "content": "".join(text), "tool_calls": calls})
+            if not calls:
+                return
+            for call in calls:
+                result = await script.weather(**json.loads(call["function"]["arguments"]))
                 await step({"role": "tool", "tool_call_id": call["id"], "content": result})
 
+    async def run(question):
+        return "".join([piece async for piece in stream(question)])
+
     try:
-        async with aiohttp.ClientSession() as session:
-            yield run
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            yield run, stream
     finally:
         jobs.put(None)
         writer.join()
