@@ -186,7 +186,7 @@ def test_both_databases_have_the_same_tables(db, tmp_path):
         Client(one)
     types = {"bigint": "INTEGER", "double precision": "REAL", "text": "TEXT", "bytea": "BLOB"}
     shared = sorted(set(tables(db)) - set(schema.OWN_TABLES))
-    assert sorted(tables(file)) == [table for table in shared if not table.startswith("procrastinate")]
+    assert sorted(tables(file)) == shared
     for table in tables(file):
         ours = sql(
             db,

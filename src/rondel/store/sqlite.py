@@ -115,6 +115,8 @@ def _prepare(connection: Connection, *, migrate: bool) -> None:
                     connection.execute(statement)
                 connection.execute(f"PRAGMA user_version = {int(script.name[:4])}")
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    # Most writes need a tiny scratch table. Only now, because a migration's may be as large as the file.
+    connection.execute("PRAGMA temp_store = MEMORY")
 
 
 def _due(connection: Connection) -> list[Path]:
