@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import logging
 import random
 import sys
 import time
@@ -62,6 +63,8 @@ async def mem0(folder, sentences, vectors):
     """With its default store, Qdrant in the process, and without spaCy, which would add to its time."""
     from fastembed import SparseTextEmbedding
     from mem0 import Memory
+
+    logging.getLogger("mem0").setLevel(logging.ERROR)
 
     class Known:
         def embed(self, text, _=None):

@@ -18,7 +18,7 @@ from rondel.ring.crew import Lineup
 from rondel.ring.fork import before
 from rondel.runtime import Runtime
 from rondel.scheduling import submission
-from rondel.scheduling.models import _require_price
+from rondel.scheduling.models import require_price
 from rondel.store import files, runs
 from rondel.store.recordings import Recording
 from rondel.store.runs import Where
@@ -90,7 +90,7 @@ def _check_pass(then: RunState, at: int) -> None:
 
 def _check_model(endpoint: Endpoint, agent: Agent, tenant: Tenant) -> None:
     if agent.budget.usd is not None or agent.spend or tenant.spend:
-        _require_price("This fork", [Lineup([endpoint], [], {})])
+        require_price("This fork", [Lineup([endpoint], [], {})])
 
 
 def _results(kept: RunState, given: object) -> dict[str, str]:

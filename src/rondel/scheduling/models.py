@@ -70,10 +70,10 @@ def _require_prices(agents: Collection[Agent], tenants: Collection[Tenant], line
     named = {agent.name: agent for agent in agents}
     for agent in (one for one in agents if one.budget.usd is not None or one.spend):
         below = [lineups.by_agent[one.name] for one in under(agent, named)]
-        _require_price(f"The agent {agent.name}", [*below, *lineups.by_tenant.values()])
+        require_price(f"The agent {agent.name}", [*below, *lineups.by_tenant.values()])
     for tenant in (one for one in tenants if one.spend):
         own = lineups.by_tenant.get(tenant.name)
-        _require_price(f"The tenant {tenant.name}", [own] if own else list(lineups.by_agent.values()))
+        require_price(f"The tenant {tenant.name}", [own] if own else list(lineups.by_agent.values()))
 
 
 def _key(model: Model) -> object:
@@ -95,7 +95,7 @@ def _require_extra(model: Model, background: str = "") -> None:
         raise ConfigError(f"{background}{error}") from None
 
 
-def _require_price(whose: str, lineups: list[Lineup]) -> None:
+def require_price(whose: str, lineups: list[Lineup]) -> None:
     for endpoint in (one for lineup in lineups for one in lineup.every()):
         if endpoint.tariff.dearest(0, time.time()) is None:
             raise ConfigError(

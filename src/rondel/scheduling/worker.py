@@ -251,7 +251,9 @@ class Worker:
                 raise
             except Exception as error:
                 # Taking it over would only meet the same fault again.
-                log.error("%s", crew.secrets.redact("".join(traceback.format_exception(error))))
+                # Its message may quote a person, so that goes only to the journal, where erasure reaches.
+                where = "".join(traceback.format_tb(error.__traceback__))
+                log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
                 end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
                 self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
                 self._look_again()
