@@ -230,7 +230,7 @@ def test_importing_and_checking_load_none_of_the_extra(model):
 
 def test_a_missing_extra_is_named_with_its_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ConfigError, match=r"missing: xllamacpp.*uv sync --extra local"):
+    with pytest.raises(ConfigError, match=r"pip install 'rondel\[local\]'"):
         local.require()
 
 

@@ -65,8 +65,7 @@ class Client:
 
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
-        tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
-        where = runs.Where(checks.text("A run's id", id), tenant, submission.name("user", user))
+        where = submission.where(checks.text("A run's id", id), user, tenant)
         return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
 
 

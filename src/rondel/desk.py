@@ -44,13 +44,13 @@ class Desk:
 
         `role` says who is to see it. Only "admin" gets unguarded text, and "user" gets no inner workings.
         """
-        return self._view(await self._db.read(_get_for, _where(id, user, tenant), role), role)
+        return self._view(await self._db.read(_get_for, submission.where(id, user, tenant), role), role)
 
     async def wait(
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
     ) -> Run:
         """Returns when the run has ended, or waits for a person."""
-        run = await self._db.read(_find_for, _where(id, user, tenant), role)
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
         return self._view(await follow.to_rest(self._db, self._feed, run), role)
 
     async def events(
@@ -64,7 +64,7 @@ class Desk:
     ) -> AsyncGenerator[Event]:
         """The run's events with ids above `after`, stored and then live, until it ends."""
         checks.whole("after", after, least=0)
-        run = await self._db.read(_find_for, _where(id, user, tenant), role)
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
         events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent, role), after)
         async with contextlib.aclosing(events):
             async for event in events:
@@ -74,7 +74,7 @@ class Desk:
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
     ) -> list[Event]:
         """The events that are stored so far, those of its write-back too, without waiting for more."""
-        run = await self._db.read(_find_for, _where(id, user, tenant), role)
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
         entries = await self._db.read(journal.read, run)
         return await asyncio.to_thread(
             list, events_of(run.identity, entries, self._viewer(run.identity.agent, role))
@@ -84,7 +84,7 @@ class Desk:
         self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None
     ) -> File:
         """One of the files that came with a run's message."""
-        state = await self._db.read(runs.get, where := _where(run_id, user, tenant))
+        state = await self._db.read(runs.get, where := submission.where(run_id, user, tenant))
         wanted = [file["id"] for file in state.files if file["id"] == file_id]
         if wanted and (found := await self._db.read(lambda tx: files.read(tx, runs.find(tx, where), wanted))):
             return found[file_id]
@@ -102,12 +102,12 @@ class Desk:
         """What model calls have cost, as JSON rows. `by` is any of day, tenant, user and agent."""
         for group in checks.listed("by", by) or [None]:
             checks.choice("by", group, spend.GROUPS)
-        owner = (*_where(None, user, tenant)[1:3], submission.name("agent", agent))
+        owner = (*submission.where(None, user, tenant)[1:3], submission.name("agent", agent))
         return await self._db.read(spend.report, checks.whole("days", days), owner, list(dict.fromkeys(by)))
 
     async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
         """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""
-        run = await self._db.read(runs.find, _where(id, user, tenant))
+        run = await self._db.read(runs.find, submission.where(id, user, tenant))
         if parent := (await self.get(id)).parent:
             raise Conflict(f"{id} is a sub-agent's run. Cancel the run that it works for, {parent}.")
 
@@ -138,7 +138,7 @@ class Desk:
         """Newest first. For the next page, give the last run's id as `before`."""
         if status is not None:
             checks.choice("status", status, get_args(Status))
-        where = _where(None, user, tenant)._replace(
+        where = submission.where(None, user, tenant)._replace(
             agent=agent.name if isinstance(agent, Agent) else submission.name("agent", agent),
             thread=submission.name("thread", thread),
             status=status,
@@ -247,11 +247,5 @@ def _find_for(tx: Transaction, where: Where, role: Role) -> RunRef:
     return runs.find(tx, where)
 
 
-def _where(id: str | None, user: str | None, tenant: str | None) -> Where:
-    # "ana" at one tenant is not "ana" at another, so a user is always a user of some tenant.
-    tenant = submission.name("tenant", tenant) or (None if user is None else submission.DEFAULT_TENANT)
-    return Where(None if id is None else checks.text("An id", id), tenant, submission.name("user", user))
-
-
 def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:
-    return Which(*_where(id, user, tenant)[:3])
+    return Which(*submission.where(id, user, tenant)[:3])

@@ -210,7 +210,7 @@ class Runtime(Desk):
             self._changed_elsewhere,
             secrets=self._secrets,
             rules=self._tenancy.rules,
-            memory=lambda: self._memory,
+            memory=lambda: self._memory._recall if self._memory else None,
         )
         stack.push_async_callback(self._records.stop)
         self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)
@@ -225,7 +225,9 @@ class Runtime(Desk):
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
         personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
         general = any(agent.knowledge for agent in agents) or any(tenant.knowledge for tenant in tenants)
-        return Sources(self.memory if personal else None, self.knowledge if general else None, self._tones)
+        return Sources(
+            self.memory._recall if personal else None, self.knowledge if general else None, self._tones
+        )
 
     def _changed_elsewhere(self) -> None:
         self._feed.changed_elsewhere()

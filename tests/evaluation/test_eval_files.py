@@ -99,7 +99,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 
         ("a.jsonl", '{"input": "Hi"}\n{"input": Hi}', "line 2 is not JSON"),
         ("a.jsonl", '{"input": "Hi"}\n{"inputs": "Hi"}', "line 2: .* Did you mean 'input'"),
         ("a.csv", "input,contain\nHi,x", "Did you mean 'contains'"),
-        ("a.csv", "input,contains\nHi, you,x", "row 2: A cell has no heading"),
+        ("a.csv", "input,contains\nHi, you,x", "row 2: a cell has no heading"),
         ("a.csv", 'input,contains\n"Hi,x', "never closed"),
         ("a.csv", "name,input,user\na,Hi,ana\na,Ho,ben", "row 3: user belongs in the first row"),
         ("a.csv", "question\nHi", "no column named 'input'"),

@@ -32,7 +32,7 @@ def learn(memory, store):
         lesson = learning.Lesson(
             "default", "ana", run or f"run_{n}", f"t{n}", at or time.time(), message, facts
         )
-        return await store.write(learning.apply, await memory.prepare(lesson))
+        return await store.write(learning.apply, await memory._recall.prepare(lesson))
 
     return learn
 

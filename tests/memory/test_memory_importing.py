@@ -52,7 +52,7 @@ def test_times_keep_their_zone(read, spelled):
 
 def test_a_date_that_could_be_two_days_needs_the_column_or_the_option_to_settle_it(read):
     with pytest.raises(
-        ConfigError, match=r"line 2: '09/03/2026' could have the day or the month.*--date-order"
+        ConfigError, match=r"row 2: '09/03/2026' could have the day or the month.*--date-order"
     ):
         read("text,at\na,09/03/2026\n")
     assert read("text,at\na,09/03/2026\n", date_order="dmy")[0][1] == MARCH_9
@@ -65,13 +65,13 @@ def test_a_date_that_could_be_two_days_needs_the_column_or_the_option_to_settle_
     [
         ("m.csv", "", "holds no memories"),
         ("m.csv", "name,age\nx,1\n", "no column named 'text'"),
-        ("m.csv", 'text,at\n"a\nb",\n,2026-03-09\n', "line 4: text is missing"),
-        ("m.csv", "text,at\na,March 2026\n", "line 2: 'March 2026' is not a whole date"),
-        ("m.csv", "text,at\na,2026-03-09 10:00 CST\n", "line 2.*time zone"),
-        ("m.csv", "text,at\na,2026-02-30\n", "line 2"),
-        ("m.csv", "id,text\n1,Tea, not coffee\n", "line 2 has 3 cells under 2"),
-        ("m.csv", 'id,text\n1,"open\n2,b\n', "line 2 cannot be read"),
-        ("m.csv", "id,text\n1,a\n1,b\n", "line 3: the id '1' is used twice"),
+        ("m.csv", 'text,at\n"a\nb",\n,2026-03-09\n', "row 3: text is missing"),
+        ("m.csv", "text,at\na,March 2026\n", "row 2: 'March 2026' is not a whole date"),
+        ("m.csv", "text,at\na,2026-03-09 10:00 CST\n", "row 2.*time zone"),
+        ("m.csv", "text,at\na,2026-02-30\n", "row 2"),
+        ("m.csv", "id,text\n1,Tea, not coffee\n", "row 2: a cell has no heading"),
+        ("m.csv", 'id,text\n1,"open\n2,b\n', "row 2 that is never closed"),
+        ("m.csv", "id,text\n1,a\n1,b\n", "row 3: the id '1' is used twice"),
         ("m.csv", "text,Text\na,b\n", "two columns"),
         ("m.csv", "user,text\nana,a\nbo,b\n", "2 users"),
         ("m.jsonl", '{"text": "a"}\n\n{"text": \n', "line 3 is not JSON"),
@@ -88,7 +88,7 @@ def test_the_commands(project):
     project.write()
     ana = ("--user", "ana")
     (project.folder / "bad.csv").write_text("text,at\nKeeps bees,2026-03-09\nSwims,soon\n")
-    assert "line 3" in project.rondel("memory", "import", "bad.csv", *ana, code=2).stderr
+    assert "row 3" in project.rondel("memory", "import", "bad.csv", *ana, code=2).stderr
     assert not project.db.exists()
 
     (project.folder / "m.csv").write_text("id;text;mood\nh;Loves hiking;glad\nd;Has a dog\x1b[2J;\n")

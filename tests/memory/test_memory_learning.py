@@ -92,7 +92,7 @@ async def test_no_fact_sets_the_segment_or_what_the_application_set(memory, lear
 async def test_hot_preferences_are_the_newest_few(memory, learn):
     for n in range(5):
         await learn(None, Fact(f"Wants style {n}.", preference=True), Fact(f"Owns {n} cats."))
-    card = await memory.card("default", "ana")
+    card = await memory._recall.card("default", "ana")
     assert [item.text for item in card.hot] == ["Wants style 4.", "Wants style 3.", "Wants style 2."]
 
 
@@ -107,7 +107,7 @@ async def test_forgetting_deletes_the_history_episodes_attribute_and_preference(
     assert (gone[0].id, len(gone)) == (id, 5)
     assert await texts(history=True) == [HIKING.text]
     assert await found(memory, "Denver") == {HIKING.text}
-    assert await memory.card("default", "ana") == ({}, [])
+    assert await memory._recall.card("default", "ana") == ({}, [])
     assert await store.read(learning.forgot_at, "default", "ana") >= before
     assert await store.read(lambda tx: tx.execute("SELECT count(*) FROM memories")) == [(1,)]
     with pytest.raises(NotFound):
@@ -145,7 +145,7 @@ async def test_correcting_keeps_history_and_clears_the_card(memory, learn, texts
 
 @pytest.fixture
 def call(memory):
-    tools = {tool.name: tool for tool in tools_of(memory)}
+    tools = {tool.name: tool for tool in tools_of(memory._recall)}
 
     def call(name, text, user="ana", run="run_x"):
         return tools[name](
@@ -156,7 +156,9 @@ def call(memory):
 
 
 def test_the_tools_take_no_user(memory):
-    shapes = [(t.name, t.effect, list(t.definition()["parameters"]["properties"])) for t in tools_of(memory)]
+    shapes = [
+        (t.name, t.effect, list(t.definition()["parameters"]["properties"])) for t in tools_of(memory._recall)
+    ]
     assert shapes == [("recall", "read", ["query"]), ("forget", "idempotent", ["what"])]
 
 

@@ -48,8 +48,8 @@ async def test_search_through_a_runtime():
 
 async def test_recall_leaves_out_weak_matches(memory):
     await memory.add([{"text": text} for text in FACTS], user="ana")
-    assert said(await memory.recall("default", "ana", TRAILS, k=3)) == ["Loves hiking."]
-    assert await memory.recall("default", "ana", "how do I sort a list in Python?", k=3) == []
+    assert said(await memory._recall.recall("default", "ana", TRAILS, k=3)) == ["Loves hiking."]
+    assert await memory._recall.recall("default", "ana", "how do I sort a list in Python?", k=3) == []
 
 
 async def test_recall_leaves_out_episodes_that_add_nothing(memory, learn):
@@ -57,9 +57,9 @@ async def test_recall_leaves_out_episodes_that_add_nothing(memory, learn):
     await learn("The canyon trail was muddy", run="run_shown")
     await learn("My hiking boots are worn out")
     await learn("My hiking boots are worn out")
-    hits = await memory.recall("default", "ana", TRAILS, k=5, skip_runs=["run_shown", "run_1"])
+    hits = await memory._recall.recall("default", "ana", TRAILS, k=5, skip_runs=["run_shown", "run_1"])
     assert said(hits) == ["Loves hiking.", "My hiking boots are worn out"]
-    assert "I really love hiking" not in said(await memory.recall("default", "ana", "hiking", k=5))
+    assert "I really love hiking" not in said(await memory._recall.recall("default", "ana", "hiking", k=5))
 
 
 async def test_earlier_questions_do_not_crowd_out_a_fact(memory, learn):
@@ -71,12 +71,14 @@ async def test_earlier_questions_do_not_crowd_out_a_fact(memory, learn):
         "any trails?",
     ):
         await learn(question)
-    assert "Loves hiking." in said(await memory.recall("default", "ana", TRAILS, k=3))
+    assert "Loves hiking." in said(await memory._recall.recall("default", "ana", TRAILS, k=3))
 
 
 async def test_neighbours_are_related_current_facts(memory, learn):
     await learn("I live near Austin", Fact("Lives near Austin."), Fact("Plays the cello."))
-    assert said(await memory.neighbours("default", "ana", "Lives in Denver.", k=5)) == ["Lives near Austin."]
+    assert said(await memory._recall.neighbours("default", "ana", "Lives in Denver.", k=5)) == [
+        "Lives near Austin."
+    ]
 
 
 @pytest.mark.parametrize("thread", [None, "t"])
@@ -180,7 +182,7 @@ async def test_the_cache_is_bounded(memory, monkeypatch):
 async def test_words_rank_until_there_is_an_embedder(store, memory, words_only):
     plain = Memory(store, words_only)
     await plain.add([{"text": text} for text in FACTS], user="ana")
-    assert said(await plain.recall("default", "ana", "a hike", k=3)) == ["Loves hiking."]
+    assert said(await plain._recall.recall("default", "ana", "a hike", k=3)) == ["Loves hiking."]
     assert await plain.search(TRAILS, user="ana") == []
     assert await store.read(lambda tx: tx.execute("SELECT count(vector) FROM memories")) == [(0,)]
     seen = []
@@ -231,7 +233,7 @@ def test_no_operation_returns_or_changes_another_namespaces_rows(people, steps):
         elif verb == "learn":
             facts = [Fact(text, "city", text, True, replaces=ids), Fact(f"{text}!?", same_as=[*ids, None][0])]
             lesson = Lesson(tenant, user, f"run_{number % 2}", "t", time.time(), text, facts)
-            await store.write(learning.apply, await memory.prepare(lesson))
+            await store.write(learning.apply, await memory._recall.prepare(lesson))
         elif verb == "set":
             await memory.set_profile({"city": None, "plan": text}, **who)
         else:
@@ -260,10 +262,10 @@ def test_no_operation_returns_or_changes_another_namespaces_rows(people, steps):
             }
         for n, (tenant, user) in enumerate(people):
             assert_only(n, await everything(memory, n))
-            assert_only(n, await memory.card(tenant, user))
+            assert_only(n, await memory._recall.card(tenant, user))
             assert_only(n, await memory.search("hikes", user=user, tenant=tenant, k=99))
-            assert_only(n, await memory.recall(tenant, user, "owner hikes", k=99))
-            assert_only(n, await memory.neighbours(tenant, user, "owner hikes", k=99))
+            assert_only(n, await memory._recall.recall(tenant, user, "owner hikes", k=99))
+            assert_only(n, await memory._recall.neighbours(tenant, user, "owner hikes", k=99))
 
     store = Database(":memory:")
     try:

@@ -92,6 +92,12 @@ def test_each_kind_of_wrong_server_gives_one_message_without_the_password(projec
 
 
 @on_postgres
+def test_a_workers_log_names_the_database_without_its_user_or_password(project):
+    log = project.write().rondel("worker", "--until-idle").stderr
+    assert f"on {address.shown(project.db)}." in log and "@" not in log
+
+
+@on_postgres
 def test_a_missing_extra_is_named(project):
     without = "import sys; sys.modules['psycopg'] = None; from rondel.cli import main; main()"
     done = project.write().rondel("runs", "list", command=[sys.executable, "-c", without], code=2)

@@ -45,7 +45,7 @@ async def test_a_person_is_learned_repeats_themselves_and_moves(ask, store):
     async def learn(run, message):
         facts = await facts_in(ask, message, neighbours, await memory.profile(user="ana"))
         lesson = learning.Lesson("default", "ana", run, run, time.time(), message, facts)
-        await store.write(learning.apply, await memory.prepare(lesson))
+        await store.write(learning.apply, await memory._recall.prepare(lesson))
         current = [item.text for item in await memory.list(user="ana") if item.kind == "fact"]
         return sorted(current), await memory.profile(user="ana")
 

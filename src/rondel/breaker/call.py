@@ -24,7 +24,6 @@ log = logging.getLogger("rondel")
 
 _LONGEST_ERROR = 1500
 _ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
-_FREE = {"tokens": [0, 0], "usd": "0"}
 
 
 async def call_model(
@@ -121,7 +120,7 @@ def charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[st
 
 
 def charge_for_failure(endpoint: Endpoint, request: Entry, failure: ModelFailure) -> dict[str, Any]:
-    return charge(endpoint, request, failure.tokens) if failure.billed else dict(_FREE)
+    return charge(endpoint, request, failure.tokens) if failure.billed else dict(ending.FREE)
 
 
 def _failed(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rondel.builtin.addresses import Hosts
 from rondel.core import checks
-from rondel.core.errors import ConfigError, ToolError
+from rondel.core.errors import ConfigError, ToolError, missing_extra
 from rondel.core.tool import Approval, Approver, Tool
 from rondel.core.toolset import Catalog, Site, Toolset, fixed
 
@@ -43,9 +43,7 @@ class Browser(Toolset):
         if isinstance(executable, os.PathLike):
             executable = os.fspath(executable)
         self._executable = None if executable is None else checks.text("executable", executable)
-        if not isinstance(read_only, bool):
-            raise ConfigError(f"read_only must be true or false, not {read_only!r}.")
-        self._read_only = read_only
+        self._read_only = checks.flag("read_only", read_only)
         self._approval = approval
         self._approver = approver
         self._timeout = checks.seconds("timeout", timeout)
@@ -70,7 +68,7 @@ class Browser(Toolset):
         try:
             await asyncio.to_thread(importlib.import_module, "playwright.async_api")
         except ImportError:
-            raise ConfigError("The browser needs Playwright. Run: pip install 'rondel[browser]'") from None
+            raise missing_extra("The browser", "browser") from None
         from rondel.builtin.chromium import Chromium, find
 
         executable = await find(self._executable)

@@ -13,8 +13,8 @@ from pydantic import Field
 from rondel.builtin import beneath, search
 from rondel.builtin.beneath import FILE_BYTES, Place
 from rondel.builtin.text import Text, diff, encode, lines_of, unix
-from rondel.builtin.workspace import Workspaces, flag, full_path, locked
-from rondel.core import limits
+from rondel.builtin.workspace import Workspaces, full_path, locked
+from rondel.core import checks, limits
 from rondel.core.errors import ToolError
 from rondel.core.files import Change, File, Output, image_type
 from rondel.core.tool import Approval, Approver, Tool, ToolContext
@@ -46,9 +46,9 @@ class Files(Toolset):
         approver: Approver = "staff",
     ) -> None:
         self.workspace = None if workspace is None else full_path("workspace", workspace)
-        self.shared = flag("shared", shared)
-        self.read_only = flag("read_only", read_only)
-        self.approval = approval if callable(approval) else flag("approval", approval)
+        self.shared = checks.flag("shared", shared)
+        self.read_only = checks.flag("read_only", read_only)
+        self.approval = approval if callable(approval) else checks.flag("approval", approval)
         self.approver = approver
 
     @contextlib.asynccontextmanager

@@ -16,7 +16,7 @@ from rondel.builtin.bodies import present
 from rondel.builtin.credentials import Credentials, is_header
 from rondel.builtin.exchange import REDIRECTS, Response, exchange
 from rondel.core import checks, jsontext
-from rondel.core.errors import ConfigError, OutcomeUnknown, ToolError
+from rondel.core.errors import OutcomeUnknown, ToolError
 from rondel.core.files import Output
 from rondel.core.secrets import Secrets
 from rondel.core.tool import Approval, Approver, Tool
@@ -53,9 +53,7 @@ class Http(Toolset):
     ) -> None:
         self._hosts = Hosts(hosts, networks)
         self._credentials = Credentials({} if credentials is None else credentials, self._hosts)
-        if not isinstance(read_only, bool):
-            raise ConfigError(f"read_only must be true or false, not {read_only!r}.")
-        self._read_only = read_only
+        self._read_only = checks.flag("read_only", read_only)
         self._approval = approval
         self._approver = approver
         self._timeout = checks.seconds("timeout", timeout)

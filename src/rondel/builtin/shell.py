@@ -12,7 +12,7 @@ from typing import Any
 from rondel.builtin import process
 from rondel.builtin.sandbox import PATH, Sandbox
 from rondel.builtin.survey import Survey, changes, survey
-from rondel.builtin.workspace import MOUNT, Inode, Workspaces, flag, full_path, is_dotenv, locked, refusing
+from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dotenv, locked, refusing
 from rondel.core import checks
 from rondel.core.errors import ConfigError, ToolError
 from rondel.core.files import Output
@@ -54,14 +54,14 @@ class Shell(Toolset):
         sandbox: bool = True,
     ) -> None:
         self.workspace = None if workspace is None else full_path("workspace", workspace)
-        self.shared = flag("shared", shared)
-        self.read_only = flag("read_only", read_only)
-        self.write_git = flag("write_git", write_git)
-        self.sandbox = flag("sandbox", sandbox)
+        self.shared = checks.flag("shared", shared)
+        self.read_only = checks.flag("read_only", read_only)
+        self.write_git = checks.flag("write_git", write_git)
+        self.sandbox = checks.flag("sandbox", sandbox)
         if read_only and not sandbox:
             raise ConfigError("Only the sandbox can keep a command from writing. Leave out read_only.")
         if approval is not None and not callable(approval):
-            flag("approval", approval)
+            checks.flag("approval", approval)
         usual = shared and not read_only
         self.approval: Approval = True if not sandbox else usual if approval is None else approval
         self.approver = approver

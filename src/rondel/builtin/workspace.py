@@ -41,12 +41,6 @@ def folder_name(name: str) -> str:
     return f"{'-'.join(re.findall('[a-z0-9]+', name[:32].lower()))}+{digest(name)}"
 
 
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{name} must be true or false, not {value!r}.")
-    return value
-
-
 def full_path(name: str, value: object) -> Path:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "\x00" in text:

@@ -1,13 +1,12 @@
 """The commands and their options. The work is in the files beside this one."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rondel.cli import (
     approvals,
-    chart,
     checkup,
     db,
     deliveries,
@@ -17,11 +16,9 @@ from rondel.cli import (
     memory,
     messages,
     records,
-    replay,
+    runs,
     scaffold,
     serve,
-    serving,
-    show,
 )
 from rondel.cli.options import (
     AgentName,
@@ -30,12 +27,10 @@ from rondel.cli.options import (
     Files,
     Key,
     ModelName,
-    RunId,
     Tenant,
     Thread,
     User,
     read_config,
-    reader,
 )
 from rondel.cli.terminal import Terminal, command
 from rondel.runtime import Submission
@@ -47,20 +42,17 @@ app = typer.Typer(
     # Typer's own tracebacks show local variables, which may hold keys.
     pretty_exceptions_enable=False,
 )
-runs = typer.Typer(help="List, show and cancel runs.", no_args_is_help=True)
-app.add_typer(runs, name="runs")
-app.add_typer(approvals.app, name="approvals")
-runs.add_typer(chart.app)
 app.add_typer(serve.app)
-app.add_typer(keys.app, name="keys")
-app.add_typer(deliveries.app, name="deliveries")
-runs.add_typer(replay.app)
-app.add_typer(evaluate.app)
-app.add_typer(records.app)
-app.add_typer(db.app, name="db")
+app.add_typer(runs.app, name="runs")
+app.add_typer(approvals.app, name="approvals")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(keys.app, name="keys")
+app.add_typer(deliveries.app, name="deliveries")
+app.add_typer(records.app)
+app.add_typer(evaluate.app)
+app.add_typer(db.app, name="db")
 
 
 def _version(wanted: bool) -> None:
@@ -152,89 +144,3 @@ def chat(
         ),
         as_json,
     )
-
-
-@app.command()
-def worker(
-    context: typer.Context,
-    until_idle: Annotated[
-        bool, typer.Option("--until-idle", help="Exit once nothing is due, or held under any lease.")
-    ] = False,
-    region: Annotated[str | None, typer.Option(help="Serve this region's tenants, on its database.")] = None,
-    model: ModelName = None,
-    config: ConfigPath = None,
-) -> None:
-    """Work on queued runs, and take over those of workers that have died."""
-    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)
-
-
-@runs.command("list")
-def runs_list(
-    context: typer.Context,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
-    user: User = None,
-    tenant: Tenant = None,
-    thread: Thread = None,
-    status: Annotated[str | None, typer.Option(help="Only those with this status.")] = None,
-    limit: Annotated[int, typer.Option(help="How many at most.")] = 50,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this run.")] = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """List runs, newest first."""
-    where: dict[str, Any] = {
-        "agent": agent,
-        "user": user,
-        "tenant": tenant,
-        "thread": thread,
-        "status": status,
-    }
-
-    async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
-            show.listing(terminal, await runtime.runs(**where, limit=limit, before=before), limit)
-        return 0
-
-    command(work, as_json)
-
-
-@runs.command("show")
-def runs_show(
-    context: typer.Context,
-    id: RunId,
-    full: Annotated[
-        bool, typer.Option("--full", help="Shorten nothing. With --json, add the events.")
-    ] = False,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Lay a run out step by step."""
-
-    async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
-            events = await runtime.journal(id, user=user, tenant=tenant, role="admin")
-            show.steps(terminal, await runtime.get(id), events, full)
-        return 0
-
-    command(work, as_json)
-
-
-@runs.command("cancel")
-def runs_cancel(
-    context: typer.Context,
-    id: RunId,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """End a run now, whichever process holds it."""
-
-    async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
-            show.cancelled(terminal, await runtime.cancel(id, user=user, tenant=tenant))
-        return 0
-
-    command(work, as_json)

@@ -13,7 +13,7 @@ from rondel.core import checks
 from rondel.core.agent import Agent
 from rondel.core.secrets import Secrets, named_as_secret
 from rondel.core.state import RunState
-from rondel.desk import _where
+from rondel.scheduling import submission
 from rondel.store import journal, runs
 from rondel.store.journal import RunRef
 from rondel.store.transaction import Transaction
@@ -47,7 +47,7 @@ def runs_chart(
         wanted = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
         checks.choice("--format", wanted, _FORMATS)
         settings = read_config(context, config)
-        text = await _drawn(settings, _where(id, user, tenant), wanted, admin)
+        text = await _drawn(settings, submission.where(id, user, tenant), wanted, admin)
         if output:
             # As bytes, since the page's policy names its script by hash, line ends and all.
             output.write_bytes(text.encode())

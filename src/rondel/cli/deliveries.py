@@ -11,7 +11,7 @@ from rondel.cli.terminal import Terminal, command, one_line
 from rondel.core import checks
 from rondel.core.delivery import Delivery, DeliveryStatus
 from rondel.core.errors import ConfigError
-from rondel.scheduling.submission import DEFAULT_TENANT
+from rondel.scheduling import submission
 from rondel.store import deliveries
 from rondel.store.deliveries import Which
 
@@ -94,7 +94,7 @@ def resend(
 
 
 def _which(id: str | None, user: str | None, tenant: str | None, run: str | None) -> Which:
-    return Which(id, DEFAULT_TENANT if tenant is None and user is not None else tenant, user, run)
+    return Which(*submission.where(id, user, tenant)[:3], run)
 
 
 def _show(terminal: Terminal, one: Delivery) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rondel.cli.options import AsJson, ConfigPath, read_config, reader, writer
-from rondel.cli.terminal import Terminal, command, one_line
+from rondel.cli.terminal import Terminal, command, counted, one_line
 from rondel.config import Config
 from rondel.core.errors import ConfigError
 from rondel.core.knowledge import Knowledge
@@ -59,7 +59,7 @@ def list_files(
         else:
             for each in documents:
                 state = (
-                    (each.problem, "yellow") if each.problem else (_count(each.passages, "passage"), "dim")
+                    (each.problem, "yellow") if each.problem else (counted(each.passages, "passage"), "dim")
                 )
                 terminal.print(f"{each.knowledge}  {one_line(each.source, 200)}  ", state)
         return 0
@@ -122,8 +122,4 @@ def _summary(report: "Report") -> str:
         "of other kinds ignored": report.ignored,
     }
     files = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no files"
-    return f"{files}; {_count(report.passages, 'passage')}, {report.embedded:,} newly embedded."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{files}; {counted(report.passages, 'passage')}, {report.embedded:,} newly embedded."

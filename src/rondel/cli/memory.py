@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rondel.cli.options import AsJson, ConfigPath, Tenant, read_config, reader, writer
-from rondel.cli.terminal import Terminal, command, one_line
+from rondel.cli.terminal import Terminal, command, counted, one_line
 from rondel.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def import_items(
         if as_json:
             terminal.json({"imported": len(ids), "ids": ids})
         else:
-            terminal.print(f"Imported {len(ids):,} {'memory' if len(ids) == 1 else 'memories'}.")
+            terminal.print(f"Imported {counted(len(ids), 'memory', 'memories')}.")
         return 0
 
     command(work, as_json)

@@ -19,10 +19,10 @@ from rondel.reading import read_bytes
 from rondel.runtime import Runtime, Submission
 from rondel.scheduling.submission import first_entry
 
-_EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
+EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 
 
-class _Conversation:
+class Conversation:
     def __init__(self, terminal: Terminal, runtime: Runtime, signals: Signals) -> None:
         self.terminal = terminal
         self.runtime = runtime
@@ -30,8 +30,10 @@ class _Conversation:
         self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
 
     async def turn(self, message: str, options: Submission) -> Run:
+        return await self.follow(await self.runtime.submit(self.agent, message, **options))
+
+    async def follow(self, run: Run) -> Run:
         """Ctrl-C cancels the run. SIGTERM is a shutdown, which hands it on."""
-        run = await self.runtime.submit(self.agent, message, **options)
         try:
             run = await self._to_rest(run.id)
         except Interrupted as signal:
@@ -75,16 +77,16 @@ async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
 
 
 @contextlib.asynccontextmanager
-async def _conversation(
+async def conversation_with(
     terminal: Terminal, config: Config, agent: str | None, model: str | None
-) -> AsyncIterator[_Conversation]:
+) -> AsyncIterator[Conversation]:
     if agent is None and len(config.agent_names) > 1:
         raise ConfigError(
             f"Choose an agent with --agent. {config.name} has: {', '.join(config.agent_names)}."
         )
     runtime = Runtime(**config.runtime_arguments({"worker": "own", "model": model}, only=agent))
     async with interruptible(runtime) as signals:
-        yield _Conversation(terminal, runtime, signals)
+        yield Conversation(terminal, runtime, signals)
 
 
 async def run(
@@ -101,7 +103,7 @@ async def run(
         message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
     # A bad message is refused before a model is fetched for it.
     first_entry(message, None, files=[{}] * len(paths))
-    async with _conversation(terminal, config, agent, model) as conversation:
+    async with conversation_with(terminal, config, agent, model) as conversation:
         try:
             ended = await conversation.turn(message, options)
         except Interrupted as signal:
@@ -109,7 +111,7 @@ async def run(
         if terminal.as_json:
             terminal.json(ended.to_json())
         await conversation.finish()
-    return _EXIT_CODES[ended.status]
+    return EXIT_CODES[ended.status]
 
 
 async def chat(
@@ -124,7 +126,7 @@ async def chat(
     thread, key = options.get("thread") or new_id("thr"), options.get("key")
     turns: list[Run] = []
     code = 0
-    async with _conversation(terminal, config, agent, model) as conversation:
+    async with conversation_with(terminal, config, agent, model) as conversation:
         terminal.note(
             (f"Talking with {conversation.agent} on the thread {thread}. Ctrl-D or /exit leaves.", "dim")
         )
@@ -139,7 +141,7 @@ async def chat(
             code = 128 + signal.number
         # A person has seen what went wrong. A script needs to be told.
         if not code and not sys.stdin.isatty():
-            code = max((_EXIT_CODES[turn.status] for turn in turns), default=0)
+            code = max((EXIT_CODES[turn.status] for turn in turns), default=0)
         if terminal.as_json:
             terminal.json([turn.to_json() for turn in turns])
         if code < 128:

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from rondel import replay
-from rondel.cli import messages, show
+from rondel.cli import messages
 from rondel.cli.options import AsJson, ConfigPath, ModelName, RunId, Tenant, User, read_config, reader
 from rondel.cli.signals import Interrupted
-from rondel.cli.terminal import Terminal, command
+from rondel.cli.terminal import Terminal, command, counted
 from rondel.config import Config
 from rondel.core import jsontext
 from rondel.core.errors import ConfigError
@@ -87,20 +87,16 @@ def runs_fork(
         }
         settings = read_config(context, config)
         agent = await _agent_of(settings, id, user, tenant)
-        async with messages._conversation(terminal, settings, agent, None) as conversation:
+        async with messages.conversation_with(terminal, settings, agent, None) as conversation:
             run = await replay.fork(conversation.runtime, id, at=at, **changes)
             try:
-                run = await conversation._to_rest(run.id)
+                run = await conversation.follow(run)
             except Interrupted as signal:
-                if not signal.by_a_person:
-                    terminal.note(f"Stopping. `rondel worker --until-idle` carries on with {run.id}.")
-                    return 128 + signal.number
-                run = await conversation.runtime.cancel(run.id)
-            show.outcome(terminal, run)
+                return 128 + signal.number
             if terminal.as_json:
                 terminal.json(run.to_json())
             await conversation.finish()
-        return messages._EXIT_CODES[run.status]
+        return messages.EXIT_CODES[run.status]
 
     command(work, as_json)
 
@@ -153,7 +149,7 @@ def _report(terminal: Terminal, found: replay.Replay) -> None:
     elif found.status == "done":
         terminal.answer(found.output if isinstance(found.output, str) else jsontext.dumps(found.output))
     if found.identical:
-        requests = f"{found.requests:,} request{'s' * (found.requests != 1)}"
+        requests = counted(found.requests, "request")
         terminal.note((f"Identical: {requests}, and the same ending ({found.status}).", "green"))
 
 

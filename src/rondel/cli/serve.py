@@ -1,4 +1,4 @@
-"""`rondel serve`."""
+"""`rondel serve` and `rondel worker`."""
 
 from typing import Annotated
 
@@ -30,3 +30,17 @@ def serve(
     command(
         lambda terminal: serving.serve(terminal, read_config(context, config), overrides, host, port), False
     )
+
+
+@app.command()
+def worker(
+    context: typer.Context,
+    until_idle: Annotated[
+        bool, typer.Option("--until-idle", help="Exit once nothing is due, or held under any lease.")
+    ] = False,
+    region: Annotated[str | None, typer.Option(help="Serve this region's tenants, on its database.")] = None,
+    model: ModelName = None,
+    config: ConfigPath = None,
+) -> None:
+    """Work on queued runs, and take over those of workers that have died."""
+    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)

@@ -12,7 +12,7 @@ from rondel.config import Config
 from rondel.core.server import check_port, is_loopback
 from rondel.runtime import Runtime
 from rondel.server import logs
-from rondel.store import keys
+from rondel.store import address, keys
 
 log = logging.getLogger("rondel")
 
@@ -24,7 +24,7 @@ async def work(terminal: Terminal, config: Config, model: str | None, until_idle
     with logs.structured(runtime._secrets):
         async with interruptible(runtime) as signals:
             _settle_in()
-            log.info("Working for %s on %s.", ", ".join(runtime.agents), config.db)
+            log.info("Working for %s on %s.", ", ".join(runtime.agents), address.shown(config.db))
             try:
                 await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
             except Interrupted:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from rondel.cli.terminal import Terminal, one_line
+from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.core import jsontext
 from rondel.core.money import usd_to_json
 from rondel.core.run import Event, Run, Usage
@@ -22,10 +22,6 @@ _FLAG_WARNINGS = {
 }
 
 
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"
-
-
 def _dollars(usd: str | None) -> str:
     return "price unknown" if usd is None else f"${usd}"
 
@@ -34,7 +30,7 @@ def _cost(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)" if usage.cached_tokens else ""
     usd = _dollars(usd_to_json(usage.usd)) + (" at most" if usage.estimated and usage.usd else "")
     return (
-        f"{_count(usage.passes, 'pass', 'passes')} · {usage.input_tokens:,} tokens in{cached}, "
+        f"{counted(usage.passes, 'pass', 'passes')} · {usage.input_tokens:,} tokens in{cached}, "
         f"{usage.output_tokens:,} out · {usd}"
     )
 
@@ -185,7 +181,7 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             caps = ", ".join(f"{value} {name}" for name, value in data["budget"].items() if value is not None)
             yield (
                 "context",
-                f"{_count(len(range(*data['turns'])), 'earlier turn', 'earlier turns')}; budget: {caps}",
+                f"{counted(len(range(*data['turns'])), 'earlier turn')}; budget: {caps}",
                 "dim",
             )
         case "aside.replied" | "aside.failed":

@@ -28,6 +28,10 @@ def one_line(text: str, most: int) -> str:
     return line if len(line) <= most and len(text) <= 20 * most else f"{line[: most - 1]}…"
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
 class Terminal:
     def __init__(self, out: TextIO, as_json: bool) -> None:
         self.out = out

@@ -5,8 +5,6 @@ import functools
 import inspect
 import os
 import pkgutil
-import re
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +25,7 @@ from rondel.core.tenant import DEFAULT_TENANT, Region, Tenant
 from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
+from rondel.reading.toml import read_toml
 from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
@@ -34,23 +33,8 @@ _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
 _SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "regions", "tenants", "agents")
 _TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", "otel", *_SECTIONS, *_WORKER_KEYS)
 _OVERRIDES = (
-    "agents",
-    "db",
-    "deps",
-    "worker",
-    "model",
-    "models",
-    "secrets",
-    "env",
-    "embedder",
-    "triggers",
-    "server",
-    "tones",
-    "tenants",
-    "regions",
-    "region",
-    "otel",
-    *_WORKER_KEYS,
+    *("agents", "db", "deps", "worker", "model", "models", "secrets", "env", "embedder", "triggers"),
+    *("server", "tones", "tenants", "regions", "region", "otel", *_WORKER_KEYS),
 )
 _BUILT_IN_TOOLS = {
     name: f"rondel.builtin.{name}:{name.title()}" for name in ("shell", "files", "http", "browser")
@@ -85,12 +69,7 @@ class Config:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         file = Path(path).expanduser()
-        text = read_text(file)
-        try:
-            settings = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise ConfigError(f"{file} is not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
-        return cls(settings, file.absolute().parent.resolve(), str(file))
+        return cls(read_toml(file), file.absolute().parent.resolve(), str(file))
 
     @classmethod
     def built_in(cls) -> Self:
@@ -399,17 +378,3 @@ def _arguments_of(cls: Callable[..., Any]) -> list[str]:
 def _with_full_path(name: str, folder: Path) -> str:
     provider, _, path = name.partition(":")
     return f"local:{folder / Path(path).expanduser()}" if provider == "local" and path else name
-
-
-def _toml_hint(text: str, error: str) -> str:
-    number = re.search(r"line (\d+)", error)
-    line = text.split("\n")[int(number[1]) - 1] if number else ""
-    if re.search("[\u201c\u201d\u2018\u2019]", line):
-        return ' That line has curly quotes. Use straight ones, like "this".'
-    if re.search("[\u00a0\u200b\u202f]", line):
-        return " That line has a no-break or invisible space. Type it again."
-    if "\\" in line:
-        return " Write a path with / or in 'single quotes'."
-    if re.search(r"=\s*\d+,\d", line):
-        return " Write a decimal with a point, and a large number without commas."
-    return ""

@@ -173,6 +173,11 @@ def _as_tool(given: Any) -> Tool[..., Any]:
         return SubAgent(given.name, given.description)
     if isinstance(given, str) and given.startswith("agent:"):
         return SubAgent(given.removeprefix("agent:"))
+    if isinstance(given, str):
+        raise ConfigError(
+            f"tools cannot hold {given!r}, which is how rondel.toml names a tool. In Python, give the "
+            "function itself, or a toolset from rondel.builtin or rondel.mcp."
+        )
     return given if isinstance(given, Tool) else Tool(given)
 
 

@@ -13,6 +13,7 @@ from rondel.core import checks, signing
 from rondel.core.clock import iso
 from rondel.core.errors import ConfigError
 from rondel.core.ids import digest
+from rondel.core.web import is_url
 
 Occasion = Literal["run.ended", "approval.requested"]
 DeliveryStatus = Literal["pending", "failed"]
@@ -133,13 +134,9 @@ def _webhook(given: object) -> Webhook:
 
 def _origin(url: str) -> str:
     """The error does not repeat the URL, which may hold a token."""
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or " " in url or not url.isprintable():
+    if not is_url(url):
         raise ConfigError("A url in deliver must be like https://example.com/results, with no spaces.")
+    parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 

@@ -2,7 +2,7 @@
 
 from rondel.core import checks
 from rondel.core.errors import ConfigError
-from rondel.core.model import check_header, check_url
+from rondel.core.web import check_header, check_url
 
 _PROVIDERS = ("openai", "ollama", "gemini", "openrouter")
 

@@ -9,6 +9,8 @@ from rondel.core.journal import Entry
 from rondel.core.run import Status
 from rondel.core.state import Leg, Outcome, RunState
 
+FREE = {"tokens": [0, 0], "usd": "0"}  # The charge for a call that costs nothing.
+
 
 class Finished(NamedTuple):
     """How a leg ended. `data` and `body` are more for its entry."""

@@ -40,6 +40,10 @@ class OutcomeUnknown(RondelError):
     """Raise this in a tool whose request was sent but never answered. It counts as a time-out does."""
 
 
+def missing_extra(what: str, extra: str) -> ConfigError:
+    return ConfigError(f"{what} needs the `{extra}` extra. Run: pip install 'rondel[{extra}]'")
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence to follow the report of an unknown name."""
     names = sorted(known)

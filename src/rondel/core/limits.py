@@ -1,4 +1,4 @@
-"""The fixed limits. docs/reference.md lists them."""
+"""The fixed limits. docs/limits.md lists them."""
 
 INPUT_CHARS = 10_000_000
 CONTEXT_CHARS = 1_000_000

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from rondel.core import checks
-from rondel.core.errors import ConfigError
-from rondel.core.model import _headers, check_url
+from rondel.core.errors import ConfigError, missing_extra
 from rondel.core.secrets import named_as_secret
+from rondel.core.web import check_headers, check_url
 
 _PATH = "/v1/traces"
 _NEEDED = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")
@@ -35,7 +35,7 @@ class Otel:
     ) -> None:
         _require_extra()
         self.endpoint = _from_environment() if endpoint is None else _with_path(endpoint)
-        self.headers = _headers({} if headers is None else headers)
+        self.headers = check_headers({} if headers is None else headers)
         self.service_name = None if service_name is None else checks.text("service_name", service_name)
         if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 <= sample <= 1:
             raise ConfigError(f"sample must be a number from 0 to 1, not {sample!r}.")
@@ -51,7 +51,7 @@ def _require_extra() -> None:
     except ImportError:
         found = False
     if not found:
-        raise ConfigError("OpenTelemetry needs an extra. Run: pip install 'rondel[otel]'")
+        raise missing_extra("OpenTelemetry", "otel")
 
 
 def _variable(setting: str) -> tuple[str, str]:
@@ -85,7 +85,7 @@ def _headers_of_environment() -> dict[str, str]:
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
     try:
         if all(equals for _, equals, _ in pairs):
-            return _headers({key.strip(): unquote(value) for key, _, value in pairs})
+            return check_headers({key.strip(): unquote(value) for key, _, value in pairs})
     except ConfigError:
         pass
     # Refused here, because the exporter would write what it cannot read to the log, key and all.

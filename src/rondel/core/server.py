@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from rondel.core import checks, limits
 from rondel.core.errors import ConfigError
-from rondel.core.model import check_url
+from rondel.core.web import check_url
 
 Role = Literal["admin", "service", "approver", "user"]
 ROLES: tuple[Role, ...] = get_args(Role)

@@ -210,6 +210,11 @@ class RunState:
     def open_legs(self) -> list[Leg]:
         return [leg for leg in self.passes[-1].legs if leg.outcome is None] if self.passes else []
 
+    def images_shown(self, earlier: Iterable["RunState"]) -> list[str]:
+        """Those attached to it or to the earlier turns, and those in its own results."""
+        attached = [file["id"] for turn in (*earlier, self) for file in turn.files if "text" not in file]
+        return attached + [id for one in self.passes for leg in one.legs for id in leg.images]
+
     @property
     def pack_text(self) -> str:
         return str(self.packed.body["text"]) if self.packed and self.packed.body else ""

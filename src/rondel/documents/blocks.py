@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.reading import Unreadable
 
 _MOST_BLOCKS = 200_000
 _MOST_TAGS = 3_000_000
@@ -17,10 +17,6 @@ class Block(NamedTuple):
     level: int = 0  # Above 0 for a heading.
     place: str = ""  # The page or the record, in a file that has those instead of headings.
     head: str = ""  # A table's first lines, which each piece of it needs.
-
-
-class Unreadable(ConfigError):
-    """Its message goes on from the file's name: "is empty."."""
 
 
 def too_long() -> Unreadable:

@@ -7,7 +7,8 @@ from urllib.parse import urljoin
 
 from rondel.core import jsontext, limits
 from rondel.core.errors import ConfigError
-from rondel.documents.blocks import Block, Unreadable, check_tags, heading, joined, table, too_long
+from rondel.documents.blocks import Block, check_tags, heading, joined, table, too_long
+from rondel.reading import Unreadable
 
 _UNSEEN = {"script", "style", "template", "svg", "iframe", "noembed", "noframes", "datalist", "xml"}
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}

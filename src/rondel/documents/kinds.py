@@ -1,16 +1,15 @@
 """What kind of file this is, and which reader it goes to."""
 
-import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from rondel.core import limits
 from rondel.core.errors import ConfigError
 from rondel.core.files import image_type
 from rondel.documents import html, pdf, prose, records, word
-from rondel.documents.blocks import Block, Unreadable, bounded, joined, too_long
-from rondel.reading import decode
+from rondel.documents.blocks import Block, bounded, joined, too_long
+from rondel.reading import Unreadable, decode, naming
 
 SUFFIXES = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown"),
@@ -37,7 +36,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 def text_of(data: bytes, *, name: str | None = None, media_type: str | None = None) -> str:
     """A document for a model to read. The bytes say what it is; the name and the type are only hints."""
-    with _naming(name):
+    with naming(name):
         kind, text = _open(data, name, media_type)
         if kind in ("pdf", "docx", "html"):
             blocks = bounded(_read(kind, data, text))
@@ -48,20 +47,12 @@ def text_of(data: bytes, *, name: str | None = None, media_type: str | None = No
 
 
 def blocks_of(data: bytes, name: str) -> list[Block]:
-    with _naming(name):
+    with naming(name):
         kind, text = _open(data, name, None)
         # A failed download leaves an error page under the document's name, which is no knowledge.
         if (label := _label(name, None)) in _BINARY and kind not in _BINARY:
             raise _corrupt(label)
         return list(bounded(_read(kind, data, text)))
-
-
-@contextlib.contextmanager
-def _naming(name: str | None) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as problem:
-        raise ConfigError(f"{name or 'The file'} {problem}") from None
 
 
 def _read(kind: str, data: bytes, text: str) -> Iterable[Block]:

@@ -7,7 +7,8 @@ import unicodedata
 from typing import TYPE_CHECKING, Any
 
 from rondel.core import jsontext, limits
-from rondel.documents.blocks import Block, Unreadable, too_long
+from rondel.documents.blocks import Block, too_long
+from rondel.reading import Unreadable
 
 if TYPE_CHECKING:
     from pypdf import PdfReader

@@ -1,37 +1,26 @@
 """CSV and JSON. Each record is a block of "name: value" lines, with the values as they were written."""
 
-import csv
-import io
 import itertools
 import json
 import re
 import statistics
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from rondel.core import jsontext, limits
-from rondel.documents.blocks import Block, Unreadable
+from rondel.documents.blocks import Block
+from rondel.reading import Unreadable, unfenced
+from rondel.reading.rows import SAMPLE_ROWS, every_row
 
-_DELIMITERS = ",;\t|"
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,:/ -]*%?")
-_FENCE = re.compile(r"```\w*(?=\n)")
-_SAMPLE_ROWS = 50
 _NOT_SPACE = re.compile(r"\S")
 _RECORD_CHARS = 700
 _JSON_RULES = "Mend it there. JSON allows no comments, single quotes or trailing commas."
 
 
 def read_csv(text: str) -> Iterator[Block]:
-    # The module's limit on a cell is for the whole process, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_CHARS))
-    text = _unfenced(text)
-    hint = _EXCEL_HINT.match(text)
-    text = text[hint.end() :] if hint else text
-    delimiter = hint[1] if hint and hint[1] != '"' else max(_DELIMITERS, key=lambda each: _fit(text, each))
-    rows = _rows(text, delimiter)
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    rows = every_row(unfenced(text))
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
     at = _header(sample)
     names = [] if at is None else sample[at][1]
     for number, cells in sample[: at or 0]:
@@ -40,30 +29,6 @@ def read_csv(text: str) -> Iterator[Block]:
         # Not zip_longest, which would walk a wide header once for each short row.
         named = zip(itertools.chain(names, itertools.repeat("")), cells, strict=False)
         yield Block("\n".join(_line(name, cell) for name, cell in named if cell), place=f"row {number}")
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, numbered as a spreadsheet numbers them."""
-    # The mark is the last row unless an open quote has swallowed it.
-    lines = itertools.chain(io.StringIO(text), ["\x00"])
-    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        if row == ["\x00"]:
-            return
-        if row and row[-1].endswith("\x00"):
-            raise Unreadable(
-                f"has a quotation mark in row {number} that is never closed. Close or remove it."
-            )
-        if any(cells := [cell.strip() for cell in row]):
-            yield number, cells
-
-
-def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
-    """The right delimiter gives most rows one width, the header among them, and leaves no stray quotes."""
-    reader = csv.reader(io.StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)
-    rows = [row for row in itertools.islice(reader, _SAMPLE_ROWS) if len(row) > 1]
-    width, count = (Counter(map(len, rows)).most_common(1) or [(0, 0)])[0]
-    strays = sum(cell.count('"') % 2 for row in rows for cell in row)
-    return count > 1, count - strays, width
 
 
 def _header(sample: list[tuple[int, list[str]]]) -> int | None:
@@ -89,13 +54,6 @@ def _header(sample: list[tuple[int, list[str]]]) -> int | None:
     return None if is_data or at == len(rows) - 1 else at
 
 
-def _unfenced(text: str) -> str:
-    """Data that was copied from a chat comes inside a code fence."""
-    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
-        return text[fence.end() :].rstrip().removesuffix("```")
-    return text
-
-
 def _line(name: str, value: str) -> str:
     return f"{name}: {value}" if name else value
 
@@ -111,7 +69,7 @@ _DECODER = json.JSONDecoder(
 
 def read_json(text: str) -> Iterator[Block]:
     """One value, or one on each line."""
-    text = _unfenced(text)
+    text = unfenced(text)
     end, line, counted = 0, 1, 0
     while start := _NOT_SPACE.search(text, end):
         first = end == 0

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rondel.core import limits
-from rondel.documents.blocks import Block, Unreadable, check_tags, heading, table, too_long
+from rondel.documents.blocks import Block, check_tags, heading, table, too_long
+from rondel.reading import Unreadable
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _MATH_TEXT = "{http://schemas.openxmlformats.org/officeDocument/2006/math}t"

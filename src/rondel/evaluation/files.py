@@ -9,12 +9,12 @@ from typing import Any
 from rondel import reading
 from rondel.core import checks, jsontext
 from rondel.core.errors import ConfigError, nearest
-from rondel.documents import records
-from rondel.documents.blocks import Unreadable
 from rondel.evaluation import cases, expect, yaml_text
 from rondel.evaluation.cases import Record, Suite
 from rondel.evaluation.values import within
-from rondel.memory import card, importing
+from rondel.memory import card
+from rondel.reading.rows import under_header
+from rondel.reading.values import every_value
 
 _YAML, _JSON, _CSV = (".yaml", ".yml"), (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _COLUMNS = [key for key in (*cases.CASE_KEYS, *expect.KEYS) if key not in ("turns", "expect")]
@@ -22,18 +22,17 @@ _TABLES = ("profile", "context", "stand_ins", "fields")
 _NAMES = ("status", "tools", "not_tools", "tool_order", "citations", "flags", "not_flags", "function")
 _LISTS = ("memory", "contains", "contains_any", "not_contains", *_NAMES)
 _STARTS_AS_JSON = re.compile(r'\{|\[\s*[]"{]')
-_ROWS_ABOVE_HEADER = 30
 
 
 def read(path: Path) -> Suite:
     """Blocks, and imports the functions that the file names."""
     if (suffix := path.suffix.lower()) not in (*_YAML, *_JSON, *_CSV):
         raise ConfigError(f"The name of {path} must end in .yaml, .jsonl, .json or .csv.")
-    name, text = str(path), records._unfenced(reading.read_text(path))
+    name, text = str(path), reading.unfenced(reading.read_text(path))
     if suffix in _CSV:
         return cases.suite(path, {}, _joined(_rows(name, text)))
     if suffix in _JSON:
-        found = list(importing._json(name, text, set()))
+        found = every_value(name, text)
     else:
         found = [] if (value := yaml_text.parse(name, text)) is None else [(name, value)]
     top: dict[str, Any] = {}
@@ -48,53 +47,26 @@ def read(path: Path) -> Suite:
 
 
 def _rows(name: str, text: str) -> Iterator[Record]:
-    if not text.strip():
-        return
-    hint = records._EXCEL_HINT.match(text)
-    text = text[hint.end() :] if hint else text
-    try:
-        delimiter = max(records._DELIMITERS, key=lambda each: (_heads(text, each), records._fit(text, each)))
-        rows = iter(list(records._rows(text, delimiter)))
-    except Unreadable as error:
-        raise ConfigError(f"{name} {error}") from None
-    above = itertools.islice(rows, _ROWS_ABOVE_HEADER)
-    if not (header := next((heads for _, cells in above if "input" in (heads := _headings(cells))), None)):
-        raise ConfigError(
-            f"{name} has no column named 'input'. It needs a header row, such as input,contains."
-        )
+    header, rows = under_header(name, text, ["input"], _heading)
     for heading in filter(None, header):
         key, dot, _ = heading.partition(".")
         if key not in (known := _TABLES if dot else _COLUMNS):
             raise ConfigError(f"{name} cannot have a column {heading!r}. {nearest(key, known)}")
-        if header.count(heading) > 1:
-            raise ConfigError(f"{name} has two columns named {heading!r}. Remove one.")
-    for number, cells in rows:
-        with within(place := f"{name}, row {number}"):
-            filled = [(heading, cell) for heading, cell in itertools.zip_longest(header, cells) if cell]
-            if not all(heading for heading, _ in filled):
-                raise ConfigError(
-                    f"A cell has no heading. Put quotation marks round text that holds {delimiter!r}."
-                )
-            if _headings(cells) != header:
-                yield place, _record(filled)
+    for place, cells in rows:
+        with within(place):
+            record = _record(cells)
+        yield place, record
 
 
-def _heads(text: str, delimiter: str) -> bool:
-    """Whether it parts `input` from another heading."""
-    lines = text[:100_000].split("\n")[:_ROWS_ABOVE_HEADER]
-    return any(delimiter in line and "input" in _headings(line.split(delimiter)) for line in lines)
-
-
-def _headings(cells: list[str]) -> list[str]:
+def _heading(cell: str) -> str:
     """`Not contains` is not_contains. After a dot comes a name of the user's own."""
-    return [
-        card.attribute(key) + dot + own.strip() for key, dot, own in (cell.partition(".") for cell in cells)
-    ]
+    key, dot, own = cell.partition(".")
+    return card.attribute(key) + dot + own.strip()
 
 
-def _record(cells: list[tuple[str, str]]) -> dict[str, Any]:
+def _record(cells: dict[str, str]) -> dict[str, Any]:
     record: dict[str, Any] = {}
-    for heading, cell in cells:
+    for heading, cell in cells.items():
         key, dot, own = heading.partition(".")
         table = record.setdefault("expect", {}) if key in expect.KEYS else record
         value = _value(key, cell)

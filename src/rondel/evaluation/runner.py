@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from rondel.config import Config
-from rondel.core.agent import Agent, under
+from rondel.core.agent import MEMORY_TOOLS, Agent, under
 from rondel.core.errors import ConfigError, nearest
 from rondel.core.tenant import Region
 from rondel.evaluation.allowance import Allowance
@@ -19,8 +19,6 @@ from rondel.runtime import Runtime
 from rondel.store.sqlite import MEMORY
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import site_of
-
-_MEMORY_TOOLS = ("recall", "forget")
 
 
 class Variant(NamedTuple):
@@ -131,7 +129,7 @@ def _check_tools(suite: Suite, rigs: Sequence[_Rig]) -> None:
     agents: list[Agent] = [agent for rig in rigs for agent in rig.agents]
     replaceable = {name for rig in rigs for name in rig.stage.replaceable}
     known = replaceable | {name for agent in agents for name in agent.tools}
-    known |= set(_MEMORY_TOOLS if any(agent.memory for agent in agents) else ())
+    known |= set(MEMORY_TOOLS if any(agent.memory for agent in agents) else ())
     if unknown := sorted(suite.tools - known):
         raise ConfigError(
             f"{suite.name} names a tool {unknown[0]!r}, which the agent lacks. {nearest(unknown[0], known)}"

@@ -13,6 +13,7 @@ from rondel.core.delivery import secrets_in_url
 from rondel.core.errors import ConfigError
 from rondel.core.jsontext import well_formed
 from rondel.core.secrets import named_as_secret
+from rondel.core.web import is_url
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
@@ -59,12 +60,7 @@ def command_of(command: object, env: object, cwd: object) -> Command:
 
 def remote_of(url: object, token: object, headers: object) -> Remote:
     address = checks.text("url", url).strip()
-    try:
-        parts = urlsplit(address)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound or not address.isprintable():
+    if not is_url(address):
         raise ConfigError("url must be an address such as https://example.com/mcp.")
 
     sent = {

@@ -1,4 +1,4 @@
-"""What a server may send. docs/mcp.md lists these."""
+"""What a server may send. docs/limits.md lists these."""
 
 MESSAGE_BYTES = 64_000_000
 RESULT_CHARS = 1_000_000

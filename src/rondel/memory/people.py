@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rondel.core import checks
@@ -11,16 +11,11 @@ from rondel.core.errors import ConfigError
 from rondel.core.tenant import DEFAULT_TENANT
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, forgetting, items, learning, rows
-from rondel.memory.items import Card, Given, Hit, Item, Kind
-from rondel.memory.learning import Lesson, Prepared
-from rondel.memory.ranking import Match, Ranked
+from rondel.memory.items import Given, Hit, Item, Kind
+from rondel.memory.recall import Recall
 from rondel.memory.rows import Person, Row
-from rondel.memory.shelves import Shelves
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
-
-# Recall ranks this many more than it needs, because it leaves some out.
-_SPARE = 20
 
 
 class Memory:
@@ -28,10 +23,9 @@ class Memory:
 
     def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object] = str) -> None:
         """`admit` raises for a tenant that is not served here."""
-        self._admit = admit
         self._db = db
-        self._vectors = vectors
-        self._shelves = Shelves(db, vectors)
+        self._recall = Recall(db, vectors, admit)
+        self._person, self._shelves = self._recall.person, self._recall.shelves
 
     async def add(
         self,
@@ -64,7 +58,9 @@ class Memory:
     ) -> builtins.list[Hit]:
         """The best `k`, however weak. `progress` hears of memories that have to be embedded again first."""
         checks.whole("k", k)
-        return await self._hits(self._person(tenant, user), query, lambda match: match.best(k), progress)
+        return await self._recall.hits(
+            self._person(tenant, user), query, lambda match: match.best(k), progress
+        )
 
     async def list(
         self,
@@ -114,7 +110,7 @@ class Memory:
         return await self._db.read(read, self._person(tenant, user))
 
     async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
-        return await self._db.read(card.profile, self._person(tenant, user))
+        return await self._recall.profile(tenant, user)
 
     async def set_profile(
         self, values: Mapping[str, str | None], *, user: str, tenant: str | None = None
@@ -128,90 +124,9 @@ class Memory:
                 items.checked_name(f"The value of {key!r}", value)
         return await self._db.write(card.write, self._person(tenant, user), checked)
 
-    # The rest serves the turn.
-
-    async def warm(self) -> None:
-        await self._vectors.warm()
-
-    def expect(self, tenant: str | None, user: str) -> None:
-        """Starts to load what a search of this person will need."""
-        self._shelves.expect(self._person(tenant, user))
-
-    async def has_any(self, tenant: str | None, user: str) -> bool:
-        current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
-        who = self._person(tenant, user)
-        return bool(await self._db.read(lambda tx: tx.execute(current, who)))
-
-    async def card(self, tenant: str | None, user: str) -> Card:
-        return await self._db.read(card.read, self._person(tenant, user))
-
-    async def recall(
-        self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
-    ) -> builtins.list[Hit]:
-        """As `search`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
-        skipped = frozenset(skip_runs)
-        hits = await self._hits(
-            self._person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
-        )
-        return _without_echoes(hits, k)
-
-    async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> builtins.list[Hit]:
-        """Current facts that the text may repeat or contradict. Likeness cannot tell which, if either."""
-        return await self._hits(
-            self._person(tenant, user),
-            text,
-            lambda match: match.closest(match.related() & ~match.shelf.is_episode, k),
-        )
-
-    async def prepare(self, lesson: Lesson) -> Prepared:
-        """Does the slow work, so that `learning.apply` need not."""
-        _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
-        done = await self._shelves.embedded([row for _, row in facts] + ([episode] if episode else []))
-        episode = done.pop() if episode else None
-        return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
-
-    def _person(self, tenant: str | None, user: str) -> Person:
-        person = rows.person(tenant, user)
-        self._admit(tenant or DEFAULT_TENANT)
-        return person
-
-    async def _described(self, who: Person, text: str, k: int) -> builtins.list[Hit]:
-        return await self._hits(who, text, lambda match: match.closest(match.sure(), k))
-
-    async def _hits(
-        self,
-        who: Person,
-        query: str,
-        choose: Callable[[Match], builtins.list[Ranked]],
-        progress: Progress | None = None,
-    ) -> builtins.list[Hit]:
-        if not checks.text("The query", query).strip():
-            return []
-        shelf, vector = await self._shelves.for_query(who, query, progress)
-        if not shelf or not (ranked := await asyncio.to_thread(lambda: choose(Match(shelf, query, vector)))):
-            return []
-        # The text is read only now, so what was forgotten meanwhile stays away.
-        found = await self._db.read(rows.by_id, who, [one.id for one in ranked])
-        current = {escape(item.id): item for item in found if item.current}
-        return [Hit(**vars(current[id]), score=score, why=why) for id, score, why in ranked if id in current]
-
 
 def _drafts(every: list[Mapping[str, Any]]) -> tuple[list[Row], set[str]]:
     """The rows, and the ids that came with them."""
     now = time.time()
     checked = [items.given(f"Item {number}", item) for number, item in enumerate(every, 1)]
     return [rows.row(one, now) for one in checked], {escape(one.id) for one in checked if one.id}
-
-
-def _without_echoes(hits: list[Hit], k: int) -> list[Hit]:
-    """The first `k`, less the episodes that a chosen fact came from or that repeat a better hit's words."""
-    first: dict[tuple[str | None, str], Hit] = {}
-    for hit in hits:
-        first.setdefault((hit.speaker, hit.text.casefold()), hit)
-    hits = list(first.values())
-    while True:
-        told = {run for hit in hits[:k] if hit.kind == "fact" for run in hit.runs}
-        rest = [hit for hit in hits if hit.kind == "fact" or told.isdisjoint(hit.runs)]
-        if len(rest) == len(hits):
-            return hits[:k]
-        hits = rest

@@ -70,6 +70,9 @@ class Shelves:
             shelf = await self._load(who)
         return shelf, vector if shelf.vectors.shape[1] == len(vector) else None
 
+    def versions(self) -> dict[Person, str]:
+        return {who: shelf.version for who, shelf in self._cache.items()}
+
     def drop(self, who: Person) -> None:
         if (shelf := self._cache.pop(who, None)) is not None:
             self._bytes -= shelf.nbytes

@@ -9,7 +9,7 @@ from rondel.core.ids import digest
 from rondel.core.tool import Tool, ToolContext
 from rondel.memory import forgetting, rows
 from rondel.memory.items import Item
-from rondel.memory.people import Memory
+from rondel.memory.recall import Recall
 from rondel.store.transaction import Transaction, escape
 
 _SHOWN = 5
@@ -22,7 +22,7 @@ _FILLER = re.compile(
 )
 
 
-def tools_of(memory: Memory) -> list[Tool[..., Any]]:
+def tools_of(memory: Recall) -> list[Tool[..., Any]]:
     async def recall(query: str, ctx: ToolContext) -> str:
         """Search what you remember about this person from earlier conversations.
 
@@ -42,12 +42,12 @@ def tools_of(memory: Memory) -> list[Tool[..., Any]]:
         if not (what := what.strip()):
             raise ToolError("Say what to forget.")
         ids = _MINTED_ID.findall(what)
-        chosen: Sequence[Item] = await memory._db.read(rows.by_id, who, [*map(escape, ids or [what])])
+        chosen: Sequence[Item] = await memory.db.read(rows.by_id, who, [*map(escape, ids or [what])])
         likely: Sequence[Item] = []
         echoes: Sequence[Item] = []
         if not chosen and not ids:
             description = " ".join(_FILLER.sub(" ", what).split())
-            matches = await memory._described(who, description, _MOST_ECHOES)
+            matches = await memory.described(who, description, _MOST_ECHOES)
             likely = [hit for hit in matches if hit.kind == "fact"] or matches
             # Deleting cannot be undone, so a description must fit one thing only.
             if len({hit.text.casefold() for hit in likely}) == 1:
@@ -65,7 +65,7 @@ def tools_of(memory: Memory) -> list[Tool[..., Any]]:
                 tx, who, key, [one.id for one in chosen], [one.id for one in echoes]
             )
 
-        gone = await memory._db.write(remove)
+        gone = await memory.db.write(remove)
         if gone:
             return _report(gone)
         if gone is None:

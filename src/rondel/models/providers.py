@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from rondel.core.errors import ConfigError, nearest
-from rondel.core.model import Model, check_header, check_url
+from rondel.core.model import Model
 from rondel.core.secrets import named_as_secret
+from rondel.core.web import check_header, check_url
 
 
 class Provider(NamedTuple):

@@ -14,23 +14,22 @@ from rondel.store.database import Database
 from rondel.store.transaction import Transaction
 
 if TYPE_CHECKING:
-    from rondel.memory.people import Memory
+    from rondel.memory.recall import Recall
     from rondel.memory.rows import Person
 
 POLL_SECONDS = 2.0
 
 
-async def watch(db: Database, memory_in_use: Callable[[], "Memory | None"]) -> None:
+async def watch(db: Database, memory_in_use: Callable[[], "Recall | None"]) -> None:
     # An erasure is looked into twice, since a search that began before it may fill the cache after it.
     seen: list[int | None] = [None, None]
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        if (memory := memory_in_use()) and (shelves := memory._shelves)._cache:
+        if (memory := memory_in_use()) and (versions := memory.shelves.versions()):
             with contextlib.suppress(StoreError):
                 if (latest := await db.read(_latest_erasure)) != seen[0]:
-                    versions = {who: shelf.version for who, shelf in shelves._cache.items()}
                     for who in await db.read(_outdated, versions):
-                        shelves.drop(who)
+                        memory.shelves.drop(who)
                 seen = [seen[1], latest]
 
 

@@ -20,7 +20,7 @@ from rondel.store.database import Database
 from rondel.trace.views import Role, Viewer
 
 if TYPE_CHECKING:
-    from rondel.memory.people import Memory
+    from rondel.memory.recall import Recall
 
 log = logging.getLogger("rondel")
 
@@ -43,7 +43,7 @@ class Records:
         *,
         secrets: Secrets,
         rules: Callable[[str], object],
-        memory: Callable[[], "Memory | None"],
+        memory: Callable[[], "Recall | None"],
     ) -> None:
         """`changed` tells this process's worker and followers that runs were ended behind their backs.
 

@@ -8,12 +8,12 @@ from rondel.core.agent import Agent, under
 from rondel.core.errors import ConfigError, Conflict, nearest
 from rondel.core.model import Model
 from rondel.core.toolset import fixed
-from rondel.desk import _where
 from rondel.models.endpoint import Endpoint
 from rondel.replay.differences import Replay
 from rondel.replay.replayer import Diverged, Replayer
 from rondel.ring.crew import Crew, Lineup
 from rondel.runtime import Runtime
+from rondel.scheduling import submission
 from rondel.store import recordings
 from rondel.store.recordings import Recording
 from rondel.store.sqlite import MEMORY
@@ -31,7 +31,7 @@ async def replay(runtime: Runtime, id: str, *, user: str | None = None, tenant: 
 
 
 async def whole(runtime: Runtime, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
-    recording = await runtime._db.read(recordings.read, _where(id, user, tenant))
+    recording = await runtime._db.read(recordings.read, submission.where(id, user, tenant))
     if gap := recording.gap():
         raise Conflict(
             f"The run {id} cannot be {verb}, because {gap} has been removed by erasure or retention."

@@ -4,7 +4,7 @@ import copy
 from collections import defaultdict
 from typing import Any
 
-from rondel.core.ending import Finished
+from rondel.core.ending import FREE, Finished
 from rondel.core.errors import ConfigError, NotFound
 from rondel.core.files import File
 from rondel.core.ids import new_id
@@ -25,7 +25,6 @@ from rondel.turn import session
 from rondel.turn.session import Session
 
 _COPIED = {"copied": True}
-_FREE = {"tokens": [0, 0], "usd": "0"}
 
 
 async def crew_for(journal: Journal, crew: Crew) -> Crew:
@@ -87,8 +86,8 @@ def copy_passes(original: Recording, journal: Journal, crew: Crew) -> dict[str, 
             case "model.replied":
                 # Reasoning is signed for one model and one exact prefix, and a fork changes either.
                 reply = then.passes[len(state.passes)].reply.bare()
-                journal.add("model.requested", {"model": reply.model, "size": 0, **_FREE, **_COPIED})
-                replied = {"stop": reply.stop, "legs": data["legs"], **_FREE, **_COPIED}
+                journal.add("model.requested", {"model": reply.model, "size": 0, **FREE, **_COPIED})
+                replied = {"stop": reply.stop, "legs": data["legs"], **FREE, **_COPIED}
                 journal.add(entry.type, replied, {"parts": parts_to_json(reply.parts)})
             case "leg.started" if state.leg(data["leg"]).effect is None:
                 started = {name: data[name] for name in ("leg", "tool", "effect")}

@@ -10,6 +10,7 @@ from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.journal import Entry, Identity
 from rondel.core.tenant import DEFAULT_TENANT as DEFAULT_TENANT
+from rondel.store.runs import Where
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -22,6 +23,12 @@ def identity(agent: str, *, user: str | None, tenant: str | None, thread: str | 
         name("user", user),
         name("thread", thread) or new_id("thr"),
     )
+
+
+def where(id: str | None, user: str | None, tenant: str | None) -> Where:
+    # "ana" at one tenant is not "ana" at another, so a user is always a user of some tenant.
+    tenant = name("tenant", tenant) or (None if user is None else DEFAULT_TENANT)
+    return Where(None if id is None else checks.text("An id", id), tenant, name("user", user))
 
 
 def name(what: str, value: str | None) -> str | None:

@@ -93,6 +93,11 @@ class Worker:
         )
         self._signalled = feed.serve(self._on_signal)
 
+    @property
+    def slots(self) -> tuple[int, int]:
+        """How many there are, and how many are in use."""
+        return self._settings.concurrency, len(self._held)
+
     def scope(self) -> Scope:
         return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
 

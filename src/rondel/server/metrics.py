@@ -38,17 +38,13 @@ class Metrics:
         gauges = list(_of_runs(await runtime._db.read(load.counts, tenant), list(runtime.agents)))
         if tenant is not None:
             return generate_latest(_Fixed(gauges))
-        worker = runtime._worker
+        slots, in_use = runtime._worker.slots if runtime._worker else (0, 0)
         for name, about, value in (
-            (
-                "worker_slots",
-                "Runs that this process can work on at once.",
-                worker and worker._settings.concurrency,
-            ),
-            ("worker_slots_in_use", "Runs that this process is working on.", worker and len(worker._held)),
+            ("worker_slots", "Runs that this process can work on at once.", slots),
+            ("worker_slots_in_use", "Runs that this process is working on.", in_use),
             ("http_open_streams", "Event streams, and requests that wait for a run.", streams),
         ):
-            gauges.append(GaugeMetricFamily(f"rondel_{name}", about, value or 0))
+            gauges.append(GaugeMetricFamily(f"rondel_{name}", about, value))
         return generate_latest(_Fixed([*gauges, *self._registry.collect()]))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rondel.core.errors import ConfigError, RondelError, StoreError
+from rondel.core.errors import ConfigError, RondelError, StoreError, missing_extra
 from rondel.core.ids import new_id
 from rondel.core.secrets import Secrets
 from rondel.store import address, schema
@@ -17,7 +17,7 @@ try:
     import psycopg
     from psycopg import errors
 except ImportError:
-    raise ConfigError("PostgreSQL needs an extra. Run: pip install 'rondel[postgres]'") from None
+    raise missing_extra("PostgreSQL", "postgres") from None
 
 from rondel.store.pipeline import Clock, Connection, InDoubt
 

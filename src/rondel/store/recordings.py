@@ -64,7 +64,7 @@ class Recording:
             return "an earlier turn of its thread"
         if self.state.summary and not self.summary:
             return "the summary of its thread"
-        if not self.images.keys() >= set(_images(self)):
+        if not self.images.keys() >= set(self.state.images_shown(self.earlier.values())):
             return "an image that it was shown"
         if any(child.gap() for child in self.children.values()):
             return "the text of a sub-agent's run"
@@ -83,7 +83,7 @@ def read(tx: Transaction, where: Where) -> Recording:
     if home:
         found.history = _history(tx, home, found.turns)
         found.summary = history.summary(tx, home, state.summary) if state.summary else None
-    if wanted := _images(found):
+    if wanted := state.images_shown(found.earlier.values()):
         for holder in dict.fromkeys((run, home or run)):
             found.images |= files.read(tx, holder, wanted)
     for leg in (leg for one in state.passes for leg in one.legs):
@@ -110,9 +110,3 @@ def _of_the_ring(entries: list[Entry]) -> list[Entry]:
 
 def _is_blanked(entries: list[Entry]) -> bool:
     return any(entry.body is None and entry.type in _WITH_TEXT for entry in entries)
-
-
-def _images(found: Recording) -> list[str]:
-    turns = [*found.earlier.values(), found.state]
-    attached = [file["id"] for turn in turns for file in turn.files if "text" not in file]
-    return attached + [id for one in found.state.passes for leg in one.legs for id in leg.images]

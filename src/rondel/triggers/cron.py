@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from rondel.core.clock import iso
 from rondel.core.errors import ConfigError
 from rondel.core.ids import digest
 from rondel.store.database import Database
@@ -99,9 +100,9 @@ class Cron:
         chosen = [firing for firing in chosen if firing.at > settled]
         first = next(self._schedule.after(settled), until)
         if not chosen or chosen[0].at > first:
-            notes.append(f"missed ticks from {firings.in_utc(first)} on (missed = {self._trigger.missed!r}).")
+            notes.append(f"missed ticks from {iso(first)} on (missed = {self._trigger.missed!r}).")
         for firing in chosen:
-            tick = firings.in_utc(firing.at)
+            tick = iso(firing.at)
             if self._trigger.overlap == "skip" and self._busy(tx):
                 notes.append(f"skipped the tick of {tick}, because its last run has not ended.")
                 continue

@@ -1,6 +1,5 @@
 """Turns a tick or an event into a run once, or keeps the reason why it became none."""
 
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from rondel.core.clock import iso
@@ -91,13 +90,9 @@ def rejected(tx: Transaction, limit: int, tenant: str | None) -> list[dict[str, 
                 "agent": agent,
                 "tenant": unescape(key[0]),
                 "user": unescape(user) or None,
-                "at": in_utc(at),
+                "at": iso(at),
                 "error": unescape(error),
                 "text": unpack(body)[:SHOWN_CHARS] if body else "",
             }
         )
     return found
-
-
-def in_utc(instant: float) -> str:
-    return iso(datetime.fromtimestamp(instant, UTC))

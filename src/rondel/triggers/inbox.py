@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from rondel import reading
 from rondel.core import checks, jsontext
+from rondel.core.clock import iso
 from rondel.core.errors import ConfigError, RondelError, nearest
 from rondel.core.journal import Entry, Identity
 from rondel.scheduling import submission
@@ -182,7 +183,7 @@ def rejected(tx: Transaction, limit: int, tenant: str | None) -> list[dict[str, 
             "agent": _shown(agent),
             "tenant": submission.DEFAULT_TENANT if owner is None else _shown(owner),
             "user": _shown(user) or None,
-            "at": firings.in_utc(min(max(at, 0), _LAST_INSTANT)),
+            "at": iso(min(max(at, 0), _LAST_INSTANT)),
             "error": unescape(_shown(error)),
             "text": _shown(text),
         }

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from rondel.core import checks
+from rondel.core.clock import iso
 from rondel.core.errors import StoreError
 from rondel.scheduling import submission
 from rondel.store.database import Database
@@ -132,9 +133,9 @@ def _describe(tx: Transaction, trigger: Trigger) -> dict[str, Any]:
         "timezone": schedule.zone.key if schedule else None,
         "missed": trigger.missed if schedule else None,
         "overlap": trigger.overlap if schedule else None,
-        "next_ticks": [firings.in_utc(tick) for tick in ticks],
+        "next_ticks": [iso(tick) for tick in ticks],
         "webhook": trigger.webhook,
         "events": trigger.events,
-        "last_tick": None if at is None else firings.in_utc(at),
+        "last_tick": None if at is None else iso(at),
         "last_run": run_id,
     }

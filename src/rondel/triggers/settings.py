@@ -88,8 +88,8 @@ class Trigger:
         self.webhook = webhook
         self.secrets = signing.checked("secret", secret, standard=webhook == "standard") if webhook else []
         self.events = None if events is None else _events(events)
-        if not isinstance(trust_delivery_id, bool | None):
-            raise ConfigError(f"trust_delivery_id must be true or false, not {trust_delivery_id!r}.")
+        if trust_delivery_id is not None:
+            checks.flag("trust_delivery_id", trust_delivery_id)
         self.trust_delivery_id = webhook != "github" or bool(trust_delivery_id)
 
         known = ("payload", "event") if webhook else ("tick",)
@@ -129,17 +129,13 @@ class Trigger:
 
 def by_name(triggers: Sequence[Trigger], agents: Collection[str]) -> dict[str, Trigger]:
     """Checks the triggers against each other and against a runtime's agents."""
-    named: dict[str, Trigger] = {}
-    for trigger in checks.listed("triggers", triggers):
-        if not isinstance(trigger, Trigger):
-            raise ConfigError(f"triggers must be a list of Trigger objects, not of {type(trigger).__name__}.")
+    named = checks.named("triggers", triggers, Trigger)
+    for trigger in named.values():
         if trigger.agent not in agents:
             raise ConfigError(
                 f"The trigger {trigger.name} is for the agent {trigger.agent!r}, which this runtime lacks. "
                 + nearest(trigger.agent, agents)
             )
-        if named.setdefault(trigger.name, trigger) is not trigger:
-            raise ConfigError(f"Two triggers are named {trigger.name!r}.")
     return named
 
 

@@ -9,20 +9,20 @@ from rondel.turn.pack import Item
 
 if TYPE_CHECKING:
     from rondel.knowledge.library import Library
-    from rondel.memory.people import Memory
+    from rondel.memory.recall import Recall
 
 
 class Sources(NamedTuple):
     """What a runtime's turns can draw on. A store is None where no agent needs it."""
 
-    memory: "Memory | None"
+    memory: "Recall | None"
     library: "Library | None"
     tones: Mapping[str, str]
     knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
 
 
 async def personal(
-    memory: "Memory", agent: Agent, who: Identity, query: str, *, hot: Collection[str], shown: Collection[str]
+    memory: "Recall", agent: Agent, who: Identity, query: str, *, hot: Collection[str], shown: Collection[str]
 ) -> list[Item]:
     """Leaves out what the prompt has already: the `hot` preferences, and the turns that are `shown`."""
     assert who.user

@@ -41,7 +41,7 @@ def exchange_of(turn: RunState) -> tuple[str, str]:
 
 
 async def load(db: Database, run: RunRef, state: RunState, turns: range) -> Session:
-    if turns.stop or _images([state]) or _result_images(state):
+    if turns.stop or state.images_shown([]):
         return await db.read(_read, run, state, turns)
     return Session({}, None, {})
 
@@ -53,7 +53,7 @@ def _read(tx: Transaction, run: RunRef, state: RunState, turns: range) -> Sessio
     elif state.pin is None and turns.start:
         summary = current_summary(tx, run)
     earlier = history.turns(tx, run, turns)
-    images = _images([*earlier.values(), state]) + _result_images(state)
+    images = state.images_shown(earlier.values())
     return Session(earlier, summary, files.read(tx, run, images) if images else {})
 
 
@@ -67,14 +67,6 @@ def forgot_at(tx: Transaction, who: Identity) -> float:
     from rondel.memory import learning
 
     return learning.forgot_at(tx, who.tenant, who.user) if who.user else 0
-
-
-def _images(turns: list[RunState]) -> list[str]:
-    return [file["id"] for turn in turns for file in turn.files if "text" not in file]
-
-
-def _result_images(state: RunState) -> list[str]:
-    return [id for one in state.passes for leg in one.legs for id in leg.images]
 
 
 async def pending(db: Database, run: RunRef) -> list[str]:

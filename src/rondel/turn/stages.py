@@ -92,7 +92,7 @@ class Stages:
         if memory is None or user is None:
             return {}, {}, False
         if self._memory is None:  # Only for the segment.
-            return await memory.profile(user=user, tenant=tenant), {}, False
+            return await memory.profile(tenant, user), {}, False
         card, remembers = await asyncio.gather(memory.card(tenant, user), memory.has_any(tenant, user))
         return card.profile, {item.id: item.text for item in card.hot}, remembers
 

@@ -13,12 +13,12 @@ from rondel.store.jobs import Job
 from rondel.store.transaction import Transaction
 
 if TYPE_CHECKING:
-    from rondel.memory.people import Memory
+    from rondel.memory.recall import Recall
 
 _NEIGHBOURS = 5
 
 
-async def write_back(db: Database, job: Job, memory: "Memory", ask: Asker, *, last_try: bool) -> None:
+async def write_back(db: Database, job: Job, memory: "Recall", ask: Asker, *, last_try: bool) -> None:
     """If the small model cannot answer, the message is still kept as an episode."""
     from rondel.memory import learning
     from rondel.turn.facts import facts_in
@@ -30,7 +30,7 @@ async def write_back(db: Database, job: Job, memory: "Memory", ask: Asker, *, la
     facts, error = [], None
     try:
         neighbours = functools.partial(memory.neighbours, tenant, user, k=_NEIGHBOURS)
-        facts = await facts_in(ask, message, neighbours, await memory.profile(user=user, tenant=tenant))
+        facts = await facts_in(ask, message, neighbours, await memory.profile(tenant, user))
     except Unanswered as unanswered:
         if unanswered.transient and not last_try:
             raise

@@ -7,7 +7,7 @@ import threading
 from importlib.util import find_spec
 from pathlib import Path
 
-from rondel.core.errors import ConfigError
+from rondel.core.errors import ConfigError, missing_extra
 from rondel.models.local import fetch
 from rondel.models.local.header import trained_window
 from rondel.models.local.server import Server, launch
@@ -24,11 +24,8 @@ _starting = threading.Lock()
 
 def require() -> None:
     """Raise `ConfigError` unless the `local` extra is installed."""
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise ConfigError(
-            f"The local model needs the `local` extra (missing: {', '.join(missing)}). "
-            'In a checkout of Rondel, run `pip install ".[local]"` or `uv sync --extra local`.'
-        )
+    if not all(map(find_spec, _EXTRA)):
+        raise missing_extra("The local model", "local")
 
 
 def check(path: Path | None) -> str:

@@ -1,6 +1,9 @@
-"""The one reader of users' text files, however they were saved."""
+"""From a file's bytes to its text."""
 
 import codecs
+import contextlib
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rondel.core import limits
@@ -14,6 +17,21 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+
+
+_FENCE = re.compile(r"\s*```\w*\n")
+
+
+class Unreadable(ConfigError):
+    """Its message goes on from the file's name: "is empty."."""
+
+
+@contextlib.contextmanager
+def naming(name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as problem:
+        raise ConfigError(f"{name or 'The file'} {problem}") from None
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:
@@ -31,6 +49,13 @@ def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
     data = read_bytes(path, most_bytes)
     # Old DOS tools end a file with Ctrl-Z.
     return decode(data, str(path)).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def unfenced(text: str) -> str:
+    """Data that was copied from a chat comes inside a code fence. The lines keep their numbers."""
+    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
+        return "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
+    return text
 
 
 def decode(data: bytes, name: str) -> str:

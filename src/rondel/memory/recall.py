@@ -1,0 +1,109 @@
+"""What a turn, its write-back and its tools ask of a person's memory."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from rondel.core import checks
+from rondel.core.tenant import DEFAULT_TENANT
+from rondel.embedding.vectors import Progress, Vectors
+from rondel.memory import card, learning, rows
+from rondel.memory.items import Card, Hit
+from rondel.memory.learning import Lesson, Prepared
+from rondel.memory.ranking import Match, Ranked
+from rondel.memory.rows import Person
+from rondel.memory.shelves import Shelves
+from rondel.store.database import Database
+from rondel.store.transaction import escape
+
+# Recall ranks this many more than it needs, because it leaves some out.
+_SPARE = 20
+
+
+class Recall:
+    def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object]) -> None:
+        self.db = db
+        self.shelves = Shelves(db, vectors)
+        self._vectors = vectors
+        self._admit = admit
+
+    async def warm(self) -> None:
+        await self._vectors.warm()
+
+    def expect(self, tenant: str | None, user: str) -> None:
+        """Starts to load what a search of this person will need."""
+        self.shelves.expect(self.person(tenant, user))
+
+    async def has_any(self, tenant: str | None, user: str) -> bool:
+        current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
+        who = self.person(tenant, user)
+        return bool(await self.db.read(lambda tx: tx.execute(current, who)))
+
+    async def profile(self, tenant: str | None, user: str) -> dict[str, str]:
+        return await self.db.read(card.profile, self.person(tenant, user))
+
+    async def card(self, tenant: str | None, user: str) -> Card:
+        return await self.db.read(card.read, self.person(tenant, user))
+
+    async def recall(
+        self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
+    ) -> list[Hit]:
+        """The best `k`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
+        skipped = frozenset(skip_runs)
+        hits = await self.hits(
+            self.person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
+        )
+        return _without_echoes(hits, k)
+
+    async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> list[Hit]:
+        """Current facts that the text may repeat or contradict. Likeness cannot tell which, if either."""
+        return await self.hits(
+            self.person(tenant, user),
+            text,
+            lambda match: match.closest(match.related() & ~match.shelf.is_episode, k),
+        )
+
+    async def prepare(self, lesson: Lesson) -> Prepared:
+        """Does the slow work, so that `learning.apply` need not."""
+        _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
+        done = await self.shelves.embedded([row for _, row in facts] + ([episode] if episode else []))
+        episode = done.pop() if episode else None
+        return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
+
+    def person(self, tenant: str | None, user: str) -> Person:
+        person = rows.person(tenant, user)
+        self._admit(tenant or DEFAULT_TENANT)
+        return person
+
+    async def described(self, who: Person, text: str, k: int) -> list[Hit]:
+        return await self.hits(who, text, lambda match: match.closest(match.sure(), k))
+
+    async def hits(
+        self,
+        who: Person,
+        query: str,
+        choose: Callable[[Match], list[Ranked]],
+        progress: Progress | None = None,
+    ) -> list[Hit]:
+        if not checks.text("The query", query).strip():
+            return []
+        shelf, vector = await self.shelves.for_query(who, query, progress)
+        if not shelf or not (ranked := await asyncio.to_thread(lambda: choose(Match(shelf, query, vector)))):
+            return []
+        # The text is read only now, so what was forgotten meanwhile stays away.
+        found = await self.db.read(rows.by_id, who, [one.id for one in ranked])
+        current = {escape(item.id): item for item in found if item.current}
+        return [Hit(**vars(current[id]), score=score, why=why) for id, score, why in ranked if id in current]
+
+
+def _without_echoes(hits: list[Hit], k: int) -> list[Hit]:
+    """The first `k`, less the episodes that a chosen fact came from or that repeat a better hit's words."""
+    first: dict[tuple[str | None, str], Hit] = {}
+    for hit in hits:
+        first.setdefault((hit.speaker, hit.text.casefold()), hit)
+    hits = list(first.values())
+    while True:
+        told = {run for hit in hits[:k] if hit.kind == "fact" for run in hit.runs}
+        rest = [hit for hit in hits if hit.kind == "fact" or told.isdisjoint(hit.runs)]
+        if len(rest) == len(hits):
+            return hits[:k]
+        hits = rest

@@ -1,0 +1,117 @@
+"""CSV, with any of the usual delimiters. Rows are numbered as a spreadsheet numbers them."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from rondel.core import limits
+from rondel.core.errors import ConfigError
+from rondel.reading.text import Unreadable, naming
+
+SAMPLE_ROWS = 50
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
+_SAMPLE_CHARS = 100_000
+
+Row = tuple[int, list[str]]
+
+
+def every_row(text: str) -> Iterator[Row]:
+    """Those that are not empty, of a table whose columns are not known. The text must have no NUL."""
+    text, hinted = _without_hint(text)
+    return _rows(text, hinted or max(_DELIMITERS, key=lambda each: _fit(text, each)), strict=False)
+
+
+def under_header(
+    name: str, text: str, needed: Sequence[str], heading: Callable[[str], str]
+) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
+    """The headings, and each row's place and filled cells. The header is the first row with one of `needed`.
+
+    `heading` gives a heading its one spelling.
+    """
+    if not text.strip():
+        return [], []
+    text, hinted = _without_hint(text)
+    at, delimiter, header = _header(name, text, hinted, needed, heading)
+    if twice := next((one for one, count in Counter(header).items() if one and count > 1), None):
+        raise ConfigError(f"{name} has two columns named {twice!r}. Rename or remove one.")
+    found = []
+    with naming(name):
+        for number, cells in _rows(text, delimiter, strict=True, after=at):
+            # Files that were joined end to end repeat their header.
+            if len(cells) == len(header) and [*map(heading, cells)] == header:
+                continue
+            # A table that a program exported may start with an unnamed column of row numbers.
+            named = zip(itertools.chain(header, itertools.repeat("")), cells, strict=False)
+            filled = {key: cell for place, (key, cell) in enumerate(named) if cell and (key or place)}
+            if "" in filled:
+                raise ConfigError(
+                    f"{name}, row {number}: a cell has no heading. Name its column, or put quotation marks "
+                    f"round text that holds {delimiter!r}."
+                )
+            found.append((f"{name}, row {number}", filled))
+    return header, found
+
+
+def _header(
+    name: str, text: str, hinted: str | None, needed: Sequence[str], heading: Callable[[str], str]
+) -> tuple[int, str, list[str]]:
+    """Its line's number, the delimiter and the headings. It may stand below a title."""
+    for number, line in enumerate(text[:_SAMPLE_CHARS].split("\n")[:SAMPLE_ROWS], 1):
+        # Under a lone heading, a comma is part of the text.
+        candidates = [one for one in _DELIMITERS if one in line] or [_NO_DELIMITER]
+        for delimiter in [hinted] if hinted else candidates:
+            header = [heading(cell) for cell in next(_reader([line], delimiter), [])]
+            if set(header) & set(needed):
+                return number, delimiter, header
+    raise ConfigError(f"{name} has no column named {needed[0]!r}. It needs a header row that names one.")
+
+
+def _without_hint(text: str) -> tuple[str, str | None]:
+    """Excel takes a first line such as `sep=;` for the delimiter."""
+    hint = _EXCEL_HINT.match(text)
+    return (text[hint.end() :], hint[1] if hint[1] != '"' else None) if hint else (text, None)
+
+
+def _reader(lines: Iterator[str] | list[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+    # The module's limit on a cell is for the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_CHARS))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _rows(text: str, delimiter: str, *, strict: bool, after: int = 0) -> Iterator[Row]:
+    # Unless it is strict, the reader says nothing of an open quote. That swallows this last line.
+    last = [] if strict else ["\x00"]
+    lines = itertools.chain(itertools.islice(io.StringIO(text), after, None), last)
+    number = after
+    try:
+        for number, row in enumerate(_reader(lines, delimiter, strict=strict), after + 1):
+            if last and row and row[-1].endswith("\x00"):
+                if row == ["\x00"]:
+                    return
+                raise _never_closed(number)
+            if any(cells := [cell.strip() for cell in row]):
+                yield number, cells
+    except csv.Error as error:
+        if "end of data" in str(error):
+            raise _never_closed(number + 1) from None
+        raise Unreadable(
+            f"cannot be read as CSV at row {number + 1} ({error}). Check its quotation marks."
+        ) from None
+
+
+def _never_closed(row: int) -> Unreadable:
+    return Unreadable(f"has a quotation mark in row {row} that is never closed. Close or remove it.")
+
+
+def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
+    """The right delimiter gives most rows one width, the header among them, and leaves no stray quotes."""
+    sample = itertools.islice(_reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter), SAMPLE_ROWS)
+    rows = [row for row in sample if len(row) > 1]
+    width, count = (Counter(map(len, rows)).most_common(1) or [(0, 0)])[0]
+    strays = sum(cell.count('"') % 2 for row in rows for cell in row)
+    return count > 1, count - strays, width
