@@ -1,0 +1,81 @@
+"""What each release stored must open, whole, and go on. Never change a file under releases/."""
+
+import json
+import shutil
+
+import httpx2
+import pytest
+from compatibility.shop import RELEASES, support
+
+from rondel import File, Runtime
+from rondel.store import moving
+from rondel.testing import assert_replays
+
+pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def made(release, db, backend, tmp_path):
+    shutil.copy(release / "rondel.sqlite", tmp_path / "rondel.db")
+    if backend == "postgres":
+        moving.copy(str(tmp_path / "rondel.db"), db)
+    return json.loads((release / "made.json").read_text(encoding="utf-8"))
+
+
+def holds(now, then):
+    """A later release may add fields."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+@pytest.mark.store
+async def test_its_runs_memory_knowledge_and_spend_are_whole(made, db):
+    async with Runtime([support()], db=db, worker=False) as rondel:
+        for run in (made["done"], made["waiting"]):
+            assert holds((await rondel.get(run["id"])).to_json(), run)
+        assert holds(await rondel.memory.export(user="ana"), made["memory"])
+        assert holds(await rondel.spend(days=100_000, by=["agent", "user"]), made["spend"])
+        assert (await rondel.memory.search("hiking", user="ana", k=1))[0].id == "hiking"
+        assert "30 days" in (await rondel.knowledge.search("returned jackets"))[0].text
+        receipt = await rondel.file(made["done"]["id"], made["done"]["files"][0]["id"])
+        assert receipt == File("Café receipt: $80".encode(), "text/plain", name="receipt.txt")
+        again = await rondel.submit(
+            "support", "What is order 1042?", user="ana", key="first", files=[receipt]
+        )
+        assert again.id == made["done"]["id"]
+
+
+@pytest.mark.store
+@pytest.mark.no_replay
+async def test_its_queued_and_waiting_runs_go_on(made, db):
+    refunds = []
+    agent = support("Hello, Ben.", "I have refunded 20.", "You are welcome.", refunds=refunds)
+    async with Runtime([agent], db=db) as rondel:
+        assert (await rondel.wait(made["queued"])).output == "Hello, Ben."
+        await rondel.approve(
+            made["waiting"]["approvals"][0]["id"], arguments={"order_id": "1042", "amount": 20}
+        )
+        assert (await rondel.wait(made["waiting"]["id"])).output == "I have refunded 20."
+        await rondel.run(agent, "Thanks", user="ana", thread="chat")
+    assert refunds == [("ana", "1042", 20, {"ticket": 7})]
+    history = json.dumps(agent.models[0].requests[-1], ensure_ascii=False)
+    assert all(said in history for said in ("Café receipt", "It is a rain jacket", "I have refunded 20."))
+
+
+@pytest.mark.store
+async def test_its_keys_keep_their_rights(made, db):
+    async with Runtime([support()], db=db, worker=False) as rondel:
+        transport = httpx2.ASGITransport(rondel.asgi())
+        async with httpx2.AsyncClient(transport=transport, base_url="http://rondel") as client:
+            good, revoked = [
+                await client.get("/v1/me", headers={"Authorization": f"Bearer {made[name]}"})
+                for name in ("key", "revoked_key")
+            ]
+    assert (good.json()["role"], revoked.status_code) == ("service", 401)
+
+
+def test_its_fixture_replays(release):
+    assert assert_replays(release / "run.json", support()).requests == 2
