@@ -50,9 +50,13 @@ def pytest_addoption(parser):
         default="store",
         help="Which tests run on PostgreSQL too. The default is those that lean on the store.",
     )
+    parser.addoption("--fuzz", type=int, metavar="N", help="Give property tests N unseeded examples each.")
 
 
 def pytest_configure(config):
+    if examples := config.getoption("fuzz"):
+        settings.register_profile("fuzz", settings(), derandomize=False, max_examples=examples)
+        settings.load_profile("fuzz")
     config.addinivalue_line("markers", "store: runs on both databases by default")
     config.addinivalue_line("markers", "only_on(database): is about 'sqlite' or 'postgres' alone")
 

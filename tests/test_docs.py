@@ -1,10 +1,20 @@
-"""The manual's links lead somewhere, and its core examples run."""
+"""The manual's links lead somewhere, and its examples run."""
 
+import inspect
+import json
+import os
 import re
 import runpy
+import subprocess
+import sys
+import time
+import tomllib
 from pathlib import Path
 
 import pytest
+
+from rondel import Runtime
+from rondel.config import Config
 
 from helpers.provider import calls
 
@@ -36,27 +46,131 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+def examples(language, *run_below):
+    pages = [page.relative_to(ROOT) for page in PAGES if page.name not in ("tutorial.md", *run_below)]
+    return [pytest.param(block, id=page.name) for page in pages for block in blocks(page, language)]
+
+
 @pytest.fixture
 def example(tmp_path, monkeypatch):
-    def run(page):
-        script = tmp_path / "example.py"
-        script.write_text(re.search(r"(?s)```python\n(.*?)```", (ROOT / page).read_text())[1])
-        monkeypatch.chdir(tmp_path)
-        return runpy.run_path(str(script))
+    monkeypatch.chdir(tmp_path)
+
+    def run(source):
+        (tmp_path / "example.py").write_text(source)
+        return runpy.run_path("example.py")
 
     return run
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """What the examples take for granted."""
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/refunds.md").write_text("Money goes back to your card within five days.")
+    (tmp_path / "shop.py").write_text("def save_result(run, ctx): ...")
+    (tmp_path / "rondel.toml").write_text("[agents.support]\nmodel = 'anthropic:claude-sonnet-5-5'")
+    for name in ("ANTHROPIC_API_KEY", "SHOP_TOKEN", "OUT_SECRET", "HOOK_SECRET"):
+        monkeypatch.setenv(name, "stand-in-secret-0001")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    return tmp_path
+
+
+PRINTED = {
+    "approvals.md": "I have refunded 20.",
+    "knowledge.md": "['refunds.md'] {}",
+    "mcp.md": "It is late in Tokyo.",
+    "memory.md": "Loves hiking.",
+    "records.md": "1 1\nexport\nerase",
+    "triggers.md": "queued",
+    "shell-and-files.md": "done [Change(path='n.txt', kind='created')]",
+    "outbox.md1": "['On its way.']",
+}
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("source", examples("python", "README.md", "http.md"))
+def test_each_python_example_runs(source, shop, example, capsys, request):
+    names = example(source)
+    for name, test in names.items():
+        if name.startswith("test_") and not inspect.signature(test).parameters:
+            test()
+    printed = capsys.readouterr().out
+    assert printed.startswith(PRINTED[id]) if (id := request.node.callspec.id) in PRINTED else not printed
+
+
+@pytest.mark.parametrize("source", examples("toml"))
+def test_each_example_of_settings_loads(source, shop):
+    given = tomllib.loads(source)
+    given["agents"] = {"support": {}} | given.get("agents", {})
+    given["models"] = {"in_eu": {"name": "anthropic:claude-sonnet-5-5"}} | given.get("models", {})
+    given.setdefault("builtin", {}).setdefault("http", {"hosts": ["example.com"]})
+    config = Config(given, shop, "The example")
+    runtime = Runtime(**config.runtime_arguments({"worker": False}))
+    assert list(runtime.agents) == list(given["agents"])
+    assert [config.agent(name).name for name in runtime.agents] == list(given["agents"])
+
+
+def served(project):
+    """Its address."""
+    return project.start("serve", "--port", "0", stderr=subprocess.DEVNULL).stdout.readline().split()[-1]
+
+
+def test_the_openai_client_gets_an_answer(project, provider, example, monkeypatch, capsys):
+    project.write(top="[agents.support]\nmodel = 'main'")
+    provider.play("It is on its way.")
+    monkeypatch.setenv("KEY", project.json("keys", "create", "--role", "service")["key"])
+    example(blocks("docs/http.md", "python")[0].replace("http://127.0.0.1:8000", served(project)))
+    assert capsys.readouterr().out == "It is on its way.\n"
+
+
+def tutorial_model(request):
+    system, last = json.dumps(request.json.get("system")), json.dumps(request.messages[-1])
+    if "Split the user" in system:
+        return json.dumps({"facts": [{"text": "I live in Leeds", "kind": "city", "value": "Leeds"}]})
+    if "Classify" in system:
+        return json.dumps({"kind": "bug", "summary": "Saving crashes."})
+    if "tool_result" in last:
+        return f"Done: {request.messages[-1]['content'][0]['content'][-30:]}"
+    if "Refund 80" in last:
+        return calls("refund", order_id="1042", amount=80)
+    return calls("find_order", order_id="1042")
+
+
+def test_the_tutorial_from_start_to_end(project, provider):
+    provider.answer, folder, said, url = tutorial_model, project.folder, {}, None
+    (folder / ".env").write_text(f"ANTHROPIC_API_KEY=stand-in-key-0001\nANTHROPIC_BASE_URL={provider.url}\n")
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text()):
+        if language != "sh":
+            with (folder / block.split()[1]).open("a") as file:
+                file.write(block.replace("http://127.0.0.1:8000", url or ""))
+        for line in block.splitlines() if language == "sh" else ():
+            if line == "rondel serve":
+                url = served(project)
+                continue
+            ids = re.search(r"(?s)(apr_\w+).*?(run_\w+)", said.get("rondel approvals list", ""))
+            command = line.replace("APPROVAL", ids[1]).replace("RUN", ids[2]) if ids else line
+            done = subprocess.run(
+                command, shell=True, cwd=folder, env=env, input="", capture_output=True, text=True
+            )
+            assert done.returncode == 3 * ("Refund 80" in line), done.stderr
+            said[line] = done.stdout
+    assert "I live in Leeds" in said["rondel memory list --user ana"]
+    assert "Refunded $20 for order 1042" in said["rondel runs show RUN"]
+    assert "'duplicate': True" in said["python send.py"]
+    log, deadline = folder / "tickets.log", time.monotonic() + 60
+    while not (log.exists() and log.read_text()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert log.read_text() == "done kind='bug' summary='Saving crashes.'\n"
 
 
 def test_the_readmes_agent_waits_for_a_person(example, provider, monkeypatch, capsys):
     provider.play(calls("refund", order_id="1042", amount=20))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "stand-in-key-0001")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
-    example("README.md")
+    example(blocks("README.md", "python")[0])
     assert capsys.readouterr().out == "waiting {'order_id': '1042', 'amount': 20}\n"
-
-
-def test_the_examples_of_tools_approvals_and_testing_run(example, capsys):
-    assert list(example("docs/tools.md")["agent"].tools) == ["order_status"]
-    example("docs/testing.md")["test_it_looks_the_weather_up"]()
-    example("docs/approvals.md")
-    assert capsys.readouterr().out == "I have refunded 20.\n"

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel.documents import prose
@@ -35,7 +35,6 @@ def ink(text):
     return "".join(text.replace("#", "").split())
 
 
-@settings(max_examples=150)
 @given(TEXTS, st.sampled_from([prose.read_markdown, prose.read_text]), st.sampled_from([50, 100_000]))
 def test_no_text_is_lost_repeated_or_moved_and_no_passage_is_too_long(text, reader, window):
     usual, prose._WINDOW = prose._WINDOW, window

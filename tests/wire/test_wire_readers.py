@@ -2,9 +2,10 @@
 
 import copy
 import json
+from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Model
@@ -85,7 +86,6 @@ offsets = st.lists(st.integers(0, 400), max_size=12)
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=12)
 
 
-@settings(max_examples=120)
 @given(
     st.lists(
         st.tuples(st.sampled_from(["", "ping", "error"]), st.lists(lines, min_size=1, max_size=3)), max_size=5
@@ -134,7 +134,6 @@ def calls_in_fragments(draw):
     return [calls[number] for number in dict.fromkeys(order)], [queues[number].pop(0) for number in order]
 
 
-@settings(max_examples=300)
 @given(calls_in_fragments())
 def test_calls_are_put_together_in_every_dialect(case):
     calls, fragments = case
@@ -142,6 +141,44 @@ def test_calls_are_put_together_in_every_dialect(case):
     for one in fragments:
         accumulator.add(one)
     assert [(call.name, call.arguments) for call in accumulator.calls()] == calls
+
+
+FRAGMENTS = st.builds(
+    lambda id, index, name, arguments: {
+        "id": id,
+        "index": index,
+        "function": {"name": name, "arguments": arguments},
+    },
+    st.sampled_from([None, "", "a", "b"]),
+    st.sampled_from([None, 0, 1, 2]),
+    st.sampled_from([None, "", "f", "g"]),
+    st.sampled_from([None, "", "{", '"x":1', "}", '{"y":2}', " "]),
+)
+
+
+@given(st.lists(FRAGMENTS, max_size=8))
+def test_any_fragments_lose_no_arguments_and_invent_none(fragments):
+    accumulator = CallAccumulator()
+    try:
+        for one in fragments:
+            accumulator.add(one)
+    except ValueError as error:
+        assert "several calls" in str(error)
+        return
+    sent = "".join(one["function"]["arguments"] or "" for one in fragments)
+    kept = "".join(call.arguments for call in accumulator.calls())
+    # Only a whole call that is sent again under its id may be dropped.
+    assert not Counter(kept) - Counter(sent) and set(kept) == set(sent)
+    assert Counter(kept) == Counter(sent) or any(one["id"] for one in fragments)
+
+
+@given(st.lists(st.sampled_from([b"data:", b"event:", b"\r", b"\n", b" ", b"x", b"\xff", b":"])), offsets)
+def test_any_bytes_give_the_same_events_for_any_cut(pieces, offsets):
+    def events(chunks):
+        stream = EventStream()
+        return [event for chunk in chunks for event in stream.feed(chunk)] + stream.close()
+
+    assert events(cut(b"".join(pieces), offsets)) == events([b"".join(pieces)])
 
 
 @pytest.mark.parametrize("opening", ["", "\ufeff", "\n" * 5000], ids=["plain", "bom", "keep-alive"])
