@@ -1,8 +1,8 @@
 """What `rondel serve` holds after minutes of turns, how late its loop gets, and its CPU when idle.
 
-scripts/uv run benchmarks/soak.py [--minutes 10]
+scripts/uv run benchmarks/soak.py [--minutes 10] [--rate 10]
 
-The turns are turn.py's, at ten a second. After each minute they pause, so that each line shows the server
+The turns are turn.py's. After each minute they pause, so that each line shows the server
 at rest. It needs Linux.
 """
 
@@ -13,6 +13,7 @@ import os
 import re
 import statistics
 import time
+from itertools import cycle, islice
 from pathlib import Path
 
 from turn_parts import HERE, project
@@ -34,14 +35,14 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-async def main(minutes):
+async def main(minutes, rate):
     async with project() as shop:
         await shop.fill(PEOPLE, 1_000, 20_000)
         async with shop.served(f'deps = "{HERE / "soak_watch.py"}:watch"') as server:
             print("minute      MB threads   files sockets   tasks   loop late, ms: 99th percentile, worst")
             for minute in range(1, minutes + 1):
                 began = time.time()
-                await shop.turns(PEOPLE * 3, 10)
+                await shop.turns([*islice(cycle(PEOPLE), 60 * rate)], rate)
                 await shop.written_back()
                 await asyncio.sleep(2)
                 notes = [json.loads(line) for line in (shop.folder / "watch.jsonl").read_text().splitlines()]
@@ -64,4 +65,6 @@ async def main(minutes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=10)
-    asyncio.run(main(parser.parse_args().minutes))
+    parser.add_argument("--rate", type=int, default=10, help="turns a second")
+    options = parser.parse_args()
+    asyncio.run(main(options.minutes, options.rate))

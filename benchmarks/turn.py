@@ -1,6 +1,6 @@
 """A whole turn over HTTP, to its first visible token. docs/performance.md has the method and the figures.
 
-scripts/uv run benchmarks/turn.py [--times 10]
+scripts/uv run benchmarks/turn.py [--times 10] [--rate 10]
 
 It needs 0.7 GB of disk, and ten times that with --times 10.
 """
@@ -13,7 +13,7 @@ import statistics
 from turn_parts import FIRST_TOKEN, REWRITE, project
 
 MODELS = REWRITE + FIRST_TOKEN
-ALONE, A_SECOND = 20, 10
+ALONE = 20
 
 
 def report(label, turns):
@@ -50,8 +50,8 @@ def report_stages(shop, turns):
         print(f"  {statistics.median(one[stage] for one in each):6.1f} ms  {stage}")
 
 
-async def main(times, seconds):
-    people = [f"person {n}" for n in range(1 + 2 * ALONE + A_SECOND * seconds)]
+async def main(times, rate, seconds):
+    people = [f"person {n}" for n in range(1 + 2 * ALONE + rate * seconds)]
     first, alone, again, crowd = (
         people[0],
         people[1 : ALONE + 1],
@@ -74,8 +74,8 @@ async def main(times, seconds):
             report("One at a time (target: median 1.06x)", turns := await shop.turns(alone, 0.6))
             report_stages(shop, turns)
             report(
-                f"{A_SECOND} a second (target: 95th percentile 1.125x)",
-                turns := await shop.turns(crowd, A_SECOND),
+                f"{rate} a second (target: 95th percentile 1.125x)",
+                turns := await shop.turns(crowd, rate),
             )
             report_stages(shop, turns)
             await shop.written_back()
@@ -93,6 +93,7 @@ async def main(times, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, default=1, help="how many times the usual data")
-    parser.add_argument("--seconds", type=int, default=20, help="of turns at ten a second")
+    parser.add_argument("--rate", type=int, default=10, help="turns a second, under load")
+    parser.add_argument("--seconds", type=int, default=20, help="of turns at that rate")
     options = parser.parse_args()
-    asyncio.run(main(options.times, options.seconds))
+    asyncio.run(main(options.times, options.rate, options.seconds))
