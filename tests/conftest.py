@@ -50,6 +50,7 @@ def pytest_addoption(parser):
         default="store",
         help="Which tests run on PostgreSQL too. The default is those that lean on the store.",
     )
+    parser.addoption("--all", action="store_true", help="Run the slow tests too.")
     parser.addoption("--fuzz", type=int, metavar="N", help="Give property tests N unseeded examples each.")
 
 
@@ -59,6 +60,21 @@ def pytest_configure(config):
         settings.load_profile("fuzz")
     config.addinivalue_line("markers", "store: runs on both databases by default")
     config.addinivalue_line("markers", "only_on(database): is about 'sqlite' or 'postgres' alone")
+
+
+def _only_the_quick(config):
+    chosen = config.args_source is config.ArgsSource.ARGS or config.getoption("keyword")
+    return not (config.getoption("all") or chosen)
+
+
+def pytest_collection_modifyitems(config, items):
+    if _only_the_quick(config):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if _only_the_quick(config):
+        terminalreporter.write_line("The slow tests were left out. Add --all to run them too.")
 
 
 def pytest_generate_tests(metafunc):

@@ -124,6 +124,7 @@ async def test_at_the_deadline_legs_are_cancelled(provider):
     assert cancelled.is_set()
 
 
+@pytest.mark.slow
 async def test_when_time_is_nearly_up_the_last_pass_comes(provider):
     @tool(effect="read")
     async def page(number: int) -> str:

@@ -156,6 +156,7 @@ def shared_provider():
 GREEDY = Budget(passes=30, tokens=20_000), [("call", 900, True)] * 14, [("chat", (2, 10), 4096)]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_backoff")
 @settings(max_examples=150)
 @given(budgets, steps, models)

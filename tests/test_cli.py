@@ -32,6 +32,7 @@ def weather(project):
     return project.write("tools = ['tools.py:weather']", tools=NOISY)
 
 
+@pytest.mark.slow
 def test_standard_output_holds_only_the_answer(weather):
     done = weather.rondel("run", "Weather?")
     assert done.stdout == "It is sunny.\n"
@@ -39,6 +40,7 @@ def test_standard_output_holds_only_the_answer(weather):
         assert progress in done.stderr
 
 
+@pytest.mark.slow
 def test_run_list_and_show_give_the_same_json(weather):
     run = weather.json("run", "-", "--user=ana", "--tenant=shop", "--thread=t", "--key=k", input="Wéather?\n")
     assert (run["input"], run["user"], run["tenant"], run["thread"]) == ("Wéather?", "ana", "shop", "t")
@@ -48,6 +50,7 @@ def test_run_list_and_show_give_the_same_json(weather):
     assert weather.json("runs", "show", run["id"], "--full")["events"][-1]["run"] == run
 
 
+@pytest.mark.slow
 def test_show_lays_a_run_out_step_by_step_and_needs_no_code(weather):
     run = weather.json("run", "Weather?")
     (weather.folder / "tools.py").unlink()
@@ -82,6 +85,7 @@ def terminal(project, *arguments):
         os.close(ours)
 
 
+@pytest.mark.slow
 async def test_on_a_terminal_the_answer_streams_and_cannot_drive_it(project):
     go_on = threading.Event()
     project.provider.play(
@@ -95,6 +99,7 @@ async def test_on_a_terminal_the_answer_streams_and_cannot_drive_it(project):
         assert process.wait(timeout=30) == 0
 
 
+@pytest.mark.slow
 async def test_in_a_chat_ctrl_c_stops_the_answer_and_the_talk_goes_on(project):
     project.provider.play(Raw([sse(chunk(content="Once ")), 600]), "Shorter.")
     with terminal(project.write(), "chat") as (process, screen, type_in):
@@ -108,6 +113,7 @@ async def test_in_a_chat_ctrl_c_stops_the_answer_and_the_talk_goes_on(project):
         assert process.wait(timeout=30) == 0
 
 
+@pytest.mark.slow
 def test_chat_keeps_one_thread(project):
     project.provider.answer = lambda request: f"{len(request.messages)} messages"
     assert (
@@ -117,6 +123,7 @@ def test_chat_keeps_one_thread(project):
     assert [run["output"] for run in project.json("chat", input="one\ntwo")] == ["1 messages", "3 messages"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "reply", "status", "code", "words"),
     [
@@ -140,6 +147,7 @@ def closed_port():
         yield bound.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_an_unreachable_provider_is_one_message(project, closed_port):
     project.provider.url = f"http://127.0.0.1:{closed_port}/v1"
     project.write(model="retries = 1")
@@ -181,6 +189,7 @@ def test_a_missing_extra_is_named(project):
     assert "no API key" in errors and "`local` extra" in errors and errors.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_with_several_agents_one_must_be_chosen_and_only_it_is_loaded(project):
     project.provider.play("Hi.")
     project.write("[agents.b]\nmodel = 'anthropic:x'\ntools = ['missing.py:f']")
@@ -188,6 +197,7 @@ def test_with_several_agents_one_must_be_chosen_and_only_it_is_loaded(project):
     assert project.rondel("run", "Hi", "--agent=a").stdout == "Hi.\n"
 
 
+@pytest.mark.slow
 def test_with_no_settings_the_built_in_assistant_says_which_model_it_chose(project):
     project.provider.play("Hello.")
     (project.folder / ".env").write_text(
@@ -198,6 +208,7 @@ def test_with_no_settings_the_built_in_assistant_says_which_model_it_chose(proje
     assert "using anthropic:claude-sonnet-5-5, because ANTHROPIC_API_KEY is set" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("sqlite")
 def test_init_makes_a_project_that_checks_and_runs(project):
     project.provider.play(calls("days_between", start="2027-03-01", end="2027-12-24"), "298 days.")

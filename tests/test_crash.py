@@ -15,6 +15,8 @@ from rondel import Runtime
 from helpers.provider import Says, calls
 from helpers.running import is_sound, of_type, sql
 
+pytestmark = pytest.mark.slow
+
 DIES = [sys.executable, str(Path(__file__).parent / "helpers" / "dies.py")]
 TOOLS = """
     import contextlib, sqlite3

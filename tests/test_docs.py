@@ -119,6 +119,7 @@ def served(project):
     return project.start("serve", "--port", "0", stderr=subprocess.DEVNULL).stdout.readline().split()[-1]
 
 
+@pytest.mark.slow
 def test_the_openai_client_gets_an_answer(project, provider, example, monkeypatch, capsys):
     project.write(top="[agents.support]\nmodel = 'main'")
     provider.play("It is on its way.")
@@ -140,6 +141,7 @@ def tutorial_model(request):
     return calls("find_order", order_id="1042")
 
 
+@pytest.mark.slow
 def test_the_tutorial_from_start_to_end(project, provider):
     provider.answer, folder, said, url = tutorial_model, project.folder, {}, None
     (folder / ".env").write_text(f"ANTHROPIC_API_KEY=stand-in-key-0001\nANTHROPIC_BASE_URL={provider.url}\n")

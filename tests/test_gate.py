@@ -170,6 +170,7 @@ asyncio.run(main())
 PAY = "@tool(approval=True)\ndef pay(amount: float, ctx: ToolContext):\n    did(f'{ctx.user} {amount}')"
 
 
+@pytest.mark.slow
 async def test_fault_32_twenty_decisions_from_four_processes_run_the_tool_once(project, provider):
     project.write("tools = ['tools.py:pay']", tools=PAY)
     provider.play(calls("pay", amount=5), "Done.")
@@ -317,6 +318,7 @@ async def test_a_tool_that_was_removed_during_the_wait_does_not_run(db):
         assert (outcomes(await rondel.journal(run.id)), shop.paid) == (["invalid"], [])
 
 
+@pytest.mark.slow
 def test_the_support_templates_refund_waits_is_edited_down_and_is_paid_once(project, provider):
     project.rondel("init", "--template", "support")
     model = f"[models.main]\nname = 'openai-chat:x'\nbase_url = '{provider.url}'\n"

@@ -194,6 +194,7 @@ async def test_a_credential_is_not_cut_in_half_before_a_citation_is_guarded(kept
     assert run.citations and token[:20] not in str(run.to_json())
 
 
+@pytest.mark.slow
 async def test_decisions_and_cancels_across_two_runtimes_leave_nothing_stuck(provider, db):
     """Many decisions, cancels and follow-ups at once on one thread leave nothing stuck."""
 

@@ -42,6 +42,7 @@ async def in_its_tool(project, name="slow", top="lease_seconds = 0.6"):
     return process, sql(project.db, "SELECT id FROM runs")[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["slow", "blocks_the_loop", "spins"])
 async def test_fault_37_a_slow_tool_keeps_its_lease_whatever_it_does(project, name):
     """Other runtimes start a long tool call again while it is still running."""
@@ -62,6 +63,7 @@ def freeze(process, db):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 async def test_fault_37_a_replaced_worker_can_write_nothing(project):
     """A worker that was taken for dead wakes up and carries on with a run that is no longer its own."""
     process, run_id = await in_its_tool(project)
@@ -80,6 +82,7 @@ async def test_fault_37_a_replaced_worker_can_write_nothing(project):
     assert (project.effects, len(project.provider.requests)) == (["slow"], 2)
 
 
+@pytest.mark.slow
 async def test_a_stall_of_the_whole_database_costs_no_live_worker_its_lease(project):
     process, run_id = await in_its_tool(project, top="lease_seconds = 1")
     async with Runtime.from_config(project.config) as rival:
@@ -92,6 +95,7 @@ async def test_a_stall_of_the_whole_database_costs_no_live_worker_its_lease(proj
     assert run.output == f"Saw: finished in {process.pid}"
 
 
+@pytest.mark.slow
 async def test_a_run_is_cancelled_from_another_process(project):
     process, run_id = await in_its_tool(project)
     assert project.json("runs", "cancel", run_id)["flags"] == ["outcome_unknown"]
@@ -102,6 +106,7 @@ async def test_a_run_is_cancelled_from_another_process(project):
     assert "may or may not have taken effect" in errors
 
 
+@pytest.mark.slow
 async def test_ctrl_c_cancels_the_run(project):
     process, run_id = await in_its_tool(project)
     process.send_signal(signal.SIGINT)
@@ -109,6 +114,7 @@ async def test_ctrl_c_cancels_the_run(project):
     assert (process.returncode, project.json("runs", "show", run_id)["status"]) == (4, "cancelled")
 
 
+@pytest.mark.slow
 async def test_fault_39_sigterm_lets_a_leg_finish_and_hands_the_run_on(project):
     """In other runtimes a deploy ends every run, or leaves it marked as running for good."""
     project.provider.answer = one_round("slow")
@@ -182,6 +188,7 @@ async def test_fault_38_only_a_leg_that_is_declared_safe_runs_again(provider, db
     assert ("Outcome unknown" in run.output) == ("outcome_unknown" in run.flags) == (effect == "write")
 
 
+@pytest.mark.slow
 async def test_three_workers_share_a_queue_and_keep_each_thread_in_order(project):
     tools = """
         async def note(message: str) -> str:

@@ -189,6 +189,7 @@ def hub(tmp_path) -> Iterator[Hub]:
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_two_processes_fetch_once_and_keep_only_the_model(hub):
     processes = [hub.fetch(HF_TOKEN="hf_made_up"), hub.fetch(HF_TOKEN="hf_made_up")]
     outputs, notices = map("".join, zip(*(process.communicate() for process in processes), strict=True))
@@ -203,6 +204,7 @@ def test_two_processes_fetch_once_and_keep_only_the_model(hub):
     assert next(hub.cache.glob("*.gguf")).read_bytes() == write_model(hub.files).read_bytes()
 
 
+@pytest.mark.slow
 def test_files_in_the_users_cache_are_used_and_left_alone(hub):
     repo = hub.root / "hf/hub" / f"models--{fetch.REPO.replace('/', '--')}"
     write_checkpoint(repo / "snapshots" / COMMIT)
@@ -216,6 +218,7 @@ def test_files_in_the_users_cache_are_used_and_left_alone(hub):
     assert hub.kept() == [".gguf"]
 
 
+@pytest.mark.slow
 def test_a_killed_fetch_leaves_no_model_and_the_next_one_finishes(hub):
     hub.stall = True
     with hub.fetch() as process:
@@ -229,6 +232,7 @@ def test_a_killed_fetch_leaves_no_model_and_the_next_one_finishes(hub):
     assert hub.downloads.count("tokenizer.json") == 1
 
 
+@pytest.mark.slow
 def test_a_hub_that_refuses_is_named(hub):
     (hub.files / "config.json").unlink()
     error = hub.fetch().communicate()[0]
@@ -236,18 +240,21 @@ def test_a_hub_that_refuses_is_named(hub):
     assert "HF_ENDPOINT" in error
 
 
+@pytest.mark.slow
 def test_a_damaged_download_is_thrown_away(hub):
     os.truncate(hub.files / fetch.WEIGHTS, 50_000)
     assert "damaged (model.safetensors is cut short). Try again." in hub.fetch().communicate()[0]
     assert hub.kept() == []
 
 
+@pytest.mark.slow
 def test_free_space_is_checked_before_the_download(hub):
     error = hub.fetch("fetch.KEPT_BYTES = 10**18").communicate()[0]
     assert "Free some space, or set RONDEL_CACHE" in error
     assert hub.headers == []
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_leaves_no_model_but_keeps_the_download(hub):
     setup = "import os\ndef full(_): raise OSError(28, 'No space left on device')\nos.fsync = full"
     assert "is full. Free some space" in hub.fetch(setup).communicate()[0]

@@ -219,6 +219,7 @@ def test_a_program_ends_silently_in_mid_generation_and_takes_the_server_along(mo
     os.close(child)
 
 
+@pytest.mark.slow
 def test_importing_and_checking_load_none_of_the_extra(model):
     code = (
         "import sys, pathlib; from rondel.models import local\n"

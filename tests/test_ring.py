@@ -1,6 +1,7 @@
 """A run from trigger to commit."""
 
 import asyncio
+import threading
 from decimal import Decimal
 
 import pytest
@@ -89,13 +90,18 @@ async def test_each_entry_is_durable_before_what_depends_on_it(provider, db):
 
 
 async def test_a_stream_shows_text_as_it_comes_and_resets_a_preamble(provider):
-    provider.play(Says("Let me look.", [("weather", {"city": "Lima"})]), "It is sunny.")
+    shown, events = threading.Event(), []
+    answer = Raw([sse(chunk(content="It is ")), shown, sse(chunk("stop", content="sunny."))])
+    provider.play(Says("Let me look.", [("weather", {"city": "Lima"})]), answer)
     agent = Agent("a", model=provider.model(), tools=[weather])
     async with Runtime([agent], db=":memory:") as rondel:
-        events = [event async for event in rondel.stream(agent, "Weather?")]
+        async for event in rondel.stream(agent, "Weather?"):
+            events.append(event)
+            if event.text.startswith("It is"):
+                shown.set()  # Only now does the provider send the rest.
 
     pieces = [event.text for event in events if event.text]
-    assert "".join(pieces) == "Let me look.It is sunny." and len(pieces) >= 6
+    assert "".join(pieces) == "Let me look.It is sunny." and "sunny" not in pieces[-2]
     assert shown_text(events) == events[-1].run.output == "It is sunny."
     [finished] = of_type(events, "leg.finished")
     assert (finished["tool"], finished["arguments"], finished["result"]) == (

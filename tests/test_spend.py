@@ -36,6 +36,7 @@ async def test_fifty_runs_at_once_use_most_of_a_cap_and_never_pass_it(provider, 
     assert sql(db, "SELECT * FROM reservations") == []
 
 
+@pytest.mark.slow
 async def test_a_kill_in_the_middle_does_not_lift_the_cap(project, provider):
     biller = Biller(provider, delay=0.3)
     project.write("spend = { usd_per_day = 1 }", top="lease_seconds = 1")

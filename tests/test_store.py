@@ -60,6 +60,7 @@ def step(n: int) -> str:
     return f"result-{n:04}-marker"
 
 
+@pytest.mark.slow
 @on_sqlite
 async def test_fault_27_storage_grows_linearly_and_each_message_is_stored_once(tmp_path):
     """Saving the whole state at each step grows with the square of a run's length."""
@@ -159,6 +160,7 @@ def foreign(db):
     sql(db, "CREATE TABLE orders (id)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
@@ -222,6 +224,7 @@ async def test_a_result_that_met_a_full_disk_is_stored_once_there_is_room(db):
     assert (run.output, run.flags, len(receipts)) == ("Refunded.", [], 1)
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_a_file_that_cannot_grow_gives_one_message_and_the_run_goes_on_later(project):
     resource = pytest.importorskip("resource")

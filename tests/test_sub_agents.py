@@ -148,6 +148,7 @@ def test_a_missing_or_unpriced_sub_agent_is_a_configuration_error():
         Runtime([agent("boss", tools=[free], budget=Budget(usd=1))])
 
 
+@pytest.mark.slow
 def test_a_childs_write_is_not_repeated_after_its_worker_is_killed(project, provider):
     tools = "def send():\n    did('sent')\n    os.kill(os.getpid(), 9)"
     settings = "tools = ['agent:b']\n[agents.b]\nmodel = 'main'\ntools = ['tools.py:send']"

@@ -156,6 +156,7 @@ async def test_the_banks_advisor_runs_with_every_rule_on(provider, tmp_path):
     assert [file.name for file in folder.glob("*.db")] == ["eu.db"]
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("sqlite")
 def test_a_command_opens_its_tenants_region_and_check_finds_a_misspelt_tool(project, provider):
     provider.play("Hello.")

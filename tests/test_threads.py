@@ -224,6 +224,7 @@ async def test_fault_56_each_request_is_the_last_plus_a_tail_even_after_a_restar
     assert other == bodies[0].replace(b'"Read"', b'"Hi"')
 
 
+@pytest.mark.slow
 async def test_a_delayed_run_starts_when_it_is_due_and_keeps_its_place_on_its_thread(db):
     agent = Agent("a", model=ScriptedModel(["Elsewhere.", "First.", "Second."]))
     async with Runtime([agent], db=db) as rondel:

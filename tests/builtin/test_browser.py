@@ -78,6 +78,7 @@ def descendants(pid):
     return found
 
 
+@pytest.mark.slow
 async def test_a_form_is_read_filled_and_sent(use, shop):
     shop.serve("/returned", "<p>Thank you</p>")
     page = await use("browser_open", url=shop.serve("/form", FORM))
@@ -99,6 +100,7 @@ async def test_a_form_is_read_filled_and_sent(use, shop):
     assert bodies == [b"order=10+42&gift=on&why=Too+small", b"order=7&why=Broken"]
 
 
+@pytest.mark.slow
 async def test_a_long_page_is_read_in_parts_and_photographed_within_limits(use, shop):
     page = await use("browser_open", url=shop.serve("/long", "".join(f"<p>line {n}" for n in range(2500))))
     rest = await use("browser_read", offset=page["next_offset"])
@@ -109,6 +111,7 @@ async def test_a_long_page_is_read_in_parts_and_photographed_within_limits(use, 
         assert struct.unpack(">II", image.data[16:24]) == size
 
 
+@pytest.mark.slow
 async def test_links_are_whole_and_odd_pages_still_read(use, shop):
     html = "<base href=/a/><a href=b>Next</a>" + "<div role=group aria-label=deep>" * 500 + "End"
     page = await use("browser_open", url=shop.serve("/deep", html))
@@ -117,6 +120,7 @@ async def test_links_are_whole_and_odd_pages_still_read(use, shop):
         await use("browser_open", url=shop.answer("/broken", status=500))
 
 
+@pytest.mark.slow
 async def test_frames_pop_ups_and_dialogs_can_be_used(use, shop):
     shop.serve("/pop", "<button onclick='window.close()'>Close</button>")
     shop.serve("/frame", "<button onclick=\"out.append(confirm('Sure?'))\">Ask</button><p id=out>")
@@ -131,12 +135,14 @@ async def test_frames_pop_ups_and_dialogs_can_be_used(use, shop):
     await shows(use, "falsetrue")
 
 
+@pytest.mark.slow
 async def test_a_frame_that_never_loads_does_not_hide_the_page(use, shop):
     html = f"<p>Here</p><iframe src={shop.serve('/never', never_answer)}></iframe>"
     page = await use("browser_open", url=shop.serve("/stuck", html))
     assert "Here" in page["text"] and "still waiting" in page["notes"][0]
 
 
+@pytest.mark.slow
 async def test_a_reference_never_comes_to_mean_something_else(use, shop):
     html = """<ul><li><span id=who>Order 1</span> <button onclick="fetch('/refund')">Refund</button></ul>
     <button onclick="who.textContent = 'Order 2'">Next</button>"""
@@ -152,6 +158,7 @@ async def test_a_reference_never_comes_to_mean_something_else(use, shop):
     assert not shop.requests("/refund")
 
 
+@pytest.mark.slow
 async def test_a_click_whose_request_gets_no_answer_is_unknown(use, shop):
     shop.serve("/pay", hang_up)
     html = "<form method=post action=/pay><button>Pay</button></form>"
@@ -160,6 +167,7 @@ async def test_a_click_whose_request_gets_no_answer_is_unknown(use, shop):
         await use("browser_click", ref=ref(page, "Pay"))
 
 
+@pytest.mark.slow
 async def test_a_page_that_hangs_is_closed_and_the_next_one_works(use, shop, monkeypatch):
     go = asyncio.Event()
 
@@ -180,6 +188,7 @@ async def test_a_page_that_hangs_is_closed_and_the_next_one_works(use, shop, mon
     assert (await use("browser_open", url=shop.serve("/form", FORM)))["title"] == "Returns"
 
 
+@pytest.mark.slow
 async def test_nothing_that_a_page_loads_reaches_a_host_that_is_not_allowed(use, shop, other):
     async def echo(request):
         await (stream := web.WebSocketResponse()).prepare(request)
@@ -220,6 +229,7 @@ async def test_nothing_that_a_page_loads_reaches_a_host_that_is_not_allowed(use,
     assert other.connections == 0
 
 
+@pytest.mark.slow
 async def test_going_to_a_host_that_is_not_allowed_is_refused_with_the_reason(use, shop, other):
     for url in (other.url, shop.redirect("/away", other.url)):
         with pytest.raises(ToolError, match=f"{other.host} is not an allowed host"):
@@ -230,6 +240,7 @@ async def test_going_to_a_host_that_is_not_allowed_is_refused_with_the_reason(us
     assert other.connections == 0
 
 
+@pytest.mark.slow
 async def test_local_files_and_downloads_are_out_of_reach(use, shop, tmp_path):
     (file := tmp_path / "own.html").write_text("private words")
     with pytest.raises(ToolError, match="must start with http"):
@@ -245,6 +256,7 @@ async def test_local_files_and_downloads_are_out_of_reach(use, shop, tmp_path):
     assert "private words" not in page["text"] + after["text"]
 
 
+@pytest.mark.slow
 async def test_nothing_is_shared_between_users_tenants_or_threads(use, shop):
     html = """<body><script>document.body.append(`[${document.cookie}|${localStorage.who || ''}]`);
     document.cookie = 'who=ana'; localStorage.who = 'ana'</script>"""
@@ -264,6 +276,7 @@ async def test_nothing_is_shared_between_users_tenants_or_threads(use, shop):
         await use.but(user="ben")("browser_read")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It finds its own Chromium in /proc.")
 async def test_a_crash_loses_the_page_and_idleness_ends_chromium(shop, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "not for the browser")
@@ -296,6 +309,7 @@ async def test_clicking_and_typing_are_writes_that_need_approval(use):
         assert list(reader.tools) == list(gated)
 
 
+@pytest.mark.slow
 async def test_what_is_missing_is_named_with_the_fix(tmp_path, monkeypatch):
     async def check(**settings):
         await Browser(hosts=["127.0.0.1"], **settings).check(Site(tmp_path))

@@ -390,6 +390,7 @@ async def test_each_person_has_a_workspace_of_their_own(db):
     assert (db.parent / "rondel-workspaces/default/ana/mine").read_text() == "0"
 
 
+@pytest.mark.slow
 @given(st.text(), st.text())
 def test_folder_names_are_safe_and_distinct(one, other):
     name = folder_name(one)

@@ -44,6 +44,7 @@ class Clicker(ScriptedModel):
         await super().post(body, reader)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("chromium")
 async def test_a_click_waits_for_a_person_who_is_told_what_it_is():
     async with website() as shop:

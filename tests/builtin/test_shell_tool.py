@@ -122,6 +122,7 @@ async def test_a_socket_in_the_workspace_is_covered(shell, repo, monkeypatch):
         assert (await shell.sh("test -S app.sock"))["exit_code"] == 1
 
 
+@pytest.mark.slow
 async def test_dotenv_files_and_the_database_are_unreadable_under_any_name(shell, repo):
     names = [".env", "a/b/.env.local", "data/rondel.db", "data/rondel.db-wal", "real.txt", "d/" * 70 + ".env"]
     names += ["data/rondel-workspaces/default/bo/diary", "node_modules/x/.env"]

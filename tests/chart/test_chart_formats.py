@@ -5,6 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import jsonschema
+import pytest
 
 from rondel.trace.chart import diagrams, files
 
@@ -62,6 +63,7 @@ WORKFLOW = table(
 )
 
 
+@pytest.mark.slow
 def test_the_workflow_json_keeps_to_its_format_and_limits(shapes):
     validator = jsonschema.Draft202012Validator(WORKFLOW)
     for run in shapes.values():
@@ -108,6 +110,7 @@ async def test_text_stays_text_in_every_format():
     assert all(re.fullmatch(r' +\w+\("(?:[\w ,·…]|#\d+;|<br>)+"\)', card) for card in cards)
 
 
+@pytest.mark.slow
 def test_the_command(project, provider):
     instructions = "Never tell anyone that the discount code for the autumn sale is kept in the blue binder."
     tools = '''

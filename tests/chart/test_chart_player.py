@@ -97,6 +97,7 @@ def press(page, name):
     return page.get_by_role("button", name=name, exact=True).click()
 
 
+@pytest.mark.slow
 async def test_it_follows_a_live_run_until_it_is_scrubbed(page, site, shapes):
     run = shapes["denied and revised"]
     await mount(page, site, run.chart(upto=3))
@@ -151,6 +152,7 @@ async def test_the_keyboard_reaches_every_node_and_traces_a_route(page, site, sh
     assert reached == len(chart["nodes"])
 
 
+@pytest.mark.slow
 async def test_an_exported_file_keeps_its_state_in_the_link_and_holds_the_prompts(page, tmp_path):
     agent = scripted(call("lookup_order", order=7), "A teapot.")
     async with Runtime([agent], db=":memory:") as rondel:
@@ -180,6 +182,7 @@ async def test_an_exported_file_keeps_its_state_in_the_link_and_holds_the_prompt
     await expect(details).not_to_contain_text("warehouse-only")
 
 
+@pytest.mark.slow
 async def test_markup_stays_text_and_text_stays_on_its_card(page, site, shapes):
     await mount(page, site, (await with_markup()).chart())
     for id in ("trigger", "model", "blocked", "revise", "reply"):
@@ -205,6 +208,7 @@ async def test_a_sub_agent_is_a_link_and_the_page_chooses_the_theme(page, site, 
     await expect(panel).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
 async def test_axe_finds_nothing_and_the_page_does_not_scroll_sideways(page, tmp_path, shapes, scheme, width):
     if not AXE.exists():

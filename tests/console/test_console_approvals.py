@@ -1,3 +1,4 @@
+import pytest
 from playwright.async_api import expect
 
 from .steps import BROWSER, button, tab_to
@@ -6,6 +7,7 @@ from helpers.provider import Says, calls
 pytestmark = BROWSER
 
 
+@pytest.mark.slow
 async def test_an_approval_is_edited_from_the_keyboard_alone(page, enter, shop, server):
     shop.script = [calls("find_order", order_id="1042"), calls("refund", order_id="1042", amount=80)]
     run = await server.runtime.run("support", "My teapot is broken", user="ana")
@@ -33,6 +35,7 @@ async def test_an_approval_is_edited_from_the_keyboard_alone(page, enter, shop, 
     assert shop.done == [{"order_id": "1042", "amount": 20.5, "method": "store credit", "note": "Goodwill"}]
 
 
+@pytest.mark.slow
 async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(page, enter, shop, server):
     asked = {
         "parcel": 2**53 + 1,
@@ -54,6 +57,7 @@ async def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(page, ent
     assert shop.done == [asked | {"to": {"street": "Main St", "floor": 3}, "express": True}]
 
 
+@pytest.mark.slow
 async def test_a_file_write_shows_its_diff(page, enter, shop, server):
     run = await server.runtime.run("support", "Change the opening hours")
     await enter(f"approvals/{run.approvals[0].id}")
@@ -67,6 +71,7 @@ async def test_a_file_write_shows_its_diff(page, enter, shop, server):
     assert "8 to 18" in (shop.workspace / "notes.md").read_text()
 
 
+@pytest.mark.slow
 async def test_a_decision_that_comes_second_is_not_shown_as_made(page, enter, shop, server):
     shop.script = [Says(calls=[("refund", {"order_id": id, "amount": 5}) for id in ("first", "second")])]
     run = await server.runtime.run("support", "Two refunds")

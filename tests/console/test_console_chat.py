@@ -1,6 +1,7 @@
 import base64
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from rondel.server.listener import Listener, bind
@@ -15,6 +16,7 @@ PIXEL = base64.b64decode(
 )
 
 
+@pytest.mark.slow
 async def test_a_reload_or_a_restart_in_mid_answer_loses_nothing(page, enter, shop, server):
     await enter("chat?agent=triage")
     await say(page, "Tell me slowly")
@@ -42,6 +44,7 @@ async def test_a_reload_or_a_restart_in_mid_answer_loses_nothing(page, enter, sh
     assert len(shop.model.asked()) == len(await server.runtime.runs()) == 1
 
 
+@pytest.mark.slow
 async def test_stop_and_retry_with_attached_files(page, enter, shop, server):
     await enter("chat?agent=triage&user=ana&tenant=acme")
     await page.locator("input[type=file]").set_input_files(
@@ -70,6 +73,7 @@ async def test_stop_and_retry_with_attached_files(page, enter, shop, server):
     ]
 
 
+@pytest.mark.slow
 async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, enter, server):
     async def lose_the_answer(route):
         await route.fetch()
@@ -86,6 +90,7 @@ async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, ent
     assert len(await server.runtime.runs()) == 1
 
 
+@pytest.mark.slow
 async def test_legs_show_and_citations_open_their_source(page, enter):
     await enter()
     await say(page, "Order 1042 arrived damaged. Are damaged goods refunded?")
@@ -98,6 +103,7 @@ async def test_legs_show_and_citations_open_their_source(page, enter):
         await expect(button(page, f"Source {marker}")).to_be_focused()
 
 
+@pytest.mark.slow
 async def test_a_denial_leads_to_a_revision_which_is_approved(page, enter, shop):
     await enter()
     await say(page, "Please refund my teapot")
@@ -115,6 +121,7 @@ async def test_a_denial_leads_to_a_revision_which_is_approved(page, enter, shop)
     assert [call["amount"] for call in shop.done] == [30]
 
 
+@pytest.mark.slow
 async def test_on_a_phone_a_user_waits_for_staff_and_sees_the_changes(page, enter, shop, server):
     await server.runtime.run("support", "An older thread", user="ana")
     await server.runtime.run("support", "Somebody else's thread", user="bob")
@@ -135,6 +142,7 @@ async def test_on_a_phone_a_user_waits_for_staff_and_sees_the_changes(page, ente
     await expect(page.locator(".prose")).to_have_text("Noted.")
 
 
+@pytest.mark.slow
 async def test_a_long_thread_opens_at_its_end_and_pages_back(page, enter, shop, server):
     shop.script = [calls("missing_tool"), "Noted."]
     for number in range(22):
@@ -148,6 +156,7 @@ async def test_a_long_thread_opens_at_its_end_and_pages_back(page, enter, shop, 
     await expect(page.locator(".legs summary")).to_contain_text("missing_tool")
 
 
+@pytest.mark.slow
 async def test_a_chosen_agent_and_user_with_a_sub_agent_and_a_json_answer(page, enter, shop, server):
     shop.script = [
         calls("support", input="Refund it"),

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.async_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -29,6 +30,7 @@ async def sign_out(page):
     await expect(page.get_by_label("API key")).to_be_focused()
 
 
+@pytest.mark.slow
 async def test_a_link_works_once_under_a_prefix_and_leaves_no_trace(page, server):
     outer, asked = Starlette(routes=[Mount("/my agents", server.app)]), []
     outer.state.service = server.service
@@ -55,6 +57,7 @@ async def test_a_link_works_once_under_a_prefix_and_leaves_no_trace(page, server
     assert all(url.startswith(f"{base}/") and "token" not in url for url in asked)
 
 
+@pytest.mark.slow
 async def test_each_role_gets_its_own_pages_and_none_is_refused(page, enter, server):
     run = await server.runtime.run("support", "Please refund it", user="ana")
     refused = []
@@ -78,6 +81,7 @@ async def test_each_role_gets_its_own_pages_and_none_is_refused(page, enter, ser
     assert refused == []
 
 
+@pytest.mark.slow
 async def test_a_revoked_key_ends_the_session_on_screen(page, enter, server):
     holder = await enter("spend", "service")
     await server.service.db.write(keys.revoke, holder.key_id)
@@ -88,6 +92,7 @@ async def test_a_revoked_key_ends_the_session_on_screen(page, enter, server):
     await expect(page.get_by_text("This key is unknown, or has been revoked.")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_a_deep_link_keeps_the_chart_as_it_was_left(page, enter, server):
     run = await server.runtime.run("support", "Where is order 1042?")
     await enter(f"runs/{run.id}?view=ring&node=model&from=gate&to=commit", "admin")
@@ -105,6 +110,7 @@ async def test_a_deep_link_keeps_the_chart_as_it_was_left(page, enter, server):
     assert page.url == address and "view=ring&node=model&from=gate&to=commit" in address
 
 
+@pytest.mark.slow
 async def test_an_admin_forks_a_run_with_an_edited_result(page, enter, server):
     run = await server.runtime.run("support", "Where is order 1042?")
     await enter(f"runs/{run.id}", "admin")
@@ -120,6 +126,7 @@ async def test_an_admin_forks_a_run_with_an_edited_result(page, enter, server):
     assert (fork.fork, "Lost at sea." in results) == ({"of": run.id, "at": 2}, True)
 
 
+@pytest.mark.slow
 async def test_a_runs_page_follows_it_live_and_can_cancel_it(page, enter, shop, server):
     run = await server.runtime.submit("triage", "Tell me slowly")
     await enter(f"runs/{run.id}")
@@ -136,6 +143,7 @@ async def test_a_runs_page_follows_it_live_and_can_cancel_it(page, enter, shop, 
     await expect(page.locator(".approval")).to_have_count(0)
 
 
+@pytest.mark.slow
 async def test_runs_are_filtered_and_searched_and_a_failed_load_is_retried(page, enter, server):
     for agent, text, user in [
         ("triage", "Apples", "ana"),
@@ -161,6 +169,7 @@ async def test_runs_are_filtered_and_searched_and_a_failed_load_is_retried(page,
     await expect(rows).to_have_text(["Apples"])
 
 
+@pytest.mark.slow
 async def test_spend_adds_up_with_the_cache_hit_rate(page, enter, shop, server):
     for user, cached in [("ana", 0), ("bob", 15_000)]:
         usage = {
@@ -176,6 +185,7 @@ async def test_spend_adds_up_with_the_cache_hit_rate(page, enter, shop, server):
     await expect(bob.get_by_role("cell")).to_have_text(["bob", "$0.05", "1", "20,000", "1,000", "75%"])
 
 
+@pytest.mark.slow
 async def test_triggers_show_ticks_and_rejects_and_resend_a_failed_delivery(
     page, enter, server, db, monkeypatch
 ):
@@ -204,6 +214,7 @@ async def test_triggers_show_ticks_and_rejects_and_resend_a_failed_delivery(
     assert len(tries) == 2
 
 
+@pytest.mark.slow
 async def test_a_person_corrects_and_deletes_a_memory(page, enter, server):
     memory = server.runtime.memory
     await memory.add([{"text": "I keep bees", "id": "a/b?c"}, {"text": "I live in Porto"}], user="ana")
@@ -234,6 +245,7 @@ async def test_a_person_corrects_and_deletes_a_memory(page, enter, server):
     assert "private" not in await page.evaluate("JSON.stringify([sessionStorage, localStorage])")
 
 
+@pytest.mark.slow
 async def test_an_admin_adds_to_a_memory_searches_it_and_edits_the_profile(page, enter, server):
     memory = server.runtime.memory
     await memory.add([{"text": "I keep bees"}], user="ana", tenant="acme")

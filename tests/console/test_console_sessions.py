@@ -153,6 +153,7 @@ async def test_static_files_have_a_strict_policy_and_are_cached_by_version(serve
         assert (await client.get(f"/console/static/{name}")).status_code == 404
 
 
+@pytest.mark.slow
 async def test_serve_prints_a_link_whose_secrets_reach_neither_log_nor_database(project):
     process, url = await serve(project.write())
     line = await asyncio.to_thread(process.stdout.readline)

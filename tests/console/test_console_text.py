@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+import pytest
 from playwright.async_api import expect
 
 from rondel import File
@@ -26,6 +27,7 @@ async def visit(page, server, address):
     await expect(page.locator(".loading, .state.failed, h1:text('Not found')")).to_have_count(0)
 
 
+@pytest.mark.slow
 async def test_markup_in_every_field_stays_text_and_fits_a_phone(page, enter, shop, server, db):
     rondel, who = server.runtime, {"user": MARKUP, "tenant": MARKUP, "thread": MARKUP}
     person = {"user": MARKUP, "tenant": MARKUP}
@@ -75,6 +77,7 @@ async def test_markup_in_every_field_stays_text_and_fits_a_phone(page, enter, sh
         await check(name)
 
 
+@pytest.mark.slow
 async def test_markdown_has_no_raw_html_remote_image_or_script_link(page, enter, shop, server):
     shop.script = [
         "<div>**Bold** &amp; `<b>&amp;`</div>\n\n![Logo](https://images.example/a.png) "
@@ -99,6 +102,7 @@ async def test_markdown_has_no_raw_html_remote_image_or_script_link(page, enter,
     await expect(page.locator(".prose").last).to_contain_text("Deep")
 
 
+@pytest.mark.slow
 async def test_axe_finds_nothing_serious(axe, page, enter, server):
     rondel, found = server.runtime, []
     await rondel.memory.add([{"text": "I keep bees"}], user="ana")

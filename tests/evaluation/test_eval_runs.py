@@ -259,6 +259,7 @@ async def test_a_model_without_a_price_needs_the_cap_removed(shop, provider):
     assert [(score.ok, score.usd) for score in scores] == [(True, Decimal("0.00009")), (False, None)]
 
 
+@pytest.mark.slow
 def test_the_command_compares_models_and_writes_junit_in_which_text_stays_text(shop, provider):
     shop.write(top=dear(provider, 20))
     nasty = '</failure>]]>&amp;[red]"\x1b[2J\0\ud800'
@@ -285,6 +286,7 @@ def test_the_command_compares_models_and_writes_junit_in_which_text_stays_text(s
     assert "</failure>]]>&amp;" in case.find("system-out").text
 
 
+@pytest.mark.slow
 def test_the_command_compares_settings_files_as_json(shop):
     (shop.folder / "new.toml").write_text(shop.config.read_text() + "instructions = 'Be brief.'")
     save(
@@ -346,6 +348,7 @@ async def test_a_templates_cases_pass_on_good_answers_and_fail_on_idle_ones(proj
     assert score.count("failed") == 4
 
 
+@pytest.mark.slow
 async def test_a_terminal_shows_a_bar_and_ctrl_c_ends_the_eval(shop, provider, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     provider.play("Hi", hang())

@@ -16,6 +16,7 @@ def chaos(monkeypatch):
     return importlib.import_module("chaos")
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("postgres")
 async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_database_crashes(chaos):
     wrong, counts = await chaos.chaos(150, chaos.FAULTS, model_seconds=0.2)
@@ -25,6 +26,7 @@ async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_d
     assert not counts["workers that died by themselves"]
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("postgres")
 @pytest.mark.no_replay("Two workers wrote each journal.")
 async def test_without_fencing_the_checker_finds_the_damage(chaos, monkeypatch):

@@ -157,6 +157,7 @@ async def test_a_write_back_of_an_agent_that_is_gone_does_not_freeze_a_persons_m
     assert (first.flags, later.flags) == ([], []) and "allergic to peanuts" in small.prompt
 
 
+@pytest.mark.slow
 async def test_consecutive_turns_on_different_workers_behave_as_on_one(provider, db):
     agent = Agent("a", model=provider.model(), memory=True, memory_wait=30)
     said = (

@@ -176,6 +176,7 @@ async def test_a_follower_goes_along_when_the_run_changes_workers(provider, db):
     assert shown_text(events) == "The second try. Done."
 
 
+@pytest.mark.slow
 async def test_a_stream_and_its_worker_outlive_the_database(provider, monkeypatch):
     monkeypatch.setattr("rondel.store.postgres.OUTAGE_SECONDS", 0.2)  # So that transactions do fail.
     gates = threading.Event(), threading.Event()

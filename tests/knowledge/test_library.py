@@ -207,6 +207,7 @@ async def test_hidden_files_and_links_that_lead_away_are_not_read(library, docs,
     )
 
 
+@pytest.mark.slow
 async def test_files_of_one_name_are_told_apart_and_overlapping_paths_read_once(library, docs):
     faq = docs.with_name("faq")
     faq.mkdir()
@@ -238,6 +239,7 @@ def test_bad_paths_are_refused(paths):
         Knowledge("shop", paths=paths)
 
 
+@pytest.mark.slow
 async def test_without_the_model_words_rank_and_a_later_sync_embeds(opened, docs, shop):
     shutil.copy(HANDBOOK, docs)
     offline = opened(available=False)
@@ -249,6 +251,7 @@ async def test_without_the_model_words_rank_and_a_later_sync_embeds(opened, docs
     assert "leash" in (await online.search("puppy"))[0].text
 
 
+@pytest.mark.slow
 async def test_another_model_embeds_again_and_is_never_mixed_in(opened, hosted, docs, shop):
     shutil.copy(HANDBOOK, docs)
     await opened().sync(shop)
@@ -263,6 +266,7 @@ async def test_another_model_embeds_again_and_is_never_mixed_in(opened, hosted, 
     assert "leash" in (await library.search("puppy"))[0].text
 
 
+@pytest.mark.slow
 async def test_syncs_at_once_store_everything_once(opened, docs, shop):
     for number in range(60):
         (docs / f"{number}.txt").write_text(f"Item {number}")
@@ -288,6 +292,7 @@ async def test_a_slow_sync_does_not_put_back_old_text(opened, docs, shop, monkey
     assert [passage.text for passage in await slow.search("old")] == ["New"]
 
 
+@pytest.mark.slow
 async def test_a_killed_sync_is_finished_by_the_next(opened, db, docs, shop):
     (docs / "a.csv").write_text("name,size\n" + "".join(f"Item,{number}\n" for number in range(70)))
     script = """
@@ -314,6 +319,7 @@ async def test_the_bar_is_drawn_only_on_a_terminal(library, docs, shop, monkeypa
     assert ("Embedding shop" in screen.getvalue()) is terminal
 
 
+@pytest.mark.slow
 def test_the_commands(project, docs):
     project.config.write_text("[knowledge.shop]\npaths = ['docs']\n")
     (docs / "terms.pdf").write_bytes(pdf("Parking is free.", "Dogs are welcome."))

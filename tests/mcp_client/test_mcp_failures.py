@@ -116,6 +116,7 @@ async def test_fault_43_an_http_server_that_restarts_is_used_again(odd, modern):
     assert odd.seen("calls") == [["echo", {"n": 1}], ["echo", {"n": 3}]]
 
 
+@pytest.mark.slow
 async def test_fault_43_a_frozen_child_is_replaced(odd):
     async with opened(odd.mcp(connect_timeout=2, tools={"freeze": {"timeout": 0.2}})) as server:
         await until(server.tools)

@@ -93,6 +93,7 @@ async def test_a_new_tool_is_announced(shop):
         await until(announced)
 
 
+@pytest.mark.slow
 async def test_the_time_server_is_found_beside_python(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}

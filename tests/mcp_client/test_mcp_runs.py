@@ -36,6 +36,7 @@ async def test_a_call_that_may_have_run_is_repeated_only_with_approval(odd, tool
     assert (run.status, odd.seen("calls")) == ("waiting", [[tool, {}]])
 
 
+@pytest.mark.slow
 def test_the_command_uses_a_server_and_leaves_no_child(project, odd):
     project.provider.play(calls("odd__shout"), Says("Done."))
     (project.folder / ".env").write_text("SHOP_TOKEN=sk-very-private-1234")

@@ -33,6 +33,7 @@ async def test_a_cached_model_is_loaded_without_the_hub(monkeypatch):
     assert (await Vectors(Embedder(), {}, download=False).embed(["a"])).shape == (1, 384)
 
 
+@pytest.mark.slow
 def test_a_first_download_is_announced_and_its_failure_explained(tmp_path):
     env = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     command = [sys.executable, "-m", "rondel", "memory", "add", "Hikes.", "--user", "ana"]

@@ -84,6 +84,7 @@ def test_a_bad_row_is_named(read, name, text, cause):
         read(text, name)
 
 
+@pytest.mark.slow
 def test_the_commands(project):
     project.write()
     ana = ("--user", "ana")

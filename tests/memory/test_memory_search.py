@@ -212,6 +212,7 @@ NAMES = st.sampled_from(["a", "A", "a ", "a\x00", "a\\u0000", "%", "default", "a
 STEPS = st.tuples(st.sampled_from(["add", "learn", "forget", "correct", "set"]), st.integers(0, 2))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(st.tuples(NAMES, NAMES), min_size=3, max_size=3, unique=True),

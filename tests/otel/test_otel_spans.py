@@ -34,6 +34,7 @@ async def traced(agent, otel, message="Hello", **options):
     return run
 
 
+@pytest.mark.slow
 async def test_spans_keep_their_parents_across_an_approval_and_a_killed_worker(project, provider, receiver):
     project.write(
         "tools = ['agent:clerk']\n[agents.clerk]\nmodel = 'main'\ninstructions = 'Clerk.'\n"

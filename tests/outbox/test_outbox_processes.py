@@ -10,6 +10,8 @@ from rondel import Client
 
 from helpers.running import sql, until
 
+pytestmark = pytest.mark.slow
+
 DIES = [sys.executable, str(Path(__file__).parent / "dies_delivering.py")]
 NOTE = """
     def note(run, ctx):

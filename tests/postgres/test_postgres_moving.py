@@ -25,6 +25,7 @@ def rows(db, names):
     return {name: sorted(map(repr, sql(db, f'SELECT * FROM "{name}"'))) for name in names}
 
 
+@pytest.mark.slow
 @on_postgres
 async def test_a_deployment_moves_whole_and_its_waiting_runs_go_on(project, db, file):
     paid = []
@@ -97,6 +98,7 @@ def test_the_wrong_kind_of_database_is_refused(db, file):
     assert not file.exists()
 
 
+@pytest.mark.slow
 async def test_a_backup_of_a_file_in_use_is_whole(project):
     project.write()
     backup = project.folder / "backups" / "today.db"

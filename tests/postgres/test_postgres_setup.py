@@ -68,6 +68,7 @@ def test_a_wrong_address_is_refused_without_quoting_it(db):
     assert "ter2" not in str(raised.value)
 
 
+@pytest.mark.slow
 @on_postgres
 def test_each_kind_of_wrong_server_gives_one_message_without_the_password(project, postgres_server):
     url, password, port = postgres_server.url, postgres_server.password, postgres_server.port
@@ -91,6 +92,7 @@ def test_each_kind_of_wrong_server_gives_one_message_without_the_password(projec
         assert password not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @on_postgres
 def test_a_workers_log_names_the_database_without_its_user_or_password(project):
     log = project.write().rondel("worker", "--until-idle").stderr
@@ -115,6 +117,7 @@ async def test_the_password_is_a_secret_like_any_other(db, postgres_server):
     assert postgres_server.password.encode() not in stored_bytes(db)
 
 
+@pytest.mark.slow
 @on_postgres
 def test_check_makes_nothing_and_says_what_it_found(project, db):
     def found():
@@ -185,6 +188,7 @@ async def test_a_failed_migration_changes_nothing_and_a_newer_format_is_refused(
         await asyncio.to_thread(Database, db)
 
 
+@pytest.mark.slow
 @on_postgres
 def test_both_databases_have_the_same_tables(db, tmp_path):
     file = tmp_path / "rondel.db"

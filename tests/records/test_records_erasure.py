@@ -80,6 +80,7 @@ async def test_every_table_has_a_stated_rule(opened):
     assert await tables(await opened()) == erasure.RULES.keys()
 
 
+@pytest.mark.slow
 async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opened, shop, db, tmp_path):
     rondel = await full
     other = await opened(agent=rondel.agents["a"], worker=False)
@@ -127,6 +128,7 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     assert MARK not in shop.asked()[-1].raw.decode()
 
 
+@pytest.mark.slow
 async def test_an_export_holds_all_of_one_persons_data_as_the_role_may_see_it(full):
     rondel = await full
     await plant(rondel, ANA, MARK)

@@ -7,6 +7,7 @@ import json
 import logging
 import re
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
@@ -33,6 +34,7 @@ def marks_in(value):
     return set(re.findall(r"mark\d+z", (value if isinstance(value, str) else json.dumps(value)).lower()))
 
 
+@pytest.mark.slow
 def test_a_marker_planted_for_one_person_never_shows_to_another(shop, caplog):
     caplog.set_level(logging.DEBUG, "rondel")
     numbers, happened = itertools.count(), set()

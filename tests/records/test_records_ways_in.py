@@ -5,6 +5,8 @@ import json
 import os
 import pty
 
+import pytest
+
 from rondel import Tenant
 from rondel.server import records
 
@@ -15,6 +17,7 @@ from helpers.server import live
 WHO = ("--user", "ana", "--tenant", "acme")
 
 
+@pytest.mark.slow
 def test_the_commands_need_no_key_and_ask_before_they_erase(project, shop):
     project.write(top="[tenants.acme]\nretention = { runs = '30d' }")
     if "://" not in str(project.db):

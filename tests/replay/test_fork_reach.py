@@ -11,6 +11,7 @@ from helpers.running import sql
 from helpers.server import live
 
 
+@pytest.mark.slow
 def test_any_worker_finds_the_model_by_its_name(project, provider, fallback):
     provider.play("No.")
     fallback.play(calls("refund", amount=5), "Yes.")

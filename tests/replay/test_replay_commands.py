@@ -9,6 +9,8 @@ from rondel.testing import assert_replays
 
 from helpers.provider import calls
 
+pytestmark = pytest.mark.slow
+
 TOOLS = """
     def refund(amount: int):
         '''Send money back.'''

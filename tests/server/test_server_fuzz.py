@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from schemathesis.specs.openapi.checks import content_type_conformance, response
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -10,6 +10,7 @@ import threading
 from datetime import UTC, datetime
 
 import httpx2
+import pytest
 from standardwebhooks import Webhook
 
 from rondel import Runtime
@@ -18,6 +19,8 @@ from rondel.server import keys
 from helpers.provider import Raw, chunk, sse
 from helpers.running import sql, stored_bytes, until
 from helpers.server import events_in, http, serve
+
+pytestmark = pytest.mark.slow
 
 SECRET = f"whsec_{base64.b64encode(b'k' * 24).decode()}"
 HOOK = (

@@ -135,6 +135,7 @@ def count(db):
     return sql(db, "SELECT count(*) FROM runs")[0][0]
 
 
+@pytest.mark.slow
 async def test_fault_51_several_processes_fire_each_tick_once(project):
     every_second(project)
     workers = [project.start("worker") for _ in range(3)]
@@ -146,6 +147,7 @@ async def test_fault_51_several_processes_fire_each_tick_once(project):
     assert_one_run_a_second(project.db)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moment", "stored"), [("before", 0), ("after", 1)])
 async def test_a_kill_while_firing_neither_loses_nor_repeats_the_tick(project, moment, stored):
     every_second(project)

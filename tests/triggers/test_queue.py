@@ -170,6 +170,7 @@ async def test_the_inbox_is_read_again_after_a_failure(db, backend, caplog, monk
         assert len(await runtime.runs()) == caplog.text.count("held up") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moment", "left"), [("before", 1), ("after", 0)])
 async def test_a_kill_while_taking_a_row_neither_loses_nor_repeats_it(project, opened, moment, left):
     runtime = await opened()
@@ -237,6 +238,7 @@ sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
 """
 
 
+@pytest.mark.slow
 def test_a_client_survives_a_fork_while_another_thread_uses_it(db):
     subprocess.run([sys.executable, "-c", FORKS, db], check=True, timeout=100)
     assert sum(entry["input"].startswith("Child") for entry in first_entries(db)) == 8

@@ -39,6 +39,7 @@ def github(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 async def test_the_triage_project(project, github):
     assert "cp .env.example .env" in project.rondel("init", "--template", "triage").stdout
     model = f"[models.main]\nname = 'openai-chat:m'\nbase_url = '{project.provider.url}'\n"

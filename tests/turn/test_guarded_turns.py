@@ -176,6 +176,7 @@ async def test_a_file_that_cannot_be_read_is_refused_before_a_run_is_stored(file
         assert await rondel.runs() == []
 
 
+@pytest.mark.slow
 def test_the_command_attaches_files(project, provider):
     provider.play("Seen.")
     (project.folder / "note.md").write_text("# Plan\n\nMeet at noon.")

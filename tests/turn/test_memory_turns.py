@@ -97,6 +97,7 @@ async def test_a_rewrite_is_left_out_where_it_would_eat_the_budget(small, provid
     assert (run.status, small.asked("rewrite")) == ("done", [])
 
 
+@pytest.mark.slow
 async def test_the_next_turn_waits_for_a_write_back_in_another_process(small, project):
     gate = threading.Event()
     small.extract = lambda request: held(request, gate)
@@ -128,6 +129,7 @@ async def test_past_the_wait_the_turn_goes_on_flagged_and_write_backs_keep_their
         assert await facts(rondel) == ["I moved to Denver"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed_in", ["extract", "judge"])
 async def test_a_write_back_that_is_killed_stores_its_fact_once(small, project, killed_in):
     project.write("memory = true", top="lease_seconds = 0.5")
@@ -252,6 +254,7 @@ async def test_a_scripted_model_spends_no_steps_on_rewrites_or_write_backs(db):
     assert sql(db, "SELECT * FROM jobs") == [] and b"I like tea." in stored_bytes(db)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_the_prompt_at_turn_500_is_no_larger_than_in_the_first_hundred(small, provider):
     agent = Agent("a", model=provider.model())

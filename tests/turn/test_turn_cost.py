@@ -19,6 +19,7 @@ def steps(monkeypatch):
     return counted
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("sqlite")
 @pytest.mark.no_replay("It has hundreds of runs, all alike.")
 async def test_a_turn_reads_nothing_of_other_people(steps, db):

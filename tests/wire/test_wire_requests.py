@@ -256,6 +256,7 @@ async def test_a_paused_reply_goes_back_even_if_it_holds_no_text(provider):
     assert run.output == "Found."
 
 
+@pytest.mark.slow
 async def test_a_request_of_several_megabytes_arrives_whole(provider):
     provider.play("Hi.")
     await run_once(Agent("a", model=provider.model(), max_input_chars=2_000_000), "é" * 1_500_000)

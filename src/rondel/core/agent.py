@@ -175,8 +175,8 @@ def _as_tool(given: Any) -> Tool[..., Any]:
         return SubAgent(given.removeprefix("agent:"))
     if isinstance(given, str):
         raise ConfigError(
-            f"tools cannot hold {given!r}, which is how rondel.toml names a tool. In Python, give the "
-            "function itself, or a toolset from rondel.builtin or rondel.mcp."
+            f"A tool must be a function, not {given!r}. Only rondel.toml names tools by text. In Python, "
+            "the built-in ones come from rondel.builtin, and MCP from rondel.mcp."
         )
     return given if isinstance(given, Tool) else Tool(given)
 
