@@ -97,7 +97,7 @@ async def test_a_stream_shows_text_as_it_comes_and_resets_a_preamble(provider):
     async with Runtime([agent], db=":memory:") as rondel:
         async for event in rondel.stream(agent, "Weather?"):
             events.append(event)
-            if event.text.startswith("It is"):
+            if event.text and of_type(events, "leg.finished"):
                 shown.set()  # Only now does the provider send the rest.
 
     pieces = [event.text for event in events if event.text]
