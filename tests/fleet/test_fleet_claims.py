@@ -119,6 +119,11 @@ async def test_a_claim_reads_no_backlog(store, db, backend):
             [(n, tenant, n) for n, tenant in rows],
         )
 
+    # The planner last looked when nothing was queued, as before any burst.
+    await store.write(queue, 30)
+    sql(db, "UPDATE runs SET status = 'done', head = 0")
+    sql(db, "UPDATE jobs SET status = 'done', due_at = NULL")
+    sql(db, "ANALYZE" if backend == "sqlite" else "VACUUM ANALYZE runs, jobs, threads")
     await store.write(queue, 2)
     short = await store.write(work)
     await store.write(queue, 600)

@@ -54,14 +54,16 @@ class Rota:
         """`take` claims rows, so that they are due no longer, and says how many it got."""
         if len(self._served) > _MOST_REMEMBERED:
             self._served.clear()
+        if tx.dialect == "postgres":
+            # Statistics lag behind a burst, and a plan made for an empty queue would read all of it.
+            for step in ("sort", "mergejoin", "hashjoin", "material"):
+                tx.execute(f"SET LOCAL enable_{step} = off")
         held = self._held.copy()
         waiting = {
             (name, tenant): due_at
             for name, line in (lines.items() if most > 0 else ())
             for tenant, due_at in self._waiting(tx, name, line, most)
         }
-        if waiting and tx.dialect == "postgres":
-            tx.execute("SET LOCAL enable_sort = off")  # A plan for any LIMIT may sort a whole backlog.
         while most > 0 and waiting:
             for turn in self._deal(waiting, held, most):
                 if got := take(turn):
