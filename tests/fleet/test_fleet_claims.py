@@ -133,6 +133,13 @@ async def test_a_claim_reads_no_backlog(store, db, backend):
     assert await store.write(work) < short + 200
 
 
+@pytest.mark.only_on("postgres")
+async def test_looking_for_work_writes_nothing_when_there_is_none(store, db):
+    before = sql(db, "SELECT * FROM receipts")
+    assert await store.write(leases.claim, SCOPE, 2, 60) == []
+    assert sql(db, "SELECT * FROM receipts") == before
+
+
 async def test_a_job_is_passed_over_only_while_its_agent_has_no_worker(store):
     [old], [new] = await store.write(submit, "t", agent="old"), await store.write(submit, "t")
     await store.write(jobs.add, old, "kind", lock="ana")

@@ -285,7 +285,7 @@ def _translated(sql: str) -> tuple[bytes, bool, bool]:
     )
     words = re.findall(r"\w+", re.sub(_QUOTED, "", sql).upper())
     silent = words[0] in ("INSERT", "UPDATE", "DELETE", "SAVEPOINT", "RELEASE", "ROLLBACK", "SET")
-    return numbered.encode(), not silent or "RETURNING" in words, words[0] != "SELECT"
+    return numbered.encode(), not silent or "RETURNING" in words, words[0] not in ("SELECT", "SET")
 
 
 @functools.lru_cache(maxsize=1024)
