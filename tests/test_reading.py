@@ -11,7 +11,8 @@ from rondel import ConfigError
 from rondel.reading import read_text, unfenced
 from rondel.reading.rows import under_header
 
-CELLS = st.text('ab,;\t|"\n é€', max_size=8).map(str.strip)
+# Not é: in Windows-1252, the bytes of "é€€" are UTF-8 as well, and no reader can tell which was meant.
+CELLS = st.text('ab,;\t|"\n ü€', max_size=8).map(str.strip)
 
 
 def table(text):
