@@ -158,6 +158,7 @@ def test_an_unreachable_provider_is_one_message(project, closed_port):
     assert "not contacted" in project.rondel("check", "--offline").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -179,6 +180,7 @@ def test_wrong_usage_is_one_message_and_exit_code_2(project, arguments, words):
     assert words in done.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named(project):
     without = [
         sys.executable,
@@ -225,6 +227,7 @@ def test_init_makes_a_project_that_checks_and_runs(project):
     assert (project.folder / "my app" / "rondel.db").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("sqlite")
 def test_check_reports_every_wrong_thing_and_calls_no_model(project):
     project.provider.models_reply = error(401, "Bad key.")

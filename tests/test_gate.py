@@ -343,6 +343,7 @@ def test_the_support_templates_refund_waits_is_edited_down_and_is_paid_once(proj
     assert provider.requests[-1].results[0] == "Error: This customer has no order 1043."
 
 
+@pytest.mark.slow
 def test_on_a_terminal_run_asks_in_place(project, provider):
     project.write("tools = ['tools.py:pay']", tools=PAY)
     provider.play(calls("pay", amount=80), calls("pay", amount=50), "Paid.")

@@ -151,6 +151,7 @@ async def test_a_call_that_outlasts_the_drain_is_charged_and_sent_again(provider
     assert provider.requests[0].raw == provider.requests[1].raw
 
 
+@pytest.mark.slow
 async def test_time_between_workers_is_not_charged_to_the_run(provider, db):
     provider.play(hang(), "Hello.")
     agent = Agent("a", model=provider.model(), budget=Budget(seconds=1.5))
@@ -217,6 +218,7 @@ async def test_three_workers_share_a_queue_and_keep_each_thread_in_order(project
     assert not any(claims)
 
 
+@pytest.mark.slow
 async def test_run_works_on_its_own_thread_only(project):
     project.provider.answer = lambda request: f"Echo {request.messages[-1]['content']}"
     async with Runtime.from_config(project.write().config, worker=False) as client:

@@ -329,6 +329,7 @@ async def test_any_return_value_is_a_result(value, text):
     assert (ended, shown) == (["ok"], [text])
 
 
+@pytest.mark.slow
 async def test_fault_28_an_oversized_result_is_stored_whole_and_shown_in_part(provider, db):
     """Under a workflow engine, a result of a few megabytes was retried without end."""
     huge = "START" + "x" * 5_000_000 + "END"

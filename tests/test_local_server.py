@@ -204,6 +204,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("sent", "status"), [(None, 0), ("SIGINT", 130), ("SIGTERM", -15), ("SIGKILL", -9)])
 def test_a_program_ends_silently_in_mid_generation_and_takes_the_server_along(model, sent, status):

@@ -148,6 +148,7 @@ async def test_a_fault_in_rondel_itself_fails_the_run_and_frees_its_thread(provi
     assert "ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.slow
 async def test_many_runs_at_once_keep_to_their_own_messages(provider, db):
     provider.answer = lambda request: f"Echo {request.messages[-1]['content']}"
     agent = Agent("a", model=provider.model())

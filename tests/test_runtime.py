@@ -275,6 +275,7 @@ def test_a_wrong_setting_names_itself(make, words):
         make()
 
 
+@pytest.mark.slow
 def test_importing_rondel_has_no_side_effects_and_loads_nothing_heavy(tmp_path):
     program = (
         "import os, sys, threading; before = dict(os.environ); import rondel, rondel.testing;"

@@ -24,6 +24,7 @@ class Biller:
         return Says("Done.", usage=usage, delay=self.delay)
 
 
+@pytest.mark.slow
 async def test_fifty_runs_at_once_use_most_of_a_cap_and_never_pass_it(provider, db):
     biller = Biller(provider, delay=0.05)
     agent = Agent("a", model=provider.model(), spend={"usd_per_day": 1})

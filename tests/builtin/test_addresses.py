@@ -85,6 +85,7 @@ def test_urls_that_are_refused(urls):
             parse_url(url)
 
 
+@pytest.mark.slow
 @given(st.text(st.sampled_from("a1.:@[]/\\%#?x0-\u3002ßé\u200d \t") | st.characters(), max_size=14))
 def test_any_text_is_refused_or_reads_the_same_a_second_time(text):
     try:

@@ -112,6 +112,7 @@ async def test_head_and_error_statuses_are_results(api):
     assert (result["status"], result["headers"]) == (404, {"content-length": "8"})
 
 
+@pytest.mark.slow
 async def test_the_size_limit_holds_after_decompression(api):
     packed = {"headers": {"Content-Encoding": "gzip"}, "content_type": "text/plain"}
     url = api.answer("/large", body=gzip.compress(b"a" * 20_000_000), **packed)

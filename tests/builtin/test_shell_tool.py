@@ -214,6 +214,7 @@ async def test_a_read_only_shell_cannot_write(db, repo):
         assert (shell.tools["shell"].effect, shell.tools["shell"].approval) == ("read", False)
 
 
+@pytest.mark.slow
 @either_way
 async def test_a_time_out_ends_every_process_and_keeps_the_output(db, mark, sandboxed):
     async with bench(db, Shell(timeout=2, sandbox=sandboxed)) as shell:
@@ -238,6 +239,7 @@ async def test_cancelling_a_run_ends_every_process(mark):
         await until(lambda: not processes_with(mark))
 
 
+@pytest.mark.slow
 @either_way
 async def test_killing_the_worker_ends_every_process(db, mark, sandboxed):
     script = f"""

@@ -74,6 +74,7 @@ def test_the_charts_of_real_runs(shapes):
         check(chart["nodes"], chart["edges"], chart["frame"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_mix_of_stages_take_overs_and_legs(ending):
     visited, taken = ENDINGS[ending]

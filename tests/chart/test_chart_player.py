@@ -126,6 +126,7 @@ async def test_it_follows_a_live_run_until_it_is_scrubbed(page, site, shapes):
     await expect(page.locator("#chart")).to_be_empty()
 
 
+@pytest.mark.slow
 async def test_the_keyboard_reaches_every_node_and_traces_a_route(page, site, shapes):
     chart = shapes["twelve legs"].chart()
     await mount(page, site, chart, view="none", node="gone", step="-x", visit="99")
@@ -197,6 +198,7 @@ async def test_markup_stays_text_and_text_stays_on_its_card(page, site, shapes):
         assert await page.evaluate(SPILLS) == []
 
 
+@pytest.mark.slow
 async def test_a_sub_agent_is_a_link_and_the_page_chooses_the_theme(page, site, shapes):
     await mount(page, site, shapes["sub-agent"].chart(), node="leg-1")
     link = page.get_by_role("link")

@@ -43,6 +43,7 @@ async def rebuilt(rondel, runs):
     ]
 
 
+@pytest.mark.slow
 async def test_history_pack_edits_and_retries_even_after_a_deploy(provider, db, no_backoff):
     script = iter(
         [

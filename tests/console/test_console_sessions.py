@@ -119,6 +119,7 @@ async def test_a_key_keeps_only_its_newest_sessions(server, monkeypatch):
     assert [await is_in(one) for one in (*clients, bystander)] == [False, True, True, True]
 
 
+@pytest.mark.slow
 async def test_a_wrong_sign_in_is_refused_and_keeps_the_session(server):
     key = (await server.client()).key
     client, _ = await signed_in(server, key=key)

@@ -330,6 +330,7 @@ GOOD_ANSWERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "template", sorted(one.name for one in scaffold._TEMPLATES.iterdir() if one.is_dir())
 )

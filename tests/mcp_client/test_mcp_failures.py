@@ -102,6 +102,7 @@ async def test_fault_43_a_child_that_died_while_idle_costs_no_call(odd):
         assert list(await server.tools()) == ["odd__echo", "odd__new"]
 
 
+@pytest.mark.slow
 @generations
 async def test_fault_43_an_http_server_that_restarts_is_used_again(odd, modern):
     async with opened(odd.plan(modern=modern).mcp("http")) as server:

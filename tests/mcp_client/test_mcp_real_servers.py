@@ -60,6 +60,7 @@ async def shop(request, monkeypatch):
         thread.join()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "auth", [{"token": TOKEN}, {"headers": {"X-Api-Key": TOKEN}}], ids=["bearer", "header"]
 )
@@ -106,6 +107,7 @@ async def test_the_time_server_is_found_beside_python(monkeypatch, tmp_path):
     assert legs[1][0] == "error" and "Nowhere/Land" in legs[1][1]
 
 
+@pytest.mark.slow
 @pytest.mark.needs("git")
 async def test_the_git_server_through_the_settings_file(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path / "repo"], check=True)

@@ -26,6 +26,7 @@ async def test_minilm_gives_unit_rows_in_order_whatever_the_batch():
     assert np.allclose(rows[2], (await vectors.embed(["Loves hiking."]))[0], atol=1e-4)
 
 
+@pytest.mark.slow
 async def test_a_cached_model_is_loaded_without_the_hub(monkeypatch):
     await Vectors(Embedder(), {}).warm()
     monkeypatch.setattr(minilm, "_loaded", None)

@@ -98,6 +98,7 @@ async def test_a_commit_that_arrives_after_it_was_given_up_is_refused(db, relay,
     assert sql(db, "SELECT last_value FROM inbox_id_seq") == [(2,)]  # Both did reach the server.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash", [False, True])
 async def test_a_run_and_the_news_of_others_outlive_a_restart(db, postgres_server, crash):
     paid, restarts = [], []

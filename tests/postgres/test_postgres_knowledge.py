@@ -32,6 +32,7 @@ class Scattered:
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dimensions", "passages"), [(8, 400), (3072, 20), (4096, 20)])
 async def test_it_ranks_as_sqlite_does(db, tmp_path, dimensions, passages):
     (tmp_path / "docs").mkdir()

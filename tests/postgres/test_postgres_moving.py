@@ -76,6 +76,7 @@ async def test_a_database_in_use_is_refused_at_either_end(db, file):
         moving.copy(str(file), db)
 
 
+@pytest.mark.slow
 @on_postgres
 @pytest.mark.parametrize("values", ["'x', 'soon'", "CAST(x'ff' AS TEXT), 1", "'a' || char(0) || 'b', 1"])
 def test_a_row_that_does_not_fit_is_named_and_nothing_is_copied(db, file, values):

@@ -99,6 +99,7 @@ def test_a_workers_log_names_the_database_without_its_user_or_password(project):
     assert f"on {address.shown(project.db)}." in log and "@" not in log
 
 
+@pytest.mark.slow
 @on_postgres
 def test_a_missing_extra_is_named(project):
     without = "import sys; sys.modules['psycopg'] = None; from rondel.cli import main; main()"

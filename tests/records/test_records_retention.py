@@ -127,6 +127,7 @@ async def test_no_run_gets_the_number_of_a_removed_one(pair):
     assert await query(rondel, "SELECT n FROM runs") == [(newest + 1,)]
 
 
+@pytest.mark.slow
 async def test_workers_sweep_by_themselves_and_a_slow_follower_still_gets_the_end(opened):
     rondel = await opened(retention={"runs": "1s"})
     run = await rondel.submit("a", "pay: oldword", **ANA)

@@ -88,6 +88,7 @@ async def test_a_wait_ends_with_its_key_or_its_connection_and_the_run_goes_on(st
     assert [run.status for run in await live.runtime.runs()] == ["running", "running"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stall_seconds", [600, 0.05])
 async def test_a_client_that_stops_reading_slows_no_one_and_is_dropped(start, provider, stall_seconds):
     live = await start(Agent("plain", model=provider.model()), stall_seconds=stall_seconds)

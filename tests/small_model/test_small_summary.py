@@ -16,6 +16,7 @@ async def test_the_earlier_summary_and_the_turns_are_folded_together(script):
     assert all(part in ask.questions[0].text for part in ("going to Lisbon", *TURNS[0]))
 
 
+@pytest.mark.slow
 async def test_it_stays_bounded_with_a_model_that_never_shortens():
     sizes = []
 

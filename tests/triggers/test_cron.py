@@ -110,6 +110,7 @@ def test_long_downtime_is_not_walked_through():
     assert Schedule("@yearly", "UTC").last(1, 0, now - 1) == [at("2026-01-01T00:00Z")]
 
 
+@pytest.mark.slow
 async def test_fault_51_runtimes_that_race_for_a_tick_start_one_run(opened, clock):
     # Each names another user, so nothing but the tick's own record can tell them that it is taken.
     runtimes = [await opened(hourly(overlap="allow", user=f"u{n}")) for n in range(4)]

@@ -146,6 +146,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moment", "status"), [("storing", 202), ("stored", 200)])
 async def test_fault_52_a_kill_before_the_answer_leaves_one_run_after_the_retry(opened, db, moment, status):
     headers, body = request("github")
@@ -341,6 +342,7 @@ def test_a_trigger_lists_its_secrets_and_does_not_show_them():
     assert (trigger.secrets, repr(trigger)) == ([SECRET, OLD], "Trigger('h')")
 
 
+@pytest.mark.slow
 def test_importing_loads_no_library_that_only_triggers_need():
     code = "import sys, rondel.runtime; print(*{'jinja2', 'cronsim', 'standardwebhooks'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -33,6 +33,7 @@ def held(request, gate):
     return Raw([gate, sse(chunk("stop", content=extracted(request)), "[DONE]")])
 
 
+@pytest.mark.slow
 async def test_what_one_turn_teaches_the_next_uses_and_nobody_else_sees(small, agent, db):
     async with Runtime([agent], db=db) as rondel:
         first = await rondel.run(agent, "I live near Austin. I love hiking.", user="ana")
@@ -54,6 +55,7 @@ async def test_what_one_turn_teaches_the_next_uses_and_nobody_else_sees(small, a
         assert (await rondel.get(first.id)).usage == first.usage
 
 
+@pytest.mark.slow
 async def test_repeats_leave_one_fact_and_a_move_replaces_the_city(small, agent):
     async with Runtime([agent], db=":memory:") as rondel:
         for message in ("I live near Austin.", *["I love hiking"] * 5, "I moved to Denver"):
@@ -176,6 +178,7 @@ async def test_nothing_is_learned_from_results_flagged_messages_or_identifiers(s
     assert [b"millionaire" in one.raw or b"yacht" in one.raw for one in small.asked("extract")] == [False]
 
 
+@pytest.mark.slow
 async def test_a_forgotten_fact_comes_back_by_no_path(small, agent, db, monkeypatch):
     monkeypatch.setattr("rondel.turn.fold._MOST_TURNS", 3)
 

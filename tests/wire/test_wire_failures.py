@@ -135,6 +135,7 @@ async def test_retry_after_is_waited_for(provider, headers):
     assert provider.requests[1].at - provider.requests[0].at >= 0.29
 
 
+@pytest.mark.slow
 async def test_retry_after_as_a_date_is_waited_for(provider):
     date = int(time.time()) + 2
     provider.play(error(429, headers={"retry-after": formatdate(date, usegmt=True)}), "Hi.")

@@ -134,6 +134,7 @@ def calls_in_fragments(draw):
     return [calls[number] for number in dict.fromkeys(order)], [queues[number].pop(0) for number in order]
 
 
+@pytest.mark.slow
 @given(calls_in_fragments())
 def test_calls_are_put_together_in_every_dialect(case):
     calls, fragments = case
