@@ -1,8 +1,8 @@
 """The real llama.cpp server, with a tiny random model."""
 
+import asyncio
 import json
 import os
-import select
 import shutil
 import signal
 import subprocess
@@ -22,6 +22,8 @@ from rondel.core.errors import ConfigError
 from rondel.models import local
 from rondel.models.local import fetch
 from rondel.models.local.cpus import usable_cores
+
+from helpers.running import alive, until
 
 pytest.importorskip("xllamacpp")
 
@@ -210,14 +212,14 @@ except KeyboardInterrupt:
 def test_a_program_ends_silently_in_mid_generation_and_takes_the_server_along(model, sent, status):
     command, pipe = [sys.executable, "-c", PROGRAM, str(model), json.dumps(ENDLESS)], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True) as program:
-        child = os.pidfd_open(int(program.stdout.readline()))
+        child = int(program.stdout.readline())
+        assert alive(child)
         if sent:
             os.killpg(program.pid, getattr(signal, sent))  # To the whole group, as a terminal does.
             program.wait(10)
         assert program.communicate(timeout=10) == (b"", b"")
     assert program.returncode == status
-    assert select.select([child], [], [], 10)[0]
-    os.close(child)
+    asyncio.run(until(lambda: not alive(child), 10))
 
 
 @pytest.mark.slow

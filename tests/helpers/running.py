@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sqlite3
+import subprocess
 import time
 from contextlib import closing, contextmanager
 
@@ -40,6 +41,11 @@ async def until(condition, seconds=30):
     while not (await met if inspect.isawaitable(met := condition()) else met):
         assert time.monotonic() < deadline, "The condition never held."
         await asyncio.sleep(0.01)
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return bool(state.strip()) and "Z" not in state
 
 
 def sql(db, statement, *parameters):

@@ -80,8 +80,3 @@ async def scripted(toolsets, *steps, **options):
     texts = [one["content"] for one in model.requests[-1]["messages"] if one["role"] == "tool"]
     outcomes = [leg["outcome"] for leg in of_type(events, "leg.finished")]
     return run, list(zip(outcomes, texts, strict=True)), model.requests
-
-
-def alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return bool(state.strip()) and "Z" not in state

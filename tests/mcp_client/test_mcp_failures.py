@@ -13,8 +13,8 @@ from rondel.mcp import MCP
 from rondel.mcp.connection import ServerError
 from rondel.testing import ScriptedModel, call
 
-from .rig import SITE, alive, opened, scripted
-from helpers.running import until
+from .rig import SITE, opened, scripted
+from helpers.running import alive, until
 
 transports = pytest.mark.parametrize("over", ["stdio", "http"])
 generations = pytest.mark.parametrize("modern", [False, True], ids=["2025", "2026"])

@@ -8,9 +8,8 @@ from rondel import Agent, Runtime
 from rondel.mcp import MCP
 from rondel.testing import ScriptedModel, call
 
-from .rig import alive
 from helpers.provider import Says, calls
-from helpers.running import run_once
+from helpers.running import alive, run_once
 
 
 async def test_a_call_waits_by_default_and_an_edit_cannot_change_whose_it_is(odd, db):

@@ -76,7 +76,7 @@ def test_a_date_that_could_be_two_days_needs_the_column_or_the_option_to_settle_
         ("m.csv", "user,text\nana,a\nbo,b\n", "2 users"),
         ("m.jsonl", '{"text": "a"}\n\n{"text": \n', "line 3 is not JSON"),
         ("m.json", '[{"text": "a"}, {"text": 4}]', "item 2: text must be text"),
-        ("m.json", "[" * 5000, "nested"),
+        ("m.json", "[" * 5000 + "]" * 5000, "nested"),
     ],
 )
 def test_a_bad_row_is_named(read, name, text, cause):
