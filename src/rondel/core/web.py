@@ -30,7 +30,9 @@ def check_url(name: str, value: object) -> str:
 def check_header(name: str, value: object) -> str:
     line = checks.text(name, value).strip()
     if not _HEADER_VALUE.fullmatch(line):
-        raise ConfigError(f"{name} holds a line break or a character that is not ASCII. Copy it again.")
+        raise ConfigError(
+            f"{name} holds a line break or a character that is not ASCII. Copy it again, as one line."
+        )
     return line
 
 

@@ -13,10 +13,9 @@ from rondel.core.delivery import secrets_in_url
 from rondel.core.errors import ConfigError
 from rondel.core.jsontext import well_formed
 from rondel.core.secrets import named_as_secret
-from rondel.core.web import is_url
+from rondel.core.web import check_header, is_url
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[ -~]*")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
@@ -64,14 +63,15 @@ def remote_of(url: object, token: object, headers: object) -> Remote:
         raise ConfigError("url must be an address such as https://example.com/mcp.")
 
     sent = {
-        name: _header(f"headers.{name}", value) for name, value in checks.table("headers", headers).items()
+        name: check_header(f"headers.{name}", value)
+        for name, value in checks.table("headers", headers).items()
     }
     if not all(map(_HEADER_NAME.fullmatch, sent)):
         raise ConfigError("A name in headers has a space, a colon or another sign that HTTP forbids there.")
     if token is not None:
         if "authorization" in map(str.lower, sent):
             raise ConfigError("Give token or an Authorization header, not both.")
-        if not (bare := _header("token", token).removeprefix("Bearer ")):
+        if not (bare := check_header("token", token).removeprefix("Bearer ")):
             raise ConfigError("token is empty. Set it, or leave it out.")
         sent["Authorization"] = f"Bearer {bare}"
     return Remote(address, sent)
@@ -82,13 +82,6 @@ def _word(name: str, value: object) -> str:
     if "\0" in word or well_formed(word) != word:
         raise ConfigError(f"{name} holds a NUL or broken Unicode, which a program cannot be given.")
     return word
-
-
-def _header(name: str, value: object) -> str:
-    text = checks.text(name, value).strip()
-    if not _HEADER_VALUE.fullmatch(text):
-        raise ConfigError(f"{name} must be one line of plain ASCII. Copy it again.")
-    return text
 
 
 def _named(pairs: Iterable[tuple[str, str]]) -> list[str]:
