@@ -52,6 +52,8 @@ class Rota:
         self, tx: Transaction, lines: Mapping[str, Line], most: int, take: Callable[[Turn], int]
     ) -> None:
         """`take` claims rows, so that they are due no longer, and says how many it got."""
+        if most <= 0:
+            return
         if len(self._served) > _MOST_REMEMBERED:
             self._served.clear()
         if tx.dialect == "postgres":
@@ -61,7 +63,7 @@ class Rota:
         held = self._held.copy()
         waiting = {
             (name, tenant): due_at
-            for name, line in (lines.items() if most > 0 else ())
+            for name, line in lines.items()
             for tenant, due_at in self._waiting(tx, name, line, most)
         }
         while most > 0 and waiting:
