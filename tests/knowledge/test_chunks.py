@@ -8,6 +8,8 @@ from rondel.documents.blocks import Block
 from rondel.embedding import minilm
 from rondel.knowledge.chunks import _TOKEN, TOKENS, chunks
 
+from helpers.properties import at_least
+
 ROOT = Path(__file__).parents[2]
 PARTS = [
     "word ",
@@ -35,6 +37,7 @@ def ink(text):
     return "".join(text.replace("#", "").split())
 
 
+@at_least(150)
 @given(TEXTS, st.sampled_from([prose.read_markdown, prose.read_text]), st.sampled_from([50, 100_000]))
 def test_no_text_is_lost_repeated_or_moved_and_no_passage_is_too_long(text, reader, window):
     usual, prose._WINDOW = prose._WINDOW, window

@@ -17,6 +17,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.models.sse import EventStream
 
+from helpers.properties import at_least
 from helpers.provider import PREFIXES, WIRES, chunk, sse
 from helpers.recordings import (
     CHAT_USAGE,
@@ -86,6 +87,7 @@ offsets = st.lists(st.integers(0, 400), max_size=12)
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=12)
 
 
+@at_least(120)
 @given(
     st.lists(
         st.tuples(st.sampled_from(["", "ping", "error"]), st.lists(lines, min_size=1, max_size=3)), max_size=5
@@ -135,6 +137,7 @@ def calls_in_fragments(draw):
 
 
 @pytest.mark.slow
+@at_least(300)
 @given(calls_in_fragments())
 def test_calls_are_put_together_in_every_dialect(case):
     calls, fragments = case
