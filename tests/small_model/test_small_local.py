@@ -40,7 +40,7 @@ def store(db):
 
 async def test_a_person_is_learned_repeats_themselves_and_moves(ask, store):
     memory = Memory(store, Vectors(Embedder(), {}))
-    neighbours = functools.partial(memory.neighbours, None, "ana", k=5)
+    neighbours = functools.partial(memory._recall.neighbours, None, "ana", k=5)
 
     async def learn(run, message):
         facts = await facts_in(ask, message, neighbours, await memory.profile(user="ana"))
