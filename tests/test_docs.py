@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its examples run."""
 
+import asyncio
 import inspect
 import json
 import os
@@ -7,7 +8,6 @@ import re
 import runpy
 import subprocess
 import sys
-import time
 import tomllib
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from rondel import Runtime
 from rondel.config import Config
 
 from helpers.provider import calls
+from helpers.running import until
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -164,9 +165,8 @@ def test_the_tutorial_from_start_to_end(project, provider):
     assert "I live in Leeds" in said["rondel memory list --user ana"]
     assert "Refunded $20 for order 1042" in said["rondel runs show RUN"]
     assert "'duplicate': True" in said["python send.py"]
-    log, deadline = folder / "tickets.log", time.monotonic() + 60
-    while not (log.exists() and log.read_text()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    log = folder / "tickets.log"
+    asyncio.run(until(lambda: log.exists() and log.read_text(), 60))
     assert log.read_text() == "done kind='bug' summary='Saving crashes.'\n"
 
 
