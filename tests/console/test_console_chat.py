@@ -31,6 +31,8 @@ async def test_a_reload_or_a_restart_in_mid_answer_loses_nothing(page, enter, sh
     await server.listener.close()
     await expect(page.get_by_text("Reconnecting")).to_be_visible()
     await expect(page.get_by_text("No connection.")).to_be_visible()
+    warning, below = [await page.locator(part).bounding_box() for part in (".offline", "main")]
+    assert warning["y"] + warning["height"] <= below["y"]
     with bind("127.0.0.1", int(server.url.rpartition(":")[2])) as bound:
         await (again := Listener(server.app, bound)).start()
         try:
