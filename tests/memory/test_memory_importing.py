@@ -85,12 +85,13 @@ def test_a_bad_row_is_named(read, name, text, cause):
 
 
 @pytest.mark.slow
-def test_the_commands(project):
+def test_the_commands(project, backend):
     project.write()
     ana = ("--user", "ana")
     (project.folder / "bad.csv").write_text("text,at\nKeeps bees,2026-03-09\nSwims,soon\n")
     assert "row 3" in project.rondel("memory", "import", "bad.csv", *ana, code=2).stderr
-    assert not project.db.exists()
+    if backend == "sqlite":
+        assert not project.db.exists()
 
     (project.folder / "m.csv").write_text("id;text;mood\nh;Loves hiking;glad\nd;Has a dog\x1b[2J;\n")
     assert "mood" in project.rondel("memory", "import", "m.csv", *ana).stderr

@@ -100,6 +100,7 @@ def test_the_wrong_kind_of_database_is_refused(db, file):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 async def test_a_backup_of_a_file_in_use_is_whole(project):
     project.write()
     backup = project.folder / "backups" / "today.db"
