@@ -180,7 +180,7 @@ async def test_a_failed_statement_undoes_its_transaction_and_spoils_no_other(db,
     database = opened()
     with pytest.raises(StoreError, match="not-null"):
         await database.write(fail)
-    with pytest.raises(StoreError, match="NUL"):
+    with pytest.raises(ConfigError, match="NUL"):
         await database.write(add_agent, "cut\0short")
     await database.write(lambda tx: tx.execute("INSERT INTO inbox (id, agent) VALUES (?, 'a')", [2**40]))
     [row] = await database.write(lambda tx: tx.execute("SELECT '?', ?, sum(id), 1.5 FROM inbox", ["b"]))

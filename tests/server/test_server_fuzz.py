@@ -1,6 +1,7 @@
 """Schemathesis makes requests from the OpenAPI schema, valid and invalid, and none may get a 5xx."""
 
 import asyncio
+import re
 from collections import Counter
 
 import pytest
@@ -10,10 +11,13 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
+from helpers.provider import calls
+
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 
 
 @pytest.mark.slow
+@pytest.mark.store
 async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -59,3 +63,24 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     finally:
         letting_go.cancel()
     assert min(statuses[200], statuses[404], statuses[422]) > 10, statuses
+
+
+@pytest.mark.store
+async def test_a_nul_in_an_address_is_never_taken_for_an_outage(start):
+    admin = await (await start()).client("admin")
+    for path, item in (await admin.get("/openapi.json")).json()["paths"].items():
+        parameters = item.get("get", {}).get("parameters", [])
+        for name in (one["name"] for one in parameters if one["in"] != "header"):
+            address = re.sub(r"{.*?}", "x", path.replace(f"{{{name}}}", "a%00b"))
+            answer = await admin.get(address, params={"user": "ana", name: "a\0b"})
+            assert answer.status_code < 500, (path, name)
+
+
+@pytest.mark.store
+async def test_a_nul_from_the_model_holds_up_no_run(start, provider):
+    live = await start()
+    replies = [calls("look\0up", item="a"), calls("refund", item="a\0b"), "Do\0ne."]
+    provider.answer = lambda request: replies.pop(0)
+    run = await live.runtime.run("a", "Hello")
+    await live.runtime.deny(run.approvals[0].id, by="staff", reason="N\0o")
+    assert (await live.runtime.wait(run.id)).output == "Do\0ne."

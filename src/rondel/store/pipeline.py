@@ -18,7 +18,7 @@ from psycopg.pq import ConnStatus, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import NumericBinaryLoader
 
-from rondel.core.errors import StoreError
+from rondel.core.errors import ConfigError
 from rondel.core.ids import digest, new_id
 
 _MOST_PREPARED = 500
@@ -263,8 +263,9 @@ class _Number(NumericBinaryLoader):
 def _parameter(value: Any) -> tuple[bytes | None, int, int]:
     """Its bytes, its type, and whether the bytes are binary."""
     if isinstance(value, str):
-        if "\0" in value:  # libpq would cut it short there.
-            raise StoreError("PostgreSQL cannot hold a NUL character in this text. Remove it.")
+        # libpq would cut it short there. This is no StoreError, because those are tried again.
+        if "\0" in value:
+            raise ConfigError("PostgreSQL cannot hold a NUL character in this text. Remove it.")
         return value.encode(), _ANY, 0
     if isinstance(value, int):
         return b"%d" % value, _INT4 if -(2**31) <= value < 2**31 else _INT8, 0
