@@ -138,13 +138,13 @@ async def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(db, tm
     [(version,)] = sql(db, "PRAGMA user_version")
     migrations = shutil.copytree(sqlite._MIGRATIONS, tmp_path / "migrations")
     monkeypatch.setattr(sqlite, "_MIGRATIONS", migrations)
-    (migrations / f"{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
-    (migrations / f"{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
+    (migrations / f"sqlite/{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
+    (migrations / f"sqlite/{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
     with pytest.raises(StoreError, match="no such table"):
         await Runtime([], db=db).__aenter__()
     assert sql(db, "PRAGMA user_version") == [(version,)]
 
-    (migrations / f"{version + 2:04}_b.sql").write_text("INSERT INTO more VALUES ('x');\n")
+    (migrations / f"sqlite/{version + 2:04}_b.sql").write_text("INSERT INTO more VALUES ('x');\n")
     async with Runtime([], db=db) as rondel:
         assert await rondel.get(run.id) == run
     assert (sql(db, "PRAGMA user_version"), sql(db, "SELECT * FROM more")) == ([(version + 2,)], [("x",)])

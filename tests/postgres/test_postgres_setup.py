@@ -175,21 +175,25 @@ async def test_a_failed_migration_changes_nothing_and_a_newer_format_is_refused(
     run, _ = await run_once(Agent("a", model=ScriptedModel(["Hi."])), db=db)
     version = len(sqlite.scripts_after(0, ""))
     migrations = shutil.copytree(sqlite._MIGRATIONS, tmp_path / "migrations")
-    (migrations / f"{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
-    (migrations / f"{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
+    (migrations / f"postgres/{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
+    (migrations / f"postgres/{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
     with monkeypatch.context() as newer:
         newer.setattr(sqlite, "_MIGRATIONS", migrations)
         with pytest.raises(StoreError, match="does not exist"):
             Client(db)
         assert "more" not in tables(db)
-        (migrations / f"{version + 2:04}_b.sql").write_text("INSERT INTO more VALUES ('x');\n")
+        (migrations / f"postgres/{version + 2:04}_b.sql").write_text("INSERT INTO more VALUES ('x');\n")
         assert Client(db).get(run.id) == run
         assert sql(db, "SELECT * FROM more") == [("x",)]
     with pytest.raises(StoreError, match="newer release"):
         await asyncio.to_thread(Database, db)
 
 
-@pytest.mark.slow
+def test_both_databases_have_the_same_migrations():
+    ours, theirs = ([one.name for one in sqlite.scripts_after(0, "", db)] for db in ("postgres", "sqlite"))
+    assert ours == theirs and [int(name[:4]) for name in ours] == list(range(1, len(ours) + 1))
+
+
 @on_postgres
 def test_both_databases_have_the_same_tables(db, tmp_path):
     file = tmp_path / "rondel.db"
@@ -198,6 +202,21 @@ def test_both_databases_have_the_same_tables(db, tmp_path):
     types = {"bigint": "INTEGER", "double precision": "REAL", "text": "TEXT", "bytea": "BLOB"}
     shared = sorted(set(tables(db)) - set(schema.OWN_TABLES))
     assert sorted(tables(file)) == shared
+    named = sql(file, "SELECT name FROM sqlite_master WHERE type IN ('index', 'view') AND sql IS NOT NULL")
+    ours = (
+        "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace(current_schema()) "
+        "AND relkind IN ('i', 'v') AND oid NOT IN (SELECT conindid FROM pg_constraint WHERE contype <> 'f')"
+    )
+    assert sorted(sql(db, ours)) == sorted(named)
+    # Text must sort as it does in SQLite, whatever the server's language.
+    assert set(schema.OWN_TABLES) >= {
+        table
+        for (table,) in sql(
+            db,
+            "SELECT table_name FROM information_schema.columns WHERE table_schema = current_schema() "
+            "AND data_type = 'text' AND collation_name IS DISTINCT FROM 'C'",
+        )
+    }
     for table in tables(file):
         ours = sql(
             db,

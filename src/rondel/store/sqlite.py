@@ -12,7 +12,7 @@ from rondel.core.errors import StoreError
 MEMORY = ":memory:"
 BUSY_SECONDS = 30
 _APPLICATION_ID = 0x526E646C  # "Rndl"
-_MIGRATIONS = Path(__file__).parent / "migrations" / "sqlite"
+_MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 class Busy(StoreError):
@@ -130,8 +130,8 @@ def _due(connection: Connection) -> list[Path]:
     return scripts_after(version, connection.path)
 
 
-def scripts_after(version: int, database: str) -> list[Path]:
-    scripts = sorted(_MIGRATIONS.glob("[0-9][0-9][0-9][0-9]_*.sql"))
+def scripts_after(version: int, database: str, dialect: str = "sqlite") -> list[Path]:
+    scripts = sorted(_MIGRATIONS.glob(f"{dialect}/[0-9][0-9][0-9][0-9]_*.sql"))
     if version > len(scripts):
         raise StoreError(
             f"The database {database} was written by a newer release of Rondel (format {version}; "
