@@ -36,7 +36,8 @@ class Agent(Generic[OutputT]):
     """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema.
 
     Among its `tools` may be other agents, or their names as `agent:NAME`. An agent's `description` is what
-    its parent's model is told of it.
+    its parent's model is told of it. `public` lets callers with the role `user` reach it. Unless set, they
+    may only if it is the sole agent that no other calls.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Agent(Generic[OutputT]):
         output_retries: int = 1,
         max_result_chars: int = 20_000,
         approval_seconds: float = 86_400,
+        public: bool | None = None,
     ) -> None:
         if not _NAME.fullmatch(checks.text("An agent's name", name)):
             raise ConfigError(f"{name!r} cannot name an agent. Use up to 100 letters, digits, _, . and -.")
@@ -74,6 +76,7 @@ class Agent(Generic[OutputT]):
         self.sub_agents = [one for one in tools if isinstance(one, Agent)]
         self.description = checks.text("description", description)
         self.approval_seconds = checks.seconds("approval_seconds", approval_seconds, most=limits.LONGEST_WAIT)
+        self.public = None if public is None else checks.flag("public", public)
         self.output = output
         self.budget = _budget(budget)
         self.spend = as_spend(spend)

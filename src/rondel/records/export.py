@@ -13,7 +13,7 @@ from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.store import approvals, audit, deliveries, journal, keys, spend
 from rondel.store.database import Database
 from rondel.store.journal import RunRef
-from rondel.store.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.trace.views import Viewer, approval_of, events_of, run_of
 
@@ -100,8 +100,8 @@ def _all_but_runs(tx: Transaction, who: Person, viewer_of: ViewerOf) -> Json:
 def _threads(tx: Transaction, who: Person, viewer_of: ViewerOf) -> list[Json]:
     rows = tx.execute(
         "SELECT agent, name, body FROM threads LEFT JOIN journal ON run = summary_run AND seq = summary_seq "
-        f"WHERE threads.{THEIRS} ORDER BY n",
-        who.stored,
+        f"WHERE threads.{THEIRS} AND NOT {IS_APART} ORDER BY n",
+        (*who.stored, FORK_MARK),
     )
     return [
         {

@@ -9,7 +9,7 @@ from rondel.core.errors import Conflict, NotFound
 from rondel.core.journal import Entry
 from rondel.store import audit, queue
 from rondel.store.journal import RunRef
-from rondel.store.runs import REF_COLUMNS, ref
+from rondel.store.runs import FORK_MARK, REF_COLUMNS, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
 _WITH_ROOTS = "approvals JOIN runs ON runs.n = approvals.root JOIN threads ON threads.n = runs.thread"
@@ -26,6 +26,7 @@ class Which(NamedTuple):
     approver: str | None = None
     status: ApprovalStatus | None = None
     forks: bool = True  # Whether those that forks ask for are found too.
+    agents: Sequence[str] | None = None  # Only those that these agents' runs wait for.
 
 
 _WHERE_COLUMNS = ("approvals.id", "threads.tenant", '"user"', "runs.id", "approver", "approvals.status")
@@ -129,20 +130,21 @@ def _one(tx: Transaction, where: Which) -> tuple[RunRef, Approval]:
 
 
 def _search(tx: Transaction, where: Which, limit: int, before: str | None) -> list[tuple[RunRef, Approval]]:
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
+    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-2], strict=True)}
     tests["approvals.n < (SELECT n FROM approvals WHERE id = ?)"] = before
     given: dict[str, Any] = {test: escape(value) for test, value in tests.items() if value is not None}
     now = tx.now()
     if where.status == "open":
         given["expires_at > ?"] = now
     if not where.forks:
-        given["data NOT LIKE ?"] = '%"fork":%'
+        given["data NOT LIKE ?"] = FORK_MARK
+    of_agents = "TRUE" if where.agents is None else f"threads.agent IN ({marks(where.agents) or 'NULL'})"
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, approvals.status, decision, decided_at, expires_at, "
         "journal.seq, at, data, body "
         f"FROM {_WITH_ROOTS} JOIN journal ON journal.run = approvals.run AND journal.seq = approvals.seq "
-        f"WHERE {' AND '.join(given) or 'TRUE'} ORDER BY approvals.n DESC LIMIT ?",
-        (*given.values(), limit),
+        f"WHERE {' AND '.join([*given, of_agents])} ORDER BY approvals.n DESC LIMIT ?",
+        (*given.values(), *(where.agents or ()), limit),
     )
     found = []
     for *run, status, said, decided_at, expires_at, seq, at, data, body in rows:

@@ -16,6 +16,14 @@ from rondel.store.transaction import Transaction, check_key, escape, marks, unes
 
 REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
+# True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
+# Its one parameter is FORK_MARK.
+IS_APART = (
+    "EXISTS (SELECT 1 FROM runs AS opener JOIN journal ON journal.run = opener.n AND journal.seq = 1 "
+    "WHERE opener.n = (SELECT min(own.n) FROM runs AS own WHERE own.thread = threads.n) "
+    "AND (opener.root IS NOT NULL OR journal.data LIKE ?))"
+)
+FORK_MARK = '%"fork":%'
 
 
 class Where(NamedTuple):
@@ -68,12 +76,17 @@ def submit(
     if not root:
         check_key(tx, *names)
     # The upsert also locks the thread's row.
-    [(thread, unfinished, first_turn, next_turn)] = tx.execute(
+    [(thread, unfinished, first_turn, next_turn, is_apart)] = tx.execute(
         'INSERT INTO threads (tenant, "user", agent, name, unfinished) VALUES (?, ?, ?, ?, 1) '
         'ON CONFLICT (tenant, "user", agent, name) DO UPDATE SET unfinished = threads.unfinished + 1 '
-        "RETURNING n, unfinished, first_turn, next_turn",
-        names,
+        f"RETURNING n, unfinished, first_turn, next_turn, {IS_APART}",
+        (*names, FORK_MARK),
     )
+    if is_apart and not root:
+        raise Conflict(
+            f"{who.thread} holds a fork or a sub-agent's run, and takes no messages. "
+            "Write to the original run's thread, or start a new one."
+        )
     if unfinished > limits.THREAD_BACKLOG:
         raise ThreadFull(
             f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "

@@ -11,7 +11,7 @@ from rondel.core.journal import Entry
 from rondel.core.money import usd_to_json
 from rondel.core.spend import SpendCap
 from rondel.store.journal import RunRef
-from rondel.store.transaction import Transaction, escape, unescape
+from rondel.store.transaction import Transaction, escape, marks, unescape
 
 T = TypeVar("T")
 
@@ -100,10 +100,16 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
 
 
 def report(
-    tx: Transaction, days: int, owner: Sequence[str | None], by: Sequence[str]
+    tx: Transaction,
+    days: int,
+    owner: Sequence[str | None],
+    by: Sequence[str],
+    agents: Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
-    """`owner` is a tenant, a user and an agent, and `by` is among GROUPS."""
+    """`owner` is a tenant, a user and an agent, and `by` is among GROUPS. `agents` narrows it to those."""
     test, values = _matching([escape(name or "") for name in owner])
+    if agents is not None:
+        test, values = f"{test} AND agent IN ({marks(agents) or 'NULL'})", [*values, *agents]
     groups = ", ".join(f'"{group}"' for group in by)
     sums = ", ".join(f"sum({count})" for count in COUNTS)
     rows = tx.execute(
