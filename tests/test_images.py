@@ -36,7 +36,8 @@ async def test_a_model_that_refuses_images_gets_a_placeholder(provider):
     run, _ = await run_once(Agent("a", model=provider.model(), tools=[photo]))
     assert (run.status, provider.requests[2].results) == ("done", ["A cat.\n[An image is left out here.]"])
     provider.play(calls("photo"), "I cannot see it.")
-    await run_once(Agent("a", model=provider.model(images=False), tools=[photo]))
+    blind, _ = await run_once(Agent("a", model=provider.model(images=False), tools=[photo]))
+    assert run.flags == blind.flags == ["images_dropped"]
     assert len(provider.requests[-1].raw) < 2000
 
 
@@ -72,3 +73,32 @@ async def test_a_run_lists_the_net_change_to_each_file():
     async with Runtime([Agent("a", model=model, tools=[change])], db=":memory:") as rondel:
         run = await rondel.get((await rondel.run("a", "Go")).id)
     assert run.to_json()["changes"] == [{"path": "a", "kind": "created"}, {"path": "c", "kind": "modified"}]
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (429, "Too many requests for your Provisioned Throughput."),
+        (429, "Rate limit reached for input images per minute."),
+        (503, "The vision service is overloaded."),
+    ],
+)
+async def test_a_passing_failure_never_costs_the_images(provider, no_backoff, status, message):
+    provider.play(error(status, message), "A cat.")
+    run, _ = await run_once(Agent("a", model=provider.model()), files=[File(PNG, "image/png")])
+    assert (run.output, run.flags, provider.requests[1].raw.count(ENCODED)) == ("A cat.", [], 1)
+
+
+@pytest.mark.parametrize("refusal", [error(400, "Unknown revision."), error(403, "No access to vision.")])
+async def test_a_refusal_of_something_else_fails_the_run(provider, refusal):
+    provider.play(refusal, "A guess.")
+    run, _ = await run_once(Agent("a", model=provider.model()), files=[File(PNG, "image/png")])
+    assert (run.status, len(provider.requests)) == ("failed", 1)
+
+
+async def test_a_fallback_that_sees_goes_before_an_answer_given_blind(provider, fallback):
+    provider.play(error(400, "image_url is not supported."), "A guess.")
+    fallback.play("A cat.")
+    agent = Agent("a", model=[provider.model(), fallback.model()])
+    run, _ = await run_once(agent, files=[File(PNG, "image/png")])
+    assert (run.output, run.flags, fallback.requests[0].raw.count(ENCODED)) == ("A cat.", [], 1)

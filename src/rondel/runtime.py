@@ -31,7 +31,7 @@ from rondel.scheduling import attachments, follow, submission
 from rondel.scheduling.crews import open_crews
 from rondel.scheduling.models import Lineups, choose_lineups
 from rondel.scheduling.worker import JOB_KINDS, Settings, Worker
-from rondel.store import address, jobs, leases, runs
+from rondel.store import address, jobs, leases, retries, runs
 from rondel.store.database import Database
 from rondel.store.runs import Submitted
 from rondel.store.transaction import Transaction
@@ -301,6 +301,25 @@ class Runtime(Desk):
     ) -> Run[OutputT]:
         """Returns as soon as the run is stored. The same `key` gives the same run."""
         return self._view((await self._submit(agent, input, options)).state)
+
+    async def retry(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, wait: bool = True
+    ) -> Run:
+        """Goes on from a failed, stopped or cancelled run's journal, as a new run on its thread.
+
+        Asking again gives the same new run. It returns as `run` does, or with `wait=False` as `submit` does.
+        """
+        where = submission.where(id, user, tenant)
+        ended = await self._db.read(runs.get, where)
+        if not ended.parent:
+            self._name_of(ended.identity.agent)
+        self._tenancy.rules(ended.identity.tenant)
+        submitted = await asyncio.shield(self._db.write(retries.submit, where))
+        if self._worker:
+            self._worker.adopt(submitted.run)
+        return self._view(
+            await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
+        )
 
     async def _submit(self, agent: Agent | str, input: str, options: Submission) -> Submitted:
         checks.known_keys("A submission", options, Submission.__annotations__)

@@ -24,7 +24,10 @@ def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> 
     first = state.place if state.place < len(endpoints) else 0
     left = state.seconds_left(now)
     later = []
-    for place in (*range(first, len(endpoints)), *range(first)):
+    order = [*range(first, len(endpoints)), *range(first)]
+    if state.refuse_images:  # A fallback that may see them goes before an answer given blind.
+        order.sort(key=lambda place: place in state.refuse_images or not endpoints[place].model.images)
+    for place in order:
         endpoint = endpoints[place]
         failures = failures_of(state, place, endpoint)
         retries = endpoint.model.retries

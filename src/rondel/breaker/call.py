@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,6 @@ from rondel.store.writer import Journal
 log = logging.getLogger("rondel")
 
 _LONGEST_ERROR = 1500
-_ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
 
 
 async def call_model(
@@ -101,12 +99,12 @@ async def _call(
     except ModelFailure as failure:
         if failure.fault == "schema" and not native_schema:
             failure.fault = "rejected"  # There is no schema to leave out.
-        if draft.has_images and failure.fault != "overflow" and _ABOUT_IMAGES.search(failure.message):
+        if draft.has_images and failure.may_be_about_images:
             failure.fault = "images"
         _failed(journal, attempt, request, failure, secrets)
     else:
         on_reply()
-        _replied(journal, endpoint, request, received, body, timing)
+        _replied(journal, endpoint, request, received, body, timing, draft.lacks_images)
 
 
 def charge(endpoint: Endpoint, request: Entry, tokens: Tokens | None) -> dict[str, Any]:
@@ -146,16 +144,21 @@ def _replied(
     received: Received,
     body: bytes,
     timing: dict[str, float],
+    lacks_images: bool,
 ) -> None:
     reply, tokens, usage = received
     data = {"stop": reply.stop, "legs": len(reply.calls), **charge(endpoint, request, tokens), **timing}
+    flags = ["images_dropped"] * lacks_images
     if tokens and not journal.state.input_cut and _looks_cut(body, tokens.input):
         data["input_cut"] = True
+        flags.append("context_dropped")
         log.warning(
             "%s counted only %d input tokens in a request of %d bytes, so it probably cut the prompt short. "
             "Raise the server's context length, and set the model's context_window to match.",
             *(endpoint.name, tokens.input, len(body)),
         )
+    if flags:
+        data["flags"] = flags
     journal.add("model.replied", data, {"parts": parts_to_json(reply.parts), "usage": usage})
 
 

@@ -69,7 +69,7 @@ def reserve(
 ) -> Reservation | Cap:
     """The reservation for the next call, or the cap that leaves no room for one."""
     budget, most = state.budget, endpoint.max_output
-    if len(state.passes) >= budget.passes:
+    if state.passes_left <= 0:
         return "passes"
     if not state.seconds_left(now):
         return "seconds"
@@ -125,7 +125,7 @@ def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int,
 def _forced_last(state: RunState, now: float) -> Cap | None:
     if state.repeated_failure:
         return "repeated_failure"
-    if len(state.passes) + 1 == state.budget.passes:
+    if state.passes_left == 1:
         return "passes"
     # Time is nearly up if another pass like the latest, and then an answer, would leave less than a tenth.
     needed = state.budget.seconds / 10

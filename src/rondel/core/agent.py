@@ -1,9 +1,11 @@
 """An agent: a model, its instructions, its tools and its budget."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, cast
 
@@ -149,7 +151,15 @@ class Agent(Generic[OutputT]):
                     context=context,
                 )
 
-        return run_blocking(once)
+        run = run_blocking(once)
+        if run.status == "waiting" and db == ":memory:":
+            lost = (
+                f"{run.explain()} Nobody can ever give that approval, because with no database the run is "
+                'gone. Call run_sync with db="rondel.db", and decide with `rondel approvals` or a Runtime.'
+            )
+            warnings.warn(f"The run was dropped. {lost}", RuntimeWarning, stacklevel=2)
+            return dataclasses.replace(run, error=lost)
+        return run
 
 
 def under(agent: Agent, named: Mapping[str, Agent]) -> list[Agent]:

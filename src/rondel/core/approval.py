@@ -1,6 +1,6 @@
 """A leg that waits for a person, and what they decided."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
@@ -52,6 +52,8 @@ class Approval:
     reason: str | None = None
     edited: dict[str, Any] | None = None
     decided_at: datetime | None = None
+    # The tool, arguments, outcome and run_id of each side effect of the thread's turns that gave no answer.
+    done_before: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -70,6 +72,7 @@ class Approval:
             schema=body.get("schema", {}),
             why=data["why"],
             preview=body.get("preview"),
+            done_before=body.get("done_before", []),
             approver=data["approver"],
             created_at=datetime.fromtimestamp(asked.at, UTC),
             expires_at=datetime.fromtimestamp(data["expires_at"], UTC),

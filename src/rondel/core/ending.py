@@ -90,20 +90,31 @@ def interruption(leg: Leg, cause: str) -> Finished:
 def child_result(child: RunState) -> Finished:
     """What a sub-agent's ended run gives its parent: its answer, its cost, and what to be careful of."""
     data = {"child": child.identity.id, "usage": child.usage.to_json(), "flags": list(child.flags)}
-    body = {"caution": child.caution.to_json(), "changes": _changes(child)}
+    caution = child.caution.to_json()
+    body: dict[str, Any] = {"caution": caution, "changes": _changes(child)}
+    if effects := child.effects():
+        body["effects"] = effects
     if child.status == "done":
         return Finished("ok", child.answer, data, body)
+    # A sub-agent that is given the task again starts afresh, and would not know what this one has done.
+    legs = (leg for one in child.passes for leg in one.legs)
+    if made := [leg.fingerprint for leg in legs if leg.effect == "write" and leg.outcome == "ok"]:
+        caution["calls_in_doubt"] = sorted({*child.caution.calls_in_doubt, *made})
     why = child.error or (
         f"It reached its cap on {child.reason}." if child.reason else f"It was {child.status}."
     )
-    tried = ", ".join(
-        f"{leg.call.name} ({leg.outcome})"
-        for one in child.passes
-        for leg in one.legs
-        if leg.effect not in (None, "read")
-    )
-    text = f"The agent gave no answer. {why}" + (f" Before that it called: {tried}." if tried else "")
-    return Finished("error", text, data, body)
+    return Finished("error", f"The agent gave no answer. {why}{effects_in_words(child)}", data, body)
+
+
+def effects_in_words(state: RunState) -> str:
+    """A sentence to follow the news that the run gave no answer, or nothing if it changed nothing."""
+    made = ", ".join(f"{one['tool']} ({one['outcome']})" for one in state.effects())
+    return f" Before that it called: {made}." if made else ""
+
+
+def answer_for_history(turn: RunState) -> str:
+    """What later turns are told that an earlier one answered."""
+    return turn.answer or f"[This turn ended without an answer: {turn.status}.{effects_in_words(turn)}]"
 
 
 def _changes(state: RunState) -> list[list[str]]:

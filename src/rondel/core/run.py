@@ -90,6 +90,7 @@ class Run(Generic[OutputT]):
     trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
+    retry_of: str | None = None  # For a retry, the run that it goes on from.
     _stored_output: Any = field(default=None, repr=False, compare=False)
 
     def result(self) -> OutputT:
@@ -106,7 +107,7 @@ class Run(Generic[OutputT]):
             return "It was stopped because today's spend cap left no room for an answer."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
-        if self.status == "waiting":
+        if self.status == "waiting" and not self.error:
             return f"It waits for approval of {', '.join(one.tool for one in self.approvals) or 'a call'}."
         return self.error or f"It is {self.status}."
 
@@ -130,7 +131,7 @@ class Run(Generic[OutputT]):
             "usage": self.usage.to_json(),
             **{
                 name: value
-                for name in ("files", "trigger", "parent", "fork")
+                for name in ("files", "trigger", "parent", "fork", "retry_of")
                 if (value := getattr(self, name))
             },
         }

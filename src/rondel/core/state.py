@@ -25,7 +25,7 @@ Outcome = Literal[
     "declined",  # The tool raised ToolError, so nothing happened.
     "invalid",  # No such tool, or wrong arguments. Never started.
     "denied",  # By the gate. Never started.
-    "skipped",  # The run ended first. Never started.
+    "skipped",  # The run ended first, or the reply held this write twice. Never started.
     "interrupted",  # A read or idempotent leg that timed out, or whose run ended.
     "unknown",  # A write leg that was interrupted.
 ]
@@ -55,6 +55,7 @@ class Leg:
     approver: str | None = None  # Whose decision that is.
     child: str | None = None  # The id of the sub-agent's run.
     child_usage: Usage = _NOTHING  # As far as it has been charged to this run.
+    child_effects: Sequence[dict[str, Any]] = ()
 
     @property
     def edited(self) -> dict[str, Any] | None:
@@ -64,6 +65,11 @@ class Leg:
     def arguments(self) -> dict[str, Any]:
         """Those that it runs with."""
         return self.call.parsed_or_empty() if self.edited is None else self.edited
+
+    @property
+    def took_effect(self) -> bool:
+        """Or may have."""
+        return self.effect not in (None, "read") and self.outcome not in (None, "declined")
 
     @property
     def fingerprint(self) -> str:
@@ -119,6 +125,15 @@ class Fork(NamedTuple):
     results: Mapping[str, str] = {}  # By leg.
 
 
+class Retry(NamedTuple):
+    """What a retry goes on from. A run may be tried again many times over, which makes a chain."""
+
+    of: str
+    first: str  # The run that began the chain.
+    source: str  # The latest run of the chain that got as far as a reply.
+    turns: Sequence[int]  # The places of the chain's runs in the thread's history.
+
+
 @dataclass(slots=True)
 class RunState:
     identity: Identity
@@ -133,6 +148,9 @@ class RunState:
     parent: str | None = None
     depth: int = 0
     fork: Fork | None = None
+    retry: Retry | None = None
+    origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
+    done_before: Sequence[dict[str, Any]] = ()  # The side effects of earlier turns that gave no answer.
 
     # Pinned at the first claim.
     pin: str | None = None
@@ -149,6 +167,7 @@ class RunState:
     open_asides: dict[str, Entry] = field(default_factory=dict)
 
     passes: list[Pass] = field(default_factory=list)
+    kept_passes: int = 0  # Those that a retry took over, which its budget does not pay for.
     usage: Usage = field(default_factory=Usage)
     flags: list[str] = field(default_factory=list)
     rejections: int = 0
@@ -198,6 +217,20 @@ class RunState:
     def seconds_left(self, now: float) -> float:
         left = self.budget.seconds - self.seconds_used(now)
         return left if left > _MOMENT else 0
+
+    @property
+    def passes_left(self) -> int:
+        return self.budget.passes + self.kept_passes - len(self.passes)
+
+    def effects(self) -> list[dict[str, Any]]:
+        """The calls that changed something, or may have, with those of its sub-agents."""
+        found: list[dict[str, Any]] = []
+        for leg in (leg for one in self.passes for leg in one.legs):
+            found += leg.child_effects
+            if leg.took_effect:
+                made = {"tool": leg.call.name, "arguments": leg.arguments, "outcome": leg.outcome}
+                found.append(made | {"run_id": self.identity.id})
+        return found
 
     @property
     def answer(self) -> str:
@@ -301,6 +334,10 @@ class RunState:
             self.parent, self.depth, self.budget = data["parent"], data["depth"], Budget(**data["budget"])
         if "fork" in data:
             self.fork = Fork(**data["fork"], **body.get("fork", {}))
+        if "retry" in data:
+            self.retry = Retry(**data["retry"])
+        self.origin = self.retry.first if self.retry else data.get("origin")
+        self.done_before = body.get("done_before", ())
         self.caution.learn(body.get("caution", {}))
 
     def _started(self, entry: Entry) -> None:
@@ -311,7 +348,9 @@ class RunState:
         self.summary = tuple(data["summary"]) if "summary" in data else None
         self.cites, self.follows = data.get("cites", False), data.get("follows", ())
         self.input_flagged = "injection" in data.get("flags", ())
-        self.caution.learn(entry.body or {})
+        body = entry.body or {}
+        self.done_before = body.get("done_before", self.done_before)
+        self.caution.calls_in_doubt.update(body.get("calls_in_doubt", ()))
 
     def _aside(self, entry: Entry, body: dict[str, Any]) -> None:
         self.open_asides.pop(entry.data["key"], None)
@@ -371,6 +410,7 @@ class RunState:
         timing = entry.at - request.at, self.seconds_used(entry.at)
         self.passes.append(Pass(reply, legs, asked.get("last"), asked.get("lowered"), *timing))
         self.failures, self.crashes, self.place = [], 0, reply.place
+        self.kept_passes += bool(self.retry) and "copied" in data
 
         tokens = Tokens(*data["tokens"])
         self.input_cut |= data.get("input_cut", False)
@@ -406,14 +446,21 @@ class RunState:
         self.crashes = 0
         for path, kind in body.get("changes", ()):
             note_change(self.changes, path, kind)
-        if "child" in data:
-            self.caution.learn(body.get("caution", {}))
-        if leg.outcome == "ok":
+        leg.child_effects = body.get("effects", ())
+        self.caution.learn(body.get("caution", {}))
+        if leg.outcome in ("ok", "skipped"):
             return
-        self.failed_calls[leg.fingerprint] += 1
-        self.repeated_failure |= self.failed_calls[leg.fingerprint] >= 2
+        # A retry gives the calls that failed before a fresh chance.
+        if len(self.passes) > self.kept_passes:
+            self.failed_calls[leg.fingerprint] += 1
+            self.repeated_failure |= self.failed_calls[leg.fingerprint] >= 2
         if leg.outcome == "error" and leg.effect == "write":
             self.caution.calls_in_doubt.add(leg.fingerprint)
         if leg.outcome == "unknown":
             self.caution.tools_in_doubt.add(leg.call.name)
             self._flag("outcome_unknown")
+
+
+def replaced_turns(runs: Iterable[RunState]) -> set[int]:
+    """The turns whose calls these runs have taken over, and which must not be shown a second time."""
+    return {turn for run in runs if run.retry and run.passes for turn in run.retry.turns}

@@ -37,7 +37,7 @@ class Draft:
     def __init__(self, heads: Heads, *, sees: bool) -> None:
         self.pin = heads.pin
         self.sees = sees
-        self.has_images = False
+        self.has_images = self.lacks_images = False
         self.sizes: list[int] = []  # Of each message: its bytes, with an allowance in place of each image.
         self.size = len(heads.form(tools_off=False, native_schema=False)) + len(heads.opening)
         self.schema_size = heads.schema_size
@@ -52,6 +52,7 @@ class Draft:
             if images and self.sees:
                 piece, size = _encode(self._heads.wire.encode(message)), size + images * IMAGE_ALLOWANCE
                 self.has_images = True
+            self.lacks_images |= bool(images) and not self.sees
             if piece:
                 self._pieces.append(piece)
             self.sizes.append(size)

@@ -26,6 +26,7 @@ _OVERFLOW = re.compile(
 )
 _REASONING = re.compile(r"thinking|reasoning|signature|encrypted.content", re.IGNORECASE)
 _SCHEMA = re.compile(r"response_format|json_schema|output_config\.format|text\.format|grammar", re.IGNORECASE)
+_IMAGES = re.compile(r"(?<![a-z])(images?|vision|multi-?modal)(?![a-z])", re.IGNORECASE)
 
 # An error inside a stream has a name where an HTTP error has a status.
 _STATUS_OF_NAME = {
@@ -73,6 +74,12 @@ class ModelFailure(RondelError):
     def is_about_the_key(self) -> bool:
         # Gemini answers a bad key with a 400.
         return self.status in (401, 403) or (self.status == 400 and "api key" in self.message.lower())
+
+    @property
+    def may_be_about_images(self) -> bool:
+        """Only a refusal of the request's content can be. Sending it without them then proves it."""
+        refused = self.status in (400, 404, 415, 422) and self.fault not in ("transient", "overflow")
+        return refused and not self.is_about_the_key and bool(_IMAGES.search(self.message))
 
 
 def read_body(body: bytes) -> Any:

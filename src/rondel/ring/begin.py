@@ -4,14 +4,16 @@ from typing import Any
 
 from rondel.core.ending import End, abandon_call
 from rondel.core.messages import Pin
-from rondel.core.state import RunState
-from rondel.ring import fork
+from rondel.core.state import RunState, replaced_turns
+from rondel.ring import fork, retry
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
 from rondel.store import journal as stored
 from rondel.store.writer import Journal
 from rondel.turn import fold, guard_in, session, stages
 from rondel.turn.session import Session
+
+_MOST_DONE_BEFORE = 20
 
 
 async def begin(journal: Journal, crew: Crew) -> Context | End:
@@ -38,6 +40,8 @@ async def begin(journal: Journal, crew: Crew) -> Context | End:
     if not forked and stages.has_stages(journal, agent, crew.sources):
         ask = crew.asker(journal, run, stages.REWRITE_SECONDS)
         await stages.Stages(journal, agent, crew.sources, ask).run(earlier)
+    if state.retry and not state.passes:
+        earlier.images.update(await retry.take_over_passes(journal, crew))
     return Context(pin, state, earlier)
 
 
@@ -45,17 +49,27 @@ async def start(journal: Journal, crew: Crew, pin: Pin, earlier: Session, turns:
     state = journal.state
     journal.keep_pin(pin)
     pinned = _pinned(state, crew, pin, earlier, turns, await guard_in.flags(state))
-    journal.add("run.started", pinned, _calls_in_doubt(earlier))
+    journal.add("run.started", pinned, _from_earlier_turns(earlier))
     # A message or a document that held orders is still in view.
     if "injection" not in state.flags and any(turn.input_flagged for turn in earlier.turns.values()):
         journal.add("guard.flagged", {"flags": ["injection"]})
 
 
-def _calls_in_doubt(earlier: Session) -> dict[str, Any] | None:
-    """So that asking "did it work?" does not send the money twice."""
+def _from_earlier_turns(earlier: Session) -> dict[str, Any] | None:
+    """What the gate must know, so that asking "did it work?" does not send the money twice."""
     legs = (leg for turn in earlier.turns.values() for one in turn.passes for leg in one.legs)
-    calls = [leg.fingerprint for leg in legs if leg.outcome == "unknown"]
-    return {"calls_in_doubt": calls} if calls else None
+    retried = replaced_turns(earlier.turns.values())
+    unanswered = [turn for at, turn in earlier.turns.items() if turn.status != "done" and at not in retried]
+    known = {
+        "calls_in_doubt": [leg.fingerprint for leg in legs if leg.outcome == "unknown"],
+        "done_before": [effect for turn in unanswered for effect in turn.effects()][-_MOST_DONE_BEFORE:],
+    }
+    return {name: value for name, value in known.items() if value} or None
+
+
+def _has_lost_turns(earlier: Session, turns: range) -> bool:
+    """Whether the thread has turns that are neither shown nor in its summary."""
+    return turns.start > (earlier.summary.covers if earlier.summary else 0)
 
 
 def _pinned(
@@ -74,7 +88,7 @@ def _pinned(
     if state.fork:  # Nothing is learned from it, and nobody is sent it.
         follows = {"trace": follows["trace"]}
     unusual = {
-        "flags": flags,
+        "flags": flags + ["context_dropped"] * _has_lost_turns(earlier, turns),
         "blank": len(turns) - sum(turn.input is not None for turn in earlier.turns.values()),
         "summary": earlier.summary and list(earlier.summary.place),
         "cites": bool(agent.memory or crew.sources.knowledge or crew.tenant.require_citations),

@@ -6,8 +6,9 @@ from typing import Any
 
 from rondel.core import jsontext
 from rondel.core.agent import MEMORY_TOOLS
+from rondel.core.ending import answer_for_history
 from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
-from rondel.core.state import Leg, Pass, RunState
+from rondel.core.state import Leg, Pass, RunState, replaced_turns
 from rondel.guard.outgoing import without_markers
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
@@ -37,8 +38,9 @@ class Context:
         self._calls = self._marked = 0
         self._turn_starts: dict[int, int] = {}
         self._passes = 0
+        replaced = replaced_turns([*self._history.values(), self._state])
         for turn, earlier in self._history.items():
-            if turn in self._state.turns and earlier.input is not None:
+            if turn in self._state.turns and turn not in replaced and earlier.input is not None:
                 self._turn_starts[turn] = len(self._messages)
                 self._messages += self._earlier_turn(earlier)
         self._input_at = len(self._messages)
@@ -80,7 +82,7 @@ class Context:
         for one in earlier.passes if self.pin.tools else ():
             if one.legs:
                 yield self._exchange(_without_markers(one.reply.bare()), one.legs, own=False)
-        answer = without_markers(earlier.answer) or f"[This turn ended without an answer: {earlier.status}.]"
+        answer = without_markers(answer_for_history(earlier))
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
         yield _answer(answer, {"phase": "final_answer"} if phased else {})
@@ -148,7 +150,7 @@ class Context:
             passes, excess = passes + 1, excess - _results_size(state.passes[passes])
         if (first_turn, passes) == (state.turns.start, state.shed_passes):
             return None
-        return {"why": "window", "first_turn": first_turn, "passes": passes}
+        return {"why": "window", "first_turn": first_turn, "passes": passes, "flags": ["context_dropped"]}
 
     def without_reasoning(self) -> dict[str, Any] | None:
         """For a provider that no longer accepts the reasoning that it gave."""

@@ -52,7 +52,7 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | En
     if latest.problem is None:
         return Validate(latest)
     if latest.uncited:
-        no_more = latest.last or len(state.passes) >= state.budget.passes
+        no_more = latest.last or state.passes_left <= 0
         if no_more or sum(one.uncited for one in state.passes) > 1:
             return End("refused", "citation", error="No source supports an answer to this.")
         return Ask()

@@ -28,11 +28,13 @@ def child_of(state: RunState, leg: Leg, crew: Crew, siblings: int) -> tuple[Iden
         "flags": list(state.flags),
         "budget": _allowance(state, crew.agent.budget, siblings).to_json(),
         **({"fork": {"of": state.fork.of, "at": state.fork.at}} if state.fork else {}),
+        **({"origin": state.origin} if state.origin else {}),
     }
     body = {
         "input": str(leg.arguments["input"]),
         "context": state.context,
         "caution": state.caution.to_json(),
+        **({"done_before": state.done_before} if state.done_before else {}),
     }
     return who, Entry(1, "run.queued", time.time(), data, body)
 

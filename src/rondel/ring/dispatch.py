@@ -1,7 +1,9 @@
 """Step 6: from a call that the model wrote to one that may run. The model itself executes nothing."""
 
+import contextlib
 import copy
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from rondel.core import jsontext, limits
@@ -11,7 +13,7 @@ from rondel.core.errors import nearest
 from rondel.core.ids import digest
 from rondel.core.messages import Pin
 from rondel.core.signature import WrongArguments
-from rondel.core.state import Leg
+from rondel.core.state import Leg, RunState
 from rondel.core.sub_agent import SubAgent
 from rondel.core.tool import Tool, ToolContext
 from rondel.ring import fork
@@ -19,6 +21,11 @@ from rondel.ring.crew import Crew
 from rondel.ring.gate import Gate, Gated
 from rondel.store.writer import Journal
 from rondel.tools.results import describe_error
+
+_REPEAT = (
+    "Not run. This reply holds the very same call twice, and only the first counts. "
+    "If it really is to be done twice, ask for it again."
+)
 
 
 class Ready(NamedTuple):
@@ -48,8 +55,9 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
             "denied", f"Not run. Sub-agents go only {limits.SUB_AGENT_DEPTH} deep. Do it yourself."
         )
 
-    spelling = jsontext.canonical(tool.signature.spelling(leg.arguments, arguments))
-    fingerprint = leg.fingerprint if started else digest(tool.name, spelling)
+    fingerprint = leg.fingerprint if started else _fingerprint(tool, leg.arguments, arguments)
+    if tool.effect == "write" and not (started or leg.decision) and _is_repeat(state, leg, tool, fingerprint):
+        return Finished("skipped", _REPEAT)
     if state.fork and not started and (result := fork.in_place_of(tool, fingerprint, state, crew)):
         return result
     ctx = _context(journal, fingerprint, crew.deps)
@@ -64,6 +72,21 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
         if why := await gate.why_ask():
             return await gate.request(why)
     return Ready(tool, tool.signature.bind(tool.function, arguments, ctx), fingerprint)
+
+
+def _is_repeat(state: RunState, leg: Leg, tool: Tool[..., Any], fingerprint: str) -> bool:
+    """Whether an earlier call in the same reply is this very call, however it is spelt."""
+    for other in takewhile(lambda one: one is not leg, state.passes[-1].legs):
+        if other.call.name == tool.name:
+            with contextlib.suppress(Exception):  # A call with wrong arguments is no call to repeat.
+                given = other.call.parse()
+                if _fingerprint(tool, given, tool.signature.validate(given)) == fingerprint:
+                    return True
+    return False
+
+
+def _fingerprint(tool: Tool[..., Any], given: dict[str, Any], validated: dict[str, Any]) -> str:
+    return digest(tool.name, jsontext.canonical(tool.signature.spelling(given, validated)))
 
 
 def _refusal(decision: Decision) -> str:
@@ -109,7 +132,7 @@ def _context(journal: Journal, fingerprint: str, deps: Any) -> ToolContext:
         run_id=who.id,
         agent=who.agent,
         thread=who.thread,
-        idempotency_key=digest(root.id, fingerprint),
+        idempotency_key=digest(state.origin or root.id, fingerprint),
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},
     )

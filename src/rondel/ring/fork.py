@@ -31,7 +31,7 @@ async def crew_for(journal: Journal, crew: Crew) -> Crew:
     """With the fork's changes, and the results that it may reuse. Raises ConfigError."""
     fork = journal.state.fork
     assert fork
-    if original := await _read(journal, fork.of):
+    if original := await recording_of(journal, fork.of):
         crew = crew._replace(recorded=_reusable(original))
     if fork.model:
         if crew.spares is None:
@@ -57,7 +57,7 @@ async def original_of(journal: Journal) -> tuple[Recording, Session]:
     """For the first claim: the original, and its history with the fork's own attachments."""
     state = journal.state
     assert state.fork
-    original = await _read(journal, state.fork.of)
+    original = await recording_of(journal, state.fork.of)
     if gap := original.gap() if original else "all of it":
         raise ConfigError(f"The run {state.fork.of} can no longer be forked, because {gap} has been erased.")
     assert original
@@ -93,7 +93,7 @@ def copy_passes(original: Recording, journal: Journal, crew: Crew) -> dict[str, 
                 started = {name: data[name] for name in ("leg", "tool", "effect")}
                 journal.add(entry.type, started | _COPIED, entry.body)
             case "leg.finished":
-                leg, result = then.leg(data["leg"]), _with_own_images(as_recorded(entry, original))
+                leg, result = then.leg(data["leg"]), with_own_images(as_recorded(entry, original))
                 if leg.id in state.fork.results:
                     result = Finished("ok", state.fork.results[leg.id], {"edited": True})
                 body = {"call": leg.fingerprint} | ({} if leg.edited is None else {"edited": leg.edited})
@@ -122,7 +122,7 @@ def in_place_of(tool: Tool[..., Any], fingerprint: str, state: RunState, crew: C
         made = sum(
             bool(leg.outcome) and leg.fingerprint == fingerprint for one in state.passes for leg in one.legs
         )
-        result = _with_own_images(recorded[min(made, len(recorded) - 1)])
+        result = with_own_images(recorded[min(made, len(recorded) - 1)])
         return result._replace(data={**result.data, "reused": True}, body={"call": fingerprint})
     if tool.name == "forget" and crew.agent.memory and tool.name not in crew.agent.tools:
         return Finished("denied", "Not run. This run is a trial, and may not change the memory.")
@@ -136,7 +136,7 @@ def as_recorded(finished: Entry, recording: Recording) -> Finished:
     return Finished(finished.data["outcome"], (finished.body or {}).get("text", ""), data, {}, images)
 
 
-def _with_own_images(result: Finished) -> Finished:
+def with_own_images(result: Finished) -> Finished:
     """A file belongs to one run."""
     images = {new_id("file"): image for image in result.images.values()}
     return (
@@ -156,7 +156,7 @@ def _reusable(original: Recording) -> dict[tuple[str, str], list[Finished]]:
     return found
 
 
-async def _read(journal: Journal, id: str) -> Recording | None:
+async def recording_of(journal: Journal, id: str) -> Recording | None:
     try:
         return await journal.db.read(recordings.read, Where(id))
     except NotFound:

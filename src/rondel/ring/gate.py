@@ -60,6 +60,9 @@ class Gate(NamedTuple):
         # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
         fork = self.state.fork
         for_staff = not self.state.identity.user or fork or self.crew.tenant.must_approve(tool.name)
+        done_before = list(self.state.done_before)
+        if tools := ", ".join(dict.fromkeys(one["tool"] for one in done_before)):
+            why += f" An earlier turn that gave no answer had already called {tools}."
         data = {
             "leg": self.leg.id,
             "approval": new_id("apr"),
@@ -76,6 +79,7 @@ class Gate(NamedTuple):
             "arguments": arguments,
             "schema": tool.signature.schema,
             "call": self.fingerprint,
+            **({"done_before": done_before} if done_before else {}),
         }
         if tool.preview:
             preview = self.crew.secrets.redact(_shown(await self._consult(tool.preview, "preview")))

@@ -44,7 +44,8 @@ def _returned(output: Output) -> Finished:
     return Finished(
         "ok",
         "\n".join(filter(None, lines)),
-        {"images": list(images)} if images else {},
+        ({"images": list(images)} if images else {})
+        | ({"flags": ["images_dropped"]} if len(images) < len(output.images) else {}),
         {"changes": [list(change) for change in output.changes]} if output.changes else {},
         images,
     )
@@ -68,6 +69,7 @@ def _to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finish
     data = dict(result.data)
     if len(text) > shown:
         data |= {"shown": shown, "window": crew.window}  # A replay has no model to ask for its window.
+        data["flags"] = [*data.get("flags", ()), "context_dropped"]
     if leg.effect and suspicious(in_part(text, shown)):
         data["flags"] = [*data.get("flags", ()), "injection"]
     return result._replace(text=text, data=data)

@@ -24,7 +24,7 @@ from rondel.scheduling.pacing import Sweep
 from rondel.scheduling.room import Rooms, first_models
 from rondel.store import approvals, commit, leases, runs
 from rondel.store.database import Database
-from rondel.store.journal import Fenced
+from rondel.store.journal import Fenced, RunRef
 from rondel.store.leases import Claim, Hold, Scope
 from rondel.store.rota import Rota
 from rondel.store.runs import Submitted
@@ -143,6 +143,12 @@ class Worker:
         written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
         # A caller that gives up must not leave a claimed run without a driver.
         return (await asyncio.shield(written))[0]
+
+    def adopt(self, run: RunRef) -> None:
+        """Takes up a run that this process has stored by another way than `submit`."""
+        if self._settings.own_only:
+            self._own_threads.add(run.thread)
+        self._look_again()
 
     def _submitted(self, written: asyncio.Future[tuple[Submitted, Claim | None]], promised: bool) -> None:
         self._submissions.discard(written)

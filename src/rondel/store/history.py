@@ -18,6 +18,7 @@ class Summary(NamedTuple):
     place: tuple[int, int]  # The run and the seq of its entry.
     since: float  # When the oldest turn in it was sent.
     text: str
+    covers: int = 0  # It stands for the turns before this one.
 
 
 def turns(tx: Transaction, run: RunRef, which: range) -> dict[int, RunState]:
@@ -41,7 +42,10 @@ def summary(tx: Transaction, run: RunRef, place: tuple[int, int] | None = None) 
     """The thread's latest, or the one at `place`."""
     place = place or tx.execute("SELECT summary_run, summary_seq FROM threads WHERE n = ?", (run.thread,))[0]
     rows = tx.execute("SELECT data, body FROM journal WHERE run = ? AND seq = ? AND body IS NOT NULL", place)
-    return Summary(place, json.loads(rows[0][0])["since"], unpack(rows[0][1])["text"]) if rows else None
+    if not rows:
+        return None
+    data = json.loads(rows[0][0])
+    return Summary(place, data["since"], unpack(rows[0][1])["text"], data["first_turn"])
 
 
 def fold(tx: Transaction, run: RunRef, first_turn: int, seq: int) -> None:

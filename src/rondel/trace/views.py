@@ -57,11 +57,19 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
     if viewer.role == "user" and approval.approver != "user":
         arguments = viewer.guarded(approval.arguments, state)
         return replace(
-            approval, arguments=arguments, preview=None, schema={}, by=None, reason=None, edited=None
+            approval,
+            arguments=arguments,
+            preview=None,
+            schema={},
+            by=None,
+            reason=None,
+            edited=None,
+            done_before=[],
         )
     # Whoever decides must see the links and identifiers that they agree to.
     said = {
-        name: viewer.guarded(getattr(approval, name)) for name in ("arguments", "preview", "reason", "edited")
+        name: viewer.guarded(getattr(approval, name))
+        for name in ("arguments", "preview", "reason", "edited", "done_before")
     }
     return replace(approval, **said)
 
@@ -91,6 +99,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         files=[{name: file[name] for name in ("id", "name", "media_type")} for file in state.files],
         parent=state.parent,
         fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,
+        retry_of=state.retry.of if state.retry else None,
         trigger=state.trigger,
         _stored_output=output,
     )
