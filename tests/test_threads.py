@@ -184,7 +184,7 @@ async def test_a_long_run_sheds_its_oldest_results(provider):
     model = provider.model(context_window=4000, max_output_tokens=100)
     run, events = await run_once(Agent("a", model=model, tools=[page], budget=Budget(passes=50)), "Read")
 
-    assert (run.status, run.usage.passes) == ("done", 25)
+    assert (run.status, run.usage.passes, run.flags) == ("done", 25, ["context_dropped"])
     assert 0 < len(of_type(events, "context.shed")) == prefix_changes(provider.requests) < 5
     assert all(len(request.raw) // 3 <= 3900 for request in provider.requests)
     last = provider.requests[-1]
@@ -203,6 +203,9 @@ async def test_where_the_window_is_unknown_the_providers_refusal_sheds(provider)
         await rondel.run(agent, "Still there?", thread="t")
 
     assert {run.status for run in runs} == {"done"}
+    # From the first turn that is left out, every later one lacks it too.
+    lost = [run.flags == ["context_dropped"] for run in runs]
+    assert lost == sorted(lost) and not lost[0] and lost[-1]
     assert (hopeless.status, "too long for the model" in hopeless.error) == ("failed", True)
     assert "turn 11" in texts(provider.requests[-1])
 

@@ -390,8 +390,8 @@ async def test_fault_17_openai_is_spoken_to_through_responses(provider):
 async def test_fault_18_a_prompt_that_was_silently_shortened_is_warned_of(provider, caplog, counted, warned):
     """A server reads only as much of the prompt as its window holds, and answers 200."""
     provider.play(Says("Hi.", usage=(counted, 2)))
-    await run_once(Agent("a", model=Model("ollama:small", base_url=provider.url)), "seven " * 6000)
-    assert ("context_window" in caplog.text) == warned
+    run, _ = await run_once(Agent("a", model=Model("ollama:small", base_url=provider.url)), "seven " * 6000)
+    assert ("context_window" in caplog.text) == (run.flags == ["context_dropped"]) == warned
 
 
 async def test_fault_18_a_set_window_keeps_old_turns_out(provider):

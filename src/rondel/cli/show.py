@@ -17,6 +17,8 @@ _FLAG_WARNINGS = {
     "outcome_unknown": "A tool was interrupted, and may or may not have taken effect. Check first.",
     "injection": "The message, or something that was read for it, seems to hold orders for the model.",
     "leak": "The guard removed something from the answer.",
+    "images_dropped": "The model was not shown some images.",
+    "context_dropped": "The model was not shown all of the results or earlier turns.",
     "stale_memory": "The last turn had not been learned from yet.",
     "degraded": "A search of memory or knowledge failed, and the answer was made without it.",
 }

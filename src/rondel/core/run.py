@@ -16,6 +16,11 @@ from rondel.core.money import Tokens, usd_from_json, usd_to_json
 OutputT = TypeVar("OutputT", default=Any)
 
 Status = Literal["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"]
+# docs/runs.md says what each means.
+FLAGS = (
+    *("injection", "identifier", "leak", "ungrounded_citation", "outcome_unknown", "tool_changed"),
+    *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped"),
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from rondel.config import code
 from rondel.core import checks, jsontext
 from rondel.core.errors import ConfigError
 from rondel.core.money import usd_to_json
-from rondel.core.run import Run
+from rondel.core.run import FLAGS, Run
 from rondel.evaluation import values
 from rondel.evaluation.values import fits, shown
 from rondel.guard.outgoing import without_markers
@@ -21,10 +21,6 @@ from rondel.tools.execute import Ending, Executor, Raised, Returned
 from rondel.tools.results import describe_error
 
 _STATUSES = ("done", "waiting", "stopped", "refused", "failed")
-_FLAGS = (
-    *("injection", "identifier", "leak", "ungrounded_citation"),
-    *("outcome_unknown", "stale_memory", "degraded", "cut_off"),
-)
 _FUNCTION_SECONDS = 120
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
@@ -287,8 +283,8 @@ _CHECKS = {
     "not_tools": _Check(_calls, _not_tools),
     "tool_order": _Check(values.texts, _tool_order),
     "citations": _Check(values.texts, _citations),
-    "flags": _Check(functools.partial(_among, _FLAGS), _flags),
-    "not_flags": _Check(functools.partial(_among, _FLAGS), _not_flags),
+    "flags": _Check(functools.partial(_among, FLAGS), _flags),
+    "not_flags": _Check(functools.partial(_among, FLAGS), _not_flags),
     "max_passes": _Check(functools.partial(values.whole, least=0), _max_passes),
     "max_usd": _Check(values.dollars, _max_usd),
 }

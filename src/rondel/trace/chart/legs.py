@@ -96,7 +96,7 @@ class Legs:
 
     def finished(self, data: dict[str, Any]) -> None:
         if data["outcome"] == "skipped":
-            self._trail.latest["decide"].know({f"Leg {data['leg']}": "not run, because the run ended"})
+            self._trail.latest["decide"].know({f"Leg {data['leg']}": data.get("result") or "Not run."})
             return
         visit = self._ran(data) if data["leg"] in self._started else self._refused(data)
         visit.show("Result", data.get("result"))
