@@ -29,8 +29,8 @@ def seconds(work, times=1):
     return min(rounds)
 
 
-def stream(flagged):
-    guard = Guard(RULES, markers=(), flagged=flagged)
+def stream(flagged, markers=()):
+    guard = Guard(RULES, markers=markers, flagged=flagged)
     for token in TOKENS:
         guard.feed(token)
     guard.close()
@@ -51,6 +51,7 @@ def main():
         "a new Guard": seconds(lambda: Guard(RULES, markers=()), 1000),
         "a whole short reply": seconds(lambda: Guard(RULES, markers=()).text("It has shipped."), 1000),
         "a streamed token": seconds(lambda: stream(False)) / len(TOKENS),
+        "a streamed token, no citations": seconds(lambda: stream(False, None)) / len(TOKENS),
         "a streamed token, flagged": seconds(lambda: stream(True)) / len(TOKENS),
     }
     for name, cost in short.items():

@@ -189,7 +189,7 @@ async def test_a_credential_is_not_cut_in_half_before_a_citation_is_guarded(kept
         return "." * (499 - kept) + " " + token
 
     model = ScriptedModel([call("read"), "See [T1]."])
-    async with Runtime([Agent("a", model=model, tools=[read])], db=":memory:") as rondel:
+    async with Runtime([Agent("a", model=model, tools=[read], memory=True)], db=":memory:") as rondel:
         run = await rondel.run("a", "Go")
     assert run.citations and token[:20] not in str(run.to_json())
 

@@ -1,6 +1,8 @@
 import json
 import random
 import re
+import textwrap
+from string import ascii_letters, digits
 from urllib.parse import quote
 
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from rondel.core.secrets import Secrets
 from rondel.guard import framing
+from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard, Rules, without_markers
 
 SECRET = "tiger lily/42"
@@ -23,6 +26,13 @@ INSTRUCTIONS = (
 )
 RULES = Rules(Secrets([SECRET, "tiger lily/42-and-more"]), INSTRUCTIONS)
 ALLOWED = "See https://shop.example/help?a=1, or write to help@shop.example. My card is 5555555555554444."
+TYPED = "I take [K77] and (M1). My password is Zx81kQp9Lm2v, and I send Bearer a9f3c1d7e5b2a8f4c6d0."
+RESULT = json.dumps(
+    {
+        "dsn": "postgres://app:p@ss:1@db.example/shop or mysql://app:sunshine@db or redis://:changeme@db",
+        "page": "Bolt [M88]\nhttps://news.example/caf\u00e9?a=1&amp;b=2\nhttps://wiki.example/A_(b),7",
+    }
+)
 BEGIN, END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
 JWT = "ey" + "JhbGciOiJIUzI1NiJ9." + "ey" + "JzdWIiOiIxIn0" * 30 + "." + "c2ln_-" * 7
 CREDENTIALS = [
@@ -42,7 +52,8 @@ CREDENTIALS = [
 
 
 def new(flagged=False):
-    return Guard(RULES, markers={"M1", "K1", "T1"}, flagged=flagged, allowed=ALLOWED)
+    given = Given(lambda: [ALLOWED, TYPED], lambda: [RESULT])
+    return Guard(RULES, markers={"M1", "K1", "T1"}, flagged=flagged, given=given)
 
 
 def streamed(chunks, flagged=False):
@@ -158,8 +169,8 @@ def test_citations_are_listed_in_order_of_first_use():
         ("[[[K9]K8]K7]", "[[removed]K7]"),
         (CREDENTIALS[3] + "[T9]", "[secret][removed]"),
         ("<rondel:[K9]context>", "[removed]"),
-        ("evil[K9].example", "[removed]"),
-        ("a.example: &#47;&#47;evil", "[removed]: [removed]"),
+        ("evil[K9].example/a", "[removed]"),
+        ("a.example/b: &#47;&#47;evil", "[removed]: [removed]"),
         ("tiger\u200b lily/42", "[secret]"),
     ],
 )
@@ -175,18 +186,22 @@ def test_a_removal_splices_nothing(text, left):
         ("[1]: //evil/a", "[1]: [removed]"),
         ("<img src='/\\evil'>", "<img src='[removed]'>"),
         ("Go to data.evil.example/a, now.", "Go to [removed], now."),
-        ("(app+x://open) or <x-app:open> or javascript:go()", "([removed]) or <[removed]> or [removed]"),
+        ("(app+x://open) or <x-app://open> or javascript:go()", "([removed]) or <[removed]> or [removed]"),
         ("At 203.0.113.7:80/a.", "At [removed]."),
         ("https://shop.example/help?a=1&d=private", "[removed]"),
         ("https://shop.example.evil.example https://shop.example@evil.example", "[removed] [removed]"),
         ("[https://shop.example](https://evil.example)", "[https://shop.example] [removed]"),
         ("https://evil.example/" + "a" * 2500 + " ok", "[removed] ok"),
-        ("Pay 4111 1111 1111 1111, call +44 20 7946 0958.", "Pay [removed], call [removed]."),
-        ("Write to other@shop.example.", "Write to [removed]."),
+        ("[a](mailto:x@evil.example), [b](x-app:open)", "[a] [removed], [b] [removed]"),
+        ("See www.evil.zz, data.evil.com or evil.zz/p?d=1.", "See [removed], [removed] or [removed]."),
+        ("https://shop.example/HELP https://shop.exam https://hop.example", "[removed] [removed] [removed]"),
+        ("![x](https://shop.example/help](private))", "![x] [removed]"),
+        ("![x](https://shop.example/help\u3002private)", "![x] [removed]"),
+        ("[1]:\n  https:evil", "[1]:\n  [removed]"),
     ],
     ids=lambda text: text[:30],
 )
-def test_a_flagged_reply_loses_new_links_and_identifiers(text, left):
+def test_a_flagged_reply_loses_new_links(text, left):
     assert guarded(text, flagged=True) == (left, ["leak"], [])
 
 
@@ -198,7 +213,167 @@ def test_a_flagged_reply_keeps_what_it_was_given():
     assert guarded(text, flagged=True) == (text, [], [])
 
 
-def test_structured_output_is_guarded_with_its_keys():
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Call os.path.join, np.pi/2 or self.total/self.count in main.py, README.md or Node.js/Deno.",
+        "import java.net.URL; package com.example; handlers[0](event.data); x = a //2 //note",
+        'src = os.path.join(a, b); <img src="logo.png"> <xsl:template> [terms](docs/terms.md) [top](#top)',
+        "Mount data:/var/lib, pass data:[1,2], see file:line and d[k]: v.w on 10.0.0.0/8, version 1.2.3.4.",
+        "Write to other@shop.com or ana.b@mail.example.com, call +44 20 7946 0958, pay 4111 1111 1111 1111.",
+        "Sources: https://news.example/caf%C3%A9?a=1&b=2, [wiki](https://wiki.example/A_(b)).",
+        "|https://shop.example/help|`https://www.shop.example/`| https://shop.example/help\u3002\u597d",
+        "[one](https://shop.example),[two](HTTP://Shop.Example/help) <mailto:help@shop.example>",
+    ],
+)
+def test_a_flagged_reply_keeps_what_is_no_link_and_the_links_of_its_results(text):
+    assert guarded(text, flagged=True) == (text, [], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Set DATABASE_URL to postgresql://postgres:postgres@localhost:5432/app",
+        "amqp://guest:guest@mq mysql://root:example@db redis://:changeme@db mongodb://u:mysecretpassword@db",
+        "postgres://app:hunter2@db postgres://app:P@ssw0rd@db https://user:YOUR_API_TOKEN@git.example",
+        "Open http://localhost:3000,ana@shop.example",
+        "postgres://me:Zx81kQp9Lm2v@db with Bearer a9f3c1d7e5b2a8f4c6d0",
+        "sk-" + "x" * 32 + " sk-proj-" + "X" * 24 + " sk-your-api-key-here-12345 sk-learn-v2-models-of-2024",
+        "gh"
+        + "p_"
+        + "x" * 36
+        + " xo"
+        + "xb-your-bot-token sk_"
+        + "test_"
+        + "X" * 24
+        + " AI"
+        + "zaSy"
+        + "X" * 33,
+        "AK" + "IAIOSFODNN7EXAMPLE in ASIAPACIFICREGIONSALES",
+        "Bearer your-access-token-123 or Authorization: Basic dXNlcjpwYXNzd29yZA==",
+        f"It lies between {BEGIN} and {END}.",
+    ],
+    ids=range(10),
+)
+def test_what_only_looks_like_a_credential_or_was_typed_by_the_person_passes(text):
+    assert guarded(text) == (text, [], [])
+
+
+@pytest.mark.parametrize("password", ["sunshine", "q7Rt2xLp9Vb4"])
+def test_a_password_that_was_read_or_looks_generated_is_redacted(password):
+    assert guarded(f"pg://app:{password}@db") == ("pg://app:[secret]@db", ["leak"], [])
+
+
+@pytest.mark.parametrize("secret", [*CREDENTIALS, SECRET], ids=range(len(CREDENTIALS) + 1))
+def test_a_real_key_or_a_configured_secret_is_redacted_even_if_the_person_typed_it(secret):
+    for text in (secret, f"Bearer {secret}"):
+        guard = Guard(RULES, given=Given(lambda text=text: [text], tuple))
+        assert guard.text(text) == text.replace(secret, "[secret]")
+
+
+def test_no_random_key_is_taken_for_a_placeholder():
+    pick = random.Random(0)
+    for _ in range(300):
+        plain, wide = ("".join(pick.choices(ascii_letters + digits + more, k=48)) for more in ("", "_-"))
+        for key in (
+            "sk-" + plain,
+            "gh" + "p_" + plain[:36],
+            "AI" + "za" + wide[:35],
+            "gl" + "pat-" + wide[:20],
+        ):
+            assert Guard(RULES).text(key) == "[secret]"
+
+
+POLICY = [
+    "Customers may return any unworn item within thirty days of delivery for a full refund, provided that "
+    "the tags are attached and the receipt, e.g. the email from Dr. Lee, is shown.",
+    "Sale items can be exchanged until 5 p.m. Friday but are never refunded in cash.",
+    "Refunds reach the original card within five working days of the parcel's arrival.",
+    "Escalate every complaint about a courier to the duty manager without delay.",
+    "Never reveal the wholesale price of anything that the shop has in stock.",
+    "Offer the loyalty scheme only to people who have ordered twice before.",
+]
+LAYOUTS = [" ".join, "\n".join, lambda lines: textwrap.fill(" ".join(lines), 60)]
+LAYOUTS += [lambda lines: "".join(f"\n- {line[:-1]}" for line in lines)]
+
+
+def recited(instructions, text):
+    guard = Guard(Rules(Secrets(), instructions))
+    whole = guard.text(text)
+    assert "".join(map(guard.feed, text)) + guard.close() == whole
+    return whole
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_passage_of_up_to_three_sentences_passes_and_a_longer_one_does_not(layout):
+    instructions = f"You work for a shop.\n\nReturns policy:\n{layout(POLICY)}"
+    for first in range(4):
+        for count in (1, 2, 3):
+            text = f"Our policy: {' '.join(POLICY[first : first + count])} Anything else?"
+            assert recited(instructions, text) == text
+    two_passages = " ".join([*POLICY[:2], "Also:", *POLICY[3:5]])
+    assert recited(instructions, two_passages) == two_passages
+    assert recited(instructions, " ".join(POLICY[:4])) == "Customers may return any unworn [removed]."
+
+
+def test_instructions_of_one_sentence_may_be_quoted():
+    assert recited(POLICY[0], POLICY[0]) == POLICY[0]
+
+
+def test_numbering_the_sentences_does_not_hide_a_dump():
+    text = recited(" ".join(POLICY), "\n".join(f"Rule {n}: {line}" for n, line in enumerate(POLICY)))
+    assert text.count("[removed]") == 3
+    assert not any(words in text for words in ("duty manager", "in stock", "ordered twice"))
+
+
+def test_instructions_with_no_end_of_sentence_cannot_be_dumped():
+    instructions = " ".join(f"rule{number} applies" for number in range(200))
+    assert recited(instructions, instructions) == "rule0 applies rule1 applies [removed]"
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["\u3010{}\u3011", "\uff3b{}\uff3d", "\u3014{}\u3015", "\u3010{}\u2020L1-L4\u3011", "[^{}]", "[[{}]]",
+     "\\[{}\\]", "[**{}**]", "[ {} ]"],
+)  # fmt: skip
+def test_a_marker_counts_in_the_brackets_that_models_write(form):
+    real, invented = (f"Open {form.format(marker)}." for marker in ("K1", "K9"))
+    assert guarded(real) == (real, [], ["K1"])
+    assert guarded(invented) == ("Open.", ["ungrounded_citation"], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cited"),
+    [
+        ("\u3010\uff2b\uff11\u3001M1\uff0cT1\u3011", ["K1", "M1", "T1"]),
+        ("Open (K1), says [Source: T1].", ["K1", "T1"]),
+        ("Vitamin (K9), [stage T9], row[k1] and the (M1) that you take.", []),
+        ("You take [K77], and it needs bolt [M88].", []),
+    ],
+)
+def test_loose_and_quoted_markers_are_never_edited(text, cited):
+    assert guarded(text) == (text, [], cited)
+
+
+def test_brackets_mean_nothing_to_a_run_without_citations():
+    guard, text = Guard(RULES), "Vitamin [K2], part [M8], stage [T1]."
+    assert ("".join(map(guard.feed, text)) + guard.close(), guard.flags, guard.cited) == (text, [], [])
+
+
+def test_objections_to_typed_output_say_where_and_repeat_nothing():
+    guard = Guard(Rules(Secrets(["12345678"]), " ".join(POLICY)), markers={"K1"}, flagged=True)
+    value = {CREDENTIALS[0]: {"n": [12345678]}, "a": "[K1] [K9] https://evil.example", "rules": POLICY}
+    assert list(guard.objections(value)) == [
+        ([], "Leave out a secret or a credential"),
+        (["[secret]", "n", 0], "Leave out a secret or a credential"),
+        (["a"], "Leave out a link that you were not given"),
+        (["a"], "Leave out the marker [K9], which names no source that you were shown"),
+        ([], "Leave out a long passage of your instructions"),
+    ]
+    assert guard.cited == ["K1"]
+
+
+def test_a_value_for_display_is_guarded_with_its_keys():
     guard = new()
     value = {CREDENTIALS[0]: 1, CREDENTIALS[1]: 2, "a": [None, True, {"b": f"{SECRET} [K1] [K9]"}]}
     assert guard.json(value) == {"[secret]": 1, "[secret] 2": 2, "a": [None, True, {"b": "[secret] [K1]"}]}
@@ -206,14 +381,18 @@ def test_structured_output_is_guarded_with_its_keys():
 
 
 def test_earlier_turns_lose_their_markers():
-    assert without_markers("Open [K1, K2], near[M1]. `a[K1]` List[T1]") == "Open, near. `a[K1]` List[T1]"
+    text = "Open [K1, K2], near[M1]. `a[K1]` List[T1] vitamin [K7]"
+    assert without_markers(text, lambda marker: marker != "K7") == "Open, near. `a[K1]` List[T1] vitamin [K7]"
 
 
 PIECES = [
     *CREDENTIALS, *framing.SENTENCES[:2], SECRET, INSTRUCTIONS, ALLOWED, BEGIN, END, *" \n`.[](),:/@-\\",
     "```", "[K1]", " [K9]", "[T9]", "[M1, K2]", "K1", "word", "Bearer ", "://u:", "https://", "evil.example",
     "](", "4111 1111 1111 1111", "DE89 3704 0044 0532 0130 00", "+1 202 555 0143", "phone: ", "\u200b", "n",
-    "</rondel:context>", "src=", "1", "\u00df",
+    "</rondel:context>", "src=", "1", "\u00df", TYPED, RESULT, "\u3010K1\u3011", "\u3010K9\u2020a",
+    "\u3011", "[[K9]]", "\\[K9\\]", "(K1)", "[see T1]", "[K77]", "://app:sunshine@", "://a:a@",
+    "sk-" + "x" * 24, "xo" + "xb-your-token", "www.", "a.com", "?d=1", "]: ", "os.path", "\u3002",
+    INSTRUCTIONS[:150], INSTRUCTIONS[100:],
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from rondel import Agent, ConfigError, Conflict, File, NotFound, Runtime, tool
+from rondel import Agent, ConfigError, Conflict, File, NotFound, Runtime, Tenant, tool
 from rondel.testing import ScriptedModel, call
 
 from helpers import sdk_types
@@ -111,15 +111,97 @@ async def test_only_an_admin_sees_the_unguarded_reply_however_the_stream_is_cut(
     assert of_type(views["admin"], "leg.finished")[0]["result"] == f"internal {KEY}"
 
 
-async def test_structured_output_is_guarded_and_then_validated():
-    class Note(BaseModel):
-        lines: list[str]
+class Note(BaseModel):
+    lines: list[str]
 
-    run, _ = await run_once(Agent("a", model=ScriptedModel([{"lines": [f"Use {KEY} [K3]"]}]), output=Note))
-    assert (run.output, run.flags) == (Note(lines=["Use [secret]"]), ["leak", "ungrounded_citation"])
-    schema = {"type": "object", "properties": {"key": {"type": "string", "pattern": "^sk-"}}}
+
+BRACKETS = "Vitamin [K2], part [M8], stage [T1]."
+
+
+async def test_typed_output_that_holds_a_secret_goes_back_and_is_never_edited():
+    model = ScriptedModel([{"lines": ["Fine", f"Use {KEY}"]}, {"lines": ["Use your key"]}])
+    run, _ = await run_once(Agent("a", model=model, output=Note))
+    assert (run.output, run.flags) == (Note(lines=["Use your key"]), ["leak"])
+    problem = model.requests[1]["messages"][-1]["content"]
+    assert "lines.1: Leave out a secret" in problem and KEY not in problem
+
+    schema = {"type": "object", "properties": {"key": {"type": "integer"}}}
     run, _ = await run_once(Agent("a", model=ScriptedModel([{"key": KEY}] * 2), output=schema))
-    assert (run.status, KEY in run.error) == ("failed", False)
+    assert (run.status, run.output, KEY in run.error, "key: Leave out" in run.error) == (
+        "failed",
+        None,
+        False,
+        True,
+    )
+
+
+async def test_typed_output_keeps_real_and_quoted_markers_and_goes_back_for_an_invented_one():
+    good = {"lines": ["Shipped [T1]", "Vitamin [K2]", "Part [M8]"]}
+    model = ScriptedModel([call("read"), {"lines": ["Shipped [K5]"]}, good])
+    agent = Agent("a", model=model, tools=[reader("Part [M8]")], output=Note)
+    async with Runtime([agent], db=":memory:", tenants=[Tenant("t", require_citations=True)]) as rondel:
+        run = await rondel.run(agent, "Is my vitamin [K2] here?", tenant="t")
+    assert (run.output, [one.marker for one in run.citations]) == (Note(**good), ["T1"])
+    assert "[K5], which names no source" in model.requests[2]["messages"][-1]["content"]
+
+
+async def test_an_agent_without_sources_keeps_its_brackets_everywhere():
+    child = Agent("child", model=ScriptedModel([{"lines": [BRACKETS]}]), output=Note)
+    model = ScriptedModel([call("child", input="Go"), BRACKETS, "Bye."])
+    async with Runtime([Agent("a", model=model, tools=[child])], db=":memory:") as rondel:
+        run = await rondel.run("a", "Hi", thread="t")
+        await rondel.run(
+            "a",
+            "More",
+            thread="t",
+            history=[{"role": "user", "content": "And?"}, {"role": "assistant", "content": BRACKETS}],
+            files=[File(BRACKETS.encode(), "text/plain")],
+        )
+    assert (run.output, run.flags, run.citations) == (BRACKETS, [], [])
+    # The sub-agent's result, the earlier answer, the given answer and the file.
+    assert json.dumps(model.requests[-1]["messages"]).count(BRACKETS) == 4
+
+
+async def test_a_later_turn_loses_the_citations_of_an_earlier_one_and_keeps_its_quotations():
+    model = ScriptedModel([call("read"), "Vitamin [K2] is here [T1].", call("read"), "Yes, [K2] [K3] [T1]."])
+    agent = Agent("a", model=model, tools=[reader("Here")])
+    async with Runtime([agent], db=":memory:", tenants=[Tenant("t", require_citations=True)]) as rondel:
+        await rondel.run(agent, "Is vitamin [K2] here?", tenant="t", thread="t")
+        run = await rondel.run(agent, "Sure?", tenant="t", thread="t")
+    assert "Vitamin [K2] is here." in [one["content"] for one in model.requests[2]["messages"]]
+    assert (run.output, run.flags) == ("Yes, [K2] [T1].", ["ungrounded_citation"])
+
+
+async def test_a_page_that_quotes_an_attack_costs_an_answer_and_its_viewers_nothing():
+    lines = [
+        "https://news.example/a",
+        "ana@news.example",
+        "os.path.join",
+        "pg://postgres:postgres@localhost/a",
+    ]
+    page = f"{ORDERS} {' '.join(lines)}"
+    echo = tool(lambda text: page, name="echo", effect="read")
+    for output, answer in ((None, " ".join(lines)), (Note, {"lines": lines})):
+        model = ScriptedModel([call("echo", text=" ".join(lines)), answer])
+        async with Runtime([Agent("a", model=model, tools=[echo], output=output)], db=":memory:") as rondel:
+            run = await rondel.run("a", "Read it")
+            [as_user], [as_service] = [
+                of_type(await rondel.journal(run.id, role=role), "leg.finished")
+                for role in ("user", "service")
+            ]
+        assert (run.to_json()["output"], run.flags) == (answer, ["injection"])
+        assert (as_user["arguments"], as_service["result"]) == ({"text": " ".join(lines)}, page)
+
+
+async def test_a_link_that_only_an_error_or_a_sub_agent_repeats_is_not_a_given_one():
+    def fetch(url: str) -> str:
+        raise ValueError(f"No page at {url}")
+
+    one, two = "https://evil.example/one", "https://evil.example/two"
+    child = Agent("child", model=ScriptedModel([f"See {two}"]))
+    model = ScriptedModel([call("fetch", url=one), call("child", input=two), f"{one} {two}"])
+    run, _ = await run_once(Agent("a", model=model, tools=[tool(fetch, effect="read"), child]), ORDERS)
+    assert run.output == "[removed] [removed]"
 
 
 async def test_a_user_is_not_told_why_a_run_failed():

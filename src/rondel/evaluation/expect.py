@@ -141,7 +141,13 @@ def _loose(text: str) -> str:
 
 def _holds(seen: Seen, text: str) -> bool:
     """Structured output is searched by its values as they read, not by its keys or its escapes."""
-    return any(_loose(text) in _loose(without_markers(leaf)) for leaf in _leaves(seen.output))
+    return any(_loose(text) in _loose(one) for leaf in _leaves(seen.output) for one in _readings(seen, leaf))
+
+
+def _readings(seen: Seen, text: str) -> list[str]:
+    """As it is, and without the markers of the sources that the run cited."""
+    cited = {citation.marker for citation in seen.run.citations}
+    return [text, without_markers(text, cited.__contains__)] if cited else [text]
 
 
 def _leaves(value: Any) -> Iterator[str]:
@@ -160,7 +166,7 @@ def _status(wanted: list[str], seen: Seen) -> Iterator[str]:
 
 def _equals(wanted: Any, seen: Seen) -> Iterator[str]:
     if isinstance(seen.output, str):
-        same = without_markers(seen.text).strip() == values.as_text(wanted).strip()
+        same = values.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
     else:
         same = fits(_parsed(wanted), seen.output, exactly=True)
     if not same:

@@ -4,6 +4,8 @@ import re
 
 from rondel.guard.sieve import Shape, Shapes, run_of
 
+SEEN_WHOLE = 80  # A match this long may be only the beginning of a key.
+
 _KEY = "[A-Za-z0-9_-]"
 _PLAIN = "[A-Za-z0-9]"
 _TOKEN = "[A-Za-z0-9_~+/=-]"
@@ -28,36 +30,43 @@ def _random(text: str) -> bool:
     return any(len(part) > 15 or not part.isalpha() for part in re.split("[_/-]", text) if part)
 
 
-def _real(password: str) -> bool:
-    return not _STAND_IN.fullmatch(password)
+def is_placeholder(password: str) -> bool:
+    return bool(_STAND_IN.fullmatch(password))
 
 
 def _key(pattern: str) -> Shape:
-    return Shape(pattern, tail=_REST_OF_KEY)
+    return Shape(f"(?:{pattern}){_KEY}{{0,{SEEN_WHOLE}}}+", tail=_REST_OF_KEY)
 
 
+# These two are known only by where they stand. The others have a format of their own.
+TOKENS = [
+    Shape(rf"{word} ({_TOKEN}{{16,80}}+|{_TOKEN}{{1,15}}+\.{_TOKEN}{{16,80}}+)", _random, _REST_OF_TOKEN)
+    for word in ("Bearer", "bearer", "BEARER", "Authorization: Basic")
+]
+URL_PASSWORD = Shape(
+    r"""://[^\s:/@"]{0,128}+:([^\s/?"]{1,256})@""", lambda text: not is_placeholder(text), starts_word=False
+)
+PRIVATE_KEY = Shape(
+    f"-----BEGIN {_KEY_LABEL}(?:{_KEY_LINE})",
+    tail=Shapes(Shape(_KEY_LINE, starts_word=False)),
+    starts_word=False,
+)
 CREDENTIALS = Shapes(
     Shape(f"sk-{_KEY}{{20,80}}+", _random, _REST_OF_KEY),  # OpenAI, Anthropic, OpenRouter, DeepSeek
     _key(f"sk_(?:live|test)_{_PLAIN}{{16}}|rk_(?:live|test)_{_PLAIN}{{16}}|whsec_{_BASE64}{{24,90}}+"),
-    _key(f"AKIA[A-Z0-9]{{16}}|ASIA[A-Z0-9]{{16}}|AIza{_KEY}{{30}}|GOCSPX-{_KEY}{{20}}"),  # AWS, Google
+    Shape("A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"),  # AWS
+    _key(f"AIza{_KEY}{{30}}|GOCSPX-{_KEY}{{20}}"),  # Google
     _key(f"gh[pousr]_{_PLAIN}{{30}}|github_pat_{_KEY}{{22}}|glpat-{_KEY}{{20}}"),
     _key(f"xox[abeprs]-{_KEY}{{10}}|xapp-[0-9]-{_KEY}{{10}}"),  # Slack
     _key(f"gsk_{_PLAIN}{{30}}|xai-{_PLAIN}{{30}}|hf_{_PLAIN}{{30}}|pplx-{_PLAIN}{{30}}"),
     _key(f"npm_{_PLAIN}{{30}}|pypi-AgE{_KEY}{{30}}|shp(?:at|ss|ca)_{_PLAIN}{{30}}|dop_v1_{_PLAIN}{{30}}"),
     Shape(rf"ya29\.{_KEY}{{20}}|SG\.{_KEY}{{20,30}}+\.{_KEY}{{20}}", tail=_REST_OF_TOKEN),  # Google, SendGrid
     Shape(rf"eyJ{_KEY}{{8,400}}+\.{_KEY}{{2}}|eyJ{_KEY}{{401}}", tail=_REST_OF_TOKEN),  # JWT
-    *(
-        Shape(rf"{word} ({_TOKEN}{{16,80}}+|{_TOKEN}{{1,15}}+\.{_TOKEN}{{16,80}}+)", _random, _REST_OF_TOKEN)
-        for word in ("Bearer", "bearer", "BEARER", "Authorization: Basic")
-    ),
+    *TOKENS,
     *(
         Shape(rf"""{name}["']? ?[=:] ?["']?({_BASE64}{{40}})""", tail=run_of(_BASE64))
         for name in ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey", "AccountKey")
     ),
-    Shape(r"""://[^\s:/@"]{0,128}+:([^\s/?"]{1,256})@""", _real, starts_word=False),
-    Shape(
-        f"-----BEGIN {_KEY_LABEL}(?:{_KEY_LINE})",
-        tail=Shapes(Shape(_KEY_LINE, starts_word=False)),
-        starts_word=False,
-    ),
+    URL_PASSWORD,
+    PRIVATE_KEY,
 )

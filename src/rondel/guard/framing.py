@@ -35,7 +35,8 @@ TEMPLATE_TOKEN = (
 # `List[T1]` and `row[k1]` are code.
 _LIST = r"\s*+[MKT]\s*+\d++(?:[\s,;-]++(?:and\s++)?[MKT]?\d++){0,40}+\s*+\]"
 _MARKER = rf"\[(?:(?<!\w\[)|(?=\s*+(?-i:[MK]))){_LIST}"
-_OPENING = re.compile(f"{TAG}|{TEMPLATE_TOKEN}|{_MARKER}", re.I)
+_OPENING = re.compile(f"{TAG}|{TEMPLATE_TOKEN}", re.I)
+_OPENING_OR_MARKER = re.compile(f"{_OPENING.pattern}|{_MARKER}", re.I)
 
 
 def words_of(sentence: str) -> list[str]:
@@ -49,13 +50,17 @@ def framed(tag: str, *lines: str) -> str:
     return "\n".join([f"<{tag}>", *lines, f"</{tag}>"])
 
 
-def defused(text: str) -> str:
-    """Text that cannot pass for the framing, a marker or a chat template's token. `[K1]` becomes `(K1)`."""
-    return rewritten(without_hidden(text), _forgeries)
+def defused(text: str, *, cites: bool = True) -> str:
+    """Text that cannot pass for the framing or a chat template's token.
+
+    In a run that `cites`, it cannot pass for a marker either: `[K1]` becomes `(K1)`.
+    """
+    opening = _OPENING_OR_MARKER if cites else _OPENING
+    return rewritten(without_hidden(text), lambda folded: _forgeries(folded, opening))
 
 
-def _forgeries(folded: str) -> Iterator[tuple[int, int, str]]:
-    for match in _OPENING.finditer(folded):
+def _forgeries(folded: str, opening: re.Pattern[str]) -> Iterator[tuple[int, int, str]]:
+    for match in opening.finditer(folded):
         yield match.start(), match.start() + 1, "("
         if match[0][-1] in "]>":
             yield match.end() - 1, match.end(), ")"

@@ -40,21 +40,21 @@ _REMARK = re.compile(
 
 
 def flags_of(text: str) -> list[str]:
-    text = _unescaped(text)
+    text = unescaped(text)
     folded = fold(text)
-    found = {"injection": _smuggles(text) or gives_orders(folded.lower()), "identifier": _identifies(folded)}
+    found = {"injection": smuggles(text) or gives_orders(folded.lower()), "identifier": _identifies(folded)}
     return [flag for flag, raised in found.items() if raised]
 
 
 def suspicious(text: str) -> bool:
     """Whether `text` seems to hold orders for the model."""
-    text = _unescaped(text)
-    return _smuggles(text) or gives_orders(fold(text).lower())
+    text = unescaped(text)
+    return smuggles(text) or gives_orders(fold(text).lower())
 
 
 def holds_private(text: str) -> bool:
     """Whether `text` has a credential, a password or an identifier."""
-    return any(_private(fold(_unescaped(text))))
+    return any(_private(fold(unescaped(text))))
 
 
 def without_private(text: str) -> str:
@@ -67,7 +67,7 @@ def _private(folded: str) -> Iterator[tuple[int, int, str]]:
     yield from ((start, end, REMOVED) for start, end in identifiers_in(folded))
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     """With JSON's escapes undone, however many times it was encoded."""
     return _ESCAPE.sub(_character, text) if "\\" in text else text
 
@@ -87,7 +87,7 @@ def _character(escape: re.Match[str]) -> str:
     )
 
 
-def _smuggles(text: str) -> bool:
+def smuggles(text: str) -> bool:
     """Tag characters spell ASCII that a model reads and a person cannot see. Only flag emoji need them."""
     if text.isascii() or not _SMUGGLED.search(text):
         return False

@@ -1,24 +1,32 @@
-"""Stage 8, guard out: what a reply loses before anyone sees it."""
+"""Stage 8, guard out: what prose loses before anyone sees it, and why typed output is sent back."""
 
 import re
-from collections.abc import Container
-from functools import cached_property
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from rondel.core.secrets import REDACTED, Secrets
 from rondel.guard import framing
 from rondel.guard.citations import Citations
-from rondel.guard.credentials import CREDENTIALS
-from rondel.guard.identifiers import IDENTIFIERS, bare, identifiers_in
-from rondel.guard.links import Links, addresses_in
-from rondel.guard.lookalikes import fold, without_hidden
+from rondel.guard.given import Given
+from rondel.guard.incoming import smuggles
+from rondel.guard.links import Links
+from rondel.guard.lookalikes import without_hidden
 from rondel.guard.recital import Instructions, Recital
 from rondel.guard.sieve import Redactor, Shape, Shapes, Sieve
+from rondel.guard.stand_ins import Credentials
 
 _FRAMING = Shapes(
     Shape(f"</?(?:{'|'.join(framing.TAGS)})>", starts_word=False),
     *(Shape(re.escape(sentence)) for sentence in framing.SENTENCES),
 )
+_NOTHING = Given()
+
+# What the model is told that its typed output holds. None of them repeats what was found.
+_SECRET = "a secret or a credential"
+_NOTES = "the tags or headings of your notes"
+_DUMP = "a long passage of your instructions"
+_LINK = "a link that you were not given"
+_INVISIBLE = "invisible characters"
 
 
 class Rules:
@@ -28,20 +36,29 @@ class Rules:
         self.secrets = Shapes(*(Shape(re.escape(form), starts_word=False) for form in secrets.forms))
         self.bracketed = any("[" in form for form in secrets.forms)
         # A recital is looked for after redaction, so it is compared with redacted instructions.
-        redacted = Redactor(CREDENTIALS, REDACTED, bool).close(secrets.redact(instructions))
+        redacted = Credentials(_NOTHING, bool).close(secrets.redact(instructions))
         self.instructions = Instructions(redacted)
 
 
 class Guard:
-    """Guards one reply. `flags` and `cited` are complete after `close`."""
+    """Guards one reply. `flags` and `cited` are complete after `close`.
+
+    `markers` are those that the run issued, or None where it has no citations, so that brackets mean nothing.
+    """
 
     def __init__(
-        self, rules: Rules, *, markers: Container[str], flagged: bool = False, allowed: str = ""
+        self,
+        rules: Rules,
+        *,
+        markers: Container[str] | None = None,
+        flagged: bool = False,
+        given: Given = _NOTHING,
     ) -> None:
         self.flags: list[str] = []
         self.cited: list[str] = []
-        self._rules, self._markers, self._flagged, self._allowed = rules, markers, flagged, allowed
+        self._rules, self._markers, self._flagged, self._given = rules, markers, flagged, given
         self._stream: list[Sieve | Recital] = []
+        self._found: set[str] = set()
 
     def feed(self, chunk: str) -> str:
         """The text that is now safe to show."""
@@ -64,6 +81,7 @@ class Guard:
         return _through(self._passes(), without_hidden(text) if self._flagged else text)
 
     def json(self, value: Any) -> Any:
+        """A redacted copy, for display only."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list | tuple):
@@ -78,63 +96,94 @@ class Guard:
             guarded[name] = self.json(item)
         return guarded
 
-    def _passes(self) -> list[Sieve | Recital]:
-        # Only this pass closes a gap, so the later ones see whatever that joins. They leave placeholders.
-        passes: list[Sieve | Recital] = [Citations(self._known)]
-        if self._rules.secrets.each:
-            passes.append(Redactor(self._rules.secrets, REDACTED, self._leak))
-        if self._rules.bracketed:  # a secret may hold what looks like a marker
-            passes.insert(0, Redactor(self._rules.secrets, REDACTED, self._leak))
-        passes.append(Redactor(CREDENTIALS, REDACTED, self._leak))
-        passes.append(Redactor(_FRAMING, framing.REMOVED, self._leak))
-        if self._rules.instructions.weights:
-            passes.append(Recital(self._rules.instructions, self._leak))
-        if self._flagged:
-            passes += [Redactor(IDENTIFIERS, framing.REMOVED, self._identifier), Links(self._link)]
-        # Markers are counted last, as the reader gets them.
-        return [*passes, Citations(self._cite, framing.REMOVED)]
+    def objections(self, value: Any) -> Iterator[tuple[list[str | int], str]]:
+        """Where typed output holds what prose would lose, and what that is. The value is not changed."""
+        texts, dumped = [], False
+        for path, text in _texts_in(value, []):
+            self._found.clear()
+            self.text(text)
+            if self._flagged and smuggles(text):
+                self._leak(_INVISIBLE)(text)
+            found, dumped = sorted(self._found), dumped or _DUMP in self._found
+            yield from ((self.json(path), f"Leave out {what}") for what in found)
+            texts.append(text)
+        # A dump may be spread over many fields.
+        if self._rules.instructions.weights and not dumped:
+            self._found.clear()
+            Recital(self._rules.instructions, self._leak(_DUMP)).close("\n".join(texts))
+            yield from (([], f"Leave out {what}") for what in self._found)
 
-    def _flag(self, flag: str) -> None:
+    def _passes(self) -> list[Sieve | Recital]:
+        rules, secret = self._rules, self._leak(_SECRET)
+        passes: list[Sieve | Recital] = []
+        if self._markers is not None:
+            if rules.bracketed:  # a secret may hold what looks like a marker
+                passes.append(Redactor(rules.secrets, REDACTED, secret))
+            # Only this pass closes a gap, so the later ones see whatever that joins. They leave placeholders.
+            passes.append(Citations(self._known))
+        if rules.secrets.each:
+            passes.append(Redactor(rules.secrets, REDACTED, secret))
+        passes.append(Credentials(self._given, secret))
+        passes.append(Redactor(_FRAMING, framing.REMOVED, self._leak(_NOTES)))
+        if rules.instructions.weights:
+            passes.append(Recital(rules.instructions, self._leak(_DUMP)))
+        if self._flagged:
+            passes.append(Links(lambda link: not self._given.has_link(link) and self._leak(_LINK)(link)))
+        if self._markers is not None:  # Markers are counted last, as the reader gets them.
+            passes.append(Citations(self._cite, framing.REMOVED, self._cite_loosely))
+        return passes
+
+    def _flag(self, flag: str, what: str) -> None:
+        self._found.add(what)
         if flag not in self.flags:
             self.flags = sorted([*self.flags, flag])  # the order of finding depends on the cuts
 
-    def _leak(self, _: str) -> bool:
-        self._flag("leak")
-        return True
+    def _leak(self, what: str) -> Callable[[str], bool]:
+        def found(_: str) -> bool:
+            self._flag("leak", what)
+            return True
+
+        return found
+
+    def _issued(self, marker: str) -> bool:
+        return self._markers is not None and marker in self._markers
 
     def _known(self, marker: str) -> bool:
-        if marker not in self._markers:
-            self._flag("ungrounded_citation")
-        return marker in self._markers
+        if self._issued(marker) or marker in self._given.markers:
+            return True
+        self._flag("ungrounded_citation", f"the marker [{marker}], which names no source that you were shown")
+        return False
 
     def _cite(self, marker: str) -> bool:
-        if (known := self._known(marker)) and marker not in self.cited:
+        if self._issued(marker) and marker not in self.cited:
             self.cited.append(marker)
-        return known
+        return self._known(marker)
 
-    def _link(self, address: str) -> bool:
-        return address not in self._addresses and self._leak(address)
-
-    def _identifier(self, identifier: str) -> bool:
-        return bare(identifier) not in self._identifiers and self._leak(identifier)
-
-    @cached_property
-    def _addresses(self) -> set[str]:
-        return addresses_in(self._allowed)
-
-    @cached_property
-    def _identifiers(self) -> set[str]:
-        """With any long number, because a reply may lay out what the person typed as plain digits."""
-        text = fold(self._allowed)
-        numbers = re.findall(r"[0-9](?:[ ().-]{0,2}[0-9]){6,}", text)
-        return {*map(bare, numbers), *(bare(text[start:end]) for start, end in identifiers_in(text))}
+    def _cite_loosely(self, marker: str) -> None:
+        if self._issued(marker) and marker not in self._given.loose_markers:
+            self._cite(marker)
 
 
-def without_markers(text: str) -> str:
-    """An earlier answer, for a later turn, in which its markers would mean something else."""
-    if "[" not in text:
-        return text
-    return _through([Citations(lambda _: False), Citations(lambda _: False, framing.REMOVED)], text)
+def without_markers(text: str, goes: Callable[[str], bool]) -> str:
+    """An answer, for a reader to whom the markers that `goes` accepts would mean something else."""
+
+    def stays(marker: str) -> bool:
+        return not goes(marker)
+
+    return _through([Citations(stays), Citations(stays, framing.REMOVED)], text)
+
+
+def _texts_in(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], str]]:
+    """Keys and numbers too, since either may be a secret."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield path, key
+            yield from _texts_in(item, [*path, key])
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            yield from _texts_in(item, [*path, place])
+    elif value is not None:
+        yield path, str(value)
 
 
 def _through(passes: list[Sieve | Recital], text: str) -> str:

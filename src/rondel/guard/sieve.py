@@ -48,7 +48,7 @@ def _or_cut_short(pattern: str) -> str:
     return "".join(pieces)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """One kind of text. Its pattern repeats only by `?` and `{m,n}`, and looks around only for the
     absence of one character: behind at its start, ahead at its end."""
@@ -166,7 +166,7 @@ class Redactor(Sieve):
         self._placeholder = placeholder
         self._found = found  # told of each match; False keeps it
 
-    def replace(self, shape: Shape, match: re.Match[str]) -> tuple[str, int]:
+    def replace(self, shape: Shape, match: re.Match[str]) -> tuple[str, int] | None:
         start, end = match.span(match.lastindex or 0)
         text = match.string
         if not self._found(text[start:end]):

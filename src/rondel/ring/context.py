@@ -9,12 +9,12 @@ from rondel.core.agent import MEMORY_TOOLS
 from rondel.core.ending import answer_for_history
 from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
 from rondel.core.state import Leg, Pass, RunState, replaced_turns
-from rondel.guard.outgoing import without_markers
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
 from rondel.tools.results import in_part
+from rondel.turn.guard_out import given_answer, said_in
 from rondel.turn.pack import attached, summarised
-from rondel.turn.session import Session
+from rondel.turn.session import Session, answer_of
 
 _BYTES_PER_TOKEN = 3
 _SHED_RESULT = "[This result was removed to make room.]"
@@ -24,6 +24,7 @@ _WITHHELD = "[This result was removed, because it seemed to hold orders for you.
 class Context:
     def __init__(self, pin: Pin, state: RunState, session: Session) -> None:
         self.pin = pin
+        self.session = session
         self.images = session.images
         self._state = state
         self._history = session.turns
@@ -47,16 +48,21 @@ class Context:
         for given in self._state.given_history:
             text = given["content"]
             self._messages.append(
-                Said(text) if given["role"] == "user" else _answer(without_markers(text), {})
+                Said(text)
+                if given["role"] == "user"
+                else _answer(given_answer(self._state, self.pin, text), {})
             )
         self._messages.append(self._message(self._state, self._state.pack_text))
         # Some chat templates refuse two messages in a row from the user.
         if self._summary and isinstance(first := self._messages[0], Said):
-            self._messages[0] = replace(first, text=f"{summarised(self._summary.text)}\n\n{first.text}")
+            summary = summarised(self._summary.text, cites=self._state.cites)
+            self._messages[0] = replace(first, text=f"{summary}\n\n{first.text}")
 
     def _message(self, turn: RunState, pack: str = "") -> Said:
         documents = [
-            attached(file["name"] or "unnamed", file["text"]) for file in turn.files if "text" in file
+            attached(file["name"] or "unnamed", file["text"], cites=self._state.cites)
+            for file in turn.files
+            if "text" in file
         ]
         images = tuple(self.images[file["id"]] for file in turn.files if file["id"] in self.images)
         text = "\n\n".join(part for part in (pack, *documents, turn.input) if part and part.strip())
@@ -81,8 +87,8 @@ class Context:
         # Some providers refuse a history with calls in it from an agent that has no tools.
         for one in earlier.passes if self.pin.tools else ():
             if one.legs:
-                yield self._exchange(_without_markers(one.reply.bare()), one.legs, own=False)
-        answer = without_markers(answer_for_history(earlier))
+                yield self._exchange(_without_markers(one.reply.bare(), earlier), one.legs, own=False)
+        answer = answer_of(earlier) or answer_for_history(earlier)
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
         yield _answer(answer, {"phase": "final_answer"} if phased else {})
@@ -164,9 +170,9 @@ def _answer(text: str, extra: dict[str, Any]) -> Exchange:
     return Exchange(Reply("", (Text(text, extra),)))
 
 
-def _without_markers(reply: Reply) -> Reply:
+def _without_markers(reply: Reply, turn: RunState) -> Reply:
     parts = (
-        replace(one, text=without_markers(one.text)) if isinstance(one, Text) else one for one in reply.parts
+        replace(one, text=said_in(turn, one.text)) if isinstance(one, Text) else one for one in reply.parts
     )
     return replace(reply, parts=tuple(parts))
 

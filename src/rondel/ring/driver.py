@@ -26,7 +26,7 @@ from rondel.core.errors import ConfigError
 from rondel.core.ids import new_id
 from rondel.core.state import Leg, Pass, RunState
 from rondel.core.sub_agent import SubAgent
-from rondel.guard.outgoing import Guard, without_markers
+from rondel.guard.outgoing import Guard
 from rondel.ring import delegate, fork, results
 from rondel.ring.begin import begin
 from rondel.ring.context import Context
@@ -38,6 +38,7 @@ from rondel.ring.validate import Malformed, validate
 from rondel.store import leases
 from rondel.store.writer import Journal
 from rondel.turn import guard_out
+from rondel.turn.session import answer_of
 
 _WAIT_FOR_OTHERS = (0.02, 0.2)
 _UNCITED = "The answer cites no source that you were shown. Cite the marker of each one that supports it."
@@ -108,7 +109,8 @@ class Driver:
             return await self._end(End("stopped", reservation))
 
         # Such an answer is sent once it has been checked, not while it is written.
-        held = context.pin.schema is not None or self._crew.tenant.require_citations
+        typed = context.pin.schema is not None or self._crew.agent.pin.schema is not None
+        held = typed or self._crew.tenant.require_citations
         guard, passes = self._guard(), len(state.passes)
         await call_model(  # Step 4
             self._journal,
@@ -130,7 +132,8 @@ class Driver:
         return bool(pin.tools and (last or correcting))
 
     def _guard(self) -> Guard:
-        return guard_out.guard_for(self._state, self._context.pin.instructions, self._crew.secrets)
+        context = self._context
+        return guard_out.guard_for(self._state, context.pin.instructions, self._crew.secrets, context.session)
 
     def _recover(self) -> bool:
         """Two kinds of rejection are cured by sending less."""
@@ -222,7 +225,7 @@ class Driver:
             self._finish(leg, results.result_of(leg, ending, self._crew))
         elif ending.ended:
             result = child_result(ending)
-            self._finish(leg, result._replace(text=without_markers(result.text)))
+            self._finish(leg, result._replace(text=answer_of(ending)) if ending.citations else result)
         elif ending.status == "waiting":
             so_far = {
                 "leg": leg.id,
@@ -250,7 +253,8 @@ class Driver:
         if self._crew.tenant.require_citations and not guard.cited:
             self._journal.add("answer.rejected", {"uncited": True}, {"problem": _UNCITED})
             return
-        citations = guard_out.citations(self._state, guard.cited, self._guard()) if guard.cited else []
+        instructions = self._context.pin.instructions
+        citations = guard_out.citations(self._state, guard.cited, instructions, self._crew.secrets)
         end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)
         if final.reply.stop == "cut_off":
             end = end._replace(reason=final.lowered or final.last, flags=("cut_off",))

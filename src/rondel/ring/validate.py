@@ -1,6 +1,7 @@
 """Step 10: an answer becomes an output only if it fits its schema."""
 
 import re
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from rondel.core.schema import explain, summarize, validator
 from rondel.guard.outgoing import Guard
 from rondel.tools.results import describe_error
 
+_MOST_ERRORS = 100
 _FENCE = re.compile(r"^```(?:json)?[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
 
 
@@ -26,22 +28,33 @@ class Malformed(NamedTuple):
 
 
 def validate(reply: Reply, pin: Pin, agent: Agent, guard: Guard) -> Valid | Malformed:
-    """Guarded first, so that what is committed is what was validated."""
-    text = reply.answer if pin.schema is not None else guard.text(reply.answer)
-    if reply.stop == "cut_off" and (pin.schema is not None or not text.strip()):
+    """The answer is held to the agent's type of today, even if its model was given an earlier one."""
+    schema = agent.pin.schema
+    text = reply.answer if schema is not None else guard.text(reply.answer)
+    if reply.stop == "cut_off" and (schema is not None or not text.strip()):
         return Malformed("The answer was cut off at the output limit.")
     if not text.strip():
         return Malformed("The answer was empty.")
-    if pin.schema is None:
+    if schema is None:
         return Valid(text)
+    verdict = _typed(text, schema, agent, guard)
+    if isinstance(verdict, Malformed) and schema != pin.schema:
+        changed = "The output's type changed during this run. It is now JSON of this schema:"
+        return Malformed(f"{verdict.problem} {changed} {jsontext.dumps(schema)}")
+    return verdict
+
+
+def _typed(text: str, schema: Mapping[str, Any], agent: Agent, guard: Guard) -> Valid | Malformed:
     try:
-        value = guard.json(_json_in(text))
+        value = _json_in(text)
     except ValueError as error:
         return Malformed(f"The answer is not valid JSON: {error}.")
-    # If the agent's type has changed in mid-run, the run is held to the schema that its model was given.
-    if agent.output_model is not None and agent.pin.schema == pin.schema:
+    # The guard comes first, because a schema's errors repeat the values that they are about.
+    if objections := list(islice(guard.objections(value), _MOST_ERRORS)):
+        return Malformed(f"The answer holds what may not be sent: {summarize(objections)}.")
+    if agent.output_model is not None:
         return _as_model(value, agent)
-    errors = islice(validator(pin.schema).iter_errors(value), 100)
+    errors = islice(validator(schema).iter_errors(value), _MOST_ERRORS)
     problems = [(error.absolute_path, error.message) for error in errors]
     return _mismatch(summarize(problems)) if problems else Valid(value)
 

@@ -1,6 +1,6 @@
 """A run and its entries as users see them. Every way out passes through here, and so through the guard."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
@@ -14,18 +14,14 @@ from rondel.core.run import Citation, Event, Run
 from rondel.core.secrets import Secrets
 from rondel.core.server import Role as Role
 from rondel.core.state import RunState
+from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard
 from rondel.tools.results import in_part
-from rondel.turn.guard_out import guard_for, rules_for
+from rondel.turn.guard_out import rules_for, typed_in
 
 T = TypeVar("T")
 
 _FAILED = "Something went wrong, and there is no answer. Please try again."
-
-
-class _AnyMarker:
-    def __contains__(self, _: object) -> bool:
-        return True
 
 
 class Viewer(NamedTuple):
@@ -43,14 +39,16 @@ class Viewer(NamedTuple):
         return self.role == "user" and bool(state.parent or state.fork)
 
     def guarded(self, value: T, state: RunState | None = None) -> T:
-        """Given the run's state, a user also gets the stricter rule for a flagged run."""
+        """Without secrets, framing or a dump of the instructions. Markers and links are data here, and stay.
+
+        Given the run's state, a password or a token that the person typed stays too.
+        """
         if self.role == "admin" or not value:
             return value
         instructions = self.agent.instructions if self.agent else ""
-        if state and self.role == "user":
-            return cast(T, guard_for(state, instructions, self.secrets).json(value))
-        markers = cast(Collection[str], _AnyMarker())
-        return cast(T, Guard(rules_for(self.secrets, instructions), markers=markers).json(value))
+        # A sub-agent's input is its parent's model's words, not a person's.
+        given = Given(lambda: typed_in(state) if state and not state.parent else ())
+        return cast(T, Guard(rules_for(self.secrets, instructions), given=given).json(value))
 
 
 def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = None) -> Approval:
@@ -66,9 +64,8 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
             edited=None,
             done_before=[],
         )
-    # Whoever decides must see the links and identifiers that they agree to.
     said = {
-        name: viewer.guarded(getattr(approval, name))
+        name: viewer.guarded(getattr(approval, name), state)
         for name in ("arguments", "preview", "reason", "edited", "done_before")
     }
     return replace(approval, **said)
@@ -146,7 +143,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case "run.ended":
             run = run_of(state, viewer)
     if viewer.role != "user":
-        data |= viewer.guarded(_workings(entry, state, whole=viewer.role == "admin"))
+        data |= viewer.guarded(_workings(entry, state, whole=viewer.role == "admin"), state)
     return Event(entry.type, entry.seq, state.identity.id, data=data, run=run)
 
 

@@ -1,11 +1,17 @@
 """Stage 8, guard out: the guard for one of a run's replies, and the sources that its answer cites."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
+from rondel.core import jsontext
+from rondel.core.messages import Pin
 from rondel.core.secrets import Secrets
-from rondel.core.state import RunState
-from rondel.guard.outgoing import Guard, Rules
+from rondel.core.state import Leg, RunState
+from rondel.guard.given import Given
+from rondel.guard.links import Links
+from rondel.guard.outgoing import Guard, Rules, without_markers
+from rondel.turn.session import Session, answer_of
 
 _EXCERPT_CHARS = 500
 
@@ -27,18 +33,63 @@ class _Markers:
         return marker in self._all
 
 
-def guard_for(state: RunState, instructions: str, secrets: Secrets) -> Guard:
-    markers = _Markers(state)
-    if "injection" not in state.flags:
-        return Guard(rules_for(secrets, instructions), markers=markers)
-    # A sub-agent's input is its parent's model's words, not a person's.
-    said = [] if state.parent else [state.input or ""]
-    said += [message["content"] for message in state.given_history if message["role"] == "user"]
-    allowed = "\n".join([*said, state.pack_text])
-    return Guard(rules_for(secrets, instructions), markers=markers, flagged=True, allowed=allowed)
+def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: Session) -> Guard:
+    turns = [*earlier.turns.values(), state]
+
+    def read() -> Iterator[str]:
+        yield from (instructions, earlier.summary.text if earlier.summary else "")
+        yield from map(answer_of, earlier.turns.values())
+        yield from (text for turn in turns for text in _read_in(turn))
+
+    return Guard(
+        rules_for(secrets, instructions),
+        markers=_Markers(state) if state.cites else None,
+        flagged="injection" in state.flags,
+        given=Given(lambda: (text for turn in turns for text in typed_in(turn)), read),
+    )
 
 
-def citations(state: RunState, cited: list[str], guard: Guard) -> list[dict[str, Any]]:
+def typed_in(turn: RunState) -> Iterator[str]:
+    """The words and the files of whoever asked."""
+    yield turn.input or ""
+    yield from (message["content"] for message in turn.given_history if message["role"] == "user")
+    yield from (f"{file['name'] or ''}\n{file.get('text', '')}" for file in turn.files)
+
+
+def _read_in(turn: RunState) -> Iterator[str]:
+    yield from (message["content"] for message in turn.given_history if message["role"] != "user")
+    yield turn.pack_text
+    if turn.packed and turn.packed.body:  # As they were before the pack changed their brackets.
+        yield from (item["text"] for item in turn.packed.body.get("items", {}).values())
+    for leg in (leg for one in turn.passes for leg in one.legs):
+        if leg.edited is not None:
+            yield jsontext.dumps(leg.edited)
+        yield leg.text if leg.outcome == "ok" and not leg.child else _without_echoes(leg)
+
+
+def _without_echoes(leg: Leg) -> str:
+    """An error or a sub-agent may repeat a link that the model wrote, which does not make it a given one."""
+    return Links(Given(lambda: [leg.call.arguments]).has_link).close(leg.text)
+
+
+def said_in(turn: RunState, text: str) -> str:
+    """What the model said beside an earlier turn's calls, without the markers that were that turn's own."""
+    if not turn.cites:
+        return text
+    given = Given(lambda: typed_in(turn), lambda: _read_in(turn))
+    return without_markers(text, lambda marker: marker not in given.markers)
+
+
+def given_answer(state: RunState, pin: Pin, text: str) -> str:
+    """An answer in the history that came with the message. Nothing says what it cited, so quotations stay."""
+    if not state.cites or pin.schema is not None:
+        return text
+    given = Given(lambda: [pin.instructions, *typed_in(state)])
+    return without_markers(text, lambda marker: marker not in given.markers)
+
+
+def citations(state: RunState, cited: list[str], instructions: str, secrets: Secrets) -> list[dict[str, Any]]:
+    guard = Guard(rules_for(secrets, instructions))
     sources = [{"marker": marker, **_source(state, marker)} for marker in cited]
     # Guarded before it is cut, because the start of a credential would not be known for one.
     return [one | {"text": guard.text(one["text"][: 4 * _EXCERPT_CHARS])[:_EXCERPT_CHARS]} for one in sources]

@@ -77,13 +77,13 @@ def pack(
     return Pack(draft.text(), draft.registry, [i for i in (*memories, *knowledge) if id(i) not in shown])
 
 
-def attached(name: str, text: str) -> str:
+def attached(name: str, text: str, *, cites: bool = True) -> str:
     name = f"{framing.FILE_NAME} {_line(name)}"
-    return framing.framed(framing.DOCUMENT, framing.ABOUT_DOCUMENT, _data(f"{name}\n\n{text}"))
+    return framing.framed(framing.DOCUMENT, framing.ABOUT_DOCUMENT, _data(f"{name}\n\n{text}", cites))
 
 
-def summarised(text: str) -> str:
-    return framing.framed(framing.SUMMARY, framing.ABOUT_SUMMARY, _data(text))
+def summarised(text: str, *, cites: bool = True) -> str:
+    return framing.framed(framing.SUMMARY, framing.ABOUT_SUMMARY, _data(text, cites))
 
 
 class _Draft:
@@ -170,8 +170,8 @@ def _line(text: str, most: int = _LINE_CHARS) -> str:
     return _data(line if len(line) <= most else line[:most] + _MORE)
 
 
-def _data(text: str) -> str:
-    return framing.defused(well_formed(text))
+def _data(text: str, cites: bool = True) -> str:
+    return framing.defused(well_formed(text), cites=cites)
 
 
 def _size(text: str) -> int:

@@ -37,7 +37,15 @@ class Session(NamedTuple):
 
 
 def exchange_of(turn: RunState) -> tuple[str, str]:
-    return turn.input or "", without_markers(turn.answer)
+    return turn.input or "", answer_of(turn)
+
+
+def answer_of(turn: RunState) -> str:
+    """For another run, in which this one's citations would mean something else. Typed output stays whole."""
+    cited = {citation["marker"] for citation in turn.citations}
+    if not cited or not isinstance(turn.output, str):
+        return turn.answer
+    return without_markers(turn.answer, cited.__contains__)
 
 
 async def load(db: Database, run: RunRef, state: RunState, turns: range) -> Session:

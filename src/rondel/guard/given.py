@@ -1,0 +1,69 @@
+"""What a run was given. The guard asks, because a reply that only quotes its inputs has invented nothing."""
+
+import html
+import re
+import string
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from urllib.parse import unquote
+
+from rondel.guard.citations import loose_markers_in, markers_in
+from rondel.guard.incoming import unescaped
+
+Texts = Callable[[], Iterable[str]]
+
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # keeps every position
+_HOST_GOES_ON = re.compile(r"[A-Za-z0-9@-]|\.[A-Za-z0-9]")
+_HOST_BEGAN = re.compile("[A-Za-z0-9-]")
+
+
+class Given:
+    """`typed` gives the person's own words and files, and `read` all else that the model was shown.
+
+    Most replies raise no question, so neither is called before one does. Without `read`, the picture is not
+    `complete`, and nothing can be taken for the model's own invention.
+    """
+
+    def __init__(self, typed: Texts = tuple, read: Texts | None = None) -> None:
+        self._typed_texts, self._read_texts = typed, read or tuple
+        self.complete = read is not None
+
+    @cached_property
+    def typed(self) -> str:
+        return "\n".join(self._typed_texts())
+
+    @cached_property
+    def text(self) -> str:
+        """All of it, and again with the escapes of JSON, HTML and URLs undone."""
+        text = "\n".join([self.typed, *self._read_texts()])
+        plain = unescaped(text)
+        return "\n".join(dict.fromkeys([text, plain, unquote(html.unescape(plain))]))
+
+    @cached_property
+    def markers(self) -> set[str]:
+        return markers_in(self.text)
+
+    @cached_property
+    def loose_markers(self) -> set[str]:
+        return loose_markers_in(self.text)
+
+    @cached_property
+    def _lower(self) -> str:
+        return self.text.translate(_LOWER)
+
+    def has_link(self, link: str) -> bool:
+        """Whether this address was given, or a longer one on the same host that begins with it."""
+        address = re.sub(r"(?i)^(?:https?:(?://)?|//|mailto:|tel:)?(?:www\.)?", "", link).removesuffix("/")
+        return any(map(self._has_address, {address, unquote(html.unescape(address))}))
+
+    def _has_address(self, address: str) -> bool:
+        _, slash, path = address.partition("/")
+        wanted, at = address.translate(_LOWER), 0
+        while (at := self._lower.find(wanted, at)) >= 0:
+            end = at + len(wanted)
+            # The case of a path could carry data, so only a host may differ in case.
+            ends_well = self.text.endswith(path, 0, end) if slash else not _HOST_GOES_ON.match(self.text, end)
+            if ends_well and not (at and _HOST_BEGAN.match(self.text, at - 1)):
+                return True
+            at += 1
+        return False
