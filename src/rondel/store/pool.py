@@ -130,8 +130,7 @@ class Listener:
     def _listen(self) -> None:
         with contextlib.closing(self._server.open()) as connection, selectors.DefaultSelector() as selector:
             connection.execute(f'LISTEN "{self._server.url.schema}"'.encode())
-            libpq, own = connection.pgconn, self._server.id.encode()
-            for source in (libpq.socket, self._alarm):
+            for source in (connection, self._alarm):
                 selector.register(source, selectors.EVENT_READ)
             news = self._listening.is_set()
             self._listening.set()
@@ -140,5 +139,4 @@ class Listener:
                     self._on_change()
                 # A process may die between its commit and its NOTIFY.
                 news = not selector.select(_QUIET_SECONDS)
-                libpq.consume_input()
-                news |= bool({one.extra for one in iter(libpq.notifies, None)} - {own})
+                news |= bool({one.payload for one in connection.notifies(timeout=0)} - {self._server.id})
