@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import threading
 
 _RECEIPT = b"con_"  # The id of a connection, which is sent along with each commit.
@@ -9,7 +10,6 @@ _RECEIPT = b"con_"  # The id of a connection, which is sent along with each comm
 
 class Relay:
     def __init__(self, server):
-        self.commits = 0
         self.down = False
         self.broke = threading.Event()
         self._server_port = server.port
@@ -23,9 +23,12 @@ class Relay:
         port = self._listener.getsockname()[1]
         return url.replace(f":{self._server_port}/", f":{port}/")
 
-    def break_at(self, commit, how, *, stay_down=False):
-        """`how` says what becomes of the commit: it is "lost", "stored" with no answer, or "held" up."""
-        self._break = self.commits + commit, how, stay_down
+    def break_at(self, value, how, *, stay_down=False):
+        """At the commit of the next transaction that is given `value`, whatever others commit meanwhile.
+
+        `how` says what becomes of the commit: it is "lost", "stored" with no answer, or "held" up.
+        """
+        self._break = struct.pack("!i", len(value)) + value.encode(), how, stay_down
 
     def send_what_was_held(self):
         """Returns the server's answer."""
@@ -50,16 +53,17 @@ class Relay:
                     threading.Thread(target=work, args=(client, server, muted), daemon=True).start()
 
     def _up(self, client, server, muted):
+        chosen = False
         with contextlib.suppress(OSError):
             while data := client.recv(1 << 20):
-                self.commits += (commit := _RECEIPT in data)
-                if commit and self._break and self._break[0] == self.commits:
+                chosen |= bool(self._break and self._break[0] in data)
+                if chosen and self._break and _RECEIPT in data:
                     return self._sever(client, server, muted, data)
                 server.sendall(data)
         _hang_up(server)
 
     def _sever(self, client, server, muted, data):
-        _, how, self.down = self._break
+        (_, how, self.down), self._break = self._break, None
         self._held, self._answered = (server, data), threading.Event()
         if how == "lost":
             _hang_up(server)
@@ -67,8 +71,8 @@ class Relay:
             muted.set()
         if how == "stored":
             self.send_what_was_held()
-        _hang_up(client)
         self.broke.set()
+        _hang_up(client)
 
     def _down(self, client, server, muted):
         with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ from rondel import Agent, ConfigError, Runtime, StoreError
 from rondel.core.journal import Entry
 from rondel.core.spend import SpendCap
 from rondel.scheduling import submission
-from rondel.store import jobs, runs, spend
+from rondel.store import address, jobs, runs, spend
 from rondel.store.database import Database
 from rondel.testing import ScriptedModel, call
 
@@ -57,14 +57,14 @@ async def assert_done_once(rondel, run, paid):
 
 
 # The submission, the first request, its reply, the result with the next request, and the commit.
-@pytest.mark.parametrize("commit", range(1, 6))
+@pytest.mark.parametrize(
+    "entry", ["run.queued", "model.requested", "model.replied", "leg.finished", "run.ended"]
+)
 @pytest.mark.parametrize("how", ["lost", "stored"])
-async def test_a_connection_that_breaks_at_any_commit_loses_and_repeats_nothing(db, relay, commit, how):
+async def test_a_connection_that_breaks_at_any_commit_loses_and_repeats_nothing(db, relay, entry, how):
     paid = []
-    # With no heartbeat to speak of, the commits are the run's own.
     async with Runtime([payer(paid)], db=relay.to(db), worker="own", lease_seconds=3600) as rondel:
-        await rondel.idle()
-        relay.break_at(commit, how)
+        relay.break_at(entry, how)
         run = await rondel.run("a", "Pay")
         assert relay.broke.is_set()
         await assert_done_once(rondel, run, paid)
@@ -74,11 +74,12 @@ async def test_a_connection_that_breaks_at_any_commit_loses_and_repeats_nothing(
 async def test_a_commit_in_doubt_is_settled_after_a_long_outage(db, relay, how, monkeypatch, caplog):
     monkeypatch.setattr("rondel.store.postgres.OUTAGE_SECONDS", 0.05)
     monkeypatch.setattr("rondel.store.writer._RETRY_SECONDS", 0.05)
-    paid, go = [], threading.Event()
-    agent = payer(paid, lambda: (go.wait(30), relay.break_at(1, how, stay_down=True)))
+    paid, submitted = [], threading.Event()
+    agent = payer(paid, lambda: submitted.wait(30))
+    relay.break_at("leg.finished", how, stay_down=True)
     async with Runtime([agent], db=relay.to(db), worker="own", lease_seconds=3600) as rondel:
         run = await rondel.submit("a", "Pay")
-        go.set()
+        submitted.set()
         await until(lambda: "broke during a commit" in caplog.text)
         relay.down = False
         await assert_done_once(rondel, await rondel.wait(run.id), paid)
@@ -90,7 +91,7 @@ def add_agent(tx, name):
 
 async def test_a_commit_that_arrives_after_it_was_given_up_is_refused(db, relay, opened):
     database = opened(relay.to(db))
-    relay.break_at(1, "held")
+    relay.break_at("once", "held")
     await database.write(add_agent, "once")
     await asyncio.to_thread(relay.send_what_was_held)
     await until(lambda: not sql(db, "SELECT 1 FROM pg_locks WHERE relation = CAST('inbox' AS regclass)"))
@@ -206,7 +207,14 @@ async def test_only_another_processs_changes_are_news(db, opened, monkeypatch):
     monkeypatch.setattr("rondel.store.pool._QUIET_SECONDS", 600)
     ours, theirs = [], []
     one, other = opened(db, lambda: ours.append(1)), opened(db, lambda: theirs.append(1))
-    await other.write(lambda tx: tx.execute("DELETE FROM workers"))  # It changes no row.
+    with postgres.connect(db) as listener:
+        listener.execute(f"LISTEN {address.url(db).schema}")
+        await one.write(lambda tx: tx.execute("DELETE FROM workers"))  # It changes no row.
+        await one.write(lambda tx: tx.execute("SELECT pg_notify(current_schema(), 'mark')"))
+        assert next(listener.notifies(timeout=30)).payload == "mark"
+    await until(lambda: ours and theirs)
+    ours.clear()
+    theirs.clear()
     await one.write(lambda tx: tx.execute("INSERT INTO inbox_agents (agent) VALUES ('a')"))
     await until(lambda: theirs)
     assert not ours
