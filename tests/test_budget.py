@@ -8,6 +8,7 @@ import pytest
 
 from rondel import Agent, Budget, ConfigError, Runtime, ToolError, tool
 
+from helpers.clock import LONG_LEASE, skip
 from helpers.provider import WIRES, Raw, Says, calls, chunk, hang, sse
 from helpers.running import of_type, outcomes, run_once, until
 
@@ -98,9 +99,19 @@ async def test_the_same_call_failing_twice_brings_the_last_pass(provider):
     assert [tools_are_off(request) for request in provider.requests] == [False, False, False, True]
 
 
-async def test_at_the_deadline_a_model_call_is_cancelled_and_charged(provider):
+async def out_of_time(monkeypatch, when, **settings):
+    """A run whose deadline comes as soon as `when` holds."""
+    agent = Agent("a", budget=Budget(seconds=50), **settings)
+    async with Runtime([agent], db=":memory:", lease_seconds=LONG_LEASE) as rondel:
+        run = await rondel.submit(agent, "Hello")
+        await until(when)
+        skip(monkeypatch, 50)
+        return await rondel.wait(run.id)
+
+
+async def test_at_the_deadline_a_model_call_is_cancelled_and_charged(provider, monkeypatch):
     provider.play(hang())
-    run, _ = await run_once(Agent("a", model=provider.model(), budget=Budget(seconds=0.5)))
+    run = await out_of_time(monkeypatch, lambda: provider.requests, model=provider.model())
     assert (run.status, run.reason, run.usage.estimated, len(provider.requests)) == (
         "stopped",
         "seconds",
@@ -109,32 +120,32 @@ async def test_at_the_deadline_a_model_call_is_cancelled_and_charged(provider):
     )
 
 
-async def test_at_the_deadline_legs_are_cancelled(provider):
-    cancelled = asyncio.Event()
+async def test_at_the_deadline_legs_are_cancelled(provider, monkeypatch):
+    started, cancelled = asyncio.Event(), asyncio.Event()
 
     async def send() -> str:
+        started.set()
         try:
             await asyncio.sleep(600)
         finally:
             cancelled.set()
 
     provider.play(calls("send"))
-    run, _ = await run_once(Agent("a", model=provider.model(), tools=[send], budget=Budget(seconds=0.7)))
+    run = await out_of_time(monkeypatch, started.is_set, model=provider.model(), tools=[send])
     assert (run.status, run.reason, run.flags) == ("stopped", "seconds", ["outcome_unknown"])
     assert cancelled.is_set()
 
 
-@pytest.mark.slow
-async def test_when_time_is_nearly_up_the_last_pass_comes(provider):
+async def test_when_time_is_nearly_up_the_last_pass_comes(provider, monkeypatch):
     @tool(effect="read")
     async def page(number: int) -> str:
-        await asyncio.sleep(0.4)
+        skip(monkeypatch, 40)
         return "Words."
 
     provider.answer = never_satisfied()
-    run, _ = await run_once(
-        Agent("a", model=provider.model(), tools=[page], budget=Budget(passes=99, seconds=3))
-    )
+    agent = Agent("a", model=provider.model(), tools=[page], budget=Budget(passes=99, seconds=300))
+    async with Runtime([agent], db=":memory:", lease_seconds=LONG_LEASE) as rondel:
+        run = await rondel.run(agent, "Hello")
     assert (run.status, run.reason) == ("done", "seconds")
     assert run.usage.passes > 2
 

@@ -1,14 +1,15 @@
 """Several processes on one file: leases, takeover, fencing, cancel and shutdown."""
 
 import asyncio
+import os
 import signal
-import time
 from collections import Counter
 
 import pytest
 
 from rondel import Agent, Budget, RondelError, Runtime, ToolContext, tool
 
+from helpers.clock import skip
 from helpers.provider import Says, calls, hang
 from helpers.running import of_type, outcomes, sql, stalled, until
 
@@ -42,13 +43,19 @@ async def in_its_tool(project, name="slow", top="lease_seconds = 0.6"):
     return process, sql(project.db, "SELECT id FROM runs")[0][0]
 
 
+async def held_for(seconds, db):
+    """Until the run's lease has been renewed for that long, by whoever holds it."""
+    [(before,)] = sql(db, "SELECT renewed_at FROM runs")
+    await until(lambda: sql(db, "SELECT 1 FROM runs WHERE renewed_at > ? OR epoch > 1", before + seconds))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["slow", "blocks_the_loop", "spins"])
 async def test_fault_37_a_slow_tool_keeps_its_lease_whatever_it_does(project, name):
     """Other runtimes start a long tool call again while it is still running."""
     process, run_id = await in_its_tool(project, name, top="lease_seconds = 1")
     async with Runtime.from_config(project.config) as rival:
-        await asyncio.sleep(2.5)
+        await held_for(2.5, project.db)
         project.touch("go")
         run = await rival.wait(run_id)
 
@@ -60,7 +67,7 @@ def freeze(process, db):
     """Stops a process at a moment when it does not hold the write lock."""
     with stalled(db):
         process.send_signal(signal.SIGSTOP)
-        time.sleep(0.05)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
 
 
 @pytest.mark.slow
@@ -89,7 +96,7 @@ async def test_a_stall_of_the_whole_database_costs_no_live_worker_its_lease(proj
         with stalled(project.db):
             await asyncio.sleep(2)
             assert (await rival.get(run_id)).status == "running"  # Reads go on meanwhile.
-        await asyncio.sleep(1)
+        await held_for(3, project.db)  # The stall, and a whole lease after it.
         project.touch("go")
         run = await rival.wait(run_id)
     assert run.output == f"Saw: finished in {process.pid}"
@@ -151,14 +158,13 @@ async def test_a_call_that_outlasts_the_drain_is_charged_and_sent_again(provider
     assert provider.requests[0].raw == provider.requests[1].raw
 
 
-@pytest.mark.slow
-async def test_time_between_workers_is_not_charged_to_the_run(provider, db):
+async def test_time_between_workers_is_not_charged_to_the_run(provider, db, monkeypatch):
     provider.play(hang(), "Hello.")
-    agent = Agent("a", model=provider.model(), budget=Budget(seconds=1.5))
+    agent = Agent("a", model=provider.model(), budget=Budget(seconds=60))
     async with Runtime([agent], db=db, drain_seconds=0) as first:
         run = await first.submit(agent, "Hi")
         await until(lambda: provider.requests)
-    await asyncio.sleep(1.6)
+    skip(monkeypatch, 61)
     async with Runtime([agent], db=db) as second:
         assert (await second.wait(run.id)).status == "done"
 

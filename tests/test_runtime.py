@@ -79,7 +79,8 @@ async def test_cancelling_an_ended_run_changes_nothing():
 async def test_leaving_a_stream_or_a_wait_cancels_nothing(provider):
     provider.answer = lambda request: Says("Hi.", delay=0.1)
     agent = Agent("a", model=provider.model())
-    async with Runtime([agent], db=":memory:") as rondel:
+    # With this lease, a run that was left to be taken over would never end.
+    async with Runtime([agent], db=":memory:", lease_seconds=86_400) as rondel:
         async with contextlib.aclosing(rondel.stream(agent, "one")) as events:
             await anext(events)
         for turns_of_the_loop in range(1, 6):
@@ -87,8 +88,8 @@ async def test_leaving_a_stream_or_a_wait_cancels_nothing(provider):
             for _ in range(turns_of_the_loop):
                 await asyncio.sleep(0)
             task.cancel()
-        async with asyncio.timeout(10):  # Less than a lease, so none of them was left to be taken over.
-            await until(lambda: len(provider.requests) == 6)
+        await until(lambda: len(provider.requests) == 6)
+        async with asyncio.timeout(60):
             await rondel.idle()
         assert {run.status for run in await rondel.runs()} == {"done"}
 

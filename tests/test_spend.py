@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Model, Runtime, Tenant, tool
+from rondel.store.spend import hold
 
 from helpers.provider import Says, calls, hang
 from helpers.running import sql, until
@@ -54,14 +55,16 @@ async def test_a_kill_in_the_middle_does_not_lift_the_cap(project, provider):
     assert biller.usd <= sum(run.usage.usd for run in runs) <= 1
 
 
-async def test_a_run_that_is_blocked_only_by_a_reservation_waits_for_it(provider):
+async def test_a_run_that_is_blocked_only_by_a_reservation_waits_for_it(provider, monkeypatch):
+    held = []
+    monkeypatch.setattr("rondel.store.spend.hold", lambda *given: held.append(call := hold(*given)) or call)
     provider.play(hang(), "Done.")
     agent = Agent("a", model=provider.model(), spend={"usd_per_day": "0.06"})
     async with Runtime([agent], db=":memory:") as rondel:
         first = await rondel.submit(agent, "Go")
         await until(lambda: provider.requests)
         second = await rondel.submit(agent, "Go")
-        await asyncio.sleep(0.3)
+        await until(lambda: held.count(None) >= 2)  # It was refused, and has asked again.
         assert ((await rondel.get(second.id)).status, len(provider.requests)) == ("running", 1)
         await rondel.cancel(first.id)
         assert (await rondel.wait(second.id)).status == "done"

@@ -11,6 +11,7 @@ from rondel import Agent, Budget, Runtime, ThreadFull, tool
 from rondel.core import limits
 from rondel.testing import ScriptedModel
 
+from helpers.clock import LONG_LEASE, skip
 from helpers.provider import WIRES, Says, calls, error, hang
 from helpers.running import of_type, run_once, sql, until
 
@@ -108,7 +109,9 @@ async def test_a_threads_backlog_is_capped(monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["cancel", "deadline", "last pass"])
-async def test_fault_24_a_run_that_ends_early_leaves_no_call_without_a_result(provider, db, ending):
+async def test_fault_24_a_run_that_ends_early_leaves_no_call_without_a_result(
+    provider, db, ending, monkeypatch
+):
     """Elsewhere one cancel makes the provider refuse every later message on the thread."""
 
     async def work(slow: bool) -> str:
@@ -116,12 +119,14 @@ async def test_fault_24_a_run_that_ends_early_leaves_no_call_without_a_result(pr
         return "worked"
 
     provider.play(Says(calls=[("work", {"slow": False}), ("work", {"slow": True})]), "Fine.")
-    budget = {"cancel": Budget(), "deadline": Budget(seconds=1), "last pass": Budget(passes=1)}[ending]
+    budget = {"cancel": Budget(), "deadline": Budget(seconds=50), "last pass": Budget(passes=1)}[ending]
     agent = Agent("a", model=provider.model(), tools=[work], budget=budget)
-    async with Runtime([agent], db=db) as rondel:
+    async with Runtime([agent], db=db, lease_seconds=LONG_LEASE) as rondel:
         async for event in rondel.stream(agent, "Go", thread="t"):
             if event.type == "leg.finished" and ending == "cancel":
                 await rondel.cancel(event.run_id)
+            elif event.type == "leg.finished" and ending == "deadline":
+                skip(monkeypatch, 50)
         assert (await rondel.run(agent, "And now?", thread="t")).output == "Fine."
 
     assert_paired(request := provider.requests[1])

@@ -119,7 +119,9 @@ async def test_a_socket_in_the_workspace_is_covered(shell, repo, monkeypatch):
     monkeypatch.chdir(repo)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("app.sock")
-        assert (await shell.sh("test -S app.sock"))["exit_code"] == 1
+        assert (repo / "app.sock").is_socket()
+        result = await shell.sh("test -e app.sock && echo there; test -S app.sock || echo covered")
+    assert result["stdout"].split() == ["there", "covered"]
 
 
 @pytest.mark.slow
@@ -217,8 +219,11 @@ async def test_a_read_only_shell_cannot_write(db, repo):
 @pytest.mark.slow
 @either_way
 async def test_a_time_out_ends_every_process_and_keeps_the_output(db, mark, sandboxed):
-    async with bench(db, Shell(timeout=2, sandbox=sandboxed)) as shell:
-        result = await shell.sh(f"touch begun; {family(mark)}")
+    for timeout in (1, 5, 25):  # On a busy machine, the time may be up before the command has begun.
+        async with bench(db, Shell(timeout=timeout, sandbox=sandboxed)) as shell:
+            result = await shell.sh(f"touch begun; {family(mark)}", user=f"u{timeout}")
+        if result["stdout"]:
+            break
     assert (result["stopped"], result["exit_code"], result["stdout"]) == ("time", None, "started\n")
     assert result["changes"] == [{"path": "begun", "kind": "created"}] and not processes_with(mark)
 
@@ -226,7 +231,12 @@ async def test_a_time_out_ends_every_process_and_keeps_the_output(db, mark, sand
 @either_way
 async def test_background_processes_end_with_their_command(db, mark, sandboxed):
     async with bench(db, Shell(sandbox=sandboxed)) as shell:
-        result = await shell.sh(f"(setsid sleep {mark} &); sleep 0.1")
+        running = asyncio.create_task(
+            shell.sh(f"(setsid sleep {mark} &); until [ -e go ]; do sleep 0.01; done")
+        )
+        await until(lambda: processes_with(mark))
+        (db.parent / "rondel-workspaces/default/ana/go").touch()
+        result = await running
     assert result["exit_code"] == 0 and not processes_with(mark)
 
 

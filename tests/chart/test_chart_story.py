@@ -65,7 +65,7 @@ def test_every_node_that_was_reached_has_an_edge_that_led_there(shapes):
         chart = run.chart()
         entered = {edge["to"] for edge in chart["edges"] if edge["taken"]}
         assert set(way(chart).split()) - entered <= {"trigger", "cancel"}, name
-        assert entered <= set(way(chart).split()), name
+        assert entered and entered <= set(way(chart).split()), name
 
 
 def test_two_passes_are_two_model_calls_and_one_dashed_return(shapes):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from rondel import Agent, Runtime, tool
+from rondel import Agent, Runtime, StoreError, tool
 from rondel.scheduling import pacing, relay
 from rondel.scheduling.link import Link
 from rondel.store import journal, runs
@@ -188,7 +188,8 @@ async def test_a_stream_and_its_worker_outlive_the_database(provider, monkeypatc
             await until(lambda: "Before" in shown_text(events))
             await asyncio.to_thread(server.stop, crash=True)
             gates[0].set()
-            await asyncio.sleep(1)
+            with pytest.raises(StoreError):
+                await api.runs()
             await asyncio.to_thread(server.start)
             await until(lambda: "During" in shown_text(events))
             gates[1].set()

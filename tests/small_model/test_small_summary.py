@@ -59,4 +59,17 @@ async def test_a_failure_is_the_callers_to_handle(script):
 def test_an_excerpt_fits_on_one_line(text, most_chars):
     excerpt = line(text, most_chars)
     assert len(excerpt) <= most_chars
+    if len(text) <= most_chars:
+        assert [*filter(str.isalnum, excerpt)] == [*filter(str.isalnum, text)]
     assert not {*b"\n\0"} & set(excerpt.encode())
+
+
+@given(st.lists(st.text("abé1", min_size=1, max_size=8), min_size=1, max_size=40), st.integers(40, 100))
+def test_an_excerpt_keeps_what_fits_or_else_the_start_and_the_end(words, most_chars):
+    whole, excerpt = " ".join(words), line("\n".join(words), most_chars)
+    if len(whole) <= most_chars:
+        assert excerpt == whole
+    else:
+        start, end = excerpt.split(" … ")
+        assert whole.startswith(start) and whole.endswith(end)
+        assert start and end and len(excerpt) > most_chars / 3

@@ -15,6 +15,7 @@ from rondel.triggers.schedule import Schedule
 from rondel.triggers.settings import Trigger
 
 import helpers
+from helpers.clock import skip
 from helpers.provider import Says
 from helpers.running import sql, until
 
@@ -264,7 +265,9 @@ async def test_an_idle_runtime_neither_polls_nor_writes(db, monkeypatch):
                 return real(work, *arguments)
 
             monkeypatch.setattr(runtime._db, method, record)
-        await asyncio.sleep(0.5)
+        for _ in range(10):
+            skip(monkeypatch, 1)
+            await runtime.runs()  # Meanwhile, any timer that has come due fires.
         assert len(asked) <= 2  # The first look of each loop may come late.
         asked.clear()
         await runtime.triggers.catch_up()

@@ -1,17 +1,21 @@
 """Retries, fallback, what a failure costs, and what it says."""
 
+import asyncio
 import json
 import socket
+import threading
 import time
 from decimal import Decimal
 from email.utils import formatdate
 
+import aiohttp
 import pytest
 
 from rondel import Agent, Budget, Model, Runtime
 from rondel.models import failure
 from rondel.models.endpoint import Endpoint
 
+from helpers.clock import skip
 from helpers.provider import WIRES, Raw, Says, calls, chunk, error, hang, sse
 from helpers.recordings import CHAT_USAGE, REASONING, anthropic_events, drive, ending, item_event
 from helpers.running import of_type, run_once, stored_bytes
@@ -198,9 +202,25 @@ async def test_silence_times_out_and_is_charged_its_reservation(provider, reply)
     assert_charged_its_reservations(run, events)
 
 
-async def test_the_idle_time_out_counts_from_the_latest_byte(provider):
-    provider.play(Raw([*[": ping\n\n", 0.05] * 22, sse(chunk("stop", content="Hi."), "[DONE]")]))
-    run, _ = await ask(provider.model(idle_timeout=1, retries=0))
+def after_each_piece(monkeypatch, act):
+    """Calls `act` whenever the client has read a piece of a response."""
+    real = aiohttp.StreamReader.readany
+
+    async def read(stream):
+        if piece := await real(stream):
+            asyncio.get_running_loop().call_soon(act)
+        return piece
+
+    monkeypatch.setattr(aiohttp.StreamReader, "readany", read)
+
+
+async def test_the_idle_time_out_counts_from_the_latest_byte(provider, monkeypatch):
+    gates = [threading.Event() for _ in range(5)]
+    pings = [piece for gate in gates for piece in (": ping\n\n", gate)]
+    provider.play(Raw([*pings, sse(chunk("stop", content="Hi."), "[DONE]")]))
+    after_each_piece(monkeypatch, lambda: gates and (skip(monkeypatch, 10), gates.pop(0).set()))
+    run, _ = await ask(provider.model(idle_timeout=30, retries=0))
+    assert not gates
     assert run.output == "Hi."
 
 
@@ -212,9 +232,10 @@ async def test_the_idle_time_out_counts_from_the_latest_byte(provider):
         Raw([sse(chunk("stop", content="Hi."), CHAT_USAGE), 0.2], drop=True),
     ],
 )
-async def test_a_whole_reply_stands_though_its_connection_hangs_or_breaks(provider, reply):
+async def test_a_whole_reply_stands_though_its_connection_hangs_or_breaks(provider, reply, monkeypatch):
     provider.play(reply)
-    run, _ = await ask(provider.model(idle_timeout=0.5, retries=0))
+    after_each_piece(monkeypatch, lambda: reply.drop or skip(monkeypatch, 30))
+    run, _ = await ask(provider.model(idle_timeout=30, retries=0))
     assert (run.output, run.usage.estimated) == ("Hi.", False)
 
 

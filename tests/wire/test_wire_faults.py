@@ -400,7 +400,7 @@ async def test_fault_18_a_set_window_keeps_old_turns_out(provider):
     agent = Agent("a", model=Model("ollama:small", base_url=provider.url, context_window=2048))
     async with Runtime([agent], db=":memory:") as rondel:
         for _ in range(8):
-            await rondel.run(agent, "seven " * 200, thread="t")
+            assert (await rondel.run(agent, "seven " * 200, thread="t")).output == "Noted."
     assert max(len(one.raw) // 3 + one.json["max_tokens"] for one in provider.requests) <= 2048
 
 
