@@ -1,6 +1,7 @@
 """A run in flight survives a change of its agent's code or settings."""
 
 import asyncio
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 from rondel import Agent, Budget, Runtime, tool
 
 from helpers.provider import calls, hang
-from helpers.running import outcomes, until
+from helpers.running import outcomes, run_once, until
 
 
 async def across_a_deploy(db, old, new, under_way):
@@ -102,3 +103,55 @@ async def test_the_answer_is_held_to_the_schema_that_the_model_was_given(provide
     old, new = (Agent("a", model=provider.model(), output=output) for output in (Old, New))
     run, _ = await across_a_deploy(db, old, new, lambda: provider.requests)
     assert (run.status, run.output) == ("done", {"title": "Hi"})
+
+
+def pay(amount: int) -> str:
+    return "Paid."
+
+
+def pay_reworded(amount: Annotated[int, "In cents."]) -> str:
+    """Pay."""
+    return "Paid."
+
+
+def pay_in_a_currency(amount: int, currency: str = "JPY") -> str:
+    return "Paid."
+
+
+@pytest.mark.parametrize(
+    ("today", "outcome", "flags"),
+    [
+        (pay_reworded, "ok", []),
+        (pay_in_a_currency, "ok", ["tool_changed"]),
+        (None, "invalid", ["tool_changed"]),
+    ],
+)
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
+async def test_a_run_whose_approved_tool_has_gone_or_changed_is_flagged(provider, db, today, outcome, flags):
+    provider.play(calls("pay", amount=5), "Done.")
+    run, _ = await run_once(Agent("a", model=provider.model(), tools=[tool(pay, approval=True)]), db=db)
+    new = Agent("a", model=provider.model(), tools=[tool(today, name="pay", approval=True)] if today else [])
+    async with Runtime([new], db=db) as rondel:
+        await rondel.approve(run.approvals[0].id)
+        run = await rondel.wait(run.id)
+        assert (run.flags, outcomes(await rondel.journal(run.id))) == (flags, [outcome])
+
+
+@pytest.mark.slow
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
+def test_check_warns_of_the_waiting_runs_that_a_deploy_would_affect(project, provider):
+    def warnings():
+        found = project.json("check", "--offline")["checks"]
+        return [one["message"] for one in found if one["warning"]]
+
+    code = "@tool(approval=True)\ndef pay(amount: int): ...\n"
+    provider.play(calls("pay", amount=5))
+    id = project.write("tools = ['tools:pay']", tools=code).json("run", "Go", code=3)["id"]
+    assert warnings() == []
+    project.write("tools = ['tools:pay']", tools=code.replace("int", "float"))
+    assert warnings() == [f"The tool pay of a has changed. Waiting: {id}"]
+    project.write("output = { type = 'object' }")
+    assert warnings() == [
+        f"The tool pay of a has gone. Waiting: {id}",
+        f"The output type of a has changed. Waiting: {id}",
+    ]

@@ -1,12 +1,10 @@
 """Dispatch, execute and return: whatever a tool or a model does wrong goes back as data."""
 
 import asyncio
-import contextvars
 import dataclasses
 import datetime
 import decimal
 import json
-import sys
 import threading
 
 import pytest
@@ -177,22 +175,6 @@ async def test_async_tools_run_on_the_loop_that_opened_the_runtime_and_sync_tool
     assert shown == [str(id(asyncio.get_running_loop())), "false"]
 
 
-async def test_a_callers_context_variables_reach_no_tool():
-    """A run may be driven by any worker, so a tool that saw its caller's would work only by luck."""
-    current_user = contextvars.ContextVar("current_user", default="nobody")
-
-    def peek() -> str:
-        return current_user.get()
-
-    model = ScriptedModel([call("peek"), "Done."])
-    agent = Agent("a", model=model, tools=[peek])
-    async with Runtime([agent], db=":memory:") as rondel:
-        await asyncio.sleep(0.1)  # An idle worker starts a run straight from its caller's task.
-        current_user.set("ana")
-        await rondel.run(agent, "Go")
-    assert model.requests[1]["messages"][-1]["content"] == "nobody"
-
-
 @pytest.mark.parametrize(
     ("effect", "outcome"), [("read", "interrupted"), ("idempotent", "interrupted"), ("write", "unknown")]
 )
@@ -319,8 +301,7 @@ def circular():
         ([Point(1), {2}], '[{"x": 1}, [2]]'),
         ({datetime.date(2027, 1, 2): 1}, '{"2027-01-02": 1}'),
         (b"\x89PNG\xff", '"<5 bytes of binary data>"'),
-        (sys, json.dumps(str(sys))),
-        (circular(), "[[...]]"),
+        (circular(), '["<the enclosing list>"]'),
     ],
     ids=lambda value: type(value).__name__,
 )

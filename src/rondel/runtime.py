@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import os
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Mapping, Sequence
@@ -279,22 +280,24 @@ class Runtime(Desk):
         self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
     ) -> Run[OutputT]:
         """Submits a message and returns when its run has ended or waits for a person. No status raises."""
-        submitted = await self._submit(agent, input, options)
-        return self._view(await follow.to_rest(self._db, self._feed, submitted.run))
+        with contextlib.ExitStack() as awaiting:
+            submitted = await self._submit(agent, input, options, awaiting)
+            return self._view(await follow.to_rest(self._db, self._feed, submitted.run))
 
     async def stream(
         self, agent: Agent | str, input: str, **options: Unpack[Submission]
     ) -> AsyncGenerator[Event]:
         """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
-        run, state, *_ = await self._submit(agent, input, options)
-        # A key may name a run that has waited before.
-        waits_from = state.seq + (state.status != "waiting")
-        events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent), 0)
-        async with contextlib.aclosing(events):
-            async for event in events:
-                yield event
-                if event.type == "run.waiting" and event.id >= waits_from:
-                    return
+        with contextlib.ExitStack() as awaiting:
+            run, state, *_ = await self._submit(agent, input, options, awaiting)
+            # A key may name a run that has waited before.
+            waits_from = state.seq + (state.status != "waiting")
+            events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent), 0)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    yield event
+                    if event.type == "run.waiting" and event.id >= waits_from:
+                        return
 
     async def submit(
         self, agent: Agent[OutputT] | str, input: str, **options: Unpack[Submission]
@@ -321,7 +324,14 @@ class Runtime(Desk):
             await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
         )
 
-    async def _submit(self, agent: Agent | str, input: str, options: Submission) -> Submitted:
+    async def _submit(
+        self,
+        agent: Agent | str,
+        input: str,
+        options: Submission,
+        awaiting: contextlib.ExitStack | None = None,
+    ) -> Submitted:
+        """Until `awaiting` closes, the run's tools see this caller's context variables."""
         checks.known_keys("A submission", options, Submission.__annotations__)
         db, key = self._db, submission.name("key", options.get("key"))
         who = submission.identity(
@@ -342,6 +352,8 @@ class Runtime(Desk):
             history=options.get("history") or (),
         )
         if self._worker:
+            if awaiting:
+                awaiting.enter_context(self._worker.awaiting(who.id))
             return await self._worker.submit(who, queued, key, attached)
         return await db.write(runs.submit, who, queued, key, attached=attached)
 
@@ -393,5 +405,5 @@ def run_blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
     else:
         # A notebook's loop is already running on this thread.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(lambda: asyncio.run(main())).result()
+            return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(main())).result()
     return asyncio.run(main())

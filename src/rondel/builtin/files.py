@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import AsyncIterator, Callable
@@ -65,6 +66,7 @@ class Files(Toolset):
             tools.append(
                 Tool(function, approval=approval, approver=self.approver, preview=preview, timeout=120)
             )
+            tools[-1].exact_preview = True
             tools[-1].check()
         yield fixed(tools)
 
@@ -151,7 +153,7 @@ class _Desk:
 
     async def write_file(self, ctx: ToolContext, path: str, content: str) -> Output:
         """Create a text file in the workspace, with any folders that it needs, or replace all of one."""
-        return await self._change(ctx, path, _writing(content))
+        return await self._change(ctx, path, _writing(content), compared=str)
 
     async def edit_file(
         self, ctx: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool = False
@@ -161,7 +163,10 @@ class _Desk:
         Args:
             old_text: Copied exactly from the file. It must occur once, unless replace_all is set.
         """
-        return await self._change(ctx, path, _editing(old_text, new_text, replace_all))
+        # Another edit of the same reply may have moved its lines, or changed those around them.
+        return await self._change(
+            ctx, path, _editing(old_text, new_text, replace_all), compared=_changed_lines
+        )
 
     def preview_write(self, ctx: ToolContext, path: str, content: str) -> str:
         return self._preview(ctx, path, _writing(content))
@@ -181,19 +186,24 @@ class _Desk:
                 before, draft = _draft(place, plan)
         except ToolError as error:
             return f"As things stand, this call would change nothing: {error}"
-        old, new = _text(before, path), _text(draft.data, path)
-        after = new.text if new else unix(draft.data.decode(errors="replace"))
-        shown = diff(place.path, old.text if old else None, after)
-        if before is not None and old is None:
-            return f"This replaces {len(before):,} bytes that are not text.\n{shown}"
-        return shown
+        return _diff(place.path, before, draft.data)
 
-    async def _change(self, ctx: ToolContext, path: str, plan: _Plan) -> Output:
+    async def _change(
+        self, ctx: ToolContext, path: str, plan: _Plan, compared: Callable[[str], object]
+    ) -> Output:
+        """`compared` gives the part of a diff that must still be as it was approved."""
+
         def change() -> Output:
             with self._locate(ctx, path, writing=True) as place:
                 before, draft = _draft(place, plan)
                 if draft.data == before:
                     return Output({"path": place.path, "change": None})
+                # The gate checked the diff before this call had the workspace's lock.
+                if ctx.preview and compared(ctx.preview) != compared(_diff(place.path, before, draft.data)):
+                    raise ToolError(
+                        f"{place.path} changed after this call was approved, so nothing was written. "
+                        "Read it again before you change it."
+                    )
                 beneath.write(place, draft.data)
             made = Change(place.path, "created" if before is None else "modified")
             facts = {"path": made.path, "change": made.kind, "bytes": len(draft.data), **draft.facts}
@@ -203,6 +213,19 @@ class _Desk:
         folder = await asyncio.to_thread(self._workspaces.make, ctx.tenant, ctx.user)
         async with locked(folder, _WAIT_SECONDS):
             return await asyncio.to_thread(change)
+
+
+def _diff(path: str, before: bytes | None, after: bytes) -> str:
+    old, new = _text(before, path), _text(after, path)
+    shown = diff(path, old.text if old else None, new.text if new else unix(after.decode(errors="replace")))
+    if before is not None and old is None:
+        checksum = hashlib.sha256(before).hexdigest()[:16]
+        return f"This replaces {len(before):,} bytes that are not text (SHA-256 {checksum}).\n{shown}"
+    return shown
+
+
+def _changed_lines(shown: str) -> list[str]:
+    return [line for line in lines_of(shown) if line.startswith(("+", "-"))]
 
 
 def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _Draft]:

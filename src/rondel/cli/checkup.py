@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from rondel.cli import waiting
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.core.agent import MEMORY_TOOLS, Agent
@@ -31,6 +32,7 @@ class Finding(NamedTuple):
     subject: str
     ok: bool
     message: str
+    warning: bool = False  # It needs a look, but does not fail the check.
 
 
 class _Findings(list[Finding]):
@@ -57,8 +59,8 @@ async def check(terminal: Terminal, read_config: Callable[[], Config], offline: 
     passed = all(finding.ok for finding in findings)
     if terminal.as_json:
         terminal.json({"ok": passed, "checks": [finding._asdict() for finding in findings]})
-    for subject, good, message in findings:
-        mark = ("ok     ", "green") if good else ("wrong  ", "red")
+    for subject, good, message, warning in findings:
+        mark = ("warn   ", "yellow") if warning else ("ok     ", "green") if good else ("wrong  ", "red")
         (terminal.note if terminal.as_json else terminal.print)(mark, (f"{subject}: ", "bold"), message)
     return 0 if passed else 2
 
@@ -114,6 +116,8 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
         with findings.about(subject) as ok:
             Runtime([], db=db, worker=False)
             ok(await asyncio.to_thread(_check_database, db))
+            for warning in await waiting.warnings(db, agents, config.agent_names):
+                findings.append(Finding("waiting runs", True, warning, warning=True))
 
 
 async def _check_tool_names(tenancy: Tenancy, agents: list[Agent], db: str) -> None:

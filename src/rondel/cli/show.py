@@ -16,6 +16,7 @@ _FLAG_WARNINGS = {
     "cut_off": "The answer was cut off at the output limit.",
     "outcome_unknown": "A tool was interrupted, and may or may not have taken effect. Check first.",
     "injection": "The message, or something that was read for it, seems to hold orders for the model.",
+    "tool_changed": "A tool was removed or changed while its call waited for approval.",
     "leak": "The guard removed something from the answer.",
     "images_dropped": "The model was not shown some images.",
     "context_dropped": "The model was not shown all of the results or earlier turns.",

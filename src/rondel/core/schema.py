@@ -1,12 +1,15 @@
 """JSON Schemas: made from pydantic models, or given by the user."""
 
+import contextlib
+import inspect
+import typing
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from rondel.core import jsontext
+from rondel.core import jsontext, notes
 from rondel.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,6 +25,56 @@ class _Plain(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        made = super().generate_inner(schema)
+        if schema.get("type") == "enum":  # Pydantic would write over a description from `enum_schema`.
+            notes.describe(self.resolve_ref_schema(made), [notes.names_in(schema["members"])])
+        return made
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        made = super().model_schema(schema)
+        for name, field in schema["cls"].model_fields.items():
+            key = field.validation_alias if isinstance(field.validation_alias, str) else name
+            notes.describe(
+                made.get("properties", {}).get(key, {}), notes.texts_in(field.rebuild_annotation())
+            )
+        return made
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        made, cls = super().dataclass_schema(schema), schema["cls"]
+        # A dataclass with no docstring is given its signature as one.
+        if cls.__doc__ and not cls.__doc__.startswith(f"{cls.__name__}("):
+            notes.describe(made, [inspect.cleandoc(cls.__doc__)])
+        return _with_field_notes(made, cls)
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_field_notes(super().typed_dict_schema(schema), schema.get("cls"))
+
+
+def _with_field_notes(made: dict[str, Any], cls: type | None) -> dict[str, Any]:
+    # Pydantic also resolves names that are local to a function, which `typing` cannot.
+    with contextlib.suppress(NameError):
+        for name, annotation in (typing.get_type_hints(cls, include_extras=True) if cls else {}).items():
+            notes.describe(made.get("properties", {}).get(name, {}), notes.texts_in(annotation))
+    return made
+
+
+def same_shape(one: Any, other: Any) -> bool:
+    """Whether two schemas differ in their wording at most."""
+    return bool(one == other or _shape(one) == _shape(other))
+
+
+def _shape(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_shape(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: _shape(value)
+        for key, value in node.items()
+        if not (key in ("description", "title") and isinstance(value, str))
+    } | ({"required": sorted(node["required"])} if isinstance(node.get("required"), list) else {})
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:

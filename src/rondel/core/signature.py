@@ -10,25 +10,30 @@ from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any
 
-import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from rondel.core import injection, jsontext, leniency, notes
 from rondel.core.errors import ConfigError
-from rondel.core.schema import explain, schema_of, summarize, validator
+from rondel.core.leniency import Problem
+from rondel.core.schema import schema_of, summarize, validator
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+# How pydantic's codes end for a value of the wrong kind.
+_WRONG_TYPE = ("_type", "_parsing", "enum", "literal_error")
 
 
 class WrongArguments(ValueError):
     """Says what is wrong in words that a model or a person can act on."""
 
 
+class _Validated(dict[str, Any]):
+    given: Mapping[str, Any]  # The arguments as JSON, with the model's slips mended.
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any], *, injected: type) -> None:
         source, fixed = _source(function)
-        doc = docstring_parser.parse(inspect.getdoc(source) or "")
-        notes = {note.arg_name: note.description for note in doc.params}
-        self.description = (doc.description or "").strip()
+        self.description, documented = notes.read_docstring(inspect.getdoc(source) or "")
         self.names: list[str] = []
         self._injected: list[str] = []
         self._positional: list[str] = []
@@ -43,34 +48,49 @@ class Signature:
             if _is_a(annotation, injected) or (parameter.name == "ctx" and annotation is Any):
                 self._injected.append(parameter.name)
                 continue
-            note: dict[str, Any] = {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
+            injection.refuse_injected(name, parameter, annotation)
             default = ... if parameter.default is parameter.empty else parameter.default
             # Fields go by an alias, because pydantic reserves names such as `json` and `_id`.
-            fields[f"f{len(fields)}"] = (Annotated[annotation, Field(alias=parameter.name, **note)], default)
+            fields[f"f{len(fields)}"] = (Annotated[annotation, Field(alias=parameter.name)], default)
             self.names.append(parameter.name)
 
         try:
             self._model = create_model(name, __config__=_CONFIG, **fields)
             self.schema = schema_of(self._model)
         except PydanticUserError as error:
-            raise ConfigError(
-                f"The tool {name} takes something that a model cannot send as JSON. Pass objects of your own "
-                f"through ctx.deps. ({error.message.split('. ')[0]})"
-            ) from None
+            raise injection.not_json(name, error.message) from None
+        for argument, schema in self.schema["properties"].items():
+            notes.describe(schema, [documented.get(argument)])
+            # In pydantic's order of keys, on which the hash of a recorded request depends.
+            self.schema["properties"][argument] = dict(sorted(schema.items()))
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as the function's own types, with its defaults. Raises WrongArguments."""
+        given, values, problems = leniency.accept(arguments, self._check)
+        _raise_any(problems)
+        validated = _Validated({name: values[f"f{place}"] for place, name in enumerate(self.names)})
+        validated.given = given
+        return validated
+
+    def _check(self, given: dict[str, Any]) -> tuple[dict[str, Any], list[Problem]]:
         try:
-            values = vars(self._model.model_validate(arguments))
+            return vars(self._model.model_validate(given)), []
+        except ValidationError:
+            pass
+        try:  # A strict model takes text for a date, a UUID or an enum only when it reads JSON itself.
+            return vars(self._model.model_validate_json(jsontext.wire(given))), []
         except ValidationError as error:
-            raise WrongArguments(explain(error)) from None
-        return {name: values[f"f{place}"] for place, name in enumerate(self.names)}
+            return {}, [
+                Problem(one["loc"], one["msg"], one["input"], one["type"].endswith(_WRONG_TYPE))
+                for one in error.errors(include_url=False, include_context=False)
+            ]
 
     def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
         """One form for one call: 80 for "80", and a default whether or not it was written out.
 
         Only plain values are taken as validated. Serializing others can lose what tells two calls apart.
         """
+        given = getattr(validated, "given", given)
         same = dict(given)
         for (name, value), field in zip(validated.items(), self._model.model_fields.values(), strict=True):
             if name not in given and field.default_factory not in (None, list, dict):
@@ -101,21 +121,45 @@ class SchemaSignature:
         self.names = list(schema.get("properties") or ())
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        given, _, problems = leniency.accept(arguments, self._check)
+        _raise_any(problems)
+        return given
+
+    def _check(self, given: dict[str, Any]) -> tuple[None, list[Problem]]:
         from referencing.exceptions import Unresolvable
 
         try:
-            errors = list(islice(validator(self.schema).iter_errors(dict(arguments)), 100))
+            errors = list(islice(validator(self.schema).iter_errors(given), 100))
         except Unresolvable:
             errors = []  # Remote references are never fetched. The tool checks what we cannot.
-        if errors:
-            raise WrongArguments(summarize([(error.absolute_path, error.message) for error in errors]))
-        return dict(arguments)
+        kinds = ("type", "anyOf", "oneOf", "enum")
+        return None, [
+            Problem(one.absolute_path, one.message, one.instance, one.validator in kinds) for one in errors
+        ]
 
     def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
         return dict(validated)
 
     def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
         return functools.partial(function, dict(arguments), ctx)
+
+
+def _raise_any(problems: list[Problem]) -> None:
+    if problems:
+        raise WrongArguments(summarize([(problem.path, problem.message) for problem in problems]))
+
+
+def check_early(name: str, function: Callable[..., Any], *, injected: type) -> None:
+    """Refuses, as the tool is defined, the parameters that are not the model's to choose."""
+    source, fixed = _source(function)
+    for parameter in _parameters(name, function):
+        try:
+            annotation = _annotation(name, parameter, source, injected)
+        except ConfigError:
+            annotation = Any  # It may name a class further down its module. `Signature` reads it again.
+        if parameter.name not in (*fixed, "self") and not _is_a(annotation, injected):
+            injection.refuse_injected(name, parameter, annotation)
+            injection.refuse_objects(name, annotation)
 
 
 def _source(function: Callable[..., Any]) -> tuple[Any, set[str]]:

@@ -53,6 +53,7 @@ class Leg:
     validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
     decision: Decision | None = None
     approver: str | None = None  # Whose decision that is.
+    requests: Sequence[Entry] = ()  # Its requests for approval that have been decided.
     child: str | None = None  # The id of the sub-agent's run.
     child_usage: Usage = _NOTHING  # As far as it has been charged to this run.
     child_effects: Sequence[dict[str, Any]] = ()
@@ -383,7 +384,7 @@ class RunState:
         if "via" not in data:
             leg = self.leg(data["leg"])
             earlier, leg.decision = leg.edited, Decision(data["decision"], **body)
-            leg.approver = asked.data["approver"]
+            leg.approver, leg.requests = asked.data["approver"], (*leg.requests, asked)
             if leg.edited is None:  # A second approver was shown the first one's edit.
                 leg.decision = leg.decision._replace(arguments=earlier)
             if leg.decision.status != "approved":

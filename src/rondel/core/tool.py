@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 
 from rondel.core import checks
 from rondel.core.errors import ConfigError, nearest
-from rondel.core.signature import SchemaSignature, Signature
+from rondel.core.signature import SchemaSignature, Signature, check_early
 
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["staff", "user"]
@@ -38,6 +38,7 @@ class ToolContext(Generic[DepsT]):
     idempotency_key: str
     deps: DepsT
     context: Mapping[str, Any] = field(default_factory=dict)
+    preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
 
 
 class ToolOptions(TypedDict, total=False):
@@ -52,6 +53,9 @@ class ToolOptions(TypedDict, total=False):
 
 class Tool(Generic[Parameters, ResultT]):
     """What `@tool` makes of a function. Calling it calls the function."""
+
+    # True where the preview changes only with what the call would do, so that every change is asked about.
+    exact_preview = False
 
     def __init__(
         self,
@@ -177,4 +181,6 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
         return Tool(function.function, **function.options() | options)
-    return Tool(function, **options)
+    made = Tool(function, **options)
+    check_early(made.name, function, injected=ToolContext)
+    return made

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, cast
 from rondel.breaker.reserve import Reservation, reserve
 from rondel.core.budget import Budget
 from rondel.core.ending import End, Finished, end_run
+from rondel.core.files import Output
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import Leg, RunState
 from rondel.core.sub_agent import SubAgent
@@ -142,7 +143,8 @@ class Replayer(Driver):
             executor=cast(Executor, _Rules(crew.executor, tool, asked is not None)),
             recorded=reused if "reused" in finished.data and not asked else {},
         )
-        verdict = await dispatch(self._journal, leg, self._context.pin, crew)
+        changed = bool(asked and asked.data.get("again"))
+        verdict = await dispatch(self._journal, leg, self._context.pin, crew, preview_changed=changed)
 
         if asked:
             recorded = _waits(asked.data)
@@ -235,14 +237,21 @@ class _Rules:
     def __init__(self, executor: Executor, tool: Tool[..., Any] | None, asked: bool) -> None:
         self._executor, self._tool, self._asked = executor, tool, asked
 
-    def start(self, call: Callable[[], Any], timeout: float) -> asyncio.Future[Ending]:
+    def start(
+        self, call: Callable[[], Any], timeout: float, *, render: bool = False
+    ) -> asyncio.Future[Ending]:
         assert self._tool and isinstance(call, functools.partial)
         rule = self._tool.approval
         # A partial of a partial is flattened into one.
-        if callable(rule) and call.func is functools.partial(rule).func and "ctx" not in call.keywords:
+        if (
+            not render
+            and callable(rule)
+            and call.func is functools.partial(rule).func
+            and "ctx" not in call.keywords
+        ):
             return self._executor.start(call, timeout)
         answer: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        answer.set_result(Returned(self._asked))
+        answer.set_result(Returned(Output("") if render else self._asked))
         return answer
 
 

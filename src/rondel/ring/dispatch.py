@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from rondel.core.ending import Finished, interruption
 from rondel.core.errors import nearest
 from rondel.core.ids import digest
 from rondel.core.messages import Pin
+from rondel.core.schema import same_shape
 from rondel.core.signature import WrongArguments
 from rondel.core.state import Leg, RunState
 from rondel.core.sub_agent import SubAgent
@@ -34,12 +36,19 @@ class Ready(NamedTuple):
     fingerprint: str
 
 
-async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | Gated | Finished:
-    """Scope first, which is asked again after a wait or a crash, and then consent."""
+async def dispatch(
+    journal: Journal, leg: Leg, pin: Pin, crew: Crew, *, preview_changed: bool | None = None
+) -> Ready | Gated | Finished:
+    """Scope first, which is asked again after a wait or a crash, and then consent.
+
+    A replay makes no previews, so it says in `preview_changed` what was found at the time.
+    """
     state = journal.state
     if leg.decision and leg.decision.status != "approved":
         return Finished("denied", _refusal(leg.decision))
     tool = (await crew.kit()).tools.get(leg.call.name)
+    if (leg.decision or leg.child) and "tool_changed" not in state.flags and _has_changed(leg, tool, pin):
+        journal.add("guard.flagged", {"flags": ["tool_changed"]})
     arguments = _arguments(leg, tool, pin)
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
@@ -71,6 +80,14 @@ async def dispatch(journal: Journal, leg: Leg, pin: Pin, crew: Crew) -> Ready | 
         gate = Gate(state, leg, fingerprint, tool, {**arguments, "ctx": ctx}, crew)
         if why := await gate.why_ask():
             return await gate.request(why)
+    elif not started and tool.preview and leg.requests:
+        gate = Gate(state, leg, fingerprint, tool, {**arguments, "ctx": ctx}, crew)
+        if preview_changed is None:
+            await journal.flush()
+            preview_changed, preview = await _preview_again(gate)
+            ctx = dataclasses.replace(ctx, preview=preview)
+        if preview_changed:
+            return await gate.request_again()
     return Ready(tool, tool.signature.bind(tool.function, arguments, ctx), fingerprint)
 
 
@@ -87,6 +104,27 @@ def _is_repeat(state: RunState, leg: Leg, tool: Tool[..., Any], fingerprint: str
 
 def _fingerprint(tool: Tool[..., Any], given: dict[str, Any], validated: dict[str, Any]) -> str:
     return digest(tool.name, jsontext.canonical(tool.signature.spelling(given, validated)))
+
+
+def _has_changed(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> bool:
+    pinned = (one["parameters"] for one in pin.tools if one["name"] == leg.call.name)
+    return tool is None or not same_shape(next(pinned, None), tool.signature.schema)
+
+
+async def _preview_again(gate: Gate) -> tuple[bool, str | None]:
+    """Whether the approver saw something else than is so now, and the preview of the call that is to run."""
+    now = await gate.preview()
+    shown = (gate.leg.requests[-1].body or {}).get("arguments")
+    if gate.leg.edited is None or gate.leg.edited == shown:
+        return await gate.differs_from_approved(now), now.whole
+    # The approver's own edit is no change, so the preview is compared for the arguments that they saw.
+    try:
+        unedited = gate._replace(
+            offered={**gate.tool.signature.validate(shown or {}), "ctx": gate.offered["ctx"]}
+        )
+    except Exception:  # Those arguments no longer pass, and a validator of the user's own may raise anything.
+        return True, now.whole
+    return await unedited.differs_from_approved(await unedited.preview()), now.whole
 
 
 def _refusal(decision: Decision) -> str:

@@ -210,7 +210,7 @@ class Driver:
     def _start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
         if isinstance(ready.tool, SubAgent):
             return asyncio.create_task(self._delegate(leg, self._crew.others[ready.tool.agent]))
-        return self._crew.executor.start(ready.call, ready.tool.timeout)
+        return self._crew.executor.start(ready.call, ready.tool.timeout, render=True)
 
     async def _delegate(self, leg: Leg, crew: Crew) -> RunState:
         """A sub-agent goes round this same loop, until its run ends or waits."""

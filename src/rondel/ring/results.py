@@ -13,17 +13,20 @@ from rondel.core.state import Leg, RunState
 from rondel.guard.incoming import suspicious
 from rondel.ring.crew import Crew
 from rondel.store.writer import Journal
-from rondel.tools.execute import Ending, Raised, Returned
-from rondel.tools.results import describe_error, in_part, render, split_images
+from rondel.tools.execute import Ending, NotRendered, Raised, Returned
+from rondel.tools.plain import NoPlainForm
+from rondel.tools.results import describe_error, in_part
 
 log = logging.getLogger("rondel")
 
 
 def result_of(leg: Leg, ending: Ending, crew: Crew) -> Finished:
     if isinstance(ending, Returned):
-        return _returned(split_images(ending.value))
+        return _returned(ending.value)
     if not isinstance(ending, Raised):
         return interruption(leg, f"the time-out of {ending.seconds:g} seconds passed")
+    if isinstance(ending.error, NotRendered):
+        return _not_rendered(leg, ending.error.cause)
     if isinstance(ending.error, OutcomeUnknown):
         return interruption(leg, str(ending.error).rstrip(".") or "the connection broke")
     if log.isEnabledFor(logging.DEBUG):
@@ -32,8 +35,22 @@ def result_of(leg: Leg, ending: Ending, crew: Crew) -> Finished:
     return Finished(outcome, describe_error(ending.error))
 
 
+def _not_rendered(leg: Leg, cause: BaseException) -> Finished:
+    """As an error, it also makes a repeat of a `write` call wait for approval."""
+    why = str(cause) if isinstance(cause, NoPlainForm) else describe_error(cause)
+    advice = "Have it return text, plain data, a table or a record, read before its session closes."
+    # Another library's message may quote a person's data, so the log gets only its type.
+    logged = why if isinstance(cause, NoPlainForm) else type(cause).__name__
+    log.warning("The result of the tool %s cannot be shown to a model: %s. %s", leg.call.name, logged, advice)
+    return Finished(
+        "error",
+        f"The tool ran, and any effect that it had stands, so do not repeat the call. "
+        f"Its result cannot be shown: {why.rstrip('.')}. For the tool's author: {advice}",
+    )
+
+
 def _returned(output: Output) -> Finished:
-    lines = [render(output.value)]
+    lines = [output.value]
     images: dict[str, File] = {}
     for file in output.images:
         kind = image_type(file.data)

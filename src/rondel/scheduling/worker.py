@@ -1,12 +1,13 @@
 """Claims runs and drives them, a limited number at a time."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import logging
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rondel.core.ending import End
@@ -30,6 +31,7 @@ from rondel.store.rota import Rota
 from rondel.store.runs import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.writer import Journal
+from rondel.tools.execute import callers_variables
 from rondel.tools.threads import from_thread
 
 log = logging.getLogger("rondel")
@@ -67,8 +69,10 @@ class Worker:
         self._crews = crews
         self._first_models = first_models(crews)
         self._settings = settings
-        # Tools see the context variables of whoever opened the runtime, never those of one caller.
-        self._variables = contextvars.copy_context()
+        # Every run sees the context variables of whoever opened the runtime. One that serves only its own
+        # threads is opened by a caller, whose variables are not for other people's runs on those threads.
+        self._variables = contextvars.Context() if settings.own_only else contextvars.copy_context()
+        self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
         self._held: dict[int, _Held] = {}
         self._own_threads: set[int] = set()
         self._claiming = 0  # Slots promised to transactions that are under way.
@@ -130,6 +134,15 @@ class Worker:
     def _rooms(self) -> Rooms:
         states = (held.claim.state for held in self._held.values())
         return Rooms(self._crews, self._first_models, states, self._claiming)
+
+    @contextlib.contextmanager
+    def awaiting(self, run_id: str) -> Iterator[None]:
+        """Meanwhile, the tools of this run and of its sub-agents see the caller's context variables."""
+        self._awaited[run_id] = contextvars.copy_context()
+        try:
+            yield
+        finally:
+            del self._awaited[run_id]
 
     async def submit(
         self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
@@ -252,6 +265,7 @@ class Worker:
             self._wake.set()
 
     async def _work(self, claim: Claim) -> None:
+        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
         crew = self._crews[claim.run.identity.agent]
         reporter = _Reporter(claim.state, self._feed, self._look_again, self._draining, set())
         journal = Journal(self._db, claim, reporter)

@@ -1,11 +1,18 @@
 """Calls the user's code. Whatever it does comes back as data."""
 
 import asyncio
+import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
+from rondel.tools.results import is_small, read_on_loop, rendered
 from rondel.tools.threads import Threads
+
+# Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
+callers_variables: contextvars.ContextVar[Callable[[], contextvars.Context | None]] = contextvars.ContextVar(
+    "callers_variables", default=lambda: None
+)
 
 
 class Returned(NamedTuple):
@@ -23,19 +30,32 @@ class TimedOut(NamedTuple):
 Ending = Returned | Raised | TimedOut
 
 
+class NotRendered(Exception):
+    """The code ran to its end, but what it returned could not be made into text."""
+
+    def __init__(self, cause: BaseException) -> None:
+        self.cause = cause
+
+
 class Executor:
     def __init__(self) -> None:
         self.threads = Threads()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def start(self, call: Callable[[], Any], timeout: float) -> asyncio.Future[Ending]:
-        """The future is done within the time-out, even if the code ignores being cancelled."""
+    def start(
+        self, call: Callable[[], Any], timeout: float, *, render: bool = False
+    ) -> asyncio.Future[Ending]:
+        """The future is done within the time-out, even if the code ignores being cancelled.
+
+        With `render`, the value that it returns is an `Output` that holds text.
+        """
         loop = asyncio.get_running_loop()
-        ending: asyncio.Future[Ending] = loop.create_future()
-        task = loop.create_task(self._call(call, ending))
+        job = _Job(call, render, self.threads, loop.create_future())
+        ending = job.ending
+        task = loop.create_task(job.run(), context=_variables())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        timer = loop.call_later(timeout, _settle, ending, TimedOut(timeout))
+        timer = loop.call_later(timeout, job.time_out, timeout)
 
         def stop(_: object) -> None:
             timer.cancel()
@@ -50,20 +70,65 @@ class Executor:
             await asyncio.wait(self._tasks, timeout=1)
         self.threads.close()
 
-    async def _call(self, call: Callable[[], Any], ending: asyncio.Future[Ending]) -> None:
+
+def _variables() -> contextvars.Context:
+    variables = contextvars.copy_context()
+    for variable, value in (callers_variables.get()() or {}).items():
+        variables.run(variable.set, value)
+    # Whatever the code starts, such as a runtime of its own, is no part of this run.
+    variables.run(callers_variables.set, lambda: None)
+    return variables
+
+
+class _Job:
+    def __init__(
+        self, call: Callable[[], Any], render: bool, threads: Threads, ending: asyncio.Future[Ending]
+    ) -> None:
+        self.ending = ending
+        self._call = call
+        self._render = render
+        self._threads = threads
+        self._rendering = False
+
+    async def run(self) -> None:
         try:
-            value = call() if inspect.iscoroutinefunction(call) else await self.threads.run(call)
-            if inspect.isawaitable(value):
-                value = await value
+            value = await self._value()
         except GeneratorExit:
             raise
         # A tool that calls sys.exit, or lets a CancelledError of its own escape, has failed like any other.
         except BaseException as error:
-            _settle(ending, Raised(error))
+            self._settle(Raised(NotRendered(error) if self._rendering else error))
         else:
-            _settle(ending, Returned(value))
+            self._settle(Returned(value))
 
+    def time_out(self, seconds: float) -> None:
+        late = NotRendered(TimeoutError(f"it was still being read after {seconds:g} seconds"))
+        self._settle(Raised(late) if self._rendering else TimedOut(seconds))
 
-def _settle(ending: asyncio.Future[Ending], how: Ending) -> None:
-    if not ending.done():
-        ending.set_result(how)
+    async def _value(self) -> Any:
+        is_async = inspect.iscoroutinefunction(self._call)
+        value = self._call() if is_async else await self._threads.run(self._call_blocking)
+        if inspect.isawaitable(value):
+            value = await value
+        if self._rendering or not self._render:
+            return value
+        self._rendering = True
+        if is_small(value):
+            return self._rendered(value)
+        value = await read_on_loop(value)
+        return await self._threads.run(lambda: self._rendered(value))
+
+    def _call_blocking(self) -> Any:
+        """A cursor or a lazy query may belong to the thread that made it, so that thread renders it."""
+        value = self._call()
+        if not self._render or inspect.isawaitable(value) or isinstance(value, AsyncIterator):
+            return value
+        self._rendering = True
+        return self._rendered(value)
+
+    def _rendered(self, value: Any) -> Any:
+        return rendered(value, lambda: not self.ending.done())
+
+    def _settle(self, how: Ending) -> None:
+        if not self.ending.done():
+            self.ending.set_result(how)

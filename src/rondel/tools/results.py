@@ -1,51 +1,75 @@
 """Turns what a tool returned or raised into text for the model."""
 
-import contextlib
+import asyncio
 import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
+from rondel.core import limits
 from rondel.core.errors import ToolError
 from rondel.core.files import File, Output
+from rondel.tools.plain import Flattener
+from rondel.tools.tables import Table
+
+_SMALL_VALUES = 200
+_SMALL_CHARS = 100_000
+_BATCH_ROWS = 500
 
 
-def split_images(value: Any) -> Output:
-    """A tool may return an image, or a list with images in it."""
+def rendered(value: Any, wanted: Callable[[], bool]) -> Output:
+    """A result as text, and the images that it is or lists. This may block, and may raise anything."""
     if isinstance(value, Output):
-        return value
+        return value._replace(value=_render(value.value, wanted))
     items = value if isinstance(value, list | tuple) else [value]
     if not (images := [item for item in items if isinstance(item, File)]):
-        return Output(value)
-    return Output("\n".join(render(item) for item in items if not isinstance(item, File)), images)
+        return Output(_render(value, wanted))
+    return Output("\n".join(_render(item, wanted) for item in items if not isinstance(item, File)), images)
 
 
-def render(value: Any) -> str:
-    """Never fails: the tool has had its effect, and the model must hear so."""
-    if isinstance(value, str):
+def _render(value: Any, wanted: Callable[[], bool]) -> str:
+    flattener = Flattener(wanted)
+    plain = flattener.plain(value)
+    text = str(plain) if isinstance(value, str) else json.dumps(plain, ensure_ascii=False)
+    return (
+        f"{text}\n[The result is too large to read whole. The rest is left out.]" if flattener.cut else text
+    )
+
+
+def is_small(value: Any) -> bool:
+    """Whether it is so little plain data that rendering it costs less than a thread would."""
+    if isinstance(value, Output):
+        value = value.value
+    if type(value) is str:
+        return True
+    found = [value]
+    for one in found:
+        if type(one) in (list, tuple, dict):
+            if len(found) + len(one) > _SMALL_VALUES:
+                return False
+            found += [*one, *one.values()] if type(one) is dict else one
+        elif type(one) not in (str, int, float, bool, type(None)):
+            return False
+    return sum(len(one) for one in found if type(one) is str) < _SMALL_CHARS
+
+
+async def read_on_loop(value: Any) -> Any:
+    """Reads what no other thread may: an async iterator, or a SQLite cursor that an async tool opened."""
+    rows: list[Any] = []
+    if isinstance(value, sqlite3.Cursor) and value.description:
+        while len(rows) <= limits.RESULT_VALUES and (batch := value.fetchmany(_BATCH_ROWS)):
+            rows += batch
+            await asyncio.sleep(0)
+        return Table([column[0] for column in value.description], rows)
+    if not isinstance(value, AsyncIterator):
         return value
-    with contextlib.suppress(Exception):
-        return json.dumps(value, ensure_ascii=False, default=_jsonable)
-    with contextlib.suppress(Exception):
-        return json.dumps(_jsonable(value), ensure_ascii=False)
-    return _text_of(value)
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, File):
-        return f"<{value.media_type}, {len(value.data):,} bytes>"
-    if isinstance(value, bytes | bytearray):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return f"<{len(value):,} bytes of binary data>"
-    if isinstance(value, Mapping | sqlite3.Row) and not isinstance(value, dict):
-        return dict(value)
-    if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        return value.tolist()
-    return to_jsonable_python(value, fallback=_text_of)
+    async for row in value:
+        rows.append(row)
+        if len(rows) > limits.RESULT_VALUES:
+            break
+        if len(rows) % _BATCH_ROWS == 0:
+            await asyncio.sleep(0)
+    return rows
 
 
 def describe_error(error: BaseException) -> str:

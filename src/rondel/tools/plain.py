@@ -1,0 +1,190 @@
+"""Any value as plain JSON data, with its rows and labels, and within a bound."""
+
+import dataclasses
+import datetime
+import enum
+import inspect
+import json
+import math
+import sys
+from collections import UserString
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from ipaddress import IPv4Network, IPv6Network
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from rondel.core import limits
+from rondel.core.files import File
+from rondel.tools.tables import Pairs, is_a, public, record_of, rows_of_queryset, table_of
+
+T = TypeVar("T")
+
+
+class NoPlainForm(Exception):
+    """Its message names a type, and never holds a value."""
+
+
+class Flattener:
+    """For one value. Once it has had enough, or `wanted` turns false, it reads no more and sets `cut`."""
+
+    def __init__(self, wanted: Callable[[], bool]) -> None:
+        self.cut = False
+        self._wanted = wanted
+        self._values = self._chars = 0
+        self._enclosing: list[int] = []
+
+    def plain(self, value: Any) -> Any:
+        self._values += 1
+        if isinstance(value, enum.Enum):
+            if isinstance(value.value, str):
+                return value.value
+            return {"name": value.name, "value": self.plain(value.value)}
+        if isinstance(value, str):
+            self._chars += len(value)
+            return value
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None if math.isnan(value) else json.dumps(value)
+        if id(value) in self._enclosing:
+            return f"<the enclosing {type(value).__name__}>"
+        if len(self._enclosing) > limits.JSON_DEPTH:
+            raise NoPlainForm(f"it is nested more than {limits.JSON_DEPTH} levels deep")
+        self._enclosing.append(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._enclosing.pop()
+
+    def _compound(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return self._list(value)
+        if isinstance(value, Mapping):
+            return self._object(value.items())
+        if (single := _single(value)) is not value:
+            return self.plain(single)
+        if isinstance(value, BaseModel):
+            record_of(value)  # Reading the fields of a model that is also a database row refreshes them.
+            return self.plain(_relabelled(to_jsonable_python(value, fallback=self.plain), value))
+        if table := table_of(value):
+            columns = self._list(table.columns)
+            rows = [self._row(row) for row in self._while_room(table.rows)]
+            return {"columns": columns, "rows": rows}
+        if (fields := record_of(value)) is not None:
+            return self._object(fields)
+        if is_a(value, "django.db.models", "QuerySet"):
+            return self._list(rows_of_queryset(value))
+        return self._undeclared(value)
+
+    def _undeclared(self, value: Any) -> Any:
+        cls = type(value)
+        is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+        is_stream = hasattr(cls, "read")
+        if not is_code and not is_stream:
+            if hasattr(cls, "to_dict"):
+                return self.plain(value.to_dict())
+            if hasattr(cls, "tolist") and not is_a(value, "numpy", "ndarray"):
+                return self.plain(value.tolist())
+            if isinstance(value, set | frozenset):  # Sorted, so that every process gives the same text.
+                return sorted(
+                    self._list(value), key=lambda one: (0, one) if type(one) is int else (1, str(one))
+                )
+            if isinstance(value, Iterable):
+                return self._list(value)
+            try:
+                return to_jsonable_python(value)
+            except PydanticSerializationError:
+                pass
+        if inspect.getattr_static(cls, "__str__") is not object.__str__ and not is_code:
+            return self.plain(str(value))
+        if not is_code and not is_stream and (fields := public(value, _attribute_names(value))):
+            return self._object(fields)
+        raise NoPlainForm(f"a {cls.__module__}.{cls.__qualname__} has no rows, fields or text to show")
+
+    def _row(self, row: Iterable[Any]) -> list[Any]:
+        self._values += 1
+        return [self.plain(cell) for cell in (row.values() if isinstance(row, Mapping) else row)]
+
+    def _list(self, items: Iterable[Any]) -> list[Any]:
+        return [self.plain(item) for item in self._while_room(items)]
+
+    def _object(self, pairs: Pairs) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in self._while_room(pairs):
+            name = label = self._label(key)
+            repeat = 1
+            while label in found:  # The keys 1 and "1" are two, and so are a join's two columns named id.
+                repeat += 1
+                label = f"{name} ({repeat})"
+            found[label] = self.plain(value)
+        return found
+
+    def _label(self, key: Any) -> str:
+        if isinstance(key, enum.Enum) and not isinstance(key.value, str):
+            return str(key.name)
+        label = self.plain(key)
+        return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
+
+    def _while_room(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            if self._values > limits.RESULT_VALUES or self._chars > limits.RESULT_CHARS or not self._wanted():
+                self.cut = True
+                return
+            yield item
+
+
+def _single(value: Any) -> Any:
+    """A simpler form of a value that stands for one thing. Any other value comes back as it is."""
+    if isinstance(value, File):
+        return f"<{value.media_type}, {len(value.data):,} bytes>"
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            return bytes(value).decode()
+        except UnicodeDecodeError:
+            return f"<{len(value):,} bytes of binary data>"
+    if is_a(value, "pandas.api.typing", "NAType", "NaTType") or is_a(
+        value, "numpy.ma.core", "MaskedConstant"
+    ):
+        return None
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return to_jsonable_python(value)
+    if isinstance(value, UserString | IPv4Network | IPv6Network):  # They can be iterated, but are no lists.
+        return str(value)
+    if isinstance(value, BaseException):
+        return f"{type(value).__name__}: {value}"
+    if is_a(value, "pyarrow", "Scalar"):
+        return value.as_py()
+    return _from_numpy(value) if is_a(value, "numpy", "generic", "ndarray") else value
+
+
+def _from_numpy(value: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    if isinstance(value, numpy.matrix):  # Each row of a matrix is a matrix again.
+        return numpy.asarray(value)
+    if isinstance(value, numpy.ndarray):
+        return value if value.ndim else value[()]
+    if isinstance(value, numpy.datetime64 | numpy.timedelta64):  # Their `item` may be a bare number.
+        return None if numpy.isnat(value) else str(value)
+    if isinstance(value, numpy.floating):  # As text, a 32-bit 0.1 stays 0.1.
+        return float(str(value))
+    return value if value.dtype.names else value.item()
+
+
+def _attribute_names(value: object) -> list[str]:
+    slots = (name for name, one in inspect.getmembers_static(type(value)) if inspect.ismemberdescriptor(one))
+    return [*getattr(value, "__dict__", ()), *(name for name in slots if hasattr(value, name))]
+
+
+def _relabelled(dumped: Any, source: Any) -> Any:
+    """Mends pydantic's JSON, in which a named tuple has no names and a dataclass shows private fields."""
+    if isinstance(dumped, list) and isinstance(source, list | tuple) and len(dumped) == len(source):
+        items = list(map(_relabelled, dumped, source))
+        return dict(zip(source._fields, items, strict=True)) if hasattr(source, "_fields") else items
+    if not isinstance(dumped, dict):
+        return dumped
+    if dataclasses.is_dataclass(source):
+        dumped = {name: value for name, value in dumped.items() if not name.startswith("_")}
+    parts = source if isinstance(source, dict) else getattr(source, "__dict__", {})
+    return {name: _relabelled(value, parts.get(name)) for name, value in dumped.items()}
