@@ -90,9 +90,16 @@ class Shop:
                 tools=[find_order, refund, ship, Files(workspace=self.workspace, shared=True)],
                 knowledge=[Knowledge("policies", paths=[folder / "returns.md"])],
                 memory=True,
+                public=True,
             ),
-            Agent("triage", model=provider.model()),
-            Agent("desk", model=provider.model(), tools=["agent:support"], output={"type": "object"}),
+            Agent("triage", model=provider.model(), public=True),
+            Agent(
+                "desk",
+                model=provider.model(),
+                tools=["agent:support"],
+                output={"type": "object"},
+                public=True,
+            ),
         ]
         self.triggers = [
             Trigger("new-year", agent="triage", cron="0 3 1 1 *", timezone="Europe/Berlin", input="Review."),

@@ -1,6 +1,7 @@
 """Signing in and out, and the static files, without a browser."""
 
 import asyncio
+import os
 import re
 
 import pytest
@@ -60,7 +61,7 @@ async def test_links_and_sessions_expire_and_are_cleared_away(server, db):
         sql(db, f"UPDATE {table} SET expires_at = 1")
     assert not await is_in(client)
     refused = await client.post(SESSION, json={"token": token})
-    assert refused.status_code == 401 and "restart the server" in refused.json()["detail"]
+    assert refused.status_code == 401 and "rondel console" in refused.json()["detail"]
     await signed_in(server, token=await new_token(server))
     assert sql(db, "SELECT count(*) FROM console_links") == [(0,)]
     assert sql(db, "SELECT count(*) FROM console_sessions") == [(1,)]
@@ -155,10 +156,23 @@ async def test_static_files_have_a_strict_policy_and_are_cached_by_version(serve
 
 
 @pytest.mark.slow
-async def test_serve_prints_a_link_whose_secrets_reach_neither_log_nor_database(project):
-    process, url = await serve(project.write())
-    line = await asyncio.to_thread(process.stdout.readline)
-    token = line.strip().removeprefix(f"Sign in to the console: {url}/#/sign-in?token=")
+async def test_serve_prints_a_link_to_a_terminal(project):
+    screen, terminal = os.openpty()
+    project.write().start("serve", "--port=0", stdout=terminal)
+    os.close(terminal)
+    with os.fdopen(screen) as lines:
+        url = (await asyncio.to_thread(lines.readline)).split()[-1]
+        line = await asyncio.to_thread(lines.readline)
+        token = line.strip().removeprefix(f"Sign in to the console: {url}/#/sign-in?token=")
+        async with http(url) as client:
+            assert (await client.post(SESSION, json={"token": token})).status_code == 200
+
+
+@pytest.mark.slow
+async def test_a_command_makes_a_link_whose_secrets_reach_neither_log_nor_database(project):
+    process, url = await serve(project.write("[agents.staff]\nmodel = 'main'\npublic = true"))
+    assert project.json("console")["link"].startswith("http://127.0.0.1:8000/#/sign-in?token=")
+    token = project.rondel("console", "--url", url).stdout.strip().removeprefix(f"{url}/#/sign-in?token=")
     async with http(url) as client:
         csrf = (await client.post(SESSION, json={"token": token})).json()["csrf"]
         assert await is_in(client)
@@ -166,5 +180,7 @@ async def test_serve_prints_a_link_whose_secrets_reach_neither_log_nor_database(
     process.terminate()
     await asyncio.to_thread(process.wait)
     log = (project.folder / "serve.log").read_text()
-    assert SESSION in log
+    assert SESSION in log and "Closed to users: a." in log
+    printed = process.stdout.read()
+    assert "rondel console" in printed and "token" not in printed
     assert not [one for one in secrets if one in log or one.encode() in stored_bytes(project.db)]

@@ -43,7 +43,9 @@ async def start(provider, db, tmp_path):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(*more_agents, runtime=None, **server):
-            agent = Agent("a", model=provider.model(), instructions="Help.", tools=[refund, share, look_up])
+            agent = Agent(
+                "a", model=provider.model(), instructions="Help.", tools=[refund, share, look_up], public=True
+            )
             hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
             options = {"db": db, "triggers": [hook]} | (runtime or {})
             made = await stack.enter_async_context(live([agent, *more_agents], server=server, **options))

@@ -24,7 +24,7 @@ def test_no_route_is_missing_from_the_table():
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.route} {row.note}".strip())
 async def test_only_the_right_callers_get_through(start, provider, row):
-    live = await start(Agent("billed", model=provider.model()))
+    live = await start(Agent("billed", model=provider.model(), public=True))
     method, path = row.route.split()
 
     async def asked():

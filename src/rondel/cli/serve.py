@@ -1,11 +1,11 @@
-"""`rondel serve` and `rondel worker`."""
+"""`rondel serve`, `rondel console` and `rondel worker`."""
 
 from typing import Annotated
 
 import typer
 
 from rondel.cli import serving
-from rondel.cli.options import ConfigPath, ModelName, read_config
+from rondel.cli.options import AsJson, ConfigPath, ModelName, read_config
 from rondel.cli.terminal import command
 
 app = typer.Typer()
@@ -30,6 +30,20 @@ def serve(
     command(
         lambda terminal: serving.serve(terminal, read_config(context, config), overrides, host, port), False
     )
+
+
+@app.command()
+def console(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Option(help="Where your browser finds the server.", show_default="from [server]")
+    ] = None,
+    region: Annotated[str | None, typer.Option(help="For the server of this region.")] = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that signs one browser in to a running server's console, as an admin."""
+    command(lambda terminal: serving.console_link(terminal, read_config(context, config), url), as_json)
 
 
 @app.command()

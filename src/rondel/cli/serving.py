@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import gc
 import logging
+from pathlib import Path
 from typing import Any
 
+from rondel.cli.options import reader
 from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
+from rondel.core.errors import ConfigError
 from rondel.core.server import check_port, is_loopback
+from rondel.core.web import check_url
 from rondel.runtime import Runtime
 from rondel.server import logs
 from rondel.store import address, keys
@@ -55,17 +59,44 @@ async def serve(
             await listener.start()
             _settle_in()
             log.info("Serving %s on %s.", ", ".join(runtime.agents), listener.url)
+            if closed := [name for name in runtime.agents if name not in app.state.service.public]:
+                log.info("Closed to users: %s. `public = true` opens an agent.", ", ".join(closed))
             if not is_loopback(bound.getsockname()[0]):
                 log.warning("Listening on %s without TLS. Put a proxy that adds it in front.", host)
             terminal.print(f"Listening on {listener.url}")
-            if link := await console.sign_in_link(app, listener.url):
-                terminal.print(f"Sign in to the console: {link}")
+            # Anywhere but at a terminal, standard output is kept, and others read it.
+            if terminal.out.isatty():
+                terminal.print(f"Sign in to the console: {await console.sign_in_link(app, listener.url)}")
+            else:
+                terminal.print(f"For a link into the console, run: rondel console --url {listener.url}")
             if all(key.revoked_at for key in await runtime._db.read(keys.every, None)):
                 terminal.print("The API needs a key. Make one with: rondel keys create --role service")
             with contextlib.suppress(Interrupted):
                 await signals.race(asyncio.Event().wait())
             log.info(_STOPPING)
             await listener.stop_accepting()
+    return 0
+
+
+async def console_link(terminal: Terminal, config: Config, url: str | None) -> int:
+    from rondel.server import console
+    from rondel.server.listener import url_of
+
+    if url is None:
+        settings = config.server()
+        url = url_of(settings.host, settings.port)
+    url = check_url("--url", url).rstrip("/")
+    if not (address.is_postgres(config.db) or Path(config.db).exists()):
+        raise ConfigError(
+            f"There is no database {config.db}. Start `rondel serve` first, and run this with its settings."
+        )
+    async with reader(config) as runtime:
+        link = await console.link_into(runtime._db, url)
+    if terminal.as_json:
+        terminal.json({"link": link})
+    else:
+        terminal.print(link)
+        terminal.note("It signs one browser in as an admin, within an hour.")
     return 0
 
 

@@ -31,9 +31,16 @@ async def authenticate(request: Request) -> Caller:
     caller: Caller | None = request.scope.get("rondel.caller")
     if caller is None:
         service = await service_of(request)
-        caller = request.scope["rondel.caller"] = await service.identify(request)
+        caller = await service.identify(request)
+        if caller.role == "user":
+            caller = dataclasses.replace(caller, agents=service.public)
+        request.scope["rondel.caller"] = caller
         if per_minute := service.settings.requests_per_minute.get(caller.role):
-            service.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
+            try:
+                service.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
+            except Problem:
+                await service.repeats.note_turned_away(request)
+                raise
     return caller
 
 

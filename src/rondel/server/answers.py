@@ -63,8 +63,9 @@ def refusal(scope: Scope, status: int, detail: str, headers: Mapping[str, str] |
     if status == 401:
         sent.setdefault("WWW-Authenticate", "Bearer")
     if run_id := scope.get("rondel.run"):
-        # OpenAI's clients repeat a request after a 5xx, and a second run would repeat this one's effects.
-        sent |= {"x-rondel-run": run_id, "x-should-retry": "false"}
+        # OpenAI's clients repeat a request after a 5xx. That helps only where it rejoins a run that goes on.
+        rejoins = status == 503 and scope.get("rondel.repeatable")
+        sent |= {"x-rondel-run": run_id, "x-should-retry": "true" if rejoins else "false"}
     detail = detail[:_DETAIL_CHARS]
     if scope["path"].removeprefix(scope.get("root_path", "")).startswith(_OPENAI_PATHS):
         status = 400 if status == 422 else status

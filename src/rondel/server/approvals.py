@@ -11,7 +11,10 @@ from rondel.server import shapes
 from rondel.server.access import Anyone, Limit, Named, routes
 from rondel.server.answers import Json, Problem, page
 from rondel.server.caller import Caller
-from rondel.server.service import Shared
+from rondel.server.service import Service, Shared
+from rondel.store import approvals
+from rondel.store.approvals import Which
+from rondel.trace.views import approval_of
 
 router = routes("approvals")
 
@@ -28,33 +31,44 @@ async def list_approvals(
     cursor: Named = None,
 ) -> Response:
     """Newest first."""
-    found = await service.runtime.approvals(
-        **caller.about(user),
-        role=caller.role,
-        run_id=run_id,
-        approver=approver,
-        status=None if status == "all" else status,
-        limit=limit + 1,
-        before=cursor,
+    which = _within_reach(caller)._replace(
+        **caller.about(user), run_id=run_id, approver=approver, status=None if status == "all" else status
     )
+    stored = await service.db.read(approvals.search, which, limit + 1, cursor)
+    found = [_shown(service, caller, one) for one in stored]
     return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
 
 
 @router.get("/v1/approvals/{id}", response_model=shapes.Approval)
 async def get_approval(service: Shared, caller: Anyone, id: str) -> Response:
-    return Json((await service.runtime.approval(id, **caller.view)).to_json())
+    return Json((await _visible(service, caller, id)).to_json())
 
 
 @router.post("/v1/approvals/{id}", response_model=shapes.Approval)
 async def decide(service: Shared, caller: Anyone, id: str, body: shapes.Decision) -> Response:
     """409 if it is already decided."""
     runtime = service.runtime
-    by = _decider(caller, await runtime.approval(id, **caller.view), caller.user_for(body.user))
+    by = _decider(caller, await _visible(service, caller, id), caller.user_for(body.user))
     if body.decision == "approve":
         await runtime.approve(id, arguments=body.arguments, by=by, **caller.reach)
     else:
         await runtime.deny(id, reason=body.reason, by=by, **caller.reach)
-    return Json((await runtime.approval(id, **caller.view)).to_json())
+    return Json((await _visible(service, caller, id)).to_json())
+
+
+def _within_reach(caller: Caller) -> Which:
+    """A sub-agent's request belongs to the run that waits for it, so that run's agent is what counts."""
+    return Which(**caller.reach, forks=caller.role != "user", agents=caller.agents)
+
+
+async def _visible(service: Service, caller: Caller, id: str) -> Approval:
+    return _shown(
+        service, caller, await service.db.read(approvals.get, _within_reach(caller)._replace(id=id))
+    )
+
+
+def _shown(service: Service, caller: Caller, approval: Approval) -> Approval:
+    return approval_of(approval, service.runtime._viewer(approval.agent, caller.role))
 
 
 def _decider(caller: Caller, approval: Approval, user: str | None) -> str:

@@ -30,6 +30,7 @@ class Caller:
     user: str | None = None  # Set for the role `user`, and for no other.
     id: str = ""  # Of the key or the session. It is logged, so it is never a secret or a person's id.
     name: str | None = None
+    agents: tuple[str, ...] | None = None  # The only ones that they may reach. None is all.
 
     def __post_init__(self) -> None:
         # A missing user or tenant means "all of them" to the runtime.
@@ -59,6 +60,9 @@ class Caller:
     def signature(self) -> str:
         """What a decision records."""
         return self.user or (f"{self.name} ({self.id})" if self.name else self.id or self.role)
+
+    def reaches(self, agent: str) -> bool:
+        return self.agents is None or agent in self.agents
 
     def user_for(self, named: str | None) -> str | None:
         """The user that a request is about, given the one that it names."""

@@ -25,12 +25,12 @@ _FINISH_REASONS = {"stopped": "length", "refused": "content_filter"}
 
 @router.get("/v1/models", response_model=dict[str, Any])
 async def list_models(service: Shared, caller: Actor) -> Response:
-    return Json({"object": "list", "data": [_model(name) for name in service.runtime.agents]})
+    return Json({"object": "list", "data": [_model(name) for name in intake.agents_of(service, caller)]})
 
 
 @router.get("/v1/models/{model}", response_model=dict[str, Any])
 async def get_model(service: Shared, caller: Actor, model: str) -> Response:
-    return Json(_model(intake.agent_named(service, model, status=404)))
+    return Json(_model(intake.agent_named(service, caller, model, status=404)))
 
 
 @router.post(
@@ -46,16 +46,18 @@ async def complete_chat(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """One whole turn, on a new thread whose history is the request's earlier messages."""
-    agent, turn = intake.agent_named(service, body.model, status=404), turn_of(body)
+    agent, turn = intake.agent_named(service, caller, body.model, status=404), turn_of(body)
+    # Chat clients fill `user` with ids of their own, which must not lock a person out.
+    user = caller.user or body.user or None
+    key = await intake.key_of(request, caller, agent, user, idempotency_key)
     streams.make_room(request, service, caller)
     run = await intake.submit(
         request,
         caller,
         agent,
         turn.input,
-        # Chat clients fill `user` with ids of their own, which must not lock a person out.
-        user=caller.user or body.user or None,
-        key=idempotency_key,
+        user=user,
+        key=key,
         history=turn.history,
         files=await intake.decoded(turn.files),
     )
@@ -64,6 +66,7 @@ async def complete_chat(
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         frames, error = _chunks(service, caller, run, with_usage), streams.frame(openai_error(503, cut_short))
+        await intake.answering(request)
         return streams.Stream(service, frames, headers=headers, if_cut_short=error)
     if (rested := await intake.at_rest(request, caller, run)) is None:
         raise Problem(503, cut_short)

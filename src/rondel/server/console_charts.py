@@ -7,6 +7,7 @@ from fastapi import Path, Response
 from rondel.server.access import Admin, Anyone, routes
 from rondel.server.answers import Json
 from rondel.server.caller import Caller
+from rondel.server.runs import visible
 from rondel.server.service import Service, Shared
 from rondel.store import runs
 from rondel.store.journal import RunRef
@@ -31,4 +32,5 @@ async def get_prompt(
 
 
 async def _find(service: Service, caller: Caller, id: str) -> RunRef:
+    await visible(service, caller, id)
     return await service.db.read(runs.find, runs.Where(id, caller.tenant, caller.user))

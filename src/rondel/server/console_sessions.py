@@ -20,6 +20,7 @@ from rondel.server.caller import Caller
 from rondel.server.keys import hashed
 from rondel.server.service import Service, Shared, service_of
 from rondel.store import keys
+from rondel.store.database import Database
 
 router = APIRouter(include_in_schema=False)
 
@@ -29,9 +30,9 @@ CSRF_HEADER = "X-CSRF-Token"
 _BODY_BYTES = 4_096
 
 
-async def new_link(service: Service) -> str:
+async def new_link(db: Database) -> str:
     token = secrets.token_hex(24)
-    await service.db.write(store.add_link, hashed(token))
+    await db.write(store.add_link, hashed(token))
     return token
 
 
@@ -61,7 +62,7 @@ async def sign_in(request: Request, service: Shared) -> Response:
             raise Problem(
                 401,
                 "This link has been used, or is over an hour old. "
-                "Sign in with an API key, or restart the server for a new link.",
+                "Sign in with an API key, or make a new link with `rondel console`.",
             )
         seconds = store.LINK_SESSION_SECONDS
     elif key := await db.read(keys.with_hash, given):

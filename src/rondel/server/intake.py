@@ -16,17 +16,23 @@ from rondel.server.caller import Caller
 from rondel.server.service import Service, service_of
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.store import load
+from rondel.store import calls, load
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def agent_named(service: Service, name: str | None, *, status: int = 422) -> str:
-    agents = service.runtime.agents
+def agents_of(service: Service, caller: Caller) -> list[str]:
+    return [name for name in service.runtime.agents if caller.reaches(name)]
+
+
+def agent_named(service: Service, caller: Caller, name: str | None, *, status: int = 422) -> str:
+    """A closed agent gets the same answer as one that does not exist."""
+    if not (agents := agents_of(service, caller)) and caller.user:
+        raise Problem(status, "No agent is open to users. The server's operator opens one with `public`.")
     if name is None and len(agents) == 1:
-        return next(iter(agents))
+        return agents[0]
     if name is None:
         raise Problem(422, f"Name an agent. {nearest('', agents)}")
     if name not in agents:
@@ -50,6 +56,22 @@ def _file(attachment: Attachment, number: int) -> File:
     except ValueError:
         raise Problem(422, f"The data of file {number} is not base64.") from None
     return File(data, attachment.media_type, name=attachment.name)
+
+
+async def key_of(
+    request: Request, caller: Caller, agent: str, user: str | None, given: str | None
+) -> str | None:
+    """The submission's key: the one given, or one that a client's own repeats of this request will share."""
+    service = await service_of(request)
+    owner = calls.Owner(caller.home, agent, user)
+    key = await service.repeats.key(request, service.db, owner) if given is None else given
+    request.scope["rondel.repeatable"] = key is not None
+    return key
+
+
+async def answering(request: Request) -> None:
+    service = await service_of(request)
+    await service.repeats.note_answered(request, service.db)
 
 
 async def submit(
@@ -84,4 +106,6 @@ async def submit(
 async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:
     """The run once it has ended or waits. None if the server stops first, or the client leaves."""
     runtime = (await service_of(request)).runtime
-    return await hold(request, runtime.wait(run.id, **caller.view))
+    if rested := await hold(request, runtime.wait(run.id, **caller.view)):
+        await answering(request)
+    return rested

@@ -39,11 +39,14 @@ def bind(host: str, port: int) -> socket.socket:
         raise ConfigError(problem) from None
 
 
+def url_of(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 class Listener:
     def __init__(self, app: FastAPI, bound: socket.socket) -> None:
-        host, port = bound.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self.url = url_of(*bound.getsockname()[:2])
         self._service: Service = app.state.service
         self._socket = bound
         if hasattr(socket, "TCP_USER_TIMEOUT"):

@@ -1,6 +1,5 @@
 """What the service is, and how it is doing."""
 
-from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
@@ -10,7 +9,9 @@ from rondel.core.errors import NotFound
 from rondel.server import shapes
 from rondel.server.access import Actor, Anyone, Named, Operator, routes
 from rondel.server.answers import Json, page
+from rondel.server.public import closed_knowledge
 from rondel.server.service import Shared
+from rondel.store import spend
 
 router = routes("service")
 
@@ -36,7 +37,7 @@ async def openapi(request: Request, caller: Anyone) -> Response:
 
 @router.get("/v1/me", response_model=shapes.Me)
 async def who_am_i(caller: Anyone) -> Response:
-    return Json(asdict(caller))
+    return Json({name: getattr(caller, name) for name in shapes.Me.model_fields})
 
 
 @router.get("/v1/agents", response_model=shapes.Page[shapes.Agent])
@@ -45,6 +46,7 @@ async def list_agents(service: Shared, caller: Anyone) -> Response:
         [
             {"name": name, "description": agent.description, "output_schema": agent.pin.schema}
             for name, agent in service.runtime.agents.items()
+            if caller.reaches(name)
         ]
     )
 
@@ -57,7 +59,10 @@ async def get_passage(service: Shared, caller: Anyone, id: str) -> Response:
     shared = any(
         one.name == passage.knowledge for agent in service.runtime.agents.values() for one in agent.knowledge
     )
-    if owners and not shared and caller.tenant not in (None, *owners):
+    closed = caller.agents is not None and passage.knowledge in closed_knowledge(
+        service.runtime, caller.agents
+    )
+    if (closed or (owners and not shared)) and caller.tenant not in (None, *owners):
         raise NotFound(f"There is no passage {id[:100]!r}.")
     return Json(passage.to_json())
 
@@ -72,5 +77,6 @@ async def get_spend(
     by: Annotated[list[Literal["day", "agent", "user", "tenant"]] | None, Query(max_length=4)] = None,
 ) -> Response:
     """Dollars and tokens. Repeat `by` to choose the grouping, which is day, agent and user otherwise."""
-    grouping = by or ("day", "agent", "user")
-    return page(await service.runtime.spend(days=days, agent=agent, by=grouping, **caller.about(user)))
+    grouping, whose = list(dict.fromkeys(by or ("day", "agent", "user"))), caller.about(user)
+    owner = (whose["tenant"], whose["user"], agent)
+    return page(await service.db.read(spend.report, days, owner, grouping, caller.agents))

@@ -12,6 +12,7 @@ from rondel.records import formats
 from rondel.server import shapes
 from rondel.server.access import Actor, Admin, Limit, Named, Operator, routes
 from rondel.server.answers import Json, page
+from rondel.server.public import export_of_public
 from rondel.server.service import Shared
 
 router = routes("records")
@@ -43,6 +44,8 @@ async def delete_thread(
 async def export(service: Shared, caller: Actor, user: Named = None) -> Response:
     """Everything that is stored about one person, as the caller's role may see it."""
     found = await service.runtime.records.export(**caller.person(user), role=caller.role, by=caller.signature)
+    if caller.agents is not None:
+        found = export_of_public(found, caller.agents)
     return await asyncio.to_thread(Json, found)
 
 

@@ -45,12 +45,14 @@ async def start(
     service = await service_of(request)
     if caller.user and (message.context is not None or message.delay):
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
+    agent = intake.agent_named(service, caller, message.agent)
+    key = await intake.key_of(request, caller, agent, caller.user_for(message.user), key)
     if message.wait or message.stream:
         streams.make_room(request, service, caller)
     run = await intake.submit(
         request,
         caller,
-        intake.agent_named(service, message.agent),
+        agent,
         message.input,
         user=message.user,
         thread=thread,
@@ -59,10 +61,17 @@ async def start(
         delay=message.delay,
         files=await intake.decoded(message.files or []),
     )
+    return await _answer(request, caller, run, message)
+
+
+async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.Answering) -> Response:
+    service = await service_of(request)
     headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
-    if message.stream:
+    if how.stream or not how.wait:
+        await intake.answering(request)
+    if how.stream:
         return streams.Stream(service, _frames(service, caller, run.id, 0), headers=headers)
-    if message.wait and (rested := await intake.at_rest(request, caller, run)):
+    if how.wait and (rested := await intake.at_rest(request, caller, run)):
         return Json(rested.to_json(), 200, headers)
     return Json(run.to_json(), 202, headers)
 
@@ -85,6 +94,7 @@ async def list_runs(
     which = lists.Filter(
         **caller.about(user), agent=agent, thread=thread, status=status, since=_at(since), until=_at(until)
     )
+    which = which._replace(agents=caller.agents, forks=caller.role != "user")
     return page(*await listed(service, caller, which, q, limit, cursor))
 
 
@@ -109,8 +119,11 @@ async def read_all(service: Service, caller: Caller, ids: list[str]) -> dict[str
 
 
 async def visible(service: Service, caller: Caller, id: str) -> Run[Any]:
-    """The run as the caller may see it. Raises NotFound for someone else's."""
-    return await service.runtime.get(id, **caller.view)
+    """The run as the caller may see it. Raises NotFound for someone else's, or a closed agent's."""
+    run = await service.runtime.get(id, **caller.view)
+    if not caller.reaches(run.agent):
+        raise NotFound(f"There is no run {id!r}.")
+    return run
 
 
 @router.get("/v1/runs/{id}", response_model=shapes.Run)

@@ -12,7 +12,9 @@ from rondel.server import keys
 from rondel.server.answers import Problem
 from rondel.server.caller import Caller
 from rondel.server.metrics import Metrics
+from rondel.server.public import public_agents
 from rondel.server.rates import Rates, UnderWay
+from rondel.server.repeats import Repeats
 from rondel.server.tokens import Tokens
 from rondel.store import keys as stored_keys
 from rondel.store.database import Database
@@ -26,9 +28,11 @@ class Service:
     def __init__(self, runtime: Runtime, settings: Server) -> None:
         self.runtime = runtime
         self.settings = settings
+        self.public = public_agents(runtime)
         # Asked in turn about a request that has no Authorization header.
         self.authenticators: list[Authenticator] = []
         self.rates = Rates()
+        self.repeats = Repeats()
         self.metrics = Metrics()
         self.requests = 0  # Under way, with those that are held.
         self.held: set[asyncio.Future[Any]] = set()  # Streams, and requests that wait for a run.

@@ -25,15 +25,18 @@ class Attachment(_In):
     name: str | None = None
 
 
-class Message(_In):
-    agent: str | None = Field(None, description="May be left out where there is one agent.")
+class Answering(_In):
+    wait: bool = Field(False, description="Answer when the run has ended or waits for a person.")
+    stream: bool = Field(False, description="Answer with the run's events.")
+
+
+class Message(Answering):
+    agent: str | None = Field(None, description="May be left out where the caller can reach only one.")
     input: str
     user: str | None = None
     files: Annotated[list[Attachment], Field(max_length=limits.FILES_PER_MESSAGE)] | None = None
     context: dict[str, Any] | None = Field(None, description="For tools. Not for `user` keys.")
     delay: float = Field(0, description="Seconds before the run may start. Not for `user` keys.")
-    wait: bool = Field(False, description="Answer when the run has ended or waits for a person.")
-    stream: bool = Field(False, description="Answer with the run's events.")
 
 
 class Submission(Message):

@@ -26,7 +26,7 @@ async def list_threads(
     cursor: Named = None,
 ) -> Response:
     """The one with the newest message first."""
-    which = lists.Filter(**caller.about(user), agent=agent)
+    which = lists.Filter(**caller.about(user), agent=agent, agents=caller.agents)
     found, next = await service.db.read(lists.threads, which, limit, cursor)
     ends = await runs.read_all(service, caller, [id for one in found for id in (one.first_run, one.last_run)])
     items = [
@@ -59,8 +59,10 @@ async def list_turns(
     cursor: Named = None,
 ) -> Response:
     """Newest first. Without a `user`, it is the thread of that name that has none."""
-    agent = agent or intake.agent_named(service, None)
-    which = lists.Filter(caller.home, caller.user_for(user) or "", agent, thread)
+    agent = agent or intake.agent_named(service, caller, None)
+    which = lists.Filter(
+        caller.home, caller.user_for(user) or "", agent, thread, agents=caller.agents, forks=False
+    )
     turns, next = await runs.listed(service, caller, which, None, limit, cursor)
     if not turns and cursor is None:
         raise NotFound(f"There is no thread {thread!r} for this agent and user.")

@@ -1,9 +1,10 @@
 """Pages of runs and threads, newest first. They give ids, so that all text is read through one guard."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rondel.store.runs import WITH_THREADS
-from rondel.store.transaction import Transaction, escape, unescape, unpack
+from rondel.store.runs import FORK_MARK, IS_APART, WITH_THREADS
+from rondel.store.transaction import Transaction, escape, marks, unescape, unpack
 
 # What one page may read. All reads share a connection, so a long one would hold up every other.
 SEARCHED_RUNS = 2_000
@@ -20,6 +21,8 @@ class Filter(NamedTuple):
     status: str | None = None
     since: float | None = None
     until: float | None = None
+    agents: Sequence[str] | None = None
+    forks: bool = True
 
 
 _TESTS = (
@@ -72,8 +75,8 @@ def mentions(input: str | None, text: str) -> bool:
 def threads(
     tx: Transaction, which: Filter, limit: int, before: str | None
 ) -> tuple[list[Thread], str | None]:
-    """The one with the newest run first. A cursor is a thread's last run."""
-    where, values = _where(which, {f"runs.n < {_PLACE}": before})
+    """The one with the newest run first. A cursor is a thread's last run. A fork is no thread."""
+    where, values = _where(which._replace(forks=False), {f"runs.n < {_PLACE}": before})
     rows = tx.execute(
         f'SELECT runs.n, id, thread, threads.tenant, "user", threads.agent, name FROM {WITH_THREADS} '
         f"WHERE {where} AND threads.erased_at IS NULL "
@@ -104,11 +107,16 @@ def _input(tx: Transaction, run: int) -> str | None:
 
 
 def _where(which: Filter, more: dict[str, Any]) -> tuple[str, list[Any]]:
-    tests = dict(zip(_TESTS, which, strict=True)) | more
+    tests = dict(zip(_TESTS, which[: len(_TESTS)], strict=True)) | more
     if which.user is None:
         # The same rows, but read from the newest on, where the threads' index would sort all of them.
         tests["runs.tenant = ?"] = tests.pop("threads.tenant = ?")
+    if not which.forks:
+        tests[f"NOT {IS_APART}"] = FORK_MARK
     given = {test: value for test, value in tests.items() if value is not None}
     # A sub-agent's run is a leg of another, and is found from there.
     where = " AND ".join(["root IS NULL", *given])
-    return where, [escape(value) if isinstance(value, str) else value for value in given.values()]
+    values = [escape(value) if isinstance(value, str) else value for value in given.values()]
+    if which.agents is None:
+        return where, values
+    return f"{where} AND threads.agent IN ({marks(which.agents) or 'NULL'})", [*values, *which.agents]

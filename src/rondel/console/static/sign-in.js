@@ -25,7 +25,7 @@ export function signInPage(root, problem, onSignedIn) {
   const help = h(
     "p",
     { class: "hint" },
-    ["No key? Open the link that ", h("code", {}, "rondel serve"), " printed, or make one with "],
+    ["No key? Open the link that ", h("code", {}, "rondel console"), " prints, or make a key with "],
     [h("code", {}, "rondel keys create --role admin"), "."],
   );
   const card = h(
