@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rondel.core.ids import digest
-from rondel.store.runs import WITH_THREADS
+from rondel.store.runs import WITH_THREADS, retry_key
 from rondel.store.transaction import Transaction, escape
 
 RECENT_SECONDS = 300
@@ -33,6 +33,10 @@ def has_run(tx: Transaction, tenant: str, agent: str, user: str | None, key: str
     return key is not None and bool(
         tx.execute("SELECT 1 FROM runs WHERE key_hash = ?", (digest(tenant, agent, user, key),))
     )
+
+
+def has_retry(tx: Transaction, id: str) -> bool:
+    return bool(tx.execute("SELECT 1 FROM runs WHERE key_hash = ?", (retry_key(id),)))
 
 
 def counts(tx: Transaction, tenant: str | None) -> list[Count]:

@@ -16,7 +16,7 @@ def submit(tx: Transaction, where: Where) -> Submitted:
     run = runs.find(tx, where)
     entries = journal.read(tx, run)
     then = RunState.fold(run.identity, entries)
-    _check(then)
+    check(then)
     [(turn,)] = tx.execute("SELECT turn FROM runs WHERE n = ?", (run.n,))
     id = run.identity.id
     chain = then.retry or Retry(id, id, id, [])
@@ -52,7 +52,7 @@ def submit(tx: Transaction, where: Where) -> Submitted:
     return runs.submit(tx, who, queued, None, attached={new_ids[old]: one for old, one in attached.items()})
 
 
-def _check(then: RunState) -> None:
+def check(then: RunState) -> None:
     id = then.identity.id
     if then.parent:
         raise Conflict(f"{id} is a sub-agent's run. Try the run that it works for again, {then.parent}.")

@@ -68,7 +68,7 @@ def submit(
     """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if retry := queued.data.get("retry"):
-        key_hash = _retry_key(retry["of"])
+        key_hash = retry_key(retry["of"])
     if key_hash:
         tx.lock_name(f"key {key_hash}")
         if earlier := _with_key(tx, key_hash, queued):
@@ -139,15 +139,13 @@ def _with_key(tx: Transaction, key_hash: str, queued: Entry) -> Submitted | None
     return Submitted(run, state, False, range(0))
 
 
-def _retry_key(id: str) -> str:
+def retry_key(id: str) -> str:
     return digest("retry", id)
 
 
 def _latest_try(tx: Transaction, found: Submitted, queued: Entry) -> Submitted:
     """A key names a piece of work, so it leads on from a run to its retry."""
-    while found.state.status != "done" and (
-        retry := _with_key(tx, _retry_key(found.run.identity.id), queued)
-    ):
+    while found.state.status != "done" and (retry := _with_key(tx, retry_key(found.run.identity.id), queued)):
         found = retry
     return found
 
