@@ -242,3 +242,27 @@ def test_check_reports_every_wrong_thing_and_calls_no_model(project):
     ):
         assert words in message
     assert project.provider.requests == []
+
+
+@pytest.mark.slow
+def test_a_failed_run_is_tried_again_and_an_approver_is_told_what_it_did(project, provider):
+    tools = """
+        def pay(to: str) -> str:
+            "Pay."
+            did(to)
+            return "Paid."
+
+        @tool(approval=True)
+        def close() -> str:
+            "Close the account."
+    """
+    project.write("tools = ['tools.py:pay', 'tools.py:close']", tools=tools)
+    provider.play(calls("pay", to="Bo"), error(400, "Down."), calls("close"), "Bo is paid.")
+    failed = project.json("run", "Pay Bo", "--thread=t", code=1)
+    waiting = project.json("run", "Close it", "--thread=t", code=3)
+    assert f"(ok, in {failed['id']})" in project.rondel("approvals", "list").stdout
+    assert "is waiting" in project.rondel("runs", "retry", waiting["id"], code=2).stderr
+    project.rondel("runs", "cancel", waiting["id"])
+    assert project.rondel("runs", "retry", failed["id"]).stdout == "Bo is paid.\n"
+    assert project.json("runs", "retry", failed["id"])["retry_of"] == failed["id"]
+    assert project.effects == ["Bo"]

@@ -15,7 +15,7 @@ from rondel.core.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.scheduling import attachments, submission
-from rondel.store import address, runs, sqlite
+from rondel.store import address, retries, runs, sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
 
@@ -62,6 +62,11 @@ class Client:
         key = submission.name("key", key)
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
         return run_of(submitted.state, Viewer())
+
+    def retry(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
+        """Stores a retry of a failed, stopped or cancelled run. Asking again gives the same new run."""
+        where = submission.where(checks.text("A run's id", id), user, tenant)
+        return run_of(self._run(lambda tx: retries.submit(tx, where), write=True).state, Viewer())
 
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from rondel.server.listener import Listener, bind
 
 from .steps import BROWSER, PHONE, button, message_box, say
-from helpers.provider import calls
+from helpers.provider import calls, error
 
 pytestmark = BROWSER
 
@@ -76,7 +76,34 @@ async def test_stop_and_retry_with_attached_files(page, enter, shop, server):
 
 
 @pytest.mark.slow
-async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, enter, server):
+async def test_retry_goes_on_once_and_an_approver_sees_what_a_failed_turn_did(page, enter, shop, server):
+    await enter("chat?agent=support")
+    shop.script = [calls("refund", order_id="1042", amount=80), error(400, "The model is switched off.")]
+    await say(page, "Money back")
+    await button(page, "Approve").click()
+    await expect(button(page, "Retry")).to_be_visible()
+
+    await say(page, "Please refund it")
+    await expect(page.get_by_role("group", name="Already done")).to_contain_text(
+        re.compile("refund went.*1042", re.S)
+    )
+    await button(page, "Deny").click()
+    await button(page, "Deny the request").click()
+    await expect(page.get_by_text("That is settled.")).to_have_count(1)
+
+    await button(page, "Retry").evaluate("retry => [1, 2, 3].forEach(() => retry.click())")
+    for _ in range(2):
+        await expect(page.get_by_text("That is settled.")).to_have_count(2)
+        await expect(page.get_by_text("Tried again: Money back")).to_be_visible()
+        await expect(page.locator(".asked")).to_have_count(2)
+        await expect(button(page, "Retry")).to_have_count(0)
+        await page.reload()
+    assert (len(shop.done), len(await server.runtime.runs())) == (1, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reload", [False, True])
+async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, enter, server, reload):
     async def lose_the_answer(route):
         await route.fetch()
         await route.abort()
@@ -85,6 +112,8 @@ async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, ent
     await page.route("**/v1/runs", lose_the_answer, times=1)
     await say(page, "Only once")
     await expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached.")
+    if reload:
+        await page.reload()
     await expect(message_box(page)).to_have_value("Only once")
     await button(page, "Send").click()
     await expect(page.locator(".prose")).to_have_text("Noted.")

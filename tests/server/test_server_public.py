@@ -54,6 +54,7 @@ async def test_a_closed_agent_does_not_exist_for_a_user(start, provider):
     refused = [await ana.get(f"/v1/runs/{run.id}{part}") for part in ("", "/journal", "/events", "/chart")]
     refused += [
         await ana.post(f"/v1/runs/{run.id}/cancel"),
+        await ana.post(f"/v1/runs/{run.id}/retry"),
         await ana.get(approval),
         await ana.post(approval, json={"decision": "approve"}),
         await ana.get("/v1/threads/t/turns?agent=payroll"),
@@ -80,8 +81,9 @@ async def test_a_user_consents_for_a_closed_sub_agent_of_a_public_one(start, pro
     inner = Agent("inner", model=provider.model(), tools=[share])
     live = await start(Agent("front", model=provider.model(), tools=[inner], public=True), inner)
     ana = await live.client("user", user="ana")
-    provider.play(calls("inner", input="call share"))
+    provider.play(calls("inner", input="Tell Bo"), calls("share", item="jam"), "Told.", "Bo knows.")
     run = (await ana.post("/v1/runs", json={"agent": "front", "input": "Go", "wait": True})).json()
+    assert run["status"] == "waiting", run
     [asked] = (await ana.get("/v1/approvals")).json()["items"]
     assert (await ana.post(f"/v1/approvals/{asked['id']}", json={"decision": "approve"})).status_code == 200
     assert (await live.runtime.wait(run["id"])).status == "done"

@@ -1,4 +1,4 @@
-"""The official client's own repeats of a request, over real sockets."""
+"""The official client's own repeats of a request, and retries of a run, over real sockets."""
 
 import asyncio
 import contextlib
@@ -7,11 +7,12 @@ import httpx2
 import openai
 import pytest
 
-from rondel import Agent, tool
+from rondel import Agent, Client, Conflict, tool
 from rondel.server.listener import Listener, bind
 from rondel.store import calls
 
 from helpers.provider import error
+from helpers.server import events_in
 
 CHARGE = {"model": "till", "messages": [{"role": "user", "content": "call charge"}]}
 
@@ -156,3 +157,35 @@ async def test_attempts_out_of_order_are_one_call_and_receipts_lapse(start):
     assert await arrive("aa1", 1) == await arrive("aa1", 0, abandoned=True) == await arrive("aa1", 2)
     assert await arrive("aa2", 0, seconds=-1) != await arrive("aa2", 1)
     assert await db.read(lambda tx: tx.execute("SELECT count(*) FROM firings")[0][0]) == 2
+
+
+async def test_a_failed_run_is_tried_again_once_and_keeps_its_write(start, till, provider, db):
+    live, obedient = await start(till.agent), provider.answer
+    provider.answer = lambda asked: error(400, "Down.") if till.charged else obedient(asked)
+    failed = await live.runtime.run("till", "call charge", user="ana")
+    provider.answer = obedient
+    ana, url = await live.client("user", user="ana"), f"/v1/runs/{failed.id}/retry"
+
+    bare, waited, streamed = await asyncio.gather(
+        ana.post(url), ana.post(url, json={"wait": True}), ana.post(url, json={"stream": True})
+    )
+    again = waited.json()
+    assert (bare.status_code, again["output"], again["retry_of"]) == (202, "Done.", failed.id)
+    assert (
+        bare.json()["id"]
+        == events_in(streamed)[-1]["run_id"]
+        == Client(db).retry(failed.id).id
+        == again["id"]
+    )
+    assert len(till.charged) == 1
+    assert (await ana.post(f"/v1/runs/{again['id']}/retry")).status_code == 409
+    with pytest.raises(Conflict, match="is done"):
+        Client(db).retry(again["id"])
+
+
+async def test_a_retry_needs_a_place_in_the_queue_and_its_repeat_does_not(start):
+    live = await start(runtime={"worker": False}, max_queued=1)
+    app = await live.client()
+    ended = [await live.runtime.cancel((await live.runtime.submit("a", "Hi")).id) for _ in range(2)]
+    answers = [await app.post(f"/v1/runs/{run.id}/retry") for run in (*ended, ended[0])]
+    assert [one.status_code for one in answers] == [202, 429, 202]

@@ -190,7 +190,9 @@ async def test_a_user_sees_no_tool_results_or_internal_errors(start, provider):
 
 async def test_a_sub_agents_run_is_hidden_from_the_user(start):
     inner = Agent("inner", model=ScriptedModel(["Trade secret."]))
-    live = await start(Agent("outer", model=ScriptedModel([call("inner", input="Go"), "Ok."]), tools=[inner]))
+    live = await start(
+        Agent("outer", public=True, model=ScriptedModel([call("inner", input="Go"), "Ok."]), tools=[inner])
+    )
     ana, app = await live.client("user", user="ana"), await live.client()
     run = await ask(ana, "Hi", agent="outer")
     [child] = [one for one in await live.runtime.runs() if one.parent]

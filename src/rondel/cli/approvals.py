@@ -147,7 +147,13 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
         if name not in approval.arguments and isinstance(schema, dict) and "default" in schema:
             lines.append((f"  {name}: {jsontext.dumps(schema['default'])} (the default)", ""))
     preview = (approval.preview or "").splitlines()
-    return lines + [(f"  | {line}", _DIFF_STYLES.get(line[:1], "")) for line in preview]
+    lines += [(f"  | {line}", _DIFF_STYLES.get(line[:1], "")) for line in preview]
+    if approval.done_before:
+        lines.append(("  Earlier turns of this thread gave no answer, but had already called:", "yellow"))
+    for call in approval.done_before:
+        made = f"{call['tool']} {jsontext.dumps(call['arguments'])}"
+        lines.append((f"    {made} ({call['outcome']}, in {call['run_id']})", "yellow"))
+    return lines
 
 
 def parse_arguments(text: str) -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""`rondel run` and `rondel chat`."""
+"""`rondel run`, `rondel chat` and `rondel runs retry`."""
 
 import contextlib
 import mimetypes
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from pathlib import Path
 
 from rondel.cli import consent, keyboard, show
+from rondel.cli.options import reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
@@ -17,7 +18,8 @@ from rondel.core.ids import new_id
 from rondel.core.run import Event, Run
 from rondel.reading import read_bytes
 from rondel.runtime import Runtime, Submission
-from rondel.scheduling.submission import first_entry
+from rondel.scheduling.submission import first_entry, where
+from rondel.store import retries, runs
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 
@@ -44,6 +46,17 @@ class Conversation:
             self.signals.dealt_with()
         show.outcome(self.terminal, run)
         return run
+
+    async def conclude(self, following: Awaitable[Run]) -> int:
+        """Sees a command's one run to its end, and gives the exit code."""
+        try:
+            ended = await following
+        except Interrupted as signal:
+            return 128 + signal.number
+        if self.terminal.as_json:
+            self.terminal.json(ended.to_json())
+        await self.finish()
+        return EXIT_CODES[ended.status]
 
     async def finish(self) -> None:
         """The answer is out. The write-back and the deliveries are done before the process exits."""
@@ -104,14 +117,19 @@ async def run(
     # A bad message is refused before a model is fetched for it.
     first_entry(message, None, files=[{}] * len(paths))
     async with conversation_with(terminal, config, agent, model) as conversation:
-        try:
-            ended = await conversation.turn(message, options)
-        except Interrupted as signal:
-            return 128 + signal.number
-        if terminal.as_json:
-            terminal.json(ended.to_json())
-        await conversation.finish()
-    return EXIT_CODES[ended.status]
+        return await conversation.conclude(conversation.turn(message, options))
+
+
+async def retry(
+    terminal: Terminal, config: Config, id: str, model: str | None, user: str | None, tenant: str | None
+) -> int:
+    # A run that cannot be tried again is refused before a model is fetched for it.
+    async with reader(config) as runtime:
+        ended = await runtime._db.read(runs.get, where(id, user, tenant))
+    retries.check(ended)
+    async with conversation_with(terminal, config, ended.identity.agent, model) as conversation:
+        again = await conversation.runtime.retry(id, wait=False)
+        return await conversation.conclude(conversation.follow(again))
 
 
 async def chat(

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import chart, replay, show
-from rondel.cli.options import AsJson, ConfigPath, RunId, Tenant, Thread, User, read_config, reader
+from rondel.cli import chart, messages, replay, show
+from rondel.cli.options import AsJson, ConfigPath, ModelName, RunId, Tenant, Thread, User, read_config, reader
 from rondel.cli.terminal import Terminal, command
 
-app = typer.Typer(help="List, show, draw, replay, fork and cancel runs.", no_args_is_help=True)
+app = typer.Typer(help="List, show, draw, replay, fork, cancel and retry runs.", no_args_is_help=True)
 app.add_typer(chart.app)
 app.add_typer(replay.app)
 
@@ -64,6 +64,23 @@ def runs_show(
         return 0
 
     command(work, as_json)
+
+
+@app.command("retry")
+def runs_retry(
+    context: typer.Context,
+    id: RunId,
+    model: ModelName = None,
+    user: User = None,
+    tenant: Tenant = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go on from where a failed, stopped or cancelled run ended, and print its answer."""
+    command(
+        lambda terminal: messages.retry(terminal, read_config(context, config), id, model, user, tenant),
+        as_json,
+    )
 
 
 @app.command("cancel")

@@ -2,7 +2,8 @@
 
 import asyncio
 import base64
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Request
@@ -17,6 +18,7 @@ from rondel.server.service import Service, service_of
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
 from rondel.store import calls, load
+from rondel.store.transaction import Transaction
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 
@@ -79,9 +81,32 @@ async def submit(
 ) -> Run[Any]:
     """The run as the caller may see it. It is durable by the return."""
     service = await service_of(request)
-    settings, tenant = service.settings, caller.home
-    options["user"], options["tenant"] = caller.user_for(options.get("user")), tenant
+    user = options["user"] = caller.user_for(options.get("user"))
+    tenant = options["tenant"] = caller.home
     options["traceparent"] = request.headers.get("traceparent")
+    async with _admitted(
+        service, caller, tenant, lambda tx: load.has_run(tx, tenant, agent, user, options.get("key"))
+    ):
+        run = await service.runtime.submit(agent, input, **options)
+    request.scope["rondel.run"] = run.id
+    return await service.runtime.get(run.id, **caller.view)
+
+
+async def retry(request: Request, caller: Caller, ended: Run[Any]) -> Run[Any]:
+    """Like `submit`, for the retry of a run that the caller may see."""
+    service = await service_of(request)
+    async with _admitted(service, caller, ended.tenant, lambda tx: load.has_retry(tx, ended.id)):
+        run = await service.runtime.retry(ended.id, **caller.reach, wait=False)
+    request.scope["rondel.run"] = run.id
+    return await service.runtime.get(run.id, **caller.view)
+
+
+@contextlib.asynccontextmanager
+async def _admitted(
+    service: Service, caller: Caller, tenant: str, is_repeat: Callable[[Transaction], bool]
+) -> AsyncIterator[None]:
+    """Holds a place in the queue while a run is stored. Raises a 429 if there is none."""
+    settings = service.settings
     # Those that are on their way in count too, or a burst would pass the limit whole.
     with (
         service.admitting.one_more((tenant, None)) as coming,
@@ -94,13 +119,9 @@ async def submit(
         elif caller.user and own + own_coming >= settings.max_queued_per_user:
             full = f"You already have {settings.max_queued_per_user:,} messages waiting."
         # A repeat adds nothing, and its sender must learn that the first was accepted.
-        if full and not await service.db.read(
-            load.has_run, tenant, agent, options["user"], options.get("key")
-        ):
+        if full and not await service.db.read(is_repeat):
             raise Problem(429, f"{full} Try again later.")
-        run = await service.runtime.submit(agent, input, **options)
-    request.scope["rondel.run"] = run.id
-    return await service.runtime.get(run.id, **caller.view)
+        yield
 
 
 async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:

@@ -1,4 +1,4 @@
-"""Starting, reading, following and cancelling runs."""
+"""Starting, reading, following, cancelling and retrying runs."""
 
 import asyncio
 import contextlib
@@ -137,6 +137,17 @@ async def cancel_run(service: Shared, caller: Actor, id: str) -> Response:
     await visible(service, caller, id)
     await service.runtime.cancel(id, **caller.reach)
     return Json((await visible(service, caller, id)).to_json())
+
+
+@router.post("/v1/runs/{id}/retry", status_code=202, response_model=shapes.Run, responses=STARTED)
+async def retry_run(
+    request: Request, service: Shared, caller: Actor, id: str, body: shapes.Answering | None = None
+) -> Response:
+    """A failed, stopped or cancelled run goes on, as a new run. Asking again gives the same new run."""
+    ended, how = await visible(service, caller, id), body or shapes.Answering.model_validate({})
+    if how.wait or how.stream:
+        streams.make_room(request, service, caller)
+    return await _answer(request, caller, await intake.retry(request, caller, ended), how)
 
 
 @router.get("/v1/runs/{id}/journal", response_model=shapes.Page[shapes.Event])

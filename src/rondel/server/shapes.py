@@ -99,6 +99,7 @@ class Approval(_Out):
     status: ApprovalStatus
     by: str | None
     expires_at: str
+    done_before: list[dict[str, Any]] = []
 
 
 class Usage(_Out):
@@ -127,6 +128,7 @@ class Run(_Out):
     approvals: list[Approval]
     files: list[dict[str, str | None]] = []
     fork: dict[str, Any] | None = None
+    retry_of: str | None = None
     usage: Usage
 
 

@@ -66,6 +66,12 @@ async def a_passage(live):
     return {"url": f"/v1/knowledge/passages/{passage.id}"}
 
 
+async def a_cancelled_run(live):
+    run = await live.runtime.submit("a", PRIVATE, **OWNER, delay=3600)
+    await live.runtime.cancel(run.id)
+    return {"url": f"/v1/runs/{run.id}/retry"}
+
+
 async def some_spend(live):
     await live.runtime.run("billed", "Hello", **OWNER)
     return {"url": "/v1/spend"}
@@ -86,6 +92,7 @@ ROWS = [
     ),
     owned("GET /v1/runs/{id}", EVERYONE, of_a_run("/v1/runs/{id}")),
     owned("POST /v1/runs/{id}/cancel", ACTORS, of_a_run("/v1/runs/{id}/cancel")),
+    Row("POST /v1/runs/{id}/retry", ACTORS, a_cancelled_run, 202, by_id=True, shows=PRIVATE),
     owned("GET /v1/runs/{id}/journal", EVERYONE, of_a_run("/v1/runs/{id}/journal")),
     owned("GET /v1/runs/{id}/events", EVERYONE, of_a_run("/v1/runs/{id}/events")),
     owned("GET /v1/runs/{id}/files/{file_id}", EVERYONE, of_a_run("/v1/runs/{id}/files/{file_id}")),

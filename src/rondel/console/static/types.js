@@ -43,6 +43,7 @@
  * @property {StoredFile[]} [files]
  * @property {string} [trigger]
  * @property {string} [parent]
+ * @property {string} [retry_of]
  */
 
 /**
@@ -58,6 +59,7 @@
  * @property {Schema} schema
  * @property {string} why
  * @property {string | null} preview
+ * @property {{ tool: string, arguments: object, outcome: string, run_id: string }[]} [done_before]
  * @property {"staff" | "user"} approver
  * @property {string} status
  * @property {string | null} by

@@ -53,7 +53,12 @@ export function approvalCard(first, me, onDecided) {
 
   function review() {
     const shown = approval.preview !== null && !approval.edited && preview(approval.preview);
-    show(values(approval), shown, approval.status === "open" ? choices() : verdict(approval));
+    show(
+      values(approval),
+      shown,
+      doneBefore(approval),
+      approval.status === "open" ? choices() : verdict(approval),
+    );
   }
 
   function choices() {
@@ -83,7 +88,10 @@ export function approvalCard(first, me, onDecided) {
   function edit() {
     const editor = argumentsForm(approval.schema, approval.arguments);
     const submit = () => decide({ decision: "approve", arguments: editor.read() });
-    show(form("stack", submit, editor.element, confirm("Approve with these", "primary")));
+    show(
+      doneBefore(approval),
+      form("stack", submit, editor.element, confirm("Approve with these", "primary")),
+    );
   }
 
   function deny() {
@@ -145,6 +153,21 @@ function values({ arguments: asked, edited, preview }) {
       const whole = preview && !edited ? fold("Show the text", is) : code(is, Infinity);
       return [revealed(words(name)), [whole, was !== is && fold("Before the edit", was)]];
     }),
+  );
+}
+
+/** So that nobody approves a second time what a turn did before it failed. @param {Approval} approval */
+function doneBefore({ done_before: calls = [] }) {
+  if (!calls.length) return null;
+  const rows = calls.map(({ tool, arguments: given, outcome }) => {
+    const how = outcome === "ok" ? "went through" : `may have taken effect (${outcome})`;
+    return h("div", {}, h("p", {}, h("code", {}, tool), ` ${how}`), code(revealed(pretty(given)), Infinity));
+  });
+  return h(
+    "div",
+    { class: "stack", role: "group", "aria-label": "Already done" },
+    notice("warn", "Earlier turns of this thread gave no answer, but had already made these calls."),
+    rows,
   );
 }
 

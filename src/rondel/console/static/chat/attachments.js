@@ -1,9 +1,7 @@
 // The files that are to go with the next message.
 
-/** @import { Run } from "../types.js" */
-import { request } from "../api.js";
 import { fill, h } from "../dom.js";
-import { fileAddress, isImage } from "../runs/message.js";
+import { isImage } from "../runs/message.js";
 import { button } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 
@@ -65,13 +63,4 @@ export function encoded(file) {
     };
     reader.readAsDataURL(file);
   });
-}
-
-/** For sending a message again. @param {Run} run */
-export function filesOf(run) {
-  const read = (run.files ?? []).map(async (file) => {
-    const bytes = await (await request("GET", fileAddress(run, file))).blob();
-    return new File([bytes], file.name ?? "", { type: file.media_type });
-  });
-  return Promise.all(read);
 }

@@ -15,11 +15,12 @@ export function randomName() {
  * @param {object} options
  * @param {string} options.agent
  * @param {string} options.draft
- * @param {(text: string) => void} options.onDraft
+ * @param {string} options.draftKey
+ * @param {(text: string, key: string) => void} options.onDraft
  * @param {(text: string, files: File[], key: string) => Promise<void>} options.onSend
  * @param {() => unknown} options.onStop
  */
-export function composer({ agent, draft, onDraft, onSend, onStop }) {
+export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
   const text = h(
     "textarea",
     { rows: 1, dir: "auto", "aria-label": "Message", placeholder: `Message ${agent}` },
@@ -41,15 +42,15 @@ export function composer({ agent, draft, onDraft, onSend, onStop }) {
     h("div", { class: "composer-row" }, attach, text, stop, send),
   );
   const element = form("composer", submit, box, picker);
-  // The same message keeps its key, so sending it again after a lost answer starts no second run.
-  let key = "";
+  // The same message keeps its key, through a reload too, so sending it again starts no second run.
+  let key = (draft && draftKey) || randomName();
   let busy = false;
 
   const isEmpty = () => !text.value.trim() && !attached.files().length;
 
   function changed() {
     key = randomName();
-    onDraft(text.value);
+    onDraft(text.value, key);
     draw();
   }
 
@@ -94,7 +95,7 @@ export function composer({ agent, draft, onDraft, onSend, onStop }) {
     attached.add(picker.files ?? []);
     picker.value = "";
   });
-  changed();
+  draw();
   requestAnimationFrame(draw);
 
   /** @param {boolean} answering */

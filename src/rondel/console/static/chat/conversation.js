@@ -9,10 +9,9 @@ import { isLive } from "../runs/state.js";
 import { drafts } from "../storage.js";
 import { every } from "../timing.js";
 import { button } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
 import { mark } from "../ui/icons.js";
 import { failure, loading } from "../ui/parts.js";
-import { encoded, filesOf } from "./attachments.js";
+import { encoded } from "./attachments.js";
 import { composer, randomName } from "./composer.js";
 import { turn } from "./turn.js";
 
@@ -29,10 +28,12 @@ const NEAR_END_PX = 80;
  * @param {{ me: Me, agent?: Agent, signal: AbortSignal, onChange: () => void }} options
  */
 export function conversation(place, { me, agent, signal, onChange }) {
-  const name = place.thread || randomName();
+  let name = place.thread || randomName();
   const whose = { agent: place.agent, user: place.user, tenant: place.tenant };
   /** @type {Map<string, ReturnType<typeof turn>>} */
   const turns = new Map();
+  /** @type {Set<string>} */
+  const retried = new Set();
   const [top, list] = [h("div", { class: "conversation-top" }), h("div", { class: "turns" })];
   const column = h("div", { class: "column" }, top, list);
   const scroller = h(
@@ -45,7 +46,11 @@ export function conversation(place, { me, agent, signal, onChange }) {
   const writing = composer({
     agent: place.agent,
     draft: drafts.of(me.id)[threadLink(place)] ?? "",
-    onDraft: (text) => drafts.save(me.id, threadLink(place), text),
+    draftKey: drafts.of(me.id)[`key ${threadLink(place)}`] ?? "",
+    onDraft: (text, key) => {
+      drafts.save(me.id, threadLink(place), text);
+      drafts.save(me.id, `key ${threadLink(place)}`, text && key);
+    },
     onSend: send,
     onStop: () => live()[0]?.stop(),
   });
@@ -66,7 +71,13 @@ export function conversation(place, { me, agent, signal, onChange }) {
       structured: Boolean(agent?.output_schema),
       onStatus,
       onRetry: retry,
+      isRetried: () => retried.has(run.id),
+      followsOriginal: [...turns.keys()].at(-1) === run.retry_of,
     });
+    if (run.retry_of) {
+      retried.add(run.retry_of);
+      turns.get(run.retry_of)?.draw();
+    }
     turns.set(run.id, made);
     writing.setBusy(live().length > 0);
     return made.element;
@@ -131,7 +142,8 @@ export function conversation(place, { me, agent, signal, onChange }) {
     });
     drafts.save(me.id, threadLink(place), "");
     if (signal.aborted) return;
-    place.thread = name;
+    // After a reload, the key may lead to a run that was stored under another new thread's name.
+    place.thread = name = run.thread;
     remember(threadLink(place));
     atEnd = true;
     merge([run]);
@@ -140,14 +152,12 @@ export function conversation(place, { me, agent, signal, onChange }) {
 
   /** @param {Run} run */
   async function retry(run) {
-    const act = async () => send(run.input ?? "", await filesOf(run), randomName());
-    if (!run.flags.includes("outcome_unknown")) return act();
-    const warning = h(
-      "p",
-      {},
-      "A tool was interrupted and may have taken effect. A new run may do the same again.",
-    );
-    ask("Send this message again?", { label: "Send it again", act }, warning);
+    const again = await call("POST", path`v1/runs/${run.id}/retry`);
+    if (signal.aborted) return;
+    atEnd = true;
+    merge([again]);
+    writing.focus();
+    onChange();
   }
 
   // The end stays in view, unless the person has scrolled up to read.

@@ -5,13 +5,13 @@ import { call, get, path } from "../api.js";
 import { approvalCards } from "../approvals/cards.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
-import { dollars, plural, time } from "../format.js";
+import { clipped, dollars, plural, time } from "../format.js";
 import { pretty } from "../json.js";
 import { link } from "../router.js";
 import { answer } from "../runs/answer.js";
 import { legList } from "../runs/legs.js";
 import { message } from "../runs/message.js";
-import { flags, hasEnded, isLive } from "../runs/state.js";
+import { canRetry, flags, hasEnded, isLive } from "../runs/state.js";
 import { latest, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
@@ -32,14 +32,27 @@ let streams = 0;
  * @param {boolean} options.newest An older turn that has ended reads its journal only when asked.
  * @param {() => void} options.onStatus
  * @param {(run: Run) => unknown} options.onRetry
+ * @param {() => boolean} options.isRetried
+ * @param {boolean} options.followsOriginal For a retry, whether the turn that it goes on from is just above.
  */
-export function turn(first, { me, signal, structured, newest, onStatus, onRetry }) {
+export function turn(
+  first,
+  { me, signal, structured, newest, onStatus, onRetry, isRetried, followsOriginal },
+) {
   const address = path`v1/runs/${first.id}`;
   const legs = legList({ showChildren: !me.user });
   const cards = approvalCards(first.id, me, sync);
   const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
   const reply = h("div", { class: "reply", tabindex: -1 }, legs.element, body, cards.element, progress, foot);
-  const element = h("article", { class: "turn" }, h("div", { class: "asked" }, message(first)), reply);
+  // The person wrote the message once, so a retry does not show it as theirs again.
+  const opening = first.retry_of
+    ? h(
+        "p",
+        { class: "hint" },
+        followsOriginal ? "Tried again" : `Tried again: ${clipped(first.input ?? "", 80)}`,
+      )
+    : h("div", { class: "asked" }, message(first));
+  const element = h("article", { class: "turn" }, opening, reply);
   const renew = latest(signal);
   let [run, text, seen] = [first, "", 0];
   let waitedFor = "";
@@ -75,12 +88,9 @@ export function turn(first, { me, signal, structured, newest, onStatus, onRetry 
       foot,
       !isLive(run) && [
         run.output !== null && copyButton("Copy the answer", () => pretty(run.output)),
-        ended &&
-          run.input !== null &&
-          button("Retry", () => onRetry(run), {
-            look: run.status === "done" ? `${quiet} bare` : "small",
-            icon: "retry",
-          }),
+        canRetry(run) &&
+          !isRetried() &&
+          button("Retry", () => onRetry(run), { look: "small", icon: "retry" }),
         !ended && button("Stop waiting", stop, { look: quiet, icon: "close" }),
         h("a", { class: `button ${quiet}`, href: link("runs", run.id) }, icon("runs"), "Flow chart"),
         ended &&
@@ -185,5 +195,5 @@ export function turn(first, { me, signal, structured, newest, onStatus, onRetry 
 
   draw();
   if (newest || !hasEnded(run)) sync();
-  return { element, update, stop, run: () => run };
+  return { element, update, stop, draw, run: () => run };
 }

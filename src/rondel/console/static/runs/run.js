@@ -78,6 +78,7 @@ export function runPage(context) {
       { class: "actions" },
       run.parent && h("a", { class: "button", href: link("runs", run.parent) }, "Open its parent"),
       run.fork && h("a", { class: "button", href: link("runs", run.fork.of) }, "Open the original"),
+      run.retry_of && h("a", { class: "button", href: link("runs", run.retry_of) }, "Open the earlier try"),
       acts && me.role === "admin" && ended && button("Fork", () => askToFork(run, chart.pass(), signal)),
       acts &&
         !run.fork &&

@@ -26,6 +26,10 @@ export const isLive = (run) => run.status === "queued" || run.status === "runnin
 export const hasEnded = (run) => !isLive(run) && run.status !== "waiting";
 
 /** @param {Run} run */
+export const canRetry = (run) =>
+  ["failed", "stopped", "cancelled"].includes(run.status) && run.input !== null;
+
+/** @param {Run} run */
 export function flags(run) {
   return run.flags.map((flag) => tag(FLAGS[flag] ?? words(flag), "warn"));
 }
