@@ -89,11 +89,11 @@ async def test_retry_goes_on_once_and_an_approver_sees_what_a_failed_turn_did(pa
     )
     await button(page, "Deny").click()
     await button(page, "Deny the request").click()
-    await expect(page.get_by_text("That is settled.")).to_have_count(1)
+    await expect(page.locator(".prose", has_text="That is settled.")).to_have_count(1)
 
     await button(page, "Retry").evaluate("retry => [1, 2, 3].forEach(() => retry.click())")
     for _ in range(2):
-        await expect(page.get_by_text("That is settled.")).to_have_count(2)
+        await expect(page.locator(".prose", has_text="That is settled.")).to_have_count(2)
         await expect(page.get_by_text("Tried again: Money back")).to_be_visible()
         await expect(page.locator(".asked")).to_have_count(2)
         await expect(button(page, "Retry")).to_have_count(0)

@@ -15,7 +15,6 @@ from fastapi import APIRouter, FastAPI, Response
 from rondel.server import console_charts, console_sessions
 from rondel.server.answers import Problem
 from rondel.server.service import Service
-from rondel.store.database import Database
 
 router = APIRouter(include_in_schema=False)
 
@@ -43,12 +42,8 @@ def install(app: FastAPI, service: Service) -> None:
 
 
 async def sign_in_link(app: FastAPI, base_url: str) -> str:
-    return await link_into(app.state.service.db, base_url)
-
-
-async def link_into(db: Database, base_url: str) -> str:
     """It signs one browser in as an admin. The token is in the fragment, which no request carries."""
-    return f"{base_url}/#/sign-in?token={await console_sessions.new_link(db)}"
+    return f"{base_url}/#/sign-in?token={await console_sessions.new_link(app.state.service)}"
 
 
 @router.get("/")

@@ -20,7 +20,6 @@ from rondel.server.caller import Caller
 from rondel.server.keys import hashed
 from rondel.server.service import Service, Shared, service_of
 from rondel.store import keys
-from rondel.store.database import Database
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,9 +29,9 @@ CSRF_HEADER = "X-CSRF-Token"
 _BODY_BYTES = 4_096
 
 
-async def new_link(db: Database) -> str:
+async def new_link(service: Service) -> str:
     token = secrets.token_hex(24)
-    await db.write(store.add_link, hashed(token))
+    await service.db.write(store.add_link, hashed(token))
     return token
 
 
