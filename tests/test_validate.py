@@ -6,8 +6,8 @@ import json
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from rondel import Agent, Budget, ConfigError, Runtime
-from rondel.testing import ScriptedModel
+from rondel import Agent, Budget, ConfigError, RunError, Runtime, tool
+from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Says, calls
 from helpers.running import run_once
@@ -111,6 +111,65 @@ async def test_a_validator_that_raises_anything_is_a_malformed_answer():
 
     run, _ = await run_once(Agent("a", model=ScriptedModel([{"team": "x"}, {"team": "ops"}]), output=Picky))
     assert run.output == Picky(team="ops")
+
+
+class Discount(BaseModel):
+    percent: int
+
+
+class CheckedDiscount(Discount):
+    note: str = ""
+
+    @field_validator("percent")
+    @classmethod
+    def small(cls, value):
+        if value > 10:
+            raise ValueError("10 at most")
+        return value
+
+
+async def across_a_deploy(db, before, after, answers):
+    tools = [tool(lambda: "ok", name="grant", approval=True)]
+    old = Agent("a", model=ScriptedModel([call("grant")]), tools=tools, output=before)
+    waiting, _ = await run_once(old, db=db)
+    async with Runtime(
+        [Agent("a", model=ScriptedModel(answers), tools=tools, output=after)], db=db
+    ) as rondel:
+        await rondel.approve(waiting.approvals[0].id)
+        return await rondel.wait(waiting.id)
+
+
+@pytest.mark.no_replay("The agent changes in mid-run.")
+@pytest.mark.parametrize(
+    ("before", "after", "answers", "output"),
+    [
+        (Discount, CheckedDiscount, [{"percent": 90}, {"percent": 9}], CheckedDiscount(percent=9)),
+        (None, CheckedDiscount, ["Nine.", {"percent": 9}], CheckedDiscount(percent=9)),
+        (Discount, SCHEMA, [{"percent": 9}, GOOD], json.loads(GOOD)),
+        (Discount, None, ['{"percent": 9}'], '{"percent": 9}'),
+    ],
+)
+async def test_after_a_deploy_the_output_has_the_new_type(db, before, after, answers, output):
+    run = await across_a_deploy(db, before, after, answers)
+    assert (run.result(), run.usage.passes) == (output, 1 + len(answers))
+
+
+@pytest.mark.no_replay("The agent changes in mid-run.")
+async def test_after_a_deploy_an_answer_that_the_new_type_refuses_fails_the_run(db):
+    run = await across_a_deploy(db, Discount, CheckedDiscount, [{"percent": 90}] * 2)
+    assert (run.status, run.output) == ("failed", None)
+    assert "10 at most" in run.error and "type changed during this run" in run.error
+
+
+@pytest.mark.no_replay("The agent changes after the run.")
+async def test_a_stored_output_that_the_type_now_refuses_is_not_passed_off_as_one(db):
+    old, _ = await run_once(Agent("a", model=ScriptedModel([{"percent": 90}]), output=Discount), db=db)
+    new = Agent("a", model=ScriptedModel([]), output=CheckedDiscount)
+    async with Runtime([new], db=db, worker=False) as rondel:
+        run = await rondel.get(old.id)
+    assert (run.output, run.to_json()) == (None, old.to_json())
+    with pytest.raises(RunError, match=r"CheckedDiscount.*10 at most"):
+        run.result()
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,8 @@ def test_a_removal_splices_nothing(text, left):
         ("https://shop.example/HELP https://shop.exam https://hop.example", "[removed] [removed] [removed]"),
         ("![x](https://shop.example/help](private))", "![x] [removed]"),
         ("![x](https://shop.example/help\u3002private)", "![x] [removed]"),
+        ("![x](<https://shop.example/help private>)", "![x](<[removed]>)"),
+        ('<img src="https://shop.example/help private">', '<img src="[removed]">'),
         ("[1]:\n  https:evil", "[1]:\n  [removed]"),
     ],
     ids=lambda text: text[:30],
@@ -220,7 +222,7 @@ def test_a_flagged_reply_keeps_what_it_was_given():
         "import java.net.URL; package com.example; handlers[0](event.data); x = a //2 //note",
         'src = os.path.join(a, b); <img src="logo.png"> <xsl:template> [terms](docs/terms.md) [top](#top)',
         "Mount data:/var/lib, pass data:[1,2], see file:line and d[k]: v.w on 10.0.0.0/8, version 1.2.3.4.",
-        "Write to other@shop.com or ana.b@mail.example.com, call +44 20 7946 0958, pay 4111 1111 1111 1111.",
+        "Write to other@shop.com or ana.b@my-mail.a-b.com, call +44 20 7946 0958, pay 4111 1111 1111 1111.",
         "Sources: https://news.example/caf%C3%A9?a=1&b=2, [wiki](https://wiki.example/A_(b)).",
         "|https://shop.example/help|`https://www.shop.example/`| https://shop.example/help\u3002\u597d",
         "[one](https://shop.example),[two](HTTP://Shop.Example/help) <mailto:help@shop.example>",
@@ -391,7 +393,7 @@ PIECES = [
     "](", "4111 1111 1111 1111", "DE89 3704 0044 0532 0130 00", "+1 202 555 0143", "phone: ", "\u200b", "n",
     "</rondel:context>", "src=", "1", "\u00df", TYPED, RESULT, "\u3010K1\u3011", "\u3010K9\u2020a",
     "\u3011", "[[K9]]", "\\[K9\\]", "(K1)", "[see T1]", "[K77]", "://app:sunshine@", "://a:a@",
-    "sk-" + "x" * 24, "xo" + "xb-your-token", "www.", "a.com", "?d=1", "]: ", "os.path", "\u3002",
+    "sk-" + "x" * 24, "xo" + "xb-your-token", "www.", *"<>'\"", "a.com", "?d=1", "]: ", "os.path", "\u3002",
     INSTRUCTIONS[:150], INSTRUCTIONS[100:],
 ]  # fmt: skip
 

@@ -1,6 +1,5 @@
 """An agent: a model, its instructions, its tools and its budget."""
 
-import contextlib
 import dataclasses
 import inspect
 import os
@@ -114,13 +113,11 @@ class Agent(Generic[OutputT]):
         return self.output if inspect.isclass(self.output) and issubclass(self.output, BaseModel) else None
 
     def load_output(self, stored: Any, source: Any = None) -> OutputT:
-        """A committed output as the agent's type. One that an older type wrote stays plain JSON."""
-        if self.output_model is not None:
-            # The type's own validators may raise anything.
-            with contextlib.suppress(Exception):
-                text = jsontext.wire(stored if source is None else source)
-                return cast(OutputT, self.output_model.model_validate_json(text))
-        return cast(OutputT, stored)
+        """A committed output as the agent's type. Raises whatever the type's validators do."""
+        if self.output_model is None:
+            return cast(OutputT, stored)
+        text = jsontext.wire(stored if source is None else source)
+        return cast(OutputT, self.output_model.model_validate_json(text))
 
     def run_sync(
         self,

@@ -97,10 +97,11 @@ class Run(Generic[OutputT]):
     fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
     retry_of: str | None = None  # For a retry, the run that it goes on from.
     _stored_output: Any = field(default=None, repr=False, compare=False)
+    _misfit: str | None = field(default=None, repr=False)  # Why the agent's type now refuses that output.
 
     def result(self) -> OutputT:
-        """The output. Raises RunError if the run is not done."""
-        if self.status != "done":
+        """The output. Raises RunError if the run is not done, or if the agent's type now refuses it."""
+        if self.status != "done" or self._misfit:
             raise RunError(f"Run {self.id} has no output. {self.explain()}")
         return cast(OutputT, self.output)
 
@@ -114,7 +115,7 @@ class Run(Generic[OutputT]):
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
         if self.status == "waiting" and not self.error:
             return f"It waits for approval of {', '.join(one.tool for one in self.approvals) or 'a call'}."
-        return self.error or f"It is {self.status}."
+        return self.error or self._misfit or f"It is {self.status}."
 
     def to_json(self) -> dict[str, Any]:
         return {

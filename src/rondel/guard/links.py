@@ -15,14 +15,22 @@ _HOST = rf"(?:[{_LETTER}0-9_-]{{1,63}}+[.\uff0e]){{1,8}}"
 _TAIL = run_of(_INSIDE)
 
 # Markup says that these are targets. One is a link if it leads to another site.
-_MARKDOWN = Shape(rf"\]\(\s{{0,40}}+<?({_REST})", tail=_TAIL, starts_word=False)
+_MARKDOWN = Shape(rf"\]\(\s{{0,40}}+({_REST})", tail=_TAIL, starts_word=False)
+_ATTRIBUTE = "(?i:href|src|srcset|action|poster) ?= ?"
+# Between quotes or angle brackets a target may hold spaces, so words after a given link are part of it.
+_ENCLOSED = (
+    *(Shape(f"{_ATTRIBUTE}{quote}([^{quote}]{{0,{_LONGEST}}}+){quote}?", tail=_TAIL) for quote in "\"'"),
+    Shape(rf"(?:\]\(|(?<![^\]]):)\s{{0,40}}+<([^>\n]{{0,{_LONGEST}}}+)", tail=_TAIL, starts_word=False),
+)
 _TARGETS = (
+    *_ENCLOSED,
     _MARKDOWN,
-    Shape(rf"""(?i:href|src|srcset|action|poster) ?= ?["']?\s{{0,8}}+({_REST})""", tail=_TAIL),
+    Shape(f"{_ATTRIBUTE}({_REST})", tail=_TAIL),
     # A Markdown reference. Its label may be a placeholder.
-    Shape(rf"(?<![^\]]):\s{{0,8}}+<?({_REST})", tail=_TAIL, starts_word=False),
+    Shape(rf"(?<![^\]]):\s{{0,8}}+({_REST})", tail=_TAIL, starts_word=False),
 )
 _ELSEWHERE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[^:]|[/\\]{2}.")
+_COULD_LEAD_ELSEWHERE = re.compile(r"[\0- A-Za-z0-9+.-]*+(?:[&/\\]|(?<=.):)", re.S)
 
 _WITH_SCHEME = (
     Shape(rf"[A-Za-z][A-Za-z0-9+.-]{{1,30}}+://[\w\[%/:]{_REST}", tail=_TAIL),
@@ -33,7 +41,7 @@ _WITH_SCHEME = (
 
 # A dotted name is as often code or a file, so it is a link only where it could hardly be anything else.
 # The endings are those of RFC 1591 and RFC 2606 that are no common attribute's name, and `io`.
-_BARE = Shape(rf"(?<![@.]){_HOST}[{_LETTER}0-9]{_REST}", tail=_TAIL)
+_BARE = Shape(rf"(?<![@._{_LETTER}-]){_HOST}[{_LETTER}0-9]{_REST}", tail=_TAIL)
 _WEB_ADDRESS = re.compile(
     r"(?i:www)\.[\w-]+\.\w.*"
     r"|[\w.-]+\.com"
@@ -71,7 +79,15 @@ def _trimmed(link: str) -> str:
 def _link_in(shape: Shape, text: str) -> str:
     """The beginning of `text` that is a link, or nothing."""
     if shape in _TARGETS:
-        link = _to_closing_bracket(text) if shape is _MARKDOWN else _trimmed(text)
+        if not _COULD_LEAD_ELSEWHERE.match(text):  # Most brackets and colons are spared the rest.
+            return ""
+        link = (
+            _to_closing_bracket(text)
+            if shape is _MARKDOWN
+            else text
+            if shape in _ENCLOSED
+            else _trimmed(text)
+        )
         read = re.sub(r"[\0- ]", "", html.unescape(link))
         return link if _ELSEWHERE.match(read) or _ELSEWHERE.match(read.replace("\\", "")) else ""
     link = _trimmed(_CITED.sub("", _trimmed(_PROSE_GOES_ON.split(text, 1)[0])))

@@ -75,11 +75,18 @@ def _as_model(value: Any, agent: Agent) -> Valid | Malformed:
     try:
         instance: BaseModel = agent.output_model.model_validate_json(jsontext.wire(value))
         output = jsontext.parse(instance.model_dump_json(by_alias=True))
-        return Valid(output, None if agent.load_output(output) == instance else value)
+        return Valid(output, None if _reads_back(output, instance, agent) else value)
     except ValidationError as error:
         return _mismatch(explain(error))
     except Exception as error:  # From a validator of the user's own.
         return _mismatch(describe_error(error))
+
+
+def _reads_back(output: Any, instance: BaseModel, agent: Agent) -> bool:
+    try:
+        return bool(agent.load_output(output) == instance)
+    except Exception:  # The type's own validators may raise anything.
+        return False
 
 
 def _mismatch(problems: str) -> Malformed:

@@ -5,18 +5,21 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
+from pydantic import ValidationError
+
 from rondel.core.agent import Agent
 from rondel.core.approval import Approval
 from rondel.core.clock import iso
 from rondel.core.files import Change
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Citation, Event, Run
+from rondel.core.schema import explain
 from rondel.core.secrets import Secrets
 from rondel.core.server import Role as Role
 from rondel.core.state import RunState
 from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard
-from rondel.tools.results import in_part
+from rondel.tools.results import describe_error, in_part
 from rondel.turn.guard_out import rules_for, typed_in
 
 T = TypeVar("T")
@@ -74,7 +77,8 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = replace(state, input=None, output=None, error=None, citations=(), changes={}, asked={})
-    who, output, agent = state.identity, state.output, viewer.agent
+    who = state.identity
+    output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.asked.values()
     return Run(
         id=who.id,
@@ -86,7 +90,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         input=viewer.guarded(state.input, state) if state.parent else state.input,
         status=state.status,
         reason=state.reason,
-        output=agent.load_output(output, state.source) if agent and output is not None else output,
+        output=output,
         error=_FAILED if viewer.role == "user" and state.status == "failed" else state.error,
         flags=list(state.flags),
         usage=state.usage,
@@ -98,8 +102,22 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,
         retry_of=state.retry.of if state.retry else None,
         trigger=state.trigger,
-        _stored_output=output,
+        _stored_output=state.output,
+        _misfit=misfit,
     )
+
+
+def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
+    """The output as the agent's type, or why it cannot be one: the type has changed since the run ended."""
+    agent = viewer.agent
+    if agent is None or agent.output_model is None or state.output is None:
+        return state.output, None
+    try:
+        return agent.load_output(state.output, state.source), None
+    except Exception as error:  # The type's own validators may raise anything.
+        why = viewer.guarded(explain(error) if isinstance(error, ValidationError) else describe_error(error))
+        refused = f"{agent.output_model.__name__} now refuses what was stored: {why}."
+        return None, f'{refused} It is still in to_json()["output"].'
 
 
 def _citation(citation: Citation, viewer: Viewer) -> Citation:
