@@ -85,6 +85,7 @@ async def test_an_admin_forks_over_http_and_the_user_sees_nothing_of_it(db, shop
         for path in (own, f"{own}/journal", f"/v1/approvals/{made['approvals'][0]['id']}"):
             assert [(await one.get(path)).status_code for one in (admin, ana)] == [200, 404]
         assert (await ana.post(f"{own}/cancel")).status_code == 404
-        for path in ("/v1/runs", "/v1/threads", "/v1/approvals"):
+        for path in ("/v1/runs", "/v1/approvals"):
             assert [made["id"] in (await one.get(path)).text for one in (admin, ana)] == [True, False]
+        assert [made["id"] in (await one.get("/v1/threads")).text for one in (admin, ana)] == [False, False]
         assert [one.id for one in await server.runtime.runs(user="ana", role="user")] == [run.id]
