@@ -418,7 +418,9 @@ def test_no_configured_secret_survives(secrets, data):
     halves = [half for secret in secrets for half in (secret[:4], secret[4:])]
     chunks = data.draw(st.lists(st.sampled_from([*forms, *halves, "[K9]", " [K9]", "`"]), max_size=8))
     guard = Guard(Rules(Secrets(secrets), ""), markers=())
-    text = "".join(map(guard.feed, chunks)) + guard.close()
+    text = "".join(map(guard.feed, ["Start:", *chunks, ":End"])) + guard.close()
+    assert text.startswith("Start:") and text.endswith(":End")
+    assert "[secret]" in text or not set(chunks) & set(forms)
     for part in re.split(r"\[secret\]|\[removed\]", text):
         assert not any(form in part for form in forms)
 
@@ -433,4 +435,4 @@ def test_little_is_held_however_long_the_text(unit):
     guard = new(flagged=True)
     for _ in range(20):
         guard.feed(unit * (1000 // len(unit)))
-        assert sum(len(each._held) for each in guard._stream) < 3000
+        assert guard._stream and sum(len(each._held) for each in guard._stream) < 3000

@@ -89,6 +89,7 @@ def test_a_small_budget_goes_by_priority():
 def test_the_output_guard_knows_all_of_the_framing():
     text = pack(**FULL).text + attached("a.txt", "x") + summarised("y")
     left = Guard(Rules(Secrets(), ""), markers={"M1", "K1"}).text(text)
+    assert "Loves hiking" in left and "Open daily." in left
     assert not any(words in left for words in (*framing.SENTENCES, *framing.TAGS))
 
 
