@@ -1,5 +1,7 @@
 import asyncio
 import base64
+import math
+import time
 
 import httpx2
 import pytest
@@ -97,6 +99,17 @@ async def test_runs_are_filtered_searched_and_paged(start, monkeypatch):
     for url in ("/v1/runs", "/v1/threads"):
         assert len((await client.get(url)).json()["items"]) == 1
         assert len(await every(client, url)) == len(texts)
+
+
+async def test_a_time_that_was_rounded_up_for_show_still_finds_its_own_run(start, monkeypatch):
+    client = await (await start(runtime={"worker": False})).client("admin")
+    just_before = math.nextafter(float(int(time.time())), 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: just_before)
+        run = (await client.post("/v1/runs", json={"input": "Hi"})).json()
+    assert run["created_at"].endswith(".000Z")
+    assert await every(client, "/v1/runs", since=run["created_at"]) == [run]
+    assert await every(client, "/v1/runs", until=run["created_at"]) == []
 
 
 async def test_messages_become_a_threads_turns(start, provider):

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from rondel.core import checks
 from rondel.core.agent import Agent
+from rondel.core.clock import bound
 from rondel.core.errors import ConfigError, RondelError, StoreError
 from rondel.core.secrets import Secrets
 from rondel.core.tenant import Tenant
@@ -230,8 +231,6 @@ class Records:
 
 
 def _instant(what: str, moment: datetime | None) -> float | None:
-    if moment is None:
-        return None
-    if not isinstance(moment, datetime):
+    if not isinstance(moment, datetime | None):
         raise ConfigError(f"{what} must be a datetime, not {type(moment).__name__}.")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return bound(moment)

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import Header, Query, Request, Response
 
 from rondel.core import jsontext
+from rondel.core.clock import bound
 from rondel.core.errors import NotFound
 from rondel.core.files import image_type
 from rondel.core.run import Event, Run, Status
@@ -92,7 +93,12 @@ async def list_runs(
 ) -> Response:
     """Newest first. A search may give a short page: go on until `next` is null."""
     which = lists.Filter(
-        **caller.about(user), agent=agent, thread=thread, status=status, since=_at(since), until=_at(until)
+        **caller.about(user),
+        agent=agent,
+        thread=thread,
+        status=status,
+        since=bound(since),
+        until=bound(until),
     )
     which = which._replace(agents=caller.agents, forks=caller.role != "user")
     return page(*await listed(service, caller, which, q, limit, cursor))
@@ -210,7 +216,3 @@ async def get_file(service: Shared, caller: Anyone, id: str, file_id: str) -> Re
         "Content-Security-Policy": "default-src 'none'; sandbox",
     }
     return Response(file.data, headers=headers, media_type=image or "application/octet-stream")
-
-
-def _at(moment: datetime | None) -> float | None:
-    return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
