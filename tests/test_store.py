@@ -221,7 +221,8 @@ async def test_a_result_that_met_a_full_disk_is_stored_once_there_is_room(db):
         await set_room(rondel, 100_000)
         [run] = await rondel.runs()
         run = await rondel.wait(run.id)
-    assert (run.output, run.flags, len(receipts)) == ("Refunded.", [], 1)
+    # The receipt is too long to show the model whole, but its outcome is known.
+    assert (run.output, run.flags, len(receipts)) == ("Refunded.", ["context_dropped"], 1)
 
 
 @pytest.mark.slow
