@@ -92,17 +92,17 @@ async def test_a_dollar_cap_holds_when_the_new_model_has_no_price(provider, db):
 
 
 @pytest.mark.no_replay("The agent or its rules change in mid-run.")
-async def test_the_answer_is_held_to_the_schema_that_the_model_was_given(provider, db):
+async def test_the_answer_is_held_to_todays_type(provider, db):
     class Old(BaseModel):
         title: str
 
     class New(BaseModel):
         subject: str
 
-    provider.play(hang(), '{"title": "Hi"}')
+    provider.play(hang(), '{"title": "Hi"}', '{"subject": "Hi"}')
     old, new = (Agent("a", model=provider.model(), output=output) for output in (Old, New))
     run, _ = await across_a_deploy(db, old, new, lambda: provider.requests)
-    assert (run.status, run.output) == ("done", {"title": "Hi"})
+    assert (run.status, run.output) == ("done", New(subject="Hi"))
 
 
 def pay(amount: int) -> str:

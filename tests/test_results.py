@@ -141,6 +141,17 @@ async def test_rows_and_labels_are_kept(name):
     assert await shown(lambda: value) == expected
 
 
+async def test_a_pydantic_model_may_hold_itself_or_binary_data():
+    class Node(pydantic.BaseModel):
+        held: object = None
+        hidden: str = pydantic.Field("private", exclude=True)
+
+    node = Node()
+    node.held = node
+    assert await shown(lambda: node) == {"held": "<the enclosing Node>"}
+    assert await shown(lambda: Node(held=b"\xff")) == {"held": "<1 bytes of binary data>"}
+
+
 QUERY = "SELECT 'Lima' AS city, 3 AS sold UNION ALL SELECT 'Oslo', 4"
 
 

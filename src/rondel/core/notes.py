@@ -21,7 +21,8 @@ _PARAMETERS = re.compile(
 
 def read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
     """Its text without the list of parameters, and what that list says of each."""
-    notes = {note.arg_name: note.description for note in docstring_parser.parse(text).params}
+    # The parser also lists attributes, which come later and may share a parameter's name.
+    notes = {note.arg_name: note.description for note in reversed(docstring_parser.parse(text).params)}
     return (_PARAMETERS.sub("", text) if notes else text).strip(), notes
 
 

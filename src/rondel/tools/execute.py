@@ -3,10 +3,10 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rondel.tools.results import is_small, read_on_loop, rendered
+from rondel.tools.results import is_async_only, is_small, read_on_loop, rendered
 from rondel.tools.threads import Threads
 
 # Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
@@ -121,7 +121,7 @@ class _Job:
     def _call_blocking(self) -> Any:
         """A cursor or a lazy query may belong to the thread that made it, so that thread renders it."""
         value = self._call()
-        if not self._render or inspect.isawaitable(value) or isinstance(value, AsyncIterator):
+        if not self._render or inspect.isawaitable(value) or is_async_only(value):
             return value
         self._rendering = True
         return self._rendered(value)

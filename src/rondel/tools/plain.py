@@ -66,8 +66,7 @@ class Flattener:
         if (single := _single(value)) is not value:
             return self.plain(single)
         if isinstance(value, BaseModel):
-            record_of(value)  # Reading the fields of a model that is also a database row refreshes them.
-            return self.plain(_relabelled(to_jsonable_python(value, fallback=self.plain), value))
+            return self._model(value)
         if table := table_of(value):
             columns = self._list(table.columns)
             rows = [self._row(row) for row in self._while_room(table.rows)]
@@ -77,6 +76,18 @@ class Flattener:
         if is_a(value, "django.db.models", "QuerySet"):
             return self._list(rows_of_queryset(value))
         return self._undeclared(value)
+
+    def _model(self, model: BaseModel) -> Any:
+        record_of(model)  # Reading the fields of a model that is also a database row refreshes them.
+        try:
+            dumped = to_jsonable_python(model, fallback=self.plain)
+        except ValueError as error:
+            # Pydantic cannot write cycles or binary data. Any other failure may be of a masking serializer.
+            if not isinstance(error, UnicodeDecodeError) and "Circular reference" not in str(error):
+                raise
+            fields = type(model).model_fields
+            return self._object(public(model, [name for name in fields if not fields[name].exclude]))
+        return self.plain(_relabelled(dumped, model))
 
     def _undeclared(self, value: Any) -> Any:
         cls = type(value)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any
 
 from rondel.core import limits
@@ -53,6 +53,10 @@ def is_small(value: Any) -> bool:
     return sum(len(one) for one in found if type(one) is str) < _SMALL_CHARS
 
 
+def is_async_only(value: Any) -> bool:
+    return isinstance(value, AsyncIterable) and not isinstance(value, Iterable)
+
+
 async def read_on_loop(value: Any) -> Any:
     """Reads what no other thread may: an async iterator, or a SQLite cursor that an async tool opened."""
     rows: list[Any] = []
@@ -61,7 +65,7 @@ async def read_on_loop(value: Any) -> Any:
             rows += batch
             await asyncio.sleep(0)
         return Table([column[0] for column in value.description], rows)
-    if not isinstance(value, AsyncIterator):
+    if not is_async_only(value):
         return value
     async for row in value:
         rows.append(row)
@@ -69,6 +73,8 @@ async def read_on_loop(value: Any) -> Any:
             break
         if len(rows) % _BATCH_ROWS == 0:
             await asyncio.sleep(0)
+    if isinstance(description := getattr(value, "description", None), list | tuple):  # An async cursor.
+        return Table([column[0] for column in description], rows)
     return rows
 
 
