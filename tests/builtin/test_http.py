@@ -21,7 +21,7 @@ from rondel.testing import ScriptedModel, call
 from helpers.running import outcomes, run_once, stored_bytes
 from helpers.websites import hang_up, never_answer, opened, website
 
-TOKEN = "tok_live_4f9a/8c1d_77"
+TOKEN = "tok_live_4f9a/8q1z_77"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
 
 
@@ -283,7 +283,7 @@ async def test_credentials_that_a_server_echoes_reach_neither_the_model_nor_the_
     _, events = await run_once(Agent("a", model=model, tools=[http(api)]), db=db)
     assert outcomes(events) == ["ok"] * 4
     for text in (json.dumps(model.requests), stored_bytes(db).decode("latin-1")):
-        assert "secret" in text and "tok_live" not in text and "8c1d" not in text and "query-key" not in text
+        assert "secret" in text and "tok_live" not in text and "8q1z" not in text and "query-key" not in text
 
 
 async def test_reads_run_and_writes_are_gated(api):

@@ -91,7 +91,7 @@ async def console_link(terminal: Terminal, config: Config, url: str | None) -> i
             f"There is no database {config.db}. Start `rondel serve` first, and run this with its settings."
         )
     async with reader(config) as runtime:
-        link = await console.sign_in_link(runtime.asgi(), url)
+        link = await console.sign_in_link(build(runtime, runtime._server), url)
     if terminal.as_json:
         terminal.json({"link": link})
     else:
