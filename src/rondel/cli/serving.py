@@ -90,6 +90,8 @@ async def console_link(terminal: Terminal, config: Config, url: str | None) -> i
         raise ConfigError(
             f"There is no database {config.db}. Start `rondel serve` first, and run this with its settings."
         )
+    from rondel.server.app import build
+
     async with reader(config) as runtime:
         link = await console.sign_in_link(build(runtime, runtime._server), url)
     if terminal.as_json:
