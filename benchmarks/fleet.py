@@ -20,7 +20,7 @@ from pathlib import Path
 from fleet_parts import HERE, child, database, line_from, load, postgres, provider
 from fleet_worker import runtime, submit_and_defer
 
-from rondel.scheduling import submission
+from rondel.intake import submission
 
 AT_ONCE = 16
 ENGINES = ["own", *(["procrastinate"] if importlib.util.find_spec("procrastinate") else [])]

@@ -14,7 +14,9 @@ from unittest import mock
 from fleet_parts import PRICE
 
 from rondel import Agent, Budget, Embedder, Model, Runtime
-from rondel.store import address, leases, runs, signals
+from rondel.store import address, signals
+from rondel.store.journals import runs
+from rondel.store.work import leases
 
 DEFER = (
     "SELECT procrastinate_defer_jobs_v1(ARRAY[ROW('runs', 'drive', 0, ?::text, NULL, ?::jsonb, NULL)"

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.guard.incoming import flags_of, holds_private, suspicious
 from rondel.guard.outgoing import Guard, Rules
 from rondel.turn.pack import attached

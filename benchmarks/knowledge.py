@@ -17,10 +17,10 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from rondel.core.embedder import Embedder
-from rondel.core.knowledge import Knowledge
 from rondel.embedding.vectors import Vectors
 from rondel.knowledge.library import Library
+from rondel.settings.embedder import Embedder
+from rondel.settings.knowledge import Knowledge
 from rondel.store.database import Database
 
 ROOT = Path(__file__).parent.parent

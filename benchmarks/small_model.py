@@ -10,12 +10,12 @@ import asyncio
 import os
 
 from rondel import Model
-from rondel.core.messages import Exchange, Pin, Reply, Said, Text
+from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
 from rondel.core.question import Unanswered
+from rondel.learning.extract import extract
+from rondel.learning.judge import judge
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
-from rondel.turn.extract import extract
-from rondel.turn.judge import judge
 from rondel.turn.rewrite import rewrite
 
 # The person, the answer, the follow-up, what the query must hold, and what it must not.
@@ -80,7 +80,7 @@ async def send(endpoint, body, retries=2):
 
 def asking(endpoint):
     async def ask(question):
-        draft = endpoint.draft(Pin(question.instructions, [], question.schema))
+        draft = endpoint.draft(Preamble(question.instructions, [], question.schema))
         for text, answer in question.examples:
             draft.extend([Said(text), Exchange(Reply(endpoint.name, (Text(answer),)))])
         draft.extend([Said(question.text)])

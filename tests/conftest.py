@@ -31,8 +31,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "
 
 # These lean on the store, so they run on both databases by default. So does a test that is marked `store`.
 _ON_BOTH = (
-    *("test_crash", "test_deploy", "test_gate", "test_leases", "test_spend", "test_store", "test_sub_agents"),
-    *("test_threads", "knowledge/test_library", "memory/test_memory_learning", "memory/test_memory_search"),
+    *("scheduler/test_", "breaker/test_spend", "store/test_store"),
+    *("ring/test_deploy", "ring/test_gate", "ring/test_sub_agents", "ring/test_threads"),
+    *("knowledge/test_library", "memory/test_memory_learning", "memory/test_memory_search"),
     *("triggers/test_cron", "triggers/test_queue", "turn/test_memory_turns"),
 )
 # Of those, these take long and ask nothing more of the store.

@@ -1,11 +1,7 @@
 """Rondel: a runtime for AI agents that you can leave running."""
 
 from rondel.client import Client
-from rondel.core.agent import Agent
-from rondel.core.approval import Approval
-from rondel.core.budget import Budget
-from rondel.core.embedder import Embedder
-from rondel.core.errors import (
+from rondel.common.errors import (
     ConfigError,
     Conflict,
     NotFound,
@@ -16,17 +12,21 @@ from rondel.core.errors import (
     ThreadFull,
     ToolError,
 )
+from rondel.core.approval import Approval
+from rondel.core.budget import Budget
 from rondel.core.files import File
-from rondel.core.knowledge import Knowledge
-from rondel.core.model import Model
 from rondel.core.money import Price
-from rondel.core.otel import Otel
 from rondel.core.run import Citation, Event, Run, Usage
-from rondel.core.server import Server
-from rondel.core.spend import Spend
-from rondel.core.tenant import Region, Tenant
-from rondel.core.tool import Tool, ToolContext, tool
 from rondel.runtime import Runtime
+from rondel.settings.agent import Agent
+from rondel.settings.embedder import Embedder
+from rondel.settings.knowledge import Knowledge
+from rondel.settings.model import Model
+from rondel.settings.otel import Otel
+from rondel.settings.server import Server
+from rondel.settings.spend import Spend
+from rondel.settings.tenant import Region, Tenant
+from rondel.settings.tools.tool import Tool, ToolContext, tool
 from rondel.triggers.settings import Trigger
 
 __all__ = [

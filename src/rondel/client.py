@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-from rondel.core import checks
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.scheduling import attachments, submission
-from rondel.store import address, retries, runs, sqlite
+from rondel.intake import attachments, submission
+from rondel.settings.agent import Agent
+from rondel.store import address
+from rondel.store.journals import retries, runs
+from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
 
@@ -93,7 +95,7 @@ def _on_sqlite(path: Path) -> _Run:
 
 
 def _on_postgres(url: str) -> _Run:
-    from rondel.store import postgres
+    from rondel.store.postgres import connection as postgres
 
     server = postgres.Server(url)
 

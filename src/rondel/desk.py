@@ -5,25 +5,28 @@ import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, get_args
 
-from rondel.core import checks
-from rondel.core.agent import Agent
+from rondel.common import checks
+from rondel.common.errors import Conflict, NotFound, RondelError
+from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval, ApprovalStatus, Decision
 from rondel.core.ending import End
-from rondel.core.errors import Conflict, NotFound, RondelError
 from rondel.core.files import File
 from rondel.core.run import Event, Run, Status
-from rondel.core.secrets import Secrets
 from rondel.core.state import RunState
-from rondel.core.tool import Approver
-from rondel.scheduling import decisions, follow, submission
-from rondel.scheduling.feed import Feed
-from rondel.scheduling.worker import Worker
-from rondel.store import approvals, commit, files, journal, runs, spend, workers
-from rondel.store.approvals import Which
+from rondel.intake import decisions, submission
+from rondel.live import follow
+from rondel.live.feed import Feed
+from rondel.scheduler.worker import Worker
+from rondel.settings.agent import Agent
+from rondel.settings.tools.tool import Approver
+from rondel.store import spend
 from rondel.store.database import Database
-from rondel.store.journal import RunRef
-from rondel.store.runs import Where
+from rondel.store.journals import approvals, commit, files, journal, runs
+from rondel.store.journals.approvals import Which
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import Where
 from rondel.store.transaction import Transaction
+from rondel.store.work import workers
 from rondel.trace.views import Role, Viewer, approval_of, events_of, run_of
 
 _ROLES = get_args(Role)

@@ -9,34 +9,37 @@ from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Map
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
+from rondel.common import checks
+from rondel.common.errors import ConfigError, RondelError, nearest
+from rondel.common.secrets import Secrets
+from rondel.common.threads import from_thread
 from rondel.config import Config
-from rondel.core import checks
-from rondel.core.agent import Agent, Models, as_models, under
-from rondel.core.delivery import secrets_of
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError, RondelError, nearest
 from rondel.core.files import File
-from rondel.core.model import Model
-from rondel.core.otel import Otel
 from rondel.core.run import Event, OutputT, Run
-from rondel.core.secrets import Secrets
-from rondel.core.server import Server
-from rondel.core.sub_agent import SubAgent
-from rondel.core.tenant import Region, Tenancy, Tenant, as_tones
+from rondel.deployment.models import Lineups, choose_lineups
+from rondel.deployment.resources import open_crews
 from rondel.desk import Desk
+from rondel.intake import attachments, submission
+from rondel.live import follow
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
 from rondel.ring.spares import Spares
-from rondel.scheduling import attachments, follow, submission
-from rondel.scheduling.crews import open_crews
-from rondel.scheduling.models import Lineups, choose_lineups
-from rondel.scheduling.worker import JOB_KINDS, Settings, Worker
-from rondel.store import address, jobs, leases, retries, runs
+from rondel.scheduler.worker import JOB_KINDS, Settings, Worker
+from rondel.settings.agent import Agent, Models, as_models, under
+from rondel.settings.delivery import secrets_of
+from rondel.settings.embedder import Embedder
+from rondel.settings.model import Model
+from rondel.settings.otel import Otel
+from rondel.settings.server import Server
+from rondel.settings.tenant import Region, Tenancy, Tenant, as_tones
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.store import address
 from rondel.store.database import Database
-from rondel.store.runs import Submitted
+from rondel.store.journals import retries, runs
+from rondel.store.journals.runs import Submitted
 from rondel.store.transaction import Transaction
-from rondel.tools.threads import from_thread
+from rondel.store.work import jobs, leases
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger, by_name
 from rondel.turn.retrieval import Sources

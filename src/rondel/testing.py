@@ -10,17 +10,17 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from rondel.core import checks
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.core.messages import Call
-from rondel.core.model import Model
 from rondel.core.money import Dollars, Price
 from rondel.models.failure import ModelFailure
-from rondel.models.wire import Reader
+from rondel.models.wires.wire import Reader
 from rondel.replay import Replay, fixtures
 from rondel.replay.replaying import replay_recording
 from rondel.runtime import Runtime, run_blocking
+from rondel.settings.agent import Agent
+from rondel.settings.model import Model
 
 __all__ = ["ScriptedModel", "assert_replays", "call"]
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import ConfigError
-from rondel.builtin.addresses import Hosts, Refused, host_and_port, is_public, parse_url
-from rondel.builtin.credentials import Credentials
+from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, is_public, parse_url
+from rondel.builtin.http.credentials import Credentials
 
 PUBLIC = "93.184.215.14"
 

@@ -15,10 +15,10 @@ import pytest_asyncio
 from aiohttp import web
 
 from rondel import ConfigError, ToolError
-from rondel.builtin.browser import Browser
-from rondel.core.errors import OutcomeUnknown
+from rondel.builtin.browser.tool import Browser
+from rondel.common.errors import OutcomeUnknown
 from rondel.core.files import image_type
-from rondel.core.toolset import Site
+from rondel.settings.tools.toolset import Site
 
 from helpers.running import until
 from helpers.websites import hang_up, never_answer, opened, website
@@ -182,7 +182,7 @@ async def test_a_page_that_hangs_is_closed_and_the_next_one_works(use, shop, mon
     go.set()
     await until(lambda: shop.requests("/spinning"))
     with monkeypatch.context() as patch:
-        patch.setattr("rondel.builtin.browsing.GRACE_SECONDS", -29)  # One second in all.
+        patch.setattr("rondel.builtin.browser.actions.GRACE_SECONDS", -29)  # One second in all.
         with pytest.raises(ToolError, match="stopped responding"):
             await use("browser_read")
     assert (await use("browser_open", url=shop.serve("/form", FORM)))["title"] == "Returns"

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, ConfigError, ToolError
-from rondel.builtin import Files, beneath, search
-from rondel.builtin.text import Text, diff, unix
+from rondel.builtin import Files
+from rondel.builtin.files import confined, search
+from rondel.builtin.files.text import Text, diff, unix
 from rondel.builtin.workspace import folder_name
 from rondel.core.files import Change
 from rondel.testing import ScriptedModel, call
@@ -114,7 +115,7 @@ async def test_an_image_comes_back_as_an_image(files, repo):
 )
 async def test_what_cannot_be_read_says_why(files, repo, path, why):
     put(repo, {"blob": b"\x00\x01\x02\x81\x00", "huge": ""})
-    os.truncate(repo / "huge", beneath.FILE_BYTES + 1)
+    os.truncate(repo / "huge", confined.FILE_BYTES + 1)
     os.mkfifo(repo / "pipe")
     (repo / "loop").symlink_to("loop")
     with pytest.raises(ToolError, match=why) as raised:

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from rondel import Agent, ConfigError, Runtime, ToolError
-from rondel.builtin.http import Http
-from rondel.core.errors import OutcomeUnknown
+from rondel.builtin.http.tool import Http
+from rondel.common.errors import OutcomeUnknown
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import outcomes, run_once, stored_bytes

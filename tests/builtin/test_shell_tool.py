@@ -8,10 +8,11 @@ import sys
 import pytest
 
 from rondel import Agent, ConfigError, Runtime, ToolError
-from rondel.builtin import Files, Shell, process, sandbox, survey
+from rondel.builtin import Files, Shell
+from rondel.builtin.shell import process, sandbox, scan
 from rondel.builtin.workspace import locked
 from rondel.core.files import Change
-from rondel.core.toolset import Site
+from rondel.settings.tools.toolset import Site
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import outcomes, run_once, sql, until
@@ -306,7 +307,7 @@ async def test_commands_take_turns_in_one_workspace_but_not_across_them(db):
 
 
 async def test_a_workspace_too_large_to_check_is_refused_but_a_command_that_ran_says_so(shell, monkeypatch):
-    monkeypatch.setattr(survey, "ENTRIES", 3)
+    monkeypatch.setattr(scan, "ENTRIES", 3)
     result = await shell.sh("touch a b c")
     assert (result["exit_code"], result["changed_files"]) == (0, None)
     with pytest.raises(ToolError, match="too many"):

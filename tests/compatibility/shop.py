@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from rondel import Agent, File, Knowledge, Runtime, ToolContext, replay, tool
-from rondel.server import keys
+from rondel.server.auth import keys
+from rondel.store import copying
 from rondel.store import keys as stored_keys
-from rondel.store import moving
 from rondel.testing import ScriptedModel, call
 
 RELEASES = Path(__file__).with_name("releases")
@@ -69,7 +69,7 @@ async def record(folder, scratch):
         (folder / "run.json").write_text(await replay.export(rondel, done.id), encoding="utf-8")
     async with Runtime([agent], db=db, worker=False) as rondel:
         made["queued"] = (await rondel.submit(agent, "Hello", user="ben")).id
-    moving.backup(str(db), folder / "rondel.sqlite")
+    copying.backup(str(db), folder / "rondel.sqlite")
     (folder / "made.json").write_text(json.dumps(made, indent=2) + "\n", encoding="utf-8")
 
 

@@ -12,15 +12,15 @@ import typer
 import rondel
 from rondel.cli.app import app
 from rondel.config import file as settings_file
-from rondel.core import server
 from rondel.core.run import Status
-from rondel.core.tool import ToolOptions
 from rondel.knowledge.library import Library
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.memory.items import Hit, Item
 from rondel.memory.people import Memory
 from rondel.records.service import Records
 from rondel.runtime import Submission
+from rondel.settings import server
+from rondel.settings.tools.tool import ToolOptions
 from rondel.testing import ScriptedModel
 from rondel.triggers.service import Triggers
 
@@ -36,7 +36,16 @@ REACHED = {
 }
 # Other parts of Rondel call these, and users do not.
 INTERNAL = {
-    *("pin_with", "load_output", "output_model", "wanted_by", "check", "options", "definition", "signature"),
+    *(
+        "preamble_with",
+        "load_output",
+        "output_model",
+        "wanted_by",
+        "check",
+        "options",
+        "definition",
+        "signature",
+    ),
     *(
         "plus",
         "including",

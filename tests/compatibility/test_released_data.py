@@ -8,7 +8,7 @@ import pytest
 from compatibility.shop import RELEASES, support
 
 from rondel import File, Runtime
-from rondel.store import moving
+from rondel.store import copying
 from rondel.testing import assert_replays
 
 pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=
 def made(release, db, backend, tmp_path):
     shutil.copy(release / "rondel.sqlite", tmp_path / "rondel.db")
     if backend == "postgres":
-        moving.copy(str(tmp_path / "rondel.db"), db)
+        copying.copy(str(tmp_path / "rondel.db"), db)
     return json.loads((release / "made.json").read_text(encoding="utf-8"))
 
 

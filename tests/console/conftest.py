@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from rondel.server import console
+from rondel.server.console import app as console
 
 from .shop import Shop
 from helpers.server import live

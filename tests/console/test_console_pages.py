@@ -5,11 +5,12 @@ from playwright.async_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from rondel.core.delivery import targets
-from rondel.scheduling.worker import JOB_KINDS
-from rondel.server import console
+from rondel.scheduler.worker import JOB_KINDS
+from rondel.server.console import app as console
 from rondel.server.listener import Listener, bind
-from rondel.store import deliveries, keys
+from rondel.settings.delivery import targets
+from rondel.store import keys
+from rondel.store.work import deliveries
 
 from .steps import BROWSER, button, message_box, say, tab_to
 from helpers.provider import Raw, chunk, sse

@@ -7,7 +7,8 @@ import re
 import pytest
 
 from rondel import Agent
-from rondel.server import console, console_store
+from rondel.server.console import app as console
+from rondel.server.console import links
 from rondel.store import keys
 
 from helpers.running import sql, stored_bytes
@@ -113,7 +114,7 @@ async def test_the_cookie_is_closed_to_scripts_and_other_sites(server):
 
 @pytest.mark.store
 async def test_a_key_keeps_only_its_newest_sessions(server, monkeypatch):
-    monkeypatch.setattr(console_store, "SESSIONS_PER_KEY", 2)
+    monkeypatch.setattr(links, "SESSIONS_PER_KEY", 2)
     bystander, _ = await signed_in(server, key=(await server.client()).key)
     key = (await server.client()).key
     clients = [(await signed_in(server, key=key))[0] for _ in range(3)]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.guard import framing
 from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard, Rules, without_markers

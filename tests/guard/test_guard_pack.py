@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.guard import framing
 from rondel.guard.lookalikes import fold
 from rondel.guard.outgoing import Guard, Rules

@@ -8,7 +8,9 @@ import sys
 import threading
 
 from rondel.cli import main
-from rondel.store import journal, pipeline, sqlite
+from rondel.store.journals import journal
+from rondel.store.postgres import pipeline
+from rondel.store.sqlite import connection as sqlite
 
 fatal_write, moment = int(sys.argv.pop(1)), sys.argv.pop(1)
 real_insert = journal.insert

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from rondel import Agent, File, Spend, ToolContext, Trigger, tool
-from rondel.store.schema import OWN_TABLES
+from rondel.store.postgres.schema import OWN_TABLES
 
 from helpers.provider import calls, error, hang
 from helpers.running import stored_bytes

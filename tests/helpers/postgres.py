@@ -14,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from rondel.store import address, schema
+from rondel.store import address
+from rondel.store.postgres import schema
 
 _SCRIPT = Path(__file__).parents[2] / "scripts" / "postgres"
 MISSING = "PostgreSQL with pgvector is missing. Install micromamba, mamba or conda, and run scripts/postgres."

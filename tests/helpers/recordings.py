@@ -13,9 +13,9 @@ import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from rondel import Agent, tool
-from rondel.models.anthropic import Anthropic
-from rondel.models.chat import Chat
-from rondel.models.responses import Responses
+from rondel.models.wires.anthropic import Anthropic
+from rondel.models.wires.chat import Chat
+from rondel.models.wires.responses import Responses
 
 from helpers.provider import Raw, chunk, sse
 from helpers.running import run_once

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import pytest
 
 from rondel import Runtime
-from rondel.core.errors import ConfigError, StoreError
+from rondel.common.errors import ConfigError, StoreError
 from rondel.replay import fixtures
 from rondel.replay.replaying import replay_recording
-from rondel.store import recordings
-from rondel.store.runs import Where
+from rondel.store.journals import recordings
+from rondel.store.journals.runs import Where
 
 
 @dataclass

@@ -7,7 +7,7 @@ import json
 import httpx2
 
 from rondel import Runtime, Server
-from rondel.server import keys
+from rondel.server.auth import keys
 from rondel.server.listener import Listener, bind
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from rondel import ToolContext
-from rondel.core.toolset import Site
+from rondel.settings.tools.toolset import Site
 
 
 class Seen(NamedTuple):

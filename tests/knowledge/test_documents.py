@@ -11,7 +11,7 @@ from reportlab.lib.pdfencrypt import StandardEncryption
 from samples import pdf, word
 
 from rondel import ConfigError
-from rondel.core import limits
+from rondel.common import limits
 from rondel.documents import text_of
 from rondel.documents.html import readable
 from rondel.documents.kinds import blocks_of

@@ -15,11 +15,11 @@ from aiohttp.test_utils import TestServer
 from samples import pdf
 
 from rondel import ConfigError, Knowledge, NotFound
-from rondel.core.embedder import Embedder
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
 from rondel.knowledge import folders
 from rondel.knowledge.library import Library
+from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
 
 HANDBOOK = Path(__file__).with_name("handbook.md")

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from rondel import Agent, Budget, ToolContext
-from rondel.core.toolset import Site
 from rondel.mcp import MCP
+from rondel.settings.tools.toolset import Site
 from rondel.testing import ScriptedModel
 
 from helpers.running import of_type, run_once

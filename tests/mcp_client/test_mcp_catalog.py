@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, ConfigError, Runtime
-from rondel.core.signature import WrongArguments
 from rondel.mcp import MCP
 from rondel.mcp.catalog import name_for_model
+from rondel.settings.tools.signature import WrongArguments
 from rondel.testing import ScriptedModel, call
 
 from .rig import SITE, opened, scripted

@@ -8,7 +8,7 @@ import pytest
 from mcp import types
 
 from rondel import File
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.mcp.results import output_of
 from rondel.testing import call
 

@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from rondel.core.embedder import Embedder
 from rondel.embedding.vectors import Vectors
 from rondel.memory import learning
 from rondel.memory.people import Memory
+from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
 
 

@@ -7,12 +7,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError, RondelError
+from rondel.common.errors import ConfigError, RondelError
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
 from rondel.embedding.words import Words
 from rondel.memory.people import Memory
+from rondel.settings.embedder import Embedder
 
 KEY = "sk-test-0123456789"
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.memory import importing
 from rondel.memory.items import given, moment
 

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from rondel.core.errors import Conflict, NotFound, ToolError
-from rondel.core.tool import ToolContext
+from rondel.common.errors import Conflict, NotFound, ToolError
 from rondel.memory import learning
 from rondel.memory.learning import Fact
 from rondel.memory.tools import tools_of
+from rondel.settings.tools.tool import ToolContext
 
 AUSTIN = Fact("Lives near Austin.", "city", "Austin")
 DENVER = Fact("Lives in Denver.", "City", "Denver")

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rondel import Runtime
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError, Conflict, NotFound
+from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
 from rondel.memory import learning
 from rondel.memory.learning import Fact, Lesson
 from rondel.memory.people import Memory
+from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
 
 FACTS = ["Loves hiking.", "Is allergic to peanuts.", "Plays the cello.", "Drives a Honda.", "Is vegetarian."]
@@ -172,7 +172,7 @@ async def test_a_cache_follows_what_another_connection_does(memory, db):
 
 
 async def test_the_cache_is_bounded(memory, monkeypatch):
-    monkeypatch.setattr("rondel.memory.shelves._CACHE_BYTES", 20_000)
+    monkeypatch.setattr("rondel.memory.indexes._CACHE_BYTES", 20_000)
     for user in "abcdef":
         await memory.add([{"text": user}], user=user)
         assert said(await memory.search("x", user=user)) == [user]

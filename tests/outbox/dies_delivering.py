@@ -5,8 +5,8 @@ import signal
 import sys
 
 from rondel.cli import main
-from rondel.scheduling import posting
-from rondel.store import deliveries
+from rondel.outbox import posting
+from rondel.store.work import deliveries
 
 moment = sys.argv.pop(1)
 real_fan_out, real_post = deliveries.fan_out, posting.post

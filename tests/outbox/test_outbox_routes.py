@@ -1,5 +1,5 @@
 from rondel import Agent
-from rondel.server.deliveries import Delivery
+from rondel.server.routes.deliveries import Delivery
 from rondel.testing import ScriptedModel
 
 from helpers.running import until

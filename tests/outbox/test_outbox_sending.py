@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from standardwebhooks import WebhookVerificationError
 
 from rondel import Agent, ConfigError, NotFound, Runtime, tool
-from rondel.scheduling import outbox
-from rondel.scheduling.worker import JOB_KINDS
-from rondel.store import deliveries
-from rondel.store.deliveries import Which
+from rondel.outbox import jobs as outbox
+from rondel.scheduler.worker import JOB_KINDS
+from rondel.store.work import deliveries
+from rondel.store.work.deliveries import Which
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import sql, until

@@ -9,11 +9,12 @@ import pytest
 
 from rondel import ConfigError, Conflict, File, NotFound, StoreError
 from rondel.builtin import Files
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
-from rondel.server import console_store, keys
-from rondel.store import runs
+from rondel.server.auth import keys
+from rondel.server.console import links
+from rondel.store.journals import runs
 from rondel.trace import chart
 from rondel.trace.views import Viewer
 
@@ -51,7 +52,7 @@ async def plant(rondel, who, mark):
     await rondel.approve((await say(f"child: pay: {mark}")).approvals[0].id, arguments={"input": mark * 2})
     await rondel.idle()
     key, _ = await keys.create(rondel, "user", **who, name=mark)
-    await rondel._db.write(console_store.use_key, key, console_store.Hashes(mark, mark))
+    await rondel._db.write(links.use_key, key, links.Hashes(mark, mark))
     if who["tenant"] == "acme":
         assert (await hook(rondel, user=who["user"], text=mark)).status == 202
         assert (await hook(rondel, user=who["user"], other=mark)).status == 422
@@ -69,7 +70,7 @@ def full(opened, shop, monkeypatch, tmp_path, backend):
     def undeliverable(run, ctx):
         raise OSError(f"No way to {run.input}")
 
-    monkeypatch.setattr("rondel.turn.fold._MOST_TURNS", 4)
+    monkeypatch.setattr("rondel.learning.fold._MOST_TURNS", 4)
     files = Files(approval=False, workspace=None if backend == "sqlite" else tmp_path / "rondel-workspaces")
     # The stand-in provider refuses whatever is posted to this path.
     refusing = {"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}

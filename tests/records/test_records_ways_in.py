@@ -8,7 +8,7 @@ import pty
 import pytest
 
 from rondel import Tenant
-from rondel.server import records
+from rondel.server.routes import records
 
 from helpers.people import ANA, bytes_of
 from helpers.running import sql

@@ -5,8 +5,8 @@ import logging
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rondel.server import rates
 from rondel.server.answers import Problem
+from rondel.server.auth import rates
 
 from helpers.provider import Says, hang
 from helpers.running import until

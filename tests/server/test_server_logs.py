@@ -2,7 +2,7 @@ import json
 import logging
 import os
 
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 from rondel.server import logs
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, Event
-from rondel.server.retelling import WITHDRAWN, Retelling
+from rondel.server.openai.append_only import WITHDRAWN, AppendOnlyText
 from rondel.testing import ScriptedModel
 
 from helpers.provider import Raw, Says, chunk, error, sse
@@ -110,9 +110,9 @@ async def test_a_stream_that_cannot_take_text_back(chat, provider, no_backoff, f
 
 @given(st.lists(st.sampled_from(["a", "b", "ab", "text.reset", "leg.started"])), st.text("ab", min_size=1))
 def test_whatever_came_before_the_stream_ends_with_the_whole_answer(steps, final):
-    retelling = Retelling()
+    told = AppendOnlyText()
     told = [Event(step, 1, "r") if "." in step else Event("text.delta", 1, "r", step) for step in steps]
-    text = "".join(map(retelling.tell, told)) + retelling.finish(final)
+    text = "".join(map(told.tell, told)) + told.finish(final)
     assert text.rpartition("\n\n")[2] == final
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from rondel import Agent, Client, Conflict, Knowledge, Runtime, tool
 from rondel.replay import fork
-from rondel.server.public import public_agents
+from rondel.server.auth.public import public_agents
 from rondel.testing import ScriptedModel
 
 from helpers.provider import calls

@@ -9,7 +9,7 @@ import pytest
 
 from rondel import Agent, Client, Conflict, tool
 from rondel.server.listener import Listener, bind
-from rondel.store import calls
+from rondel.store import receipts
 
 from helpers.provider import error
 from helpers.server import events_in
@@ -151,8 +151,8 @@ async def test_attempts_out_of_order_are_one_call_and_receipts_lapse(start):
     db = (await start()).runtime._db
 
     async def arrive(fingerprint, number, seconds=60, abandoned=False):
-        attempt = calls.Attempt(fingerprint, number, seconds, abandoned, False)
-        return (await db.write(calls.arrive, calls.Owner("default", "a", None), attempt)).key
+        attempt = receipts.Attempt(fingerprint, number, seconds, abandoned, False)
+        return (await db.write(receipts.arrive, receipts.Owner("default", "a", None), attempt)).key
 
     assert await arrive("aa1", 1) == await arrive("aa1", 0, abandoned=True) == await arrive("aa1", 2)
     assert await arrive("aa2", 0, seconds=-1) != await arrive("aa2", 1)

@@ -8,8 +8,8 @@ import pytest
 from fastapi import FastAPI
 
 from rondel import Agent, Runtime
-from rondel.server import keys
-from rondel.store import lists
+from rondel.server.auth import keys
+from rondel.store.journals import lists
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import error

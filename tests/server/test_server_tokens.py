@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from rondel import ConfigError, Server
-from rondel.server import tokens
 from rondel.server.answers import Problem
-from rondel.server.caller import Caller
+from rondel.server.auth import tokens
+from rondel.server.auth.caller import Caller
 
 from helpers.provider import Raw
 

@@ -216,7 +216,7 @@ async def test_a_clock_that_is_set_back_repeats_no_tick_and_silences_none(opened
 
 
 async def test_a_tick_that_cannot_become_a_run_is_listed_and_blocks_nothing(opened, clock, monkeypatch):
-    monkeypatch.setattr("rondel.core.limits.THREAD_BACKLOG", 1)
+    monkeypatch.setattr("rondel.common.limits.THREAD_BACKLOG", 1)
     runtime = await opened(hourly(overlap="allow", thread="log"))
     assert [await advance(runtime, clock, time) for time in ("00:30", "01:00", "02:00")] == [0, 1, 0]
     [refused] = await runtime.triggers.rejected()

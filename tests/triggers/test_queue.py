@@ -93,7 +93,7 @@ async def test_a_bad_row_is_marked_and_blocks_nothing(opened, db, backend, monke
         isinstance(value, bytes) or value == "soon" for value in columns.values()
     ):
         pytest.skip("PostgreSQL's columns cannot hold a value of another type.")
-    monkeypatch.setattr("rondel.core.limits.THREAD_BACKLOG", 1)
+    monkeypatch.setattr("rondel.common.limits.THREAD_BACKLOG", 1)
     runtime = await opened()
     insert(db, input="First", key="used", thread="full")
     bad = insert(db, **columns)

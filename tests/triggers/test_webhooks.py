@@ -268,7 +268,7 @@ async def test_other_refusals(opened, db, monkeypatch):
     for name in ("tick", "other"):
         assert (await runtime.triggers.receive(name, *request("github"))).status == 404
     assert (await runtime.triggers.receive("h", {}, bytes(30_000_001))).status == 413
-    monkeypatch.setattr("rondel.core.limits.THREAD_BACKLOG", 1)
+    monkeypatch.setattr("rondel.common.limits.THREAD_BACKLOG", 1)
     assert [(await send(runtime, id=id)).status for id in "12"] == [202, 429]
     assert sql(db, "SELECT unfinished FROM threads") == [(1,)]
     sql(db, "DROP TABLE firings")

@@ -3,7 +3,7 @@
 import pytest
 
 from rondel import Agent, Runtime
-from rondel.store import sqlite
+from rondel.store.sqlite import connection as sqlite
 from rondel.testing import ScriptedModel
 
 

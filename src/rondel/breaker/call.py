@@ -8,16 +8,16 @@ from typing import Any
 
 from rondel.breaker.attempts import Attempt, failures_of, wait_after
 from rondel.breaker.reserve import Reservation
+from rondel.common.secrets import Secrets
 from rondel.core import ending
 from rondel.core.journal import Entry
 from rondel.core.messages import parts_to_json
 from rondel.core.money import Tokens, usd_to_json
-from rondel.core.secrets import Secrets
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
-from rondel.models.wire import OnText, Received
-from rondel.store.writer import Journal
+from rondel.models.wires.wire import OnText, Received
+from rondel.store.journals.writer import Journal
 
 log = logging.getLogger("rondel")
 

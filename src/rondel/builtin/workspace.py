@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from rondel.builtin.walk import BULKY, FOLDER, walk
-from rondel.core.errors import ConfigError, ToolError
-from rondel.core.ids import digest
-from rondel.core.toolset import Site
+from rondel.common.errors import ConfigError, ToolError
+from rondel.common.ids import digest
+from rondel.settings.tools.toolset import Site
 
 # Where the sandbox shows the workspace. The file tools take such paths too.
 MOUNT = "/workspace"

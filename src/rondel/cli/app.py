@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli import (
+from rondel.cli.commands import (
     approvals,
     checkup,
     db,

@@ -1,11 +1,11 @@
 """Asks for a decision in place, during `rondel run` and `rondel chat`."""
 
 from rondel.cli import keyboard
-from rondel.cli.approvals import describe, login, parse_arguments
+from rondel.cli.commands.approvals import describe, login, parse_arguments
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal
+from rondel.common.errors import ConfigError, Conflict
 from rondel.core.approval import Approval
-from rondel.core.errors import ConfigError, Conflict
 from rondel.runtime import Runtime
 
 

@@ -6,10 +6,10 @@ import sys
 
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal
-from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.common import limits
+from rondel.common.errors import ConfigError
+from rondel.common.threads import Threads
 from rondel.reading import decode
-from rondel.tools.threads import Threads
 
 MOST_BYTES = 4 * limits.INPUT_CHARS
 

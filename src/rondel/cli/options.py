@@ -8,7 +8,7 @@ import typer
 
 from rondel.config import Config
 from rondel.runtime import Runtime
-from rondel.store.sqlite import MEMORY
+from rondel.store.sqlite.connection import MEMORY
 
 _DEFAULT_CONFIG = Path("rondel.toml")
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from rondel.cli.terminal import Terminal, counted, one_line
-from rondel.core import jsontext
+from rondel.common import jsontext
 from rondel.core.money import usd_to_json
 from rondel.core.run import Event, Run, Usage
 

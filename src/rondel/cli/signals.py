@@ -7,8 +7,8 @@ import signal
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Self, TypeVar
 
+from rondel.common.threads import from_thread
 from rondel.runtime import Runtime
-from rondel.tools.threads import from_thread
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NoReturn, TextIO
 
-from rondel.core import jsontext
-from rondel.core.errors import RondelError, StoreError
+from rondel.common import jsontext
+from rondel.common.errors import RondelError, StoreError
 
 # Control characters could drive the terminal, and these marks could reorder what a line seems to say.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

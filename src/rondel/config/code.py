@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rondel.core.errors import ConfigError, nearest
-from rondel.core.ids import digest
+from rondel.common.errors import ConfigError, nearest
+from rondel.common.ids import digest
 from rondel.tools.results import describe_error
 
 

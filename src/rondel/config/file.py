@@ -9,23 +9,23 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from rondel.common import checks, jsontext
+from rondel.common.errors import ConfigError, nearest
+from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import code
 from rondel.config.environment import expand, read_dotenv
-from rondel.core import checks, jsontext
-from rondel.core.agent import Agent
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError, nearest
-from rondel.core.knowledge import Knowledge
-from rondel.core.model import Model
-from rondel.core.otel import Otel
-from rondel.core.secrets import Secrets, named_as_secret
-from rondel.core.server import Server
-from rondel.core.sub_agent import SubAgent
-from rondel.core.tenant import DEFAULT_TENANT, Region, Tenant
-from rondel.core.toolset import Toolset
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
+from rondel.settings.agent import Agent
+from rondel.settings.embedder import Embedder
+from rondel.settings.knowledge import Knowledge
+from rondel.settings.model import Model
+from rondel.settings.otel import Otel
+from rondel.settings.server import Server
+from rondel.settings.tenant import DEFAULT_TENANT, Region, Tenant
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.toolset import Toolset
 from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
@@ -37,7 +37,7 @@ _OVERRIDES = (
     *("server", "tones", "tenants", "regions", "region", "otel", *_WORKER_KEYS),
 )
 _BUILT_IN_TOOLS = {
-    name: f"rondel.builtin.{name}:{name.title()}" for name in ("shell", "files", "http", "browser")
+    name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser")
 }
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 

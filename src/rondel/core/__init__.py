@@ -1,1 +1,1 @@
-"""Plain data and pure rules. Nothing here does I/O."""
+"""The journal's vocabulary: its entries, and the state that they fold into. Nothing here does I/O."""

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
-from rondel.core.clock import iso
+from rondel.common.clock import iso
 from rondel.core.journal import Entry, Identity
-from rondel.core.tool import Approver
+from rondel.settings.tools.tool import Approver
 
 # `closed` says that the run ended before anyone decided.
 ApprovalStatus = Literal["open", "approved", "denied", "expired", "closed"]

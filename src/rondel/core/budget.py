@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from rondel.core import checks
+from rondel.common import checks
 from rondel.core.money import Dollars, usd_to_json
 
 Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap"]

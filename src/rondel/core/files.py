@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 
 _IMAGE_MARKS = {
     b"\x89PNG\r\n\x1a\n": "image/png",

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from rondel.core import jsontext
+from rondel.common import jsontext
+from rondel.common.ids import digest
 from rondel.core.files import File
-from rondel.core.ids import digest
 
 # A stop reason can only veto: whether a reply asks for tools is read from its parts.
 Stop = Literal["end", "cut_off", "refused", "paused"]
 
 
 @dataclass(frozen=True)
-class Pin:
+class Preamble:
     """The static part of a run's requests, fixed at its first claim."""
 
     instructions: str

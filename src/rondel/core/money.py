@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from rondel.core import checks
+from rondel.common import checks
 
 Dollars = Decimal | int | float | str
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rondel.core.errors import RondelError
+from rondel.common.errors import RondelError
 
 Purpose = Literal["rewrite", "extract", "judge", "summary"]
 

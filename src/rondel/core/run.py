@@ -7,9 +7,9 @@ from typing import Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
 
+from rondel.common.clock import iso
+from rondel.common.errors import RunError
 from rondel.core.approval import Approval
-from rondel.core.clock import iso
-from rondel.core.errors import RunError
 from rondel.core.files import Change
 from rondel.core.money import Tokens, usd_from_json, usd_to_json
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from rondel.core import jsontext
+from rondel.common import jsontext
+from rondel.common.ids import digest
 from rondel.core.approval import Decision
 from rondel.core.budget import Budget, Cap
-from rondel.core.caution import Caution
 from rondel.core.files import note_change
-from rondel.core.ids import digest
 from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Call, Reply, parts_from_json
 from rondel.core.money import Tokens, usd_from_json
+from rondel.core.risky_calls import RiskyCalls
 from rondel.core.run import Status, Usage
-from rondel.core.tool import Effect
+from rondel.settings.tools.tool import Effect
 
 Outcome = Literal[
     "ok",
@@ -186,7 +186,7 @@ class RunState:
 
     failed_calls: Counter[str] = field(default_factory=Counter)
     repeated_failure: bool = False
-    caution: Caution = field(default_factory=Caution)
+    caution: RiskyCalls = field(default_factory=RiskyCalls)
     asked: dict[str, Entry] = field(default_factory=dict)  # By id, the approvals with no decision journaled.
     changes: dict[str, Any] = field(default_factory=dict)  # The kind of change, by path.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rondel.core import limits
+from rondel.common import limits
 from rondel.reading import Unreadable
 
 _MOST_BLOCKS = 200_000

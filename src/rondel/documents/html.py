@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urljoin
 
-from rondel.core import jsontext, limits
-from rondel.core.errors import ConfigError
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError
 from rondel.documents.blocks import Block, check_tags, heading, joined, table, too_long
 from rondel.reading import Unreadable
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.common import limits
+from rondel.common.errors import ConfigError
 from rondel.core.files import image_type
 from rondel.documents import html, pdf, prose, records, word
 from rondel.documents.blocks import Block, bounded, joined, too_long

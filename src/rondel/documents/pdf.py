@@ -6,7 +6,7 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, Any
 
-from rondel.core import jsontext, limits
+from rondel.common import jsontext, limits
 from rondel.documents.blocks import Block, too_long
 from rondel.reading import Unreadable
 

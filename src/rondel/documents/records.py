@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.core import jsontext, limits
+from rondel.common import jsontext, limits
 from rondel.documents.blocks import Block
 from rondel.reading import Unreadable, unfenced
 from rondel.reading.rows import SAMPLE_ROWS, every_row

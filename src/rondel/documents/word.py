@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.core import limits
+from rondel.common import limits
 from rondel.documents.blocks import Block, check_tags, heading, table, too_long
 from rondel.reading import Unreadable
 

@@ -7,17 +7,17 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rondel.core import jsontext, limits
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError, RondelError
-from rondel.core.model import Model
-from rondel.core.secrets import Secrets
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError, RondelError
+from rondel.common.secrets import Secrets
 from rondel.models import failure
-from rondel.models.chat import Chat
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.models.http import Http
-from rondel.models.wire import Reader
+from rondel.models.wires.chat import Chat
+from rondel.models.wires.wire import Reader
+from rondel.settings.embedder import Embedder
+from rondel.settings.model import Model
 
 _WAITS = (0.5, 2.0)
 _LONGEST_WAIT = 30

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.models.local.cpus import usable_cores
 
 NAME = "all-MiniLM-L6-v2"

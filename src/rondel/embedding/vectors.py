@@ -9,11 +9,11 @@ from concurrent.futures import Executor
 import numpy as np
 from numpy.typing import NDArray
 
-from rondel.core import jsontext
-from rondel.core.embedder import Embedder
-from rondel.core.errors import ConfigError
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError
 from rondel.embedding import minilm
 from rondel.embedding.hosted import Hosted
+from rondel.settings.embedder import Embedder
 
 Floats = NDArray[np.float32]
 Progress = Callable[[int, int], None]  # How many are done, and of how many.

@@ -11,7 +11,7 @@ import numpy as np
 import Stemmer
 from numpy.typing import NDArray
 
-from rondel.core import jsontext
+from rondel.common import jsontext
 
 _TERM = np.dtype("<u4")
 _K1 = 1.2

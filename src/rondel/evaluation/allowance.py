@@ -3,7 +3,7 @@
 import time
 from decimal import Decimal
 
-from rondel.core.spend import Spend, SpendCap
+from rondel.settings.spend import Spend, SpendCap
 
 _DAY = 86_400
 

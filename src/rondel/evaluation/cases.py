@@ -6,13 +6,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.evaluation import expect, values
 from rondel.evaluation.expect import Expect
 from rondel.evaluation.values import within
+from rondel.intake import submission
 from rondel.memory import card, items
-from rondel.scheduling import submission
 
 TURN_KEYS = ("input", "expect", "stand_ins", "approvals", "context", "new_thread", "notes")
 CASE_KEYS = ("name", "user", "profile", "memory", "turns", *TURN_KEYS)

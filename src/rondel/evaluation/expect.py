@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rondel.common import checks, jsontext
+from rondel.common.errors import ConfigError
 from rondel.config import code
-from rondel.core import checks, jsontext
-from rondel.core.errors import ConfigError
 from rondel.core.money import usd_to_json
 from rondel.core.run import FLAGS, Run
 from rondel.evaluation import values

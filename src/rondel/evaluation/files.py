@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rondel import reading
-from rondel.core import checks, jsontext
-from rondel.core.errors import ConfigError, nearest
+from rondel.common import checks, jsontext
+from rondel.common.errors import ConfigError, nearest
 from rondel.evaluation import cases, expect, yaml_text
 from rondel.evaluation.cases import Record, Suite
 from rondel.evaluation.values import within

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from rondel.common.errors import ConfigError, nearest
 from rondel.config import Config
-from rondel.core.agent import MEMORY_TOOLS, Agent, under
-from rondel.core.errors import ConfigError, nearest
-from rondel.core.tenant import Region
 from rondel.evaluation.allowance import Allowance
 from rondel.evaluation.cases import Suite
 from rondel.evaluation.results import Score, Trial, total
 from rondel.evaluation.stage import Stage
 from rondel.evaluation.trials import Player
 from rondel.runtime import Runtime
-from rondel.store.sqlite import MEMORY
+from rondel.settings.agent import MEMORY_TOOLS, Agent, under
+from rondel.settings.tenant import Region
+from rondel.store.sqlite.connection import MEMORY
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import site_of
 

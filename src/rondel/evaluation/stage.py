@@ -10,13 +10,13 @@ from typing import Any, cast
 
 from pydantic_core import to_jsonable_python
 
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError, ToolError
-from rondel.core.sub_agent import SubAgent
-from rondel.core.tool import Tool, ToolContext
-from rondel.core.toolset import Catalog, Site, Toolset
+from rondel.common.errors import ConfigError, ToolError
 from rondel.evaluation.cases import StandIn
 from rondel.evaluation.values import fits, shown
+from rondel.settings.agent import Agent
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.tool import Tool, ToolContext
+from rondel.settings.tools.toolset import Catalog, Site, Toolset
 
 
 @dataclass

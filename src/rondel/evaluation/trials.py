@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from rondel.core.ids import new_id
+from rondel.common.ids import new_id
 from rondel.core.journal import Identity
 from rondel.core.run import Run
 from rondel.evaluation.cases import Case, Turn

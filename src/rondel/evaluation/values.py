@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from rondel.core import checks, jsontext
-from rondel.core.errors import ConfigError
+from rondel.common import checks, jsontext
+from rondel.common.errors import ConfigError
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SHOWN_CHARS = 300

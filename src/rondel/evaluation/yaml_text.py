@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from rondel.core import jsontext, limits
-from rondel.core.errors import ConfigError
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from rondel.guard.sieve import Shape, Shapes, Sieve
+from rondel.guard.scanner import Scanner, Shape, Shapes
 
 _OPEN = "[\\[\uff3b\u3010\u3014\u3016]"
 _CLOSE = "[\\]\uff3d\u3011\u3015\u3017]"
@@ -49,7 +49,7 @@ def loose_markers_in(text: str) -> set[str]:
     return {marker for listed in _LOOSE.regex.findall(text) for marker in _named(listed)}
 
 
-class Citations(Sieve):
+class Citations(Scanner):
     """Keeps the markers that `keep` accepts. Where none is left of a list, `gap` stands.
 
     With a `gap`, `loose` is told of each marker in a form that ordinary text has too.

@@ -2,7 +2,7 @@
 
 import re
 
-from rondel.guard.sieve import Shape, Shapes, run_of
+from rondel.guard.scanner import Shape, Shapes, run_of
 
 SEEN_WHOLE = 80  # A match this long may be only the beginning of a key.
 

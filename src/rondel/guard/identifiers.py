@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rondel.guard.sieve import Shape, Shapes
+from rondel.guard.scanner import Shape, Shapes
 
 _END = "(?![A-Za-z0-9])"
 _ALONE = "(?<![#/_-])"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rondel.core.secrets import REDACTED
+from rondel.common.secrets import REDACTED
 from rondel.guard.credentials import CREDENTIALS
 from rondel.guard.framing import REMOVED
 from rondel.guard.identifiers import identifiers_in

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from rondel.guard.framing import REMOVED
-from rondel.guard.sieve import Shape, Shapes, Sieve, run_of
+from rondel.guard.scanner import Scanner, Shape, Shapes, run_of
 
 _LONGEST = 2000
 _INSIDE = r'[^\s<>"]'
@@ -94,7 +94,7 @@ def _link_in(shape: Shape, text: str) -> str:
     return link if shape is not _BARE or _WEB_ADDRESS.fullmatch(link) else ""
 
 
-class Links(Sieve):
+class Links(Scanner):
     def __init__(self, found: Callable[[str], bool]) -> None:
         super().__init__(_LINKS)
         self._found = found  # told of each link; False keeps it

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from rondel.core.secrets import REDACTED, Secrets
+from rondel.common.secrets import REDACTED, Secrets
 from rondel.guard import framing
 from rondel.guard.citations import Citations
 from rondel.guard.given import Given
@@ -12,7 +12,7 @@ from rondel.guard.incoming import smuggles
 from rondel.guard.links import Links
 from rondel.guard.lookalikes import without_hidden
 from rondel.guard.recital import Instructions, Recital
-from rondel.guard.sieve import Redactor, Shape, Shapes, Sieve
+from rondel.guard.scanner import Redactor, Scanner, Shape, Shapes
 from rondel.guard.stand_ins import Credentials
 
 _FRAMING = Shapes(
@@ -57,7 +57,7 @@ class Guard:
         self.flags: list[str] = []
         self.cited: list[str] = []
         self._rules, self._markers, self._flagged, self._given = rules, markers, flagged, given
-        self._stream: list[Sieve | Recital] = []
+        self._stream: list[Scanner | Recital] = []
         self._found: set[str] = set()
 
     def feed(self, chunk: str) -> str:
@@ -113,9 +113,9 @@ class Guard:
             Recital(self._rules.instructions, self._leak(_DUMP)).close("\n".join(texts))
             yield from (([], f"Leave out {what}") for what in self._found)
 
-    def _passes(self) -> list[Sieve | Recital]:
+    def _passes(self) -> list[Scanner | Recital]:
         rules, secret = self._rules, self._leak(_SECRET)
-        passes: list[Sieve | Recital] = []
+        passes: list[Scanner | Recital] = []
         if self._markers is not None:
             if rules.bracketed:  # a secret may hold what looks like a marker
                 passes.append(Redactor(rules.secrets, REDACTED, secret))
@@ -186,7 +186,7 @@ def _texts_in(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | in
         yield path, str(value)
 
 
-def _through(passes: list[Sieve | Recital], text: str) -> str:
+def _through(passes: list[Scanner | Recital], text: str) -> str:
     for each in passes:
         text = each.close(text)
     return text

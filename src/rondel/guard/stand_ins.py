@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import groupby
 from urllib.parse import unquote
 
-from rondel.core.secrets import REDACTED
+from rondel.common.secrets import REDACTED
 from rondel.guard.credentials import (
     CREDENTIALS,
     PRIVATE_KEY,
@@ -16,7 +16,7 @@ from rondel.guard.credentials import (
     is_placeholder,
 )
 from rondel.guard.given import Given
-from rondel.guard.sieve import Redactor, Shape
+from rondel.guard.scanner import Redactor, Shape
 
 _WORD = r"(?:[a-z]{1,15}|[A-Z]{1,15}|[A-Z]?[a-z]{3,15}(?:[A-Z][a-z]{2,15}){0,4})"
 _FILLER = r"[A-Za-z0-9]{0,8}?(?:x{4,}|X{4,}|0{8,})"

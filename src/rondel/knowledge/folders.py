@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rondel.core import jsontext, limits
-from rondel.core.errors import ConfigError
-from rondel.core.ids import digest
-from rondel.core.knowledge import Knowledge
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError
+from rondel.common.ids import digest
 from rondel.documents.kinds import SUFFIXES, SUPPORTED, blocks_of
 from rondel.embedding.words import terms
 from rondel.knowledge.chunks import chunks
 from rondel.knowledge.tables import FileRow, PassageRow
+from rondel.settings.knowledge import Knowledge
 from rondel.store.transaction import pack
 
 # Raise it when the readers, the chunker or the word index change, so that every file is read again.

@@ -4,14 +4,14 @@ import asyncio
 import builtins
 from collections.abc import Sequence
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError, NotFound, nearest
-from rondel.core.knowledge import Knowledge
+from rondel.common import checks
+from rondel.common.errors import ConfigError, NotFound, nearest
 from rondel.embedding.vectors import Floats, Vectors
-from rondel.knowledge import points, relevance, sync, tables
+from rondel.knowledge import pgvector, relevance, sync, tables
 from rondel.knowledge.index import Index
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
+from rondel.settings.knowledge import Knowledge
 from rondel.store.database import Database
 
 __all__ = ["Document", "Library", "Passage", "Report"]
@@ -92,7 +92,7 @@ class Library:
         if vector is not None and self._db.dialect == "postgres":
             most = max(_CANDIDATES, 4 * k)
             also = await asyncio.to_thread(index.best_by_words, query, most)
-            near = await self._db.read(points.similarities, names, self._vectors.name, vector, most, also)
+            near = await self._db.read(pgvector.similarities, names, self._vectors.name, vector, most, also)
         return await asyncio.to_thread(index.search, query, near, k, baseline=baseline)
 
     async def _index(self, names: Sequence[str]) -> Index:
@@ -108,7 +108,7 @@ class Library:
                 rows = await self._db.read(tables.indexed, key, self._vectors.name) if key else []
                 # A sync that was cut short, or a copy from SQLite, leaves vectors that are not indexed.
                 for name in key:
-                    await points.refresh(self._db, name, self._vectors.name)
+                    await pgvector.refresh(self._db, name, self._vectors.name)
                 cached = version, await asyncio.to_thread(Index, rows)
             self._indexes[key] = cached
             if len(self._indexes) > _CACHED_INDEXES:

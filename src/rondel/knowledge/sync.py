@@ -7,12 +7,12 @@ batch at most, and what it stored can already be found by its words.
 import asyncio
 import random
 
-from rondel.core.knowledge import Knowledge
 from rondel.embedding.vectors import Vectors
-from rondel.knowledge import folders, points, tables
+from rondel.knowledge import folders, pgvector, tables
 from rondel.knowledge.progress import Progress
 from rondel.knowledge.results import Report
 from rondel.knowledge.tables import Edit, FileRow
+from rondel.settings.knowledge import Knowledge
 from rondel.store.database import Database
 
 _ROUNDS = 3
@@ -57,7 +57,7 @@ async def embed(db: Database, vectors: Vectors, name: str, progress: Progress) -
             made += len(texts)
         progress("embedding", start + len(batch), len(wanted))
     await db.write(tables.settle, name, vectors.name)
-    await points.refresh(db, name, vectors.name)
+    await pgvector.refresh(db, name, vectors.name)
     return made
 
 

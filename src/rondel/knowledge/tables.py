@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.ids import new_id
+from rondel.common.ids import new_id
 from rondel.knowledge.results import Document, Passage
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 

@@ -8,12 +8,12 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from rondel.core import checks
-from rondel.core.delivery import secrets_in_url
-from rondel.core.errors import ConfigError
-from rondel.core.jsontext import well_formed
-from rondel.core.secrets import named_as_secret
-from rondel.core.web import check_header, is_url
+from rondel.common import checks
+from rondel.common.errors import ConfigError
+from rondel.common.jsontext import well_formed
+from rondel.common.secrets import named_as_secret
+from rondel.settings.delivery import secrets_in_url
+from rondel.settings.web import check_header, is_url
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from jsonschema import SchemaError
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError, ToolError, nearest
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError, ToolError, nearest
 from rondel.core.files import Output
-from rondel.core.schema import validator
-from rondel.core.signature import SchemaSignature
-from rondel.core.tool import SchemaTool, ToolContext
 from rondel.mcp import limits
 from rondel.mcp.rules import Rules, matches
+from rondel.settings.tools.schema import validator
+from rondel.settings.tools.signature import SchemaSignature
+from rondel.settings.tools.tool import SchemaTool, ToolContext
 
 # Takes the server's own name for the tool, the arguments and the time-out.
 Call = Callable[[str, dict[str, Any], float], Awaitable[Output]]

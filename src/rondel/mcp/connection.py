@@ -12,13 +12,13 @@ from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from pydantic import ValidationError
 
-from rondel.core.errors import OutcomeUnknown, RondelError, ToolError
-from rondel.core.schema import explain
-from rondel.core.secrets import Secrets
+from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
+from rondel.common.secrets import Secrets
 from rondel.mcp import http, limits, logs
 from rondel.mcp.address import Command, Remote
 from rondel.mcp.catalog import Listed
 from rondel.mcp.stdio import Child
+from rondel.settings.tools.schema import explain
 
 ASKS_FOR_INPUT = "The server asked for more input during the call, which Rondel cannot give."
 

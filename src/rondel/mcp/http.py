@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from rondel.core.server import is_loopback
 from rondel.mcp import limits
 from rondel.mcp.address import Remote
+from rondel.settings.server import is_loopback
 
 # Under the five seconds after which common servers drop an idle connection. A call that is sent just as
 # they do so has an unknown outcome.

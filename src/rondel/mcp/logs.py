@@ -3,7 +3,7 @@
 import logging
 from contextvars import ContextVar
 
-from rondel.core.secrets import Secrets
+from rondel.common.secrets import Secrets
 
 log = logging.getLogger("rondel")
 

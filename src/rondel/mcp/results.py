@@ -10,10 +10,10 @@ from typing import Any
 
 from mcp import types
 
-from rondel.core import jsontext
+from rondel.common import jsontext
+from rondel.common.limits import IMAGE_BYTES, IMAGES_PER_RESULT
+from rondel.common.secrets import Secrets
 from rondel.core.files import File, Output, image_type
-from rondel.core.limits import IMAGE_BYTES, IMAGES_PER_RESULT
-from rondel.core.secrets import Secrets
 from rondel.mcp import limits
 from rondel.tools.results import in_part
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, get_args
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
-from rondel.core.tool import Approver, Effect
+from rondel.common import checks
+from rondel.common.errors import ConfigError
+from rondel.settings.tools.tool import Approver, Effect
 
 _PER_TOOL = ("effect", "approval", "approver", "timeout", "inject", "description")
 _INJECTABLE = ("user", "tenant", "idempotency_key")

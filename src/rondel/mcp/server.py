@@ -6,10 +6,9 @@ import contextvars
 from collections.abc import Sequence
 from typing import Any
 
-from rondel.core.errors import OutcomeUnknown, ToolError
+from rondel.common.errors import OutcomeUnknown, ToolError
+from rondel.common.secrets import Secrets
 from rondel.core.files import Output
-from rondel.core.secrets import Secrets
-from rondel.core.tool import SchemaTool
 from rondel.mcp import limits, logs
 from rondel.mcp.address import Command, Remote
 from rondel.mcp.catalog import Listed, offer
@@ -17,6 +16,7 @@ from rondel.mcp.connection import Connection, NotSent, ServerError, Unavailable
 from rondel.mcp.logs import log
 from rondel.mcp.results import output_of
 from rondel.mcp.rules import Rules
+from rondel.settings.tools.tool import SchemaTool
 
 _RELIST_SECONDS = 60.0
 _FIRST_WAIT = 1.0

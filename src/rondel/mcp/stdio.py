@@ -20,9 +20,9 @@ import anyio
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError
-from rondel.core.secrets import Secrets
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError
+from rondel.common.secrets import Secrets
 from rondel.mcp import limits
 from rondel.mcp.address import Command
 

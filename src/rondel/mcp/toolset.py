@@ -8,12 +8,12 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
-from rondel.core.tool import Approval, Approver, Effect
-from rondel.core.toolset import Catalog, Site, Toolset
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.mcp.address import Command, Remote, command_of, remote_of
 from rondel.mcp.rules import Rules
+from rondel.settings.tools.tool import Approval, Approver, Effect
+from rondel.settings.tools.toolset import Catalog, Site, Toolset
 
 if TYPE_CHECKING:
     from rondel.mcp.server import Server

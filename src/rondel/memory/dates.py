@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.memory.items import moment
 
 ORDERS = ("dmy", "mdy")

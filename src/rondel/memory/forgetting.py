@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from rondel.core.errors import NotFound
+from rondel.common.errors import NotFound
 from rondel.memory import rows
 from rondel.memory.items import Item
 from rondel.memory.rows import THEIRS, Person, among, column

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rondel import reading
-from rondel.core import checks, limits
-from rondel.core.errors import ConfigError
+from rondel.common import checks, limits
+from rondel.common.errors import ConfigError
 from rondel.memory import card, dates, items
 from rondel.reading.rows import under_header
 from rondel.reading.values import every_value

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from rondel.core import checks, limits
-from rondel.core.clock import iso
-from rondel.core.errors import ConfigError
+from rondel.common import checks, limits
+from rondel.common.clock import iso
+from rondel.common.errors import ConfigError
 
 Kind = Literal["fact", "episode"]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rondel.core.errors import Conflict, NotFound
+from rondel.common.errors import Conflict, NotFound
 from rondel.memory import card, rows
 from rondel.memory.forgetting import episodes_behind
 from rondel.memory.items import TEXT_CHARS, Given, Item

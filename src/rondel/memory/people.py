@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
-from rondel.core.tenant import DEFAULT_TENANT
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, forgetting, items, learning, rows
 from rondel.memory.items import Given, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import Person, Row
+from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel.embedding.vectors import Floats
-from rondel.memory.shelf import Shelf
+from rondel.memory.index import MemoryIndex
 
 Scores = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -61,7 +61,7 @@ class Ranked(NamedTuple):
 class Match:
     """How well each memory on a shelf matches a query. With no vector, words alone decide. It all blocks."""
 
-    def __init__(self, shelf: Shelf, query: str, vector: Floats | None) -> None:
+    def __init__(self, shelf: MemoryIndex, query: str, vector: Floats | None) -> None:
         self.shelf = shelf
         self.words = shelf.words.coverage(query)
         self._query = query

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from rondel.core import checks
-from rondel.core.tenant import DEFAULT_TENANT
+from rondel.common import checks
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, learning, rows
+from rondel.memory.indexes import MemoryIndexes
 from rondel.memory.items import Card, Hit
 from rondel.memory.learning import Lesson, Prepared
 from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import Person
-from rondel.memory.shelves import Shelves
+from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 
@@ -22,7 +22,7 @@ _SPARE = 20
 class Recall:
     def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object]) -> None:
         self.db = db
-        self.shelves = Shelves(db, vectors)
+        self.shelves = MemoryIndexes(db, vectors)
         self._vectors = vectors
         self._admit = admit
 

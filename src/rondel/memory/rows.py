@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.errors import Conflict
-from rondel.core.ids import digest, new_id
+from rondel.common.errors import Conflict
+from rondel.common.ids import digest, new_id
 from rondel.embedding import words
 from rondel.memory.items import Given, Item, Kind, checked_name, moment
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rondel.core.errors import ToolError
-from rondel.core.ids import digest
-from rondel.core.tool import Tool, ToolContext
+from rondel.common.errors import ToolError
+from rondel.common.ids import digest
 from rondel.memory import forgetting, rows
 from rondel.memory.items import Item
 from rondel.memory.recall import Recall
+from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.store.transaction import Transaction, escape
 
 _SHOWN = 5

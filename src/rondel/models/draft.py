@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rondel.core import jsontext
-from rondel.core.messages import Message, Pin, images_in, without_images
-from rondel.models.wire import Json, Wire
+from rondel.common import jsontext
+from rondel.core.messages import Message, Preamble, images_in, without_images
+from rondel.models.wires.wire import Json, Wire
 
 # The most tokens that one image is taken to cost.
 IMAGE_ALLOWANCE = 12_000
@@ -15,7 +15,7 @@ IMAGE_ALLOWANCE = 12_000
 class Heads:
     """The static part of the requests for one pin, in each of its few forms. Runs share it."""
 
-    def __init__(self, wire: Wire, pin: Pin) -> None:
+    def __init__(self, wire: Wire, pin: Preamble) -> None:
         self.wire = wire
         self.pin = pin
         self.opening = _encode(wire.opening(pin))

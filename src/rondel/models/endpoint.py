@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 from urllib.parse import parse_qsl, urlsplit
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError
-from rondel.core.messages import Call, Pin, Reply
-from rondel.core.model import Model
-from rondel.core.secrets import Secrets, named_as_secret
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError
+from rondel.common.secrets import Secrets, named_as_secret
+from rondel.core.messages import Call, Preamble, Reply
 from rondel.models import local, providers
-from rondel.models.anthropic import Anthropic
-from rondel.models.chat import Chat
 from rondel.models.draft import Draft, Heads, limit_in
 from rondel.models.failure import ModelFailure
 from rondel.models.http import Http
 from rondel.models.prices import Tariff
-from rondel.models.responses import Responses
 from rondel.models.throttle import Throttle
-from rondel.models.wire import OnText, Reader, Received, Wire, arguments_text
+from rondel.models.wires.anthropic import Anthropic
+from rondel.models.wires.chat import Chat
+from rondel.models.wires.responses import Responses
+from rondel.models.wires.wire import OnText, Reader, Received, Wire, arguments_text
+from rondel.settings.model import Model
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
 _OUTPUT_TOKENS = 4096
@@ -86,7 +86,7 @@ class Endpoint:
             http, self._transport = self._transport, None
             await http.close()
 
-    def draft(self, pin: Pin, *, sees: bool = True) -> Draft:
+    def draft(self, pin: Preamble, *, sees: bool = True) -> Draft:
         if pin.hash not in self._heads:
             self._heads[pin.hash] = Heads(self.wire, pin)
         return Draft(self._heads[pin.hash], sees=sees and self.model.images)

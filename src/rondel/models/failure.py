@@ -8,8 +8,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from rondel.core import jsontext
-from rondel.core.errors import RondelError
+from rondel.common import jsontext
+from rondel.common.errors import RondelError
 from rondel.core.money import Tokens
 from rondel.core.state import Fault
 

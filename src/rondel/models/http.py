@@ -6,10 +6,10 @@ import os
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit, urlunsplit
 
-from rondel.core.server import is_loopback
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
-from rondel.models.wire import Reader, Wire
+from rondel.models.wires.wire import Reader, Wire
+from rondel.settings.server import is_loopback
 
 if TYPE_CHECKING:
     import aiohttp

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from rondel.core.errors import ConfigError, nearest
-from rondel.core.model import Model
-from rondel.core.secrets import named_as_secret
-from rondel.core.web import check_header, check_url
+from rondel.common.errors import ConfigError, nearest
+from rondel.common.secrets import named_as_secret
+from rondel.settings.model import Model
+from rondel.settings.web import check_header, check_url
 
 
 class Provider(NamedTuple):

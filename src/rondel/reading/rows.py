@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.common import limits
+from rondel.common.errors import ConfigError
 from rondel.reading.text import Unreadable, naming
 
 SAMPLE_ROWS = 50

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.common import limits
+from rondel.common.errors import ConfigError
 
 # UTF-32's mark starts with UTF-16's, so it goes first.
 _MARKS = (

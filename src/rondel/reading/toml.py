@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.reading.text import read_text
 
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError
 
 
 def every_value(name: str, text: str) -> list[tuple[str, Any]]:

@@ -8,12 +8,12 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rondel.common.ids import new_id
 from rondel.core.ending import End, reservation
-from rondel.core.ids import new_id
 from rondel.core.state import RunState
-from rondel.store import commit, journal
-from rondel.store.journal import RunRef
-from rondel.store.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals import commit, journal
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks
 
 _IN_ONE_QUERY = 200

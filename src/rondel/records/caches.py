@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from rondel.core.errors import StoreError
+from rondel.common.errors import StoreError
 from rondel.records.erasure import THEIRS
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction

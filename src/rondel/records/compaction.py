@@ -4,8 +4,9 @@ import contextlib
 import sqlite3
 import time
 
-from rondel.core.errors import StoreError
-from rondel.store import address, sqlite
+from rondel.common.errors import StoreError
+from rondel.store import address
+from rondel.store.sqlite import connection as sqlite
 
 PATIENCE_SECONDS = 30
 

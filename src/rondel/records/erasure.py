@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.errors import Conflict, NotFound
+from rondel.common.errors import Conflict, NotFound
+from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking
 from rondel.records.blanking import among
-from rondel.scheduling.submission import DEFAULT_TENANT
 from rondel.store import audit, spend
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 

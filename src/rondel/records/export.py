@@ -5,16 +5,18 @@ import base64
 from collections.abc import Callable
 from typing import Any
 
-from rondel.core.clock import iso
+from rondel.common.clock import iso
 from rondel.core.journal import Entry
 from rondel.core.state import RunState
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
-from rondel.store import approvals, audit, deliveries, journal, keys, spend
+from rondel.store import audit, keys, spend
 from rondel.store.database import Database
-from rondel.store.journal import RunRef
-from rondel.store.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals import approvals, journal
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
+from rondel.store.work import deliveries
 from rondel.trace.views import Viewer, approval_of, events_of, run_of
 
 _ALL = 10**9

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rondel.builtin.files import Files
-from rondel.builtin.shell import Shell
+from rondel.builtin.files.tool import Files
+from rondel.builtin.shell.tool import Shell
 from rondel.builtin.walk import walk
 from rondel.builtin.workspace import Workspaces, locked, opened
-from rondel.core.agent import Agent
-from rondel.core.errors import StoreError, ToolError
+from rondel.common.errors import StoreError, ToolError
 from rondel.records.erasure import Person
+from rondel.settings.agent import Agent
 from rondel.tools.toolbox import site_of
 
 EXPORTED_BYTES = 100_000_000

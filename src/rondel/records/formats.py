@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Literal
 
-from rondel.core import jsontext
+from rondel.common import jsontext
 from rondel.store.audit import FIELDS
 
 Format = Literal["jsonl", "csv"]

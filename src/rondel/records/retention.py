@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.ids import new_id
-from rondel.core.retention import Retention
+from rondel.common.ids import new_id
+from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS
-from rondel.scheduling.submission import DEFAULT_TENANT
+from rondel.settings.retention import Retention
 from rondel.store import audit
-from rondel.store.runs import WITH_THREADS
+from rondel.store.journals.runs import WITH_THREADS
 from rondel.store.transaction import Transaction, escape
 
 BATCH = 50

@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequen
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from rondel.core import checks
-from rondel.core.agent import Agent
-from rondel.core.clock import bound
-from rondel.core.errors import ConfigError, RondelError, StoreError
-from rondel.core.secrets import Secrets
-from rondel.core.tenant import Tenant
+from rondel.common import checks
+from rondel.common.clock import bound
+from rondel.common.errors import ConfigError, RondelError, StoreError
+from rondel.common.secrets import Secrets
+from rondel.intake.submission import DEFAULT_TENANT, name
 from rondel.records import caches, compaction, erasure, export, retention
 from rondel.records.erasure import Person
-from rondel.scheduling.submission import DEFAULT_TENANT, name
+from rondel.settings.agent import Agent
+from rondel.settings.tenant import Tenant
 from rondel.store import audit
 from rondel.store.database import Database
 from rondel.trace.views import Role, Viewer

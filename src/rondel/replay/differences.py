@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from rondel.core.files import File
-from rondel.core.messages import Message, Pin, Said
+from rondel.core.messages import Message, Preamble, Said
 from rondel.core.run import Status
 from rondel.core.state import RunState
 
@@ -80,7 +80,7 @@ def _short(line: str, column: int) -> str:
     return line[0] + "…" * (start > 1) + line[start:stop] + "…" * (stop < len(line))
 
 
-def request_parts(pin: Pin, messages: Iterable[Message], tools_off: bool) -> dict[str, list[str]]:
+def request_parts(pin: Preamble, messages: Iterable[Message], tools_off: bool) -> dict[str, list[str]]:
     """By the words for each part."""
     return {
         "the output schema": _block("output schema", _pretty(pin.schema)),

@@ -7,16 +7,16 @@ import os
 from pathlib import Path
 from typing import Any, get_args
 
-from rondel.core import limits
-from rondel.core.errors import ConfigError
+from rondel.common import limits
+from rondel.common.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.journal import Entry, EntryType, Identity
-from rondel.core.messages import Pin
+from rondel.core.messages import Preamble
 from rondel.reading import read_text
 from rondel.replay.replaying import ended
 from rondel.runtime import Runtime
-from rondel.store.history import Summary
-from rondel.store.recordings import Recording
+from rondel.store.journals.history import Summary
+from rondel.store.journals.recordings import Recording
 
 FORMAT = "rondel-run"
 VERSION = 1
@@ -100,7 +100,7 @@ def from_json(fixture: dict[str, Any]) -> Recording:
     return Recording(
         Identity(**fixture["run"]),
         _entries(fixture["journal"]),
-        Pin(**fixture["pin"]) if "pin" in fixture else None,
+        Preamble(**fixture["pin"]) if "pin" in fixture else None,
         {int(turn): _entries(entries) for turn, entries in fixture.get("history", {}).items()},
         Summary(**fixture["summary"]) if "summary" in fixture else None,
         {

@@ -4,24 +4,24 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from rondel.core import checks, limits
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError, Conflict
-from rondel.core.ids import new_id
+from rondel.common import checks, limits
+from rondel.common.errors import ConfigError, Conflict
+from rondel.common.ids import new_id
 from rondel.core.journal import Entry
 from rondel.core.run import Run
 from rondel.core.state import RunState
-from rondel.core.tenant import Tenant
+from rondel.deployment.models import require_price
+from rondel.intake import submission
 from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
-from rondel.ring.crew import Lineup
+from rondel.ring.crew import AgentModels
 from rondel.ring.fork import before
 from rondel.runtime import Runtime
-from rondel.scheduling import submission
-from rondel.scheduling.models import require_price
-from rondel.store import files, runs
-from rondel.store.recordings import Recording
-from rondel.store.runs import Where
+from rondel.settings.agent import Agent
+from rondel.settings.tenant import Tenant
+from rondel.store.journals import files, runs
+from rondel.store.journals.recordings import Recording
+from rondel.store.journals.runs import Where
 
 
 async def fork(
@@ -90,7 +90,7 @@ def _check_pass(then: RunState, at: int) -> None:
 
 def _check_model(endpoint: Endpoint, agent: Agent, tenant: Tenant) -> None:
     if agent.budget.usd is not None or agent.spend or tenant.spend:
-        require_price("This fork", [Lineup([endpoint], [], {})])
+        require_price("This fork", [AgentModels([endpoint], [], {})])
 
 
 def _results(kept: RunState, given: object) -> dict[str, str]:

@@ -18,8 +18,6 @@ from rondel.core.ending import End, Finished, end_run
 from rondel.core.files import Output
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import Leg, RunState
-from rondel.core.sub_agent import SubAgent
-from rondel.core.tool import Tool
 from rondel.replay import differences
 from rondel.replay.differences import Difference, Kind
 from rondel.ring import delegate, fork
@@ -30,13 +28,15 @@ from rondel.ring.decide import decide
 from rondel.ring.dispatch import Ready, dispatch
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Gated
-from rondel.store.journal import RunRef
-from rondel.store.leases import Claim
-from rondel.store.recordings import Recording
-from rondel.store.writer import Journal
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.tool import Tool
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.recordings import Recording
+from rondel.store.journals.writer import Journal
+from rondel.store.work.leases import Claim
 from rondel.tools.execute import Ending, Executor, Returned
 from rondel.turn import guard_in
-from rondel.turn.session import Session
+from rondel.turn.session import History
 
 _OUTSIDE_CAPS = ("tokens", "usd", "seconds", "spend_cap")
 _NO_DEADLINE = 86_400
@@ -86,8 +86,8 @@ class Replayer(Driver):
                 self._journal.add(entry.type, entry.data, entry.body)
         return Context(pin, state, self._session())
 
-    def _session(self) -> Session:
-        return Session(self._record.earlier, self._record.summary, dict(self._record.images))
+    def _session(self) -> History:
+        return History(self._record.earlier, self._record.summary, dict(self._record.images))
 
     async def _ask(self) -> None:
         """Compares one request, and takes what came back."""

@@ -4,19 +4,19 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, cast
 
-from rondel.core.agent import Agent, under
-from rondel.core.errors import ConfigError, Conflict, nearest
-from rondel.core.model import Model
-from rondel.core.toolset import fixed
+from rondel.common.errors import ConfigError, Conflict, nearest
+from rondel.intake import submission
 from rondel.models.endpoint import Endpoint
 from rondel.replay.differences import Replay
 from rondel.replay.replayer import Diverged, Replayer
-from rondel.ring.crew import Crew, Lineup
+from rondel.ring.crew import AgentModels, Crew
 from rondel.runtime import Runtime
-from rondel.scheduling import submission
-from rondel.store import recordings
-from rondel.store.recordings import Recording
-from rondel.store.sqlite import MEMORY
+from rondel.settings.agent import Agent, under
+from rondel.settings.model import Model
+from rondel.settings.tools.toolset import fixed
+from rondel.store.journals import recordings
+from rondel.store.journals.recordings import Recording
+from rondel.store.sqlite.connection import MEMORY
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Toolbox, site_of
 from rondel.turn.retrieval import Sources
@@ -77,7 +77,7 @@ async def _crews(runtime: Runtime, agents: list[Agent]) -> AsyncIterator[Mapping
         for agent in agents:
             crews[agent.name] = Crew(
                 agent=agent,
-                lineup=Lineup(endpoints, endpoints, {}),
+                lineup=AgentModels(endpoints, endpoints, {}),
                 toolbox=toolboxes[agent.name],
                 executor=executor,
                 deps=None,

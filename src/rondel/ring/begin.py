@@ -3,15 +3,16 @@
 from typing import Any
 
 from rondel.core.ending import End, abandon_call
-from rondel.core.messages import Pin
+from rondel.core.messages import Preamble
 from rondel.core.state import RunState, replaced_turns
+from rondel.learning import fold
 from rondel.ring import fork, retry
 from rondel.ring.context import Context
 from rondel.ring.crew import Crew
-from rondel.store import journal as stored
-from rondel.store.writer import Journal
-from rondel.turn import fold, guard_in, session, stages
-from rondel.turn.session import Session
+from rondel.store.journals import journal as stored
+from rondel.store.journals.writer import Journal
+from rondel.turn import guard_in, session, stages
+from rondel.turn.session import History
 
 _MOST_DONE_BEFORE = 20
 
@@ -24,7 +25,7 @@ async def begin(journal: Journal, crew: Crew) -> Context | End:
         journal.add("run.resumed", {})
         journal.keep(abandon_call(state))
         if state.pin != pin.hash:
-            pin = await journal.db.read(stored.read_pin, run, state.pin)
+            pin = await journal.db.read(stored.read_preamble, run, state.pin)
         earlier = await (
             fork.session_of(journal) if forked else session.load(journal.db, run, state, state.turns)
         )
@@ -45,9 +46,9 @@ async def begin(journal: Journal, crew: Crew) -> Context | End:
     return Context(pin, state, earlier)
 
 
-async def start(journal: Journal, crew: Crew, pin: Pin, earlier: Session, turns: range) -> None:
+async def start(journal: Journal, crew: Crew, pin: Preamble, earlier: History, turns: range) -> None:
     state = journal.state
-    journal.keep_pin(pin)
+    journal.keep_preamble(pin)
     pinned = _pinned(state, crew, pin, earlier, turns, await guard_in.flags(state))
     journal.add("run.started", pinned, _from_earlier_turns(earlier))
     # A message or a document that held orders is still in view.
@@ -55,7 +56,7 @@ async def start(journal: Journal, crew: Crew, pin: Pin, earlier: Session, turns:
         journal.add("guard.flagged", {"flags": ["injection"]})
 
 
-def _from_earlier_turns(earlier: Session) -> dict[str, Any] | None:
+def _from_earlier_turns(earlier: History) -> dict[str, Any] | None:
     """What the gate must know, so that asking "did it work?" does not send the money twice."""
     legs = (leg for turn in earlier.turns.values() for one in turn.passes for leg in one.legs)
     retried = replaced_turns(earlier.turns.values())
@@ -67,13 +68,13 @@ def _from_earlier_turns(earlier: Session) -> dict[str, Any] | None:
     return {name: value for name, value in known.items() if value} or None
 
 
-def _has_lost_turns(earlier: Session, turns: range) -> bool:
+def _has_lost_turns(earlier: History, turns: range) -> bool:
     """Whether the thread has turns that are neither shown nor in its summary."""
     return turns.start > (earlier.summary.covers if earlier.summary else 0)
 
 
 def _pinned(
-    state: RunState, crew: Crew, pin: Pin, earlier: Session, turns: range, flags: list[str]
+    state: RunState, crew: Crew, pin: Preamble, earlier: History, turns: range, flags: list[str]
 ) -> dict[str, Any]:
     """So that a deploy cannot change a run under its model, and whoever ends it knows what must follow."""
     agent = crew.agent

@@ -4,17 +4,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rondel.core import jsontext
-from rondel.core.agent import MEMORY_TOOLS
+from rondel.common import jsontext
 from rondel.core.ending import answer_for_history
-from rondel.core.messages import Call, Exchange, Message, Pin, Reply, Result, Said, Text, with_placeholders
+from rondel.core.messages import (
+    Call,
+    Exchange,
+    Message,
+    Preamble,
+    Reply,
+    Result,
+    Said,
+    Text,
+    with_placeholders,
+)
 from rondel.core.state import Leg, Pass, RunState, replaced_turns
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
+from rondel.settings.agent import MEMORY_TOOLS
 from rondel.tools.results import in_part
 from rondel.turn.guard_out import given_answer, said_in
 from rondel.turn.pack import attached, summarised
-from rondel.turn.session import Session, answer_of
+from rondel.turn.session import History, answer_of
 
 _BYTES_PER_TOKEN = 3
 _SHED_RESULT = "[This result was removed to make room.]"
@@ -22,7 +32,7 @@ _WITHHELD = "[This result was removed, because it seemed to hold orders for you.
 
 
 class Context:
-    def __init__(self, pin: Pin, state: RunState, session: Session) -> None:
+    def __init__(self, pin: Preamble, state: RunState, session: History) -> None:
         self.pin = pin
         self.session = session
         self.images = session.images

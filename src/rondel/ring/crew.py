@@ -3,24 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rondel.breaker.aside import Asker, Books
-from rondel.core.agent import Agent
+from rondel.breaker.small_model import Books, SmallModel
+from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished
-from rondel.core.otel import Otel
-from rondel.core.secrets import Secrets
-from rondel.core.spend import SpendCap
-from rondel.core.tenant import DEFAULT_TENANT, Tenancy, Tenant
 from rondel.models.endpoint import Endpoint
-from rondel.store.journal import RunRef
+from rondel.settings.agent import Agent
+from rondel.settings.otel import Otel
+from rondel.settings.spend import SpendCap
+from rondel.settings.tenant import DEFAULT_TENANT, Tenancy, Tenant
+from rondel.store.journals.journal import RunRef
 from rondel.tools.execute import Executor
-from rondel.tools.toolbox import Kit, Toolbox
+from rondel.tools.toolbox import OfferedTools, Toolbox
 from rondel.turn.retrieval import Sources
 
 if TYPE_CHECKING:
     from rondel.ring.spares import Spares
 
 
-class Lineup(NamedTuple):
+class AgentModels(NamedTuple):
     """An agent's models. Each list is in fallback order."""
 
     main: list[Endpoint]
@@ -33,14 +33,14 @@ class Lineup(NamedTuple):
 
 class Crew(NamedTuple):
     agent: Agent
-    lineup: Lineup
+    lineup: AgentModels
     toolbox: Toolbox
     executor: Executor
     deps: Any
     secrets: Secrets
     sources: Sources
     tenancy: Tenancy
-    tenant_lineups: Mapping[str, Lineup]  # For the tenants that have a model of their own.
+    tenant_lineups: Mapping[str, AgentModels]  # For the tenants that have a model of their own.
     others: Mapping[str, "Crew"]  # By name, for its sub-agents.
     otel: Otel | None = None
     spares: "Spares | None" = None
@@ -60,7 +60,7 @@ class Crew(NamedTuple):
             tenant=tenant, sources=sources, lineup=self.tenant_lineups.get(tenant.name, self.lineup)
         )
 
-    async def kit(self) -> Kit:
+    async def kit(self) -> OfferedTools:
         return await self.toolbox.kit_for(self.tenant)
 
     @property
@@ -77,5 +77,5 @@ class Crew(NamedTuple):
         caps = self.others[who.agent].agent.spend.caps(who.tenant, who.user, who.agent)
         return caps + self.tenant.spend.caps(who.tenant, who.user, None)
 
-    def asker(self, books: Books, run: RunRef, seconds: float) -> Asker:
-        return Asker(books, self.lineup.small, self.spend_caps(run), self.secrets, seconds)
+    def asker(self, books: Books, run: RunRef, seconds: float) -> SmallModel:
+        return SmallModel(books, self.lineup.small, self.spend_caps(run), self.secrets, seconds)

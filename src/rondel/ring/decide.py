@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rondel.core import limits
+from rondel.common import limits
 from rondel.core.ending import End
 from rondel.core.state import Leg, Pass, RunState
 

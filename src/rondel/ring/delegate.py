@@ -4,14 +4,14 @@ import time
 from decimal import Decimal
 from typing import Any
 
+from rondel.common.ids import new_id
 from rondel.core.budget import Budget
 from rondel.core.ending import End
-from rondel.core.ids import new_id
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import Leg, RunState
 from rondel.ring.crew import Crew
-from rondel.store import commit, journal, queue, runs
-from rondel.store.journal import RunRef
+from rondel.store.journals import commit, journal, queue, runs
+from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
 
 # The rest is for the parent to answer in.

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from rondel.core import jsontext, limits
+from rondel.common import jsontext, limits
+from rondel.common.errors import nearest
+from rondel.common.ids import digest
 from rondel.core.approval import Decision
 from rondel.core.ending import Finished, interruption
-from rondel.core.errors import nearest
-from rondel.core.ids import digest
-from rondel.core.messages import Pin
-from rondel.core.schema import same_shape
-from rondel.core.signature import WrongArguments
+from rondel.core.messages import Preamble
 from rondel.core.state import Leg, RunState
-from rondel.core.sub_agent import SubAgent
-from rondel.core.tool import Tool, ToolContext
 from rondel.ring import fork
 from rondel.ring.crew import Crew
 from rondel.ring.gate import Gate, Gated
-from rondel.store.writer import Journal
+from rondel.settings.tools.schema import same_shape
+from rondel.settings.tools.signature import WrongArguments
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.tool import Tool, ToolContext
+from rondel.store.journals.writer import Journal
 from rondel.tools.results import describe_error
 
 _REPEAT = (
@@ -37,7 +37,7 @@ class Ready(NamedTuple):
 
 
 async def dispatch(
-    journal: Journal, leg: Leg, pin: Pin, crew: Crew, *, preview_changed: bool | None = None
+    journal: Journal, leg: Leg, pin: Preamble, crew: Crew, *, preview_changed: bool | None = None
 ) -> Ready | Gated | Finished:
     """Scope first, which is asked again after a wait or a crash, and then consent.
 
@@ -106,7 +106,7 @@ def _fingerprint(tool: Tool[..., Any], given: dict[str, Any], validated: dict[st
     return digest(tool.name, jsontext.canonical(tool.signature.spelling(given, validated)))
 
 
-def _has_changed(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> bool:
+def _has_changed(leg: Leg, tool: Tool[..., Any] | None, pin: Preamble) -> bool:
     pinned = (one["parameters"] for one in pin.tools if one["name"] == leg.call.name)
     return tool is None or not same_shape(next(pinned, None), tool.signature.schema)
 
@@ -135,7 +135,7 @@ def _refusal(decision: Decision) -> str:
     )
 
 
-def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Pin) -> dict[str, Any] | str:
+def _arguments(leg: Leg, tool: Tool[..., Any] | None, pin: Preamble) -> dict[str, Any] | str:
     """The validated arguments, or what is wrong with the call."""
     call, offered = leg.call, [definition["name"] for definition in pin.tools]
     if leg.cut_off:

@@ -1,6 +1,6 @@
 """The one loop. It takes a claimed run to its commit, writing each thing down before acting on it.
 
-     1 trigger    store/runs.py: submit             7 execute    _execute
+     1 trigger    store/journals/runs.py: submit             7 execute    _execute
      2 context    _ask, with context.py             8 return     _finish
      3 breaker    _ask, with breaker/reserve.py     9 final      _validate
      4 model      _ask, with breaker/call.py       10 validate   _validate, with validate.py
@@ -20,12 +20,11 @@ from typing import Any
 from rondel.breaker import attempts
 from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve_within
+from rondel.common.errors import ConfigError
+from rondel.common.ids import new_id
 from rondel.core.budget import Cap
 from rondel.core.ending import End, Finished, child_result
-from rondel.core.errors import ConfigError
-from rondel.core.ids import new_id
 from rondel.core.state import Leg, Pass, RunState
-from rondel.core.sub_agent import SubAgent
 from rondel.guard.outgoing import Guard
 from rondel.ring import delegate, fork, results
 from rondel.ring.begin import begin
@@ -35,8 +34,9 @@ from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
 from rondel.ring.dispatch import Ready, dispatch
 from rondel.ring.gate import Gated
 from rondel.ring.validate import Malformed, validate
-from rondel.store import leases
-from rondel.store.writer import Journal
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.store.journals.writer import Journal
+from rondel.store.work import leases
 from rondel.turn import guard_out
 from rondel.turn.session import answer_of
 

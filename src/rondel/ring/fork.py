@@ -4,25 +4,25 @@ import copy
 from collections import defaultdict
 from typing import Any
 
+from rondel.common.errors import ConfigError, NotFound
+from rondel.common.ids import new_id
+from rondel.common.secrets import Secrets
 from rondel.core.ending import FREE, Finished
-from rondel.core.errors import ConfigError, NotFound
 from rondel.core.files import File
-from rondel.core.ids import new_id
 from rondel.core.journal import Entry
 from rondel.core.messages import parts_to_json
-from rondel.core.secrets import Secrets
 from rondel.core.state import RunState
-from rondel.core.tool import Tool
-from rondel.core.toolset import fixed
 from rondel.ring import results
 from rondel.ring.crew import Crew
-from rondel.store import recordings
-from rondel.store.recordings import Recording
-from rondel.store.runs import Where
-from rondel.store.writer import Journal
+from rondel.settings.tools.tool import Tool
+from rondel.settings.tools.toolset import fixed
+from rondel.store.journals import recordings
+from rondel.store.journals.recordings import Recording
+from rondel.store.journals.runs import Where
+from rondel.store.journals.writer import Journal
 from rondel.tools.toolbox import Toolbox
 from rondel.turn import session
-from rondel.turn.session import Session
+from rondel.turn.session import History
 
 _COPIED = {"copied": True}
 
@@ -53,7 +53,7 @@ async def with_instructions(crew: Crew, instructions: str | None) -> Crew:
     return crew._replace(agent=agent, toolbox=Toolbox(agent, [fixed(offered)]))
 
 
-async def original_of(journal: Journal) -> tuple[Recording, Session]:
+async def original_of(journal: Journal) -> tuple[Recording, History]:
     """For the first claim: the original, and its history with the fork's own attachments."""
     state = journal.state
     assert state.fork
@@ -62,12 +62,12 @@ async def original_of(journal: Journal) -> tuple[Recording, Session]:
         raise ConfigError(f"The run {state.fork.of} can no longer be forked, because {gap} has been erased.")
     assert original
     own = await session.load(journal.db, journal.claim.run, state, range(0))
-    return original, Session(original.earlier, original.summary, original.images | own.images)
+    return original, History(original.earlier, original.summary, original.images | own.images)
 
 
-async def session_of(journal: Journal) -> Session:
+async def session_of(journal: Journal) -> History:
     own = await journal.db.read(recordings.read, Where(journal.state.identity.id))
-    return Session(own.earlier, own.summary, own.images)
+    return History(own.earlier, own.summary, own.images)
 
 
 def copy_passes(original: Recording, journal: Journal, crew: Crew) -> dict[str, File]:

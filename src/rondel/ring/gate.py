@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from rondel.core.ids import digest, new_id
+from rondel.common.ids import digest, new_id
 from rondel.core.state import Leg, RunState
-from rondel.core.tool import Tool
 from rondel.ring import previews
 from rondel.ring.crew import Crew
+from rondel.settings.tools.tool import Tool
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.results import describe_error, in_part
 

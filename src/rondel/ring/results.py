@@ -4,15 +4,15 @@ import logging
 import traceback
 from typing import Any
 
-from rondel.core import limits
+from rondel.common import limits
+from rondel.common.errors import OutcomeUnknown, ToolError
+from rondel.common.ids import new_id
 from rondel.core.ending import Finished, interruption
-from rondel.core.errors import OutcomeUnknown, ToolError
 from rondel.core.files import File, Output, image_type
-from rondel.core.ids import new_id
 from rondel.core.state import Leg, RunState
 from rondel.guard.incoming import suspicious
 from rondel.ring.crew import Crew
-from rondel.store.writer import Journal
+from rondel.store.journals.writer import Journal
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.plain import NoPlainForm
 from rondel.tools.results import describe_error, in_part

@@ -1,12 +1,12 @@
 """How a retry goes on from the journal of a run that ended without an answer."""
 
+from rondel.common.errors import ConfigError
 from rondel.core.ending import FREE
-from rondel.core.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.messages import parts_to_json
 from rondel.ring import fork, results
 from rondel.ring.crew import Crew
-from rondel.store.writer import Journal
+from rondel.store.journals.writer import Journal
 
 _COPIED = {"copied": True}
 _KEPT_OF_A_RESULT = ("changes", "effects", "caution")

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
-from rondel.core.model import Model
-from rondel.core.tenant import Region, Tenant
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
+from rondel.settings.model import Model
+from rondel.settings.tenant import Region, Tenant
 
 
 class Spares:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from rondel.core import jsontext
-from rondel.core.agent import Agent
-from rondel.core.messages import Pin, Reply
-from rondel.core.schema import explain, summarize, validator
+from rondel.common import jsontext
+from rondel.core.messages import Preamble, Reply
 from rondel.guard.outgoing import Guard
+from rondel.settings.agent import Agent
+from rondel.settings.tools.schema import explain, summarize, validator
 from rondel.tools.results import describe_error
 
 _MOST_ERRORS = 100
@@ -27,7 +27,7 @@ class Malformed(NamedTuple):
     problem: str
 
 
-def validate(reply: Reply, pin: Pin, agent: Agent, guard: Guard) -> Valid | Malformed:
+def validate(reply: Reply, pin: Preamble, agent: Agent, guard: Guard) -> Valid | Malformed:
     """The answer is held to the agent's type of today, even if its model was given an earlier one."""
     schema = agent.pin.schema
     text = reply.answer if schema is not None else guard.text(reply.answer)

@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Scope
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError, Conflict, NotFound, RondelError, StoreError, ThreadFull
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError, Conflict, NotFound, RondelError, StoreError, ThreadFull
 from rondel.server.logs import log
 
 PROBLEM = "application/problem+json"

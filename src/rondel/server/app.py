@@ -5,13 +5,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from rondel.core.errors import RondelError
-from rondel.core.server import Server
+from rondel.common.errors import RondelError
 from rondel.runtime import Runtime
-from rondel.server import (
+from rondel.server.answers import explain
+from rondel.server.console import app as console
+from rondel.server.edge import Edge
+from rondel.server.openai import chat
+from rondel.server.routes import (
     approvals,
-    chat,
-    console,
     deliveries,
     forks,
     overview,
@@ -21,9 +22,8 @@ from rondel.server import (
     threads,
     triggers,
 )
-from rondel.server.answers import explain
-from rondel.server.edge import Edge
 from rondel.server.service import Service
+from rondel.settings.server import Server
 
 
 def build(runtime: Runtime, settings: Server) -> FastAPI:

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rondel.core.ids import new_id
+from rondel.common.ids import new_id
 from rondel.server.answers import Problem, refusal
 from rondel.server.logs import fault, log
 from rondel.server.service import Service

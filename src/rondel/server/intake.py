@@ -8,17 +8,18 @@ from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Request
 
-from rondel.core.errors import nearest
+from rondel.common.errors import nearest
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.runtime import Submission
 from rondel.server.answers import Problem
-from rondel.server.caller import Caller
+from rondel.server.auth.caller import Caller
 from rondel.server.service import Service, service_of
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.store import calls, load
+from rondel.store import receipts
 from rondel.store.transaction import Transaction
+from rondel.store.work import load
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 
@@ -65,7 +66,7 @@ async def key_of(
 ) -> str | None:
     """The submission's key: the one given, or one that a client's own repeats of this request will share."""
     service = await service_of(request)
-    owner = calls.Owner(caller.home, agent, user)
+    owner = receipts.Owner(caller.home, agent, user)
     key = await service.repeats.key(request, service.db, owner) if given is None else given
     request.scope["rondel.repeatable"] = key is not None
     return key

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import uvicorn
 from fastapi import FastAPI
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.server.service import Service
 
 _BACKLOG = 2_048

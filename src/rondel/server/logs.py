@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.core.clock import iso
-from rondel.core.secrets import Secrets
+from rondel.common.clock import iso
+from rondel.common.secrets import Secrets
 
 log = logging.getLogger("rondel.http")
 

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from rondel.runtime import Runtime
-from rondel.store import load
+from rondel.store.work import load
 
 _OPEN = ("delayed", "queued", "running", "waiting")
 _ENDED = ("done", "stopped", "refused", "cancelled", "failed")

@@ -12,8 +12,8 @@ import time
 
 from fastapi import Request
 
-from rondel.core.ids import digest
-from rondel.store import calls
+from rondel.common.ids import digest
+from rondel.store import receipts
 from rondel.store.database import Database
 
 _ATTEMPT = "x-stainless-retry-count"
@@ -30,27 +30,27 @@ class Repeats:
         # The requests whose first attempt the rate limit refused, and when. That must cost no write.
         self._turned_away: dict[str, float] = {}
 
-    async def key(self, request: Request, db: Database, owner: calls.Owner) -> str | None:
+    async def key(self, request: Request, db: Database, owner: receipts.Owner) -> str | None:
         """None for a client that does not number its attempts."""
         if (number := _whole(request, _ATTEMPT)) is None:
             return None
         fingerprint = await _fingerprint(request)
         waits = next(filter(None, (_whole(request, name) for name in _TIMEOUTS)), None)
         refused_at = self._turned_away.pop(fingerprint, None) if number else None
-        attempt = calls.Attempt(
+        attempt = receipts.Attempt(
             fingerprint,
             number,
             seconds=min(_LONGEST_WAIT if waits is None else waits, _LONGEST_WAIT) + _PAUSES,
             abandoned=await request.is_disconnected(),
             turned_away=refused_at is not None and time.monotonic() - refused_at < _PAUSES,
         )
-        call = await db.write(calls.arrive, owner, attempt)
+        call = await db.write(receipts.arrive, owner, attempt)
         request.scope["rondel.call"] = (owner.tenant, fingerprint, call)
         return call.key
 
     async def note_answered(self, request: Request, db: Database) -> None:
         if (call := request.scope.get("rondel.call")) and not await request.is_disconnected():
-            await db.write(calls.answer, *call)
+            await db.write(receipts.answer, *call)
 
     async def note_turned_away(self, request: Request) -> None:
         """So that its repeat is not taken for that of an identical call which has been answered."""

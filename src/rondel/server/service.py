@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from rondel.core.server import Server
 from rondel.runtime import Runtime
-from rondel.server import keys
 from rondel.server.answers import Problem
-from rondel.server.caller import Caller
+from rondel.server.auth import keys
+from rondel.server.auth.caller import Caller
+from rondel.server.auth.public import public_agents
+from rondel.server.auth.rates import Rates, UnderWay
+from rondel.server.auth.tokens import Tokens
 from rondel.server.metrics import Metrics
-from rondel.server.public import public_agents
-from rondel.server.rates import Rates, UnderWay
 from rondel.server.repeats import Repeats
-from rondel.server.tokens import Tokens
+from rondel.settings.server import Server
 from rondel.store import keys as stored_keys
 from rondel.store.database import Database
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rondel.core import limits
+from rondel.common import limits
 from rondel.core.approval import ApprovalStatus
 from rondel.core.run import Status
-from rondel.core.server import Role
-from rondel.core.tool import Approver
+from rondel.settings.server import Role
+from rondel.settings.tools.tool import Approver
 
 T = TypeVar("T")
 

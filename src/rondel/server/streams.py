@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from rondel.core import jsontext
-from rondel.core.errors import RondelError
+from rondel.common import jsontext
+from rondel.common.errors import RondelError
 from rondel.server.answers import Problem
-from rondel.server.caller import Caller
+from rondel.server.auth.caller import Caller
 from rondel.server.service import Service, service_of
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from rondel.core import checks
-from rondel.core.errors import ConfigError
+from rondel.common import checks
+from rondel.common.errors import ConfigError
 
 DEFAULT_SCHEMA = "rondel"
 

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rondel.core.clock import iso
+from rondel.common.clock import iso
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")

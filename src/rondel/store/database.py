@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from rondel.core.journal import Identity
-from rondel.store import address, sqlite
-from rondel.store.journal import RunRef
-from rondel.store.lane import Lane
+from rondel.store import address
+from rondel.store.journals.journal import RunRef
+from rondel.store.sqlite import connection as sqlite
+from rondel.store.sqlite.thread import TransactionThread
 from rondel.store.task import Task
 from rondel.store.transaction import Transaction
 
@@ -37,17 +38,18 @@ class Database:
             self._stack = stack.pop_all()
 
     def _open_sqlite(self, stack: contextlib.ExitStack, on_change: Callable[[], None]) -> None:
-        writer = Lane(sqlite.connect(self.path, migrate=True), on_change)
+        writer = TransactionThread(sqlite.connect(self.path, migrate=True), on_change)
         stack.callback(writer.close)
         self._write = self._write_at_once = self._read = writer.put
         if self.path != sqlite.MEMORY:
             # Reads get a connection of their own, so that they never wait for the write lock.
-            reader = Lane(sqlite.connect(self.path, migrate=False), None)
+            reader = TransactionThread(sqlite.connect(self.path, migrate=False), None)
             stack.callback(reader.close)
             self._read = reader.put
 
     def _open_postgres(self, stack: contextlib.ExitStack, on_change: Callable[[], None]) -> None:
-        from rondel.store import pool, postgres
+        from rondel.store.postgres import connection as postgres
+        from rondel.store.postgres import pool
 
         server = postgres.Server(self.path)
         with contextlib.closing(postgres.Session(server)) as session:

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from rondel.core.clock import iso
-from rondel.core.errors import NotFound
-from rondel.core.server import Role
+from rondel.common.clock import iso
+from rondel.common.errors import NotFound
+from rondel.settings.server import Role
 from rondel.store import audit
 from rondel.store.transaction import Transaction, escape, unescape
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from rondel.core.journal import Entry
 from rondel.core.money import usd_to_json
-from rondel.core.spend import SpendCap
-from rondel.store.journal import RunRef
+from rondel.settings.spend import SpendCap
+from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from rondel.core import jsontext
-from rondel.core.errors import ConfigError
+from rondel.common import jsontext
+from rondel.common.errors import ConfigError
 
 _KEY_BYTES = 2_400
 NAMES_TOO_LONG = (

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
-from rondel.core.errors import ConfigError
-from rondel.core.secrets import Secrets
+from rondel.common.errors import ConfigError
+from rondel.common.secrets import Secrets
 from rondel.tools.results import describe_error
 
 

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rondel.common.threads import Threads
 from rondel.tools.results import is_async_only, is_small, read_on_loop, rendered
-from rondel.tools.threads import Threads
 
 # Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
 callers_variables: contextvars.ContextVar[Callable[[], contextvars.Context | None]] = contextvars.ContextVar(

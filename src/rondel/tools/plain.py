@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from rondel.core import limits
+from rondel.common import limits
 from rondel.core.files import File
 from rondel.tools.tables import Pairs, is_a, public, record_of, rows_of_queryset, table_of
 

@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any
 
-from rondel.core import limits
-from rondel.core.errors import ToolError
+from rondel.common import limits
+from rondel.common.errors import ToolError
 from rondel.core.files import File, Output
 from rondel.tools.plain import Flattener
 from rondel.tools.tables import Table

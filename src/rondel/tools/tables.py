@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rondel.core import limits
+from rondel.common import limits
 
 _BATCH_ROWS = 2000
 

@@ -9,23 +9,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError
-from rondel.core.messages import Pin
-from rondel.core.tenant import Tenant
-from rondel.core.tool import Tool
-from rondel.core.toolset import Catalog, Site
+from rondel.common.errors import ConfigError
+from rondel.core.messages import Preamble
+from rondel.settings.agent import Agent
+from rondel.settings.tenant import Tenant
+from rondel.settings.tools.tool import Tool
+from rondel.settings.tools.toolset import Catalog, Site
 from rondel.store import address
-from rondel.store.sqlite import MEMORY
+from rondel.store.sqlite.connection import MEMORY
 
 log = logging.getLogger("rondel")
 
 _CITE = "Every answer must cite a source that you were shown, by its marker, such as [K1] or [T1]."
 
 
-class Kit(NamedTuple):
+class OfferedTools(NamedTuple):
     tools: dict[str, Tool[..., Any]]
-    pin: Pin
+    pin: Preamble
 
 
 class Toolbox:
@@ -33,21 +33,21 @@ class Toolbox:
         self._agent = agent
         self._catalogs = catalogs
         self._offers: list[Any] = [None] * len(catalogs)
-        self._kit = Kit(agent.tools, agent.pin)
-        self._by_tenant: dict[str, tuple[Kit, Kit]] = {}
+        self._kit = OfferedTools(agent.tools, agent.pin)
+        self._by_tenant: dict[str, tuple[OfferedTools, OfferedTools]] = {}
 
-    async def kit_for(self, tenant: Tenant) -> Kit:
+    async def kit_for(self, tenant: Tenant) -> OfferedTools:
         """The model is never told of a tool that its tenant may not use."""
         whole = await self.kit()
         if tenant.tools is None and not tenant.require_citations:
             return whole
         if tenant.name not in self._by_tenant or self._by_tenant[tenant.name][0] is not whole:
             tools = {name: tool for name, tool in whole.tools.items() if tenant.allows(name)}
-            pin = self._agent.pin_with(tools.values(), _CITE if tenant.require_citations else "")
-            self._by_tenant[tenant.name] = whole, Kit(tools, pin)
+            pin = self._agent.preamble_with(tools.values(), _CITE if tenant.require_citations else "")
+            self._by_tenant[tenant.name] = whole, OfferedTools(tools, pin)
         return self._by_tenant[tenant.name][1]
 
-    async def kit(self, *, strict: bool = False) -> Kit:
+    async def kit(self, *, strict: bool = False) -> OfferedTools:
         """Two tools with one name are an error if `strict`. Later, with runs under way, the first wins."""
         if not self._catalogs:
             return self._kit
@@ -60,7 +60,7 @@ class Toolbox:
                     if strict:
                         raise ConfigError(clash)
                     log.warning("%s", clash)
-            self._offers, self._kit = offers, Kit(tools, self._agent.pin_with(tools.values()))
+            self._offers, self._kit = offers, OfferedTools(tools, self._agent.preamble_with(tools.values()))
         return self._kit
 
 

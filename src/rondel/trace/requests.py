@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
-from rondel.core.errors import NotFound
+from rondel.common.errors import NotFound
 from rondel.core.files import File
 from rondel.core.journal import Entry
-from rondel.core.messages import Message, Pin, Said, without_images
+from rondel.core.messages import Message, Preamble, Said, without_images
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
-from rondel.store import journal
 from rondel.store.database import Database
-from rondel.store.journal import RunRef
+from rondel.store.journals import journal
+from rondel.store.journals.journal import RunRef
 from rondel.turn import session
-from rondel.turn.session import Session
+from rondel.turn.session import History
 
 Json = dict[str, Any]
 
@@ -27,7 +27,7 @@ class _Recorder:
         self.sizes: list[int] = []
         self.messages: list[Message] = []
 
-    def draft(self, pin: Pin, *, sees: bool) -> "_Recorder":
+    def draft(self, pin: Preamble, *, sees: bool) -> "_Recorder":
         self.sees = sees
         return self
 
@@ -53,12 +53,12 @@ async def _rebuilt(db: Database, run: RunRef, entries: Sequence[Entry], seq: int
         raise NotFound(f"The run {run.identity.id} has no model request at {seq}.")
     state = await asyncio.to_thread(RunState.fold, run.identity, before)
     assert state.pin is not None
-    pin = await db.read(journal.read_pin, run, state.pin)
+    pin = await db.read(journal.read_preamble, run, state.pin)
     earlier = await session.load(db, run, state, state.turns)
     return await asyncio.to_thread(_request, pin, state, earlier, before[-1])
 
 
-def _request(pin: Pin, state: RunState, earlier: Session, request: Entry) -> Json:
+def _request(pin: Preamble, state: RunState, earlier: History, request: Entry) -> Json:
     recorder, asked = _Recorder(), request.data
     Context(pin, state, earlier).draft(asked.get("place", 0), cast(Endpoint, recorder))
     gone = len(earlier.turns) < len(state.turns) or bool(state.summary and not earlier.summary)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from pydantic import ValidationError
 
-from rondel.core.agent import Agent
+from rondel.common.clock import iso
+from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval
-from rondel.core.clock import iso
 from rondel.core.files import Change
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Citation, Event, Run
-from rondel.core.schema import explain
-from rondel.core.secrets import Secrets
-from rondel.core.server import Role as Role
 from rondel.core.state import RunState
 from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard
+from rondel.settings.agent import Agent
+from rondel.settings.server import Role as Role
+from rondel.settings.tools.schema import explain
 from rondel.tools.results import describe_error, in_part
 from rondel.turn.guard_out import rules_for, typed_in
 

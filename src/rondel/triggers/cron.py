@@ -5,9 +5,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from rondel.core.clock import iso
-from rondel.core.errors import ConfigError
-from rondel.core.ids import digest
+from rondel.common.clock import iso
+from rondel.common.errors import ConfigError
+from rondel.common.ids import digest
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
 from rondel.triggers import firings

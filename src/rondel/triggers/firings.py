@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, NamedTuple
 
-from rondel.core.clock import iso
-from rondel.core.errors import ConfigError, Conflict, RondelError, ThreadFull
+from rondel.common.clock import iso
+from rondel.common.errors import ConfigError, Conflict, RondelError, ThreadFull
 from rondel.core.journal import Entry, Identity
-from rondel.store import runs
+from rondel.store.journals import runs
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger
 

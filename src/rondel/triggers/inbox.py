@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rondel import reading
-from rondel.core import checks, jsontext
-from rondel.core.clock import iso
-from rondel.core.errors import ConfigError, RondelError, nearest
+from rondel.common import checks, jsontext
+from rondel.common.clock import iso
+from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.core.journal import Entry, Identity
-from rondel.scheduling import submission
+from rondel.intake import submission
 from rondel.store.transaction import Transaction, escape, unescape
 from rondel.triggers import firings
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from rondel.core.errors import ConfigError, nearest
+from rondel.common.errors import ConfigError, nearest
 
 _DAY = 86_400
 _ALIASES = {

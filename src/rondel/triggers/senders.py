@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from rondel.core import jsontext, signing
-from rondel.core.errors import RondelError
+from rondel.common import jsontext
+from rondel.common.errors import RondelError
+from rondel.settings import signing
 
 WINDOW_SECONDS = 300
 _NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."

@@ -8,10 +8,10 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from rondel.core import checks
-from rondel.core.clock import iso
-from rondel.core.errors import StoreError
-from rondel.scheduling import submission
+from rondel.common import checks
+from rondel.common.clock import iso
+from rondel.common.errors import StoreError
+from rondel.intake import submission
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
 from rondel.triggers import firings, inbox, webhooks

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
-from rondel.core import checks, signing
-from rondel.core.agent import Agent
-from rondel.core.errors import ConfigError, nearest
+from rondel.common import checks
+from rondel.common.errors import ConfigError, nearest
 from rondel.core.journal import Entry, Identity
-from rondel.scheduling import submission
+from rondel.intake import submission
+from rondel.settings import signing
+from rondel.settings.agent import Agent
 from rondel.triggers.schedule import Schedule
 from rondel.triggers.senders import SENDERS
 

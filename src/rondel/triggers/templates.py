@@ -12,8 +12,8 @@ from jinja2 import meta, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from rondel.core import checks, jsontext
-from rondel.core.errors import ConfigError, nearest
+from rondel.common import checks, jsontext
+from rondel.common.errors import ConfigError, nearest
 
 CPU_SECONDS = 1.0
 OUTPUT_CHARS = 1_000_000

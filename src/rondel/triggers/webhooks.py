@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from rondel.core import jsontext, limits
-from rondel.core.errors import ConfigError, StoreError, ThreadFull
-from rondel.core.ids import digest
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError, StoreError, ThreadFull
+from rondel.common.ids import digest
 from rondel.store.database import Database
 from rondel.triggers import firings
 from rondel.triggers.firings import Firing

@@ -1,6 +1,6 @@
 """Bounded pieces of a conversation, for the small model to read."""
 
-from rondel.core.jsontext import well_formed
+from rondel.common.jsontext import well_formed
 
 _GAP = " … "
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from rondel.core.agent import Agent
 from rondel.core.ending import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of
+from rondel.settings.agent import Agent
 
 # Checking more than this would hold up other runs.
 _CHARS_ON_THE_LOOP = 20_000

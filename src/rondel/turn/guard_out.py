@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.core import jsontext
-from rondel.core.messages import Pin
-from rondel.core.secrets import Secrets
+from rondel.common import jsontext
+from rondel.common.secrets import Secrets
+from rondel.core.messages import Preamble
 from rondel.core.state import Leg, RunState
 from rondel.guard.given import Given
 from rondel.guard.links import Links
 from rondel.guard.outgoing import Guard, Rules, without_markers
-from rondel.turn.session import Session, answer_of
+from rondel.turn.session import History, answer_of
 
 _EXCERPT_CHARS = 500
 
@@ -33,7 +33,7 @@ class _Markers:
         return marker in self._all
 
 
-def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: Session) -> Guard:
+def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: History) -> Guard:
     turns = [*earlier.turns.values(), state]
 
     def read() -> Iterator[str]:
@@ -80,7 +80,7 @@ def said_in(turn: RunState, text: str) -> str:
     return without_markers(text, lambda marker: marker not in given.markers)
 
 
-def given_answer(state: RunState, pin: Pin, text: str) -> str:
+def given_answer(state: RunState, pin: Preamble, text: str) -> str:
     """An answer in the history that came with the message. Nothing says what it cited, so quotations stay."""
     if not state.cites or pin.schema is not None:
         return text

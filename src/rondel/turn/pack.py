@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from itertools import zip_longest
 from typing import Literal
 
-from rondel.core.jsontext import well_formed
+from rondel.common.jsontext import well_formed
 from rondel.guard import framing
 
 _BYTES_PER_TOKEN = 3

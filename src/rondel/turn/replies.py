@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rondel.core import jsontext
+from rondel.common import jsontext
 
 _REPLY_CHARS = 20_000
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from rondel.core.agent import Agent
 from rondel.core.journal import Identity
+from rondel.settings.agent import Agent
 from rondel.turn.pack import Item
 
 if TYPE_CHECKING:

@@ -4,23 +4,24 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from rondel.core import jsontext
+from rondel.common import jsontext
 from rondel.core.files import File
 from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
 from rondel.guard.outgoing import without_markers
-from rondel.store import files, history, jobs
 from rondel.store.database import Database
-from rondel.store.history import Summary
-from rondel.store.journal import RunRef
+from rondel.store.journals import files, history
+from rondel.store.journals.history import Summary
+from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
+from rondel.store.work import jobs
 
 _CALLS_OF_A_RUN = 5
 _POLL_SECONDS = 0.01
 _LONGEST_POLL = 0.1
 
 
-class Session(NamedTuple):
+class History(NamedTuple):
     turns: dict[int, RunState]
     summary: Summary | None
     images: dict[str, File]  # Those attached to any of the turns, and those in this run's own results.
@@ -48,13 +49,13 @@ def answer_of(turn: RunState) -> str:
     return without_markers(turn.answer, cited.__contains__)
 
 
-async def load(db: Database, run: RunRef, state: RunState, turns: range) -> Session:
+async def load(db: Database, run: RunRef, state: RunState, turns: range) -> History:
     if turns.stop or state.images_shown([]):
         return await db.read(_read, run, state, turns)
-    return Session({}, None, {})
+    return History({}, None, {})
 
 
-def _read(tx: Transaction, run: RunRef, state: RunState, turns: range) -> Session:
+def _read(tx: Transaction, run: RunRef, state: RunState, turns: range) -> History:
     summary = None
     if state.summary:
         summary = history.summary(tx, run, state.summary)
@@ -62,7 +63,7 @@ def _read(tx: Transaction, run: RunRef, state: RunState, turns: range) -> Sessio
         summary = current_summary(tx, run)
     earlier = history.turns(tx, run, turns)
     images = state.images_shown(earlier.values())
-    return Session(earlier, summary, files.read(tx, run, images) if images else {})
+    return History(earlier, summary, files.read(tx, run, images) if images else {})
 
 
 def current_summary(tx: Transaction, run: RunRef) -> Summary | None:

@@ -13,17 +13,17 @@ from collections.abc import Awaitable, Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from rondel.breaker.aside import Asker
-from rondel.core.agent import Agent
+from rondel.breaker.small_model import SmallModel
 from rondel.core.question import Unanswered
 from rondel.guard.incoming import suspicious
-from rondel.store.writer import Journal
+from rondel.settings.agent import Agent
+from rondel.store.journals.writer import Journal
 from rondel.tools.results import describe_error
 from rondel.turn import retrieval, session
 from rondel.turn.pack import Item, Pack, pack
 from rondel.turn.retrieval import Sources
 from rondel.turn.rewrite import rewrite
-from rondel.turn.session import Session
+from rondel.turn.session import History
 
 log = logging.getLogger("rondel")
 
@@ -41,7 +41,7 @@ def has_stages(journal: Journal, agent: Agent, sources: Sources) -> bool:
 
 
 class Stages:
-    def __init__(self, journal: Journal, agent: Agent, sources: Sources, ask: Asker) -> None:
+    def __init__(self, journal: Journal, agent: Agent, sources: Sources, ask: SmallModel) -> None:
         self._journal, self._agent, self._sources, self._ask = journal, agent, sources, ask
         self._state, self._who = journal.state, journal.state.identity
         self._memory = sources.memory if agent.memory and self._who.user else None
@@ -49,7 +49,7 @@ class Stages:
         self._errors: dict[str, str] = {}
         self._flags: list[str] = []
 
-    async def run(self, earlier: Session) -> None:
+    async def run(self, earlier: History) -> None:
         agent, journal = self._agent, self._journal
         with self._timed("session"):  # Stage 2
             if self._memory and not await session.write_back_is_done(
@@ -97,7 +97,7 @@ class Stages:
         return card.profile, {item.id: item.text for item in card.hot}, remembers
 
     async def _personal(
-        self, query: str, hot: dict[str, str], earlier: Session, remembers: bool
+        self, query: str, hot: dict[str, str], earlier: History, remembers: bool
     ) -> list[Item]:
         if not (self._memory and remembers and self._agent.memory_slots):
             return []

@@ -1,4 +1,4 @@
-from rondel.server import console_sessions
+from rondel.server.console import sessions as console_sessions
 
 from helpers.route_table import EVERYONE, OWNER, PRIVATE, PUBLIC, Row
 

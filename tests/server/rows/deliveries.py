@@ -1,5 +1,5 @@
-from rondel.core.delivery import targets
-from rondel.store import deliveries
+from rondel.settings.delivery import targets
+from rondel.store.work import deliveries
 
 from helpers.route_table import OPERATORS, OWNER, PRIVATE, Row
 from helpers.running import until

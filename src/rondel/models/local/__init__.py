@@ -7,7 +7,7 @@ import threading
 from importlib.util import find_spec
 from pathlib import Path
 
-from rondel.core.errors import ConfigError, missing_extra
+from rondel.common.errors import ConfigError, missing_extra
 from rondel.models.local import fetch
 from rondel.models.local.header import trained_window
 from rondel.models.local.server import Server, launch

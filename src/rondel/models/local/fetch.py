@@ -7,7 +7,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.models.local.header import trained_window
 
 REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 
 _STRING, _ARRAY = 8, 9
 _INTEGER_SIZES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 10: 8, 11: 8}

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.models.local.cpus import usable_cores
 
 

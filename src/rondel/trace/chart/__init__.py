@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from rondel.core.errors import NotFound
+from rondel.common.errors import NotFound
 from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.state import RunState
-from rondel.store import journal
 from rondel.store.database import Database
-from rondel.store.journal import RunRef
+from rondel.store.journals import journal
+from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
 from rondel.trace.chart import meters, scene, words
 from rondel.trace.chart.layout import Layout, edge_id

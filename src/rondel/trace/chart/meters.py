@@ -11,7 +11,7 @@ from rondel.trace.chart import words
 
 _MOST_BARS = 16
 _STAGES = (
-    {"session": "Session"},
+    {"session": "History"},
     {"rewrite": "Rewrite"},
     {"personal": "Memory", "general": "Knowledge"},
     {"pack": "Pack"},

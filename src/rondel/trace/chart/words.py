@@ -6,7 +6,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from rondel.core.jsontext import well_formed
+from rondel.common.jsontext import well_formed
 
 # XML cannot hold most of these, and the rest could reorder what a line seems to say.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")

@@ -1,0 +1,104 @@
+"""A page's accessibility tree as text, with a reference on each element that can be used."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from rondel.common.jsontext import dumps, well_formed
+
+Node = dict[str, Any] | str
+
+_FIELDS = {"textbox", "searchbox", "combobox", "listbox", "spinbutton", "slider"}
+_CONTROLS = _FIELDS | {"link", "button", "checkbox", "radio", "switch", "tab", "option", "treeitem"}
+_CONTROLS |= {"menuitem", "menuitemcheckbox", "menuitemradio"}
+_WRAPPERS = {"generic", "paragraph", "rowgroup", "text", "strong", "emphasis", "none", "presentation"}
+_CELLS = {"cell", "gridcell", "columnheader", "rowheader"}
+_RECORDS = {"row", "listitem"}
+_STATES = ("checked", "selected", "pressed", "expanded", "disabled", "invalid")
+_LABEL_CHARS = 200
+_LINK_CHARS = 300
+
+
+class Element(NamedTuple):
+    selector: str
+    label: str  # What it is, in words for the person who approves.
+
+
+class Outline:
+    """A reference is a digest of the document, the element, its name and the row that it is in.
+
+    So one that waited for approval means the same thing afterwards, or nothing: never whatever has taken
+    its place on another page, or in a list that was drawn again.
+    """
+
+    def __init__(self, tree: Sequence[Node], *, url: str, base: str, document: str) -> None:
+        self.url = url
+        self.elements: dict[str, Element] = {}
+        self._document = f"{document} {url.partition('#')[0]}"
+        _complete_links(tree, base)
+        self.text = "\n".join(self._lines(tree, "", ""))
+
+    def _lines(self, nodes: Sequence[Node], indent: str, record: str) -> Iterator[str]:
+        for node in nodes:
+            if isinstance(node, str):
+                yield indent + node
+                continue
+            role, children = node.get("role", "generic"), node.get("children", [])
+            inside = _words(node) if role in _RECORDS else record
+            text = [node["text"]] if node.get("text") else []
+            if role == "row" and children and all(map(_is_plain_cell, children)) and not _is_usable(node):
+                yield indent + " | ".join(cell.get("name") or cell.get("text", "") for cell in children)
+            elif role in _WRAPPERS and not node.get("name") and not _is_usable(node):
+                yield from self._lines([*text, *children], indent, inside)
+            else:
+                yield indent + ": ".join([self._head(node, role, record), *text])
+                yield from self._lines(children, indent + " ", inside)
+
+    def _head(self, node: dict[str, Any], role: str, record: str) -> str:
+        words = ["clickable" if role == "generic" and _is_usable(node) else role]
+        if name := node.get("name") or node.get("placeholder"):
+            words.append(dumps(name))
+        if _is_usable(node):
+            label = f"{words[0]} {dumps(name[:_LABEL_CHARS] if name else _words(node))}"
+            label += f" to {node['url'][:_LINK_CHARS]}" if node.get("url") else ""
+            label += f" in {dumps(record)}" if record else ""
+            digest = hashlib.sha256(well_formed(f"{self._document} {label}").encode()).hexdigest()
+            ref = f"{node['ref']}-{digest[:6]}"
+            self.elements[ref] = Element(f"aria-ref={node['ref']}", label)
+            words.append(f"[{ref}]")
+        for state in _STATES:
+            if node.get(state):
+                words.append(f"(partly {state})" if node[state] == "mixed" else f"({state})")
+        if 0 < len(node.get("url", "")) <= _LINK_CHARS:
+            words.append(node["url"])
+        return " ".join(words)
+
+
+def _complete_links(nodes: Sequence[Node], base: str) -> None:
+    """A whole URL can be opened without a click, and so without an approval."""
+    for node in nodes:
+        if isinstance(node, dict):
+            if node.get("url"):
+                with contextlib.suppress(ValueError):
+                    node["url"] = urljoin(base, node["url"])
+            _complete_links(node.get("children", []), node.get("baseURI") or base)
+
+
+def _is_usable(node: dict[str, Any]) -> bool:
+    return "ref" in node and (node.get("role") in _CONTROLS or node.get("cursor") == "pointer")
+
+
+def _is_plain_cell(node: Node) -> bool:
+    return isinstance(node, dict) and node["role"] in _CELLS and not ("children" in node or _is_usable(node))
+
+
+def _words(node: Node) -> str:
+    """The start of what an element says, without what has been typed into it."""
+    if isinstance(node, str):
+        return node[:_LABEL_CHARS]
+    if node.get("role") in _FIELDS:
+        return ""
+    parts = [node.get("text") or node.get("name", ""), *map(_words, node.get("children", []))]
+    return " ".join(filter(None, parts))[:_LABEL_CHARS]

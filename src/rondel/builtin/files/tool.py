@@ -1,0 +1,283 @@
+"""The file tools: list, read, search, write and edit, inside a workspace."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from rondel.builtin.files import confined, search
+from rondel.builtin.files.confined import FILE_BYTES, Place
+from rondel.builtin.files.text import Text, diff, encode, lines_of, unix
+from rondel.builtin.workspace import Workspaces, full_path, locked
+from rondel.common import checks, limits
+from rondel.common.errors import ToolError
+from rondel.core.files import Change, File, Output, image_type
+from rondel.settings.tools.tool import Approval, Approver, Tool, ToolContext
+from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+
+# Within what an agent shows of a result by default, so that the model gets whole lines.
+_PAGE_CHARS = 16_000
+_WAIT_SECONDS = 90
+
+_Glob = Annotated[str | None, Field(max_length=200)]
+
+
+class Files(Toolset):
+    """Lets an agent work on the files in a folder, and on no others.
+
+    Each user has a folder of their own under `workspace`, unless it is `shared`. A write waits for
+    `approval`, and the person is shown a diff. `read_only` leaves the writing tools out.
+    """
+
+    paths = ("workspace",)
+
+    def __init__(
+        self,
+        *,
+        workspace: str | os.PathLike[str] | None = None,
+        shared: bool = False,
+        read_only: bool = False,
+        approval: Approval = True,
+        approver: Approver = "staff",
+    ) -> None:
+        self.workspace = None if workspace is None else full_path("workspace", workspace)
+        self.shared = checks.flag("shared", shared)
+        self.read_only = checks.flag("read_only", read_only)
+        self.approval = approval if callable(approval) else checks.flag("approval", approval)
+        self.approver = approver
+
+    @contextlib.asynccontextmanager
+    async def open(self, site: Site) -> AsyncIterator[Catalog]:
+        desk = _Desk(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
+        readers: list[Callable[..., Any]] = [desk.list_files, desk.read_file, desk.search_files]
+        tools: list[Tool[..., Any]] = [Tool(function, effect="read") for function in readers]
+        writers: dict[Callable[..., Any], Callable[..., str]] = {
+            desk.write_file: desk.preview_write,
+            desk.edit_file: desk.preview_edit,
+        }
+        for function, preview in () if self.read_only else writers.items():
+            approval = _could_be_written if self.approval is True else self.approval
+            tools.append(
+                Tool(function, approval=approval, approver=self.approver, preview=preview, timeout=120)
+            )
+            tools[-1].exact_preview = True
+            tools[-1].check()
+        yield fixed(tools)
+
+    async def check(self, site: Site) -> str:
+        workspaces = await asyncio.to_thread(Workspaces, site, self.workspace, self.shared)
+        return f"{await super().check(site)} in {workspaces.describe()}"
+
+
+def _could_be_written(path: str) -> bool:
+    """Nobody is asked about a path that is always refused. The disk has no say here, since it may change."""
+    try:
+        confined.names_in(path, writing=True)
+    except ToolError:
+        return False
+    return True
+
+
+class _Draft(NamedTuple):
+    data: bytes
+    facts: dict[str, int]
+
+
+# Given the file as it is, or None if there is none, and its path.
+_Plan = Callable[[bytes | None, str], _Draft]
+
+
+class _Desk:
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+
+    def list_files(
+        self,
+        ctx: ToolContext,
+        path: str = ".",
+        recursive: bool = False,
+        glob: _Glob = None,
+        offset: Annotated[int, Field(ge=0, le=10**9)] = 0,
+    ) -> dict[str, Any]:
+        """List a folder of the workspace.
+
+        Args:
+            path: Relative to the workspace.
+            glob: Only names like this, such as *.py.
+            offset: The next_offset of the page before.
+        """
+        with self._locate(ctx, path) as place:
+            return search.listing(place, glob, recursive, offset)
+
+    def read_file(
+        self,
+        ctx: ToolContext,
+        path: str,
+        start_line: Annotated[int, Field(ge=1)] = 1,
+        max_lines: Annotated[int, Field(ge=1)] = 2000,
+    ) -> Output:
+        """Read a text file or an image in the workspace. If next_line is set, there is more to read."""
+        with self._locate(ctx, path) as place:
+            data = confined.read(place)
+        if media_type := image_type(data):
+            if len(data) > limits.IMAGE_BYTES:
+                raise ToolError(f"{path} is an image of more than {limits.IMAGE_BYTES:,} bytes.")
+            facts = {"path": place.path, "media_type": media_type, "bytes": len(data)}
+            return Output(facts, images=[File(data, media_type, name=place.path)])
+        return Output({"path": place.path} | _page(Text(data, path).text, start_line, max_lines))
+
+    def search_files(
+        self,
+        ctx: ToolContext,
+        pattern: Annotated[str, Field(min_length=1, max_length=2000)],
+        path: str = ".",
+        glob: _Glob = None,
+        literal: bool = False,
+        ignore_case: bool = False,
+    ) -> dict[str, Any]:
+        """Find the lines that match a pattern in the workspace's text files.
+
+        Args:
+            pattern: A regular expression, or plain text if literal is set.
+            path: The folder or file to search.
+            glob: Only files like this, such as *.py.
+        """
+        with self._locate(ctx, path) as place:
+            return search.search(place, pattern, glob, literal, ignore_case)
+
+    async def write_file(self, ctx: ToolContext, path: str, content: str) -> Output:
+        """Create a text file in the workspace, with any folders that it needs, or replace all of one."""
+        return await self._change(ctx, path, _writing(content), compared=str)
+
+    async def edit_file(
+        self, ctx: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool = False
+    ) -> Output:
+        """Replace a piece of a text file in the workspace.
+
+        Args:
+            old_text: Copied exactly from the file. It must occur once, unless replace_all is set.
+        """
+        # Another edit of the same reply may have moved its lines, or changed those around them.
+        return await self._change(
+            ctx, path, _editing(old_text, new_text, replace_all), compared=_changed_lines
+        )
+
+    def preview_write(self, ctx: ToolContext, path: str, content: str) -> str:
+        return self._preview(ctx, path, _writing(content))
+
+    def preview_edit(
+        self, ctx: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool
+    ) -> str:
+        return self._preview(ctx, path, _editing(old_text, new_text, replace_all))
+
+    def _locate(self, ctx: ToolContext, path: str, *, writing: bool = False) -> AbstractContextManager[Place]:
+        folder = self._workspaces.make(ctx.tenant, ctx.user)
+        return confined.locate(self._workspaces, folder, path, writing=writing)
+
+    def _preview(self, ctx: ToolContext, path: str, plan: _Plan) -> str:
+        try:
+            with self._locate(ctx, path, writing=True) as place:
+                before, draft = _draft(place, plan)
+        except ToolError as error:
+            return f"As things stand, this call would change nothing: {error}"
+        return _diff(place.path, before, draft.data)
+
+    async def _change(
+        self, ctx: ToolContext, path: str, plan: _Plan, compared: Callable[[str], object]
+    ) -> Output:
+        """`compared` gives the part of a diff that must still be as it was approved."""
+
+        def change() -> Output:
+            with self._locate(ctx, path, writing=True) as place:
+                before, draft = _draft(place, plan)
+                if draft.data == before:
+                    return Output({"path": place.path, "change": None})
+                # The gate checked the diff before this call had the workspace's lock.
+                if ctx.preview and compared(ctx.preview) != compared(_diff(place.path, before, draft.data)):
+                    raise ToolError(
+                        f"{place.path} changed after this call was approved, so nothing was written. "
+                        "Read it again before you change it."
+                    )
+                confined.write(place, draft.data)
+            made = Change(place.path, "created" if before is None else "modified")
+            facts = {"path": made.path, "change": made.kind, "bytes": len(draft.data), **draft.facts}
+            return Output(facts, changes=[made])
+
+        confined.names_in(path, writing=True)
+        folder = await asyncio.to_thread(self._workspaces.make, ctx.tenant, ctx.user)
+        async with locked(folder, _WAIT_SECONDS):
+            return await asyncio.to_thread(change)
+
+
+def _diff(path: str, before: bytes | None, after: bytes) -> str:
+    old, new = _text(before, path), _text(after, path)
+    shown = diff(path, old.text if old else None, new.text if new else unix(after.decode(errors="replace")))
+    if before is not None and old is None:
+        checksum = hashlib.sha256(before).hexdigest()[:16]
+        return f"This replaces {len(before):,} bytes that are not text (SHA-256 {checksum}).\n{shown}"
+    return shown
+
+
+def _changed_lines(shown: str) -> list[str]:
+    return [line for line in lines_of(shown) if line.startswith(("+", "-"))]
+
+
+def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _Draft]:
+    before = confined.read(place) if place.status else None
+    # Renaming over it would succeed, whatever its mode says.
+    if place.status and not place.status.st_mode & 0o222:
+        raise ToolError(f"{place.path} is read-only.")
+    draft = plan(before, place.path)
+    if len(draft.data) > FILE_BYTES:
+        raise ToolError(f"{place.path} would be larger than {FILE_BYTES:,} bytes.")
+    return before, draft
+
+
+def _writing(content: str) -> _Plan:
+    def plan(before: bytes | None, path: str) -> _Draft:
+        old = _text(before, path)
+        return _Draft(old.rewritten(content) if old and before else encode(content, "utf-8", path), {})
+
+    return plan
+
+
+def _editing(old: str, new: str, everywhere: bool) -> _Plan:
+    def plan(before: bytes | None, path: str) -> _Draft:
+        if before is None:
+            raise ToolError(f"There is no file {path}. Create it with write_file.")
+        data, count = Text(before, path).replaced(old, new, everywhere=everywhere, most_chars=FILE_BYTES)
+        return _Draft(data, {"replacements": count})
+
+    return plan
+
+
+def _text(data: bytes | None, path: str) -> Text | None:
+    with contextlib.suppress(ToolError):
+        return None if data is None else Text(data, path)
+    return None
+
+
+def _page(text: str, start: int, most: int) -> dict[str, Any]:
+    lines = lines_of(text)
+    if start > max(1, len(lines)):
+        raise ToolError(f"The file ends at line {len(lines):,}.")
+    shown, size = list[str](), 0
+    for line in lines[start - 1 : start - 1 + most]:
+        size += len(json.dumps(line, ensure_ascii=False)) - 2
+        if shown and size > _PAGE_CHARS:
+            break
+        shown.append(line)
+    content, following = "".join(shown), start + len(shown)
+    page = {
+        "content": content[:_PAGE_CHARS],
+        "start_line": start,
+        "next_line": following if following <= len(lines) else None,
+        "total_lines": len(lines),
+    }
+    return page | {"chars_left_out": len(content) - _PAGE_CHARS} if len(content) > _PAGE_CHARS else page

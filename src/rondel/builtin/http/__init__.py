@@ -1,0 +1,1 @@
+"""The HTTP tools, and the rules on where any tool may connect."""

@@ -1,0 +1,94 @@
+"""Runs a command under the warden, and keeps the start and end of what it prints."""
+
+import asyncio
+import json
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rondel.builtin.workspace import refusing
+from rondel.common.errors import OutcomeUnknown
+
+PROCESSES = 512
+# A command that has printed this much is taken to be in a loop.
+FLOOD_BYTES = 100_000_000
+
+
+class Limits(NamedTuple):
+    seconds: float
+    memory: int
+    output: int
+
+
+async def run(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Limits, *, hold: Sequence[int] = ()
+) -> dict[str, Any]:
+    """The warden keeps the descriptors in `hold`, and so their locks, until the last process has gone."""
+    with tempfile.TemporaryFile() as report:
+        with refusing("The command could not start"):
+            warden = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+                pass_fds=(report.fileno(), *hold),
+                start_new_session=True,  # Ctrl-C is for the worker, which may want to drain.
+            )
+        orders = warden.stdin
+        assert orders and warden.stdout and warden.stderr
+        plan = {"argv": argv, "env": env, "cwd": str(cwd), "report": report.fileno(), "hold": hold}
+        plan |= {"seconds": limits.seconds, "memory": limits.memory, "processes": PROCESSES}
+        orders.write(f"{json.dumps(plan)}\n".encode())
+        out, err = _Kept(limits.output), _Kept(limits.output)
+        ended = asyncio.gather(
+            out.fill(warden.stdout, orders), err.fill(warden.stderr, orders), warden.wait()
+        )
+        try:
+            await asyncio.shield(ended)
+        finally:
+            _stop(orders)
+            await ended
+        report.seek(0)
+        if not (verdict := report.read()):
+            raise OutcomeUnknown("the process that watched the command was killed")
+    code, stopped = json.loads(verdict)
+    if stopped and max(out.size, err.size) > FLOOD_BYTES:
+        stopped = "output"
+    return {
+        "exit_code": code,
+        "stdout": out.text(),
+        "stderr": err.text(),
+        "truncated": max(out.size, err.size) > limits.output,
+        "stopped": stopped,
+    }
+
+
+def _stop(orders: asyncio.StreamWriter) -> None:
+    # Closing is not enough where a fork of the worker holds the pipe too.
+    if not orders.is_closing():
+        orders.write(b"stop\n")
+        orders.close()
+
+
+class _Kept:
+    def __init__(self, most: int) -> None:
+        self.size = 0
+        self._most = most
+        self._data = bytearray()
+
+    async def fill(self, stream: asyncio.StreamReader, orders: asyncio.StreamWriter) -> None:
+        while chunk := await stream.read(1 << 18):
+            self.size += len(chunk)
+            self._data += chunk
+            if (excess := len(self._data) - self._most) > 0:
+                del self._data[self._most // 2 : self._most // 2 + excess]
+            if self.size > FLOOD_BYTES:
+                _stop(orders)
+
+    def text(self) -> str:
+        data, half = self._data, self._most // 2
+        if self.size > self._most:
+            data = data[:half] + f"\n[{self.size - self._most:,} bytes left out]\n".encode() + data[half:]
+        return data.decode(errors="replace")

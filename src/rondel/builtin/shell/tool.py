@@ -1,0 +1,197 @@
+"""The shell tool: one command at a time, in a sandbox round the workspace."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rondel.builtin.shell import process
+from rondel.builtin.shell.sandbox import PATH, Sandbox
+from rondel.builtin.shell.scan import Survey, changes, survey
+from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dotenv, locked, refusing
+from rondel.common import checks
+from rondel.common.errors import ConfigError, ToolError
+from rondel.common.secrets import named_as_secret
+from rondel.core.files import Output
+from rondel.settings.tools.tool import Approval, Approver, Tool, ToolContext
+from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+
+log = logging.getLogger("rondel")
+
+_COMMAND_BYTES = 100_000
+_CHANGES_SHOWN = 30
+_CHANGES_KEPT = 10_000
+_SURVEY_SECONDS = 60
+
+
+class Shell(Toolset):
+    """Lets an agent run commands that see the workspace, the system's programs and `mounts`, and no network.
+
+    Each user has a folder of their own under `workspace`, unless it is `shared`. By default a command needs
+    `approval` only where it can change a shared workspace. With `sandbox=False` every command needs it.
+    """
+
+    paths = ("workspace", "mounts")
+
+    def __init__(
+        self,
+        *,
+        workspace: str | os.PathLike[str] | None = None,
+        shared: bool = False,
+        read_only: bool = False,
+        approval: Approval | None = None,
+        approver: Approver = "staff",
+        timeout: float = 60,
+        memory_mb: int = 1024,
+        max_output_bytes: int = 8000,
+        mounts: Sequence[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        write_git: bool = False,
+        sandbox: bool = True,
+    ) -> None:
+        self.workspace = None if workspace is None else full_path("workspace", workspace)
+        self.shared = checks.flag("shared", shared)
+        self.read_only = checks.flag("read_only", read_only)
+        self.write_git = checks.flag("write_git", write_git)
+        self.sandbox = checks.flag("sandbox", sandbox)
+        if read_only and not sandbox:
+            raise ConfigError("Only the sandbox can keep a command from writing. Leave out read_only.")
+        if approval is not None and not callable(approval):
+            checks.flag("approval", approval)
+        usual = shared and not read_only
+        self.approval: Approval = True if not sandbox else usual if approval is None else approval
+        self.approver = approver
+        self.timeout = checks.seconds("timeout", timeout)
+        self.memory_mb = checks.whole("memory_mb", memory_mb, least=16)
+        self.max_output_bytes = checks.whole("max_output_bytes", max_output_bytes, least=100)
+        self.mounts = [full_path("Each of mounts", one) for one in checks.listed("mounts", mounts)]
+        self.env = checks.table("env", {} if env is None else env)
+        for name, value in self.env.items():
+            if not name or "=" in name or "\x00" in name + checks.text(f"env.{name}", value):
+                raise ConfigError(f"env cannot hold {name!r}: a name has no =, and nothing has a NUL.")
+
+    @property
+    def secrets(self) -> list[str]:
+        return named_as_secret(self.env)
+
+    @contextlib.asynccontextmanager
+    async def open(self, site: Site) -> AsyncIterator[Catalog]:
+        runner = await asyncio.to_thread(_Runner, self, site)
+        if fault := await runner.probe():
+            log.warning("The shell refuses every command. %s", fault)
+        yield fixed([runner.tool()])
+
+    async def check(self, site: Site) -> str:
+        runner = await asyncio.to_thread(_Runner, self, site)
+        if fault := await runner.probe():
+            raise ConfigError(fault)
+        how = "sandboxed" if self.sandbox else "no sandbox, so every command needs approval"
+        return f"shell ({runner.tool().effect}, {how}) in {runner.workspaces.describe()}"
+
+
+class _Runner:
+    def __init__(self, settings: Shell, site: Site) -> None:
+        self.workspaces = Workspaces(site, settings.workspace, settings.shared)
+        self._settings = settings
+        memory = min(settings.memory_mb << 20, 1 << 60)
+        self._limits = process.Limits(settings.timeout, memory, settings.max_output_bytes)
+        self._sandbox = Sandbox(self.workspaces, settings.mounts, memory) if settings.sandbox else None
+        self._shell = shutil.which("bash", path=PATH) or "/bin/sh"
+        self._fault: str | None = None
+
+    async def probe(self) -> str | None:
+        self._fault = await self._sandbox.fault() if self._sandbox else None
+        return self._fault
+
+    def tool(self) -> Tool[..., Any]:
+        settings = self._settings
+        description = (
+            f"Run a {Path(self._shell).name} command in the workspace. Each call starts afresh, may take "
+            f"{settings.timeout:g} seconds, and leaves no process running."
+        )
+        if self._sandbox:
+            lasting = "is read-only" if settings.read_only else "is all that lasts"
+            description += f" There is no network. The workspace, {MOUNT}, {lasting}."
+        made = Tool(
+            self.shell,
+            description=description,
+            effect="read" if settings.read_only else "write",
+            approval=False if self._fault else settings.approval,
+            approver=settings.approver,
+            # It may wait as long as it may run. The warden stops it first, so the model gets the output.
+            timeout=2 * settings.timeout + _SURVEY_SECONDS,
+            preview=self._preview,
+        )
+        made.check()
+        return made
+
+    def _preview(self, command: str) -> str:
+        return f"$ {command}" if self._sandbox else f"No sandbox: this has the worker's rights.\n$ {command}"
+
+    async def shell(self, command: str, ctx: ToolContext) -> Output:
+        if self._fault:
+            raise ToolError(f"Not run. {self._fault}")
+        _check(command)
+        settings = self._settings
+        folder = await asyncio.to_thread(self.workspaces.make, ctx.tenant, ctx.user)
+        async with locked(folder, settings.timeout, reading=settings.read_only) as lock:
+            wrapper, private, before = await asyncio.to_thread(self._prepare, folder)
+            env = {"PATH": PATH, "HOME": "/tmp", "USER": "agent", "LANG": "C.UTF-8", "TERM": "dumb"}
+            if not self._sandbox:
+                env |= {"PATH": os.environ.get("PATH", PATH), "HOME": str(folder)}
+            argv, cwd = [*wrapper, self._shell, "-c", "--", command], Path("/") if wrapper else folder
+            result = await process.run(argv, env | settings.env, cwd, self._limits, hold=[lock])
+            try:
+                after = before if settings.read_only else await asyncio.to_thread(survey, folder, private)
+            except (OSError, ToolError):  # The command has run, so this is no reason to say that it has not.
+                return Output(result | {"changed_files": None})
+        changed = await asyncio.to_thread(changes, before, after)
+        shown = [change._asdict() for change in changed[:_CHANGES_SHOWN]]
+        return Output(
+            result | {"changed_files": len(changed), "changes": shown}, changes=changed[:_CHANGES_KEPT]
+        )
+
+    def _prepare(self, folder: Path) -> tuple[list[str], set[Inode], Survey]:
+        settings = self._settings
+        with refusing("Not run. The workspace or a mount cannot be checked"):
+            if self._sandbox and not settings.read_only:
+                self.workspaces.occupy(folder)
+            private = self.workspaces.private(folder)
+            found = survey(folder, private)
+            if not self._sandbox:
+                return [], private, found
+            if settings.workspace and settings.shared and not settings.read_only:
+                _check_links(folder, found)
+            guard_git = settings.shared and not settings.write_git
+            wrapper = self._sandbox.command(
+                folder, found, private, read_only=settings.read_only, guard_git=guard_git
+            )
+        return wrapper, private, found
+
+
+def _check(command: str) -> None:
+    try:
+        size = len(command.encode())
+    except UnicodeEncodeError:
+        size = None
+    if size is None or "\x00" in command:
+        raise ToolError("Not run. The command has a NUL or half a surrogate pair. Write it as an escape.")
+    if size > _COMMAND_BYTES:
+        raise ToolError(f"Not run. A command may be {_COMMAND_BYTES:,} bytes at most. Put it in a file.")
+    if not command.strip():
+        raise ToolError("Not run. The command is empty.")
+
+
+def _check_links(folder: Path, found: Survey) -> None:
+    """A link cannot be covered, so one command could remove it and the next would see what it led to."""
+    for link in found.dotenv_links:
+        target = Path(os.path.realpath(folder / link))
+        if target.is_relative_to(folder) and target.is_file() and not is_dotenv(target.name):
+            raise ToolError(
+                f"Not run. {link} is a link to {target.relative_to(folder)}, which the sandbox cannot keep "
+                "private. Someone must give that file a name that ends in .env, or move it out."
+            )

@@ -1,0 +1,175 @@
+"""`rondel check`. It calls no model, downloads nothing and makes no database."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from rondel.cli.commands import waiting
+from rondel.cli.terminal import Terminal
+from rondel.common.errors import ConfigError, RondelError, StoreError, nearest
+from rondel.common.secrets import Secrets
+from rondel.config import Config
+from rondel.core.money import usd_to_json
+from rondel.deployment.models import choose_lineups
+from rondel.models import local
+from rondel.models.endpoint import Endpoint
+from rondel.runtime import Runtime
+from rondel.settings.agent import MEMORY_TOOLS, Agent
+from rondel.settings.tenant import Tenancy
+from rondel.settings.tools.toolset import Toolset
+from rondel.store import address
+from rondel.store.sqlite import connection as sqlite
+from rondel.tools import deps
+from rondel.tools.toolbox import site_of
+from rondel.triggers.settings import by_name
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    message: str
+    warning: bool = False  # It needs a look, but does not fail the check.
+
+
+class _Findings(list[Finding]):
+    @contextlib.contextmanager
+    def about(self, subject: str) -> Iterator[Callable[[str], None]]:
+        """One wrong thing does not hide the next, and is reported once."""
+        try:
+            yield lambda message: self.append(Finding(subject, True, message))
+        except RondelError as error:
+            if not any(finding.message == str(error) for finding in self):
+                self.append(Finding(subject, False, str(error)))
+
+
+async def check(terminal: Terminal, read_config: Callable[[], Config], offline: bool) -> int:
+    findings, config = _Findings(), None
+    with findings.about("settings") as ok:
+        config = read_config()
+        Runtime([], db=config.db, worker=False, **config.worker_settings())
+        config.require_agents()
+        ok(config.name)
+    if config:
+        await _check_parts(findings, config, offline)
+
+    passed = all(finding.ok for finding in findings)
+    if terminal.as_json:
+        terminal.json({"ok": passed, "checks": [finding._asdict() for finding in findings]})
+    for subject, good, message, warning in findings:
+        mark = ("warn   ", "yellow") if warning else ("ok     ", "green") if good else ("wrong  ", "red")
+        (terminal.note if terminal.as_json else terminal.print)(mark, (f"{subject}: ", "bold"), message)
+    return 0 if passed else 2
+
+
+async def _check_parts(findings: _Findings, config: Config, offline: bool) -> None:
+    agents: list[Agent] = []
+    toolsets: dict[Toolset, None] = {}
+    for name in config.model_names:
+        with findings.about(f"model {name}"):
+            config.model(name)
+    for name in config.agent_names:
+        with findings.about(f"agent {name}") as ok:
+            agent = config.agent(name, with_models=False)
+            toolsets |= dict.fromkeys(agent.toolsets)
+            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in agent.tools.values()) or "no functions")
+            agents.append(config.agent(name))
+    for toolset in toolsets:
+        with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
+            ok(await toolset.check(site))
+    for name in config.knowledge_names:
+        with findings.about(f"knowledge {name}") as ok:
+            if missing := [path for path in config.knowledge(name).paths if not path.exists()]:
+                raise ConfigError(f"There is no folder or file {missing[0]}.")
+            ok("its paths exist")
+    with findings.about("embedder"):
+        config.embedder()
+    with findings.about("triggers"):
+        by_name(config.triggers(), config.agent_names)
+    with findings.about("server"):
+        config.server()
+    endpoints: dict[tuple[str, str], Endpoint] = {}
+    databases = {}
+    for region in (*config.region_names, None):
+        with findings.about(f"region {region}" if region else "tenants"):
+            config.choose_region(region)
+            databases[config.db] = f"database of {region}" if region else "database"
+            tenancy = Tenancy(config.tenants(), config.regions(), region)
+            await _check_tool_names(tenancy, agents, config.db)
+            for agent in agents:
+                with findings.about(f"model of {agent.name}"):
+                    found = choose_lineups([agent], [], config.env, tenancy).every()
+                    endpoints |= {(one.name, one.target.base_url): one for one in found}
+    with findings.about("secrets"):
+        config.secrets()
+    for endpoint in endpoints.values():
+        with findings.about(f"model {endpoint.name}") as ok:
+            ok(await _check_model(endpoint, offline))
+    with findings.about("deps") as ok:
+        if opener := config.deps():
+            async with deps.opened(opener, Secrets(config.secrets())):
+                ok("opens")
+    for db, subject in databases.items():
+        with findings.about(subject) as ok:
+            Runtime([], db=db, worker=False)
+            ok(await asyncio.to_thread(_check_database, db))
+            for warning in await waiting.warnings(db, agents, config.agent_names):
+                findings.append(Finding("waiting runs", True, warning, warning=True))
+
+
+async def _check_tool_names(tenancy: Tenancy, agents: list[Agent], db: str) -> None:
+    """A misspelt name under `approval` would let the real tool run unasked."""
+    listed = [(name, one) for one in tenancy.served.values() for name in (*one.approval, *(one.tools or ()))]
+    if not (listed and agents):
+        return
+    known = {name for agent in agents for name in (*agent.tools, *(MEMORY_TOOLS if agent.memory else ()))}
+    with site_of(db) as site:
+        for toolset in {toolset for agent in agents for toolset in agent.toolsets}:
+            async with toolset.open(site) as catalog:
+                known |= {tool.name for tool in await catalog()}
+    for name, tenant in listed:
+        if not any(fnmatchcase(tool, name) for tool in known):
+            raise ConfigError(
+                f"The tenant {tenant.name} names {name!r}, which is no tool. {nearest(name, known)}"
+            )
+
+
+async def _check_model(endpoint: Endpoint, offline: bool) -> str:
+    if endpoint.is_local:
+        return local.check(endpoint.gguf)
+    if not offline:
+        endpoint.connect()
+        try:
+            if problem := await endpoint.probe():
+                raise ConfigError(Secrets(endpoint.secrets).redact(problem))
+        finally:
+            await endpoint.close()
+    rates = endpoint.tariff.rates(0, time.time())
+    price = "no known price"
+    if rates:
+        input, output = (usd_to_json(rate * 10**6) for rate in rates[:2])
+        price = f"${input} in and ${output} out per million tokens"
+    return f"{endpoint.target.origin} {'was not contacted' if offline else 'answers'}; {price}"
+
+
+def _check_database(db: str) -> str:
+    if db == sqlite.MEMORY:
+        return "in memory, so nothing is kept"
+    if address.is_postgres(db):
+        from rondel.store.postgres import connection as postgres
+
+        return postgres.verify(db)
+    path = Path(db).absolute()
+    existing = next(place for place in (path, *path.parents) if place.exists())
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise StoreError(
+            f"{existing} cannot be written to. Change its permissions, or set db to another file."
+        )
+    if existing != path:
+        return f"{db} will be made on first use"
+    sqlite.verify(db)
+    return f"{db} is sound"

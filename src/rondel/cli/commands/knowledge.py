@@ -1,0 +1,125 @@
+"""`rondel knowledge`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rondel.cli.options import AsJson, ConfigPath, read_config, reader, writer
+from rondel.cli.terminal import Terminal, command, counted, one_line
+from rondel.common.errors import ConfigError
+from rondel.config import Config
+from rondel.settings.knowledge import Knowledge
+
+if TYPE_CHECKING:
+    from rondel.knowledge.results import Report
+
+app = typer.Typer(help="Sync, list and search the shared knowledge.", no_args_is_help=True)
+
+Name = Annotated[str | None, typer.Option("--name", help="Only this knowledge.")]
+
+
+@app.command()
+def sync(
+    context: typer.Context, name: Name = None, config: ConfigPath = None, as_json: AsJson = False
+) -> None:
+    """Store the files that are new or changed, and drop those that are gone."""
+
+    async def work(terminal: Terminal) -> int:
+        settings = read_config(context, config)
+        chosen, reports = _chosen(settings, name), []
+        async with writer(settings) as runtime:
+            for knowledge in chosen:
+                reports.append(report := await runtime.knowledge.sync(knowledge))
+                _warn(terminal, report)
+                if not terminal.as_json:
+                    terminal.print((report.knowledge, "bold"), f": {_summary(report)}")
+        if terminal.as_json:
+            terminal.json([report.to_json() for report in reports])
+        return 0
+
+    command(work, as_json)
+
+
+@app.command("list")
+def list_files(
+    context: typer.Context, name: Name = None, config: ConfigPath = None, as_json: AsJson = False
+) -> None:
+    """List the stored files, and why any could not be read."""
+
+    async def work(terminal: Terminal) -> int:
+        settings = read_config(context, config)
+        async with reader(settings) as runtime:
+            # One that is in the settings and not yet synced is empty, not unknown.
+            documents = await runtime.knowledge.list(None if name in settings.knowledge_names else name)
+        documents = [document for document in documents if name in (None, document.knowledge)]
+        if terminal.as_json:
+            terminal.json([document.to_json() for document in documents])
+        elif not documents:
+            terminal.note("No files are stored. `rondel knowledge sync` reads them.")
+        else:
+            for each in documents:
+                state = (
+                    (each.problem, "yellow") if each.problem else (counted(each.passages, "passage"), "dim")
+                )
+                terminal.print(f"{each.knowledge}  {one_line(each.source, 200)}  ", state)
+        return 0
+
+    command(work, as_json)
+
+
+@app.command()
+def search(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(help="A question, or some words.")],
+    name: Name = None,
+    k: Annotated[int, typer.Option("--limit", "-k", min=1, help="How many at most.")] = 5,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sync, then show the passages that match best."""
+
+    async def work(terminal: Terminal) -> int:
+        settings = read_config(context, config)
+        chosen = _chosen(settings, name)
+        async with writer(settings) as runtime:
+            for knowledge in chosen:
+                _warn(terminal, await runtime.knowledge.sync(knowledge))
+            passages = await runtime.knowledge.search(query, names=[each.name for each in chosen], k=k)
+        if terminal.as_json:
+            terminal.json([passage.to_json() for passage in passages])
+        elif not passages:
+            terminal.note("Nothing was found.")
+        else:
+            for passage in passages:
+                source = one_line(f"{passage.knowledge}: {passage.source}", 200)
+                terminal.print(
+                    (f"{passage.score:.2f}  ", "dim"), (source, "bold"), f"  {one_line(passage.place, 200)}"
+                )
+                terminal.print(f"      {one_line(passage.text, 300)}")
+        return 0
+
+    command(work, as_json)
+
+
+def _chosen(config: Config, name: str | None) -> list[Knowledge]:
+    if not config.knowledge_names:
+        raise ConfigError('There is no knowledge. Add [knowledge.NAME] with paths = ["docs"] to rondel.toml.')
+    return [config.knowledge(each) for each in (config.knowledge_names if name is None else [name])]
+
+
+def _warn(terminal: Terminal, report: "Report") -> None:
+    for problem in report.skipped.values():
+        terminal.note(("skipped: ", "yellow"), problem)
+
+
+def _summary(report: "Report") -> str:
+    counts = {
+        "added": len(report.added),
+        "changed": len(report.changed),
+        "removed": len(report.removed),
+        "unchanged": report.unchanged,
+        "skipped": len(report.skipped),
+        "of other kinds ignored": report.ignored,
+    }
+    files = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no files"
+    return f"{files}; {counted(report.passages, 'passage')}, {report.embedded:,} newly embedded."

@@ -1,0 +1,186 @@
+"""`rondel run`, `rondel chat` and `rondel runs retry`."""
+
+import contextlib
+import mimetypes
+import sys
+from collections.abc import AsyncIterator, Awaitable
+from pathlib import Path
+
+from rondel.cli import consent, keyboard, show
+from rondel.cli.options import reader
+from rondel.cli.signals import Interrupted, Signals, interruptible
+from rondel.cli.terminal import Terminal
+from rondel.common import limits
+from rondel.common.errors import ConfigError
+from rondel.common.ids import new_id
+from rondel.config import Config
+from rondel.core.files import File
+from rondel.core.run import Event, Run
+from rondel.intake.submission import first_entry, where
+from rondel.reading import read_bytes
+from rondel.runtime import Runtime, Submission
+from rondel.store.journals import retries, runs
+
+EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
+
+
+class Conversation:
+    def __init__(self, terminal: Terminal, runtime: Runtime, signals: Signals) -> None:
+        self.terminal = terminal
+        self.runtime = runtime
+        self.signals = signals
+        self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
+
+    async def turn(self, message: str, options: Submission) -> Run:
+        return await self.follow(await self.runtime.submit(self.agent, message, **options))
+
+    async def follow(self, run: Run) -> Run:
+        """Ctrl-C cancels the run. SIGTERM is a shutdown, which hands it on."""
+        try:
+            run = await self._to_rest(run.id)
+        except Interrupted as signal:
+            if not signal.by_a_person:
+                self.terminal.note(f"Stopping. `rondel worker --until-idle` carries on with {run.id}.")
+                raise
+            run = await self.runtime.cancel(run.id)
+            self.signals.dealt_with()
+        show.outcome(self.terminal, run)
+        return run
+
+    async def conclude(self, following: Awaitable[Run]) -> int:
+        """Sees a command's one run to its end, and gives the exit code."""
+        try:
+            ended = await following
+        except Interrupted as signal:
+            return 128 + signal.number
+        if self.terminal.as_json:
+            self.terminal.json(ended.to_json())
+        await self.finish()
+        return EXIT_CODES[ended.status]
+
+    async def finish(self) -> None:
+        """The answer is out. The write-back and the deliveries are done before the process exits."""
+        with contextlib.suppress(Interrupted):
+            await self.signals.race(self.runtime.idle())
+
+    async def _to_rest(self, run_id: str) -> Run:
+        progress = show.Progress(self.terminal)
+        async with contextlib.aclosing(self.runtime.events(run_id)) as events:
+            while (run := await self.signals.race(_follow(events, progress))).status == "waiting":
+                # With a key, this may be a wait that is long over.
+                run = await self.runtime.get(run_id, role="admin")
+                if run.status == "waiting" and not await self._decide(run):
+                    return await self.runtime.get(run_id)
+        return run
+
+    async def _decide(self, run: Run) -> bool:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return False
+        for approval in run.approvals:
+            if not await consent.ask(self.terminal, self.signals, self.runtime, approval):
+                return False
+        return True
+
+
+async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
+    while True:
+        progress.event(event := await anext(events))
+        if event.run is not None:
+            return event.run
+
+
+@contextlib.asynccontextmanager
+async def conversation_with(
+    terminal: Terminal, config: Config, agent: str | None, model: str | None
+) -> AsyncIterator[Conversation]:
+    if agent is None and len(config.agent_names) > 1:
+        raise ConfigError(
+            f"Choose an agent with --agent. {config.name} has: {', '.join(config.agent_names)}."
+        )
+    runtime = Runtime(**config.runtime_arguments({"worker": "own", "model": model}, only=agent))
+    async with interruptible(runtime) as signals:
+        yield Conversation(terminal, runtime, signals)
+
+
+async def run(
+    terminal: Terminal,
+    config: Config,
+    agent: str | None,
+    model: str | None,
+    message: str,
+    options: Submission,
+    paths: list[Path],
+) -> int:
+    options["files"] = _files(paths)
+    if message == "-":
+        message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
+    # A bad message is refused before a model is fetched for it.
+    first_entry(message, None, files=[{}] * len(paths))
+    async with conversation_with(terminal, config, agent, model) as conversation:
+        return await conversation.conclude(conversation.turn(message, options))
+
+
+async def retry(
+    terminal: Terminal, config: Config, id: str, model: str | None, user: str | None, tenant: str | None
+) -> int:
+    # A run that cannot be tried again is refused before a model is fetched for it.
+    async with reader(config) as runtime:
+        ended = await runtime._db.read(runs.get, where(id, user, tenant))
+    retries.check(ended)
+    async with conversation_with(terminal, config, ended.identity.agent, model) as conversation:
+        again = await conversation.runtime.retry(id, wait=False)
+        return await conversation.conclude(conversation.follow(again))
+
+
+async def chat(
+    terminal: Terminal,
+    config: Config,
+    agent: str | None,
+    model: str | None,
+    options: Submission,
+    paths: list[Path],
+) -> int:
+    files = _files(paths)
+    thread, key = options.get("thread") or new_id("thr"), options.get("key")
+    turns: list[Run] = []
+    code = 0
+    async with conversation_with(terminal, config, agent, model) as conversation:
+        terminal.note(
+            (f"Talking with {conversation.agent} on the thread {thread}. Ctrl-D or /exit leaves.", "dim")
+        )
+        try:
+            async for line in _lines(terminal, conversation.signals):
+                # With a key, a script that is played again gets the same runs.
+                own = Submission(
+                    thread=thread, files=[] if turns else files, key=key and f"{key}:{len(turns) + 1}"
+                )
+                turns.append(await conversation.turn(line, options | own))
+        except Interrupted as signal:
+            code = 128 + signal.number
+        # A person has seen what went wrong. A script needs to be told.
+        if not code and not sys.stdin.isatty():
+            code = max((EXIT_CODES[turn.status] for turn in turns), default=0)
+        if terminal.as_json:
+            terminal.json([turn.to_json() for turn in turns])
+        if code < 128:
+            await conversation.finish()
+    return code
+
+
+def _files(paths: list[Path]) -> list[File]:
+    return [
+        File(
+            read_bytes(path, limits.DOCUMENT_BYTES),
+            mimetypes.guess_type(path)[0] or "application/octet-stream",
+            name=path.name,
+        )
+        for path in paths
+    ]
+
+
+async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:
+    while (line := await keyboard.read_line(terminal, signals, "> ")) is not None:
+        if line.strip() in ("/exit", "/quit"):
+            break
+        if line.strip():
+            yield line

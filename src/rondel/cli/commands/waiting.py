@@ -1,0 +1,107 @@
+"""For `rondel check`: the waiting runs that today's code no longer fits."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rondel.core.messages import Preamble
+from rondel.core.state import RunState
+from rondel.settings.agent import MEMORY_TOOLS, Agent
+from rondel.settings.tools.schema import same_shape
+from rondel.settings.tools.tool import Tool
+from rondel.store import address
+from rondel.store.journals import journal, runs
+from rondel.store.sqlite import connection as sqlite
+from rondel.store.transaction import Transaction
+from rondel.tools.toolbox import site_of
+
+_MOST_NAMED = 20
+
+
+class _Waiting(NamedTuple):
+    id: str
+    agent: str
+    tools: list[str]  # Those that its unfinished legs call.
+    pin: Preamble
+
+
+async def warnings(db: str, agents: Sequence[Agent], names: Sequence[str]) -> list[str]:
+    """One for each change, with its runs. `names` also has the agents that could not be loaded."""
+    waiting = await asyncio.to_thread(_read, db)
+    affected: dict[str, list[str]] = {}
+    for run in waiting:
+        if run.agent not in names:
+            affected.setdefault(f"The agent {run.agent} has gone", []).append(run.id)
+    for agent in agents:
+        own = [run for run in waiting if run.agent == agent.name]
+        tools = await _tools(agent, db, {name for run in own for name in run.tools})
+        for run in own:
+            for change in _changes(run, agent, tools):
+                affected.setdefault(change, []).append(run.id)
+    return [f"{change}. Waiting: {_named(ids)}" for change, ids in affected.items()]
+
+
+def _changes(run: _Waiting, agent: Agent, tools: dict[str, Tool[..., Any]]) -> list[str]:
+    changes = []
+    for was in run.pin.tools:
+        name = was["name"]
+        if name not in run.tools:
+            continue
+        if name in tools and not same_shape(was["parameters"], tools[name].signature.schema):
+            changes.append(f"The tool {name} of {agent.name} has changed")
+        elif name not in tools and not (agent.memory and name in MEMORY_TOOLS):
+            changes.append(f"The tool {name} of {agent.name} has gone")
+    if not same_shape(run.pin.schema, agent.pin.schema):
+        changes.append(f"The output type of {agent.name} has {'changed' if agent.output else 'gone'}")
+    return changes
+
+
+async def _tools(agent: Agent, db: str, wanted: set[str]) -> dict[str, Tool[..., Any]]:
+    tools = dict(agent.tools)
+    for toolset in agent.toolsets:
+        if wanted - tools.keys():  # Opening a toolset may start a server.
+            with site_of(db) as site:
+                async with toolset.open(site) as catalog:
+                    tools = {tool.name: tool for tool in await catalog()} | tools
+    return tools
+
+
+def _named(ids: list[str]) -> str:
+    more = len(ids) - _MOST_NAMED
+    return ", ".join(ids[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _read(db: str) -> list[_Waiting]:
+    """Nothing is made or migrated."""
+    if address.is_postgres(db):
+        from rondel.store.postgres import connection as postgres
+
+        server = postgres.Server(db)
+        exists = "SELECT 1 FROM pg_tables WHERE tablename = 'runs' AND schemaname = ?"
+        with contextlib.closing(postgres.Session(server)) as session:
+            return session.run(
+                lambda tx: _waiting(tx) if tx.execute(exists, [server.url.schema]) else [], write=False
+            )
+    if db == sqlite.MEMORY or not Path(db).exists():
+        return []
+    with contextlib.closing(sqlite.connect(db, migrate=False)) as tx, tx.transaction(write=False):
+        return _waiting(tx) if tx.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'") else []
+
+
+def _waiting(tx: Transaction) -> list[_Waiting]:
+    # A run whose approvals are all decided is queued again until a worker takes it.
+    rows = tx.execute(
+        f"SELECT {runs.REF_COLUMNS} FROM {runs.WITH_THREADS} "
+        "WHERE status = 'waiting' OR (status = 'queued' AND epoch > 0) ORDER BY runs.n"
+    )
+    found, pins = [], dict[str, Preamble]()
+    for run in map(runs.ref, rows):
+        state = RunState.fold(run.identity, journal.read(tx, run))
+        if state.pin:
+            if state.pin not in pins:
+                pins[state.pin] = journal.read_preamble(tx, run, state.pin)
+            tools = [leg.call.name for leg in state.open_legs]
+            found.append(_Waiting(run.identity.id, run.identity.agent, tools, pins[state.pin]))
+    return found

@@ -1,0 +1,1 @@
+"""What every layer may use: errors, limits, ids, JSON text and threads."""

@@ -1,0 +1,1 @@
+"""The agents of one worker, with their models, tools and sources open."""

@@ -1,0 +1,1 @@
+"""Checks a message or a decision before it is stored."""

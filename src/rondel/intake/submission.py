@@ -1,0 +1,94 @@
+"""Checks a message before it is stored as a run."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rondel.common import checks, jsontext, limits
+from rondel.common.errors import ConfigError
+from rondel.common.ids import new_id
+from rondel.core.journal import Entry, Identity
+from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
+from rondel.store.journals.runs import Where
+
+_TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def identity(agent: str, *, user: str | None, tenant: str | None, thread: str | None) -> Identity:
+    return Identity(
+        new_id("run"),
+        agent,
+        name("tenant", tenant) or DEFAULT_TENANT,
+        name("user", user),
+        name("thread", thread) or new_id("thr"),
+    )
+
+
+def where(id: str | None, user: str | None, tenant: str | None) -> Where:
+    # "ana" at one tenant is not "ana" at another, so a user is always a user of some tenant.
+    tenant = name("tenant", tenant) or (None if user is None else DEFAULT_TENANT)
+    return Where(None if id is None else checks.text("An id", id), tenant, name("user", user))
+
+
+def name(what: str, value: str | None) -> str | None:
+    # An empty user must never pass for "no user", or for "any user".
+    if value is not None and not 0 < len(checks.text(what, value)) <= limits.NAME_CHARS:
+        raise ConfigError(f"{what} must be 1 to {limits.NAME_CHARS:,} characters long, or left out.")
+    return value
+
+
+def first_entry(
+    input: str,
+    context: Mapping[str, Any] | None,
+    *,
+    delay: float = 0,
+    trigger: str | None = None,
+    traceparent: str | None = None,
+    files: Sequence[dict[str, Any]] = (),
+    history: Sequence[Mapping[str, str]] = (),
+) -> Entry:
+    """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`."""
+    if len(checks.text("The message", input)) > limits.INPUT_CHARS:
+        raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
+    if not input.strip() and not files:
+        raise ConfigError("The message is empty.")
+    body: dict[str, Any] = {"input": input}
+    if files:
+        body["files"] = files
+    if history:
+        body["history"] = _history(history)
+    if context is not None:
+        body["context"] = as_stored("context", context)
+    now = time.time()
+    data: dict[str, Any] = {"trigger": trigger} if trigger else {}
+    # The standard says to ignore one that is malformed.
+    if traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent)):
+        data["traceparent"] = traceparent
+    if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT):
+        data["due"] = now + delay
+    return Entry(1, "run.queued", now, data, body)
+
+
+def _history(messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    checked = []
+    for message in checks.listed("history", messages):
+        given = checks.known_keys("A message in history", message, ("role", "content"))
+        checks.choice("The role of a message in history", given.get("role"), ("user", "assistant"))
+        if checks.text("The content of a message in history", given.get("content")).strip():
+            checked.append(given)
+    if sum(len(message["content"]) for message in checked) > limits.INPUT_CHARS:
+        raise ConfigError(f"The history is longer than {limits.INPUT_CHARS:,} characters.")
+    return checked
+
+
+def as_stored(what: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    """Tools get the same value whether or not the run has changed workers."""
+    values = checks.table(what, table)
+    try:
+        text = jsontext.dumps(values)
+        if len(text) > limits.CONTEXT_CHARS:
+            raise ValueError(f"it is longer than {limits.CONTEXT_CHARS:,} characters")
+        return dict(jsontext.parse(text))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{what} cannot be stored as JSON: {error}. Pass objects through deps.") from None

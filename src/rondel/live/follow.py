@@ -1,0 +1,88 @@
+"""Following a run to its end, whichever process works on it."""
+
+from collections.abc import AsyncGenerator, Iterator
+
+from rondel.core.journal import Entry
+from rondel.core.run import Event
+from rondel.core.state import RunState
+from rondel.live.feed import Delta, Feed
+from rondel.store.database import Database
+from rondel.store.journals import journal, runs
+from rondel.store.journals.journal import RunRef
+from rondel.trace.views import Viewer, event_of
+
+
+async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
+    """Until it has ended or waits."""
+    with feed.watch(run.identity.id, everything=False) as watch:
+        while watch.ended is None:
+            if not watch.stale:
+                await watch.next_news()
+                continue
+            watch.stale = False
+            if state := await db.read(runs.if_at_rest, run):
+                return state
+        return watch.ended
+
+
+async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: int) -> AsyncGenerator[Event]:
+    """Each journaled event after `after` exactly once, with the text in between."""
+    teller = _Teller(RunState(run.identity), viewer, after)
+    state = teller.state
+    with feed.watch(run.identity.id, everything=True) as watch:
+        while not state.ended:
+            if watch.stale:
+                watch.stale = False
+                watch.items.extend(await db.read(journal.read, run, state.seq))
+                # Each piece of text goes after its request. An entry that comes twice is dropped below.
+                in_order = sorted(watch.items, key=lambda item: (item.seq, isinstance(item, Delta)))
+                watch.items.clear()
+                watch.items.extend(in_order)
+            elif not watch.items:
+                await watch.next_news()
+            elif watch.items[0].seq > state.seq + isinstance(watch.items[0], Entry):
+                watch.stale = True  # Someone else wrote in between.
+            else:
+                for event in teller.tell(watch.items.popleft()):
+                    yield event
+
+
+class _Teller:
+    """Keeps the promise that the deltas after the last reset add up to the answer."""
+
+    def __init__(self, state: RunState, viewer: Viewer, after: int) -> None:
+        self.state = state
+        self._viewer = viewer
+        self._after = after
+        self._shown: list[str] = []
+        # A client that rejoins may still be showing text from before.
+        self._unknown = after > 0
+
+    def tell(self, item: Entry | Delta) -> Iterator[Event]:
+        state = self.state
+        if isinstance(item, Delta):
+            if item.seq == state.seq >= self._after:
+                yield from self._reset() if self._unknown else ()
+                yield self._delta(item.text, item.seq)
+            return
+        if item.seq <= state.seq:
+            return
+        state.apply(item)
+        if item.seq <= self._after:
+            return
+        if item.type == "run.ended" and (self._unknown or "".join(self._shown) != state.answer):
+            yield from self._reset(back=1)
+            yield from [self._delta(state.answer, item.seq - 1)] if state.answer else ()
+        yield from self._reset(back=1) if item.type == "run.waiting" and self._unknown else ()
+        yield event_of(item, state, self._viewer)
+        if item.type in ("model.failed", "model.requested"):
+            yield from self._reset()
+
+    def _delta(self, text: str, seq: int) -> Event:
+        self._shown.append(text)
+        return Event("text.delta", seq, self.state.identity.id, text)
+
+    def _reset(self, back: int = 0) -> Iterator[Event]:
+        if self._shown or self._unknown:
+            self._shown, self._unknown = [], False
+            yield Event("text.reset", self.state.seq - back, self.state.identity.id)

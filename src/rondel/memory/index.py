@@ -1,0 +1,74 @@
+"""One person's current memories as arrays, ready to be ranked. It holds none of their text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rondel.embedding.vectors import Floats
+from rondel.embedding.words import Words
+from rondel.store.transaction import unescape
+
+COLUMNS = "id, at, run_id, thread, speaker, question, terms"
+VECTOR = np.dtype("<f4")
+
+_B = 0.75
+_BYTES_PER_ROW = 500  # For its Python objects.
+
+
+class MemoryIndex:
+    def __init__(
+        self, version: str, next_n: int, found: Sequence[Any], earlier: "MemoryIndex | None"
+    ) -> None:
+        """Each of `found` is `COLUMNS` and a vector, or None. They follow the rows of `earlier`. Blocks."""
+        self.version, self.next_n = version, next_n
+        # By column, because thousands of kept tuples would set the garbage collector off.
+        self._columns: list[list[Any]] = [
+            (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(7)
+        ]
+        self.ids, at, self.runs, threads, speakers, question, self.terms = self._columns
+        self.at = np.array(at, np.float64)
+        self.question = np.array(question, np.float32)
+        self.words = Words.of_terms(self.terms, b=_B)
+        self.vectors, self.embedded = _stacked([one[-1] for one in found], earlier)
+
+        _, self.thread = _numbered(threads)
+        self.is_episode = self.thread > 0
+        names, self.speaker = _numbered(speakers)
+        self.speakers = Words([unescape(name or "") for name in names])
+        # The episodes, thread by thread, each in the order of its telling.
+        self.told = np.argsort(self.thread, kind="stable")[np.count_nonzero(~self.is_episode) :]
+        self.nbytes = self.vectors.nbytes + 2 * self.words.nbytes + _BYTES_PER_ROW * (len(self) + 10)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def lacks(self, width: int) -> list[str]:
+        """The ids of the rows that have no vector to compare with one of this width."""
+        usable = self.embedded & (self.vectors.shape[1] == width)
+        return [self.ids[row] for row in np.flatnonzero(~usable)]
+
+
+def _numbered(names: Sequence[str | None]) -> tuple[list[str | None], NDArray[np.intp]]:
+    """None is number 0."""
+    numbers: dict[str | None, int] = {None: 0}
+    each = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
+    return list(numbers), each
+
+
+def _stacked(stored: list[bytes | None], earlier: MemoryIndex | None) -> tuple[Floats, NDArray[np.bool_]]:
+    """A row without a vector of the common width is zeros."""
+    size = earlier.vectors.shape[1] * VECTOR.itemsize if earlier else 0
+    size = size or len(next(filter(None, stored), b""))
+    usable = [one if one and len(one) == size else None for one in stored]
+    blank = bytes(size)
+    vectors = np.frombuffer(b"".join([one or blank for one in usable]), VECTOR)
+    vectors = vectors.reshape(len(stored), size // VECTOR.itemsize)
+    embedded = np.array([one is not None for one in usable], np.bool_)
+    if earlier:
+        before = (
+            earlier.vectors if earlier.vectors.size else np.zeros((len(earlier), vectors.shape[1]), VECTOR)
+        )
+        return np.concatenate([before, vectors]), np.concatenate([earlier.embedded, embedded])
+    return vectors, embedded

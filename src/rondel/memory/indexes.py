@@ -1,0 +1,138 @@
+"""Keeps the shelves of the people who were searched last, true to the store and to the embedder."""
+
+import asyncio
+import logging
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from rondel.embedding.vectors import Floats, Progress, Vectors
+from rondel.memory import rows
+from rondel.memory.index import COLUMNS, VECTOR, MemoryIndex
+from rondel.memory.rows import THEIRS, Person, Row
+from rondel.store.database import Database
+from rondel.store.transaction import Transaction, escape
+
+log = logging.getLogger("rondel")
+
+_CACHE_BYTES = 128_000_000
+_PAGE = 256
+
+
+class MemoryIndexes:
+    def __init__(self, db: Database, vectors: Vectors) -> None:
+        self._db = db
+        self._vectors = vectors
+        self._name = escape(vectors.name)
+        self._cache: OrderedDict[Person, MemoryIndex] = OrderedDict()
+        self._bytes = 0
+        self._loading: dict[Person, asyncio.Task[MemoryIndex]] = {}
+        self._embedding: weakref.WeakValueDictionary[Person, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def embedded(self, new: Sequence[Row], progress: Progress | None = None) -> list[Row]:
+        """The rows with their vectors, where an embedder is at hand."""
+        if not new or not self._vectors.available:
+            return list(new)
+        texts = await asyncio.to_thread(lambda: [rows.embedded_text(one.speaker, one.text) for one in new])
+        vectors = await self._vectors.embed(texts, progress=progress)
+        return await asyncio.to_thread(
+            lambda: [
+                one._replace(embedder=self._name, vector=vector.astype(VECTOR).tobytes())
+                for one, vector in zip(new, vectors, strict=True)
+            ]
+        )
+
+    def expect(self, who: Person) -> None:
+        def loaded(task: asyncio.Task[MemoryIndex]) -> None:
+            del self._loading[who]
+            if not task.cancelled():
+                task.exception()  # The search meets it again, and reports it.
+
+        if who not in self._loading:
+            self._loading[who] = asyncio.create_task(self._load(who))
+            self._loading[who].add_done_callback(loaded)
+
+    async def for_query(
+        self, who: Person, query: str, progress: Progress | None = None
+    ) -> tuple[MemoryIndex, Floats | None]:
+        """The shelf, and the query's vector if there is anything to compare it with."""
+        if loading := self._loading.get(who):
+            await asyncio.wait([loading])
+        shelf = await self._load(who)
+        if not shelf or not self._vectors.available:
+            return shelf, None
+        vector = await self._vectors.query(query)
+        if shelf.lacks(len(vector)):
+            async with self._embedding.setdefault(who, asyncio.Lock()):
+                # Whoever held the lock may have done the work.
+                await self._embed_again(who, (await self._load(who)).lacks(len(vector)), progress)
+            shelf = await self._load(who)
+        return shelf, vector if shelf.vectors.shape[1] == len(vector) else None
+
+    def versions(self) -> dict[Person, str]:
+        return {who: shelf.version for who, shelf in self._cache.items()}
+
+    def drop(self, who: Person) -> None:
+        if (shelf := self._cache.pop(who, None)) is not None:
+            self._bytes -= shelf.nbytes
+
+    async def _load(self, who: Person) -> MemoryIndex:
+        shelf = self._cache.get(who)
+        version, next_n, found = await self._db.read(_news, who, self._name, shelf)
+        earlier = shelf if shelf is not None and shelf.version == version else None
+        if earlier is None or earlier.next_n != next_n:
+            shelf = await asyncio.to_thread(MemoryIndex, version, next_n, found, earlier)
+        assert shelf is not None
+        self.drop(who)
+        self._cache[who] = shelf
+        self._bytes += shelf.nbytes
+        while self._bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self.drop(next(iter(self._cache)))
+        return shelf
+
+    async def _embed_again(self, who: Person, ids: list[str], progress: Progress | None) -> None:
+        """Stores page by page, so that work which is cut short is not lost."""
+        if len(ids) > _PAGE and not progress:
+            log.warning("Embedding %d memories of one person with %s, once.", len(ids), self._vectors.name)
+        for start in range(0, len(ids), _PAGE):
+            page = await self._db.read(_texts, who, ids[start : start + _PAGE])
+            vectors = await self._vectors.embed([text for _, _, text in page])
+            updates = [
+                (self._name, vector.astype(VECTOR).tobytes(), *who, id, digest)
+                for (id, digest, _), vector in zip(page, vectors, strict=True)
+            ]
+            await self._db.write(_set_vectors, who, updates)
+            done = min(start + _PAGE, len(ids))
+            log.info("Embedded %d of %d memories.", done, len(ids))
+            if progress:
+                progress(done, len(ids))
+
+
+def _news(
+    tx: Transaction, who: Person, embedder: str, shelf: MemoryIndex | None
+) -> tuple[str, int, list[Any]]:
+    """The person's version and next number, and the rows that the shelf lacks."""
+    [(version, next_n)] = tx.execute(f"SELECT version, next_n FROM people WHERE {THEIRS}", who) or [("", 0)]
+    start = shelf.next_n if shelf is not None and shelf.version == version else 0
+    if start == next_n:
+        return version, next_n, []
+    found = tx.execute(
+        f"SELECT {COLUMNS}, CASE WHEN embedder = ? THEN vector END FROM memories "
+        f"WHERE {THEIRS} AND n >= ? AND n < ? AND replaced_at IS NULL ORDER BY n",
+        (embedder, *who, start, next_n),
+    )
+    return version, next_n, found
+
+
+def _texts(tx: Transaction, who: Person, ids: list[str]) -> list[tuple[str, str, str]]:
+    found = rows.among(tx, "SELECT id, digest, speaker, text FROM memories WHERE {} AND id IN ({})", who, ids)
+    return [(id, digest, rows.embedded_text(speaker, text)) for id, digest, speaker, text in found]
+
+
+def _set_vectors(tx: Transaction, who: Person, updates: list[Any]) -> None:
+    # Not `rows.lock`, which would bring back the row of a person who was erased meanwhile.
+    tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", who)
+    sql = f"UPDATE memories SET embedder = ?, vector = ? WHERE {THEIRS} AND id = ? AND digest = ?"
+    tx.execute_many(sql, updates)
+    rows.changed(tx, who)

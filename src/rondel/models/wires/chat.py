@@ -1,0 +1,188 @@
+"""Chat Completions: Gemini, Ollama, vLLM, llama.cpp, OpenRouter and most other servers."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rondel.core.files import File
+from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
+from rondel.core.money import Tokens
+from rondel.models.providers import Target
+from rondel.models.wires import strict
+from rondel.models.wires.calls import CallAccumulator
+from rondel.models.wires.wire import Json, OnText, Reader, Wire, data_url
+
+_STOPS: dict[str, Stop] = {
+    "length": "cut_off",
+    "model_length": "cut_off",
+    "max_tokens": "cut_off",
+    "content_filter": "refused",
+    "sensitive": "refused",
+}
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+# Fields of a message that are read here, or that only make sense in a reply. All others are sent back.
+_NOT_ECHOED = frozenset(
+    {"role", "content", "tool_calls", "refusal", "function_call", "annotations", "index", "channel", "audio"}
+    | {"token_ids", "logprobs", "provider_specific_fields"}
+)
+_STREAMED_FIELDS = ("reasoning", "reasoning_content", "text", "summary", "data", "signature")
+_OPENAI_MODEL = re.compile(r"(o\d|gpt-[5-9])")
+
+
+class ChatReader(Reader):
+    def __init__(self, model: str, on_text: OnText) -> None:
+        super().__init__(model, on_text)
+        self._text: list[str] = []
+        self._calls = CallAccumulator()
+        self._reasoning: dict[str, list[str]] = {}
+        self._extra: Json = {}
+
+    def event(self, event: Json) -> None:
+        self._chunk(event, "delta")
+
+    def whole(self, body: Json) -> None:
+        self._chunk(body[0] if isinstance(body, list) else body, "message")
+        self.complete = bool(body["choices"])
+
+    def done(self) -> None:
+        self.over = self.complete = True
+
+    def _chunk(self, chunk: Json, key: str) -> None:
+        if chunk.get("usage"):
+            self.usage = chunk["usage"]
+        if chunk.get("error") or "error" in (chunk.get("object"), chunk.get("type")):
+            raise self.failed_with(chunk)
+        if not chunk.get("choices"):
+            return
+        choice = chunk["choices"][0]
+        if choice.get("error"):
+            raise self.failed_with(choice)
+        self.begun = True
+        if delta := choice.get(key):
+            self._delta(delta, whole=key == "message")
+        if reason := choice.get("finish_reason"):
+            kind = reason.partition(":")[0].lower()  # Gemini adds a detail: "content_filter: OTHER".
+            if kind in _BROKEN_OFF:
+                raise self.failed_with(f"The reply ended with {reason!r}.")
+            self.complete = True
+            # A second, milder reason does not lift a veto.
+            if self.stop != "refused":
+                self.stop = _STOPS.get(kind, self.stop)
+
+    def _delta(self, delta: Json, *, whole: bool) -> None:
+        content = delta.get("content")
+        if isinstance(content, list):
+            content = "".join(part["text"] for part in content if part.get("type") == "text")
+        if content:
+            self._text.append(self.say(content))
+        if len(delta) == 1 and content:
+            return
+        if delta.get("refusal"):
+            self._text.append(delta["refusal"])
+            self.stop = "refused"
+        for fragment in delta.get("tool_calls") or ():
+            self._calls.add(fragment, new=whole)
+        for name, value in delta.items():
+            if name in _NOT_ECHOED or value is None:
+                continue
+            if name in _STREAMED_FIELDS and isinstance(value, str):
+                self._reasoning.setdefault(name, []).append(value)
+            elif name == "reasoning_details" and value:
+                _merge_details(self._extra.setdefault(name, []), value)
+            elif value:
+                self._extra[name] = value
+
+    def parts(self) -> list[Part]:
+        extra = self._extra | {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        text = [Text("".join(self._text))] if self._text else []
+        return [Opaque(extra), *text, *self._calls.calls()]
+
+    def count(self, usage: Json) -> Tokens:
+        prompt = usage["prompt_tokens"]
+        details = usage.get("prompt_tokens_details") or {}
+        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+        # Gemini counts its thinking in the total alone.
+        output = max(usage["completion_tokens"], (usage.get("total_tokens") or 0) - prompt)
+        return Tokens(prompt, output, cached, details.get("cache_write_tokens") or 0)
+
+
+def _merge_details(details: list[Json], fragments: list[Json]) -> None:
+    """OpenRouter streams each reasoning block in pieces that share a type and an index."""
+    for fragment in fragments:
+        last = details[-1] if details else {}
+        same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+        if not details or not same or fragment.get("type") == "reasoning.encrypted":
+            details.append(dict(fragment))
+            continue
+        for key, value in fragment.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in _STREAMED_FIELDS else value
+
+
+class Chat(Wire):
+    path = "/chat/completions"
+    reader = ChatReader
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._openai = target.host.endswith(("api.openai.com", ".azure.com"))
+        self._gemini = target.model.provider == "gemini" or target.host.endswith(".googleapis.com")
+        # OpenAI's newer models refuse the old name, and many other servers silently ignore the new one.
+        if self._openai or _OPENAI_MODEL.match(target.model.id):
+            self.limit_key = "max_completion_tokens"
+
+    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+        body: Json = {"stream_options": {"include_usage": True}}
+        if pin.tools and not (tools_off and self.target.provider.ignores_tool_choice):
+            body["tools"] = [{"type": "function", "function": tool} for tool in pin.tools]
+            if tools_off:
+                body["tool_choice"] = "none"
+        # Most servers enforce a schema on the whole reply, which would rule out calling a tool.
+        if pin.schema is not None and native_schema and (self._openai or tools_off or not pin.tools):
+            if format := strict.openai_format(pin.schema):
+                body["response_format"] = {"type": "json_schema", "json_schema": format}
+        if self.target.model.provider == "openrouter" and self.target.model.id.startswith("anthropic/"):
+            body["cache_control"] = {"type": "ephemeral"}
+        if self.target.model.name == "local":
+            body["temperature"] = 0  # So small a model garbles names and numbers when it samples.
+        return body
+
+    def opening(self, pin: Preamble) -> list[Json]:
+        return [{"role": "system", "content": pin.instructions}] if pin.instructions.strip() else []
+
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
+        text = "".join(part.text for part in parts if isinstance(part, Text))
+        message: Json = {"role": "assistant", "content": text or None}
+        for part in parts:
+            if isinstance(part, Opaque):
+                message |= part.extra
+        if calls := [part for part in parts if isinstance(part, Call)]:
+            message["tool_calls"] = [_call(call) for call in calls]
+            self._stand_in_for_reasoning(message)
+        messages = [
+            message,
+            *({"role": "tool", "tool_call_id": one.id, "content": one.text} for one in results),
+        ]
+        # A tool's message can hold only text.
+        if images := [image for one in results for image in one.images]:
+            messages.append(
+                {"role": "user", "content": self.content("The images from those results:", images)}
+            )
+        return messages
+
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+        return [{"type": "text", "text": text}, *parts] if parts else text
+
+    def _stand_in_for_reasoning(self, message: Json) -> None:
+        """Two providers refuse a call that comes without reasoning, such as one from another model."""
+        first = message["tool_calls"][0]
+        if self._gemini and "extra_content" not in first and "extra_content" not in message:
+            first["extra_content"] = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        if self.target.host.endswith("deepseek.com"):
+            message.setdefault("reasoning_content", "")
+
+
+def _call(call: Call) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function, **call.extra}

@@ -1,0 +1,297 @@
+"""What the three wire formats have in common."""
+
+import base64
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from rondel.common import jsontext, limits
+from rondel.core.files import File
+from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Preamble, Reply, Result, Stop, Text
+from rondel.core.money import Tokens
+from rondel.models import failure
+from rondel.models.failure import ModelFailure
+from rondel.models.providers import Target
+from rondel.models.wires.sse import Event, EventStream
+
+Json = dict[str, Any]
+OnText = Callable[[str], None]
+
+# What reading a reply of the wrong shape raises.
+_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_BLANK = b"\xef\xbb\xbf \t\r\n"
+_SSE_FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
+_STOPPED = "The reply stopped before its end. Try again, or add a fallback model."
+
+
+class Received(NamedTuple):
+    reply: Reply
+    tokens: Tokens | None
+    usage: Json | None = None  # As the provider put it.
+
+
+class Reader(ABC):
+    """Builds one reply from a response's bytes, whether they are an event stream or one JSON value."""
+
+    def __init__(self, model: str, on_text: OnText) -> None:
+        self.model = model
+        self.on_text = on_text
+        self.stop: Stop = "end"
+        self.usage: Json | None = None
+        self.begun = False  # The model has started work, which may be billed.
+        self.complete = False  # The provider has said that the reply is whole.
+        self.over = False  # It has said that nothing more will come.
+        self._size = 0
+        self._stream: EventStream | None = None
+        self._whole = bytearray()  # Of a stream, only the start.
+        self._heard = False
+        self._said = False
+        self._unsaid: list[str] = []
+
+    @abstractmethod
+    def event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def whole(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def parts(self) -> list[Part]: ...
+
+    @abstractmethod
+    def count(self, usage: Json) -> Tokens: ...
+
+    def done(self) -> None:
+        """The stream said `[DONE]`."""
+        self.over = True
+
+    def feed(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self._size > limits.REPLY_BYTES:
+            raise ModelFailure(f"The reply went past {limits.REPLY_BYTES:,} bytes.", "rejected")
+        # Content types are often wrong, and some servers answer a request for a stream in one piece.
+        if not self._whole:
+            chunk = chunk.lstrip(_BLANK)
+            if chunk and not chunk.startswith((b"{", b"[")):
+                self._stream = EventStream()
+        if self._stream is None:
+            self._whole += chunk
+            return
+        if len(self._whole) < failure.PAGE_BYTES and not self._heard:
+            self._whole += chunk
+        try:
+            for event in self._stream.feed(chunk):
+                self._take(*event)
+        except _MISSHAPEN as error:
+            raise _unreadable(error) from None
+        finally:
+            self._pass_on()
+
+    def finish(self) -> Received:
+        try:
+            if self._stream is not None:
+                self._tail(self._stream.close())
+            elif self._whole:
+                self._in_one_piece()
+            if not self.complete:
+                raise ModelFailure(_STOPPED)
+            parts = tuple(_checked(self.parts()))
+        except _MISSHAPEN as error:
+            raise _unreadable(error) from None
+        reply = Reply(self.model, parts, self.stop)
+        if not self._said and reply.stop != "refused":
+            self.say(reply.text)
+        self._pass_on()
+        return Received(reply, self.tokens(), self.usage if _is_plain(self.usage) else None)
+
+    def failed_with(self, event: Any) -> ModelFailure:
+        """For an error that comes with status 200. A rejection before any work costs nothing there either."""
+        failed = failure.from_stream(event)
+        # Counts that come before the end may be a running total.
+        failed.tokens = self.tokens() if self.complete else None
+        failed.billed = self.begun or bool(self.usage) or not 400 <= (failed.status or 0) < 500
+        return failed
+
+    def tokens(self) -> Tokens | None:
+        """None unless the counts can be believed: no request has zero input."""
+        try:
+            tokens = self.count(self.usage or {})
+        except _MISSHAPEN:
+            return None
+        sane = all(type(count) is int and 0 <= count < 10**10 for count in tokens)
+        return tokens if sane and tokens.input else None
+
+    def say(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise TypeError("its text is not a string")
+        self._unsaid.append(text)
+        self._said = self._said or bool(text)
+        return text
+
+    def _pass_on(self) -> None:
+        """Tokens that came in one read go on as one piece, so a busy process does less for each."""
+        text = "".join(self._unsaid)
+        self._unsaid.clear()
+        if not text.isascii():
+            # Servers that count in UTF-16 can cut a character in two.
+            if "\ud800" <= text[-1] <= "\udbff":
+                self._unsaid.append(text[-1])
+                text = text[:-1]
+            text = jsontext.join_pairs(text)
+        if text:
+            self.on_text(text)
+
+    def _take(self, name: bytes, data: bytes) -> None:
+        self._heard = True
+        if self.over or not data or data.isspace():
+            return
+        if name == b"error":
+            raise self.failed_with(failure.read_body(data))
+        if data.startswith(b"[DONE]"):
+            self.done()
+        else:
+            self.event(_parsed(data))
+
+    def _tail(self, events: list[Event]) -> None:
+        for event in events:
+            try:
+                self._take(*event)
+            except json.JSONDecodeError:
+                return  # Cut in mid-event. Whether the reply was complete by then is judged next.
+        start = bytes(self._whole[:6])
+        if not self._heard and not any(field.startswith(start[: len(field)]) for field in _SSE_FIELDS):
+            raise self._not_the_api()
+
+    def _in_one_piece(self) -> None:
+        try:
+            self.whole(json.loads(self._whole.decode("utf-8", "replace")))
+        except json.JSONDecodeError:
+            raise ModelFailure(_STOPPED) from None
+        except _MISSHAPEN:
+            raise self._not_the_api() from None
+
+    def _not_the_api(self) -> ModelFailure:
+        """Such as a login page, which a retry would only fetch again."""
+        return ModelFailure(failure.page_text(bytes(self._whole)), "rejected", status=200)
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # The quick parser refuses broken UTF-8 and half a surrogate pair.
+        return json.loads(data.decode("utf-8", "replace"))
+
+
+def _unreadable(error: Exception) -> ModelFailure:
+    return ModelFailure(
+        f"The reply is not in this API's format ({type(error).__name__}: {error}). "
+        "Check that the server at base_url speaks the API that the model's name gives."
+    )
+
+
+def _checked(parts: list[Part]) -> Iterator[Part]:
+    """Whatever passes can be journaled and sent back."""
+    for part in parts:
+        if part.extra and not _is_plain(part.extra):
+            raise ValueError("a field is not finite, or is nested too deeply")
+        if isinstance(part, Text):
+            yield replace(part, text=_string(part.text))
+        elif isinstance(part, Call):
+            yield Call(_string(part.id), _string(part.name), _string(part.arguments), part.extra)
+        elif part.extra:
+            yield part
+
+
+def _string(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{type(value).__name__} where a string belongs")
+    return jsontext.join_pairs(value)
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        return isinstance(jsontext.parse(jsontext.dumps(value)), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def arguments_text(arguments: Any) -> str:
+    """Some servers send parsed JSON where a string belongs."""
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return jsontext.dumps(arguments)
+
+
+def encoded(image: File) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def data_url(image: File) -> str:
+    return f"data:{image.media_type};base64,{encoded(image)}"
+
+
+class Wire(ABC):
+    """One provider's way of writing a request."""
+
+    path: str
+    messages_key = "messages"
+    limit_key = "max_tokens"
+    reader: type[Reader]
+    # The most tokens that a provider's own preamble adds to a request, without tools and with them.
+    framing = (128, 384)
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.target.api_key}"} if self.target.api_key else {}
+
+    @abstractmethod
+    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+        """All of a request but its messages and its output limit."""
+
+    def opening(self, pin: Preamble) -> list[Json]:
+        """Messages that come before the conversation."""
+        return []
+
+    @abstractmethod
+    def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
+        """A reply, then its results, each under the id that its call has on this wire."""
+
+    @abstractmethod
+    def content(self, text: str, images: Sequence[File]) -> str | list[Json]:
+        """Plain text where there are no images."""
+
+    def encode(self, message: Message) -> list[Json]:
+        if not isinstance(message, Exchange):
+            return [{"role": "user", "content": self.content(message.text, message.images)}]
+        own = message.reply.model == self.target.model.name
+        reply = message.reply if own else message.reply.bare()
+        results = iter(message.results)
+        parts: list[Part] = []
+        answered = []
+        for part in reply.parts:
+            if isinstance(part, Call):
+                result = next(results)
+                part = _replayable(part, part.id if own and part.id else result.id)
+                text = result.text or ("(an image)" if result.images else "(no output)")
+                answered.append(Result(part.id, text, result.failed, result.images))
+            if not isinstance(part, Text) or part.text.strip():
+                parts.append(part)
+        # Reasoning must be followed by what it led to, and an empty turn is refused.
+        # A paused reply goes back as it is, for the provider to carry on from.
+        if all(isinstance(part, Opaque) for part in parts) and not (parts and reply.stop == "paused"):
+            return []
+        return self.exchange(parts, answered)
+
+
+def _replayable(call: Call, wire_id: str) -> Call:
+    """A provider refuses a history that holds a call which it could not have run."""
+    legal = (
+        letter if letter.isascii() and (letter.isalnum() or letter == "-") else "_" for letter in call.name
+    )
+    arguments = call.arguments if call.parsed_or_empty() else "{}"
+    return Call(wire_id, "".join(legal)[:64] or "unnamed", arguments, call.extra)

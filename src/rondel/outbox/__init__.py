@@ -1,0 +1,1 @@
+"""Delivers results and requests for approval."""

@@ -1,0 +1,1 @@
+"""Decides who drives which run or job, and when."""

@@ -1,0 +1,49 @@
+"""Keeps runs in the queue while their model is crowded. There they lose no time, and any worker may come."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from rondel.core.state import RunState
+from rondel.models.endpoint import Endpoint
+from rondel.ring.crew import Crew
+from rondel.store.work.leases import Claim
+
+_RUNS_PER_PLACE = 2  # One in the call, and one ready for it.
+
+
+def first_models(crews: Mapping[str, Crew]) -> set[Endpoint]:
+    return {one.main[0] for crew in crews.values() for one in (crew.lineup, *crew.tenant_lineups.values())}
+
+
+class Capacity:
+    """A worker's models at one moment. It is made on the event loop, and read in a transaction."""
+
+    def __init__(
+        self, crews: Mapping[str, Crew], firsts: Iterable[Endpoint], held: Iterable[RunState], promised: int
+    ) -> None:
+        self.crowded = False  # A run may have been left in the queue for want of room.
+        self._crews = crews
+        self._left: dict[Endpoint, int] = {}
+        for first in firsts:
+            if first.throttle.paused_for:
+                self._left[first] = 0
+            elif (limit := first.throttle.limit) < math.inf:
+                self._left[first] = _RUNS_PER_PLACE * int(limit) - promised
+        # A run that is in its tools has no need of the model for now.
+        asking = (state.identity for state in (held if self._left else ()) if not state.open_legs)
+        self._asking = Counter(self._models(who.agent, who.tenant)[0] for who in asking)
+
+    def left(self, agent: str, tenant: str, claimed: Sequence[Claim]) -> int:
+        first, *fallbacks = self._models(agent, tenant)
+        if first not in self._left or (fallbacks and first.throttle.paused_for):
+            return sys.maxsize
+        self.crowded = True
+        whose = (claim.run.identity for claim in claimed)
+        taken = sum(self._models(who.agent, who.tenant)[0] is first for who in whose)
+        return self._left[first] - self._asking[first] - taken
+
+    def _models(self, agent: str, tenant: str) -> list[Endpoint]:
+        crew = self._crews[agent]
+        return crew.tenant_lineups.get(tenant, crew.lineup).main

@@ -1,0 +1,148 @@
+"""Claims jobs and does them. Each kind has slots of its own, so none can hold up a run or another kind."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from rondel.common.errors import RondelError, StoreError
+from rondel.ring.crew import Crew
+from rondel.store.database import Database
+from rondel.store.journals.journal import Fenced
+from rondel.store.transaction import Transaction
+from rondel.store.work import jobs
+from rondel.store.work.fairness import Fairness
+from rondel.store.work.jobs import Job
+from rondel.store.work.leases import Scope
+from rondel.tools.results import describe_error
+
+log = logging.getLogger("rondel")
+
+_RETRY_SECONDS = 1
+_LONGEST_SLEEP = 5  # No write tells of a worker that has died with a job in the way.
+_LOCKED_SECONDS = 0.05  # What is due and cannot be had is in another worker's transaction.
+_LONGEST_ERROR = 1500
+
+
+class Kind(NamedTuple):
+    """`work` must end its job, as `jobs.finish` does. If it raises, it is tried after the next wait."""
+
+    work: Callable[[Database, Job, Crew], Awaitable[None]]
+    slots: int
+    waits: Sequence[float]
+    give_up: Callable[[Transaction, Job, str], None] = jobs.fail
+
+
+class JobRunner:
+    def __init__(
+        self,
+        db: Database,
+        crews: Mapping[str, Crew],
+        kinds: Mapping[str, Kind],
+        scope: Callable[[], Scope],
+        lease: float,
+    ) -> None:
+        self.kinds = kinds
+        self._db = db
+        self._crews = crews
+        self._scope = scope
+        self._lease = lease
+        self._held: dict[Job, asyncio.Task[None]] = {}
+        self._fairness = {name: Fairness() for name in kinds}
+        self._stopping = False
+        self._wake = asyncio.Event()
+        self._claimer = asyncio.create_task(self._claim_when_woken())
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def holds(self) -> list[Job]:
+        return list(self._held)
+
+    async def _claim_when_woken(self) -> None:
+        reported = None
+        while True:
+            self._wake.clear()
+            stopping = self._stopping
+            try:
+                wait = await self._claim()
+            except StoreError:  # The worker's own claims meet it too, and report it.
+                wait = _RETRY_SECONDS
+            except Exception as error:
+                if reported != (reported := type(error)):
+                    log.exception("Jobs could not be claimed. This worker will keep trying.")
+                wait = _RETRY_SECONDS
+            if stopping and not self._held and not self._wake.is_set():
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_SLEEP if wait is None else min(wait, _LONGEST_SLEEP)):
+                    await self._wake.wait()
+
+    async def _claim(self) -> float | None:
+        """Says how long it is until another job is due."""
+        free = {
+            name: kind.slots - sum(job.kind == name for job in self._held)
+            for name, kind in self.kinds.items()
+        }
+        free = {name: slots for name, slots in free.items() if slots > 0}
+        wait = await self._db.read(jobs.next_due, self._scope(), free)
+        if wait is None or wait > 0:
+            return wait
+        for name, fairness in self._fairness.items():
+            fairness.holding(job.run.identity.tenant for job in self._held if job.kind == name)
+        claimed = await self._db.write(jobs.claim, self._scope(), free, self._lease, fairness=self._fairness)
+        for job in claimed:
+            self._held[job] = task = asyncio.create_task(self._work(job))
+            task.add_done_callback(functools.partial(self._finished, job))
+        return 0 if claimed else _LOCKED_SECONDS
+
+    def _finished(self, job: Job, _: object) -> None:
+        del self._held[job]
+        self.wake()
+
+    async def _work(self, job: Job) -> None:
+        try:
+            await self._attempt(job)
+        except Fenced:
+            pass
+        except StoreError as error:
+            log.error(
+                "A %s job will be taken again when its lease ends. %s", job.kind.replace("_", "-"), error
+            )
+
+    async def _attempt(self, job: Job) -> None:
+        kind, crew = self.kinds[job.kind], self._crews[job.run.identity.agent]
+        try:
+            if job.failures > len(kind.waits):
+                raise RondelError("Its worker died during the last attempt.")
+            await kind.work(self._db, job, crew)
+        except (Fenced, StoreError):
+            raise
+        except Exception as error:
+            said = str(error) if isinstance(error, RondelError) else describe_error(error)
+            await self._failed(job, kind, crew.secrets.redact(said)[:_LONGEST_ERROR])
+
+    async def _failed(self, job: Job, kind: Kind, error: str) -> None:
+        if job.failures < len(kind.waits):
+            return await self._db.write(
+                jobs.retry, job, kind.waits[job.failures] * random.uniform(0.8, 1), error
+            )
+        await self._db.write(kind.give_up, job, error)
+        log.error("The %s job of %s has failed for good.", job.kind.replace("_", "-"), job.run.identity.id)
+
+    async def stop(self, seconds: float) -> None:
+        """Does the jobs that are due, for a while, and hands the rest on."""
+        self._stopping = True
+        self.wake()
+        try:
+            # However short the drain, a claim that is under way gets its moment to come back.
+            await asyncio.wait([self._claimer], timeout=max(seconds, 0.05))
+        finally:
+            held = dict(self._held)
+            for task in (self._claimer, *held.values()):
+                task.cancel()
+        releases = [self._db.write(jobs.retry, job, 0) for job in held]
+        await asyncio.gather(self._claimer, *held.values(), *releases, return_exceptions=True)

@@ -1,0 +1,365 @@
+"""Claims runs and drives them, a limited number at a time."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import logging
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rondel.common.errors import StoreError
+from rondel.common.threads import from_thread
+from rondel.core.ending import End
+from rondel.core.files import File
+from rondel.core.journal import Entry, Identity
+from rondel.core.state import RunState
+from rondel.learning import jobs as learning
+from rondel.live.feed import Delta, Feed
+from rondel.live.pacing import Sweep
+from rondel.outbox import jobs as outbox
+from rondel.ring.crew import Crew
+from rondel.ring.driver import Driver
+from rondel.scheduler.capacity import Capacity, first_models
+from rondel.scheduler.heartbeat import Heartbeat
+from rondel.scheduler.jobs import JobRunner
+from rondel.store.database import Database
+from rondel.store.journals import approvals, commit, runs
+from rondel.store.journals.journal import Fenced, RunRef
+from rondel.store.journals.runs import Submitted
+from rondel.store.journals.writer import Journal
+from rondel.store.transaction import Transaction
+from rondel.store.work import leases
+from rondel.store.work.fairness import Fairness
+from rondel.store.work.leases import Claim, Hold, Scope
+from rondel.tools.execute import callers_variables
+from rondel.tracing import jobs as tracing
+
+log = logging.getLogger("rondel")
+
+JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
+
+_RETRY_SECONDS = 1
+_LONGEST_SLEEP = 30
+_CROWDED_SECONDS = 0.1
+
+
+class Settings(NamedTuple):
+    agents: list[str]
+    own_only: bool  # Only the threads that were submitted to through this worker.
+    lease_seconds: float
+    drain_seconds: float
+    concurrency: int
+
+
+class _Held(NamedTuple):
+    claim: Claim
+    task: asyncio.Task[None]
+
+
+class _Found(NamedTuple):
+    claims: list[Claim]
+    lost: set[Hold]  # Cancelled, or taken over.
+    next_look: float | None  # Seconds until the next timer.
+
+
+class Worker:
+    def __init__(self, db: Database, feed: Feed, crews: dict[str, Crew], settings: Settings) -> None:
+        self._db = db
+        self._feed = feed
+        self._crews = crews
+        self._first_models = first_models(crews)
+        self._settings = settings
+        # Every run sees the context variables of whoever opened the runtime. One that serves only its own
+        # threads is opened by a caller, whose variables are not for other people's runs on those threads.
+        self._variables = contextvars.Context() if settings.own_only else contextvars.copy_context()
+        self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
+        self._held: dict[int, _Held] = {}
+        self._own_threads: set[int] = set()
+        self._claiming = 0  # Slots promised to transactions that are under way.
+        self._submissions: set[asyncio.Future[tuple[Submitted, Claim | None]]] = set()
+        self._backlog = True  # Runs may be due, and a new one must not overtake them.
+        self._fairness = Fairness()
+        self._draining = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._wake.set()
+        self._thorough = True  # The next look is also for timers and lost runs.
+        self._announced = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._crowded_timer: asyncio.TimerHandle | None = None
+        self._sweep = Sweep(self._look_again)
+
+        loop = asyncio.get_running_loop()
+        self._claimer = loop.create_task(self._claim_when_woken())
+        wake = functools.partial(from_thread, loop, self._look_again)
+        self._jobs = JobRunner(db, crews, JOB_KINDS, self.scope, settings.lease_seconds)
+        self._heartbeat = Heartbeat(
+            db, settings.lease_seconds, self._holds, self._jobs.holds, self.scope, wake
+        )
+        self._signalled = feed.serve(self._on_signal)
+
+    @property
+    def slots(self) -> tuple[int, int]:
+        """How many there are, and how many are in use."""
+        return self._settings.concurrency, len(self._held)
+
+    def scope(self) -> Scope:
+        return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
+
+    def wake(self) -> None:
+        """Something was written. Where signals say what, this only makes up for lost ones, and can wait."""
+        if self._signalled:
+            self._sweep.ask()
+        else:
+            self._look_again()
+
+    def _look_again(self) -> None:
+        self._thorough = True
+        self._wake.set()
+        self._jobs.wake()
+
+    def _on_signal(self, agent: str | None) -> None:
+        if agent is None:
+            self._look_again()
+        elif agent in self._settings.agents and not self._settings.own_only:
+            self._backlog = True
+            self._wake.set()
+
+    def _holds(self) -> list[Hold]:
+        return [Hold(held.claim.run.n, held.claim.epoch) for held in list(self._held.values())]
+
+    @property
+    def _free(self) -> int:
+        return 0 if self._draining.is_set() else self._settings.concurrency - len(self._held) - self._claiming
+
+    def _capacity(self) -> Capacity:
+        states = (held.claim.state for held in self._held.values())
+        return Capacity(self._crews, self._first_models, states, self._claiming)
+
+    @contextlib.contextmanager
+    def awaiting(self, run_id: str) -> Iterator[None]:
+        """Meanwhile, the tools of this run and of its sub-agents see the caller's context variables."""
+        self._awaited[run_id] = contextvars.copy_context()
+        try:
+            yield
+        finally:
+            del self._awaited[run_id]
+
+    async def submit(
+        self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
+    ) -> Submitted:
+        """Stores a run and, if a slot is free, claims it in the same write."""
+        fits = self._free > 0 and not self._backlog and self._capacity().left(who.agent, who.tenant, ()) > 0
+        lease = self._settings.lease_seconds if fits else None
+        written = self._db.write(_submit_and_claim, who, queued, key, attached, lease)
+        self._claiming += lease is not None
+        self._submissions.add(written)
+        written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
+        # A caller that gives up must not leave a claimed run without a driver.
+        return (await asyncio.shield(written))[0]
+
+    def adopt(self, run: RunRef) -> None:
+        """Takes up a run that this process has stored by another way than `submit`."""
+        if self._settings.own_only:
+            self._own_threads.add(run.thread)
+        self._look_again()
+
+    def _submitted(self, written: asyncio.Future[tuple[Submitted, Claim | None]], promised: bool) -> None:
+        self._submissions.discard(written)
+        self._claiming -= promised
+        submitted, claim = (None, None) if written.exception() else written.result()
+        if submitted and self._settings.own_only:
+            self._own_threads.add(submitted.run.thread)
+        if claim:
+            self._start(claim)
+        else:
+            self._thorough |= bool(submitted and not submitted.due)
+            self._wake.set()
+
+    async def _claim_when_woken(self) -> None:
+        reported = None
+        while await self._wake.wait() and not self._draining.is_set():
+            self._wake.clear()
+            try:
+                await self._claim()
+            except StoreError as error:
+                self._feed.trouble(error)
+                self._wake_in(_RETRY_SECONDS)
+            except Exception as error:
+                if reported != (reported := type(error)):
+                    log.exception("Runs could not be claimed. This worker will keep trying.")
+                self._wake_in(_RETRY_SECONDS)
+
+    async def _claim(self) -> None:
+        thorough, self._thorough = self._thorough, False
+        free, capacity = self._free, self._capacity()
+        if not (thorough or free):
+            self._backlog = True
+            return
+        self._fairness.holding(held.claim.run.identity.tenant for held in self._held.values())
+        self._claiming += free
+        try:
+            found = await self._db.write(
+                self._look, self.scope(), self._holds() if thorough else None, free, capacity
+            )
+        finally:
+            self._claiming -= free
+        self._announced = True
+        self._backlog = len(found.claims) >= free or capacity.crowded
+        for hold in found.lost:
+            self.drop(hold.n, hold.epoch)
+        for claim in found.claims:
+            self._start(claim)
+        if thorough:
+            self._wake_in(found.next_look)
+        if capacity.crowded:
+            if self._crowded_timer:
+                self._crowded_timer.cancel()
+            self._crowded_timer = asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._wake.set)
+        elif self._backlog and self._free > 0:
+            self._wake.set()
+
+    def _look(
+        self, tx: Transaction, scope: Scope, holds: list[Hold] | None, free: int, capacity: Capacity
+    ) -> _Found:
+        lease, now = self._settings.lease_seconds, tx.now()
+        if not self._announced:
+            self._heartbeat.announce(tx)
+        lost, soonest = set(), None
+        if holds is not None:
+            timers = [approvals.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
+            soonest = min((at - now for at in timers if at is not None), default=None)
+            lost = leases.lost(tx, holds)
+        return _Found(
+            leases.claim(tx, scope, free, lease, fairness=self._fairness, free_slots=capacity.left),
+            lost,
+            soonest,
+        )
+
+    def _wake_in(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if seconds is not None:
+            # The loop's clock stands still while a machine sleeps.
+            self._timer = asyncio.get_running_loop().call_later(
+                min(seconds, _LONGEST_SLEEP), self._look_again
+            )
+
+    def drop(self, n: int, epoch: int | None = None) -> None:
+        """Stops work on a run that is no longer this worker's."""
+        held = self._held.get(n)
+        # A run that has just committed is not running either, and its driver still has that to report.
+        if held and epoch in (None, held.claim.epoch) and not held.claim.state.ended:
+            held.task.cancel()
+
+    def _start(self, claim: Claim) -> None:
+        self.drop(claim.run.n)
+        self._feed.taken(claim.run.identity.id)
+        task = asyncio.create_task(self._work(claim), context=self._variables.copy())
+        self._held[claim.run.n] = _Held(claim, task)
+        task.add_done_callback(functools.partial(self._finished, claim))
+
+    def _finished(self, claim: Claim, task: asyncio.Task[None]) -> None:
+        who, state = claim.run.identity, claim.state
+        if state.ended and not task.cancelled():
+            log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
+        if (held := self._held.get(claim.run.n)) and held.task is task:
+            del self._held[claim.run.n]
+            self._feed.dropped(claim.run.identity.id)
+        if self._backlog:
+            self._wake.set()
+
+    async def _work(self, claim: Claim) -> None:
+        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
+        crew = self._crews[claim.run.identity.agent]
+        reporter = _Reporter(claim.state, self._feed, self._look_again, self._draining, set())
+        journal = Journal(self._db, claim, reporter)
+        try:
+            try:
+                await Driver(journal, crew, self._draining).drive()
+            except (Fenced, StoreError):
+                raise
+            except Exception as error:
+                # Taking it over would only meet the same fault again.
+                # Its message may quote a person, so that goes only to the journal, where erasure reaches.
+                where = "".join(traceback.format_tb(error.__traceback__))
+                log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
+                end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
+                self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
+                self._look_again()
+        except Fenced:
+            pass
+        except StoreError as error:
+            # Its lease is left to run out, and the run is taken over from what its journal holds.
+            self._feed.trouble(error, claim.run.identity.id)
+        finally:
+            for child in reporter.children:
+                self._feed.dropped(child)
+
+    async def stop(self) -> None:
+        """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
+        self._draining.set()
+        self._look_again()
+        deadline = time.monotonic() + self._settings.drain_seconds
+        try:
+            under_way: list[asyncio.Future[Any]] = [self._claimer, *self._submissions]
+            await asyncio.wait(under_way)
+            held = list(self._held.values())
+            if held:
+                await asyncio.wait([task for _, task in held], timeout=self._settings.drain_seconds)
+            for _, task in held:
+                task.cancel()
+            releases = [self._db.write(leases.release, claim.run, claim.epoch) for claim, _ in held]
+            # A run that has ended is fenced, and one that cannot be released is taken over later.
+            await asyncio.gather(*releases, *(task for _, task in held), return_exceptions=True)
+            await self._jobs.stop(deadline - time.monotonic())
+        finally:
+            self._wake_in(None)
+            self._sweep.cancel()
+            for _, task in self._held.values():
+                task.cancel()
+            await asyncio.to_thread(self._heartbeat.stop)
+
+
+class _Reporter(NamedTuple):
+    """Passes on what the drivers of one run and its sub-agents say and write."""
+
+    state: RunState
+    feed: Feed
+    wake: Callable[[], None]
+    draining: asyncio.Event
+    children: set[str]  # The sub-agents' runs that have started under this claim.
+
+    def said(self, state: RunState, text: str) -> None:
+        self.feed.said(state.identity.id, Delta(state.seq, text))
+
+    def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
+        if state is not self.state and state.identity.id not in self.children:
+            self.children.add(state.identity.id)
+            self.feed.taken(state.identity.id)
+        self.feed.wrote(state, entries)
+        if more_is_due:
+            self.wake()
+
+    def cannot_write(self, error: StoreError) -> None:
+        if self.draining.is_set():
+            raise error
+        self.feed.trouble(error, self.state.identity.id)
+
+
+def _submit_and_claim(
+    tx: Transaction,
+    who: Identity,
+    queued: Entry,
+    key: str | None,
+    attached: Mapping[str, File],
+    lease: float | None,
+) -> tuple[Submitted, Claim | None]:
+    submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease)
+    if lease is None or not submitted.due:
+        return submitted, None
+    return submitted, Claim(
+        submitted.run, 1, RunState.fold(who, [queued]), submitted.turns, submitted.crowded
+    )

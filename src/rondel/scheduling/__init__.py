@@ -1,1 +1,0 @@
-"""Who works on which run, and who is told."""

@@ -1,0 +1,122 @@
+"""The one way in. A route names who may call it by the type of its `caller` parameter."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+
+from rondel.common import jsontext, limits
+from rondel.common.errors import ConfigError
+from rondel.server.answers import PROBLEM, Json, Problem
+from rondel.server.auth.caller import Caller
+from rondel.server.service import service_of
+from rondel.server.shapes import ProblemDetails
+from rondel.settings.server import ROLES, Role
+
+Named = Annotated[str | None, Query(min_length=1, max_length=limits.NAME_CHARS)]
+Limit = Annotated[int, Query(ge=1, le=200)]
+
+_BEARER = HTTPBearer(auto_error=False, description="An API key, or an end user's JWT.")
+_PARSED_IN_PLACE = 64_000
+# Parsing holds the interpreter's lock, even in a thread, and its time goes by values more than by bytes.
+_JSON_VALUES = 200_000
+
+
+async def authenticate(request: Request) -> Caller:
+    """Once for each request, however often it is called."""
+    caller: Caller | None = request.scope.get("rondel.caller")
+    if caller is None:
+        service = await service_of(request)
+        caller = await service.identify(request)
+        if caller.role == "user":
+            caller = dataclasses.replace(caller, agents=service.public)
+        request.scope["rondel.caller"] = caller
+        if per_minute := service.settings.requests_per_minute.get(caller.role):
+            try:
+                service.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
+            except Problem:
+                await service.repeats.note_turned_away(request)
+                raise
+    return caller
+
+
+def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
+    async def caller(
+        request: Request, _: Annotated[object, Depends(_BEARER)], tenant: Named = None
+    ) -> Caller:
+        found = await authenticate(request)
+        if found.role not in roles:
+            raise Problem(403, f"This needs the role {' or '.join(roles)}, and yours is {found.role}.")
+        if found.tenant is None:
+            found = dataclasses.replace(found, tenant=tenant)
+        elif tenant not in (None, found.tenant):
+            raise Problem(403, "This key belongs to another tenant. Leave `tenant` out.")
+        try:
+            # A token may name any tenant, and another region's must leave nothing in this database.
+            if found.tenant is not None:
+                (await service_of(request)).runtime._tenancy.rules(found.tenant)
+        except ConfigError as error:
+            raise Problem(403, str(error)) from None
+        return found
+
+    return caller
+
+
+Anyone = Annotated[Caller, Depends(allow(*ROLES))]
+Actor = Annotated[Caller, Depends(allow("admin", "service", "user"))]
+Operator = Annotated[Caller, Depends(allow("admin", "service"))]
+Admin = Annotated[Caller, Depends(allow("admin"))]
+
+
+def routes(tag: str) -> APIRouter:
+    """A router on which a JSON body is read only for a known caller, and within the limits."""
+    problem = {
+        "description": "A problem",
+        "content": {PROBLEM: {"schema": ProblemDetails.model_json_schema()}},
+    }
+    return APIRouter(
+        tags=[tag], route_class=_Route, default_response_class=Json, responses={"default": problem}
+    )
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def with_body(request: Request) -> Response:
+            # FastAPI would parse the body before it asks any dependency.
+            await authenticate(request)
+            if body := await request.body():
+                kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+                if not (kind == "application/json" or kind.endswith("+json")):
+                    raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
+                small = len(body) <= _PARSED_IN_PLACE
+                request._json = _parse(body) if small else await asyncio.to_thread(_parse, body)
+            return await handle(request)
+
+        return with_body if self.body_field else handle
+
+
+def _parse(body: bytes) -> Any:
+    if _marks(body) > _JSON_VALUES and _marks(_outside_strings(body)) > _JSON_VALUES:
+        raise Problem(413, f"The body holds more than {_JSON_VALUES:,} JSON values.")
+    try:
+        return jsontext.parse(body.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Problem(422, "The body is not UTF-8.") from None
+    except ValueError as error:
+        raise Problem(422, f"The body is not valid JSON: {error}.") from None
+
+
+def _marks(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+
+def _outside_strings(body: bytes) -> bytes:
+    # Past the last split, whatever is left counts as outside. By then there are too many strings anyway.
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * _JSON_VALUES + 4)
+    return b"".join(pieces[::2])

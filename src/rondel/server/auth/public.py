@@ -1,0 +1,43 @@
+"""Which agents a caller with the role `user` may reach. To them, the others do not exist."""
+
+from collections.abc import Collection
+from typing import Any
+
+from rondel.runtime import Runtime
+from rondel.settings.agent import under
+from rondel.settings.tools.sub_agent import SubAgent
+
+
+def public_agents(runtime: Runtime) -> tuple[str, ...]:
+    called = {
+        tool.agent
+        for agent in runtime._all_agents.values()
+        for tool in agent.tools.values()
+        if isinstance(tool, SubAgent) and tool.agent != agent.name
+    }
+    uncalled = [name for name in runtime.agents if name not in called]
+    return tuple(
+        name
+        for name, agent in runtime.agents.items()
+        if (uncalled == [name] if agent.public is None else agent.public)
+    )
+
+
+def closed_knowledge(runtime: Runtime, public: Collection[str]) -> set[str]:
+    """The knowledge that only closed agents draw on."""
+    working = [one for name in public for one in under(runtime.agents[name], runtime.agents)]
+    every = {one.name for agent in runtime._all_agents.values() for one in agent.knowledge}
+    return every - {one.name for agent in working for one in agent.knowledge}
+
+
+def export_of_public(export: dict[str, Any], public: Collection[str]) -> dict[str, Any]:
+    """A person's export, without what closed agents have done about them."""
+    kept = {
+        part: [one for one in export[part] if one["agent"] in public] for part in ("runs", "threads", "spend")
+    }
+    closed_runs = {run["id"] for run in export["runs"] if run["agent"] not in public}
+    for part in ("approvals", "deliveries", "audit"):
+        kept[part] = [one for one in export[part] if one.get("run_id") not in closed_runs]
+    closed_approvals = {one["id"] for one in export["approvals"] if one["run_id"] in closed_runs}
+    kept["decisions"] = [one for one in export["decisions"] if one["id"] not in closed_approvals]
+    return export | kept

@@ -1,0 +1,75 @@
+"""Sign-in links and sessions. They are in the database, so that every server process knows them."""
+
+from typing import NamedTuple
+
+from rondel.common.ids import new_id
+from rondel.server.auth.caller import Caller
+from rondel.store import keys
+from rondel.store.keys import Key
+from rondel.store.transaction import Transaction, escape
+
+LINK_SECONDS = 3_600
+# Nobody can revoke a session that a link opened, so it is the shorter one.
+LINK_SESSION_SECONDS = 12 * 3_600
+KEY_SESSION_SECONDS = 7 * 86_400
+SESSIONS_PER_KEY = 100
+
+
+class Hashes(NamedTuple):
+    cookie: str
+    csrf: str
+
+
+class Session(NamedTuple):
+    caller: Caller
+    csrf_hash: str
+
+
+def add_link(tx: Transaction, hash: str) -> None:
+    tx.execute("DELETE FROM console_links WHERE expires_at <= ?", (tx.now(),))
+    tx.execute("INSERT INTO console_links (hash, expires_at) VALUES (?, ?)", (hash, tx.now() + LINK_SECONDS))
+
+
+def has_link(tx: Transaction, hash: str) -> bool:
+    return bool(tx.execute("SELECT 1 FROM console_links WHERE hash = ? AND expires_at > ?", (hash, tx.now())))
+
+
+def use_link(tx: Transaction, hash: str, new: Hashes) -> bool:
+    """Of any number of requests with one link, only the one that deletes it gets a session."""
+    if used := tx.execute("DELETE FROM console_links WHERE hash = ? RETURNING hash", (hash,)):
+        _open(tx, new, "", "", LINK_SESSION_SECONDS)
+    return bool(used)
+
+
+def use_key(tx: Transaction, key: Key, new: Hashes) -> None:
+    _open(tx, new, key.tenant or "", key.id, KEY_SESSION_SECONDS)
+
+
+def _open(tx: Transaction, new: Hashes, tenant: str, key_id: str, seconds: int) -> None:
+    tx.execute("DELETE FROM console_sessions WHERE expires_at <= ?", (tx.now(),))
+    tx.execute(
+        "DELETE FROM console_sessions WHERE key_id = ? AND hash NOT IN "
+        "(SELECT hash FROM console_sessions WHERE key_id = ? ORDER BY expires_at DESC LIMIT ?)",
+        (key_id, key_id, SESSIONS_PER_KEY - 1),
+    )
+    tx.execute(
+        "INSERT INTO console_sessions (hash, csrf_hash, tenant, id, key_id, expires_at) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        (*new, escape(tenant), new_id("ses"), key_id, tx.now() + seconds),
+    )
+
+
+def find(tx: Transaction, hash: str) -> Session | None:
+    for id, key_id, csrf_hash in tx.execute(
+        "SELECT id, key_id, csrf_hash FROM console_sessions WHERE hash = ? AND expires_at > ?",
+        (hash, tx.now()),
+    ):
+        if not key_id:
+            return Session(Caller("admin", None, id=id, name="console"), csrf_hash)
+        if key := keys.with_id(tx, key_id):
+            return Session(Caller.of(key), csrf_hash)
+    return None
+
+
+def close(tx: Transaction, hash: str) -> None:
+    tx.execute("DELETE FROM console_sessions WHERE hash = ?", (hash,))

@@ -1,0 +1,1 @@
+"""Agents as models, for OpenAI's clients."""

@@ -1,0 +1,59 @@
+"""The outbox's routes."""
+
+from fastapi import Response
+from pydantic import BaseModel, Field
+
+from rondel.server import shapes
+from rondel.server.answers import Json, page
+from rondel.server.auth.access import Limit, Named, Operator, routes
+from rondel.server.service import Shared
+from rondel.settings.delivery import DeliveryStatus, Occasion
+from rondel.store.work import deliveries
+from rondel.store.work.deliveries import Which
+
+router = routes("deliveries")
+
+
+class Delivery(BaseModel):
+    id: str = Field(description="Its webhook-id, or its function's idempotency key.")
+    run_id: str
+    agent: str
+    tenant: str
+    user: str | None
+    event: Occasion
+    approval_id: str | None
+    target: str
+    status: DeliveryStatus
+    failures: int
+    error: str | None
+    created_at: str
+    next_try_at: str | None = Field(description="Null while it is being sent, and once it has failed.")
+
+
+@router.get("/v1/deliveries", response_model=shapes.Page[Delivery])
+async def list_deliveries(
+    service: Shared,
+    caller: Operator,
+    status: DeliveryStatus | None = None,
+    user: Named = None,
+    run_id: Named = None,
+    limit: Limit = 50,
+    cursor: Named = None,
+) -> Response:
+    """Those that are pending or have failed, newest first. One that has arrived is not kept."""
+    where = Which(**caller.about(user), run_id=run_id, status=status)
+    found = await service.db.read(deliveries.search, where, limit + 1, cursor)
+    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+
+
+@router.get("/v1/deliveries/{id}", response_model=Delivery)
+async def get_delivery(service: Shared, caller: Operator, id: str) -> Response:
+    return Json((await service.db.read(deliveries.get, Which(id, **caller.reach))).to_json())
+
+
+@router.post("/v1/deliveries/{id}/resend", response_model=Delivery, status_code=202)
+async def resend_delivery(service: Shared, caller: Operator, id: str) -> Response:
+    """Has a worker send it now, under the same id and with all its tries ahead of it."""
+    due = await service.db.write(deliveries.resend, Which(id, **caller.reach), caller.signature)
+    service.runtime._wake()
+    return Json(due.to_json(), 202)

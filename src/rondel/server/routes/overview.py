@@ -1,0 +1,82 @@
+"""What the service is, and how it is doing."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from rondel.common.errors import NotFound
+from rondel.server import shapes
+from rondel.server.answers import Json, page
+from rondel.server.auth.access import Actor, Anyone, Named, Operator, routes
+from rondel.server.auth.public import closed_knowledge
+from rondel.server.service import Shared
+from rondel.store import spend
+
+router = routes("service")
+
+
+@router.get("/healthz", response_model=dict[str, str])
+async def health(service: Shared) -> Response:
+    """200 while the database can be read, and 503 otherwise."""
+    await service.db.read(lambda tx: tx.execute("SELECT 1 FROM runs LIMIT 1"))
+    return Json({"status": "ok"})
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(service: Shared, caller: Operator) -> Response:
+    text = await service.metrics.scrape(service.runtime, caller.tenant, len(service.held))
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/openapi.json", include_in_schema=False)
+async def openapi(request: Request, caller: Anyone) -> Response:
+    prefix = request.scope.get("root_path")
+    return Json(request.app.openapi() | ({"servers": [{"url": prefix}]} if prefix else {}))
+
+
+@router.get("/v1/me", response_model=shapes.Me)
+async def who_am_i(caller: Anyone) -> Response:
+    return Json({name: getattr(caller, name) for name in shapes.Me.model_fields})
+
+
+@router.get("/v1/agents", response_model=shapes.Page[shapes.Agent])
+async def list_agents(service: Shared, caller: Anyone) -> Response:
+    return page(
+        [
+            {"name": name, "description": agent.description, "output_schema": agent.pin.schema}
+            for name, agent in service.runtime.agents.items()
+            if caller.reaches(name)
+        ]
+    )
+
+
+@router.get("/v1/knowledge/passages/{id}", response_model=shapes.Passage)
+async def get_passage(service: Shared, caller: Anyone, id: str) -> Response:
+    """The source of a citation. A tenant's own knowledge is for its keys alone."""
+    passage = await service.runtime.knowledge.get(id)
+    owners = service.runtime._tenancy.owners_of(passage.knowledge)
+    shared = any(
+        one.name == passage.knowledge for agent in service.runtime.agents.values() for one in agent.knowledge
+    )
+    closed = caller.agents is not None and passage.knowledge in closed_knowledge(
+        service.runtime, caller.agents
+    )
+    if (closed or (owners and not shared)) and caller.tenant not in (None, *owners):
+        raise NotFound(f"There is no passage {id[:100]!r}.")
+    return Json(passage.to_json())
+
+
+@router.get("/v1/spend", response_model=shapes.Page[dict[str, Any]])
+async def get_spend(
+    service: Shared,
+    caller: Actor,
+    days: Annotated[int, Query(ge=1, le=3_660)] = 30,
+    agent: Named = None,
+    user: Named = None,
+    by: Annotated[list[Literal["day", "agent", "user", "tenant"]] | None, Query(max_length=4)] = None,
+) -> Response:
+    """Dollars and tokens. Repeat `by` to choose the grouping, which is day, agent and user otherwise."""
+    grouping, whose = list(dict.fromkeys(by or ("day", "agent", "user"))), caller.about(user)
+    owner = (whose["tenant"], whose["user"], agent)
+    return page(await service.db.read(spend.report, days, owner, grouping, caller.agents))

@@ -1,0 +1,90 @@
+"""Erasure, export and the audit."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Response
+from fastapi.responses import StreamingResponse
+
+from rondel.records import formats
+from rondel.server import shapes
+from rondel.server.answers import Json, page
+from rondel.server.auth.access import Actor, Admin, Limit, Named, Operator, routes
+from rondel.server.auth.public import export_of_public
+from rondel.server.service import Shared
+
+router = routes("records")
+
+_MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
+
+
+# Not for a user: it would let them destroy the record of a refund, and start their spend cap afresh.
+@router.post("/v1/erase", response_model=dict[str, Any])
+async def erase(service: Shared, caller: Operator, user: Named = None, compact: bool = True) -> Response:
+    """Removes everything about one person, and cancels their runs. It is safe to repeat."""
+    records = service.runtime.records
+    return Json(await records.erase(**caller.person(user), by=caller.signature, compact=compact))
+
+
+@router.delete("/v1/threads/{thread:path}", response_model=dict[str, int])
+async def delete_thread(
+    service: Shared, caller: Operator, thread: str, agent: Named = None, user: Named = None
+) -> Response:
+    """Without a `user`, it is the thread of that name that has none."""
+    return Json(
+        await service.runtime.records.delete_thread(
+            thread, agent=agent, user=user, tenant=caller.home, by=caller.signature
+        )
+    )
+
+
+@router.get("/v1/export", response_model=dict[str, Any])
+async def export(service: Shared, caller: Actor, user: Named = None) -> Response:
+    """Everything that is stored about one person, as the caller's role may see it."""
+    found = await service.runtime.records.export(**caller.person(user), role=caller.role, by=caller.signature)
+    if caller.agents is not None:
+        found = export_of_public(found, caller.agents)
+    return await asyncio.to_thread(Json, found)
+
+
+@router.get(
+    "/v1/audit",
+    response_model=shapes.Page[dict[str, Any]],
+    responses={200: {"content": {kind: {} for kind in _MEDIA_TYPES.values()}}},
+)
+async def audit(
+    service: Shared,
+    caller: Admin,
+    user: Named = None,
+    by: Named = None,
+    pseudonym: Named = None,
+    action: Named = None,
+    run_id: Named = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    format: Literal["json", formats.Format] = "json",
+    limit: Limit = 50,
+    cursor: Annotated[int, Query(ge=0, le=10**15)] = 0,
+) -> Response:
+    """Oldest first. As `jsonl` or `csv` it is every row after the cursor, with no limit."""
+    rows = service.runtime.records.audit(
+        **caller.about(user),
+        by=by,
+        pseudonym=pseudonym,
+        action=action,
+        run_id=run_id,
+        since=since,
+        until=until,
+        after=cursor,
+    )
+    if format != "json":
+        return StreamingResponse(formats.lines(rows, format), media_type=_MEDIA_TYPES[format])
+    items: list[dict[str, Any]] = []
+    async with contextlib.aclosing(rows):
+        async for row in rows:
+            if len(items) == limit:
+                return page(items, str(items[-1]["id"]))
+            items.append(row)
+    return page(items)

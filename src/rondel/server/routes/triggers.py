@@ -1,0 +1,38 @@
+"""Webhooks, and what the triggers have done."""
+
+from typing import Any
+
+from fastapi import Request, Response
+
+from rondel.server.answers import Json, Problem, page
+from rondel.server.auth.access import Admin, Limit, Operator, routes
+from rondel.server.service import Shared
+from rondel.server.shapes import Page
+
+router = routes("triggers")
+
+
+@router.post(
+    "/hooks/{trigger}",
+    status_code=202,
+    response_model=dict[str, Any],
+    responses={200: {"model": dict[str, Any], "description": "A redelivery, or an event that is ignored"}},
+)
+async def receive_webhook(request: Request, service: Shared, trigger: str) -> Response:
+    """Its signature stands in for a key. The run is stored before the answer is sent."""
+    status, body = await service.runtime.triggers.receive(trigger, request.headers, await request.body())
+    if status >= 400:
+        raise Problem(status, body["detail"])
+    request.scope["rondel.run"] = body.get("run_id")
+    return Json(body, status)
+
+
+@router.get("/v1/triggers", response_model=Page[dict[str, Any]])
+async def list_triggers(service: Shared, caller: Operator) -> Response:
+    return page(await service.runtime.triggers.describe(tenant=caller.tenant))
+
+
+@router.get("/v1/triggers/rejected", response_model=Page[dict[str, Any]])
+async def list_rejected(service: Shared, caller: Admin, limit: Limit = 50) -> Response:
+    """The newest events, ticks and inbox rows that could not become runs. Their text is not guarded."""
+    return page(await service.runtime.triggers.rejected(limit, tenant=caller.tenant))

@@ -1,0 +1,1 @@
+"""What users declare: agents, tools, models, tenants and the rest."""

@@ -1,0 +1,186 @@
+"""A function that a model may call."""
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import TypeVar
+
+from rondel.common import checks
+from rondel.common.errors import ConfigError, nearest
+from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
+
+Effect = Literal["read", "idempotent", "write"]
+Approver = Literal["staff", "user"]
+Approval = bool | Callable[..., bool | Awaitable[bool]]
+Preview = Callable[..., str | Awaitable[str]]
+
+DepsT = TypeVar("DepsT", default=Any)
+Parameters = ParamSpec("Parameters")
+ResultT = TypeVar("ResultT")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext(Generic[DepsT]):
+    """Whose run this is. Rondel fills it in, and the model sees none of it."""
+
+    user: str | None
+    tenant: str
+    run_id: str
+    agent: str = ""
+    thread: str = ""
+    idempotency_key: str
+    deps: DepsT
+    context: Mapping[str, Any] = field(default_factory=dict)
+    preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    effect: Effect
+    approval: Approval
+    approver: Approver
+    timeout: float
+    preview: Preview | None
+
+
+class Tool(Generic[Parameters, ResultT]):
+    """What `@tool` makes of a function. Calling it calls the function."""
+
+    # True where the preview changes only with what the call would do, so that every change is asked about.
+    exact_preview = False
+
+    def __init__(
+        self,
+        function: Callable[Parameters, ResultT],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        effect: Effect = "write",
+        approval: Approval = False,
+        approver: Approver = "staff",
+        timeout: float = 60,
+        preview: Preview | None = None,
+    ) -> None:
+        if not callable(function):
+            raise ConfigError(f"A tool must be a function, not {function!r}.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"The tool {function.__name__} yields. A tool must return its result.")
+        named = function.func if isinstance(function, functools.partial) else function
+        functools.update_wrapper(self, named, updated=())
+        self.function = function
+        self.name = checks.text("A tool's name", name or getattr(named, "__name__", type(named).__name__))
+        if not _NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name a tool: providers allow 1 to 64 letters, digits, _ and -. "
+                "Give it one with tool(name=...)."
+            )
+        checks.choice(f"The effect of {self.name}", effect, get_args(Effect))
+        checks.choice(f"The approver of {self.name}", approver, get_args(Approver))
+        if not isinstance(approval, bool) and not callable(approval):
+            raise ConfigError(f"The approval of {self.name} must be true, false or a function.")
+        if preview is not None and not callable(preview):
+            raise ConfigError(f"The preview of {self.name} must be a function.")
+        self.effect = effect
+        self.preview = preview
+        self.approval = approval
+        self.approver = approver
+        self.timeout = checks.seconds(f"The timeout of {self.name}", timeout)
+        self._description = None if description is None else checks.text("description", description)
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> ResultT:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Self | Tool[..., ResultT]":
+        """Lets `@tool` decorate a method."""
+        if instance is None:
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    # Read late, so that annotations may name classes that are defined further down their module.
+    @functools.cached_property
+    def signature(self) -> Signature | SchemaSignature:
+        return Signature(self.name, self.function, injected=ToolContext)
+
+    def wanted_by(self, rule: Callable[..., Any], what: str) -> list[str]:
+        """The names that an approval predicate or a preview is called with."""
+        offered = [*self.signature.names, "ctx"]
+        wanted = []
+        for name, parameter in inspect.signature(rule).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                return offered
+            if name in offered:
+                wanted.append(name)
+            elif parameter.default is parameter.empty:
+                hint = nearest(name, offered)
+                raise ConfigError(f"The {what} of {self.name} takes {name!r}, which the tool lacks. {hint}")
+        return wanted
+
+    def check(self) -> None:
+        """A wrong predicate is an error now, not at the first call."""
+        for what, rule in (("approval", self.approval), ("preview", self.preview)):
+            if callable(rule):
+                self.wanted_by(rule, what)
+
+    def options(self) -> ToolOptions:
+        return ToolOptions(
+            name=self.name,
+            description=self._description,
+            effect=self.effect,
+            approval=self.approval,
+            approver=self.approver,
+            timeout=self.timeout,
+            preview=self.preview,
+        )
+
+    def definition(self) -> dict[str, Any]:
+        """What the model is told of this tool."""
+        description = self.signature.description if self._description is None else self._description
+        return {"name": self.name, "description": description, "parameters": self.signature.schema}
+
+
+class SchemaTool(Tool[..., Any]):
+    """A tool that a JSON Schema describes. Its function is called as `function(arguments, ctx)`."""
+
+    def __init__(
+        self, function: Callable[..., Any], schema: dict[str, Any], **options: Unpack[ToolOptions]
+    ) -> None:
+        super().__init__(function, **options)
+        self.signature = SchemaSignature(schema)
+
+
+@overload
+def tool(
+    function: Callable[Parameters, ResultT], /, **options: Unpack[ToolOptions]
+) -> Tool[Parameters, ResultT]: ...
+@overload
+def tool(
+    **options: Unpack[ToolOptions],
+) -> Callable[[Callable[Parameters, ResultT]], Tool[Parameters, ResultT]]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Makes a tool of a function, sync or async. Its signature and docstring tell the model how to call it.
+
+    `effect` says what may happen after a crash: a `read` or `idempotent` tool runs again, and a `write`
+    tool (the default) never does. `timeout` is in seconds, 60 by default. `approval` makes a call wait for
+    a person, who is shown what `preview` returns. Both functions are given the arguments that they name.
+    """
+    checks.known_keys("@tool", options, ToolOptions.__annotations__)
+    if function is None:
+        return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return Tool(function.function, **function.options() | options)
+    made = Tool(function, **options)
+    check_early(made.name, function, injected=ToolContext)
+    return made

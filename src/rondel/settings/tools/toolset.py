@@ -1,0 +1,52 @@
+"""Tools that share something which must be opened: a server, a sandbox or a browser."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from rondel.settings.tools.tool import Tool
+
+# Asked whenever a run is claimed, so it answers from memory where it can. It never raises, and gives the
+# very same list for as long as nothing has changed.
+Catalog = Callable[[], Awaitable[Sequence[Tool[..., Any]]]]
+
+
+class Site(NamedTuple):
+    """Where a runtime keeps its things."""
+
+    folder: Path  # The SQLite file's; a temporary one for :memory:, and the working one for PostgreSQL.
+    private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
+
+
+class Toolset(ABC):
+    """Holds settings only, so that one can serve several runtimes. Each of them opens it once."""
+
+    # The settings that are paths, or lists of paths. In rondel.toml they are relative to the file.
+    paths: ClassVar[tuple[str, ...]] = ()
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    @property
+    def secrets(self) -> list[str]:
+        """Values to keep out of journals, logs and answers."""
+        return []
+
+    @abstractmethod
+    def open(self, site: Site) -> AbstractAsyncContextManager[Catalog]: ...
+
+    async def check(self, site: Site) -> str:
+        """For `rondel check`: a few words on what it offers. Raises ConfigError if it cannot work."""
+        async with self.open(site) as catalog:
+            return ", ".join(f"{tool.name} ({tool.effect})" for tool in await catalog())
+
+
+def fixed(tools: Sequence[Tool[..., Any]]) -> Catalog:
+    """The catalog of a toolset whose tools never change."""
+
+    async def catalog() -> Sequence[Tool[..., Any]]:
+        return tools
+
+    return catalog

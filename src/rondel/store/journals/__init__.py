@@ -1,0 +1,1 @@
+"""Runs, their journals, their threads and what they wait for."""

@@ -1,0 +1,107 @@
+"""Reading and appending a run's journal."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rondel.common.errors import RondelError
+from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.messages import Preamble
+from rondel.store.transaction import Transaction, escape, marks, pack, unpack
+
+COLUMNS = "seq, type, at, data, body"
+_IDS_AT_ONCE = 500
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Fenced(RondelError):
+    """This worker no longer holds the run: it was cancelled, or taken over."""
+
+
+class RunRef(NamedTuple):
+    n: int
+    thread: int
+    identity: Identity
+    root: "RunRef | None" = None  # Of a sub-agent's run, which has no claim but that of the root.
+
+    @property
+    def top(self) -> "RunRef":
+        return self.root or self
+
+
+def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
+    tenant = escape(run.identity.tenant)
+    tx.execute_many(
+        f"INSERT INTO journal (run, tenant, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [
+            (run.n, tenant, seq, type, at, _dumps(data), None if body is None else pack(body))
+            for seq, type, at, data, body in entries
+        ],
+    )
+
+
+def add(
+    tx: Transaction, run: RunRef, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None
+) -> Entry:
+    """For a writer that holds the run's row and has no state of it."""
+    added = Entry(last_seq(tx, run) + 1, type, tx.now(), data, body)
+    insert(tx, run, [added])
+    return added
+
+
+def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
+    if not tx.lock("SELECT 1 FROM runs WHERE n = ? AND epoch = ? AND status = 'running'", (run.top.n, epoch)):
+        raise Fenced(run.identity.id)
+    if run.root and not tx.execute("SELECT 1 FROM runs WHERE n = ? AND status = 'running'", (run.n,)):
+        raise Fenced(run.identity.id)
+
+
+def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM journal WHERE run = ? AND seq > ? ORDER BY seq", (run.n, after))
+    return [entry(*row) for row in rows]
+
+
+def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
+    """The first entry and the commit's, which are enough to describe a run that has ended."""
+    select = f"SELECT {COLUMNS} FROM journal WHERE run = ? AND"
+    rows = tx.execute(f"{select} seq = 1", (run.n,))
+    rows += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
+    return [entry(*row) for row in rows]
+
+
+def last_seq(tx: Transaction, run: RunRef) -> int:
+    return int(tx.execute("SELECT max(seq) FROM journal WHERE run = ?", (run.n,))[0][0])
+
+
+def progress(tx: Transaction, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """The last entry's number and the status of each of these runs. One that is gone is left out."""
+    last = "SELECT seq FROM journal WHERE run = runs.n ORDER BY seq DESC LIMIT 1"
+    return {
+        id: (seq, status)
+        for some in (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
+        for id, seq, status in tx.execute(
+            f"SELECT id, ({last}), status FROM runs WHERE id IN ({marks(some)})", some
+        )
+    }
+
+
+def last_at(tx: Transaction, run: RunRef) -> float:
+    return float(tx.execute("SELECT at FROM journal WHERE run = ? ORDER BY seq DESC LIMIT 1", (run.n,))[0][0])
+
+
+def save_preamble(tx: Transaction, run: RunRef, pin: Preamble) -> None:
+    key = (escape(run.identity.tenant), pin.hash)
+    if not tx.execute("SELECT 1 FROM pins WHERE tenant = ? AND hash = ?", key):
+        tx.execute(
+            "INSERT INTO pins (tenant, hash, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (*key, pack(pin.to_json())),
+        )
+
+
+def read_preamble(tx: Transaction, run: RunRef, pin_hash: str) -> Preamble:
+    key = (escape(run.identity.tenant), pin_hash)
+    return Preamble(**unpack(tx.execute("SELECT body FROM pins WHERE tenant = ? AND hash = ?", key)[0][0]))
+
+
+def entry(seq: int, type: Any, at: float, data: str, body: bytes | None) -> Entry:
+    return Entry(seq, type, at, json.loads(data), None if body is None else unpack(body))

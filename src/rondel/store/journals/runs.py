@@ -1,0 +1,207 @@
+"""Storing a run, and finding it again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rondel.common import limits
+from rondel.common.errors import Conflict, NotFound, ThreadFull
+from rondel.common.ids import digest
+from rondel.core.files import File
+from rondel.core.journal import Entry, Identity
+from rondel.core.run import Status
+from rondel.core.state import RunState
+from rondel.store import signals
+from rondel.store.journals import files, journal
+from rondel.store.journals.journal import RunRef
+from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
+
+REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
+WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
+# True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
+# Its one parameter is FORK_MARK.
+IS_APART = (
+    "EXISTS (SELECT 1 FROM runs AS opener JOIN journal ON journal.run = opener.n AND journal.seq = 1 "
+    "WHERE opener.n = (SELECT min(own.n) FROM runs AS own WHERE own.thread = threads.n) "
+    "AND (opener.root IS NOT NULL OR journal.data LIKE ?))"
+)
+FORK_MARK = '%"fork":%'
+
+
+class Where(NamedTuple):
+    """Narrows a search. None matches everything."""
+
+    id: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    thread: str | None = None
+    status: Status | None = None
+
+
+_WHERE_COLUMNS = ("id", "threads.tenant", '"user"', "threads.agent", "name", "status")
+
+
+class Submitted(NamedTuple):
+    run: RunRef
+    state: RunState
+    due: bool  # It is new, and nothing on its thread is before it.
+    turns: range
+    crowded: bool = False
+
+
+def ref(row: Sequence[Any]) -> RunRef:
+    n, thread, run_id, agent, tenant, user, name = row[:7]
+    return RunRef(
+        n, thread, Identity(run_id, agent, unescape(tenant), unescape(user) or None, unescape(name))
+    )
+
+
+def submit(
+    tx: Transaction,
+    who: Identity,
+    queued: Entry,
+    key: str | None,
+    root: RunRef | None = None,
+    *,
+    attached: Mapping[str, File] | None = None,
+    lease: float | None = None,
+) -> Submitted:
+    """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1."""
+    key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
+    if retry := queued.data.get("retry"):
+        key_hash = retry_key(retry["of"])
+    if key_hash:
+        tx.lock_name(f"key {key_hash}")
+        if earlier := _with_key(tx, key_hash, queued):
+            return earlier if retry else _latest_try(tx, earlier, queued)
+    tenant = escape(who.tenant)
+    names = (tenant, escape(who.user or ""), who.agent, escape(who.thread))
+    if not root:
+        check_key(tx, *names)
+    # The upsert also locks the thread's row.
+    [(thread, unfinished, first_turn, next_turn, is_apart)] = tx.execute(
+        'INSERT INTO threads (tenant, "user", agent, name, unfinished) VALUES (?, ?, ?, ?, 1) '
+        'ON CONFLICT (tenant, "user", agent, name) DO UPDATE SET unfinished = threads.unfinished + 1 '
+        f"RETURNING n, unfinished, first_turn, next_turn, {IS_APART}",
+        (*names, FORK_MARK),
+    )
+    if is_apart and not root:
+        raise Conflict(
+            f"{who.thread} holds a fork or a sub-agent's run, and takes no messages. "
+            "Write to the original run's thread, or start a new one."
+        )
+    if unfinished > limits.THREAD_BACKLOG:
+        raise ThreadFull(
+            f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "
+            "Wait for some to be answered, or use another thread."
+        )
+    head = not root and (
+        unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
+    )
+    delay = queued.data.get("due", queued.at) - queued.at
+    now, due = tx.now(), head and not delay
+    claim = (1, now, now + lease) if due and lease else (0, None, None)
+    # No worker claims a sub-agent's run: its parent's driver drives it.
+    status = "running" if root or (due and lease) else "queued"
+    [(n,)] = tx.execute(
+        "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at, "
+        "epoch, renewed_at, lease_until) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
+        (
+            *(who.id, tenant, who.agent, thread, root and root.n),
+            *(key_hash, status, int(head), queued.at, now + delay, *claim),
+        ),
+    )
+    run = RunRef(n, thread, who, root)
+    journal.insert(tx, run, [queued])
+    if attached:
+        files.save(tx, run, attached)
+    if head and delay:
+        signals.look(tx)
+    elif head and not lease:
+        signals.due(tx, who.agent)
+    return Submitted(run, RunState.fold(who, [queued]), due, range(first_turn, next_turn), unfinished > 1)
+
+
+def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
+    rows = _rows(tx, Where(id), 1)
+    return ref(rows[0])._replace(root=parent.top) if rows else None
+
+
+def _with_key(tx: Transaction, key_hash: str, queued: Entry) -> Submitted | None:
+    rows = tx.execute(f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?", (key_hash,))
+    if not rows:
+        return None
+    run, state = _load(tx, rows[0])
+    if state.input is not None and _message(state) != _message(RunState.fold(run.identity, [queued])):
+        raise Conflict(
+            f"This key was already used for the run {run.identity.id}, with a different input. "
+            "Use a new key for a new message."
+        )
+    return Submitted(run, state, False, range(0))
+
+
+def retry_key(id: str) -> str:
+    return digest("retry", id)
+
+
+def _latest_try(tx: Transaction, found: Submitted, queued: Entry) -> Submitted:
+    """A key names a piece of work, so it leads on from a run to its retry."""
+    while found.state.status != "done" and (retry := _with_key(tx, retry_key(found.run.identity.id), queued)):
+        found = retry
+    return found
+
+
+def _message(state: RunState) -> object:
+    return state.input, [file["digest"] for file in state.files], list(state.given_history)
+
+
+def search(tx: Transaction, where: Where, limit: int, before: str | None = None) -> list[RunState]:
+    """Newest first."""
+    return [_load(tx, row)[1] for row in _rows(tx, where, limit, before)]
+
+
+def get(tx: Transaction, where: Where) -> RunState:
+    return _load(tx, _one(tx, where))[1]
+
+
+def find(tx: Transaction, where: Where) -> RunRef:
+    return ref(_one(tx, where))
+
+
+def if_at_rest(tx: Transaction, run: RunRef) -> RunState | None:
+    """The run's state if it has ended or waits."""
+    [(status,)] = tx.execute("SELECT status FROM runs WHERE n = ?", (run.n,))
+    return None if status in ("queued", "running") else _state(tx, run, status)
+
+
+def _one(tx: Transaction, where: Where) -> Any:
+    if where.id is not None and (rows := _rows(tx, where, 1)):
+        return rows[0]
+    raise NotFound(f"There is no run {where.id!r}.")
+
+
+def _rows(tx: Transaction, where: Where, limit: int, before: str | None = None) -> list[Any]:
+    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
+    tests["runs.n < (SELECT n FROM runs WHERE id = ?)"] = before
+    given = {test: escape(value) for test, value in tests.items() if value is not None}
+    return tx.execute(
+        f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE {' AND '.join(given) or 'TRUE'} "
+        "ORDER BY runs.n DESC LIMIT ?",
+        (*given.values(), limit),
+    )
+
+
+def _load(tx: Transaction, row: Sequence[Any]) -> tuple[RunRef, RunState]:
+    return ref(row), _state(tx, ref(row), row[7])
+
+
+def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
+    read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
+    state = RunState.fold(run.identity, read(tx, run))
+    state.status = status  # A run is running from its claim, before its worker has written anything.
+    if asked := list(state.asked):
+        still_open = tx.execute(
+            f"SELECT id FROM approvals WHERE status = 'open' AND id IN ({marks(asked)})", asked
+        )
+        state.asked = {id: entry for id, entry in state.asked.items() if (id,) in still_open}
+    return state

@@ -1,0 +1,213 @@
+"""One connection to a SQLite file: opening it, migrating it, and saying plainly what is wrong with it."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rondel.common.errors import StoreError
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 30
+_APPLICATION_ID = 0x526E646C  # "Rndl"
+_MIGRATIONS = Path(__file__).parents[1] / "migrations"
+
+
+class Busy(StoreError):
+    """Another process has held the write lock for a long time. It may yet let go."""
+
+
+class Connection:
+    """A `Transaction` on SQLite."""
+
+    dialect = "sqlite"
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._sqlite = sqlite3.connect(
+            path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self._sqlite.execute(sql, parameters).fetchall()
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._sqlite.executemany(sql, rows)
+
+    def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
+        return self.execute(sql, parameters)
+
+    def lock_name(self, name: str, *, shared: bool = False) -> None:
+        """A write transaction already holds the whole file."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def stream(self, sql: str) -> Iterator[Any]:
+        return self._sqlite.execute(sql)
+
+    def save_as(self, path: str) -> None:
+        with contextlib.closing(sqlite3.connect(path)) as copy:
+            self._sqlite.backup(copy)  # In one step, so that it is of one moment.
+            copy.execute("PRAGMA journal_mode = DELETE")  # It is one file, and reading it makes no other.
+
+    def pragma(self, name: str) -> Any:
+        return self.execute(f"PRAGMA {name}")[0][0]
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        self._sqlite.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        try:
+            yield
+            self._sqlite.execute("COMMIT")
+        except BaseException:
+            self._sqlite.rollback()
+            raise
+
+    def close(self) -> None:
+        self._sqlite.close()
+
+
+def connect(path: str, *, migrate: bool) -> Connection:
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise StoreError(f"Rondel needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
+    try:
+        if path != MEMORY:
+            _create(Path(path))
+        connection = Connection(path)
+        try:
+            _prepare(connection, migrate=migrate)
+        except BaseException:
+            connection.close()
+            raise
+    except (sqlite3.Error, OSError) as error:
+        raise explain(path, error) from None
+    return connection
+
+
+def _create(path: Path) -> None:
+    if path.is_dir():
+        raise StoreError(f"The database {path} is a folder. Set db to a file, such as {path / 'rondel.db'}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # It will hold what people said, so it starts out private. An existing file is not opened here:
+    # closing any descriptor of a file drops all of this process's locks on it.
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+
+
+def _prepare(connection: Connection, *, migrate: bool) -> None:
+    # Look first, so that a file that is not ours to change is left exactly as it was.
+    with connection.transaction(write=False):
+        due = _due(connection)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA secure_delete = ON")  # What is forgotten must not stay in free pages.
+    if not migrate:
+        return
+    _use_wal(connection)
+    if due:
+        with connection.transaction(write=True):
+            # Another process may have got there first.
+            for script in _due(connection):
+                for statement in statements(script.read_text(encoding="utf-8")):
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {int(script.name[:4])}")
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    # Most writes need a tiny scratch table. Only now, because a migration's may be as large as the file.
+    connection.execute("PRAGMA temp_store = MEMORY")
+
+
+def _due(connection: Connection) -> list[Path]:
+    version = connection.pragma("user_version")
+    if connection.pragma("application_id") != _APPLICATION_ID and (
+        version or connection.execute("SELECT 1 FROM sqlite_master LIMIT 1")
+    ):
+        raise StoreError(
+            f"{connection.path} is another program's database, and was left alone. Set db to a new file."
+        )
+    return scripts_after(version, connection.path)
+
+
+def scripts_after(version: int, database: str, dialect: str = "sqlite") -> list[Path]:
+    scripts = sorted(_MIGRATIONS.glob(f"{dialect}/[0-9][0-9][0-9][0-9]_*.sql"))
+    if version > len(scripts):
+        raise StoreError(
+            f"The database {database} was written by a newer release of Rondel (format {version}; "
+            f"this one reads up to {len(scripts)}), and was left alone. Upgrade Rondel."
+        )
+    return scripts[version:]
+
+
+def _use_wal(connection: Connection) -> None:
+    # This one statement does not wait for a lock by itself.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.pragma("journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
+
+
+def statements(script: str) -> Iterator[str]:
+    """`executescript` would commit the open transaction."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def verify(path: str, *, named: str | None = None) -> None:
+    """Reads every page, and migrates nothing."""
+    with contextlib.closing(connect(path, migrate=False)) as connection:
+        try:
+            verdict = connection.pragma("quick_check(1)")
+        except sqlite3.Error as error:
+            raise explain(named or path, error) from None
+    if verdict != "ok":
+        raise corrupt(named or path, verdict.splitlines()[-1])
+
+
+def corrupt(path: str, detail: object) -> StoreError:
+    return StoreError(
+        f"The database {path} is corrupt, or is not a SQLite file ({detail}). Restore it from a backup, "
+        "salvage it with the sqlite3 program's .recover command, or set db to another file."
+    )
+
+
+def explain(path: str, error: Exception) -> StoreError:
+    kept = "What was stored before is safe."
+    if isinstance(error, OSError):
+        return StoreError(f"The database {path} cannot be created: {error.strerror}. Set db to another file.")
+    match _code(error):
+        case sqlite3.SQLITE_FULL:
+            return StoreError(f"The disk that holds {path} is full. Free some space and try again. {kept}")
+        case sqlite3.SQLITE_IOERR:
+            return StoreError(
+                f"The disk that holds {path} refused a read or a write. It may be full, over a quota or "
+                f"failing. Free some space or check the disk, and try again. {kept}"
+            )
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return corrupt(path, error)
+        case sqlite3.SQLITE_BUSY:
+            return Busy(
+                f"Another process has kept the database {path} locked for {BUSY_SECONDS} seconds. "
+                f"End its transaction, or the process. {kept}"
+            )
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
+            return StoreError(
+                f"The database {path} cannot be opened for writing. "
+                "Give this user write access to the file and its folder, and check that the disk has room."
+            )
+    return StoreError(f"The database {path} reported an error: {error}. `rondel check` examines it.")

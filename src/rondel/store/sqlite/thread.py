@@ -1,0 +1,97 @@
+"""A thread that runs transactions on SQLite. Writes that arrive together share one commit."""
+
+import contextlib
+import json
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+
+from rondel.common.errors import RondelError, StoreError
+from rondel.store.sqlite import connection as sqlite
+from rondel.store.task import CLOSED, Outcome, Task, deliver
+
+_POLL_SECONDS = 0.05
+_LARGEST_BATCH = 500
+
+
+class TransactionThread:
+    """A thread and its connection. The lane that is told of changes is the one that writes."""
+
+    def __init__(self, connection: sqlite.Connection, on_change: Callable[[], None] | None) -> None:
+        self.connection = connection
+        self._on_change = on_change
+        self._version = connection.pragma("data_version")
+        self._polled_at = 0.0
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._closed = False
+        self._closing = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="rondel-store", daemon=True)
+        self._thread.start()
+
+    def put(self, task: Task) -> None:
+        with self._closing:
+            if self._closed:
+                raise StoreError(CLOSED)
+            self._tasks.put(task)
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+            self._tasks.put(None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        closing = False
+        while not closing:
+            taken: list[Task | None] = []
+            with contextlib.suppress(queue.Empty):
+                taken.append(self._tasks.get(timeout=_POLL_SECONDS if self._on_change else None))
+                while len(taken) < _LARGEST_BATCH and not self._tasks.empty():
+                    taken.append(self._tasks.get())
+            closing = None in taken
+            if batch := [task for task in taken if task]:
+                deliver(self._commit(batch))
+            self._poll()
+        self.connection.close()
+
+    def _commit(self, batch: list[Task]) -> list[Outcome]:
+        try:
+            with self.connection.transaction(write=self._on_change is not None):
+                if len(batch) == 1:
+                    return [(batch[0], batch[0].work(self.connection), None)]
+                return [self._attempt(task) for task in batch]
+        except Exception as error:
+            if len(batch) > 1 and not isinstance(self._explain(error), sqlite.Busy):
+                # One task that is too large for the disk, or meets a bad page, must not fail the others.
+                return [outcome for task in batch for outcome in self._commit([task])]
+            return [(task, None, self._explain(error)) for task in batch]
+
+    def _attempt(self, task: Task) -> Outcome:
+        """A task that refuses undoes only its own part of the shared transaction."""
+        self.connection.execute("SAVEPOINT task")
+        try:
+            outcome: Outcome = task, task.work(self.connection), None
+        except RondelError as refusal:
+            self.connection.execute("ROLLBACK TO task")
+            outcome = task, None, refusal
+        self.connection.execute("RELEASE task")
+        return outcome
+
+    def _explain(self, error: Exception) -> Exception:
+        if isinstance(error, sqlite3.Error):
+            return sqlite.explain(self.connection.path, error)
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            return sqlite.corrupt(self.connection.path, "a journal entry is unreadable")
+        return error
+
+    def _poll(self) -> None:
+        if self._on_change is None or time.monotonic() - self._polled_at < _POLL_SECONDS / 2:
+            return
+        self._polled_at = time.monotonic()
+        # The next real task reports a broken database to someone who can act on it.
+        with contextlib.suppress(sqlite3.Error):
+            before, self._version = self._version, self.connection.pragma("data_version")
+            if self._version != before:
+                self._on_change()

@@ -1,0 +1,164 @@
+"""The outbox's rows. Each has a job, and goes when that job is deleted."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rondel.common.errors import NotFound
+from rondel.common.ids import new_id
+from rondel.settings.delivery import Delivery, DeliveryStatus, Occasion, Target, Webhook
+from rondel.store import audit
+from rondel.store.journals.journal import Fenced
+from rondel.store.transaction import Transaction, escape, unescape, unpack
+from rondel.store.work import jobs
+from rondel.store.work.jobs import Job
+
+KIND = "delivery"
+
+_JOINED = "deliveries JOIN jobs ON jobs.n = deliveries.job JOIN runs ON runs.n = deliveries.run"
+_COLUMNS = (
+    'deliveries.id, runs.id, runs.agent, deliveries.tenant, deliveries."user", approval, label, '
+    "jobs.status, failures, jobs.error, jobs.created_at, jobs.due_at"
+)
+_STATUS = "CASE jobs.status WHEN 'failed' THEN 'failed' ELSE 'pending' END"
+
+
+class Which(NamedTuple):
+    """Narrows a search. None matches everything."""
+
+    id: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    run_id: str | None = None
+    status: DeliveryStatus | None = None
+
+
+_WHERE_COLUMNS = ("deliveries.id", "deliveries.tenant", 'deliveries."user"', "runs.id", _STATUS)
+
+
+class Address(NamedTuple):
+    target: str
+    label: str
+    event: Occasion
+
+
+def fan_out(tx: Transaction, announce: Job, targets: Sequence[Target], body: bytes | None) -> None:
+    """Turns an announcement into one delivery for each target."""
+    jobs.finish(tx, announce)
+    run, who = announce.run, announce.run.identity
+    # After a crash, a parent may repeat its sub-agent's request.
+    known = tx.execute(
+        "SELECT target FROM deliveries WHERE run = ? AND approval = ?", (run.n, announce.subject)
+    )
+    for target in (one for one in targets if (one.key,) not in known):
+        id = new_id("dlv")
+        jobs.add(tx, run, KIND, subject=id)
+        [(job,)] = tx.execute("SELECT n FROM jobs WHERE run = ? AND subject = ?", (run.n, id))
+        tx.execute(
+            'INSERT INTO deliveries (id, tenant, "user", run, job, approval, target, label, body) '
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(id, escape(who.tenant), escape(who.user or ""), run.n, job, announce.subject),
+                *(target.key, escape(target.label), body if isinstance(target, Webhook) else None),
+            ),
+        )
+
+
+def address(tx: Transaction, job: Job) -> Address:
+    target, label, approval = _row(tx, job, "target, label, approval")
+    return Address(target, unescape(label), _event(approval))
+
+
+def body(tx: Transaction, job: Job) -> bytes:
+    return bytes(_row(tx, job, "body")[0])
+
+
+def _row(tx: Transaction, job: Job, columns: str) -> Any:
+    """Nothing is sent of a delivery that was erased, or that another worker has taken over."""
+    rows = tx.execute(
+        f"SELECT {columns} FROM deliveries JOIN jobs ON jobs.n = job WHERE job = ? AND epoch = ?",
+        (job.n, job.epoch),
+    )
+    if not rows:
+        raise Fenced(job.run.identity.id)
+    return rows[0]
+
+
+def put_off(tx: Transaction, job: Job, target: str, seconds: float) -> None:
+    """This delivery and all that are due for its target. It counts as no failure."""
+    jobs.retry(tx, job, seconds)
+    tx.execute(
+        "UPDATE jobs SET due_at = ? WHERE kind = ? AND due_at <= ? AND status = 'queued' "
+        "AND EXISTS (SELECT 1 FROM deliveries WHERE job = jobs.n AND target = ?)",
+        (tx.now() + seconds, KIND, tx.now(), target),
+    )
+
+
+def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Delivery]:
+    """Newest first. `before` still works once that delivery has arrived and is gone."""
+    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
+    tests["deliveries.id < ?"] = before
+    given = {test: escape(value) for test, value in tests.items() if value is not None}
+    rows = tx.execute(
+        f"SELECT {_COLUMNS} FROM {_JOINED} WHERE {' AND '.join(given) or 'TRUE'} "
+        "ORDER BY deliveries.id DESC LIMIT ?",
+        (*given.values(), limit),
+    )
+    return [_delivery(row) for row in rows]
+
+
+def get(tx: Transaction, where: Which) -> Delivery:
+    if where.id is not None and (found := search(tx, where, 1)):
+        return found[0]
+    raise NotFound(f"There is no delivery {where.id!r}. One that has arrived is not kept.")
+
+
+def resend(tx: Transaction, where: Which, by: str | None = None) -> Delivery:
+    """Makes it due now, with all its tries ahead of it. One that is being sent is left to that."""
+    job = "(SELECT job FROM deliveries WHERE id = ?)"
+    tx.lock(f"SELECT 1 FROM jobs WHERE n = {job}", (escape(where.id or ""),))
+    one = get(tx, where)
+    if tx.execute(
+        f"UPDATE jobs SET status = 'queued', due_at = ?, failures = 0 WHERE n = {job} "
+        "AND status <> 'running' RETURNING n",
+        (tx.now(), one.id),
+    ):
+        details = {"delivery": one.id}
+        audit.record(
+            tx, "delivery.resent", tenant=one.tenant, user=one.user, by=by, run_id=one.run_id, details=details
+        )
+    return get(tx, Which(one.id))
+
+
+def resend_failed(tx: Transaction, where: Which, limit: int, by: str | None = None) -> list[Delivery]:
+    failed = search(tx, where._replace(status="failed"), limit)
+    return [resend(tx, Which(one.id), by) for one in failed]
+
+
+def erase(tx: Transaction, runs: Sequence[int]) -> None:
+    """Drops all that these runs have still to send. A worker that holds one of them is fenced."""
+    tx.execute_many(
+        "DELETE FROM jobs WHERE run = ? AND kind IN ('announce', ?)", [(run, KIND) for run in runs]
+    )
+
+
+def _event(approval: str) -> Occasion:
+    return "approval.requested" if approval else "run.ended"
+
+
+def _delivery(row: Sequence[Any]) -> Delivery:
+    id, run_id, agent, tenant, user, approval, label, status, failures, error, created_at, due_at = row
+    return Delivery(
+        id=id,
+        run_id=run_id,
+        agent=agent,
+        tenant=unescape(tenant),
+        user=unescape(user) or None,
+        event=_event(approval),
+        approval_id=approval or None,
+        target=unescape(label),
+        status="failed" if status == "failed" else "pending",
+        failures=failures,
+        error=error and unpack(error),
+        created_at=created_at,
+        next_try_at=due_at if status == "queued" else None,
+    )

@@ -1,0 +1,189 @@
+"""Durable jobs. Each is added in the transaction that calls for it, and deleted in the one that does it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rondel.common.ids import digest
+from rondel.core.journal import Identity
+from rondel.store import signals
+from rondel.store.journals.journal import Fenced, RunRef
+from rondel.store.journals.runs import REF_COLUMNS, ref
+from rondel.store.transaction import Transaction, escape, marks, pack
+from rondel.store.work.fairness import Fairness, Line, Share
+from rondel.store.work.leases import Scope
+
+WITH_RUNS = "jobs JOIN runs ON runs.n = jobs.run JOIN threads ON threads.n = runs.thread"
+# A lock spans agents. A job that is overdue, and whose agent has no live worker, holds up no other.
+_COUNTS = (
+    "(other.due_at > ? OR EXISTS (SELECT 1 FROM runs AS theirs WHERE theirs.n = other.run AND ({} "
+    "EXISTS (SELECT 1 FROM workers WHERE workers.agent = theirs.agent AND alive_until > ?))))"
+)
+_UNDER_ITS_LOCK = "SELECT 1 FROM jobs AS other WHERE other.lock = jobs.lock"
+_FIRST_OF_ITS_LOCK = (
+    f"(jobs.lock IS NULL OR NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n < jobs.n "
+    f"AND {_COUNTS.format('theirs.agent = runs.agent OR')}) "
+    # One that was passed over waits for the one that passed it.
+    f"AND NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n > jobs.n AND other.status = 'running' "
+    "AND other.due_at > ?))"
+)
+
+
+class Job(NamedTuple):
+    n: int
+    epoch: int
+    kind: str
+    subject: str
+    failures: int
+    run: RunRef
+
+
+def person_lock(who: Identity) -> str:
+    return digest(who.tenant, who.user)
+
+
+def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str | None = None) -> None:
+    if lock:
+        tx.lock_name(f"jobs {lock}")  # So that the jobs of one lock are committed in the order of their n.
+    now = tx.now()
+    tx.execute(
+        "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, created_at) "
+        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?)",
+        (escape(run.identity.tenant), run.n, kind, subject, lock, now, now),
+    )
+
+
+def last_under(tx: Transaction, lock: str) -> int | None:
+    sql = f"SELECT n FROM jobs AS other WHERE lock = ? AND {_COUNTS.format('')} ORDER BY n DESC LIMIT 1"
+    rows = tx.execute(sql, (lock, tx.now(), tx.now()))
+    return int(rows[0][0]) if rows else None
+
+
+def exists(tx: Transaction, n: int) -> bool:
+    return bool(tx.execute("SELECT 1 FROM jobs WHERE n = ?", (n,)))
+
+
+def at_work(tx: Transaction, run: RunRef, kinds: Collection[str]) -> list[bool]:
+    """For each of the run's jobs of these kinds that is still to be done, whether it is held or due."""
+    now = tx.now()
+    rows = tx.execute(
+        f"SELECT jobs.status = 'running' OR (jobs.due_at <= ? AND {_FIRST_OF_ITS_LOCK}) FROM {WITH_RUNS} "
+        f"WHERE run = ? AND kind IN ({marks(list(kinds))}) AND jobs.due_at IS NOT NULL",
+        (now, now, now, now, run.n, *kinds),
+    )
+    return [bool(working) for (working,) in rows]
+
+
+def next_due(tx: Transaction, scope: Scope, kinds: Collection[str]) -> float | None:
+    """In how many seconds a job of these kinds can be claimed."""
+    times = []
+    for kind in kinds if tx.execute("SELECT 1 FROM jobs WHERE due_at IS NOT NULL LIMIT 1") else ():
+        test, values = _ready(scope, kind, tx.now())
+        times += tx.execute(
+            f"SELECT jobs.due_at FROM {WITH_RUNS} WHERE {test} ORDER BY jobs.due_at LIMIT 1", values
+        )
+    return float(min(times)[0]) - tx.now() if times else None
+
+
+def claim(
+    tx: Transaction,
+    scope: Scope,
+    free: Mapping[str, int],
+    lease: float,
+    *,
+    fairness: Mapping[str, Fairness] | None = None,
+) -> list[Job]:
+    claimed = []
+
+    def take_turn(turn: Share) -> int:
+        now = tx.now()
+        (test, values), (theirs, more) = _ready(scope, turn.line, now), turn.select("jobs", now)
+        rows = tx.lock(
+            f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
+            f"WHERE {test} AND {theirs}",
+            (*values, *more),
+            wait=False,
+        )
+        for *run, n, epoch, subject, failures, status in rows:
+            # One that is still marked as running has outlived a worker, and may have killed it.
+            job = Job(n, epoch + 1, turn.line, subject, failures + (status == "running"), ref(run))
+            tx.execute(
+                "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ? WHERE n = ?",
+                (job.epoch, job.failures, now + lease, n),
+            )
+            claimed.append(job)
+        return len(rows)
+
+    for kind, most in free.items():
+        line = Line("jobs", "kind = ? AND due_at IS NOT NULL", [kind])
+        (fairness[kind] if fairness else Fairness()).serve(tx, {kind: line}, most, take_turn)
+    return claimed
+
+
+def renew(tx: Transaction, held: Sequence[Job], lease: float) -> None:
+    tx.execute_many(
+        "UPDATE jobs SET due_at = ? WHERE n = ? AND epoch = ? AND status = 'running'",
+        [(tx.now() + lease, job.n, job.epoch) for job in held],
+    )
+
+
+def fence(tx: Transaction, job: Job) -> None:
+    if not tx.lock("SELECT 1 FROM jobs WHERE n = ? AND epoch = ? AND status = 'running'", (job.n, job.epoch)):
+        raise Fenced(job.run.identity.id)
+
+
+def finish(tx: Transaction, job: Job) -> None:
+    fence(tx, job)
+    _wake_the_next(tx, job)
+    tx.execute("DELETE FROM jobs WHERE n = ?", (job.n,))
+
+
+def _wake_the_next(tx: Transaction, job: Job) -> None:
+    """It may be another agent's, and so another worker's."""
+    if tx.execute(
+        f"SELECT 1 FROM jobs WHERE n = ? AND EXISTS ({_UNDER_ITS_LOCK} AND other.n <> jobs.n)", [job.n]
+    ):
+        signals.look(tx)
+
+
+def retry(tx: Transaction, job: Job, seconds: float, error: str | None = None) -> None:
+    """With no error it is only handed on."""
+    fence(tx, job)
+    tx.execute(
+        "UPDATE jobs SET status = 'queued', due_at = ?, failures = failures + ?, error = ? WHERE n = ?",
+        (tx.now() + seconds, int(error is not None), error and pack(error), job.n),
+    )
+    if not seconds:
+        signals.look(tx)
+
+
+def fail(tx: Transaction, job: Job, error: str) -> None:
+    """It stays, for a person to look at, and holds up no other."""
+    fence(tx, job)
+    _wake_the_next(tx, job)
+    tx.execute(
+        "UPDATE jobs SET status = 'failed', due_at = NULL, lock = NULL, failures = failures + 1, "
+        "error = ? WHERE n = ?",
+        (pack(error), job.n),
+    )
+
+
+def idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
+    """None is due, or held under any lease."""
+    busy = "(jobs.status = 'running' OR jobs.due_at <= ?)"
+    return not any(
+        tx.execute(f"SELECT 1 FROM {WITH_RUNS} WHERE {test} AND {busy} LIMIT 1", (*values, tx.now()))
+        for test, values in (_ready(scope, kind, tx.now()) for kind in kinds)
+    )
+
+
+def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
+    test = f"kind = ? AND jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) "
+    test += f"AND {_FIRST_OF_ITS_LOCK}"
+    values = [kind, *scope.agents, now, now, now]
+    if scope.threads is None:
+        return test, values
+    # A worker for a few threads also does the jobs that stand before theirs.
+    threads = scope.threads or [0]
+    own = f"thread IN ({marks(threads)})"
+    locks = f"SELECT lock FROM jobs JOIN runs ON runs.n = jobs.run WHERE {own}"
+    return f"{test} AND ({own} OR lock IN ({locks}))", [*values, *threads, *threads]

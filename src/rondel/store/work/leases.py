@@ -1,0 +1,182 @@
+"""Who holds which run. A claim raises the run's epoch, and every later write must name it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rondel.core.journal import Entry, Identity
+from rondel.core.state import RunState
+from rondel.store import signals
+from rondel.store.journals import journal, runs
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.transaction import Transaction, marks, unescape
+from rondel.store.work.fairness import Fairness, Line, Share
+
+log = logging.getLogger("rondel")
+
+_UNREADABLE_SECONDS = 60
+_TO_CLAIM = f"SELECT {REF_COLUMNS}, epoch, unfinished, first_turn, next_turn FROM {WITH_THREADS}"
+
+
+class Scope(NamedTuple):
+    """The runs that a worker may take."""
+
+    agents: Sequence[str]
+    threads: Sequence[int] | None = None
+
+    def heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
+        test = f"head = 1 AND status = '{status}' AND runs.agent IN ({marks(self.agents)})"
+        if self.threads is None:
+            return test, tuple(self.agents)
+        threads = self.threads or [0]
+        return f"{test} AND thread IN ({marks(threads)})", (*self.agents, *threads)
+
+
+class Hold(NamedTuple):
+    n: int
+    epoch: int
+
+
+class Claim(NamedTuple):
+    run: RunRef
+    epoch: int
+    state: RunState
+    turns: range  # The thread's history as it stands.
+    crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
+
+
+FreeSlots = Callable[[str, str, Sequence[Claim]], int]
+"""How many more runs of an agent and a tenant may be claimed, after these."""
+
+_TAKE = (
+    "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0 "
+    "WHERE n = ?"
+)
+
+
+def claim(
+    tx: Transaction,
+    scope: Scope,
+    most: int,
+    lease: float,
+    *,
+    fairness: Fairness | None = None,
+    free_slots: FreeSlots | None = None,
+) -> list[Claim]:
+    """Looks only at the heads of threads, and only at each tenant's first, however long the backlogs are."""
+    claims: list[Claim] = []
+    lines = {agent: Line("runs", *scope._replace(agents=[agent]).heads("queued")) for agent in scope.agents}
+
+    def take_turn(turn: Share) -> int:
+        if free_slots:
+            turn = turn._replace(most=min(turn.most, free_slots(turn.line, unescape(turn.tenant), claims)))
+        if turn.most <= 0:
+            return 0
+        line, (theirs, values) = lines[turn.line], turn.select("runs", tx.now())
+        rows = tx.lock(f"{_TO_CLAIM} WHERE {line.test} AND {theirs}", (*line.values, *values), wait=False)
+        claims.extend(_claims(tx, rows, lease))
+        return len(rows)
+
+    (fairness or Fairness()).serve(tx, lines, most, take_turn)
+    return claims
+
+
+def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]:
+    now, claims = tx.now(), []
+    for *row, epoch, unfinished, first_turn, next_turn in locked:
+        run = ref(row)
+        entries = journal.read(tx, run)
+        try:
+            state = RunState.fold(run.identity, entries)
+        except Exception as error:  # It must not stand in the way of all others.
+            log.error("The journal of %s makes no sense (%s).", run.identity.id, type(error).__name__)
+            tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
+        else:
+            tx.execute(_TAKE, (now, now + lease, run.n))
+            claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1))
+    return claims
+
+
+def next_due(tx: Transaction, scope: Scope, after: float) -> float | None:
+    """When the next delayed run may start."""
+    times = []
+    for agent in scope.agents:
+        test, values = scope._replace(agents=[agent]).heads("queued")
+        times += tx.execute(
+            f"SELECT due_at FROM runs WHERE {test} AND due_at > ? ORDER BY due_at LIMIT 1", (*values, after)
+        )
+    return float(min(times)[0]) if times else None
+
+
+def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: Entry) -> Claim:
+    """A sub-agent's run, new or as it was left, under its parent's claim."""
+    journal.fence(tx, parent, epoch)
+    run = runs.child(tx, parent, who.id) or runs.submit(tx, who, queued, None, parent.top).run
+    tx.execute("UPDATE runs SET status = 'running' WHERE n = ? AND status = 'waiting'", (run.n,))
+    return Claim(run, epoch, RunState.fold(run.identity, journal.read(tx, run)), range(0))
+
+
+def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> set[Hold]:
+    """Those that were not renewed. It waits for no row, so one that is locked cannot cost all the leases."""
+    now = tx.now()
+    free = _kept(holds, lambda sql, numbers: tx.lock(sql, numbers, wait=False))
+    tx.execute_many(
+        "UPDATE runs SET renewed_at = ?, lease_until = ?, lapsed = 0 WHERE n = ?",
+        [(now, now + lease, hold.n) for hold in free],
+    )
+    return set(holds) - free
+
+
+def lost(tx: Transaction, holds: Sequence[Hold]) -> set[Hold]:
+    """Those of the holds whose runs were cancelled or taken over."""
+    return set(holds) - _kept(holds, tx.execute)
+
+
+def _kept(holds: Sequence[Hold], select: Callable[[str, list[int]], list[Any]]) -> set[Hold]:
+    numbers = [hold.n for hold in holds]
+    sql = f"SELECT n, epoch FROM runs WHERE n IN ({marks(numbers)}) AND status = 'running'"
+    return {Hold(*row) for row in select(sql, numbers)}.intersection(holds) if holds else set()
+
+
+def release(tx: Transaction, run: RunRef, epoch: int) -> None:
+    """Hands a run on. It keeps its place at the head of its thread."""
+    journal.fence(tx, run, epoch)
+    _requeue(tx, run, {})
+
+
+def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
+    """Queues the runs of dead workers again, and says whether there were any.
+
+    A process that stalls with the write lock stops everyone's renewals. So a lease that has run out is
+    first only marked, which proves that the lock is free, and its holder has `grace` seconds to renew it.
+    """
+    now = tx.now()
+    test, values = scope.heads("running")
+    expired = tx.lock(
+        f"SELECT {REF_COLUMNS}, lapsed, renewed_at FROM {WITH_THREADS} WHERE {test} AND lease_until < ?",
+        (*values, now),
+        wait=False,  # A frozen worker may hold the row, and this one has its own leases to renew.
+    )
+    for *row, lapsed, renewed_at in expired:
+        run = ref(row)
+        if lapsed:
+            _requeue(tx, run, {"last_seen": max(renewed_at, journal.last_at(tx, run))})
+        else:
+            tx.execute("UPDATE runs SET lapsed = 1, lease_until = ? WHERE n = ?", (now + grace, run.n))
+    return any(row[-2] for row in expired)
+
+
+def _requeue(tx: Transaction, run: RunRef, data: dict[str, Any]) -> None:
+    journal.add(tx, run, "run.released", data)
+    tx.execute("UPDATE runs SET status = 'queued', lease_until = NULL WHERE n = ?", (run.n,))
+    signals.changed(tx, run.identity.id)
+
+
+def idle(tx: Transaction, scope: Scope) -> bool:
+    """Nothing is due, or held under any lease."""
+    tests = (scope.heads(status) for status in ("queued", "running"))
+    return not any(
+        tx.execute(f"SELECT 1 FROM runs WHERE {test} AND due_at <= ? LIMIT 1", (*values, tx.now()))
+        for test, values in tests
+    )

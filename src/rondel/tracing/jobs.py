@@ -1,0 +1,72 @@
+"""The jobs that send a run's spans: one at its commit, and one for the model calls that follow it."""
+
+import asyncio
+import functools
+
+from rondel.learning import jobs as learning
+from rondel.ring.crew import Crew
+from rondel.scheduler.jobs import Kind
+from rondel.settings.otel import Otel
+from rondel.store.database import Database
+from rondel.store.journals import journal, runs
+from rondel.store.journals.journal import RunRef
+from rondel.store.transaction import Transaction
+from rondel.store.work import jobs
+from rondel.store.work.jobs import Job
+from rondel.trace.views import Viewer
+from rondel.tracing.spans import Recorded, spans_of, trace_of
+
+_WAITS = (1, 10, 60, 600, 3600)
+_POLL_SECONDS = 0.1
+_LATER_SECONDS = 5
+
+
+async def _trace(db: Database, job: Job, crew: Crew) -> None:
+    """A job's subject is the last entry whose spans have been sent."""
+    if crew.otel is None:  # It was switched off meanwhile.
+        return await db.write(jobs.finish, job)
+    # Asked before the journal is read, so that nothing can be written between the two unnoticed.
+    more = await db.read(jobs.at_work, job.run, learning.KINDS)
+    run = await db.read(_recorded, job.run, crew)
+    # A receiver that hangs must not take up the threads that the rest of the runtime shares.
+    sampled = await crew.executor.threads.run(functools.partial(_send, run, crew.otel, int(job.subject or 0)))
+
+    def finish(tx: Transaction) -> None:
+        jobs.finish(tx, job)
+        if more and sampled:
+            jobs.add(tx, job.run, "trace_rest", subject=str(run.entries[-1].seq))
+
+    await db.write(finish)
+
+
+async def _trace_rest(db: Database, job: Job, crew: Crew) -> None:
+    # Held while they work, so that a process which exits once it is idle sends these spans too.
+    while any(working := await db.read(jobs.at_work, job.run, learning.KINDS)):
+        await asyncio.sleep(_POLL_SECONDS)
+    await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, crew))
+
+
+def _recorded(tx: Transaction, run: RunRef, crew: Crew) -> Recorded:
+    entries = journal.read(tx, run)
+    pins = [
+        journal.read_preamble(tx, run, entry.data["pin"]) for entry in entries if entry.type == "run.started"
+    ]
+    ids = {entry.data["child"] for entry in entries if entry.type == "leg.started" and "child" in entry.data}
+    children = {id: _recorded(tx, child, crew) for id in ids if (child := runs.child(tx, run, id))}
+    own = crew.others.get(run.identity.agent)
+    viewer = Viewer(own.agent if own else None, "service", crew.secrets)
+    return Recorded(
+        run.identity, entries, {tool["name"] for pin in pins for tool in pin.tools}, viewer, children
+    )
+
+
+def _send(run: Recorded, otel: Otel, after: int) -> bool:
+    from rondel.tracing import otlp
+
+    if not (run.entries and (trace := trace_of(run, otel))):
+        return False
+    otlp.send(trace[0], spans_of(run, trace[1], otel, after), otel)
+    return True
+
+
+KINDS = {"trace": Kind(_trace, slots=8, waits=_WAITS), "trace_rest": Kind(_trace_rest, slots=8, waits=_WAITS)}
