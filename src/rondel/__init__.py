@@ -1,5 +1,6 @@
 """Rondel: a runtime for AI agents that you can leave running."""
 
+from rondel.agent import Agent
 from rondel.client import Client
 from rondel.common.errors import (
     ConfigError,
@@ -18,7 +19,6 @@ from rondel.core.files import File
 from rondel.core.money import Price
 from rondel.core.run import Citation, Event, Run, Usage
 from rondel.runtime import Runtime
-from rondel.settings.agent import Agent
 from rondel.settings.embedder import Embedder
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model

@@ -14,7 +14,7 @@ from rondel.common.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.intake import attachments, submission
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.store import address
 from rondel.store.journals import retries, runs
 from rondel.store.sqlite import connection as sqlite
@@ -45,7 +45,7 @@ class Client:
 
     def submit(
         self,
-        agent: Agent[Any] | str,
+        agent: AgentSettings[Any] | str,
         input: str,
         *,
         user: str | None = None,
@@ -57,7 +57,7 @@ class Client:
         delay: float = 0,
     ) -> Run[Any]:
         """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
-        name = (agent if isinstance(agent, Agent) else Agent(agent)).name
+        name = (agent if isinstance(agent, AgentSettings) else AgentSettings(agent)).name
         who = submission.identity(name, user=user, tenant=tenant, thread=thread)
         labels, attached = attachments.read(files)
         queued = submission.first_entry(input, context, delay=delay, files=labels)

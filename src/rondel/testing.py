@@ -12,14 +12,15 @@ from pydantic_core import to_jsonable_python
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.threads import run_blocking
 from rondel.core.messages import Call
 from rondel.core.money import Dollars, Price
 from rondel.models.failure import ModelFailure
 from rondel.models.wires.wire import Reader
 from rondel.replay import Replay, fixtures
 from rondel.replay.replaying import replay_recording
-from rondel.runtime import Runtime, run_blocking
-from rondel.settings.agent import Agent
+from rondel.runtime import Runtime
+from rondel.settings.agent import AgentSettings
 from rondel.settings.model import Model
 
 __all__ = ["ScriptedModel", "assert_replays", "call"]
@@ -34,7 +35,7 @@ def call(tool: str, /, **arguments: Any) -> Call:
     return Call("", tool, json.dumps(arguments, default=to_jsonable_python))
 
 
-def assert_replays(fixture: str | os.PathLike[str], agent: Agent | Runtime) -> Replay:
+def assert_replays(fixture: str | os.PathLike[str], agent: AgentSettings | Runtime) -> Replay:
     """Fails, with a diff, unless the agent still does what it did in a run that `rondel runs export` saved.
 
     Where tenants' rules, secrets or named sub-agents matter, give a `Runtime` that is not open.

@@ -18,7 +18,7 @@ from rondel.knowledge.results import Document, Passage, Report
 from rondel.memory.items import Hit, Item
 from rondel.memory.people import Memory
 from rondel.records.service import Records
-from rondel.runtime import Submission
+from rondel.service.runtime import Submission
 from rondel.settings import server
 from rondel.settings.tools.tool import ToolOptions
 from rondel.testing import ScriptedModel

@@ -68,7 +68,8 @@ def named(name: str, value: object, kind: type[T]) -> dict[str, T]:
     found: dict[str, T] = {}
     for one in listed(name, value):
         if not isinstance(one, kind):
-            raise ConfigError(f"{name} must be a list of {kind.__name__} objects, and holds {one!r}.")
+            wanted = kind.__name__.removesuffix("Settings")
+            raise ConfigError(f"{name} must be a list of {wanted} objects, and holds {one!r}.")
         if found.setdefault(its := vars(one)["name"], one) is not one:
             raise ConfigError(f"Two {name} are named {its!r}.")
     return found

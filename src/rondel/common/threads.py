@@ -5,7 +5,8 @@ import contextlib
 import contextvars
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -71,3 +72,15 @@ class Threads:
             if self._closed:
                 return
             self._idle.release()
+
+
+def run_blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook's loop is already running on this thread.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(main())).result()
+    return asyncio.run(main())

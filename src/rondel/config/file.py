@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from rondel.agent import Agent
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets, named_as_secret
@@ -17,7 +18,6 @@ from rondel.config.environment import expand, read_dotenv
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
-from rondel.settings.agent import Agent
 from rondel.settings.embedder import Embedder
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
@@ -36,9 +36,7 @@ _OVERRIDES = (
     *("agents", "db", "deps", "worker", "model", "models", "secrets", "env", "embedder", "triggers"),
     *("server", "tones", "tenants", "regions", "region", "otel", *_WORKER_KEYS),
 )
-_BUILT_IN_TOOLS = {
-    name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser")
-}
+_BUILT_IN_TOOLS = {name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser")}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 
 

@@ -10,7 +10,7 @@ from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.models.providers import default_model
 from rondel.ring.crew import AgentModels
-from rondel.settings.agent import Agent, under
+from rondel.settings.agent import AgentSettings, under
 from rondel.settings.model import Model
 from rondel.settings.tenant import Region, Tenancy, Tenant
 
@@ -27,7 +27,7 @@ class Lineups(NamedTuple):
 
 
 def choose_lineups(
-    agents: Collection[Agent], override: list[Model], env: Mapping[str, str], tenancy: Tenancy
+    agents: Collection[AgentSettings], override: list[Model], env: Mapping[str, str], tenancy: Tenancy
 ) -> Lineups:
     """Models that are one `Model`, or only one name, share their connections."""
     made: dict[object, Endpoint] = {}
@@ -70,7 +70,7 @@ def _in_region(models: list[Model], region: Region) -> list[Model]:
     return [model for model in models if _key(model) in map(_key, region.models)]
 
 
-def _require_prices(agents: Collection[Agent], tenants: Collection[Tenant], lineups: Lineups) -> None:
+def _require_prices(agents: Collection[AgentSettings], tenants: Collection[Tenant], lineups: Lineups) -> None:
     named = {agent.name: agent for agent in agents}
     for agent in (one for one in agents if one.budget.usd is not None or one.spend):
         below = [lineups.by_agent[one.name] for one in under(agent, named)]

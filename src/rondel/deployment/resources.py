@@ -10,7 +10,7 @@ from rondel.common.secrets import Secrets
 from rondel.deployment.models import Lineups
 from rondel.ring.crew import Crew
 from rondel.ring.spares import Spares
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
 from rondel.settings.tenant import Tenancy
@@ -25,7 +25,7 @@ log = logging.getLogger("rondel")
 
 async def open_crews(
     stack: contextlib.AsyncExitStack,
-    agents: Mapping[str, Agent],
+    agents: Mapping[str, AgentSettings],
     lineups: Lineups,
     *,
     db: str,
@@ -70,7 +70,7 @@ async def open_crews(
     return crews
 
 
-def _memory_tools(agent: Agent, sources: Sources) -> list[Catalog]:
+def _memory_tools(agent: AgentSettings, sources: Sources) -> list[Catalog]:
     if not (agent.memory and sources.memory):
         return []
     from rondel.memory.tools import tools_of
@@ -89,7 +89,7 @@ def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:
     return list(found.values())
 
 
-async def _open_sources(agents: Mapping[str, Agent], sources: Sources, tenancy: Tenancy) -> None:
+async def _open_sources(agents: Mapping[str, AgentSettings], sources: Sources, tenancy: Tenancy) -> None:
     if library := sources.library:
         every = [one for agent in agents.values() for one in agent.knowledge]
         every += [one for tenant in tenancy.served.values() for one in tenant.knowledge]

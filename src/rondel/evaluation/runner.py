@@ -14,7 +14,7 @@ from rondel.evaluation.results import Score, Trial, total
 from rondel.evaluation.stage import Stage
 from rondel.evaluation.trials import Player
 from rondel.runtime import Runtime
-from rondel.settings.agent import MEMORY_TOOLS, Agent, under
+from rondel.settings.agent import MEMORY_TOOLS, AgentSettings, under
 from rondel.settings.tenant import Region
 from rondel.store.sqlite.connection import MEMORY
 from rondel.tools.execute import Executor
@@ -126,7 +126,7 @@ async def _score(
 
 def _check_tools(suite: Suite, rigs: Sequence[_Rig]) -> None:
     """A misspelt name would be a check that cannot fail, or a stand-in that lets the real tool run."""
-    agents: list[Agent] = [agent for rig in rigs for agent in rig.agents]
+    agents: list[AgentSettings] = [agent for rig in rigs for agent in rig.agents]
     replaceable = {name for rig in rigs for name in rig.stage.replaceable}
     known = replaceable | {name for agent in agents for name in agent.tools}
     known |= set(MEMORY_TOOLS if any(agent.memory for agent in agents) else ())

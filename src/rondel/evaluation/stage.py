@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from rondel.common.errors import ConfigError, ToolError
 from rondel.evaluation.cases import StandIn
 from rondel.evaluation.values import fits, shown
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
@@ -36,10 +36,10 @@ class Stage:
         self.replaceable: set[str] = set()
         self.private = private
         self._live = live
-        self._agents: dict[Agent, Agent] = {}
+        self._agents: dict[AgentSettings, AgentSettings] = {}
         self._toolsets: dict[Toolset, Toolset] = {}
 
-    def agent(self, real: Agent) -> Agent:
+    def agent(self, real: AgentSettings) -> AgentSettings:
         if real not in self._agents:
             self._agents[real] = staged = copy.copy(real)
             staged.deliver = []

@@ -7,13 +7,13 @@ from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.core.approval import Approval
 from rondel.intake.submission import as_stored
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.signature import SchemaSignature, WrongArguments
 from rondel.tools.results import describe_error
 
 
 def edited(
-    approval: Approval, shown: Approval, arguments: Mapping[str, Any], agent: Agent | None
+    approval: Approval, shown: Approval, arguments: Mapping[str, Any], agent: AgentSettings | None
 ) -> dict[str, Any] | None:
     """The arguments to run with, or None if they are the model's own.
 

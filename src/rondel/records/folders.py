@@ -16,14 +16,14 @@ from rondel.builtin.walk import walk
 from rondel.builtin.workspace import Workspaces, locked, opened
 from rondel.common.errors import StoreError, ToolError
 from rondel.records.erasure import Person
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.tools.toolbox import site_of
 
 EXPORTED_BYTES = 100_000_000
 _COMMAND_SECONDS = 30
 
 
-def _folders(db: str, agents: Sequence[Agent], who: Person) -> dict[Path, Workspaces]:
+def _folders(db: str, agents: Sequence[AgentSettings], who: Person) -> dict[Path, Workspaces]:
     toolsets = [one for agent in agents for one in agent.toolsets if isinstance(one, Files | Shell)]
     # The default one too, since an agent may have had the tools once.
     roots = dict.fromkeys([None, *(one.workspace for one in toolsets if not one.shared)])
@@ -33,7 +33,7 @@ def _folders(db: str, agents: Sequence[Agent], who: Person) -> dict[Path, Worksp
     return {folder: one for folder, one in folders.items() if folder.is_dir() and not folder.is_symlink()}
 
 
-async def remove(db: str, agents: Sequence[Agent], who: Person) -> int:
+async def remove(db: str, agents: Sequence[AgentSettings], who: Person) -> int:
     """Says how many there were."""
     folders = await asyncio.to_thread(_folders, db, agents, who)
     for folder in folders:
@@ -58,7 +58,7 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
-def read(db: str, agents: Sequence[Agent], who: Person) -> Iterator[dict[str, Any]]:
+def read(db: str, agents: Sequence[AgentSettings], who: Person) -> Iterator[dict[str, Any]]:
     """Blocks. A file that the file tools hide, or that is past the limit, is listed without its data."""
     room = EXPORTED_BYTES
     for folder, workspaces in _folders(db, agents, who).items():

@@ -14,7 +14,7 @@ from rondel.common.secrets import Secrets
 from rondel.intake.submission import DEFAULT_TENANT, name
 from rondel.records import caches, compaction, erasure, export, retention
 from rondel.records.erasure import Person
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.store import audit
 from rondel.store.database import Database
@@ -39,7 +39,7 @@ class Records:
         self,
         db: Database,
         tenants: Mapping[str, Tenant],
-        agents: Sequence[Agent],
+        agents: Sequence[AgentSettings],
         changed: Callable[[], None],
         *,
         secrets: Secrets,
@@ -110,14 +110,14 @@ class Records:
         self,
         thread: str,
         *,
-        agent: Agent | str | None = None,
+        agent: AgentSettings | str | None = None,
         user: str | None = None,
         tenant: str | None = None,
         by: str | None = None,
     ) -> dict[str, int]:
         """Removes one conversation, and cancels its runs. The facts that were learned from it stay."""
         whose = self._tenant(tenant), name("user", user)
-        agent = agent.name if isinstance(agent, Agent) else name("agent", agent)
+        agent = agent.name if isinstance(agent, AgentSettings) else name("agent", agent)
         written = self._db.write(
             erasure.delete_thread, *whose, agent, checks.text("thread", thread), name("by", by)
         )

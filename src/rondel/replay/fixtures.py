@@ -14,7 +14,7 @@ from rondel.core.journal import Entry, EntryType, Identity
 from rondel.core.messages import Preamble
 from rondel.reading import read_text
 from rondel.replay.replaying import ended
-from rondel.runtime import Runtime
+from rondel.service.runtime import Service
 from rondel.store.journals.history import Summary
 from rondel.store.journals.recordings import Recording
 
@@ -25,7 +25,7 @@ VERSION = 1
 _LEFT_OUT = ("context", "usage", "preview", "schema", "by")
 
 
-async def export(runtime: Runtime, id: str, *, user: str | None = None, tenant: str | None = None) -> str:
+async def export(runtime: Service, id: str, *, user: str | None = None, tenant: str | None = None) -> str:
     """An ended run as the text of a fixture. It is unguarded, and holds all the text that the run saw."""
     return await asyncio.to_thread(text_of, await ended(runtime, id, user, tenant, "exported"))
 

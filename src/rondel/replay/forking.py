@@ -16,8 +16,8 @@ from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
 from rondel.ring.crew import AgentModels
 from rondel.ring.fork import before
-from rondel.runtime import Runtime
-from rondel.settings.agent import Agent
+from rondel.service.runtime import Service
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.store.journals import files, runs
 from rondel.store.journals.recordings import Recording
@@ -25,7 +25,7 @@ from rondel.store.journals.runs import Where
 
 
 async def fork(
-    runtime: Runtime,
+    runtime: Service,
     id: str,
     *,
     at: int,
@@ -88,7 +88,7 @@ def _check_pass(then: RunState, at: int) -> None:
         raise ConfigError(f"The run {id} can be forked at {choices}, not at {at}.")
 
 
-def _check_model(endpoint: Endpoint, agent: Agent, tenant: Tenant) -> None:
+def _check_model(endpoint: Endpoint, agent: AgentSettings, tenant: Tenant) -> None:
     if agent.budget.usd is not None or agent.spend or tenant.spend:
         require_price("This fork", [AgentModels([endpoint], [], {})])
 

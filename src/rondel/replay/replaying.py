@@ -10,8 +10,8 @@ from rondel.models.endpoint import Endpoint
 from rondel.replay.differences import Replay
 from rondel.replay.replayer import Diverged, Replayer
 from rondel.ring.crew import AgentModels, Crew
-from rondel.runtime import Runtime
-from rondel.settings.agent import Agent, under
+from rondel.service.runtime import Service
+from rondel.settings.agent import AgentSettings, under
 from rondel.settings.model import Model
 from rondel.settings.tools.toolset import fixed
 from rondel.store.journals import recordings
@@ -25,12 +25,12 @@ from rondel.turn.retrieval import Sources
 _NO_MODEL = Model("openai-chat:recorded", base_url="http://recorded.invalid", price={"input": 0, "output": 0})
 
 
-async def replay(runtime: Runtime, id: str, *, user: str | None = None, tenant: str | None = None) -> Replay:
+async def replay(runtime: Service, id: str, *, user: str | None = None, tenant: str | None = None) -> Replay:
     """Runs today's agent against an ended run's record. It calls no model or tool, and stores nothing."""
     return await replay_recording(runtime, await ended(runtime, id, user, tenant, "replayed"))
 
 
-async def whole(runtime: Runtime, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
+async def whole(runtime: Service, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
     recording = await runtime._db.read(recordings.read, submission.where(id, user, tenant))
     if gap := recording.gap():
         raise Conflict(
@@ -39,14 +39,14 @@ async def whole(runtime: Runtime, id: str, user: str | None, tenant: str | None,
     return recording
 
 
-async def ended(runtime: Runtime, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
+async def ended(runtime: Service, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
     recording = await whole(runtime, id, user, tenant, verb)
     if not recording.state.ended:
         raise Conflict(f"The run {id} cannot be {verb} until it has ended. It is {recording.state.status}.")
     return recording
 
 
-async def replay_recording(runtime: Runtime, recording: Recording) -> Replay:
+async def replay_recording(runtime: Service, recording: Recording) -> Replay:
     """The runtime gives the agents and the tenants' rules, and need not be open."""
     who, agents = recording.identity, runtime._all_agents
     if who.agent not in agents:
@@ -68,7 +68,7 @@ async def replay_recording(runtime: Runtime, recording: Recording) -> Replay:
 
 
 @contextlib.asynccontextmanager
-async def _crews(runtime: Runtime, agents: list[Agent]) -> AsyncIterator[Mapping[str, Crew]]:
+async def _crews(runtime: Service, agents: list[AgentSettings]) -> AsyncIterator[Mapping[str, Crew]]:
     async with contextlib.AsyncExitStack() as stack:
         executor, endpoints = Executor(), [Endpoint(_NO_MODEL, {})]
         stack.push_async_callback(executor.close)
@@ -91,7 +91,7 @@ async def _crews(runtime: Runtime, agents: list[Agent]) -> AsyncIterator[Mapping
 
 
 async def _toolboxes(
-    stack: contextlib.AsyncExitStack, runtime: Runtime, agents: list[Agent]
+    stack: contextlib.AsyncExitStack, runtime: Service, agents: list[AgentSettings]
 ) -> dict[str, Toolbox]:
     """A worker has them open already. Otherwise each toolset is opened, only to say what it offers."""
     if runtime._worker:

@@ -7,7 +7,7 @@ from rondel.breaker.small_model import Books, SmallModel
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished
 from rondel.models.endpoint import Endpoint
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.otel import Otel
 from rondel.settings.spend import SpendCap
 from rondel.settings.tenant import DEFAULT_TENANT, Tenancy, Tenant
@@ -32,7 +32,7 @@ class AgentModels(NamedTuple):
 
 
 class Crew(NamedTuple):
-    agent: Agent
+    agent: AgentSettings
     lineup: AgentModels
     toolbox: Toolbox
     executor: Executor

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from rondel.common import jsontext
 from rondel.core.messages import Preamble, Reply
 from rondel.guard.outgoing import Guard
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.schema import explain, summarize, validator
 from rondel.tools.results import describe_error
 
@@ -27,7 +27,7 @@ class Malformed(NamedTuple):
     problem: str
 
 
-def validate(reply: Reply, pin: Preamble, agent: Agent, guard: Guard) -> Valid | Malformed:
+def validate(reply: Reply, pin: Preamble, agent: AgentSettings, guard: Guard) -> Valid | Malformed:
     """The answer is held to the agent's type of today, even if its model was given an earlier one."""
     schema = agent.pin.schema
     text = reply.answer if schema is not None else guard.text(reply.answer)
@@ -44,7 +44,7 @@ def validate(reply: Reply, pin: Preamble, agent: Agent, guard: Guard) -> Valid |
     return verdict
 
 
-def _typed(text: str, schema: Mapping[str, Any], agent: Agent, guard: Guard) -> Valid | Malformed:
+def _typed(text: str, schema: Mapping[str, Any], agent: AgentSettings, guard: Guard) -> Valid | Malformed:
     try:
         value = _json_in(text)
     except ValueError as error:
@@ -70,7 +70,7 @@ def _json_in(text: str) -> Any:
         return jsontext.parse(pieces[1].strip())
 
 
-def _as_model(value: Any, agent: Agent) -> Valid | Malformed:
+def _as_model(value: Any, agent: AgentSettings) -> Valid | Malformed:
     assert agent.output_model is not None
     try:
         instance: BaseModel = agent.output_model.model_validate_json(jsontext.wire(value))
@@ -82,7 +82,7 @@ def _as_model(value: Any, agent: Agent) -> Valid | Malformed:
         return _mismatch(describe_error(error))
 
 
-def _reads_back(output: Any, instance: BaseModel, agent: Agent) -> bool:
+def _reads_back(output: Any, instance: BaseModel, agent: AgentSettings) -> bool:
     try:
         return bool(agent.load_output(output) == instance)
     except Exception:  # The type's own validators may raise anything.

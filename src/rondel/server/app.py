@@ -6,8 +6,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from rondel.common.errors import RondelError
-from rondel.runtime import Runtime
 from rondel.server.answers import explain
+from rondel.server.api import Api
 from rondel.server.console import app as console
 from rondel.server.edge import Edge
 from rondel.server.openai import chat
@@ -22,11 +22,11 @@ from rondel.server.routes import (
     threads,
     triggers,
 )
-from rondel.server.service import Service
+from rondel.service.runtime import Service
 from rondel.settings.server import Server
 
 
-def build(runtime: Runtime, settings: Server) -> FastAPI:
+def build(runtime: Service, settings: Server) -> FastAPI:
     """The runtime may be opened later. Until it is, requests get a 503."""
     app = FastAPI(
         title="Rondel",
@@ -38,7 +38,7 @@ def build(runtime: Runtime, settings: Server) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Service(runtime, settings)
+    service = app.state.service = Api(runtime, settings)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
     for module in (runs, forks, threads, approvals, chat, people, triggers, deliveries, records, overview):

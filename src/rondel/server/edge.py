@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rondel.common.ids import new_id
 from rondel.server.answers import Problem, refusal
+from rondel.server.api import Api
 from rondel.server.logs import fault, log
-from rondel.server.service import Service
 
 _HEADERS = {
     "cache-control": "no-store",
@@ -25,7 +25,7 @@ _CLIENT_LEFT = 499
 
 
 class Edge:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Api) -> None:
         self._app = app
         self._service = service
 

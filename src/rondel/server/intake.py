@@ -11,12 +11,12 @@ from fastapi import Header, Request
 from rondel.common.errors import nearest
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.runtime import Submission
 from rondel.server.answers import Problem
+from rondel.server.api import Api, service_of
 from rondel.server.auth.caller import Caller
-from rondel.server.service import Service, service_of
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
+from rondel.service.runtime import Submission
 from rondel.store import receipts
 from rondel.store.transaction import Transaction
 from rondel.store.work import load
@@ -26,11 +26,11 @@ IdempotencyKey = Annotated[str | None, Header(description="The same key gives th
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def agents_of(service: Service, caller: Caller) -> list[str]:
+def agents_of(service: Api, caller: Caller) -> list[str]:
     return [name for name in service.runtime.agents if caller.reaches(name)]
 
 
-def agent_named(service: Service, caller: Caller, name: str | None, *, status: int = 422) -> str:
+def agent_named(service: Api, caller: Caller, name: str | None, *, status: int = 422) -> str:
     """A closed agent gets the same answer as one that does not exist."""
     if not (agents := agents_of(service, caller)) and caller.user:
         raise Problem(status, "No agent is open to users. The server's operator opens one with `public`.")
@@ -104,7 +104,7 @@ async def retry(request: Request, caller: Caller, ended: Run[Any]) -> Run[Any]:
 
 @contextlib.asynccontextmanager
 async def _admitted(
-    service: Service, caller: Caller, tenant: str, is_repeat: Callable[[Transaction], bool]
+    service: Api, caller: Caller, tenant: str, is_repeat: Callable[[Transaction], bool]
 ) -> AsyncIterator[None]:
     """Holds a place in the queue while a run is stored. Raises a 429 if there is none."""
     settings = service.settings

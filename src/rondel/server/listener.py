@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from rondel.common.errors import ConfigError
-from rondel.server.service import Service
+from rondel.server.api import Api
 
 _BACKLOG = 2_048
 # Longer than the minute for which load balancers keep a connection, or they would reuse a closed one.
@@ -47,7 +47,7 @@ def url_of(host: str, port: int) -> str:
 class Listener:
     def __init__(self, app: FastAPI, bound: socket.socket) -> None:
         self.url = url_of(*bound.getsockname()[:2])
-        self._service: Service = app.state.service
+        self._service: Api = app.state.service
         self._socket = bound
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Closing a connection waits for its last bytes, which a client that has stopped never takes.

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rondel.runtime import Runtime
+from rondel.service.runtime import Service
 from rondel.store.work import load
 
 _OPEN = ("delayed", "queued", "running", "waiting")
@@ -33,7 +33,7 @@ class Metrics:
         self._requests.labels(method, route, status).inc()
         self._seconds.labels(method, route).observe(seconds)
 
-    async def scrape(self, runtime: Runtime, tenant: str | None, streams: int) -> bytes:
+    async def scrape(self, runtime: Service, tenant: str | None, streams: int) -> bytes:
         """One tenant is shown its own runs only, because the rest would tell it of the others."""
         gauges = list(_of_runs(await runtime._db.read(load.counts, tenant), list(runtime.agents)))
         if tenant is not None:

@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.server.answers import Problem
+from rondel.server.api import Api, service_of
 from rondel.server.auth.caller import Caller
-from rondel.server.service import Service, service_of
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def frame(data: Any, id: int | None = None) -> bytes:
     return (b"" if id is None else b"id: %d\n" % id) + b"data: %s\n\n" % text
 
 
-def make_room(request: Request, service: Service, caller: Caller) -> None:
+def make_room(request: Request, service: Api, caller: Caller) -> None:
     """Takes one of the user's places, until the request ends."""
     place = service.holding.one_more((caller.tenant, caller.user))
     most = service.settings.max_streams_per_user
@@ -77,7 +77,7 @@ class Stream(Response):
 
     def __init__(
         self,
-        service: Service,
+        service: Api,
         frames: AsyncGenerator[bytes],
         *,
         headers: Mapping[str, str] | None = None,

@@ -1,10 +1,7 @@
 """An agent: a model, its instructions, its tools and its budget."""
 
-import dataclasses
 import inspect
-import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, cast
 
@@ -13,10 +10,9 @@ from pydantic import BaseModel
 from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.core.budget import Budget
-from rondel.core.files import File
 from rondel.core.messages import Preamble
 from rondel.core.money import Dollars
-from rondel.core.run import OutputT, Run
+from rondel.core.run import OutputT
 from rondel.settings.delivery import targets
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
@@ -33,13 +29,8 @@ MEMORY_TOOLS = ("recall", "forget")  # What `memory` adds.
 _NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
-class Agent(Generic[OutputT]):
-    """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema.
-
-    Among its `tools` may be other agents, or their names as `agent:NAME`. An agent's `description` is what
-    its parent's model is told of it. `public` lets callers with the role `user` reach it. Unless set, they
-    may only if it is the sole agent that no other calls.
-    """
+class AgentSettings(Generic[OutputT]):
+    """What a user declares of an agent. `rondel.Agent` adds a way to run it."""
 
     def __init__(
         self,
@@ -48,7 +39,7 @@ class Agent(Generic[OutputT]):
         model: Models | None = None,
         instructions: str = "",
         description: str = "",
-        tools: "Sequence[Callable[..., Any] | Toolset | Agent | str]" = (),
+        tools: "Sequence[Callable[..., Any] | Toolset | AgentSettings | str]" = (),
         output: type[OutputT] | Mapping[str, Any] | None = None,
         budget: Budget | None = None,
         spend: Spend | Mapping[str, Dollars] | None = None,
@@ -74,7 +65,7 @@ class Agent(Generic[OutputT]):
         self.instructions = checks.text("instructions", instructions)
         self.toolsets = [one for one in checks.listed("tools", tools) if isinstance(one, Toolset)]
         self.tools = _by_name([_as_tool(one) for one in tools if not isinstance(one, Toolset)])
-        self.sub_agents = [one for one in tools if isinstance(one, Agent)]
+        self.sub_agents = [one for one in tools if isinstance(one, AgentSettings)]
         self.description = checks.text("description", description)
         self.approval_seconds = checks.seconds("approval_seconds", approval_seconds, most=limits.LONGEST_WAIT)
         self.public = None if public is None else checks.flag("public", public)
@@ -119,47 +110,8 @@ class Agent(Generic[OutputT]):
         text = jsontext.wire(stored if source is None else source)
         return cast(OutputT, self.output_model.model_validate_json(text))
 
-    def run_sync(
-        self,
-        input: str,
-        *,
-        user: str | None = None,
-        tenant: str | None = None,
-        thread: str | None = None,
-        key: str | None = None,
-        files: Sequence[File] = (),
-        context: Mapping[str, Any] | None = None,
-        deps: Any = None,
-        db: str | os.PathLike[str] = ":memory:",
-    ) -> Run[OutputT]:
-        """Runs one message and blocks until it ends or waits. Works inside a running event loop too."""
-        from rondel.runtime import Runtime, run_blocking
 
-        async def once() -> Run[OutputT]:
-            async with Runtime([self], db=db, deps=deps, worker="own") as runtime:
-                return await runtime.run(
-                    self,
-                    input,
-                    user=user,
-                    tenant=tenant,
-                    thread=thread,
-                    key=key,
-                    files=files,
-                    context=context,
-                )
-
-        run = run_blocking(once)
-        if run.status == "waiting" and db == ":memory:":
-            lost = (
-                f"{run.explain()} Nobody can ever give that approval, because with no database the run is "
-                'gone. Call run_sync with db="rondel.db", and decide with `rondel approvals` or a Runtime.'
-            )
-            warnings.warn(f"The run was dropped. {lost}", RuntimeWarning, stacklevel=2)
-            return dataclasses.replace(run, error=lost)
-        return run
-
-
-def under(agent: Agent, named: Mapping[str, Agent]) -> list[Agent]:
+def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[AgentSettings]:
     """The agent and all its sub-agents, at any depth. Those that it only names are looked up in `named`."""
     found = [agent]
     for one in found:
@@ -179,7 +131,7 @@ def as_models(model: object) -> list[Model]:
 
 
 def _as_tool(given: Any) -> Tool[..., Any]:
-    if isinstance(given, Agent):
+    if isinstance(given, AgentSettings):
         return SubAgent(given.name, given.description)
     if isinstance(given, str) and given.startswith("agent:"):
         return SubAgent(given.removeprefix("agent:"))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
 from rondel.core.messages import Preamble
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Catalog, Site
@@ -29,7 +29,7 @@ class OfferedTools(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, agent: Agent, catalogs: Sequence[Catalog]) -> None:
+    def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog]) -> None:
         self._agent = agent
         self._catalogs = catalogs
         self._offers: list[Any] = [None] * len(catalogs)

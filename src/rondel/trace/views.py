@@ -16,7 +16,7 @@ from rondel.core.run import Citation, Event, Run
 from rondel.core.state import RunState
 from rondel.guard.given import Given
 from rondel.guard.outgoing import Guard
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.server import Role as Role
 from rondel.settings.tools.schema import explain
 from rondel.tools.results import describe_error, in_part
@@ -33,7 +33,7 @@ class Viewer(NamedTuple):
     Without its agent, a run's structured output stays plain JSON.
     """
 
-    agent: Agent | None = None
+    agent: AgentSettings | None = None
     role: Role = "service"
     secrets: Secrets = Secrets()
 

@@ -11,7 +11,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.core.journal import Entry, Identity
 from rondel.intake import submission
 from rondel.settings import signing
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.triggers.schedule import Schedule
 from rondel.triggers.senders import SENDERS
 
@@ -32,7 +32,7 @@ class Trigger:
         self,
         name: str,
         *,
-        agent: Agent[Any] | str | None = None,
+        agent: AgentSettings[Any] | str | None = None,
         input: str | None = None,
         user: str | None = None,
         thread: str | None = None,
@@ -73,7 +73,7 @@ class Trigger:
         self.name = name
         self.kind = "webhook" if webhook else "cron"
         self.source = f"{self.kind}:{name}"
-        self.agent = agent.name if isinstance(agent, Agent) else checks.text("agent", agent)
+        self.agent = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
         self.tenant = submission.name("tenant", tenant) or submission.DEFAULT_TENANT
 
         zone = checks.text("timezone", "UTC" if timezone is None else timezone)

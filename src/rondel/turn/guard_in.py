@@ -5,13 +5,13 @@ import asyncio
 from rondel.core.ending import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 
 # Checking more than this would hold up other runs.
 _CHARS_ON_THE_LOOP = 20_000
 
 
-def refusal(state: RunState, agent: Agent) -> End | None:
+def refusal(state: RunState, agent: AgentSettings) -> End | None:
     if (length := len(state.input or "")) <= agent.max_input_chars:
         return None
     why = f"This message is too long: {length:,} characters, where {agent.max_input_chars:,} are allowed."

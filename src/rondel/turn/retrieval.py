@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rondel.core.journal import Identity
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.turn.pack import Item
 
 if TYPE_CHECKING:
@@ -22,7 +22,13 @@ class Sources(NamedTuple):
 
 
 async def personal(
-    memory: "Recall", agent: Agent, who: Identity, query: str, *, hot: Collection[str], shown: Collection[str]
+    memory: "Recall",
+    agent: AgentSettings,
+    who: Identity,
+    query: str,
+    *,
+    hot: Collection[str],
+    shown: Collection[str],
 ) -> list[Item]:
     """Leaves out what the prompt has already: the `hot` preferences, and the turns that are `shown`."""
     assert who.user

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from rondel.breaker.small_model import SmallModel
 from rondel.core.question import Unanswered
 from rondel.guard.incoming import suspicious
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.store.journals.writer import Journal
 from rondel.tools.results import describe_error
 from rondel.turn import retrieval, session
@@ -33,7 +33,7 @@ REWRITE_SECONDS = 5
 _RETRIEVAL_SECONDS = 30
 
 
-def has_stages(journal: Journal, agent: Agent, sources: Sources) -> bool:
+def has_stages(journal: Journal, agent: AgentSettings, sources: Sources) -> bool:
     wanted = (
         agent.memory or sources.knowledge or agent.model_by_segment or sources.tones or journal.claim.crowded
     )
@@ -41,7 +41,7 @@ def has_stages(journal: Journal, agent: Agent, sources: Sources) -> bool:
 
 
 class Stages:
-    def __init__(self, journal: Journal, agent: Agent, sources: Sources, ask: SmallModel) -> None:
+    def __init__(self, journal: Journal, agent: AgentSettings, sources: Sources, ask: SmallModel) -> None:
         self._journal, self._agent, self._sources, self._ask = journal, agent, sources, ask
         self._state, self._who = journal.state, journal.state.identity
         self._memory = sources.memory if agent.memory and self._who.user else None

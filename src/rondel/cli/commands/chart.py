@@ -13,7 +13,7 @@ from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import Config
 from rondel.core.state import RunState
 from rondel.intake import submission
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
@@ -80,9 +80,9 @@ async def _drawn(config: Config, where: runs.Where, format: str, admin: bool) ->
     return files.svg(chart) if format == "svg" else diagrams.mermaid(chart)
 
 
-def _as_pinned(tx: Transaction, run: RunRef) -> Agent:
+def _as_pinned(tx: Transaction, run: RunRef) -> AgentSettings:
     """The guard needs the instructions that the run had, and reading them imports no tool."""
     pin = RunState.fold(run.identity, journal.read(tx, run)).pin
-    return Agent(
+    return AgentSettings(
         run.identity.agent, instructions=journal.read_preamble(tx, run, pin).instructions if pin else ""
     )

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from rondel.agent import Agent
 from rondel.cli.commands import waiting
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, StoreError, nearest
@@ -19,7 +20,7 @@ from rondel.deployment.models import choose_lineups
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
-from rondel.settings.agent import MEMORY_TOOLS, Agent
+from rondel.settings.agent import MEMORY_TOOLS
 from rondel.settings.tenant import Tenancy
 from rondel.settings.tools.toolset import Toolset
 from rondel.store import address

@@ -18,7 +18,8 @@ from rondel.core.files import File
 from rondel.core.run import Event, Run
 from rondel.intake.submission import first_entry, where
 from rondel.reading import read_bytes
-from rondel.runtime import Runtime, Submission
+from rondel.runtime import Runtime
+from rondel.service.runtime import Submission
 from rondel.store.journals import retries, runs
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
-from rondel.settings.agent import MEMORY_TOOLS, Agent
+from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.tool import Tool
 from rondel.store import address
@@ -27,7 +27,7 @@ class _Waiting(NamedTuple):
     pin: Preamble
 
 
-async def warnings(db: str, agents: Sequence[Agent], names: Sequence[str]) -> list[str]:
+async def warnings(db: str, agents: Sequence[AgentSettings], names: Sequence[str]) -> list[str]:
     """One for each change, with its runs. `names` also has the agents that could not be loaded."""
     waiting = await asyncio.to_thread(_read, db)
     affected: dict[str, list[str]] = {}
@@ -43,7 +43,7 @@ async def warnings(db: str, agents: Sequence[Agent], names: Sequence[str]) -> li
     return [f"{change}. Waiting: {_named(ids)}" for change, ids in affected.items()]
 
 
-def _changes(run: _Waiting, agent: Agent, tools: dict[str, Tool[..., Any]]) -> list[str]:
+def _changes(run: _Waiting, agent: AgentSettings, tools: dict[str, Tool[..., Any]]) -> list[str]:
     changes = []
     for was in run.pin.tools:
         name = was["name"]
@@ -58,7 +58,7 @@ def _changes(run: _Waiting, agent: Agent, tools: dict[str, Tool[..., Any]]) -> l
     return changes
 
 
-async def _tools(agent: Agent, db: str, wanted: set[str]) -> dict[str, Tool[..., Any]]:
+async def _tools(agent: AgentSettings, db: str, wanted: set[str]) -> dict[str, Tool[..., Any]]:
     tools = dict(agent.tools)
     for toolset in agent.toolsets:
         if wanted - tools.keys():  # Opening a toolset may start a server.

@@ -12,8 +12,8 @@ from fastapi.security import HTTPBearer
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.server.answers import PROBLEM, Json, Problem
+from rondel.server.api import service_of
 from rondel.server.auth.caller import Caller
-from rondel.server.service import service_of
 from rondel.server.shapes import ProblemDetails
 from rondel.settings.server import ROLES, Role
 

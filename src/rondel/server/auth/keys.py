@@ -8,7 +8,7 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.intake import submission
-from rondel.runtime import Runtime
+from rondel.service.runtime import Service
 from rondel.settings.server import ROLES, Role
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store import keys
@@ -19,7 +19,7 @@ _NAME_CHARS = 100
 
 
 async def create(
-    runtime: Runtime,
+    runtime: Service,
     role: Role,
     *,
     tenant: str | None = None,

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from rondel.runtime import Runtime
+from rondel.service.runtime import Service
 from rondel.settings.agent import under
 from rondel.settings.tools.sub_agent import SubAgent
 
 
-def public_agents(runtime: Runtime) -> tuple[str, ...]:
+def public_agents(runtime: Service) -> tuple[str, ...]:
     called = {
         tool.agent
         for agent in runtime._all_agents.values()
@@ -23,7 +23,7 @@ def public_agents(runtime: Runtime) -> tuple[str, ...]:
     )
 
 
-def closed_knowledge(runtime: Runtime, public: Collection[str]) -> set[str]:
+def closed_knowledge(runtime: Service, public: Collection[str]) -> set[str]:
     """The knowledge that only closed agents draw on."""
     working = [one for name in public for one in under(runtime.agents[name], runtime.agents)]
     every = {one.name for agent in runtime._all_agents.values() for one in agent.knowledge}

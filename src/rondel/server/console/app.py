@@ -13,9 +13,9 @@ from typing import NamedTuple
 from fastapi import APIRouter, FastAPI, Response
 
 from rondel.server.answers import Problem
+from rondel.server.api import Api
 from rondel.server.console import charts as console_charts
 from rondel.server.console import sessions as console_sessions
-from rondel.server.service import Service
 
 router = APIRouter(include_in_schema=False)
 
@@ -36,7 +36,7 @@ _TYPES = {
 }
 
 
-def install(app: FastAPI, service: Service) -> None:
+def install(app: FastAPI, service: Api) -> None:
     service.authenticators.append(console_sessions.from_cookie)
     for each in (console_sessions.router, console_charts.router, router):
         app.include_router(each)

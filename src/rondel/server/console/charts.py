@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import Path, Response
 
 from rondel.server.answers import Json
+from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Admin, Anyone, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.routes.runs import visible
-from rondel.server.service import Service, Shared
 from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
 from rondel.trace import chart, requests
@@ -31,6 +31,6 @@ async def get_prompt(
     return Json(await requests.prompt(service.db, await _find(service, caller, id), event_id))
 
 
-async def _find(service: Service, caller: Caller, id: str) -> RunRef:
+async def _find(service: Api, caller: Caller, id: str) -> RunRef:
     await visible(service, caller, id)
     return await service.db.read(runs.find, runs.Where(id, caller.tenant, caller.user))

@@ -14,11 +14,11 @@ from fastapi import APIRouter, Request, Response
 
 from rondel.common import jsontext
 from rondel.server.answers import Json, Problem
+from rondel.server.api import Api, Shared, service_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
 from rondel.server.auth.keys import hashed
 from rondel.server.console import links as store
-from rondel.server.service import Service, Shared, service_of
 from rondel.store import keys
 
 router = APIRouter(include_in_schema=False)
@@ -29,7 +29,7 @@ CSRF_HEADER = "X-CSRF-Token"
 _BODY_BYTES = 4_096
 
 
-async def new_link(service: Service) -> str:
+async def new_link(service: Api) -> str:
     token = secrets.token_hex(24)
     await service.db.write(store.add_link, hashed(token))
     return token
@@ -83,7 +83,7 @@ async def sign_out(request: Request, service: Shared, caller: Anyone) -> Respons
     return response
 
 
-async def _close(request: Request, service: Service) -> None:
+async def _close(request: Request, service: Api) -> None:
     if cookie := request.cookies.get(COOKIE):
         await service.db.write(store.close, hashed(cookie))
 

@@ -10,12 +10,12 @@ from rondel.common import jsontext
 from rondel.core.run import Run
 from rondel.server import intake, streams
 from rondel.server.answers import Json, Problem, openai_error
+from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Actor, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.intake import IdempotencyKey
 from rondel.server.openai.append_only import AppendOnlyText
 from rondel.server.openai.request import ChatRequest, turn_of
-from rondel.server.service import Service, Shared
 
 router = routes("openai")
 router.responses = {"default": {"description": "An error in OpenAI's form", "content": {Json.media_type: {}}}}
@@ -78,7 +78,7 @@ async def complete_chat(
     return Json(_head(rested, "chat.completion") | ending, headers=headers)
 
 
-async def _chunks(service: Service, caller: Caller, run: Run[Any], with_usage: bool) -> AsyncGenerator[bytes]:
+async def _chunks(service: Api, caller: Caller, run: Run[Any], with_usage: bool) -> AsyncGenerator[bytes]:
     runtime, head, told = service.runtime, _head(run, "chat.completion.chunk"), AppendOnlyText()
 
     def chunk(delta: dict[str, str], reason: str | None = None, **more: Any) -> bytes:

@@ -8,9 +8,9 @@ from rondel.common import limits
 from rondel.core.approval import Approval, ApprovalStatus
 from rondel.server import shapes
 from rondel.server.answers import Json, Problem, page
+from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
-from rondel.server.service import Service, Shared
 from rondel.settings.tools.tool import Approver
 from rondel.store.journals import approvals
 from rondel.store.journals.approvals import Which
@@ -61,13 +61,13 @@ def _within_reach(caller: Caller) -> Which:
     return Which(**caller.reach, forks=caller.role != "user", agents=caller.agents)
 
 
-async def _visible(service: Service, caller: Caller, id: str) -> Approval:
+async def _visible(service: Api, caller: Caller, id: str) -> Approval:
     return _shown(
         service, caller, await service.db.read(approvals.get, _within_reach(caller)._replace(id=id))
     )
 
 
-def _shown(service: Service, caller: Caller, approval: Approval) -> Approval:
+def _shown(service: Api, caller: Caller, approval: Approval) -> Approval:
     return approval_of(approval, service.runtime._viewer(approval.agent, caller.role))
 
 

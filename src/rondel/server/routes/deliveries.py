@@ -5,8 +5,8 @@ from pydantic import BaseModel, Field
 
 from rondel.server import shapes
 from rondel.server.answers import Json, page
+from rondel.server.api import Shared
 from rondel.server.auth.access import Limit, Named, Operator, routes
-from rondel.server.service import Shared
 from rondel.settings.delivery import DeliveryStatus, Occasion
 from rondel.store.work import deliveries
 from rondel.store.work.deliveries import Which

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from rondel.replay import fork
 from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem
+from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, routes
-from rondel.server.service import Shared
 from rondel.store.work import load
 
 router = routes("runs")

@@ -8,9 +8,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from rondel.common.errors import NotFound
 from rondel.server import shapes
 from rondel.server.answers import Json, page
+from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Named, Operator, routes
 from rondel.server.auth.public import closed_knowledge
-from rondel.server.service import Shared
 from rondel.store import spend
 
 router = routes("service")

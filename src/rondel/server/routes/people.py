@@ -6,9 +6,9 @@ from fastapi import Query, Response
 
 from rondel.server import shapes
 from rondel.server.answers import Json, Problem, page
+from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Actor, Limit, Named, routes
 from rondel.server.auth.caller import Caller
-from rondel.server.service import Service, Shared
 
 router = routes("memory")
 
@@ -97,6 +97,6 @@ async def set_profile(
     return Json({"values": values, "editable": editable})
 
 
-def _editable(service: Service, caller: Caller) -> list[str] | None:
+def _editable(service: Api, caller: Caller) -> list[str] | None:
     # The model is told to trust the profile, so a person writes only where the application invites it.
     return service.settings.user_profile_keys if caller.user else None

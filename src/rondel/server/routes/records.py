@@ -11,9 +11,9 @@ from fastapi.responses import StreamingResponse
 from rondel.records import formats
 from rondel.server import shapes
 from rondel.server.answers import Json, page
+from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Admin, Limit, Named, Operator, routes
 from rondel.server.auth.public import export_of_public
-from rondel.server.service import Shared
 
 router = routes("records")
 

@@ -17,10 +17,10 @@ from rondel.core.files import image_type
 from rondel.core.run import Event, Run, Status
 from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem, page
+from rondel.server.api import Api, Shared, service_of
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.intake import IdempotencyKey
-from rondel.server.service import Service, Shared, service_of
 from rondel.store.journals import lists
 
 router = routes("runs")
@@ -105,7 +105,7 @@ async def list_runs(
 
 
 async def listed(
-    service: Service, caller: Caller, which: lists.Filter, text: str | None, limit: int, cursor: str | None
+    service: Api, caller: Caller, which: lists.Filter, text: str | None, limit: int, cursor: str | None
 ) -> tuple[list[dict[str, Any]], str | None]:
     ids, next = await service.db.read(lists.run_ids, which, text, limit, cursor)
     found = await read_all(service, caller, ids)
@@ -113,7 +113,7 @@ async def listed(
     return [run.to_json() for run in found.values() if not text or lists.mentions(run.input, text)], next
 
 
-async def read_all(service: Service, caller: Caller, ids: list[str]) -> dict[str, Run[Any]]:
+async def read_all(service: Api, caller: Caller, ids: list[str]) -> dict[str, Run[Any]]:
     """One that was erased since it was listed is left out."""
 
     async def read(id: str) -> Run[Any] | None:
@@ -124,7 +124,7 @@ async def read_all(service: Service, caller: Caller, ids: list[str]) -> dict[str
     return {run.id: run for run in await asyncio.gather(*map(read, dict.fromkeys(ids))) if run}
 
 
-async def visible(service: Service, caller: Caller, id: str) -> Run[Any]:
+async def visible(service: Api, caller: Caller, id: str) -> Run[Any]:
     """The run as the caller may see it. Raises NotFound for someone else's, or a closed agent's."""
     run = await service.runtime.get(id, **caller.view)
     if not caller.reaches(run.agent):
@@ -186,7 +186,7 @@ async def follow_run(
     return streams.Stream(service, _frames(service, caller, id, after))
 
 
-async def _frames(service: Service, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:
+async def _frames(service: Api, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:
     ended = False
     async with contextlib.aclosing(service.runtime.events(id, after=after, **caller.view)) as events:
         async for event in events:
@@ -197,7 +197,7 @@ async def _frames(service: Service, caller: Caller, id: str, after: int) -> Asyn
         yield streams.frame(ending.to_json(), ending.id)
 
 
-async def _ending(service: Service, caller: Caller, id: str) -> Event:
+async def _ending(service: Api, caller: Caller, id: str) -> Event:
     # The write-back's events come after it.
     return next(one for one in await service.runtime.journal(id, **caller.view) if one.type == "run.ended")
 

@@ -6,10 +6,10 @@ from rondel.common.clock import iso
 from rondel.common.errors import NotFound
 from rondel.server import intake, shapes
 from rondel.server.answers import page
+from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.intake import IdempotencyKey
 from rondel.server.routes import runs
-from rondel.server.service import Shared
 from rondel.store.journals import lists
 
 router = routes("threads")

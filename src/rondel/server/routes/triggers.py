@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import Request, Response
 
 from rondel.server.answers import Json, Problem, page
+from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, Limit, Operator, routes
-from rondel.server.service import Shared
 from rondel.server.shapes import Page
 
 router = routes("triggers")

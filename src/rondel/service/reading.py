@@ -17,7 +17,7 @@ from rondel.intake import decisions, submission
 from rondel.live import follow
 from rondel.live.feed import Feed
 from rondel.scheduler.worker import Worker
-from rondel.settings.agent import Agent
+from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.tool import Approver
 from rondel.store import spend
 from rondel.store.database import Database
@@ -33,7 +33,7 @@ _ROLES = get_args(Role)
 
 
 class Desk:
-    def __init__(self, agents: Mapping[str, Agent], secrets: Secrets) -> None:
+    def __init__(self, agents: Mapping[str, AgentSettings], secrets: Secrets) -> None:
         self._all_agents = agents
         self._secrets = secrets
         self._feed = Feed()
@@ -131,7 +131,7 @@ class Desk:
         *,
         user: str | None = None,
         tenant: str | None = None,
-        agent: Agent | str | None = None,
+        agent: AgentSettings | str | None = None,
         thread: str | None = None,
         status: Status | None = None,
         limit: int = 50,
@@ -142,7 +142,7 @@ class Desk:
         if status is not None:
             checks.choice("status", status, get_args(Status))
         where = submission.where(None, user, tenant)._replace(
-            agent=agent.name if isinstance(agent, Agent) else submission.name("agent", agent),
+            agent=agent.name if isinstance(agent, AgentSettings) else submission.name("agent", agent),
             thread=submission.name("thread", thread),
             status=status,
         )
@@ -216,9 +216,11 @@ class Desk:
         decided = await asyncio.shield(written)
         return approval_of(decided, self._viewer(decided.agent))
 
-    async def has_worker(self, agent: Agent | str) -> bool:
+    async def has_worker(self, agent: AgentSettings | str) -> bool:
         """Whether any process that works on this agent's runs has been heard from within its lease."""
-        return await self._db.read(workers.any_alive, agent.name if isinstance(agent, Agent) else agent)
+        return await self._db.read(
+            workers.any_alive, agent.name if isinstance(agent, AgentSettings) else agent
+        )
 
     @property
     def _db(self) -> Database:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from rondel.runtime import Runtime
 from rondel.server.answers import Problem
 from rondel.server.auth import keys
 from rondel.server.auth.caller import Caller
@@ -15,6 +14,7 @@ from rondel.server.auth.rates import Rates, UnderWay
 from rondel.server.auth.tokens import Tokens
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
+from rondel.service.runtime import Service
 from rondel.settings.server import Server
 from rondel.store import keys as stored_keys
 from rondel.store.database import Database
@@ -22,10 +22,10 @@ from rondel.store.database import Database
 Authenticator = Callable[[Request], Awaitable[Caller | None]]
 
 
-class Service:
+class Api:
     """It is made before the runtime is open, so it keeps nothing that opening makes."""
 
-    def __init__(self, runtime: Runtime, settings: Server) -> None:
+    def __init__(self, runtime: Service, settings: Server) -> None:
         self.runtime = runtime
         self.settings = settings
         self.public = public_agents(runtime)
@@ -75,9 +75,9 @@ class Service:
             work.cancel()
 
 
-async def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def service_of(request: Request) -> Api:
+    service: Api = request.app.state.service
     return service
 
 
-Shared = Annotated[Service, Depends(service_of)]
+Shared = Annotated[Api, Depends(service_of)]

@@ -1,0 +1,60 @@
+"""An agent that can be run with one call."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rondel.common.threads import run_blocking
+from rondel.core.files import File
+from rondel.core.run import OutputT, Run
+from rondel.service.runtime import Service
+from rondel.settings.agent import AgentSettings
+
+
+class Agent(AgentSettings[OutputT]):
+    """`model` may be a list, in fallback order. `output` is a pydantic model or a JSON Schema.
+
+    Among its `tools` may be other agents, or their names as `agent:NAME`. An agent's `description` is what
+    its parent's model is told of it. `public` lets callers with the role `user` reach it. Unless set, they
+    may only if it is the sole agent that no other calls.
+    """
+
+    def run_sync(
+        self,
+        input: str,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        thread: str | None = None,
+        key: str | None = None,
+        files: Sequence[File] = (),
+        context: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        db: str | os.PathLike[str] = ":memory:",
+    ) -> Run[OutputT]:
+        """Runs one message and blocks until it ends or waits. Works inside a running event loop too."""
+
+        async def once() -> Run[OutputT]:
+            async with Service([self], db=db, deps=deps, worker="own") as service:
+                return await service.run(
+                    self,
+                    input,
+                    user=user,
+                    tenant=tenant,
+                    thread=thread,
+                    key=key,
+                    files=files,
+                    context=context,
+                )
+
+        run = run_blocking(once)
+        if run.status == "waiting" and db == ":memory:":
+            lost = (
+                f"{run.explain()} Nobody can ever give that approval, because with no database the run is "
+                'gone. Call run_sync with db="rondel.db", and decide with `rondel approvals` or a Runtime.'
+            )
+            warnings.warn(f"The run was dropped. {lost}", RuntimeWarning, stacklevel=2)
+            return dataclasses.replace(run, error=lost)
+        return run
