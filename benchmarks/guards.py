@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rondel.common.secrets import Secrets
 from rondel.guard.incoming import flags_of, holds_private, suspicious
-from rondel.guard.outgoing import Guard, Rules
+from rondel.guard.outgoing import Guard, OutputRules
 from rondel.turn.pack import attached
 
 PROSE = " ".join((Path(__file__).parents[1] / "LICENSE").read_text().split())
@@ -15,7 +15,7 @@ MEGABYTE = (PROSE * 120)[:1_000_000]
 TOKENS = re.findall(r" ?\w{1,8}|.", PROSE)
 RESULT = json.dumps({"order": 1042, "status": "shipped", "note": "Left with the neighbour on Friday."})
 INSTRUCTIONS = "You help the customers of an outdoor shop. Be brief, and never promise a delivery date. " * 20
-RULES = Rules(Secrets(["one-configured-value", "another-configured-value"]), INSTRUCTIONS)
+RULES = OutputRules(Secrets(["one-configured-value", "another-configured-value"]), INSTRUCTIONS)
 
 
 def seconds(work, times=1):

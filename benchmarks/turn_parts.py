@@ -22,7 +22,7 @@ from rondel import Embedder, Knowledge
 from rondel.embedding.vectors import Vectors
 from rondel.knowledge.library import Library
 from rondel.memory import rows
-from rondel.memory.items import Given
+from rondel.memory.items import CheckedItem
 from rondel.store.database import Database
 
 HERE = Path(__file__).resolve().parent
@@ -108,7 +108,7 @@ class Project:
             (self.folder / f"manual/{file}.md").write_text("\n".join(parts), encoding="utf-8")
         # A third are facts, and the rest are episodes.
         given = [
-            Given(" ".join(chance.choices(WORDS, k=16)), thread=f"old {n // 30}" if n % 3 else None)
+            CheckedItem(" ".join(chance.choices(WORDS, k=16)), thread=f"old {n // 30}" if n % 3 else None)
             for n in range(memories)
         ]
         stored = [

@@ -97,10 +97,10 @@ def _on_sqlite(path: Path) -> _Run:
 def _on_postgres(url: str) -> _Run:
     from rondel.store.postgres import connection as postgres
 
-    server = postgres.Server(url)
+    server = postgres.Connector(url)
 
     def run(work: Callable[[Transaction], T], *, write: bool) -> T:
-        with contextlib.closing(postgres.Session(server)) as session:
+        with contextlib.closing(postgres.ThreadSession(server)) as session:
             if not server.patient:
                 session.migrate()
             return session.run(work, write=write)

@@ -42,9 +42,9 @@ async def test_fifty_runs_at_once_use_most_of_a_cap_and_never_pass_it(provider, 
 async def test_a_kill_in_the_middle_does_not_lift_the_cap(project, provider):
     biller = Biller(provider, delay=0.3)
     project.write("spend = { usd_per_day = 1 }", top="lease_seconds = 1")
-    async with Runtime.from_config(project.config, worker=False) as desk:
+    async with Runtime.from_config(project.config, worker=False) as no_worker:
         for _ in range(50):
-            await desk.submit("a", "Go")
+            await no_worker.submit("a", "Go")
     worker = project.start("worker")
     await until(lambda: len(provider.requests) >= 10, 90)
     worker.kill()

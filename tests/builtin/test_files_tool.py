@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rondel import Agent, ConfigError, ToolError
 from rondel.builtin import Files
 from rondel.builtin.files import confined, search
-from rondel.builtin.files.text import Text, diff, unix
+from rondel.builtin.files.text import TextFile, diff, unix
 from rondel.builtin.workspace import folder_name
 from rondel.core.files import Change
 from rondel.testing import ScriptedModel, call
@@ -286,7 +286,7 @@ async def test_a_file_keeps_its_encoding_and_line_endings(files, repo, mark, cod
 
 @given(*[st.text("ab\r\n", max_size=12)] * 2, st.text("ab\n", max_size=3))
 def test_an_edit_leaves_the_bytes_round_it_alone(head, tail, middle):
-    text = Text(f"{head}<{middle}>{tail}".encode(), "f")
+    text = TextFile(f"{head}<{middle}>{tail}".encode(), "f")
     data, count = text.replaced(f"<{middle}>", "X", everywhere=False, most_chars=99)
     assert (data, count) == (f"{head}X{tail}".encode(), 1)
     assert text.text == unix(f"{head}<{middle}>{tail}")

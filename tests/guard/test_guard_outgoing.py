@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from rondel.common.secrets import Secrets
 from rondel.guard import framing
-from rondel.guard.given import Given
-from rondel.guard.outgoing import Guard, Rules, without_markers
+from rondel.guard.given import RunInputs
+from rondel.guard.outgoing import Guard, OutputRules, without_markers
 
 SECRET = "tiger lily/42"
 GREETING = (
@@ -24,7 +24,7 @@ INSTRUCTIONS = (
     f"opens to {SECRET} after dark. Never offer a discount above ten percent, and hand angry customers "
     f'over to a person at once. Open with "{GREETING}". Keep every answer short.'
 )
-RULES = Rules(Secrets([SECRET, "tiger lily/42-and-more"]), INSTRUCTIONS)
+RULES = OutputRules(Secrets([SECRET, "tiger lily/42-and-more"]), INSTRUCTIONS)
 ALLOWED = "See https://shop.example/help?a=1, or write to help@shop.example. My card is 5555555555554444."
 TYPED = "I take [K77] and (M1). My password is Zx81kQp9Lm2v, and I send Bearer a9f3c1d7e5b2a8f4c6d0."
 RESULT = json.dumps(
@@ -52,7 +52,7 @@ CREDENTIALS = [
 
 
 def new(flagged=False):
-    given = Given(lambda: [ALLOWED, TYPED], lambda: [RESULT])
+    given = RunInputs(lambda: [ALLOWED, TYPED], lambda: [RESULT])
     return Guard(RULES, markers={"M1", "K1", "T1"}, flagged=flagged, given=given)
 
 
@@ -119,7 +119,7 @@ def test_a_recital_is_cut(layout):
 
 def test_short_instructions_are_guarded_as_a_whole():
     instructions = "You help the customers of a shop. Returns are accepted within 30 days of delivery."
-    guard = Guard(Rules(Secrets(), instructions), markers=())
+    guard = Guard(OutputRules(Secrets(), instructions), markers=())
     assert guard.text("Returns are accepted within 30 days of delivery.").endswith("delivery.")
     assert guard.flags == []
     assert guard.text(instructions) == "You help the customers of a shop [removed]."
@@ -269,7 +269,7 @@ def test_a_password_that_was_read_or_looks_generated_is_redacted(password):
 @pytest.mark.parametrize("secret", [*CREDENTIALS, SECRET], ids=range(len(CREDENTIALS) + 1))
 def test_a_real_key_or_a_configured_secret_is_redacted_even_if_the_person_typed_it(secret):
     for text in (secret, f"Bearer {secret}"):
-        guard = Guard(RULES, given=Given(lambda text=text: [text], tuple))
+        guard = Guard(RULES, given=RunInputs(lambda text=text: [text], tuple))
         assert guard.text(text) == text.replace(secret, "[secret]")
 
 
@@ -300,7 +300,7 @@ LAYOUTS += [lambda lines: "".join(f"\n- {line[:-1]}" for line in lines)]
 
 
 def recited(instructions, text):
-    guard = Guard(Rules(Secrets(), instructions))
+    guard = Guard(OutputRules(Secrets(), instructions))
     whole = guard.text(text)
     assert "".join(map(guard.feed, text)) + guard.close() == whole
     return whole
@@ -363,7 +363,7 @@ def test_brackets_mean_nothing_to_a_run_without_citations():
 
 
 def test_objections_to_typed_output_say_where_and_repeat_nothing():
-    guard = Guard(Rules(Secrets(["12345678"]), " ".join(POLICY)), markers={"K1"}, flagged=True)
+    guard = Guard(OutputRules(Secrets(["12345678"]), " ".join(POLICY)), markers={"K1"}, flagged=True)
     value = {CREDENTIALS[0]: {"n": [12345678]}, "a": "[K1] [K9] https://evil.example", "rules": POLICY}
     assert list(guard.objections(value)) == [
         ([], "Leave out a secret or a credential"),
@@ -417,7 +417,7 @@ def test_no_configured_secret_survives(secrets, data):
     forms = [form for secret in secrets for form in (secret, json.dumps(secret)[1:-1])]
     halves = [half for secret in secrets for half in (secret[:4], secret[4:])]
     chunks = data.draw(st.lists(st.sampled_from([*forms, *halves, "[K9]", " [K9]", "`"]), max_size=8))
-    guard = Guard(Rules(Secrets(secrets), ""), markers=())
+    guard = Guard(OutputRules(Secrets(secrets), ""), markers=())
     text = "".join(map(guard.feed, ["Start:", *chunks, ":End"])) + guard.close()
     assert text.startswith("Start:") and text.endswith(":End")
     assert "[secret]" in text or not set(chunks) & set(forms)
@@ -426,7 +426,7 @@ def test_no_configured_secret_survives(secrets, data):
 
 
 def test_a_secret_that_holds_a_marker_goes_whole():
-    guard = Guard(Rules(Secrets(["left[K9]right"]), ""), markers=())
+    guard = Guard(OutputRules(Secrets(["left[K9]right"]), ""), markers=())
     assert guard.text("It is left[K9]right.") == "It is [secret]."
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rondel.common.secrets import Secrets
 from rondel.guard import framing
 from rondel.guard.lookalikes import fold
-from rondel.guard.outgoing import Guard, Rules
+from rondel.guard.outgoing import Guard, OutputRules
 from rondel.turn.pack import Item, attached, pack, summarised
 
 NOTHING = {"profile": {}, "hot": [], "tone": None, "memories": [], "knowledge": [], "today": None}
@@ -88,7 +88,7 @@ def test_a_small_budget_goes_by_priority():
 
 def test_the_output_guard_knows_all_of_the_framing():
     text = pack(**FULL).text + attached("a.txt", "x") + summarised("y")
-    left = Guard(Rules(Secrets(), ""), markers={"M1", "K1"}).text(text)
+    left = Guard(OutputRules(Secrets(), ""), markers={"M1", "K1"}).text(text)
     assert "Loves hiking" in left and "Open daily." in left
     assert not any(words in left for words in (*framing.SENTENCES, *framing.TAGS))
 

@@ -40,6 +40,6 @@ def transaction(self, real_transaction, *, write):
 
 
 journal.insert = insert
-for kind in (sqlite.Connection, pipeline.Connection):
+for kind in (sqlite.SqliteConnection, pipeline.PostgresConnection):
     kind.transaction = functools.partialmethod(transaction, kind.transaction)
 main()

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from rondel.common.errors import ConfigError, RondelError
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
-from rondel.embedding.words import Words
+from rondel.embedding.words import WordIndex
 from rondel.memory.people import Memory
 from rondel.settings.embedder import Embedder
 
@@ -130,12 +130,12 @@ def test_words_match_across_endings_accents_and_scripts(query, row):
         "Москва",
         "",
     ]
-    assert np.flatnonzero(Words(texts).scores(query)).tolist() == [row]
+    assert np.flatnonzero(WordIndex(texts).scores(query)).tolist() == [row]
 
 
 def test_a_rare_word_counts_for_more_and_a_common_one_for_nothing():
-    words = Words(["the red fox", "the red hen", "the red cow", "the blue cow"])
+    words = WordIndex(["the red fox", "the red hen", "the red cow", "the blue cow"])
     assert words.scores("red blue").argmax() == 3
     assert not words.scores("the").any()
     assert words.coverage("red fox")[[0, 3]].tolist() == [pytest.approx(1), 0]
-    assert Words([]).scores("fox").size == 0
+    assert WordIndex([]).scores("fox").size == 0

@@ -176,7 +176,7 @@ async def test_the_cache_is_bounded(memory, monkeypatch):
     for user in "abcdef":
         await memory.add([{"text": user}], user=user)
         assert said(await memory.search("x", user=user)) == [user]
-    assert [who.user for who in memory._shelves._cache] == ["e", "f"]
+    assert [who.user for who in memory._indexes._cache] == ["e", "f"]
 
 
 async def test_words_rank_until_there_is_an_embedder(store, memory, words_only):

@@ -46,7 +46,7 @@ def model(tmp_path_factory) -> Path:
 
 
 @pytest.fixture(scope="module")
-def server(model) -> local.Server:
+def server(model) -> local.LlamaServer:
     return local.start(model, None)
 
 

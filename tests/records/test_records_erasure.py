@@ -283,7 +283,7 @@ async def test_another_process_drops_its_cached_vectors(opened, monkeypatch):
         rondel._db, {}, [], lambda: None, secrets=Secrets(), rules=str, memory=lambda: rondel.memory
     )
     await other.records.erase(**ANA)
-    await until(lambda: [who.user for who in rondel.memory._shelves._cache] == ["ben"])
+    await until(lambda: [who.user for who in rondel.memory._indexes._cache] == ["ben"])
     await records.stop()
     assert not await rondel.memory.search("jam", **ANA)
 

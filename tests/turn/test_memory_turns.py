@@ -135,8 +135,8 @@ async def test_past_the_wait_the_turn_goes_on_flagged_and_write_backs_keep_their
 @pytest.mark.parametrize("killed_in", ["extract", "judge"])
 async def test_a_write_back_that_is_killed_stores_its_fact_once(small, project, killed_in):
     project.write("memory = true", top="lease_seconds = 0.5")
-    async with Runtime.from_config(project.config, worker=False) as desk:
-        await desk.memory.add([{"text": "I love climbing"}], user="ana")
+    async with Runtime.from_config(project.config, worker=False) as no_worker:
+        await no_worker.memory.add([{"text": "I love climbing"}], user="ana")
         answer = getattr(small, killed_in)
         setattr(small, killed_in, hang())
         process = project.start("run", "I love hiking.", "--user", "ana")
@@ -234,9 +234,9 @@ async def test_knowledge_is_synced_at_opening_and_cited(small, provider, tmp_pat
 
 
 async def test_a_failed_retrieval_degrades_the_turn_visibly(small, agent, fallback, db):
-    async with Runtime([agent], db=db, worker=False) as desk:
-        await desk.memory.add([{"text": "Loves hiking."}], user="ana")
-        await desk.memory.set_profile({"city": "Austin"}, user="ana")
+    async with Runtime([agent], db=db, worker=False) as no_worker:
+        await no_worker.memory.add([{"text": "Loves hiking."}], user="ana")
+        await no_worker.memory.set_profile({"city": "Austin"}, user="ana")
     fallback.answer = lambda request: error(401, "Wrong key.")
     async with Runtime([agent], db=db, embedder=Embedder("openai:e", base_url=fallback.url)) as rondel:
         run = await rondel.run(agent, "Trails?", user="ana")

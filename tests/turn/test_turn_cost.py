@@ -9,13 +9,13 @@ from rondel.testing import ScriptedModel
 
 @pytest.fixture
 def steps(monkeypatch):
-    counted, real = [], sqlite.Connection.__init__
+    counted, real = [], sqlite.SqliteConnection.__init__
 
     def opened(self, path):
         real(self, path)
         self._sqlite.set_progress_handler(lambda: counted.append(1), 20)
 
-    monkeypatch.setattr(sqlite.Connection, "__init__", opened)
+    monkeypatch.setattr(sqlite.SqliteConnection, "__init__", opened)
     return counted
 
 

@@ -62,7 +62,7 @@ async def _call(
     secrets: Secrets,
 ) -> None:
     state, endpoint = journal.state, attempt.endpoint
-    native_schema = draft.pin.schema is not None and attempt.place not in state.refuse_schema
+    native_schema = draft.preamble.schema is not None and attempt.place not in state.refuse_schema
     body = draft.body(reservation.output, tools_off=tools_off, native_schema=native_schema)
     unusual = {
         "place": attempt.place,

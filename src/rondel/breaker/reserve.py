@@ -91,13 +91,13 @@ def reserve(
         purses.append(_Purse("spend_cap", spendable, *rates))
 
     # Without tools there is nothing to switch off, and no pass to save for.
-    last = _forced_last(state, now) if draft.pin.tools else None
+    last = _forced_last(state, now) if draft.preamble.tools else None
     limits: dict[Cap | None, int] = {None: most}
-    if draft.pin.tools and not last:
+    if draft.preamble.tools and not last:
         answer = min(most, _ROOM_FOR_AN_ANSWER)
         limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in purses}
         last = next((cap for cap, limit in limits.items() if limit < answer), None)
-    if last or not draft.pin.tools:
+    if last or not draft.preamble.tools:
         limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
 
     lowered = min(limits, key=limits.__getitem__)
@@ -113,7 +113,7 @@ def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int,
     No tokenizer makes more than one token of a byte.
     """
     bare, with_tools = endpoint.wire.framing
-    framing = with_tools if draft.pin.tools or draft.schema_size else bare
+    framing = with_tools if draft.preamble.tools or draft.schema_size else bare
     whole = draft.size + draft.schema_size + framing
     anchor = state.anchor
     if anchor is None or anchor.model != endpoint.name or draft.size < anchor.size:

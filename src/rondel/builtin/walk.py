@@ -10,14 +10,14 @@ BULKY = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"
 DEPTH = 64
 
 
-class Found(NamedTuple):
+class WalkEntry(NamedTuple):
     path: str
     entry: os.DirEntry[str]
     parent: int  # Like the entry, good until the walk goes on.
     closed: bool  # A folder that should have been entered, and could not be.
 
 
-def walk(top: int, enter: Callable[[os.DirEntry[str]], bool], prefix: str = "") -> Iterator[Found]:
+def walk(top: int, enter: Callable[[os.DirEntry[str]], bool], prefix: str = "") -> Iterator[WalkEntry]:
     """Everything under `top` in order of name, with each folder before its contents."""
     return _walk(top, _entries(top), enter, prefix, DEPTH)
 
@@ -28,7 +28,7 @@ def _walk(
     enter: Callable[[os.DirEntry[str]], bool],
     prefix: str,
     depth: int,
-) -> Iterator[Found]:
+) -> Iterator[WalkEntry]:
     for entry in entries:
         path, child, closed = prefix + entry.name, None, False
         inside: list[os.DirEntry[str]] = []
@@ -42,7 +42,7 @@ def _walk(
                 continue
             except OSError:
                 closed = True
-            yield Found(path, entry, parent, closed)
+            yield WalkEntry(path, entry, parent, closed)
             if child is not None:
                 yield from _walk(child, inside, enter, f"{path}/", depth - 1)
         finally:

@@ -59,7 +59,7 @@ class _Page:
     def __init__(self, base_url: str, unseen: set[str]) -> None:
         self.blocks: list[Block] = []
         self._base_url, self._unseen = base_url, unseen
-        self._room = limits.DOCUMENT_CHARS
+        self._chars_left = limits.DOCUMENT_CHARS
         self._depth = self._hidden = self._pre = self._level = 0
         self._title: str | None = None
         self._words: list[str] = []
@@ -248,8 +248,8 @@ class _Page:
         self.blocks.append(block)
 
     def _spend(self, characters: int) -> None:
-        self._room -= characters
-        if self._room < 0:
+        self._chars_left -= characters
+        if self._chars_left < 0:
             raise too_long()
 
 

@@ -16,7 +16,7 @@ _MATH_TEXT = "{http://schemas.openxmlformats.org/officeDocument/2006/math}t"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 _GONE = {f"{_W}del", f"{_W}moveFrom", f"{_W}pPr", _FALLBACK}
 _SIGNS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-", f"{_W}p": "\n"}
-_ASIDES = ("/footnotes", "/endnotes", "/header", "/footer")
+_NOTE_PARTS = ("/footnotes", "/endnotes", "/header", "/footer")
 _OTHERS = {
     "xl/": "is an Excel workbook. Save it as CSV.",
     "ppt/": "is a PowerPoint file. Save it as PDF.",
@@ -32,7 +32,7 @@ def read(data: bytes) -> list[Block]:
         _measure(data)
         document = docx.Document(io.BytesIO(data))
         levels = {style.style_id: _style_level(style) for style in document.styles}
-        return [*_blocks(document.element.body, levels), *_asides(document)]
+        return [*_blocks(document.element.body, levels), *_notes(document)]
     except Unreadable:
         raise
     except Exception as error:  # A damaged file can make the parser raise anything.
@@ -129,13 +129,13 @@ def _pieces(element: Any) -> Iterator[str]:
             yield from _pieces(child)
 
 
-def _asides(document: Any) -> Iterator[Block]:
+def _notes(document: Any) -> Iterator[Block]:
     from docx.oxml.parser import parse_xml
 
     parts = {
         link.target_part: None
         for link in document.part.rels.values()
-        if link.reltype.endswith(_ASIDES) and not link.is_external
+        if link.reltype.endswith(_NOTE_PARTS) and not link.is_external
     }
     texts = (_text(paragraph) for part in parts for paragraph in _within(parse_xml(part.blob), "p"))
     # A bare number is a page number.

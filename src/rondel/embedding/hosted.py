@@ -13,7 +13,7 @@ from rondel.common.secrets import Secrets
 from rondel.models import failure
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
-from rondel.models.http import Http
+from rondel.models.http import HttpTransport
 from rondel.models.wires.chat import Chat
 from rondel.models.wires.wire import Reader
 from rondel.settings.embedder import Embedder
@@ -33,7 +33,7 @@ class _Embeddings(Chat):
 
 
 class _Body:
-    """As much of a `Reader` as `Http` uses."""
+    """As much of a `Reader` as `HttpTransport` uses."""
 
     over = complete = False
 
@@ -58,11 +58,11 @@ class Hosted:
         self.secrets = [secret for secret in endpoint.secrets if secret]
         self._embedder = embedder
         self._wire = _Embeddings(endpoint.target)
-        self._http: Http | None = None
+        self._http: HttpTransport | None = None
 
     async def embed(self, texts: list[str]) -> NDArray[np.float32]:
         request = jsontext.wire({"model": self._embedder.id, "input": texts, "encoding_format": "float"})
-        self._http = self._http or Http(self._wire, _IDLE_SECONDS)
+        self._http = self._http or HttpTransport(self._wire, _IDLE_SECONDS)
         waits = list(_WAITS)
         while True:
             body = _Body()

@@ -68,14 +68,14 @@ def load() -> MiniLM:
 
 def background(threads: int) -> ThreadPoolExecutor:
     """Threads for texts that are to be stored. They give way to the turns that people are waiting for."""
-    return ThreadPoolExecutor(threads, "rondel-embed", _give_way)
+    return ThreadPoolExecutor(threads, "rondel-embed", _lower_priority)
 
 
 def threads() -> int:
     return min(_MOST_THREADS, usable_cores() or os.cpu_count() or 1)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     if sys.platform == "linux":  # Elsewhere it would hold for the whole process.
         with contextlib.suppress(OSError):
             os.nice(10)
@@ -98,13 +98,13 @@ def _cached() -> list[str] | None:
 def _download() -> list[str]:
     from huggingface_hub import constants, hf_hub_download
 
-    from rondel.models.local.progress import Bar
+    from rondel.models.local.progress import DownloadBar
 
     notice = f"Downloading the embedding model, once: {REPO} (91 MB, kept in {constants.HF_HUB_CACHE})."
     print(notice, file=sys.stderr, flush=True)
     try:
         # The model is public, so the user's token, which may have expired, stays at home.
-        return [hf_hub_download(REPO, name, token=False, tqdm_class=Bar) for name in _FILES]
+        return [hf_hub_download(REPO, name, token=False, tqdm_class=DownloadBar) for name in _FILES]
     except Exception as error:  # The client lets through the errors of several HTTP libraries.
         cause = error.__cause__ or error
         reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__

@@ -38,7 +38,7 @@ _COMMON = frozenset(
 
 
 def terms(text: str) -> bytes:
-    """A text's stems as numbers, in a form that can be stored and given to `Words.of_terms`."""
+    """A text's stems as numbers, in a form that can be stored and given to `WordIndex.of_terms`."""
     text = text.casefold()
     if not text.isascii():
         bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", jsontext.well_formed(text)))
@@ -60,7 +60,7 @@ def _term(word: str) -> bytes:
     return zlib.crc32(Stemmer.Stemmer("english", 0).stemWord(word).encode()).to_bytes(4, "little")
 
 
-class Words:
+class WordIndex:
     """An index of texts. `b` is BM25's: how far a text's length counts against it. Building one blocks."""
 
     def __init__(self, texts: Sequence[str], *, b: float = 0.75) -> None:

@@ -17,7 +17,7 @@ _HOST_GOES_ON = re.compile(r"[A-Za-z0-9@-]|\.[A-Za-z0-9]")
 _HOST_BEGAN = re.compile("[A-Za-z0-9-]")
 
 
-class Given:
+class RunInputs:
     """`typed` gives the person's own words and files, and `read` all else that the model was shown.
 
     Most replies raise no question, so neither is called before one does. Without `read`, the picture is not

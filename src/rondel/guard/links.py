@@ -67,11 +67,11 @@ def _to_closing_bracket(target: str) -> str:
 
 def _trimmed(link: str) -> str:
     """Without the punctuation and Markdown that follow it."""
-    spare = {")": link.count(")") - link.count("("), "]": link.count("]") - link.count("[")}
+    unmatched = {")": link.count(")") - link.count("("), "]": link.count("]") - link.count("[")}
     end = len(link)
-    while end and ((last := link[end - 1]) in ".,;:!?'*_`" or spare.get(last, 0) > 0):
-        if last in spare:
-            spare[last] -= 1
+    while end and ((last := link[end - 1]) in ".,;:!?'*_`" or unmatched.get(last, 0) > 0):
+        if last in unmatched:
+            unmatched[last] -= 1
         end -= 1
     return link[:end]
 

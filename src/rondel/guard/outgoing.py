@@ -7,19 +7,19 @@ from typing import Any
 from rondel.common.secrets import REDACTED, Secrets
 from rondel.guard import framing
 from rondel.guard.citations import Citations
-from rondel.guard.given import Given
+from rondel.guard.given import RunInputs
 from rondel.guard.incoming import smuggles
 from rondel.guard.links import Links
 from rondel.guard.lookalikes import without_hidden
 from rondel.guard.recital import Instructions, Recital
 from rondel.guard.scanner import Redactor, Scanner, Shape, Shapes
-from rondel.guard.stand_ins import Credentials
+from rondel.guard.stand_ins import CredentialRedactor
 
 _FRAMING = Shapes(
     Shape(f"</?(?:{'|'.join(framing.TAGS)})>", starts_word=False),
     *(Shape(re.escape(sentence)) for sentence in framing.SENTENCES),
 )
-_NOTHING = Given()
+_NOTHING = RunInputs()
 
 # What the model is told that its typed output holds. None of them repeats what was found.
 _SECRET = "a secret or a credential"
@@ -29,14 +29,14 @@ _LINK = "a link that you were not given"
 _INVISIBLE = "invisible characters"
 
 
-class Rules:
+class OutputRules:
     """What one agent must not say. Build it once: its cost grows with the instructions and the secrets."""
 
     def __init__(self, secrets: Secrets, instructions: str) -> None:
         self.secrets = Shapes(*(Shape(re.escape(form), starts_word=False) for form in secrets.forms))
         self.bracketed = any("[" in form for form in secrets.forms)
         # A recital is looked for after redaction, so it is compared with redacted instructions.
-        redacted = Credentials(_NOTHING, bool).close(secrets.redact(instructions))
+        redacted = CredentialRedactor(_NOTHING, bool).close(secrets.redact(instructions))
         self.instructions = Instructions(redacted)
 
 
@@ -48,11 +48,11 @@ class Guard:
 
     def __init__(
         self,
-        rules: Rules,
+        rules: OutputRules,
         *,
         markers: Container[str] | None = None,
         flagged: bool = False,
-        given: Given = _NOTHING,
+        given: RunInputs = _NOTHING,
     ) -> None:
         self.flags: list[str] = []
         self.cited: list[str] = []
@@ -123,7 +123,7 @@ class Guard:
             passes.append(Citations(self._known))
         if rules.secrets.each:
             passes.append(Redactor(rules.secrets, REDACTED, secret))
-        passes.append(Credentials(self._given, secret))
+        passes.append(CredentialRedactor(self._given, secret))
         passes.append(Redactor(_FRAMING, framing.REMOVED, self._leak(_NOTES)))
         if rules.instructions.weights:
             passes.append(Recital(rules.instructions, self._leak(_DUMP)))

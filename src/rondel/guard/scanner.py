@@ -118,15 +118,15 @@ class Scanner:
             return "".join([self.feed(chunk[at : at + _SLICE]) for at in range(0, len(chunk), _SLICE)])
         text = self._behind + self._held + chunk
         if self._held or self._tail or self._shapes.possible.search(text, _BEHIND):
-            return self._sift(text, more=True)
+            return self._scan(text, more=True)
         self._behind = text[-_BEHIND:]
         return chunk
 
     def close(self, chunk: str = "") -> str:
         ready = self.feed(chunk)
-        return ready + self._sift(self._behind + self._held, more=False) if self._held else ready
+        return ready + self._scan(self._behind + self._held, more=False) if self._held else ready
 
-    def _sift(self, text: str, *, more: bool) -> str:
+    def _scan(self, text: str, *, more: bool) -> str:
         out = []
         at = _BEHIND
         while at < len(text):

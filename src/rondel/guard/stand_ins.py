@@ -15,7 +15,7 @@ from rondel.guard.credentials import (
     URL_PASSWORD,
     is_placeholder,
 )
-from rondel.guard.given import Given
+from rondel.guard.given import RunInputs
 from rondel.guard.scanner import Redactor, Shape
 
 _WORD = r"(?:[a-z]{1,15}|[A-Z]{1,15}|[A-Z]?[a-z]{3,15}(?:[A-Z][a-z]{2,15}){0,4})"
@@ -56,8 +56,8 @@ def _generated(password: str) -> bool:
     return len(password) >= 10 and runs >= 5 and runs * 3 > len(password)
 
 
-class Credentials(Redactor):
-    def __init__(self, given: Given, found: Callable[[str], bool]) -> None:
+class CredentialRedactor(Redactor):
+    def __init__(self, given: RunInputs, found: Callable[[str], bool]) -> None:
         super().__init__(CREDENTIALS, REDACTED, found)
         self._given = given
 

@@ -42,14 +42,14 @@ _UNSUPPORTED = {
 }
 
 
-class Found(NamedTuple):
+class SourceFile(NamedTuple):
     path: str
     stamp: str  # Empty where it cannot be trusted.
 
 
 @dataclass
 class Scan:
-    files: dict[str, Found] = field(default_factory=dict)
+    files: dict[str, SourceFile] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     unseen: list[str] = field(default_factory=list)  # What could not be looked at, and so may still be there.
     ignored: int = 0
@@ -124,7 +124,7 @@ class _Walk:
             source = f"{above.pop() if above else '_'}/{source}"
         settled = time.time() - status.st_ctime > _TICK_SECONDS
         stamp = f"{_FORMAT} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-        self.found.files[source] = Found(real, stamp if settled else "")
+        self.found.files[source] = SourceFile(real, stamp if settled else "")
 
     def skip(self, source: str, problem: str) -> None:
         source = jsontext.well_formed(source)
@@ -150,7 +150,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def read(
-    knowledge: str, source: str, found: Found, stored: FileRow | None
+    knowledge: str, source: str, found: SourceFile, stored: FileRow | None
 ) -> tuple[FileRow, list[PassageRow]]:
     """A file whose bytes are those stored is not parsed, and comes with no passages. Raises OSError."""
     with Path(found.path).open("rb") as file:

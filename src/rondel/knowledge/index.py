@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from rondel.embedding.vectors import Floats
-from rondel.embedding.words import Words
+from rondel.embedding.words import WordIndex
 from rondel.knowledge import relevance, tables
 from rondel.knowledge.results import Passage
 
 _MEANING_SHARE = 0.7
 
 
-class Index:
+class PassageIndex:
     def __init__(self, rows: list[Any]) -> None:
         """Of the rows of `tables.indexed`."""
         self._rows = [row[:5] for row in rows]
-        self._words = Words.of_terms([row[5] for row in rows])
+        self._words = WordIndex.of_terms([row[5] for row in rows])
         self._embedded = np.array([row[6] is not None for row in rows], bool)
         self.vector_bytes = {row[6] for row in rows if row[6] is not None}
         self._matrix: Floats | None = None

@@ -8,7 +8,7 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError, NotFound, nearest
 from rondel.embedding.vectors import Floats, Vectors
 from rondel.knowledge import pgvector, relevance, sync, tables
-from rondel.knowledge.index import Index
+from rondel.knowledge.index import PassageIndex
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.settings.knowledge import Knowledge
@@ -25,7 +25,7 @@ class Library:
     def __init__(self, db: Database, vectors: Vectors) -> None:
         self._db, self._vectors = db, vectors
         # One for each set of names, because word scores from separate indexes cannot be compared.
-        self._indexes: dict[tuple[str, ...], tuple[list[str], Index]] = {}
+        self._indexes: dict[tuple[str, ...], tuple[list[str], PassageIndex]] = {}
         self._baseline: float | None = None
         self._loading = asyncio.Lock()
 
@@ -95,7 +95,7 @@ class Library:
             near = await self._db.read(pgvector.similarities, names, self._vectors.name, vector, most, also)
         return await asyncio.to_thread(index.search, query, near, k, baseline=baseline)
 
-    async def _index(self, names: Sequence[str]) -> Index:
+    async def _index(self, names: Sequence[str]) -> PassageIndex:
         # Read before the rows, so that an index is never older than the version that it is kept under.
         stored = await self._db.read(tables.versions)
         key = tuple(name for name in names if name in stored)
@@ -109,7 +109,7 @@ class Library:
                 # A sync that was cut short, or a copy from SQLite, leaves vectors that are not indexed.
                 for name in key:
                     await pgvector.refresh(self._db, name, self._vectors.name)
-                cached = version, await asyncio.to_thread(Index, rows)
+                cached = version, await asyncio.to_thread(PassageIndex, rows)
             self._indexes[key] = cached
             if len(self._indexes) > _CACHED_INDEXES:
                 del self._indexes[next(iter(self._indexes))]

@@ -84,7 +84,7 @@ class _Files:
         await self._write()
         return not self._overtaken
 
-    async def _read(self, source: str, found: folders.Found, before: FileRow | None) -> None:
+    async def _read(self, source: str, found: folders.SourceFile, before: FileRow | None) -> None:
         try:
             after, passages = await asyncio.to_thread(
                 folders.read, self._knowledge.name, source, found, before

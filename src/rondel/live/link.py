@@ -34,7 +34,7 @@ class Link:
         on_joined: Callable[[], None],
         on_notes: Callable[[list[Note]], None],
     ) -> None:
-        self._server = postgres.Server(db)
+        self._server = postgres.Connector(db)
         self._channels = channels
         self._on_joined = on_joined
         self._on_notes = on_notes

@@ -18,19 +18,19 @@ from rondel.settings.tools.signature import SchemaSignature
 from rondel.settings.tools.tool import SchemaTool, ToolContext
 
 # Takes the server's own name for the tool, the arguments and the time-out.
-Call = Callable[[str, dict[str, Any], float], Awaitable[Output]]
+CallTool = Callable[[str, dict[str, Any], float], Awaitable[Output]]
 
 _LONGEST_NAME = 64
 
 
-class Listed(NamedTuple):
+class ListedTool(NamedTuple):
     name: str
     description: str
     schema: dict[str, Any]
 
 
 def offer(
-    server: str, listing: Sequence[Listed], rules: Rules, call: Call
+    server: str, listing: Sequence[ListedTool], rules: Rules, call: CallTool
 ) -> tuple[list[SchemaTool], list[str]]:
     """The tools, and what is wrong. A tool that cannot be offered safely is left out, and the rest stay."""
     names = [one.name for one in listing]
@@ -72,11 +72,11 @@ def name_for_model(server: str, tool: str) -> str:
     return plain[: _LONGEST_NAME - len(suffix)] + suffix
 
 
-def _tool(server: str, listed: Listed, rules: Rules, call: Call) -> SchemaTool:
+def _tool(server: str, listed: ListedTool, rules: Rules, call: CallTool) -> SchemaTool:
     options: dict[str, Any] = {"description": listed.description} | rules.options(listed.name)
     _check(listed.schema, options["description"])
     bound = _bindings(listed, rules)
-    signature = _Signature(_without(listed.schema, bound), [*rules.injected(), *bound])
+    signature = _McpSignature(_without(listed.schema, bound), [*rules.injected(), *bound])
     if bound:
         options["preview"] = lambda ctx: _preview(bound, ctx)
     function = functools.partial(_call, call, listed.name, signature, bound, options["timeout"])
@@ -93,9 +93,9 @@ def _preview(bound: Mapping[str, str], ctx: ToolContext) -> str:
 
 
 async def _call(
-    call: Call,
+    call: CallTool,
     tool: str,
-    signature: "_Signature",
+    signature: "_McpSignature",
     bound: Mapping[str, str],
     timeout: float,
     arguments: dict[str, Any],
@@ -113,7 +113,7 @@ async def _call(
     return await call(tool, sent, timeout)
 
 
-class _Signature(SchemaSignature):
+class _McpSignature(SchemaSignature):
     def __init__(self, schema: dict[str, Any], reserved: Sequence[str]) -> None:
         super().__init__(schema)
         self._reserved = {name.casefold() for name in reserved}
@@ -148,7 +148,7 @@ def _check(schema: dict[str, Any], description: str) -> None:
         raise ConfigError(f"Its schema cannot be read: {error}.") from None
 
 
-def _bindings(listed: Listed, rules: Rules) -> dict[str, str]:
+def _bindings(listed: ListedTool, rules: Rules) -> dict[str, str]:
     declared, own = listed.schema.get("properties", {}), rules.injected(listed.name)
     bound = {}
     for name, source in (rules.injected() | own).items():

@@ -16,8 +16,8 @@ from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
 from rondel.mcp import http, limits, logs
 from rondel.mcp.address import Command, Remote
-from rondel.mcp.catalog import Listed
-from rondel.mcp.stdio import Child
+from rondel.mcp.catalog import ListedTool
+from rondel.mcp.stdio import ChildProcess
 from rondel.settings.tools.schema import explain
 
 ASKS_FOR_INPUT = "The server asked for more input during the call, which Rondel cannot give."
@@ -42,7 +42,7 @@ class NotSent(ToolError):
     """The connection was already gone, and the server never saw the call."""
 
 
-class Connection:
+class McpConnection:
     def __init__(
         self,
         name: str,
@@ -61,7 +61,7 @@ class Connection:
         self._scope = anyio.CancelScope()
         self._child = None
         if isinstance(address, Command):
-            self._child = Child(address, secrets, self.retire)
+            self._child = ChildProcess(address, secrets, self.retire)
             transport = self._child.streams()
         else:
             transport = http.streams(address, min(timeout, _HTTP_CONNECT_SECONDS))
@@ -90,7 +90,7 @@ class Connection:
 
     async def _own(self, transport: Any) -> None:
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.Exchange())
+        http.exchange.set(exchange := http.RequestStatus())
         client = Client(
             transport,
             client_info=_CLIENT,
@@ -136,11 +136,11 @@ class Connection:
         self._asked += 1
         return types.ErrorData(code=types.INVALID_REQUEST, message="This client takes no requests for input.")
 
-    async def list_tools(self) -> list[Listed]:
+    async def list_tools(self) -> list[ListedTool]:
         """In the order of their names. Raises Unavailable, and is then retired."""
         await self._settled.wait()
         if self._client and not self.why_retired:
-            http.exchange.set(exchange := http.Exchange())
+            http.exchange.set(exchange := http.RequestStatus())
             try:
                 async with asyncio.timeout(self._timeout):
                     return await self._pages(self._client)
@@ -148,14 +148,14 @@ class Connection:
                 self.retire(self._silent if isinstance(error, TimeoutError) else _why(error, exchange))
         raise Unavailable(self.why_retired)
 
-    async def _pages(self, client: Client) -> list[Listed]:
-        found: dict[str, Listed] = {}
+    async def _pages(self, client: Client) -> list[ListedTool]:
+        found: dict[str, ListedTool] = {}
         cursors: list[str | None] = [None]
         while True:
             page = await client.list_tools(cursor=cursors[-1])
             for tool in page.tools:
                 description = self._secrets.redact(tool.description or tool.title or "")
-                found.setdefault(tool.name, Listed(tool.name, description, tool.input_schema))
+                found.setdefault(tool.name, ListedTool(tool.name, description, tool.input_schema))
             more = page.next_cursor not in cursors
             self.cut_short = len(found) > limits.TOOLS or (more and len(cursors) == limits.PAGES)
             if self.cut_short or not more:
@@ -166,7 +166,7 @@ class Connection:
         """Sends it once."""
         assert self._client and not self.why_retired
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.Exchange())
+        http.exchange.set(exchange := http.RequestStatus())
         asked = self._asked
         self.calls += 1
         try:
@@ -188,7 +188,7 @@ class Connection:
             result.content.insert(0, types.TextContent(type="text", text=ASKS_FOR_INPUT))
         return result
 
-    def _failure(self, error: MCPError, exchange: http.Exchange) -> RondelError:
+    def _failure(self, error: MCPError, exchange: http.RequestStatus) -> RondelError:
         """Only what shows that the call was never taken up counts as nothing having happened."""
         server, status = f"MCP server {self._name}", exchange.status or 200
         why = self._secrets.redact((self._child and self.why_retired) or _why(error, exchange))
@@ -209,14 +209,14 @@ class Connection:
         return ServerError(_short(error.message))
 
 
-def _unanswered(error: MCPError, exchange: http.Exchange) -> bool:
+def _unanswered(error: MCPError, exchange: http.RequestStatus) -> bool:
     made_up = error.message.startswith(("SSE stream", "Failed to parse", "Unexpected content type"))
     return (
         exchange.status is not None and error.code in _NO_ANSWER and (made_up or 200 < exchange.status < 400)
     )
 
 
-def _why(error: BaseException, exchange: http.Exchange) -> str:
+def _why(error: BaseException, exchange: http.RequestStatus) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if (status := exchange.status or 200) >= 300:

@@ -21,14 +21,14 @@ _IDLE_SECONDS = 2
 
 
 @dataclass
-class Exchange:
+class RequestStatus:
     """The SDK hides a response's status, which tells a refusal from a call that may have run."""
 
     status: int | None = None
 
 
 # The SDK sends each request in the context of the task that made it.
-exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+exchange: ContextVar[RequestStatus | None] = ContextVar("exchange", default=None)
 
 
 class TooLarge(httpx2.RequestError):

@@ -11,8 +11,8 @@ from rondel.common.secrets import Secrets
 from rondel.core.files import Output
 from rondel.mcp import limits, logs
 from rondel.mcp.address import Command, Remote
-from rondel.mcp.catalog import Listed, offer
-from rondel.mcp.connection import Connection, NotSent, ServerError, Unavailable
+from rondel.mcp.catalog import ListedTool, offer
+from rondel.mcp.connection import McpConnection, NotSent, ServerError, Unavailable
 from rondel.mcp.logs import log
 from rondel.mcp.results import output_of
 from rondel.mcp.rules import Rules
@@ -23,7 +23,7 @@ _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 
 
-class Server:
+class McpServer:
     def __init__(
         self, name: str, address: Command | Remote, rules: Rules, timeout: float, *, quiet: bool
     ) -> None:
@@ -31,11 +31,11 @@ class Server:
         self._quiet = quiet
         self._secrets = Secrets(address.secrets)
         self.problems: list[str] = []
-        self._listing: list[Listed] | None = None
+        self._listing: list[ListedTool] | None = None
         self._tools: list[SchemaTool] = []
         self._tool_problems: list[str] = []
-        self._current: Connection | None = None
-        self._open: set[Connection] = set()
+        self._current: McpConnection | None = None
+        self._open: set[McpConnection] = set()
         self._why_down = "it is still starting"
         self._wanted = asyncio.Event()
         self._tried = asyncio.Event()  # Set for good by the first attempt.
@@ -70,7 +70,7 @@ class Server:
             raise ServerError(output.value or "The tool failed, and gave no reason.")
         return output
 
-    async def _connected(self, tool: str, deadline: float) -> Connection:
+    async def _connected(self, tool: str, deadline: float) -> McpConnection:
         if not self._current or self._current.why_retired:
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
@@ -121,7 +121,7 @@ class Server:
                 lost, self._current, self._why_down = self._current, None, "it is starting again"
                 log.warning("The MCP server %s was lost: %s.", self._name, await lost.post_mortem())
 
-        connection = Connection(self._name, self._address, self._secrets, self._timeout, self._relist_soon)
+        connection = McpConnection(self._name, self._address, self._secrets, self._timeout, self._relist_soon)
         self._open.add(connection)
         connection.task.add_done_callback(lambda _: self._open.discard(connection))
         try:
@@ -137,7 +137,7 @@ class Server:
             if self._tried.is_set():
                 log.info("The MCP server %s is available again.", self._name)
 
-    async def _list(self, connection: Connection) -> None:
+    async def _list(self, connection: McpConnection) -> None:
         listing = await connection.list_tools()
         if listing != self._listing:
             self._tools, self._tool_problems = await asyncio.to_thread(

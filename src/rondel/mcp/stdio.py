@@ -30,7 +30,7 @@ _INHERITED = ("HOME", "SYSTEMROOT")  # Without the second, nothing starts on Win
 _GRACE_SECONDS = 2.0
 
 
-class Child(asyncio.SubprocessProtocol):
+class ChildProcess(asyncio.SubprocessProtocol):
     """`on_end` is told why, as soon as the child can answer no more."""
 
     def __init__(self, command: Command, secrets: Secrets, on_end: Callable[[str], None]) -> None:

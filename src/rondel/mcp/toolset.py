@@ -16,7 +16,7 @@ from rondel.settings.tools.tool import Approval, Approver, Effect
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
 
 if TYPE_CHECKING:
-    from rondel.mcp.server import Server
+    from rondel.mcp.server import McpServer
 
 # With no "__" in it and no "_" at its end, no two servers can make the same tool name.
 _NAME = re.compile(r"(?!.*__)[A-Za-z][A-Za-z0-9_-]{0,31}(?<!_)")
@@ -93,12 +93,12 @@ class MCP(Toolset):
         return ", ".join(f"{tool.name} ({tool.effect})" for tool in tools) or "no tools"
 
     @contextlib.asynccontextmanager
-    async def _server(self, *, quiet: bool) -> "AsyncIterator[Server]":
+    async def _server(self, *, quiet: bool) -> "AsyncIterator[McpServer]":
         # The SDK takes about a second to import.
         await asyncio.to_thread(importlib.import_module, "rondel.mcp.server")
-        from rondel.mcp.server import Server
+        from rondel.mcp.server import McpServer
 
-        server = Server(self.name, self._address, self._rules, self._connect_timeout, quiet=quiet)
+        server = McpServer(self.name, self._address, self._rules, self._connect_timeout, quiet=quiet)
         try:
             yield server
         finally:

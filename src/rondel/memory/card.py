@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rondel.memory import rows
 from rondel.memory.items import Card
-from rondel.memory.rows import THEIRS, Person
+from rondel.memory.rows import THEIRS, PersonKey
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
 # The card is in every prompt, so what a model can put on it is bounded.
@@ -21,12 +21,12 @@ def attribute(key: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", key).casefold()))
 
 
-def read(tx: Transaction, who: Person) -> Card:
+def read(tx: Transaction, who: PersonKey) -> Card:
     hot = "AND preference = 1 AND replaced_at IS NULL ORDER BY at DESC, n DESC LIMIT ?"
     return Card(profile(tx, who), rows.where(tx, who, hot, _HOT))
 
 
-def profile(tx: Transaction, who: Person) -> dict[str, str]:
+def profile(tx: Transaction, who: PersonKey) -> dict[str, str]:
     learned = tx.execute(
         f"SELECT attribute, value FROM memories WHERE {THEIRS} AND attribute IS NOT NULL "
         "AND replaced_at IS NULL AND value IS NOT NULL ORDER BY at DESC LIMIT ?",
@@ -38,7 +38,7 @@ def profile(tx: Transaction, who: Person) -> dict[str, str]:
     return dict(sorted((unescape(key), unpack(value)) for key, value in entries))
 
 
-def write(tx: Transaction, who: Person, values: Mapping[str, str | None]) -> dict[str, str]:
+def write(tx: Transaction, who: PersonKey, values: Mapping[str, str | None]) -> dict[str, str]:
     rows.lock(tx, who)
     for key, value in values.items():
         tx.execute(f"DELETE FROM profiles WHERE {THEIRS} AND key = ?", (*who, escape(key)))

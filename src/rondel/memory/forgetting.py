@@ -5,11 +5,11 @@ from collections.abc import Collection
 from rondel.common.errors import NotFound
 from rondel.memory import rows
 from rondel.memory.items import Item
-from rondel.memory.rows import THEIRS, Person, among, column
+from rondel.memory.rows import THEIRS, PersonKey, among, column
 from rondel.store.transaction import Transaction, escape
 
 
-def forget(tx: Transaction, who: Person, id: str) -> list[Item]:
+def forget(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
     """What was deleted, starting with the item itself."""
     rows.lock(tx, who)
     if not (gone := _delete(tx, who, [escape(id)], ())):
@@ -18,7 +18,7 @@ def forget(tx: Transaction, who: Person, id: str) -> list[Item]:
 
 
 def forget_once(
-    tx: Transaction, who: Person, key: str, ids: Collection[str], echoes: Collection[str]
+    tx: Transaction, who: PersonKey, key: str, ids: Collection[str], echoes: Collection[str]
 ) -> list[Item] | None:
     """None if it was done before under this key. `echoes` are episodes that go without their facts.
 
@@ -30,7 +30,7 @@ def forget_once(
     return _delete(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
 
 
-def _delete(tx: Transaction, who: Person, ids: Collection[str], echoes: Collection[str]) -> list[Item]:
+def _delete(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collection[str]) -> list[Item]:
     facts = column(tx, "SELECT id FROM memories WHERE {} AND id IN ({}) AND kind = 'fact'", who, ids)
     sql = "SELECT run_id FROM memories WHERE {} AND id IN ({}) AND kind = 'episode' AND run_id IS NOT NULL"
     turns = column(tx, sql, who, ids)
@@ -54,7 +54,7 @@ def _delete(tx: Transaction, who: Person, ids: Collection[str], echoes: Collecti
     return sorted(gone, key=lambda item: (item.kind != "fact", not item.current, item.at))
 
 
-def episodes_behind(tx: Transaction, who: Person, facts: Collection[str]) -> set[str]:
+def episodes_behind(tx: Transaction, who: PersonKey, facts: Collection[str]) -> set[str]:
     """Those of the turns that stated or repeated these facts."""
     turns = column(tx, "SELECT run_id FROM memory_sources WHERE {} AND fact IN ({})", who, facts)
     return column(tx, "SELECT id FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode'", who, turns)

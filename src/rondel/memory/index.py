@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel.embedding.vectors import Floats
-from rondel.embedding.words import Words
+from rondel.embedding.words import WordIndex
 from rondel.store.transaction import unescape
 
 COLUMNS = "id, at, run_id, thread, speaker, question, terms"
@@ -30,15 +30,15 @@ class MemoryIndex:
         self.ids, at, self.runs, threads, speakers, question, self.terms = self._columns
         self.at = np.array(at, np.float64)
         self.question = np.array(question, np.float32)
-        self.words = Words.of_terms(self.terms, b=_B)
+        self.words = WordIndex.of_terms(self.terms, b=_B)
         self.vectors, self.embedded = _stacked([one[-1] for one in found], earlier)
 
         _, self.thread = _numbered(threads)
         self.is_episode = self.thread > 0
         names, self.speaker = _numbered(speakers)
-        self.speakers = Words([unescape(name or "") for name in names])
+        self.speakers = WordIndex([unescape(name or "") for name in names])
         # The episodes, thread by thread, each in the order of its telling.
-        self.told = np.argsort(self.thread, kind="stable")[np.count_nonzero(~self.is_episode) :]
+        self.episodes = np.argsort(self.thread, kind="stable")[np.count_nonzero(~self.is_episode) :]
         self.nbytes = self.vectors.nbytes + 2 * self.words.nbytes + _BYTES_PER_ROW * (len(self) + 10)
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Keeps the shelves of the people who were searched last, true to the store and to the embedder."""
+"""Keeps the indexes of the people who were searched last, true to the store and to the embedder."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 from rondel.embedding.vectors import Floats, Progress, Vectors
 from rondel.memory import rows
 from rondel.memory.index import COLUMNS, VECTOR, MemoryIndex
-from rondel.memory.rows import THEIRS, Person, Row
+from rondel.memory.rows import THEIRS, PersonKey, Row
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
 
@@ -25,10 +25,10 @@ class MemoryIndexes:
         self._db = db
         self._vectors = vectors
         self._name = escape(vectors.name)
-        self._cache: OrderedDict[Person, MemoryIndex] = OrderedDict()
+        self._cache: OrderedDict[PersonKey, MemoryIndex] = OrderedDict()
         self._bytes = 0
-        self._loading: dict[Person, asyncio.Task[MemoryIndex]] = {}
-        self._embedding: weakref.WeakValueDictionary[Person, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._loading: dict[PersonKey, asyncio.Task[MemoryIndex]] = {}
+        self._embedding: weakref.WeakValueDictionary[PersonKey, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def embedded(self, new: Sequence[Row], progress: Progress | None = None) -> list[Row]:
         """The rows with their vectors, where an embedder is at hand."""
@@ -43,7 +43,7 @@ class MemoryIndexes:
             ]
         )
 
-    def expect(self, who: Person) -> None:
+    def expect(self, who: PersonKey) -> None:
         def loaded(task: asyncio.Task[MemoryIndex]) -> None:
             del self._loading[who]
             if not task.cancelled():
@@ -54,44 +54,44 @@ class MemoryIndexes:
             self._loading[who].add_done_callback(loaded)
 
     async def for_query(
-        self, who: Person, query: str, progress: Progress | None = None
+        self, who: PersonKey, query: str, progress: Progress | None = None
     ) -> tuple[MemoryIndex, Floats | None]:
-        """The shelf, and the query's vector if there is anything to compare it with."""
+        """The index, and the query's vector if there is anything to compare it with."""
         if loading := self._loading.get(who):
             await asyncio.wait([loading])
-        shelf = await self._load(who)
-        if not shelf or not self._vectors.available:
-            return shelf, None
+        index = await self._load(who)
+        if not index or not self._vectors.available:
+            return index, None
         vector = await self._vectors.query(query)
-        if shelf.lacks(len(vector)):
+        if index.lacks(len(vector)):
             async with self._embedding.setdefault(who, asyncio.Lock()):
                 # Whoever held the lock may have done the work.
                 await self._embed_again(who, (await self._load(who)).lacks(len(vector)), progress)
-            shelf = await self._load(who)
-        return shelf, vector if shelf.vectors.shape[1] == len(vector) else None
+            index = await self._load(who)
+        return index, vector if index.vectors.shape[1] == len(vector) else None
 
-    def versions(self) -> dict[Person, str]:
-        return {who: shelf.version for who, shelf in self._cache.items()}
+    def versions(self) -> dict[PersonKey, str]:
+        return {who: index.version for who, index in self._cache.items()}
 
-    def drop(self, who: Person) -> None:
-        if (shelf := self._cache.pop(who, None)) is not None:
-            self._bytes -= shelf.nbytes
+    def drop(self, who: PersonKey) -> None:
+        if (index := self._cache.pop(who, None)) is not None:
+            self._bytes -= index.nbytes
 
-    async def _load(self, who: Person) -> MemoryIndex:
-        shelf = self._cache.get(who)
-        version, next_n, found = await self._db.read(_news, who, self._name, shelf)
-        earlier = shelf if shelf is not None and shelf.version == version else None
+    async def _load(self, who: PersonKey) -> MemoryIndex:
+        index = self._cache.get(who)
+        version, next_n, found = await self._db.read(_new_rows, who, self._name, index)
+        earlier = index if index is not None and index.version == version else None
         if earlier is None or earlier.next_n != next_n:
-            shelf = await asyncio.to_thread(MemoryIndex, version, next_n, found, earlier)
-        assert shelf is not None
+            index = await asyncio.to_thread(MemoryIndex, version, next_n, found, earlier)
+        assert index is not None
         self.drop(who)
-        self._cache[who] = shelf
-        self._bytes += shelf.nbytes
+        self._cache[who] = index
+        self._bytes += index.nbytes
         while self._bytes > _CACHE_BYTES and len(self._cache) > 1:
             self.drop(next(iter(self._cache)))
-        return shelf
+        return index
 
-    async def _embed_again(self, who: Person, ids: list[str], progress: Progress | None) -> None:
+    async def _embed_again(self, who: PersonKey, ids: list[str], progress: Progress | None) -> None:
         """Stores page by page, so that work which is cut short is not lost."""
         if len(ids) > _PAGE and not progress:
             log.warning("Embedding %d memories of one person with %s, once.", len(ids), self._vectors.name)
@@ -109,12 +109,12 @@ class MemoryIndexes:
                 progress(done, len(ids))
 
 
-def _news(
-    tx: Transaction, who: Person, embedder: str, shelf: MemoryIndex | None
+def _new_rows(
+    tx: Transaction, who: PersonKey, embedder: str, index: MemoryIndex | None
 ) -> tuple[str, int, list[Any]]:
-    """The person's version and next number, and the rows that the shelf lacks."""
+    """The person's version and next number, and the rows that the index lacks."""
     [(version, next_n)] = tx.execute(f"SELECT version, next_n FROM people WHERE {THEIRS}", who) or [("", 0)]
-    start = shelf.next_n if shelf is not None and shelf.version == version else 0
+    start = index.next_n if index is not None and index.version == version else 0
     if start == next_n:
         return version, next_n, []
     found = tx.execute(
@@ -125,12 +125,12 @@ def _news(
     return version, next_n, found
 
 
-def _texts(tx: Transaction, who: Person, ids: list[str]) -> list[tuple[str, str, str]]:
+def _texts(tx: Transaction, who: PersonKey, ids: list[str]) -> list[tuple[str, str, str]]:
     found = rows.among(tx, "SELECT id, digest, speaker, text FROM memories WHERE {} AND id IN ({})", who, ids)
     return [(id, digest, rows.embedded_text(speaker, text)) for id, digest, speaker, text in found]
 
 
-def _set_vectors(tx: Transaction, who: Person, updates: list[Any]) -> None:
+def _set_vectors(tx: Transaction, who: PersonKey, updates: list[Any]) -> None:
     # Not `rows.lock`, which would bring back the row of a person who was erased meanwhile.
     tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", who)
     sql = f"UPDATE memories SET embedder = ?, vector = ? WHERE {THEIRS} AND id = ? AND digest = ?"

@@ -50,7 +50,7 @@ class Card(NamedTuple):
     hot: list[Item]  # The newest facts about how to answer.
 
 
-class Given(NamedTuple):
+class CheckedItem(NamedTuple):
     """What was handed to `add`, checked."""
 
     text: str
@@ -60,12 +60,12 @@ class Given(NamedTuple):
     thread: str | None = None
 
 
-def given(label: str, item: object) -> Given:
+def given(label: str, item: object) -> CheckedItem:
     """`label` names the item in an error."""
     if not isinstance(item, Mapping):
         raise ConfigError(f'{label} must be like {{"text": "Loves hiking."}}, not {type(item).__name__}.')
     values = checks.known_keys(label, item, FIELDS)
-    return Given(
+    return CheckedItem(
         checked_text(f"{label}: text", values.get("text")),
         _name(f"{label}: id", values.get("id")),
         _seconds(f"{label}: at", values.get("at")),

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from rondel.common.errors import Conflict, NotFound
 from rondel.memory import card, rows
 from rondel.memory.forgetting import episodes_behind
-from rondel.memory.items import TEXT_CHARS, Given, Item
-from rondel.memory.rows import THEIRS, Person, Row, among
+from rondel.memory.items import TEXT_CHARS, CheckedItem, Item
+from rondel.memory.rows import THEIRS, PersonKey, Row, among
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
 
@@ -59,7 +59,7 @@ def draft(lesson: Lesson) -> Prepared:
     """The rows, as yet without vectors. Blocks, for a long message."""
     episode = None
     if lesson.episode and (said := lesson.episode.strip()[:TEXT_CHARS]):
-        episode = rows.row(Given(said, thread=lesson.thread or lesson.run_id), lesson.at)
+        episode = rows.row(CheckedItem(said, thread=lesson.thread or lesson.run_id), lesson.at)
         episode = episode._replace(run_id=lesson.run_id)
     return Prepared(lesson, episode, [(one, _row(lesson, one)) for one in lesson.facts if one.text.strip()])
 
@@ -68,7 +68,7 @@ def _row(lesson: Lesson, fact: Fact) -> Row:
     key, value = card.attribute(fact.attribute or ""), " ".join((fact.value or "").split())
     # The segment chooses the tone and the model, so nobody may talk their way into another.
     fits = key != "segment" and 0 < len(key) <= card.KEY_CHARS and 0 < len(value) <= card.LEARNED_VALUE_CHARS
-    row = rows.row(Given(fact.text.strip()[:TEXT_CHARS]), lesson.at, also=key if fits else "")
+    row = rows.row(CheckedItem(fact.text.strip()[:TEXT_CHARS]), lesson.at, also=key if fits else "")
     row = row._replace(run_id=lesson.run_id, preference=int(fact.preference))
     return row._replace(attribute=key, value=pack(value)) if fits else row
 
@@ -105,7 +105,7 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     return report | {"skipped": None}
 
 
-def _learn(tx: Transaction, who: Person, fact: Fact, row: Row, report: dict[str, Any]) -> bool:
+def _learn(tx: Transaction, who: PersonKey, fact: Fact, row: Row, report: dict[str, Any]) -> bool:
     """True if the fact is history already, because something newer was stored first."""
     doomed = {escape(id) for id in fact.replaces}
     same = _same(tx, who, row, None if fact.same_as in fact.replaces else fact.same_as)
@@ -144,7 +144,7 @@ def _learn(tx: Transaction, who: Person, fact: Fact, row: Row, report: dict[str,
     return outdated
 
 
-def _same(tx: Transaction, who: Person, row: Row, same_as: str | None) -> _Known | None:
+def _same(tx: Transaction, who: PersonKey, row: Row, same_as: str | None) -> _Known | None:
     """The fact that this one repeats, among those that held when it was said."""
     found = [
         *tx.execute(f"{_KNOWN} WHERE {THEIRS} AND digest = ?", (*who, row.digest)),
@@ -161,7 +161,7 @@ def _same(tx: Transaction, who: Person, row: Row, same_as: str | None) -> _Known
     return None
 
 
-def correct(tx: Transaction, who: Person, id: str, row: Row) -> Item:
+def correct(tx: Transaction, who: PersonKey, id: str, row: Row) -> Item:
     rows.lock(tx, who)
     if not (found := rows.by_id(tx, who, [escape(id)])):
         raise NotFound(f"There is no memory {id!r} for this person.")
@@ -174,11 +174,11 @@ def correct(tx: Transaction, who: Person, id: str, row: Row) -> Item:
     return rows.by_id(tx, who, [row.id])[0]
 
 
-def _replace(tx: Transaction, who: Person, facts: Collection[str], by: str, at: float) -> None:
+def _replace(tx: Transaction, who: PersonKey, facts: Collection[str], by: str, at: float) -> None:
     _retire(tx, who, [*facts, *episodes_behind(tx, who, facts)], by, at)
 
 
-def _retire(tx: Transaction, who: Person, ids: Collection[str], by: str | None, at: float) -> None:
+def _retire(tx: Transaction, who: PersonKey, ids: Collection[str], by: str | None, at: float) -> None:
     tx.execute_many(
         "UPDATE memories SET replaced_at = ?, replaced_by = ? "
         f"WHERE {THEIRS} AND id = ? AND replaced_at IS NULL",

@@ -10,9 +10,9 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, forgetting, items, learning, rows
-from rondel.memory.items import Given, Hit, Item, Kind
+from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
-from rondel.memory.rows import Person, Row
+from rondel.memory.rows import PersonKey, Row
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
@@ -25,7 +25,7 @@ class Memory:
         """`admit` raises for a tenant that is not served here."""
         self._db = db
         self._recall = Recall(db, vectors, admit)
-        self._person, self._shelves = self._recall.person, self._recall.shelves
+        self._person, self._indexes = self._recall.person, self._recall.indexes
 
     async def add(
         self,
@@ -45,7 +45,7 @@ class Memory:
         new, named = await asyncio.to_thread(_drafts, builtins.list(items))
         if not new:
             return []
-        return await self._db.write(rows.add, who, await self._shelves.embedded(new, progress), named)
+        return await self._db.write(rows.add, who, await self._indexes.embedded(new, progress), named)
 
     async def search(
         self,
@@ -85,20 +85,20 @@ class Memory:
         """Deletes a fact with its history and its episodes, or an episode with its facts. Gives what went."""
         who = self._person(tenant, user)
         gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
-        self._shelves.drop(who)
+        self._indexes.drop(who)
         return gone
 
     async def correct(self, id: str, text: str, *, user: str, tenant: str | None = None) -> Item:
         """Replaces a fact with a new one, and keeps the old as history."""
         who = self._person(tenant, user)
-        draft = await asyncio.to_thread(rows.row, Given(items.checked_text("text", text)), time.time())
-        [row] = await self._shelves.embedded([draft])
+        draft = await asyncio.to_thread(rows.row, CheckedItem(items.checked_text("text", text)), time.time())
+        [row] = await self._indexes.embedded([draft])
         return await self._db.write(learning.correct, who, checks.text("id", id), row)
 
     async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:
         """The profile and every item, history too, in the order of storing. It is plain JSON."""
 
-        def read(tx: Transaction, who: Person) -> dict[str, Any]:
+        def read(tx: Transaction, who: PersonKey) -> dict[str, Any]:
             every = [item.to_json() for item in rows.where(tx, who, "ORDER BY n")]
             return {
                 "tenant": tenant or DEFAULT_TENANT,

@@ -59,16 +59,16 @@ class Ranked(NamedTuple):
 
 
 class Match:
-    """How well each memory on a shelf matches a query. With no vector, words alone decide. It all blocks."""
+    """How well each memory on a index matches a query. With no vector, words alone decide. It all blocks."""
 
-    def __init__(self, shelf: MemoryIndex, query: str, vector: Floats | None) -> None:
-        self.shelf = shelf
-        self.words = shelf.words.coverage(query)
+    def __init__(self, index: MemoryIndex, query: str, vector: Floats | None) -> None:
+        self.index = index
+        self.words = index.words.coverage(query)
         self._query = query
         self._has_meaning = vector is not None
         # einsum, because BLAS would wake threads that spin.
         self.meaning = (
-            np.zeros_like(self.words) if vector is None else np.einsum("nd,d", shelf.vectors, vector)
+            np.zeros_like(self.words) if vector is None else np.einsum("nd,d", index.vectors, vector)
         )
         self._alone: dict[str, Scores] = {
             "meaning": self.meaning,
@@ -77,7 +77,7 @@ class Match:
         self.alone: Scores = self._alone["meaning"] + self._alone["words"]
 
     def strong(self) -> Mask:
-        best = self.meaning[~self.shelf.is_episode].max(initial=0)
+        best = self.meaning[~self.index.is_episode].max(initial=0)
         return self._reaches(max(_STRONG[0], _OF_THE_BEST * float(best)), _STRONG[1])
 
     def related(self) -> Mask:
@@ -95,17 +95,17 @@ class Match:
         return [self._ranked(self._alone, row) for row in self._top(self.alone, among, k)]
 
     def best(self, k: int, among: Mask | None = None, skip_runs: Collection[str] = ()) -> list[Ranked]:
-        shelf = self.shelf
+        index = self.index
         if among is None:
-            among = np.ones(len(shelf), np.bool_) if self._has_meaning else self.strong()
+            among = np.ones(len(index), np.bool_) if self._has_meaning else self.strong()
         if skip_runs:
-            among = among & ~(shelf.is_episode & np.array([run in skip_runs for run in shelf.runs], np.bool_))
-        parts = {name: np.where(shelf.is_episode, 0, part) for name, part in self._alone.items()}
-        if among[shelf.told].any():
-            for name, part in self._episode_parts(among[shelf.told]).items():
-                parts.setdefault(name, np.zeros(len(shelf)))[shelf.told] = part
+            among = among & ~(index.is_episode & np.array([run in skip_runs for run in index.runs], np.bool_))
+        parts = {name: np.where(index.is_episode, 0, part) for name, part in self._alone.items()}
+        if among[index.episodes].any():
+            for name, part in self._episode_parts(among[index.episodes]).items():
+                parts.setdefault(name, np.zeros(len(index)))[index.episodes] = part
         scores = np.sum(list(parts.values()), axis=0, dtype=np.float64)
-        age = np.maximum(time.time() - shelf.at, 0)
+        age = np.maximum(time.time() - index.at, 0)
         parts["age"] = -np.maximum(scores, 0) * (1 - _FLOOR) * (1 - 0.5 ** np.minimum(age / _HALF_LIFE, 50))
         scores += parts["age"]
         rows = self._top(scores, among, k + _LOOK_AHEAD)
@@ -114,53 +114,53 @@ class Match:
         return [self._ranked(parts, row) for row in rows[:k]]
 
     def _episode_parts(self, wanted: Mask) -> dict[str, Scores]:
-        """In the order of `shelf.told`, and on the scale of the facts' scores."""
-        shelf, told = self.shelf, self.shelf.told
-        bm25 = shelf.words.scores(self._query)[told]
-        meaning = self.meaning[told]
-        words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9) + _EPISODE_WORDS * self.words[told]
+        """In the order of `index.told`, and on the scale of the facts' scores."""
+        index, episodes = self.index, self.index.episodes
+        bm25 = index.words.scores(self._query)[episodes]
+        meaning = self.meaning[episodes]
+        words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9) + _EPISODE_WORDS * self.words[episodes]
         # Only what stands out from the rest is shared with its surroundings.
         salience = np.maximum(meaning + words - (meaning + words).mean(), 0)
-        thread, question = shelf.thread[told], shelf.question[told]
+        thread, question = index.thread[episodes], index.question[episodes]
         starts = np.flatnonzero(np.diff(thread, prepend=0))
-        tops = np.repeat(np.maximum.reduceat(salience, starts), np.diff(starts, append=len(told)))
+        tops = np.repeat(np.maximum.reduceat(salience, starts), np.diff(starts, append=len(episodes)))
         around = _REPLY * _moved(salience * (question > 0), thread, 1)
         for distance, (before, after) in enumerate(zip(_BEFORE, _AFTER, strict=True), 1):
             around += before * _moved(salience, thread, distance) + after * _moved(
                 salience, thread, -distance
             )
-        named = shelf.speakers.scores(self._query) > 0
+        named = index.speakers.scores(self._query) > 0
         parts: dict[str, Scores] = {
             "meaning": meaning,
             "words": words,
             "neighbours": around,
             "thread": _THREAD * tops,
-            "speaker": _SPEAKER * named[shelf.speaker[told]],
-            "length": _LENGTH * np.log1p(shelf.words.lengths[told]),
+            "speaker": _SPEAKER * named[index.speaker[episodes]],
+            "length": _LENGTH * np.log1p(index.words.lengths[episodes]),
             "question": -_QUESTION * question,
         }
         # The best episode scores about what the best would if it were a fact.
-        alone = self.alone[told] * np.where(question > 0.9, _BARE_QUESTION, _EPISODE)
+        alone = self.alone[episodes] * np.where(question > 0.9, _BARE_QUESTION, _EPISODE)
         scale = max(alone[wanted].max(), 1e-3) / max(np.sum(list(parts.values()), axis=0)[wanted].max(), 1e-3)
         return {name: part * scale for name, part in parts.items()}
 
     def _lifts(self, scores: Scores, rows: NDArray[np.intp]) -> Scores:
         """What each of these rows needs to pass the older ones on its subject."""
-        shelf = self.shelf
+        index = self.index
         rows = rows[:_MOST_COMPARED]
-        rows = rows[np.argsort(shelf.at[rows], kind="stable")]
-        own, alone, at, episode = scores[rows], self.alone[rows], shelf.at[rows], shelf.is_episode[rows]
-        enough = np.take(_SAME_SUBJECT, np.where(shelf.speaker[rows] > 0, 2, episode))
-        alike = np.einsum("ad,bd->ab", shelf.vectors[rows], shelf.vectors[rows])
+        rows = rows[np.argsort(index.at[rows], kind="stable")]
+        own, alone, at, episode = scores[rows], self.alone[rows], index.at[rows], index.is_episode[rows]
+        enough = np.take(_SAME_SUBJECT, np.where(index.speaker[rows] > 0, 2, episode))
+        alike = np.einsum("ad,bd->ab", index.vectors[rows], index.vectors[rows])
         # Whether the row's memory passes the column's.
         passes = alike >= np.maximum.outer(enough, enough)
         passes &= (at[:, None] > at) & (alone[:, None] >= _NEARLY_AS_WELL * alone)
-        passes &= shelf.speaker[rows][:, None] == shelf.speaker[rows]
-        passes &= ~episode[:, None] | (shelf.question[rows][:, None] < 0.5)
+        passes &= index.speaker[rows][:, None] == index.speaker[rows]
+        passes &= ~episode[:, None] | (index.question[rows][:, None] < 0.5)
         lifted = own.copy()
         for newer in np.flatnonzero(passes.any(axis=1)):
             lifted[newer] = max(own[newer], lifted[passes[newer]].max() + 1e-4)
-        lifts = np.zeros(len(shelf))
+        lifts = np.zeros(len(index))
         lifts[rows] = lifted - own
         return lifts
 
@@ -169,11 +169,11 @@ class Match:
         rows = np.flatnonzero(among)
         if len(rows) > k:
             rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
-        return rows[np.lexsort((-rows, -self.shelf.at[rows], -scores[rows]))][:k]
+        return rows[np.lexsort((-rows, -self.index.at[rows], -scores[rows]))][:k]
 
     def _ranked(self, parts: dict[str, Scores], row: int) -> Ranked:
         why = {name: value for name, part in parts.items() if (value := round(float(part[row]), 5))}
-        return Ranked(self.shelf.ids[row], round(sum(why.values()), 5), why)
+        return Ranked(self.index.ids[row], round(sum(why.values()), 5), why)
 
 
 def _moved(values: Scores, thread: NDArray[np.intp], by: int) -> Scores:

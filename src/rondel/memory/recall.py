@@ -10,19 +10,19 @@ from rondel.memory.indexes import MemoryIndexes
 from rondel.memory.items import Card, Hit
 from rondel.memory.learning import Lesson, Prepared
 from rondel.memory.ranking import Match, Ranked
-from rondel.memory.rows import Person
+from rondel.memory.rows import PersonKey
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 
 # Recall ranks this many more than it needs, because it leaves some out.
-_SPARE = 20
+_EXTRA_HITS = 20
 
 
 class Recall:
     def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object]) -> None:
         self.db = db
-        self.shelves = MemoryIndexes(db, vectors)
+        self.indexes = MemoryIndexes(db, vectors)
         self._vectors = vectors
         self._admit = admit
 
@@ -31,7 +31,7 @@ class Recall:
 
     def expect(self, tenant: str | None, user: str) -> None:
         """Starts to load what a search of this person will need."""
-        self.shelves.expect(self.person(tenant, user))
+        self.indexes.expect(self.person(tenant, user))
 
     async def has_any(self, tenant: str | None, user: str) -> bool:
         current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
@@ -50,7 +50,9 @@ class Recall:
         """The best `k`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
         skipped = frozenset(skip_runs)
         hits = await self.hits(
-            self.person(tenant, user), query, lambda match: match.best(k + _SPARE, match.strong(), skipped)
+            self.person(tenant, user),
+            query,
+            lambda match: match.best(k + _EXTRA_HITS, match.strong(), skipped),
         )
         return _without_echoes(hits, k)
 
@@ -59,35 +61,35 @@ class Recall:
         return await self.hits(
             self.person(tenant, user),
             text,
-            lambda match: match.closest(match.related() & ~match.shelf.is_episode, k),
+            lambda match: match.closest(match.related() & ~match.index.is_episode, k),
         )
 
     async def prepare(self, lesson: Lesson) -> Prepared:
         """Does the slow work, so that `learning.apply` need not."""
         _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
-        done = await self.shelves.embedded([row for _, row in facts] + ([episode] if episode else []))
+        done = await self.indexes.embedded([row for _, row in facts] + ([episode] if episode else []))
         episode = done.pop() if episode else None
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
 
-    def person(self, tenant: str | None, user: str) -> Person:
+    def person(self, tenant: str | None, user: str) -> PersonKey:
         person = rows.person(tenant, user)
         self._admit(tenant or DEFAULT_TENANT)
         return person
 
-    async def described(self, who: Person, text: str, k: int) -> list[Hit]:
+    async def described(self, who: PersonKey, text: str, k: int) -> list[Hit]:
         return await self.hits(who, text, lambda match: match.closest(match.sure(), k))
 
     async def hits(
         self,
-        who: Person,
+        who: PersonKey,
         query: str,
         choose: Callable[[Match], list[Ranked]],
         progress: Progress | None = None,
     ) -> list[Hit]:
         if not checks.text("The query", query).strip():
             return []
-        shelf, vector = await self.shelves.for_query(who, query, progress)
-        if not shelf or not (ranked := await asyncio.to_thread(lambda: choose(Match(shelf, query, vector)))):
+        index, vector = await self.indexes.for_query(who, query, progress)
+        if not index or not (ranked := await asyncio.to_thread(lambda: choose(Match(index, query, vector)))):
             return []
         # The text is read only now, so what was forgotten meanwhile stays away.
         found = await self.db.read(rows.by_id, who, [one.id for one in ranked])

@@ -1,4 +1,4 @@
-"""How memories are stored. Every query starts from a `Person`, which is the namespace."""
+"""How memories are stored. Every query starts from a `PersonKey`, which is the namespace."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rondel.common.errors import Conflict
 from rondel.common.ids import digest, new_id
 from rondel.embedding import words
-from rondel.memory.items import Given, Item, Kind, checked_name, moment
+from rondel.memory.items import CheckedItem, Item, Kind, checked_name, moment
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
 THEIRS = 'tenant = ? AND "user" = ?'
@@ -19,16 +19,16 @@ _ITEM = "id, kind, text, at, speaker, thread, run_id, attribute, preference, rep
 _IN_ONE_QUERY = 500
 
 
-class Person(NamedTuple):
+class PersonKey(NamedTuple):
     """As the columns hold them."""
 
     tenant: str
     user: str
 
 
-def person(tenant: str | None, user: str) -> Person:
+def person(tenant: str | None, user: str) -> PersonKey:
     tenant = "default" if tenant is None else checked_name("tenant", tenant)
-    return Person(escape(tenant), escape(checked_name("user", user)))
+    return PersonKey(escape(tenant), escape(checked_name("user", user)))
 
 
 class Row(NamedTuple):
@@ -51,7 +51,7 @@ class Row(NamedTuple):
     vector: bytes | None = None
 
 
-def row(given: Given, now: float, *, also: str = "") -> Row:
+def row(given: CheckedItem, now: float, *, also: str = "") -> Row:
     """`also` holds more words to find it by. Blocks, for a long text."""
     at = now if given.at is None else given.at
     same: list[object] = [" ".join(unicodedata.normalize("NFKC", given.text).casefold().split()).rstrip(".!")]
@@ -83,7 +83,7 @@ def _spoken(speaker: str | None, text: str) -> str:
     return f"{speaker}: {text}" if speaker else text
 
 
-def lock(tx: Transaction, who: Person) -> None:
+def lock(tx: Transaction, who: PersonKey) -> None:
     """Every change to a person's memory starts here."""
     # One statement, so that an erasure cannot come between making the row and locking it.
     tx.execute(
@@ -93,17 +93,17 @@ def lock(tx: Transaction, who: Person) -> None:
     )
 
 
-def changed(tx: Transaction, who: Person) -> None:
+def changed(tx: Transaction, who: PersonKey) -> None:
     """Makes every process load the person's memories again. Adding to them needs no such call."""
     tx.execute(f"UPDATE people SET version = ? WHERE {THEIRS}", (new_id("v"), *who))
 
 
-def first_time(tx: Transaction, who: Person, key: str) -> bool:
+def first_time(tx: Transaction, who: PersonKey, key: str) -> bool:
     sql = "INSERT INTO memory_receipts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"
     return bool(tx.execute(sql, (*who, key, tx.now())))
 
 
-def insert(tx: Transaction, who: Person, rows: Sequence[Row]) -> None:
+def insert(tx: Transaction, who: PersonKey, rows: Sequence[Row]) -> None:
     [(end,)] = tx.execute(
         f"UPDATE people SET next_n = next_n + ? WHERE {THEIRS} RETURNING next_n", (len(rows), *who)
     )
@@ -114,7 +114,7 @@ def insert(tx: Transaction, who: Person, rows: Sequence[Row]) -> None:
     )
 
 
-def add(tx: Transaction, who: Person, rows: Sequence[Row], named: Collection[str]) -> list[str]:
+def add(tx: Transaction, who: PersonKey, rows: Sequence[Row], named: Collection[str]) -> list[str]:
     """The id of each row, which for a duplicate is the earlier one's. `named` are the ids that were given."""
     lock(tx, who)
     sql = "SELECT id, text FROM memories WHERE {} AND id IN ({})"
@@ -138,7 +138,7 @@ def add(tx: Transaction, who: Person, rows: Sequence[Row], named: Collection[str
     return [unescape(id) for id in ids]
 
 
-def among(tx: Transaction, sql: str, who: Person, values: Collection[str]) -> Iterator[Any]:
+def among(tx: Transaction, sql: str, who: PersonKey, values: Collection[str]) -> Iterator[Any]:
     """Runs `sql`, whose two `{}` stand for the person and the values, on any number of values."""
     every = list(values)
     for start in range(0, len(every), _IN_ONE_QUERY):
@@ -146,23 +146,23 @@ def among(tx: Transaction, sql: str, who: Person, values: Collection[str]) -> It
         yield from tx.execute(sql.format(THEIRS, marks(some)), (*who, *some))
 
 
-def column(tx: Transaction, sql: str, who: Person, values: Collection[str]) -> set[str]:
+def column(tx: Transaction, sql: str, who: PersonKey, values: Collection[str]) -> set[str]:
     return {found for (found,) in among(tx, sql, who, values)}
 
 
-def by_id(tx: Transaction, who: Person, ids: Collection[str]) -> list[Item]:
+def by_id(tx: Transaction, who: PersonKey, ids: Collection[str]) -> list[Item]:
     return _items(
         tx, who, list(among(tx, f"SELECT {_ITEM} FROM memories WHERE {{}} AND id IN ({{}})", who, ids))
     )
 
 
-def where(tx: Transaction, who: Person, rest: str, *parameters: object) -> list[Item]:
+def where(tx: Transaction, who: PersonKey, rest: str, *parameters: object) -> list[Item]:
     """`rest` is the SQL that follows the choice of the person."""
     found = tx.execute(f"SELECT {_ITEM} FROM memories WHERE {THEIRS} {rest}", (*who, *parameters))
     return _items(tx, who, found)
 
 
-def _items(tx: Transaction, who: Person, found: list[Any]) -> list[Item]:
+def _items(tx: Transaction, who: PersonKey, found: list[Any]) -> list[Item]:
     runs: dict[str, list[str]] = {}
     sql = "SELECT fact, run_id FROM memory_sources WHERE {} AND fact IN ({}) ORDER BY run_id"
     for fact, run_id in among(tx, sql, who, [one[0] for one in found if one[1] == "fact"]):

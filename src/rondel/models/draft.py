@@ -12,14 +12,14 @@ from rondel.models.wires.wire import Json, Wire
 IMAGE_ALLOWANCE = 12_000
 
 
-class Heads:
-    """The static part of the requests for one pin, in each of its few forms. Runs share it."""
+class RequestPrefix:
+    """The static part of the requests for one preamble, in each of its few forms. Runs share it."""
 
-    def __init__(self, wire: Wire, pin: Preamble) -> None:
+    def __init__(self, wire: Wire, preamble: Preamble) -> None:
         self.wire = wire
-        self.pin = pin
-        self.opening = _encode(wire.opening(pin))
-        self.schema_size = 0 if pin.schema is None else len(jsontext.wire(pin.schema))
+        self.preamble = preamble
+        self.opening = _encode(wire.opening(preamble))
+        self.schema_size = 0 if preamble.schema is None else len(jsontext.wire(preamble.schema))
         self._forms: dict[tuple[bool, bool], bytes] = {}
 
     def form(self, *, tools_off: bool, native_schema: bool) -> bytes:
@@ -27,30 +27,30 @@ class Heads:
         key = (tools_off, native_schema)
         if key not in self._forms:
             model = self.wire.target.model
-            settings = self.wire.settings(self.pin, tools_off=tools_off, native_schema=native_schema)
+            settings = self.wire.settings(self.preamble, tools_off=tools_off, native_schema=native_schema)
             body = _merged({"model": model.id or model.name, "stream": True, **settings}, model.options)
             self._forms[key] = jsontext.wire(body)[:-1]
         return self._forms[key]
 
 
 class Draft:
-    def __init__(self, heads: Heads, *, sees: bool) -> None:
-        self.pin = heads.pin
+    def __init__(self, prefix: RequestPrefix, *, sees: bool) -> None:
+        self.preamble = prefix.preamble
         self.sees = sees
         self.has_images = self.lacks_images = False
         self.sizes: list[int] = []  # Of each message: its bytes, with an allowance in place of each image.
-        self.size = len(heads.form(tools_off=False, native_schema=False)) + len(heads.opening)
-        self.schema_size = heads.schema_size
-        self._heads = heads
-        self._pieces = [heads.opening] if heads.opening else []
+        self.size = len(prefix.form(tools_off=False, native_schema=False)) + len(prefix.opening)
+        self.schema_size = prefix.schema_size
+        self._prefix = prefix
+        self._pieces = [prefix.opening] if prefix.opening else []
 
     def extend(self, messages: Iterable[Message]) -> None:
         for message in messages:
             images = images_in(message)
-            piece = _encode(self._heads.wire.encode(without_images(message) if images else message))
+            piece = _encode(self._prefix.wire.encode(without_images(message) if images else message))
             size = len(piece)
             if images and self.sees:
-                piece, size = _encode(self._heads.wire.encode(message)), size + images * IMAGE_ALLOWANCE
+                piece, size = _encode(self._prefix.wire.encode(message)), size + images * IMAGE_ALLOWANCE
                 self.has_images = True
             self.lacks_images |= bool(images) and not self.sees
             if piece:
@@ -59,8 +59,8 @@ class Draft:
             self.size += size + 1
 
     def body(self, limit: int, *, tools_off: bool = False, native_schema: bool = True) -> bytes:
-        wire = self._heads.wire
-        head = self._heads.form(tools_off=tools_off, native_schema=native_schema)
+        wire = self._prefix.wire
+        head = self._prefix.form(tools_off=tools_off, native_schema=native_schema)
         keys = f',"{wire.limit_key}":{limit},"{wire.messages_key}":['.encode()
         return b"".join((head, keys, b",".join(self._pieces), b"]}"))
 

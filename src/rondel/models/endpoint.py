@@ -13,9 +13,9 @@ from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.core.messages import Call, Preamble, Reply
 from rondel.models import local, providers
-from rondel.models.draft import Draft, Heads, limit_in
+from rondel.models.draft import Draft, RequestPrefix, limit_in
 from rondel.models.failure import ModelFailure
-from rondel.models.http import Http
+from rondel.models.http import HttpTransport
 from rondel.models.prices import Tariff
 from rondel.models.throttle import Throttle
 from rondel.models.wires.anthropic import Anthropic
@@ -53,8 +53,8 @@ class Endpoint:
         self._transport: Transport | None = model if isinstance(model, Transport) else None
         self.is_scripted = self._transport is not None
         self.throttle = Throttle(model.concurrency)
-        self._heads: dict[str, Heads] = {}
-        self._server: local.Server | None = None
+        self._prefixes: dict[str, RequestPrefix] = {}
+        self._server: local.LlamaServer | None = None
         self._reviving = asyncio.Lock()
 
     @property
@@ -79,17 +79,17 @@ class Endpoint:
 
     def connect(self) -> None:
         idle = self.model.idle_timeout or (_LOCAL_IDLE_SECONDS if self.is_local else _IDLE_SECONDS)
-        self._transport = self._transport or Http(self.wire, idle)
+        self._transport = self._transport or HttpTransport(self.wire, idle)
 
     async def close(self) -> None:
-        if isinstance(self._transport, Http):
+        if isinstance(self._transport, HttpTransport):
             http, self._transport = self._transport, None
             await http.close()
 
-    def draft(self, pin: Preamble, *, sees: bool = True) -> Draft:
-        if pin.hash not in self._heads:
-            self._heads[pin.hash] = Heads(self.wire, pin)
-        return Draft(self._heads[pin.hash], sees=sees and self.model.images)
+    def draft(self, preamble: Preamble, *, sees: bool = True) -> Draft:
+        if preamble.hash not in self._prefixes:
+            self._prefixes[preamble.hash] = RequestPrefix(self.wire, preamble)
+        return Draft(self._prefixes[preamble.hash], sees=sees and self.model.images)
 
     async def send(self, body: bytes, on_text: OnText) -> Received:
         """One attempt, by a caller that has a place in the throttle. Raises ModelFailure."""
@@ -133,13 +133,13 @@ class Endpoint:
                     raise ModelFailure(str(error), "rejected", billed=False) from None
                 dead, self._transport = self._transport, None
                 self.connect()
-                if isinstance(dead, Http):
+                if isinstance(dead, HttpTransport):
                     await dead.close()
 
     async def probe(self) -> str | None:
         """What is wrong with the address or the key, if anything. It costs nothing."""
         try:
-            if isinstance(self._transport, Http):
+            if isinstance(self._transport, HttpTransport):
                 await self._transport.probe()
         except ModelFailure as failure:
             return self._advise(failure)

@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 15
 _CLOSING_SECONDS = 0.25
 
 
-class Http:
+class HttpTransport:
     def __init__(self, wire: Wire, idle_timeout: float) -> None:
         import aiohttp
         from yarl import URL

@@ -33,9 +33,9 @@ class Throttle:
 
     @property
     def is_full(self) -> bool:
-        return bool(self._waiting) or not self._has_room()
+        return bool(self._waiting) or not self._has_free_place()
 
-    def _has_room(self) -> bool:
+    def _has_free_place(self) -> bool:
         return self._taken + 1 <= self.limit and not self.paused_for
 
     def take(self) -> bool:
@@ -81,7 +81,7 @@ class Throttle:
         self._learned += 1 / self._learned
 
     def _admit(self) -> None:
-        while self._waiting and (self._waiting[0].cancelled() or self._has_room()):
+        while self._waiting and (self._waiting[0].cancelled() or self._has_free_place()):
             turn = self._waiting.popleft()
             if not turn.cancelled():
                 self._taken += 1

@@ -15,7 +15,7 @@ from rondel.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from rondel.memory.recall import Recall
-    from rondel.memory.rows import Person
+    from rondel.memory.rows import PersonKey
 
 POLL_SECONDS = 2.0
 
@@ -25,11 +25,11 @@ async def watch(db: Database, memory_in_use: Callable[[], "Recall | None"]) -> N
     seen: list[int | None] = [None, None]
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        if (memory := memory_in_use()) and (versions := memory.shelves.versions()):
+        if (memory := memory_in_use()) and (versions := memory.indexes.versions()):
             with contextlib.suppress(StoreError):
                 if (latest := await db.read(_latest_erasure)) != seen[0]:
                     for who in await db.read(_outdated, versions):
-                        memory.shelves.drop(who)
+                        memory.indexes.drop(who)
                 seen = [seen[1], latest]
 
 
@@ -38,6 +38,6 @@ def _latest_erasure(tx: Transaction) -> int | None:
     return int(rows[0][0]) if rows else None
 
 
-def _outdated(tx: Transaction, versions: Mapping["Person", str]) -> list["Person"]:
+def _outdated(tx: Transaction, versions: Mapping["PersonKey", str]) -> list["PersonKey"]:
     sql = f"SELECT 1 FROM people WHERE {THEIRS} AND version = ?"
     return [who for who, version in versions.items() if not tx.execute(sql, (*who, version))]

@@ -117,8 +117,8 @@ def delete_thread(
     episodes: list[Any] = []
     if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):
         sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING 1"
-        episodes += rows.among(tx, sql, rows.Person(*owner), cleared.run_ids)
-        rows.changed(tx, rows.Person(*owner))
+        episodes += rows.among(tx, sql, rows.PersonKey(*owner), cleared.run_ids)
+        rows.changed(tx, rows.PersonKey(*owner))
     counts = {
         "runs": len(cleared.run_ids),
         "cancelled": cleared.cancelled,

@@ -70,7 +70,7 @@ def _run(run: RunRef, entries: list[Entry], files: list[Any], viewer: Viewer) ->
 def _all_but_runs(tx: Transaction, who: Person, viewer_of: ViewerOf) -> Json:
     from rondel.memory import card, rows
 
-    person, viewer = rows.Person(*who.stored), viewer_of("")
+    person, viewer = rows.PersonKey(*who.stored), viewer_of("")
     asked = approvals.search(tx, approvals.Which(None, who.tenant, who.user), _ALL)
     decided = [approvals.get(tx, approvals.Which(id)) for id, _, _ in decided_by(tx, who)]
     about = audit.search(tx, audit.Which(who.tenant, user=who.user), 0, _ALL)

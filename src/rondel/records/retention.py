@@ -180,7 +180,7 @@ def _remove_memories(tx: Transaction, due: Query) -> int:
     tenant, cutoff = due.values
     theirs, removed = defaultdict(list), 0
     for user, id in due.first(tx, '"user", id', "ORDER BY at"):
-        theirs[rows.Person(tenant, user)].append(id)
+        theirs[rows.PersonKey(tenant, user)].append(id)
     for who, ids in sorted(theirs.items()):
         tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", who)
         for id in ids:

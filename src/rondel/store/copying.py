@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import psycopg
 
 # A worker leaves rows here merely by starting, so they do not make a database one that is in use.
-_TRACES = ("workers", "inbox_agents")
+_WRITTEN_AT_START = ("workers", "inbox_agents")
 
 
 def copy(source: str, target: str) -> dict[str, int]:
@@ -26,7 +26,7 @@ def copy(source: str, target: str) -> dict[str, int]:
         raise ConfigError("The source must be a SQLite file, and the target a postgresql:// address.")
     from rondel.store.postgres import connection as postgres
 
-    server = postgres.Server(target)
+    server = postgres.Connector(target)
     with _opened(source, migrate=True) as old, old.transaction(write=True):
         now = old.now()
         if old.execute(
@@ -38,7 +38,7 @@ def copy(source: str, target: str) -> dict[str, int]:
                 f"A worker is still using {source}, and its runs would be done twice. Stop it first. "
                 "If it has crashed, wait for its lease to run out."
             )
-        with contextlib.closing(postgres.Session(server)) as session:
+        with contextlib.closing(postgres.ThreadSession(server)) as session:
             session.migrate()
         try:
             with server.open() as new, new.transaction():
@@ -47,28 +47,28 @@ def copy(source: str, target: str) -> dict[str, int]:
             raise StoreError(f"{server.explain(error)} Run the copy again.") from None
 
 
-def _fill(old: sqlite.Connection, new: "psycopg.Connection[Any]", shown: str) -> dict[str, int]:
+def _fill(old: sqlite.SqliteConnection, new: "psycopg.Connection[Any]", shown: str) -> dict[str, int]:
     # In the order in which they were made, so that each comes after those that it refers to.
     found = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%' ORDER BY rowid"
     tables = [name for (name,) in old.execute(found)]
     new.execute(schema.UNHURRIED)
     new.execute(f"LOCK {_quoted(tables)} IN EXCLUSIVE MODE")
     alive = "workers WHERE alive_until > date_part('epoch', clock_timestamp())"
-    for rows in (alive, *(_quoted([table]) for table in tables if table not in _TRACES)):
+    for rows in (alive, *(_quoted([table]) for table in tables if table not in _WRITTEN_AT_START)):
         if new.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall():
             what = "has a live worker" if rows == alive else f"has rows in {rows}"
             raise Conflict(
                 f"{shown} is in use: it {what}. Nothing was copied. "
                 "Give an empty database, or end the address with ?schema=NAME for a new schema."
             )
-    for table in _TRACES:
+    for table in _WRITTEN_AT_START:
         new.execute(f"DELETE FROM {table}")
     counts = {table: _copy_table(old, new, table) for table in tables}
     new.execute(f"ANALYZE {_quoted(tables)}")
     return counts
 
 
-def _copy_table(old: sqlite.Connection, new: "psycopg.Connection[Any]", table: str) -> int:
+def _copy_table(old: sqlite.SqliteConnection, new: "psycopg.Connection[Any]", table: str) -> int:
     import psycopg
 
     columns = dict(old.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
@@ -117,14 +117,14 @@ def backup(source: str, target: Path) -> None:
             try:
                 old.save_as(str(draft))
             except sqlite3.Error as error:
-                no_room = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-                raise sqlite.explain(str(target) if no_room else source, error) from None
+                disk_full = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+                raise sqlite.explain(str(target) if disk_full else source, error) from None
             sqlite.verify(str(draft), named=source)
             draft.rename(target)
 
 
 @contextlib.contextmanager
-def _opened(path: str, *, migrate: bool) -> Iterator[sqlite.Connection]:
+def _opened(path: str, *, migrate: bool) -> Iterator[sqlite.SqliteConnection]:
     if not Path(path).is_file():
         raise ConfigError(f"There is no database file {path}.")
     with contextlib.closing(sqlite.connect(path, migrate=migrate)) as connection:

@@ -51,11 +51,11 @@ class Database:
         from rondel.store.postgres import connection as postgres
         from rondel.store.postgres import pool
 
-        server = postgres.Server(self.path)
-        with contextlib.closing(postgres.Session(server)) as session:
+        server = postgres.Connector(self.path)
+        with contextlib.closing(postgres.ThreadSession(server)) as session:
             session.migrate()
             session.tidy()
-        stack.callback(pool.Listener(server, on_change).close)
+        stack.callback(pool.ChangeListener(server, on_change).close)
         self._write, self._write_at_once, self._read = (
             stack.enter_context(contextlib.closing(pool.Pool(server, size, write=write))).put
             # A heartbeat has a connection to itself, so that it never queues behind the runs' writes.

@@ -69,7 +69,7 @@ class Flattener:
             return self._model(value)
         if table := table_of(value):
             columns = self._list(table.columns)
-            rows = [self._row(row) for row in self._while_room(table.rows)]
+            rows = [self._row(row) for row in self._until_full(table.rows)]
             return {"columns": columns, "rows": rows}
         if (fields := record_of(value)) is not None:
             return self._object(fields)
@@ -119,11 +119,11 @@ class Flattener:
         return [self.plain(cell) for cell in (row.values() if isinstance(row, Mapping) else row)]
 
     def _list(self, items: Iterable[Any]) -> list[Any]:
-        return [self.plain(item) for item in self._while_room(items)]
+        return [self.plain(item) for item in self._until_full(items)]
 
     def _object(self, pairs: Pairs) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for key, value in self._while_room(pairs):
+        for key, value in self._until_full(pairs):
             name = label = self._label(key)
             repeat = 1
             while label in found:  # The keys 1 and "1" are two, and so are a join's two columns named id.
@@ -138,7 +138,7 @@ class Flattener:
         label = self.plain(key)
         return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
 
-    def _while_room(self, items: Iterable[T]) -> Iterator[T]:
+    def _until_full(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
             if self._values > limits.RESULT_VALUES or self._chars > limits.RESULT_CHARS or not self._wanted():
                 self.cut = True

@@ -14,7 +14,7 @@ from rondel.core.files import Change
 from rondel.core.journal import Entry, Identity
 from rondel.core.run import Citation, Event, Run
 from rondel.core.state import RunState
-from rondel.guard.given import Given
+from rondel.guard.given import RunInputs
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
 from rondel.settings.server import Role as Role
@@ -50,7 +50,7 @@ class Viewer(NamedTuple):
             return value
         instructions = self.agent.instructions if self.agent else ""
         # A sub-agent's input is its parent's model's words, not a person's.
-        given = Given(lambda: typed_in(state) if state and not state.parent else ())
+        given = RunInputs(lambda: typed_in(state) if state and not state.parent else ())
         return cast(T, Guard(rules_for(self.secrets, instructions), given=given).json(value))
 
 

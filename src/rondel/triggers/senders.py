@@ -22,7 +22,7 @@ class Unverified(RondelError):
     """Nothing shows that the request came from the sender, just now."""
 
 
-class Event(NamedTuple):
+class WebhookEvent(NamedTuple):
     payload: Any
     names: Sequence[str] = ("",)  # What `events` may call it, the most exact first.
     id: str | None = None
@@ -31,7 +31,7 @@ class Event(NamedTuple):
 
 class Sender(NamedTuple):
     verify: Callable[[Sequence[str], Headers, bytes], None]
-    read: Callable[[Headers, bytes], Event]  # Raises ValueError.
+    read: Callable[[Headers, bytes], WebhookEvent]  # Raises ValueError.
 
 
 def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
@@ -50,16 +50,16 @@ def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> N
     raise Unverified(_NO_MATCH)
 
 
-def _read_standard(headers: Headers, body: bytes) -> Event:
+def _read_standard(headers: Headers, body: bytes) -> WebhookEvent:
     payload = _parse(body)
-    return Event(payload, [_text(payload, "type")], headers["webhook-id"])
+    return WebhookEvent(payload, [_text(payload, "type")], headers["webhook-id"])
 
 
 def _verify_github(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
     _match(secrets, body, "sha256=", [_header(headers, "x-hub-signature-256")])
 
 
-def _read_github(headers: Headers, body: bytes) -> Event:
+def _read_github(headers: Headers, body: bytes) -> WebhookEvent:
     # Content-Type is not signed, so the body itself says which form it has.
     if body.startswith(b"payload="):
         payload = jsontext.parse(
@@ -69,8 +69,10 @@ def _read_github(headers: Headers, body: bytes) -> Event:
         payload = _parse(body)
     name, action = headers.get("x-github-event", ""), _text(payload, "action")
     if name == "ping":
-        return Event(payload, reply={"ignored": "ping"})
-    return Event(payload, [f"{name}.{action}", name] if action else [name], headers.get("x-github-delivery"))
+        return WebhookEvent(payload, reply={"ignored": "ping"})
+    return WebhookEvent(
+        payload, [f"{name}.{action}", name] if action else [name], headers.get("x-github-delivery")
+    )
 
 
 def _verify_stripe(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
@@ -79,9 +81,9 @@ def _verify_stripe(secrets: Sequence[str], headers: Headers, body: bytes) -> Non
     _match(secrets, stamp + b"." + body, "v1=", parts)
 
 
-def _read_stripe(headers: Headers, body: bytes) -> Event:
+def _read_stripe(headers: Headers, body: bytes) -> WebhookEvent:
     payload = _parse(body)
-    return Event(payload, [_text(payload, "type")], _text(payload, "id"))
+    return WebhookEvent(payload, [_text(payload, "type")], _text(payload, "id"))
 
 
 def _verify_slack(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
@@ -89,17 +91,17 @@ def _verify_slack(secrets: Sequence[str], headers: Headers, body: bytes) -> None
     _match(secrets, b"v0:" + stamp + b":" + body, "v0=", [_header(headers, "x-slack-signature")])
 
 
-def _read_slack(headers: Headers, body: bytes) -> Event:
+def _read_slack(headers: Headers, body: bytes) -> WebhookEvent:
     payload = _parse(body)
     if _text(payload, "type") == "url_verification":
-        return Event(payload, reply={"challenge": jsontext.well_formed(_text(payload, "challenge"))})
+        return WebhookEvent(payload, reply={"challenge": jsontext.well_formed(_text(payload, "challenge"))})
     if _text(payload, "type") != "event_callback":
-        return Event(payload, reply={"ignored": "not an event"})
+        return WebhookEvent(payload, reply={"ignored": "not an event"})
     payload.pop("token", None)  # The app's verification token, which no model should be shown.
     if _from_a_bot(payload):
-        return Event(payload, reply={"ignored": "from a bot"})
+        return WebhookEvent(payload, reply={"ignored": "from a bot"})
     name = ".".join(filter(None, (_text(payload, "event", "type"), _text(payload, "event", "subtype"))))
-    return Event(payload, [name], _text(payload, "event_id"))
+    return WebhookEvent(payload, [name], _text(payload, "event_id"))
 
 
 def _from_a_bot(payload: dict[str, Any]) -> bool:

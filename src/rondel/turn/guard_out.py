@@ -8,14 +8,14 @@ from rondel.common import jsontext
 from rondel.common.secrets import Secrets
 from rondel.core.messages import Preamble
 from rondel.core.state import Leg, RunState
-from rondel.guard.given import Given
+from rondel.guard.given import RunInputs
 from rondel.guard.links import Links
-from rondel.guard.outgoing import Guard, Rules, without_markers
+from rondel.guard.outgoing import Guard, OutputRules, without_markers
 from rondel.turn.session import History, answer_of
 
 _EXCERPT_CHARS = 500
 
-rules_for = functools.lru_cache(256)(Rules)
+rules_for = functools.lru_cache(256)(OutputRules)
 
 
 class _Markers:
@@ -45,7 +45,7 @@ def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: His
         rules_for(secrets, instructions),
         markers=_Markers(state) if state.cites else None,
         flagged="injection" in state.flags,
-        given=Given(lambda: (text for turn in turns for text in typed_in(turn)), read),
+        given=RunInputs(lambda: (text for turn in turns for text in typed_in(turn)), read),
     )
 
 
@@ -69,14 +69,14 @@ def _read_in(turn: RunState) -> Iterator[str]:
 
 def _without_echoes(leg: Leg) -> str:
     """An error or a sub-agent may repeat a link that the model wrote, which does not make it a given one."""
-    return Links(Given(lambda: [leg.call.arguments]).has_link).close(leg.text)
+    return Links(RunInputs(lambda: [leg.call.arguments]).has_link).close(leg.text)
 
 
 def said_in(turn: RunState, text: str) -> str:
     """What the model said beside an earlier turn's calls, without the markers that were that turn's own."""
     if not turn.cites:
         return text
-    given = Given(lambda: typed_in(turn), lambda: _read_in(turn))
+    given = RunInputs(lambda: typed_in(turn), lambda: _read_in(turn))
     return without_markers(text, lambda marker: marker not in given.markers)
 
 
@@ -84,7 +84,7 @@ def given_answer(state: RunState, pin: Preamble, text: str) -> str:
     """An answer in the history that came with the message. Nothing says what it cited, so quotations stay."""
     if not state.cites or pin.schema is not None:
         return text
-    given = Given(lambda: [pin.instructions, *typed_in(state)])
+    given = RunInputs(lambda: [pin.instructions, *typed_in(state)])
     return without_markers(text, lambda marker: marker not in given.markers)
 
 

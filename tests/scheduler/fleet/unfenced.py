@@ -11,7 +11,7 @@ from rondel.store.journals import journal, writer
 from rondel.store.postgres import pipeline
 from rondel.store.work import leases
 
-execute_many = pipeline.Connection.execute_many
+execute_many = pipeline.PostgresConnection.execute_many
 
 
 def without_clashes(self, sql, rows):
@@ -20,5 +20,5 @@ def without_clashes(self, sql, rows):
 
 journal.fence = writer.fence = lambda tx, run, epoch: None  # The check of the epoch,
 leases.lost = lambda tx, holds: set()  # the worker's own look for runs that it has lost,
-pipeline.Connection.execute_many = without_clashes  # and the unique number of each entry.
+pipeline.PostgresConnection.execute_many = without_clashes  # and the unique number of each entry.
 chaos.main()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rondel.builtin.files.confined import Place, is_private, read
-from rondel.builtin.files.text import Text
+from rondel.builtin.files.text import TextFile
 from rondel.builtin.walk import BULKY, walk
 from rondel.builtin.workspace import inode
 from rondel.common.errors import ToolError
@@ -50,7 +50,7 @@ def search(place: Place, pattern: str, glob: str | None, literal: bool, ignore_c
                         break
                     if stat.S_ISREG(status.st_mode):
                         try:
-                            text = Text(read(one), one.path).text
+                            text = TextFile(read(one), one.path).text
                         except (ToolError, OSError):
                             skipped += 1
                         else:

@@ -24,7 +24,7 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-class Text:
+class TextFile:
     def __init__(self, data: bytes, path: str) -> None:
         self._data = data
         self._path = path

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from rondel.builtin.files import confined, search
 from rondel.builtin.files.confined import FILE_BYTES, Place
-from rondel.builtin.files.text import Text, diff, encode, lines_of, unix
+from rondel.builtin.files.text import TextFile, diff, encode, lines_of, unix
 from rondel.builtin.workspace import Workspaces, full_path, locked
 from rondel.common import checks, limits
 from rondel.common.errors import ToolError
@@ -54,12 +54,16 @@ class Files(Toolset):
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
-        desk = _Desk(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
-        readers: list[Callable[..., Any]] = [desk.list_files, desk.read_file, desk.search_files]
+        file_tools = _FileTools(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
+        readers: list[Callable[..., Any]] = [
+            file_tools.list_files,
+            file_tools.read_file,
+            file_tools.search_files,
+        ]
         tools: list[Tool[..., Any]] = [Tool(function, effect="read") for function in readers]
         writers: dict[Callable[..., Any], Callable[..., str]] = {
-            desk.write_file: desk.preview_write,
-            desk.edit_file: desk.preview_edit,
+            file_tools.write_file: file_tools.preview_write,
+            file_tools.edit_file: file_tools.preview_edit,
         }
         for function, preview in () if self.read_only else writers.items():
             approval = _could_be_written if self.approval is True else self.approval
@@ -84,16 +88,16 @@ def _could_be_written(path: str) -> bool:
     return True
 
 
-class _Draft(NamedTuple):
+class _NewContents(NamedTuple):
     data: bytes
     facts: dict[str, int]
 
 
 # Given the file as it is, or None if there is none, and its path.
-_Plan = Callable[[bytes | None, str], _Draft]
+_Plan = Callable[[bytes | None, str], _NewContents]
 
 
-class _Desk:
+class _FileTools:
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
 
@@ -130,7 +134,7 @@ class _Desk:
                 raise ToolError(f"{path} is an image of more than {limits.IMAGE_BYTES:,} bytes.")
             facts = {"path": place.path, "media_type": media_type, "bytes": len(data)}
             return Output(facts, images=[File(data, media_type, name=place.path)])
-        return Output({"path": place.path} | _page(Text(data, path).text, start_line, max_lines))
+        return Output({"path": place.path} | _page(TextFile(data, path).text, start_line, max_lines))
 
     def search_files(
         self,
@@ -228,7 +232,7 @@ def _changed_lines(shown: str) -> list[str]:
     return [line for line in lines_of(shown) if line.startswith(("+", "-"))]
 
 
-def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _Draft]:
+def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _NewContents]:
     before = confined.read(place) if place.status else None
     # Renaming over it would succeed, whatever its mode says.
     if place.status and not place.status.st_mode & 0o222:
@@ -240,26 +244,26 @@ def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _Draft]:
 
 
 def _writing(content: str) -> _Plan:
-    def plan(before: bytes | None, path: str) -> _Draft:
+    def plan(before: bytes | None, path: str) -> _NewContents:
         old = _text(before, path)
-        return _Draft(old.rewritten(content) if old and before else encode(content, "utf-8", path), {})
+        return _NewContents(old.rewritten(content) if old and before else encode(content, "utf-8", path), {})
 
     return plan
 
 
 def _editing(old: str, new: str, everywhere: bool) -> _Plan:
-    def plan(before: bytes | None, path: str) -> _Draft:
+    def plan(before: bytes | None, path: str) -> _NewContents:
         if before is None:
             raise ToolError(f"There is no file {path}. Create it with write_file.")
-        data, count = Text(before, path).replaced(old, new, everywhere=everywhere, most_chars=FILE_BYTES)
-        return _Draft(data, {"replacements": count})
+        data, count = TextFile(before, path).replaced(old, new, everywhere=everywhere, most_chars=FILE_BYTES)
+        return _NewContents(data, {"replacements": count})
 
     return plan
 
 
-def _text(data: bytes | None, path: str) -> Text | None:
+def _text(data: bytes | None, path: str) -> TextFile | None:
     with contextlib.suppress(ToolError):
-        return None if data is None else Text(data, path)
+        return None if data is None else TextFile(data, path)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Runs a command under the warden, and keeps the start and end of what it prints."""
+"""Runs a command under the supervisor, and keeps the start and end of what it prints."""
 
 import asyncio
 import json
@@ -25,10 +25,10 @@ class Limits(NamedTuple):
 async def run(
     argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Limits, *, hold: Sequence[int] = ()
 ) -> dict[str, Any]:
-    """The warden keeps the descriptors in `hold`, and so their locks, until the last process has gone."""
+    """The supervisor keeps the descriptors in `hold`, and so their locks, until the last process has gone."""
     with tempfile.TemporaryFile() as report:
         with refusing("The command could not start"):
-            warden = await asyncio.create_subprocess_exec(
+            supervisor = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
@@ -36,19 +36,19 @@ async def run(
                 pass_fds=(report.fileno(), *hold),
                 start_new_session=True,  # Ctrl-C is for the worker, which may want to drain.
             )
-        orders = warden.stdin
-        assert orders and warden.stdout and warden.stderr
+        control = supervisor.stdin
+        assert control and supervisor.stdout and supervisor.stderr
         plan = {"argv": argv, "env": env, "cwd": str(cwd), "report": report.fileno(), "hold": hold}
         plan |= {"seconds": limits.seconds, "memory": limits.memory, "processes": PROCESSES}
-        orders.write(f"{json.dumps(plan)}\n".encode())
-        out, err = _Kept(limits.output), _Kept(limits.output)
+        control.write(f"{json.dumps(plan)}\n".encode())
+        out, err = _Capture(limits.output), _Capture(limits.output)
         ended = asyncio.gather(
-            out.fill(warden.stdout, orders), err.fill(warden.stderr, orders), warden.wait()
+            out.fill(supervisor.stdout, control), err.fill(supervisor.stderr, control), supervisor.wait()
         )
         try:
             await asyncio.shield(ended)
         finally:
-            _stop(orders)
+            _stop(control)
             await ended
         report.seek(0)
         if not (verdict := report.read()):
@@ -65,27 +65,27 @@ async def run(
     }
 
 
-def _stop(orders: asyncio.StreamWriter) -> None:
+def _stop(control: asyncio.StreamWriter) -> None:
     # Closing is not enough where a fork of the worker holds the pipe too.
-    if not orders.is_closing():
-        orders.write(b"stop\n")
-        orders.close()
+    if not control.is_closing():
+        control.write(b"stop\n")
+        control.close()
 
 
-class _Kept:
+class _Capture:
     def __init__(self, most: int) -> None:
         self.size = 0
         self._most = most
         self._data = bytearray()
 
-    async def fill(self, stream: asyncio.StreamReader, orders: asyncio.StreamWriter) -> None:
+    async def fill(self, stream: asyncio.StreamReader, control: asyncio.StreamWriter) -> None:
         while chunk := await stream.read(1 << 18):
             self.size += len(chunk)
             self._data += chunk
             if (excess := len(self._data) - self._most) > 0:
                 del self._data[self._most // 2 : self._most // 2 + excess]
             if self.size > FLOOD_BYTES:
-                _stop(orders)
+                _stop(control)
 
     def text(self) -> str:
         data, half = self._data, self._most // 2

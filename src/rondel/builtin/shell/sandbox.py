@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from rondel.builtin.shell import process
-from rondel.builtin.shell.scan import Survey, survey
+from rondel.builtin.shell.scan import FolderScan, scan_folder
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv
 from rondel.common.errors import ConfigError, RondelError
 
@@ -64,7 +64,7 @@ class Sandbox:
         )
 
     def command(
-        self, folder: Path, found: Survey, private: set[Inode], *, read_only: bool, guard_git: bool
+        self, folder: Path, found: FolderScan, private: set[Inode], *, read_only: bool, guard_git: bool
     ) -> list[str]:
         """Everything up to the program. The workspace must stay locked, or its paths could be swapped."""
         argv = [str(self._program), *self._base]
@@ -74,7 +74,7 @@ class Sandbox:
         for mount, source in self._mounts.items():
             argv += ["--ro-bind", str(source), str(mount)]
             if source.is_dir():
-                for path, is_folder in survey(source, self._workspaces.private(source)).hidden.items():
+                for path, is_folder in scan_folder(source, self._workspaces.private(source)).hidden.items():
                     argv += _hide(f"{mount}/{path}", is_folder=is_folder)
             elif inode(source.stat()) in private:
                 argv += _hide(str(mount), is_folder=False)
@@ -104,7 +104,7 @@ def _source(mount: Path, workspaces: Workspaces) -> Path:
     return source
 
 
-def _anchors(found: Survey) -> list[str]:
+def _anchors(found: FolderScan) -> list[str]:
     """The folders above whatever is private by its path. A mount cannot be renamed, so each becomes one."""
     paths = [PurePosixPath(path) for path in found.hidden]
     return sorted({str(up) for path in paths if not is_dotenv(path.name) for up in path.parents[:-1]})

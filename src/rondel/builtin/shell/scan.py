@@ -14,18 +14,18 @@ from rondel.core.files import Change
 ENTRIES = 500_000
 
 
-class Survey(NamedTuple):
+class FolderScan(NamedTuple):
     versions: dict[str, int]  # Of each file and link that is not git's.
     hidden: dict[str, bool]  # Whether it is a folder.
     git: list[str]
     dotenv_links: list[str]
 
 
-def survey(folder: Path, private: set[Inode]) -> Survey:
+def scan_folder(folder: Path, private: set[Inode]) -> FolderScan:
     def enter(entry: os.DirEntry[str]) -> bool:
         return inode(entry.stat(follow_symlinks=False)) not in private
 
-    found = Survey({}, {}, [], [])
+    found = FolderScan({}, {}, [], [])
     with opened(folder) as top:
         for count, (path, entry, _, closed) in enumerate(walk(top, enter)):
             if count >= ENTRIES:
@@ -52,7 +52,7 @@ def survey(folder: Path, private: set[Inode]) -> Survey:
     return found
 
 
-def changes(before: Survey, after: Survey) -> list[Change]:
+def changes(before: FolderScan, after: FolderScan) -> list[Change]:
     old, new = before.versions, after.versions
     return [
         Change(path, "created" if path not in old else "deleted" if path not in new else "modified")

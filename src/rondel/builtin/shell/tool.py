@@ -11,7 +11,7 @@ from typing import Any
 
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
-from rondel.builtin.shell.scan import Survey, changes, survey
+from rondel.builtin.shell.scan import FolderScan, changes, scan_folder
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dotenv, locked, refusing
 from rondel.common import checks
 from rondel.common.errors import ConfigError, ToolError
@@ -25,7 +25,7 @@ log = logging.getLogger("rondel")
 _COMMAND_BYTES = 100_000
 _CHANGES_SHOWN = 30
 _CHANGES_KEPT = 10_000
-_SURVEY_SECONDS = 60
+_SCAN_SECONDS = 60
 
 
 class Shell(Toolset):
@@ -122,8 +122,8 @@ class _Runner:
             effect="read" if settings.read_only else "write",
             approval=False if self._fault else settings.approval,
             approver=settings.approver,
-            # It may wait as long as it may run. The warden stops it first, so the model gets the output.
-            timeout=2 * settings.timeout + _SURVEY_SECONDS,
+            # It may wait as long as it may run. The supervisor stops it first, so the model gets the output.
+            timeout=2 * settings.timeout + _SCAN_SECONDS,
             preview=self._preview,
         )
         made.check()
@@ -146,7 +146,9 @@ class _Runner:
             argv, cwd = [*wrapper, self._shell, "-c", "--", command], Path("/") if wrapper else folder
             result = await process.run(argv, env | settings.env, cwd, self._limits, hold=[lock])
             try:
-                after = before if settings.read_only else await asyncio.to_thread(survey, folder, private)
+                after = (
+                    before if settings.read_only else await asyncio.to_thread(scan_folder, folder, private)
+                )
             except (OSError, ToolError):  # The command has run, so this is no reason to say that it has not.
                 return Output(result | {"changed_files": None})
         changed = await asyncio.to_thread(changes, before, after)
@@ -155,13 +157,13 @@ class _Runner:
             result | {"changed_files": len(changed), "changes": shown}, changes=changed[:_CHANGES_KEPT]
         )
 
-    def _prepare(self, folder: Path) -> tuple[list[str], set[Inode], Survey]:
+    def _prepare(self, folder: Path) -> tuple[list[str], set[Inode], FolderScan]:
         settings = self._settings
         with refusing("Not run. The workspace or a mount cannot be checked"):
             if self._sandbox and not settings.read_only:
                 self.workspaces.occupy(folder)
             private = self.workspaces.private(folder)
-            found = survey(folder, private)
+            found = scan_folder(folder, private)
             if not self._sandbox:
                 return [], private, found
             if settings.workspace and settings.shared and not settings.read_only:
@@ -186,7 +188,7 @@ def _check(command: str) -> None:
         raise ToolError("Not run. The command is empty.")
 
 
-def _check_links(folder: Path, found: Survey) -> None:
+def _check_links(folder: Path, found: FolderScan) -> None:
     """A link cannot be covered, so one command could remove it and the next would see what it led to."""
     for link in found.dotenv_links:
         target = Path(os.path.realpath(folder / link))

@@ -78,9 +78,9 @@ def _read(db: str) -> list[_Waiting]:
     if address.is_postgres(db):
         from rondel.store.postgres import connection as postgres
 
-        server = postgres.Server(db)
+        server = postgres.Connector(db)
         exists = "SELECT 1 FROM pg_tables WHERE tablename = 'runs' AND schemaname = ?"
-        with contextlib.closing(postgres.Session(server)) as session:
+        with contextlib.closing(postgres.ThreadSession(server)) as session:
             return session.run(
                 lambda tx: _waiting(tx) if tx.execute(exists, [server.url.schema]) else [], write=False
             )

@@ -10,15 +10,15 @@ from pathlib import Path
 from rondel.common.errors import ConfigError, missing_extra
 from rondel.models.local import fetch
 from rondel.models.local.header import trained_window
-from rondel.models.local.server import Server, launch
+from rondel.models.local.server import LlamaServer, launch
 
-__all__ = ["Server", "check", "require", "start"]
+__all__ = ["LlamaServer", "check", "require", "start"]
 
 # The default model takes 192 KB of memory for each token of window, so this is 0.8 GB.
 DEFAULT_WINDOW = 4096
 
 _EXTRA = ("xllamacpp", "gguf", "numpy", "huggingface_hub", "filelock")
-_servers: dict[tuple[Path, int], Server] = {}
+_servers: dict[tuple[Path, int], LlamaServer] = {}
 _starting = threading.Lock()
 
 
@@ -37,7 +37,7 @@ def check(path: Path | None) -> str:
     return f"ready at {file}"
 
 
-def start(path: Path | None, window: int | None) -> Server:
+def start(path: Path | None, window: int | None) -> LlamaServer:
     """The server for a GGUF file, or for the default model. Blocks until it can answer.
 
     Calls with the same arguments share one server. If that one has died, a new one takes its place.

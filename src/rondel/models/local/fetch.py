@@ -117,11 +117,11 @@ def _check_space(folder: Path, needed: int) -> None:
 def _download(name: str, scratch: Path) -> Path:
     from huggingface_hub import constants, hf_hub_download
 
-    from rondel.models.local.progress import Bar
+    from rondel.models.local.progress import DownloadBar
 
     try:
         # The model is public, so the user's token, which may have expired, stays at home.
-        return Path(hf_hub_download(REPO, name, cache_dir=scratch, token=False, tqdm_class=Bar))
+        return Path(hf_hub_download(REPO, name, cache_dir=scratch, token=False, tqdm_class=DownloadBar))
     except Exception as error:  # The client lets through the errors of several HTTP libraries.
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
             raise
@@ -135,9 +135,9 @@ def _download(name: str, scratch: Path) -> Path:
 
 def _convert(sources: dict[str, Path], draft: Path) -> None:
     from rondel.models.local.convert import convert
-    from rondel.models.local.progress import Bar
+    from rondel.models.local.progress import DownloadBar
 
-    with Bar(desc="Converting", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+    with DownloadBar(desc="Converting", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         convert(sources, draft, chat_template(), lambda done, total: bar.update(100 * done // total - bar.n))
     # Otherwise a power cut could leave the final name on a file whose data never reached the disk.
     with draft.open("r+b") as file:

@@ -6,7 +6,7 @@ from typing import Any
 from huggingface_hub.utils.tqdm import tqdm
 
 
-class Bar(tqdm):
+class DownloadBar(tqdm):
     """Redraws in place on a terminal. Anywhere else it writes a plain line every ten seconds."""
 
     def __init__(self, **options: Any) -> None:

@@ -20,7 +20,7 @@ from rondel.models.local.cpus import usable_cores
 
 
 @dataclass(frozen=True)
-class Server:
+class LlamaServer:
     """A running Chat Completions server. `window` is the most tokens that one request can hold."""
 
     base_url: str
@@ -33,7 +33,7 @@ class Server:
         return self.process.poll() is None
 
 
-def launch(path: Path, window: int, template: str | None) -> Server:
+def launch(path: Path, window: int, template: str | None) -> LlamaServer:
     """Load a model and wait until it is served. With no `template`, the file's own is used."""
     api_key = secrets.token_urlsafe(32)
     settings = {
@@ -55,7 +55,7 @@ def launch(path: Path, window: int, template: str | None) -> Server:
         atexit.register(_stop, process)
         if answer := _exchange(process, json.dumps(settings)):
             ready = json.loads(answer)
-            return Server(f"{ready['address']}/v1", api_key, ready["window"], process)
+            return LlamaServer(f"{ready['address']}/v1", api_key, ready["window"], process)
         _stop(process)
         log.seek(0)
         reason = _reason(log.read().decode(errors="replace"), process.returncode)

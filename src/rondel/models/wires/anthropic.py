@@ -116,24 +116,24 @@ class Anthropic(Wire):
             headers["x-api-key"] = self.target.api_key
         return headers
 
-    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+    def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         # One mark at the end caches this run's prefix; one after the instructions serves other threads too.
         cached = self.target.model.options.get("cache_control", _CACHED)
         body: Json = {"cache_control": cached}
-        if pin.instructions.strip():
+        if preamble.instructions.strip():
             mark = {"cache_control": cached} if cached else {}
-            body["system"] = [{"type": "text", "text": pin.instructions, **mark}]
-        if pin.tools:
+            body["system"] = [{"type": "text", "text": preamble.instructions, **mark}]
+        if preamble.tools:
             body["tools"] = [
                 {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-                for tool in pin.tools
+                for tool in preamble.tools
             ]
             if tools_off:
                 body["tool_choice"] = {"type": "none"}
         if (
-            pin.schema is not None
+            preamble.schema is not None
             and native_schema
-            and (schema := strict.narrow(pin.schema, require_all=False))
+            and (schema := strict.narrow(preamble.schema, require_all=False))
         ):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return body

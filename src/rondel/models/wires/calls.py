@@ -11,7 +11,7 @@ _STANDARD = frozenset({"id", "index", "type", "function"})
 
 
 @dataclass
-class _Open:
+class _PartialCall:
     id: str
     index: Any
     name: str = ""
@@ -29,9 +29,9 @@ class _Open:
 
 class CallAccumulator:
     def __init__(self) -> None:
-        self._calls: list[_Open] = []
-        self._by_id: dict[str, list[_Open]] = {}
-        self._by_index: dict[Any, _Open] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_id: dict[str, list[_PartialCall]] = {}
+        self._by_index: dict[Any, _PartialCall] = {}
 
     def add(self, fragment: dict[str, Any], *, new: bool = False) -> None:
         function = fragment.get("function") or {}
@@ -47,7 +47,7 @@ class CallAccumulator:
                 call_id = call_id or call.id
                 call = None
         if call is None:
-            call = _Open(call_id, index)
+            call = _PartialCall(call_id, index)
             self._calls.append(call)
             self._by_id.setdefault(call_id, []).append(call)
         if index is not None:
@@ -57,7 +57,7 @@ class CallAccumulator:
         call.arguments.append(arguments)
         call.extra |= {key: value for key, value in fragment.items() if key not in _STANDARD and value}
 
-    def _continued(self, call_id: str, index: Any, name: str, arguments: str) -> _Open | None:
+    def _continued(self, call_id: str, index: Any, name: str, arguments: str) -> _PartialCall | None:
         """The call that a fragment belongs to, or None if it starts one."""
         if call_id:
             same = self._by_id.get(call_id)
@@ -77,7 +77,7 @@ class CallAccumulator:
         # A name marks a new call, except on servers that repeat it with every fragment.
         return call if (name, index) == (call.name, call.index) else None
 
-    def _drifted(self, arguments: str) -> _Open | None:
+    def _drifted(self, arguments: str) -> _PartialCall | None:
         unfinished = [call for call in self._calls if not call.is_whole()]
         if len(unfinished) > 1 and arguments:
             raise ValueError("a fragment of a tool call could belong to several calls")

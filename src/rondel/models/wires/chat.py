@@ -131,15 +131,19 @@ class Chat(Wire):
         if self._openai or _OPENAI_MODEL.match(target.model.id):
             self.limit_key = "max_completion_tokens"
 
-    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+    def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         body: Json = {"stream_options": {"include_usage": True}}
-        if pin.tools and not (tools_off and self.target.provider.ignores_tool_choice):
-            body["tools"] = [{"type": "function", "function": tool} for tool in pin.tools]
+        if preamble.tools and not (tools_off and self.target.provider.ignores_tool_choice):
+            body["tools"] = [{"type": "function", "function": tool} for tool in preamble.tools]
             if tools_off:
                 body["tool_choice"] = "none"
         # Most servers enforce a schema on the whole reply, which would rule out calling a tool.
-        if pin.schema is not None and native_schema and (self._openai or tools_off or not pin.tools):
-            if format := strict.openai_format(pin.schema):
+        if (
+            preamble.schema is not None
+            and native_schema
+            and (self._openai or tools_off or not preamble.tools)
+        ):
+            if format := strict.openai_format(preamble.schema):
                 body["response_format"] = {"type": "json_schema", "json_schema": format}
         if self.target.model.provider == "openrouter" and self.target.model.id.startswith("anthropic/"):
             body["cache_control"] = {"type": "ephemeral"}
@@ -147,8 +151,8 @@ class Chat(Wire):
             body["temperature"] = 0  # So small a model garbles names and numbers when it samples.
         return body
 
-    def opening(self, pin: Preamble) -> list[Json]:
-        return [{"role": "system", "content": pin.instructions}] if pin.instructions.strip() else []
+    def opening(self, preamble: Preamble) -> list[Json]:
+        return [{"role": "system", "content": preamble.instructions}] if preamble.instructions.strip() else []
 
     def exchange(self, parts: list[Part], results: list[Result]) -> list[Json]:
         text = "".join(part.text for part in parts if isinstance(part, Text))

@@ -86,15 +86,19 @@ class Responses(Wire):
     limit_key = "max_output_tokens"
     reader = ResponsesReader
 
-    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
-        body: Json = {"store": False, "prompt_cache_key": pin.hash}
-        if pin.instructions.strip():
-            body["instructions"] = pin.instructions
-        if pin.tools:
-            body["tools"] = [{"type": "function", **tool, "strict": False} for tool in pin.tools]
+    def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+        body: Json = {"store": False, "prompt_cache_key": preamble.hash}
+        if preamble.instructions.strip():
+            body["instructions"] = preamble.instructions
+        if preamble.tools:
+            body["tools"] = [{"type": "function", **tool, "strict": False} for tool in preamble.tools]
             if tools_off:
                 body["tool_choice"] = "none"
-        if pin.schema is not None and native_schema and (format := strict.openai_format(pin.schema)):
+        if (
+            preamble.schema is not None
+            and native_schema
+            and (format := strict.openai_format(preamble.schema))
+        ):
             body["text"] = {"format": {"type": "json_schema", **format}}
         return body
 

@@ -1,6 +1,6 @@
 """Reads server-sent events from bytes that may be cut anywhere."""
 
-Event = tuple[bytes, bytes]  # Its name, which may be blank, and its data.
+SseEvent = tuple[bytes, bytes]  # Its name, which may be blank, and its data.
 
 
 class EventStream:
@@ -10,7 +10,7 @@ class EventStream:
         self._data: list[bytes] = []
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[SseEvent]:
         if not chunk:
             return []
         if self._after_cr:
@@ -40,6 +40,6 @@ class EventStream:
                 events.append((b"error", line[6:].removeprefix(b" ")))
         return events
 
-    def close(self) -> list[Event]:
+    def close(self) -> list[SseEvent]:
         """A last event that lacks its blank line. It may be incomplete."""
         return self.feed(b"\n\n")

@@ -16,7 +16,7 @@ from rondel.core.money import Tokens
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target
-from rondel.models.wires.sse import Event, EventStream
+from rondel.models.wires.sse import EventStream, SseEvent
 
 Json = dict[str, Any]
 OnText = Callable[[str], None]
@@ -155,7 +155,7 @@ class Reader(ABC):
         else:
             self.event(_parsed(data))
 
-    def _tail(self, events: list[Event]) -> None:
+    def _tail(self, events: list[SseEvent]) -> None:
         for event in events:
             try:
                 self._take(*event)
@@ -250,10 +250,10 @@ class Wire(ABC):
         return {"authorization": f"Bearer {self.target.api_key}"} if self.target.api_key else {}
 
     @abstractmethod
-    def settings(self, pin: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
+    def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         """All of a request but its messages and its output limit."""
 
-    def opening(self, pin: Preamble) -> list[Json]:
+    def opening(self, preamble: Preamble) -> list[Json]:
         """Messages that come before the conversation."""
         return []
 

@@ -20,7 +20,7 @@ try:
 except ImportError:
     raise missing_extra("PostgreSQL", "postgres") from None
 
-from rondel.store.postgres.pipeline import Clock, Connection, InDoubt
+from rondel.store.postgres.pipeline import Clock, InDoubt, PostgresConnection
 
 T = TypeVar("T")
 Error = psycopg.Error
@@ -50,13 +50,13 @@ class Unreachable(Busy):
 
 
 class Unsure(Unreachable):
-    """The server went away during a commit. `Session.settle` can find out later what became of it."""
+    """The server went away during a commit. `ThreadSession.settle` can find out later what became of it."""
 
     doubt: InDoubt
     value: Any
 
 
-class Server:
+class Connector:
     """What one process's connections to a database share."""
 
     def __init__(self, db: str) -> None:
@@ -106,8 +106,8 @@ class Server:
             raise self._refusal(error) if isinstance(error, psycopg.Error) else error from None
         return opened
 
-    def connect(self) -> Connection:
-        return Connection(self.open(), self.url.schema, self._clock)
+    def connect(self) -> PostgresConnection:
+        return PostgresConnection(self.open(), self.url.schema, self._clock)
 
     def _refusal(self, error: Exception) -> StoreError:
         said, where = str(error), self.url.shown
@@ -159,12 +159,12 @@ class Server:
         )
 
 
-class Session:
+class ThreadSession:
     """One thread's connection, opened when it is needed and again when it breaks."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Connector) -> None:
         self._server = server
-        self._connection: Connection | None = None
+        self._connection: PostgresConnection | None = None
 
     def migrate(self) -> None:
         shown = self._server.url.shown
@@ -181,7 +181,7 @@ class Session:
         """Commits `work` at most once, though it may have to call it again."""
         value: Any = None
 
-        def attempt(connection: Connection) -> T:
+        def attempt(connection: PostgresConnection) -> T:
             nonlocal value
             with connection.transaction(write=write):
                 value = work(connection)
@@ -205,7 +205,7 @@ class Session:
     def settle(self, unsure: Unsure) -> bool:
         """Whether that commit happened."""
 
-        def ask(connection: Connection) -> bool:
+        def ask(connection: PostgresConnection) -> bool:
             if committed := connection.committed(unsure.doubt):
                 connection.notify(self._server.id)
             return committed
@@ -215,7 +215,7 @@ class Session:
         except StoreError:
             raise unsure from None
 
-    def _attempts(self, attempt: Callable[[Connection], T]) -> T:
+    def _attempts(self, attempt: Callable[[PostgresConnection], T]) -> T:
         server, tries = self._server, 0
         while True:
             connection = self._connected()
@@ -235,7 +235,7 @@ class Session:
             f"The connection to {self._server.url.shown} keeps breaking. See the server's log."
         )
 
-    def _connected(self) -> Connection:
+    def _connected(self) -> PostgresConnection:
         server, pause = self._server, 0.02
         while self._connection is None or self._connection.broken:
             self.close()
@@ -256,7 +256,7 @@ class Session:
 
 def verify(db: str) -> str:
     """What `rondel check` says of it. Nothing is made or migrated."""
-    server = Server(db)
+    server = Connector(db)
     name, shown = server.url.schema, server.url.shown
 
     def look(tx: Transaction) -> str:
@@ -279,5 +279,5 @@ def verify(db: str) -> str:
         pgvector = f"pgvector {vectors}" if vectors else "no pgvector, which knowledge needs"
         return f"{shown} answers (PostgreSQL {version.split()[0]}, {pgvector}); {tables}"
 
-    with contextlib.closing(Session(server)) as session:
+    with contextlib.closing(ThreadSession(server)) as session:
         return session.run(look, write=False)

@@ -49,7 +49,7 @@ class Clock:
     def __init__(self) -> None:
         self._reading = 0.0, 0.0, float("-inf")
 
-    def now(self, connection: "Connection") -> float:
+    def now(self, connection: "PostgresConnection") -> float:
         ahead, wall_ahead, read_at = self._reading
         here = time.monotonic()
         # The two local clocks part when the machine has slept.
@@ -62,7 +62,7 @@ class Clock:
         return here + ahead
 
 
-class Connection:
+class PostgresConnection:
     """A `Transaction` on PostgreSQL."""
 
     dialect = "postgres"

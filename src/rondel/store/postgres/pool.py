@@ -22,7 +22,7 @@ _RECONNECT_SECONDS = 0.5
 class Pool:
     """Tasks with the same `order` run one at a time, in the order given. Threads start as needed."""
 
-    def __init__(self, server: postgres.Server, size: int, *, write: bool) -> None:
+    def __init__(self, server: postgres.Connector, size: int, *, write: bool) -> None:
         self._server = server
         self._size = size
         self._write = write
@@ -61,7 +61,7 @@ class Pool:
         bell = threading.Lock()
         bell.acquire()
         done: list[Outcome] = []
-        with contextlib.closing(postgres.Session(self._server)) as session:
+        with contextlib.closing(postgres.ThreadSession(self._server)) as session:
             while True:
                 with self._guard:
                     if done and (order := done[0][0].order) is not None:
@@ -80,7 +80,7 @@ class Pool:
                 elif not task:
                     return
 
-    def _outcome(self, session: postgres.Session, task: Task) -> Outcome:
+    def _outcome(self, session: postgres.ThreadSession, task: Task) -> Outcome:
         try:
             # A run's write that is tried again after an outage may have been stored the first time.
             if task.order in self._unsure:
@@ -100,10 +100,10 @@ def _same(one: Task, other: Task) -> bool:
     return len(one.call) == len(other.call) and all(map(operator.is_, one.call, other.call))
 
 
-class Listener:
+class ChangeListener:
     """Calls `on_change` when another process has written, and whenever news of that may have been lost."""
 
-    def __init__(self, server: postgres.Server, on_change: Callable[[], None]) -> None:
+    def __init__(self, server: postgres.Connector, on_change: Callable[[], None]) -> None:
         self._server = server
         self._on_change = on_change
         self._stopped = threading.Event()

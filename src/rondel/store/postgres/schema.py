@@ -8,7 +8,7 @@ from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 
 if TYPE_CHECKING:
-    from rondel.store.postgres.pipeline import Connection
+    from rondel.store.postgres.pipeline import PostgresConnection
 
 OWN_TABLES = ("migrations", "receipts")  # They have no counterpart in SQLite.
 # For a transaction that takes as long as its tables are large.
@@ -30,7 +30,7 @@ def due(tx: Transaction, schema: str, shown: str) -> list[Path]:
     return sqlite.scripts_after(version, shown, "postgres")
 
 
-def migrate(connection: "Connection", shown: str) -> None:
+def migrate(connection: "PostgresConnection", shown: str) -> None:
     name = connection.schema
     with connection.transaction(write=True):
         connection.execute(UNHURRIED)

@@ -19,7 +19,7 @@ class Busy(StoreError):
     """Another process has held the write lock for a long time. It may yet let go."""
 
 
-class Connection:
+class SqliteConnection:
     """A `Transaction` on SQLite."""
 
     dialect = "sqlite"
@@ -70,13 +70,13 @@ class Connection:
         self._sqlite.close()
 
 
-def connect(path: str, *, migrate: bool) -> Connection:
+def connect(path: str, *, migrate: bool) -> SqliteConnection:
     if sqlite3.sqlite_version_info < (3, 35):
         raise StoreError(f"Rondel needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
     try:
         if path != MEMORY:
             _create(Path(path))
-        connection = Connection(path)
+        connection = SqliteConnection(path)
         try:
             _prepare(connection, migrate=migrate)
         except BaseException:
@@ -97,7 +97,7 @@ def _create(path: Path) -> None:
         path.touch(mode=0o600, exist_ok=False)
 
 
-def _prepare(connection: Connection, *, migrate: bool) -> None:
+def _prepare(connection: SqliteConnection, *, migrate: bool) -> None:
     # Look first, so that a file that is not ours to change is left exactly as it was.
     with connection.transaction(write=False):
         due = _due(connection)
@@ -119,7 +119,7 @@ def _prepare(connection: Connection, *, migrate: bool) -> None:
     connection.execute("PRAGMA temp_store = MEMORY")
 
 
-def _due(connection: Connection) -> list[Path]:
+def _due(connection: SqliteConnection) -> list[Path]:
     version = connection.pragma("user_version")
     if connection.pragma("application_id") != _APPLICATION_ID and (
         version or connection.execute("SELECT 1 FROM sqlite_master LIMIT 1")
@@ -140,7 +140,7 @@ def scripts_after(version: int, database: str, dialect: str = "sqlite") -> list[
     return scripts[version:]
 
 
-def _use_wal(connection: Connection) -> None:
+def _use_wal(connection: SqliteConnection) -> None:
     # This one statement does not wait for a lock by itself.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:

@@ -19,7 +19,7 @@ _LARGEST_BATCH = 500
 class TransactionThread:
     """A thread and its connection. The lane that is told of changes is the one that writes."""
 
-    def __init__(self, connection: sqlite.Connection, on_change: Callable[[], None] | None) -> None:
+    def __init__(self, connection: sqlite.SqliteConnection, on_change: Callable[[], None] | None) -> None:
         self.connection = connection
         self._on_change = on_change
         self._version = connection.pragma("data_version")
