@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from rondel import Agent, File, Knowledge, Runtime, ToolContext, replay, tool
-from rondel.server.auth import keys
+from rondel.service import keys
 from rondel.store import copying
 from rondel.store import keys as stored_keys
 from rondel.testing import ScriptedModel, call

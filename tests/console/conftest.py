@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from rondel.server.console import app as console
+from rondel.service import sign_ins
 
 from .shop import Shop
 from helpers.server import live
@@ -81,7 +81,7 @@ def enter(page, server):
             await page.keyboard.press("Enter")
             await page.get_by_role("navigation", name="Pages").wait_for()
             return holder
-        await page.goto(await console.sign_in_link(server.app, server.url))
+        await page.goto(await sign_ins.new_link(server.runtime, server.url))
         await page.get_by_role("navigation", name="Pages").wait_for()
         await page.goto(f"{server.url}/#/{address}")
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from rondel.server.listener import Listener, bind
+from rondel.server.listener import HttpListener, bind
 
 from .steps import BROWSER, PHONE, button, message_box, say
 from helpers.provider import calls, error
@@ -34,7 +34,7 @@ async def test_a_reload_or_a_restart_in_mid_answer_loses_nothing(page, enter, sh
     warning, below = [await page.locator(part).bounding_box() for part in (".offline", "main")]
     assert warning["y"] + warning["height"] <= below["y"]
     with bind("127.0.0.1", int(server.url.rpartition(":")[2])) as bound:
-        await (again := Listener(server.app, bound)).start()
+        await (again := HttpListener(server.app, bound)).start()
         try:
             await expect(page.get_by_text("Writing")).to_be_visible()
             await expect(answer).to_have_text("The first half, and then")

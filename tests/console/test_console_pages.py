@@ -6,8 +6,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from rondel.scheduler.worker import JOB_KINDS
-from rondel.server.console import app as console
-from rondel.server.listener import Listener, bind
+from rondel.server.listener import HttpListener, bind
+from rondel.service import sign_ins
 from rondel.settings.delivery import targets
 from rondel.store import keys
 from rondel.store.work import deliveries
@@ -34,12 +34,12 @@ async def sign_out(page):
 @pytest.mark.slow
 async def test_a_link_works_once_under_a_prefix_and_leaves_no_trace(page, server):
     outer, asked = Starlette(routes=[Mount("/my agents", server.app)]), []
-    outer.state.service = server.service
+    outer.state.api = server.api
     page.on("request", lambda request: asked.append(request.url))
     with bind("127.0.0.1", 0) as bound:
-        await (listener := Listener(outer, bound)).start()
+        await (listener := HttpListener(outer, bound)).start()
         try:
-            link = await console.sign_in_link(server.app, base := f"{listener.url}/my%20agents")
+            link = await sign_ins.new_link(server.runtime, base := f"{listener.url}/my%20agents")
             await page.goto(link)
             await say(page, "Hello")
             await expect(page.locator(".prose")).to_have_text("Noted.")
@@ -85,7 +85,7 @@ async def test_each_role_gets_its_own_pages_and_none_is_refused(page, enter, ser
 @pytest.mark.slow
 async def test_a_revoked_key_ends_the_session_on_screen(page, enter, server):
     holder = await enter("spend", "service")
-    await server.service.db.write(keys.revoke, holder.key_id)
+    await server.runtime._db.write(keys.revoke, holder.key_id)
     await page.evaluate("location.hash = '#/runs'")
     await expect(page.get_by_text("Your session has ended.")).to_be_visible()
     await page.get_by_label("API key").fill(holder.key)

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from rondel import Agent
-from rondel.server.console import app as console
-from rondel.server.console import links
+from rondel.service import sign_ins
 from rondel.store import keys
+from rondel.store import sign_ins as stored
 
 from helpers.running import sql, stored_bytes
 from helpers.server import http, live, serve
@@ -30,7 +30,7 @@ async def server(agents, db):
 
 
 async def new_token(server):
-    return (await console.sign_in_link(server.app, server.url)).rpartition("token=")[2]
+    return (await sign_ins.new_link(server.runtime, server.url)).rpartition("token=")[2]
 
 
 async def signed_in(server, **credential):
@@ -73,7 +73,7 @@ async def test_a_session_is_its_key_and_ends_with_it(server, role):
     holder = await server.client(role, tenant="acme", user="ana" if role == "user" else None)
     client, _ = await signed_in(server, key=f" {holder.key}\n")
     assert (await client.get("/v1/me")).json() == (await holder.get("/v1/me")).json()
-    await server.service.db.write(keys.revoke, holder.key_id)
+    await server.runtime._db.write(keys.revoke, holder.key_id)
     assert not await is_in(client)
     assert (await client.post(SESSION, json={"key": holder.key})).status_code == 401
 
@@ -114,7 +114,7 @@ async def test_the_cookie_is_closed_to_scripts_and_other_sites(server):
 
 @pytest.mark.store
 async def test_a_key_keeps_only_its_newest_sessions(server, monkeypatch):
-    monkeypatch.setattr(links, "SESSIONS_PER_KEY", 2)
+    monkeypatch.setattr(stored, "SESSIONS_PER_KEY", 2)
     bystander, _ = await signed_in(server, key=(await server.client()).key)
     key = (await server.client()).key
     clients = [(await signed_in(server, key=key))[0] for _ in range(3)]

@@ -7,8 +7,8 @@ import json
 import httpx2
 
 from rondel import Runtime, Server
-from rondel.server.auth import keys
-from rondel.server.listener import Listener, bind
+from rondel.server.listener import HttpListener, bind
+from rondel.service import keys
 
 
 def http(url, key=None):
@@ -19,7 +19,7 @@ def http(url, key=None):
 class Live:
     def __init__(self, runtime, app, listener, stack):
         self.runtime, self.app, self.listener, self._stack = runtime, app, listener, stack
-        self.service, self.url = app.state.service, listener.url
+        self.api, self.url = app.state.api, listener.url
 
     def using(self, key=None):
         """A client that sends this key or token, or none. It is closed with the server."""
@@ -42,7 +42,7 @@ async def live(agents, *, server=None, db=":memory:", **options):
         runtime = Runtime(agents, db=db, server=Server(**server or {}), **{"drain_seconds": 0} | options)
         app = runtime.asgi()
         await stack.enter_async_context(runtime)
-        listener = Listener(app, stack.enter_context(bind("127.0.0.1", 0)))
+        listener = HttpListener(app, stack.enter_context(bind("127.0.0.1", 0)))
         stack.push_async_callback(listener.close)
         await listener.start()
         yield Live(runtime, app, listener, stack)

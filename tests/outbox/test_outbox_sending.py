@@ -158,7 +158,7 @@ async def test_a_410_stops_it_and_it_can_be_resent(receiver):
             await rondel._db.write(deliveries.resend, Which(one.id, tenant="globex"))
         receiver.answer = lambda got: 200
         assert (await rondel._db.write(deliveries.resend, Which(one.id))).status == "pending"
-        rondel._wake()
+        rondel._work.wake()
         await rondel.idle()
         assert await listed(rondel) == []
     assert [(got.id, got.body) for got in receiver.got] == [(one.id, receiver.got[0].body)] * 2
@@ -215,7 +215,7 @@ async def test_a_pending_delivery_follows_its_target_through_a_deploy(receiver, 
     )
     async with Runtime([after], db=db) as rondel:
         assert len(await rondel._db.write(deliveries.resend_failed, Which(), 100)) == 3
-        rondel._wake()
+        rondel._work.wake()
         await rondel.idle()
         assert "not in the agent's `deliver` any more" in (await failed(rondel)).error
     assert {got.path: got.id for got in receiver.got} == {

@@ -12,8 +12,8 @@ from rondel.builtin import Files
 from rondel.common.secrets import Secrets
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
-from rondel.server.auth import keys
-from rondel.server.console import links
+from rondel.service import keys
+from rondel.store import sign_ins
 from rondel.store.journals import runs
 from rondel.trace import chart
 from rondel.trace.views import Viewer
@@ -52,7 +52,7 @@ async def plant(rondel, who, mark):
     await rondel.approve((await say(f"child: pay: {mark}")).approvals[0].id, arguments={"input": mark * 2})
     await rondel.idle()
     key, _ = await keys.create(rondel, "user", **who, name=mark)
-    await rondel._db.write(links.use_key, key, links.Hashes(mark, mark))
+    await rondel._db.write(sign_ins.use_key, key, sign_ins.Hashes(mark, mark))
     if who["tenant"] == "acme":
         assert (await hook(rondel, user=who["user"], text=mark)).status == 202
         assert (await hook(rondel, user=who["user"], other=mark)).status == 422
@@ -223,7 +223,7 @@ async def test_a_write_back_in_flight_brings_nothing_back_and_is_still_charged(o
     await until(lambda: shop.asked("extract"))
     assert (await rondel.records.erase(**THEY))["jobs"] == 1
     gate.set()
-    await until(lambda: not rondel._worker._jobs.holds())
+    await until(lambda: not rondel._work.worker._jobs.holds())
     assert await tables_with(rondel, MARK) == set()
     assert [(row["user"], row["calls"]) for row in await rondel.spend()] == [(None, 2)]
 

@@ -55,7 +55,7 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
         while True:
             await asyncio.sleep(0.5)
             if not await live.runtime.runs(status="running"):
-                live.service.let_go()
+                live.api.let_go()
 
     letting_go = asyncio.create_task(let_go())
     try:

@@ -1,8 +1,8 @@
 import pytest
 
 from rondel import ConfigError, NotFound, Runtime
-from rondel.server.auth import keys
 from rondel.server.auth.caller import Caller
+from rondel.service import keys
 from rondel.store import keys as stored
 
 

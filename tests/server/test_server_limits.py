@@ -105,7 +105,7 @@ async def test_a_full_queue_still_answers_a_repeat_with_its_run(start, limit):
 
 
 async def test_only_users_are_rate_limited_by_default_and_each_by_themselves(start):
-    assert (await start()).service.settings.requests_per_minute == {"user": 120}
+    assert (await start()).api.settings.requests_per_minute == {"user": 120}
     live = await start(requests_per_minute={"user": 2})
     ana, again, bob = [await live.client("user", user=name) for name in ("ana", "ana", "bob")]
     app = await live.client()

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from rondel import Agent, Client, Conflict, tool
-from rondel.server.listener import Listener, bind
+from rondel.server.listener import HttpListener, bind
 from rondel.store import receipts
 
 from helpers.provider import error
@@ -103,7 +103,7 @@ async def test_a_repeat_joins_its_run_after_a_restart(start, till):
         await till.begun.wait()
         await live.listener.close()
         bound = stack.enter_context(bind("127.0.0.1", httpx2.URL(live.url).port))
-        await (again := Listener(live.runtime.asgi(), bound)).start()
+        await (again := HttpListener(live.runtime.asgi(), bound)).start()
         stack.push_async_callback(again.close)
         till.go.set()
         assert [await asking] == [run.id for run in await live.runtime.runs()]
@@ -143,7 +143,7 @@ async def test_a_call_that_the_rate_limit_refused_is_not_taken_for_an_earlier_on
         return app.post("/v1/chat/completions", json=CHARGE, headers={"x-stainless-retry-count": number})
 
     assert [(await attempt("0")).status_code for _ in range(2)] == [200, 429]
-    live.service.settings.requests_per_minute.clear()
+    live.api.settings.requests_per_minute.clear()
     assert (await attempt("1")).status_code == 200 and len(till.charged) == 2
 
 

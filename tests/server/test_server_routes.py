@@ -8,7 +8,7 @@ import pytest
 from fastapi import FastAPI
 
 from rondel import Agent, Runtime
-from rondel.server.auth import keys
+from rondel.service import keys
 from rondel.store.journals import lists
 from rondel.testing import ScriptedModel, call
 

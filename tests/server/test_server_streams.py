@@ -33,7 +33,7 @@ async def test_fault_40_a_stream_is_rejoined_in_mid_answer(start, provider):
         while "One" not in shown(before):
             before.append(await anext(told))
         await told.aclose()
-    await until(lambda: not live.service.held)
+    await until(lambda: not live.api.held)
 
     url, after = f"{response.headers['location']}/events", []
     async with ana.stream("GET", url, headers={"Last-Event-ID": str(before[-1]["id"])}) as response:
@@ -80,9 +80,9 @@ async def test_a_wait_ends_with_its_key_or_its_connection_and_the_run_goes_on(st
     provider.answer = lambda request: hang()
     client = await live.client()
     waits = [asyncio.create_task(client.post("/v1/runs", json={"input": "Hi", "wait": True})) for _ in "12"]
-    await until(lambda: len(live.service.held) == 2)
+    await until(lambda: len(live.api.held) == 2)
     waits[0].cancel()
-    await until(lambda: len(live.service.held) == 1)
+    await until(lambda: len(live.api.held) == 1)
     await live.runtime._db.write(keys.revoke, client.key_id)
     assert (await waits[1]).status_code == 401
     assert [run.status for run in await live.runtime.runs()] == ["running", "running"]
@@ -102,14 +102,14 @@ async def test_a_client_that_stops_reading_slows_no_one_and_is_dropped(start, pr
             f"GET /v1/runs/{run.id}/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {client.key}\r\n\r\n"
         )
         stuck.sendall(head.encode())
-        await until(lambda: live.service.held)
-        [transport] = [one.transport for one in live.listener._server.server_state.connections]
+        await until(lambda: live.api.held)
+        [transport] = [one.transport for one in live.listener._uvicorn.server_state.connections]
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
         go.set()
         assert (await live.runtime.wait(run.id)).output.strip() == (piece * 10).strip()
         if stall_seconds > 1:
             assert events_in(await client.get(f"/v1/runs/{run.id}/events"))[-1]["run"]["status"] == "done"
-        await until(lambda: len(live.service.held) == (stall_seconds > 1))
+        await until(lambda: len(live.api.held) == (stall_seconds > 1))
         assert 0 < transport.get_write_buffer_size() < 3 * streams._SLICE
 
 
@@ -118,8 +118,8 @@ async def test_a_user_can_hold_only_so_many_streams(start):
     ana, app = await live.client("user", user="ana"), await live.client()
     url = f"/v1/runs/{(await live.runtime.run('a', 'call refund', user='ana')).id}/events"
     async with ana.stream("GET", url), app.stream("GET", url) as second:
-        await until(lambda: len(live.service.held) == 2)
+        await until(lambda: len(live.api.held) == 2)
         assert (second.status_code, (await ana.get(url)).status_code) == (200, 429)
         assert (await ana.post("/v1/runs", json={"input": "Hi", "wait": True})).status_code == 429
-    await until(lambda: not live.service.requests)
+    await until(lambda: not live.api.requests)
     assert (await ana.post("/v1/runs", json={"input": "Hi", "wait": True})).status_code == 200

@@ -136,7 +136,7 @@ async def test_a_cookie_can_join_at_the_seam_and_never_overrides_a_header(start)
             raise Problem(403, "No CSRF token.")
         return Caller("user", "acme", "ana") if request.cookies.get("test") else None
 
-    live.service.authenticators.append(from_cookie)
+    live.api.authenticators.append(from_cookie)
     client, cookie = live.using(), {"Cookie": "test=1"}
     assert (await client.get("/v1/me", headers=cookie)).json()["user"] == "ana"
     assert (await client.post("/v1/runs", headers=cookie, json={"input": "Hi"})).status_code == 403

@@ -33,7 +33,7 @@ from rondel.cli.options import (
     read_config,
 )
 from rondel.cli.terminal import Terminal, command
-from rondel.service.runtime import Submission
+from rondel.service.runs import Submission
 
 app = typer.Typer(
     help="Run AI agents that you can leave running.",

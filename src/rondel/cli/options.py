@@ -8,7 +8,7 @@ import typer
 
 from rondel.config import Config
 from rondel.runtime import Runtime
-from rondel.store.sqlite.connection import MEMORY
+from rondel.service.databases import MEMORY
 
 _DEFAULT_CONFIG = Path("rondel.toml")
 

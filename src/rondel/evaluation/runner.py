@@ -14,9 +14,9 @@ from rondel.evaluation.results import Score, Trial, total
 from rondel.evaluation.stage import Stage
 from rondel.evaluation.trials import Player
 from rondel.runtime import Runtime
+from rondel.service.databases import MEMORY
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings, under
 from rondel.settings.tenant import Region
-from rondel.store.sqlite.connection import MEMORY
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import site_of
 

@@ -4,15 +4,15 @@ import time
 from typing import NamedTuple
 
 from rondel.common.ids import new_id
-from rondel.core.journal import Identity
 from rondel.core.run import Run
 from rondel.evaluation.cases import Case, Turn
 from rondel.evaluation.expect import Called, Seen
 from rondel.evaluation.results import Trial
 from rondel.evaluation.stage import Scene, Stage
 from rondel.runtime import Runtime
+from rondel.service.base import parts_of
+from rondel.service.runs import wait_for_write_back
 from rondel.tools.execute import Executor
-from rondel.turn.session import write_back_is_done
 
 _WRITE_BACK_SECONDS = 600
 _CAPPED = "The dollar cap left no room to finish it."
@@ -43,7 +43,7 @@ class Player(NamedTuple):
                 break
             where = f"turn {number}, " if len(case.turns) > 1 else ""
             for problem in (*scene.problems, *await turn.expect.problems(seen, self.executor)):
-                trial.problems.append(where + runtime._secrets.redact(problem))
+                trial.problems.append(where + parts_of(runtime).secrets.redact(problem))
         trial.seconds = time.monotonic() - start
         return trial
 
@@ -60,8 +60,7 @@ class Player(NamedTuple):
 
     async def _has_learned(self, run: Run) -> bool:
         """Waits, so that what the next turn remembers is no matter of speed. False if the cap forbade it."""
-        who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
-        await write_back_is_done(self.runtime._db, who, _WRITE_BACK_SECONDS)
+        await wait_for_write_back(self.runtime, run, _WRITE_BACK_SECONDS)
         events = await self.runtime.journal(run.id)
         return not any(
             one.type.startswith("write_back.") and "spend cap" in one.data.get("error", "") for one in events

@@ -16,6 +16,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
 from rondel.ring.crew import AgentModels
 from rondel.ring.fork import before
+from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
@@ -41,13 +42,13 @@ async def fork(
     such as "1.1". Returns the queued run, as `submit` does.
     """
     original = await whole(runtime, id, user, tenant, "forked")
-    then, db = original.state, runtime._db
+    then, db, parts = original.state, database_of(runtime), parts_of(runtime)
     _check_pass(then, checks.whole("at", at))
     who = then.identity._replace(id=new_id("run"), thread=new_id("thr"))
-    runtime._name_of(who.agent)
-    rules = runtime._tenancy.rules(who.tenant)
-    if (model := submission.name("model", model)) and runtime._worker:  # Only a worker has the keys.
-        _check_model(runtime._spares.find(model, rules), runtime.agents[who.agent], rules)
+    parts.name_of(who.agent)
+    rules = parts.tenancy.rules(who.tenant)
+    if (model := submission.name("model", model)) and (endpoint := parts.work.model_named(model, rules)):
+        _check_model(endpoint, runtime.agents[who.agent], rules)
 
     kept = RunState.fold(then.identity, before(original, at))
     changes = {
@@ -68,11 +69,7 @@ async def fork(
         "fork": {name: value for name, value in changes.items() if value is not None},
     }
     queued = Entry(1, "run.queued", time.time(), {"fork": place}, body)
-    if runtime._worker:
-        submitted = await runtime._worker.submit(who, queued, None, attached)
-    else:
-        submitted = await db.write(runs.submit, who, queued, None, attached=attached)
-    return runtime._view(submitted.state)
+    return parts.view((await parts.work.submit(db, who, queued, None, attached)).state)
 
 
 def _check_pass(then: RunState, at: int) -> None:

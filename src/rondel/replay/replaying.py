@@ -10,6 +10,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.replay.differences import Replay
 from rondel.replay.replayer import Diverged, Replayer
 from rondel.ring.crew import AgentModels, Crew
+from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.model import Model
@@ -31,7 +32,7 @@ async def replay(runtime: Service, id: str, *, user: str | None = None, tenant: 
 
 
 async def whole(runtime: Service, id: str, user: str | None, tenant: str | None, verb: str) -> Recording:
-    recording = await runtime._db.read(recordings.read, submission.where(id, user, tenant))
+    recording = await database_of(runtime).read(recordings.read, submission.where(id, user, tenant))
     if gap := recording.gap():
         raise Conflict(
             f"The run {id} cannot be {verb}, because {gap} has been removed by erasure or retention."
@@ -48,7 +49,7 @@ async def ended(runtime: Service, id: str, user: str | None, tenant: str | None,
 
 async def replay_recording(runtime: Service, recording: Recording) -> Replay:
     """The runtime gives the agents and the tenants' rules, and need not be open."""
-    who, agents = recording.identity, runtime._all_agents
+    who, agents = recording.identity, parts_of(runtime).every_agent
     if who.agent not in agents:
         raise ConfigError(
             f"The run was made by the agent {who.agent!r}, which is not here. {nearest(who.agent, agents)}"
@@ -81,9 +82,9 @@ async def _crews(runtime: Service, agents: list[AgentSettings]) -> AsyncIterator
                 toolbox=toolboxes[agent.name],
                 executor=executor,
                 deps=None,
-                secrets=runtime._secrets,
+                secrets=parts_of(runtime).secrets,
                 sources=Sources(None, None, {}, [one.name for one in agent.knowledge]),
-                tenancy=runtime._tenancy,
+                tenancy=parts_of(runtime).tenancy,
                 tenant_lineups={},
                 others=crews,
             )
@@ -94,8 +95,8 @@ async def _toolboxes(
     stack: contextlib.AsyncExitStack, runtime: Service, agents: list[AgentSettings]
 ) -> dict[str, Toolbox]:
     """A worker has them open already. Otherwise each toolset is opened, only to say what it offers."""
-    if runtime._worker:
-        return {name: crew.toolbox for name, crew in runtime._worker._crews.items()}
+    if opened := parts_of(runtime).work.toolboxes:
+        return opened
     toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
     site = stack.enter_context(site_of(MEMORY))
     catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}

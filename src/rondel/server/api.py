@@ -7,17 +7,15 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from rondel.server.answers import Problem
-from rondel.server.auth import keys
 from rondel.server.auth.caller import Caller
 from rondel.server.auth.public import public_agents
 from rondel.server.auth.rates import Rates, UnderWay
 from rondel.server.auth.tokens import Tokens
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
+from rondel.service import keys
 from rondel.service.runtime import Service
 from rondel.settings.server import Server
-from rondel.store import keys as stored_keys
-from rondel.store.database import Database
 
 Authenticator = Callable[[Request], Awaitable[Caller | None]]
 
@@ -40,10 +38,6 @@ class Api:
         self.admitting = UnderWay()  # Submissions that are not stored yet.
         self._tokens = settings.jwt and Tokens(settings.jwt)
 
-    @property
-    def db(self) -> Database:
-        return self.runtime._db
-
     async def identify(self, request: Request) -> Caller:
         """Nothing is cached, so a revoked key fails at once."""
         if (header := request.headers.get("authorization")) is not None:
@@ -60,14 +54,9 @@ class Api:
         """Whom a key or a JWT stands for. Raises a 401 otherwise."""
         if self._tokens and not token.startswith(keys.PREFIX):
             return await self._tokens.caller(token)
-        if key := await self.db.read(stored_keys.with_hash, keys.hashed(token)):
+        if key := await keys.find(self.runtime, token):
             return Caller.of(key)
         raise Problem(401, "This key is unknown, or has been revoked.")
-
-    async def key_holder(self, id: str) -> Caller | None:
-        """None once the key is revoked."""
-        key = await self.db.read(stored_keys.with_id, id)
-        return None if key is None else Caller.of(key)
 
     def let_go(self) -> None:
         """Ends every stream and every wait. Their runs go on."""
@@ -75,9 +64,9 @@ class Api:
             work.cancel()
 
 
-async def service_of(request: Request) -> Api:
-    service: Api = request.app.state.service
-    return service
+async def api_of(request: Request) -> Api:
+    api: Api = request.app.state.api
+    return api
 
 
-Shared = Annotated[Api, Depends(service_of)]
+Shared = Annotated[Api, Depends(api_of)]

@@ -38,13 +38,13 @@ def build(runtime: Service, settings: Server) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Api(runtime, settings)
+    api = app.state.api = Api(runtime, settings)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
     for module in (runs, forks, threads, approvals, chat, people, triggers, deliveries, records, overview):
         app.include_router(module.router)
-    console.install(app, service)
-    app.add_middleware(Edge, service=service)
+    console.install(app, api)
+    app.add_middleware(Edge, api=api)
     if settings.cors:
         # Without credentials, so that no other site can use the console's cookie.
         app.add_middleware(

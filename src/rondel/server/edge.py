@@ -25,9 +25,9 @@ _CLIENT_LEFT = 499
 
 
 class Edge:
-    def __init__(self, app: ASGIApp, service: Api) -> None:
+    def __init__(self, app: ASGIApp, api: Api) -> None:
         self._app = app
-        self._service = service
+        self._api = api
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,10 +42,10 @@ class Edge:
                 headers = MutableHeaders(scope=message)
                 for name, value in (*_HEADERS.items(), ("x-request-id", id)):
                     headers.setdefault(name, value)
-                self._service.metrics.answered(*_route(scope), status, time.perf_counter() - began)
+                self._api.metrics.answered(*_route(scope), status, time.perf_counter() - began)
             await send(message)
 
-        self._service.requests += 1
+        self._api.requests += 1
         try:
             with contextlib.ExitStack() as scope["rondel.until_end"]:
                 await self._app(scope, self._bounded(scope, receive), send_with_headers)
@@ -57,11 +57,11 @@ class Edge:
                 detail = f"Something went wrong in the server. Its log has the request {id}."
                 await refusal(scope, 500, detail)(scope, receive, send_with_headers)
         finally:
-            self._service.requests -= 1
+            self._api.requests -= 1
             _record(scope, id, status or _CLIENT_LEFT, time.perf_counter() - began)
 
     def _bounded(self, scope: Scope, receive: Receive) -> Receive:
-        settings = self._service.settings
+        settings = self._api.settings
         most, got, complete = settings.max_body_bytes, 0, False
         declared = Headers(scope=scope).get("content-length", "")
         announced = int(declared[:20]) if declared.isdecimal() else 0

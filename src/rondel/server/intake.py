@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Request
@@ -12,27 +12,25 @@ from rondel.common.errors import nearest
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.server.answers import Problem
-from rondel.server.api import Api, service_of
+from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.service.runtime import Submission
-from rondel.store import receipts
-from rondel.store.transaction import Transaction
-from rondel.store.work import load
+from rondel.service import load, receipts
+from rondel.service.runs import Submission
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def agents_of(service: Api, caller: Caller) -> list[str]:
-    return [name for name in service.runtime.agents if caller.reaches(name)]
+def agents_of(api: Api, caller: Caller) -> list[str]:
+    return [name for name in api.runtime.agents if caller.reaches(name)]
 
 
-def agent_named(service: Api, caller: Caller, name: str | None, *, status: int = 422) -> str:
+def agent_named(api: Api, caller: Caller, name: str | None, *, status: int = 422) -> str:
     """A closed agent gets the same answer as one that does not exist."""
-    if not (agents := agents_of(service, caller)) and caller.user:
+    if not (agents := agents_of(api, caller)) and caller.user:
         raise Problem(status, "No agent is open to users. The server's operator opens one with `public`.")
     if name is None and len(agents) == 1:
         return agents[0]
@@ -65,69 +63,69 @@ async def key_of(
     request: Request, caller: Caller, agent: str, user: str | None, given: str | None
 ) -> str | None:
     """The submission's key: the one given, or one that a client's own repeats of this request will share."""
-    service = await service_of(request)
+    api = await api_of(request)
     owner = receipts.Owner(caller.home, agent, user)
-    key = await service.repeats.key(request, service.db, owner) if given is None else given
+    key = await api.repeats.key(request, api.runtime, owner) if given is None else given
     request.scope["rondel.repeatable"] = key is not None
     return key
 
 
 async def answering(request: Request) -> None:
-    service = await service_of(request)
-    await service.repeats.note_answered(request, service.db)
+    api = await api_of(request)
+    await api.repeats.note_answered(request, api.runtime)
 
 
 async def submit(
     request: Request, caller: Caller, agent: str, input: str, **options: Unpack[Submission]
 ) -> Run[Any]:
     """The run as the caller may see it. It is durable by the return."""
-    service = await service_of(request)
+    api = await api_of(request)
     user = options["user"] = caller.user_for(options.get("user"))
     tenant = options["tenant"] = caller.home
     options["traceparent"] = request.headers.get("traceparent")
     async with _admitted(
-        service, caller, tenant, lambda tx: load.has_run(tx, tenant, agent, user, options.get("key"))
+        api, caller, tenant, lambda: receipts.has_run(api.runtime, tenant, agent, user, options.get("key"))
     ):
-        run = await service.runtime.submit(agent, input, **options)
+        run = await api.runtime.submit(agent, input, **options)
     request.scope["rondel.run"] = run.id
-    return await service.runtime.get(run.id, **caller.view)
+    return await api.runtime.get(run.id, **caller.view)
 
 
 async def retry(request: Request, caller: Caller, ended: Run[Any]) -> Run[Any]:
     """Like `submit`, for the retry of a run that the caller may see."""
-    service = await service_of(request)
-    async with _admitted(service, caller, ended.tenant, lambda tx: load.has_retry(tx, ended.id)):
-        run = await service.runtime.retry(ended.id, **caller.reach, wait=False)
+    api = await api_of(request)
+    async with _admitted(api, caller, ended.tenant, lambda: receipts.has_retry(api.runtime, ended.id)):
+        run = await api.runtime.retry(ended.id, **caller.reach, wait=False)
     request.scope["rondel.run"] = run.id
-    return await service.runtime.get(run.id, **caller.view)
+    return await api.runtime.get(run.id, **caller.view)
 
 
 @contextlib.asynccontextmanager
 async def _admitted(
-    service: Api, caller: Caller, tenant: str, is_repeat: Callable[[Transaction], bool]
+    api: Api, caller: Caller, tenant: str, is_repeat: Callable[[], Awaitable[bool]]
 ) -> AsyncIterator[None]:
     """Holds a place in the queue while a run is stored. Raises a 429 if there is none."""
-    settings = service.settings
+    settings = api.settings
     # Those that are on their way in count too, or a burst would pass the limit whole.
     with (
-        service.admitting.one_more((tenant, None)) as coming,
-        service.admitting.one_more((tenant, caller.user or "")) as own_coming,
+        api.admitting.one_more((tenant, None)) as coming,
+        api.admitting.one_more((tenant, caller.user or "")) as own_coming,
     ):
-        queued, own = await service.db.read(load.queued, tenant, caller.user)
+        queued, own = await load.queued(api.runtime, tenant, caller.user)
         full = None
         if queued + coming >= settings.max_queued:
             full = f"The queue is full, at {settings.max_queued:,} runs."
         elif caller.user and own + own_coming >= settings.max_queued_per_user:
             full = f"You already have {settings.max_queued_per_user:,} messages waiting."
         # A repeat adds nothing, and its sender must learn that the first was accepted.
-        if full and not await service.db.read(is_repeat):
+        if full and not await is_repeat():
             raise Problem(429, f"{full} Try again later.")
         yield
 
 
 async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:
     """The run once it has ended or waits. None if the server stops first, or the client leaves."""
-    runtime = (await service_of(request)).runtime
+    runtime = (await api_of(request)).runtime
     if rested := await hold(request, runtime.wait(run.id, **caller.view)):
         await answering(request)
     return rested

@@ -44,14 +44,14 @@ def url_of(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class Listener:
+class HttpListener:
     def __init__(self, app: FastAPI, bound: socket.socket) -> None:
         self.url = url_of(*bound.getsockname()[:2])
-        self._service: Api = app.state.service
+        self._api: Api = app.state.api
         self._socket = bound
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Closing a connection waits for its last bytes, which a client that has stopped never takes.
-            seconds = min(self._service.settings.stall_seconds + _IDLE_SECONDS, _LONGEST_STALL)
+            seconds = min(self._api.settings.stall_seconds + _IDLE_SECONDS, _LONGEST_STALL)
             bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
         config = uvicorn.Config(
             app,
@@ -63,36 +63,36 @@ class Listener:
             backlog=_BACKLOG,
             timeout_keep_alive=_IDLE_SECONDS,
         )
-        self._server = _Server(config)
+        self._uvicorn = _UvicornWithoutSignals(config)
         self._serving: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        serving = self._serving = asyncio.create_task(self._server.serve([self._socket]))
-        await _until(lambda: self._server.started or serving.done(), None)
+        serving = self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+        await _until(lambda: self._uvicorn.started or serving.done(), None)
         if serving.done():
             serving.result()
 
     async def stop_accepting(self) -> None:
         """Gives ordinary requests a moment to finish. Streams stay, to see what the worker still finishes."""
-        self._server.should_exit = True
-        await _until(lambda: not any(one.is_serving() for one in self._server.servers), _REQUEST_GRACE)
-        await _until(lambda: self._service.requests <= len(self._service.held), _REQUEST_GRACE)
+        self._uvicorn.should_exit = True
+        await _until(lambda: not any(one.is_serving() for one in self._uvicorn.servers), _REQUEST_GRACE)
+        await _until(lambda: self._api.requests <= len(self._api.held), _REQUEST_GRACE)
 
     async def close(self) -> None:
         if self._serving is None:
             return
-        self._server.should_exit = True
-        self._service.let_go()
+        self._uvicorn.should_exit = True
+        self._api.let_go()
         await asyncio.wait([self._serving], timeout=_LAST_GRACE)
         # Those that are left have stopped reading or writing.
-        for connection in list(self._server.server_state.connections):
+        for connection in list(self._uvicorn.server_state.connections):
             connection.transport.abort()
         await asyncio.wait([self._serving], timeout=_LAST_GRACE)
-        for task in (self._serving, *self._server.server_state.tasks):
+        for task in (self._serving, *self._uvicorn.server_state.tasks):
             task.cancel()
 
 
-class _Server(uvicorn.Server):
+class _UvicornWithoutSignals(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Signals are the command's to handle.

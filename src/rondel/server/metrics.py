@@ -6,8 +6,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rondel.service import load
+from rondel.service.base import parts_of
 from rondel.service.runtime import Service
-from rondel.store.work import load
 
 _OPEN = ("delayed", "queued", "running", "waiting")
 _ENDED = ("done", "stopped", "refused", "cancelled", "failed")
@@ -35,10 +36,10 @@ class Metrics:
 
     async def scrape(self, runtime: Service, tenant: str | None, streams: int) -> bytes:
         """One tenant is shown its own runs only, because the rest would tell it of the others."""
-        gauges = list(_of_runs(await runtime._db.read(load.counts, tenant), list(runtime.agents)))
+        gauges = list(_of_runs(await load.counts(runtime, tenant), list(runtime.agents)))
         if tenant is not None:
             return generate_latest(_Fixed(gauges))
-        slots, in_use = runtime._worker.slots if runtime._worker else (0, 0)
+        slots, in_use = parts_of(runtime).work.slots
         for name, about, value in (
             ("worker_slots", "Runs that this process can work on at once.", slots),
             ("worker_slots_in_use", "Runs that this process is working on.", in_use),

@@ -13,8 +13,8 @@ import time
 from fastapi import Request
 
 from rondel.common.ids import digest
-from rondel.store import receipts
-from rondel.store.database import Database
+from rondel.service import receipts
+from rondel.service.runtime import Service
 
 _ATTEMPT = "x-stainless-retry-count"
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout")
@@ -30,7 +30,7 @@ class Repeats:
         # The requests whose first attempt the rate limit refused, and when. That must cost no write.
         self._turned_away: dict[str, float] = {}
 
-    async def key(self, request: Request, db: Database, owner: receipts.Owner) -> str | None:
+    async def key(self, request: Request, runtime: Service, owner: receipts.Owner) -> str | None:
         """None for a client that does not number its attempts."""
         if (number := _whole(request, _ATTEMPT)) is None:
             return None
@@ -44,13 +44,13 @@ class Repeats:
             abandoned=await request.is_disconnected(),
             turned_away=refused_at is not None and time.monotonic() - refused_at < _PAUSES,
         )
-        call = await db.write(receipts.arrive, owner, attempt)
+        call = await receipts.arrive(runtime, owner, attempt)
         request.scope["rondel.call"] = (owner.tenant, fingerprint, call)
         return call.key
 
-    async def note_answered(self, request: Request, db: Database) -> None:
+    async def note_answered(self, request: Request, runtime: Service) -> None:
         if (call := request.scope.get("rondel.call")) and not await request.is_disconnected():
-            await db.write(receipts.answer, *call)
+            await receipts.answer(runtime, *call)
 
     async def note_turned_away(self, request: Request) -> None:
         """So that its repeat is not taken for that of an identical call which has been answered."""

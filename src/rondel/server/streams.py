@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.server.answers import Problem
-from rondel.server.api import Api, service_of
+from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
 
 T = TypeVar("T")
@@ -33,10 +33,10 @@ def frame(data: Any, id: int | None = None) -> bytes:
     return (b"" if id is None else b"id: %d\n" % id) + b"data: %s\n\n" % text
 
 
-def make_room(request: Request, service: Api, caller: Caller) -> None:
+def make_room(request: Request, api: Api, caller: Caller) -> None:
     """Takes one of the user's places, until the request ends."""
-    place = service.holding.one_more((caller.tenant, caller.user))
-    most = service.settings.max_streams_per_user
+    place = api.holding.one_more((caller.tenant, caller.user))
+    most = api.settings.max_streams_per_user
     if caller.user and request.scope["rondel.until_end"].enter_context(place) >= most:
         raise Problem(429, f"You already have {most:,} streams or waiting requests open. Close one first.")
 
@@ -45,21 +45,21 @@ async def hold(
     request: Request, work: Awaitable[T], tick: Callable[[], Awaitable[None]] | None = None
 ) -> T | None:
     """None if the client left or the server is stopping. Raises a 401 once the caller's key has lapsed."""
-    service = await service_of(request)
+    api = await api_of(request)
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_departure(request))
     tasks: list[asyncio.Future[Any]] = [working, leaving]
-    pause = min(_RECHECK_SECONDS, service.settings.keep_alive_seconds)
-    service.held.add(working)
+    pause = min(_RECHECK_SECONDS, api.settings.keep_alive_seconds)
+    api.held.add(working)
     try:
         while not (await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
-            await service.identify(request)
+            await api.identify(request)
             if tick:
                 await tick()
         return working.result() if working.done() and not working.cancelled() else None
     except RondelError:
         return None  # The runtime has closed, or lost its database. The run is stored all the same.
     finally:
-        service.held.discard(working)
+        api.held.discard(working)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -77,7 +77,7 @@ class Stream(Response):
 
     def __init__(
         self,
-        service: Api,
+        api: Api,
         frames: AsyncGenerator[bytes],
         *,
         headers: Mapping[str, str] | None = None,
@@ -85,7 +85,7 @@ class Stream(Response):
     ) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
-        self._settings = service.settings
+        self._settings = api.settings
         self._frames, self._if_cut_short = frames, if_cut_short
         self._mid_frame = False
         self._turn = asyncio.Lock()

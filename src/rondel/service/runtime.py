@@ -1,28 +1,24 @@
-"""Opening a runtime, and submitting to it."""
+"""Making a runtime from its settings, and opening it."""
 
 import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
 from rondel.common.threads import from_thread
-from rondel.core.files import File
-from rondel.core.run import Event, OutputT, Run
-from rondel.deployment.models import Lineups, choose_lineups
-from rondel.deployment.resources import open_crews
-from rondel.intake import attachments, submission
-from rondel.live import follow
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
-from rondel.ring.spares import Spares
-from rondel.scheduler.worker import JOB_KINDS, Settings, Worker
-from rondel.service.reading import Desk
+from rondel.service.approvals import Approvals
+from rondel.service.base import Parts
+from rondel.service.load import Load
+from rondel.service.runs import Runs
+from rondel.service.work import Work
 from rondel.settings.agent import AgentSettings, Models, as_models, under
 from rondel.settings.delivery import secrets_of
 from rondel.settings.embedder import Embedder
@@ -33,10 +29,6 @@ from rondel.settings.tenant import Region, Tenancy, Tenant, as_tones
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store import address
 from rondel.store.database import Database
-from rondel.store.journals import retries, runs
-from rondel.store.journals.runs import Submitted
-from rondel.store.transaction import Transaction
-from rondel.store.work import jobs, leases
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger, by_name
 from rondel.turn.retrieval import Sources
@@ -50,21 +42,7 @@ if TYPE_CHECKING:
 _IDLE_POLL_SECONDS = 0.05
 
 
-class Submission(TypedDict, total=False):
-    """A thread and a key each belong to one tenant, agent and user."""
-
-    user: str | None
-    tenant: str | None
-    thread: str | None
-    key: str | None
-    files: Sequence[File]
-    history: Sequence[Mapping[str, str]]
-    context: Mapping[str, Any] | None
-    delay: float
-    traceparent: str | None
-
-
-class Service(Desk):
+class Service(Runs, Approvals, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(
@@ -98,19 +76,21 @@ class Service(Desk):
         self._deps = deps
         if worker not in (True, False, "own"):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
-        self._works = bool(worker)
-        self._settings = Settings(
-            list(self.agents),
-            worker == "own",
-            checks.seconds("lease_seconds", lease_seconds),
-            checks.seconds("drain_seconds", drain_seconds, zero=True),
-            checks.whole("concurrency", concurrency),
-        )
         self._env = os.environ if env is None else env
         self._tones = as_tones(tones)
         every, override = all_agents.values(), as_models(model)
-        self._lineups = choose_lineups(every, override, self._env, self._tenancy) if worker else Lineups()
-        self._spares = Spares(models, self._env, pinned)
+        self._work = Work(
+            self.agents,
+            all_agents,
+            worker=worker,
+            model=override,
+            models=models,
+            env=self._env,
+            tenancy=self._tenancy,
+            lease_seconds=checks.seconds("lease_seconds", lease_seconds),
+            drain_seconds=checks.seconds("drain_seconds", drain_seconds, zero=True),
+            concurrency=checks.whole("concurrency", concurrency),
+        )
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
         # With only scripted models, nothing is downloaded.
         mains = [override or agent.models for agent in every]
@@ -125,7 +105,8 @@ class Service(Desk):
         self._server = server or Server()
         self._otel = otel
         listed = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
-        super().__init__(all_agents, Secrets(listed + self._own_secrets(every)))
+        hidden = Secrets(listed + self._own_secrets(every))
+        super().__init__(Parts(self.agents, all_agents, self._tenancy, hidden, self._work))
         self._vectors: Vectors | None = None
         self._memory: Memory | None = None
         self._library: Library | None = None
@@ -134,8 +115,7 @@ class Service(Desk):
         self._stack: contextlib.AsyncExitStack | None = None
 
     def _own_secrets(self, agents: Collection[AgentSettings]) -> list[str]:
-        holders: list[Any] = [*filter(None, [self._otel]), self._server, *self._trigger_settings]
-        holders += self._lineups.every()
+        holders: list[Any] = [*filter(None, [self._otel]), self._server, self._work, *self._trigger_settings]
         holders += [toolset for agent in agents for toolset in agent.toolsets]
         found = [secret for holder in holders for secret in holder.secrets]
         found += [secret for agent in agents for secret in secrets_of(agent.deliver)]
@@ -163,7 +143,7 @@ class Service(Desk):
             if self._stack is not None:
                 await self._stack.aclose()
         finally:
-            self._stack = self._database = self._worker = self._triggers = None
+            self._stack = self._database = self._work.worker = self._triggers = None
             self._vectors = self._memory = self._library = None
             self._feed.fail(
                 RondelError("The runtime was closed. The run is stored, and a worker will carry it on.")
@@ -175,40 +155,36 @@ class Service(Desk):
         stack.push_async_callback(asyncio.to_thread, database.close)
         self._database = database
         await stack.enter_async_context(self._feed.linked(database))
-        if self._works:
-            stack.push_async_callback(self._spares.close)
-            crews = await open_crews(
+        secrets = self._parts.secrets
+        if self._work.wanted:
+            sources = self._sources()
+            await self._work.start(
                 stack,
-                self._all_agents,
-                self._lineups,
-                db=self._path,
+                database,
+                self._feed,
                 deps=self._deps,
-                secrets=self._secrets,
-                sources=self._sources(),
-                tenancy=self._tenancy,
+                secrets=secrets,
+                sources=sources,
                 otel=self._otel,
-                spares=self._spares,
             )
-            self._worker = Worker(database, self._feed, crews, self._settings)
-            stack.push_async_callback(self._worker.stop)
         self._records = Records(
             database,
             self._tenancy.served,
-            list(self._all_agents.values()),
+            list(self._parts.every_agent.values()),
             self._changed_elsewhere,
-            secrets=self._secrets,
+            secrets=secrets,
             rules=self._tenancy.rules,
             memory=lambda: self._memory._recall if self._memory else None,
         )
         stack.push_async_callback(self._records.stop)
-        self._triggers = Triggers(database, self._trigger_settings, self.agents, self._wake)
+        self._triggers = Triggers(database, self._trigger_settings, self.agents, self._work.wake)
         stack.push_async_callback(self._triggers.stop)
-        if self._works and not self._settings.own_only:
+        if self._work.takes_all:
             self._triggers.start()
             self._records.start()
 
     def _sources(self) -> Sources:
-        agents = self._all_agents.values()
+        agents = self._parts.every_agent.values()
         tenants = self._tenancy.served.values()
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
         personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
@@ -221,7 +197,7 @@ class Service(Desk):
         self._feed.changed_elsewhere()
         if self._triggers:
             self._triggers.changed_elsewhere()
-        self._wake()
+        self._work.wake()
 
     def _open_vectors(self) -> "Vectors":
         from rondel.embedding.vectors import Vectors
@@ -257,111 +233,14 @@ class Service(Desk):
         assert self._db and self._triggers
         return self._triggers
 
-    async def run(
-        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
-    ) -> Run[OutputT]:
-        """Submits a message and returns when its run has ended or waits for a person. No status raises."""
-        with contextlib.ExitStack() as awaiting:
-            submitted = await self._submit(agent, input, options, awaiting)
-            return self._view(await follow.to_rest(self._db, self._feed, submitted.run))
-
-    async def stream(
-        self, agent: AgentSettings | str, input: str, **options: Unpack[Submission]
-    ) -> AsyncGenerator[Event]:
-        """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
-        with contextlib.ExitStack() as awaiting:
-            run, state, *_ = await self._submit(agent, input, options, awaiting)
-            # A key may name a run that has waited before.
-            waits_from = state.seq + (state.status != "waiting")
-            events = follow.events(self._db, self._feed, run, self._viewer(run.identity.agent), 0)
-            async with contextlib.aclosing(events):
-                async for event in events:
-                    yield event
-                    if event.type == "run.waiting" and event.id >= waits_from:
-                        return
-
-    async def submit(
-        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
-    ) -> Run[OutputT]:
-        """Returns as soon as the run is stored. The same `key` gives the same run."""
-        return self._view((await self._submit(agent, input, options)).state)
-
-    async def retry(
-        self, id: str, *, user: str | None = None, tenant: str | None = None, wait: bool = True
-    ) -> Run:
-        """Goes on from a failed, stopped or cancelled run's journal, as a new run on its thread.
-
-        Asking again gives the same new run. It returns as `run` does, or with `wait=False` as `submit` does.
-        """
-        where = submission.where(id, user, tenant)
-        ended = await self._db.read(runs.get, where)
-        if not ended.parent:
-            self._name_of(ended.identity.agent)
-        self._tenancy.rules(ended.identity.tenant)
-        submitted = await asyncio.shield(self._db.write(retries.submit, where))
-        if self._worker:
-            self._worker.adopt(submitted.run)
-        return self._view(
-            await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
-        )
-
-    async def _submit(
-        self,
-        agent: AgentSettings | str,
-        input: str,
-        options: Submission,
-        awaiting: contextlib.ExitStack | None = None,
-    ) -> Submitted:
-        """Until `awaiting` closes, the run's tools see this caller's context variables."""
-        checks.known_keys("A submission", options, Submission.__annotations__)
-        db, key = self._db, submission.name("key", options.get("key"))
-        who = submission.identity(
-            self._name_of(agent),
-            user=options.get("user"),
-            tenant=options.get("tenant"),
-            thread=options.get("thread"),
-        )
-        self._tenancy.rules(who.tenant)
-        given = options.get("files")
-        labels, attached = await asyncio.to_thread(attachments.read, given) if given else ([], {})
-        queued = submission.first_entry(
-            input,
-            options.get("context"),
-            delay=options.get("delay") or 0,
-            files=labels,
-            traceparent=options.get("traceparent"),
-            history=options.get("history") or (),
-        )
-        if self._worker:
-            if awaiting:
-                awaiting.enter_context(self._worker.awaiting(who.id))
-            return await self._worker.submit(who, queued, key, attached)
-        return await db.write(runs.submit, who, queued, key, attached=attached)
-
     async def idle(self) -> None:
         """Returns once none of this runtime's agents has a run or a job that is due or held."""
-        scope = self._worker.scope if self._worker else lambda: leases.Scope(list(self.agents))
-        fires = self._works and not self._settings.own_only
         while True:
             # A tick that waits for an earlier run can fire only once that run has ended.
-            idle = await self._db.read(_idle, scope())
-            if not (fires and await self.triggers.catch_up()) and idle:
+            idle = await self._work.is_idle(self._db)
+            if not (self._work.takes_all and await self.triggers.catch_up()) and idle:
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
-
-    def _name_of(self, agent: AgentSettings | str) -> str:
-        name = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
-        if name not in self.agents:
-            raise ConfigError(f"This runtime has no agent {name!r}. {nearest(name, self.agents)}")
-        if isinstance(agent, AgentSettings) and agent.pin.hash != self.agents[name].pin.hash:
-            raise ConfigError(
-                f"This runtime was given a different agent named {name!r}. Pass that one, or its name."
-            )
-        return name
-
-
-def _idle(tx: Transaction, scope: leases.Scope) -> bool:
-    return leases.idle(tx, scope) and jobs.idle(tx, scope, JOB_KINDS)
 
 
 def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings]:

@@ -43,7 +43,7 @@ async def fleet(agent, db):
         Runtime([agent], db=db, drain_seconds=0) as worker,
         Runtime([agent], db=db, worker=False) as api,
     ):
-        await until(lambda: worker._feed._relay._link._joined and worker._worker._announced)
+        await until(lambda: worker._feed._relay._link._joined and worker._work.worker._announced)
         yield worker, api
 
 

@@ -13,7 +13,7 @@ def of_a_run(url):
 
 
 async def with_a_link(live):
-    return {"url": "/console/session", "json": {"token": await console_sessions.new_link(live.service)}}
+    return {"url": "/console/session", "json": {"token": await console_sessions.new_link(live.api)}}
 
 
 async def a_script(live):

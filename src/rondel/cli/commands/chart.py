@@ -11,13 +11,6 @@ from rondel.cli.terminal import Terminal, command
 from rondel.common import checks
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import Config
-from rondel.core.state import RunState
-from rondel.intake import submission
-from rondel.settings.agent import AgentSettings
-from rondel.store.journals import journal, runs
-from rondel.store.journals.journal import RunRef
-from rondel.store.transaction import Transaction
-from rondel.trace.views import Viewer
 
 app = typer.Typer()
 
@@ -47,7 +40,7 @@ def runs_chart(
         wanted = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
         checks.choice("--format", wanted, _FORMATS)
         settings = read_config(context, config)
-        text = await _drawn(settings, submission.where(id, user, tenant), wanted, admin)
+        text = await _drawn(settings, id, user, tenant, wanted, admin)
         if output:
             # As bytes, since the page's policy names its script by hash, line ends and all.
             output.write_bytes(text.encode())
@@ -60,29 +53,21 @@ def runs_chart(
     command(work, False)
 
 
-async def _drawn(config: Config, where: runs.Where, format: str, admin: bool) -> str:
-    from rondel.trace import requests
-    from rondel.trace.chart import diagrams, files, load
+async def _drawn(
+    config: Config, id: str, user: str | None, tenant: str | None, format: str, admin: bool
+) -> str:
+    from rondel.service import charts
+    from rondel.trace.chart import diagrams, files
 
     async with reader(config) as runtime:
-        db = runtime._db
-        run = await db.read(runs.find, where)
+        run = await charts.find(runtime, id, user, tenant)
         if admin:
-            viewer = Viewer(role="admin")
+            chart = await charts.load(runtime, run, "admin")
         else:
             secrets = Secrets([*config.secrets(), *named_as_secret(config.env)])
-            viewer = Viewer(await db.read(_as_pinned, run), "service", secrets)
-        chart = await load(db, run, viewer)
+            chart = await charts.load_without_agent(runtime, run, secrets)
         if format == "html":
-            return files.html(chart, await requests.prompts(db, run) if admin else None)
+            return files.html(chart, await charts.prompts(runtime, run) if admin else None)
     if format == "json":
         return json.dumps(diagrams.workflow(chart), indent=2) + "\n"
     return files.svg(chart) if format == "svg" else diagrams.mermaid(chart)
-
-
-def _as_pinned(tx: Transaction, run: RunRef) -> AgentSettings:
-    """The guard needs the instructions that the run had, and reading them imports no tool."""
-    pin = RunState.fold(run.identity, journal.read(tx, run)).pin
-    return AgentSettings(
-        run.identity.agent, instructions=journal.read_preamble(tx, run, pin).instructions if pin else ""
-    )

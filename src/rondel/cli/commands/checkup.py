@@ -2,29 +2,25 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import NamedTuple
 
 from rondel.agent import Agent
-from rondel.cli.commands import waiting
 from rondel.cli.terminal import Terminal
-from rondel.common.errors import ConfigError, RondelError, StoreError, nearest
+from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
 from rondel.config import Config
 from rondel.core.money import usd_to_json
-from rondel.deployment.models import choose_lineups
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
+from rondel.service import databases, waiting
+from rondel.service.work import endpoints_of
 from rondel.settings.agent import MEMORY_TOOLS
 from rondel.settings.tenant import Tenancy
 from rondel.settings.tools.toolset import Toolset
-from rondel.store import address
-from rondel.store.sqlite import connection as sqlite
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
 from rondel.triggers.settings import by_name
@@ -94,16 +90,16 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
     with findings.about("server"):
         config.server()
     endpoints: dict[tuple[str, str], Endpoint] = {}
-    databases = {}
+    subjects = {}
     for region in (*config.region_names, None):
         with findings.about(f"region {region}" if region else "tenants"):
             config.choose_region(region)
-            databases[config.db] = f"database of {region}" if region else "database"
+            subjects[config.db] = f"database of {region}" if region else "database"
             tenancy = Tenancy(config.tenants(), config.regions(), region)
             await _check_tool_names(tenancy, agents, config.db)
             for agent in agents:
                 with findings.about(f"model of {agent.name}"):
-                    found = choose_lineups([agent], [], config.env, tenancy).every()
+                    found = endpoints_of(agent, config.env, tenancy)
                     endpoints |= {(one.name, one.target.base_url): one for one in found}
     with findings.about("secrets"):
         config.secrets()
@@ -114,10 +110,10 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
         if opener := config.deps():
             async with deps.opened(opener, Secrets(config.secrets())):
                 ok("opens")
-    for db, subject in databases.items():
+    for db, subject in subjects.items():
         with findings.about(subject) as ok:
             Runtime([], db=db, worker=False)
-            ok(await asyncio.to_thread(_check_database, db))
+            ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
 
@@ -155,22 +151,3 @@ async def _check_model(endpoint: Endpoint, offline: bool) -> str:
         input, output = (usd_to_json(rate * 10**6) for rate in rates[:2])
         price = f"${input} in and ${output} out per million tokens"
     return f"{endpoint.target.origin} {'was not contacted' if offline else 'answers'}; {price}"
-
-
-def _check_database(db: str) -> str:
-    if db == sqlite.MEMORY:
-        return "in memory, so nothing is kept"
-    if address.is_postgres(db):
-        from rondel.store.postgres import connection as postgres
-
-        return postgres.verify(db)
-    path = Path(db).absolute()
-    existing = next(place for place in (path, *path.parents) if place.exists())
-    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-        raise StoreError(
-            f"{existing} cannot be written to. Change its permissions, or set db to another file."
-        )
-    if existing != path:
-        return f"{db} will be made on first use"
-    sqlite.verify(db)
-    return f"{db} is sound"

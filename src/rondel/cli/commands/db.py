@@ -9,7 +9,7 @@ import typer
 
 from rondel.cli.options import AsJson, ConfigPath, read_config
 from rondel.cli.terminal import Terminal, command
-from rondel.store import address, copying
+from rondel.service import databases
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ def copy(
     """Copy everything from SQLite to PostgreSQL, waiting runs included. It copies all or nothing."""
 
     async def work(terminal: Terminal) -> int:
-        rows = _stoppable(copying.copy, source, target)
-        shown = address.shown(target)
+        rows = _stoppable(databases.copy, source, target)
+        shown = databases.shown(target)
         if terminal.as_json:
             terminal.json({"source": source, "target": shown, "rows": rows})
         else:
@@ -48,7 +48,7 @@ def backup(
 
     async def work(terminal: Terminal) -> int:
         source = read_config(context, config).db
-        _stoppable(copying.backup, source, target)
+        _stoppable(databases.backup, source, target)
         size = target.stat().st_size
         if terminal.as_json:
             terminal.json({"source": source, "target": str(target), "bytes": size})

@@ -11,9 +11,9 @@ from rondel.cli.terminal import Terminal, command, one_line
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.intake import submission
+from rondel.service import deliveries
+from rondel.service.deliveries import Which
 from rondel.settings.delivery import Delivery, DeliveryStatus
-from rondel.store.work import deliveries
-from rondel.store.work.deliveries import Which
 
 app = typer.Typer(help="List and resend what has not reached its target.", no_args_is_help=True)
 
@@ -41,7 +41,7 @@ def list_deliveries(
             checks.choice("--status", status, get_args(DeliveryStatus))
         where = _which(None, user, tenant, run)._replace(status=cast(DeliveryStatus | None, status))
         async with reader(read_config(context, config)) as runtime:
-            found = await runtime._db.read(deliveries.search, where, checks.whole("--limit", limit), before)
+            found = await deliveries.search(runtime, where, checks.whole("--limit", limit), before)
         if as_json:
             terminal.json([one.to_json() for one in found])
         elif not found:
@@ -74,9 +74,9 @@ def resend(
         where = _which(id, user, tenant, run)
         async with reader(read_config(context, config)) as runtime:
             if failed:
-                due = await runtime._db.write(deliveries.resend_failed, where, _MOST_RESENT, login())
+                due = await deliveries.resend_failed(runtime, where, _MOST_RESENT, login())
             else:
-                due = [await runtime._db.write(deliveries.resend, where, login())]
+                due = [await deliveries.resend(runtime, where, login())]
             alive = [await runtime.has_worker(agent) for agent in {one.agent for one in due}]
         if as_json:
             terminal.json([one.to_json() for one in due] if failed else due[0].to_json())

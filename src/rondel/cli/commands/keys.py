@@ -8,10 +8,9 @@ from rondel.cli.options import AsJson, ConfigPath, Tenant, User, read_config, re
 from rondel.cli.terminal import Terminal, command
 from rondel.common.clock import iso
 from rondel.runtime import Runtime
-from rondel.server.auth import keys
+from rondel.service import keys
+from rondel.service.keys import Key
 from rondel.settings.server import Role
-from rondel.store import keys as stored
-from rondel.store.keys import Key
 
 app = typer.Typer(help="Make, list and revoke keys for the HTTP API.", no_args_is_help=True)
 
@@ -57,7 +56,7 @@ def list_keys(
 
     async def work(terminal: Terminal) -> int:
         async with reader(read_config(context, config)) as runtime:
-            found = await runtime._db.read(stored.every, tenant)
+            found = await keys.every(runtime, tenant)
         if as_json:
             terminal.json([key.to_json() for key in found])
         elif not found:
@@ -81,7 +80,7 @@ def revoke(
 
     async def work(terminal: Terminal) -> int:
         async with reader(read_config(context, config)) as runtime:
-            key = await runtime._db.write(stored.revoke, id)
+            key = await keys.revoke(runtime, id)
         if as_json:
             terminal.json(key.to_json())
         else:

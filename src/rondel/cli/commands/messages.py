@@ -16,11 +16,10 @@ from rondel.common.ids import new_id
 from rondel.config import Config
 from rondel.core.files import File
 from rondel.core.run import Event, Run
-from rondel.intake.submission import first_entry, where
+from rondel.intake.submission import first_entry
 from rondel.reading import read_bytes
 from rondel.runtime import Runtime
-from rondel.service.runtime import Submission
-from rondel.store.journals import retries, runs
+from rondel.service.runs import Submission, check_retry
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 
@@ -126,9 +125,8 @@ async def retry(
 ) -> int:
     # A run that cannot be tried again is refused before a model is fetched for it.
     async with reader(config) as runtime:
-        ended = await runtime._db.read(runs.get, where(id, user, tenant))
-    retries.check(ended)
-    async with conversation_with(terminal, config, ended.identity.agent, model) as conversation:
+        agent = await check_retry(runtime, id, user, tenant)
+    async with conversation_with(terminal, config, agent, model) as conversation:
         again = await conversation.runtime.retry(id, wait=False)
         return await conversation.conclude(conversation.follow(again))
 

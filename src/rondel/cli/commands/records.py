@@ -3,7 +3,6 @@
 import json
 import sys
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
@@ -16,7 +15,7 @@ from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.records import formats
 from rondel.runtime import Runtime
-from rondel.store import address
+from rondel.service import databases
 
 app = typer.Typer()
 
@@ -174,7 +173,7 @@ def audit(
 def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
     """Needs no model's key and no webhook's secret. The agents say where the workspaces are."""
     # In the wrong folder, an empty database would pass for one that holds nothing of the person.
-    if not address.is_postgres(config.db) and not Path(config.db).exists():
+    if not databases.exists(config.db):
         raise ConfigError(
             f"There is no database at {config.db}. Go to the project's folder, or give --config."
         )

@@ -12,9 +12,10 @@ from fastapi.security import HTTPBearer
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.server.answers import PROBLEM, Json, Problem
-from rondel.server.api import service_of
+from rondel.server.api import api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import ProblemDetails
+from rondel.service.base import parts_of
 from rondel.settings.server import ROLES, Role
 
 Named = Annotated[str | None, Query(min_length=1, max_length=limits.NAME_CHARS)]
@@ -30,16 +31,16 @@ async def authenticate(request: Request) -> Caller:
     """Once for each request, however often it is called."""
     caller: Caller | None = request.scope.get("rondel.caller")
     if caller is None:
-        service = await service_of(request)
-        caller = await service.identify(request)
+        api = await api_of(request)
+        caller = await api.identify(request)
         if caller.role == "user":
-            caller = dataclasses.replace(caller, agents=service.public)
+            caller = dataclasses.replace(caller, agents=api.public)
         request.scope["rondel.caller"] = caller
-        if per_minute := service.settings.requests_per_minute.get(caller.role):
+        if per_minute := api.settings.requests_per_minute.get(caller.role):
             try:
-                service.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
+                api.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
             except Problem:
-                await service.repeats.note_turned_away(request)
+                await api.repeats.note_turned_away(request)
                 raise
     return caller
 
@@ -58,7 +59,7 @@ def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
         try:
             # A token may name any tenant, and another region's must leave nothing in this database.
             if found.tenant is not None:
-                (await service_of(request)).runtime._tenancy.rules(found.tenant)
+                parts_of((await api_of(request)).runtime).tenancy.rules(found.tenant)
         except ConfigError as error:
             raise Problem(403, str(error)) from None
         return found

@@ -1,26 +1,13 @@
 """Who is asking, and whose data they may reach."""
 
 from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import Self
 
 from rondel.server.answers import Problem
+from rondel.service.keys import Key
+from rondel.service.runs import Person, Reach, View
 from rondel.settings.server import Role
 from rondel.settings.tenant import DEFAULT_TENANT
-from rondel.store.keys import Key
-
-
-class Reach(TypedDict):
-    user: str | None
-    tenant: str | None
-
-
-class View(Reach):
-    role: Role
-
-
-class Person(TypedDict):
-    user: str
-    tenant: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from rondel.service.base import parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import under
 from rondel.settings.tools.sub_agent import SubAgent
@@ -11,7 +12,7 @@ from rondel.settings.tools.sub_agent import SubAgent
 def public_agents(runtime: Service) -> tuple[str, ...]:
     called = {
         tool.agent
-        for agent in runtime._all_agents.values()
+        for agent in parts_of(runtime).every_agent.values()
         for tool in agent.tools.values()
         if isinstance(tool, SubAgent) and tool.agent != agent.name
     }
@@ -26,7 +27,7 @@ def public_agents(runtime: Service) -> tuple[str, ...]:
 def closed_knowledge(runtime: Service, public: Collection[str]) -> set[str]:
     """The knowledge that only closed agents draw on."""
     working = [one for name in public for one in under(runtime.agents[name], runtime.agents)]
-    every = {one.name for agent in runtime._all_agents.values() for one in agent.knowledge}
+    every = {one.name for agent in parts_of(runtime).every_agent.values() for one in agent.knowledge}
     return every - {one.name for agent in working for one in agent.knowledge}
 
 

@@ -36,15 +36,10 @@ _TYPES = {
 }
 
 
-def install(app: FastAPI, service: Api) -> None:
-    service.authenticators.append(console_sessions.from_cookie)
+def install(app: FastAPI, api: Api) -> None:
+    api.authenticators.append(console_sessions.from_cookie)
     for each in (console_sessions.router, console_charts.router, router):
         app.include_router(each)
-
-
-async def sign_in_link(app: FastAPI, base_url: str) -> str:
-    """It signs one browser in as an admin. The token is in the fragment, which no request carries."""
-    return f"{base_url}/#/sign-in?token={await console_sessions.new_link(app.state.service)}"
 
 
 @router.get("/")

@@ -14,12 +14,11 @@ from fastapi import APIRouter, Request, Response
 
 from rondel.common import jsontext
 from rondel.server.answers import Json, Problem
-from rondel.server.api import Api, Shared, service_of
+from rondel.server.api import Api, Shared, api_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
-from rondel.server.auth.keys import hashed
-from rondel.server.console import links as store
-from rondel.store import keys
+from rondel.service import sign_ins
+from rondel.service.keys import hashed
 
 router = APIRouter(include_in_schema=False)
 
@@ -27,18 +26,17 @@ COOKIE = "rondel_session"
 CSRF_HEADER = "X-CSRF-Token"
 
 _BODY_BYTES = 4_096
-
-
-async def new_link(service: Api) -> str:
-    token = secrets.token_hex(24)
-    await service.db.write(store.add_link, hashed(token))
-    return token
+_REFUSALS = {
+    "token": "This link has been used, or is over an hour old. "
+    "Sign in with an API key, or make a new link with `rondel console`.",
+    "key": "This key is unknown, or has been revoked.",
+}
 
 
 async def from_cookie(request: Request) -> Caller | None:
     if not (cookie := request.cookies.get(COOKIE)):
         return None
-    session = await (await service_of(request)).db.read(store.find, hashed(cookie))
+    session = await sign_ins.find((await api_of(request)).runtime, cookie)
     if session is None:
         return None
     _check_site(request)
@@ -46,46 +44,33 @@ async def from_cookie(request: Request) -> Caller | None:
     if token is not None or request.method not in ("GET", "HEAD"):
         if not hmac.compare_digest(hashed(token or ""), session.csrf_hash):
             raise Problem(403, f"The header {CSRF_HEADER} does not fit this session. Reload the page.")
-    return session.caller
+    return Caller.of(session.key) if session.key else Caller("admin", None, id=session.id, name="console")
 
 
 @router.post("/console/session")
-async def sign_in(request: Request, service: Shared) -> Response:
+async def sign_in(request: Request, api: Shared) -> Response:
     _check_site(request)
     kind, secret = await _credential(request)
     cookie, csrf = secrets.token_hex(24), secrets.token_hex(24)
-    db, given, new = service.db, hashed(secret), store.Hashes(hashed(cookie), hashed(csrf))
-    # Each is read first, so that a wrong guess never takes the write lock.
-    if kind == "token":
-        if not (await db.read(store.has_link, given) and await db.write(store.use_link, given, new)):
-            raise Problem(
-                401,
-                "This link has been used, or is over an hour old. "
-                "Sign in with an API key, or make a new link with `rondel console`.",
-            )
-        seconds = store.LINK_SESSION_SECONDS
-    elif key := await db.read(keys.with_hash, given):
-        await db.write(store.use_key, key, new)
-        seconds = store.KEY_SESSION_SECONDS
-    else:
-        raise Problem(401, "This key is unknown, or has been revoked.")
-    await _close(request, service)
+    if not (seconds := await sign_ins.open(api.runtime, kind, secret, cookie, csrf)):
+        raise Problem(401, _REFUSALS[kind])
+    await _close(request, api)
     response = Json({"csrf": csrf})
     response.set_cookie(COOKIE, cookie, max_age=seconds, **_cookie_rules(request))
     return response
 
 
 @router.delete("/console/session")
-async def sign_out(request: Request, service: Shared, caller: Anyone) -> Response:
-    await _close(request, service)
+async def sign_out(request: Request, api: Shared, caller: Anyone) -> Response:
+    await _close(request, api)
     response = Response(status_code=204)
     response.delete_cookie(COOKIE, **_cookie_rules(request))
     return response
 
 
-async def _close(request: Request, service: Api) -> None:
+async def _close(request: Request, api: Api) -> None:
     if cookie := request.cookies.get(COOKIE):
-        await service.db.write(store.close, hashed(cookie))
+        await sign_ins.close(api.runtime, cookie)
 
 
 def _check_site(request: Request) -> None:

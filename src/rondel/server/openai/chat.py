@@ -24,13 +24,13 @@ _FINISH_REASONS = {"stopped": "length", "refused": "content_filter"}
 
 
 @router.get("/v1/models", response_model=dict[str, Any])
-async def list_models(service: Shared, caller: Actor) -> Response:
-    return Json({"object": "list", "data": [_model(name) for name in intake.agents_of(service, caller)]})
+async def list_models(api: Shared, caller: Actor) -> Response:
+    return Json({"object": "list", "data": [_model(name) for name in intake.agents_of(api, caller)]})
 
 
 @router.get("/v1/models/{model}", response_model=dict[str, Any])
-async def get_model(service: Shared, caller: Actor, model: str) -> Response:
-    return Json(_model(intake.agent_named(service, caller, model, status=404)))
+async def get_model(api: Shared, caller: Actor, model: str) -> Response:
+    return Json(_model(intake.agent_named(api, caller, model, status=404)))
 
 
 @router.post(
@@ -40,17 +40,17 @@ async def get_model(service: Shared, caller: Actor, model: str) -> Response:
 )
 async def complete_chat(
     request: Request,
-    service: Shared,
+    api: Shared,
     caller: Actor,
     body: ChatRequest,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """One whole turn, on a new thread whose history is the request's earlier messages."""
-    agent, turn = intake.agent_named(service, caller, body.model, status=404), turn_of(body)
+    agent, turn = intake.agent_named(api, caller, body.model, status=404), turn_of(body)
     # Chat clients fill `user` with ids of their own, which must not lock a person out.
     user = caller.user or body.user or None
     key = await intake.key_of(request, caller, agent, user, idempotency_key)
-    streams.make_room(request, service, caller)
+    streams.make_room(request, api, caller)
     run = await intake.submit(
         request,
         caller,
@@ -65,9 +65,9 @@ async def complete_chat(
     cut_short = f"The connection was ended early. The run {run.id} goes on."
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        frames, error = _chunks(service, caller, run, with_usage), streams.frame(openai_error(503, cut_short))
+        frames, error = _chunks(api, caller, run, with_usage), streams.frame(openai_error(503, cut_short))
         await intake.answering(request)
-        return streams.Stream(service, frames, headers=headers, if_cut_short=error)
+        return streams.Stream(api, frames, headers=headers, if_cut_short=error)
     if (rested := await intake.at_rest(request, caller, run)) is None:
         raise Problem(503, cut_short)
     if rested.status == "failed":
@@ -78,8 +78,8 @@ async def complete_chat(
     return Json(_head(rested, "chat.completion") | ending, headers=headers)
 
 
-async def _chunks(service: Api, caller: Caller, run: Run[Any], with_usage: bool) -> AsyncGenerator[bytes]:
-    runtime, head, told = service.runtime, _head(run, "chat.completion.chunk"), AppendOnlyText()
+async def _chunks(api: Api, caller: Caller, run: Run[Any], with_usage: bool) -> AsyncGenerator[bytes]:
+    runtime, head, told = api.runtime, _head(run, "chat.completion.chunk"), AppendOnlyText()
 
     def chunk(delta: dict[str, str], reason: str | None = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}

@@ -11,17 +11,16 @@ from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
+from rondel.service import approvals
+from rondel.service.approvals import Which
 from rondel.settings.tools.tool import Approver
-from rondel.store.journals import approvals
-from rondel.store.journals.approvals import Which
-from rondel.trace.views import approval_of
 
 router = routes("approvals")
 
 
 @router.get("/v1/approvals", response_model=shapes.Page[shapes.Approval])
 async def list_approvals(
-    service: Shared,
+    api: Shared,
     caller: Anyone,
     status: Literal[ApprovalStatus, "all"] = "open",
     approver: Approver | None = None,
@@ -34,41 +33,34 @@ async def list_approvals(
     which = _within_reach(caller)._replace(
         **caller.about(user), run_id=run_id, approver=approver, status=None if status == "all" else status
     )
-    stored = await service.db.read(approvals.search, which, limit + 1, cursor)
-    found = [_shown(service, caller, one) for one in stored]
+    found = await approvals.search(api.runtime, which, caller.role, limit + 1, cursor)
     return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
 
 
 @router.get("/v1/approvals/{id}", response_model=shapes.Approval)
-async def get_approval(service: Shared, caller: Anyone, id: str) -> Response:
-    return Json((await _visible(service, caller, id)).to_json())
+async def get_approval(api: Shared, caller: Anyone, id: str) -> Response:
+    return Json((await _visible(api, caller, id)).to_json())
 
 
 @router.post("/v1/approvals/{id}", response_model=shapes.Approval)
-async def decide(service: Shared, caller: Anyone, id: str, body: shapes.Decision) -> Response:
+async def decide(api: Shared, caller: Anyone, id: str, body: shapes.Decision) -> Response:
     """409 if it is already decided."""
-    runtime = service.runtime
-    by = _decider(caller, await _visible(service, caller, id), caller.user_for(body.user))
+    runtime = api.runtime
+    by = _decider(caller, await _visible(api, caller, id), caller.user_for(body.user))
     if body.decision == "approve":
         await runtime.approve(id, arguments=body.arguments, by=by, **caller.reach)
     else:
         await runtime.deny(id, reason=body.reason, by=by, **caller.reach)
-    return Json((await _visible(service, caller, id)).to_json())
+    return Json((await _visible(api, caller, id)).to_json())
 
 
 def _within_reach(caller: Caller) -> Which:
     """A sub-agent's request belongs to the run that waits for it, so that run's agent is what counts."""
-    return Which(**caller.reach, forks=caller.role != "user", agents=caller.agents)
+    return Which(**caller.reach, agents=caller.agents)
 
 
-async def _visible(service: Api, caller: Caller, id: str) -> Approval:
-    return _shown(
-        service, caller, await service.db.read(approvals.get, _within_reach(caller)._replace(id=id))
-    )
-
-
-def _shown(service: Api, caller: Caller, approval: Approval) -> Approval:
-    return approval_of(approval, service.runtime._viewer(approval.agent, caller.role))
+async def _visible(api: Api, caller: Caller, id: str) -> Approval:
+    return await approvals.get(api.runtime, _within_reach(caller)._replace(id=id), caller.role)
 
 
 def _decider(caller: Caller, approval: Approval, user: str | None) -> str:

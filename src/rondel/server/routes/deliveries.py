@@ -7,9 +7,9 @@ from rondel.server import shapes
 from rondel.server.answers import Json, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Limit, Named, Operator, routes
+from rondel.service import deliveries
+from rondel.service.deliveries import Which
 from rondel.settings.delivery import DeliveryStatus, Occasion
-from rondel.store.work import deliveries
-from rondel.store.work.deliveries import Which
 
 router = routes("deliveries")
 
@@ -32,7 +32,7 @@ class Delivery(BaseModel):
 
 @router.get("/v1/deliveries", response_model=shapes.Page[Delivery])
 async def list_deliveries(
-    service: Shared,
+    api: Shared,
     caller: Operator,
     status: DeliveryStatus | None = None,
     user: Named = None,
@@ -42,18 +42,17 @@ async def list_deliveries(
 ) -> Response:
     """Those that are pending or have failed, newest first. One that has arrived is not kept."""
     where = Which(**caller.about(user), run_id=run_id, status=status)
-    found = await service.db.read(deliveries.search, where, limit + 1, cursor)
+    found = await deliveries.search(api.runtime, where, limit + 1, cursor)
     return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
 
 
 @router.get("/v1/deliveries/{id}", response_model=Delivery)
-async def get_delivery(service: Shared, caller: Operator, id: str) -> Response:
-    return Json((await service.db.read(deliveries.get, Which(id, **caller.reach))).to_json())
+async def get_delivery(api: Shared, caller: Operator, id: str) -> Response:
+    return Json((await deliveries.get(api.runtime, Which(id, **caller.reach))).to_json())
 
 
 @router.post("/v1/deliveries/{id}/resend", response_model=Delivery, status_code=202)
-async def resend_delivery(service: Shared, caller: Operator, id: str) -> Response:
+async def resend_delivery(api: Shared, caller: Operator, id: str) -> Response:
     """Has a worker send it now, under the same id and with all its tries ahead of it."""
-    due = await service.db.write(deliveries.resend, Which(id, **caller.reach), caller.signature)
-    service.runtime._wake()
+    due = await deliveries.resend(api.runtime, Which(id, **caller.reach), caller.signature)
     return Json(due.to_json(), 202)

@@ -10,7 +10,7 @@ from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem
 from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, routes
-from rondel.store.work import load
+from rondel.service import load
 
 router = routes("runs")
 
@@ -33,15 +33,15 @@ class Fork(BaseModel):
     response_model=shapes.Run,
     responses={200: {"model": shapes.Run, "description": "With `wait`"}},
 )
-async def fork_run(request: Request, service: Shared, caller: Admin, id: str, body: Fork) -> Response:
+async def fork_run(request: Request, api: Shared, caller: Admin, id: str, body: Fork) -> Response:
     """A new run, apart from the thread, that keeps the passes before `at`. Nobody is sent its answer."""
-    runtime, most = service.runtime, service.settings.max_queued
+    runtime, most = api.runtime, api.settings.max_queued
     original = await runtime.get(id, **caller.view)
     if (body.model or "").startswith("local:"):
         raise Problem(422, "A request cannot name a file on the server. Put the model under [models].")
     if body.wait:
-        streams.make_room(request, service, caller)
-    if (await service.db.read(load.queued, original.tenant, None))[0] >= most:
+        streams.make_room(request, api, caller)
+    if (await load.queued(runtime, original.tenant, None))[0] >= most:
         raise Problem(429, f"The queue is full, at {most:,} runs. Try again later.")
     made = await fork(runtime, id, **body.model_dump(exclude={"wait"}), **caller.reach)
     request.scope["rondel.run"] = made.id

@@ -11,21 +11,22 @@ from rondel.server.answers import Json, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Named, Operator, routes
 from rondel.server.auth.public import closed_knowledge
-from rondel.store import spend
+from rondel.service import load
+from rondel.service.base import parts_of
 
 router = routes("service")
 
 
 @router.get("/healthz", response_model=dict[str, str])
-async def health(service: Shared) -> Response:
+async def health(api: Shared) -> Response:
     """200 while the database can be read, and 503 otherwise."""
-    await service.db.read(lambda tx: tx.execute("SELECT 1 FROM runs LIMIT 1"))
+    await load.ping(api.runtime)
     return Json({"status": "ok"})
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(service: Shared, caller: Operator) -> Response:
-    text = await service.metrics.scrape(service.runtime, caller.tenant, len(service.held))
+async def metrics(api: Shared, caller: Operator) -> Response:
+    text = await api.metrics.scrape(api.runtime, caller.tenant, len(api.held))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -41,27 +42,25 @@ async def who_am_i(caller: Anyone) -> Response:
 
 
 @router.get("/v1/agents", response_model=shapes.Page[shapes.Agent])
-async def list_agents(service: Shared, caller: Anyone) -> Response:
+async def list_agents(api: Shared, caller: Anyone) -> Response:
     return page(
         [
             {"name": name, "description": agent.description, "output_schema": agent.pin.schema}
-            for name, agent in service.runtime.agents.items()
+            for name, agent in api.runtime.agents.items()
             if caller.reaches(name)
         ]
     )
 
 
 @router.get("/v1/knowledge/passages/{id}", response_model=shapes.Passage)
-async def get_passage(service: Shared, caller: Anyone, id: str) -> Response:
+async def get_passage(api: Shared, caller: Anyone, id: str) -> Response:
     """The source of a citation. A tenant's own knowledge is for its keys alone."""
-    passage = await service.runtime.knowledge.get(id)
-    owners = service.runtime._tenancy.owners_of(passage.knowledge)
+    passage = await api.runtime.knowledge.get(id)
+    owners = parts_of(api.runtime).tenancy.owners_of(passage.knowledge)
     shared = any(
-        one.name == passage.knowledge for agent in service.runtime.agents.values() for one in agent.knowledge
+        one.name == passage.knowledge for agent in api.runtime.agents.values() for one in agent.knowledge
     )
-    closed = caller.agents is not None and passage.knowledge in closed_knowledge(
-        service.runtime, caller.agents
-    )
+    closed = caller.agents is not None and passage.knowledge in closed_knowledge(api.runtime, caller.agents)
     if (closed or (owners and not shared)) and caller.tenant not in (None, *owners):
         raise NotFound(f"There is no passage {id[:100]!r}.")
     return Json(passage.to_json())
@@ -69,7 +68,7 @@ async def get_passage(service: Shared, caller: Anyone, id: str) -> Response:
 
 @router.get("/v1/spend", response_model=shapes.Page[dict[str, Any]])
 async def get_spend(
-    service: Shared,
+    api: Shared,
     caller: Actor,
     days: Annotated[int, Query(ge=1, le=3_660)] = 30,
     agent: Named = None,
@@ -77,6 +76,6 @@ async def get_spend(
     by: Annotated[list[Literal["day", "agent", "user", "tenant"]] | None, Query(max_length=4)] = None,
 ) -> Response:
     """Dollars and tokens. Repeat `by` to choose the grouping, which is day, agent and user otherwise."""
-    grouping, whose = list(dict.fromkeys(by or ("day", "agent", "user"))), caller.about(user)
+    grouping, whose = by or ("day", "agent", "user"), caller.about(user)
     owner = (whose["tenant"], whose["user"], agent)
-    return page(await service.db.read(spend.report, days, owner, grouping, caller.agents))
+    return page(await load.spent(api.runtime, days, owner, grouping, caller.agents))

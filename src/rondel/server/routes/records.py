@@ -22,28 +22,28 @@ _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 
 # Not for a user: it would let them destroy the record of a refund, and start their spend cap afresh.
 @router.post("/v1/erase", response_model=dict[str, Any])
-async def erase(service: Shared, caller: Operator, user: Named = None, compact: bool = True) -> Response:
+async def erase(api: Shared, caller: Operator, user: Named = None, compact: bool = True) -> Response:
     """Removes everything about one person, and cancels their runs. It is safe to repeat."""
-    records = service.runtime.records
+    records = api.runtime.records
     return Json(await records.erase(**caller.person(user), by=caller.signature, compact=compact))
 
 
 @router.delete("/v1/threads/{thread:path}", response_model=dict[str, int])
 async def delete_thread(
-    service: Shared, caller: Operator, thread: str, agent: Named = None, user: Named = None
+    api: Shared, caller: Operator, thread: str, agent: Named = None, user: Named = None
 ) -> Response:
     """Without a `user`, it is the thread of that name that has none."""
     return Json(
-        await service.runtime.records.delete_thread(
+        await api.runtime.records.delete_thread(
             thread, agent=agent, user=user, tenant=caller.home, by=caller.signature
         )
     )
 
 
 @router.get("/v1/export", response_model=dict[str, Any])
-async def export(service: Shared, caller: Actor, user: Named = None) -> Response:
+async def export(api: Shared, caller: Actor, user: Named = None) -> Response:
     """Everything that is stored about one person, as the caller's role may see it."""
-    found = await service.runtime.records.export(**caller.person(user), role=caller.role, by=caller.signature)
+    found = await api.runtime.records.export(**caller.person(user), role=caller.role, by=caller.signature)
     if caller.agents is not None:
         found = export_of_public(found, caller.agents)
     return await asyncio.to_thread(Json, found)
@@ -55,7 +55,7 @@ async def export(service: Shared, caller: Actor, user: Named = None) -> Response
     responses={200: {"content": {kind: {} for kind in _MEDIA_TYPES.values()}}},
 )
 async def audit(
-    service: Shared,
+    api: Shared,
     caller: Admin,
     user: Named = None,
     by: Named = None,
@@ -69,7 +69,7 @@ async def audit(
     cursor: Annotated[int, Query(ge=0, le=10**15)] = 0,
 ) -> Response:
     """Oldest first. As `jsonl` or `csv` it is every row after the cursor, with no limit."""
-    rows = service.runtime.records.audit(
+    rows = api.runtime.records.audit(
         **caller.about(user),
         by=by,
         pseudonym=pseudonym,

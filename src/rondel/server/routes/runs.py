@@ -1,6 +1,5 @@
 """Starting, reading, following, cancelling and retrying runs."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator
@@ -17,11 +16,11 @@ from rondel.core.files import image_type
 from rondel.core.run import Event, Run, Status
 from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem, page
-from rondel.server.api import Api, Shared, service_of
+from rondel.server.api import Api, Shared, api_of
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.intake import IdempotencyKey
-from rondel.store.journals import lists
+from rondel.service import lists
 
 router = routes("runs")
 
@@ -43,13 +42,13 @@ async def start_run(
 async def start(
     request: Request, caller: Caller, message: shapes.Message, thread: str | None, key: str | None
 ) -> Response:
-    service = await service_of(request)
+    api = await api_of(request)
     if caller.user and (message.context is not None or message.delay):
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
-    agent = intake.agent_named(service, caller, message.agent)
+    agent = intake.agent_named(api, caller, message.agent)
     key = await intake.key_of(request, caller, agent, caller.user_for(message.user), key)
     if message.wait or message.stream:
-        streams.make_room(request, service, caller)
+        streams.make_room(request, api, caller)
     run = await intake.submit(
         request,
         caller,
@@ -66,12 +65,12 @@ async def start(
 
 
 async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.Answering) -> Response:
-    service = await service_of(request)
+    api = await api_of(request)
     headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
     if how.stream or not how.wait:
         await intake.answering(request)
     if how.stream:
-        return streams.Stream(service, _frames(service, caller, run.id, 0), headers=headers)
+        return streams.Stream(api, _frames(api, caller, run.id, 0), headers=headers)
     if how.wait and (rested := await intake.at_rest(request, caller, run)):
         return Json(rested.to_json(), 200, headers)
     return Json(run.to_json(), 202, headers)
@@ -79,7 +78,7 @@ async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.A
 
 @router.get("/v1/runs", response_model=shapes.Page[shapes.Run])
 async def list_runs(
-    service: Shared,
+    api: Shared,
     caller: Anyone,
     agent: Named = None,
     user: Named = None,
@@ -101,66 +100,46 @@ async def list_runs(
         until=bound(until),
     )
     which = which._replace(agents=caller.agents, forks=caller.role != "user")
-    return page(*await listed(service, caller, which, q, limit, cursor))
+    return page(*await lists.runs(api.runtime, which, q, limit, cursor, caller.view))
 
 
-async def listed(
-    service: Api, caller: Caller, which: lists.Filter, text: str | None, limit: int, cursor: str | None
-) -> tuple[list[dict[str, Any]], str | None]:
-    ids, next = await service.db.read(lists.run_ids, which, text, limit, cursor)
-    found = await read_all(service, caller, ids)
-    # The stored text may hold what the guard hides from this caller.
-    return [run.to_json() for run in found.values() if not text or lists.mentions(run.input, text)], next
-
-
-async def read_all(service: Api, caller: Caller, ids: list[str]) -> dict[str, Run[Any]]:
-    """One that was erased since it was listed is left out."""
-
-    async def read(id: str) -> Run[Any] | None:
-        with contextlib.suppress(NotFound):
-            return await service.runtime.get(id, **caller.view)
-        return None
-
-    return {run.id: run for run in await asyncio.gather(*map(read, dict.fromkeys(ids))) if run}
-
-
-async def visible(service: Api, caller: Caller, id: str) -> Run[Any]:
+async def visible(api: Api, caller: Caller, id: str) -> Run[Any]:
     """The run as the caller may see it. Raises NotFound for someone else's, or a closed agent's."""
-    run = await service.runtime.get(id, **caller.view)
+    run = await api.runtime.get(id, **caller.view)
     if not caller.reaches(run.agent):
         raise NotFound(f"There is no run {id!r}.")
     return run
 
 
 @router.get("/v1/runs/{id}", response_model=shapes.Run)
-async def get_run(service: Shared, caller: Anyone, id: str) -> Response:
-    return Json((await visible(service, caller, id)).to_json())
+async def get_run(api: Shared, caller: Anyone, id: str) -> Response:
+    return Json((await visible(api, caller, id)).to_json())
 
 
 @router.post("/v1/runs/{id}/cancel", response_model=shapes.Run)
-async def cancel_run(service: Shared, caller: Actor, id: str) -> Response:
+async def cancel_run(api: Shared, caller: Actor, id: str) -> Response:
     """A run that has already ended is returned as it is."""
-    await visible(service, caller, id)
-    await service.runtime.cancel(id, **caller.reach)
-    return Json((await visible(service, caller, id)).to_json())
+    await visible(api, caller, id)
+    await api.runtime.cancel(id, **caller.reach)
+    return Json((await visible(api, caller, id)).to_json())
 
 
 @router.post("/v1/runs/{id}/retry", status_code=202, response_model=shapes.Run, responses=STARTED)
 async def retry_run(
-    request: Request, service: Shared, caller: Actor, id: str, body: shapes.Answering | None = None
+    request: Request, api: Shared, caller: Actor, id: str, body: shapes.Answering | None = None
 ) -> Response:
     """A failed, stopped or cancelled run goes on, as a new run. Asking again gives the same new run."""
-    ended, how = await visible(service, caller, id), body or shapes.Answering.model_validate({})
+    ended, how = await visible(api, caller, id), body or shapes.Answering.model_validate({})
     if how.wait or how.stream:
-        streams.make_room(request, service, caller)
+        streams.make_room(request, api, caller)
     return await _answer(request, caller, await intake.retry(request, caller, ended), how)
 
 
 @router.get("/v1/runs/{id}/journal", response_model=shapes.Page[shapes.Event])
-async def get_journal(service: Shared, caller: Anyone, id: str) -> Response:
+async def get_journal(api: Shared, caller: Anyone, id: str) -> Response:
     """The events that are stored so far."""
-    await visible(service, caller, id)
-    return page([event.to_json() for event in await service.runtime.journal(id, **caller.view)])
+    await visible(api, caller, id)
+    return page([event.to_json() for event in await api.runtime.journal(id, **caller.view)])
 
 
 @router.get(
@@ -170,7 +149,7 @@ async def get_journal(service: Shared, caller: Anyone, id: str) -> Response:
 )
 async def follow_run(
     request: Request,
-    service: Shared,
+    api: Shared,
     caller: Anyone,
     id: str,
     after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0,
@@ -178,37 +157,37 @@ async def follow_run(
     last_event_id: Annotated[str, Header(pattern="^[0-9]{0,9}$")] = "",
 ) -> Response:
     """Server-sent events, stored and then live, up to `run.ended`."""
-    run = await visible(service, caller, id)
+    run = await visible(api, caller, id)
     after = int(last_event_id or after)
-    if after and run.status not in _OPEN and after == (await _ending(service, caller, id)).id:
+    if after and run.status not in _OPEN and after == (await _ending(api, caller, id)).id:
         return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
-    streams.make_room(request, service, caller)
-    return streams.Stream(service, _frames(service, caller, id, after))
+    streams.make_room(request, api, caller)
+    return streams.Stream(api, _frames(api, caller, id, after))
 
 
-async def _frames(service: Api, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:
+async def _frames(api: Api, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:
     ended = False
-    async with contextlib.aclosing(service.runtime.events(id, after=after, **caller.view)) as events:
+    async with contextlib.aclosing(api.runtime.events(id, after=after, **caller.view)) as events:
         async for event in events:
             ended = event.type == "run.ended"
             yield streams.frame(event.to_json(), None if event.type.startswith("text.") else event.id)
     if not ended:  # `after` lay beyond the end, and the client must still learn of it.
-        ending = await _ending(service, caller, id)
+        ending = await _ending(api, caller, id)
         yield streams.frame(ending.to_json(), ending.id)
 
 
-async def _ending(service: Api, caller: Caller, id: str) -> Event:
+async def _ending(api: Api, caller: Caller, id: str) -> Event:
     # The write-back's events come after it.
-    return next(one for one in await service.runtime.journal(id, **caller.view) if one.type == "run.ended")
+    return next(one for one in await api.runtime.journal(id, **caller.view) if one.type == "run.ended")
 
 
 @router.get(
     "/v1/runs/{id}/files/{file_id}", response_class=Response, responses={200: {"content": {"*/*": {}}}}
 )
-async def get_file(service: Shared, caller: Anyone, id: str, file_id: str) -> Response:
+async def get_file(api: Shared, caller: Anyone, id: str, file_id: str) -> Response:
     """An image is served as what its bytes say. Anything else is a download, whatever it was labelled."""
-    await visible(service, caller, id)
-    file = await service.runtime.file(id, file_id, **caller.reach)
+    await visible(api, caller, id)
+    file = await api.runtime.file(id, file_id, **caller.reach)
     image = image_type(file.data)
     name = quote(re.sub(r"[\x00-\x1f/\\]", "_", jsontext.well_formed(file.name or file_id))[-200:], safe="")
     headers = {

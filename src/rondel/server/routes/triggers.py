@@ -18,9 +18,9 @@ router = routes("triggers")
     response_model=dict[str, Any],
     responses={200: {"model": dict[str, Any], "description": "A redelivery, or an event that is ignored"}},
 )
-async def receive_webhook(request: Request, service: Shared, trigger: str) -> Response:
+async def receive_webhook(request: Request, api: Shared, trigger: str) -> Response:
     """Its signature stands in for a key. The run is stored before the answer is sent."""
-    status, body = await service.runtime.triggers.receive(trigger, request.headers, await request.body())
+    status, body = await api.runtime.triggers.receive(trigger, request.headers, await request.body())
     if status >= 400:
         raise Problem(status, body["detail"])
     request.scope["rondel.run"] = body.get("run_id")
@@ -28,11 +28,11 @@ async def receive_webhook(request: Request, service: Shared, trigger: str) -> Re
 
 
 @router.get("/v1/triggers", response_model=Page[dict[str, Any]])
-async def list_triggers(service: Shared, caller: Operator) -> Response:
-    return page(await service.runtime.triggers.describe(tenant=caller.tenant))
+async def list_triggers(api: Shared, caller: Operator) -> Response:
+    return page(await api.runtime.triggers.describe(tenant=caller.tenant))
 
 
 @router.get("/v1/triggers/rejected", response_model=Page[dict[str, Any]])
-async def list_rejected(service: Shared, caller: Admin, limit: Limit = 50) -> Response:
+async def list_rejected(api: Shared, caller: Admin, limit: Limit = 50) -> Response:
     """The newest events, ticks and inbox rows that could not become runs. Their text is not guarded."""
-    return page(await service.runtime.triggers.rejected(limit, tenant=caller.tenant))
+    return page(await api.runtime.triggers.rejected(limit, tenant=caller.tenant))

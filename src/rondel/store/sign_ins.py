@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from rondel.common.ids import new_id
-from rondel.server.auth.caller import Caller
 from rondel.store import keys
 from rondel.store.keys import Key
 from rondel.store.transaction import Transaction, escape
@@ -20,8 +19,9 @@ class Hashes(NamedTuple):
     csrf: str
 
 
-class Session(NamedTuple):
-    caller: Caller
+class SignIn(NamedTuple):
+    id: str
+    key: Key | None  # None where a link opened it.
     csrf_hash: str
 
 
@@ -59,15 +59,15 @@ def _open(tx: Transaction, new: Hashes, tenant: str, key_id: str, seconds: int) 
     )
 
 
-def find(tx: Transaction, hash: str) -> Session | None:
+def find(tx: Transaction, hash: str) -> SignIn | None:
     for id, key_id, csrf_hash in tx.execute(
         "SELECT id, key_id, csrf_hash FROM console_sessions WHERE hash = ? AND expires_at > ?",
         (hash, tx.now()),
     ):
         if not key_id:
-            return Session(Caller("admin", None, id=id, name="console"), csrf_hash)
+            return SignIn(id, None, csrf_hash)
         if key := keys.with_id(tx, key_id):
-            return Session(Caller.of(key), csrf_hash)
+            return SignIn(id, key, csrf_hash)
     return None
 
 

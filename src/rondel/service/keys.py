@@ -1,4 +1,4 @@
-"""Making an API key."""
+"""API keys."""
 
 import hashlib
 import secrets
@@ -8,23 +8,18 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.intake import submission
-from rondel.service.runtime import Service
+from rondel.service.base import Base
 from rondel.settings.server import ROLES, Role
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store import keys
-from rondel.store.keys import Key
 
+Key = keys.Key
 PREFIX = "rk_"
 _NAME_CHARS = 100
 
 
 async def create(
-    runtime: Service,
-    role: Role,
-    *,
-    tenant: str | None = None,
-    user: str | None = None,
-    name: str | None = None,
+    service: Base, role: Role, *, tenant: str | None = None, user: str | None = None, name: str | None = None
 ) -> tuple[Key, str]:
     """The record, and the key itself, which is stored nowhere."""
     checks.choice("role", role, ROLES)
@@ -37,8 +32,21 @@ async def create(
         raise ConfigError(f"A key's name must be at most {_NAME_CHARS} characters long.")
     secret = PREFIX + secrets.token_hex(24)
     key = Key(new_id("key"), role, tenant_for(role, tenant), user, name or None, time.time())
-    await runtime._db.write(keys.add, key, hashed(secret))
+    await service._db.write(keys.add, key, hashed(secret))
     return key, secret
+
+
+async def find(service: Base, secret: str) -> Key | None:
+    """None for a key that is unknown or revoked."""
+    return await service._db.read(keys.with_hash, hashed(secret))
+
+
+async def every(service: Base, tenant: str | None = None) -> list[Key]:
+    return await service._db.read(keys.every, tenant)
+
+
+async def revoke(service: Base, id: str) -> Key:
+    return await service._db.write(keys.revoke, id)
 
 
 def tenant_for(role: str, named: str | None) -> str | None:

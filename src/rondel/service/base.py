@@ -1,0 +1,66 @@
+"""What every subject of the service layer works with."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, get_args
+
+from rondel.common import checks
+from rondel.common.errors import ConfigError, RondelError, nearest
+from rondel.common.secrets import Secrets
+from rondel.core.run import Run
+from rondel.core.state import RunState
+from rondel.live.feed import Feed
+from rondel.service.work import Work
+from rondel.settings.agent import AgentSettings
+from rondel.settings.tenant import Tenancy
+from rondel.store.database import Database
+from rondel.trace.views import Role, Viewer, run_of
+
+_ROLES = get_args(Role)
+
+
+class Parts(NamedTuple):
+    """What a runtime is made of, open or not. Users are promised none of it."""
+
+    agents: Mapping[str, AgentSettings]
+    every_agent: Mapping[str, AgentSettings]  # With their sub-agents.
+    tenancy: Tenancy
+    secrets: Secrets
+    work: Work
+
+    def view(self, state: RunState, role: Role = "service") -> Run:
+        return run_of(state, self.viewer(state.identity.agent, role))
+
+    def viewer(self, agent: str, role: Role = "service") -> Viewer:
+        checks.choice("role", role, _ROLES)
+        return Viewer(self.every_agent.get(agent), role, self.secrets)
+
+    def name_of(self, agent: AgentSettings | str) -> str:
+        name = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
+        if name not in self.agents:
+            raise ConfigError(f"This runtime has no agent {name!r}. {nearest(name, self.agents)}")
+        if isinstance(agent, AgentSettings) and agent.pin.hash != self.agents[name].pin.hash:
+            raise ConfigError(
+                f"This runtime was given a different agent named {name!r}. Pass that one, or its name."
+            )
+        return name
+
+
+class Base:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._feed = Feed()
+        self._database: Database | None = None
+
+    @property
+    def _db(self) -> Database:
+        if self._database is None:
+            raise RondelError("This runtime is not open. Use it inside `async with`.")
+        return self._database
+
+
+def parts_of(service: Base) -> Parts:
+    return service._parts
+
+
+def database_of(service: Base) -> Database:
+    return service._db

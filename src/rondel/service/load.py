@@ -1,0 +1,56 @@
+"""How much work there is, and what it has cost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rondel.common import checks
+from rondel.intake import submission
+from rondel.service.base import Base
+from rondel.settings.agent import AgentSettings
+from rondel.store import spend
+from rondel.store.work import load, workers
+
+Count = load.Count
+RECENT_SECONDS = load.RECENT_SECONDS
+
+
+class Load(Base):
+    async def spend(
+        self,
+        *,
+        days: int = 30,
+        tenant: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        by: Sequence[str] = ("day", "agent", "user"),
+    ) -> list[dict[str, Any]]:
+        """What model calls have cost, as JSON rows. `by` is any of day, tenant, user and agent."""
+        for group in checks.listed("by", by) or [None]:
+            checks.choice("by", group, spend.GROUPS)
+        owner = (*submission.where(None, user, tenant)[1:3], submission.name("agent", agent))
+        return await spent(self, checks.whole("days", days), owner, by)
+
+    async def has_worker(self, agent: AgentSettings | str) -> bool:
+        """Whether any process that works on this agent's runs has been heard from within its lease."""
+        return await self._db.read(
+            workers.any_alive, agent.name if isinstance(agent, AgentSettings) else agent
+        )
+
+
+async def spent(
+    service: Base, days: int, owner: tuple[Any, ...], by: Sequence[str], agents: Sequence[str] | None = None
+) -> list[dict[str, Any]]:
+    """`owner` is a tenant, a user and an agent, of which None matches all."""
+    return await service._db.read(spend.report, days, owner, list(dict.fromkeys(by)), agents)
+
+
+async def queued(service: Base, tenant: str, user: str | None) -> tuple[int, int]:
+    return await service._db.read(load.queued, tenant, user)
+
+
+async def counts(service: Base, tenant: str | None) -> list[Count]:
+    return await service._db.read(load.counts, tenant)
+
+
+async def ping(service: Base) -> None:
+    await service._db.read(lambda tx: tx.execute("SELECT 1 FROM runs LIMIT 1"))

@@ -1,0 +1,247 @@
+"""Starting, following, reading and ending runs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, get_args
+
+from rondel.common import checks
+from rondel.common.errors import Conflict, NotFound
+from rondel.core.ending import End
+from rondel.core.files import File
+from rondel.core.journal import Identity
+from rondel.core.run import Event, OutputT, Run, Status
+from rondel.core.state import RunState
+from rondel.intake import attachments, submission
+from rondel.live import follow
+from rondel.service.base import Base
+from rondel.settings.agent import AgentSettings
+from rondel.store.journals import commit, files, journal, retries, runs
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import Submitted, Where
+from rondel.store.transaction import Transaction
+from rondel.trace.views import Role, Viewer, events_of
+from rondel.turn.session import write_back_is_done
+
+
+class Reach(TypedDict):
+    user: str | None
+    tenant: str | None
+
+
+class View(Reach):
+    role: Role
+
+
+class Person(TypedDict):
+    user: str
+    tenant: str
+
+
+class Submission(TypedDict, total=False):
+    """A thread and a key each belong to one tenant, agent and user."""
+
+    user: str | None
+    tenant: str | None
+    thread: str | None
+    key: str | None
+    files: Sequence[File]
+    history: Sequence[Mapping[str, str]]
+    context: Mapping[str, Any] | None
+    delay: float
+    traceparent: str | None
+
+
+class Runs(Base):
+    async def run(
+        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
+    ) -> Run[OutputT]:
+        """Submits a message and returns when its run has ended or waits for a person. No status raises."""
+        with contextlib.ExitStack() as awaiting:
+            submitted = await self._submit(agent, input, options, awaiting)
+            return self._parts.view(await follow.to_rest(self._db, self._feed, submitted.run))
+
+    async def stream(
+        self, agent: AgentSettings | str, input: str, **options: Unpack[Submission]
+    ) -> AsyncGenerator[Event]:
+        """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
+        with contextlib.ExitStack() as awaiting:
+            run, state, *_ = await self._submit(agent, input, options, awaiting)
+            # A key may name a run that has waited before.
+            waits_from = state.seq + (state.status != "waiting")
+            events = follow.events(self._db, self._feed, run, self._parts.viewer(run.identity.agent), 0)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    yield event
+                    if event.type == "run.waiting" and event.id >= waits_from:
+                        return
+
+    async def submit(
+        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
+    ) -> Run[OutputT]:
+        """Returns as soon as the run is stored. The same `key` gives the same run."""
+        return self._parts.view((await self._submit(agent, input, options)).state)
+
+    async def retry(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, wait: bool = True
+    ) -> Run:
+        """Goes on from a failed, stopped or cancelled run's journal, as a new run on its thread.
+
+        Asking again gives the same new run. It returns as `run` does, or with `wait=False` as `submit` does.
+        """
+        where = submission.where(id, user, tenant)
+        ended = await self._db.read(runs.get, where)
+        if not ended.parent:
+            self._parts.name_of(ended.identity.agent)
+        self._parts.tenancy.rules(ended.identity.tenant)
+        submitted = await asyncio.shield(self._db.write(retries.submit, where))
+        self._parts.work.adopt(submitted.run)
+        return self._parts.view(
+            await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
+        )
+
+    async def _submit(
+        self,
+        agent: AgentSettings | str,
+        input: str,
+        options: Submission,
+        awaiting: contextlib.ExitStack | None = None,
+    ) -> Submitted:
+        checks.known_keys("A submission", options, Submission.__annotations__)
+        db, key = self._db, submission.name("key", options.get("key"))
+        who = submission.identity(
+            self._parts.name_of(agent),
+            user=options.get("user"),
+            tenant=options.get("tenant"),
+            thread=options.get("thread"),
+        )
+        self._parts.tenancy.rules(who.tenant)
+        given = options.get("files")
+        labels, attached = await asyncio.to_thread(attachments.read, given) if given else ([], {})
+        queued = submission.first_entry(
+            input,
+            options.get("context"),
+            delay=options.get("delay") or 0,
+            files=labels,
+            traceparent=options.get("traceparent"),
+            history=options.get("history") or (),
+        )
+        return await self._parts.work.submit(db, who, queued, key, attached, awaiting)
+
+    async def get(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> Run:
+        """Here and below: given a `user` or a `tenant`, someone else's run raises NotFound.
+
+        `role` says who is to see it. Only "admin" gets unguarded text, and "user" gets no inner workings.
+        """
+        return self._parts.view(await self._db.read(_get_for, submission.where(id, user, tenant), role), role)
+
+    async def wait(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> Run:
+        """Returns when the run has ended, or waits for a person."""
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
+        return self._parts.view(await follow.to_rest(self._db, self._feed, run), role)
+
+    async def events(
+        self,
+        id: str,
+        *,
+        after: int = 0,
+        user: str | None = None,
+        tenant: str | None = None,
+        role: Role = "service",
+    ) -> AsyncGenerator[Event]:
+        """The run's events with ids above `after`, stored and then live, until it ends."""
+        checks.whole("after", after, least=0)
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
+        events = follow.events(self._db, self._feed, run, self._parts.viewer(run.identity.agent, role), after)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield event
+
+    async def journal(
+        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+    ) -> list[Event]:
+        """The events that are stored so far, those of its write-back too, without waiting for more."""
+        run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
+        entries = await self._db.read(journal.read, run)
+        return await asyncio.to_thread(
+            list, events_of(run.identity, entries, self._parts.viewer(run.identity.agent, role))
+        )
+
+    async def file(
+        self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None
+    ) -> File:
+        """One of the files that came with a run's message."""
+        state = await self._db.read(runs.get, where := submission.where(run_id, user, tenant))
+        wanted = [file["id"] for file in state.files if file["id"] == file_id]
+        if wanted and (found := await self._db.read(lambda tx: files.read(tx, runs.find(tx, where), wanted))):
+            return found[file_id]
+        raise NotFound(f"The run {run_id} has no file {file_id!r}.")
+
+    async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
+        """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""
+        run = await self._db.read(runs.find, submission.where(id, user, tenant))
+        if parent := (await self.get(id)).parent:
+            raise Conflict(f"{id} is a sub-agent's run. Cancel the run that it works for, {parent}.")
+
+        async def end_and_tell() -> RunState:
+            state, entries = await self._db.write(commit.end, run, End("cancelled"))
+            if entries:
+                self._feed.wrote(state, entries)
+                self._feed.changed_elsewhere()
+                self._parts.work.drop(run)
+            return state
+
+        return self._parts.view(await asyncio.shield(end_and_tell()))
+
+    async def runs(
+        self,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        agent: AgentSettings | str | None = None,
+        thread: str | None = None,
+        status: Status | None = None,
+        limit: int = 50,
+        before: str | None = None,
+        role: Role = "service",
+    ) -> list[Run]:
+        """Newest first. For the next page, give the last run's id as `before`."""
+        if status is not None:
+            checks.choice("status", status, get_args(Status))
+        where = submission.where(None, user, tenant)._replace(
+            agent=agent.name if isinstance(agent, AgentSettings) else submission.name("agent", agent),
+            thread=submission.name("thread", thread),
+            status=status,
+        )
+        found = await self._db.read(
+            runs.search, where, checks.whole("limit", limit), submission.name("before", before)
+        )
+        return [self._parts.view(state, role) for state in found if not (state.fork and role == "user")]
+
+
+async def check_retry(service: Base, id: str, user: str | None, tenant: str | None) -> str:
+    """The agent that would try the run again. Raises if the run cannot be."""
+    retries.check(ended := await service._db.read(runs.get, submission.where(id, user, tenant)))
+    return ended.identity.agent
+
+
+async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
+    await write_back_is_done(
+        service._db, Identity(run.id, run.agent, run.tenant, run.user, run.thread), seconds
+    )
+
+
+def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:
+    if Viewer(role=role).is_kept_from(state := runs.get(tx, where)):
+        raise NotFound(f"There is no run {where.id!r}.")
+    return state
+
+
+def _find_for(tx: Transaction, where: Where, role: Role) -> RunRef:
+    if role == "user":
+        _get_for(tx, where, role)
+    return runs.find(tx, where)
