@@ -130,7 +130,7 @@ class Hub(ThreadingHTTPServer):
     def fetch(self, setup: str = "", **env: str) -> subprocess.Popen:
         # The hub's client reads its settings on import, so each fetch needs a process of its own.
         code = f"""
-from rondel.core.errors import ConfigError
+from rondel.common.errors import ConfigError
 from rondel.models.local import fetch
 fetch.DOWNLOAD_BYTES = fetch.KEPT_BYTES = 1000
 {setup}

@@ -13,7 +13,7 @@ DEPTH = 64
 class WalkEntry(NamedTuple):
     path: str
     entry: os.DirEntry[str]
-    parent: int  # Like the entry, good until the walk goes on.
+    parent: int  # A descriptor. Like the entry, it is valid until the walk goes on.
     closed: bool  # A folder that should have been entered, and could not be.
 
 

@@ -1,4 +1,4 @@
-"""Whose folder is whose, and what in it is private. The shell and the file tools share these rules."""
+"""Each user's workspace folder, and what in it is private. The shell and the file tools share these."""
 
 import asyncio
 import contextlib
@@ -86,7 +86,7 @@ class Workspaces:
                 _make_root(self.root)
                 folder.parent.mkdir(0o700, exist_ok=True)
                 folder.mkdir(0o700, exist_ok=True)
-                if folder.stat().st_mode & 0o700 != 0o700:  # A command has locked it.
+                if folder.stat().st_mode & 0o700 != 0o700:  # A command took its permissions away.
                     folder.chmod(0o700)
         return folder
 
@@ -94,7 +94,7 @@ class Workspaces:
         return [path for path in self._reserved if folder in path.parents]
 
     def occupy(self, folder: Path) -> None:
-        """Only what exists can be covered, and SQLite would apply a journal that a command had put there."""
+        """Creates the reserved paths: a mount hides only what exists, and SQLite trusts any journal."""
         for path in self.reserved_in(folder):
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 if path in self.site.private:

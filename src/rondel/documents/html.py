@@ -52,7 +52,7 @@ def read(html: str, *, base_url: str | None = None, menus: bool = False) -> list
 class _Table:
     rows: list[list[str]] = field(default_factory=list)
     span: int = 0  # Above 0 inside a cell.
-    layout: bool = False  # It arranges the page, so its cells are read as paragraphs.
+    layout: bool = False  # A table for layout has its cells read as paragraphs.
 
 
 class _Page:
@@ -63,7 +63,7 @@ class _Page:
         self._depth = self._hidden = self._pre = self._level = 0
         self._title: str | None = None
         self._words: list[str] = []
-        self._link: tuple[int, str] | None = None  # Where in the words it began, and its address.
+        self._link: tuple[int, str] | None = None  # The open link's first word, and its address.
         self._lists: list[int | None] = []  # The next number of each open list.
         self._bullet = ""
         self._items: list[str] = []

@@ -26,7 +26,7 @@ def read(data: bytes) -> list[Block]:
     from pypdf import PdfReader
     from pypdf.errors import LimitReachedError
 
-    # It logs each flaw that it mends, which would land on the terminal.
+    # pypdf logs each flaw that it mends, which would land on the terminal.
     logging.getLogger("pypdf").addHandler(_QUIET)
     try:
         reader = PdfReader(io.BytesIO(data))

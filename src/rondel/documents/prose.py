@@ -23,7 +23,7 @@ def read_text(text: str) -> Iterator[Block]:
 def read_markdown(text: str) -> Iterator[Block]:
     """Blocks keep the words as they were written. The parser only says where each begins."""
     if matter := _FRONT_MATTER.match(text):
-        # The parser would take its last line for a heading.
+        # The parser would take the front matter's last line for a heading.
         if named := _TITLE.search(matter[1]):
             yield heading(named[1].strip("\"' "), 1)
         yield Block(matter[1].strip())

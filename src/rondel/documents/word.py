@@ -12,7 +12,7 @@ from rondel.reading import Unreadable
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _MATH_TEXT = "{http://schemas.openxmlformats.org/officeDocument/2006/math}t"
-# A fallback repeats its neighbour for older programs.
+# A Fallback element repeats its sibling's content, for older versions of Word.
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 _GONE = {f"{_W}del", f"{_W}moveFrom", f"{_W}pPr", _FALLBACK}
 _SIGNS = {f"{_W}tab": "\t", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}noBreakHyphen": "-", f"{_W}p": "\n"}
@@ -40,7 +40,7 @@ def read(data: bytes) -> list[Block]:
 
 
 def _measure(data: bytes) -> None:
-    """Unpacks it piece by piece first, because the parser holds everything in memory at once."""
+    """Unpacks the file piece by piece first, because the parser holds everything in memory at once."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
         if not any(name.startswith("word/") for name in names):

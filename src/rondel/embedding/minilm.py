@@ -59,7 +59,7 @@ class MiniLM:
 
 
 def load() -> MiniLM:
-    """The one session of this process."""
+    """The model, loaded once for the process."""
     global _loaded
     with _loading:
         _loaded = _loaded or MiniLM(*(_cached() or _download()))
@@ -76,7 +76,7 @@ def threads() -> int:
 
 
 def _lower_priority() -> None:
-    if sys.platform == "linux":  # Elsewhere it would hold for the whole process.
+    if sys.platform == "linux":  # Elsewhere `nice` applies to the whole process.
         with contextlib.suppress(OSError):
             os.nice(10)
 
@@ -96,19 +96,16 @@ def _cached() -> list[str] | None:
 
 
 def _download() -> list[str]:
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants
 
-    from rondel.models.local.progress import DownloadBar
+    from rondel.models.local import hub
 
     notice = f"Downloading the embedding model, once: {REPO} (91 MB, kept in {constants.HF_HUB_CACHE})."
     print(notice, file=sys.stderr, flush=True)
     try:
-        # The model is public, so the user's token, which may have expired, stays at home.
-        return [hf_hub_download(REPO, name, token=False, tqdm_class=DownloadBar) for name in _FILES]
-    except Exception as error:  # The client lets through the errors of several HTTP libraries.
-        cause = error.__cause__ or error
-        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        return [hub.download(REPO, name) for name in _FILES]
+    except Exception as error:
         raise ConfigError(
-            f"Cannot download {REPO} from {constants.ENDPOINT}: {reason}. Check the network and the disk and "
-            "try again, set HF_ENDPOINT to a mirror, or name another embedder under [embedder]."
+            f"{hub.failure(REPO, error)} Check the network and the disk and try again, "
+            "set HF_ENDPOINT to a mirror, or name another embedder under [embedder]."
         ) from error

@@ -1,4 +1,4 @@
-"""An embedder that is ready to be called."""
+"""Turns texts into vectors with the configured embedder, in batches."""
 
 import asyncio
 import functools
@@ -59,7 +59,7 @@ class Vectors:
     def _embedded(self, text: str, task: asyncio.Task[Floats]) -> None:
         del self._queries[text]
         if not task.cancelled():
-            task.exception()  # Those who asked may all have given up.
+            task.exception()  # Marks the error as seen, since every caller may have been cancelled.
 
     async def embed(self, texts: Sequence[str], *, progress: Progress | None = None) -> Floats:
         """A row of length 1 for each text, in order."""

@@ -29,7 +29,7 @@ _TICKS = Shape("`{1,16}+", starts_word=False)
 _LINE_END = Shape(r"\n", starts_word=False)
 _STRICT = Shape(_LIST + _MORE, starts_word=False)
 _IN_PROSE = Shapes(_STRICT, _LOOSE, _TICKS)
-# A marker that leaves no trace takes the space before it along.
+# A marker that is removed whole takes the space before it along.
 _WITH_SPACE = Shapes(Shape(f" {_LIST}{_MORE}", starts_word=False), _STRICT, _TICKS)
 _IN_SPAN = Shapes(_TICKS, _LINE_END)
 _IN_BLOCK = Shapes(_TICKS)

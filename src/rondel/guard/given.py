@@ -1,4 +1,4 @@
-"""What a run was given. The guard asks, because a reply that only quotes its inputs has invented nothing."""
+"""A run's inputs. The output guard looks in them, since a reply that quotes them has invented nothing."""
 
 import html
 import re
@@ -20,7 +20,7 @@ _HOST_BEGAN = re.compile("[A-Za-z0-9-]")
 class RunInputs:
     """`typed` gives the person's own words and files, and `read` all else that the model was shown.
 
-    Most replies raise no question, so neither is called before one does. Without `read`, the picture is not
+    Most replies need neither, so each is called on first use. Without `read`, the inputs are not
     `complete`, and nothing can be taken for the model's own invention.
     """
 

@@ -79,7 +79,7 @@ def _trimmed(link: str) -> str:
 def _link_in(shape: Shape, text: str) -> str:
     """The beginning of `text` that is a link, or nothing."""
     if shape in _TARGETS:
-        if not _COULD_LEAD_ELSEWHERE.match(text):  # Most brackets and colons are spared the rest.
+        if not _COULD_LEAD_ELSEWHERE.match(text):  # A quick test rules out most brackets and colons.
             return ""
         link = (
             _to_closing_bracket(text)
@@ -103,7 +103,7 @@ class Links(Scanner):
         text, group = match.string, match.lastindex or 0
         if not (link := _link_in(shape, match[group])):
             return None
-        if len(match[group]) >= _LONGEST and shape is not _MARKDOWN:  # Its end has not been seen.
+        if len(match[group]) >= _LONGEST and shape is not _MARKDOWN:  # The link's end has not been seen.
             link = match[group]
         start = match.start(group)
         end = start + len(link)

@@ -119,7 +119,7 @@ class Guard:
         if self._markers is not None:
             if rules.bracketed:  # a secret may hold what looks like a marker
                 passes.append(Redactor(rules.secrets, REDACTED, secret))
-            # Only this pass closes a gap, so the later ones see whatever that joins. They leave placeholders.
+            # Removing a marker joins the text around it, so it comes before the passes that redact.
             passes.append(Citations(self._known))
         if rules.secrets.each:
             passes.append(Redactor(rules.secrets, REDACTED, secret))
@@ -136,7 +136,7 @@ class Guard:
     def _flag(self, flag: str, what: str) -> None:
         self._found.add(what)
         if flag not in self.flags:
-            self.flags = sorted([*self.flags, flag])  # the order of finding depends on the cuts
+            self.flags = sorted([*self.flags, flag])  # the order of finding varies with the chunks
 
     def _leak(self, what: str) -> Callable[[str], bool]:
         def found(_: str) -> bool:

@@ -67,7 +67,7 @@ class CredentialRedactor(Redactor):
 
     def _passes(self, shape: Shape, match: re.Match[str]) -> bool:
         value = match[match.lastindex or 0]
-        if shape is PRIVATE_KEY:  # It ends before its first full line.
+        if shape is PRIVATE_KEY:  # A stand-in key ends before its first full line.
             return value.endswith("-----")
         if shape is URL_PASSWORD:
             return self._harmless(match[0].removeprefix("://").partition(":")[0], value)

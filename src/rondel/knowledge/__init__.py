@@ -1,1 +1,1 @@
-"""The documents that everyone shares."""
+"""Knowledge: the documents that agents search, as passages with vectors."""

@@ -25,7 +25,7 @@ _MOST_PASSAGES = 200_000
 # Some file systems keep times no finer than this, so a second edit within it could go unseen.
 _TICK_SECONDS = 2
 _CLUTTER = {"node_modules", "__pycache__", "__MACOSX"}
-# People expect these to be read, so they are told.
+# People expect these formats to be read, so a sync reports them as skipped.
 _UNSUPPORTED = {
     ".doc",
     ".docm",
@@ -44,7 +44,7 @@ _UNSUPPORTED = {
 
 class SourceFile(NamedTuple):
     path: str
-    stamp: str  # Empty where it cannot be trusted.
+    stamp: str  # Changes when the file does. Empty where the file's time cannot be trusted.
 
 
 @dataclass

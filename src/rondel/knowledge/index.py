@@ -29,7 +29,7 @@ class PassageIndex:
             )
 
     def best_by_words(self, query: str, most: int) -> list[str]:
-        """Their meanings."""
+        """The `meaning` keys of the passages whose words match best."""
         scores = self._words.scores(query)
         return [self._rows[at][4] for at in _best(scores, scores > 0, most)]
 

@@ -1,4 +1,4 @@
-"""`Runtime.knowledge`."""
+"""`Runtime.knowledge`: syncs, lists and searches the bodies of knowledge."""
 
 import asyncio
 import builtins
@@ -17,7 +17,7 @@ from rondel.store.database import Database
 __all__ = ["Document", "Library", "Passage", "Report"]
 
 _CACHED_INDEXES = 8
-# On PostgreSQL, so many passages are ranked of the best by meaning, and so many of the best by words.
+# On PostgreSQL, only this many best passages by meaning, and as many by words, are ranked.
 _CANDIDATES = 100
 
 

@@ -68,7 +68,7 @@ def similarities(
 
 
 def _prune(tx: Transaction, name: str, model: str) -> list[tuple[Space, list[str]]]:
-    """Drops the points that have no vector any more, and gives the meanings that have no point yet."""
+    """Drops the index's rows whose vector is gone, and gives the meanings that it still lacks."""
     theirs, key = "tenant = '' AND knowledge = ? AND model = ?", (escape(name), escape(model))
     sizes = tx.execute(f"SELECT DISTINCT length(vector) FROM knowledge_vectors WHERE {theirs}", key)
     if not _has(tx, "knowledge_points"):
@@ -148,7 +148,7 @@ def _has(tx: Transaction, relation: str) -> bool:
 
 
 def _pgvector(tx: Transaction) -> str:
-    """The schema that it is installed in."""
+    """The schema that pgvector is installed in."""
     sql = "SELECT CAST(CAST(extnamespace AS regnamespace) AS TEXT) FROM pg_extension WHERE extname = 'vector'"
     return str(tx.execute(sql)[0][0])
 

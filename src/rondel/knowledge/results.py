@@ -1,4 +1,4 @@
-"""What the library hands out."""
+"""What `Runtime.knowledge` returns: passages, documents and the report of a sync."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

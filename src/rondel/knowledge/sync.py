@@ -90,7 +90,7 @@ class _Files:
                 folders.read, self._knowledge.name, source, found, before
             )
         except OSError as error:
-            # Nothing says that its text has changed, so what is stored stays.
+            # An unreadable file may be unchanged, so its stored passages stay.
             self._report.skipped[source] = f"{source} cannot be read: {error.strerror}."
             return
         if after != before:

@@ -1,4 +1,4 @@
-"""The transactions. Each write first locks its body of knowledge, so that syncs can overlap."""
+"""The SQL for knowledge. Each write first locks its body of knowledge, so that syncs can overlap."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ def documents(tx: Transaction, names: Sequence[str]) -> list[Document]:
 
 
 def apply(tx: Transaction, name: str, edits: Sequence[Edit]) -> list[Edit]:
-    """Returns those that were made. One is left out if another sync has changed its file meanwhile."""
+    """Returns the edits that were made. One is left out if another sync has changed its file meanwhile."""
     name, made = _lock(tx, name), []
     for edit in edits:
         key = [name, escape(edit.source)]
@@ -100,7 +100,7 @@ def unembedded(tx: Transaction, name: str, model: str) -> list[str]:
 
 
 def to_embed(tx: Transaction, name: str, model: str, meanings: Sequence[str]) -> dict[str, str]:
-    """The text of those that still have no vector."""
+    """The text of the passages that still have no vector."""
     sql = f"SELECT p.meaning, p.body {_UNEMBEDDED} AND p.meaning IN ({marks(meanings)})"
     bodies = dict(tx.execute(sql, [escape(model), escape(name), *meanings]))
     return {

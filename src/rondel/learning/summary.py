@@ -9,7 +9,7 @@ from rondel.turn.words import content, share
 _TURN_CHARS = 600
 _CALL_CHARS = 4000
 _SUMMARY_CHARS = 4000
-_LEAST_SHARED = 0.25  # Of a summary's words, with what it sums up.
+_LEAST_SHARED = 0.25  # The share of a summary's words that its turns must have too.
 
 _INSTRUCTIONS = (
     "You keep the running summary of a conversation. Merge the summary so far and the new turns into one "
@@ -44,7 +44,7 @@ async def summarise(
     summary = line(earlier or "", most_chars)
     for batch in _batches(turns):
         text = _text(summary, "\n".join(exchange(*turn, _TURN_CHARS) for turn in batch))
-        # Room to overshoot: a long reply can be shortened, but one that is cut off is lost.
+        # More than is needed: a long reply can be shortened, but one that is cut off is lost.
         most_output = most_chars // 2 + 200
         reply = line(await ask(Question("summary", instructions, _EXAMPLES, text, most_output)), most_chars)
         is_summary = share(content(reply), content(text)) >= _LEAST_SHARED

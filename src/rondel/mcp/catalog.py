@@ -43,7 +43,7 @@ def offer(
 
     arguments = {name for one in listing for name in _properties_within(one.schema)}
     for name in rules.injected():
-        # Most likely a slip of the pen, which would leave the real argument for the model to fill.
+        # Most likely a typo, which would leave the real argument for the model to fill.
         if name not in arguments:
             problem = f"No tool of the MCP server {server} takes {name!r}, which inject names"
             return [], [*problems, f"{problem}, so none is offered. {nearest(name, arguments)}"]
@@ -63,7 +63,7 @@ def offer(
 
 
 def name_for_model(server: str, tool: str) -> str:
-    """Depends on these two alone, so that no name shifts when a server or a tool is added."""
+    """Depends on the two names alone, so that no name shifts when a server or a tool is added."""
     full = f"{server}__{tool}"
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", full)
     if plain == full and len(full) <= _LONGEST_NAME:
@@ -87,7 +87,7 @@ def _tool(server: str, listed: ListedTool, rules: Rules, call: CallTool) -> Sche
 
 
 def _preview(bound: Mapping[str, str], ctx: ToolContext) -> str:
-    """An approver sees the model's arguments, which lack these or may pretend to set them."""
+    """An approver sees the model's arguments, which lack the injected ones or may fake them."""
     values = {name: getattr(ctx, source) for name, source in bound.items()}
     return f"Set by the run, whatever the arguments say: {jsontext.dumps(values)}"
 
@@ -106,7 +106,7 @@ async def _call(
         value = getattr(ctx, source)
         if not value:
             raise ToolError(f"Not run. This tool acts for the run's {source}, and this run has no {source}.")
-        # Mending it could turn it into someone else's.
+        # Mending an injected value could turn it into someone else's.
         if jsontext.well_formed(value) != value:
             raise ToolError(f"Not run. The name of this run's {source} is not valid Unicode.")
         sent[name] = value
@@ -119,7 +119,7 @@ class _McpSignature(SchemaSignature):
         self._reserved = {name.casefold() for name in reserved}
 
     def own(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """What is the model's to say. Some servers read names in any case, so that is no way round."""
+        """The arguments without the injected names, in any case, since some servers ignore case."""
         return {
             name: value
             for name, value in arguments.items()
@@ -162,7 +162,7 @@ def _bindings(listed: ListedTool, rules: Rules) -> dict[str, str]:
 
 
 def _without(schema: dict[str, Any], bound: Mapping[str, str]) -> dict[str, Any]:
-    """The rest goes whole, with its `$defs`."""
+    """The schema without the injected arguments. The rest stays whole, with its `$defs`."""
     properties = {name: part for name, part in schema.get("properties", {}).items() if name not in bound}
     shown = schema | {"type": "object", "properties": properties}
     if isinstance(schema.get("required"), list):

@@ -78,7 +78,7 @@ class McpConnection:
         self._scope.cancel()
 
     async def post_mortem(self) -> str:
-        """Why it ended, for the log. A child's standard error is not for the model."""
+        """Why the connection ended, for the log. A child's standard error is not for the model."""
         if self._child and not self.calls:
             await asyncio.wait([self.task])
         why = self.why_retired or "it closed"
@@ -137,7 +137,7 @@ class McpConnection:
         return types.ErrorData(code=types.INVALID_REQUEST, message="This client takes no requests for input.")
 
     async def list_tools(self) -> list[ListedTool]:
-        """In the order of their names. Raises Unavailable, and is then retired."""
+        """In the order of their names. On a failure, retires the connection and raises Unavailable."""
         await self._settled.wait()
         if self._client and not self.why_retired:
             http.exchange.set(exchange := http.RequestStatus())
@@ -163,7 +163,7 @@ class McpConnection:
             cursors.append(page.next_cursor)
 
     async def call(self, tool: str, arguments: dict[str, Any], timeout: float) -> types.CallToolResult:
-        """Sends it once."""
+        """Sends the call once, and never again."""
         assert self._client and not self.why_retired
         logs.divert(self._secrets)
         http.exchange.set(exchange := http.RequestStatus())

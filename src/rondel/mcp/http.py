@@ -40,7 +40,7 @@ async def streams(remote: Remote, connect_timeout: float) -> AsyncIterator[Any]:
     url = urlsplit(remote.url)
     # Loopback is never reached by way of a proxy.
     direct = {f"all://{url.netloc.rpartition('@')[2]}": None} if is_loopback(url.hostname or "") else None
-    client = await asyncio.to_thread(  # It reads the certificates.
+    client = await asyncio.to_thread(  # In a thread, since making a client reads the certificates.
         httpx2.AsyncClient,
         # Only what is not compressed can be counted before it is in memory.
         headers=httpx2.Headers({"Accept-Encoding": "identity"} | remote.headers),

@@ -151,7 +151,7 @@ class McpServer:
         self._report([*self._tool_problems, too_many] if connection.cut_short else self._tool_problems)
 
     def _report(self, problems: list[str]) -> None:
-        """Each is logged when it appears, and not again at every attempt."""
+        """Each problem is logged when it appears, and not again at every attempt."""
         problems = [self._secrets.redact(problem) for problem in problems]
         for problem in problems:
             # What a child wrote may hold a time, and differ each time for the same fault.

@@ -26,7 +26,7 @@ from rondel.common.secrets import Secrets
 from rondel.mcp import limits
 from rondel.mcp.address import Command
 
-_INHERITED = ("HOME", "SYSTEMROOT")  # Without the second, nothing starts on Windows.
+_INHERITED = ("HOME", "SYSTEMROOT")  # Without SYSTEMROOT, nothing starts on Windows.
 _GRACE_SECONDS = 2.0
 
 
@@ -55,7 +55,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                     *self._command.words[1:],
                     env=env,
                     cwd=self._command.cwd,
-                    start_new_session=True,  # So that Ctrl-C spares it, and all that it starts can be ended.
+                    start_new_session=True,  # Ctrl-C misses the child, and its whole group can be ended.
                 )
             stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
             try:

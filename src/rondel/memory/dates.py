@@ -54,7 +54,7 @@ def _year_first(label: str, found: re.Match[str], order: str | None) -> str:
             "Say which with --date-order dmy or mdy, or write dates like 2026-03-09."
         )
     if len(found[4]) == 2 and found[2] == "-":
-        raise ValueError  # Its year could be at either end.
+        raise ValueError  # The year could be at either end.
     year = int(found[4]) if len(found[4]) == 4 else datetime.strptime(found[4], "%y").year
     day, month = (first, second) if order == "dmy" else (second, first)
     return datetime(year, month, day).date().isoformat()

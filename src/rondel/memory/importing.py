@@ -24,7 +24,7 @@ _NAMES = {
 # The rest of what `memory.export` writes.
 _EXPORTED = frozenset({"kind", "runs", "attribute", "preference", "replaced_by"})
 _IS_JSON = {".json": True, ".jsonl": True, ".ndjson": True, ".csv": False, ".tsv": False}
-_Record = tuple[str, Any]  # Where it is, and what it holds.
+_Record = tuple[str, Any]  # A record's place in the file, and its value.
 
 
 class Imported(NamedTuple):

@@ -14,7 +14,7 @@ COLUMNS = "id, at, run_id, thread, speaker, question, terms"
 VECTOR = np.dtype("<f4")
 
 _B = 0.75
-_BYTES_PER_ROW = 500  # For its Python objects.
+_BYTES_PER_ROW = 500  # An estimate, for a row's Python objects.
 
 
 class MemoryIndex:
@@ -37,7 +37,7 @@ class MemoryIndex:
         self.is_episode = self.thread > 0
         names, self.speaker = _numbered(speakers)
         self.speakers = WordIndex([unescape(name or "") for name in names])
-        # The episodes, thread by thread, each in the order of its telling.
+        # The episodes' rows, thread by thread, in the order in which they were said.
         self.episodes = np.argsort(self.thread, kind="stable")[np.count_nonzero(~self.is_episode) :]
         self.nbytes = self.vectors.nbytes + 2 * self.words.nbytes + _BYTES_PER_ROW * (len(self) + 10)
 

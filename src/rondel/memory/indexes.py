@@ -1,4 +1,4 @@
-"""Keeps the indexes of the people who were searched last, true to the store and to the embedder."""
+"""Caches the indexes of the people who were searched last, in step with the store and the embedder."""
 
 import asyncio
 import logging
@@ -47,7 +47,7 @@ class MemoryIndexes:
         def loaded(task: asyncio.Task[MemoryIndex]) -> None:
             del self._loading[who]
             if not task.cancelled():
-                task.exception()  # The search meets it again, and reports it.
+                task.exception()  # The search meets the same error, and reports it.
 
         if who not in self._loading:
             self._loading[who] = asyncio.create_task(self._load(who))

@@ -87,7 +87,7 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     rows.lock(tx, who)
     if not rows.first_time(tx, who, lesson.run_id):
         return report | {"skipped": "already_applied"}
-    # Nothing is kept of a forgotten thing to know it by, so nothing said before the forget is trusted.
+    # A forgotten fact leaves no trace to match, so whatever was said before a forget is dropped.
     if lesson.at <= forgot_at(tx, lesson.tenant, lesson.user):
         return report | {"skipped": "forgotten"}
 

@@ -1,4 +1,4 @@
-"""`Runtime.memory`."""
+"""`Runtime.memory`: adds, searches, corrects, forgets and exports a person's memories."""
 
 import asyncio
 import builtins

@@ -59,7 +59,7 @@ class Ranked(NamedTuple):
 
 
 class Match:
-    """How well each memory on a index matches a query. With no vector, words alone decide. It all blocks."""
+    """How well each memory in an index matches a query. With no vector, words alone decide. It all blocks."""
 
     def __init__(self, index: MemoryIndex, query: str, vector: Floats | None) -> None:
         self.index = index
@@ -145,7 +145,7 @@ class Match:
         return {name: part * scale for name, part in parts.items()}
 
     def _lifts(self, scores: Scores, rows: NDArray[np.intp]) -> Scores:
-        """What each of these rows needs to pass the older ones on its subject."""
+        """What each row's score must gain to outrank the older memories on its subject."""
         index = self.index
         rows = rows[:_MOST_COMPARED]
         rows = rows[np.argsort(index.at[rows], kind="stable")]

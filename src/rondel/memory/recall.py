@@ -48,12 +48,8 @@ class Recall:
         self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
     ) -> list[Hit]:
         """The best `k`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
-        skipped = frozenset(skip_runs)
-        hits = await self.hits(
-            self.person(tenant, user),
-            query,
-            lambda match: match.best(k + _EXTRA_HITS, match.strong(), skipped),
-        )
+        who, skipped = self.person(tenant, user), frozenset(skip_runs)
+        hits = await self.hits(who, query, lambda match: match.best(k + _EXTRA_HITS, match.strong(), skipped))
         return _without_echoes(hits, k)
 
     async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> list[Hit]:

@@ -20,7 +20,7 @@ _IN_ONE_QUERY = 500
 
 
 class PersonKey(NamedTuple):
-    """As the columns hold them."""
+    """A tenant and a user, in the form in which they are stored."""
 
     tenant: str
     user: str

@@ -13,7 +13,7 @@ IMAGE_ALLOWANCE = 12_000
 
 
 class RequestPrefix:
-    """The static part of the requests for one preamble, in each of its few forms. Runs share it."""
+    """The static part of the requests for one preamble, in each of its forms. Runs share it."""
 
     def __init__(self, wire: Wire, preamble: Preamble) -> None:
         self.wire = wire

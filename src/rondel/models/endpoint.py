@@ -1,4 +1,4 @@
-"""A model that is ready to be called."""
+"""One model's endpoint: its wire format, transport, throttle and prices, and one attempt at a call."""
 
 import asyncio
 import json

@@ -68,7 +68,7 @@ class ModelFailure(RondelError):
         self.retry_after = retry_after
         self.tokens = tokens
         self.detail = detail or {}
-        self.in_stream = False  # Then `status` is only what the error's name stands for.
+        self.in_stream = False  # In a stream, `status` is inferred from the error's name.
 
     @property
     def is_about_the_key(self) -> bool:
@@ -77,7 +77,7 @@ class ModelFailure(RondelError):
 
     @property
     def may_be_about_images(self) -> bool:
-        """Only a refusal of the request's content can be. Sending it without them then proves it."""
+        """True for a refusal of the request's content. Sending it again without images settles it."""
         refused = self.status in (400, 404, 415, 422) and self.fault not in ("transient", "overflow")
         return refused and not self.is_about_the_key and bool(_IMAGES.search(self.message))
 

@@ -29,7 +29,7 @@ class Tariff:
         price = target.model.price or (_FREE if target.model.provider == "local" else None)
         if price:
             self._fixed = self._rates(price.input, price.output, price.cache_read, price.cache_write, None)
-        # Loading the table takes a fifth of a second, which a priced model on its own server can spare.
+        # Loading the table takes a fifth of a second, and a priced model on its own server needs none.
         if price and (target.model.base_url or not target.provider.priced_as):
             return
         if listed := _look_up(target):

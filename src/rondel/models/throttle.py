@@ -52,7 +52,7 @@ class Throttle:
         try:
             await turn
         except asyncio.CancelledError:
-            self._taken -= not turn.cancelled()  # It may have been let in at that very moment.
+            self._taken -= not turn.cancelled()  # The cancelled waiter may have just been given a place.
             self._admit()
             raise
 

@@ -1,4 +1,4 @@
-"""Calls the user's code. Whatever it does comes back as data."""
+"""Calls the user's code, and gives its result, exception or time-out as a value."""
 
 import asyncio
 import contextvars

@@ -176,7 +176,7 @@ def _from_numpy(value: Any) -> Any:
         return numpy.asarray(value)
     if isinstance(value, numpy.ndarray):
         return value if value.ndim else value[()]
-    if isinstance(value, numpy.datetime64 | numpy.timedelta64):  # Their `item` may be a bare number.
+    if isinstance(value, numpy.datetime64 | numpy.timedelta64):  # A time's `item` may be a bare number.
         return None if numpy.isnat(value) else str(value)
     if isinstance(value, numpy.floating):  # As text, a 32-bit 0.1 stays 0.1.
         return float(str(value))

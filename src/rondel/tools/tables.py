@@ -51,7 +51,7 @@ def table_of(value: Any) -> Table | None:
 
 def _with_index(index: Any, columns: list[Any], rows: Iterable[Iterable[Any]]) -> Table:
     if is_a(index, "pandas", "RangeIndex") and (index.name, index.start, index.step) == (None, 0, 1):
-        return Table(columns, rows)  # It only counts the rows.
+        return Table(columns, rows)  # The index only numbers the rows.
     names = ["index" if name is None else name for name in index.names]
     labels = index if is_a(index, "pandas", "MultiIndex") else zip(index)
     return Table([*names, *columns], ((*label, *row) for label, row in zip(labels, rows, strict=False)))

@@ -26,7 +26,7 @@ class WebhookEvent(NamedTuple):
     payload: Any
     names: Sequence[str] = ("",)  # What `events` may call it, the most exact first.
     id: str | None = None
-    reply: dict[str, Any] | None = None  # It is answered with this, and starts no run.
+    reply: dict[str, Any] | None = None  # An event with a reply starts no run.
 
 
 class Sender(NamedTuple):
@@ -70,9 +70,8 @@ def _read_github(headers: Headers, body: bytes) -> WebhookEvent:
     name, action = headers.get("x-github-event", ""), _text(payload, "action")
     if name == "ping":
         return WebhookEvent(payload, reply={"ignored": "ping"})
-    return WebhookEvent(
-        payload, [f"{name}.{action}", name] if action else [name], headers.get("x-github-delivery")
-    )
+    names = [f"{name}.{action}", name] if action else [name]
+    return WebhookEvent(payload, names, headers.get("x-github-delivery"))
 
 
 def _verify_stripe(secrets: Sequence[str], headers: Headers, body: bytes) -> None:

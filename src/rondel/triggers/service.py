@@ -1,4 +1,4 @@
-"""`Runtime.triggers`."""
+"""`Runtime.triggers`: fires cron ticks, takes webhooks and empties the inbox."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from rondel.triggers.webhooks import Receipt
 log = logging.getLogger("rondel")
 
 _RETRY_SECONDS = 1.0
-# New rows are noticed by `changed_elsewhere`. This is only for those that grow old unserved.
+# New rows are noticed by `changed_elsewhere`. This look finds rows that no worker has taken.
 _INBOX_LOOK_SECONDS = 300
 _NEXT_TICKS = 3
 

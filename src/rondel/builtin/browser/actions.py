@@ -18,7 +18,7 @@ from rondel.common.jsontext import dumps, well_formed
 from rondel.core.files import File, Output
 from rondel.settings.tools.tool import ToolContext
 
-# What Playwright's own time-outs are given, before a page that does not respond at all is abandoned.
+# Added to Playwright's own time-outs. After that, a page that does not respond at all is abandoned.
 GRACE_SECONDS = 15
 
 _SECONDS_TO_BE_READY = 5
@@ -133,7 +133,7 @@ class Browsing:
         *,
         confirm: bool = False,
     ) -> dict[str, Any]:
-        """Keeps three endings apart: nothing happened, it may have happened, and it happened."""
+        """Tells the model which is true: the action did not happen, may have happened, or happened."""
         async with self._chromium.window(_owner(ctx)) as window:
             async with self._watch(window):
                 try:

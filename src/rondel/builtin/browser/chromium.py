@@ -25,7 +25,7 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
     "--disable-quic",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
-    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # The headless shell's name for it.
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # The headless shell's spelling.
     "--no-pings",
     # Chromium would describe each form to Google, through the page's own proxy. It cannot speak FTP.
     "--autofill-server-url=ftp://nowhere.invalid/",
@@ -95,7 +95,7 @@ class Chromium:
         await self._stop()
 
     def _finish(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Work that a cancelled caller must not leave half done, or a process would be left behind."""
+        """Completes the work even if its caller is cancelled, or a process would be left behind."""
         task = asyncio.create_task(work)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
@@ -118,7 +118,7 @@ class Chromium:
                 await asyncio.gather(*(other.probe() for other in self.windows.values()))
                 if not all(other.gone for other in self.windows.values()):
                     raise
-                await self._stop()  # It died without a word, and nobody has anything left in it.
+                await self._stop()  # Chromium died unnoticed, and no window is left in it.
                 window = await self._new_window(await self._started())
             self.windows[owner] = window
             return window
@@ -149,7 +149,7 @@ class Chromium:
                 args=_FLAGS,
                 ignore_default_args=["--disable-popup-blocking"],
                 proxy=proxy_settings(server),
-                chromium_sandbox=not root,  # As root, Chromium does not start with it.
+                chromium_sandbox=not root,  # As root, Chromium cannot start its sandbox.
                 env={
                     name: os.environ[name] for name in _VARIABLES + _WINDOWS_VARIABLES if name in os.environ
                 },

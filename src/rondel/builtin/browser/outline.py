@@ -23,13 +23,13 @@ _LINK_CHARS = 300
 
 class Element(NamedTuple):
     selector: str
-    label: str  # What it is, in words for the person who approves.
+    label: str  # Describes the element to the person who approves.
 
 
 class Outline:
     """A reference is a digest of the document, the element, its name and the row that it is in.
 
-    So one that waited for approval means the same thing afterwards, or nothing: never whatever has taken
+    So a reference that waited for approval means the same element or none: never whatever has taken
     its place on another page, or in a list that was drawn again.
     """
 

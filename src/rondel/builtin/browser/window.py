@@ -103,7 +103,7 @@ class Window:
         self._broken = True
 
     async def probe(self) -> None:
-        """After a failure: no event tells of the death of Playwright's driver, so ask it something."""
+        """After a failure: no event tells of the death of Playwright's driver, so send it a call."""
         try:
             if self._context and not self.gone:
                 await asyncio.wait_for(self._context.cookies(), _CLOSE_SECONDS)
@@ -154,7 +154,7 @@ class Window:
             await asyncio.sleep(0.05)
         if self._loading:
             self._note("The page is still waiting for a response. Read it again to see what comes of that.")
-        # It may be a stream or a long poll, so it is not waited for again.
+        # A request that is still open may be a stream or a long poll, so it is not waited for again.
         self._error_page_due = False
         self._loading.clear()
 

@@ -118,7 +118,7 @@ def locate(workspaces: Workspaces, folder: Path, path: str, *, writing: bool = F
         names = [*behind, *ahead]
         if writing:
             _check_writable(path, names if ahead else [])
-            # The database's companions come and go.
+            # By name, since the database's journal files come and go.
             if any(folder.joinpath(*names).is_relative_to(one) for one in workspaces.reserved_in(folder)):
                 raise _private(path)
         yield Place("/".join(names), parents[-1], ahead, status, private)
@@ -135,7 +135,7 @@ def is_private(name: str, status: os.stat_result, private: set[Inode]) -> bool:
 def read(place: Place) -> bytes:
     if place.status is None:
         raise ToolError(f"{place.path or '.'} is a folder. List it instead.")
-    # Judged before it is opened, because a device may act on that, and after, because it may be swapped.
+    # Checked before opening, which a device may act on, and after, since the file may have been swapped.
     _check_readable(place, place.status)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with os.fdopen(os.open(place.rest[0], flags, dir_fd=place.parent), "rb") as file:
@@ -177,5 +177,5 @@ def write(place: Place, data: bytes) -> None:
             os.fsync(file.fileno())
         os.replace(draft, place.rest[-1], src_dir_fd=parent, dst_dir_fd=parent)
         undo.pop_all()
-        with contextlib.suppress(OSError):  # It has happened now, so this must not say otherwise.
+        with contextlib.suppress(OSError):  # The file is replaced, so this must not fail the write.
             os.fsync(parent)

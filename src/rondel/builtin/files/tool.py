@@ -54,16 +54,12 @@ class Files(Toolset):
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
-        file_tools = _FileTools(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
-        readers: list[Callable[..., Any]] = [
-            file_tools.list_files,
-            file_tools.read_file,
-            file_tools.search_files,
-        ]
+        files = _FileTools(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
+        readers: list[Callable[..., Any]] = [files.list_files, files.read_file, files.search_files]
         tools: list[Tool[..., Any]] = [Tool(function, effect="read") for function in readers]
         writers: dict[Callable[..., Any], Callable[..., str]] = {
-            file_tools.write_file: file_tools.preview_write,
-            file_tools.edit_file: file_tools.preview_edit,
+            files.write_file: files.preview_write,
+            files.edit_file: files.preview_edit,
         }
         for function, preview in () if self.read_only else writers.items():
             approval = _could_be_written if self.approval is True else self.approval
@@ -80,7 +76,7 @@ class Files(Toolset):
 
 
 def _could_be_written(path: str) -> bool:
-    """Nobody is asked about a path that is always refused. The disk has no say here, since it may change."""
+    """No approval is asked for a path that is always refused. The disk is not read, as it may change."""
     try:
         confined.names_in(path, writing=True)
     except ToolError:
@@ -234,7 +230,7 @@ def _changed_lines(shown: str) -> list[str]:
 
 def _draft(place: Place, plan: _Plan) -> tuple[bytes | None, _NewContents]:
     before = confined.read(place) if place.status else None
-    # Renaming over it would succeed, whatever its mode says.
+    # Renaming over a read-only file would succeed, so its mode is checked here.
     if place.status and not place.status.st_mode & 0o222:
         raise ToolError(f"{place.path} is read-only.")
     draft = plan(before, place.path)

@@ -175,7 +175,7 @@ class Hosts:
         listed = any(rule.host != "*" and rule.covers(host, port) for rule in self._rules)
         for address in addresses:
             if not is_public(address) and not (listed and self._named(host, port, address)):
-                # The address stays out of it: the model has no need to learn what is inside.
+                # The message omits the address, so the model learns nothing of the private network.
                 raise Refused(
                     f"{authority(host, port)} is not at a public address. To allow it, the settings must "
                     "name the host in `hosts` and, if it is a name, its address in `networks`."

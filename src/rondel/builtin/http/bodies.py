@@ -42,7 +42,7 @@ def present(
     if not _TEXT.search(media_type) and not (media_type == _UNLABELLED and _is_plain(body)):
         return Output({"binary": f"{media_type}, {len(body):,} bytes, not shown"})
 
-    # Secrets go before the text is escaped or cut, after which nobody would know them.
+    # Secrets are redacted first, since escaping or cutting would stop them from matching.
     text = secrets.redact(_text(body, charset))
     if media_type in _HTML:
         from rondel.documents.html import readable

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from rondel.builtin.shell import process
-from rondel.builtin.shell.scan import FolderScan, scan_folder
+from rondel.builtin.shell.scan import FolderScan, scan
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv
 from rondel.common.errors import ConfigError, RondelError
 
@@ -45,7 +45,7 @@ class Sandbox:
                 self._system.append(path)
 
     async def fault(self) -> str | None:
-        """Why it cannot work on this machine, and how to mend that."""
+        """Why the sandbox cannot work on this machine, and how to mend that."""
         if sys.platform != "linux":
             return f"The shell's sandbox needs Linux. Run Rondel in a Linux virtual machine. {_OPT_OUT}"
         if not self._program:
@@ -74,7 +74,7 @@ class Sandbox:
         for mount, source in self._mounts.items():
             argv += ["--ro-bind", str(source), str(mount)]
             if source.is_dir():
-                for path, is_folder in scan_folder(source, self._workspaces.private(source)).hidden.items():
+                for path, is_folder in scan(source, self._workspaces.private(source)).hidden.items():
                     argv += _hide(f"{mount}/{path}", is_folder=is_folder)
             elif inode(source.stat()) in private:
                 argv += _hide(str(mount), is_folder=False)
@@ -94,7 +94,7 @@ def _source(mount: Path, workspaces: Workspaces) -> Path:
     source = mount.resolve()
     if not (source.is_dir() or source.is_file()):
         raise ConfigError(f"The mount {mount} is not a file or a folder. Correct the path.")
-    # A command could swap it for a link to anywhere.
+    # A command could swap a mount's source inside a workspace for a link to anywhere.
     if any(path.resolve().is_relative_to(workspaces.root) for path in (mount, *mount.parents)):
         raise ConfigError(f"The mount {mount} is inside the workspace. Leave it out of mounts.")
     if is_dotenv(source.name) and source.is_file():

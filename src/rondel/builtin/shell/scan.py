@@ -16,12 +16,12 @@ ENTRIES = 500_000
 
 class FolderScan(NamedTuple):
     versions: dict[str, int]  # Of each file and link that is not git's.
-    hidden: dict[str, bool]  # Whether it is a folder.
+    hidden: dict[str, bool]  # By path: whether it is a folder.
     git: list[str]
     dotenv_links: list[str]
 
 
-def scan_folder(folder: Path, private: set[Inode]) -> FolderScan:
+def scan(folder: Path, private: set[Inode]) -> FolderScan:
     def enter(entry: os.DirEntry[str]) -> bool:
         return inode(entry.stat(follow_symlinks=False)) not in private
 

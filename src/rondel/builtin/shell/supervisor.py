@@ -66,7 +66,7 @@ def _become(argv: list[str], env: dict[str, str], cwd: str, memory: int) -> None
         signal.signal(number, signal.SIG_DFL)
     # A limit on address space would stop Node, Go and Java, which reserve far more than they use.
     for limit, most in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CORE, 0)):
-        with contextlib.suppress(ValueError, OSError):  # It is lower already.
+        with contextlib.suppress(ValueError, OSError):  # The limit is lower already.
             resource.setrlimit(limit, (most, most))
     with contextlib.suppress(OSError):  # If the machine runs short, the command goes before the worker.
         os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
@@ -86,7 +86,7 @@ def _reap(child: int) -> int | None:
 def _end_all(child: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    with contextlib.suppress(ChildProcessError):  # None is left.
+    with contextlib.suppress(ChildProcessError):  # No child is left.
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 for pid in _descendants():

@@ -11,7 +11,7 @@ from typing import Any
 
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
-from rondel.builtin.shell.scan import FolderScan, changes, scan_folder
+from rondel.builtin.shell.scan import FolderScan, changes, scan
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dotenv, locked, refusing
 from rondel.common import checks
 from rondel.common.errors import ConfigError, ToolError
@@ -122,7 +122,7 @@ class _Runner:
             effect="read" if settings.read_only else "write",
             approval=False if self._fault else settings.approval,
             approver=settings.approver,
-            # It may wait as long as it may run. The supervisor stops it first, so the model gets the output.
+            # Allows for the wait for the lock. The supervisor stops a command first, which keeps its output.
             timeout=2 * settings.timeout + _SCAN_SECONDS,
             preview=self._preview,
         )
@@ -146,10 +146,8 @@ class _Runner:
             argv, cwd = [*wrapper, self._shell, "-c", "--", command], Path("/") if wrapper else folder
             result = await process.run(argv, env | settings.env, cwd, self._limits, hold=[lock])
             try:
-                after = (
-                    before if settings.read_only else await asyncio.to_thread(scan_folder, folder, private)
-                )
-            except (OSError, ToolError):  # The command has run, so this is no reason to say that it has not.
+                after = before if settings.read_only else await asyncio.to_thread(scan, folder, private)
+            except (OSError, ToolError):  # The command has run, so a failed scan must not fail the call.
                 return Output(result | {"changed_files": None})
         changed = await asyncio.to_thread(changes, before, after)
         shown = [change._asdict() for change in changed[:_CHANGES_SHOWN]]
@@ -163,7 +161,7 @@ class _Runner:
             if self._sandbox and not settings.read_only:
                 self.workspaces.occupy(folder)
             private = self.workspaces.private(folder)
-            found = scan_folder(folder, private)
+            found = scan(folder, private)
             if not self._sandbox:
                 return [], private, found
             if settings.workspace and settings.shared and not settings.read_only:
@@ -189,7 +187,7 @@ def _check(command: str) -> None:
 
 
 def _check_links(folder: Path, found: FolderScan) -> None:
-    """A link cannot be covered, so one command could remove it and the next would see what it led to."""
+    """No mount can hide a link, so one command could remove it and the next would see its target."""
     for link in found.dotenv_links:
         target = Path(os.path.realpath(folder / link))
         if target.is_relative_to(folder) and target.is_file() and not is_dotenv(target.name):

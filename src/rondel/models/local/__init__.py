@@ -53,7 +53,7 @@ def start(path: Path | None, window: int | None) -> LlamaServer:
         fetch.prepare()
     with _starting:
         if not ((server := _servers.get(key)) and server.alive):
-            # The default file has a copy of the template, but from the release that converted it.
+            # The template inside the default model's file is that of the release that converted it.
             template = fetch.chat_template() if path is None else None
             server = _servers[key] = launch(file, min(key[1], trained_window(file) or key[1]), template)
         return server

@@ -1,4 +1,4 @@
-"""The program that runs llama.cpp, in a process of its own. `server.py` starts it and says why.
+"""The program that runs llama.cpp, in a process of its own. `server.py` starts it.
 
 It reads one line of settings, answers with one line, and lives until its standard input closes.
 It imports nothing from Rondel, to start quickly.
@@ -57,7 +57,7 @@ def _parameters(params: Any, settings: dict[str, Any]) -> Any:
 
 
 def _window(address: str, api_key: str) -> int:
-    """Ask, because llama.cpp rounds the window that it was given."""
+    """Asks the server, because llama.cpp rounds the window that it was given."""
     connection = HTTPConnection(address.removeprefix("http://"), timeout=60)
     connection.request("GET", "/props", headers={"Authorization": f"Bearer {api_key}"})
     window: int = json.load(connection.getresponse())["default_generation_settings"]["n_ctx"]

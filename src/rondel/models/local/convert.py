@@ -104,7 +104,7 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokeniz
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
-    writer.add_add_bos_token(False)  # The chat template opens with it.
+    writer.add_add_bos_token(False)  # The chat template adds the first token itself.
 
 
 def _describe_tensor(writer: gguf.GGUFWriter, tensor: _Tensor) -> None:

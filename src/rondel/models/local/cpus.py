@@ -17,7 +17,7 @@ def usable_cores(root: Path = Path("/")) -> int | None:
 def _quotas(root: Path) -> list[int]:
     """The limits, in whole CPUs, of this process's control group and of those above it."""
     top = root / "sys/fs/cgroup"
-    limits = [[_read(top / "cpu/cpu.cfs_quota_us"), _read(top / "cpu/cpu.cfs_period_us")]]  # Version 1.
+    limits = [[_read(top / "cpu/cpu.cfs_quota_us"), _read(top / "cpu/cpu.cfs_period_us")]]  # cgroup v1
     for line in _read(root / "proc/self/cgroup").splitlines():
         if line.startswith("0::/"):
             group = Path(line.removeprefix("0::/"))

@@ -115,29 +115,24 @@ def _check_space(folder: Path, needed: int) -> None:
 
 
 def _download(name: str, scratch: Path) -> Path:
-    from huggingface_hub import constants, hf_hub_download
-
-    from rondel.models.local.progress import DownloadBar
+    from rondel.models.local import hub
 
     try:
-        # The model is public, so the user's token, which may have expired, stays at home.
-        return Path(hf_hub_download(REPO, name, cache_dir=scratch, token=False, tqdm_class=DownloadBar))
-    except Exception as error:  # The client lets through the errors of several HTTP libraries.
+        return Path(hub.download(REPO, name, scratch))
+    except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
             raise
-        cause = error.__cause__ or error
-        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
         raise ConfigError(
-            f"Cannot download {REPO} from {constants.ENDPOINT}: {reason}. Check the network and try again, "
+            f"{hub.failure(REPO, error)} Check the network and try again, "
             "set HF_ENDPOINT to a mirror, or use a GGUF file that you have with `local:PATH`."
         ) from error
 
 
 def _convert(sources: dict[str, Path], draft: Path) -> None:
     from rondel.models.local.convert import convert
-    from rondel.models.local.progress import DownloadBar
+    from rondel.models.local.hub import ProgressBar
 
-    with DownloadBar(desc="Converting", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+    with ProgressBar(desc="Converting", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         convert(sources, draft, chat_template(), lambda done, total: bar.update(100 * done // total - bar.n))
     # Otherwise a power cut could leave the final name on a file whose data never reached the disk.
     with draft.open("r+b") as file:

@@ -48,7 +48,7 @@ class _Header:
                 self.skip(kind)
         for _ in range(tensors):
             self.string()
-            self.take(8 * self.integer(4) + 4)  # Its shape and its type.
+            self.take(8 * self.integer(4) + 4)  # The tensor's shape and type.
             if self.integer(8) >= self.left:
                 raise ValueError("it is cut short")
         return window

@@ -84,7 +84,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def _reason(log: str, status: int) -> str:
-    """The first error is the cause; those after it are its echoes."""
+    """The first error is the cause; those after it follow from it."""
     if first := log.strip().partition("\n")[0]:
         return re.sub(r"^[\d.]+ E ", "", first)[:300].rstrip(". ")
     return f"its process ended with status {status}"

@@ -138,13 +138,9 @@ class Chat(Wire):
             if tools_off:
                 body["tool_choice"] = "none"
         # Most servers enforce a schema on the whole reply, which would rule out calling a tool.
-        if (
-            preamble.schema is not None
-            and native_schema
-            and (self._openai or tools_off or not preamble.tools)
-        ):
-            if format := strict.openai_format(preamble.schema):
-                body["response_format"] = {"type": "json_schema", "json_schema": format}
+        enforces = native_schema and (self._openai or tools_off or not preamble.tools)
+        if enforces and preamble.schema is not None and (format := strict.openai_format(preamble.schema)):
+            body["response_format"] = {"type": "json_schema", "json_schema": format}
         if self.target.model.provider == "openrouter" and self.target.model.id.startswith("anthropic/"):
             body["cache_control"] = {"type": "ephemeral"}
         if self.target.model.name == "local":

@@ -94,11 +94,8 @@ class Responses(Wire):
             body["tools"] = [{"type": "function", **tool, "strict": False} for tool in preamble.tools]
             if tools_off:
                 body["tool_choice"] = "none"
-        if (
-            preamble.schema is not None
-            and native_schema
-            and (format := strict.openai_format(preamble.schema))
-        ):
+        schema = preamble.schema if native_schema else None
+        if schema is not None and (format := strict.openai_format(schema)):
             body["text"] = {"format": {"type": "json_schema", **format}}
         return body
 

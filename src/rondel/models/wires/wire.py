@@ -44,7 +44,7 @@ class Reader(ABC):
         self.usage: Json | None = None
         self.begun = False  # The model has started work, which may be billed.
         self.complete = False  # The provider has said that the reply is whole.
-        self.over = False  # It has said that nothing more will come.
+        self.over = False  # The provider has said that nothing more will come.
         self._size = 0
         self._stream: EventStream | None = None
         self._whole = bytearray()  # Of a stream, only the start.

@@ -203,7 +203,7 @@ class ThreadSession:
         raise self._lost()
 
     def settle(self, unsure: Unsure) -> bool:
-        """Whether that commit happened."""
+        """Whether a commit that was in doubt happened."""
 
         def ask(connection: PostgresConnection) -> bool:
             if committed := connection.committed(unsure.doubt):
@@ -255,7 +255,7 @@ class ThreadSession:
 
 
 def verify(db: str) -> str:
-    """What `rondel check` says of it. Nothing is made or migrated."""
+    """What `rondel check` says of the database. Nothing is made or migrated."""
     server = Connector(db)
     name, shown = server.url.schema, server.url.shown
 

@@ -234,7 +234,7 @@ class PostgresConnection:
                 elif (status := result.status) == ExecStatus.PIPELINE_SYNC:
                     self._syncs -= 1
                 elif self._syncs > 1:
-                    continue  # Nobody waited for it.
+                    continue  # Nobody waits for this statement's result.
                 elif status == ExecStatus.FATAL_ERROR:
                     error = error or psycopg.errors.error_from_result(result)
                 elif status != ExecStatus.PIPELINE_ABORTED:
@@ -242,7 +242,7 @@ class PostgresConnection:
                     if result.command_tuples and not (result.command_status or b"").startswith(b"SELECT"):
                         self.changed = True
         except BaseException:
-            self._psycopg.close()  # Its answers can no longer be matched to their statements.
+            self._psycopg.close()  # The connection's answers can no longer be matched to their statements.
             raise
         if error:
             for key in unconfirmed:
@@ -263,7 +263,7 @@ class _Number(NumericBinaryLoader):
 def _parameter(value: Any) -> tuple[bytes | None, int, int]:
     """Its bytes, its type, and whether the bytes are binary."""
     if isinstance(value, str):
-        # libpq would cut it short there. This is no StoreError, because those are tried again.
+        # libpq would cut the text at a NUL. This is no StoreError, because those are tried again.
         if "\0" in value:
             raise ConfigError("PostgreSQL cannot hold a NUL character in this text. Remove it.")
         return value.encode(), _ANY, 0

@@ -44,7 +44,7 @@ class Pool:
                 self._behind[task.order] = deque()
             self._ready.append(task)
             if self._resting:
-                self._resting.pop().release()  # The latest to rest, so that a quiet process uses few.
+                self._resting.pop().release()  # The latest thread to rest, so a quiet process uses few.
             elif len(self._threads) < self._size:
                 self._threads.append(threading.Thread(target=self._serve, name="rondel-store", daemon=True))
                 self._threads[-1].start()

@@ -50,8 +50,8 @@ class SqliteConnection:
 
     def save_as(self, path: str) -> None:
         with contextlib.closing(sqlite3.connect(path)) as copy:
-            self._sqlite.backup(copy)  # In one step, so that it is of one moment.
-            copy.execute("PRAGMA journal_mode = DELETE")  # It is one file, and reading it makes no other.
+            self._sqlite.backup(copy)  # In one step, so that the copy is consistent.
+            copy.execute("PRAGMA journal_mode = DELETE")  # The copy stays one file, even when it is read.
 
     def pragma(self, name: str) -> Any:
         return self.execute(f"PRAGMA {name}")[0][0]
@@ -91,7 +91,7 @@ def _create(path: Path) -> None:
     if path.is_dir():
         raise StoreError(f"The database {path} is a folder. Set db to a file, such as {path / 'rondel.db'}.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    # It will hold what people said, so it starts out private. An existing file is not opened here:
+    # The file will hold what people said, so it starts out private. An existing file is not opened here:
     # closing any descriptor of a file drops all of this process's locks on it.
     with contextlib.suppress(FileExistsError):
         path.touch(mode=0o600, exist_ok=False)

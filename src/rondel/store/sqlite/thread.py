@@ -17,7 +17,7 @@ _LARGEST_BATCH = 500
 
 
 class TransactionThread:
-    """A thread and its connection. The lane that is told of changes is the one that writes."""
+    """A thread and its connection. The one with `on_change` is the one that writes."""
 
     def __init__(self, connection: sqlite.SqliteConnection, on_change: Callable[[], None] | None) -> None:
         self.connection = connection

@@ -1,12 +1,25 @@
-"""A progress bar on standard error that also reads well in a log file."""
+"""Downloads a public model's file from the Hugging Face hub, with a progress bar on standard error."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 from huggingface_hub.utils.tqdm import tqdm
 
 
-class DownloadBar(tqdm):
+def download(repo: str, name: str, cache: Path | None = None) -> str:
+    """Sends no token, since the user's may have expired. Raises the errors of several HTTP libraries."""
+    return huggingface_hub.hf_hub_download(repo, name, cache_dir=cache, token=False, tqdm_class=ProgressBar)
+
+
+def failure(repo: str, error: Exception) -> str:
+    cause = error.__cause__ or error
+    reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+    return f"Cannot download {repo} from {huggingface_hub.constants.ENDPOINT}: {reason}."
+
+
+class ProgressBar(tqdm):
     """Redraws in place on a terminal. Anywhere else it writes a plain line every ten seconds."""
 
     def __init__(self, **options: Any) -> None:
