@@ -15,33 +15,28 @@ _DEFAULT_CONFIG = Path("rondel.toml")
 ConfigPath = Annotated[
     Path | None, typer.Option("--config", help="The settings file.", show_default="rondel.toml")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 AgentName = Annotated[str | None, typer.Option("--agent", help="Needed where there are several.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="Use this model in place of the agent's.")]
 User = Annotated[str | None, typer.Option("--user", help="The person's id.")]
 Tenant = Annotated[str | None, typer.Option("--tenant", help="The tenant's id.")]
 Thread = Annotated[str | None, typer.Option("--thread", help="The conversation's name.")]
-Key = Annotated[
-    str | None, typer.Option("--key", help="The same key gives the same run, never a second one.")
-]
-Files = Annotated[
-    list[Path] | None, typer.Option("--file", help="Attach an image or a document. Repeat it for more.")
-]
-RunId = Annotated[str, typer.Argument(metavar="ID")]
+Limit = Annotated[int, typer.Option(help="How many at most.")]
+Matches = Annotated[int, typer.Option("--limit", "-k", min=1, help="How many at most.")]
+Before = Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")]
+Output = Annotated[Path | None, typer.Option("--output", help="Write this file.")]
+Query = Annotated[str, typer.Argument(help="A question, or some words.")]
+Id = Annotated[str, typer.Argument(metavar="ID")]
 
 
-def read_config(context: typer.Context, path: Path | None) -> Config:
+def read_config(context: typer.Context, config: ConfigPath = None) -> Config:
     """`--config` may come before the command or after it. `--tenant` or `--region` chooses the database."""
-    path = path or context.obj
-    if path or _DEFAULT_CONFIG.exists():
-        config = Config.read(path or _DEFAULT_CONFIG)
-    else:
-        config = Config.built_in()
+    path = config or context.obj
+    settings = Config.read(path or _DEFAULT_CONFIG) if path or _DEFAULT_CONFIG.exists() else Config.built_in()
     # The process is ours, so tools may read .env through os.environ. The path in RONDEL_DB is relative
     # to the file that it is in, which only Config knows.
-    os.environ.update({name: config.env[name] for name in config.dotenv if name != "RONDEL_DB"})
-    config.choose_region(context.params.get("region"), context.params.get("tenant"))
-    return config
+    os.environ.update({name: settings.env[name] for name in settings.dotenv if name != "RONDEL_DB"})
+    settings.choose_region(context.params.get("region"), context.params.get("tenant"))
+    return settings
 
 
 def reader(config: Config) -> Runtime:

@@ -7,8 +7,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, NoReturn, TextIO
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError, StoreError
@@ -32,6 +32,13 @@ def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+class _HasJson(Protocol):
+    def to_json(self) -> Any: ...
+
+
+Listed = TypeVar("Listed", bound=_HasJson)
+
+
 class Terminal:
     def __init__(self, out: TextIO, as_json: bool) -> None:
         self.out = out
@@ -41,6 +48,23 @@ class Terminal:
 
     def json(self, value: Any) -> None:
         self._write(self.out, json.dumps(value, indent=2 if self.out.isatty() else None) + "\n")
+
+    def result(self, value: Any, line: str, note: str = "") -> None:
+        """The value with --json, and otherwise the line and the note."""
+        if self.as_json:
+            self.json(value)
+        else:
+            self.print(line)
+            if note:
+                self.note(note)
+
+    def listing(self, items: Sequence[Listed], if_none: str) -> Sequence[Listed]:
+        """With --json it prints them all. It gives those that are still to be shown as text."""
+        if self.as_json:
+            self.json([item.to_json() for item in items])
+        elif not items:
+            self.note(if_none)
+        return () if self.as_json else items
 
     def answer(self, text: str) -> None:
         """Exact when it goes to a file or a pipe."""
@@ -91,11 +115,11 @@ class _Notes(logging.Handler):
         self._terminal.note((record.getMessage(), style))
 
 
-def command(work: Callable[[Terminal], Awaitable[int]], as_json: bool) -> NoReturn:
+def run_and_exit(work: Callable[[Terminal], Awaitable[int | None]], as_json: bool) -> NoReturn:
     """Runs a command and exits. An error that Rondel knows is one message, with no traceback."""
 
     async def main() -> int:
-        return await work(terminal)
+        return await work(terminal) or 0
 
     with _own_stdout() as out:
         terminal = Terminal(out, as_json)

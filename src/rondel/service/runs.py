@@ -35,7 +35,7 @@ class View(Reach):
 
 class Person(TypedDict):
     user: str
-    tenant: str
+    tenant: str | None
 
 
 class Submission(TypedDict, total=False):

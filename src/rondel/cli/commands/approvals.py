@@ -6,119 +6,85 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli.options import AsJson, ConfigPath, Tenant, User, read_config, reader
-from rondel.cli.terminal import Terminal, command
+from rondel.cli.command import command
+from rondel.cli.options import Before, Id, Limit, reader
+from rondel.cli.terminal import Terminal
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
+from rondel.config import Config
 from rondel.core.approval import Approval
 from rondel.runtime import Runtime
+from rondel.service.runs import Reach
 
 app = typer.Typer(help="List and decide the calls that wait for a person.", no_args_is_help=True)
 
-ApprovalId = Annotated[str, typer.Argument(metavar="ID")]
 By = Annotated[str | None, typer.Option(help="Who decides, for the record.", show_default="your login")]
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-@app.command("list")
-def list_approvals(
-    context: typer.Context,
+@command(app, "list")
+async def list_approvals(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
     every: Annotated[bool, typer.Option("--all", help="The decided ones too.")] = False,
-    limit: Annotated[int, typer.Option(help="How many at most.")] = 100,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")] = None,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
+    limit: Limit = 100,
+    before: Before = None,
 ) -> None:
     """List open approvals, newest first."""
-
-    async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
-            found = await runtime.approvals(
-                user=user,
-                tenant=tenant,
-                status=None if every else "open",
-                limit=limit,
-                before=before,
-                role="admin",
-            )
-        if as_json:
-            terminal.json([approval.to_json() for approval in found])
-        elif not found:
-            terminal.note("No approvals.")
-        for approval in () if as_json else found:
-            for line in describe(approval):
-                terminal.print(line)
-            terminal.print()
-        if len(found) == limit:
-            terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
-        return 0
-
-    command(work, as_json)
+    async with reader(config) as runtime:
+        found = await runtime.approvals(
+            **whose, status=None if every else "open", limit=limit, before=before, role="admin"
+        )
+    for approval in terminal.listing(found, "No approvals."):
+        for line in describe(approval):
+            terminal.print(line)
+        terminal.print()
+    if len(found) == limit:
+        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
 
 
-@app.command()
-def approve(
-    context: typer.Context,
-    id: ApprovalId,
+@command(app)
+async def approve(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    id: Id,
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="Run with these arguments in place of the model's.")
     ] = None,
     by: By = None,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Let a call run. A worker carries its run on."""
-
-    async def work(terminal: Terminal) -> int:
-        settings = read_config(context, config)
-        edited = None if arguments is None else parse_arguments(arguments)
-        async with reader(settings) as runtime:
-            asked = await runtime.approval(id, user=user, tenant=tenant)
-        # Only an edit needs the tool's own code, to check it.
-        agents = (
-            settings.with_sub_agents(asked.agent) if edited and asked.agent in settings.agent_names else []
-        )
-        loaded = [settings.agent(name, with_models=False) for name in agents]
-        async with Runtime(loaded, db=settings.db, worker=False) as runtime:
-            await _report(terminal, runtime, await runtime.approve(id, arguments=edited, by=by or login()))
-        return 0
-
-    command(work, as_json)
+    edited = None if arguments is None else parse_arguments(arguments)
+    async with reader(config) as runtime:
+        asked = await runtime.approval(id, **whose)
+    # Only an edit needs the tool's own code, to check it.
+    agents = config.with_sub_agents(asked.agent) if edited and asked.agent in config.agent_names else []
+    loaded = [config.agent(name, with_models=False) for name in agents]
+    async with Runtime(loaded, db=config.db, worker=False) as runtime:
+        await _report(terminal, runtime, await runtime.approve(id, arguments=edited, by=by or login()))
 
 
-@app.command()
-def deny(
-    context: typer.Context,
-    id: ApprovalId,
+@command(app)
+async def deny(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    id: Id,
     reason: Annotated[str | None, typer.Option(help="What the model is told.")] = None,
     by: By = None,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Refuse a call. The model is told why, and may ask for something else."""
-
-    async def work(terminal: Terminal) -> int:
-        async with reader(read_config(context, config)) as runtime:
-            denied = await runtime.deny(id, reason=reason, by=by or login(), user=user, tenant=tenant)
-            await _report(terminal, runtime, denied)
-        return 0
-
-    command(work, as_json)
+    async with reader(config) as runtime:
+        denied = await runtime.deny(id, reason=reason, by=by or login(), **whose)
+        await _report(terminal, runtime, denied)
 
 
 async def _report(terminal: Terminal, runtime: Runtime, approval: Approval) -> None:
-    if terminal.as_json:
-        terminal.json(approval.to_json())
-    else:
-        edited = ", with your arguments" if approval.edited is not None else ""
-        terminal.print(f"{approval.id} is {approval.status}{edited}.")
+    edited = ", with your arguments" if approval.edited is not None else ""
+    terminal.result(approval.to_json(), f"{approval.id} is {approval.status}{edited}.")
     run = await runtime.get(approval.run_id)
     if run.approvals:
         terminal.note(f"{run.id} still waits for {', '.join(one.id for one in run.approvals)}.")

@@ -1,16 +1,17 @@
 """`rondel runs chart`."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rondel.cli.options import ConfigPath, RunId, Tenant, User, read_config, reader
-from rondel.cli.terminal import Terminal, command
+from rondel.cli.command import command
+from rondel.cli.options import Id, Output, reader
+from rondel.cli.terminal import Terminal
 from rondel.common import checks
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import Config
+from rondel.service.runs import Reach
 
 app = typer.Typer()
 
@@ -18,49 +19,40 @@ _FORMATS = ("html", "svg", "mermaid", "json")
 _BY_SUFFIX = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}
 
 
-@app.command("chart")
-def runs_chart(
-    context: typer.Context,
-    id: RunId,
+@command(app, "chart", json=False)
+async def runs_chart(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    id: Id,
     format: Annotated[
         str | None,
         typer.Option(help="html, svg, mermaid or json.", show_default="by the suffix of --output, or html"),
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", help="Write this file.")] = None,
+    output: Output = None,
     admin: Annotated[
         bool, typer.Option("--admin", help="Leave the text unguarded, and add the exact prompts.")
     ] = False,
-    user: User = None,
-    tenant: Tenant = None,
-    config: ConfigPath = None,
 ) -> None:
     """Draw a run's flow chart."""
-
-    async def work(terminal: Terminal) -> int:
-        wanted = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
-        checks.choice("--format", wanted, _FORMATS)
-        settings = read_config(context, config)
-        text = await _drawn(settings, id, user, tenant, wanted, admin)
-        if output:
-            # As bytes, since the page's policy names its script by hash, line ends and all.
-            output.write_bytes(text.encode())
-            terminal.note(f"Wrote {output}.")
-        else:
-            terminal.out.buffer.write(text.encode())
-            terminal.out.flush()
-        return 0
-
-    command(work, False)
+    wanted = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
+    checks.choice("--format", wanted, _FORMATS)
+    text = await _drawn(config, id, whose, wanted, admin)
+    if output:
+        # As bytes, since the page's policy names its script by hash, line ends and all.
+        output.write_bytes(text.encode())
+        terminal.note(f"Wrote {output}.")
+    else:
+        terminal.out.buffer.write(text.encode())
+        terminal.out.flush()
 
 
-async def _drawn(
-    config: Config, id: str, user: str | None, tenant: str | None, format: str, admin: bool
-) -> str:
+async def _drawn(config: Config, id: str, whose: Reach, format: str, admin: bool) -> str:
     from rondel.service import charts
     from rondel.trace.chart import diagrams, files
 
     async with reader(config) as runtime:
-        run = await charts.find(runtime, id, user, tenant)
+        run = await charts.find(runtime, id, **whose)
         if admin:
             chart = await charts.load(runtime, run, "admin")
         else:

@@ -5,9 +5,12 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import typer
 
 from rondel.agent import Agent
+from rondel.cli.options import ConfigPath, read_config
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
@@ -44,15 +47,21 @@ class _Findings(list[Finding]):
                 self.append(Finding(subject, False, str(error)))
 
 
-async def check(terminal: Terminal, read_config: Callable[[], Config], offline: bool) -> int:
-    findings, config = _Findings(), None
+async def check(
+    terminal: Terminal,
+    context: typer.Context,
+    offline: Annotated[bool, typer.Option("--offline", help="Contact no provider.")] = False,
+    config: ConfigPath = None,
+) -> int:
+    """Check the settings, models, tools and database, and say how to mend what is wrong."""
+    findings, settings = _Findings(), None
     with findings.about("settings") as ok:
-        config = read_config()
-        Runtime([], db=config.db, worker=False, **config.worker_settings())
-        config.require_agents()
-        ok(config.name)
-    if config:
-        await _check_parts(findings, config, offline)
+        settings = read_config(context, config)
+        Runtime([], db=settings.db, worker=False, **settings.worker_settings())
+        settings.require_agents()
+        ok(settings.name)
+    if settings:
+        await _check_parts(findings, settings, offline)
 
     passed = all(finding.ok for finding in findings)
     if terminal.as_json:

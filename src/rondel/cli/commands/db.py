@@ -7,8 +7,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from rondel.cli.options import AsJson, ConfigPath, read_config
-from rondel.cli.terminal import Terminal, command
+from rondel.cli.command import command
+from rondel.cli.terminal import Terminal
+from rondel.config import Config
 from rondel.service import databases
 
 T = TypeVar("T")
@@ -16,47 +17,32 @@ T = TypeVar("T")
 app = typer.Typer(help="Back up a SQLite database, or move it to PostgreSQL.", no_args_is_help=True)
 
 
-@app.command()
-def copy(
+@command(app)
+async def copy(
+    terminal: Terminal,
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A SQLite file that no worker is using.")],
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A postgresql:// address with no runs.")],
-    as_json: AsJson = False,
 ) -> None:
     """Copy everything from SQLite to PostgreSQL, waiting runs included. It copies all or nothing."""
-
-    async def work(terminal: Terminal) -> int:
-        rows = _stoppable(databases.copy, source, target)
-        shown = databases.shown(target)
-        if terminal.as_json:
-            terminal.json({"source": source, "target": shown, "rows": rows})
-        else:
-            terminal.print(f"Copied {sum(rows.values()):,} rows, with {rows['runs']:,} runs, to {shown}.")
-            terminal.note(f"Now set db to that address. A worker on {source} would do the same runs again.")
-        return 0
-
-    command(work, as_json)
+    rows = _stoppable(databases.copy, source, target)
+    shown = databases.shown(target)
+    line = f"Copied {sum(rows.values()):,} rows, with {rows['runs']:,} runs, to {shown}."
+    note = f"Now set db to that address. A worker on {source} would do the same runs again."
+    terminal.result({"source": source, "target": shown, "rows": rows}, line, note)
 
 
-@app.command()
-def backup(
-    context: typer.Context,
+@command(app)
+async def backup(
+    terminal: Terminal,
+    config: Config,
     target: Annotated[Path, typer.Argument(metavar="FILE", help="A file that does not exist yet.")],
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Take a consistent copy of the SQLite database, while it is in use."""
-
-    async def work(terminal: Terminal) -> int:
-        source = read_config(context, config).db
-        _stoppable(databases.backup, source, target)
-        size = target.stat().st_size
-        if terminal.as_json:
-            terminal.json({"source": source, "target": str(target), "bytes": size})
-        else:
-            terminal.print(f"Saved {source} as {target} ({size:,} bytes).")
-        return 0
-
-    command(work, as_json)
+    source = config.db
+    _stoppable(databases.backup, source, target)
+    size = target.stat().st_size
+    line = f"Saved {source} as {target} ({size:,} bytes)."
+    terminal.result({"source": source, "target": str(target), "bytes": size}, line)
 
 
 def _stoppable(work: Callable[..., T], *arguments: object) -> T:

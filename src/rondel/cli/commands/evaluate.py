@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rondel.cli.options import AgentName, AsJson, Tenant, read_config
-from rondel.cli.terminal import Terminal, command, harmless, one_line
+from rondel.cli.command import command
+from rondel.cli.options import AgentName, Tenant, read_config
+from rondel.cli.terminal import Terminal, harmless, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.core.money import usd_to_json
@@ -27,8 +28,9 @@ app = typer.Typer()
 _STYLES = {"passed": "green", "failed": "red", "capped": "yellow"}
 
 
-@app.command("eval")
-def evaluate(
+@command(app, "eval")
+async def evaluate(
+    terminal: Terminal,
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The cases, in YAML, JSON Lines or CSV.")],
     agent: AgentName = None,
@@ -47,34 +49,29 @@ def evaluate(
     concurrency: Annotated[int | None, typer.Option(help="How many cases at once.", show_default="4")] = None,
     only: Annotated[str | None, typer.Option(help="Only the cases whose names hold this text.")] = None,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run cases against an agent and score them. Exits with 1 unless all pass."""
+    from rondel.evaluation import junit as report
+    from rondel.evaluation import runner
+
     given = {"agent": agent, "tenant": tenant, "usd": usd, "repeat": repeat, "concurrency": concurrency}
-
-    async def work(terminal: Terminal) -> int:
-        from rondel.evaluation import junit as report
-        from rondel.evaluation import runner
-
-        variants = _variants(context, config or [], model or [])
-        suite = _suite(file, given, only)
-        if junit:
-            _make_room(junit, file)
-        with _progress(terminal, len(variants) * len(suite.cases) * suite.repeat) as advance:
-            scores = await runner.evaluate(suite, variants, advance)
-        if junit:
-            junit.write_bytes(report.xml(suite, scores))
-        ok = all(score.ok for score in scores)
-        if terminal.as_json:
-            terminal.json({"file": suite.name, "ok": ok, "results": [score.to_json() for score in scores]})
-        else:
-            _problems(terminal, suite, scores)
-            _table(terminal, scores)
-        if any(score.count("capped") for score in scores):
-            terminal.note(("The dollar cap stopped some cases. Raise it with --usd.", "yellow"))
-        return 0 if ok else 1
-
-    command(work, as_json)
+    variants = _variants(context, config or [], model or [])
+    suite = _suite(file, given, only)
+    if junit:
+        _make_room(junit, file)
+    with _progress(terminal, len(variants) * len(suite.cases) * suite.repeat) as advance:
+        scores = await runner.evaluate(suite, variants, advance)
+    if junit:
+        junit.write_bytes(report.xml(suite, scores))
+    ok = all(score.ok for score in scores)
+    if terminal.as_json:
+        terminal.json({"file": suite.name, "ok": ok, "results": [score.to_json() for score in scores]})
+    else:
+        _problems(terminal, suite, scores)
+        _table(terminal, scores)
+    if any(score.count("capped") for score in scores):
+        terminal.note(("The dollar cap stopped some cases. Raise it with --usd.", "yellow"))
+    return 0 if ok else 1
 
 
 def _variants(context: typer.Context, paths: list[Path], models: list[str]) -> "list[Variant]":

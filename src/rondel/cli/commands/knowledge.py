@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rondel.cli.options import AsJson, ConfigPath, read_config, reader, writer
-from rondel.cli.terminal import Terminal, command, counted, one_line
+from rondel.cli.command import command
+from rondel.cli.options import Matches, Query, reader, writer
+from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.settings.knowledge import Knowledge
@@ -18,87 +19,46 @@ app = typer.Typer(help="Sync, list and search the shared knowledge.", no_args_is
 Name = Annotated[str | None, typer.Option("--name", help="Only this knowledge.")]
 
 
-@app.command()
-def sync(
-    context: typer.Context, name: Name = None, config: ConfigPath = None, as_json: AsJson = False
-) -> None:
+@command(app)
+async def sync(terminal: Terminal, config: Config, name: Name = None) -> None:
     """Store the files that are new or changed, and drop those that are gone."""
-
-    async def work(terminal: Terminal) -> int:
-        settings = read_config(context, config)
-        chosen, reports = _chosen(settings, name), []
-        async with writer(settings) as runtime:
-            for knowledge in chosen:
-                reports.append(report := await runtime.knowledge.sync(knowledge))
-                _warn(terminal, report)
-                if not terminal.as_json:
-                    terminal.print((report.knowledge, "bold"), f": {_summary(report)}")
-        if terminal.as_json:
-            terminal.json([report.to_json() for report in reports])
-        return 0
-
-    command(work, as_json)
+    chosen, reports = _chosen(config, name), []
+    async with writer(config) as runtime:
+        for knowledge in chosen:
+            reports.append(report := await runtime.knowledge.sync(knowledge))
+            _warn(terminal, report)
+            if not terminal.as_json:
+                terminal.print((report.knowledge, "bold"), f": {_summary(report)}")
+    if terminal.as_json:
+        terminal.json([report.to_json() for report in reports])
 
 
-@app.command("list")
-def list_files(
-    context: typer.Context, name: Name = None, config: ConfigPath = None, as_json: AsJson = False
-) -> None:
+@command(app, "list")
+async def list_files(terminal: Terminal, config: Config, name: Name = None) -> None:
     """List the stored files, and why any could not be read."""
-
-    async def work(terminal: Terminal) -> int:
-        settings = read_config(context, config)
-        async with reader(settings) as runtime:
-            # One that is in the settings and not yet synced is empty, not unknown.
-            documents = await runtime.knowledge.list(None if name in settings.knowledge_names else name)
-        documents = [document for document in documents if name in (None, document.knowledge)]
-        if terminal.as_json:
-            terminal.json([document.to_json() for document in documents])
-        elif not documents:
-            terminal.note("No files are stored. `rondel knowledge sync` reads them.")
-        else:
-            for each in documents:
-                state = (
-                    (each.problem, "yellow") if each.problem else (counted(each.passages, "passage"), "dim")
-                )
-                terminal.print(f"{each.knowledge}  {one_line(each.source, 200)}  ", state)
-        return 0
-
-    command(work, as_json)
+    async with reader(config) as runtime:
+        # One that is in the settings and not yet synced is empty, not unknown.
+        documents = await runtime.knowledge.list(None if name in config.knowledge_names else name)
+    documents = [document for document in documents if name in (None, document.knowledge)]
+    for each in terminal.listing(documents, "No files are stored. `rondel knowledge sync` reads them."):
+        state = (each.problem, "yellow") if each.problem else (counted(each.passages, "passage"), "dim")
+        terminal.print(f"{each.knowledge}  {one_line(each.source, 200)}  ", state)
 
 
-@app.command()
-def search(
-    context: typer.Context,
-    query: Annotated[str, typer.Argument(help="A question, or some words.")],
-    name: Name = None,
-    k: Annotated[int, typer.Option("--limit", "-k", min=1, help="How many at most.")] = 5,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app)
+async def search(terminal: Terminal, config: Config, query: Query, name: Name = None, k: Matches = 5) -> None:
     """Sync, then show the passages that match best."""
-
-    async def work(terminal: Terminal) -> int:
-        settings = read_config(context, config)
-        chosen = _chosen(settings, name)
-        async with writer(settings) as runtime:
-            for knowledge in chosen:
-                _warn(terminal, await runtime.knowledge.sync(knowledge))
-            passages = await runtime.knowledge.search(query, names=[each.name for each in chosen], k=k)
-        if terminal.as_json:
-            terminal.json([passage.to_json() for passage in passages])
-        elif not passages:
-            terminal.note("Nothing was found.")
-        else:
-            for passage in passages:
-                source = one_line(f"{passage.knowledge}: {passage.source}", 200)
-                terminal.print(
-                    (f"{passage.score:.2f}  ", "dim"), (source, "bold"), f"  {one_line(passage.place, 200)}"
-                )
-                terminal.print(f"      {one_line(passage.text, 300)}")
-        return 0
-
-    command(work, as_json)
+    chosen = _chosen(config, name)
+    async with writer(config) as runtime:
+        for knowledge in chosen:
+            _warn(terminal, await runtime.knowledge.sync(knowledge))
+        passages = await runtime.knowledge.search(query, names=[each.name for each in chosen], k=k)
+    for passage in terminal.listing(passages, "Nothing was found."):
+        source = one_line(f"{passage.knowledge}: {passage.source}", 200)
+        terminal.print(
+            (f"{passage.score:.2f}  ", "dim"), (source, "bold"), f"  {one_line(passage.place, 200)}"
+        )
+        terminal.print(f"      {one_line(passage.text, 300)}")
 
 
 def _chosen(config: Config, name: str | None) -> list[Knowledge]:

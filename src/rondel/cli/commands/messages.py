@@ -1,25 +1,23 @@
 """`rondel run`, `rondel chat` and `rondel runs retry`."""
 
 import contextlib
-import mimetypes
 import sys
 from collections.abc import AsyncIterator, Awaitable
-from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from rondel.cli import consent, keyboard, show
-from rondel.cli.options import reader
+from rondel.cli.options import AgentName, Id, ModelName, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
-from rondel.common import limits
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.config import Config
-from rondel.core.files import File
 from rondel.core.run import Event, Run
 from rondel.intake.submission import first_entry
-from rondel.reading import read_bytes
 from rondel.runtime import Runtime
-from rondel.service.runs import Submission, check_retry
+from rondel.service.runs import Reach, Submission, check_retry
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 
@@ -105,41 +103,34 @@ async def conversation_with(
 async def run(
     terminal: Terminal,
     config: Config,
-    agent: str | None,
-    model: str | None,
-    message: str,
     options: Submission,
-    paths: list[Path],
+    message: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")],
+    agent: AgentName = None,
+    model: ModelName = None,
 ) -> int:
-    options["files"] = _files(paths)
+    """Send an agent one message and print its answer."""
     if message == "-":
         message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
     # A bad message is refused before a model is fetched for it.
-    first_entry(message, None, files=[{}] * len(paths))
+    first_entry(message, None, files=[{}] * len(options["files"]))
     async with conversation_with(terminal, config, agent, model) as conversation:
         return await conversation.conclude(conversation.turn(message, options))
 
 
-async def retry(
-    terminal: Terminal, config: Config, id: str, model: str | None, user: str | None, tenant: str | None
-) -> int:
+async def retry(terminal: Terminal, config: Config, whose: Reach, id: Id, model: ModelName = None) -> int:
+    """Go on from where a failed, stopped or cancelled run ended, and print its answer."""
     # A run that cannot be tried again is refused before a model is fetched for it.
     async with reader(config) as runtime:
-        agent = await check_retry(runtime, id, user, tenant)
+        agent = await check_retry(runtime, id, **whose)
     async with conversation_with(terminal, config, agent, model) as conversation:
         again = await conversation.runtime.retry(id, wait=False)
         return await conversation.conclude(conversation.follow(again))
 
 
 async def chat(
-    terminal: Terminal,
-    config: Config,
-    agent: str | None,
-    model: str | None,
-    options: Submission,
-    paths: list[Path],
+    terminal: Terminal, config: Config, options: Submission, agent: AgentName = None, model: ModelName = None
 ) -> int:
-    files = _files(paths)
+    """Talk with an agent, a line at a time, on one thread."""
     thread, key = options.get("thread") or new_id("thr"), options.get("key")
     turns: list[Run] = []
     code = 0
@@ -151,7 +142,9 @@ async def chat(
             async for line in _lines(terminal, conversation.signals):
                 # With a key, a script that is played again gets the same runs.
                 own = Submission(
-                    thread=thread, files=[] if turns else files, key=key and f"{key}:{len(turns) + 1}"
+                    thread=thread,
+                    files=[] if turns else options["files"],
+                    key=key and f"{key}:{len(turns) + 1}",
                 )
                 turns.append(await conversation.turn(line, options | own))
         except Interrupted as signal:
@@ -164,17 +157,6 @@ async def chat(
         if code < 128:
             await conversation.finish()
     return code
-
-
-def _files(paths: list[Path]) -> list[File]:
-    return [
-        File(
-            read_bytes(path, limits.DOCUMENT_BYTES),
-            mimetypes.guess_type(path)[0] or "application/octet-stream",
-            name=path.name,
-        )
-        for path in paths
-    ]
 
 
 async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:

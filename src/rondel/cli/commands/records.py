@@ -7,15 +7,17 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+from rondel.cli.command import command
 from rondel.cli.commands.approvals import login
-from rondel.cli.options import AgentName, AsJson, ConfigPath, Tenant, User, read_config
-from rondel.cli.terminal import Terminal, command, one_line
+from rondel.cli.options import AgentName, Tenant, User
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.records import formats
 from rondel.runtime import Runtime
 from rondel.service import databases
+from rondel.service.runs import Person
 
 app = typer.Typer()
 
@@ -23,9 +25,10 @@ By = Annotated[str | None, typer.Option(help="Who asks, for the audit.", show_de
 Moment = Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601, in UTC unless it says.")]
 
 
-@app.command()
-def erase(
-    context: typer.Context,
+@command(app)
+async def erase(
+    terminal: Terminal,
+    config: Config,
     user: User = None,
     tenant: Tenant = None,
     thread: Annotated[str | None, typer.Option(help="Delete only this conversation.")] = None,
@@ -33,102 +36,82 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     compact: Annotated[bool, typer.Option(help="Then rewrite a SQLite file, so that no byte stays.")] = True,
     by: By = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
-) -> None:
+) -> int:
     """Remove everything about one person, for good."""
-
-    async def work(terminal: Terminal) -> int:
-        if thread is None and (user is None or agent is not None):
-            raise ConfigError(
-                "Name a person with --user, or one conversation with --thread. --agent needs --thread."
-            )
-        runtime = _runtime(read_config(context, config), with_agents=thread is None)
-        what = f"everything about {user!r}" if thread is None else f"the thread {thread!r}"
-        if not yes and not _confirmed(terminal, f"Erase {what} in the tenant {tenant or 'default'!r}?"):
-            terminal.note("Nothing was erased.")
-            if as_json:
-                terminal.json({"error": "Nothing was erased."})
-            return 4
-        whose: dict[str, Any] = {"user": user, "tenant": tenant, "by": by or login()}
-        async with runtime:
-            if thread is None:
-                report = await runtime.records.erase(**whose, compact=compact)
-            else:
-                report = await runtime.records.delete_thread(thread, agent=agent, **whose)
-                if compact:
-                    await runtime.records.compact()
-        if as_json:
-            terminal.json(report)
-            return 0
-        counted = _counted(report)
-        terminal.print(
-            f"Erased. {counted}" if counted else "Nothing was stored. Check the user and the tenant."
+    if thread is None and (user is None or agent is not None):
+        raise ConfigError(
+            "Name a person with --user, or one conversation with --thread. --agent needs --thread."
         )
-        if "pseudonym" in report:
-            terminal.print(f"The audit has this under {report['pseudonym']}. Keep that as the receipt.")
+    runtime = _runtime(config, with_agents=thread is None)
+    what = f"everything about {user!r}" if thread is None else f"the thread {thread!r}"
+    if not yes and not _confirmed(terminal, f"Erase {what} in the tenant {tenant or 'default'!r}?"):
+        terminal.note("Nothing was erased.")
+        if terminal.as_json:
+            terminal.json({"error": "Nothing was erased."})
+        return 4
+    whose: dict[str, Any] = {"user": user, "tenant": tenant, "by": by or login()}
+    async with runtime:
+        if thread is None:
+            report = await runtime.records.erase(**whose, compact=compact)
+        else:
+            report = await runtime.records.delete_thread(thread, agent=agent, **whose)
+            if compact:
+                await runtime.records.compact()
+    if terminal.as_json:
+        terminal.json(report)
         return 0
+    counted = _counted(report)
+    terminal.print(f"Erased. {counted}" if counted else "Nothing was stored. Check the user and the tenant.")
+    if "pseudonym" in report:
+        terminal.print(f"The audit has this under {report['pseudonym']}. Keep that as the receipt.")
+    return 0
 
-    command(work, as_json)
 
-
-@app.command()
-def export(
-    context: typer.Context,
-    user: Annotated[str, typer.Option("--user", help="The person's id.")],
-    tenant: Tenant = None,
+@command(app)
+async def export(
+    terminal: Terminal,
+    config: Config,
+    person: Person,
     role: Annotated[str, typer.Option(metavar="user|service|admin", help="Who is to see it.")] = "service",
     by: By = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Print everything that is stored about one person, as JSON."""
-
-    async def work(terminal: Terminal) -> int:
-        asked: dict[str, Any] = {"user": user, "tenant": tenant, "role": role, "by": by or login()}
-        async with _runtime(read_config(context, config), with_agents=True) as runtime:
-            terminal.print(json.dumps(await runtime.records.export(**asked), indent=2))
-        return 0
-
-    command(work, as_json)
+    asked: dict[str, Any] = {**person, "role": role, "by": by or login()}
+    async with _runtime(config, with_agents=True) as runtime:
+        terminal.print(json.dumps(await runtime.records.export(**asked), indent=2))
 
 
-@app.command()
-def retention(
-    context: typer.Context,
+@command(app)
+async def retention(
+    terminal: Terminal,
+    config: Config,
     tenant: Tenant = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
     compact: Annotated[bool, typer.Option("--compact", help="Then shrink a SQLite file.")] = False,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Remove the runs and memories that are past their tenant's retention. Workers do this too."""
-
-    async def work(terminal: Terminal) -> int:
-        async with _runtime(read_config(context, config)) as runtime:
-            reports = await runtime.records.sweep(tenant=tenant, dry_run=dry_run)
-            if compact and not dry_run:
-                await runtime.records.compact()
-        if as_json:
-            terminal.json(reports)
-            return 0
-        if not reports:
-            terminal.note('No retention is set. Put retention = { runs = "90d" } under [tenants.default].')
-        for report in reports:
-            held = report.pop("held_back")
-            terminal.print(
-                (one_line(report["tenant"], 100), "bold"),
-                f"  {'Would remove' if dry_run else 'Removed'}: {_counted(report) or 'nothing.'}",
-                f" Held back by a job or by a run under way: {held:,}." if held else "",
-            )
-        return 0
-
-    command(work, as_json)
+    async with _runtime(config) as runtime:
+        reports = await runtime.records.sweep(tenant=tenant, dry_run=dry_run)
+        if compact and not dry_run:
+            await runtime.records.compact()
+    if terminal.as_json:
+        terminal.json(reports)
+        return
+    if not reports:
+        terminal.note('No retention is set. Put retention = { runs = "90d" } under [tenants.default].')
+    for report in reports:
+        held = report.pop("held_back")
+        terminal.print(
+            (one_line(report["tenant"], 100), "bold"),
+            f"  {'Would remove' if dry_run else 'Removed'}: {_counted(report) or 'nothing.'}",
+            f" Held back by a job or by a run under way: {held:,}." if held else "",
+        )
 
 
-@app.command()
-def audit(
-    context: typer.Context,
+@command(app)
+async def audit(
+    terminal: Terminal,
+    config: Config,
     format: Annotated[str, typer.Option(metavar="jsonl|csv", help="JSON Lines or CSV.")] = "jsonl",
     tenant: Tenant = None,
     user: Annotated[str | None, typer.Option(help="Only what concerns this person.")] = None,
@@ -139,35 +122,28 @@ def audit(
     since: Moment = None,
     until: Moment = None,
     after: Annotated[int, typer.Option(metavar="ID", help="Only the rows after this one.")] = 0,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Print who did what, oldest first."""
-
-    async def work(terminal: Terminal) -> int:
-        checks.choice("--format", format, get_args(formats.Format))
-        if as_json and format == "csv":
-            raise ConfigError("Give --json or --format csv, not both.")
-        async with _runtime(read_config(context, config)) as runtime:
-            rows = runtime.records.audit(
-                tenant=tenant,
-                user=user,
-                by=by,
-                pseudonym=pseudonym,
-                action=action,
-                run_id=run,
-                since=_moment("--since", since),
-                until=_moment("--until", until),
-                after=after,
-            )
-            if as_json:
-                terminal.json([row async for row in rows])
-                return 0
-            async for line in formats.lines(rows, "csv" if format == "csv" else "jsonl"):
-                terminal.answer(line)
-        return 0
-
-    command(work, as_json)
+    checks.choice("--format", format, get_args(formats.Format))
+    if terminal.as_json and format == "csv":
+        raise ConfigError("Give --json or --format csv, not both.")
+    async with _runtime(config) as runtime:
+        rows = runtime.records.audit(
+            tenant=tenant,
+            user=user,
+            by=by,
+            pseudonym=pseudonym,
+            action=action,
+            run_id=run,
+            since=_moment("--since", since),
+            until=_moment("--until", until),
+            after=after,
+        )
+        if terminal.as_json:
+            terminal.json([row async for row in rows])
+            return
+        async for line in formats.lines(rows, "csv" if format == "csv" else "jsonl"):
+            terminal.answer(line)
 
 
 def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:

@@ -2,6 +2,9 @@
 
 import shlex
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from rondel.cli.terminal import Terminal
 from rondel.common import checks
@@ -13,7 +16,12 @@ _DOTTED = ("gitignore", "env.example")
 _NEXT = "next.txt"  # The commands to try first.
 
 
-def init(terminal: Terminal, folder: Path, template: str) -> int:
+async def init(
+    terminal: Terminal,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    template: Annotated[str, typer.Option(help="Which project to start from.")] = "assistant",
+) -> int:
+    """Start a project."""
     checks.choice("--template", template, [one.name for one in _TEMPLATES.iterdir() if one.is_dir()])
     source = _TEMPLATES / template
     files = {

@@ -1,19 +1,36 @@
 """`rondel serve`, `rondel console` and `rondel worker`."""
 
+import asyncio
+import contextlib
+import gc
+import logging
 from typing import Annotated
 
 import typer
 
-from rondel.cli.commands import serving
-from rondel.cli.options import AsJson, ConfigPath, ModelName, read_config
-from rondel.cli.terminal import command
+from rondel.cli.command import command
+from rondel.cli.options import ModelName, reader
+from rondel.cli.signals import Interrupted, interruptible
+from rondel.cli.terminal import Terminal
+from rondel.common.errors import ConfigError
+from rondel.config import Config
+from rondel.runtime import Runtime
+from rondel.server import logs
+from rondel.service import databases, keys, sign_ins
+from rondel.service.base import parts_of
+from rondel.settings.server import check_port, is_loopback
+from rondel.settings.web import check_url
 
 app = typer.Typer()
+log = logging.getLogger("rondel")
+
+_STOPPING = "Stopping. Calls in flight get a moment to finish, and their runs are handed on."
 
 
-@app.command()
-def serve(
-    context: typer.Context,
+@command(app, json=False)
+async def serve(
+    terminal: Terminal,
+    config: Config,
     host: Annotated[
         str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
     ] = None,
@@ -23,38 +40,103 @@ def serve(
     ] = False,
     region: Annotated[str | None, typer.Option(help="Serve this region's tenants, and no others.")] = None,
     model: ModelName = None,
-    config: ConfigPath = None,
 ) -> None:
     """Serve the HTTP API and the console, with the triggers and a worker."""
-    overrides = {"model": model, "worker": not no_worker, "region": region}
-    command(
-        lambda terminal: serving.serve(terminal, read_config(context, config), overrides, host, port), False
-    )
+    from rondel.server.app import build
+    from rondel.server.listener import HttpListener, bind
+
+    arguments = config.runtime_arguments({"model": model, "worker": not no_worker, "region": region})
+    runtime, settings = Runtime(**arguments), arguments["server"]
+    server, host = build(runtime, settings), host or settings.host
+    # The port is taken first, so that a second server starts no work before it fails.
+    with (
+        bind(host, settings.port if port is None else check_port(port)) as bound,
+        logs.structured(parts_of(runtime).secrets),
+    ):
+        _allow_many_connections()
+        async with contextlib.AsyncExitStack() as stack:
+            listener = HttpListener(server, bound)
+            stack.push_async_callback(listener.close)
+            signals = await stack.enter_async_context(interruptible(runtime))
+            await listener.start()
+            _settle_in()
+            log.info("Serving %s on %s.", ", ".join(runtime.agents), listener.url)
+            if closed := [name for name in runtime.agents if name not in server.state.api.public]:
+                log.info("Closed to users: %s. `public = true` opens an agent.", ", ".join(closed))
+            if not is_loopback(bound.getsockname()[0]):
+                log.warning("Listening on %s without TLS. Put a proxy that adds it in front.", host)
+            terminal.print(f"Listening on {listener.url}")
+            # Anywhere but at a terminal, standard output is kept, and others read it.
+            if terminal.out.isatty():
+                terminal.print(f"Sign in to the console: {await sign_ins.new_link(runtime, listener.url)}")
+            else:
+                terminal.print(f"For a link into the console, run: rondel console --url {listener.url}")
+            if all(key.revoked_at for key in await keys.every(runtime)):
+                terminal.print("The API needs a key. Make one with: rondel keys create --role service")
+            with contextlib.suppress(Interrupted):
+                await signals.race(asyncio.Event().wait())
+            log.info(_STOPPING)
+            await listener.stop_accepting()
 
 
-@app.command()
-def console(
-    context: typer.Context,
+@command(app)
+async def console(
+    terminal: Terminal,
+    config: Config,
     url: Annotated[
         str | None, typer.Option(help="Where your browser finds the server.", show_default="from [server]")
     ] = None,
     region: Annotated[str | None, typer.Option(help="For the server of this region.")] = None,
-    config: ConfigPath = None,
-    as_json: AsJson = False,
 ) -> None:
     """Print a link that signs one browser in to a running server's console, as an admin."""
-    command(lambda terminal: serving.console_link(terminal, read_config(context, config), url), as_json)
+    from rondel.server.listener import url_of
+
+    if url is None:
+        settings = config.server()
+        url = url_of(settings.host, settings.port)
+    url = check_url("--url", url).rstrip("/")
+    if not databases.exists(config.db):
+        raise ConfigError(
+            f"There is no database {config.db}. Start `rondel serve` first, and run this with its settings."
+        )
+    async with reader(config) as runtime:
+        link = await sign_ins.new_link(runtime, url)
+    terminal.result({"link": link}, link, "It signs one browser in as an admin, within an hour.")
 
 
-@app.command()
-def worker(
-    context: typer.Context,
+@command(app, json=False)
+async def worker(
+    terminal: Terminal,
+    config: Config,
     until_idle: Annotated[
         bool, typer.Option("--until-idle", help="Exit once nothing is due, or held under any lease.")
     ] = False,
     region: Annotated[str | None, typer.Option(help="Serve this region's tenants, on its database.")] = None,
     model: ModelName = None,
-    config: ConfigPath = None,
 ) -> None:
     """Work on queued runs, and take over those of workers that have died."""
-    command(lambda terminal: serving.work(terminal, read_config(context, config), model, until_idle), False)
+    runtime = Runtime(**config.runtime_arguments({"model": model}))
+    with logs.structured(parts_of(runtime).secrets):
+        async with interruptible(runtime) as signals:
+            _settle_in()
+            log.info("Working for %s on %s.", ", ".join(runtime.agents), databases.shown(config.db))
+            try:
+                await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
+            except Interrupted:
+                log.info(_STOPPING)
+
+
+def _settle_in() -> None:
+    """What has been loaded by now stays. Searching it for garbage would stall every run, again and again."""
+    gc.freeze()
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files would end at about a thousand streams."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,88 @@
+"""Makes a command of an async function, and gives it the options that many commands share."""
+
+import inspect
+import mimetypes
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from rondel.cli.options import Tenant, Thread, User, read_config
+from rondel.cli.terminal import Terminal, run_and_exit
+from rondel.common import limits
+from rondel.config import Config
+from rondel.core.files import File
+from rondel.reading import read_bytes
+from rondel.service.runs import Person, Reach, Submission
+
+Work = TypeVar("Work", bound=Callable[..., Awaitable[int | None]])
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Key = Annotated[
+    str | None, typer.Option("--key", help="The same key gives the same run, never a second one.")
+]
+Files = Annotated[
+    list[Path] | None, typer.Option("--file", help="Attach an image or a document. Repeat it for more.")
+]
+
+
+def _reach(user: User = None, tenant: Tenant = None) -> Reach:
+    return Reach(user=user, tenant=tenant)
+
+
+def _person(user: Annotated[str, typer.Option(help="The person's id.")], tenant: Tenant = None) -> Person:
+    return Person(user=user, tenant=tenant)
+
+
+def _submission(
+    user: User = None, tenant: Tenant = None, thread: Thread = None, key: Key = None, file: Files = None
+) -> Submission:
+    return Submission(user=user, tenant=tenant, thread=thread, key=key, files=[*map(_file, file or ())])
+
+
+def _file(path: Path) -> File:
+    media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
+    return File(read_bytes(path, limits.DOCUMENT_BYTES), media_type, name=path.name)
+
+
+# A parameter of one of these types stands for the options of the function that makes it.
+_MADE_BY: dict[Any, Callable[..., Any]] = {
+    Config: read_config,
+    Reach: _reach,
+    Person: _person,
+    Submission: _submission,
+}
+_JSON = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=AsJson)
+
+
+def command(app: typer.Typer, name: str | None = None, *, json: bool = True) -> Callable[[Work], Work]:
+    """The function takes the terminal first, and may give an exit code. `json=False` leaves --json out."""
+
+    def register(work: Work) -> Work:
+        _, *wanted = inspect.signature(work).parameters.values()
+        makers = {one.name: _MADE_BY[one.annotation] for one in wanted if one.annotation in _MADE_BY}
+        taken = {key: inspect.signature(make).parameters for key, make in makers.items()}
+        own = [one for one in wanted if one.name not in makers]
+        every = [
+            *own,
+            *(one for group in reversed(taken.values()) for one in group.values()),
+            *[_JSON] * json,
+        ]
+
+        def invoke(as_json: bool = False, **given: Any) -> None:
+            def start(terminal: Terminal) -> Awaitable[int | None]:
+                made = {key: make(*(given[option] for option in taken[key])) for key, make in makers.items()}
+                return work(terminal, **made, **{one.name: given[one.name] for one in own})
+
+            run_and_exit(start, as_json)
+
+        # Typer reads a command's options from these two.
+        vars(invoke)["__signature__"] = inspect.Signature(
+            [one.replace(kind=one.KEYWORD_ONLY) for one in every]
+        )
+        invoke.__annotations__ = {one.name: one.annotation for one in every}
+        app.command(name or work.__name__, help=inspect.getdoc(work))(invoke)
+        return work
+
+    return register
