@@ -130,7 +130,7 @@ async def test_fault_52_a_retry_whose_first_delivery_never_came_is_run(db):
 KILLED = """
 import asyncio, json, os, signal, sys
 from rondel import Agent, Runtime
-from rondel.store import journal
+from rondel.store.journals import journal
 from rondel.triggers.settings import Trigger
 
 db, secret, moment, headers, body = sys.argv[1:]
