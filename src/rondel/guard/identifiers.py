@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
 
 from rondel.guard.scanner import Shape, Shapes
 
@@ -17,36 +19,25 @@ def bare(identifier: str) -> str:
     return identifier.lower() if "@" in identifier else re.sub(r"[\W_]", "", identifier).lower()
 
 
+def _valid(stdnum_module: str, number: str) -> bool:
+    return bool(import_module(f"stdnum.{stdnum_module}").is_valid(number))
+
+
 def _card(text: str) -> bool:
-    digits = bare(text)
-    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
-    return bool(_ISSUED.fullmatch(digits)) and sum(n // 10 + n % 10 for n in doubled) % 10 == 0
+    return bool(_ISSUED.fullmatch(digits := bare(text))) and _valid("luhn", digits)
 
 
 def _iban(text: str) -> bool:
-    code = bare(text)
-    return 15 <= len(code) <= 34 and int("".join(str(int(c, 36)) for c in code[4:] + code[:4])) % 97 == 1
+    return 15 <= len(code := bare(text)) <= 34 and _valid("iso7064.mod_97_10", code[4:] + code[:4])
+
+
+def _chinese(text: str) -> bool:
+    return _valid("iso7064.mod_11_2", text.upper())
 
 
 def _social_security(text: str) -> bool:
     area, group, serial = re.split("[ -]", text)
     return "001" <= area < "900" and area != "666" and group != "00" and serial != "0000"
-
-
-def _spanish(text: str) -> bool:
-    code = bare(text).translate(str.maketrans("xyz", "012"))
-    return "TRWAGMYFPDXBNJZSQVHLCKE"[int(code[:8]) % 23] == text[-1]
-
-
-def _brazilian(text: str) -> bool:
-    digits = [int(digit) for digit in bare(text)]
-    return all(
-        sum(d * (n + 1 - i) for i, d in enumerate(digits[:n])) * 10 % 11 % 10 == digits[n] for n in (9, 10)
-    )
-
-
-def _chinese(text: str) -> bool:
-    return sum((10 if c in "Xx" else int(c)) << (17 - place) for place, c in enumerate(text)) % 11 == 1
 
 
 def _phone(text: str) -> bool:
@@ -71,8 +62,8 @@ _NUMBERS = (
     ),
     Shape(rf"{_ALONE}[0-9]{{3}}-[0-9]{{2}}-[0-9]{{4}}(?![A-Za-z0-9-])", _social_security),
     Shape(rf"{_ALONE}[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?: ?[0-9]{{2}}){{3}} ?[A-D]{_END}"),  # British
-    Shape(rf"{_ALONE}[0-9XYZ][0-9]{{7}}-?[A-Z]{_END}", _spanish),
-    Shape(rf"[0-9]{{3}}\.[0-9]{{3}}\.[0-9]{{3}}-[0-9]{{2}}{_END}", _brazilian),
+    Shape(rf"{_ALONE}[0-9XYZ][0-9]{{7}}-?[A-Z]{_END}", partial(_valid, "es.nif")),
+    Shape(rf"[0-9]{{3}}\.[0-9]{{3}}\.[0-9]{{3}}-[0-9]{{2}}{_END}", partial(_valid, "br.cpf")),
     Shape(rf"{_ALONE}[1-8][0-9]{{5}}(?:19|20)[0-9]{{2}}[01][0-9][0-3][0-9]{{4}}[0-9Xx]{_END}", _chinese),
     Shape(rf"[A-Z]{{6}}[0-9]{{2}}[A-EHLMPRST][0-9]{{2}}[A-Z][0-9]{{3}}[A-Z]{_END}"),  # Italian
     Shape(rf"\+[1-9](?:[ ()-]{{0,2}}[0-9]){{8,14}}{_END}", _phone),
