@@ -13,6 +13,7 @@ from rondel.store.database import Database
 from helpers import postgres
 from helpers.project import Project
 from helpers.provider import Provider
+from helpers.small import Script
 
 pytest_plugins = ["helpers.replaying"]
 
@@ -165,6 +166,18 @@ def fallback():
 def db(request, tmp_path, backend):
     """A path, or a URL."""
     return request.getfixturevalue("new_postgres_db")() if backend == "postgres" else tmp_path / "rondel.db"
+
+
+@pytest.fixture
+def store(db):
+    database = Database(str(db))
+    yield database
+    database.close()
+
+
+@pytest.fixture
+def script():
+    return Script
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A stand-in provider that plays both the agent's model and the small model."""
+"""Stand-ins for the small model: a provider that also plays the agent's model, and a scripted `ask`."""
 
 import json
 import re
@@ -53,3 +53,19 @@ class Small:
     def prompt(self):
         """The newest message of the ring's newest request: the pack and the input."""
         return last(self.asked()[-1])
+
+
+class Script:
+    """An `ask` that gives these replies in order, and fails the test if it is asked for more."""
+
+    def __init__(self, *replies):
+        self.replies = list(replies)
+        self.questions = []
+
+    async def __call__(self, question):
+        self.questions.append(question)
+        assert self.replies, f"Nothing is scripted for {question.text!r}"
+        reply = self.replies.pop(0)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply if isinstance(reply, str) else json.dumps(reply)

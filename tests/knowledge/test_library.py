@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
-from samples import pdf
 
 from rondel import ConfigError, Knowledge, NotFound
 from rondel.embedding import minilm
@@ -21,6 +20,8 @@ from rondel.knowledge import folders
 from rondel.knowledge.library import Library
 from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
+
+from helpers.documents import pdf
 
 HANDBOOK = Path(__file__).with_name("handbook.md")
 

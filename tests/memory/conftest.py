@@ -7,14 +7,6 @@ from rondel.embedding.vectors import Vectors
 from rondel.memory import learning
 from rondel.memory.people import Memory
 from rondel.settings.embedder import Embedder
-from rondel.store.database import Database
-
-
-@pytest.fixture
-def store(db):
-    database = Database(str(db))
-    yield database
-    database.close()
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from pypdf.generic import NameObject, StreamObject
 from reportlab.lib.pdfencrypt import StandardEncryption
-from samples import pdf, word
 
 from rondel import ConfigError
 from rondel.common import limits
@@ -16,6 +15,8 @@ from rondel.documents import text_of
 from rondel.documents.html import readable
 from rondel.documents.kinds import blocks_of
 from rondel.knowledge.chunks import chunks
+
+from helpers.documents import pdf, word
 
 
 def read(data, name):

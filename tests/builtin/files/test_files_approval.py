@@ -76,6 +76,6 @@ async def test_the_model_is_sent_an_image_that_it_reads(repo):
 
 @pytest.mark.needs("bwrap")
 def test_the_manuals_example_runs(capsys):
-    manual = (Path(__file__).parents[2] / "docs/shell-and-files.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/shell-and-files.md").read_text()
     exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
     assert re.match(r"done .*n\.txt.*created", capsys.readouterr().out)
