@@ -56,7 +56,7 @@ async def behind_procrastinate(rondel, db, slots):
     import procrastinate
 
     logging.getLogger("procrastinate").setLevel(logging.ERROR)
-    parts, worker = address.url(db), rondel._work.worker
+    parts, worker = address.url(db), rondel._work.scheduler
     options = {"options": f"-c search_path={parts.schema}"}
     app = procrastinate.App(
         connector=procrastinate.PsycopgConnector(conninfo=parts.for_libpq, kwargs=options)

@@ -17,7 +17,8 @@ from rondel.core.approval import Approval
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
-from rondel.core.run import Citation, Event, Run, Usage
+from rondel.core.run import Citation, Event, Run
+from rondel.core.usage import Usage
 from rondel.runtime import Runtime
 from rondel.settings.embedder import Embedder
 from rondel.settings.knowledge import Knowledge

@@ -5,9 +5,9 @@ from playwright.async_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from rondel.scheduler.worker import JOB_KINDS
 from rondel.server.listener import HttpListener, bind
 from rondel.service import sign_ins
+from rondel.service.work import JOB_KINDS
 from rondel.settings.delivery import targets
 from rondel.store import keys
 from rondel.store.work import deliveries

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 from standardwebhooks import Webhook
 
-from rondel.scheduler.worker import JOB_KINDS
+from rondel.service.work import JOB_KINDS
 
 
 class Got(NamedTuple):

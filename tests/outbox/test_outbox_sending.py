@@ -9,7 +9,7 @@ from standardwebhooks import WebhookVerificationError
 
 from rondel import Agent, ConfigError, NotFound, Runtime, tool
 from rondel.outbox import jobs as outbox
-from rondel.scheduler.worker import JOB_KINDS
+from rondel.service.work import JOB_KINDS
 from rondel.store.work import deliveries
 from rondel.store.work.deliveries import Which
 from rondel.testing import ScriptedModel, call

@@ -70,7 +70,7 @@ def full(opened, shop, monkeypatch, tmp_path, backend):
     def undeliverable(run, ctx):
         raise OSError(f"No way to {run.input}")
 
-    monkeypatch.setattr("rondel.learning.fold._MOST_TURNS", 4)
+    monkeypatch.setattr("rondel.turn.session._MOST_TURNS", 4)
     files = Files(approval=False, workspace=None if backend == "sqlite" else tmp_path / "rondel-workspaces")
     # The stand-in provider refuses whatever is posted to this path.
     refusing = {"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}
@@ -98,7 +98,7 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     assert await tables_with(rondel, MARK) >= {
         *erasure.DELETED,
         *("jobs", "deliveries", "console_sessions"),
-        *("threads", "journal", "approvals", "files", "spend", "reservations", "firings", "inbox"),
+        *("threads", "journal", "waits", "files", "spend", "reservations", "firings", "inbox"),
     }
     assert MARK.encode() in bytes_of(db)
     before = await rondel.records.export(**twin, role="admin")
@@ -223,7 +223,7 @@ async def test_a_write_back_in_flight_brings_nothing_back_and_is_still_charged(o
     await until(lambda: shop.asked("extract"))
     assert (await rondel.records.erase(**THEY))["jobs"] == 1
     gate.set()
-    await until(lambda: not rondel._work.worker._jobs.holds())
+    await until(lambda: not rondel._work.scheduler._jobs.holds())
     assert await tables_with(rondel, MARK) == set()
     assert [(row["user"], row["calls"]) for row in await rondel.spend()] == [(None, 2)]
 

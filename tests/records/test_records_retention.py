@@ -89,7 +89,7 @@ async def test_a_run_that_has_not_ended_or_has_a_job_stays_and_so_does_what_it_w
 
 
 async def test_a_thread_goes_on_without_its_old_turns_and_their_summary(opened, shop, monkeypatch):
-    monkeypatch.setattr("rondel.learning.fold._MOST_TURNS", 4)
+    monkeypatch.setattr("rondel.turn.session._MOST_TURNS", 4)
     shop.summary = "They spoke of oldword."
     rondel, sweeper = await opened(), await opened(retention=MONTH, worker=False)
     await rondel.run("a", "oldword", **ANA, thread="t")

@@ -260,7 +260,7 @@ async def test_an_overdue_approval_cannot_be_approved_when_no_worker_has_marked_
     agent = Shop().agent(refund())
     async with Runtime([agent], db=db) as rondel:
         run = await rondel.run(agent, "Refund")
-    sql(db, "UPDATE approvals SET expires_at = 1")
+    sql(db, "UPDATE waits SET deadline = 1")
     async with Runtime([], db=db, worker=False) as desk:
         assert await desk.approvals() == []
         with pytest.raises(Conflict, match="expired"):

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 
 import pytest
 
@@ -130,6 +131,44 @@ async def test_a_second_sub_agent_does_not_repeat_what_a_failed_one_did(provider
         [7],
         {"order": 7},
     )
+
+
+async def test_a_retry_leaves_an_unstarted_call_to_the_model_once_the_thread_has_gone_on(db, refund, paid):
+    asked = asyncio.Event()
+
+    async def first_time_hangs():
+        if not asked.is_set():
+            asked.set()
+            await asyncio.sleep(600)
+
+    model = ScriptedModel(
+        [call("refund", order=1), call("refund", order=1), "Paid.", "That is done already."]
+    )
+    agent = Agent("a", model=model, tools=[tool(refund, approval=first_time_hangs)])
+    async with Runtime([agent], db=db) as rondel:
+        stale = await rondel.submit("a", "Refund 1", thread="t")
+        await asked.wait()
+        await rondel.cancel(stale.id)
+        await rondel.run("a", "Refund 1, please", thread="t")
+        assert ((await rondel.retry(stale.id)).output, paid) == ("That is done already.", [1])
+
+
+async def test_a_retrys_tools_see_the_context_variables_of_whoever_awaits_it(provider, db):
+    who = contextvars.ContextVar("who", default="nobody")
+    provider.play(DOWN, calls("whoami"), "Done.")
+    agent = Agent("a", model=provider.model(), tools=[tool(lambda: who.get(), name="whoami")])
+    async with Runtime([agent], db=db) as rondel:
+        failed = await rondel.run("a", "Go")
+        who.set("ana")
+        await rondel.retry(failed.id)
+    assert provider.requests[2].results == ["ana"]
+
+
+async def test_a_task_given_twice_in_one_reply_is_done_once_by_a_sub_agent_that_writes(refund, paid):
+    clerk = Agent("clerk", model=ScriptedModel([call("refund", order=1), "Paid."]), tools=[refund])
+    model = ScriptedModel([[call("clerk", input="Refund 1")] * 2, "Done."])
+    _, events = await run_once(Agent("a", model=model, tools=[clerk]))
+    assert (paid, outcomes(events)) == ([1], ["ok", "skipped"])
 
 
 async def test_later_turns_and_approvers_are_shown_what_a_failed_turn_did(provider, db, refund):

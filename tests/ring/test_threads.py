@@ -170,7 +170,7 @@ def prefix_changes(requests):
 async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider, window, monkeypatch):
     """A window of the last N messages parts a call from its result for some N."""
     # As when a thread grows faster than it is summarised.
-    monkeypatch.setattr("rondel.learning.fold.is_due", lambda *_: False)
+    monkeypatch.setattr("rondel.turn.session.summary_is_due", lambda *_: False)
     provider.answer = reads_pages(1)
     agent = Agent("a", model=provider.model(context_window=window, max_output_tokens=100), tools=[page])
     async with Runtime([agent], db=":memory:") as rondel:
@@ -241,6 +241,7 @@ async def test_a_delayed_run_starts_when_it_is_due_and_keeps_its_place_on_its_th
         second = await rondel.submit(agent, "Two", thread="t")
         assert (await rondel.run(agent, "Other")).output == "Elsewhere."
         await rondel.idle()
-        sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", time.time() + 0.3, first.id)
+        sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", soon := time.time() + 0.3, first.id)
+        sql(db, "UPDATE waits SET deadline = ? WHERE run = (SELECT n FROM runs WHERE id = ?)", soon, first.id)
         assert [(await rondel.wait(run.id)).output for run in (first, second)] == ["First.", "Second."]
         assert (await rondel.get(never.id)).status == "queued"

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry import trace
 
 from rondel import Agent, ConfigError, Knowledge, Otel, Runtime, tool
-from rondel.scheduler.worker import JOB_KINDS
+from rondel.service.work import JOB_KINDS
 from rondel.testing import ScriptedModel, call
 from rondel.tracing import jobs as tracing
 

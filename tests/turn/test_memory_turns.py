@@ -154,7 +154,7 @@ async def test_a_write_back_that_is_killed_stores_its_fact_once(small, project, 
 
 async def test_a_failing_small_model_is_retried_and_then_only_the_episode_is_kept(small, agent, monkeypatch):
     monkeypatch.setitem(learning.KINDS, "write_back", learning.KINDS["write_back"]._replace(waits=(0,) * 4))
-    monkeypatch.setattr("rondel.scheduler.worker.JOB_KINDS", learning.KINDS)
+    monkeypatch.setattr("rondel.service.work.JOB_KINDS", learning.KINDS)
     small.extract = error(503)
     async with Runtime([agent], db=":memory:") as rondel:
         run = await rondel.run(agent, "I love hiking.", user="ana")
@@ -180,7 +180,7 @@ async def test_nothing_is_learned_from_results_flagged_messages_or_identifiers(s
 
 @pytest.mark.slow
 async def test_a_forgotten_fact_comes_back_by_no_path(small, agent, db, monkeypatch):
-    monkeypatch.setattr("rondel.learning.fold._MOST_TURNS", 3)
+    monkeypatch.setattr("rondel.turn.session._MOST_TURNS", 3)
 
     async def say(message):
         await rondel.run(agent, message, user="ana", thread="t")

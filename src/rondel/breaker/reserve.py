@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from rondel.core.budget import Cap
+from rondel.core.budget import Cap, SpendCap
+from rondel.core.journal import Journal
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
-from rondel.settings.spend import SpendCap
-from rondel.store.journals.writer import Journal
 
 # In tokens.
 _FRAMING_OF_A_TAIL = 32

@@ -8,7 +8,8 @@ from typing import Any
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.common import jsontext
 from rondel.core.money import usd_to_json
-from rondel.core.run import Event, Run, Usage
+from rondel.core.run import Event, Run
+from rondel.core.usage import Usage
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
@@ -180,6 +181,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
     match event.type:
         case "run.queued":
             yield "trigger", run.input or "", ""
+            if run.retry_of:
+                yield "retry", f"goes on from {run.retry_of}", "dim"
         case "run.started":
             caps = ", ".join(f"{value} {name}" for name, value in data["budget"].items() if value is not None)
             yield (
@@ -237,6 +240,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "model", f"failed, at {_dollars(data['usd'])}: {data['error']}", "red"
         case "model.replied":
             yield from _reply_steps(data)
+        case "leg.started" if data.get("copied"):
+            yield "kept", f"{data['leg']} {_call(data)} was made by the earlier run", "dim"
         case "leg.started":
             yield "execute", f"{data['leg']} {_call(data)} [{data.get('child') or data['effect']}]", "cyan"
         case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):

@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from rondel.common.clock import iso
-from rondel.core.journal import Entry, Identity
-from rondel.settings.tools.tool import Approver
-
-# `closed` says that the run ended before anyone decided.
-ApprovalStatus = Literal["open", "approved", "denied", "expired", "closed"]
+from rondel.core.entries import ApprovalRequested, ApprovalStatus, Approver, Identity
 
 
 class Decision(NamedTuple):
@@ -57,25 +53,28 @@ class Approval:
 
     @classmethod
     def of(
-        cls, root: Identity, asked: Entry, decision: Decision = _UNDECIDED, at: float | None = None
+        cls,
+        root: Identity,
+        asked: ApprovalRequested,
+        decision: Decision = _UNDECIDED,
+        at: float | None = None,
     ) -> Self:
-        data, body = asked.data, asked.body or {}
         return cls(
-            id=data["approval"],
+            id=asked.approval,
             run_id=root.id,
-            agent=data["agent"],
+            agent=asked.agent,
             tenant=root.tenant,
             user=root.user,
             thread=root.thread,
-            tool=data["tool"],
-            arguments=body.get("arguments", {}),
-            schema=body.get("schema", {}),
-            why=data["why"],
-            preview=body.get("preview"),
-            done_before=body.get("done_before", []),
-            approver=data["approver"],
+            tool=asked.tool,
+            arguments=asked.arguments,
+            schema=asked.schema,
+            why=asked.why,
+            preview=asked.preview,
+            done_before=list(asked.done_before),
+            approver=asked.approver,
             created_at=datetime.fromtimestamp(asked.at, UTC),
-            expires_at=datetime.fromtimestamp(data["expires_at"], UTC),
+            expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
             status=decision.status,
             by=decision.by,
             reason=decision.reason,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rondel.common import checks
 from rondel.core.money import Dollars, usd_to_json
@@ -33,3 +33,12 @@ class Budget:
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "usd": usd_to_json(self.usd)}
+
+
+class SpendCap(NamedTuple):
+    """A ceiling on what runs together may spend. None stands for all."""
+
+    tenant: str | None
+    user: str | None
+    agent: str | None
+    usd: Decimal

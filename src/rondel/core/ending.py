@@ -2,119 +2,114 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import NamedTuple
 
+from rondel.core import entries as e
+from rondel.core.entries import Charge, LegFinished, Outcome
 from rondel.core.files import File
-from rondel.core.journal import Entry
-from rondel.core.run import Status
-from rondel.core.state import Leg, Outcome, RunState
+from rondel.core.journal import Appender, CallJournal, End
+from rondel.core.legs import Leg
+from rondel.core.money import Tokens
+from rondel.core.state import RunState
 
-FREE = {"tokens": [0, 0], "usd": "0"}  # The charge for a call that costs nothing.
+FREE = Charge(tokens=Tokens(), usd=Decimal(0), estimated=False)
+ABANDONED = "The call was abandoned before it ended."
 
 
 class Finished(NamedTuple):
-    """How a leg ended. `data` and `body` are more for its entry."""
+    """How a leg ended: its entry, not yet cut or guarded, and the images that the entry names."""
 
-    outcome: Outcome
-    text: str
-    data: Mapping[str, Any] = {}
-    body: Mapping[str, Any] = {}
+    entry: LegFinished
     images: Mapping[str, File] = {}
 
 
-class End(NamedTuple):
-    status: Status
-    reason: str | None = None
-    output: Any = None
-    error: str | None = None
-    flags: tuple[str, ...] = ()
-    source: Any = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
-    citations: list[dict[str, Any]] | None = None
+def finished(leg: Leg, outcome: Outcome, text: str) -> Finished:
+    return Finished(LegFinished(leg=leg.id, outcome=outcome, text=text))
 
 
-def end_run(state: RunState, end: End) -> list[Entry]:
-    """The entries that end the run, already applied to its state."""
-    entries = abandon_call(state)
+def end_run(journal: Appender, end: End) -> None:
+    state = journal.state
+    abandon_calls(journal)
     for leg in state.open_legs:
-        outcome, text, *_ = interruption(leg, "the run ended")
-        entries.append(state.add("leg.finished", {"leg": leg.id, "outcome": outcome}, {"text": text}))
-    data = {
-        "status": end.status,
-        "reason": end.reason,
-        "flags": list(dict.fromkeys([*state.flags, *end.flags])),
-        "usage": state.usage.to_json(),
-        "seconds": round(state.seconds_used(time.time()), 3),
-    }
-    said = {
-        "output": end.output,
-        "source": end.source,
-        "error": end.error,
-        "citations": end.citations or None,
-        "changes": _changes(state) or None,
-    }
-    body = {name: value for name, value in said.items() if value is not None}
-    return [*entries, state.add("run.ended", data, body)]
-
-
-def abandon_call(state: RunState) -> list[Entry]:
-    """A model call that nobody is listening to may be billed all the same, so it costs its reservation."""
-    entries, why = [], "The call was abandoned before it ended."
-    for aside in list(state.open_asides.values()):
-        which = {name: aside.data[name] for name in ("purpose", "key")}
-        entries.append(state.add("aside.failed", which | reservation(aside), {"text": why}))
-    if state.request is not None:
-        entries.append(
-            state.add("model.failed", {"fault": "abandoned", **reservation(state.request)}, {"message": why})
+        journal.add(interruption(leg, "the run ended").entry)
+    journal.add(
+        e.RunEnded(
+            status=end.status,
+            reason=end.reason,
+            flags=list(dict.fromkeys([*state.flags, *end.flags])),
+            usage=state.usage,
+            seconds=round(state.seconds_used(time.time()), 3),
+            output=end.output,
+            source=end.source,
+            error=end.error,
+            citations=end.citations,
+            changes=_changes(state),
         )
-    return entries
+    )
 
 
-def reservation(request: Entry) -> dict[str, Any]:
+def abandon_calls(journal: Appender | CallJournal) -> None:
+    """A model call that nobody is listening to may be billed all the same, so it costs its reservation."""
+    state = journal.state
+    for request in list(state.small_requests.values()):
+        journal.add(unanswered(request, ABANDONED, reservation(request)))
+    if state.request is not None:
+        journal.add(e.ModelFailed(fault="abandoned", message=ABANDONED, **reservation(state.request)))
+
+
+def unanswered(request: e.SmallModelRequested, why: str, charge: Charge) -> e.SmallModelFailed:
+    return e.SmallModelFailed(purpose=request.purpose, key=request.key, job=request.job, text=why, **charge)
+
+
+def reservation(request: e.Reserved) -> Charge:
     """The charge for a call that reported no usage."""
-    return {"tokens": request.data["tokens"], "usd": request.data["usd"], "estimated": True}
+    return Charge(tokens=request.tokens, usd=request.usd, estimated=True)
 
 
 def interruption(leg: Leg, cause: str) -> Finished:
     """What the model is told of a leg that gave no result."""
     if leg.effect is None:
-        return Finished("skipped", f"Not run: {cause} first.")
+        return finished(leg, "skipped", f"Not run: {cause} first.")
     if leg.effect != "write":
-        return Finished("interrupted", f"No result: {cause} before the tool answered.")
-    return Finished(
+        return finished(leg, "interrupted", f"No result: {cause} before the tool answered.")
+    return finished(
+        leg,
         "unknown",
         f"Outcome unknown: {cause} before the tool answered. It may or may not have taken effect. "
         "Do not repeat it. Check, or tell the person.",
     )
 
 
-def child_result(child: RunState) -> Finished:
+def child_result(leg: Leg, child: RunState) -> LegFinished:
     """What a sub-agent's ended run gives its parent: its answer, its cost, and what to be careful of."""
-    data = {"child": child.identity.id, "usage": child.usage.to_json(), "flags": list(child.flags)}
-    caution = child.caution.to_json()
-    body: dict[str, Any] = {"caution": caution, "changes": _changes(child)}
-    if effects := child.effects():
-        body["effects"] = effects
-    if child.status == "done":
-        return Finished("ok", child.answer, data, body)
-    # A sub-agent that is given the task again starts afresh, and would not know what this one has done.
-    legs = (leg for one in child.passes for leg in one.legs)
-    if made := [leg.fingerprint for leg in legs if leg.effect == "write" and leg.outcome == "ok"]:
-        caution["calls_in_doubt"] = sorted({*child.caution.calls_in_doubt, *made})
-    why = child.error or (
-        f"It reached its cap on {child.reason}." if child.reason else f"It was {child.status}."
+    risky, text = child.risky_calls.to_json(), child.answer
+    if child.status != "done":
+        # A sub-agent that is given the task again starts afresh, and would not know what this one has done.
+        made = [
+            one.fingerprint for one in child.legs.values() if (one.effect, one.outcome) == ("write", "ok")
+        ]
+        if made:
+            risky["calls_in_doubt"] = sorted({*child.risky_calls.calls_in_doubt, *made})
+        why = f"It reached its cap on {child.reason}." if child.reason else f"It was {child.status}."
+        text = f"The agent gave no answer. {child.error or why}{effects_in_words(child)}"
+    return LegFinished(
+        leg=leg.id,
+        outcome="ok" if child.status == "done" else "error",
+        text=text,
+        child=child.identity.id,
+        usage=child.usage,
+        flags=list(child.flags),
+        risky_calls=risky,
+        changes=_changes(child),
+        effects=child.effects(),
     )
-    return Finished("error", f"The agent gave no answer. {why}{effects_in_words(child)}", data, body)
 
 
 def effects_in_words(state: RunState) -> str:
-    """A sentence to follow the news that the run gave no answer, or nothing if it changed nothing."""
+    """A sentence to follow the news that the run has no answer, or nothing if it changed nothing."""
     made = ", ".join(f"{one['tool']} ({one['outcome']})" for one in state.effects())
     return f" Before that it called: {made}." if made else ""
-
-
-def answer_for_history(turn: RunState) -> str:
-    """What later turns are told that an earlier one answered."""
-    return turn.answer or f"[This turn ended without an answer: {turn.status}.{effects_in_words(turn)}]"
 
 
 def _changes(state: RunState) -> list[list[str]]:

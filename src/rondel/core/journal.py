@@ -1,50 +1,67 @@
-"""The entries of a run's journal. docs/storage.md lists what each type holds."""
+"""All that the ring asks of a journal. store/journals/writer.py is the one that is stored."""
 
-from typing import Any, Literal, NamedTuple
+import time
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-EntryType = Literal[
-    "run.queued",
-    "run.started",
-    "run.released",
-    "run.resumed",
-    "aside.requested",
-    "aside.replied",
-    "aside.failed",
-    "turn.packed",
-    "context.shed",
-    "model.requested",
-    "model.replied",
-    "model.failed",
-    "approval.requested",
-    "run.waiting",
-    "approval.decided",
-    "leg.started",
-    "leg.finished",
-    "answer.rejected",
-    "guard.flagged",
-    "run.ended",
-    # Written after the end, by the run's jobs, as their asides are.
-    "write_back.applied",
-    "write_back.failed",
-    "thread.summarised",
-]
+from rondel.core.budget import SpendCap
+from rondel.core.entries import Entry, Json, Status
+from rondel.core.files import File
+from rondel.core.messages import Preamble
+from rondel.core.state import RunState
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
 
 
-class Entry(NamedTuple):
-    seq: int
-    type: EntryType
-    at: float
-    # Structure only: ids, counts and money. Never anything that a person, a model or a tool said.
-    data: dict[str, Any]
-    # The text. Erasure blanks it, so every reader must expect None.
-    body: dict[str, Any] | None
+class End(NamedTuple):
+    status: Status
+    reason: str | None = None
+    output: Any = None
+    error: str | None = None
+    flags: tuple[str, ...] = ()
+    source: Any = None
+    citations: Sequence[Json] = ()
 
 
-class Identity(NamedTuple):
-    """Which run this is, and whose."""
+class Appender:
+    """An entry changes the state at once, and waits in `unwritten` until it is stored."""
 
-    id: str
-    agent: str
-    tenant: str
-    user: str | None
-    thread: str
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.unwritten: list[Entry] = []
+
+    def add(self, entry: E) -> E:
+        entry.seq, entry.at = self.state.seq + 1, time.time()
+        self.state.apply(entry)
+        self.unwritten.append(entry)
+        return entry
+
+
+class CallJournal(Protocol):
+    """As much of a journal as a model call needs. A job that writes to an ended run has only this."""
+
+    state: RunState
+    job: str
+
+    def add(self, entry: E) -> E: ...
+
+    async def flush(self) -> None:
+        """Call it before anything depends on an entry. Those that nothing separates share one write."""
+
+    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
+        """Reserves a call under the spend caps. None while other calls' reservations are in the way."""
+
+
+class Journal(CallJournal, Protocol):
+    def keep(self, *, preamble: Preamble | None = None, files: Mapping[str, File] | None = None) -> None:
+        """What an entry refers to, to be stored with it."""
+
+    def say(self, text: str) -> None:
+        """A piece of the reply, for those who follow the run. It is not stored."""
+
+    async def wait(self) -> None:
+        """Journals what has been resolved. If the run cannot go on yet, it waits, and leaves its worker."""
+
+    async def end(self, how: End) -> None: ...

@@ -14,7 +14,7 @@ Stop = Literal["end", "cut_off", "refused", "paused"]
 
 @dataclass(frozen=True)
 class Preamble:
-    """The static part of a run's requests, fixed at its first claim."""
+    """The static part of a run's requests, which a provider can cache."""
 
     instructions: str
     tools: list[dict[str, Any]]

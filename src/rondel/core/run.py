@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
@@ -10,54 +9,17 @@ from typing_extensions import TypeVar
 from rondel.common.clock import iso
 from rondel.common.errors import RunError
 from rondel.core.approval import Approval
+from rondel.core.entries import Status
 from rondel.core.files import Change
-from rondel.core.money import Tokens, usd_from_json, usd_to_json
+from rondel.core.usage import Usage
 
 OutputT = TypeVar("OutputT", default=Any)
 
-Status = Literal["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"]
 # docs/runs.md says what each means.
 FLAGS = (
     *("injection", "identifier", "leak", "ungrounded_citation", "outcome_unknown", "tool_changed"),
     *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped"),
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """`usd` is None where a model has no price. `estimated` says that a call was charged its worst case."""
-
-    passes: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    usd: Decimal | None = Decimal(0)
-    cached_tokens: int = 0
-    estimated: bool = False
-
-    def plus(self, passes: int, tokens: Tokens, usd: Decimal | None, estimated: bool) -> "Usage":
-        return Usage(
-            self.passes + passes,
-            self.input_tokens + tokens.input,
-            self.output_tokens + tokens.output,
-            None if self.usd is None or usd is None else self.usd + usd,
-            self.cached_tokens + tokens.cache_read,
-            self.estimated or estimated,
-        )
-
-    def including(self, child: "Usage", charged: "Usage") -> "Usage":
-        """A sub-agent's passes are its own. All else that is not yet `charged` goes to its parent."""
-        counts = ("input_tokens", "output_tokens", "cached_tokens")
-        tokens = Tokens(*(getattr(child, count) - getattr(charged, count) for count in counts))
-        usd = None if child.usd is None or charged.usd is None else child.usd - charged.usd
-        return self.plus(0, tokens, usd, child.estimated)
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__} | {"usd": usd_to_json(self.usd)}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Usage":
-        fields: dict[str, Any] = data | {"usd": usd_from_json(data["usd"])}
-        return cls(**fields)
 
 
 @dataclass(frozen=True, kw_only=True)

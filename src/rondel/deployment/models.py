@@ -1,83 +1,138 @@
 """Finds each agent's models, and says what is wrong with them before any run depends on it."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.threads import Threads
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.models.providers import default_model
-from rondel.ring.crew import AgentModels
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.model import Model
-from rondel.settings.tenant import Region, Tenancy, Tenant
+from rondel.settings.tenant import Region, Tenant
 
 log = logging.getLogger("rondel")
 
 
-class Lineups(NamedTuple):
-    by_agent: Mapping[str, AgentModels] = {}
-    by_tenant: Mapping[str, AgentModels] = {}
+class AgentModels(NamedTuple):
+    """Each list is in fallback order."""
+
+    main: list[Endpoint]
+    small: list[Endpoint]
+    by_segment: Mapping[str, list[Endpoint]]
 
     def every(self) -> list[Endpoint]:
-        lineups = (*self.by_agent.values(), *self.by_tenant.values())
-        return list(dict.fromkeys(endpoint for lineup in lineups for endpoint in lineup.every()))
+        return [*self.main, *self.small, *(one for tier in self.by_segment.values() for one in tier)]
 
 
-def choose_lineups(
-    agents: Collection[AgentSettings], override: list[Model], env: Mapping[str, str], tenancy: Tenancy
-) -> Lineups:
+def window_of(endpoints: Iterable[Endpoint]) -> int | None:
+    return min((one.window for one in endpoints if one.window), default=None)
+
+
+class ModelPool:
     """Models that are one `Model`, or only one name, share their connections."""
-    made: dict[object, Endpoint] = {}
-    region, tenants = tenancy.region, tenancy.served.values()
 
-    def endpoints(models: list[Model]) -> list[Endpoint]:
-        models = override or models
-        if region:
-            models = _in_region(models, region) or region.models
-        for model in models:
-            if _key(model) not in made:
-                _require_extra(model)
-                made[_key(model)] = Endpoint(model, env)
-        return [made[_key(model)] for model in models]
+    def __init__(
+        self,
+        override: list[Model],
+        named: Mapping[str, Model] | Callable[[str], Model] | None,
+        env: Mapping[str, str],
+        region: Region | None,
+    ) -> None:
+        """As a function, `named` lets rondel.toml need a model's key only when a fork names it."""
+        table = {} if named is None or callable(named) else checks.table("models", named)
+        if not all(isinstance(one, Model) for one in table.values()):
+            raise ConfigError("models must give a Model for each name.")
+        self._model_named = named if callable(named) else lambda name: table.get(name) or Model(name)
+        self._named: dict[str, Model] = {}
+        self._override, self._env, self._region = override, env, region
+        self._by_agent: dict[str, AgentModels] = {}
+        self._endpoints: dict[object, Endpoint] = {}
+        self._connected: set[Endpoint] = set()
+        self._connecting = asyncio.Lock()
 
-    for chosen in (override, *(tenant.models for tenant in tenants)):
-        if region and (outside := [model for model in chosen if not _in_region([model], region)]):
-            raise ConfigError(f"{outside[0].name} is not among the models of the region {region.name}.")
-    default = [] if override or region or all(agent.models for agent in agents) else [_default(env)]
-    lineups = Lineups(
-        {
-            agent.name: AgentModels(
-                endpoints(agent.models or default),
-                endpoints(agent.small_models or agent.models or default),
-                {segment: endpoints(models) for segment, models in agent.model_by_segment.items()},
+    def choose(self, agents: Collection[AgentSettings], tenants: Collection[Tenant]) -> None:
+        """For a worker's agents and its known tenants. Raises ConfigError, and connects nothing."""
+        self._require_region(self._override)
+        has_all = self._override or self._region or all(agent.models for agent in agents)
+        default = [] if has_all else [_default(self._env)]
+        for agent in agents:
+            self._by_agent[agent.name] = AgentModels(
+                self._find(agent.models or default),
+                self._find(agent.small_models or agent.models or default),
+                {segment: self._find(models) for segment, models in agent.model_by_segment.items()},
             )
-            for agent in agents
-        },
-        {
-            one.name: AgentModels(endpoints(one.models), endpoints(one.models), {})
-            for one in tenants
-            if one.models
-        },
-    )
-    _require_prices(agents, tenants, lineups)
-    return lineups
+        named = {agent.name: agent for agent in agents}
+        own = [self.of(agent.name, tenant) for tenant in tenants if tenant.models for agent in agents]
+        for agent in (one for one in agents if one.budget.usd is not None or one.spend):
+            require_price(
+                f"The agent {agent.name}", [*(self._by_agent[one.name] for one in under(agent, named)), *own]
+            )
+        for tenant in (one for one in tenants if one.spend):
+            require_price(f"The tenant {tenant.name}", [self.of(name, tenant) for name in named])
+
+    def of(self, agent: str, tenant: Tenant | None) -> AgentModels:
+        if not (tenant and tenant.models):
+            return self._by_agent[agent]
+        self._require_region(tenant.models)
+        return AgentModels(own := self._find(tenant.models), own, {})
+
+    def named(self, name: str, tenant: Tenant) -> Endpoint:
+        """A fork's model. Its journal holds only the name, so each worker finds the model for itself."""
+        model = self._named.get(name) or self._model_named(name)
+        if self._region and not _is_among(model, self._region.models):
+            raise ConfigError(f"{name} is not among the models of the region {self._region.name}.")
+        if tenant.models and not _is_among(model, tenant.models):
+            raise ConfigError(
+                f"The tenant {tenant.name} has models of its own, and {name} is not one of them."
+            )
+        endpoint = self._endpoint(model)
+        self._named[name] = model
+        return endpoint
+
+    def every(self) -> list[Endpoint]:
+        return list(self._endpoints.values())
+
+    async def connect(self, endpoints: Iterable[Endpoint], threads: Threads) -> None:
+        async with self._connecting:
+            for endpoint in (one for one in endpoints if one not in self._connected):
+                if endpoint.is_local:
+                    await threads.run(endpoint.start_local)
+                endpoint.connect()
+                self._connected.add(endpoint)
+
+    async def close(self) -> None:
+        while self._connected:
+            await self._connected.pop().close()
+
+    def _find(self, models: list[Model]) -> list[Endpoint]:
+        models = self._override or models
+        if self._region:
+            models = [model for model in models if self._is_in_region(model)] or self._region.models
+        return [*map(self._endpoint, models)]
+
+    def _endpoint(self, model: Model) -> Endpoint:
+        if (key := _key(model)) not in self._endpoints:
+            _require_extra(model)
+            self._endpoints[key] = Endpoint(model, self._env)
+        return self._endpoints[key]
+
+    def _is_in_region(self, model: Model) -> bool:
+        return self._region is None or _key(model) in map(_key, self._region.models)
+
+    def _require_region(self, models: list[Model]) -> None:
+        for model in models:
+            if self._region and not self._is_in_region(model):
+                raise ConfigError(f"{model.name} is not among the models of the region {self._region.name}.")
 
 
-def _in_region(models: list[Model], region: Region) -> list[Model]:
-    return [model for model in models if _key(model) in map(_key, region.models)]
-
-
-def _require_prices(agents: Collection[AgentSettings], tenants: Collection[Tenant], lineups: Lineups) -> None:
-    named = {agent.name: agent for agent in agents}
-    for agent in (one for one in agents if one.budget.usd is not None or one.spend):
-        below = [lineups.by_agent[one.name] for one in under(agent, named)]
-        require_price(f"The agent {agent.name}", [*below, *lineups.by_tenant.values()])
-    for tenant in (one for one in tenants if one.spend):
-        own = lineups.by_tenant.get(tenant.name)
-        require_price(f"The tenant {tenant.name}", [own] if own else list(lineups.by_agent.values()))
+def _is_among(model: Model, models: list[Model]) -> bool:
+    return any(vars(model) == vars(one) for one in models)
 
 
 def _key(model: Model) -> object:
@@ -99,8 +154,8 @@ def _require_extra(model: Model, background: str = "") -> None:
         raise ConfigError(f"{background}{error}") from None
 
 
-def require_price(whose: str, lineups: list[AgentModels]) -> None:
-    for endpoint in (one for lineup in lineups for one in lineup.every()):
+def require_price(whose: str, models: list[AgentModels]) -> None:
+    for endpoint in (one for own in models for one in own.every()):
         if endpoint.tariff.dearest(0, time.time()) is None:
             raise ConfigError(
                 f"{whose} has a dollar cap, but the price of {endpoint.name} is not known, so the cap could "

@@ -2,31 +2,65 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from rondel.breaker.small_model import SmallModel
 from rondel.common.errors import ConfigError, RondelError
 from rondel.common.secrets import Secrets
-from rondel.deployment.models import Lineups
-from rondel.ring.crew import Crew
-from rondel.ring.spares import Spares
+from rondel.core.budget import SpendCap
+from rondel.core.entries import Identity
+from rondel.core.journal import CallJournal
+from rondel.deployment.models import AgentModels, ModelPool
 from rondel.settings.agent import AgentSettings
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
 from rondel.settings.tenant import Tenancy
 from rondel.settings.tools.toolset import Catalog, fixed
+from rondel.store.journals.journal import RunRef
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Toolbox, site_of
 from rondel.turn.retrieval import Sources
 
+if TYPE_CHECKING:
+    from rondel.memory.recall import Recall
+
 log = logging.getLogger("rondel")
 
 
-async def open_crews(
+class Deployment(NamedTuple):
+    """A worker's agents, ready to work. A step of a run is given only the parts that it uses."""
+
+    agents: Mapping[str, AgentSettings]
+    tenancy: Tenancy
+    models: ModelPool
+    toolboxes: Mapping[str, Toolbox]
+    executor: Executor
+    deps: Any
+    secrets: Secrets
+    sources: Sources
+    otel: Otel | None
+
+    def models_for(self, who: Identity) -> AgentModels:
+        return self.models.of(who.agent, self.tenancy.rules(who.tenant))
+
+    def spend_caps(self, run: RunRef) -> list[SpendCap]:
+        """A sub-agent's run is under its root's."""
+        who = run.top.identity
+        caps = self.agents[who.agent].spend.caps(who.tenant, who.user, who.agent)
+        return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
+
+    def small_model(self, journal: CallJournal, run: RunRef, seconds: float) -> SmallModel:
+        return SmallModel(
+            journal, self.models_for(run.identity).small, self.spend_caps(run), self.secrets, seconds
+        )
+
+
+async def open_deployment(
     stack: contextlib.AsyncExitStack,
     agents: Mapping[str, AgentSettings],
-    lineups: Lineups,
+    models: ModelPool,
     *,
     db: str,
     deps: Any,
@@ -34,48 +68,39 @@ async def open_crews(
     sources: Sources,
     tenancy: Tenancy,
     otel: Otel | None,
-    spares: Spares,
-) -> dict[str, Crew]:
+) -> Deployment:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
-    site = stack.enter_context(site_of(db))
-    toolsets = dict.fromkeys(one for agent in agents.values() for one in agent.toolsets)
-    catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
+    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory)
     executor = Executor()
     stack.push_async_callback(executor.close)
-    crews: dict[str, Crew] = {}
-    for name, agent in agents.items():
-        toolbox = Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, sources))
-        await toolbox.kit(strict=True)
-        own = sources._replace(knowledge=[one.name for one in agent.knowledge])
-        crews[name] = Crew(
-            agent,
-            lineups.by_agent[name],
-            toolbox,
-            executor,
-            deps,
-            secrets,
-            own,
-            tenancy,
-            lineups.by_tenant,
-            crews,
-            otel,
-            spares,
-        )
     await _open_sources(agents, sources, tenancy)
-    for endpoint in lineups.every():
-        if endpoint.is_local:
-            await executor.threads.run(endpoint.start_local)
-        endpoint.connect()
-        stack.push_async_callback(endpoint.close)
-    return crews
+    stack.push_async_callback(models.close)
+    await models.connect(models.every(), executor.threads)
+    return Deployment(agents, tenancy, models, toolboxes, executor, deps, secrets, sources, otel)
 
 
-def _memory_tools(agent: AgentSettings, sources: Sources) -> list[Catalog]:
-    if not (agent.memory and sources.memory):
+async def open_toolboxes(
+    stack: contextlib.AsyncExitStack, agents: Collection[AgentSettings], db: str, memory: "Recall | None"
+) -> dict[str, Toolbox]:
+    site = stack.enter_context(site_of(db))
+    toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
+    catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
+    toolboxes = {
+        agent.name: Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, memory))
+        for agent in agents
+    }
+    for toolbox in toolboxes.values():
+        await toolbox.offered(strict=True)
+    return toolboxes
+
+
+def _memory_tools(agent: AgentSettings, memory: "Recall | None") -> list[Catalog]:
+    """A replay has no memory, and only reads what the tools offer."""
+    if not agent.memory:
         return []
     from rondel.memory.tools import tools_of
 
-    return [fixed([tool for tool in tools_of(sources.memory) if tool.name not in agent.tools])]
+    return [fixed([tool for tool in tools_of(cast("Recall", memory)) if tool.name not in agent.tools])]
 
 
 def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:

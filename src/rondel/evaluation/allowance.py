@@ -3,7 +3,8 @@
 import time
 from decimal import Decimal
 
-from rondel.settings.spend import Spend, SpendCap
+from rondel.core.budget import SpendCap
+from rondel.settings.spend import Spend
 
 _DAY = 86_400
 

@@ -8,7 +8,7 @@ from typing import Any
 from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
-from rondel.core.journal import Entry, Identity
+from rondel.core.entries import Identity, RunQueued
 from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
 
@@ -47,27 +47,26 @@ def first_entry(
     traceparent: str | None = None,
     files: Sequence[dict[str, Any]] = (),
     history: Sequence[Mapping[str, str]] = (),
-) -> Entry:
+) -> RunQueued:
     """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`."""
     if len(checks.text("The message", input)) > limits.INPUT_CHARS:
         raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
     if not input.strip() and not files:
         raise ConfigError("The message is empty.")
-    body: dict[str, Any] = {"input": input}
-    if files:
-        body["files"] = files
-    if history:
-        body["history"] = _history(history)
-    if context is not None:
-        body["context"] = as_stored("context", context)
     now = time.time()
-    data: dict[str, Any] = {"trigger": trigger} if trigger else {}
     # The standard says to ignore one that is malformed.
-    if traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent)):
-        data["traceparent"] = traceparent
-    if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT):
-        data["due"] = now + delay
-    return Entry(1, "run.queued", now, data, body)
+    is_traced = traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent))
+    return RunQueued(
+        seq=1,
+        at=now,
+        trigger=trigger,
+        traceparent=traceparent if is_traced else None,
+        due=now + delay if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT) else None,
+        input=input,
+        files=files,
+        history=_history(history) if history else (),
+        context={} if context is None else as_stored("context", context),
+    )
 
 
 def _history(messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -5,6 +5,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from rondel.breaker.small_model import SmallModel
+from rondel.core.entries import WriteBackApplied, WriteBackFailed
 from rondel.core.question import Unanswered
 from rondel.guard.incoming import without_private
 from rondel.store import audit
@@ -25,7 +26,7 @@ async def write_back(db: Database, job: Job, memory: "Recall", ask: SmallModel, 
     from rondel.learning.facts import facts_in
     from rondel.memory import learning
 
-    state = ask.books.state
+    state = ask.journal.state
     (run_id, _, tenant, user, thread), message = state.identity, state.input
     if user is None or message is None:  # It was erased.
         return await db.write(jobs.finish, job)
@@ -47,11 +48,11 @@ async def write_back(db: Database, job: Job, memory: "Recall", ask: SmallModel, 
         queue.lock(tx, job.run)
         jobs.fence(tx, job)
         report = learning.apply(tx, prepared)
-        job_writer.conclude(tx, job, "write_back.applied", report, {"error": error} if error else None)
+        job_writer.conclude(tx, job, WriteBackApplied(**report, error=error))
         audit.record(tx, "write_back", tenant=tenant, user=user, run_id=run_id, details=report)
 
     await db.write(apply)
 
 
 def give_up(tx: Transaction, job: Job, error: str) -> None:
-    job_writer.conclude(tx, job, "write_back.failed", {}, {"error": error})
+    job_writer.conclude(tx, job, WriteBackFailed(error=error))

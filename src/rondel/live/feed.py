@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from rondel.common.errors import RondelError, StoreError
-from rondel.core.journal import Entry
+from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.live.pacing import Sweep
 from rondel.live.relay import Delta as Delta

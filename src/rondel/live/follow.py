@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncGenerator, Iterator
 
-from rondel.core.journal import Entry
+from rondel.core.entries import Entry, ModelFailed, ModelRequested, RunEnded, RunWaiting
 from rondel.core.run import Event
 from rondel.core.state import RunState
 from rondel.live.feed import Delta, Feed
 from rondel.store.database import Database
 from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
-from rondel.trace.views import Viewer, event_of
+from rondel.trace.events import event_of
+from rondel.trace.views import Viewer
 
 
 async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
@@ -40,7 +41,7 @@ async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: i
                 watch.items.extend(in_order)
             elif not watch.items:
                 await watch.next_news()
-            elif watch.items[0].seq > state.seq + isinstance(watch.items[0], Entry):
+            elif watch.items[0].seq > state.seq + (not isinstance(watch.items[0], Delta)):
                 watch.stale = True  # Someone else wrote in between.
             else:
                 for event in teller.tell(watch.items.popleft()):
@@ -70,12 +71,12 @@ class _Teller:
         state.apply(item)
         if item.seq <= self._after:
             return
-        if item.type == "run.ended" and (self._unknown or "".join(self._shown) != state.answer):
+        if isinstance(item, RunEnded) and (self._unknown or "".join(self._shown) != state.answer):
             yield from self._reset(back=1)
             yield from [self._delta(state.answer, item.seq - 1)] if state.answer else ()
-        yield from self._reset(back=1) if item.type == "run.waiting" and self._unknown else ()
+        yield from self._reset(back=1) if isinstance(item, RunWaiting) and self._unknown else ()
         yield event_of(item, state, self._viewer)
-        if item.type in ("model.failed", "model.requested"):
+        if isinstance(item, ModelFailed | ModelRequested):
             yield from self._reset()
 
     def _delta(self, text: str, seq: int) -> Event:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
-from rondel.settings.tools.tool import Approver, Effect
+from rondel.core.entries import Approver, Effect
 
 _PER_TOOL = ("effect", "approval", "approver", "timeout", "inject", "description")
 _INJECTABLE = ("user", "tenant", "idempotency_key")

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.core.entries import Approver, Effect
 from rondel.mcp.address import Command, Remote, command_of, remote_of
 from rondel.mcp.rules import Rules
-from rondel.settings.tools.tool import Approval, Approver, Effect
+from rondel.settings.tools.tool import Approval
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
+from rondel.core.entries import Fault
 from rondel.core.money import Tokens
-from rondel.core.state import Fault
 
 PAGE_BYTES = 65_536  # How much of an error page is read.
 _LONGEST_MESSAGE = 2000

@@ -10,11 +10,11 @@ from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.core.run import Run
 from rondel.core.state import RunState
+from rondel.deployment.resources import Deployment
 from rondel.outbox import posting
-from rondel.ring.crew import Crew
-from rondel.scheduler.jobs import Kind
+from rondel.ring.dispatch import tool_context
+from rondel.scheduler.jobs import JobKind
 from rondel.settings.delivery import Function, Occasion, Target, Webhook
-from rondel.settings.tools.tool import ToolContext
 from rondel.store.database import Database
 from rondel.store.journals import journal
 from rondel.store.transaction import Transaction
@@ -39,14 +39,19 @@ _PUT_OFF_SECONDS = 5
 _places: WeakKeyDictionary[Executor, defaultdict[str, asyncio.Semaphore]] = WeakKeyDictionary()
 
 
-async def _announce(db: Database, job: Job, crew: Crew) -> None:
-    webhooks = [one for one in crew.agent.deliver if isinstance(one, Webhook)]
+async def _announce(db: Database, job: Job, deployment: Deployment) -> None:
+    webhooks = [one for one in deployment.agents[job.run.identity.agent].deliver if isinstance(one, Webhook)]
     body = None
     if webhooks:
         # It is stored, so that no deploy can change what a retry says.
         state = await db.read(_when_asked if job.subject else _at_the_end, job)
-        body = await asyncio.to_thread(lambda: jsontext.wire(_view(state, crew).to_json()))
-    await db.write(deliveries.fan_out, job, webhooks if job.subject else crew.agent.deliver, body)
+        body = await asyncio.to_thread(lambda: jsontext.wire(_view(state, deployment).to_json()))
+    await db.write(
+        deliveries.fan_out,
+        job,
+        webhooks if job.subject else deployment.agents[job.run.identity.agent].deliver,
+        body,
+    )
 
 
 def _at_the_end(tx: Transaction, job: Job) -> RunState:
@@ -58,31 +63,31 @@ def _when_asked(tx: Transaction, job: Job) -> RunState:
     state = RunState(job.run.identity)
     for entry in journal.read(tx, job.run):
         state.apply(entry)
-        if job.subject in state.asked:
-            state.status, state.asked = "waiting", {job.subject: entry}
+        if job.subject in state.waits:
+            state.status, state.waits = "waiting", {job.subject: state.waits[job.subject]}
             return state
     raise journal.Fenced(job.run.identity.id)  # It was erased.
 
 
-def _view(state: RunState, crew: Crew) -> Run:
-    return run_of(state, Viewer(crew.agent, "service", crew.secrets))
+def _view(state: RunState, deployment: Deployment) -> Run:
+    return run_of(state, Viewer(deployment.agents[state.identity.agent], "service", deployment.secrets))
 
 
-async def _deliver(db: Database, job: Job, crew: Crew) -> None:
+async def _deliver(db: Database, job: Job, deployment: Deployment) -> None:
     key, label, event = await db.read(deliveries.address, job)
-    target = next((one for one in crew.agent.deliver if one.key == key), None)
+    target = next((one for one in deployment.agents[job.run.identity.agent].deliver if one.key == key), None)
     if target is None:
         # It is tried again, since in a rolling deploy another worker may have the target.
         raise RondelError(f"{label} is not in the agent's `deliver` any more. Put it back to have this sent.")
     new = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_PLACES_PER_TARGET))
-    places = _places.setdefault(crew.executor, new)[key]
+    places = _places.setdefault(deployment.executor, new)[key]
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await places.acquire()
     except TimeoutError:
         return await db.write(deliveries.put_off, job, key, _PUT_OFF_SECONDS)
     try:
-        await _send(db, job, crew, target, event)
+        await _send(db, job, deployment, target, event)
     except posting.Gone as gone:
         log.error("The delivery %s has failed for good. %s", job.subject, gone)
         return await db.write(jobs.fail, job, str(gone))
@@ -91,11 +96,11 @@ async def _deliver(db: Database, job: Job, crew: Crew) -> None:
     await db.write(jobs.finish, job)
 
 
-async def _send(db: Database, job: Job, crew: Crew, target: Target, event: Occasion) -> None:
+async def _send(db: Database, job: Job, deployment: Deployment, target: Target, event: Occasion) -> None:
     if isinstance(target, Webhook):
         sending = posting.post(target, job.subject, event, await db.read(deliveries.body, job))
     else:
-        sending = _call(target, job.subject, await db.read(_if_still_wanted, job), crew)
+        sending = _call(target, job.subject, await db.read(_if_still_wanted, job), deployment)
     try:
         await sending
     except RondelError as error:
@@ -114,19 +119,10 @@ def _if_still_wanted(tx: Transaction, job: Job) -> RunState:
     return _at_the_end(tx, job)
 
 
-async def _call(target: Function, id: str, state: RunState, crew: Crew) -> None:
-    who, run = state.identity, await asyncio.to_thread(_view, state, crew)
-    context = ToolContext(
-        user=who.user,
-        tenant=who.tenant,
-        run_id=who.id,
-        agent=who.agent,
-        thread=who.thread,
-        idempotency_key=id,
-        deps=crew.deps,
-        context=state.context,
-    )
-    match await crew.executor.start(functools.partial(target.call, run, context), target.timeout):
+async def _call(target: Function, id: str, state: RunState, deployment: Deployment) -> None:
+    run = await asyncio.to_thread(_view, state, deployment)
+    context = tool_context(state, deployment.deps, id)
+    match await deployment.executor.start(functools.partial(target.call, run, context), target.timeout):
         case Raised(error):
             raise RondelError(f"{target.label} raised {describe_error(error)}")
         case TimedOut(seconds):
@@ -134,6 +130,6 @@ async def _call(target: Function, id: str, state: RunState, crew: Crew) -> None:
 
 
 KINDS = {
-    "announce": Kind(_announce, slots=16, waits=_WAITS),
-    deliveries.KIND: Kind(_deliver, slots=_SLOTS, waits=_WAITS),
+    "announce": JobKind(_announce, slots=16, waits=_WAITS),
+    deliveries.KIND: JobKind(_deliver, slots=_SLOTS, waits=_WAITS),
 }

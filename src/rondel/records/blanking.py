@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.ids import new_id
-from rondel.core.ending import End, reservation
+from rondel.core.ending import abandon_calls
+from rondel.core.journal import Appender, End
 from rondel.core.state import RunState
 from rondel.store.journals import commit, journal
 from rondel.store.journals.journal import RunRef
@@ -17,16 +18,16 @@ from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks
 
 _IN_ONE_QUERY = 200
-_ASIDE = {"key": ""}  # A digest of the question, by which a guess could be confirmed.
+_QUESTION = {"key": ""}  # A digest of the question, by which a guess could be confirmed.
 # What an entry's data tells of a person: the ids of their memories, which an application may have chosen,
 # the keys of their profile, their segment, and the caller's trace.
 _TELLING: dict[str, dict[str, Any]] = {
     "run.queued": {"traceparent": None},
     "turn.packed": {"items": {}, "left_out": [], "tier": None},
     "write_back.applied": {"added": [], "dropped": [], "replaced": [], "profile": [], "episode": None},
-    "aside.requested": _ASIDE,
-    "aside.replied": _ASIDE,
-    "aside.failed": _ASIDE,
+    "aside.requested": _QUESTION,
+    "aside.replied": _QUESTION,
+    "aside.failed": _QUESTION,
 }
 
 
@@ -58,7 +59,7 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
     for row in sorted(live, key=lambda row: -row[0]):
         commit.end(tx, ref(row), End("cancelled"))
     for row in among(tx, f"SELECT {REF_COLUMNS} {of_threads} AND runs.n IN (SELECT run FROM jobs)", threads):
-        _charge_open_asides(tx, ref(row))
+        _charge_open_calls(tx, ref(row))
 
     own = among(tx, "SELECT n, id, thread FROM runs WHERE thread IN ({})", threads)
     below = among(tx, "SELECT n, id, thread FROM runs WHERE root IN ({})", [row[0] for row in own])
@@ -88,7 +89,7 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
             "INSERT INTO journal (run, seq, tenant, at, type, data) VALUES (?, ?, ?, ?, ?, ?)",
             [(*row[:5], _untelling(*row[4:])) for row in sorted(rows)],
         )
-    among(tx, "UPDATE approvals SET decision = NULL WHERE run IN ({})", runs)
+    among(tx, "UPDATE waits SET resolution = NULL WHERE run IN ({})", runs)
     among(tx, "DELETE FROM reservations WHERE run IN ({})", runs)
     return len(among(tx, "DELETE FROM files WHERE run IN ({}) RETURNING id", runs))
 
@@ -101,9 +102,8 @@ def _untelling(type: str, data: str) -> str:
     )
 
 
-def _charge_open_asides(tx: Transaction, run: RunRef) -> None:
+def _charge_open_calls(tx: Transaction, run: RunRef) -> None:
     """A job's call that is under way will never be settled, and may be billed all the same."""
-    state = RunState.fold(run.identity, journal.read(tx, run))
-    for asked in list(state.open_asides.values()):
-        which = {name: asked.data[name] for name in ("purpose", "key", "job") if name in asked.data}
-        commit.record(tx, run, [state.add("aside.failed", which | reservation(asked))])
+    ended = Appender(RunState.fold(run.identity, journal.read(tx, run)))
+    abandon_calls(ended)
+    commit.record(tx, run, ended.unwritten)

@@ -20,7 +20,7 @@ RULES = {
     "threads": "Theirs lose the user and the name.",
     "runs": "Theirs are cancelled and stay, with the hash of their key. They hold no text and no name.",
     "journal": "Their runs' entries are blanked. Their name goes from decisions in other runs.",
-    "approvals": "The decisions in their runs are blanked. Their name goes from those in other runs.",
+    "waits": "The decisions in their runs are blanked. Their name goes from those in other runs.",
     "spend": "Their rows are added to those that have no user.",
     "firings": "Theirs lose the user and the payload. The hash of the event stays.",
     "inbox": "Theirs are blanked, and one that has not become a run never will.",
@@ -141,7 +141,7 @@ def decided_by(tx: Transaction, who: Person) -> Iterator[tuple[str, int, bytes]]
     """Each approval's id, its root and its decision."""
     name, after = pack(who.user), 0
     while rows := tx.execute(
-        "SELECT n, id, root, decision FROM approvals WHERE n > ? AND tenant = ? AND decision IS NOT NULL "
+        "SELECT n, id, root, resolution FROM waits WHERE n > ? AND tenant = ? AND resolution IS NOT NULL "
         "ORDER BY n LIMIT ?",
         (after, escape(who.tenant), _SCANNED_AT_ONCE),
     ):
@@ -160,7 +160,7 @@ def _unsign(
         return pack({name: value for name, value in unpack(said).items() if name != "by"})
 
     tx.execute_many(
-        "UPDATE approvals SET decision = ? WHERE id = ?", [(unsigned(said), id) for id, _, said in decisions]
+        "UPDATE waits SET resolution = ? WHERE id = ?", [(unsigned(said), id) for id, _, said in decisions]
     )
     runs = [*roots, *(n for (n,) in among(tx, "SELECT n FROM runs WHERE root IN ({})", roots))]
     sql = "SELECT run, seq, body FROM journal WHERE run IN ({}) AND type = 'approval.decided'"

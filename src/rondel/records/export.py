@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rondel.common.clock import iso
-from rondel.core.journal import Entry
+from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
@@ -17,7 +17,8 @@ from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries
-from rondel.trace.views import Viewer, approval_of, events_of, run_of
+from rondel.trace.events import events_of
+from rondel.trace.views import Viewer, approval_of, run_of
 
 _ALL = 10**9
 

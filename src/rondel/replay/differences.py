@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rondel.core.entries import Status
 from rondel.core.files import File
 from rondel.core.messages import Message, Preamble, Said
-from rondel.core.run import Status
 from rondel.core.state import RunState
 
 _MOST_LINES = 80
@@ -80,12 +80,14 @@ def _short(line: str, column: int) -> str:
     return line[0] + "…" * (start > 1) + line[start:stop] + "…" * (stop < len(line))
 
 
-def request_parts(pin: Preamble, messages: Iterable[Message], tools_off: bool) -> dict[str, list[str]]:
+def request_parts(preamble: Preamble, messages: Iterable[Message], tools_off: bool) -> dict[str, list[str]]:
     """By the words for each part."""
     return {
-        "the output schema": _block("output schema", _pretty(pin.schema)),
-        "the instructions": _block("instructions", pin.instructions),
-        "the tools": [line for tool in pin.tools for line in _block(f"tool {tool['name']}", _pretty(tool))],
+        "the output schema": _block("output schema", _pretty(preamble.schema)),
+        "the instructions": _block("instructions", preamble.instructions),
+        "the tools": [
+            line for tool in preamble.tools for line in _block(f"tool {tool['name']}", _pretty(tool))
+        ],
         "the messages": [line for message in messages for line in _message(message)],
         "whether tools may be called": [
             "The model must answer now." if tools_off else "The model may call tools."

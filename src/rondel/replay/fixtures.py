@@ -5,18 +5,18 @@ import base64
 import json
 import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import ConfigError
+from rondel.core.encoding import Stored, decode, encode
+from rondel.core.entries import Entry, Identity, RunQueued, Unknown
 from rondel.core.files import File
-from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.history import Recording, Summary
 from rondel.core.messages import Preamble
 from rondel.reading import read_text
 from rondel.replay.replaying import ended
 from rondel.service.runtime import Service
-from rondel.store.journals.history import Summary
-from rondel.store.journals.recordings import Recording
 
 FORMAT = "rondel-run"
 VERSION = 1
@@ -63,19 +63,19 @@ def read(path: str | os.PathLike[str]) -> Recording:
 
 def _lacks(recording: Recording) -> str | None:
     state = recording.state
-    if not state.ended or state.request or recording.entries[0].type != "run.queued":
+    if not state.ended or state.request or not isinstance(recording.entries[0], RunQueued):
         return "some of its entries"
-    if any(leg.outcome is None for one in state.passes for leg in one.legs):
+    if any(leg.outcome is None for leg in state.legs.values()):
         return "the result of a call"
-    return "its instructions and tools" if state.pin and not recording.pin else None
+    return "its instructions and tools" if state.started and not recording.preamble else None
 
 
 def _to_json(recording: Recording) -> dict[str, Any]:
     parts = {
         "run": recording.identity._asdict(),
-        "pin": recording.pin and recording.pin.to_json(),
+        "pin": recording.preamble and recording.preamble.to_json(),
         "summary": recording.summary and recording.summary._asdict(),
-        "history": {turn: [*map(_entry, entries)] for turn, entries in recording.history.items()},
+        "history": {turn: [*map(_entry, entries)] for turn, entries in recording.turn_entries.items()},
         "journal": [*map(_entry, recording.entries)],
         "sub_agents": [*map(_to_json, recording.children.values())],
         "images": {
@@ -91,8 +91,9 @@ def _to_json(recording: Recording) -> dict[str, Any]:
 
 
 def _entry(entry: Entry) -> dict[str, Any]:
-    body = entry.body and {name: value for name, value in entry.body.items() if name not in _LEFT_OUT}
-    return entry._replace(body=body)._asdict()
+    stored = encode(entry)
+    body = stored.body and {name: value for name, value in stored.body.items() if name not in _LEFT_OUT}
+    return stored._replace(body=body)._asdict()
 
 
 def from_json(fixture: dict[str, Any]) -> Recording:
@@ -112,7 +113,9 @@ def from_json(fixture: dict[str, Any]) -> Recording:
 
 
 def _entries(listed: list[dict[str, Any]]) -> list[Entry]:
-    entries = [Entry(**one) for one in listed]
-    if unknown := [entry.type for entry in entries if entry.type not in get_args(EntryType)]:
+    entries = [decode(*Stored(**one)) for one in listed]
+    if unknown := [
+        one["type"] for one, entry in zip(listed, entries, strict=True) if isinstance(entry, Unknown)
+    ]:
         raise ValueError(f"there is no entry type {unknown[0]!r}")
     return entries

@@ -7,21 +7,19 @@ from typing import Any
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.ids import new_id
-from rondel.core.journal import Entry
+from rondel.core.entries import Fork, RunQueued
 from rondel.core.run import Run
 from rondel.core.state import RunState
-from rondel.deployment.models import require_price
+from rondel.deployment.models import AgentModels, require_price
 from rondel.intake import submission
 from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
-from rondel.ring.crew import AgentModels
-from rondel.ring.fork import before
+from rondel.ring.copies import before
 from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.store.journals import files, runs
-from rondel.store.journals.recordings import Recording
 from rondel.store.journals.runs import Where
 
 
@@ -55,20 +53,18 @@ async def fork(
         "instructions": None if instructions is None else _text("instructions", instructions),
         "results": _results(kept, {} if results is None else results) or None,
     }
-    place = {"of": id, "at": at, "history_of": then.fork.history_of if then.fork else id, "model": model}
-
-    # A file belongs to one run, so the fork has copies.
-    new_ids = {label["id"]: new_id("file") for label in then.files}
-    found = (
-        await db.read(lambda tx: files.read(tx, runs.find(tx, Where(id)), list(new_ids))) if new_ids else {}
+    labels, attached = await db.read(lambda tx: files.copies(tx, runs.find(tx, Where(id)), then.files))
+    queued = RunQueued(
+        seq=1,
+        at=time.time(),
+        fork=Fork(id, at, then.fork.history_of if then.fork else id, model),
+        fork_changes={name: value for name, value in changes.items() if value is not None},
+        input=then.input,
+        history=then.given_history,
+        context=then.context,
+        files=labels,
+        risky_calls=kept.risky_calls.to_json(),
     )
-    attached = {new_ids[old]: file for old, file in found.items()}
-    body = _message(original) | {
-        "files": [label | {"id": new_ids[label["id"]]} for label in then.files],
-        "caution": kept.caution.to_json(),
-        "fork": {name: value for name, value in changes.items() if value is not None},
-    }
-    queued = Entry(1, "run.queued", time.time(), {"fork": place}, body)
     return parts.view((await parts.work.submit(db, who, queued, None, attached)).state)
 
 
@@ -76,7 +72,7 @@ def _check_pass(then: RunState, at: int) -> None:
     id, passes = then.identity.id, then.passes
     if then.parent:
         raise Conflict(f"{id} is a sub-agent's run. Fork the run that it works for, {then.parent}.")
-    if then.pin is None:
+    if not then.started:
         raise Conflict(f"The run {id} has not started, so there is nothing to fork. It is {then.status}.")
     # A run that broke off between two passes can be taken up there.
     broke_off = not passes or (passes[-1].legs and not then.open_legs and not passes[-1].last)
@@ -91,7 +87,7 @@ def _check_model(endpoint: Endpoint, agent: AgentSettings, tenant: Tenant) -> No
 
 
 def _results(kept: RunState, given: object) -> dict[str, str]:
-    legs = [leg.id for one in kept.passes for leg in one.legs]
+    legs = list(kept.legs)
     results = checks.table("results", given)
     for leg in results:
         if leg not in legs:
@@ -106,8 +102,3 @@ def _text(name: str, value: object) -> str:
     if len(text := checks.text(name, value)) > limits.INPUT_CHARS:
         raise ConfigError(f"{name} may have at most {limits.INPUT_CHARS:,} characters.")
     return text
-
-
-def _message(original: Recording) -> dict[str, Any]:
-    body = original.entries[0].body or {}
-    return {name: body[name] for name in ("input", "history", "context") if name in body}

@@ -5,7 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from rondel.common import jsontext
-from rondel.core.ending import answer_for_history
+from rondel.common.secrets import Secrets
+from rondel.core.budget import Cap
+from rondel.core.entries import ContextShed
+from rondel.core.history import History
+from rondel.core.legs import Leg, Pass
 from rondel.core.messages import (
     Call,
     Exchange,
@@ -17,14 +21,16 @@ from rondel.core.messages import (
     Text,
     with_placeholders,
 )
-from rondel.core.state import Leg, Pass, RunState, replaced_turns
+from rondel.core.shown import GivenAnswer, Input
+from rondel.core.state import RunState, replaced_turns
+from rondel.guard.outgoing import Guard
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
 from rondel.settings.agent import MEMORY_TOOLS
 from rondel.tools.results import in_part
-from rondel.turn.guard_out import given_answer, said_in
+from rondel.turn.guard_out import given_answer, guard_for, said_in
 from rondel.turn.pack import attached, summarised
-from rondel.turn.session import History, answer_of
+from rondel.turn.session import answer_of, without_answer
 
 _BYTES_PER_TOKEN = 3
 _SHED_RESULT = "[This result was removed to make room.]"
@@ -32,83 +38,95 @@ _WITHHELD = "[This result was removed, because it seemed to hold orders for you.
 
 
 class Context:
-    def __init__(self, pin: Preamble, state: RunState, session: History) -> None:
-        self.pin = pin
-        self.session = session
-        self.images = session.images
+    def __init__(self, state: RunState, history: History) -> None:
+        self.history = history
         self._state = state
-        self._history = session.turns
-        self._summary = session.summary
-        self.rebuild()
+        self._version = self._items = -1
 
-    def rebuild(self) -> None:
-        """Starts afresh, which only shedding calls for."""
-        self._messages: list[Message] = []
-        self._drafts: dict[int, Draft] = {}
-        self._wire_ids: set[str] = set()
-        self._calls = self._marked = 0
-        self._turn_starts: dict[int, int] = {}
-        self._passes = 0
-        replaced = replaced_turns([*self._history.values(), self._state])
-        for turn, earlier in self._history.items():
-            if turn in self._state.turns and turn not in replaced and earlier.input is not None:
-                self._turn_starts[turn] = len(self._messages)
-                self._messages += self._earlier_turn(earlier)
-        self._input_at = len(self._messages)
-        for given in self._state.given_history:
-            text = given["content"]
-            self._messages.append(
-                Said(text)
-                if given["role"] == "user"
-                else _answer(given_answer(self._state, self.pin, text), {})
-            )
-        self._messages.append(self._message(self._state, self._state.pack_text))
-        # Some chat templates refuse two messages in a row from the user.
-        if self._summary and isinstance(first := self._messages[0], Said):
-            summary = summarised(self._summary.text, cites=self._state.cites)
-            self._messages[0] = replace(first, text=f"{summary}\n\n{first.text}")
+    @property
+    def preamble(self) -> Preamble:
+        return self.history.preambles[self._state.shown.preamble or ""]
 
-    def _message(self, turn: RunState, pack: str = "") -> Said:
-        documents = [
-            attached(file["name"] or "unnamed", file["text"], cites=self._state.cites)
-            for file in turn.files
-            if "text" in file
-        ]
-        images = tuple(self.images[file["id"]] for file in turn.files if file["id"] in self.images)
-        text = "\n\n".join(part for part in (pack, *documents, turn.input) if part and part.strip())
-        return Said(text or "(no text)", images)
+    def guard(self, secrets: Secrets) -> Guard:
+        return guard_for(self._state, self.preamble.instructions, secrets, self.history)
+
+    def tools_off(self, last: Cap | None) -> bool:
+        # With the tools off, more servers can hold a second try to the schema.
+        passes = self._state.passes
+        correcting = self.preamble.schema is not None and passes and passes[-1].problem
+        return bool(self.preamble.tools and (last or correcting))
 
     def messages(self) -> list[Message]:
-        for number in range(self._passes, len(self._state.passes)):
-            self._messages += self._own_pass(number)
-        self._passes = len(self._state.passes)
+        shown, summary = self._state.shown, self.history.summary
+        if is_new := self._version != shown.version:
+            self._start_afresh()
+        for item in shown.items[self._items :]:
+            self._messages.append(self._own(item))
+        self._items = len(shown.items)
+        # Some chat templates refuse two messages in a row from the user.
+        if is_new and summary and isinstance(first := self._messages[0], Said):
+            text = summarised(summary.text, cites=self._state.cites)
+            self._messages[0] = replace(first, text=f"{text}\n\n{first.text}")
         return self._messages
 
     def draft(self, place: int, endpoint: Endpoint) -> Draft:
-        sees = place not in self._state.refuse_images
+        messages, sees = self.messages(), place not in self._state.refuse_images
         if place not in self._drafts or (self._drafts[place].sees and not sees):
-            self._drafts[place] = endpoint.draft(self.pin, sees=sees)
+            self._drafts[place] = endpoint.draft(self.preamble, sees=sees)
         draft = self._drafts[place]
-        draft.extend(_for_place(message, place) for message in self.messages()[len(draft.sizes) :])
+        draft.extend(_for_place(message, place) for message in messages[len(draft.sizes) :])
         return draft
 
+    def _start_afresh(self) -> None:
+        shown, turns = self._state.shown, self.history.turns
+        self._version = shown.version
+        self._messages: list[Message] = []
+        self._drafts: dict[int, Draft] = {}
+        self._wire_ids: set[str] = set()
+        self._calls = self._marked = self._items = self._passes = 0
+        self._turn_starts: dict[int, int] = {}
+        replaced = replaced_turns([*turns.values(), self._state])
+        for turn, earlier in turns.items():
+            if turn in shown.turns and turn not in replaced and earlier.input is not None:
+                self._turn_starts[turn] = len(self._messages)
+                self._messages += self._earlier_turn(earlier)
+        self._input_at = len(self._messages)
+
+    def _own(self, item: Input | Said | GivenAnswer | Pass) -> Message:
+        match item:
+            case Pass():
+                shown, number = self._state.shown, self._passes
+                self._passes += 1
+                reply = item.reply.bare() if number < shown.bare_passes else item.reply
+                return self._exchange(reply, item.legs, shed=number < shown.shed_passes)
+            case Input():
+                return self._input(item)
+            case GivenAnswer():
+                return _answer(given_answer(self._state, self.preamble, item.text), {})
+            case Said():
+                return item
+
+    def _input(self, given: Input) -> Said:
+        documents = [
+            attached(file["name"] or "unnamed", file["text"], cites=self._state.cites)
+            for file in given.files
+            if "text" in file
+        ]
+        known = self.history.images
+        images = tuple(known[file["id"]] for file in given.files if file["id"] in known)
+        text = "\n\n".join(part for part in (given.pack, *documents, given.text) if part and part.strip())
+        return Said(text or "(no text)", images)
+
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
-        yield self._message(earlier)
+        yield self._input(Input(earlier.input, earlier.files))
         # Some providers refuse a history with calls in it from an agent that has no tools.
-        for one in earlier.passes if self.pin.tools else ():
+        for one in earlier.passes if self.preamble.tools else ():
             if one.legs:
                 yield self._exchange(_without_markers(one.reply.bare(), earlier), one.legs, own=False)
-        answer = answer_of(earlier) or answer_for_history(earlier)
+        answer = answer_of(earlier) or without_answer(earlier)
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
         yield _answer(answer, {"phase": "final_answer"} if phased else {})
-
-    def _own_pass(self, number: int) -> Iterator[Message]:
-        one = self._state.passes[number]
-        reply = one.reply.bare() if number < self._state.bare_passes else one.reply
-        yield self._exchange(reply, one.legs, shed=number < self._state.shed_passes)
-        if one.problem is not None:
-            yield Said(f"{one.problem} Answer again.")
 
     def _exchange(self, reply: Reply, legs: list[Leg], *, shed: bool = False, own: bool = True) -> Exchange:
         parts = tuple(self._unique(part) if isinstance(part, Call) else part for part in reply.parts)
@@ -130,7 +148,11 @@ class Context:
             if leg.edited is not None:
                 text = f"[A person changed the arguments to {jsontext.dumps(leg.edited)}.]\n{text}"
             # Only a run's own images are loaded, so those of earlier turns are not paid for again.
-            images = () if shed else tuple(self.images[id] for id in leg.images if id in self.images)
+            images = (
+                ()
+                if shed
+                else tuple(self.history.images[id] for id in leg.images if id in self.history.images)
+            )
             text = with_placeholders(text, len(leg.images) - len(images))
             # Nine letters and digits, as Mistral demands.
             results.append(Result(f"c{self._calls:08d}", text, failed, images))
@@ -142,7 +164,7 @@ class Context:
         self._wire_ids.add(call.id)
         return call
 
-    def shedding(self, place: int, endpoint: Endpoint, *, overflowed: bool) -> dict[str, Any] | None:
+    def shedding(self, place: int, endpoint: Endpoint, *, overflowed: bool) -> ContextShed | None:
         """What to leave out, if the request nears the window: the oldest turns, then the oldest results.
 
         It goes down to half, so that the new prefix serves many passes before it must change again.
@@ -156,7 +178,7 @@ class Context:
             return None
         excess = draft.size * (1 - min(1, (room or tokens) / max(1, tokens)) / 2)
 
-        first_turn, passes = state.turns.start, state.shed_passes
+        first_turn, passes = state.shown.turns.start, state.shown.shed_passes
         ends = [*self._turn_starts.values(), self._input_at][1:]
         for (turn, start), end in zip(self._turn_starts.items(), ends, strict=True):
             if excess > 0:
@@ -164,16 +186,18 @@ class Context:
         # The newest results are what the model is about to read.
         while excess > 0 and passes < len(state.passes) - 1:
             passes, excess = passes + 1, excess - _results_size(state.passes[passes])
-        if (first_turn, passes) == (state.turns.start, state.shed_passes):
+        if (first_turn, passes) == (state.shown.turns.start, state.shown.shed_passes):
             return None
-        return {"why": "window", "first_turn": first_turn, "passes": passes, "flags": ["context_dropped"]}
+        return ContextShed(why="window", first_turn=first_turn, passes=passes, flags=["context_dropped"])
 
-    def without_reasoning(self) -> dict[str, Any] | None:
+    def without_reasoning(self) -> ContextShed | None:
         """For a provider that no longer accepts the reasoning that it gave."""
         state = self._state
-        if not any(one.reply.has_reasoning for one in state.passes[state.bare_passes :]):
+        if not any(one.reply.has_reasoning for one in state.passes[state.shown.bare_passes :]):
             return None
-        return {"why": "reasoning", "first_turn": state.turns.start, "passes": state.shed_passes}
+        return ContextShed(
+            why="reasoning", first_turn=state.shown.turns.start, passes=state.shown.shed_passes
+        )
 
 
 def _answer(text: str, extra: dict[str, Any]) -> Exchange:

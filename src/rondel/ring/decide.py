@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from rondel.common import limits
-from rondel.core.ending import End
-from rondel.core.state import Leg, Pass, RunState
+from rondel.core.journal import End
+from rondel.core.legs import Leg, Pass
+from rondel.core.state import RunState
 
 
 class Ask(NamedTuple):
@@ -16,7 +17,7 @@ class Dispatch(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """Every leg that is left needs a person's decision."""
+    """Every leg that is left waits for something outside the run."""
 
 
 class Validate(NamedTuple):
@@ -30,24 +31,20 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | En
             error=f"Its worker died {state.crashes} times in a row at the same step, so it was given up. "
             "Check whether one of its tools ends the process or runs out of memory.",
         )
-    if not state.passes:
-        return Ask()
-    latest = state.passes[-1]
-    if latest.reply.stop == "refused":
+    latest = state.passes[-1] if state.passes else None
+    if latest and latest.reply.stop == "refused":
         return End("refused", "model", error=f"The model refused to answer. {latest.reply.text}".strip())
+    if latest and latest.legs and latest.last:
+        return End("stopped", latest.last)
+    if state.open_legs:
+        if not state.seconds_left(now):
+            return End("stopped", "seconds")
+        held = {wait.leg for wait in state.waits.values()}
+        free = [leg for leg in state.open_legs if leg.id not in held]
+        return Dispatch(free) if free else Wait()
 
     # The content decides. Real replies mix text with calls, and mislabel their stop reason.
-    if latest.legs:
-        unfinished = state.open_legs
-        if latest.last:
-            return End("stopped", latest.last)
-        if unfinished and not state.seconds_left(now):
-            return End("stopped", "seconds")
-        held = {asked.data["leg"] for asked in state.asked.values()}
-        if free := [leg for leg in unfinished if leg.id not in held]:
-            return Dispatch(free)
-        return Wait() if unfinished else Ask()
-    if latest.reply.stop == "paused":
+    if not latest or latest.legs or latest.reply.stop == "paused":
         return Ask()
     if latest.problem is None:
         return Validate(latest)

@@ -6,47 +6,34 @@ from typing import Any
 
 from rondel.common.ids import new_id
 from rondel.core.budget import Budget
-from rondel.core.ending import End
-from rondel.core.journal import Entry, Identity
-from rondel.core.state import Leg, RunState
-from rondel.ring.crew import Crew
-from rondel.store.journals import commit, journal, queue, runs
-from rondel.store.journals.journal import RunRef
-from rondel.store.transaction import Transaction
+from rondel.core.entries import Fork, Identity, RunQueued
+from rondel.core.legs import Leg
+from rondel.core.state import RunState
+from rondel.settings.agent import AgentSettings
 
 # The rest is for the parent to answer in.
 _SHARE_OF_TIME = 0.9
 
 
-def child_of(state: RunState, leg: Leg, crew: Crew, siblings: int) -> tuple[Identity, Entry]:
-    """Who the child is, and its first entry. `crew` is the child's."""
+def child_of(state: RunState, leg: Leg, agent: AgentSettings) -> tuple[Identity, RunQueued]:
+    """Who the child is, and its first entry. `agent` is the child's."""
     assert leg.child
-    who = state.identity._replace(id=leg.child, agent=crew.agent.name, thread=new_id("thr"))
-    data = {
-        "parent": state.identity.id,
-        "depth": state.depth + 1,
-        "flags": list(state.flags),
-        "budget": _allowance(state, crew.agent.budget, siblings).to_json(),
-        **({"fork": {"of": state.fork.of, "at": state.fork.at}} if state.fork else {}),
-        **({"origin": state.origin} if state.origin else {}),
-    }
-    body = {
-        "input": str(leg.arguments["input"]),
-        "context": state.context,
-        "caution": state.caution.to_json(),
-        **({"done_before": state.done_before} if state.done_before else {}),
-    }
-    return who, Entry(1, "run.queued", time.time(), data, body)
-
-
-def abandon(tx: Transaction, parent: RunRef, epoch: int, id: str) -> RunState | None:
-    """Ends the run of a sub-agent that its parent may no longer use."""
-    child = runs.child(tx, parent, id)
-    if child is None:
-        return None
-    queue.lock(tx, parent.top)
-    journal.fence(tx, parent, epoch)
-    return commit.end(tx, child, End("cancelled"))[0]
+    siblings = sum(bool(state.legs[id].child) for id in leg.group)
+    queued = RunQueued(
+        seq=1,
+        at=time.time(),
+        parent=state.identity.id,
+        depth=state.depth + 1,
+        flags=list(state.flags),
+        budget=_allowance(state, agent.budget, siblings),
+        fork=state.fork and Fork(state.fork.of, state.fork.at),
+        origin=state.origin,
+        input=str(leg.arguments["input"]),
+        context=state.context,
+        risky_calls=state.risky_calls.to_json(),
+        done_before=state.done_before,
+    )
+    return state.identity._replace(id=leg.child, agent=agent.name, thread=new_id("thr")), queued
 
 
 def _allowance(state: RunState, own: Budget, siblings: int) -> Budget:

@@ -1,15 +1,18 @@
 """The gate: whether a leg needs a person's consent before it starts, and what that person is shown."""
 
+import dataclasses
 import functools
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from rondel.common.ids import digest, new_id
-from rondel.core.state import Leg, RunState
-from rondel.ring import previews
-from rondel.ring.crew import Crew
-from rondel.settings.tools.tool import Tool
+from rondel.core.ending import Finished, finished
+from rondel.core.entries import ApprovalRequested
+from rondel.core.journal import Journal
+from rondel.core.legs import Leg
+from rondel.ring.start import Policy
+from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.results import describe_error, in_part
 
@@ -20,11 +23,25 @@ _CHANGED = "What this call would do has changed since it was approved."
 _KEEPS_CHANGING = "Its preview keeps changing. If you approve now, it runs whatever the preview then says."
 
 
-class Gated(NamedTuple):
-    """The two halves of an `approval.requested` entry."""
+class Checked(NamedTuple):
+    """A call that is in scope, with its validated arguments."""
 
-    data: dict[str, Any]
-    body: dict[str, Any]
+    leg: Leg
+    tool: Tool[..., Any]
+    arguments: dict[str, Any]
+    fingerprint: str
+
+
+class Ready(NamedTuple):
+    tool: Tool[..., Any]
+    call: Callable[[], Any]
+    fingerprint: str
+
+
+Verdict = Ready | ApprovalRequested | Finished
+Rule = Literal["approval", "preview"]
+# Calls one of the tool's rules, within a time-out.
+Consult = Callable[[Rule, "functools.partial[Any]", float], Awaitable[Ending]]
 
 
 class Preview(NamedTuple):
@@ -37,32 +54,58 @@ class Preview(NamedTuple):
         return digest(self.whole) if self.whole and len(self.whole) > _PREVIEW_CHARS else None
 
 
-class Gate(NamedTuple):
-    """For one leg. `offered` holds its validated arguments and `ctx`."""
+class Gate:
+    """For one leg."""
 
-    state: RunState
-    leg: Leg
-    fingerprint: str
-    tool: Tool[..., Any]
-    offered: Mapping[str, Any]
-    crew: Crew
+    def __init__(
+        self, journal: Journal, policy: Policy, call: Checked, ctx: ToolContext, consult: Consult
+    ) -> None:
+        self._journal, self._state, self._policy = journal, journal.state, policy
+        self._leg, self._tool, self._arguments, self._fingerprint = call
+        self._ctx, self._consult = ctx, consult
 
-    async def why_ask(self) -> str | None:
+    async def judge(self, *, preview_changed: bool | None = None) -> Verdict:
+        """A replay makes no previews, so it says in `preview_changed` what was found at the time."""
+        leg, tool, ctx = self._leg, self._tool, self._ctx
+        # The user's own consent does not stand in for an approval that their tenant now requires.
+        approved = leg.decision and not (
+            leg.approver == "user" and self._policy.tenant.must_approve(tool.name)
+        )
+        if leg.effect is None and not approved:
+            if self._fingerprint in self._state.risky_calls.denied_calls:
+                return finished(
+                    leg, "denied", "Not run. This very call was already denied. Change it, or do without."
+                )
+            if why := await self._why_ask():
+                return await self._request(why)
+        elif leg.effect is None and tool.preview and leg.requests:
+            if preview_changed is None:
+                now = await self._preview(self._arguments)
+                preview_changed, ctx = (
+                    await self._has_changed(now),
+                    dataclasses.replace(ctx, preview=now.whole),
+                )
+            if preview_changed:
+                why = _KEEPS_CHANGING if self._is_last(len(leg.requests) + 1) else _CHANGED
+                return dataclasses.replace(await self._request(why), again=True)
+        return Ready(tool, tool.signature.bind(tool.function, self._arguments, ctx), self._fingerprint)
+
+    async def _why_ask(self) -> str | None:
         """None if the leg may start."""
-        state, tool = self.state, self.tool
+        state, tool = self._state, self._tool
         if state.fork and tool.effect != "read":
             return "This run is a fork, and the original did not make this call. It would really be made."
-        if tool.name in state.caution.tools_in_doubt:
+        if tool.name in state.risky_calls.tools_in_doubt:
             return "An earlier call of this tool has an unknown outcome."
-        if self.fingerprint in state.caution.calls_in_doubt:
+        if self._fingerprint in state.risky_calls.calls_in_doubt:
             return "The same call was made before, and may have taken effect."
         if "injection" in state.flags and tool.effect != "read":
             return "The run is flagged for suspected injection."
-        if self.crew.tenant.must_approve(tool.name):
+        if self._policy.tenant.must_approve(tool.name):
             return "The tenant requires it."
         if isinstance(tool.approval, bool):
             return "The tool requires it." if tool.approval else None
-        verdict = await self._consult(tool.approval, "approval")
+        verdict = await self._call(tool.approval, "approval", self._arguments)
         try:
             if isinstance(verdict, Returned):
                 return "The tool requires it for these arguments." if verdict.value else None
@@ -70,72 +113,73 @@ class Gate(NamedTuple):
             pass  # It returned something that is neither true nor false.
         return "The tool's approval rule failed."
 
-    async def preview(self) -> Preview:
-        assert self.tool.preview
-        ending = await self._consult(self.tool.preview, "preview")
+    async def _request(self, why: str) -> ApprovalRequested:
+        state, tool, (agent, tenant, _) = self._state, self._tool, self._policy
+        # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
+        for_staff = not state.identity.user or state.fork or tenant.must_approve(tool.name)
+        if tools := ", ".join(dict.fromkeys(one["tool"] for one in state.done_before)):
+            why += f" An earlier turn that gave no answer had already called {tools}."
+        preview = await self._preview(self._arguments) if tool.preview else None
+        return ApprovalRequested(
+            leg=self._leg.id,
+            approval=new_id("apr"),
+            agent=agent.name,
+            tool=tool.name,
+            why=why,
+            approver="staff" if for_staff else tool.approver,
+            expires_at=time.time() + agent.approval_seconds,
+            fork=state.fork.of if state.fork else None,
+            # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
+            arguments={name: value for name, value in self._leg.arguments.items() if name in self._arguments},
+            schema=tool.signature.schema,
+            call=self._fingerprint,
+            done_before=state.done_before,
+            preview=preview.shown if preview else None,
+            left_out=preview.left_out if preview else None,
+        )
+
+    async def _preview(self, arguments: Mapping[str, Any]) -> Preview:
+        assert self._tool.preview
+        ending = await self._call(self._tool.preview, "preview", arguments)
         whole = ending.value.value if isinstance(ending, Returned) else None
         text = f"No preview: {_failure(ending)}" if whole is None else whole
-        return Preview(whole, in_part(self.crew.secrets.redact(text), _PREVIEW_CHARS))
+        return Preview(whole, in_part(self._policy.secrets.redact(text), _PREVIEW_CHARS))
 
-    async def differs_from_approved(self, now: Preview) -> bool:
-        """`now` is this gate's preview, and this gate has the arguments that the approver was shown."""
-        seen = self.leg.requests[-1].body or {}
-        if "preview" not in seen or self._is_last(len(self.leg.requests)):
+    async def _has_changed(self, now: Preview) -> bool:
+        """Whether the approver saw something else than is so now."""
+        leg, seen, arguments = self._leg, self._leg.requests[-1], self._arguments
+        # The approver's own edit is no change, so the preview is compared for the arguments that they saw.
+        if leg.edited is not None and leg.edited != seen.arguments:
+            try:
+                arguments = self._tool.signature.validate(seen.arguments)
+            except Exception:  # They no longer pass, and a validator of the user's own may raise anything.
+                return True
+            now = await self._preview(arguments)
+        if seen.preview is None or self._is_last(len(leg.requests)):
             return False
-
-        async def again() -> str:
-            return (await self.preview()).shown
-
-        if seen["preview"] == now.shown:
-            return bool(seen.get("left_out", now.left_out) != now.left_out)
-        return self.tool.exact_preview or await previews.has_changed(seen["preview"], now.shown, again)
+        if seen.preview == now.shown:
+            return (seen.left_out or now.left_out) != now.left_out
+        return self._tool.exact_preview or _differs(
+            seen.preview, now.shown, (await self._preview(arguments)).shown
+        )
 
     def _is_last(self, request: int) -> bool:
-        return request >= _MOST_REQUESTS and not self.tool.exact_preview
+        return request >= _MOST_REQUESTS and not self._tool.exact_preview
 
-    async def request_again(self) -> Gated:
-        data, body = await self.request(
-            _KEEPS_CHANGING if self._is_last(len(self.leg.requests) + 1) else _CHANGED
-        )
-        return Gated(data | {"again": True}, body)
+    async def _call(self, rule: Callable[..., Any], what: Rule, arguments: Mapping[str, Any]) -> Ending:
+        await self._journal.flush()  # The reply is paid for, and the user's code is about to run.
+        offered = {**arguments, "ctx": self._ctx}
+        given = {name: offered.get(name) for name in self._tool.wanted_by(rule, what)}
+        timeout = min(self._tool.timeout, self._state.seconds_left(time.time()))
+        return await self._consult(what, functools.partial(rule, **given), timeout)
 
-    async def request(self, why: str) -> Gated:
-        tool, agent = self.tool, self.crew.agent
-        # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
-        fork = self.state.fork
-        for_staff = not self.state.identity.user or fork or self.crew.tenant.must_approve(tool.name)
-        done_before = list(self.state.done_before)
-        if tools := ", ".join(dict.fromkeys(one["tool"] for one in done_before)):
-            why += f" An earlier turn that gave no answer had already called {tools}."
-        data = {
-            "leg": self.leg.id,
-            "approval": new_id("apr"),
-            "agent": agent.name,
-            "tool": tool.name,
-            "why": why,
-            "approver": "staff" if for_staff else tool.approver,
-            "expires_at": time.time() + agent.approval_seconds,
-            **({"fork": fork.of} if fork else {}),
-        }
-        # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
-        arguments = {name: value for name, value in self.leg.arguments.items() if name in self.offered}
-        body: dict[str, Any] = {
-            "arguments": arguments,
-            "schema": tool.signature.schema,
-            "call": self.fingerprint,
-            **({"done_before": done_before} if done_before else {}),
-        }
-        if tool.preview:
-            preview = await self.preview()
-            body |= {"preview": preview.shown} | ({"left_out": preview.left_out} if preview.left_out else {})
-        return Gated(data, body)
 
-    async def _consult(self, rule: Callable[..., Any], what: str) -> Ending:
-        given = {name: self.offered.get(name) for name in self.tool.wanted_by(rule, what)}
-        timeout = min(self.tool.timeout, self.state.seconds_left(time.time()))
-        return await self.crew.executor.start(
-            functools.partial(rule, **given), timeout, render=what == "preview"
-        )
+def _differs(seen: str, now: str, a_moment_later: str) -> bool:
+    """Words that differ between two previews made one after the other, such as a random id, do not count."""
+    before, first, second = seen.split(), now.split(), a_moment_later.split()
+    if first == second or not len(before) == len(first) == len(second):
+        return True
+    return any(old != new and new == newer for old, new, newer in zip(before, first, second, strict=True))
 
 
 def _failure(ending: Ending) -> str:

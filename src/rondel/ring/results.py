@@ -2,17 +2,18 @@
 
 import logging
 import traceback
-from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import OutcomeUnknown, ToolError
 from rondel.common.ids import new_id
-from rondel.core.ending import Finished, interruption
+from rondel.common.secrets import Secrets
+from rondel.core.ending import Finished, finished, interruption
+from rondel.core.entries import LegFinished
 from rondel.core.files import File, Output, image_type
-from rondel.core.state import Leg, RunState
+from rondel.core.journal import Journal
+from rondel.core.legs import Leg
 from rondel.guard.incoming import suspicious
-from rondel.ring.crew import Crew
-from rondel.store.journals.writer import Journal
+from rondel.ring.start import Policy
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.plain import NoPlainForm
 from rondel.tools.results import describe_error, in_part
@@ -20,9 +21,9 @@ from rondel.tools.results import describe_error, in_part
 log = logging.getLogger("rondel")
 
 
-def result_of(leg: Leg, ending: Ending, crew: Crew) -> Finished:
+def result_of(leg: Leg, ending: Ending, secrets: Secrets) -> Finished:
     if isinstance(ending, Returned):
-        return _returned(ending.value)
+        return _returned(leg, ending.value)
     if not isinstance(ending, Raised):
         return interruption(leg, f"the time-out of {ending.seconds:g} seconds passed")
     if isinstance(ending.error, NotRendered):
@@ -30,9 +31,10 @@ def result_of(leg: Leg, ending: Ending, crew: Crew) -> Finished:
     if isinstance(ending.error, OutcomeUnknown):
         return interruption(leg, str(ending.error).rstrip(".") or "the connection broke")
     if log.isEnabledFor(logging.DEBUG):
-        log.debug("%s", crew.secrets.redact("".join(traceback.format_exception(ending.error))))
-    outcome: Any = "declined" if isinstance(ending.error, ToolError) else "error"
-    return Finished(outcome, describe_error(ending.error))
+        log.debug("%s", secrets.redact("".join(traceback.format_exception(ending.error))))
+    return finished(
+        leg, "declined" if isinstance(ending.error, ToolError) else "error", describe_error(ending.error)
+    )
 
 
 def _not_rendered(leg: Leg, cause: BaseException) -> Finished:
@@ -42,14 +44,15 @@ def _not_rendered(leg: Leg, cause: BaseException) -> Finished:
     # Another library's message may quote a person's data, so the log gets only its type.
     logged = why if isinstance(cause, NoPlainForm) else type(cause).__name__
     log.warning("The result of the tool %s cannot be shown to a model: %s. %s", leg.call.name, logged, advice)
-    return Finished(
+    return finished(
+        leg,
         "error",
         f"The tool ran, and any effect that it had stands, so do not repeat the call. "
         f"Its result cannot be shown: {why.rstrip('.')}. For the tool's author: {advice}",
     )
 
 
-def _returned(output: Output) -> Finished:
+def _returned(leg: Leg, output: Output) -> Finished:
     lines = [output.value]
     images: dict[str, File] = {}
     for file in output.images:
@@ -58,35 +61,31 @@ def _returned(output: Output) -> Finished:
             images[new_id("file")] = File(file.data, kind, name=file.name)
         else:
             lines.append(f"[A file is left out: {file.media_type[:100]}, {len(file.data):,} bytes.]")
-    return Finished(
-        "ok",
-        "\n".join(filter(None, lines)),
-        ({"images": list(images)} if images else {})
-        | ({"flags": ["images_dropped"]} if len(images) < len(output.images) else {}),
-        {"changes": [list(change) for change in output.changes]} if output.changes else {},
-        images,
+    entry = LegFinished(
+        leg=leg.id,
+        outcome="ok",
+        text="\n".join(filter(None, lines)),
+        images=list(images),
+        flags=["images_dropped"] * (len(images) < len(output.images)),
+        changes=[list(change) for change in output.changes],
     )
+    return Finished(entry, images)
 
 
-def finish(journal: Journal, leg: Leg, result: Finished, crew: Crew) -> None:
-    outcome, text, data, body, images = _to_store(result, leg, journal.state, crew)
-    journal.add("leg.finished", {"leg": leg.id, "outcome": outcome, **data}, {"text": text, **body})
-    journal.keep_files(dict(images))
-
-
-def _to_store(result: Finished, leg: Leg, state: RunState, crew: Crew) -> Finished:
-    """Without secrets, within the limit, flagged, and marked if the model is to see only part of it."""
-    text = crew.secrets.redact(result.text)
-    if len(text) > limits.RESULT_CHARS:
-        text = f"{text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
-    # A pass's results share a window's worth of characters, which is about a third of its tokens.
-    shown = crew.agent.max_result_chars
-    if crew.window:
-        shown = max(100, min(shown, crew.window // len(state.passes[-1].legs)))
-    data = dict(result.data)
-    if len(text) > shown:
-        data |= {"shown": shown, "window": crew.window}  # A replay has no model to ask for its window.
-        data["flags"] = [*data.get("flags", ()), "context_dropped"]
-    if leg.effect and suspicious(in_part(text, shown)):
-        data["flags"] = [*data.get("flags", ()), "injection"]
-    return result._replace(text=text, data=data)
+def finish(journal: Journal, result: Finished, policy: Policy, window: int | None) -> None:
+    """Journals a result without secrets, within the limit, and marked if only part of it is shown."""
+    entry, leg = result.entry, journal.state.legs[result.entry.leg]
+    entry.text = policy.secrets.redact(entry.text)
+    if len(entry.text) > limits.RESULT_CHARS:
+        entry.text = f"{entry.text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
+    # A group's results share a window's worth of characters, which is about a third of its tokens.
+    shown = policy.agent.max_result_chars
+    if window:
+        shown = max(100, min(shown, window // len(leg.group)))
+    if len(entry.text) > shown:
+        entry.shown, entry.window = shown, window  # A replay has no model to ask for its window.
+        entry.flags = [*entry.flags, "context_dropped"]
+    if leg.effect and suspicious(in_part(entry.text, shown)):
+        entry.flags = [*entry.flags, "injection"]
+    journal.add(entry)
+    journal.keep(files=result.images)

@@ -27,9 +27,9 @@ class Malformed(NamedTuple):
     problem: str
 
 
-def validate(reply: Reply, pin: Preamble, agent: AgentSettings, guard: Guard) -> Valid | Malformed:
+def validate(reply: Reply, preamble: Preamble, agent: AgentSettings, guard: Guard) -> Valid | Malformed:
     """The answer is held to the agent's type of today, even if its model was given an earlier one."""
-    schema = agent.pin.schema
+    schema = agent.preamble.schema
     text = reply.answer if schema is not None else guard.text(reply.answer)
     if reply.stop == "cut_off" and (schema is not None or not text.strip()):
         return Malformed("The answer was cut off at the output limit.")
@@ -38,7 +38,7 @@ def validate(reply: Reply, pin: Preamble, agent: AgentSettings, guard: Guard) ->
     if schema is None:
         return Valid(text)
     verdict = _typed(text, schema, agent, guard)
-    if isinstance(verdict, Malformed) and schema != pin.schema:
+    if isinstance(verdict, Malformed) and schema != preamble.schema:
         changed = "The output's type changed during this run. It is now JSON of this schema:"
         return Malformed(f"{verdict.problem} {changed} {jsontext.dumps(schema)}")
     return verdict

@@ -3,30 +3,24 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rondel.core.state import RunState
+from rondel.deployment.resources import Deployment
 from rondel.models.endpoint import Endpoint
-from rondel.ring.crew import Crew
 from rondel.store.work.leases import Claim
 
 _RUNS_PER_PLACE = 2  # One in the call, and one ready for it.
 
 
-def first_models(crews: Mapping[str, Crew]) -> set[Endpoint]:
-    return {one.main[0] for crew in crews.values() for one in (crew.lineup, *crew.tenant_lineups.values())}
-
-
 class Capacity:
     """A worker's models at one moment. It is made on the event loop, and read in a transaction."""
 
-    def __init__(
-        self, crews: Mapping[str, Crew], firsts: Iterable[Endpoint], held: Iterable[RunState], promised: int
-    ) -> None:
+    def __init__(self, deployment: Deployment, held: Iterable[RunState], promised: int) -> None:
         self.crowded = False  # A run may have been left in the queue for want of room.
-        self._crews = crews
+        self._deployment = deployment
         self._left: dict[Endpoint, int] = {}
-        for first in firsts:
+        for first in deployment.models.every():
             if first.throttle.paused_for:
                 self._left[first] = 0
             elif (limit := first.throttle.limit) < math.inf:
@@ -45,5 +39,4 @@ class Capacity:
         return self._left[first] - self._asking[first] - taken
 
     def _models(self, agent: str, tenant: str) -> list[Endpoint]:
-        crew = self._crews[agent]
-        return crew.tenant_lineups.get(tenant, crew.lineup).main
+        return self._deployment.models.of(agent, self._deployment.tenancy.served.get(tenant)).main

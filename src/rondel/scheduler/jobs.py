@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
-from rondel.ring.crew import Crew
+from rondel.deployment.resources import Deployment
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.transaction import Transaction
@@ -27,10 +27,10 @@ _LOCKED_SECONDS = 0.05  # What is due and cannot be had is in another worker's t
 _LONGEST_ERROR = 1500
 
 
-class Kind(NamedTuple):
+class JobKind(NamedTuple):
     """`work` must end its job, as `jobs.finish` does. If it raises, it is tried after the next wait."""
 
-    work: Callable[[Database, Job, Crew], Awaitable[None]]
+    work: Callable[[Database, Job, Deployment], Awaitable[None]]
     slots: int
     waits: Sequence[float]
     give_up: Callable[[Transaction, Job, str], None] = jobs.fail
@@ -40,14 +40,14 @@ class JobRunner:
     def __init__(
         self,
         db: Database,
-        crews: Mapping[str, Crew],
-        kinds: Mapping[str, Kind],
+        deployment: Deployment,
+        kinds: Mapping[str, JobKind],
         scope: Callable[[], Scope],
         lease: float,
     ) -> None:
         self.kinds = kinds
         self._db = db
-        self._crews = crews
+        self._deployment = deployment
         self._scope = scope
         self._lease = lease
         self._held: dict[Job, asyncio.Task[None]] = {}
@@ -114,18 +114,18 @@ class JobRunner:
             )
 
     async def _attempt(self, job: Job) -> None:
-        kind, crew = self.kinds[job.kind], self._crews[job.run.identity.agent]
+        kind = self.kinds[job.kind]
         try:
             if job.failures > len(kind.waits):
                 raise RondelError("Its worker died during the last attempt.")
-            await kind.work(self._db, job, crew)
+            await kind.work(self._db, job, self._deployment)
         except (Fenced, StoreError):
             raise
         except Exception as error:
             said = str(error) if isinstance(error, RondelError) else describe_error(error)
-            await self._failed(job, kind, crew.secrets.redact(said)[:_LONGEST_ERROR])
+            await self._failed(job, kind, self._deployment.secrets.redact(said)[:_LONGEST_ERROR])
 
-    async def _failed(self, job: Job, kind: Kind, error: str) -> None:
+    async def _failed(self, job: Job, kind: JobKind, error: str) -> None:
         if job.failures < len(kind.waits):
             return await self._db.write(
                 jobs.retry, job, kind.waits[job.failures] * random.uniform(0.8, 1), error

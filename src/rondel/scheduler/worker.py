@@ -1,52 +1,40 @@
 """Claims runs and drives them, a limited number at a time."""
 
 import asyncio
-import contextlib
 import contextvars
 import functools
 import logging
 import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rondel.common.errors import StoreError
 from rondel.common.threads import from_thread
-from rondel.core.ending import End
+from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
-from rondel.core.journal import Entry, Identity
 from rondel.core.state import RunState
-from rondel.learning import jobs as learning
-from rondel.live.feed import Delta, Feed
+from rondel.deployment.runner import Runner
+from rondel.live.feed import Feed
 from rondel.live.pacing import Sweep
-from rondel.outbox import jobs as outbox
-from rondel.ring.crew import Crew
-from rondel.ring.driver import Driver
-from rondel.scheduler.capacity import Capacity, first_models
+from rondel.scheduler.capacity import Capacity
 from rondel.scheduler.heartbeat import Heartbeat
-from rondel.scheduler.jobs import JobRunner
+from rondel.scheduler.jobs import JobKind, JobRunner
 from rondel.store.database import Database
-from rondel.store.journals import approvals, commit, runs
-from rondel.store.journals.journal import Fenced, RunRef
+from rondel.store.journals import runs
 from rondel.store.journals.runs import Submitted
-from rondel.store.journals.writer import Journal
 from rondel.store.transaction import Transaction
-from rondel.store.work import leases
+from rondel.store.work import deadlines, jobs, leases
 from rondel.store.work.fairness import Fairness
 from rondel.store.work.leases import Claim, Hold, Scope
-from rondel.tools.execute import callers_variables
-from rondel.tracing import jobs as tracing
 
 log = logging.getLogger("rondel")
-
-JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
 
 _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 30
 _CROWDED_SECONDS = 0.1
 
 
-class Settings(NamedTuple):
+class WorkerSettings(NamedTuple):
     agents: list[str]
     own_only: bool  # Only the threads that were submitted to through this worker.
     lease_seconds: float
@@ -66,16 +54,18 @@ class _Found(NamedTuple):
 
 
 class Worker:
-    def __init__(self, db: Database, feed: Feed, crews: dict[str, Crew], settings: Settings) -> None:
+    """A `Scheduler` that needs nothing but the database: it claims rows, and holds them under leases."""
+
+    def __init__(
+        self, db: Database, feed: Feed, runner: Runner, kinds: Mapping[str, JobKind], settings: WorkerSettings
+    ) -> None:
         self._db = db
         self._feed = feed
-        self._crews = crews
-        self._first_models = first_models(crews)
+        self._runner = runner
         self._settings = settings
         # Every run sees the context variables of whoever opened the runtime. One that serves only its own
         # threads is opened by a caller, whose variables are not for other people's runs on those threads.
         self._variables = contextvars.Context() if settings.own_only else contextvars.copy_context()
-        self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
         self._held: dict[int, _Held] = {}
         self._own_threads: set[int] = set()
         self._claiming = 0  # Slots promised to transactions that are under way.
@@ -94,7 +84,7 @@ class Worker:
         loop = asyncio.get_running_loop()
         self._claimer = loop.create_task(self._claim_when_woken())
         wake = functools.partial(from_thread, loop, self._look_again)
-        self._jobs = JobRunner(db, crews, JOB_KINDS, self.scope, settings.lease_seconds)
+        self._jobs = JobRunner(db, runner.deployment, kinds, self.scope, settings.lease_seconds)
         self._heartbeat = Heartbeat(
             db, settings.lease_seconds, self._holds, self._jobs.holds, self.scope, wake
         )
@@ -107,6 +97,9 @@ class Worker:
 
     def scope(self) -> Scope:
         return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
+
+    async def is_idle(self) -> bool:
+        return await self._db.read(jobs.all_idle, self.scope(), self._jobs.kinds)
 
     def wake(self) -> None:
         """Something was written. Where signals say what, this only makes up for lost ones, and can wait."""
@@ -136,19 +129,10 @@ class Worker:
 
     def _capacity(self) -> Capacity:
         states = (held.claim.state for held in self._held.values())
-        return Capacity(self._crews, self._first_models, states, self._claiming)
-
-    @contextlib.contextmanager
-    def awaiting(self, run_id: str) -> Iterator[None]:
-        """Meanwhile, the tools of this run and of its sub-agents see the caller's context variables."""
-        self._awaited[run_id] = contextvars.copy_context()
-        try:
-            yield
-        finally:
-            del self._awaited[run_id]
+        return Capacity(self._runner.deployment, states, self._claiming)
 
     async def submit(
-        self, who: Identity, queued: Entry, key: str | None, attached: Mapping[str, File]
+        self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File]
     ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
         fits = self._free > 0 and not self._backlog and self._capacity().left(who.agent, who.tenant, ()) > 0
@@ -159,12 +143,6 @@ class Worker:
         written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
         # A caller that gives up must not leave a claimed run without a driver.
         return (await asyncio.shield(written))[0]
-
-    def adopt(self, run: RunRef) -> None:
-        """Takes up a run that this process has stored by another way than `submit`."""
-        if self._settings.own_only:
-            self._own_threads.add(run.thread)
-        self._look_again()
 
     def _submitted(self, written: asyncio.Future[tuple[Submitted, Claim | None]], promised: bool) -> None:
         self._submissions.discard(written)
@@ -229,8 +207,8 @@ class Worker:
             self._heartbeat.announce(tx)
         lost, soonest = set(), None
         if holds is not None:
-            timers = [approvals.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
-            soonest = min((at - now for at in timers if at is not None), default=None)
+            deadline = deadlines.expire(tx, scope.threads)
+            soonest = None if deadline is None else deadline - now
             lost = leases.lost(tx, holds)
         return _Found(
             leases.claim(tx, scope, free, lease, fairness=self._fairness, free_slots=capacity.left),
@@ -257,7 +235,9 @@ class Worker:
     def _start(self, claim: Claim) -> None:
         self.drop(claim.run.n)
         self._feed.taken(claim.run.identity.id)
-        task = asyncio.create_task(self._work(claim), context=self._variables.copy())
+        task = asyncio.create_task(
+            self._runner.run(claim, self._draining, self._look_again), context=self._variables.copy()
+        )
         self._held[claim.run.n] = _Held(claim, task)
         task.add_done_callback(functools.partial(self._finished, claim))
 
@@ -270,33 +250,6 @@ class Worker:
             self._feed.dropped(claim.run.identity.id)
         if self._backlog:
             self._wake.set()
-
-    async def _work(self, claim: Claim) -> None:
-        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
-        crew = self._crews[claim.run.identity.agent]
-        reporter = _Reporter(claim.state, self._feed, self._look_again, self._draining, set())
-        journal = Journal(self._db, claim, reporter)
-        try:
-            try:
-                await Driver(journal, crew, self._draining).drive()
-            except (Fenced, StoreError):
-                raise
-            except Exception as error:
-                # Taking it over would only meet the same fault again.
-                # Its message may quote a person, so that goes only to the journal, where erasure reaches.
-                where = "".join(traceback.format_tb(error.__traceback__))
-                log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
-                end = End("failed", error=crew.secrets.redact(f"Internal error: {error!r}"))
-                self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
-                self._look_again()
-        except Fenced:
-            pass
-        except StoreError as error:
-            # Its lease is left to run out, and the run is taken over from what its journal holds.
-            self._feed.trouble(error, claim.run.identity.id)
-        finally:
-            for child in reporter.children:
-                self._feed.dropped(child)
 
     async def stop(self) -> None:
         """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
@@ -323,36 +276,10 @@ class Worker:
             await asyncio.to_thread(self._heartbeat.stop)
 
 
-class _Reporter(NamedTuple):
-    """Passes on what the drivers of one run and its sub-agents say and write."""
-
-    state: RunState
-    feed: Feed
-    wake: Callable[[], None]
-    draining: asyncio.Event
-    children: set[str]  # The sub-agents' runs that have started under this claim.
-
-    def said(self, state: RunState, text: str) -> None:
-        self.feed.said(state.identity.id, Delta(state.seq, text))
-
-    def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
-        if state is not self.state and state.identity.id not in self.children:
-            self.children.add(state.identity.id)
-            self.feed.taken(state.identity.id)
-        self.feed.wrote(state, entries)
-        if more_is_due:
-            self.wake()
-
-    def cannot_write(self, error: StoreError) -> None:
-        if self.draining.is_set():
-            raise error
-        self.feed.trouble(error, self.state.identity.id)
-
-
 def _submit_and_claim(
     tx: Transaction,
     who: Identity,
-    queued: Entry,
+    queued: RunQueued,
     key: str | None,
     attached: Mapping[str, File],
     lease: float | None,

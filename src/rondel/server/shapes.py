@@ -5,10 +5,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common import limits
-from rondel.core.approval import ApprovalStatus
-from rondel.core.run import Status
+from rondel.core.entries import ApprovalStatus, Approver, Status
 from rondel.settings.server import Role
-from rondel.settings.tools.tool import Approver
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from rondel.common import checks
-from rondel.core.approval import Approval, ApprovalStatus, Decision
+from rondel.core.approval import Approval, Decision
+from rondel.core.entries import ApprovalStatus, Approver
 from rondel.intake import decisions, submission
 from rondel.service.base import Base
-from rondel.settings.tools.tool import Approver
 from rondel.store.journals import approvals
 from rondel.trace.views import Role, approval_of
 

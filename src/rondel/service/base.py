@@ -38,7 +38,7 @@ class Parts(NamedTuple):
         name = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
         if name not in self.agents:
             raise ConfigError(f"This runtime has no agent {name!r}. {nearest(name, self.agents)}")
-        if isinstance(agent, AgentSettings) and agent.pin.hash != self.agents[name].pin.hash:
+        if isinstance(agent, AgentSettings) and agent.preamble.hash != self.agents[name].preamble.hash:
             raise ConfigError(
                 f"This runtime was given a different agent named {name!r}. Pass that one, or its name."
             )

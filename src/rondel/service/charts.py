@@ -38,7 +38,8 @@ async def prompts(service: Base, run: RunRef) -> list[dict[str, Any]]:
 
 
 def _as_run(tx: Transaction, run: RunRef) -> AgentSettings:
-    pin = RunState.fold(run.identity, journal.read(tx, run)).pin
+    preamble = RunState.fold(run.identity, journal.read(tx, run)).shown.preamble
     return AgentSettings(
-        run.identity.agent, instructions=journal.read_preamble(tx, run, pin).instructions if pin else ""
+        run.identity.agent,
+        instructions=journal.read_preamble(tx, run, preamble).instructions if preamble else "",
     )

@@ -7,10 +7,10 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from rondel.common import checks
 from rondel.common.errors import Conflict, NotFound
-from rondel.core.ending import End
+from rondel.core.entries import Identity, Status
 from rondel.core.files import File
-from rondel.core.journal import Identity
-from rondel.core.run import Event, OutputT, Run, Status
+from rondel.core.journal import End
+from rondel.core.run import Event, OutputT, Run
 from rondel.core.state import RunState
 from rondel.intake import attachments, submission
 from rondel.live import follow
@@ -20,8 +20,9 @@ from rondel.store.journals import commit, files, journal, retries, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted, Where
 from rondel.store.transaction import Transaction
-from rondel.trace.views import Role, Viewer, events_of
-from rondel.turn.session import write_back_is_done
+from rondel.store.work import jobs
+from rondel.trace.events import events_of
+from rondel.trace.views import Role, Viewer
 
 
 class Reach(TypedDict):
@@ -89,16 +90,14 @@ class Runs(Base):
 
         Asking again gives the same new run. It returns as `run` does, or with `wait=False` as `submit` does.
         """
-        where = submission.where(id, user, tenant)
-        ended = await self._db.read(runs.get, where)
-        if not ended.parent:
-            self._parts.name_of(ended.identity.agent)
-        self._parts.tenancy.rules(ended.identity.tenant)
-        submitted = await asyncio.shield(self._db.write(retries.submit, where))
-        self._parts.work.adopt(submitted.run)
-        return self._parts.view(
-            await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
-        )
+        who, queued, attached = await self._db.read(retries.prepare, submission.where(id, user, tenant))
+        self._parts.name_of(who.agent)
+        self._parts.tenancy.rules(who.tenant)
+        with contextlib.ExitStack() as awaiting:
+            run, state, *_ = await self._parts.work.submit(
+                self._db, who, queued, None, attached, awaiting if wait else None
+            )
+            return self._parts.view(await follow.to_rest(self._db, self._feed, run) if wait else state)
 
     async def _submit(
         self,
@@ -230,9 +229,8 @@ async def check_retry(service: Base, id: str, user: str | None, tenant: str | No
 
 
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
-    await write_back_is_done(
-        service._db, Identity(run.id, run.agent, run.tenant, run.user, run.thread), seconds
-    )
+    who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
+    await jobs.are_done(service._db, jobs.person_lock(who), seconds)
 
 
 def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:

@@ -143,7 +143,7 @@ class Service(Runs, Approvals, Load):
             if self._stack is not None:
                 await self._stack.aclose()
         finally:
-            self._stack = self._database = self._work.worker = self._triggers = None
+            self._stack = self._database = self._work.scheduler = self._triggers = None
             self._vectors = self._memory = self._library = None
             self._feed.fail(
                 RondelError("The runtime was closed. The run is stored, and a worker will carry it on.")

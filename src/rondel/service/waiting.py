@@ -24,7 +24,7 @@ class _Waiting(NamedTuple):
     id: str
     agent: str
     tools: list[str]  # Those that its unfinished legs call.
-    pin: Preamble
+    preamble: Preamble
 
 
 async def warnings(db: str, agents: Sequence[AgentSettings], names: Sequence[str]) -> list[str]:
@@ -45,7 +45,7 @@ async def warnings(db: str, agents: Sequence[AgentSettings], names: Sequence[str
 
 def _changes(run: _Waiting, agent: AgentSettings, tools: dict[str, Tool[..., Any]]) -> list[str]:
     changes = []
-    for was in run.pin.tools:
+    for was in run.preamble.tools:
         name = was["name"]
         if name not in run.tools:
             continue
@@ -53,7 +53,7 @@ def _changes(run: _Waiting, agent: AgentSettings, tools: dict[str, Tool[..., Any
             changes.append(f"The tool {name} of {agent.name} has changed")
         elif name not in tools and not (agent.memory and name in MEMORY_TOOLS):
             changes.append(f"The tool {name} of {agent.name} has gone")
-    if not same_shape(run.pin.schema, agent.pin.schema):
+    if not same_shape(run.preamble.schema, agent.preamble.schema):
         changes.append(f"The output type of {agent.name} has {'changed' if agent.output else 'gone'}")
     return changes
 
@@ -96,12 +96,14 @@ def _waiting(tx: Transaction) -> list[_Waiting]:
         f"SELECT {runs.REF_COLUMNS} FROM {runs.WITH_THREADS} "
         "WHERE status = 'waiting' OR (status = 'queued' AND epoch > 0) ORDER BY runs.n"
     )
-    found, pins = [], dict[str, Preamble]()
+    found, preambles = [], dict[str, Preamble]()
     for run in map(runs.ref, rows):
         state = RunState.fold(run.identity, journal.read(tx, run))
-        if state.pin:
-            if state.pin not in pins:
-                pins[state.pin] = journal.read_preamble(tx, run, state.pin)
+        if state.shown.preamble:
+            if state.shown.preamble not in preambles:
+                preambles[state.shown.preamble] = journal.read_preamble(tx, run, state.shown.preamble)
             tools = [leg.call.name for leg in state.open_legs]
-            found.append(_Waiting(run.identity.id, run.identity.agent, tools, pins[state.pin]))
+            found.append(
+                _Waiting(run.identity.id, run.identity.agent, tools, preambles[state.shown.preamble])
+            )
     return found

@@ -1,18 +1,21 @@
-"""This process's part in working on runs. No other file of the service layer knows the worker."""
+"""This process's part in working on runs. No other file of the service layer knows the scheduler."""
 
 import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from rondel.common.secrets import Secrets
+from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
-from rondel.core.journal import Entry, Identity
-from rondel.deployment.models import Lineups, choose_lineups
-from rondel.deployment.resources import open_crews
+from rondel.deployment.models import ModelPool
+from rondel.deployment.resources import open_deployment
+from rondel.deployment.runner import Runner
+from rondel.learning import jobs as learning
 from rondel.live.feed import Feed
 from rondel.models.endpoint import Endpoint
-from rondel.ring.spares import Spares
-from rondel.scheduler.worker import JOB_KINDS, Settings, Worker
+from rondel.outbox import jobs as outbox
+from rondel.scheduler.protocol import Scheduler
+from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
@@ -21,10 +24,12 @@ from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted
-from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, leases
 from rondel.tools.toolbox import Toolbox
+from rondel.tracing import jobs as tracing
 from rondel.turn.retrieval import Sources
+
+JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
 
 
 class Work:
@@ -46,15 +51,18 @@ class Work:
     ) -> None:
         self.wanted = bool(worker)
         self.takes_all = self.wanted and worker != "own"
-        self.worker: Worker | None = None
+        self.scheduler: Scheduler | None = None
         self._agents, self._tenancy = every_agent, tenancy
-        self._settings = Settings(list(agents), worker == "own", lease_seconds, drain_seconds, concurrency)
-        self._lineups = choose_lineups(every_agent.values(), model, env, tenancy) if worker else Lineups()
-        self._spares = Spares(models, env, tenancy.region)
+        self._settings = WorkerSettings(
+            list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
+        )
+        self._models = ModelPool(model, models, env, tenancy.region)
+        if worker:
+            self._models.choose(every_agent.values(), tenancy.served.values())
 
     @property
     def secrets(self) -> list[str]:
-        return [secret for endpoint in self._lineups.every() for secret in endpoint.secrets]
+        return [secret for endpoint in self._models.every() for secret in endpoint.secrets]
 
     async def start(
         self,
@@ -68,73 +76,67 @@ class Work:
         otel: Otel | None,
     ) -> None:
         """It works until the stack is closed."""
-        stack.push_async_callback(self._spares.close)
-        crews = await open_crews(
+        deployment = await open_deployment(
             stack,
             self._agents,
-            self._lineups,
+            self._models,
             db=db.path,
             deps=deps,
             secrets=secrets,
             sources=sources,
             tenancy=self._tenancy,
             otel=otel,
-            spares=self._spares,
         )
-        self.worker = Worker(db, feed, crews, self._settings)
-        stack.push_async_callback(self.worker.stop)
+        self._runner = Runner(db, feed, deployment)
+        self.scheduler = worker = Worker(db, feed, self._runner, JOB_KINDS, self._settings)
+        stack.push_async_callback(worker.stop)
 
     async def submit(
         self,
         db: Database,
         who: Identity,
-        queued: Entry,
+        queued: RunQueued,
         key: str | None,
         attached: Mapping[str, File],
         awaiting: contextlib.ExitStack | None = None,
     ) -> Submitted:
         """Until `awaiting` closes, the run's tools see this caller's context variables."""
-        if not self.worker:
+        if not self.scheduler:
             return await db.write(runs.submit, who, queued, key, attached=attached)
         if awaiting:
-            awaiting.enter_context(self.worker.awaiting(who.id))
-        return await self.worker.submit(who, queued, key, attached)
+            awaiting.enter_context(self._runner.awaiting(who.id))
+        return await self.scheduler.submit(who, queued, key, attached)
 
     def wake(self) -> None:
-        if self.worker:
-            self.worker.wake()
-
-    def adopt(self, run: RunRef) -> None:
-        if self.worker:
-            self.worker.adopt(run)
+        if self.scheduler:
+            self.scheduler.wake()
 
     def drop(self, run: RunRef) -> None:
-        if self.worker:
-            self.worker.drop(run.n)
-            self.worker.wake()
+        if self.scheduler:
+            self.scheduler.drop(run.n)
+            self.scheduler.wake()
 
     async def is_idle(self, db: Database) -> bool:
-        scope = self.worker.scope() if self.worker else leases.Scope(list(self._settings.agents))
-        return await db.read(_idle, scope)
+        if self.scheduler:
+            return await self.scheduler.is_idle()
+        return await db.read(jobs.all_idle, leases.Scope(self._settings.agents), JOB_KINDS)
 
     @property
     def slots(self) -> tuple[int, int]:
         """How many runs it can work on at once, and how many it is working on."""
-        return self.worker.slots if self.worker else (0, 0)
+        return self.scheduler.slots if self.scheduler else (0, 0)
 
     @property
-    def toolboxes(self) -> dict[str, Toolbox] | None:
-        return {name: crew.toolbox for name, crew in self.worker._crews.items()} if self.worker else None
+    def toolboxes(self) -> Mapping[str, Toolbox] | None:
+        return self._runner.deployment.toolboxes if self.scheduler else None
 
     def model_named(self, name: str, tenant: Tenant) -> Endpoint | None:
         """None with no worker, since only a worker has the keys."""
-        return self._spares.find(name, tenant) if self.worker else None
+        return self._models.named(name, tenant) if self.scheduler else None
 
 
 def endpoints_of(agent: AgentSettings, env: Mapping[str, str], tenancy: Tenancy) -> list[Endpoint]:
     """Every model that a worker could call for this agent."""
-    return list(choose_lineups([agent], [], env, tenancy).every())
-
-
-def _idle(tx: Transaction, scope: leases.Scope) -> bool:
-    return leases.idle(tx, scope) and jobs.idle(tx, scope, JOB_KINDS)
+    pool = ModelPool([], None, env, tenancy.region)
+    pool.choose([agent], tenancy.served.values())
+    return pool.every()

@@ -85,7 +85,7 @@ class AgentSettings(Generic[OutputT]):
         self.max_input_chars = checks.whole("max_input_chars", max_input_chars)
         self.output_retries = checks.whole("output_retries", output_retries, least=0)
         self.max_result_chars = checks.whole("max_result_chars", max_result_chars, least=100)
-        self.pin = self.preamble_with(self.tools.values())
+        self.preamble = self.preamble_with(self.tools.values())
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

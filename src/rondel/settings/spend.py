@@ -2,19 +2,10 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
 
 from rondel.common import checks
+from rondel.core.budget import SpendCap
 from rondel.core.money import Dollars
-
-
-class SpendCap(NamedTuple):
-    """None stands for all."""
-
-    tenant: str | None
-    user: str | None
-    agent: str | None
-    usd: Decimal
 
 
 @dataclass(frozen=True, init=False)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-from rondel.core.journal import Identity
+from rondel.core.entries import Identity
 from rondel.store import address
 from rondel.store.journals.journal import RunRef
 from rondel.store.sqlite import connection as sqlite

@@ -7,15 +7,14 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from rondel.core.journal import Entry
+from rondel.core.budget import SpendCap
+from rondel.core.entries import Settled
 from rondel.core.money import usd_to_json
-from rondel.settings.spend import SpendCap
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 T = TypeVar("T")
 
-SETTLING = ("model.replied", "model.failed", "aside.replied", "aside.failed")
 GROUPS = ("day", "tenant", "user", "agent")
 
 _DAY = 86_400
@@ -76,12 +75,11 @@ def release(tx: Transaction, run: RunRef, job: str) -> None:
     tx.execute("DELETE FROM reservations WHERE run = ? AND job = ?", (run.n, job))
 
 
-def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
+def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     """A call that ends after midnight is charged to the day whose cap allowed it."""
-    data, payer = entry.data, _payer(run)
-    job = data.get("job", "")
-    tokens = [min(count, _PICO) for count in (*data["tokens"], 0)[:3]]
-    pico = _pico(Decimal(data["usd"] or 0))
+    job, payer = entry.job, _payer(run)
+    tokens = [min(count, _PICO) for count in entry.tokens[:3]]
+    pico = _pico(entry.usd or Decimal(0))
     if pico:
         for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
             tx.lock_name(name, shared=True)
@@ -91,7 +89,7 @@ def settle(tx: Transaction, run: RunRef, entry: Entry) -> None:
         (run.n, job),
     )
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
-    tx.execute(_CHARGE, (*key, int(data["usd"] is None), *tokens, pico))
+    tx.execute(_CHARGE, (*key, int(entry.usd is None), *tokens, pico))
     # Locked in the order that `hold` takes.
     if pico and capped and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
         tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))

@@ -25,43 +25,47 @@ _CITE = "Every answer must cite a source that you were shown, by its marker, suc
 
 class OfferedTools(NamedTuple):
     tools: dict[str, Tool[..., Any]]
-    pin: Preamble
+    preamble: Preamble
 
 
 class Toolbox:
     def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog]) -> None:
-        self._agent = agent
+        self.agent = agent
         self._catalogs = catalogs
         self._offers: list[Any] = [None] * len(catalogs)
-        self._kit = OfferedTools(agent.tools, agent.pin)
-        self._by_tenant: dict[str, tuple[OfferedTools, OfferedTools]] = {}
+        self._offered = OfferedTools(agent.tools, agent.preamble)
+        self._by_rules: dict[object, tuple[OfferedTools, OfferedTools]] = {}
 
-    async def kit_for(self, tenant: Tenant) -> OfferedTools:
+    async def offered_to(self, tenant: Tenant) -> OfferedTools:
         """The model is never told of a tool that its tenant may not use."""
-        whole = await self.kit()
+        whole = await self.offered()
         if tenant.tools is None and not tenant.require_citations:
             return whole
-        if tenant.name not in self._by_tenant or self._by_tenant[tenant.name][0] is not whole:
+        rules = None if tenant.tools is None else tuple(tenant.tools), tenant.require_citations
+        if rules not in self._by_rules or self._by_rules[rules][0] is not whole:
             tools = {name: tool for name, tool in whole.tools.items() if tenant.allows(name)}
-            pin = self._agent.preamble_with(tools.values(), _CITE if tenant.require_citations else "")
-            self._by_tenant[tenant.name] = whole, OfferedTools(tools, pin)
-        return self._by_tenant[tenant.name][1]
+            preamble = self.agent.preamble_with(tools.values(), _CITE if tenant.require_citations else "")
+            self._by_rules[rules] = whole, OfferedTools(tools, preamble)
+        return self._by_rules[rules][1]
 
-    async def kit(self, *, strict: bool = False) -> OfferedTools:
+    async def offered(self, *, strict: bool = False) -> OfferedTools:
         """Two tools with one name are an error if `strict`. Later, with runs under way, the first wins."""
         if not self._catalogs:
-            return self._kit
+            return self._offered
         offers = await asyncio.gather(*(catalog() for catalog in self._catalogs))
         if any(map(operator.is_not, offers, self._offers)):
-            tools = dict(self._agent.tools)
+            tools = dict(self.agent.tools)
             for tool in (tool for offer in offers for tool in offer):
                 if tools.setdefault(tool.name, tool) is not tool:
-                    clash = f"The agent {self._agent.name} has two tools named {tool.name!r}. Rename one."
+                    clash = f"The agent {self.agent.name} has two tools named {tool.name!r}. Rename one."
                     if strict:
                         raise ConfigError(clash)
                     log.warning("%s", clash)
-            self._offers, self._kit = offers, OfferedTools(tools, self._agent.preamble_with(tools.values()))
-        return self._kit
+            self._offers, self._offered = (
+                offers,
+                OfferedTools(tools, self.agent.preamble_with(tools.values())),
+            )
+        return self._offered
 
 
 @contextlib.contextmanager

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from rondel.common.errors import NotFound
+from rondel.core.entries import Entry, ModelRequested
 from rondel.core.files import File
-from rondel.core.journal import Entry
+from rondel.core.history import History
 from rondel.core.messages import Message, Preamble, Said, without_images
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
 from rondel.store.database import Database
-from rondel.store.journals import journal
+from rondel.store.journals import history, journal
 from rondel.store.journals.journal import RunRef
-from rondel.turn import session
-from rondel.turn.session import History
 
 Json = dict[str, Any]
 
@@ -27,7 +26,7 @@ class _Recorder:
         self.sizes: list[int] = []
         self.messages: list[Message] = []
 
-    def draft(self, pin: Preamble, *, sees: bool) -> "_Recorder":
+    def draft(self, preamble: Preamble, *, sees: bool) -> "_Recorder":
         self.sees = sees
         return self
 
@@ -44,32 +43,29 @@ async def prompt(db: Database, run: RunRef, seq: int) -> Json:
 async def prompts(db: Database, run: RunRef) -> list[Json]:
     """Every request of the ring, in order."""
     entries = await db.read(journal.read, run)
-    return [await _rebuilt(db, run, entries, one.seq) for one in entries if one.type == "model.requested"]
+    return [await _rebuilt(db, run, entries, one.seq) for one in entries if isinstance(one, ModelRequested)]
 
 
 async def _rebuilt(db: Database, run: RunRef, entries: Sequence[Entry], seq: int) -> Json:
-    before = [entry for entry in entries if entry.seq <= seq]
-    if not before or (before[-1].seq, before[-1].type) != (seq, "model.requested"):
+    state = await asyncio.to_thread(RunState.fold, run.identity, [one for one in entries if one.seq <= seq])
+    if not state.request or state.request.seq != seq:
         raise NotFound(f"The run {run.identity.id} has no model request at {seq}.")
-    state = await asyncio.to_thread(RunState.fold, run.identity, before)
-    assert state.pin is not None
-    pin = await db.read(journal.read_preamble, run, state.pin)
-    earlier = await session.load(db, run, state, state.turns)
-    return await asyncio.to_thread(_request, pin, state, earlier, before[-1])
+    earlier = await db.read(history.read, run, state, state.shown.turns)
+    return await asyncio.to_thread(_request, state, earlier, state.request)
 
 
-def _request(pin: Preamble, state: RunState, earlier: History, request: Entry) -> Json:
-    recorder, asked = _Recorder(), request.data
-    Context(pin, state, earlier).draft(asked.get("place", 0), cast(Endpoint, recorder))
-    gone = len(earlier.turns) < len(state.turns) or bool(state.summary and not earlier.summary)
+def _request(state: RunState, earlier: History, request: ModelRequested) -> Json:
+    recorder, context = _Recorder(), Context(state, earlier)
+    context.draft(request.place, cast(Endpoint, recorder))
+    gone = len(earlier.turns) < len(state.shown.turns) or bool(state.shown.summary and not earlier.summary)
     return {
         "seq": request.seq,
-        "model": asked["model"],
-        "max_output_tokens": asked["tokens"][1],
-        "tools_off": asked.get("tools_off", False),
+        "model": request.model,
+        "max_output_tokens": request.tokens.output,
+        "tools_off": request.tools_off,
         # False where text has been erased since, so that this is no longer all that was sent.
         "exact": not gone and all(turn.input is not None for turn in (state, *earlier.turns.values())),
-        **pin.to_json(),
+        **context.preamble.to_json(),
         "messages": [one for message in recorder.messages for one in _messages(message)],
     }
 

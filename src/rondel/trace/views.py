@@ -1,25 +1,23 @@
-"""A run and its entries as users see them. Every way out passes through here, and so through the guard."""
+"""A run as users see it. Every way out passes through a `Viewer`, and so through the guard."""
 
-from collections.abc import Iterable, Iterator
+import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
 from pydantic import ValidationError
 
-from rondel.common.clock import iso
 from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval
 from rondel.core.files import Change
-from rondel.core.journal import Entry, Identity
-from rondel.core.run import Citation, Event, Run
+from rondel.core.run import Citation, Run
 from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
 from rondel.settings.server import Role as Role
 from rondel.settings.tools.schema import explain
-from rondel.tools.results import describe_error, in_part
+from rondel.tools.results import describe_error
 from rondel.turn.guard_out import rules_for, typed_in
 
 T = TypeVar("T")
@@ -76,10 +74,12 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
 
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
-        state = replace(state, input=None, output=None, error=None, citations=(), changes={}, asked={})
+        state = copy.copy(state)
+        state.input = state.output = state.error = None
+        state.citations, state.changes, state.waits = (), {}, {}
     who = state.identity
     output, misfit = _typed_output(state, viewer)
-    asked = [] if state.ended else state.asked.values()
+    asked = [] if state.ended else state.waits.values()
     return Run(
         id=who.id,
         agent=who.agent,
@@ -123,71 +123,3 @@ def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
 def _citation(citation: Citation, viewer: Viewer) -> Citation:
     hidden = viewer.role == "user" and citation.kind == "tool"
     return replace(citation, text="" if hidden else viewer.guarded(citation.text))
-
-
-def events_of(identity: Identity, entries: Iterable[Entry], viewer: Viewer) -> Iterator[Event]:
-    state = RunState(identity)
-    for entry in entries:
-        state.apply(entry)
-        yield event_of(entry, state, viewer)
-
-
-def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
-    """`state` is the fold up to and including this entry."""
-    data, run = {"at": iso(entry.at), **entry.data}, None
-    match entry.type:
-        case "leg.started" | "leg.finished":
-            leg = state.leg(entry.data["leg"])
-            data |= {
-                "tool": viewer.guarded(leg.call.name[:100]),
-                "arguments": viewer.guarded(leg.arguments, state),
-            }
-        case "model.replied":
-            reply = state.passes[-1].reply
-            tools = viewer.guarded([call.name[:100] for call in reply.calls])
-            data |= {"model": reply.model, "pass": len(state.passes), "tools": tools}
-        case "approval.requested":
-            approval = approval_of(Approval.of(state.identity, entry), viewer, state).to_json()
-            data |= {
-                "approval": approval,
-                "arguments": approval["arguments"],
-                "expires_at": approval["expires_at"],
-            }
-        case "approval.decided":
-            data["decided_at"] = iso(data["decided_at"])
-        case "run.waiting":
-            run = run_of(state, viewer)
-            run.approvals[:] = [one for one in run.approvals if one.id in data["approvals"]]
-        case "run.ended":
-            run = run_of(state, viewer)
-    if viewer.role != "user":
-        data |= viewer.guarded(_workings(entry, state, whole=viewer.role == "admin"), state)
-    return Event(entry.type, entry.seq, state.identity.id, data=data, run=run)
-
-
-def _workings(entry: Entry, state: RunState, *, whole: bool) -> dict[str, Any]:
-    body = entry.body or {}
-    match entry.type:
-        case "leg.finished":
-            leg = state.leg(entry.data["leg"])
-            return {"result": leg.text if whole else in_part(leg.text, leg.shown)}
-        case "model.replied" if whole:
-            return {"said": state.passes[-1].reply.text}
-        case "model.failed" | "answer.rejected":
-            return {"error": body.get("message", body.get("problem"))}
-        case "aside.requested" | "aside.replied" if whole:
-            return {"said": body.get("text")}
-        case "aside.failed":
-            return {"error": body.get("text")}
-        case "turn.packed":
-            told = {
-                "query": body.get("query"),
-                "sources": body.get("items", {}),
-                "errors": body.get("errors", {}),
-            }
-            return told | ({"pack": body.get("text")} if whole else {})
-        case "thread.summarised":
-            return {"summary": body.get("text")}
-        case "approval.decided" | "write_back.applied" | "write_back.failed":
-            return body
-    return {}

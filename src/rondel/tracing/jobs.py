@@ -3,9 +3,10 @@
 import asyncio
 import functools
 
+from rondel.core.entries import LegStarted, RunStarted
+from rondel.deployment.resources import Deployment
 from rondel.learning import jobs as learning
-from rondel.ring.crew import Crew
-from rondel.scheduler.jobs import Kind
+from rondel.scheduler.jobs import JobKind
 from rondel.settings.otel import Otel
 from rondel.store.database import Database
 from rondel.store.journals import journal, runs
@@ -21,15 +22,17 @@ _POLL_SECONDS = 0.1
 _LATER_SECONDS = 5
 
 
-async def _trace(db: Database, job: Job, crew: Crew) -> None:
+async def _trace(db: Database, job: Job, deployment: Deployment) -> None:
     """A job's subject is the last entry whose spans have been sent."""
-    if crew.otel is None:  # It was switched off meanwhile.
+    if deployment.otel is None:  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
     # Asked before the journal is read, so that nothing can be written between the two unnoticed.
     more = await db.read(jobs.at_work, job.run, learning.KINDS)
-    run = await db.read(_recorded, job.run, crew)
+    run = await db.read(_recorded, job.run, deployment)
     # A receiver that hangs must not take up the threads that the rest of the runtime shares.
-    sampled = await crew.executor.threads.run(functools.partial(_send, run, crew.otel, int(job.subject or 0)))
+    sampled = await deployment.executor.threads.run(
+        functools.partial(_send, run, deployment.otel, int(job.subject or 0))
+    )
 
     def finish(tx: Transaction) -> None:
         jobs.finish(tx, job)
@@ -39,25 +42,21 @@ async def _trace(db: Database, job: Job, crew: Crew) -> None:
     await db.write(finish)
 
 
-async def _trace_rest(db: Database, job: Job, crew: Crew) -> None:
+async def _trace_rest(db: Database, job: Job, deployment: Deployment) -> None:
     # Held while they work, so that a process which exits once it is idle sends these spans too.
     while any(working := await db.read(jobs.at_work, job.run, learning.KINDS)):
         await asyncio.sleep(_POLL_SECONDS)
-    await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, crew))
+    await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, deployment))
 
 
-def _recorded(tx: Transaction, run: RunRef, crew: Crew) -> Recorded:
+def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> Recorded:
     entries = journal.read(tx, run)
-    pins = [
-        journal.read_preamble(tx, run, entry.data["pin"]) for entry in entries if entry.type == "run.started"
-    ]
-    ids = {entry.data["child"] for entry in entries if entry.type == "leg.started" and "child" in entry.data}
-    children = {id: _recorded(tx, child, crew) for id in ids if (child := runs.child(tx, run, id))}
-    own = crew.others.get(run.identity.agent)
-    viewer = Viewer(own.agent if own else None, "service", crew.secrets)
-    return Recorded(
-        run.identity, entries, {tool["name"] for pin in pins for tool in pin.tools}, viewer, children
-    )
+    started = [entry.preamble for entry in entries if isinstance(entry, RunStarted)]
+    tools = {tool["name"] for hash in started for tool in journal.read_preamble(tx, run, hash).tools}
+    ids = {entry.child for entry in entries if isinstance(entry, LegStarted) and entry.child}
+    children = {id: _recorded(tx, child, deployment) for id in ids if (child := runs.child(tx, run, id))}
+    viewer = Viewer(deployment.agents.get(run.identity.agent), "service", deployment.secrets)
+    return Recorded(run.identity, entries, tools, viewer, children)
 
 
 def _send(run: Recorded, otel: Otel, after: int) -> bool:
@@ -69,4 +68,7 @@ def _send(run: Recorded, otel: Otel, after: int) -> bool:
     return True
 
 
-KINDS = {"trace": Kind(_trace, slots=8, waits=_WAITS), "trace_rest": Kind(_trace_rest, slots=8, waits=_WAITS)}
+KINDS = {
+    "trace": JobKind(_trace, slots=8, waits=_WAITS),
+    "trace_rest": JobKind(_trace_rest, slots=8, waits=_WAITS),
+}

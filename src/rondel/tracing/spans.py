@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from rondel.common import jsontext
 from rondel.common.ids import digest
-from rondel.core.journal import Entry, Identity
+from rondel.core import entries as e
+from rondel.core.entries import Entry, Identity
 from rondel.core.money import Tokens, usd_to_json
 from rondel.core.state import RunState
 from rondel.settings.otel import Otel
@@ -14,7 +15,6 @@ from rondel.trace.views import Viewer
 from rondel.tracing import genai as genai
 
 _CONTENT_CHARS = 20_000
-_MOMENTS = ("run.started", "run.waiting", "run.released", "run.resumed", "context.shed", "answer.rejected")
 _SEARCHES = {"personal": "memory", "general": "knowledge"}
 _NO_ERROR = ("ok", "denied", "skipped")
 
@@ -41,7 +41,7 @@ class Span(NamedTuple):
 
 def trace_of(run: Recorded, otel: Otel) -> tuple[int, int | None] | None:
     """The trace's id and the caller's span. None if the run is not sampled."""
-    if traceparent := run.entries[0].data.get("traceparent"):
+    if isinstance(queued := run.entries[0], e.RunQueued) and (traceparent := queued.traceparent):
         _, trace, parent, flags = (int(part, 16) for part in traceparent.split("-"))
         return (trace, parent) if flags & 1 else None
     trace = int(digest("trace", run.identity.id), 16)
@@ -58,36 +58,56 @@ class _Reader:
     def __init__(self, run: Recorded, parent: int | None, otel: Otel) -> None:
         self._run, self._parent, self._otel = run, parent, otel
         self._state = RunState(run.identity)
-        self._begun: dict[str, Entry] = {}  # By key, the entry that began a span.
+        self._requests: dict[str, e.Reserved] = {}  # The ring's, and the small model's by key.
+        self._legs: dict[str, e.LegStarted] = {}  # The first start of each.
         self._starts: Counter[str] = Counter()
-        self._approvals: dict[str, Entry] = {}
+        self._approvals: dict[str, e.ApprovalRequested] = {}
         self._moments: list[tuple[str, float]] = []
 
     def read(self, entry: Entry) -> Iterator[Span]:
         self._state.apply(entry)
-        data = entry.data
-        if entry.type in _MOMENTS:
-            self._moments.append((entry.type, entry.at))
-        match entry.type:
-            case "model.requested" | "aside.requested":
-                self._begun[data.get("key", "ring")] = entry
-            case "model.replied" | "model.failed" | "aside.replied" | "aside.failed":
-                if request := self._begun.pop(data.get("key", "ring"), None):
+        match entry:
+            case e.ModelRequested() | e.SmallModelRequested():
+                self._requests[getattr(entry, "key", "ring")] = entry
+            case e.ModelReplied() | e.ModelFailed() | e.SmallModelReplied() | e.SmallModelFailed():
+                if request := self._requests.pop(getattr(entry, "key", "ring"), None):
                     yield self._call(request, entry)
-            case "turn.packed":
-                yield from (self._search(entry, stage) for stage in _SEARCHES if stage in data["seconds"])
-            case "approval.requested" if "via" not in data:
-                self._approvals[data["approval"]] = entry
-            case "approval.decided" if "via" not in data:
-                yield self._wait(self._approvals.pop(data["approval"]), data["decided_at"], data["decision"])
-            case "leg.started":
-                self._begun.setdefault(data["leg"], entry)
-                self._starts[data["leg"]] += 1
-            case "leg.finished":
-                yield from self._leg(self._begun.pop(data["leg"], entry), entry)
-            case "run.ended":
+            case e.TurnPacked():
+                yield from (self._search(entry, stage) for stage in _SEARCHES if stage in entry.seconds)
+            case e.ApprovalRequested():
+                if not entry.via:
+                    self._approvals[entry.approval] = entry
+            case e.ApprovalDecided():
+                if not entry.via:
+                    yield self._wait(self._approvals.pop(entry.approval), entry.decided_at, entry.decision)
+            case e.LegStarted():
+                self._legs.setdefault(entry.leg, entry)
+                self._starts[entry.leg] += 1
+            case e.LegFinished():
+                yield from self._leg(self._legs.pop(entry.leg, None), entry)
+            case e.RunEnded():
                 yield from (self._wait(asked, entry.at, "closed") for asked in self._approvals.values())
                 yield self._whole(entry)
+            case (
+                e.RunStarted()
+                | e.RunWaiting()
+                | e.RunReleased()
+                | e.RunResumed()
+                | e.ContextShed()
+                | e.AnswerRejected()
+            ):
+                self._moments.append((entry.type, entry.at))
+            case (
+                e.RunQueued()
+                | e.GuardFlagged()
+                | e.WriteBackApplied()
+                | e.WriteBackFailed()
+                | e.ThreadSummarised()
+                | e.Unknown()
+            ):
+                pass
+            case _:
+                assert_never(entry)
 
     def _id(self, *place: object) -> int:
         return int(digest("span", self._run.identity.id, *place)[:16], 16) or 1
@@ -122,7 +142,7 @@ class _Reader:
         return guarded if len(whole) <= _CONTENT_CHARS else f"{whole[:_CONTENT_CHARS]}…"
 
     def _has_content(self, entry: Entry) -> bool:
-        return self._otel.content and entry.body is not None
+        return self._otel.content and not entry.erased
 
     def _tool(self, name: str) -> str:
         return name if name in self._run.tools else "unknown"
@@ -150,34 +170,46 @@ class _Reader:
         span = self._span("run", name, state.created_at, ended.at, attributes)
         return span._replace(parent=self._parent, error=self._shown(state.error), events=self._moments)
 
-    def _call(self, request: Entry, ending: Entry) -> Span:
-        asked, data, body = request.data, ending.data, ending.body or {}
-        failed, is_aside = ending.type.endswith("failed"), "key" in asked
-        reason = genai.finish_reason(data.get("stop", "end"), data.get("legs", 0))
-        attributes = {
+    def _call(self, request: e.Reserved, ending: e.Settled) -> Span:
+        small = request if isinstance(request, e.SmallModelRequested) else None
+        failed = isinstance(ending, e.ModelFailed | e.SmallModelFailed)
+        attributes: dict[str, Any] = {
             genai.OPERATION: genai.CHAT,
-            **genai.model(asked["model"]),
+            **genai.model(request.model),
             # What was only reserved is no count of tokens.
-            **({} if data.get("estimated") else genai.usage(Tokens(*data["tokens"]))),
-            genai.MAX_TOKENS: asked["tokens"][1],
-            genai.FINISH_REASONS: None if failed else [reason],
-            genai.ERROR: str(data.get("status") or data.get("fault", "failed")) if failed else None,
-            "rondel.purpose": asked.get("purpose", "ring"),
-            "rondel.pass": None if is_aside else len(self._state.passes) + failed,
-            "rondel.first_token_seconds": data.get("first_token"),
-            "rondel.usd": data["usd"],
-            "rondel.estimated": data.get("estimated"),
+            **({} if ending.estimated else genai.usage(ending.tokens)),
+            genai.MAX_TOKENS: request.tokens.output,
+            "rondel.purpose": small.purpose if small else "ring",
+            "rondel.pass": None if small else len(self._state.passes) + failed,
+            "rondel.usd": usd_to_json(ending.usd),
+            "rondel.estimated": ending.estimated or None,
         }
-        if self._has_content(ending) and not failed:
-            if is_aside:
-                attributes[genai.INPUT] = genai.said("user", self._parts((request.body or {}).get("text")))
-                attributes[genai.OUTPUT] = genai.answered(self._parts(body.get("text")), reason)
-            else:
-                attributes |= {genai.INPUT: self._tail(), genai.OUTPUT: genai.answered(self._reply(), reason)}
-        name = f"{genai.CHAT} {attributes[genai.MODEL]}"
-        error = self._shown(body.get("message", body.get("text"))) if failed else None
-        span = self._span(request.seq, name, request.at, ending.at, attributes)
-        return span._replace(is_client=True, error=error)
+        error = None
+        match ending:
+            case e.ModelReplied():
+                reason = genai.finish_reason(ending.stop, ending.legs)
+                attributes |= {
+                    genai.FINISH_REASONS: [reason],
+                    "rondel.first_token_seconds": ending.first_token,
+                }
+                if self._has_content(ending):
+                    attributes |= {
+                        genai.INPUT: self._tail(),
+                        genai.OUTPUT: genai.answered(self._reply(), reason),
+                    }
+            case e.SmallModelReplied() if small:
+                attributes[genai.FINISH_REASONS] = [reason := genai.finish_reason()]
+                if self._has_content(ending):
+                    attributes[genai.INPUT] = genai.said("user", self._parts(small.text))
+                    attributes[genai.OUTPUT] = genai.answered(self._parts(ending.text), reason)
+            case e.ModelFailed():
+                attributes[genai.ERROR], error = str(ending.status or ending.fault), ending.message
+            case e.SmallModelFailed():
+                attributes[genai.ERROR], error = "failed", ending.text
+        span = self._span(
+            request.seq, f"{genai.CHAT} {attributes[genai.MODEL]}", request.at, ending.at, attributes
+        )
+        return span._replace(is_client=True, error=self._shown(error))
 
     def _tail(self) -> str:
         """What the latest request added to the one before, so that a trace grows as its journal does."""
@@ -196,41 +228,39 @@ class _Reader:
             for leg in latest.legs
         ]
 
-    def _search(self, packed: Entry, stage: str) -> Span:
-        data, body, source = packed.data, packed.body or {}, _SEARCHES[stage]
-        seconds = data["seconds"]
+    def _search(self, packed: e.TurnPacked, stage: str) -> Span:
+        source, seconds = _SEARCHES[stage], packed.seconds
         # The two searches start together, and the pack is made when both are back.
         start = packed.at - seconds.get("pack", 0) - max(seconds.get(one, 0) for one in _SEARCHES)
-        found = {marker: item for marker, item in data["items"].items() if item["kind"] == source}
+        found = {marker: item for marker, item in packed.items.items() if item["kind"] == source}
         attributes = {
             genai.OPERATION: genai.RETRIEVAL,
             genai.DATA_SOURCE: source,
-            genai.ERROR: "failed" if stage in data["failed"] else None,
+            genai.ERROR: "failed" if stage in packed.failed else None,
             "rondel.retrieval.packed": len(found),
         }
         if self._has_content(packed):
             documents = [
-                {"id": item["id"], "score": item["score"], "content": self._shown(body["items"][at]["text"])}
+                {"id": item["id"], "score": item["score"], "content": self._shown(packed.sources[at]["text"])}
                 for at, item in found.items()
             ]
-            attributes[genai.QUERY] = self._shown(body["query"] or self._state.input)
+            attributes[genai.QUERY] = self._shown(packed.query or self._state.input)
             attributes[genai.DOCUMENTS] = jsontext.dumps(documents)
         span = self._span(stage, f"{genai.RETRIEVAL} {source}", start, start + seconds[stage], attributes)
-        return span._replace(error=self._shown(body.get("errors", {}).get(stage)))
+        return span._replace(error=self._shown(packed.errors.get(stage)))
 
-    def _wait(self, asked: Entry, until: float, decision: str) -> Span:
-        data = asked.data
+    def _wait(self, asked: e.ApprovalRequested, until: float, decision: str) -> Span:
         attributes = {
-            genai.TOOL: data["tool"],
-            genai.TOOL_CALL: data["leg"],
-            "rondel.approval.id": data["approval"],
+            genai.TOOL: asked.tool,
+            genai.TOOL_CALL: asked.leg,
+            "rondel.approval.id": asked.approval,
             "rondel.approval.decision": decision,
         }
-        return self._span(asked.seq, f"approval {data['tool']}", asked.at, until, attributes)
+        return self._span(asked.seq, f"approval {asked.tool}", asked.at, until, attributes)
 
-    def _leg(self, started: Entry, finished: Entry) -> Iterator[Span]:
-        leg = self._state.leg(finished.data["leg"])
-        tool, failed = started.data.get("tool") or self._tool(leg.call.name), leg.outcome not in _NO_ERROR
+    def _leg(self, started: e.LegStarted | None, finished: e.LegFinished) -> Iterator[Span]:
+        leg = self._state.legs[finished.leg]
+        tool, failed = started.tool if started else self._tool(leg.call.name), leg.outcome not in _NO_ERROR
         attributes = {
             genai.OPERATION: genai.EXECUTE_TOOL,
             genai.TOOL: tool,
@@ -243,7 +273,9 @@ class _Reader:
         if self._has_content(finished):
             attributes[genai.ARGUMENTS] = jsontext.dumps(self._arguments(leg.arguments))
             attributes[genai.RESULT] = self._shown(leg.text)
-        span = self._span(leg.id, f"{genai.EXECUTE_TOOL} {tool}", started.at, finished.at, attributes)
+        span = self._span(
+            leg.id, f"{genai.EXECUTE_TOOL} {tool}", (started or finished).at, finished.at, attributes
+        )
         yield span._replace(error=self._shown(leg.text) if failed else None)
         if child := self._run.children.get(leg.child or ""):
             yield from spans_of(child, span.id, self._otel)

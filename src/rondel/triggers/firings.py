@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.common.errors import ConfigError, Conflict, RondelError, ThreadFull
-from rondel.core.journal import Entry, Identity
+from rondel.core.entries import Identity, RunQueued
 from rondel.store.journals import runs
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger
@@ -15,7 +15,7 @@ SHOWN_CHARS = 1_000
 class Firing(NamedTuple):
     key: str
     at: float
-    message: tuple[Identity, Entry] | RondelError
+    message: tuple[Identity, RunQueued] | RondelError
     text: str = ""  # Kept if it becomes no run.
     user: str | None = None
 
@@ -26,7 +26,7 @@ class Fired(NamedTuple):
     error: RondelError | None = None
 
 
-def submit(tx: Transaction, who: Identity, queued: Entry, key: str | None = None) -> str | RondelError:
+def submit(tx: Transaction, who: Identity, queued: RunQueued, key: str | None = None) -> str | RondelError:
     """The run's id, or a refusal that has left the rest of the transaction as it was."""
     outcome: str | RondelError
     tx.execute("SAVEPOINT submission")

@@ -7,7 +7,7 @@ from rondel import reading
 from rondel.common import checks, jsontext
 from rondel.common.clock import iso
 from rondel.common.errors import ConfigError, RondelError, nearest
-from rondel.core.journal import Entry, Identity
+from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
 from rondel.store.transaction import Transaction, escape, unescape
 from rondel.triggers import firings
@@ -85,7 +85,7 @@ def take(tx: Transaction, agents: Sequence[str]) -> Taken:
     return Taken(started, marked + _mark_unserved(tx, agents))
 
 
-def _message(agent: str, row: Sequence[Any], now: float) -> tuple[Identity, Entry, str | None]:
+def _message(agent: str, row: Sequence[Any], now: float) -> tuple[Identity, RunQueued, str | None]:
     input, context, tenant, user, thread, key, delay, created_at = row
     who = submission.identity(
         agent, user=_name("user", user), tenant=_name("tenant", tenant), thread=_name("thread", thread)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, nearest
-from rondel.core.journal import Entry, Identity
+from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
 from rondel.settings import signing
 from rondel.settings.agent import AgentSettings
@@ -116,7 +116,7 @@ class Trigger:
     def user_of(self, variables: Mapping[str, Any]) -> str | None:
         return submission.name("user", self._user.render(variables).strip()) if self._user else None
 
-    def message(self, variables: Mapping[str, Any]) -> tuple[Identity, Entry]:
+    def message(self, variables: Mapping[str, Any]) -> tuple[Identity, RunQueued]:
         """The run for a tick or an event. Blocks, and raises ConfigError where there can be none."""
         thread = self._thread.render(variables).strip() if self._thread else ""
         who = submission.identity(

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rondel.core.ending import End
+from rondel.core.journal import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of
 from rondel.settings.agent import AgentSettings

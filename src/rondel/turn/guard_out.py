@@ -6,12 +6,14 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.secrets import Secrets
+from rondel.core.history import History
+from rondel.core.legs import Leg
 from rondel.core.messages import Preamble
-from rondel.core.state import Leg, RunState
+from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
 from rondel.guard.links import Links
 from rondel.guard.outgoing import Guard, OutputRules, without_markers
-from rondel.turn.session import History, answer_of
+from rondel.turn.session import answer_of
 
 _EXCERPT_CHARS = 500
 
@@ -27,7 +29,7 @@ class _Markers:
     @functools.cached_property
     def _all(self) -> set[str]:
         state = self._state
-        return {*(state.packed.data["items"] if state.packed else ()), *state.marked_legs()}
+        return {*(state.packed.items if state.packed else ()), *state.marked_legs()}
 
     def __contains__(self, marker: object) -> bool:
         return marker in self._all
@@ -58,10 +60,11 @@ def typed_in(turn: RunState) -> Iterator[str]:
 
 def _read_in(turn: RunState) -> Iterator[str]:
     yield from (message["content"] for message in turn.given_history if message["role"] != "user")
-    yield turn.pack_text
-    if turn.packed and turn.packed.body:  # As they were before the pack changed their brackets.
-        yield from (item["text"] for item in turn.packed.body.get("items", {}).values())
-    for leg in (leg for one in turn.passes for leg in one.legs):
+    if turn.packed:
+        yield turn.packed.text
+        # As they were before the pack changed their brackets.
+        yield from (item["text"] for item in turn.packed.sources.values())
+    for leg in turn.legs.values():
         if leg.edited is not None:
             yield jsontext.dumps(leg.edited)
         yield leg.text if leg.outcome == "ok" and not leg.child else _without_echoes(leg)
@@ -98,6 +101,6 @@ def citations(state: RunState, cited: list[str], instructions: str, secrets: Sec
 def _source(state: RunState, marker: str) -> dict[str, Any]:
     if leg := state.marked_legs().get(marker):
         return {"kind": "tool", "id": leg.id, "source": leg.call.name, "text": leg.text}
-    assert state.packed and state.packed.body
-    chosen = state.packed.data["items"][marker]
-    return {"kind": chosen["kind"], "id": chosen["id"], **state.packed.body["items"][marker]}
+    assert state.packed
+    chosen = state.packed.items[marker]
+    return {"kind": chosen["kind"], "id": chosen["id"], **state.packed.sources[marker]}

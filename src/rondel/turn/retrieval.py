@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from rondel.core.journal import Identity
+from rondel.core.entries import Identity
 from rondel.settings.agent import AgentSettings
+from rondel.settings.tenant import Tenant
 from rondel.turn.pack import Item
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ class Sources(NamedTuple):
     library: "Library | None"
     tones: Mapping[str, str]
     knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
+
+    def of(self, agent: AgentSettings, tenant: Tenant) -> "Sources":
+        knowledge = [one.name for one in (*agent.knowledge, *tenant.knowledge)]
+        return Sources(self.memory, self.library, {**self.tones, **tenant.tones}, knowledge)
 
 
 async def personal(

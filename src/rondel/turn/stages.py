@@ -2,28 +2,30 @@
 
 1 guard in   guard_in.py      4 personal retrieval   retrieval.py     7 the ring     ring/driver.py
 2 session    session.py       5 general retrieval    retrieval.py     8 guard out    guard_out.py
-3 rewrite    rewrite.py       6 pack                 pack.py          9 write-back   write_back.py
+3 rewrite    rewrite.py       6 pack                 pack.py          9 write-back   learning/
 """
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from rondel.breaker.small_model import SmallModel
+from rondel.core.entries import TurnPacked
+from rondel.core.history import History
+from rondel.core.journal import Journal
 from rondel.core.question import Unanswered
+from rondel.core.state import RunState
 from rondel.guard.incoming import suspicious
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals.writer import Journal
 from rondel.tools.results import describe_error
 from rondel.turn import retrieval, session
 from rondel.turn.pack import Item, Pack, pack
 from rondel.turn.retrieval import Sources
 from rondel.turn.rewrite import rewrite
-from rondel.turn.session import History
 
 log = logging.getLogger("rondel")
 
@@ -33,11 +35,8 @@ REWRITE_SECONDS = 5
 _RETRIEVAL_SECONDS = 30
 
 
-def has_stages(journal: Journal, agent: AgentSettings, sources: Sources) -> bool:
-    wanted = (
-        agent.memory or sources.knowledge or agent.model_by_segment or sources.tones or journal.claim.crowded
-    )
-    return bool(wanted) and journal.state.packed is None and not journal.state.passes
+def has_stages(agent: AgentSettings, sources: Sources) -> bool:
+    return bool(agent.memory or sources.knowledge or agent.model_by_segment or sources.tones)
 
 
 class Stages:
@@ -49,18 +48,22 @@ class Stages:
         self._errors: dict[str, str] = {}
         self._flags: list[str] = []
 
-    async def run(self, earlier: History) -> None:
-        agent, journal = self._agent, self._journal
+    async def run(
+        self,
+        earlier: History,
+        learned: Callable[[], Awaitable[bool]],
+        waiting: Callable[[], Awaitable[list[RunState]]],
+    ) -> None:
+        """`learned` waits for the person's write-backs, and `waiting` gives the thread's runs that wait."""
+        agent = self._agent
         with self._timed("session"):  # Stage 2
-            if self._memory and not await session.write_back_is_done(
-                journal.db, self._who, agent.memory_wait
-            ):
+            if self._memory and not await learned():
                 self._flags.append("stale_memory")
             profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
-            pending = await session.pending(journal.db, journal.claim.run) if journal.claim.crowded else []
+            pending = session.pending(await waiting())
 
         query = self._state.input or ""
-        if (remembers or self._sources.knowledge) and (exchanges := earlier.exchanges(self._state)):
+        if (remembers or self._sources.knowledge) and (exchanges := session.exchanges(earlier, self._state)):
             with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
                 if self._memory and self._who.user and remembers:
                     self._memory.expect(self._who.tenant, self._who.user)
@@ -134,24 +137,22 @@ class Stages:
     def _record(self, made: Pack, query: str, tier: str | None) -> None:
         flags = self._flags + ["degraded"] * bool(self._errors)
         flags += ["injection"] * any(suspicious(item.text) for item in made.registry.values())
-        data: dict[str, Any] = {
-            "items": {marker: _choice(item) for marker, item in made.registry.items()},
-            "left_out": [_choice(item) for item in made.left_out],
-            "seconds": self._seconds,
-            "failed": list(self._errors),
-            "tier": tier,
-            "flags": flags,
-        }
-        body = {
-            "text": self._ask.secrets.redact(made.text),
-            "query": None if query == self._state.input else query,
-            "items": {
-                marker: {"text": self._ask.secrets.redact(item.text), "source": item.source}
-                for marker, item in made.registry.items()
+        redact = self._ask.secrets.redact
+        packed = TurnPacked(
+            items={marker: _choice(item) for marker, item in made.registry.items()},
+            left_out=[_choice(item) for item in made.left_out],
+            seconds=self._seconds,
+            failed=list(self._errors),
+            tier=tier,
+            flags=flags,
+            text=redact(made.text),
+            query=None if query == self._state.input else query,
+            sources={
+                at: {"text": redact(item.text), "source": item.source} for at, item in made.registry.items()
             },
-            "errors": self._errors,
-        }
-        self._journal.add("turn.packed", data, body)
+            errors=self._errors,
+        )
+        self._journal.add(packed)
 
 
 def _choice(item: Item) -> dict[str, Any]:

@@ -28,7 +28,7 @@ async def test_a_models_concurrency_is_kept_and_the_other_runs_stay_in_the_queue
     limited, other = Agent("a", model=provider.model(concurrency=2)), Agent("b", model=fallback.model())
     async with Runtime([limited, other], db=":memory:") as rondel:
         await asyncio.gather(*(rondel.submit(limited, "Hi") for _ in range(9)))
-        await until(lambda: len(provider.requests) == 2 and len(rondel._work.worker._held) == 4)
+        await until(lambda: len(provider.requests) == 2 and len(rondel._work.scheduler._held) == 4)
         assert (await rondel.run(other, "Hi")).output == "Free."
         assert await statuses(rondel) == ["done", *["queued"] * 5, *["running"] * 4]
         assert len(provider.requests) == 2

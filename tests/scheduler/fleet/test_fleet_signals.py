@@ -43,7 +43,7 @@ async def fleet(agent, db):
         Runtime([agent], db=db, drain_seconds=0) as worker,
         Runtime([agent], db=db, worker=False) as api,
     ):
-        await until(lambda: worker._feed._relay._link._joined and worker._work.worker._announced)
+        await until(lambda: worker._feed._relay._link._joined and worker._work.scheduler._announced)
         yield worker, api
 
 
@@ -155,7 +155,7 @@ async def test_an_approval_a_delay_and_an_expiry_each_wake_a_worker(provider, db
         assert shown_text(events) == "Refunded."
 
         run = await api.run(agent, "Again")
-        sql(db, "UPDATE approvals SET expires_at = 0")
+        sql(db, "UPDATE waits SET deadline = 0")
         await api.submit(agent, "Any timer makes it look", delay=600)
         await following(api, run)[1]
         assert "expired" in (await api.get(run.id)).output

@@ -9,9 +9,10 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Runtime, StoreError
-from rondel.core.journal import Entry
+from rondel.core.budget import SpendCap
+from rondel.core.entries import ModelReplied
+from rondel.core.money import Tokens
 from rondel.intake import submission
-from rondel.settings.spend import SpendCap
 from rondel.store import address, spend
 from rondel.store.database import Database
 from rondel.store.journals import runs
@@ -261,7 +262,7 @@ async def overlapped(db, database, first, second):
 async def test_a_caps_first_total_counts_a_call_that_is_being_settled(db, opened, scope):
     database = opened()
     one, other = await database.write(new_run), await database.write(new_run)
-    reply = Entry(2, "model.replied", 0, {"tokens": [1, 1], "usd": "3"}, None)
+    reply = ModelReplied(stop="end", legs=0, parts=(), tokens=Tokens(1, 1), usd=Decimal(3))
     left, _ = await overlapped(
         db,
         database,

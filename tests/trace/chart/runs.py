@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from rondel import Agent, Budget, Runtime, ToolError, tool
-from rondel.core.journal import Entry, Identity
+from rondel.core.entries import Entry, Identity
 from rondel.store.journals import journal, runs
 from rondel.testing import ScriptedModel, call
 from rondel.trace import chart

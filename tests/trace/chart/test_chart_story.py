@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from rondel import Agent, Knowledge, NotFound, Runtime, tool
-from rondel.core.journal import Entry
+from rondel.core.encoding import decode, encode
 from rondel.testing import call
 from rondel.trace import chart as charts
 from rondel.trace.views import Viewer
@@ -148,8 +148,8 @@ def test_it_draws_at_every_entry_of_a_run_and_only_ever_adds_steps(shapes):
 def test_blanked_bodies_and_unknown_entries_change_no_step(shapes):
     for name in shapes.keys() - {"hundred passes"}:
         identity, entries = shapes[name]
-        blanked = [entry._replace(body=None) for entry in entries]
-        blanked.insert(1, Entry(2, "run.invented", entries[0].at, {"tool": 7}, {"text": "new"}))
+        blanked = [decode(*encode(entry)._replace(body=None)) for entry in entries]
+        blanked.insert(1, decode(2, "run.invented", entries[0].at, {"tool": 7}, {"text": "new"}))
         for role in ("admin", "user"):
             chart = Recorded(identity, blanked).chart(role)
             assert way(chart) == way(shapes[name].chart()), name

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from rondel.builtin.http.addresses import Hosts
 from rondel.common import checks
 from rondel.common.errors import ConfigError, ToolError, missing_extra
-from rondel.settings.tools.tool import Approval, Approver, Tool
+from rondel.core.entries import Approver
+from rondel.settings.tools.tool import Approval, Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
 if TYPE_CHECKING:

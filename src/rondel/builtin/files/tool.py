@@ -17,8 +17,9 @@ from rondel.builtin.files.text import TextFile, diff, encode, lines_of, unix
 from rondel.builtin.workspace import Workspaces, full_path, locked
 from rondel.common import checks, limits
 from rondel.common.errors import ToolError
+from rondel.core.entries import Approver
 from rondel.core.files import Change, File, Output, image_type
-from rondel.settings.tools.tool import Approval, Approver, Tool, ToolContext
+from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
 # Within what an agent shows of a result by default, so that the model gets whole lines.

@@ -18,8 +18,9 @@ from rondel.builtin.http.exchange import REDIRECTS, Response, exchange
 from rondel.common import checks, jsontext
 from rondel.common.errors import OutcomeUnknown, ToolError
 from rondel.common.secrets import Secrets
+from rondel.core.entries import Approver
 from rondel.core.files import Output
-from rondel.settings.tools.tool import Approval, Approver, Tool
+from rondel.settings.tools.tool import Approval, Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
 _MOST_REDIRECTS = 10

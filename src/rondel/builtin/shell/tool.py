@@ -16,8 +16,9 @@ from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dot
 from rondel.common import checks
 from rondel.common.errors import ConfigError, ToolError
 from rondel.common.secrets import named_as_secret
+from rondel.core.entries import Approver
 from rondel.core.files import Output
-from rondel.settings.tools.tool import Approval, Approver, Tool, ToolContext
+from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
 log = logging.getLogger("rondel")

@@ -5,7 +5,8 @@ from typing import Literal
 from fastapi import Response
 
 from rondel.common import limits
-from rondel.core.approval import Approval, ApprovalStatus
+from rondel.core.approval import Approval
+from rondel.core.entries import ApprovalStatus, Approver
 from rondel.server import shapes
 from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared
@@ -13,7 +14,6 @@ from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.service import approvals
 from rondel.service.approvals import Which
-from rondel.settings.tools.tool import Approver
 
 router = routes("approvals")
 

@@ -45,7 +45,7 @@ async def who_am_i(caller: Anyone) -> Response:
 async def list_agents(api: Shared, caller: Anyone) -> Response:
     return page(
         [
-            {"name": name, "description": agent.description, "output_schema": agent.pin.schema}
+            {"name": name, "description": agent.description, "output_schema": agent.preamble.schema}
             for name, agent in api.runtime.agents.items()
             if caller.reaches(name)
         ]

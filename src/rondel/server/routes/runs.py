@@ -12,8 +12,9 @@ from fastapi import Header, Query, Request, Response
 from rondel.common import jsontext
 from rondel.common.clock import bound
 from rondel.common.errors import NotFound
+from rondel.core.entries import Status
 from rondel.core.files import image_type
-from rondel.core.run import Event, Run, Status
+from rondel.core.run import Event, Run
 from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared, api_of

@@ -6,16 +6,15 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, Unpack, get_args, overload
+from typing import Any, Generic, ParamSpec, Self, TypedDict, Unpack, get_args, overload
 
 from typing_extensions import TypeVar
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, nearest
+from rondel.core.entries import Approver, Effect
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 
-Effect = Literal["read", "idempotent", "write"]
-Approver = Literal["staff", "user"]
 Approval = bool | Callable[..., bool | Awaitable[bool]]
 Preview = Callable[..., str | Awaitable[str]]
 

@@ -3,22 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rondel.core.ending import End, child_result, end_run
+from rondel.core.ending import child_result, end_run
+from rondel.core.entries import ApprovalRequested, Entry, RunWaiting, Settled
 from rondel.core.files import File
-from rondel.core.journal import Entry
+from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import signals, spend
-from rondel.store.journals import approvals, files, journal, queue, runs
-from rondel.store.journals.approvals import Decided
+from rondel.store.journals import files, journal, queue, runs, waits
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 
 
 class Batch(NamedTuple):
     entries: Sequence[Entry]
-    pin: Preamble | None
+    preamble: Preamble | None
     files: Mapping[str, File]
     state: RunState  # After the entries.
 
@@ -30,26 +31,25 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
         queue.lock(tx, run.top)
     journal.fence(tx, run, epoch)
     record(tx, run, batch.entries)
-    if batch.pin:
-        journal.save_preamble(tx, run, batch.pin)
+    if batch.preamble:
+        journal.save_preamble(tx, run, batch.preamble)
     if batch.files:
         files.save(tx, run, batch.files)
-    asked = [entry.data["approval"] for entry in batch.entries if entry.type == "approval.requested"]
+    asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
     for approval in asked if "announce" in state.follows else ():
         jobs.add(tx, run, "announce", subject=approval)
     # An approval has a timer, for its expiry.
     return _commit(tx, run, state) if state.ended else bool(asked)
 
 
-def wait(tx: Transaction, run: RunRef, epoch: int, asked: Sequence[str]) -> list[Decided] | Entry:
-    """The decisions if all are in. Otherwise the run now waits, and this is the entry that says so."""
+def wait(tx: Transaction, run: RunRef, epoch: int, ids: Sequence[str]) -> list[Resolved] | RunWaiting:
+    """The resolutions that the run can go on with. With none it now waits, and this entry says so."""
     queue.lock(tx, run.top)
     journal.fence(tx, run, epoch)
-    decided = approvals.decided(tx, asked)
-    if len(decided) == len(asked):
-        return decided
-    undecided = [id for id in asked if all(id != one.id for one in decided)]
-    entry = journal.add(tx, run, "run.waiting", {"approvals": undecided})
+    resolved, still_open = waits.to_take(tx, ids)
+    if resolved:
+        return resolved
+    entry = journal.add(tx, run, RunWaiting(waits=still_open))
     if run.root:
         tx.execute("UPDATE runs SET status = 'waiting' WHERE n = ?", (run.n,))
     else:
@@ -65,17 +65,24 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
     state = RunState.fold(run.identity, journal.read(tx, run))
     if state.ended:
         return state, []
-    entries = []
+    ending = Appender(state)
     for leg in state.open_legs:
         if leg.child and (child := runs.child(tx, run, leg.child)):
-            result = child_result(end(tx, child, End("cancelled"))[0])
-            data = {"leg": leg.id, "outcome": result.outcome, **result.data}
-            entries.append(state.add("leg.finished", data, {"text": result.text, **result.body}))
-    entries += end_run(state, how)
-    record(tx, run, entries)
+            ending.add(child_result(leg, end(tx, child, End("cancelled"))[0]))
+    end_run(ending, how)
+    record(tx, run, ending.unwritten)
     _commit(tx, run, state)
     signals.changed(tx, run.identity.id)
-    return state, entries
+    return state, ending.unwritten
+
+
+def end_child(tx: Transaction, parent: RunRef, epoch: int, id: str) -> RunState | None:
+    """Ends the run of a sub-agent that its parent may no longer use."""
+    if (child := runs.child(tx, parent, id)) is None:
+        return None
+    queue.lock(tx, parent.top)
+    journal.fence(tx, parent, epoch)
+    return end(tx, child, End("cancelled"))[0]
 
 
 def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
@@ -83,23 +90,23 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     journal.insert(tx, run, entries)
     for entry in entries:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
-        if entry.type == "approval.requested" and "via" not in entry.data:
-            approvals.open(tx, run, entry)
-        elif entry.type in spend.SETTLING and "copied" not in entry.data:
+        if isinstance(entry, ApprovalRequested) and not entry.via:
+            waits.open(tx, run, entry.approval, "approval", entry.seq, entry.expires_at, entry.approver)
+        elif isinstance(entry, Settled) and not entry.copied:
             spend.settle(tx, run, entry)
 
 
 def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
     """Step 11: the run joins its thread's history, its jobs are added, and the thread goes on."""
-    if state.asked:
-        approvals.close(tx, run)
+    if state.waits or state.delayed:
+        waits.close(tx, run)
     # A sub-agent that was removed from its agent in mid-run was never driven to its end.
-    for leg in (leg for one in state.passes for leg in one.legs if leg.outcome == "interrupted"):
+    for leg in (leg for leg in state.legs.values() if leg.outcome == "interrupted"):
         if leg.child and (child := runs.child(tx, run, leg.child)):
             end(tx, child, End("cancelled"))
     # A message that no model could answer would fail every later turn too, so it stays out.
-    joins = bool(state.passes) or (state.status == "cancelled" and state.pin is not None)
-    first = state.turns.start if joins else 0
+    joins = bool(state.passes) or (state.status == "cancelled" and state.started)
+    first = state.shown.turns.start if joins else 0
     [(unfinished, next_turn)] = tx.execute(
         "UPDATE threads SET unfinished = unfinished - 1, next_turn = next_turn + ?, "
         "first_turn = CASE WHEN first_turn < ? THEN ? ELSE first_turn END "
@@ -117,7 +124,7 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
 
 def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     # Of a run that never started, only a worker with the agent's code knows whether it is to be delivered.
-    kinds = ["announce"] if state.pin is None and not (run.root or state.fork) else list(state.follows)
+    kinds = ["announce"] if not state.started and not (run.root or state.fork) else list(state.follows)
     if "write_back" in kinds and state.status not in ("done", "stopped"):
         kinds.remove("write_back")
     for kind in kinds:

@@ -1,24 +1,45 @@
 """A thread's history. It is no copy: it is the journals of the thread's earlier runs."""
 
 import json
+from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
+from rondel.core.entries import Identity
+from rondel.core.history import History, Summary
 from rondel.core.state import RunState
-from rondel.store.journals import journal, runs
+from rondel.store.journals import files, journal, runs
 from rondel.store.journals.journal import RunRef
-from rondel.store.transaction import Transaction, unpack
+from rondel.store.transaction import Transaction, escape, unpack
 
 _MOST_PENDING = 5
-# A later turn is shown no pack and no aside, so they are not read.
+# A later turn is shown no pack and no call of the small model, so they are not read.
 _UNREAD = "'turn.packed', 'aside.requested', 'aside.replied', 'aside.failed', 'thread.summarised'"
 
 
-class Summary(NamedTuple):
-    place: tuple[int, int]  # The run and the seq of its entry.
-    since: float  # When the oldest turn in it was sent.
-    text: str
-    covers: int = 0  # It stands for the turns before this one.
+def read(tx: Transaction, run: RunRef, state: RunState, which: range) -> History:
+    """For a run that has not started, with the thread's summary as it stands."""
+    found, shown = None, state.shown
+    if shown.summary:
+        found = summary(tx, run, shown.summary)
+    elif not state.started and which.start:
+        found = current_summary(tx, run)
+    earlier = turns(tx, run, which)
+    images = state.images_shown(earlier.values())
+    preambles = {shown.preamble: journal.read_preamble(tx, run, shown.preamble)} if shown.preamble else {}
+    return History(earlier, found, files.read(tx, run, images) if images else {}, preambles)
+
+
+def current_summary(tx: Transaction, run: RunRef) -> Summary | None:
+    """Nothing tells which of a summary's words came from a forgotten fact, so a forget voids all of it."""
+    found = summary(tx, run)
+    return found if found and found.since > forgot_at(tx, run.identity) else None
+
+
+def forgot_at(tx: Transaction, who: Identity) -> float:
+    """When this person last had something forgotten, or 0."""
+    sql = 'SELECT forgot_at FROM people WHERE tenant = ? AND "user" = ?'
+    found = tx.execute(sql, (escape(who.tenant), escape(who.user))) if who.user else None
+    return float(found[0][0]) if found else 0
 
 
 def turns(tx: Transaction, run: RunRef, which: range) -> dict[int, RunState]:
@@ -38,7 +59,7 @@ def unfolded(tx: Transaction, run: RunRef) -> range:
     return range(*tx.execute("SELECT first_turn, next_turn FROM threads WHERE n = ?", (run.thread,))[0])
 
 
-def summary(tx: Transaction, run: RunRef, place: tuple[int, int] | None = None) -> Summary | None:
+def summary(tx: Transaction, run: RunRef, place: Sequence[int] | None = None) -> Summary | None:
     """The thread's latest, or the one at `place`."""
     place = place or tx.execute("SELECT summary_run, summary_seq FROM threads WHERE n = ?", (run.thread,))[0]
     rows = tx.execute("SELECT data, body FROM journal WHERE run = ? AND seq = ? AND body IS NOT NULL", place)

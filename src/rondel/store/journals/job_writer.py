@@ -1,12 +1,14 @@
 """An ended run's journal, as a job goes on writing it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-from rondel.core.journal import Entry, EntryType
+from rondel.core.budget import SpendCap
+from rondel.core.entries import Entry
+from rondel.core.journal import Appender
 from rondel.core.state import RunState
-from rondel.settings.spend import SpendCap
 from rondel.store import spend
 from rondel.store.database import Database
 from rondel.store.journals import commit, journal, queue
@@ -17,28 +19,23 @@ from rondel.store.work.jobs import Job
 T = TypeVar("T")
 
 
-class JobJournal:
+class JobJournal(Appender):
     """Two jobs may write to one journal, so an entry gets its place only as it is stored."""
 
     def __init__(self, db: Database, job: Job, state: RunState) -> None:
-        self.state = state
+        super().__init__(state)
         self.job = job.kind
         self._db = db
         self._claim = job
-        self._unwritten: list[Entry] = []
 
     @classmethod
     async def open(cls, db: Database, job: Job) -> Self:
         return cls(db, job, RunState.fold(job.run.identity, await db.read(journal.read, job.run)))
 
-    def add(self, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None) -> Entry:
-        self._unwritten.append(entry := self.state.add(type, data, body))
-        return entry
-
     async def flush(self) -> None:
-        if entries := self._unwritten:
+        if entries := self.unwritten:
             await self._db.write(_append, self._claim, entries)
-            self._unwritten = []
+            self.unwritten = []
 
     async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
         def fenced(tx: Transaction) -> T | None:
@@ -53,13 +50,11 @@ def _append(tx: Transaction, job: Job, entries: list[Entry]) -> None:
     queue.lock(tx, job.run)
     jobs.fence(tx, job)
     last = journal.last_seq(tx, job.run)
-    commit.record(tx, job.run, [entry._replace(seq=seq) for seq, entry in enumerate(entries, last + 1)])
+    commit.record(tx, job.run, [replace(entry, seq=seq) for seq, entry in enumerate(entries, last + 1)])
 
 
-def conclude(
-    tx: Transaction, job: Job, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None
-) -> Entry:
+def conclude(tx: Transaction, job: Job, entry: Entry) -> Entry:
     """Finishes the job, and journals what came of it."""
     queue.lock(tx, job.run)
     jobs.finish(tx, job)
-    return journal.add(tx, job.run, type, data, body)
+    return journal.add(tx, job.run, entry)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.errors import RondelError
-from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.encoding import decode, encode
+from rondel.core.entries import Entry, Identity
+from rondel.core.journal import E
 from rondel.core.messages import Preamble
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
@@ -35,18 +37,16 @@ def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         f"INSERT INTO journal (run, tenant, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
         [
             (run.n, tenant, seq, type, at, _dumps(data), None if body is None else pack(body))
-            for seq, type, at, data, body in entries
+            for seq, type, at, data, body in map(encode, entries)
         ],
     )
 
 
-def add(
-    tx: Transaction, run: RunRef, type: EntryType, data: dict[str, Any], body: dict[str, Any] | None = None
-) -> Entry:
+def add(tx: Transaction, run: RunRef, entry: E) -> E:
     """For a writer that holds the run's row and has no state of it."""
-    added = Entry(last_seq(tx, run) + 1, type, tx.now(), data, body)
-    insert(tx, run, [added])
-    return added
+    entry.seq, entry.at = last_seq(tx, run) + 1, tx.now()
+    insert(tx, run, [entry])
+    return entry
 
 
 def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
@@ -57,16 +57,19 @@ def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
 
 
 def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:
-    rows = tx.execute(f"SELECT {COLUMNS} FROM journal WHERE run = ? AND seq > ? ORDER BY seq", (run.n, after))
-    return [entry(*row) for row in rows]
+    return [entry(*row) for row in rows(tx, run, after)]
+
+
+def rows(tx: Transaction, run: RunRef, after: int = 0) -> list[Any]:
+    return tx.execute(f"SELECT {COLUMNS} FROM journal WHERE run = ? AND seq > ? ORDER BY seq", (run.n, after))
 
 
 def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
     """The first entry and the commit's, which are enough to describe a run that has ended."""
     select = f"SELECT {COLUMNS} FROM journal WHERE run = ? AND"
-    rows = tx.execute(f"{select} seq = 1", (run.n,))
-    rows += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
-    return [entry(*row) for row in rows]
+    ends = tx.execute(f"{select} seq = 1", (run.n,))
+    ends += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
+    return [entry(*row) for row in ends]
 
 
 def last_seq(tx: Transaction, run: RunRef) -> int:
@@ -89,19 +92,19 @@ def last_at(tx: Transaction, run: RunRef) -> float:
     return float(tx.execute("SELECT at FROM journal WHERE run = ? ORDER BY seq DESC LIMIT 1", (run.n,))[0][0])
 
 
-def save_preamble(tx: Transaction, run: RunRef, pin: Preamble) -> None:
-    key = (escape(run.identity.tenant), pin.hash)
+def save_preamble(tx: Transaction, run: RunRef, preamble: Preamble) -> None:
+    key = (escape(run.identity.tenant), preamble.hash)
     if not tx.execute("SELECT 1 FROM pins WHERE tenant = ? AND hash = ?", key):
         tx.execute(
             "INSERT INTO pins (tenant, hash, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            (*key, pack(pin.to_json())),
+            (*key, pack(preamble.to_json())),
         )
 
 
-def read_preamble(tx: Transaction, run: RunRef, pin_hash: str) -> Preamble:
-    key = (escape(run.identity.tenant), pin_hash)
+def read_preamble(tx: Transaction, run: RunRef, hash: str) -> Preamble:
+    key = (escape(run.identity.tenant), hash)
     return Preamble(**unpack(tx.execute("SELECT body FROM pins WHERE tenant = ? AND hash = ?", key)[0][0]))
 
 
-def entry(seq: int, type: Any, at: float, data: str, body: bytes | None) -> Entry:
-    return Entry(seq, type, at, json.loads(data), None if body is None else unpack(body))
+def entry(seq: int, type: str, at: float, data: str, body: bytes | None) -> Entry:
+    return decode(seq, type, at, json.loads(data), None if body is None else unpack(body))

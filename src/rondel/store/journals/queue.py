@@ -31,10 +31,11 @@ def step_aside(tx: Transaction, run: RunRef) -> bool:
     return advance(tx, run.thread)
 
 
-def come_back(tx: Transaction, run: RunRef) -> None:
+def come_back(tx: Transaction, run: RunRef) -> bool:
     """Puts a waiting run ahead of every run of its thread that has not started. They are all younger."""
-    if tx.execute(
+    if waited := tx.execute(
         "UPDATE runs SET status = 'queued' WHERE n = ? AND status = 'waiting' RETURNING n", (run.n,)
     ):
         tx.execute("UPDATE runs SET head = 0 WHERE thread = ? AND head = 1 AND epoch = 0", (run.thread,))
         advance(tx, run.thread)
+    return bool(waited)

@@ -1,18 +1,19 @@
-"""Storing a retry: a new run, on the same thread, of one that ended without an answer."""
+"""A retry: a new run, on the same thread, of one that ended without an answer."""
 
 import time
 
 from rondel.common.errors import Conflict
 from rondel.common.ids import new_id
-from rondel.core.journal import Entry
-from rondel.core.state import Retry, RunState
+from rondel.core.entries import Identity, Retry, RunQueued
+from rondel.core.files import File
+from rondel.core.state import RunState
 from rondel.store.journals import files, journal, runs
-from rondel.store.journals.runs import Submitted, Where
+from rondel.store.journals.runs import Where
 from rondel.store.transaction import Transaction
 
 
-def submit(tx: Transaction, where: Where) -> Submitted:
-    """A run has one retry, however often it is asked for."""
+def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[str, File]]:
+    """The retry's identity, first entry and files. However often it is submitted, a run has one retry."""
     run = runs.find(tx, where)
     entries = journal.read(tx, run)
     then = RunState.fold(run.identity, entries)
@@ -26,30 +27,25 @@ def submit(tx: Transaction, where: Where) -> Submitted:
         source=id if then.passes else chain.source,
         turns=[*chain.turns, *([] if turn is None else [turn])],
     )
-    data = {
-        "retry": retry._asdict(),
-        "trigger": then.trigger,
+    labels, attached = files.copies(tx, run, then.files)
+    queued = RunQueued(
+        seq=1,
+        at=time.time(),
+        retry=retry,
+        trigger=then.trigger,
         # The replies that it takes over may have been swayed by text that it will not see again.
-        "flags": [flag for flag in then.flags if flag == "injection"],
-    }
-    # A file belongs to one run, so the retry has copies.
-    new_ids = {label["id"]: new_id("file") for label in then.files}
-    attached = files.read(tx, run, list(new_ids)) if new_ids else {}
-    body = {
-        "input": then.input,
-        "history": then.given_history,
-        "context": then.context,
-        "files": [label | {"id": new_ids[label["id"]]} for label in then.files],
-    }
-    queued = Entry(
-        1,
-        "run.queued",
-        time.time(),
-        {name: value for name, value in data.items() if value},
-        {name: value for name, value in body.items() if value or name == "input"},
+        flags=[flag for flag in then.flags if flag == "injection"],
+        input=then.input,
+        history=then.given_history,
+        context=then.context,
+        files=labels,
     )
-    who = run.identity._replace(id=new_id("run"))
-    return runs.submit(tx, who, queued, None, attached={new_ids[old]: one for old, one in attached.items()})
+    return run.identity._replace(id=new_id("run")), queued, attached
+
+
+def submit(tx: Transaction, where: Where) -> runs.Submitted:
+    who, queued, attached = prepare(tx, where)
+    return runs.submit(tx, who, queued, None, attached=attached)
 
 
 def check(then: RunState) -> None:

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from rondel.common import limits
 from rondel.common.errors import Conflict, NotFound, ThreadFull
-from rondel.common.ids import digest
+from rondel.common.ids import digest, new_id
+from rondel.core.entries import Identity, RunQueued, Status
 from rondel.core.files import File
-from rondel.core.journal import Entry, Identity
-from rondel.core.run import Status
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import files, journal
+from rondel.store.journals import files, journal, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
@@ -59,7 +58,7 @@ def ref(row: Sequence[Any]) -> RunRef:
 def submit(
     tx: Transaction,
     who: Identity,
-    queued: Entry,
+    queued: RunQueued,
     key: str | None,
     root: RunRef | None = None,
     *,
@@ -68,8 +67,10 @@ def submit(
 ) -> Submitted:
     """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1."""
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
-    if retry := queued.data.get("retry"):
-        key_hash = retry_key(retry["of"])
+    if retry := queued.retry:
+        key_hash = retry_key(retry.of)
+        if get(tx, Where(retry.of)).input is None:  # It was erased since the retry was made from it.
+            raise NotFound(f"There is no run {retry.of!r}.")
     if key_hash:
         tx.lock_name(f"key {key_hash}")
         if earlier := _with_key(tx, key_hash, queued):
@@ -98,7 +99,7 @@ def submit(
     head = not root and (
         unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
     )
-    delay = queued.data.get("due", queued.at) - queued.at
+    delay = (queued.due or queued.at) - queued.at
     now, due = tx.now(), head and not delay
     claim = (1, now, now + lease) if due and lease else (0, None, None)
     # No worker claims a sub-agent's run: its parent's driver drives it.
@@ -115,7 +116,8 @@ def submit(
     journal.insert(tx, run, [queued])
     if attached:
         files.save(tx, run, attached)
-    if head and delay:
+    if delay:
+        waits.open(tx, run, new_id("timer"), "timer", 1, now + delay)
         signals.look(tx)
     elif head and not lease:
         signals.due(tx, who.agent)
@@ -127,7 +129,7 @@ def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
     return ref(rows[0])._replace(root=parent.top) if rows else None
 
 
-def _with_key(tx: Transaction, key_hash: str, queued: Entry) -> Submitted | None:
+def _with_key(tx: Transaction, key_hash: str, queued: RunQueued) -> Submitted | None:
     rows = tx.execute(f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?", (key_hash,))
     if not rows:
         return None
@@ -144,7 +146,7 @@ def retry_key(id: str) -> str:
     return digest("retry", id)
 
 
-def _latest_try(tx: Transaction, found: Submitted, queued: Entry) -> Submitted:
+def _latest_try(tx: Transaction, found: Submitted, queued: RunQueued) -> Submitted:
     """A key names a piece of work, so it leads on from a run to its retry."""
     while found.state.status != "done" and (retry := _with_key(tx, retry_key(found.run.identity.id), queued)):
         found = retry
@@ -199,9 +201,9 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
-    if asked := list(state.asked):
+    if asked := list(state.waits):
         still_open = tx.execute(
-            f"SELECT id FROM approvals WHERE status = 'open' AND id IN ({marks(asked)})", asked
+            f"SELECT id FROM waits WHERE status = 'open' AND id IN ({marks(asked)})", asked
         )
-        state.asked = {id: entry for id, entry in state.asked.items() if (id,) in still_open}
+        state.waits = {id: entry for id, entry in state.waits.items() if (id,) in still_open}
     return state

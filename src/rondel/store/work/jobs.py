@@ -1,16 +1,23 @@
 """Durable jobs. Each is added in the transaction that calls for it, and deleted in the one that does it."""
 
+import asyncio
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.ids import digest
-from rondel.core.journal import Identity
+from rondel.core.entries import Identity
 from rondel.store import signals
+from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced, RunRef
 from rondel.store.journals.runs import REF_COLUMNS, ref
 from rondel.store.transaction import Transaction, escape, marks, pack
+from rondel.store.work import leases
 from rondel.store.work.fairness import Fairness, Line, Share
 from rondel.store.work.leases import Scope
+
+_POLL_SECONDS = 0.01
+_LONGEST_POLL = 0.1
 
 WITH_RUNS = "jobs JOIN runs ON runs.n = jobs.run JOIN threads ON threads.n = runs.thread"
 # A lock spans agents. A job that is overdue, and whose agent has no live worker, holds up no other.
@@ -52,7 +59,20 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
     )
 
 
-def last_under(tx: Transaction, lock: str) -> int | None:
+async def are_done(db: Database, lock: str, seconds: float) -> bool:
+    """Waits for the jobs under this lock, but not for any that are queued meanwhile."""
+    deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
+    last = await db.read(_last_under, lock)
+    while last is not None:
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        await asyncio.sleep(min(pause, left))
+        pause = min(1.2 * pause, _LONGEST_POLL)
+        last = last if await db.read(exists, last) else None
+    return True
+
+
+def _last_under(tx: Transaction, lock: str) -> int | None:
     sql = f"SELECT n FROM jobs AS other WHERE lock = ? AND {_COUNTS.format('')} ORDER BY n DESC LIMIT 1"
     rows = tx.execute(sql, (lock, tx.now(), tx.now()))
     return int(rows[0][0]) if rows else None
@@ -187,3 +207,8 @@ def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
     own = f"thread IN ({marks(threads)})"
     locks = f"SELECT lock FROM jobs JOIN runs ON runs.n = jobs.run WHERE {own}"
     return f"{test} AND ({own} OR lock IN ({locks}))", [*values, *threads, *threads]
+
+
+def all_idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
+    """No run and no job is due, or held."""
+    return leases.idle(tx, scope) and idle(tx, scope, kinds)

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rondel.core.journal import Entry, Identity
+from rondel.common.ids import new_id
+from rondel.core.entries import Identity, RunQueued, RunReleased
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import journal, runs
+from rondel.store.journals import journal, runs, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks, unescape
@@ -86,30 +87,20 @@ def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]
     now, claims = tx.now(), []
     for *row, epoch, unfinished, first_turn, next_turn in locked:
         run = ref(row)
-        entries = journal.read(tx, run)
+        rows = journal.rows(tx, run)
         try:
-            state = RunState.fold(run.identity, entries)
+            state = RunState.fold(run.identity, (journal.entry(*one) for one in rows))
         except Exception as error:  # It must not stand in the way of all others.
             log.error("The journal of %s makes no sense (%s).", run.identity.id, type(error).__name__)
             tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
+            waits.open(tx, run, new_id("timer"), "timer", 1, now + _UNREADABLE_SECONDS)
         else:
             tx.execute(_TAKE, (now, now + lease, run.n))
             claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1))
     return claims
 
 
-def next_due(tx: Transaction, scope: Scope, after: float) -> float | None:
-    """When the next delayed run may start."""
-    times = []
-    for agent in scope.agents:
-        test, values = scope._replace(agents=[agent]).heads("queued")
-        times += tx.execute(
-            f"SELECT due_at FROM runs WHERE {test} AND due_at > ? ORDER BY due_at LIMIT 1", (*values, after)
-        )
-    return float(min(times)[0]) if times else None
-
-
-def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: Entry) -> Claim:
+def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: RunQueued) -> Claim:
     """A sub-agent's run, new or as it was left, under its parent's claim."""
     journal.fence(tx, parent, epoch)
     run = runs.child(tx, parent, who.id) or runs.submit(tx, who, queued, None, parent.top).run
@@ -142,7 +133,7 @@ def _kept(holds: Sequence[Hold], select: Callable[[str, list[int]], list[Any]]) 
 def release(tx: Transaction, run: RunRef, epoch: int) -> None:
     """Hands a run on. It keeps its place at the head of its thread."""
     journal.fence(tx, run, epoch)
-    _requeue(tx, run, {})
+    _requeue(tx, run, None)
 
 
 def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
@@ -161,14 +152,14 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     for *row, lapsed, renewed_at in expired:
         run = ref(row)
         if lapsed:
-            _requeue(tx, run, {"last_seen": max(renewed_at, journal.last_at(tx, run))})
+            _requeue(tx, run, max(renewed_at, journal.last_at(tx, run)))
         else:
             tx.execute("UPDATE runs SET lapsed = 1, lease_until = ? WHERE n = ?", (now + grace, run.n))
     return any(row[-2] for row in expired)
 
 
-def _requeue(tx: Transaction, run: RunRef, data: dict[str, Any]) -> None:
-    journal.add(tx, run, "run.released", data)
+def _requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
+    journal.add(tx, run, RunReleased(last_seen=last_seen))
     tx.execute("UPDATE runs SET status = 'queued', lease_until = NULL WHERE n = ?", (run.n,))
     signals.changed(tx, run.identity.id)
 

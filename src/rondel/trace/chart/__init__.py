@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 from rondel.common.errors import NotFound
-from rondel.core.journal import Entry, EntryType, Identity
+from rondel.core.entries import Entry, Identity, Unknown
 from rondel.core.state import RunState
 from rondel.store.database import Database
 from rondel.store.journals import journal
@@ -16,7 +16,7 @@ from rondel.trace.chart.layout import Layout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
 from rondel.trace.chart.story import Story
 from rondel.trace.chart.trail import Trail
-from rondel.trace.views import Viewer, event_of, run_of
+from rondel.trace.views import Viewer
 
 __all__ = ["draw", "load"]
 
@@ -47,19 +47,13 @@ def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
 def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_left: bool = False) -> Json:
     state, story = RunState(identity), Story(viewer)
     readings: dict[int, meters.Reading] = {}
-    known = [entry for entry in entries if entry.type in get_args(EntryType)]
+    known = [entry for entry in entries if not isinstance(entry, Unknown)]
     for entry in known:
         was_over = state.ended
         state.apply(entry)
         if viewer.is_kept_from(state):
             raise NotFound(f"There is no run {identity.id!r}.")
-        if entry.type == "run.queued":
-            story.queued(run_of(state, viewer), entry.at)
-            continue
-        event = event_of(entry, state, viewer)
-        # Erasure leaves the tool's name in the entry's structure.
-        named = {"tool": event.tool or entry.data["tool"]} if "tool" in entry.data else {}
-        story.tell(event.type, event.id, entry.at, event.data | named, event.run)
+        story.tell(entry, state)
         if state.passes and not was_over:
             readings[len(state.passes)] = meters.Reading(state.usage, state.seconds_used(entry.at))
 
@@ -103,11 +97,10 @@ def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_l
 
 def _summary(state: RunState, trail: Trail) -> Json:
     usage, calls = state.usage, sum("call" in visit.more for visit in trail.visits)
-    legs = sum(len(one.legs) for one in state.passes)
     figures = [
         words.count(len(state.passes), "pass", "passes"),
         words.count(calls, "model call"),
-        words.count(legs, "leg"),
+        words.count(len(state.legs), "leg"),
         words.count(usage.input_tokens + usage.output_tokens, "token"),
         words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
         words.duration(state.seconds_used(trail.now)),

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from rondel.core.entries import ApprovalDecided, ApprovalRequested, LegFinished, LegStarted
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 
@@ -48,26 +49,26 @@ class Legs:
         self._gate.mark(note, "ok" if set(tally) == {"allowed"} else "warn")
         self._gate.know({f"Leg {leg}": f"{tool}: {self._verdicts[leg]}"})
 
-    def requested(self, data: dict[str, Any]) -> None:
-        approval, tool = data["approval"], words.line(data["tool"])
-        self._judged(data["leg"], tool, "held")
+    def requested(self, entry: ApprovalRequested, data: dict[str, Any]) -> None:
+        tool = words.line(entry.tool)
+        self._judged(entry.leg, tool, "held")
         visit = self._trail.go("blocked", f"{tool} waits for a person.", "gate").mark("waiting", "active")
-        visit.know({"Tool": tool, "Why": data["why"], "Approver": approval["approver"]})
-        visit.show("Arguments", data["arguments"]).show("Preview", approval["preview"])
-        if "via" in data:
-            visit.know({"Asked by": approval["agent"]}).more["run"] = data["via"]
-        self._asked[approval["id"]] = visit
+        visit.know({"Tool": tool, "Why": entry.why, "Approver": entry.approver})
+        visit.show("Arguments", data["arguments"]).show("Preview", data["approval"]["preview"])
+        if entry.via:
+            visit.know({"Asked by": entry.agent}).more["run"] = entry.via
+        self._asked[entry.approval] = visit
 
-    def decided(self, data: dict[str, Any]) -> None:
-        visit, decision = self._asked.pop(data["approval"]), data["decision"]
+    def decided(self, entry: ApprovalDecided, data: dict[str, Any]) -> None:
+        visit, decision = self._asked.pop(entry.approval), entry.decision
         edited = data.get("arguments") is not None
         visit.mark("edited, approved" if edited else decision, "ok" if decision == "approved" else "warn")
         visit.know({"Decided by": data.get("by"), "Waited": words.duration(self._trail.now - visit.at)})
         visit.show("Reason", data.get("reason")).show("Edited arguments", data.get("arguments"))
         self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person: {visit.note}.")
 
-    def started(self, data: dict[str, Any], tool: str) -> None:
-        trail, leg = self._trail, data["leg"]
+    def started(self, entry: LegStarted, data: dict[str, Any], tool: str) -> None:
+        trail, leg = self._trail, entry.leg
         self._judged(leg, tool, "allowed")
         if earlier := self._started.get(leg):
             earlier.mark("interrupted", "warn")
@@ -79,10 +80,10 @@ class Legs:
             trail.resay(visit, f"{beside} legs run side by side.")
         else:
             visit = trail.go(node, f"{tool} runs{' again' if earlier else ''}.", source)
-        visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": data["effect"]})
+        visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": entry.effect})
         visit.show("Arguments", data["arguments"])
-        if "child" in data:
-            visit.more["run"] = data["child"]
+        if entry.child:
+            visit.more["run"] = entry.child
         self._started[leg] = visit
 
     def _node(self, tool: str) -> str:
@@ -94,14 +95,14 @@ class Legs:
             self._trail.legs[node] = "other legs" if node in self._trail.legs else title
         return self._nodes[key]
 
-    def finished(self, data: dict[str, Any]) -> None:
-        if data["outcome"] == "skipped":
-            self._trail.latest["decide"].know({f"Leg {data['leg']}": data.get("result") or "Not run."})
+    def finished(self, entry: LegFinished, data: dict[str, Any]) -> None:
+        if entry.outcome == "skipped":
+            self._trail.latest["decide"].know({f"Leg {entry.leg}": data.get("result") or "Not run."})
             return
-        visit = self._ran(data) if data["leg"] in self._started else self._refused(data)
+        visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
         visit.show("Result", data.get("result"))
         self._back[visit.node] = None
-        self._outcomes[data["outcome"]] += 1
+        self._outcomes[entry.outcome] += 1
 
     def go_back(self) -> bool:
         """Results return only if the run goes on. False if there are none."""
@@ -113,30 +114,30 @@ class Legs:
             self.begin([])
         return bool(total)
 
-    def _ran(self, data: dict[str, Any]) -> Visit:
-        visit = self._started[data["leg"]]
-        said, tone = _OUTCOMES.get(data["outcome"], _OTHER)
-        took, flags = words.duration(self._trail.now - visit.at), data.get("flags", ())
+    def _ran(self, entry: LegFinished) -> Visit:
+        visit = self._started[entry.leg]
+        said, tone = _OUTCOMES.get(entry.outcome, _OTHER)
+        took, flags = words.duration(self._trail.now - visit.at), entry.flags
         if tone == "ok" and "injection" in flags:
             said, tone = "flagged", "warn"
-        elif tone == "ok" and "child" in data:
+        elif tone == "ok" and entry.child:
             said = "sub-agent"
-        visit.mark(said if data["outcome"] == "unknown" else f"{said} · {took}", tone)
-        visit.know({"Outcome": data["outcome"], "Time": took, "Flags": ", ".join(flags)})
-        if "shown" in data:
-            visit.know({"Shown to the model": words.count(data["shown"], "character")})
-        if usage := data.get("usage"):
-            tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out"
-            visit.know({"Passes": usage["passes"], "Tokens": tokens, "Cost": words.dollars(usage["usd"])})
+        visit.mark(said if entry.outcome == "unknown" else f"{said} · {took}", tone)
+        visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(flags)})
+        if entry.shown:
+            visit.know({"Shown to the model": words.count(entry.shown, "character")})
+        if usage := entry.usage:
+            tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+            visit.know({"Passes": usage.passes, "Tokens": tokens, "Cost": words.dollars(usage.usd)})
         return visit
 
-    def _refused(self, data: dict[str, Any]) -> Visit:
-        leg, tool = data["leg"], words.line(data["tool"]) or "A call"
+    def _refused(self, entry: LegFinished, data: dict[str, Any]) -> Visit:
+        leg, tool = entry.leg, words.line(data["tool"]) or "A call"
         self._judged(leg, tool, "refused")
         source = "blocked" if self._verdicts[leg] == "held" else "gate"
-        visit = self._trail.go("revise", f"{tool} does not run ({data['outcome']}).", source)
+        visit = self._trail.go("revise", f"{tool} does not run ({entry.outcome}).", source)
         return (
-            visit.mark(data["outcome"], "warn")
+            visit.mark(entry.outcome, "warn")
             .know({"Tool": tool, "Leg": leg})
             .show("Arguments", data["arguments"])
         )

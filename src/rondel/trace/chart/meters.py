@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from rondel.core import entries as e
 from rondel.core.budget import Budget
-from rondel.core.journal import Entry
-from rondel.core.run import Usage
+from rondel.core.entries import Entry
+from rondel.core.usage import Usage
 from rondel.trace.chart import words
 
 _MOST_BARS = 16
@@ -17,15 +18,15 @@ _STAGES = (
     {"pack": "Pack"},
 )
 # What the time since the entry before was spent on.
-_SPANS = {
-    "run.started": ("Queue and guard in", "wait"),
-    "model.requested": ("Context and breaker", "code"),
-    "model.replied": ("Model, pass {}", "model"),
-    "model.failed": ("Failed call", "failed"),
-    "leg.finished": ("Legs, pass {}", "leg"),
-    "run.waiting": ("Legs, pass {}", "leg"),
-    "approval.decided": ("Waiting for a person", "wait"),
-    "run.released": ("Take-over", "wait"),
+_SPANS: dict[type[Entry], tuple[str, str]] = {
+    e.RunStarted: ("Queue and guard in", "wait"),
+    e.ModelRequested: ("Context and breaker", "code"),
+    e.ModelReplied: ("Model, pass {}", "model"),
+    e.ModelFailed: ("Failed call", "failed"),
+    e.LegFinished: ("Legs, pass {}", "leg"),
+    e.RunWaiting: ("Legs, pass {}", "leg"),
+    e.ApprovalDecided: ("Waiting for a person", "wait"),
+    e.RunReleased: ("Take-over", "wait"),
 }
 
 
@@ -45,8 +46,10 @@ class Reading(NamedTuple):
 
 def waterfall(entries: Sequence[Entry]) -> dict[str, Any]:
     """It ends at the first token, or at the last reply where none was timed."""
-    timed = next((one for one in entries if one.data.get("first_token") is not None), None)
-    calls = [one for one in entries if one.type in ("model.replied", "model.failed")]
+    timed = next(
+        (one for one in entries if isinstance(one, e.ModelReplied) and one.first_token is not None), None
+    )
+    calls = [one for one in entries if isinstance(one, e.ModelReplied | e.ModelFailed)]
     last = timed or (calls[-1] if calls else None)
     bars = list(_bars(entries[: entries.index(last) + 1] if last else entries))
     if len(bars) > _MOST_BARS:
@@ -77,16 +80,16 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
     for entry in entries:
         # Two workers' clocks may differ.
         end = max(since, entry.at)
-        if entry.type == "turn.packed":
-            bars += _stages(entry.data["seconds"], since, end)
-        elif entry.type in _SPANS:
-            number += entry.type == "model.replied"
-            label, kind = _SPANS[entry.type]
-            if failed and entry.type == "model.requested":
+        if isinstance(entry, e.TurnPacked):
+            bars += _stages(entry.seconds, since, end)
+        elif type(entry) in _SPANS:
+            number += isinstance(entry, e.ModelReplied)
+            label, kind = _SPANS[type(entry)]
+            if failed and isinstance(entry, e.ModelRequested):
                 label, kind = "Waiting to retry", "wait"
-            if (first := entry.data.get("first_token")) is not None:
-                end = since + first
-            label, failed = label.format(number), entry.type == "model.failed"
+            if isinstance(entry, e.ModelReplied) and entry.first_token is not None:
+                end = since + entry.first_token
+            label, failed = label.format(number), isinstance(entry, e.ModelFailed)
             bars.append(
                 Bar(label, kind, bars.pop().start if bars and bars[-1].label == label else since, end)
             )

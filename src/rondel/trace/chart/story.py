@@ -1,16 +1,20 @@
-"""From a run's events to its trail. It reads only what the viewer has let through."""
+"""From a run's entries to its trail."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, assert_never
 
+from rondel.core import entries as e
 from rondel.core.run import Run
+from rondel.core.state import RunState
 from rondel.trace.chart import words
 from rondel.trace.chart.legs import Legs
 from rondel.trace.chart.trail import Tone, Trail, Visit
-from rondel.trace.views import Viewer
+from rondel.trace.events import event_of
+from rondel.trace.views import Viewer, run_of
 
 Data = dict[str, Any]
 
-_ASIDES = {"rewrite": "rewrite", "extract": "write_back", "judge": "write_back", "summary": "summary"}
+_NODES = {"rewrite": "rewrite", "extract": "write_back", "judge": "write_back", "summary": "summary"}
 _TASKS = {
     "rewrite": "makes the message stand alone",
     "extract": "looks for facts worth keeping",
@@ -27,16 +31,15 @@ class Story:
         self.staged = False  # Whether the turn has stages 3 to 6.
         self._viewer = viewer
         self._legs = Legs(self.trail)
-        self._asides: dict[str, Visit] = {}
+        self._small_calls: dict[str, Visit] = {}
         self._passes = 0
         self._from = "session"  # The node that the next request comes from.
         self._shed: str | None = None
-        self._guard_flags: list[str] = []
-        self._budget: Data = {}
+        self._guard_flags: Sequence[str] = []
 
-    def queued(self, run: Run, at: float) -> None:
-        self.trail.now, said = at, self._viewer.guarded(run.input)
-        kind = "parent run" if run.parent else run.trigger or "message"
+    def _queued(self, run: Run) -> None:
+        said = self._viewer.guarded(run.input)
+        kind = "parent run" if run.parent else "retry" if run.retry_of else run.trigger or "message"
         visit = self.trail.go("trigger", f"The run is stored, from {words.line(kind)}.")
         visit.mark(kind if run.trigger or not said else words.line(said))
         visit.know({"Trigger": kind, "Agent": run.agent, "At": f"{run.created_at:%Y-%m-%d %H:%M:%S} UTC"})
@@ -45,122 +48,134 @@ class Story:
         if run.parent:
             visit.more["run"] = run.parent
 
-    def tell(self, type: str, seq: int, at: float, data: Data, run: Run | None) -> None:
-        self.trail.now = at
-        match type:
-            case "run.started":
-                self._started(data)
-            case "run.released":
-                self._released(died="last_seen" in data)
-            case "run.resumed" if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":
-                visit.mark("resumed", "warn").know({"Idle": words.duration(at - visit.at)})
-            case "aside.requested":
-                self._aside(data)
-            case "aside.replied" | "aside.failed":
-                self._aside_settled(data, failed=type == "aside.failed")
-            case "turn.packed":
-                self._packed(data)
-            case "context.shed":
-                self._shed = "reasoning" if data["why"] == "reasoning" else "the oldest turns and results"
-            case "model.requested":
-                self._requested(seq, data)
-            case "model.replied":
-                self._replied(data)
-            case "model.failed":
-                self._failed(data)
-            case "approval.requested":
-                self._legs.requested(data)
-            case "approval.decided":
-                self._legs.decided(data)
-            case "leg.started":
-                self._legs.started(data, words.line(data["tool"]) or "tool")
-            case "leg.finished":
-                self._legs.finished(data)
-            case "guard.flagged":
-                self._flagged(data["flags"])
-            case "answer.rejected":
-                why = "uncited" if data.get("uncited") else "malformed"
+    def tell(self, entry: e.Entry, state: RunState) -> None:
+        """Structure is read from the entry, and text only from its event, which is guarded."""
+        self.trail.now, event = entry.at, event_of(entry, state, self._viewer)
+        data = event.data
+        match entry:
+            case e.RunQueued():
+                self._queued(run_of(state, self._viewer))
+            case e.RunStarted():
+                self._started(entry)
+            case e.RunReleased():
+                self._released(died=entry.last_seen is not None)
+            case e.RunResumed():
+                if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":
+                    visit.mark("resumed", "warn").know({"Idle": words.duration(entry.at - visit.at)})
+            case e.SmallModelRequested():
+                self._small_model_asked(entry, data)
+            case e.SmallModelReplied() | e.SmallModelFailed():
+                self._small_model_settled(entry, data)
+            case e.TurnPacked():
+                self._packed(entry, data)
+            case e.ContextShed():
+                self._shed = "reasoning" if entry.why == "reasoning" else "the oldest turns and results"
+            case e.ModelRequested():
+                self._requested(entry, state.budget.passes + state.kept_passes)
+            case e.ModelReplied():
+                self._replied(entry, data)
+            case e.ModelFailed():
+                self._failed(entry, data)
+            case e.ApprovalRequested():
+                self._legs.requested(entry, data)
+            case e.ApprovalDecided():
+                self._legs.decided(entry, data)
+            case e.LegStarted():
+                # Erasure leaves the tool's name in the entry's structure.
+                self._legs.started(entry, data, words.line(data["tool"] or entry.tool) or "tool")
+            case e.LegFinished():
+                self._legs.finished(entry, data)
+            case e.GuardFlagged():
+                self._flagged(entry.flags)
+            case e.AnswerRejected():
+                why = "uncited" if entry.uncited else "malformed"
                 self._checked(f"The answer is {why}.").mark(why, "failed").show("Problem", data.get("error"))
                 self._from = "validate"
-            case "run.ended" if run:
-                self._ended(data, run)
-            case "write_back.applied" | "write_back.failed":
-                self._written_back(data, failed=type == "write_back.failed")
-            case "thread.summarised":
+            case e.RunEnded():
+                assert event.run
+                self._ended(entry, event.run)
+            case e.WriteBackApplied() | e.WriteBackFailed():
+                self._written_back(entry, data)
+            case e.ThreadSummarised():
                 visit = self.trail.latest.get("summary") or self.trail.go(
                     "summary", "The oldest turns are folded away.", "commit"
                 )
                 visit.mark("turns folded").show("Summary", data.get("summary"))
+            case e.RunWaiting() | e.Unknown():
+                pass
+            case _:
+                assert_never(entry)
 
-    def _started(self, data: Data) -> None:
-        trail, flags = self.trail, ", ".join(data.get("flags", ()))
-        self._budget, self.staged = data["budget"], data.get("cites", False)
+    def _started(self, entry: e.RunStarted) -> None:
+        trail, flags = self.trail, ", ".join(entry.flags)
+        self.staged = entry.cites
         queued = words.duration(trail.now - trail.latest["trigger"].at)
         guard = trail.go("guard_in", f"Rules check the input: {flags or 'nothing'} flagged.", "trigger")
         guard.mark(flags or "clean", "warn" if flags else "ok").know({"Flags": flags or "none"})
         trail.latest["trigger"].know({"Queued": queued})
-        turns = len(range(*data["turns"]))
+        turns = len(entry.turns)
         session = trail.go("session", "The thread's history is pinned.", "guard_in")
         session.mark(words.count(turns, "earlier turn") if turns else "first turn")
-        session.know({"Earlier turns": str(turns), "Summary": "summary" in data and "of older turns"})
+        session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
 
     def _released(self, *, died: bool) -> None:
         why = "Its worker died" if died else "Its worker shut down"
         visit = self.trail.go("takeover", f"{why}. Another goes on from the journal.")
         visit.mark("awaits a worker", "active").know({"Why": why})
 
-    def _aside(self, data: Data) -> None:
-        if not (node := _ASIDES.get(data["purpose"])):
+    def _small_model_asked(self, entry: e.SmallModelRequested, data: Data) -> None:
+        if not (node := _NODES.get(entry.purpose)):
             return
         self.staged |= node == "rewrite"
         source = "session" if node == "rewrite" else "commit"
-        visit = self.trail.go(node, f"The small model {_TASKS[data['purpose']]}.", source)
-        visit.mark("asking", "active").know({"Model": data["model"], "Task": data["purpose"]})
+        visit = self.trail.go(node, f"The small model {_TASKS[entry.purpose]}.", source)
+        visit.mark("asking", "active").know({"Model": entry.model, "Task": entry.purpose})
         visit.show("Asked", data.get("said")).more["call"] = True
-        self._asides[data["key"]] = visit
+        self._small_calls[entry.key] = visit
 
-    def _aside_settled(self, data: Data, *, failed: bool) -> None:
-        if visit := self._asides.pop(data["key"], None):
-            visit.charge(data, self.trail.now).show("Answered", data.get("said"))
+    def _small_model_settled(self, entry: e.SmallModelReplied | e.SmallModelFailed, data: Data) -> None:
+        failed = isinstance(entry, e.SmallModelFailed)
+        if visit := self._small_calls.pop(entry.key, None):
+            visit.charge(entry, self.trail.now).show("Answered", data.get("said"))
             visit.show("Error", data.get("error"))
             visit.mark(*(("no answer", "failed") if failed else (visit.facts["Time"], "ok")))
 
-    def _packed(self, data: Data) -> None:
+    def _packed(self, entry: e.TurnPacked, data: Data) -> None:
         trail, errors = self.trail, data.get("errors", {})
-        took = {stage: words.duration(seconds) for stage, seconds in data["seconds"].items()}
+        took = {stage: words.duration(seconds) for stage, seconds in entry.seconds.items()}
         self.staged, self._from = True, "pack"
         session = trail.latest["session"].know({"Time": took.get("session")})
-        if "stale_memory" in data["flags"] or "profile" in data["failed"]:
-            session.mark("no profile" if "profile" in data["failed"] else "stale memory", "warn")
+        if "stale_memory" in entry.flags or "profile" in entry.failed:
+            session.mark("no profile" if "profile" in entry.failed else "stale memory", "warn")
             session.show("Error", errors.get("profile"))
         if "rewrite" not in trail.latest:
             trail.go("rewrite", "The message is searched for as it is.", "session").mark("skipped", "skipped")
         trail.latest["rewrite"].show("Query", data.get("query"))
 
-        items = self._items(data)
+        items = self._items(entry, data)
         searched = [stage for stage in _SEARCHES if stage in took]
         for stage in searched:
             kind = _SEARCHES[stage]
             say = f"A search of {' and '.join(_SEARCHES[one] for one in searched)}."
             visit = trail.go(kind, say, "rewrite") if stage == searched[0] else trail.also(kind, ["rewrite"])
-            found = sum(item["kind"] == kind for item in (*data["items"].values(), *data["left_out"]))
-            visit.mark(*(("failed", "failed") if stage in data["failed"] else (f"{found} found", "ok")))
+            found = sum(item["kind"] == kind for item in (*entry.items.values(), *entry.left_out))
+            visit.mark(*(("failed", "failed") if stage in entry.failed else (f"{found} found", "ok")))
             visit.know({"Time": took[stage]}).show("Query", data.get("query")).show(
                 "Error", errors.get(stage)
             )
             visit.more["items"] = [item for item in items if item["kind"] == kind]
 
-        chosen = words.count(len(data["items"]), "item")
+        chosen = words.count(len(entry.items), "item")
         sources = [_SEARCHES[stage] for stage in searched] or ["rewrite"]
         pack = trail.go("pack", f"The pack is made, with {chosen}.", *sources).mark(chosen)
-        pack.know({"Time": took.get("pack"), "Model tier": data["tier"], "Flags": ", ".join(data["flags"])})
+        pack.know({"Time": took.get("pack"), "Model tier": entry.tier, "Flags": ", ".join(entry.flags)})
         pack.show("Pack", data.get("pack")).more["items"] = items
 
-    def _items(self, data: Data) -> list[Data]:
+    def _items(self, entry: e.TurnPacked, data: Data) -> list[Data]:
         if "sources" not in data:  # They are inner workings.
             return []
         items = []
-        for marker, item in (*data["items"].items(), *((None, item) for item in data["left_out"])):
+        for marker, item in (*entry.items.items(), *((None, item) for item in entry.left_out)):
             said = data["sources"].get(marker, {})
             text, source = words.line(said.get("text", ""), 600), words.line(said.get("source") or "", 200)
             scored = {name: item[name] for name in ("kind", "score", "why")}
@@ -185,63 +200,63 @@ class Story:
         self._shed = None
         return trail.go("breaker", say, "context")
 
-    def _requested(self, seq: int, data: Data) -> None:
+    def _requested(self, entry: e.ModelRequested, most_passes: int) -> None:
         trail = self.trail
-        last, lowered = (_CAPS.get(data.get(key, ""), data.get(key)) for key in ("last", "lowered"))
+        last, lowered = (_CAPS.get(cap or "", cap) for cap in (entry.last, entry.lowered))
         breaker = self._to_breaker("The breaker reserves the worst case of the call.")
-        breaker.mark(f"pass {trail.number} of {self._budget['passes']}", "warn" if last else "ok").know(
+        breaker.mark(f"pass {trail.number} of {most_passes}", "warn" if last else "ok").know(
             {
-                "Reserved": "{:,} tokens in, {:,} out".format(*data["tokens"]),
-                "Worst case": words.dollars(data["usd"]),
+                "Reserved": "{:,} tokens in, {:,} out".format(*entry.tokens),
+                "Worst case": words.dollars(entry.usd),
                 "Last pass": last and f"because of {last}",
                 "Output lowered": lowered and f"because of {lowered}",
             }
         )
-        context = trail.latest["context"].know({"Size": words.count(data["size"], "byte")})
+        context = trail.latest["context"].know({"Size": words.count(entry.size, "byte")})
         if context.tone == "ok":
-            context.mark(f"{data['size'] / 1000:,.1f} kB")
-        name = words.line(data["model"])
+            context.mark(f"{entry.size / 1000:,.1f} kB")
+        name = words.line(entry.model)
         if self._from == "retry" and name != (before := trail.latest["model"]).facts["Model"]:
             retry = trail.latest["retry"].mark("fell back", "warn").know({"Falls back to": name})
             trail.resay(retry, f"{before.facts['Model']} failed, so {name} is next.")
         model = trail.go("model", f"{name} is asked.", "breaker").mark("asking", "active")
-        model.know({"Model": name, "Fallback": data.get("place"), "Tools": data.get("tools_off") and "off"})
+        model.know({"Model": name, "Fallback": entry.place or None, "Tools": entry.tools_off and "off"})
         model.more["call"] = True
         if self._viewer.role == "admin":
-            model.more["prompt"] = context.more["prompt"] = seq
+            model.more["prompt"] = context.more["prompt"] = entry.seq
 
-    def _replied(self, data: Data) -> None:
+    def _replied(self, entry: e.ModelReplied, data: Data) -> None:
         trail, self._passes = self.trail, data["pass"]
-        model = trail.latest["model"].charge(data, trail.now)
-        first = data.get("first_token")
-        model.know({"First token": first is not None and words.duration(first), "Stop": data["stop"]})
+        model = trail.latest["model"].charge(entry, trail.now)
+        first = entry.first_token
+        model.know({"First token": first is not None and words.duration(first), "Stop": entry.stop})
         model.mark(model.facts["Model"].rpartition(":")[2] or model.facts["Model"])
-        tools = [words.line(tool) for tool in data["tools"]] or ["tool"] * data["legs"]
+        tools = [words.line(tool) for tool in data["tools"]] or ["tool"] * entry.legs
         model.show("Said", data.get("said")).show("Asked for", "\n".join(tools))
         trail.resay(model, f"{model.facts['Model']} replies in {model.facts['Time']}.")
 
         note = words.count(len(tools), "tool call") if tools else "final answer"
-        note = data["stop"] if data["stop"] == "refused" or (data["stop"] == "paused" and not tools) else note
+        note = entry.stop if entry.stop == "refused" or (entry.stop == "paused" and not tools) else note
         decide = trail.go("decide", f"The reply: {note}.", "model").mark(note)
-        decide.know({"Tool calls": str(len(tools)), "Stop": data["stop"]}).show("Calls", "\n".join(tools))
+        decide.know({"Tool calls": str(len(tools)), "Stop": entry.stop}).show("Calls", "\n".join(tools))
         self._legs.begin(tools)
         self._from, self._guard_flags = "decide", []
 
-    def _failed(self, data: Data) -> None:
-        trail, fault = self.trail, data["fault"]
-        what = f"HTTP {data['status']}" if data.get("status") else fault
-        model = trail.latest["model"].charge(data, trail.now).mark(what, "failed")
-        model.know({"Fault": fault, "Status": data.get("status")}).show("Error", data.get("error"))
+    def _failed(self, entry: e.ModelFailed, data: Data) -> None:
+        trail, fault = self.trail, entry.fault
+        what = f"HTTP {entry.status}" if entry.status else fault
+        model = trail.latest["model"].charge(entry, trail.now).mark(what, "failed")
+        model.know({"Fault": fault, "Status": entry.status}).show("Error", data.get("error"))
         trail.resay(model, f"The call of {model.facts['Model']} fails: {what}.")
         if fault == "abandoned":
             self._from = "decide"
             return
         retry = trail.go("retry", "Is there another try, or another model?", "model").mark(what, "warn")
-        retry.know({"Fault": fault, "Wait": data.get("wait") and words.duration(data["wait"])})
+        retry.know({"Fault": fault, "Wait": entry.wait and words.duration(entry.wait)})
         retry.show("Error", data.get("error"))
         self._from = "retry"
 
-    def _flagged(self, flags: list[str]) -> None:
+    def _flagged(self, flags: Sequence[str]) -> None:
         said = ", ".join(flags)
         if model := self.trail.latest.get("model"):
             self._guard_flags = flags
@@ -273,7 +288,7 @@ class Story:
             breaker.mark(f"out: {reason}" if reason else "gives up", "failed").know({"Cap": reason})
         return trail.here
 
-    def _ended(self, data: Data, run: Run) -> None:
+    def _ended(self, entry: e.RunEnded, run: Run) -> None:
         trail, guarded, usage = self.trail, self._viewer.guarded, run.usage
         self._legs.close()
         if (taken := trail.latest.get("takeover")) and taken.tone == "active":
@@ -287,7 +302,7 @@ class Story:
                 "Status": run.status,
                 "Reason": _CAPS.get(run.reason or "", run.reason),
                 "Flags": ", ".join(run.flags),
-                "Time at work": words.duration(data["seconds"]),
+                "Time at work": words.duration(entry.seconds),
                 "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
                 "Cost": words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
             }
@@ -301,23 +316,23 @@ class Story:
         cited = (f"[{one.marker}] {one.source or one.kind}: {one.text}" for one in run.citations)
         reply.show("Citations", guarded("\n".join(cited)))
 
-    def _written_back(self, data: Data, *, failed: bool) -> None:
+    def _written_back(self, entry: e.WriteBackApplied | e.WriteBackFailed, data: Data) -> None:
         trail = self.trail
         visit = trail.latest.get("write_back") or trail.go(
             "write_back", "The turn is learned from.", "commit"
         ).mark("no model")
-        if failed:
+        if isinstance(entry, e.WriteBackFailed):
             visit.mark("failed", "failed").show("Error", data.get("error"))
             return
-        note = "skipped" if data.get("skipped") else words.count(len(data["added"]), "new fact")
+        note = "skipped" if entry.skipped else words.count(len(entry.added), "new fact")
         learned = trail.go("learned", f"The person's memory is updated: {note}.", "write_back").mark(note)
         learned.show("Error", data.get("error")).know(
             {
-                "Added": str(len(data["added"])),
-                "Known already": len(data["dropped"]),
-                "Replaced": len(data["replaced"]),
-                "Profile": self._viewer.guarded(", ".join(data["profile"])),
-                "Episode": data["episode"] and "kept",
-                "Skipped": data.get("skipped"),
+                "Added": str(len(entry.added)),
+                "Known already": len(entry.dropped),
+                "Replaced": len(entry.replaced),
+                "Profile": self._viewer.guarded(", ".join(entry.profile)),
+                "Episode": entry.episode and "kept",
+                "Skipped": entry.skipped,
             }
         )

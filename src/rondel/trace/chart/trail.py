@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from rondel.core.money import Tokens
+from rondel.core.entries import Settled
 from rondel.trace.chart import words
 
 Tone = Literal["ok", "active", "warn", "failed", "skipped"]
@@ -36,14 +36,14 @@ class Visit:
             self.texts.append((label, words.plain(value)))
         return self
 
-    def charge(self, data: dict[str, Any], at: float) -> Self:
-        tokens, bound = Tokens(*data["tokens"]), " at most" * data.get("estimated", False)
+    def charge(self, entry: Settled, at: float) -> Self:
+        tokens, bound = entry.tokens, " at most" * entry.estimated
         cached = f" ({tokens.cache_read:,} cached)" if tokens.cache_read else ""
         return self.know(
             {
                 "Time": words.duration(at - self.at),
                 "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out{bound}",
-                "Cost": words.dollars(data["usd"]) + (bound if data["usd"] else ""),
+                "Cost": words.dollars(entry.usd) + (bound if entry.usd is not None else ""),
             }
         )
 

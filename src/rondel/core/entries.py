@@ -1,0 +1,372 @@
+"""The entries of a run's journal, a class for each. encoding.py stores them.
+
+A field that holds anything which a person, a model or a tool said is a `Body`, so that erasure reaches it.
+Every other field is structure: ids, counts and money.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypedDict, TypeVar, dataclass_transform
+
+from rondel.core.budget import Budget, Cap
+from rondel.core.messages import Part, Stop
+from rondel.core.money import Tokens
+from rondel.core.question import Purpose
+from rondel.core.usage import Usage
+
+T = TypeVar("T")
+
+IN_BODY = "body"
+Body = Annotated[T, IN_BODY]
+Json = dict[str, Any]
+
+Status = Literal["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"]
+Effect = Literal["read", "idempotent", "write"]
+Approver = Literal["staff", "user"]
+# `closed` says that the run ended before anyone decided.
+ApprovalStatus = Literal["open", "approved", "denied", "expired", "closed"]
+Outcome = Literal[
+    "ok",
+    "error",  # The tool raised. It may have had its effect first.
+    "declined",  # The tool raised ToolError, so nothing happened.
+    "invalid",  # No such tool, or wrong arguments. Never started.
+    "denied",  # By the gate. Never started.
+    "skipped",  # The run ended first, or the reply held this write twice. Never started.
+    "interrupted",  # A read or idempotent leg that timed out, or whose run ended.
+    "unknown",  # A write leg that was interrupted.
+]
+# What a failed model call says about the next attempt.
+Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "images", "abandoned"]
+
+
+class StoredAs(NamedTuple):
+    """The key of a field whose name in stored journals is another."""
+
+    key: str
+
+
+class Identity(NamedTuple):
+    """Which run this is, and whose."""
+
+    id: str
+    agent: str
+    tenant: str
+    user: str | None
+    thread: str
+
+
+class Fork(NamedTuple):
+    """Where a fork came from. A fork's sub-agents have only `of` and `at`."""
+
+    of: str
+    at: int  # The first pass that is its own.
+    history_of: str | None = None  # The run on whose thread its earlier turns are.
+    model: str | None = None
+
+
+class Retry(NamedTuple):
+    """What a retry goes on from. A run may be tried again many times over, which makes a chain."""
+
+    of: str
+    first: str  # The run that began the chain.
+    source: str  # The latest run of the chain that got as far as a reply.
+    turns: Sequence[int]  # The places of the chain's runs in the thread's history.
+
+
+class Charge(TypedDict):
+    """The fields that every settled model call has."""
+
+    tokens: Tokens
+    usd: Decimal | None
+    estimated: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class BaseEntry:
+    type: ClassVar[str]
+    has_text: ClassVar[bool]  # Whether every entry of this kind has a body, until it is erased.
+
+    seq: int = 0  # This and the time are set as the entry is added to its journal.
+    at: float = 0
+    erased: bool = False
+    flags: Sequence[str] = ()  # They stay on the run.
+    copied: bool = False  # A fork or a retry took it over from another run, free of charge.
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+def _kind(name: str, *, has_text: bool = False) -> Callable[[type[T]], type[T]]:
+    def define(kind: Any) -> Any:
+        kind.type, kind.has_text = name, has_text
+        return dataclass(slots=True, kw_only=True)(kind)
+
+    return define
+
+
+@_kind("run.queued", has_text=True)
+class RunQueued(BaseEntry):
+    trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
+    traceparent: str | None = None
+    due: float | None = None
+    parent: str | None = None  # This and the next two are a sub-agent's.
+    depth: int = 0
+    budget: Budget | None = None
+    fork: Fork | None = None
+    retry: Retry | None = None
+    origin: str | None = None  # The run whose idempotency keys a retry's sub-agent uses.
+    input: Body[str | None]
+    files: Body[Sequence[Json]] = ()  # A document has its `text`.
+    history: Body[Sequence[dict[str, str]]] = ()
+    context: Body[Json] = field(default_factory=dict)
+    risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
+    done_before: Body[Sequence[Json]] = ()
+    fork_changes: Annotated[Body[Json], StoredAs("fork")] = field(default_factory=dict)
+
+
+@_kind("run.started")
+class RunStarted(BaseEntry):
+    """What the first claim fixes, so that a deploy cannot change a run under its model."""
+
+    preamble: Annotated[str, StoredAs("pin")]  # By its hash.
+    turns: range  # The thread's earlier turns that the run is shown,
+    blank: int = 0  # and how many of them were erased already.
+    summary: Sequence[int] = ()  # The run and the seq of the summary of the turns before those.
+    budget: Budget
+    output_retries: int
+    cites: bool = False  # Whether the model is shown a marker on each result.
+    follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
+    calls_in_doubt: Body[Sequence[str]] = ()
+    done_before: Body[Sequence[Json]] = ()  # The side effects of earlier turns that gave no answer.
+
+
+@_kind("run.released")
+class RunReleased(BaseEntry):
+    last_seen: float | None = None  # Only where its worker died.
+
+
+@_kind("run.resumed")
+class RunResumed(BaseEntry):
+    pass
+
+
+@_kind("run.waiting")
+class RunWaiting(BaseEntry):
+    waits: Annotated[Sequence[str], StoredAs("approvals")]
+
+
+@_kind("run.ended", has_text=True)
+class RunEnded(BaseEntry):
+    """It repeats the totals, so a run's first and last entries are enough to describe it."""
+
+    status: Status
+    reason: str | None
+    flags: Sequence[str]
+    usage: Usage
+    seconds: float
+    output: Body[Any] = None
+    source: Body[Any] = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
+    error: Body[str | None] = None
+    citations: Body[Sequence[Json]] = ()
+    changes: Body[Sequence[Any]] = ()
+
+
+@_kind("turn.packed", has_text=True)
+class TurnPacked(BaseEntry):
+    items: dict[str, Json]  # By marker: the kind, id and scores of each.
+    left_out: list[Json]
+    seconds: dict[str, float]
+    failed: list[str]
+    tier: str | None
+    flags: Sequence[str]
+    text: Body[str]
+    query: Body[str | None]
+    sources: Annotated[Body[dict[str, Json]], StoredAs("items")]  # By marker: the text and source of each.
+    errors: Body[dict[str, str]]
+
+
+@_kind("context.shed")
+class ContextShed(BaseEntry):
+    why: Literal["window", "reasoning"]
+    first_turn: int
+    passes: int  # The passes before this one are sent without their results.
+
+
+@dataclass(slots=True, kw_only=True)
+class Reserved(BaseEntry):
+    """A model call that is about to be sent, with its worst case."""
+
+    model: str
+    tokens: Tokens
+    usd: Decimal | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Settled(BaseEntry):
+    """The end of a model call, with what it cost."""
+
+    tokens: Tokens
+    usd: Decimal | None
+    estimated: bool = False  # It is charged its worst case.
+    job: str = ""  # The kind of job that made it, after the run's end.
+
+
+@_kind("model.requested")
+class ModelRequested(Reserved):
+    size: int
+    place: int = 0  # In the agent's fallback order.
+    last: Cap | None = None  # The cap that makes this the last pass.
+    lowered: Cap | None = None  # The cap that lowered the output limit.
+    tools_off: bool = False
+
+
+@_kind("model.replied", has_text=True)
+class ModelReplied(Settled):
+    stop: Stop
+    legs: int
+    first_token: float | None = None
+    input_cut: bool = False
+    parts: Body[tuple[Part, ...]]
+    raw_usage: Annotated[Body[Any], StoredAs("usage")] = None
+
+
+@_kind("model.failed", has_text=True)
+class ModelFailed(Settled):
+    fault: Fault
+    status: int | None = None
+    wait: float | None = None
+    message: Body[str | None]
+
+
+@_kind("aside.requested", has_text=True)
+class SmallModelRequested(Reserved):
+    purpose: Purpose
+    key: str  # A digest of the question.
+    job: str = ""
+    text: Body[str | None]
+
+
+@_kind("aside.replied", has_text=True)
+class SmallModelReplied(Settled):
+    purpose: Purpose
+    key: str
+    text: Body[str | None]
+
+
+@_kind("aside.failed", has_text=True)
+class SmallModelFailed(Settled):
+    purpose: Purpose
+    key: str
+    text: Body[str | None]
+
+
+@_kind("approval.requested", has_text=True)
+class ApprovalRequested(BaseEntry):
+    leg: str
+    approval: str
+    agent: str
+    tool: str
+    why: str
+    approver: Approver
+    expires_at: float
+    fork: str | None = None
+    again: bool = False  # Its preview has changed since it was approved.
+    via: str | None = None  # The sub-agent's run that passed it up,
+    usage: Usage | None = None  # and what that run has used so far.
+    arguments: Body[Json]
+    schema: Body[Json]
+    call: Body[str | None]  # The leg's fingerprint.
+    done_before: Body[Sequence[Json]] = ()
+    preview: Body[str | None] = None
+    left_out: Body[str | None] = None  # A digest of a preview that is not shown whole.
+
+
+@_kind("approval.decided", has_text=True)
+class ApprovalDecided(BaseEntry):
+    leg: str
+    approval: str
+    tool: str
+    via: str | None = None
+    decision: ApprovalStatus
+    decided_at: float
+    by: Body[str | None] = None
+    reason: Body[str | None] = None
+    arguments: Body[Json | None] = None
+
+
+@_kind("leg.started")
+class LegStarted(BaseEntry):
+    leg: str
+    tool: str
+    effect: Effect
+    child: str | None = None  # The id of the sub-agent's run.
+    call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
+
+
+@_kind("leg.finished", has_text=True)
+class LegFinished(BaseEntry):
+    leg: str
+    outcome: Outcome
+    images: Sequence[str] = ()
+    shown: int | None = None  # How many characters of an oversized result the model sees,
+    window: int | None = None  # and the window that this was worked out for.
+    child: str | None = None
+    usage: Usage | None = None  # The sub-agent's.
+    reused: bool = False  # A fork took the original's result, and made no call.
+    replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
+    text: Body[str]
+    call: Body[str | None] = None
+    edited: Body[Json | None] = None  # A person's edit, which a copy has without its approval.
+    changes: Body[Sequence[Any]] = ()
+    effects: Body[Sequence[Json]] = ()  # This and the next come up from a sub-agent.
+    risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
+
+
+@_kind("answer.rejected", has_text=True)
+class AnswerRejected(BaseEntry):
+    uncited: bool = False
+    problem: Body[str]
+
+
+@_kind("guard.flagged")
+class GuardFlagged(BaseEntry):
+    pass
+
+
+@_kind("write_back.applied")
+class WriteBackApplied(BaseEntry):
+    """This and the next two are written after the run's end, by its jobs."""
+
+    added: list[str]
+    dropped: list[str]
+    replaced: list[str]
+    profile: list[str]
+    episode: str | None
+    skipped: str | None
+    error: Body[str | None] = None
+
+
+@_kind("write_back.failed")
+class WriteBackFailed(BaseEntry):
+    error: Body[str | None] = None
+
+
+@_kind("thread.summarised")
+class ThreadSummarised(BaseEntry):
+    first_turn: int  # The first that it does not cover.
+    since: float
+    text: Body[str | None] = None
+
+
+@_kind("unknown")
+class Unknown(BaseEntry):
+    """Written by a newer release, during a rolling deploy."""
+
+
+# A reader that matches on this and ends in `assert_never` cannot miss a kind.
+Entry = (
+    RunQueued | RunStarted | RunReleased | RunResumed | RunWaiting | RunEnded
+    | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
+    | SmallModelRequested | SmallModelReplied | SmallModelFailed
+    | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged
+    | WriteBackApplied | WriteBackFailed | ThreadSummarised | Unknown
+)  # fmt: skip

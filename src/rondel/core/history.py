@@ -1,0 +1,85 @@
+"""What a run is shown of other runs, and all that one run saw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from rondel.core.entries import Entry, Identity, RunStarted
+from rondel.core.files import File
+from rondel.core.journal import E
+from rondel.core.messages import Preamble
+from rondel.core.state import RunState
+
+
+class Summary(NamedTuple):
+    place: Sequence[int]  # The run and the seq of its entry.
+    since: float  # When the oldest turn in it was sent.
+    text: str
+    covers: int = 0  # It stands for the turns before this one.
+
+
+class History(NamedTuple):
+    """What a run's `Shown` refers to, and its own journal does not hold."""
+
+    turns: dict[int, RunState]
+    summary: Summary | None
+    images: dict[str, File]  # Those attached to any of the turns, and those in this run's own results.
+    preambles: dict[str, Preamble]
+
+
+@dataclass
+class Recording:
+    """For a replay, a fork, a retry or a fixture."""
+
+    identity: Identity
+    entries: list[Entry]
+    preamble: Preamble | None = None
+    turn_entries: dict[int, list[Entry]] = field(default_factory=dict)  # Of the earlier turns that it saw.
+    summary: Summary | None = None
+    images: dict[str, File] = field(default_factory=dict)
+    children: dict[str, "Recording"] = field(default_factory=dict)  # Its sub-agents' runs, by id.
+
+    @cached_property
+    def state(self) -> RunState:
+        return RunState.fold(self.identity, self.entries)
+
+    @cached_property
+    def earlier(self) -> dict[int, RunState]:
+        return {turn: RunState.fold(self.identity, entries) for turn, entries in self.turn_entries.items()}
+
+    def history(self) -> History:
+        preambles = {self.state.shown.preamble or "": self.preamble} if self.preamble else {}
+        return History(self.earlier, self.summary, dict(self.images), preambles)
+
+    @property
+    def turns(self) -> range:
+        """As they were at the start, before any were shed."""
+        return next((started.turns for started in self.of_kind(RunStarted)), range(0))
+
+    def of_kind(self, kind: type[E]) -> list[E]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def tree(self) -> Iterator["Recording"]:
+        yield self
+        for child in self.children.values():
+            yield from child.tree()
+
+    def gap(self) -> str | None:
+        """What erasure or retention has taken since the run saw it."""
+        if _is_erased(self.entries):
+            return "its text"
+        blank_then = sum(started.blank for started in self.of_kind(RunStarted))
+        if sum(not _is_erased(turn) for turn in self.turn_entries.values()) < len(self.turns) - blank_then:
+            return "an earlier turn of its thread"
+        if self.state.shown.summary and not self.summary:
+            return "the summary of its thread"
+        if not self.images.keys() >= set(self.state.images_shown(self.earlier.values())):
+            return "an image that it was shown"
+        if any(child.gap() for child in self.children.values()):
+            return "the text of a sub-agent's run"
+        return None
+
+
+def _is_erased(entries: list[Entry]) -> bool:
+    return any(entry.erased for entry in entries)

@@ -1,0 +1,81 @@
+"""A run's legs and passes, as its journal has left them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rondel.common import jsontext
+from rondel.common.ids import digest
+from rondel.core.approval import Decision
+from rondel.core.budget import Cap
+from rondel.core.entries import ApprovalRequested, Effect, Json, Outcome
+from rondel.core.messages import Call, Reply
+from rondel.core.usage import Usage
+
+UNUSED = Usage()
+
+
+@dataclass
+class Leg:
+    """One call of a tool. It belongs to the run, and a model's reply is one thing that can start some."""
+
+    id: str
+    call: Call
+    group: Sequence[str]  # The legs that were asked for together with it, in order, itself too.
+    cut_off: bool = False
+    effect: Effect | None = None  # Set when it starts.
+    outcome: Outcome | None = None
+    text: str = ""
+    shown: int | None = None  # How many characters of an oversized result the model sees.
+    flagged: bool = False  # Its result seems to hold orders for the model.
+    images: Sequence[str] = ()
+    validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
+    decision: Decision | None = None
+    approver: str | None = None  # Whose decision that is.
+    requests: Sequence[ApprovalRequested] = ()  # Its requests for approval that have been decided.
+    child: str | None = None  # The id of the sub-agent's run.
+    child_usage: Usage = UNUSED  # As far as it has been charged to this run.
+    finished_after: float = 0  # Seconds of work into the run.
+    child_effects: Sequence[Json] = ()
+
+    @property
+    def edited(self) -> Json | None:
+        return self.decision.arguments if self.decision else None
+
+    @property
+    def arguments(self) -> Json:
+        """Those that it runs with."""
+        return self.call.parsed_or_empty() if self.edited is None else self.edited
+
+    @property
+    def took_effect(self) -> bool:
+        """Or may have."""
+        return self.effect not in (None, "read") and self.outcome not in (None, "declined")
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for the very same call. Calls of one tool that were cut off or unreadable count as one."""
+        return self.validated or self._as_written
+
+    @cached_property
+    def _as_written(self) -> str:
+        try:
+            return digest(self.call.name, None if self.cut_off else jsontext.canonical(self.call.parse()))
+        except ValueError:
+            return digest(self.call.name, None)
+
+
+@dataclass(slots=True)
+class Pass:
+    reply: Reply
+    legs: list[Leg]
+    last: Cap | None  # The cap that made this the last pass.
+    lowered: Cap | None  # The cap that lowered its output limit.
+    model_seconds: float
+    replied_after: float  # Seconds of work into the run.
+    problem: str | None = None  # Why its answer was sent back.
+    uncited: bool = False  # That was for want of a citation.
+
+    @property
+    def leg_seconds(self) -> float:
+        return max(0, max((leg.finished_after for leg in self.legs), default=0) - self.replied_after)

@@ -1,0 +1,39 @@
+"""What the model is shown. It is part of the fold, so any entry can add to it or change it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rondel.core.entries import Json
+from rondel.core.legs import Pass
+from rondel.core.messages import Said
+
+
+@dataclass(slots=True)
+class Input:
+    text: str | None
+    files: Sequence[Json]
+    pack: str = ""
+
+
+class GivenAnswer(NamedTuple):
+    """An answer in the history that came with the message."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class Shown:
+    """A request is the one before it plus a tail, so most entries only add to `items`.
+
+    One that changes anything else raises `version`, and the next request is built afresh.
+    """
+
+    agent: str
+    preamble: str | None = None  # By its hash. It is outside erasure, so it holds nothing of a person's.
+    summary: Sequence[int] = ()  # Where the summary of the turns before `turns` is.
+    turns: range = range(0)
+    items: list[Input | Said | GivenAnswer | Pass] = field(default_factory=list)
+    shed_passes: int = 0  # The passes before this one are sent without their results,
+    bare_passes: int = 0  # and those before this one without their reasoning.
+    version: int = 0

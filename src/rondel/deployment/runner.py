@@ -1,0 +1,95 @@
+"""Drives one claimed run, whichever scheduler handed it over, and tells its followers."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rondel.common.errors import StoreError
+from rondel.core.entries import Entry
+from rondel.core.journal import End
+from rondel.core.state import RunState
+from rondel.deployment.resources import Deployment
+from rondel.deployment.world import drive
+from rondel.live.feed import Delta, Feed
+from rondel.store.database import Database
+from rondel.store.journals import commit
+from rondel.store.journals.journal import Fenced
+from rondel.store.journals.writer import StoredJournal
+from rondel.store.work.leases import Claim
+from rondel.tools.execute import callers_variables
+
+log = logging.getLogger("rondel")
+
+
+class Runner:
+    def __init__(self, db: Database, feed: Feed, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self._db = db
+        self._feed = feed
+        self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
+
+    @contextlib.contextmanager
+    def awaiting(self, run_id: str) -> Iterator[None]:
+        """Meanwhile, the tools of this run and of its sub-agents see the caller's context variables."""
+        self._awaited[run_id] = contextvars.copy_context()
+        try:
+            yield
+        finally:
+            del self._awaited[run_id]
+
+    async def run(self, claim: Claim, draining: asyncio.Event, more_is_due: Callable[[], None]) -> None:
+        """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
+        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
+        reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
+        try:
+            try:
+                await drive(StoredJournal(self._db, claim, reporter), self.deployment, draining)
+            except (Fenced, StoreError):
+                raise
+            except Exception as error:
+                # Taking it over would only meet the same fault again.
+                # Its message may quote a person, so that goes only to the journal, where erasure reaches.
+                where = "".join(traceback.format_tb(error.__traceback__))
+                log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
+                end = End("failed", error=self.deployment.secrets.redact(f"Internal error: {error!r}"))
+                self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
+                more_is_due()
+        except Fenced:
+            pass
+        except StoreError as error:
+            # Its lease is left to run out, and the run is taken over from what its journal holds.
+            self._feed.trouble(error, claim.run.identity.id)
+        finally:
+            for child in reporter.children:
+                self._feed.dropped(child)
+
+
+class _Reporter(NamedTuple):
+    """Passes on what the drivers of one run and its sub-agents say and write."""
+
+    state: RunState
+    feed: Feed
+    wake: Callable[[], None]
+    draining: asyncio.Event
+    children: set[str]  # The sub-agents' runs that have started under this claim.
+
+    def said(self, state: RunState, text: str) -> None:
+        self.feed.said(state.identity.id, Delta(state.seq, text))
+
+    def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None:
+        if state is not self.state and state.identity.id not in self.children:
+            self.children.add(state.identity.id)
+            self.feed.taken(state.identity.id)
+        self.feed.wrote(state, entries)
+        if more_is_due:
+            self.wake()
+
+    def cannot_write(self, error: StoreError) -> None:
+        if self.draining.is_set():
+            raise error
+        self.feed.trouble(error, self.state.identity.id)

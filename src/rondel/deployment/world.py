@@ -1,0 +1,183 @@
+"""The real world of a run: its models, its tools, and the other runs that the database holds."""
+
+import asyncio
+import functools
+from typing import Any
+
+from rondel.common.errors import ConfigError, NotFound
+from rondel.common.ids import digest
+from rondel.common.secrets import Secrets
+from rondel.core.ending import Finished, abandon_calls
+from rondel.core.entries import RunResumed
+from rondel.core.history import History, Recording
+from rondel.core.journal import End
+from rondel.core.legs import Leg
+from rondel.core.state import RunState
+from rondel.deployment.models import window_of
+from rondel.deployment.resources import Deployment
+from rondel.models.endpoint import Endpoint
+from rondel.ring import copies, delegate, dispatch, fork
+from rondel.ring.ask import ask
+from rondel.ring.context import Context
+from rondel.ring.driver import Driver
+from rondel.ring.gate import Gate, Ready, Rule, Verdict
+from rondel.ring.start import Policy, start
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.store.journals import commit, history, recordings
+from rondel.store.journals.runs import Where
+from rondel.store.journals.writer import StoredJournal
+from rondel.store.work import jobs, leases
+from rondel.tools.execute import Ending
+from rondel.turn import guard_in, stages
+
+
+async def drive(journal: StoredJournal, deployment: Deployment, draining: asyncio.Event) -> None:
+    await Driver(journal, RealWorld(journal, deployment, draining), draining).drive()
+
+
+class RealWorld:
+    policy: Policy
+
+    def __init__(self, journal: StoredJournal, deployment: Deployment, draining: asyncio.Event) -> None:
+        self._journal, self._deployment, self._draining = journal, deployment, draining
+        self._state, self._run, self._db = journal.state, journal.claim.run, journal.db
+        self._toolbox = deployment.toolboxes[self._state.shown.agent]
+        self._reusable: fork.Reusable = {}
+
+    async def begin(self) -> Context | End:
+        try:
+            return await self._begin()
+        except ConfigError as error:  # The run came by a way that knows no settings, or they have changed.
+            return End("failed", error=str(error))
+
+    async def _begin(self) -> Context | End:
+        state, journal, deployment = self._state, self._journal, self._deployment
+        tenant = deployment.tenancy.rules(state.identity.tenant)
+        self._models = deployment.models.of(state.shown.agent, tenant)
+        self.policy = Policy(self._toolbox.agent, tenant, deployment.secrets)
+        original = await self._become_fork() if state.fork else None
+        if tenant.models or state.fork:
+            await deployment.models.connect(self._models.every(), deployment.executor.threads)
+        is_fork = bool(state.fork and not state.parent)  # It has its original's history and pack.
+
+        if state.started:
+            journal.add(RunResumed())
+            abandon_calls(journal)
+            own = await self._recording(state.identity.id) if is_fork else None
+            past = own.history() if own else await self._history(state.shown.turns)
+        elif refusal := guard_in.refusal(state, self.policy.agent):
+            return refusal
+        elif is_fork:
+            past = await self._start_fork(original)
+        else:
+            await self._start(past := await self._history(journal.claim.turns), journal.claim.turns)
+
+        if not (is_fork or state.packed or state.passes):
+            await self._pack(past)
+        if state.retry and not state.passes:
+            source = await self._recording(state.retry.source)
+            if source is None or source.state.input is None:
+                raise ConfigError(
+                    f"The run {state.retry.of} can no longer be tried again: its text has been erased."
+                )
+            past.images.update(copies.for_retry(journal, source, self.policy, window_of(self._endpoints)))
+        return Context(state, past)
+
+    async def _start(self, past: History, turns: range) -> None:
+        preamble = (await self._toolbox.offered_to(self.policy.tenant)).preamble
+        window, traced = window_of(self._endpoints), self._deployment.otel is not None
+        await start(self._journal, self.policy, preamble, past, turns, window=window, traced=traced)
+
+    async def _history(self, turns: range) -> History:
+        if turns.stop or self._state.started or self._state.images_shown([]):
+            return await self._db.read(history.read, self._run, self._state, turns)
+        return History({}, None, {}, {})
+
+    async def _pack(self, past: History) -> None:
+        """A turn's stages 2 to 6."""
+        (agent, tenant, _), db, run, crowded = self.policy, self._db, self._run, self._journal.claim.crowded
+        sources = self._deployment.sources.of(agent, tenant)
+
+        async def waiting() -> list[RunState]:
+            return await db.read(history.waiting, run) if crowded else []
+
+        if crowded or stages.has_stages(agent, sources):
+            small_model = self._deployment.small_model(self._journal, run, stages.REWRITE_SECONDS)
+            learned = functools.partial(jobs.are_done, db, jobs.person_lock(run.identity), agent.memory_wait)
+            await stages.Stages(self._journal, agent, sources, small_model).run(past, learned, waiting)
+
+    async def _become_fork(self) -> Recording | None:
+        """Takes on the fork's changes, and the results that it may reuse. Gives its original."""
+        state, (_, tenant, secrets) = self._state, self.policy
+        assert state.fork
+        if original := await self._recording(state.fork.of):
+            self._reusable = fork.reusable(original)
+        if state.fork.model:
+            endpoint = self._deployment.models.named(state.fork.model, tenant)
+            self._models = self._models._replace(main=[endpoint], by_segment={})
+            secrets = Secrets([*secrets.forms, *endpoint.secrets])
+        self._toolbox = await fork.with_instructions(state, self._toolbox)
+        self.policy = Policy(self._toolbox.agent, tenant, secrets)
+        return original
+
+    async def _start_fork(self, original: Recording | None) -> History:
+        assert self._state.fork
+        if original is None or original.gap():
+            gap = original.gap() if original else "all of it"
+            raise ConfigError(
+                f"The run {self._state.fork.of} can no longer be forked, because {gap} has been erased."
+            )
+        past = original.history()
+        past.images.update((await self._history(range(0))).images)
+        await self._start(past, original.turns)
+        copies.pack_for_fork(self._journal, original)
+        past.images.update(copies.for_fork(self._journal, original, self.policy, window_of(self._endpoints)))
+        return past
+
+    async def _recording(self, id: str) -> Recording | None:
+        try:
+            return await self._db.read(recordings.read, Where(id))
+        except NotFound:
+            return None
+
+    @property
+    def _endpoints(self) -> list[Endpoint]:
+        tier = self._state.packed and self._state.packed.tier
+        return self._models.by_segment.get(tier or "", self._models.main)
+
+    def window(self, leg: Leg) -> int | None:
+        return window_of(self._endpoints)
+
+    async def ask(self, context: Context) -> End | None:
+        caps = self._deployment.spend_caps(self._run)
+        return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
+
+    async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
+        journal, state, policy = self._journal, self._state, self.policy
+        tool = (await self._toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
+        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self._deployment.agents)
+        if isinstance(call, Finished):
+            return (await journal.write(commit.end_child, leg.child) if leg.child else None) or call
+        if state.fork and (result := fork.in_place_of(state, policy.agent, self._reusable, call)):
+            return result
+        key = digest(state.origin or self._run.top.identity.id, call.fingerprint)
+        ctx = dispatch.tool_context(state, self._deployment.deps, key)
+        return await Gate(journal, policy, call, ctx, self._consult).judge()
+
+    def _consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
+        return self._deployment.executor.start(rule, timeout, render=what == "preview")
+
+    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+        if isinstance(ready.tool, SubAgent):
+            return asyncio.create_task(self._delegate(leg, ready.tool.agent))
+        return self._deployment.executor.start(ready.call, ready.tool.timeout, render=True)
+
+    async def _delegate(self, leg: Leg, agent: str) -> RunState:
+        """A sub-agent goes round the same loop, until its run ends or waits."""
+        child = delegate.child_of(self._state, leg, self._deployment.agents[agent])
+        claim = await self._journal.write(leases.child_claim, *child)
+        if not claim.state.ended:
+            await drive(
+                StoredJournal(self._db, claim, self._journal.listener), self._deployment, self._draining
+            )
+        return claim.state

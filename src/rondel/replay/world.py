@@ -1,0 +1,311 @@
+"""A recording as the ring's world, in place of the model, the tools, the people and the clock.
+
+Today's code builds each request, judges each call, cuts each result and checks each answer. Crashes, retries,
+decisions and what ran out of time or money came from outside, so they are taken as they were recorded.
+"""
+
+import asyncio
+import copy
+import functools
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from rondel.breaker.reserve import Reservation, reserve
+from rondel.common.errors import ConfigError
+from rondel.common.secrets import Secrets
+from rondel.core import entries as e
+from rondel.core.budget import Budget, SpendCap
+from rondel.core.ending import Finished, end_run
+from rondel.core.files import File, Output
+from rondel.core.history import Recording
+from rondel.core.journal import Appender, End
+from rondel.core.legs import Leg
+from rondel.core.messages import Preamble
+from rondel.core.state import RunState
+from rondel.models.endpoint import Endpoint
+from rondel.replay import differences
+from rondel.replay.differences import Difference, Kind
+from rondel.ring import copies, delegate, dispatch, fork
+from rondel.ring.context import Context
+from rondel.ring.decide import decide
+from rondel.ring.driver import Driver
+from rondel.ring.gate import Gate, Ready, Rule, Verdict
+from rondel.ring.start import Policy, start
+from rondel.settings.agent import AgentSettings
+from rondel.settings.tenant import Tenant
+from rondel.settings.tools.sub_agent import SubAgent
+from rondel.tools.execute import Ending, Executor, Returned
+from rondel.tools.toolbox import Toolbox
+from rondel.turn import guard_in
+
+T = TypeVar("T")
+OfALeg = TypeVar("OfALeg", e.ApprovalRequested, e.ApprovalDecided)
+
+_OUTSIDE_CAPS = ("tokens", "usd", "seconds", "spend_cap")
+_NO_DEADLINE = 86_400
+_ASKS = "The model is asked for another reply."
+
+
+class Diverged(Exception):
+    def __init__(self, difference: Difference) -> None:
+        self.difference = difference
+
+
+class Today(NamedTuple):
+    """The code and the settings that a recording is held to."""
+
+    agents: Mapping[str, AgentSettings]
+    toolboxes: Mapping[str, Toolbox]
+    tenant_named: Callable[[str], Tenant]
+    secrets: Secrets
+    executor: Executor  # For the tools' approval rules only.
+    endpoint: Endpoint  # The breaker asks a model for its limits. This one is never connected.
+
+
+class RecordedWorld:
+    policy: Policy
+
+    def __init__(self, recording: Recording, today: Today, who: e.Identity, queued: e.Entry) -> None:
+        self.state = RunState.fold(who, [queued])
+        self.requests = 0
+        self._record, self._today = recording, today
+        self._journal = _UnstoredJournal(self.state, recording)
+        self._unread = deque(recording.entries)
+        self._then = RunState(recording.identity)  # The recorded run, as far as the replay has come.
+        self._results = {entry.leg: entry for entry in recording.of_kind(e.LegFinished)}
+        self._approvals = _by_leg(recording.of_kind(e.ApprovalRequested))
+        self._one_child_at_a_time = asyncio.Lock()  # So that the first difference is always the same one.
+
+    async def replay(self) -> None:
+        """Raises Diverged at the first difference."""
+        await Driver(self._journal, self, asyncio.Event()).drive()
+        asked_again = any(isinstance(entry, e.ModelRequested) and not entry.copied for entry in self._unread)
+        recorded = [_ASKS] if asked_again else differences.ending(self._record.state)
+        if recorded != (today := differences.ending(self.state)):
+            self._differ("ending", len(self.state.passes), "ends otherwise", recorded, today)
+
+    async def begin(self) -> Context | End:
+        record, state, today = self._record, self.state, self._today
+        try:
+            tenant = today.tenant_named(state.identity.tenant)
+        except ConfigError as error:
+            return End("failed", error=str(error))
+        if record.preamble is None and (end := _from_outside(record.state)):
+            return end
+        self._toolbox = await fork.with_instructions(state, today.toolboxes[state.shown.agent])
+        self.policy = Policy(self._toolbox.agent, tenant, today.secrets)
+        if refusal := guard_in.refusal(state, self.policy.agent):
+            return refusal
+        past, preamble = record.history(), (await self._toolbox.offered_to(tenant)).preamble
+        await start(self._journal, self.policy, preamble, past, record.turns)
+        state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
+        for entry in record.entries:
+            if isinstance(entry, e.TurnPacked) or entry.copied:
+                self._journal.add(replace(entry))
+        return Context(state, past)
+
+    async def ask(self, context: Context) -> End | None:
+        """Compares one request, and takes what came back."""
+        request, endpoint = self._next_request(), self._today.endpoint
+        if request is None and (end := _from_outside(self._record.state)):
+            return end
+        planned = reserve(self.state, endpoint, context.draft(0, endpoint), time.time())
+        if not isinstance(planned, Reservation):
+            if request:
+                self._unread.appendleft(request)
+            return End("stopped", planned)
+        if request is None:
+            self._differ(
+                "ending",
+                len(self.state.passes) + 1,
+                "goes on",
+                differences.ending(self._record.state),
+                [_ASKS],
+            )
+        last = request.last if request.last in _OUTSIDE_CAPS else planned.last
+        self._compare(request, context, context.tools_off(last))
+        self._journal.add(replace(request, last=last))
+        self._journal.add(
+            replace(next(one for one in self._unread if isinstance(one, e.ModelReplied | e.ModelFailed)))
+        )
+        return None
+
+    def _next_request(self) -> e.ModelRequested | None:
+        while self._unread:
+            self._then.apply(entry := self._unread.popleft())
+            if isinstance(entry, e.ModelRequested) and not entry.copied:
+                return entry
+            if isinstance(entry, e.ContextShed) and not entry.copied:
+                self._journal.add(replace(entry))
+        return None
+
+    def _compare(self, request: e.ModelRequested, context: Context, tools_off: bool) -> None:
+        then = Context(self._then, self._record.history())
+        was, now = (
+            (then.preamble, then.messages(), request.tools_off),
+            (context.preamble, context.messages(), tools_off),
+        )
+        if (was[0].hash, *was[1:]) == (now[0].hash, *now[1:]):
+            self.requests += 1
+            return
+        recorded, today = differences.request_parts(*was), differences.request_parts(*now)
+        part = next((part for part in recorded if recorded[part] != today[part]), "the messages")
+        number = len(self.state.passes) + 1
+        self._differ("request", number, f"has a request that differs in {part}", recorded[part], today[part])
+
+    async def judge(self, leg: Leg, context: Context) -> Verdict:
+        """The gate must say today what it said then."""
+        then, reused = self._record.state.legs[leg.id], self._results[leg.id].reused
+        asked = self._approvals[leg.id].popleft() if self._approvals[leg.id] else None
+        if then.outcome == "skipped" and not asked:
+            return self._result(leg)
+        reusable = (
+            {(self.policy.agent.name, then.fingerprint): [self._result(leg)]} if reused and not asked else {}
+        )
+        verdict = await self._judge_today(leg, context.preamble, reusable, asked)
+
+        if asked:
+            recorded = _waits(asked)
+        else:
+            recorded = "runs" if then.effect else _unstarted(self._results[leg.id])
+        match verdict:
+            case Ready():
+                today = "runs" if verdict.fingerprint == then.fingerprint else "runs with other arguments"
+            case e.ApprovalRequested():
+                today = _waits(verdict)
+            case Finished():
+                today = _unstarted(verdict.entry)
+        # Why a call is not run is for the model to read, so a change in that shows in the next request.
+        if recorded.partition(":")[0] != today.partition(":")[0]:
+            call = f"The call {leg.id}, {leg.call.name} {leg.call.arguments}"
+            what = f"treats a call of {leg.call.name} otherwise"
+            self._differ("call", len(self.state.passes), what, [call, recorded], [call, today])
+        return verdict
+
+    async def _judge_today(
+        self, leg: Leg, preamble: Preamble, reusable: fork.Reusable, asked: e.ApprovalRequested | None
+    ) -> Verdict:
+        async def consult(what: Rule, rule: "functools.partial[Any]", timeout: float) -> Ending:
+            """A rule that takes `ctx` may reach outside, so it answers as it did. No preview is made."""
+            if what == "approval" and "ctx" not in rule.keywords:
+                return await self._today.executor.start(rule, timeout)
+            return Returned(Output("") if what == "preview" else asked is not None)
+
+        state, (agent, tenant, _) = self.state, self.policy
+        tool = (await self._toolbox.offered_to(tenant)).tools.get(leg.call.name)
+        call = dispatch.check(self._journal, leg, tool, preamble, tenant, self._today.agents)
+        if isinstance(call, Finished):
+            return call
+        if state.fork and (result := fork.in_place_of(state, agent, reusable, call)):
+            return result
+        gate = Gate(self._journal, self.policy, call, dispatch.tool_context(state, None, ""), consult)
+        return await gate.judge(preview_changed=bool(asked and asked.again))
+
+    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+        record = self._record.children.get(self._results[leg.id].child or "")
+        child = None
+        if record and isinstance(ready.tool, SubAgent):
+            child = RecordedWorld(
+                record, self._today, *delegate.child_of(self.state, leg, self._today.agents[ready.tool.agent])
+            )
+        task = asyncio.create_task(self._ending(leg, child))
+        # The driver leaves at the first difference, and hears of no other.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+    async def _ending(self, leg: Leg, child: "RecordedWorld | None") -> Finished | RunState:
+        if child is None:
+            return self._result(leg)
+        async with self._one_child_at_a_time:
+            try:
+                await child.replay()
+            finally:
+                self.requests += child.requests
+        return child.state
+
+    def _result(self, leg: Leg) -> Finished:
+        result = copies.as_recorded(self._results[leg.id], self._record)
+        if leg.effect and not leg.child:  # Today's guard reads it afresh.
+            result.entry.flags = ()
+        return result
+
+    def window(self, leg: Leg) -> int | None:
+        return self._results[leg.id].window
+
+    def _differ(self, kind: Kind, at: int, what: str, recorded: list[str], today: list[str]) -> NoReturn:
+        who = self._record.identity
+        whose = f"The sub-agent {who.agent}" if self.state.parent else f"The agent {who.agent}"
+        summary = f"{whose} {what}" + (
+            f", at pass {at} of {who.id}." if at else f", at the start of {who.id}."
+        )
+        diff = differences.diff(*([*map(self._today.secrets.redact, side)] for side in (recorded, today)))
+        raise Diverged(
+            Difference(run_id=who.id, agent=who.agent, at=at, kind=kind, summary=summary, diff=diff)
+        )
+
+
+class _UnstoredJournal(Appender):
+    """A `Journal` that has no database and no followers, and knows each decision beforehand."""
+
+    job = ""
+
+    def __init__(self, state: RunState, recording: Recording) -> None:
+        super().__init__(state)
+        self._recorded = recording.state
+        self._decisions = _by_leg(recording.of_kind(e.ApprovalDecided))
+
+    def keep(self, *, preamble: Preamble | None = None, files: Mapping[str, File] | None = None) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        pass
+
+    async def flush(self) -> None:
+        await asyncio.sleep(0)
+
+    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T:
+        return plan(Decimal("Infinity"))[0]
+
+    async def wait(self) -> None:
+        for id, asked in list(self.state.waits.items()):
+            if not (decisions := self._decisions[asked.leg]):
+                return await self.end(_from_outside(self._recorded) or End("cancelled"))
+            self.add(replace(decisions.popleft(), approval=id))
+
+    async def end(self, how: End) -> None:
+        end_run(self, how)
+
+
+def _from_outside(state: RunState) -> End | None:
+    """The recorded ending, if it was not the ring that decided on it."""
+    unhurt = copy.copy(state)
+    unhurt.crashes = 0
+    broke = state.status == "failed" and not isinstance(decide(unhurt, 0), End)
+    if broke or state.status == "cancelled" or (state.status == "stopped" and state.reason in _OUTSIDE_CAPS):
+        return End(state.status, state.reason, error=state.error)
+    return None
+
+
+def _by_leg(entries: Iterable[OfALeg]) -> dict[str, deque[OfALeg]]:
+    """Without those that a sub-agent passed up, which its own replay meets."""
+    found: dict[str, deque[OfALeg]] = defaultdict(deque)
+    for entry in entries:
+        if not entry.via:
+            found[entry.leg].append(entry)
+    return found
+
+
+def _waits(asked: e.ApprovalRequested) -> str:
+    return f"waits for approval by {'the user' if asked.approver == 'user' else 'staff'}: {asked.why}"
+
+
+def _unstarted(result: e.LegFinished) -> str:
+    return (
+        "reuses the original's result"
+        if result.reused
+        else f"is not run: {result.text.removeprefix('Not run. ')}"
+    )

@@ -1,0 +1,114 @@
+"""How a fork or a retry takes over the passes of another run, free of charge."""
+
+from dataclasses import replace
+
+from rondel.common.ids import new_id
+from rondel.core import entries as e
+from rondel.core.ending import FREE, Finished, finished
+from rondel.core.entries import Entry
+from rondel.core.files import File
+from rondel.core.history import Recording
+from rondel.core.journal import Journal
+from rondel.core.legs import Leg, Pass
+from rondel.ring import results
+from rondel.ring.start import Policy
+
+
+def pack_for_fork(journal: Journal, original: Recording) -> None:
+    """It comes before the passes, because it names the model that their results are cut for."""
+    if original.state.packed:
+        journal.add(replace(original.state.packed, copied=True))
+
+
+def for_fork(journal: Journal, original: Recording, policy: Policy, window: int | None) -> dict[str, File]:
+    """Journals the passes before the fork's own. Gives their results' images."""
+    state, then, images = journal.state, original.state, dict[str, File]()
+    assert state.fork
+    other_texts = state.fork_changes.get("results", {})
+    for entry in before(original, state.fork.at):
+        match entry:
+            case e.ContextShed() | e.AnswerRejected():
+                journal.add(replace(entry, copied=True))
+            case e.ModelReplied():
+                _copy_reply(journal, then.passes[len(state.passes)])
+            case e.LegStarted() if state.legs[entry.leg].effect is None:
+                journal.add(replace(entry, child=None, copied=True))
+            case e.LegFinished():
+                result = with_own_images(as_recorded(entry, original))
+                if entry.leg in other_texts:
+                    result = finished(state.legs[entry.leg], "ok", other_texts[entry.leg])
+                    result.entry.replaced = True
+                results.finish(journal, _copy_of(result, then.legs[entry.leg]), policy, window)
+                images |= result.images
+    return images
+
+
+def for_retry(journal: Journal, source: Recording, policy: Policy, window: int | None) -> dict[str, File]:
+    """Journals the earlier run's calls and results. Gives the results' images.
+
+    A leg that never started, or that is safe to start again, is left open and meets the gate afresh. But
+    where the thread has gone on since, a later turn may have done its work, so the model must ask anew.
+    """
+    state, images = journal.state, dict[str, File]()
+    assert state.retry
+    is_latest_turn = state.shown.turns.stop - 1 in state.retry.turns
+    recorded = {entry.leg: entry for entry in source.of_kind(e.LegFinished)}
+    for then in (one for one in source.state.passes if one.legs):
+        _copy_reply(
+            journal,
+            replace(
+                then, reply=replace(then.reply, stop="cut_off" if then.reply.stop == "cut_off" else "end")
+            ),
+        )
+        reopens = is_latest_turn and then is source.state.passes[-1]
+        for old, leg in zip(then.legs, state.passes[-1].legs, strict=True):
+            if reopens and old.outcome in ("skipped", "interrupted"):
+                continue
+            if old.effect:
+                journal.add(e.LegStarted(leg=leg.id, tool=old.call.name, effect=old.effect, copied=True))
+            was, result = recorded[old.id], with_own_images(as_recorded(recorded[old.id], source))
+            entry = replace(
+                result.entry,
+                leg=leg.id,
+                changes=was.changes,
+                effects=was.effects,
+                risky_calls=was.risky_calls,
+            )
+            results.finish(journal, _copy_of(Finished(entry, result.images), old), policy, window)
+            images |= result.images
+    return images
+
+
+def _copy_reply(journal: Journal, then: Pass) -> None:
+    # Reasoning is signed for one model and one exact prefix, and either may have changed.
+    reply = then.reply.bare()
+    journal.add(
+        e.ModelRequested(model=reply.model, size=0, tokens=FREE["tokens"], usd=FREE["usd"], copied=True)
+    )
+    journal.add(e.ModelReplied(stop=reply.stop, legs=len(then.legs), parts=reply.parts, copied=True, **FREE))
+
+
+def _copy_of(result: Finished, leg: Leg) -> Finished:
+    return result._replace(entry=replace(result.entry, copied=True, call=leg.fingerprint, edited=leg.edited))
+
+
+def before(original: Recording, at: int) -> list[Entry]:
+    """The entries up to the request for pass `at`."""
+    replies = 0
+    for place, entry in enumerate(original.entries):
+        if isinstance(entry, e.ModelRequested | e.RunEnded) and replies == at - 1:
+            return original.entries[:place]
+        replies += isinstance(entry, e.ModelReplied)
+    return original.entries
+
+
+def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
+    """A leg's result, without what it cost, what it changed and how much of it was shown."""
+    entry = e.LegFinished(leg=was.leg, outcome=was.outcome, text=was.text, flags=was.flags, images=was.images)
+    return Finished(entry, {id: recording.images[id] for id in was.images if id in recording.images})
+
+
+def with_own_images(result: Finished) -> Finished:
+    """A file belongs to one run."""
+    images = {new_id("file"): image for image in result.images.values()}
+    return Finished(replace(result.entry, images=list(images)), images)

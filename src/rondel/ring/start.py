@@ -1,0 +1,80 @@
+"""A run's first moves: fix what it will see, so that a deploy cannot change it under its model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rondel.common.secrets import Secrets
+from rondel.core.entries import GuardFlagged, RunStarted
+from rondel.core.history import History
+from rondel.core.journal import Journal
+from rondel.core.messages import Preamble
+from rondel.core.state import RunState, replaced_turns
+from rondel.settings.agent import AgentSettings
+from rondel.settings.tenant import Tenant
+from rondel.turn import guard_in, session
+
+_MOST_DONE_BEFORE = 20
+
+
+class Policy(NamedTuple):
+    """Today's settings for one run."""
+
+    agent: AgentSettings
+    tenant: Tenant
+    secrets: Secrets
+
+
+async def start(
+    journal: Journal,
+    policy: Policy,
+    preamble: Preamble,
+    history: History,
+    turns: range,
+    *,
+    window: int | None = None,
+    traced: bool = False,
+) -> None:
+    state, (agent, tenant, _), earlier = journal.state, policy, history.turns.values()
+    flags = await guard_in.flags(state)
+    # The thread has turns that are neither shown nor in its summary.
+    has_lost_turns = turns.start > (history.summary.covers if history.summary else 0)
+    retried = replaced_turns(earlier)
+    unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
+    history.preambles[preamble.hash] = preamble
+    journal.keep(preamble=preamble)
+    started = RunStarted(
+        preamble=preamble.hash,
+        turns=turns,
+        blank=len(turns) - sum(turn.input is not None for turn in earlier),
+        summary=list(history.summary.place) if history.summary else (),
+        budget=state.budget if state.parent else agent.budget,
+        output_retries=agent.output_retries,
+        flags=flags + ["context_dropped"] * has_lost_turns,
+        cites=bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations),
+        follows=_jobs_to_follow(state, agent, flags, session.summary_is_due(earlier, window), traced),
+        # So that asking "did it work?" does not send the money twice.
+        calls_in_doubt=[
+            leg.fingerprint for turn in earlier for leg in turn.legs.values() if leg.outcome == "unknown"
+        ],
+        done_before=[effect for turn in unanswered for effect in turn.effects()][-_MOST_DONE_BEFORE:],
+    )
+    journal.add(started)
+    # A message or a document that held orders is still in view.
+    if "injection" not in state.flags and any(turn.input_flagged for turn in earlier):
+        journal.add(GuardFlagged(flags=["injection"]))
+
+
+def _jobs_to_follow(
+    state: RunState, agent: AgentSettings, flags: Sequence[str], summary_is_due: bool, traced: bool
+) -> list[str]:
+    """They are journaled, because whoever ends the run may not have the agent's code."""
+    # A tick, a webhook's payload and a parent's task are no person's own words.
+    from_a_person = not state.parent and state.trigger in (None, "inbox")
+    follows = {
+        "write_back": agent.memory and state.identity.user and from_a_person and "injection" not in flags,
+        "summary": summary_is_due,
+        "trace": traced and not state.parent,
+        "announce": agent.deliver and not state.parent,
+    }
+    # Nothing is learned from a fork, and nobody is sent it.
+    return [kind for kind, wanted in follows.items() if wanted and (kind == "trace" or not state.fork)]

@@ -1,0 +1,35 @@
+"""All that is outside the ring: the model, the gate's rules and the tools.
+
+deployment/world.py is the real one, and replay/world.py answers from a recording.
+"""
+
+import asyncio
+from typing import Protocol
+
+from rondel.core.ending import Finished
+from rondel.core.journal import End
+from rondel.core.legs import Leg
+from rondel.core.state import RunState
+from rondel.ring.context import Context
+from rondel.ring.gate import Ready, Verdict
+from rondel.ring.start import Policy
+from rondel.tools.execute import Ending
+
+
+class World(Protocol):
+    policy: Policy  # Known once the run has begun.
+
+    async def begin(self) -> Context | End:
+        """Starts the run or resumes it, and makes its pack."""
+
+    async def ask(self, context: Context) -> End | None:
+        """One attempt at a model call, or whatever must come before one."""
+
+    async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
+        """A state is that of the leg's sub-agent, which has been ended because it may no longer be used."""
+
+    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Ending | Finished | RunState]:
+        """A sub-agent gives its state, once it has ended or waits."""
+
+    def window(self, leg: Leg) -> int | None:
+        """That of the model which is to read the leg's result."""
