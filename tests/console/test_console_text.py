@@ -103,6 +103,34 @@ async def test_markdown_has_no_raw_html_remote_image_or_script_link(page, enter,
 
 
 @pytest.mark.slow
+async def test_a_cited_marker_is_a_link_in_every_form_that_counts(page, enter):
+    forms = [
+        "[K1]",
+        "[K1, M2]",
+        "\u3010K1\u3011",
+        "\uff3b\uff2b\uff11\uff3d",
+        "\u3014K1\u3015",
+        "[^K1]",
+        "[[K1]]",
+    ]
+    forms += ["\u3010K1\u2020T4\u3011", "\\[K1\\]", "[**K1**]", "(K1)", "[Source: K1]", "[k1]"]
+    others = ["(K9)", "`[K1]`", "[K1](https://docs.example)", "\\[K9\\]"]
+    await enter()
+    shown = await page.evaluate(
+        """async (texts) => {
+            const main = document.querySelector("script[type=module]").src;
+            const { markdown } = await import(new URL("ui/markdown.js", main));
+            const cite = (marker) => ["K1", "M2"].includes(marker) && `<${marker}>`;
+            return texts.map((text) => markdown(`Open ${text}.`, cite)[0].textContent);
+        }""",
+        forms + others,
+    )
+    assert shown == [
+        f"Open {text}." for text in ["<K1>", "<K1><M2>", *["<K1>"] * 11, "(K9)", "[K1]", "K1", "[K9]"]
+    ]
+
+
+@pytest.mark.slow
 async def test_axe_finds_nothing_serious(axe, page, enter, server):
     rondel, found = server.runtime, []
     await rondel.memory.add([{"text": "I keep bees"}], user="ana")

@@ -7,7 +7,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 import pytest
 from fastapi import BackgroundTasks, Cookie, Depends, Header, Query, Request, Security
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints, create_model
 from typing_extensions import Doc, TypeAliasType, TypedDict
 
 from rondel import Agent, ConfigError, tool
@@ -54,6 +54,11 @@ class RunContext(Generic[TypeVar("T")]):
         taking(Annotated[int, Tag()]),
         taking(int, Supplier(current_user)),
         taking(RunContext[int]),
+        taking(create_model("In", user=(Annotated[int, Depends(current_user)], ...))),
+        taking(list[create_model("In", user=(int, Depends(current_user)))]),
+        taking(create_model("In", user=(str, Header()))),
+        taking(create_model("Out", inner=(TypedDict("In", {"user": Annotated[int, Depends()]}), ...))),
+        taking(dataclasses.make_dataclass("In", [("user", Annotated[int, Depends(current_user)])])),
         taking(Request),
         taking(BackgroundTasks),
     ],
@@ -82,6 +87,7 @@ def test_a_marker_behind_a_forward_reference_is_refused_by_the_agent():
         taking(Annotated[str, StringConstraints(max_length=3), Query(), Supplier("a note")]),
         taking(datetime.date, datetime.date.min),
         taking(int, object()),
+        taking(create_model("Tagged", name=(Annotated[str, Tag()], ...))),
     ],
 )
 def test_constraints_notes_and_ordinary_defaults_are_no_markers(function):
@@ -142,6 +148,17 @@ def test_nested_types_bring_their_notes():
     assert [one["description"] for one in notes] == ["The day it leaves.", "In mm.", "One line."]
 
 
+class Rank(enum.IntEnum):
+    HIGH = 1
+    LOW = 2
+
+
+class Ticket(BaseModel):
+    level: Level
+    rank: Rank = Field(alias="Rank")
+    parent: "Ticket | None" = None
+
+
 PARCEL = Parcel(on=datetime.date(2027, 1, 2))
 
 
@@ -156,6 +173,10 @@ PARCEL = Parcel(on=datetime.date(2027, 1, 2))
         (taking(dict[str, int]), '{"a": 1}', {"a": 1}),
         (taking(str | list[int]), "[1]", "[1]"),
         (taking(list[str]), ["[1]"], ["[1]"]),
+        (taking(Level), "HIGH", Level.HIGH),
+        (taking(list[Level] | None), ["LOW", 2], [Level.LOW, Level.HIGH]),
+        (taking(Level | str), "HIGH", "HIGH"),
+        (taking(Ticket), {"level": "HIGH", "Rank": "HIGH"}, Ticket(level=2, Rank=1)),
         (taking(Parcel), {"on": "2027-01-02", "level": 1}, PARCEL),
         (taking(list[Parcel] | int), '[{"on": "2027-01-02", "level": null, "labels": "[]"}]', [PARCEL]),
     ],
@@ -165,7 +186,15 @@ def test_a_slip_with_one_meaning_is_accepted(function, sent, value):
 
 
 @pytest.mark.parametrize(
-    ("annotation", "sent"), [(int, None), (list[int], "1, 2"), (list[int], [None]), (Parcel, {"on": 5})]
+    ("annotation", "sent"),
+    [
+        (int, None),
+        (list[int], "1, 2"),
+        (list[int], [None]),
+        (Parcel, {"on": 5}),
+        (Level, "TOP"),
+        (Level | Rank, "HIGH"),
+    ],
 )
 def test_any_other_is_still_wrong(annotation, sent):
     with pytest.raises(WrongArguments):

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import datetime
 import decimal
+import email
 import enum
 import itertools
 import json
@@ -74,6 +75,49 @@ class Bare:
         self.name, self._token = "ana", "private"
 
 
+class Login:
+    def __init__(self):
+        self.user, self.password = "ana", "private"
+
+    def __repr__(self):
+        return "Login(ana, ***)"
+
+
+class ExportedLogin(Login):
+    def __iter__(self):
+        return iter(vars(self).items())
+
+    def to_dict(self):
+        return vars(self)
+
+
+@attrs.define(repr=False)
+class DeclaredLogin(Login):
+    password: str = "private"
+
+
+@attrs.define
+class Masked:
+    pin: str = attrs.field(default="private", repr=lambda _: "***")
+    password: str = attrs.field(default="private", repr=False)
+
+
+class Page:
+    def __init__(self):
+        self.total, self.next, self.client, self._rows = 70, "abc", Bare(), [1, 2]
+
+    def __iter__(self):
+        return iter(self._rows)
+
+
+class TitledPage(Page):
+    def __len__(self):
+        return 2
+
+    def __repr__(self):
+        return "2 of 70"
+
+
 class Report(pydantic.BaseModel, arbitrary_types_allowed=True):
     span: Pair
     box: Box
@@ -131,6 +175,13 @@ VALUES = {
         {1: "a", "1": "b", (1, "x"): "c", Level.HIGH: "d"},
         {"1": "a", "1 (2)": "b", '[1, "x"]': "c", "HIGH": "d"},
     ),
+    "own text": ([Login(), ExportedLogin(), DeclaredLogin()], ["Login(ana, ***)"] * 3),
+    "masked fields": (Masked(), {"pin": "***"}),
+    "an email": (email.message_from_string("Subject: Hi\n\nBody"), "Subject: Hi\n\nBody"),
+    "a page": (Page(), {"total": 70, "next": "abc", "items": [1, 2]}),
+    "a page with text": (TitledPage(), {"text": "2 of 70", "items": [1, 2]}),
+    "a document's key": (types.SimpleNamespace(_id=1, _token="private"), {"_id": 1}),
+    "containers": ([collections.deque([1]), collections.UserList([1]), pl.Series([1])], [[1]] * 3),
     "twice": ([types.SimpleNamespace(a=1)] * 2, [{"a": 1}, {"a": 1}]),
 }
 

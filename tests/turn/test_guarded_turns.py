@@ -265,3 +265,10 @@ def test_the_command_attaches_files(project, provider):
     assert "missing.png" in project.write().rondel("run", "Hi", "--file", "missing.png", code=2).stderr
     assert project.json("run", "Hi", "--file", "note.md")["files"][0]["name"] == "note.md"
     assert b"Meet at noon." in provider.requests[0].raw
+
+
+async def test_an_example_password_may_be_repeated_in_a_later_turn():
+    answer = "Use pg://app:q7Rt2xLp9Vb4@db.internal/shop"
+    async with Runtime([Agent("a", model=ScriptedModel([answer, answer]))], db=":memory:") as rondel:
+        runs = [await rondel.run("a", text, thread="t") for text in ("An example?", "Again?")]
+    assert [(run.output, run.flags) for run in runs] == [(answer, [])] * 2

@@ -21,7 +21,8 @@ _KEY_LINE = (
 )
 
 _STAND_IN = re.compile(
-    r"(?i)(?:my|your|db)?[_-]?(?:pass(?:word|wd)?|pwd?|secret)|[*x.]+|[$<{\[%].*[>}\]s]|\$[A-Z_]+"
+    r"(?i:(?:my|your|db)?[_-]?(?:pass(?:word|wd)?|pwd?|secret)|[*x.]+)"
+    r"|[$#]?\{.*\}|<.*>|\[.*\]|\$\(.*\)|%(?:\(\w+\))?s|%[A-Z_]+%|\$[A-Z_]+|\$[a-z_]{1,15}"
 )
 
 
@@ -44,7 +45,9 @@ TOKENS = [
     for word in ("Bearer", "bearer", "BEARER", "Authorization: Basic")
 ]
 URL_PASSWORD = Shape(
-    r"""://[^\s:/@"]{0,128}+:([^\s/?"]{1,256})@""", lambda text: not is_placeholder(text), starts_word=False
+    r"""://[^\s:/@"]{0,128}+:([^\s/?"]{1,256})@(?:\[::1\]|[\w.-]{0,253}+)""",
+    lambda text: not is_placeholder(text),
+    starts_word=False,
 )
 PRIVATE_KEY = Shape(
     f"-----BEGIN {_KEY_LABEL}(?:{_KEY_LINE})",

@@ -14,6 +14,7 @@ Texts = Callable[[], Iterable[str]]
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # keeps every position
 _HOST_GOES_ON = re.compile(r"[A-Za-z0-9@-]|\.[A-Za-z0-9]")
+_ADDRESS_ENDS = re.compile(r"/?+(?![\w%-])|(?<=[A-Za-z0-9])[^\0-\x7f]")
 _HOST_BEGAN = re.compile("[A-Za-z0-9-]")
 
 
@@ -51,19 +52,20 @@ class RunInputs:
     def _lower(self) -> str:
         return self.text.translate(_LOWER)
 
-    def has_link(self, link: str) -> bool:
-        """Whether this address was given, or a longer one on the same host that begins with it."""
+    def has_link(self, link: str, whole: bool = False) -> bool:
+        """Whether this address was given. Unless `whole`, the beginning of one counts, with all its host."""
         address = re.sub(r"(?i)^(?:https?:(?://)?|//|mailto:|tel:)?(?:www\.)?", "", link).removesuffix("/")
-        return any(map(self._has_address, {address, unquote(html.unescape(address))}))
+        return any(self._has_address(one, whole) for one in {address, unquote(html.unescape(address))})
 
-    def _has_address(self, address: str) -> bool:
+    def _has_address(self, address: str, whole: bool) -> bool:
         _, slash, path = address.partition("/")
         wanted, at = address.translate(_LOWER), 0
         while (at := self._lower.find(wanted, at)) >= 0:
             end = at + len(wanted)
             # The case of a path could carry data, so only a host may differ in case.
             ends_well = self.text.endswith(path, 0, end) if slash else not _HOST_GOES_ON.match(self.text, end)
-            if ends_well and not (at and _HOST_BEGAN.match(self.text, at - 1)):
+            begins_well = not (at and _HOST_BEGAN.match(self.text, at - 1))
+            if begins_well and ends_well and (not whole or _ADDRESS_ENDS.match(self.text, end)):
                 return True
             at += 1
         return False

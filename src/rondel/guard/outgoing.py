@@ -128,7 +128,7 @@ class Guard:
         if rules.instructions.weights:
             passes.append(Recital(rules.instructions, self._leak(_DUMP)))
         if self._flagged:
-            passes.append(Links(lambda link: not self._given.has_link(link) and self._leak(_LINK)(link)))
+            passes.append(Links(self._leak(_LINK), self._given))
         if self._markers is not None:  # Markers are counted last, as the reader gets them.
             passes.append(Citations(self._cite, framing.REMOVED, self._cite_loosely))
         return passes

@@ -1,5 +1,6 @@
 """Any value as plain JSON data, with its rows and labels, and within a bound."""
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -7,9 +8,10 @@ import inspect
 import json
 import math
 import sys
-from collections import UserString
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import UserList, UserString
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sized
 from ipaddress import IPv4Network, IPv6Network
+from types import NoneType, SimpleNamespace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -17,9 +19,20 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from rondel.common import limits
 from rondel.core.files import File
-from rondel.tools.tables import Pairs, is_a, public, record_of, rows_of_queryset, table_of
+from rondel.tools.tables import (
+    Pairs,
+    is_a,
+    is_only_rows,
+    is_public,
+    public,
+    record_of,
+    rows_of_queryset,
+    table_of,
+)
 
 T = TypeVar("T")
+
+_DATA = (str, int, float, bool, NoneType, list, dict)
 
 
 class NoPlainForm(Exception):
@@ -92,27 +105,38 @@ class Flattener:
     def _undeclared(self, value: Any) -> Any:
         cls = type(value)
         is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
-        is_stream = hasattr(cls, "read")
-        if not is_code and not is_stream:
-            if hasattr(cls, "to_dict"):
-                return self.plain(value.to_dict())
-            if hasattr(cls, "tolist") and not is_a(value, "numpy", "ndarray"):
-                return self.plain(value.tolist())
-            if isinstance(value, set | frozenset):  # Sorted, so that every process gives the same text.
-                return sorted(
-                    self._list(value), key=lambda one: (0, one) if type(one) is int else (1, str(one))
-                )
-            if isinstance(value, Iterable):
-                return self._list(value)
-            try:
-                return to_jsonable_python(value)
-            except PydanticSerializationError:
-                pass
-        if inspect.getattr_static(cls, "__str__") is not object.__str__ and not is_code:
+        if is_code or (hasattr(cls, "read") and not _writes(cls, "__str__")):
+            raise _nothing_in(cls)
+        if hasattr(cls, "tolist") and not is_a(value, "numpy", "ndarray"):
+            return self.plain(value.tolist())
+        if isinstance(value, set | frozenset):  # Sorted, so that every process gives the same text.
+            return sorted(self._list(value), key=lambda one: (0, one) if type(one) is int else (1, str(one)))
+        if isinstance(value, Iterator | MappingView | UserList | range) or is_only_rows(value):
+            return self._list(value)
+        # An author's own text may hide a password or show a property, so attributes never take its place.
+        has_text = _writes(cls, "__str__") or _writes(cls, "__repr__")
+        if hasattr(cls, "to_dict") and (isinstance(value, Sized) or not has_text):
+            return self.plain(value.to_dict())
+        if isinstance(value, Iterable) and not has_text:
+            return self._page(value)
+        if isinstance(value, Iterable) and isinstance(value, Sized) and not hasattr(cls, "keys"):
+            return {"text": self.plain(str(value)), "items": self._list(value)}
+        with contextlib.suppress(PydanticSerializationError):
+            return to_jsonable_python(value)
+        is_bare = isinstance(value, SimpleNamespace) or " at 0x" in str(value)
+        if has_text or not is_bare:
             return self.plain(str(value))
-        if not is_code and not is_stream and (fields := public(value, _attribute_names(value))):
+        if fields := public(value, _attribute_names(value)):
             return self._object(fields)
-        raise NoPlainForm(f"a {cls.__module__}.{cls.__qualname__} has no rows, fields or text to show")
+        raise _nothing_in(cls)
+
+    def _page(self, page: Iterable[Any]) -> Any:
+        """Its items, and the data beside them, such as a total. The client that fetched it is no data."""
+        fields = self._object(pair for pair in public(page, _attribute_names(page)) if type(pair[1]) in _DATA)
+        items = self._list(page)
+        if not fields or items in fields.values():
+            return fields or items
+        return fields | {"items (2)" if "items" in fields else "items": items}
 
     def _row(self, row: Iterable[Any]) -> list[Any]:
         self._values += 1
@@ -144,6 +168,15 @@ class Flattener:
                 self.cut = True
                 return
             yield item
+
+
+def _nothing_in(cls: type) -> NoPlainForm:
+    return NoPlainForm(f"a {cls.__module__}.{cls.__qualname__} has no rows, fields or text to show")
+
+
+def _writes(cls: type, method: str) -> bool:
+    """Whether an author wrote the method, unlike that of a built-in container or of `object`."""
+    return inspect.isfunction(getattr(cls, method))
 
 
 def _single(value: Any) -> Any:
@@ -196,6 +229,6 @@ def _relabelled(dumped: Any, source: Any) -> Any:
     if not isinstance(dumped, dict):
         return dumped
     if dataclasses.is_dataclass(source):
-        dumped = {name: value for name, value in dumped.items() if not name.startswith("_")}
+        dumped = {name: value for name, value in dumped.items() if is_public(name)}
     parts = source if isinstance(source, dict) else getattr(source, "__dict__", {})
     return {name: _relabelled(value, parts.get(name)) for name, value in dumped.items()}

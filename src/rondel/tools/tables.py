@@ -1,6 +1,7 @@
 """The rows and labels of other libraries' tables and records. None of those libraries is imported."""
 
 import dataclasses
+import inspect
 import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,6 +50,12 @@ def table_of(value: Any) -> Table | None:
     return None
 
 
+def is_only_rows(value: Any) -> bool:
+    """Its own text is a shortened printout, or SQL."""
+    kinds = [("numpy", "ndarray"), ("polars", "Series"), ("sqlalchemy.orm", "Query")]
+    return any(is_a(value, *kind) for kind in kinds)
+
+
 def _with_index(index: Any, columns: list[Any], rows: Iterable[Iterable[Any]]) -> Table:
     if is_a(index, "pandas", "RangeIndex") and (index.name, index.start, index.step) == (None, 0, 1):
         return Table(columns, rows)  # The index only numbers the rows.
@@ -80,9 +87,17 @@ def record_of(value: Any) -> Pairs | None:
         return [*public(value, list(vars(value))), *related.items()]
     if dataclasses.is_dataclass(cls):
         return public(value, [field.name for field in dataclasses.fields(cls)])
-    if hasattr(cls, "__attrs_attrs__"):
-        return public(value, [field.name for field in cls.__attrs_attrs__])
+    if hasattr(cls, "__attrs_attrs__") and not _has_own_repr(cls):
+        shown = {field.name: field.repr for field in cls.__attrs_attrs__ if field.repr}
+        return [
+            (name, one if shown[name] is True else shown[name](one)) for name, one in public(value, shown)
+        ]
     return None
+
+
+def _has_own_repr(cls: type) -> bool:
+    """The `__repr__` that attrs generates comes from no file."""
+    return inspect.isfunction(cls.__repr__) and not cls.__repr__.__code__.co_filename.startswith("<attrs")
 
 
 def _mapped_names(value: Any) -> list[str]:
@@ -93,7 +108,11 @@ def _mapped_names(value: Any) -> list[str]:
 
 
 def public(value: object, names: Iterable[str]) -> Pairs:
-    return [(name, getattr(value, name)) for name in names if not name.startswith("_")]
+    return [(name, getattr(value, name)) for name in names if is_public(name)]
+
+
+def is_public(name: str) -> bool:
+    return name == "_id" or not name.startswith("_")  # Document stores call their key so.
 
 
 def rows_of_queryset(queryset: Any) -> Iterator[Any]:

@@ -38,16 +38,19 @@ class _Markers:
 def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: History) -> Guard:
     turns = [*earlier.turns.values(), state]
 
+    def typed() -> Iterator[str]:
+        yield from (text for turn in turns for text in typed_in(turn))
+        yield from map(answer_of, earlier.turns.values())  # The person has seen these, so they hide nothing.
+
     def read() -> Iterator[str]:
         yield from (instructions, earlier.summary.text if earlier.summary else "")
-        yield from map(answer_of, earlier.turns.values())
         yield from (text for turn in turns for text in _read_in(turn))
 
     return Guard(
         rules_for(secrets, instructions),
         markers=_Markers(state) if state.cites else None,
         flagged="injection" in state.flags,
-        given=RunInputs(lambda: (text for turn in turns for text in typed_in(turn)), read),
+        given=RunInputs(typed, read),
     )
 
 

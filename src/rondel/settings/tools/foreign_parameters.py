@@ -1,5 +1,7 @@
 """Finds parameters that another framework would fill in. In a tool, the model would choose their values."""
 
+import contextlib
+import dataclasses
 import enum
 import inspect
 import re
@@ -9,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, PydanticSchemaGenerationError, TypeAdapter
 from pydantic.fields import FieldInfo
+from typing_extensions import is_typeddict
 
 from rondel.common.errors import ConfigError
 
@@ -22,7 +25,8 @@ _CONTEXT_NAME = re.compile(r"Context|Runtime")
 def refuse_injected(tool: str, parameter: inspect.Parameter, annotation: Any) -> None:
     found = [one for one in metadata_in(annotation) if _is_marker(one)]
     found += [parameter.default] if _is_marker_default(parameter, annotation) else []
-    found += [one for one in _types_in(annotation) if _is_foreign_context(one, parameter.name)]
+    found += [one for one in types_in(annotation) if _is_foreign_context(one, parameter.name)]
+    found += _markers_on_fields(annotation, set())
     if found:
         what = getattr(found[0], "__name__", type(found[0]).__name__)
         raise ConfigError(
@@ -50,22 +54,50 @@ def refuse_objects(tool: str, annotation: Any) -> None:
 
 def metadata_in(annotation: Any) -> Iterator[Any]:
     """What `Annotated` holds, at any depth."""
-    for one in _types_in(annotation):
+    for one in types_in(annotation):
         if typing.get_origin(one) is Annotated:
             yield from one.__metadata__
 
 
-def _types_in(annotation: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
+def types_in(annotation: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
     yield annotation
     origin = typing.get_origin(annotation)
     if origin is Annotated:
-        yield from _types_in(annotation.__origin__, aliases)
+        yield from types_in(annotation.__origin__, aliases)
     elif origin is not Literal:
         for argument in typing.get_args(annotation):
-            yield from _types_in(argument, aliases)
+            yield from types_in(argument, aliases)
     alias = origin or annotation
     if type(alias).__name__ == "TypeAliasType" and alias not in aliases:
-        yield from _types_in(alias.__value__, (*aliases, alias))
+        yield from types_in(alias.__value__, (*aliases, alias))
+
+
+def fields_of(cls: Any) -> dict[str, Any]:
+    """The annotations of a model, a dataclass or a typed dict, by the names that a model sends."""
+    cls = typing.get_origin(cls) or cls
+    if inspect.isclass(cls) and issubclass(cls, BaseModel):
+        # The field itself may be a `Header()`, and its default a `Depends()`.
+        return {
+            field.alias or name: Annotated[field.rebuild_annotation(), field, field.default]
+            for name, field in cls.model_fields.items()
+        }
+    if dataclasses.is_dataclass(cls) or is_typeddict(cls):
+        with contextlib.suppress(NameError):
+            hints = typing.get_type_hints(cls, include_extras=True)
+            return {name: Annotated[hint, getattr(cls, name, None)] for name, hint in hints.items()}
+    return {}
+
+
+def _markers_on_fields(annotation: Any, seen: set[type]) -> Iterator[Any]:
+    """A class may be shared with code that puts tags of its own on fields, so only a known marker counts."""
+    for cls in (typing.get_origin(one) or one for one in types_in(annotation)):
+        if inspect.isclass(cls) and cls not in seen:
+            seen.add(cls)
+            for field in fields_of(cls).values():
+                for one in metadata_in(field):
+                    if _is_marker(one) and (isinstance(one, FieldInfo) or _has_marker_name(type(one))):
+                        yield one
+                yield from _markers_on_fields(field, seen)
 
 
 def _is_marker(one: Any) -> bool:
@@ -92,7 +124,7 @@ def _is_marker_default(parameter: inspect.Parameter, annotation: Any) -> bool:
         return _is_from_request(default)
     if default is parameter.empty or isinstance(default, _DATA):
         return False
-    if any(one in type(default).__mro__ for one in _types_in(annotation)):
+    if any(one in type(default).__mro__ for one in types_in(annotation)):
         return False
     return _has_marker_name(type(default)) or any(map(callable, _held(default)))
 

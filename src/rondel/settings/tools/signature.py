@@ -67,7 +67,7 @@ class Signature:
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as the function's own types, with its defaults. Raises WrongArguments."""
-        given, values, problems = leniency.accept(arguments, self._check)
+        given, values, problems = leniency.accept(arguments, self._check, self._model)
         _raise_any(problems)
         validated = _Validated({name: values[f"f{place}"] for place, name in enumerate(self.names)})
         validated.given = given

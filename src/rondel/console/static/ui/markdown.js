@@ -10,7 +10,15 @@ import { code } from "./parts.js";
 /** @typedef {(marker: string) => Child} Cite Gives nothing for a marker that it does not know. */
 
 const PARSED_CHARS = 100_000;
-const MARKERS = /^\[ ?[MKT]\d+(?:(?:[ ,;-]|and)+[MKT]\d+)* ?\](?!\()/;
+// The forms that guard/citations.py counts. Only a marker that the run cites becomes a link.
+const MARKER = "[MKTmktＭＫＴ][0-9０-９]{1,6}";
+const LIST = `${MARKER}(?:(?:[ ,;，；、–-]|and){1,8}${MARKER}){0,40}`;
+const FORMS = [
+  String.raw`\[\[${LIST}\]\]|\\\[${LIST}\\\]|\[\*\*${LIST}\*\*\]`,
+  String.raw`[[［【〔〖(（](?:[ ^]|[A-Za-z]{1,12}(?:: ?| ))?${LIST}(?:†[^\]】\n]{0,60})? ?[\]］】〕〗)）]`,
+].join("|");
+const MARKERS = new RegExp(String.raw`^(?:${FORMS})(?!\((?!${LIST}\)))`);
+const NEXT_MARKERS = new RegExp(FORMS);
 const ENTITIES = new Map(
   Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }),
 );
@@ -23,6 +31,7 @@ const parser = new Marked({
     {
       name: "markers",
       level: "inline",
+      start: (text) => text.match(NEXT_MARKERS)?.index,
       tokenizer(text) {
         const raw = text.match(MARKERS)?.[0];
         return raw ? { type: "markers", raw } : undefined;
@@ -100,8 +109,9 @@ function node(token, cite) {
 
 /** @param {string} raw @param {Cite} cite */
 function cited(raw, cite) {
-  const links = (raw.match(/[MKT]\d+/g) ?? []).map(cite);
-  return links.every(Boolean) ? links : raw;
+  const listed = raw.replace(/†.*/, "").normalize("NFKC").toUpperCase();
+  const links = (listed.match(/\b[MKT]\d+/g) ?? []).map(cite);
+  return links.every(Boolean) ? links : raw.replace(/[\\*]/g, "");
 }
 
 /** @param {string} address @param {Child} label */
