@@ -1,6 +1,6 @@
 """Rondel beside its peers and the bare floor. docs/performance.md has the method and the figures.
 
-scripts/uv run benchmarks/speed.py [--only floor rondel] [--chart docs/images/speed.svg]
+scripts/uv run benchmarks/speed.py [--only floor rondel] [--chart docs/images/speed.svg] [--before PYTHON]
 
 The first run installs each peer in an environment of its own, under .tools/peers. It needs Linux.
 """
@@ -27,6 +27,7 @@ CONTENDERS = ROOT / "benchmarks/contenders"
 NAMES = {
     "floor": "Floor",
     "rondel": "Rondel",
+    "before": "Rondel before",
     "agno": "Agno",
     "openai_agents": "OpenAI Agents",
     "langgraph": "LangGraph",
@@ -125,13 +126,16 @@ def one_turn(name, python, url, seconds):
 
 def measure(options, url):
     """Each measure's figures, by contender. They take turns, so that a slow minute falls on all alike."""
-    pythons, every = {name: python_for(name) for name in options.only}, defaultdict(list)
+    pythons = {name: options.before if name == "before" else python_for(name) for name in options.only}
+    every = defaultdict(list)
     for folder in (ROOT / "src", CONTENDERS):
         compileall.compile_dir(folder, quiet=1)
     for repeat in range(options.repeats):
         print(f"Repeat {repeat + 1} of {options.repeats}", file=sys.stderr)
         for name, python in pythons.items():
-            for set_up, found in one_turn(name, python, url, options.seconds):
+            for set_up, found in one_turn(
+                "rondel" if name == "before" else name, python, url, options.seconds
+            ):
                 for key, value in found.items():
                     every[key, name, set_up].append(value)
     figures = defaultdict(dict)
@@ -187,10 +191,14 @@ def print_own_targets(medians):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES))
+    parser.add_argument(
+        "--before", help="the Python of another checkout of Rondel, to measure beside this one"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="the least that each measure lasts")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
+    options.only = [one for one in options.only if one != "before"] + ["before"] * bool(options.before)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, CONTENDERS / "model.py"], **pipes) as model:
         figures = measure(options, model.stdout.readline().strip())

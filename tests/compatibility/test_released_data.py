@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import httpx2
 import pytest
@@ -10,6 +11,8 @@ from compatibility.shop import RELEASES, support
 from rondel import File, Runtime
 from rondel.store import copying
 from rondel.testing import assert_replays
+
+from helpers.running import sql
 
 pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
 
@@ -63,6 +66,18 @@ async def test_its_queued_and_waiting_runs_go_on(made, db):
     assert refunds == [("ana", "1042", 20, {"ticket": 7})]
     history = json.dumps(agent.models[0].requests[-1], ensure_ascii=False)
     assert all(said in history for said in ("Café receipt", "It is a rain jacket", "I have refunded 20."))
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.no_replay
+async def test_its_delayed_run_gets_a_timer_and_starts_when_it_is_due(made, db):
+    own = "(SELECT n FROM runs WHERE id = ?)"
+    sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", due := time.time() + 1, made["queued"])
+    sql(db, f"UPDATE journal SET data = ? WHERE run = {own}", json.dumps({"due": due}), made["queued"])
+    async with Runtime([support("Hello, Ben.")], db=db) as rondel:
+        assert (await rondel.wait(made["queued"])).output == "Hello, Ben."
+    assert sql(db, f"SELECT kind, deadline FROM waits WHERE run = {own}", made["queued"]) == [("timer", due)]
+    assert sql(db, f"SELECT min(at) FROM journal WHERE run = {own} AND seq > 1", made["queued"])[0][0] >= due
 
 
 @pytest.mark.store

@@ -86,11 +86,11 @@ def said_in(turn: RunState, text: str) -> str:
     return without_markers(text, lambda marker: marker not in given.markers)
 
 
-def given_answer(state: RunState, pin: Preamble, text: str) -> str:
+def given_answer(state: RunState, preamble: Preamble, text: str) -> str:
     """An answer in the history that came with the message. Nothing says what it cited, so quotations stay."""
-    if not state.cites or pin.schema is not None:
+    if not state.cites or preamble.schema is not None:
         return text
-    given = RunInputs(lambda: [pin.instructions, *typed_in(state)])
+    given = RunInputs(lambda: [preamble.instructions, *typed_in(state)])
     return without_markers(text, lambda marker: marker not in given.markers)
 
 

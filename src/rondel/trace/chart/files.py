@@ -134,8 +134,8 @@ def _pooled(prompts: list[Json] | None) -> Json:
     places: dict[str, int] = {}
     by_seq = {}
     for prompt in prompts or ():
-        pin = {name: prompt[name] for name in ("instructions", "tools", "schema")}
-        asked = {name: value for name, value in prompt.items() if name not in (*pin, "messages")}
-        parts = map(json.dumps, (pin, asked, *prompt["messages"]))
+        preamble = {name: prompt[name] for name in ("instructions", "tools", "schema")}
+        asked = {name: value for name, value in prompt.items() if name not in (*preamble, "messages")}
+        parts = map(json.dumps, (preamble, asked, *prompt["messages"]))
         by_seq[prompt["seq"]] = [places.setdefault(part, len(places)) for part in parts]
     return {"parts": list(map(json.loads, places)), "prompts": None if prompts is None else by_seq}

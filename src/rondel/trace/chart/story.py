@@ -114,7 +114,7 @@ class Story:
         guard.mark(flags or "clean", "warn" if flags else "ok").know({"Flags": flags or "none"})
         trail.latest["trigger"].know({"Queued": queued})
         turns = len(entry.turns)
-        session = trail.go("session", "The thread's history is pinned.", "guard_in")
+        session = trail.go("session", "The thread's history is read.", "guard_in")
         session.mark(words.count(turns, "earlier turn") if turns else "first turn")
         session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
 
