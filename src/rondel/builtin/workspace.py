@@ -41,13 +41,6 @@ def folder_name(name: str) -> str:
     return f"{'-'.join(re.findall('[a-z0-9]+', name[:32].lower()))}+{digest(name)}"
 
 
-def full_path(name: str, value: object) -> Path:
-    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
-    if not isinstance(text, str) or not text or "\x00" in text:
-        raise ConfigError(f"{name} must be a path, not {value!r}.")
-    return Path(text).expanduser().absolute()
-
-
 class Workspaces:
     """Blocks on the disk, so make it and call it in a thread."""
 

@@ -31,6 +31,7 @@ app = typer.Typer(
 )
 for work in (scaffold.init, checkup.check, messages.run, messages.chat):
     command(app)(work)
+app.command()(scaffold.schema)
 app.add_typer(serve.app)
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")

@@ -1,66 +1,113 @@
-"""Checks on settings. Python arguments and rondel.toml go through the same ones."""
+"""Checks values against their types with pydantic, and words what it finds as a `ConfigError`."""
 
-from collections.abc import Collection, Mapping
-from decimal import Decimal, InvalidOperation
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, GetPydanticSchema, TypeAdapter
+from pydantic_core import CoreSchema, ErrorDetails, ValidationError, core_schema
 
 from rondel.common.errors import ConfigError, nearest
 
 T = TypeVar("T")
+Check = Callable[[str, object], T]  # Takes what to call the value in an error, and the value.
 
-_LARGEST = 10**15
-
-
-def whole(name: str, value: object, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= _LARGEST:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return value
-
-
-def seconds(name: str, value: object, *, zero: bool = False, most: float = _LARGEST) -> float:
-    if not isinstance(value, bool) and isinstance(value, int | float):
-        if most < value <= _LARGEST:
-            raise ConfigError(f"{name} must be at most {most:,} seconds, not {value!r}.")
-        if 0 < value <= _LARGEST or (zero and value == 0):
-            return float(value)
-    least = "0 or more" if zero else "above 0"
-    raise ConfigError(f"{name} must be a number of seconds, {least}, not {value!r}.")
+STRICT = ConfigDict(strict=True, hide_input_in_errors=True)
+LARGEST = 10**15
+# A value in one of these places may be a secret, so an error names only its type.
+_SHAPES = {
+    "string_type": "text",
+    "string_unicode": "well-formed text",
+    "dict_type": "a table of names and values",
+    "list_type": "a list, in square brackets",
+    "callable_type": "a function",
+}
 
 
-def dollars(name: str, value: object) -> Decimal:
-    """Goes through the text of a float, so that 0.1 is exactly ten cents."""
-    try:
-        amount = Decimal(str(value))
-        if amount.is_finite() and 0 <= amount <= _LARGEST:
-            return amount
-    except InvalidOperation:
-        pass
-    raise ConfigError(f"{name} must be an amount of dollars such as 0.50, not {value!r}.")
+@functools.cache
+def checker(kind: Any) -> Check[Any]:
+    validator = functools.cache(lambda: TypeAdapter(kind, config=STRICT).validator)
+    plain = kind if kind in (str, bool) else ()  # These need no validator.
+
+    def check(name: str, value: object) -> Any:
+        try:
+            return value if isinstance(value, plain) else validator().validate_python(value)
+        except ValidationError as error:
+            raise ConfigError(_explain(name, error.errors()[0])) from None
+
+    return check
 
 
-def text(name: str, value: object) -> str:
-    # The value may be a secret, so only its type is named.
-    if not isinstance(value, str):
-        raise ConfigError(f"{name} must be text, not {type(value).__name__}.")
-    return value
+def _explain(name: str, error: ErrorDetails) -> str:
+    path, kind, value = error["loc"], error["type"], error["input"]
+    if is_key := path[-1:] == ("[key]",):
+        name, path = name if kind == "literal_error" else f"A name in {name}", path[:-2]
+    if path and isinstance(path[-1], int):
+        name = f"Each of {name}"
+    name += "".join(f".{step}" for step in path if isinstance(step, str))
+    if kind == "value_error":
+        words = str(error["ctx"]["error"])
+        return name + words if words.startswith((".", " ")) else f"{name} {words}"
+    if kind in _SHAPES:
+        return f"{name} must be {_SHAPES[kind]}, not {type(value).__name__}."
+    if kind == "literal_error":
+        hint = nearest(str(value), error["ctx"]["expected"].split("'")[1::2])
+        return f"{name} {'has no setting' if is_key else 'cannot be'} {value!r}. {hint}"
+    wanted = "true or false" if kind == "bool_type" else error["msg"].removeprefix("Input should be ")
+    return f"{name} must be {wanted}, not {value!r}."
 
 
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{name} must be true or false, not {value!r}.")
-    return value
+def must_be(what: str, schema: CoreSchema) -> GetPydanticSchema:
+    """For `Annotated`: `schema` checks the value, and `what` words its failure."""
+    worded = core_schema.custom_error_schema(schema, "must_be", custom_error_message=what)
+    return GetPydanticSchema(lambda *_: worded.copy())
 
 
-def table(name: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-        raise ConfigError(f"{name} must be a table of names and values, not {type(value).__name__}.")
-    return dict(value)
+def at_least(least: int) -> GetPydanticSchema:
+    return must_be(f"a whole number, {least} or more", core_schema.int_schema(ge=least, le=LARGEST))
 
 
-def listed(name: str, value: object) -> list[Any]:
-    if not isinstance(value, list | tuple):
-        raise ConfigError(f"{name} must be a list, in square brackets, not {type(value).__name__}.")
-    return list(value)
+def duration(*, zero: bool = False, most: float = LARGEST) -> GetPydanticSchema:
+    bounds = ("0 or more" if zero else "above 0") + (f" and at most {most:,}" if most < LARGEST else "")
+    schema = core_schema.float_schema(ge=0, gt=None if zero else 0, le=most)
+    return must_be(f"a number of seconds, {bounds}", schema)
+
+
+def rule(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
+    """`otherwise` follows the setting's name in the error."""
+
+    def check(value: T) -> T:
+        if not holds(value):
+            raise ValueError(otherwise)
+        return value
+
+    return AfterValidator(check)
+
+
+Whole = Annotated[int, at_least(1)]
+Count = Annotated[int, at_least(0)]
+Seconds = Annotated[float, duration()]
+Pause = Annotated[float, duration(zero=True)]
+Filled = Annotated[str, rule(str.strip, "is empty.")]
+# A list or a tuple, kept as a list. Pydantic's own Sequence would let text pass for a list of letters.
+Many = Annotated[
+    Sequence[T],
+    GetPydanticSchema(
+        lambda kind, handler: core_schema.list_schema(handler.generate_schema(*get_args(kind)))
+    ),
+    BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else value),
+]
+
+# For the arguments of methods.
+text: Check[str] = checker(str)
+flag: Check[bool] = checker(bool)
+whole: Check[int] = checker(Whole)
+count: Check[int] = checker(Count)
+seconds: Check[float] = checker(Seconds)
+pause: Check[float] = checker(Pause)
+table: Check[dict[str, Any]] = checker(Mapping[str, Any])
+texts: Check[list[str]] = checker(Many[str])
+listed: Check[list[Any]] = checker(Many[Any])
 
 
 def named(name: str, value: object, kind: type[T]) -> dict[str, T]:
@@ -68,8 +115,7 @@ def named(name: str, value: object, kind: type[T]) -> dict[str, T]:
     found: dict[str, T] = {}
     for one in listed(name, value):
         if not isinstance(one, kind):
-            wanted = kind.__name__.removesuffix("Settings")
-            raise ConfigError(f"{name} must be a list of {wanted} objects, and holds {one!r}.")
+            raise ConfigError(f"{name} must be a list of {kind.__name__} objects, and holds {one!r}.")
         if found.setdefault(its := vars(one)["name"], one) is not one:
             raise ConfigError(f"Two {name} are named {its!r}.")
     return found

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import inspect
 import os
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rondel.agent import Agent
 from rondel.common import checks, jsontext
@@ -15,6 +14,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import code
 from rondel.config.environment import expand, read_dotenv
+from rondel.config.layout import BUILT_IN_TOOLS, MCP, TopLevel, keys_of
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
@@ -29,14 +29,11 @@ from rondel.settings.tools.toolset import Toolset
 from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
+T = TypeVar("T")
+
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
-_SECTIONS = ("models", "mcp", "builtin", "knowledge", "triggers", "regions", "tenants", "agents")
-_TOP_KEYS = ("db", "deps", "secrets", "embedder", "tones", "server", "otel", *_SECTIONS, *_WORKER_KEYS)
-_OVERRIDES = (
-    *("agents", "db", "deps", "worker", "model", "models", "secrets", "env", "embedder", "triggers"),
-    *("server", "tones", "tenants", "regions", "region", "otel", *_WORKER_KEYS),
-)
-_BUILT_IN_TOOLS = {name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser")}
+_TOP_KEYS = keys_of(TopLevel)
+_OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {"mcp", "builtin", "knowledge"}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 
 
@@ -56,13 +53,13 @@ class Config:
         self._toolsets: dict[str, Toolset] = {}
         with self._within():
             self._settings = checks.known_keys("The top level", settings, _TOP_KEYS)
-            self._model_tables = self._tables("models", _arguments_of(Model))
+            self._model_tables = self._tables("models", keys_of(Model))
             self._toolset_tables = {section: self._tables(section) for section in ("mcp", "builtin")}
-            self._knowledge_tables = self._tables("knowledge", _arguments_of(Knowledge)[1:])
-            self._trigger_tables = self._tables("triggers", _arguments_of(Trigger)[1:])
-            self._region_tables = self._tables("regions", _arguments_of(Region)[1:])
-            self._tenant_tables = self._tables("tenants", _arguments_of(Tenant)[1:])
-            self._agent_tables = self._tables("agents", _arguments_of(Agent)[1:])
+            self._knowledge_tables = self._tables("knowledge", keys_of(Knowledge))
+            self._trigger_tables = self._tables("triggers", keys_of(Trigger))
+            self._region_tables = self._tables("regions", keys_of(Region))
+            self._tenant_tables = self._tables("tenants", keys_of(Tenant))
+            self._agent_tables = self._tables("agents", keys_of(Agent))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -173,11 +170,11 @@ class Config:
 
     def embedder(self) -> Embedder | None:
         settings = self._region_tables[self.region] if self.region else self._settings
-        if "embedder" not in settings:
-            return None
-        with self._within("embedder"):
-            table = checks.known_keys("It", settings["embedder"], _arguments_of(Embedder))
-            return Embedder(**self._expand(table))
+        return self._made(Embedder, "embedder", settings) if "embedder" in settings else None
+
+    def _made(self, cls: Callable[..., T], key: str, parent: Mapping[str, Any]) -> T:
+        with self._within(key):
+            return cls(**self._expand(checks.known_keys("It", parent.get(key, {}), keys_of(cls))))
 
     def tones(self) -> Any:
         with self._within("tones"):
@@ -205,15 +202,10 @@ class Config:
         return made
 
     def otel(self) -> Otel | None:
-        if "otel" not in self._settings:
-            return None
-        with self._within("otel"):
-            return Otel(**self._expand(checks.known_keys("It", self._settings["otel"], _arguments_of(Otel))))
+        return self._made(Otel, "otel", self._settings) if "otel" in self._settings else None
 
     def server(self) -> Server:
-        with self._within("server"):
-            table = checks.known_keys("It", self._settings.get("server", {}), _arguments_of(Server))
-            return Server(**self._expand(table))
+        return self._made(Server, "server", self._settings)
 
     @property
     def knowledge_names(self) -> list[str]:
@@ -235,8 +227,8 @@ class Config:
 
     def secrets(self) -> list[str]:
         with self._within("secrets"):
-            listed = self._expand(checks.listed("It", self._settings.get("secrets", [])))
-            return [*(checks.text("Each", secret) for secret in listed), *self._secrets_by_name()]
+            listed = checks.texts("secrets", self._expand(self._settings.get("secrets", [])))
+            return listed + self._secrets_by_name()
 
     def _secrets_by_name(self) -> list[str]:
         return named_as_secret(self.dotenv) + named_as_secret(
@@ -258,8 +250,7 @@ class Config:
             settings["deliver"] = [
                 self._target(one) for one in checks.listed("deliver", settings.get("deliver", []))
             ]
-            tools = checks.listed("tools", settings.get("tools", []))
-            settings["tools"] = [self._tool(checks.text("Each of tools", tool)) for tool in tools]
+            settings["tools"] = [self._tool(one) for one in checks.texts("tools", settings.get("tools", []))]
             if isinstance(settings.get("output"), str):
                 settings["output"] = self._output(settings["output"])
             return Agent(name, **settings)
@@ -282,12 +273,11 @@ class Config:
             return code.load(reference, self._folder)
         if reference not in self._toolsets:
             tables = self._toolset_tables[section]
-            checks.choice(f"The name after {section}:", name, tables if section == "mcp" else _BUILT_IN_TOOLS)
+            checks.choice(f"The name after {section}:", name, tables if section == "mcp" else BUILT_IN_TOOLS)
             with self._within(f"{section}.{name}"):
-                cls = pkgutil.resolve_name("rondel.mcp:MCP" if section == "mcp" else _BUILT_IN_TOOLS[name])
+                cls = pkgutil.resolve_name(MCP if section == "mcp" else BUILT_IN_TOOLS[name])
                 named = [name] if section == "mcp" else []
-                keys = _arguments_of(cls)[len(named) :]
-                settings = self._expand(checks.known_keys("It", tables.get(name, {}), keys))
+                settings = self._expand(checks.known_keys("It", tables.get(name, {}), keys_of(cls)))
                 if "command" in settings:
                     settings.setdefault("cwd", ".")
                 settings |= {key: self._paths(key, settings[key]) for key in cls.paths if key in settings}
@@ -296,7 +286,7 @@ class Config:
 
     def _paths(self, key: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._path(checks.text(f"Each of {key}", one)) for one in value]
+            return [self._path(one) for one in checks.texts(key, value)]
         return self._path(checks.text(key, value))
 
     def model(self, name: str) -> Model:
@@ -337,7 +327,7 @@ class Config:
         except ValueError as error:
             raise ConfigError(f"{path} is not valid JSON: {error}.") from None
 
-    def _tables(self, section: str, keys: list[str] | None = None) -> dict[str, dict[str, Any]]:
+    def _tables(self, section: str, keys: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
         tables = self._settings.get(section, {})
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ConfigError(
@@ -367,10 +357,6 @@ class Config:
                 raise
             where = f"{self.name}, {place}" if place else self.name
             raise ConfigError(Secrets(self._secrets_by_name()).redact(f"{where}: {error}")) from None
-
-
-def _arguments_of(cls: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(cls.__init__).parameters)[1:]
 
 
 def _with_full_path(name: str, folder: Path) -> str:

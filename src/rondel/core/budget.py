@@ -1,35 +1,26 @@
 """The ceilings on one run."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from rondel.common import checks
-from rondel.core.money import Dollars, usd_to_json
+from rondel.common.checks import Seconds, Whole
+from rondel.common.declare import check_fields, frozen_settings, setting
+from rondel.core.money import Limit, usd_to_json
 
 Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap"]
 
 
-@dataclass(frozen=True, init=False)
+@frozen_settings
 class Budget:
     """The most that one run may use. `tokens` counts input and output, over all its model calls."""
 
-    passes: int
-    tokens: int | None
-    usd: Decimal | None
-    seconds: float
+    passes: Whole = setting(10, "The most passes round the ring.")
+    tokens: Whole | None = setting(None, "The most tokens, input and output together.")
+    usd: Limit = setting(None, "The most dollars.")
+    seconds: Seconds = setting(300.0, "The most seconds of work.")
 
-    def __init__(
-        self, *, passes: int = 10, tokens: int | None = None, usd: Dollars | None = None, seconds: float = 300
-    ) -> None:
-        checked = {
-            "passes": checks.whole("budget.passes", passes),
-            "tokens": None if tokens is None else checks.whole("budget.tokens", tokens),
-            "usd": None if usd is None else checks.dollars("budget.usd", usd),
-            "seconds": checks.seconds("budget.seconds", seconds),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+    def __post_init__(self) -> None:
+        check_fields(self, "budget.{}")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "usd": usd_to_json(self.usd)}

@@ -1,12 +1,19 @@
 """Token counts and what they cost. Money is always a Decimal."""
 
-from dataclasses import dataclass
+from dataclasses import field
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from rondel.common import checks
+from pydantic_core import core_schema
 
-Dollars = Decimal | int | float | str
+from rondel.common.checks import LARGEST, must_be
+from rondel.common.declare import Kept, check_fields, frozen_settings, setting
+
+_DECIMAL = core_schema.decimal_schema(strict=False, ge=Decimal(0), le=Decimal(LARGEST))
+# A float goes through its text, so that 0.1 is exactly ten cents.
+_AMOUNT = core_schema.no_info_before_validator_function(str, _DECIMAL)
+Dollars = Annotated[Decimal | int | float | str, must_be("an amount of dollars such as 0.50", _AMOUNT)]
+Limit = Kept[Decimal | None, Dollars | None]
 
 _MILLION = Decimal(1_000_000)
 # What Anthropic and OpenAI add for writing to their caches.
@@ -23,32 +30,19 @@ class Tokens(NamedTuple):
     cache_write_1h: int = 0
 
 
-@dataclass(frozen=True, init=False)
+@frozen_settings
 class Price:
     """Dollars per million tokens."""
 
-    input: Decimal
-    output: Decimal
-    cache_read: Decimal
-    cache_write: Decimal
+    input: Kept[Decimal, Dollars] = field()
+    output: Kept[Decimal, Dollars] = field()
+    cache_read: Kept[Decimal, Dollars | None] = setting(None, "For cached input. By default, as input.")
+    cache_write: Kept[Decimal, Dollars | None] = setting(None, "For caching input. By default, 25% more.")
 
-    def __init__(
-        self,
-        *,
-        input: Dollars,
-        output: Dollars,
-        cache_read: Dollars | None = None,
-        cache_write: Dollars | None = None,
-    ) -> None:
-        plain = checks.dollars("price.input", input)
-        rates = {
-            "input": plain,
-            "output": output,
-            "cache_read": plain if cache_read is None else cache_read,
-            "cache_write": plain * _CACHE_WRITE_MARKUP if cache_write is None else cache_write,
-        }
-        for name, rate in rates.items():
-            object.__setattr__(self, name, checks.dollars(f"price.{name}", rate))
+    def __post_init__(self) -> None:
+        check_fields(self, "price.{}")
+        usual = {"cache_read": self.input, "cache_write": self.input * _CACHE_WRITE_MARKUP}
+        vars(self).update({name: rate for name, rate in usual.items() if vars(self)[name] is None})
 
 
 class Rates(NamedTuple):

@@ -291,7 +291,7 @@ _CHECKS = {
     "citations": _Check(values.texts, _citations),
     "flags": _Check(functools.partial(_among, FLAGS), _flags),
     "not_flags": _Check(functools.partial(_among, FLAGS), _not_flags),
-    "max_passes": _Check(functools.partial(values.whole, least=0), _max_passes),
+    "max_passes": _Check(functools.partial(values.whole, zero=True), _max_passes),
     "max_usd": _Check(values.dollars, _max_usd),
 }
 KEYS = (*_CHECKS, "function")

@@ -8,9 +8,11 @@ from typing import Any
 
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
+from rondel.core.money import Dollars
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SHOWN_CHARS = 300
+_dollars: checks.Check[Decimal] = checks.checker(Dollars)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,\d\d?")  # Not 1,000, which may be a thousand.
 
 
@@ -38,17 +40,17 @@ def texts(name: str, value: object) -> list[str]:
     return [text(name, one) for one in several(value)]
 
 
-def whole(name: str, value: object, *, least: int = 1) -> int:
+def whole(name: str, value: object, *, zero: bool = False) -> int:
     number = _number(value)
     is_whole = number is not None and number.adjusted() < 20 and number == int(number)
-    return checks.whole(name, int(number or 0) if is_whole else value, least=least)
+    return (checks.count if zero else checks.whole)(name, int(number or 0) if is_whole else value)
 
 
 def dollars(name: str, value: object) -> Decimal:
     if isinstance(value, str):
         amount = value.removeprefix("$")
         value = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
-    return checks.dollars(name, value)
+    return _dollars(name, value)
 
 
 def flag(name: str, value: object) -> bool:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError
@@ -13,6 +13,7 @@ from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_check_delay = checks.checker(Annotated[float, checks.duration(zero=True, most=limits.LONGEST_WAIT)])
 
 
 def identity(agent: str, *, user: str | None, tenant: str | None, thread: str | None) -> Identity:
@@ -61,7 +62,7 @@ def first_entry(
         at=now,
         trigger=trigger,
         traceparent=traceparent if is_traced else None,
-        due=now + delay if checks.seconds("delay", delay, zero=True, most=limits.LONGEST_WAIT) else None,
+        due=now + delay if _check_delay("delay", delay) else None,
         input=input,
         files=files,
         history=_history(history) if history else (),

@@ -70,7 +70,7 @@ class Library:
     async def _find(
         self, query: str, names: Sequence[str], k: int, *, strong_only: bool
     ) -> builtins.list[Passage]:
-        checks.whole("k", k, least=0)
+        checks.count("k", k)
         if not checks.text("The query", query).strip() or not k:
             return []
         if strong_only and relevance.is_small_talk(query):
@@ -117,4 +117,4 @@ class Library:
 
 
 def _names(names: Sequence[str]) -> list[str]:
-    return sorted({checks.text("A name of knowledge", name) for name in checks.listed("names", names)})
+    return sorted(set(checks.texts("names", names)))

@@ -1,21 +1,24 @@
 """Where a server is: a command to start, or a URL."""
 
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from rondel.common import checks
+from pydantic import BeforeValidator
+
+from rondel.common.checks import Many, rule
+from rondel.common.declare import checked_as
 from rondel.common.errors import ConfigError
 from rondel.common.jsontext import well_formed
 from rondel.common.secrets import named_as_secret
 from rondel.settings.delivery import secrets_in_url
-from rondel.settings.web import check_header, is_url
+from rondel.settings.paths import PathText
+from rondel.settings.web import Trimmed, is_url
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
@@ -44,44 +47,38 @@ class Remote:
         return [*named, *(value.rpartition(" ")[2] for value in named), *secrets_in_url(self.url)]
 
 
-def command_of(command: object, env: object, cwd: object) -> Command:
+def _not_text(command: object) -> object:
     if isinstance(command, str):
-        raise ConfigError('command must be a list of words, such as ["mcp-server-git", "--repository", "."].')
-    words = [_word("Each word of command", word) for word in checks.listed("command", command)]
-    if not words or not words[0]:
-        raise ConfigError("command is empty. Its first word names the program to start.")
-    variables = {name: _word(f"env.{name}", value) for name, value in checks.table("env", env).items()}
-    for name in variables:
-        if not _word("A name in env", name) or "=" in name:
-            raise ConfigError("A name in env cannot be empty or hold '='.")
-    return Command(words, variables, None if cwd is None else Path(_word("cwd", cwd)).expanduser().absolute())
+        raise ValueError('must be a list of words, such as ["mcp-server-git", "--repository", "."].')
+    return command
 
 
-def remote_of(url: object, token: object, headers: object) -> Remote:
-    address = checks.text("url", url).strip()
-    if not is_url(address):
-        raise ConfigError("url must be an address such as https://example.com/mcp.")
-
-    sent = {
-        name: check_header(f"headers.{name}", value)
-        for name, value in checks.table("headers", headers).items()
-    }
-    if not all(map(_HEADER_NAME.fullmatch, sent)):
-        raise ConfigError("A name in headers has a space, a colon or another sign that HTTP forbids there.")
-    if token is not None:
-        if "authorization" in map(str.lower, sent):
-            raise ConfigError("Give token or an Authorization header, not both.")
-        if not (bare := check_header("token", token).removeprefix("Bearer ")):
-            raise ConfigError("token is empty. Set it, or leave it out.")
-        sent["Authorization"] = f"Bearer {bare}"
-    return Remote(address, sent)
+Word = Annotated[
+    PathText,
+    rule(
+        lambda word: "\0" not in word and well_formed(word) == word,
+        "holds a NUL or broken Unicode, which a program cannot be given.",
+    ),
+]
+Words = Annotated[
+    Many[Word],
+    BeforeValidator(_not_text),
+    rule(lambda words: words and words[0], "is empty. Its first word names the program to start."),
+]
+Variable = Annotated[
+    str, checked_as(Word), rule(lambda name: name and "=" not in name, "cannot be empty or hold '='.")
+]
+Address = Annotated[Trimmed, rule(is_url, "must be an address such as https://example.com/mcp.")]
 
 
-def _word(name: str, value: object) -> str:
-    word = checks.text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-    if "\0" in word or well_formed(word) != word:
-        raise ConfigError(f"{name} holds a NUL or broken Unicode, which a program cannot be given.")
-    return word
+def remote_of(url: str, token: str | None, headers: Mapping[str, str]) -> Remote:
+    if token is None:
+        return Remote(url, dict(headers))
+    if "authorization" in map(str.lower, headers):
+        raise ConfigError("Give token or an Authorization header, not both.")
+    if not token:
+        raise ConfigError("token is empty. Set it, or leave it out.")
+    return Remote(url, {**headers, "Authorization": f"Bearer {token.removeprefix('Bearer ')}"})
 
 
 def _named(pairs: Iterable[tuple[str, str]]) -> list[str]:

@@ -1,33 +1,47 @@
 """What the configuration says of a server's tools. The server's own annotations count for nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
-from rondel.common import checks
-from rondel.common.errors import ConfigError
+from rondel.common.checks import Seconds
+from rondel.common.declare import check_fields, checked_as, setting, settings
 from rondel.core.entries import Approver, Effect
+from rondel.settings.tools.tool import Approval
 
-_PER_TOOL = ("effect", "approval", "approver", "timeout", "inject", "description")
-_INJECTABLE = ("user", "tenant", "idempotency_key")
+Inject = Mapping[str, Annotated[str, checked_as(Literal["user", "tenant", "idempotency_key"])]]
 
 
-class Rules:
-    def __init__(self, shared: Mapping[str, Any], allow: object, tools: object) -> None:
-        self.shared = _checked("", shared)
-        self.allow = None
-        if allow is not None:
-            self.allow = [checks.text("Each of allow", name) for name in checks.listed("allow", allow)]
-        self.tools = {
-            name: _checked(f"tools.{name}.", checks.known_keys(f"tools.{name}", table, _PER_TOOL))
-            for name, table in checks.table("tools", tools).items()
-        }
+@settings
+class Rule:
+    """Takes the place of the server's settings, for one tool."""
+
+    effect: Effect = setting(None, "What the tool does.")
+    approval: Approval = setting(None, "Whether a call waits for a person.")
+    approver: Approver = setting(None, "Who may approve a call.")
+    timeout: Seconds = setting(None, "The seconds that a call may take.")
+    inject: Inject = setting(None, "Arguments to fill in from the run, and hide from the model.")
+    description: str = setting(None, "What the model is told of the tool.")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "rule.{}")
+
+
+def stated(source: object) -> dict[str, Any]:
+    """The settings of a rule that a `Rule`, or a whole server, has a value for."""
+    return {key: value for key in Rule.__annotations__ if (value := getattr(source, key, None)) is not None}
+
+
+class Rules(NamedTuple):
+    shared: dict[str, Any]
+    allow: Sequence[str] | None
+    tools: Mapping[str, Mapping[str, Any]]
 
     def allows(self, tool: str) -> bool:
         return self.allow is None or any(matches(tool, pattern) for pattern in self.allow)
 
     def options(self, tool: str) -> dict[str, Any]:
-        options = self.shared | self.tools.get(tool, {})
+        options = {**self.shared, **self.tools.get(tool, {})}
         options.pop("inject", None)
         return {"approval": options["effect"] != "read"} | options
 
@@ -38,25 +52,3 @@ class Rules:
 
 def matches(tool: str, pattern: str) -> bool:
     return tool == pattern or fnmatchcase(tool, pattern)
-
-
-def _checked(place: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Tools are made only once the server answers, and a wrong setting must not wait for that."""
-    rule = dict(given)
-    for key, value in given.items():
-        match key:
-            case "effect":
-                checks.choice(place + key, value, get_args(Effect))
-            case "approver":
-                checks.choice(place + key, value, get_args(Approver))
-            case "approval" if not isinstance(value, bool) and not callable(value):
-                raise ConfigError(f"{place}approval must be true, false or a function.")
-            case "timeout":
-                rule[key] = checks.seconds(place + key, value)
-            case "description":
-                checks.text(place + key, value)
-            case "inject":
-                rule[key] = checks.table(place + key, value)
-                for argument, source in rule[key].items():
-                    checks.choice(f"{place}inject.{argument}", source, _INJECTABLE)
-    return rule

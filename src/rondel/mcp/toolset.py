@@ -3,26 +3,31 @@
 import asyncio
 import contextlib
 import importlib
-import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from rondel.common import checks
+from rondel.common.checks import Many, Seconds
+from rondel.common.declare import Kept, check_fields, setting, settings, table_of
 from rondel.common.errors import ConfigError
 from rondel.core.entries import Approver, Effect
-from rondel.mcp.address import Command, Remote, command_of, remote_of
-from rondel.mcp.rules import Rules
+from rondel.mcp.address import Address, Command, Remote, Variable, Word, Words, remote_of
+from rondel.mcp.rules import Inject, Rule, Rules, stated
 from rondel.settings.tools.tool import Approval
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
+from rondel.settings.web import HeaderName, HeaderValue
 
 if TYPE_CHECKING:
     from rondel.mcp.server import McpServer
 
 # With no "__" in it and no "_" at its end, no two servers can make the same tool name.
 _NAME = re.compile(r"(?!.*__)[A-Za-z][A-Za-z0-9_-]{0,31}(?<!_)")
+_Rule = Annotated[Mapping[str, Any], table_of(Rule)]
 
 
+@settings
 class MCP(Toolset):
     """The tools of an MCP server, which `command` starts or `url` reaches. Each is named `NAME__TOOL`.
 
@@ -33,46 +38,45 @@ class MCP(Toolset):
 
     paths = ("cwd",)
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        command: Sequence[str | os.PathLike[str]] | None = None,
-        env: Mapping[str, str] | None = None,
-        cwd: str | os.PathLike[str] | None = None,
-        url: str | None = None,
-        token: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        allow: Sequence[str] | None = None,
-        effect: Effect = "write",
-        approval: Approval | None = None,
-        approver: Approver = "staff",
-        timeout: float = 60,
-        inject: Mapping[str, str] | None = None,
-        tools: Mapping[str, Mapping[str, Any]] | None = None,
-        connect_timeout: float = 30,
-    ) -> None:
-        if not _NAME.fullmatch(checks.text("An MCP server's name", name)):
+    name: str = field(kw_only=False)
+    command: Kept[list[str] | None, Words | None] = setting(None, "The program to start, and its arguments.")
+    env: Kept[dict[str, str] | None, Mapping[Variable, Word] | None] = setting(
+        None, "Variables for the program."
+    )
+    cwd: Word | None = setting(None, "The folder that the program starts in.")
+    url: Address | None = setting(None, "The address of a server that is already running.")
+    token: HeaderValue | None = setting(None, "Sent to the url as a bearer token.")
+    headers: Mapping[HeaderName, HeaderValue] | None = setting(None, "Sent to the url with each request.")
+    allow: Many[str] | None = setting(None, "The only tools to offer, where * stands for anything.")
+    effect: Effect = setting("write", "What its tools do, which says whether one may run again.")
+    approval: Approval | None = setting(
+        None, "Whether a call waits for a person. By default, unless it reads."
+    )
+    approver: Approver = setting("staff", "Who may approve a call.")
+    timeout: Seconds = setting(60.0, "The seconds that a call may take.")
+    inject: Inject | None = setting(None, "Arguments to fill in from the run, and hide from the model.")
+    tools: Mapping[str, _Rule] | None = setting(None, "Settings for single tools, by name.")
+    connect_timeout: Seconds = setting(30.0, "The seconds that connecting may take.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if not _NAME.fullmatch(self.name):
             raise ConfigError(
-                f"{name!r} cannot name an MCP server. Use up to 32 letters, digits, - and single _, "
+                f"{self.name!r} cannot name an MCP server. Use up to 32 letters, digits, - and single _, "
                 "with a letter first and no _ last."
             )
-        self.name = name
-        if (command is None) == (url is None):
-            raise ConfigError(f"The MCP server {name} needs either a command or a url.")
         self._address: Command | Remote
-        if url is None:
-            _refuse("url", token=token, headers=headers)
-            self._address = command_of(command, {} if env is None else env, cwd)
+        if self.command and not self.url:
+            _refuse("url", token=self.token, headers=self.headers)
+            cwd = None if self.cwd is None else Path(self.cwd).expanduser().absolute()
+            self._address = Command(self.command, self.env or {}, cwd)
+        elif self.url and not self.command:
+            _refuse("command", env=self.env, cwd=self.cwd)
+            self._address = remote_of(self.url, self.token, self.headers or {})
         else:
-            _refuse("command", env=env, cwd=cwd)
-            self._address = remote_of(url, token, {} if headers is None else headers)
-        shared: dict[str, Any] = {"effect": effect, "approver": approver, "timeout": timeout}
-        shared |= {
-            key: value for key, value in (("approval", approval), ("inject", inject)) if value is not None
-        }
-        self._rules = Rules(shared, allow, {} if tools is None else tools)
-        self._connect_timeout = checks.seconds("connect_timeout", connect_timeout)
+            raise ConfigError(f"The MCP server {self.name} needs either a command or a url.")
+        tools = {name: stated(rule) for name, rule in (self.tools or {}).items()}
+        self._rules = Rules(stated(self), self.allow, tools)
 
     def __repr__(self) -> str:
         return f"MCP server {self.name}"
@@ -99,14 +103,14 @@ class MCP(Toolset):
         await asyncio.to_thread(importlib.import_module, "rondel.mcp.server")
         from rondel.mcp.server import McpServer
 
-        server = McpServer(self.name, self._address, self._rules, self._connect_timeout, quiet=quiet)
+        server = McpServer(self.name, self._address, self._rules, self.connect_timeout, quiet=quiet)
         try:
             yield server
         finally:
             await server.close()
 
 
-def _refuse(needed: str, **settings: object) -> None:
-    for key, value in settings.items():
+def _refuse(needed: str, **given: object) -> None:
+    for key, value in given.items():
         if value is not None:
             raise ConfigError(f"{key} is only for an MCP server with a {needed}.")

@@ -10,7 +10,6 @@ from rondel.models.providers import Target
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_FREE = Price(input=0, output=0)
 # With these options, or these charges, the table's rates per token would understate the bill.
 _REPRICING_OPTIONS = {"service_tier", "speed", "inference_geo", "models", "plugins", "web_search_options"}
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
@@ -26,7 +25,7 @@ class Tariff:
         self._fixed: Rates | None = None
         self._listed: ModelInfo | None = None
         self.window: int | None = None
-        price = target.model.price or (_FREE if target.model.provider == "local" else None)
+        price = target.model.price or (Price(input=0, output=0) if target.model.provider == "local" else None)
         if price:
             self._fixed = self._rates(price.input, price.output, price.cache_read, price.cache_write, None)
         # Loading the table takes a fifth of a second, and a priced model on its own server needs none.

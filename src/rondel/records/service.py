@@ -205,7 +205,7 @@ class Records:
             _instant("since", since),
             _instant("until", until),
         )
-        checks.whole("after", after, least=0)
+        checks.count("after", after)
         while rows := await self._db.read(audit.search, which, after, _AUDIT_PAGE):
             after = rows[-1]["id"]
             for row in rows:

@@ -153,7 +153,7 @@ class Runs(Base):
         role: Role = "service",
     ) -> AsyncGenerator[Event]:
         """The run's events with ids above `after`, stored and then live, until it ends."""
-        checks.whole("after", after, least=0)
+        checks.count("after", after)
         run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
         events = follow.events(self._db, self._feed, run, self._parts.viewer(run.identity.agent, role), after)
         async with contextlib.aclosing(events):

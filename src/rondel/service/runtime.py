@@ -88,7 +88,7 @@ class Service(Runs, Approvals, Load):
             env=self._env,
             tenancy=self._tenancy,
             lease_seconds=checks.seconds("lease_seconds", lease_seconds),
-            drain_seconds=checks.seconds("drain_seconds", drain_seconds, zero=True),
+            drain_seconds=checks.pause("drain_seconds", drain_seconds),
             concurrency=checks.whole("concurrency", concurrency),
         )
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
@@ -104,7 +104,7 @@ class Service(Runs, Approvals, Load):
             self._tenancy.rules(trigger.tenant)
         self._server = server or Server()
         self._otel = otel
-        listed = [checks.text("A secret", secret) for secret in checks.listed("secrets", secrets)]
+        listed = checks.texts("secrets", secrets)
         hidden = Secrets(listed + self._own_secrets(every))
         super().__init__(Parts(self.agents, all_agents, self._tenancy, hidden, self._work))
         self._vectors: Vectors | None = None

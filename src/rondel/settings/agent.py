@@ -3,88 +3,93 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, cast
+from dataclasses import field
+from typing import Annotated, Any, Generic, Union, cast
 
 from pydantic import BaseModel
 
-from rondel.common import checks, jsontext, limits
+from rondel.common import jsontext, limits
+from rondel.common.checks import Count, Many, Pause, Whole, at_least, duration
+from rondel.common.declare import Kept, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.core.budget import Budget
 from rondel.core.messages import Preamble
-from rondel.core.money import Dollars
 from rondel.core.run import OutputT
-from rondel.settings.delivery import targets
-from rondel.settings.knowledge import Knowledge
+from rondel.settings.delivery import Targets
+from rondel.settings.knowledge import KnowledgeList
 from rondel.settings.model import Model
-from rondel.settings.spend import Spend, as_spend
+from rondel.settings.spend import Spend, SpendSetting
 from rondel.settings.tools.schema import output_schema
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
-
-Models = str | Model | Sequence[str | Model]
 
 MEMORY_TOOLS = ("recall", "forget")  # What `memory` adds.
 
 _NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
+def as_models(model: object) -> list[Model]:
+    """Empty where none is named, which leaves the choice to the runtime."""
+    if model is None:
+        return []
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or not all(isinstance(one, str | Model) for one in models):
+        raise ConfigError("model must be a name such as 'anthropic:claude-sonnet-5-5', or a list of names.")
+    return [Model(one) if isinstance(one, str) else one for one in models]
+
+
+Models = Annotated[str | Model | Sequence[str | Model], written(str | list[str])]
+_SomeModels = Annotated[Models, written(str | list[str], lambda models: as_models(models or ()))]
+ModelList = Kept[list[Model], _SomeModels]
+_Tiers = Kept[dict[str, list[Model]], Mapping[str, _SomeModels] | None]
+_Tool = Annotated[Union[Callable[..., Any], Toolset, "AgentSettings", str], written(str)]
+_Output = Annotated[type[OutputT] | Mapping[str, Any], written(str | dict[str, Any])]
+_Budget = Kept[Budget, Annotated[Budget, table_of(Budget)] | None]
+_Size = Annotated[int, at_least(100)]
+_Wait = Annotated[float, duration(most=limits.LONGEST_WAIT)]
+
+
+@settings
 class AgentSettings(Generic[OutputT]):
     """What a user declares of an agent. `rondel.Agent` adds a way to run it."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        model: Models | None = None,
-        instructions: str = "",
-        description: str = "",
-        tools: "Sequence[Callable[..., Any] | Toolset | AgentSettings | str]" = (),
-        output: type[OutputT] | Mapping[str, Any] | None = None,
-        budget: Budget | None = None,
-        spend: Spend | Mapping[str, Dollars] | None = None,
-        deliver: Sequence[Any] = (),
-        small_model: Models | None = None,
-        model_by_segment: Mapping[str, Models] | None = None,
-        memory: bool = False,
-        memory_wait: float = 1.0,
-        knowledge: Sequence[Knowledge | str] = (),
-        memory_slots: int = 3,
-        knowledge_slots: int = 2,
-        pack_tokens: int = 1500,
-        max_input_chars: int = 100_000,
-        output_retries: int = 1,
-        max_result_chars: int = 20_000,
-        approval_seconds: float = 86_400,
-        public: bool | None = None,
-    ) -> None:
-        if not _NAME.fullmatch(checks.text("An agent's name", name)):
-            raise ConfigError(f"{name!r} cannot name an agent. Use up to 100 letters, digits, _, . and -.")
-        self.name = name
-        self.models = as_models(model)
-        self.instructions = checks.text("instructions", instructions)
-        self.toolsets = [one for one in checks.listed("tools", tools) if isinstance(one, Toolset)]
-        self.tools = _by_name([_as_tool(one) for one in tools if not isinstance(one, Toolset)])
-        self.sub_agents = [one for one in tools if isinstance(one, AgentSettings)]
-        self.description = checks.text("description", description)
-        self.approval_seconds = checks.seconds("approval_seconds", approval_seconds, most=limits.LONGEST_WAIT)
-        self.public = None if public is None else checks.flag("public", public)
-        self.output = output
-        self.budget = _budget(budget)
-        self.spend = as_spend(spend)
-        self.deliver = targets(deliver)
-        self.small_models = as_models(small_model)
-        tiers = checks.table("model_by_segment", {} if model_by_segment is None else model_by_segment)
-        self.model_by_segment = {segment: as_models(models or ()) for segment, models in tiers.items()}
-        self.memory = checks.flag("memory", memory)
-        self.memory_wait = checks.seconds("memory_wait", memory_wait, zero=True)
-        self.knowledge = as_knowledge(knowledge)
-        self.memory_slots = checks.whole("memory_slots", memory_slots, least=0)
-        self.knowledge_slots = checks.whole("knowledge_slots", knowledge_slots, least=0)
-        self.pack_tokens = checks.whole("pack_tokens", pack_tokens, least=100)
-        self.max_input_chars = checks.whole("max_input_chars", max_input_chars)
-        self.output_retries = checks.whole("output_retries", output_retries, least=0)
-        self.max_result_chars = checks.whole("max_result_chars", max_result_chars, least=100)
+    name: str = field(kw_only=False)
+    model: Models | None = setting(None, "A model, or a list in fallback order.")
+    instructions: str = setting("", "The system prompt.")
+    description: str = setting("", "What a parent agent's model is told of it.")
+    tools: Kept[dict[str, Tool[..., Any]], Many[_Tool]] = setting((), "Functions, toolsets and agents.")
+    output: _Output[OutputT] | None = setting(None, "A pydantic model or a JSON Schema for the answer.")
+    budget: _Budget = setting(None, "The most that one run may use.")
+    spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
+    deliver: Targets = setting((), "Where its results and approval requests are sent.")
+    small_model: Models | None = setting(None, "For the rewrite, summaries and write-back.")
+    model_by_segment: _Tiers = setting(None, "A model for each segment of the profile.")
+    memory: bool = setting(False, "Whether it remembers each user.")
+    memory_wait: Pause = setting(1.0, "The seconds that a turn waits for the last one's write-back.")
+    knowledge: KnowledgeList = setting((), "The knowledge that it searches.")
+    memory_slots: Count = setting(3, "The most memories in the pack.")
+    knowledge_slots: Count = setting(2, "The most passages in the pack.")
+    pack_tokens: _Size = setting(1500, "The size of the pack.")
+    max_input_chars: Whole = setting(100_000, "A longer message is refused.")
+    output_retries: Count = setting(1, "Further passes for an answer that does not fit.")
+    max_result_chars: _Size = setting(20_000, "The most of one result that the model is shown.")
+    approval_seconds: _Wait = setting(86_400.0, "The seconds until an approval expires.")
+    public: bool | None = setting(None, "Whether callers with the role user may reach it.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if not _NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name an agent. Use up to 100 letters, digits, _, . and -."
+            )
+        self.models, self.small_models = as_models(self.model), as_models(self.small_model)
+        self.model_by_segment = self.model_by_segment or {}
+        self.budget, self.spend = self.budget or Budget(), self.spend or Spend()
+        given: Iterable[object] = self.tools
+        self.toolsets = [one for one in given if isinstance(one, Toolset)]
+        self.sub_agents: list[AgentSettings] = [one for one in given if isinstance(one, AgentSettings)]
+        self.tools = _by_name([_as_tool(one) for one in given if not isinstance(one, Toolset)])
         self.preamble = self.preamble_with(self.tools.values())
 
     def __repr__(self) -> str:
@@ -120,16 +125,6 @@ def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[Agen
     return found
 
 
-def as_models(model: object) -> list[Model]:
-    """Empty where none is named, which leaves the choice to the runtime."""
-    if model is None:
-        return []
-    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-    if not models or not all(isinstance(one, str | Model) for one in models):
-        raise ConfigError("model must be a name such as 'anthropic:claude-sonnet-5-5', or a list of names.")
-    return [Model(one) if isinstance(one, str) else one for one in models]
-
-
 def _as_tool(given: Any) -> Tool[..., Any]:
     if isinstance(given, AgentSettings):
         return SubAgent(given.name, given.description)
@@ -151,16 +146,3 @@ def _by_name(listed: list[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         tool.check()
         tools[tool.name] = tool
     return tools
-
-
-def as_knowledge(listed: object) -> list[Knowledge]:
-    """A name alone stands for knowledge that something else has synced."""
-    return [
-        one if isinstance(one, Knowledge) else Knowledge(one) for one in checks.listed("knowledge", listed)
-    ]
-
-
-def _budget(budget: object) -> Budget:
-    if isinstance(budget, Budget):
-        return budget
-    return Budget(**checks.known_keys("budget", {} if budget is None else budget, Budget.__annotations__))

@@ -2,49 +2,76 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import unquote, urlsplit
 
 from rondel.common import checks
+from rondel.common.checks import checker, duration, rule
 from rondel.common.clock import iso
+from rondel.common.declare import Kept, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
 from rondel.settings import signing
-from rondel.settings.web import is_url
+from rondel.settings.web import Trimmed, is_url
 
 Occasion = Literal["run.ended", "approval.requested"]
 DeliveryStatus = Literal["pending", "failed"]
 
-_WEBHOOK_SECONDS = 15
-_FUNCTION_SECONDS = 60
-_LONGEST_TIMEOUT = 600
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+_is_name = re.compile(r"[A-Za-z0-9_.-]{1,100}").fullmatch
+_Name = Annotated[str, rule(_is_name, "has up to 100 letters, digits, _, . and -.")]
+_Timeout = Annotated[float, duration(most=600)]
 # A piece of a path or a query that is long and has a digit is taken for a token.
 _TOKEN = re.compile(r"[^/?&=]{16,}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class Webhook:
-    key: str  # What a stored delivery finds it by, wherever it stands in the list.
-    label: str  # Safe to show: it has no path, query or password.
-    timeout: float
-    url: str = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
+    url: Annotated[Trimmed, rule(is_url, "must be like https://example.com/results, with no spaces.")]
+    secret: signing.Secret = setting(None, "The signing secret, or a list of them for rotation.")
+    name: _Name | None = setting(None, "What stored deliveries find it by, in place of its url.")
+    timeout: _Timeout = setting(15.0, "The seconds that one try may take.")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "webhook.{}")
+        parts = urlsplit(self.url)
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        whose = f"The secret for {origin}"
+        self.secrets = [] if self.secret is None else signing.checked(whose, self.secret, standard=True)
+        # What a stored delivery finds it by, wherever it stands in the list.
+        self.key = digest("webhook", self.name or self.url)
+        # Safe to show: it has no path, query or password.
+        self.label = f"{self.name} ({origin})" if self.name else origin
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class Function:
-    key: str
-    label: str
-    timeout: float
-    call: Callable[..., Any] = field(repr=False)
+    function: Annotated[Callable[..., Any], written(str)]
+    name: _Name | None = setting(None, "What stored deliveries find it by, in place of its own name.")
+    timeout: _Timeout = setting(60.0, "The seconds that one try may take.")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "function.{}")
+        if not callable(call := self.function):
+            raise ConfigError(f"A function in deliver must be callable, not {type(call).__name__}.")
+        self.label = self.name or _place_of(call)
+        self.key = digest("function", self.label)
+        if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
+            raise ConfigError(f"{self.label} in deliver has a `yield`, so calling it would do nothing.")
+        try:
+            inspect.signature(call).bind("run", "ctx")
+        except TypeError:
+            raise ConfigError(f"{self.label} in deliver must take two arguments, (run, ctx).") from None
+        except ValueError:  # Some built-in functions do not say what they take.
+            pass
 
 
 Target = Webhook | Function
+_Webhook = Annotated[Any, table_of(Webhook, "a url")]
+_Function = Annotated[Any, table_of(Function)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +112,9 @@ def targets(deliver: object) -> list[Target]:
     return list(found.values())
 
 
+Targets = Kept[list[Target], Annotated[Sequence[Any], written(list[str | _Webhook | _Function], targets)]]
+
+
 def secrets_of(targets: list[Target]) -> list[str]:
     found = []
     for target in targets:
@@ -104,59 +134,14 @@ def secrets_in_url(text: str) -> list[str]:
 def _target(given: object) -> Target:
     if isinstance(given, Target):
         return given
-    if isinstance(given, str):
-        return _webhook({"url": given})
-    if callable(given):
-        return _function({"function": given})
+    if isinstance(given, str) or callable(given):
+        given = {"function" if callable(given) else "url": given}
     if isinstance(given, Mapping):
-        return _function(given) if "function" in given else _webhook(given)
+        return cast(Target, checker(_Function if "function" in given else _Webhook)("deliver", given))
     raise ConfigError(
         "deliver takes URLs, tables with a url and a secret, and functions (run, ctx), "
         f"not {type(given).__name__}."
     )
-
-
-def _webhook(given: object) -> Webhook:
-    settings = checks.known_keys("A webhook in deliver", given, ("url", "secret", "name", "timeout"))
-    if "url" not in settings:
-        raise ConfigError("A webhook in deliver needs a url.")
-    url, name = checks.text("A url in deliver", settings["url"]).strip(), _name(settings)
-    origin, secrets = _origin(url), []
-    if "secret" in settings:
-        secrets = signing.checked(f"The secret for {origin}", settings["secret"], standard=True)
-    return Webhook(
-        key=digest("webhook", name or url),
-        label=f"{name} ({origin})" if name else origin,
-        timeout=_timeout(settings, _WEBHOOK_SECONDS),
-        url=url,
-        secrets=tuple(secrets),
-    )
-
-
-def _origin(url: str) -> str:
-    """The error does not repeat the URL, which may hold a token."""
-    if not is_url(url):
-        raise ConfigError("A url in deliver must be like https://example.com/results, with no spaces.")
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-
-
-def _function(given: object) -> Function:
-    settings = checks.known_keys("A function in deliver", given, ("function", "name", "timeout"))
-    call = settings["function"]
-    if not callable(call):
-        raise ConfigError(f"A function in deliver must be callable, not {type(call).__name__}.")
-    label = _name(settings) or _place_of(call)
-    if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
-        raise ConfigError(f"{label} in deliver has a `yield`, so calling it would do nothing.")
-    try:
-        inspect.signature(call).bind("run", "ctx")
-    except TypeError:
-        raise ConfigError(f"{label} in deliver must take two arguments, (run, ctx).") from None
-    except ValueError:  # Some built-in functions do not say what they take.
-        pass
-    timeout = _timeout(settings, _FUNCTION_SECONDS)
-    return Function(key=digest("function", label), label=label, timeout=timeout, call=call)
 
 
 def _place_of(call: Any) -> str:
@@ -166,14 +151,3 @@ def _place_of(call: Any) -> str:
     name = getattr(call, "__qualname__", type(call).__qualname__)
     code = getattr(call, "__code__", None)
     return f"{PurePath(code.co_filename).name}:{name}" if code else name
-
-
-def _name(settings: dict[str, Any]) -> str | None:
-    name: str | None = settings.get("name")
-    if name is not None and not _NAME.fullmatch(checks.text("A name in deliver", name)):
-        raise ConfigError("A name in deliver has up to 100 letters, digits, _, . and -.")
-    return name
-
-
-def _timeout(settings: dict[str, Any], default: float) -> float:
-    return checks.seconds("A timeout in deliver", settings.get("timeout", default), most=_LONGEST_TIMEOUT)

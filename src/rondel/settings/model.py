@@ -1,77 +1,55 @@
 """A model and how to reach it."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import field
+from typing import Annotated, Any
 
-from rondel.common import checks, jsontext
+from rondel.common import jsontext
+from rondel.common.checks import Count, Seconds, Whole
+from rondel.common.declare import Kept, Table, check_fields, setting, settings, table_of
 from rondel.common.errors import ConfigError
 from rondel.core.money import Dollars, Price
-from rondel.settings.web import check_header, check_headers, check_url
+from rondel.settings.web import Headers, HeaderValue, Url
 
 # The breaker's ceiling and the journal's record both depend on Rondel writing these itself.
 _OWN_FIELDS = frozenset(
     {"model", "messages", "input", "system", "instructions", "tools", "tool_choice", "stream", "n"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "background"}
 )
+_Price = Annotated[
+    Price | Mapping[str, Dollars], table_of(Price, "both input and output, in dollars per million tokens")
+]
 
 
+@settings
 class Model:
     """`name` is `PROVIDER:MODEL`, `local` or `local:PATH`. `options` go into each request as they are."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        price: Price | Mapping[str, Dollars] | None = None,
-        max_output_tokens: int | None = None,
-        context_window: int | None = None,
-        images: bool | None = None,
-        retries: int = 2,
-        concurrency: int | None = None,
-        idle_timeout: float | None = None,
-        headers: Mapping[str, str] | None = None,
-        options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.name = checks.text("A model's name", name)
-        self.provider, _, self.id = name.partition(":")
-        self.base_url = None if base_url is None else check_url("base_url", base_url)
-        self.api_key = None if api_key is None else check_header("api_key", api_key)
-        self.price = _price(price)
-        self.max_output_tokens = _count("max_output_tokens", max_output_tokens)
-        self.context_window = _count("context_window", context_window)
-        self.images = self.provider != "local" if images is None else checks.flag("images", images)
-        self.retries = checks.whole("retries", retries, least=0)
-        self.concurrency = _count("concurrency", concurrency)
-        self.idle_timeout = None if idle_timeout is None else checks.seconds("idle_timeout", idle_timeout)
-        self.headers = check_headers({} if headers is None else headers)
-        self.options = _options({} if options is None else options)
+    name: str = field(kw_only=False)
+    base_url: Url | None = setting(None, "The server's address, where it is not the provider's own.")
+    api_key: HeaderValue | None = setting(None, "By default, the provider's usual variable.")
+    price: Kept[Price | None, _Price | None] = setting(None, "Dollars per million tokens.")
+    max_output_tokens: Whole | None = setting(None, "The most tokens in one reply.")
+    context_window: Whole | None = setting(None, "How many tokens the model can take in.")
+    images: Kept[bool, bool | None] = setting(None, "Whether the model is shown images.")
+    retries: Count = setting(2, "Further tries after a request fails.")
+    concurrency: Whole | None = setting(None, "The most requests at once.")
+    idle_timeout: Seconds | None = setting(None, "Seconds of silence after which a request fails.")
+    headers: Kept[dict[str, str], Headers | None] = setting(None, "Sent with each request.")
+    options: Table[Any] = setting(None, "Put into each request's body as they are.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.provider, _, self.id = self.name.partition(":")
+        self.images = self.provider != "local" if self.images is None else self.images
+        self.headers, self.options = self.headers or {}, self.options or {}
+        if own := sorted(_OWN_FIELDS & self.options.keys()):
+            fix = "Set the model's max_output_tokens instead." if own[0].startswith("max_") else "Remove it."
+            raise ConfigError(f"options cannot set {own[0]!r}, which Rondel sets itself. {fix}")
+        try:
+            jsontext.dumps(self.options)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"options must hold only JSON values: {error}.") from None
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
-
-
-def _count(name: str, value: int | None) -> int | None:
-    return None if value is None else checks.whole(name, value)
-
-
-def _price(price: Price | Mapping[str, Dollars] | None) -> Price | None:
-    if price is None or isinstance(price, Price):
-        return price
-    rates = checks.known_keys("price", price, ("input", "output", "cache_read", "cache_write"))
-    if "input" not in rates or "output" not in rates:
-        raise ConfigError("price needs both input and output, in dollars per million tokens.")
-    return Price(**rates)
-
-
-def _options(value: object) -> dict[str, Any]:
-    options = checks.table("options", value)
-    if own := sorted(_OWN_FIELDS & options.keys()):
-        fix = "Set the model's max_output_tokens instead." if own[0].startswith("max_") else "Remove it."
-        raise ConfigError(f"options cannot set {own[0]!r}, which Rondel sets itself. {fix}")
-    try:
-        jsontext.dumps(options)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"options must hold only JSON values: {error}.") from None
-    return options

@@ -2,20 +2,25 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping
+from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from rondel.common import checks
+from pydantic_core import core_schema
+
+from rondel.common.checks import checker, must_be
+from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, missing_extra
 from rondel.common.secrets import named_as_secret
-from rondel.settings.web import check_headers, check_url
+from rondel.settings.web import Headers, Url, check_url
 
 _PATH = "/v1/traces"
 _NEEDED = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")
 # Vendors give their key's header any name. A shorter value is a data set's or a project's.
 _KEY_CHARS = 20
+_Share = Annotated[float, must_be("a number from 0 to 1", core_schema.float_schema(ge=0, le=1))]
 
 
+@settings
 class Otel:
     """Sends each run's spans to a receiver of OTLP over HTTP.
 
@@ -23,25 +28,18 @@ class Otel:
     send, among those that came with no `traceparent`. Spans hold no text unless `content` is set.
     """
 
-    def __init__(
-        self,
-        *,
-        endpoint: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        service_name: str | None = None,
-        sample: float = 1,
-        content: bool = False,
-        user_id: bool = False,
-    ) -> None:
+    endpoint: Kept[str, Url | None] = setting(None, "The receiver's address for OTLP over HTTP.")
+    headers: Kept[dict[str, str], Headers | None] = setting(None, "Sent with each export.")
+    service_name: str | None = setting(None, "The service's name in the spans.")
+    sample: _Share = setting(1, "The share of runs to send, among those with no traceparent.")
+    content: bool = setting(False, "Whether spans hold messages, arguments and results.")
+    user_id: bool = setting(False, "Whether spans name the user.")
+
+    def __post_init__(self) -> None:
         _require_extra()
-        self.endpoint = _from_environment() if endpoint is None else _with_path(endpoint)
-        self.headers = check_headers({} if headers is None else headers)
-        self.service_name = None if service_name is None else checks.text("service_name", service_name)
-        if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 <= sample <= 1:
-            raise ConfigError(f"sample must be a number from 0 to 1, not {sample!r}.")
-        self.sample = sample
-        self.content = checks.flag("content", content)
-        self.user_id = checks.flag("user_id", user_id)
+        check_fields(self)
+        self.endpoint = _with_path(self.endpoint) if self.endpoint else _from_environment()
+        self.headers = self.headers or {}
         self.secrets = _keys_in(_headers_of_environment()) + _keys_in(self.headers)
 
 
@@ -61,7 +59,7 @@ def _variable(setting: str) -> tuple[str, str]:
 
 
 def _with_path(endpoint: str) -> str:
-    parts = urlsplit(check_url("endpoint", endpoint))
+    parts = urlsplit(endpoint)
     return parts._replace(path=parts.path if parts.path.strip("/") else _PATH).geturl()
 
 
@@ -80,12 +78,12 @@ def _from_environment() -> str:
     return check_url(name, url) if "TRACES" in name else check_url(name, url).rstrip("/") + _PATH
 
 
-def _headers_of_environment() -> dict[str, str]:
+def _headers_of_environment() -> Any:
     name, text = _variable("HEADERS")
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
     try:
         if all(equals for _, equals, _ in pairs):
-            return check_headers({key.strip(): unquote(value) for key, _, value in pairs})
+            return checker(Headers)(name, {key.strip(): unquote(value) for key, _, value in pairs})
     except ConfigError:
         pass
     # Refused here, because the exporter would write what it cannot read to the log, key and all.

@@ -1,10 +1,12 @@
 """How long a tenant's runs and memories are kept."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple
 
-from rondel.common import checks
-from rondel.common.errors import ConfigError
+from pydantic import AfterValidator
+
+from rondel.common.declare import checked_as, written
 
 _DAY = 86_400
 # No "m", which is minutes to some and months to others.
@@ -23,6 +25,16 @@ _UNITS = {
 _PERIOD = re.compile(r"\s*([0-9]{1,9})\s*([a-z]+)\s*")
 
 
+def _seconds(period: object) -> int:
+    found = _PERIOD.fullmatch(period.lower()) if isinstance(period, str) else None
+    if not found or found[2] not in _UNITS or not int(found[1]):
+        raise ValueError(
+            f'must be a period such as "90d", not {period!r}. Give a whole number above 0 '
+            "and one of s, min, h, d, w and y, or leave it out to keep everything."
+        )
+    return int(found[1]) * _UNITS[found[2]]
+
+
 class Retention(NamedTuple):
     """In seconds. None is for ever."""
 
@@ -30,18 +42,5 @@ class Retention(NamedTuple):
     memory: int | None = None
 
 
-def as_retention(retention: object) -> Retention:
-    if isinstance(retention, Retention):
-        return retention
-    periods = checks.known_keys("retention", {} if retention is None else retention, Retention._fields)
-    return Retention(**{name: _seconds(name, period) for name, period in periods.items()})
-
-
-def _seconds(name: str, period: object) -> int:
-    found = _PERIOD.fullmatch(period.lower()) if isinstance(period, str) else None
-    if not found or found[2] not in _UNITS or not int(found[1]):
-        raise ConfigError(
-            f'retention.{name} must be a period such as "90d", not {period!r}. Give a whole number above 0 '
-            "and one of s, min, h, d, w and y, or leave it out to keep everything."
-        )
-    return int(found[1]) * _UNITS[found[2]]
+_Periods = checked_as(Mapping[Literal["runs", "memory"], Annotated[str, written(str, _seconds)]])
+Periods = Annotated[Mapping[str, str], _Periods, AfterValidator(lambda periods: Retention(**periods))]

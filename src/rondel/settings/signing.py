@@ -2,12 +2,22 @@
 
 import base64
 import re
+from collections.abc import Sequence
+from typing import Annotated
 
 from rondel.common import checks
+from rondel.common.checks import rule
+from rondel.common.declare import written
 from rondel.common.errors import ConfigError
 
 PREFIX = "whsec_"
 _BASE64 = re.compile(r"([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3})?={0,2}")
+_MISSING = (
+    "is missing, empty or not one line. Give it the value that the other side has. "
+    "If it is a ${NAME}, fill that variable in, in the environment or in .env."
+)
+_Given = Annotated[str | Sequence[str], written(str | list[str])]
+Secret = Annotated[_Given, rule(lambda given: given is not None, _MISSING)]
 
 
 def checked(name: str, given: object, *, standard: bool) -> list[str]:
@@ -16,10 +26,7 @@ def checked(name: str, given: object, *, standard: bool) -> list[str]:
     # A secret that was read from a file often ends in a line break.
     secrets = [checks.text(name, one).strip("\r\n") for one in listed]
     if not secrets or not all(one.strip() and one.isprintable() for one in secrets):
-        raise ConfigError(
-            f"{name} is missing, empty or not one line. Give it the value that the other side has. "
-            "If it is a ${NAME}, fill that variable in, in the environment or in .env."
-        )
+        raise ConfigError(f"{name} {_MISSING}")
     if standard and not all(map(standard_keys, secrets)):
         raise ConfigError(f"{name} starts with {PREFIX}, and the rest is not base64. Copy it whole.")
     return secrets

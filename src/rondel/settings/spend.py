@@ -1,25 +1,22 @@
 """Ceilings on what all runs together may spend in a day."""
 
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Mapping
+from typing import Annotated
 
-from rondel.common import checks
+from rondel.common.declare import Kept, check_fields, frozen_settings, setting, table_of
 from rondel.core.budget import SpendCap
-from rondel.core.money import Dollars
+from rondel.core.money import Dollars, Limit
 
 
-@dataclass(frozen=True, init=False)
+@frozen_settings
 class Spend:
     """Dollars in a calendar day, in UTC."""
 
-    usd_per_day: Decimal | None
-    usd_per_user_per_day: Decimal | None
+    usd_per_day: Limit = setting(None, "The most dollars in a day.")
+    usd_per_user_per_day: Limit = setting(None, "The most dollars for one user in a day.")
 
-    def __init__(
-        self, *, usd_per_day: Dollars | None = None, usd_per_user_per_day: Dollars | None = None
-    ) -> None:
-        for name, value in (("usd_per_day", usd_per_day), ("usd_per_user_per_day", usd_per_user_per_day)):
-            object.__setattr__(self, name, None if value is None else checks.dollars(f"spend.{name}", value))
+    def __post_init__(self) -> None:
+        check_fields(self, "spend.{}")
 
     def __bool__(self) -> bool:
         return self.usd_per_day is not None or self.usd_per_user_per_day is not None
@@ -34,7 +31,4 @@ class Spend:
         return caps
 
 
-def as_spend(spend: object) -> Spend:
-    if isinstance(spend, Spend):
-        return spend
-    return Spend(**checks.known_keys("spend", {} if spend is None else spend, Spend.__annotations__))
+SpendSetting = Kept[Spend, Annotated[Spend | Mapping[str, Dollars], table_of(Spend)] | None]

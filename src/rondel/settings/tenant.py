@@ -2,47 +2,48 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import field
 from fnmatch import fnmatchcase
+from typing import Annotated
 
 from rondel.common import checks
+from rondel.common.checks import Many, checker, rule
+from rondel.common.declare import Kept, Table, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError
-from rondel.core.money import Dollars
-from rondel.settings.agent import Models, as_knowledge, as_models
+from rondel.settings.agent import ModelList, Models, as_models
 from rondel.settings.embedder import Embedder
-from rondel.settings.knowledge import Knowledge
-from rondel.settings.retention import as_retention
-from rondel.settings.spend import Spend, as_spend
+from rondel.settings.knowledge import KnowledgeList
+from rondel.settings.retention import Periods, Retention
+from rondel.settings.spend import Spend, SpendSetting
 
 DEFAULT_TENANT = "default"
+_ToolName = Annotated[
+    str, rule(lambda name: ":" not in name, "takes the names that the model sees, such as refund or time__*.")
+]
+_Embedder = Kept[Embedder, Annotated[Embedder, written(Embedder)] | None]
 
 
+@settings
 class Tenant:
     """`tools` and `approval` hold tools' names, in which `*` stands for anything."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        region: str | None = None,
-        model: Models | None = None,
-        tools: Sequence[str] | None = None,
-        approval: Sequence[str] = (),
-        require_citations: bool = False,
-        knowledge: Sequence[Knowledge | str] = (),
-        tones: Mapping[str, str] | None = None,
-        spend: Spend | Mapping[str, Dollars] | None = None,
-        retention: Mapping[str, str] | None = None,
-    ) -> None:
-        self.name = checks.text("A tenant's name", name)
-        self.region = None if region is None else checks.text("region", region)
-        self.models = as_models(model)
-        self.tools = None if tools is None else _names("tools", tools)
-        self.approval = _names("approval", approval)
-        self.require_citations = checks.flag("require_citations", require_citations)
-        self.knowledge = as_knowledge(knowledge)
-        self.tones = as_tones(tones)
-        self.spend = as_spend(spend)
-        self.retention = as_retention(retention)
+    name: str = field(kw_only=False)
+    region: str | None = setting(None, "The region that its data and its model calls stay in.")
+    model: Models | None = setting(None, "Takes the place of its agents' models.")
+    tools: Many[_ToolName] | None = setting(None, "The only tools that its runs may use.")
+    approval: Many[_ToolName] = setting((), "Tools that always wait for approval.")
+    require_citations: bool = setting(False, "Whether an answer must cite its sources.")
+    knowledge: KnowledgeList = setting((), "Knowledge that only this tenant's runs search.")
+    tones: Table[str] = setting(None, "A tone for each segment of the profile.")
+    spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
+    retention: Kept[Retention, Periods | None] = setting(None, "How long runs and memories are kept.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.models = as_models(self.model)
+        self.tones = self.tones or {}
+        self.spend = self.spend or Spend()
+        self.retention = self.retention or Retention()
 
     def __repr__(self) -> str:
         return f"Tenant({self.name!r})"
@@ -54,16 +55,18 @@ class Tenant:
         return any(fnmatchcase(tool, name) for name in self.approval)
 
 
+@settings
 class Region:
     """A database of its own, and the only models and embedder that its tenants' text may reach."""
 
-    def __init__(
-        self, name: str, *, db: str | os.PathLike[str], models: Models, embedder: Embedder | None = None
-    ) -> None:
-        self.name = checks.text("A region's name", name)
-        self.db = db
-        self.models = as_models(models or ())
-        self.embedder = embedder or Embedder()
+    name: str = field(kw_only=False)
+    db: Annotated[str | os.PathLike[str], written(str)]
+    models: ModelList = field()
+    embedder: _Embedder = setting(None, "The embedder for its tenants' text.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.embedder = self.embedder or Embedder()
 
     def __repr__(self) -> str:
         return f"Region({self.name!r})"
@@ -105,14 +108,4 @@ class Tenancy:
 
 
 def as_tones(tones: object) -> dict[str, str]:
-    table = checks.table("tones", {} if tones is None else tones)
-    return {segment: checks.text(f"tones.{segment}", tone) for segment, tone in table.items()}
-
-
-def _names(what: str, listed: object) -> list[str]:
-    names = [checks.text(f"Each of {what}", name) for name in checks.listed(what, listed)]
-    if wrong := [name for name in names if ":" in name]:
-        raise ConfigError(
-            f"{what} takes the names that the model sees, such as refund or time__*, not {wrong[0]!r}."
-        )
-    return names
+    return {} if tones is None else checker(Mapping[str, str])("tones", tones)

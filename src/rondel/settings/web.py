@@ -1,13 +1,17 @@
-"""Checks on the addresses and headers that settings hold."""
+"""The addresses and headers that settings hold."""
 
 import re
+from collections.abc import Mapping
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from rondel.common import checks
-from rondel.common.errors import ConfigError
+from pydantic import AfterValidator
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_HEADER_VALUE = re.compile(r"[ -~]*")
+from rondel.common.checks import Check, checker, rule
+
+# RFC 9110's token, and the ASCII among its field values.
+is_header_name = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+").fullmatch
+is_header_value = re.compile(r"[\t -~]*").fullmatch
 
 
 def is_url(url: str) -> bool:
@@ -19,27 +23,25 @@ def is_url(url: str) -> bool:
     return bool(sound) and url.isprintable() and " " not in url
 
 
-def check_url(name: str, value: object) -> str:
-    if not is_url(url := checks.text(name, value).strip()):
-        raise ConfigError(f"{name} must be an address such as http://127.0.0.1:8000/v1.")
-    if urlsplit(url).username is not None:
-        raise ConfigError(f"{name} must not hold a user name or password. Use api_key or headers.")
-    return url
+# A value that was read from a file often ends in a line break.
+Trimmed = Annotated[str, AfterValidator(str.strip)]
+Url = Annotated[
+    Trimmed,
+    rule(is_url, "must be an address such as http://127.0.0.1:8000/v1."),
+    rule(
+        lambda url: "@" not in urlsplit(url).netloc,
+        "must not hold a user name or password. Use api_key or headers.",
+    ),
+]
+HeaderName = Annotated[str, rule(is_header_name, "has a space, a colon or another sign that HTTP forbids.")]
+HeaderValue = Annotated[
+    Trimmed,
+    rule(is_header_value, "holds a line break or a character that is not ASCII. Copy it again, as one line."),
+]
+Headers = Annotated[
+    Mapping[HeaderName, HeaderValue],
+    AfterValidator(lambda headers: {name.lower(): value for name, value in headers.items()}),
+]
 
-
-def check_header(name: str, value: object) -> str:
-    line = checks.text(name, value).strip()
-    if not _HEADER_VALUE.fullmatch(line):
-        raise ConfigError(
-            f"{name} holds a line break or a character that is not ASCII. Copy it again, as one line."
-        )
-    return line
-
-
-def check_headers(headers: object) -> dict[str, str]:
-    checked = {}
-    for name, value in checks.table("headers", headers).items():
-        if not _HEADER_NAME.fullmatch(name):
-            raise ConfigError(f"{name!r} is not the name of an HTTP header.")
-        checked[name.lower()] = check_header(f"headers.{name}", value)
-    return checked
+check_url: Check[str] = checker(Url)
+check_header: Check[str] = checker(HeaderValue)

@@ -117,7 +117,7 @@ def _context(stored: bytes) -> Any:
 
 def _delay(stored: bytes | None) -> float:
     try:
-        return checks.seconds("delay", float(stored or 0), zero=True)
+        return checks.pause("delay", float(stored or 0))
     except ValueError:
         raise ConfigError("delay must be a number of seconds, 0 or more.") from None
 

@@ -3,24 +3,33 @@
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import field
 from fnmatch import fnmatchcase
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from rondel.common import checks
+from rondel.common.checks import Many, Seconds, rule
+from rondel.common.declare import Kept, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
 from rondel.settings import signing
 from rondel.settings.agent import AgentSettings
 from rondel.triggers.schedule import Schedule
-from rondel.triggers.senders import SENDERS
 
 Missed = Literal["latest", "all", "skip"]
 Overlap = Literal["wait", "skip", "allow"]
+Sender = Literal["standard", "github", "stripe", "slack"]
+_Agent = Annotated[AgentSettings[Any] | str, written(str)]
+_Events = Annotated[
+    Many[str],
+    rule(lambda names: names and all(names), "must name at least one event. Leave it out to take them all."),
+]
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
+@settings
 class Trigger:
     """A schedule (`cron`) or a `webhook` that wakes an agent.
 
@@ -28,82 +37,76 @@ class Trigger:
     condition. A schedule gives them `tick`; a webhook gives them `payload` and `event`.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        agent: AgentSettings[Any] | str | None = None,
-        input: str | None = None,
-        user: str | None = None,
-        thread: str | None = None,
-        context: Mapping[str, str] | None = None,
-        tenant: str | None = None,
-        cron: str | None = None,
-        timezone: str | None = None,
-        missed: Missed | None = None,
-        overlap: Overlap | None = None,
-        grace_seconds: float | None = None,
-        webhook: Literal["standard", "github", "stripe", "slack"] | None = None,
-        secret: str | Sequence[str] | None = None,
-        events: Sequence[str] | None = None,
-        when: str | None = None,
-        trust_delivery_id: bool | None = None,
-    ) -> None:
+    name: str = field(kw_only=False)
+    agent: Kept[str, _Agent | None] = setting(None, "The agent to wake.")
+    input: str | None = setting(None, "A template of the message.")
+    user: str | None = setting(None, "A template of the run's user.")
+    thread: str | None = setting(None, "A template of the run's thread.")
+    context: Mapping[str, str] | None = setting(None, "Templates of the run's context.")
+    tenant: Kept[str, str | None] = setting(None, "The tenant of its runs.")
+    cron: str | None = setting(None, 'The schedule, such as "0 3 * * *".')
+    timezone: str | None = setting(None, "The schedule's time zone. By default, UTC.")
+    missed: Kept[Missed, Missed | None] = setting(None, "Which missed ticks run. By default, the latest.")
+    overlap: Kept[Overlap, Overlap | None] = setting(None, "What a tick does while the last one runs.")
+    grace_seconds: Kept[float, Seconds | None] = setting(None, "How late a tick may be, and not be missed.")
+    webhook: Sender | None = setting(None, "Who sends the webhook, which says how it is signed.")
+    secret: signing.Secret | None = setting(None, "The signing secret, or a list of them for rotation.")
+    events: _Events | None = setting(None, "The events to take, where * stands for anything.")
+    when: str | None = setting(None, "A condition that an event must meet.")
+    trust_delivery_id: Kept[bool, bool | None] = setting(None, "Tell GitHub's repeats by their unsigned id.")
+
+    def __post_init__(self) -> None:
         from rondel.triggers.templates import Template
 
-        if not _NAME.fullmatch(checks.text("A trigger's name", name)):
+        check_fields(self)
+        name, cron, webhook = self.name, self.cron, self.webhook
+        if not _NAME.fullmatch(name):
             raise ConfigError(f"{name!r} cannot name a trigger. Use up to 100 of A-Z, a-z, 0-9, _, . and -.")
-        if agent is None:
+        if self.agent is None:
             raise ConfigError('A trigger needs an agent, such as agent = "support".')
         if (cron is None) == (webhook is None):
             raise ConfigError(
                 'A trigger needs either cron = "0 3 * * *" or webhook = "github", and not both.'
             )
         if cron is None:
-            _only_for("cron", timezone=timezone, missed=missed, overlap=overlap, grace_seconds=grace_seconds)
+            self._only_for("cron", "timezone", "missed", "overlap", "grace_seconds")
         if webhook is None:
-            _only_for("webhook", secret=secret, events=events, when=when)
-        else:
-            checks.choice("webhook", webhook, SENDERS)
+            self._only_for("webhook", "secret", "events", "when")
         if webhook != "github":
-            _only_for('webhook = "github"', trust_delivery_id=trust_delivery_id)
-        if cron is not None and input is None:
+            self._only_for('webhook = "github"', "trust_delivery_id")
+        if cron is not None and self.input is None:
             raise ConfigError('A cron trigger needs an input, such as input = "Report on {{ tick }}."')
-
-        self.name = name
-        self.kind = "webhook" if webhook else "cron"
-        self.source = f"{self.kind}:{name}"
-        self.agent = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
-        self.tenant = submission.name("tenant", tenant) or submission.DEFAULT_TENANT
-
-        zone = checks.text("timezone", "UTC" if timezone is None else timezone)
-        self.schedule = None if cron is None else Schedule(checks.text("cron", cron), zone)
-        self.missed = "latest" if missed is None else missed
-        self.overlap = "wait" if overlap is None else overlap
-        self.grace_seconds = checks.seconds("grace_seconds", 10 if grace_seconds is None else grace_seconds)
-        checks.choice("missed", self.missed, get_args(Missed))
-        checks.choice("overlap", self.overlap, get_args(Overlap))
-        if (missed, overlap) == ("all", "skip"):
+        if (self.missed, self.overlap) == ("all", "skip"):
             raise ConfigError('overlap = "skip" would drop the ticks that missed = "all" keeps. Use "wait".')
 
-        self.webhook = webhook
-        self.secrets = signing.checked("secret", secret, standard=webhook == "standard") if webhook else []
-        self.events = None if events is None else _events(events)
-        if trust_delivery_id is not None:
-            checks.flag("trust_delivery_id", trust_delivery_id)
-        self.trust_delivery_id = webhook != "github" or bool(trust_delivery_id)
+        self.kind = "webhook" if webhook else "cron"
+        self.source = f"{self.kind}:{name}"
+        agent: object = self.agent
+        self.agent = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
+        self.tenant = submission.name("tenant", self.tenant) or submission.DEFAULT_TENANT
+        self.schedule = (
+            None if cron is None else Schedule(cron, "UTC" if self.timezone is None else self.timezone)
+        )
+        self.missed, self.overlap = self.missed or "latest", self.overlap or "wait"
+        self.grace_seconds = self.grace_seconds or 10.0
+        self.secrets = (
+            signing.checked("secret", self.secret, standard=webhook == "standard") if webhook else []
+        )
+        self.trust_delivery_id = webhook != "github" or bool(self.trust_delivery_id)
 
         known = ("payload", "event") if webhook else ("tick",)
+        when, input, user, thread, context = self.when, self.input, self.user, self.thread, self.context or {}
         self._when = None if when is None else Template("when", _as_template(when), known)
         self._input = Template("input", "{{ payload | tojson }}" if input is None else input, known)
         self._user = None if user is None else Template("user", user, known, identifies=True)
         self._thread = None if thread is None else Template("thread", thread, known, identifies=True)
-        self._context = {
-            key: Template(f"context.{key}", source, known)
-            for key, source in checks.table("context", {} if context is None else context).items()
-        }
+        self._context = {key: Template(f"context.{key}", source, known) for key, source in context.items()}
         if self.schedule:
             self.message({"tick": self.schedule.local(next(self.schedule.after(time.time())))})
+
+    def _only_for(self, kind: str, *names: str) -> None:
+        if given := [name for name in names if getattr(self, name) is not None]:
+            raise ConfigError(f"{given[0]} belongs only to a trigger with {kind}. Remove it.")
 
     def __repr__(self) -> str:
         return f"Trigger({self.name!r})"
@@ -140,21 +143,8 @@ def by_name(triggers: Sequence[Trigger], agents: Collection[str]) -> dict[str, T
     return named
 
 
-def _only_for(kind: str, **settings: object) -> None:
-    for name, value in settings.items():
-        if value is not None:
-            raise ConfigError(f"{name} belongs only to a trigger with {kind}. Remove it.")
-
-
-def _events(events: object) -> list[str]:
-    names = [checks.text("Each of events", name) for name in checks.listed("events", events)]
-    if not names or not all(names):
-        raise ConfigError("events must name at least one event. Leave it out to take them all.")
-    return names
-
-
 def _as_template(condition: str) -> str:
-    bare = checks.text("when", condition).strip()
+    bare = condition.strip()
     if bare.startswith("{{") and bare.endswith("}}"):
         bare = bare[2:-2]
     return f"{{% if {bare} %}}yes{{% endif %}}"

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import functools
 import importlib
-import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from rondel.builtin.http.addresses import Hosts
-from rondel.common import checks
+from rondel.common.checks import Many, Seconds, Whole
+from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError, missing_extra
 from rondel.core.entries import Approver
+from rondel.settings.paths import PathText
 from rondel.settings.tools.tool import Approval, Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rondel.builtin.browser.chromium import Chromium
 
 
+@settings
 class Browser(Toolset):
     """Opening, reading and screenshots are reads. Clicking and typing are writes, and wait for approval.
 
@@ -27,29 +29,19 @@ class Browser(Toolset):
 
     paths = ("executable",)
 
-    def __init__(
-        self,
-        *,
-        hosts: Sequence[str] = (),
-        networks: Sequence[str] = (),
-        executable: str | os.PathLike[str] | None = None,
-        read_only: bool = False,
-        approval: Approval = True,
-        approver: Approver = "staff",
-        timeout: float = 30,
-        max_pages: int = 8,
-        idle_seconds: float = 900,
-    ) -> None:
-        self._hosts = Hosts(hosts, networks)
-        if isinstance(executable, os.PathLike):
-            executable = os.fspath(executable)
-        self._executable = None if executable is None else checks.text("executable", executable)
-        self._read_only = checks.flag("read_only", read_only)
-        self._approval = approval
-        self._approver = approver
-        self._timeout = checks.seconds("timeout", timeout)
-        self._max_pages = checks.whole("max_pages", max_pages)
-        self._idle_seconds = checks.seconds("idle_seconds", idle_seconds)
+    hosts: Many[str] = setting((), 'The hosts to allow, such as "*.example.com", or "*" for any public one.')
+    networks: Many[str] = setting((), "The private networks that those hosts may be in.")
+    executable: Kept[str | None, PathText | None] = setting(None, "The Chromium to start.")
+    read_only: bool = setting(False, "Leaves out clicking and typing.")
+    approval: Approval = setting(True, "Whether clicking and typing wait for a person.")
+    approver: Approver = setting("staff", "Who may approve a call.")
+    timeout: Seconds = setting(30.0, "The seconds that an action may take.")
+    max_pages: Whole = setting(8, "The most conversations that have a window at once.")
+    idle_seconds: Seconds = setting(900.0, "How long an unused window stays open.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self._hosts = Hosts(self.hosts, self.networks)
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
@@ -72,10 +64,8 @@ class Browser(Toolset):
             raise missing_extra("The browser", "browser") from None
         from rondel.builtin.browser.chromium import Chromium, find
 
-        executable = await find(self._executable)
-        chromium = Chromium(
-            executable, self._hosts, max_pages=self._max_pages, idle_seconds=self._idle_seconds
-        )
+        executable = await find(self.executable)
+        chromium = Chromium(executable, self._hosts, max_pages=self.max_pages, idle_seconds=self.idle_seconds)
         async with contextlib.aclosing(chromium):
             yield chromium
 
@@ -83,11 +73,11 @@ class Browser(Toolset):
         from rondel.builtin.browser.actions import GRACE_SECONDS, Browsing
         from rondel.builtin.browser.chromium import LAUNCH_SECONDS
 
-        browsing = Browsing(chromium, self._hosts, self._timeout)
+        browsing = Browsing(chromium, self._hosts, self.timeout)
         # A call has three steps at most. Their own deadlines come first, since they know what happened.
-        timeout = LAUNCH_SECONDS + 3 * (self._timeout + GRACE_SECONDS)
+        timeout = LAUNCH_SECONDS + 3 * (self.timeout + GRACE_SECONDS)
         read = functools.partial(Tool, effect="read", timeout=timeout)
-        write = functools.partial(Tool, approval=self._approval, approver=self._approver, timeout=timeout)
+        write = functools.partial(Tool, approval=self.approval, approver=self.approver, timeout=timeout)
         description = (
             "Open a URL in a browser, and read the page. One page is open at a time, and it stays open for "
             f"later calls. Allowed hosts: {self._hosts}."
@@ -97,7 +87,7 @@ class Browser(Toolset):
             read(browsing.read, name="browser_read"),
             read(browsing.screenshot, name="browser_screenshot"),
         ]
-        if not self._read_only:
+        if not self.read_only:
             tools += [
                 write(browsing.click, name="browser_click", preview=browsing.preview_click),
                 write(browsing.type, name="browser_type", preview=browsing.preview_type),

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import json
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from typing import Annotated, Any, NamedTuple
@@ -14,11 +13,13 @@ from pydantic import Field
 from rondel.builtin.files import confined, search
 from rondel.builtin.files.confined import FILE_BYTES, Place
 from rondel.builtin.files.text import TextFile, diff, encode, lines_of, unix
-from rondel.builtin.workspace import Workspaces, full_path, locked
-from rondel.common import checks, limits
+from rondel.builtin.workspace import Workspaces, locked
+from rondel.common import limits
+from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ToolError
 from rondel.core.entries import Approver
 from rondel.core.files import Change, File, Output, image_type
+from rondel.settings.paths import OptionalPath
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
@@ -29,6 +30,7 @@ _WAIT_SECONDS = 90
 _Glob = Annotated[str | None, Field(max_length=200)]
 
 
+@settings
 class Files(Toolset):
     """Lets an agent work on the files in a folder, and on no others.
 
@@ -38,20 +40,16 @@ class Files(Toolset):
 
     paths = ("workspace",)
 
-    def __init__(
-        self,
-        *,
-        workspace: str | os.PathLike[str] | None = None,
-        shared: bool = False,
-        read_only: bool = False,
-        approval: Approval = True,
-        approver: Approver = "staff",
-    ) -> None:
-        self.workspace = None if workspace is None else full_path("workspace", workspace)
-        self.shared = checks.flag("shared", shared)
-        self.read_only = checks.flag("read_only", read_only)
-        self.approval = approval if callable(approval) else checks.flag("approval", approval)
-        self.approver = approver
+    workspace: OptionalPath = setting(None, "The folder to work in.")
+    shared: bool = setting(
+        False, "Whether all users work in that folder, and not each in their own under it."
+    )
+    read_only: bool = setting(False, "Leaves out the tools that write.")
+    approval: Approval = setting(True, "Whether a write waits for a person.")
+    approver: Approver = setting("staff", "Who may approve a call.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:

@@ -123,8 +123,8 @@ class _Rule(NamedTuple):
         return host.endswith(self.host[1:]) if self.host.startswith("*") else host == self.host
 
 
-def _rule(entry: object) -> _Rule:
-    text = checks.text("Each of hosts", entry).strip()
+def _rule(entry: str) -> _Rule:
+    text = entry.strip()
     match = _RULE.fullmatch(f"[{text}]" if isinstance(_literal(text), IPv6Address) else text)
     if match and 0 < int(match["port"] or 1) < 65536:
         host, port = match["host"].strip("[]"), int(match["port"]) if match["port"] else None
@@ -141,9 +141,9 @@ def _rule(entry: object) -> _Rule:
     )
 
 
-def _network(entry: object) -> IPv4Network | IPv6Network:
+def _network(entry: str) -> IPv4Network | IPv6Network:
     try:
-        return ip_network(checks.text("Each of networks", entry))
+        return ip_network(entry)
     except ValueError:
         raise ConfigError(f'networks cannot hold {entry!r}. Write "10.1.2.3" or "10.1.0.0/16".') from None
 
@@ -152,8 +152,8 @@ class Hosts:
     """The hosts that a tool may reach, and the non-public networks that their names may lead to."""
 
     def __init__(self, hosts: Sequence[str], networks: Sequence[str] = ()) -> None:
-        self._rules = [_rule(entry) for entry in checks.listed("hosts", hosts)]
-        self._networks = [_network(entry) for entry in checks.listed("networks", networks)]
+        self._rules = [_rule(entry) for entry in checks.texts("hosts", hosts)]
+        self._networks = [_network(entry) for entry in checks.texts("networks", networks)]
         if not self._rules:
             raise ConfigError(
                 'It needs hosts, such as hosts = ["api.example.com"], or ["*"] for any public host.'

@@ -1,26 +1,35 @@
 """What the http tool adds to requests for one origin, out of the model's sight."""
 
-import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, Any
 
 from yarl import URL
 
 from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, is_loopback, parse_url
 from rondel.common import checks
+from rondel.common.checks import checker, rule
+from rondel.common.declare import Kept, Table, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
+from rondel.settings.web import HeaderName, HeaderValue, Trimmed
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
-
-
-def is_header(name: str, value: str) -> bool:
-    return bool(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value))
+_FILLED = rule(bool, "is empty.")
+_Headers = Kept[dict[str, str], Mapping[HeaderName, Annotated[HeaderValue, _FILLED]] | None]
 
 
-class Added(NamedTuple):
-    headers: dict[str, str]  # Names are in lower case.
-    query: dict[str, str]
+@settings
+class Added:
+    headers: _Headers = setting(None, "Added to each request.")
+    query: Table[Annotated[Trimmed, _FILLED]] = setting(None, "Added to each request's query.")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "added.{}")
+        self.headers = {name.lower(): value for name, value in (self.headers or {}).items()}
+        self.query = self.query or {}
+
+
+# `Credentials` checks each table only after its host, since a wrong host may hold a password.
+Credential = Annotated[Mapping[str, Mapping[str, str]], written(Added)]
+_read = checker(Annotated[Any, table_of(Added)])
 
 
 class Credentials:
@@ -28,33 +37,20 @@ class Credentials:
         self._origins: dict[tuple[str, str, int], Added] = {}
         for key, table in checks.table("credentials", settings).items():
             origins = _origins(key, hosts)
-            where = f"credentials for {key}"
-            parts = checks.known_keys(f"The table of {where}", table, Added._fields)
-            headers, query = (_texts(f"the {part} of {where}", parts.get(part, {})) for part in Added._fields)
-            for name, value in headers.items():
-                if not is_header(name, value):
-                    raise ConfigError(f"In {where}, the header {name!r} must be one line of ASCII text.")
-            added = Added({name.lower(): value for name, value in headers.items()}, query)
-            self._origins |= dict.fromkeys(origins, added)
+            self._origins |= dict.fromkeys(origins, _read(f"credentials.{key}", table))
 
     def of(self, url: URL) -> Added:
-        return self._origins.get((url.scheme, *host_and_port(url))) or Added({}, {})
+        return self._origins.get((url.scheme, *host_and_port(url))) or Added()
 
     @property
     def secrets(self) -> list[str]:
         """Whole values, and the token alone of a value such as "Bearer TOKEN"."""
-        values = [value for added in self._origins.values() for part in added for value in part.values()]
+        values = [
+            value
+            for added in self._origins.values()
+            for value in (*added.headers.values(), *added.query.values())
+        ]
         return list(dict.fromkeys([*values, *(value.rpartition(" ")[2] for value in values)]))
-
-
-def _texts(name: str, table: object) -> dict[str, str]:
-    texts = {}
-    for key, value in checks.table(f"The table of {name}", table).items():
-        # A key that was read from a file often ends in a newline.
-        texts[key] = checks.text(f"{key} in {name}", value).strip()
-        if not texts[key]:
-            raise ConfigError(f"{key} in {name} is empty.")
-    return texts
 
 
 def _origins(key: str, hosts: Hosts) -> list[tuple[str, str, int]]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
@@ -13,15 +13,18 @@ from yarl import URL
 
 from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, parse_url
 from rondel.builtin.http.bodies import present
-from rondel.builtin.http.credentials import Credentials, is_header
+from rondel.builtin.http.credentials import Credential, Credentials
 from rondel.builtin.http.exchange import REDIRECTS, Response, exchange
-from rondel.common import checks, jsontext
+from rondel.common import jsontext
+from rondel.common.checks import Many, Seconds, Whole
+from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import OutcomeUnknown, ToolError
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver
 from rondel.core.files import Output
 from rondel.settings.tools.tool import Approval, Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+from rondel.settings.web import is_header_name, is_header_value
 
 _MOST_REDIRECTS = 10
 _SECONDS_TO_PRESENT = 30
@@ -37,28 +40,23 @@ _SHOWN_HEADER = re.compile(
 )
 
 
+@settings
 class Http(Toolset):
     """Gives an agent `http_get`, which reads, and `http_send`, which waits for approval."""
 
-    def __init__(
-        self,
-        *,
-        hosts: Sequence[str] = (),
-        networks: Sequence[str] = (),
-        credentials: Mapping[str, Mapping[str, Mapping[str, str]]] | None = None,
-        read_only: bool = False,
-        approval: Approval = True,
-        approver: Approver = "staff",
-        timeout: float = 30,
-        max_bytes: int = 5_000_000,
-    ) -> None:
-        self._hosts = Hosts(hosts, networks)
-        self._credentials = Credentials({} if credentials is None else credentials, self._hosts)
-        self._read_only = checks.flag("read_only", read_only)
-        self._approval = approval
-        self._approver = approver
-        self._timeout = checks.seconds("timeout", timeout)
-        self._max_bytes = checks.whole("max_bytes", max_bytes)
+    hosts: Many[str] = setting((), 'The hosts to allow, such as "*.example.com", or "*" for any public one.')
+    networks: Many[str] = setting((), "The private networks that those hosts may be in.")
+    credentials: Mapping[str, Credential] | None = setting(None, "Headers and a query to add, by host.")
+    read_only: bool = setting(False, "Leaves out http_send.")
+    approval: Approval = setting(True, "Whether http_send waits for a person.")
+    approver: Approver = setting("staff", "Who may approve a call.")
+    timeout: Seconds = setting(30.0, "The seconds that a request may take.")
+    max_bytes: Whole = setting(5_000_000, "The most of a response that is read.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self._hosts = Hosts(self.hosts, self.networks)
+        self._credentials = Credentials(self.credentials or {}, self._hosts)
 
     @property
     def secrets(self) -> list[str]:
@@ -67,9 +65,9 @@ class Http(Toolset):
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         tls = await asyncio.to_thread(ssl.create_default_context)
-        client = _Client(self._hosts, self._credentials, tls, self._timeout, self._max_bytes)
+        client = _Client(self._hosts, self._credentials, tls, self.timeout, self.max_bytes)
         # The client's own deadline comes first, since it knows whether anything was sent.
-        timeout = self._timeout + _SECONDS_TO_PRESENT
+        timeout = self.timeout + _SECONDS_TO_PRESENT
         where = f"Allowed hosts: {self._hosts}. Any credentials are added for you."
         get = Tool(
             client.get,
@@ -82,12 +80,12 @@ class Http(Toolset):
             client.send,
             name="http_send",
             description=f"Send an HTTP request that may change something. {where}",
-            approval=self._approval,
-            approver=self._approver,
+            approval=self.approval,
+            approver=self.approver,
             timeout=timeout,
         )
         send.check()
-        yield fixed([get] if self._read_only else [get, send])
+        yield fixed([get] if self.read_only else [get, send])
 
 
 class _Client:
@@ -213,7 +211,7 @@ class _Client:
 
 def _checked(headers: Mapping[str, str] | None) -> dict[str, str]:
     for name, value in (headers or {}).items():
-        if not is_header(name, value):
+        if not (is_header_name(name) and is_header_value(value)):
             raise ToolError(f"The header {name[:100]!r} must be one line of ASCII text.")
         if _RESERVED_HEADER.fullmatch(name.lower().replace("_", "-")):
             raise ToolError(f"The header {name} cannot be set. Leave it out.")

@@ -5,19 +5,21 @@ import contextlib
 import logging
 import os
 import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
 from rondel.builtin.shell.scan import FolderScan, changes, scan
-from rondel.builtin.workspace import MOUNT, Inode, Workspaces, full_path, is_dotenv, locked, refusing
-from rondel.common import checks
+from rondel.builtin.workspace import MOUNT, Inode, Workspaces, is_dotenv, locked, refusing
+from rondel.common.checks import Seconds, at_least
+from rondel.common.declare import Kept, Table, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError
 from rondel.common.secrets import named_as_secret
 from rondel.core.entries import Approver
 from rondel.core.files import Output
+from rondel.settings.paths import OptionalPath, Paths
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 
@@ -29,6 +31,7 @@ _CHANGES_KEPT = 10_000
 _SCAN_SECONDS = 60
 
 
+@settings
 class Shell(Toolset):
     """Lets an agent run commands that see the workspace, the system's programs and `mounts`, and no network.
 
@@ -38,41 +41,30 @@ class Shell(Toolset):
 
     paths = ("workspace", "mounts")
 
-    def __init__(
-        self,
-        *,
-        workspace: str | os.PathLike[str] | None = None,
-        shared: bool = False,
-        read_only: bool = False,
-        approval: Approval | None = None,
-        approver: Approver = "staff",
-        timeout: float = 60,
-        memory_mb: int = 1024,
-        max_output_bytes: int = 8000,
-        mounts: Sequence[str | os.PathLike[str]] = (),
-        env: Mapping[str, str] | None = None,
-        write_git: bool = False,
-        sandbox: bool = True,
-    ) -> None:
-        self.workspace = None if workspace is None else full_path("workspace", workspace)
-        self.shared = checks.flag("shared", shared)
-        self.read_only = checks.flag("read_only", read_only)
-        self.write_git = checks.flag("write_git", write_git)
-        self.sandbox = checks.flag("sandbox", sandbox)
-        if read_only and not sandbox:
+    workspace: OptionalPath = setting(None, "The folder to work in.")
+    shared: bool = setting(
+        False, "Whether all users work in that folder, and not each in their own under it."
+    )
+    read_only: bool = setting(False, "Keeps commands from changing the workspace.")
+    approval: Kept[Approval, Approval | None] = setting(None, "Whether a command waits for a person.")
+    approver: Approver = setting("staff", "Who may approve a call.")
+    timeout: Seconds = setting(60.0, "The seconds that a command may take.")
+    memory_mb: Annotated[int, at_least(16)] = setting(1024, "The most memory for a command.")
+    max_output_bytes: Annotated[int, at_least(100)] = setting(8000, "The most output that is kept.")
+    mounts: Paths = setting((), "More folders that commands may read.")
+    env: Table[str] = setting(None, "Variables for commands.")
+    write_git: bool = setting(False, "Whether commands may change .git.")
+    sandbox: bool = setting(True, "With false, commands run unconfined, and each needs approval.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.read_only and not self.sandbox:
             raise ConfigError("Only the sandbox can keep a command from writing. Leave out read_only.")
-        if approval is not None and not callable(approval):
-            checks.flag("approval", approval)
-        usual = shared and not read_only
-        self.approval: Approval = True if not sandbox else usual if approval is None else approval
-        self.approver = approver
-        self.timeout = checks.seconds("timeout", timeout)
-        self.memory_mb = checks.whole("memory_mb", memory_mb, least=16)
-        self.max_output_bytes = checks.whole("max_output_bytes", max_output_bytes, least=100)
-        self.mounts = [full_path("Each of mounts", one) for one in checks.listed("mounts", mounts)]
-        self.env = checks.table("env", {} if env is None else env)
+        if self.approval is None or not self.sandbox:
+            self.approval = not self.sandbox or (self.shared and not self.read_only)
+        self.env = self.env or {}
         for name, value in self.env.items():
-            if not name or "=" in name or "\x00" in name + checks.text(f"env.{name}", value):
+            if not name or "=" in name or "\x00" in name + value:
                 raise ConfigError(f"env cannot hold {name!r}: a name has no =, and nothing has a NUL.")
 
     @property

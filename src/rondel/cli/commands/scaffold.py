@@ -1,5 +1,6 @@
-"""`rondel init`."""
+"""`rondel init` and `rondel schema`."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from rondel.cli.terminal import Terminal
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.config.schema import json_schema
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 # Dot files are named without the dot in a template, where git and packaging would act on them.
@@ -55,3 +57,8 @@ async def init(
     commands += (source / _NEXT).read_text(encoding="utf-8").splitlines() if (source / _NEXT).exists() else []
     terminal.print("\n  ".join(["\nNext:", *commands]))
     return 0
+
+
+def schema() -> None:
+    """Print the JSON Schema of rondel.toml, for an editor."""
+    typer.echo(json.dumps(json_schema(), indent=2))

@@ -6,16 +6,22 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, ParamSpec, Self, TypedDict, Unpack, get_args, overload
+from typing import Annotated, Any, Generic, ParamSpec, Self, TypedDict, Unpack, cast, overload
 
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 from rondel.common import checks
+from rondel.common.checks import Seconds, must_be
+from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Approver, Effect
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 
-Approval = bool | Callable[..., bool | Awaitable[bool]]
+_FLAG_OR_FUNCTION = core_schema.union_schema([core_schema.bool_schema(), core_schema.callable_schema()])
+Approval = Annotated[
+    bool | Callable[..., bool | Awaitable[bool]], must_be("true, false or a function", _FLAG_OR_FUNCTION)
+]
 Preview = Callable[..., str | Awaitable[str]]
 
 DepsT = TypeVar("DepsT", default=Any)
@@ -50,49 +56,39 @@ class ToolOptions(TypedDict, total=False):
     preview: Preview | None
 
 
+@settings
 class Tool(Generic[Parameters, ResultT]):
     """What `@tool` makes of a function. Calling it calls the function."""
 
     # True where the preview changes only with what the call would do, so that every change is asked about.
     exact_preview = False
 
-    def __init__(
-        self,
-        function: Callable[Parameters, ResultT],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        effect: Effect = "write",
-        approval: Approval = False,
-        approver: Approver = "staff",
-        timeout: float = 60,
-        preview: Preview | None = None,
-    ) -> None:
+    function: Callable[Parameters, ResultT] = field(kw_only=False)
+    name: Kept[str, str | None] = setting(None, "By default, the function's.")
+    description: str | None = None
+    effect: Effect = "write"
+    approval: Approval = False
+    approver: Approver = "staff"
+    timeout: Seconds = 60.0
+    preview: Preview | None = None
+
+    def __post_init__(self) -> None:
+        function = self.function
         if not callable(function):
             raise ConfigError(f"A tool must be a function, not {function!r}.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {function.__name__} yields. A tool must return its result.")
         named = function.func if isinstance(function, functools.partial) else function
         functools.update_wrapper(self, named, updated=())
-        self.function = function
-        self.name = checks.text("A tool's name", name or getattr(named, "__name__", type(named).__name__))
+        self.name = checks.text(
+            "A tool's name", self.name or getattr(named, "__name__", type(named).__name__)
+        )
         if not _NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool: providers allow 1 to 64 letters, digits, _ and -. "
                 "Give it one with tool(name=...)."
             )
-        checks.choice(f"The effect of {self.name}", effect, get_args(Effect))
-        checks.choice(f"The approver of {self.name}", approver, get_args(Approver))
-        if not isinstance(approval, bool) and not callable(approval):
-            raise ConfigError(f"The approval of {self.name} must be true, false or a function.")
-        if preview is not None and not callable(preview):
-            raise ConfigError(f"The preview of {self.name} must be a function.")
-        self.effect = effect
-        self.preview = preview
-        self.approval = approval
-        self.approver = approver
-        self.timeout = checks.seconds(f"The timeout of {self.name}", timeout)
-        self._description = None if description is None else checks.text("description", description)
+        check_fields(self, f"The {{}} of {self.name}")
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> ResultT:
         return self.function(*args, **kwargs)
@@ -134,19 +130,11 @@ class Tool(Generic[Parameters, ResultT]):
                 self.wanted_by(rule, what)
 
     def options(self) -> ToolOptions:
-        return ToolOptions(
-            name=self.name,
-            description=self._description,
-            effect=self.effect,
-            approval=self.approval,
-            approver=self.approver,
-            timeout=self.timeout,
-            preview=self.preview,
-        )
+        return cast(ToolOptions, {key: getattr(self, key) for key in ToolOptions.__annotations__})
 
     def definition(self) -> dict[str, Any]:
         """What the model is told of this tool."""
-        description = self.signature.description if self._description is None else self._description
+        description = self.signature.description if self.description is None else self.description
         return {"name": self.name, "description": description, "parameters": self.signature.schema}
 
 

@@ -1,0 +1,48 @@
+"""What rondel.toml may hold. Each table's keys are the fields of the class that is made from it."""
+
+import dataclasses
+from typing import Annotated, Any
+
+from rondel.common.checks import Pause, Seconds, Whole
+from rondel.common.declare import setting, settings, written
+from rondel.settings.agent import AgentSettings
+from rondel.settings.embedder import Embedder
+from rondel.settings.knowledge import Knowledge
+from rondel.settings.model import Model
+from rondel.settings.otel import Otel
+from rondel.settings.server import Server
+from rondel.settings.tenant import Region, Tenant
+from rondel.triggers.settings import Trigger
+
+# Toolsets are named by text, so that only a file that uses one imports it.
+MCP = "rondel.mcp:MCP"
+BUILT_IN_TOOLS = {name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser")}
+
+
+@settings
+class TopLevel:
+    db: str = setting("rondel.db", "A SQLite file, :memory:, or a postgresql:// address.")
+    deps: str = setting(None, "The code that opens what tools get as ctx.deps, as file.py:name.")
+    secrets: list[str] = setting(None, "More values to keep out of results, answers and logs.")
+    lease_seconds: Seconds = setting(None, "How soon a dead worker's runs are taken over.")
+    drain_seconds: Pause = setting(None, "How long a shutdown waits for work in flight.")
+    concurrency: Whole = setting(None, "The most runs at once.")
+    tones: dict[str, str] = setting(None, "A tone for each segment of the profile.")
+    embedder: Embedder = setting(None, "The model that turns text into vectors.")
+    server: Server = setting(None, "The HTTP service.")
+    otel: Otel = setting(None, "Where OpenTelemetry spans are sent.")
+    models: dict[str, Annotated[Any, written(Model)]] = setting(None, "Models, by the names that agents use.")
+    mcp: dict[str, Annotated[Any, written(MCP)]] = setting(None, "MCP servers, for tools such as mcp:NAME.")
+    builtin: Annotated[Any, written(BUILT_IN_TOOLS)] = setting(None, "For tools such as builtin:shell.")
+    knowledge: dict[str, Annotated[Any, written(Knowledge)]] = setting(None, "Bodies of documents, by name.")
+    triggers: dict[str, Annotated[Any, written(Trigger)]] = setting(None, "Schedules and webhooks, by name.")
+    regions: dict[str, Annotated[Any, written(Region)]] = setting(None, "Regions to pin tenants to, by name.")
+    tenants: dict[str, Annotated[Any, written(Tenant)]] = setting(None, "Tenants and their rules, by name.")
+    agents: dict[str, Annotated[Any, written(AgentSettings)]] = setting(None, "Agents, by name.")
+
+
+def keys_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    """A table's heading gives its `name`, except where that is a provider's name for a model."""
+    return {
+        one.name: one for one in dataclasses.fields(cls) if one.name != "name" or cls in (Model, Embedder)
+    }
