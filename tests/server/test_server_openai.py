@@ -110,9 +110,9 @@ async def test_a_stream_that_cannot_take_text_back(chat, provider, no_backoff, f
 
 @given(st.lists(st.sampled_from(["a", "b", "ab", "text.reset", "leg.started"])), st.text("ab", min_size=1))
 def test_whatever_came_before_the_stream_ends_with_the_whole_answer(steps, final):
-    told = AppendOnlyText()
+    stream = AppendOnlyText()
     told = [Event(step, 1, "r") if "." in step else Event("text.delta", 1, "r", step) for step in steps]
-    text = "".join(map(told.tell, told)) + told.finish(final)
+    text = "".join(map(stream.tell, told)) + stream.finish(final)
     assert text.rpartition("\n\n")[2] == final
 
 

@@ -1,4 +1,4 @@
-from rondel.server.console import sessions as console_sessions
+from rondel.service import sign_ins
 
 from helpers.route_table import EVERYONE, OWNER, PRIVATE, PUBLIC, Row
 
@@ -13,7 +13,8 @@ def of_a_run(url):
 
 
 async def with_a_link(live):
-    return {"url": "/console/session", "json": {"token": await console_sessions.new_link(live.api)}}
+    link = await sign_ins.new_link(live.runtime, live.url)
+    return {"url": "/console/session", "json": {"token": link.rpartition("token=")[2]}}
 
 
 async def a_script(live):
