@@ -41,6 +41,14 @@ def frozen_settings(cls: type[T]) -> type[T]:
     return dataclasses.dataclass(cls, frozen=True, kw_only=True)
 
 
+@settings
+class Named:
+    name: str = dataclasses.field(kw_only=False)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
 def setting(default: object, description: str) -> Any:
     return dataclasses.field(default=default, metadata={"description": description})
 

@@ -5,12 +5,11 @@ import contextlib
 import importlib
 import re
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rondel.common.checks import Many, Seconds
-from rondel.common.declare import Kept, check_fields, setting, settings, table_of
+from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of
 from rondel.common.errors import ConfigError
 from rondel.core.entries import Approver, Effect
 from rondel.mcp.address import Address, Command, Remote, Variable, Word, Words, remote_of
@@ -28,7 +27,7 @@ _Rule = Annotated[Mapping[str, Any], table_of(Rule)]
 
 
 @settings
-class MCP(Toolset):
+class MCP(Named, Toolset):
     """The tools of an MCP server, which `command` starts or `url` reaches. Each is named `NAME__TOOL`.
 
     They count as `write` and need approval, whatever the server says of them. `effect="read"` lifts the
@@ -38,7 +37,6 @@ class MCP(Toolset):
 
     paths = ("cwd",)
 
-    name: str = field(kw_only=False)
     command: Kept[list[str] | None, Words | None] = setting(None, "The program to start, and its arguments.")
     env: Kept[dict[str, str] | None, Mapping[Variable, Word] | None] = setting(
         None, "Variables for the program."

@@ -3,14 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import field
 from typing import Annotated, Any, Generic, Union, cast
 
 from pydantic import BaseModel
 
 from rondel.common import jsontext, limits
 from rondel.common.checks import Count, Many, Pause, Whole, at_least, duration
-from rondel.common.declare import Kept, check_fields, setting, settings, table_of, written
+from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.core.budget import Budget
 from rondel.core.messages import Preamble
@@ -51,10 +50,9 @@ _Wait = Annotated[float, duration(most=limits.LONGEST_WAIT)]
 
 
 @settings
-class AgentSettings(Generic[OutputT]):
+class AgentSettings(Named, Generic[OutputT]):
     """What a user declares of an agent. `rondel.Agent` adds a way to run it."""
 
-    name: str = field(kw_only=False)
     model: Models | None = setting(None, "A model, or a list in fallback order.")
     instructions: str = setting("", "The system prompt.")
     description: str = setting("", "What a parent agent's model is told of it.")
@@ -91,9 +89,6 @@ class AgentSettings(Generic[OutputT]):
         self.sub_agents: list[AgentSettings] = [one for one in given if isinstance(one, AgentSettings)]
         self.tools = _by_name([_as_tool(one) for one in given if not isinstance(one, Toolset)])
         self.preamble = self.preamble_with(self.tools.values())
-
-    def __repr__(self) -> str:
-        return f"Agent({self.name!r})"
 
     def preamble_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Preamble:
         schema = output_schema(self.output)

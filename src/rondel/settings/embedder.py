@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from rondel.common.declare import check_fields, setting, settings
+from rondel.common.declare import Named, check_fields, setting, settings
 from rondel.common.errors import ConfigError
 from rondel.settings.web import HeaderValue, Url
 
@@ -10,7 +10,7 @@ _PROVIDERS = ("openai", "ollama", "gemini", "openrouter")
 
 
 @settings
-class Embedder:
+class Embedder(Named):
     """`name` is `local`, which is MiniLM on this machine, or `openai:MODEL` at any compatible `base_url`.
 
     `ollama:`, `gemini:` and `openrouter:` name the same API at those providers' addresses.
@@ -33,6 +33,3 @@ class Embedder:
                 "The embedder 'local' runs in this process, and takes no base_url or api_key. "
                 "For a server, set the name to 'openai:MODEL'."
             )
-
-    def __repr__(self) -> str:
-        return f"Embedder({self.name!r})"

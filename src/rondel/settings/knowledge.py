@@ -1,20 +1,18 @@
 """A named body of documents that agents share."""
 
-from dataclasses import field
 from typing import Annotated
 
 from rondel.common import limits
 from rondel.common.checks import Many
-from rondel.common.declare import Kept, check_fields, setting, settings, written
+from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError
 from rondel.settings.paths import Paths
 
 
 @settings
-class Knowledge:
+class Knowledge(Named):
     """`paths` are folders or files. With none, it is whatever was last stored under its name."""
 
-    name: str = field(kw_only=False)
     paths: Paths = setting((), "The folders and files that hold its documents.")
 
     def __post_init__(self) -> None:
@@ -27,7 +25,7 @@ class Knowledge:
 
 
 # A name alone stands for knowledge that something else has synced.
-_Named = Annotated[
+_OrName = Annotated[
     Knowledge | str, written(str, lambda one: one if isinstance(one, Knowledge) else Knowledge(one))
 ]
-KnowledgeList = Kept[list[Knowledge], Many[_Named]]
+KnowledgeList = Kept[list[Knowledge], Many[_OrName]]

@@ -1,12 +1,11 @@
 """A model and how to reach it."""
 
 from collections.abc import Mapping
-from dataclasses import field
 from typing import Annotated, Any
 
 from rondel.common import jsontext
 from rondel.common.checks import Count, Seconds, Whole
-from rondel.common.declare import Kept, Table, check_fields, setting, settings, table_of
+from rondel.common.declare import Kept, Named, Table, check_fields, setting, settings, table_of
 from rondel.common.errors import ConfigError
 from rondel.core.money import Dollars, Price
 from rondel.settings.web import Headers, HeaderValue, Url
@@ -22,10 +21,9 @@ _Price = Annotated[
 
 
 @settings
-class Model:
+class Model(Named):
     """`name` is `PROVIDER:MODEL`, `local` or `local:PATH`. `options` go into each request as they are."""
 
-    name: str = field(kw_only=False)
     base_url: Url | None = setting(None, "The server's address, where it is not the provider's own.")
     api_key: HeaderValue | None = setting(None, "By default, the provider's usual variable.")
     price: Kept[Price | None, _Price | None] = setting(None, "Dollars per million tokens.")
@@ -50,6 +48,3 @@ class Model:
             jsontext.dumps(self.options)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"options must hold only JSON values: {error}.") from None
-
-    def __repr__(self) -> str:
-        return f"Model({self.name!r})"

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from rondel.common import checks
-from rondel.common.checks import rule
 from rondel.common.declare import written
 from rondel.common.errors import ConfigError
 
@@ -16,8 +15,7 @@ _MISSING = (
     "is missing, empty or not one line. Give it the value that the other side has. "
     "If it is a ${NAME}, fill that variable in, in the environment or in .env."
 )
-_Given = Annotated[str | Sequence[str], written(str | list[str])]
-Secret = Annotated[_Given, rule(lambda given: given is not None, _MISSING)]
+Secret = Annotated[str | Sequence[str], written(str | list[str]), checks.rule(bool, _MISSING)]
 
 
 def checked(name: str, given: object, *, standard: bool) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from rondel.common import checks
 from rondel.common.checks import Many, checker, rule
-from rondel.common.declare import Kept, Table, check_fields, setting, settings, written
+from rondel.common.declare import Kept, Named, Table, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError
 from rondel.settings.agent import ModelList, Models, as_models
 from rondel.settings.embedder import Embedder
@@ -24,10 +24,9 @@ _Embedder = Kept[Embedder, Annotated[Embedder, written(Embedder)] | None]
 
 
 @settings
-class Tenant:
+class Tenant(Named):
     """`tools` and `approval` hold tools' names, in which `*` stands for anything."""
 
-    name: str = field(kw_only=False)
     region: str | None = setting(None, "The region that its data and its model calls stay in.")
     model: Models | None = setting(None, "Takes the place of its agents' models.")
     tools: Many[_ToolName] | None = setting(None, "The only tools that its runs may use.")
@@ -45,9 +44,6 @@ class Tenant:
         self.spend = self.spend or Spend()
         self.retention = self.retention or Retention()
 
-    def __repr__(self) -> str:
-        return f"Tenant({self.name!r})"
-
     def allows(self, tool: str) -> bool:
         return self.tools is None or any(fnmatchcase(tool, name) for name in self.tools)
 
@@ -56,10 +52,9 @@ class Tenant:
 
 
 @settings
-class Region:
+class Region(Named):
     """A database of its own, and the only models and embedder that its tenants' text may reach."""
 
-    name: str = field(kw_only=False)
     db: Annotated[str | os.PathLike[str], written(str)]
     models: ModelList = field()
     embedder: _Embedder = setting(None, "The embedder for its tenants' text.")
@@ -67,9 +62,6 @@ class Region:
     def __post_init__(self) -> None:
         check_fields(self)
         self.embedder = self.embedder or Embedder()
-
-    def __repr__(self) -> str:
-        return f"Region({self.name!r})"
 
 
 class Tenancy:

@@ -3,13 +3,12 @@
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from rondel.common import checks
 from rondel.common.checks import Many, Seconds, rule
-from rondel.common.declare import Kept, check_fields, setting, settings, written
+from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
@@ -30,14 +29,13 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
 @settings
-class Trigger:
+class Trigger(Named):
     """A schedule (`cron`) or a `webhook` that wakes an agent.
 
     `input`, `user`, `thread` and the values of `context` are Jinja templates, and `when` is a Jinja
     condition. A schedule gives them `tick`; a webhook gives them `payload` and `event`.
     """
 
-    name: str = field(kw_only=False)
     agent: Kept[str, _Agent | None] = setting(None, "The agent to wake.")
     input: str | None = setting(None, "A template of the message.")
     user: str | None = setting(None, "A template of the run's user.")
@@ -107,9 +105,6 @@ class Trigger:
     def _only_for(self, kind: str, *names: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
             raise ConfigError(f"{given[0]} belongs only to a trigger with {kind}. Remove it.")
-
-    def __repr__(self) -> str:
-        return f"Trigger({self.name!r})"
 
     def wants(self, names: Sequence[str], variables: Mapping[str, Any]) -> bool:
         if self.events and not any(fnmatchcase(name, wanted) for name in names for wanted in self.events):
