@@ -13,7 +13,7 @@ from rondel.common.errors import (
     ThreadFull,
     ToolError,
 )
-from rondel.core.approval import Approval
+from rondel.core.approval import Approval, StandingApproval
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
@@ -54,6 +54,7 @@ __all__ = [
     "Runtime",
     "Server",
     "Spend",
+    "StandingApproval",
     "StoreError",
     "Tenant",
     "ThreadFull",

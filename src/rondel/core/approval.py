@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from rondel.common.clock import iso
 from rondel.core.entries import ApprovalRequested, ApprovalStatus, Approver, Identity
@@ -50,6 +50,10 @@ class Approval:
     decided_at: datetime | None = None
     # The tool, arguments, outcome and run_id of each side effect of the thread's turns that gave no answer.
     done_before: list[dict[str, Any]] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)  # Of the untrusted text that the model had read.
+    # The argument, value and source of each value that came from that text and not from the person.
+    from_sources: list[dict[str, Any]] = field(default_factory=list)
+    can_stand: bool = True  # Whether it may be approved with `allow`.
 
     @classmethod
     def of(
@@ -72,6 +76,9 @@ class Approval:
             why=asked.why,
             preview=asked.preview,
             done_before=list(asked.done_before),
+            sources=list(asked.sources),
+            from_sources=list(asked.from_sources),
+            can_stand=not asked.once,
             approver=asked.approver,
             created_at=datetime.fromtimestamp(asked.at, UTC),
             expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
@@ -86,3 +93,28 @@ class Approval:
         return {
             name: iso(value) if isinstance(value, datetime) else value for name, value in vars(self).items()
         }
+
+
+Reach = Literal["run", "thread"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandingApproval:
+    """It lets later calls of one tool through the gate, in the run `run_id` or on its whole thread."""
+
+    id: str
+    approval_id: str  # The request that it was given with.
+    run_id: str
+    agent: str  # Whose tool it is, which may be a sub-agent.
+    tenant: str
+    user: str | None
+    thread: str
+    tool: str
+    allow: Reach
+    same: dict[str, Any]  # The arguments that a call must have. None stands for one that is left out.
+    approver: Approver
+    by: str | None
+    created_at: datetime
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"created_at": iso(self.created_at)}

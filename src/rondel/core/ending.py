@@ -45,6 +45,7 @@ def end_run(journal: Appender, end: End) -> None:
             error=end.error,
             citations=end.citations,
             changes=_changes(state),
+            only_choices=end.only_choices,
         )
     )
 
@@ -99,7 +100,8 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         text=text,
         child=child.identity.id,
         usage=child.usage,
-        flags=list(child.flags),
+        flags=child.shared_flags,
+        untrusted=() if child.only_choices else child.untrusted,
         risky_calls=risky,
         changes=_changes(child),
         effects=child.effects(),

@@ -91,6 +91,9 @@ class BaseEntry:
     at: float = 0
     erased: bool = False
     flags: Sequence[str] = ()  # They stay on the run.
+    # Where the stranger's text came from that this entry puts before the model: `tool:NAME`, `webhook:NAME`,
+    # `knowledge:NAME` or `file`. From then on the run is marked.
+    untrusted: Sequence[str] = ()
     copied: bool = False  # A fork or a retry took it over from another run, free of charge.
 
 
@@ -120,6 +123,8 @@ class RunQueued(BaseEntry):
     context: Body[Json] = field(default_factory=dict)
     risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
     done_before: Body[Sequence[Json]] = ()
+    # What a marked parent knows of its task: the `links` in it that were given, and the `words` by source.
+    handed_down: Body[Json] = field(default_factory=dict)
     fork_changes: Annotated[Body[Json], StoredAs("fork")] = field(default_factory=dict)
 
 
@@ -163,6 +168,7 @@ class RunEnded(BaseEntry):
     flags: Sequence[str]
     usage: Usage
     seconds: float
+    only_choices: bool = False  # A marked sub-agent's output has no free text, so it passes no mark up.
     output: Body[Any] = None
     source: Body[Any] = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
     error: Body[str | None] = None
@@ -270,12 +276,15 @@ class ApprovalRequested(BaseEntry):
     expires_at: float
     fork: str | None = None
     again: bool = False  # Its preview has changed since it was approved.
+    once: bool = False  # No standing approval may follow from it.
+    sources: Sequence[str] = ()  # Of the untrusted text that the model had read when it asked.
     via: str | None = None  # The sub-agent's run that passed it up,
     usage: Usage | None = None  # and what that run has used so far.
     arguments: Body[Json]
     schema: Body[Json]
     call: Body[str | None]  # The leg's fingerprint.
     done_before: Body[Sequence[Json]] = ()
+    from_sources: Body[Sequence[Json]] = ()  # The values in its arguments that came from that text.
     preview: Body[str | None] = None
     left_out: Body[str | None] = None  # A digest of a preview that is not shown whole.
 
@@ -299,6 +308,8 @@ class LegStarted(BaseEntry):
     tool: str
     effect: Effect
     child: str | None = None  # The id of the sub-agent's run.
+    reads_untrusted: bool = False  # Whatever the tool answers is a stranger's text.
+    standing: str | None = None  # The standing approval that let it through the gate.
     call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
 
 
@@ -354,6 +365,7 @@ class WriteBackFailed(BaseEntry):
 class ThreadSummarised(BaseEntry):
     first_turn: int  # The first that it does not cover.
     since: float
+    sources: Sequence[str] = ()  # Of the untrusted text in the turns that it covers.
     text: Body[str | None] = None
 
 

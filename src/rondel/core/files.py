@@ -23,12 +23,14 @@ class File:
     media_type: str
     _: KW_ONLY
     name: str | None = None
+    untrusted: bool = field(default=True, compare=False)  # Whether attaching it marks the run.
 
     def __post_init__(self) -> None:
         if not isinstance(self.data, bytes | bytearray | memoryview):
             raise ConfigError(f"A file's data must be bytes, not {type(self.data).__name__}.")
         object.__setattr__(self, "data", bytes(self.data))
         checks.text("A file's media_type", self.media_type)
+        checks.flag("A file's untrusted", self.untrusted)
         if self.name is not None:
             checks.text("A file's name", self.name)
 

@@ -17,6 +17,7 @@ class Summary(NamedTuple):
     since: float  # When the oldest turn in it was sent.
     text: str
     covers: int = 0  # It stands for the turns before this one.
+    sources: Sequence[str] = ()  # Of the untrusted text in those turns.
 
 
 class History(NamedTuple):

@@ -23,6 +23,7 @@ class End(NamedTuple):
     flags: tuple[str, ...] = ()
     source: Any = None
     citations: Sequence[Json] = ()
+    only_choices: bool = False
 
 
 class Appender:

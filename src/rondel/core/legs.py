@@ -23,6 +23,11 @@ class Leg:
     call: Call
     group: Sequence[str]  # The legs that were asked for together with it, in order, itself too.
     cut_off: bool = False
+    marked_by: Sequence[
+        str
+    ] = ()  # The sources of the untrusted text that had been read when it was asked for.
+    reads_untrusted: bool = False
+    sources: Sequence[str] = ()  # Of the untrusted text in its result.
     effect: Effect | None = None  # Set when it starts.
     outcome: Outcome | None = None
     text: str = ""

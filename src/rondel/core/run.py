@@ -18,7 +18,7 @@ OutputT = TypeVar("OutputT", default=Any)
 # docs/runs.md says what each means.
 FLAGS = (
     *("injection", "identifier", "leak", "ungrounded_citation", "outcome_unknown", "tool_changed"),
-    *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped"),
+    *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped", "untrusted"),
 )
 
 

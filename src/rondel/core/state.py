@@ -58,6 +58,8 @@ class RunState:
     retry: Retry | None = None
     origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
     done_before: Sequence[Json] = ()
+    handed_down: Json = field(default_factory=dict)
+    input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
 
     # Fixed at the first claim.
     budget: Budget = _UNTIL_STARTED
@@ -78,6 +80,7 @@ class RunState:
     waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # With no resolution journaled.
     usage: Usage = field(default_factory=Usage)
     flags: list[str] = field(default_factory=list)
+    untrusted: tuple[str, ...] = ()  # The sources of all the untrusted text that it has read: its mark.
     rejections: int = 0
 
     request: e.ModelRequested | None = None  # A model call that is reserved and not yet settled.
@@ -101,6 +104,7 @@ class RunState:
     reason: str | None = None
     output: Any = None
     source: Any = None
+    only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
 
@@ -129,6 +133,11 @@ class RunState:
     @property
     def passes_left(self) -> int:
         return self.budget.passes + self.kept_passes - len(self.passes)
+
+    @property
+    def shared_flags(self) -> list[str]:
+        """Those that pass between a parent and its sub-agents. The mark has rules of its own."""
+        return [flag for flag in self.flags if flag != "untrusted"]
 
     @property
     def started(self) -> bool:
@@ -165,6 +174,9 @@ class RunState:
         self.seq = entry.seq
         for flag in entry.flags:
             self._flag(flag)
+        if entry.untrusted:
+            self.untrusted = tuple(dict.fromkeys([*self.untrusted, *entry.untrusted]))
+            self._flag("untrusted")
         match entry:
             case e.ModelRequested():
                 self.request = entry
@@ -172,7 +184,7 @@ class RunState:
                 self._replied(entry)
             case e.LegStarted():
                 leg = self._note_leg(entry.leg, entry.call)
-                leg.effect, leg.child = entry.effect, entry.child
+                leg.effect, leg.child, leg.reads_untrusted = entry.effect, entry.child, entry.reads_untrusted
             case e.LegFinished():
                 self._finished(entry)
             case e.RunQueued():
@@ -183,7 +195,7 @@ class RunState:
                 self.worked, self.working_since, self.usage = entry.seconds, None, entry.usage
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
-                self.changes = dict(entry.changes)
+                self.changes, self.only_choices = dict(entry.changes), entry.only_choices
             case e.TurnPacked():
                 self.packed = entry
                 next(one for one in self.shown.items if isinstance(one, Input)).pack = entry.text
@@ -228,7 +240,11 @@ class RunState:
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
         self.origin = entry.retry.first if entry.retry else entry.origin
-        self.done_before = entry.done_before
+        self.done_before, self.handed_down, self.input_sources = (
+            entry.done_before,
+            entry.handed_down,
+            entry.untrusted,
+        )
         self.risky_calls.learn(entry.risky_calls)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
@@ -292,7 +308,7 @@ class RunState:
 
     def _add_legs(self, number: int, calls: Sequence[Call], *, cut_off: bool) -> list[Leg]:
         group = [f"{number}.{place}" for place in range(1, len(calls) + 1)]
-        legs = [Leg(id, call, group, cut_off) for id, call in zip(group, calls, strict=True)]
+        legs = [Leg(id, call, group, cut_off, self.untrusted) for id, call in zip(group, calls, strict=True)]
         self.legs.update(zip(group, legs, strict=True))
         self.open_legs = self.open_legs + legs
         return legs
@@ -334,7 +350,7 @@ class RunState:
         # A new list, because callers finish legs as they walk through the old one.
         self.open_legs = [one for one in self.open_legs if one is not leg]
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown
-        leg.images, leg.flagged = entry.images, "injection" in entry.flags
+        leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
         leg.finished_after, leg.child_effects = self.seconds_used(entry.at), entry.effects
         if entry.edited is not None:
             leg.decision = Decision("approved", arguments=entry.edited)

@@ -4,11 +4,12 @@ import asyncio
 import functools
 from typing import Any
 
+from rondel.common import jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished, abandon_calls
-from rondel.core.entries import RunResumed
+from rondel.core.entries import Approver, Json, RunResumed
 from rondel.core.history import History, Recording
 from rondel.core.journal import End
 from rondel.core.legs import Leg
@@ -20,10 +21,11 @@ from rondel.ring import copies, delegate, dispatch, fork
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Gate, Ready, Rule, Verdict
+from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
 from rondel.ring.start import Policy, start
+from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.store.journals import commit, history, recordings
+from rondel.store.journals import commit, history, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
 from rondel.store.work import jobs, leases
@@ -162,22 +164,39 @@ class RealWorld:
             return result
         key = digest(state.origin or self._run.top.identity.id, call.fingerprint)
         ctx = dispatch.tool_context(state, self._deployment.deps, key)
-        return await Gate(journal, policy, call, ctx, self._consult).judge()
+        return await Gate(journal, context, policy, call, ctx, self).judge()
 
-    def _consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
+    def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
         return self._deployment.executor.start(rule, timeout, render=what == "preview")
 
-    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+    async def standing(self, call: Checked, approver: Approver) -> str | None:
+        leg, tool = call.leg, call.tool
+        found = await self._db.read(
+            standing.for_tool, self._run.top, self.policy.agent.name, tool.name, approver
+        )
+        # One that was given before a deploy changed the tool's parameters was given for another tool.
+        covering = (
+            id for id, same, schema in found if same_shape(schema, tool.signature.schema) and _has(leg, same)
+        )
+        return next(covering, None)
+
+    def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Any]:
         if isinstance(ready.tool, SubAgent):
-            return asyncio.create_task(self._delegate(leg, ready.tool.agent))
+            return asyncio.create_task(self._delegate(leg, ready.tool.agent, context))
         return self._deployment.executor.start(ready.call, ready.tool.timeout, render=True)
 
-    async def _delegate(self, leg: Leg, agent: str) -> RunState:
+    async def _delegate(self, leg: Leg, agent: str, context: Context) -> RunState:
         """A sub-agent goes round the same loop, until its run ends or waits."""
-        child = delegate.child_of(self._state, leg, self._deployment.agents[agent])
+        child = delegate.child_of(self._state, leg, self._deployment.agents[agent], context)
         claim = await self._journal.write(leases.child_claim, *child)
         if not claim.state.ended:
             await drive(
                 StoredJournal(self._db, claim, self._journal.listener), self._deployment, self._draining
             )
         return claim.state
+
+
+def _has(leg: Leg, same: Json) -> bool:
+    return bool(
+        jsontext.canonical({name: leg.arguments.get(name) for name in same}) == jsontext.canonical(same)
+    )

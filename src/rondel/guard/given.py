@@ -5,7 +5,7 @@ import re
 import string
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from rondel.guard.citations import loose_markers_in, markers_in
 from rondel.guard.incoming import unescaped
@@ -54,8 +54,16 @@ class RunInputs:
 
     def has_link(self, link: str, whole: bool = False) -> bool:
         """Whether this address was given. Unless `whole`, the beginning of one counts, with all its host."""
-        address = re.sub(r"(?i)^(?:https?:(?://)?|//|mailto:|tel:)?(?:www\.)?", "", link).removesuffix("/")
+        address = _bare(link)
         return any(self._has_address(one, whole) for one in {address, unquote(html.unescape(address))})
+
+    def has_exactly(self, url: str) -> bool:
+        """For an address to be fetched, where even the choice of letters to escape could carry data."""
+        address = _bare(url)
+        is_plainly_escaped = quote(unquote(address), safe=string.punctuation) == address
+        return self._has_address(address, True) or (
+            is_plainly_escaped and self._has_address(unquote(address), True)
+        )
 
     def _has_address(self, address: str, whole: bool) -> bool:
         _, slash, path = address.partition("/")
@@ -69,3 +77,7 @@ class RunInputs:
                 return True
             at += 1
         return False
+
+
+def _bare(link: str) -> str:
+    return re.sub(r"(?i)^(?:https?:(?://)?|//|mailto:|tel:)?(?:www\.)?", "", link).removesuffix("/")

@@ -23,8 +23,14 @@ def read(files: Sequence[File]) -> tuple[list[dict[str, Any]], dict[str, File]]:
                 f"A file's name and media type may have at most {limits.NAME_CHARS:,} characters."
             )
         kind = image_type(file.data)
-        label = {"id": new_id("file"), "name": file.name, "media_type": kind or file.media_type}
+        label: dict[str, Any] = {
+            "id": new_id("file"),
+            "name": file.name,
+            "media_type": kind or file.media_type,
+        }
         label["digest"] = hashlib.sha256(file.data).hexdigest()[:32]
+        if file.untrusted:
+            label["untrusted"] = True
         if kind is None:
             from rondel.documents import text_of
 

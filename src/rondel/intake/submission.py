@@ -45,6 +45,7 @@ def first_entry(
     *,
     delay: float = 0,
     trigger: str | None = None,
+    untrusted: bool = False,
     traceparent: str | None = None,
     files: Sequence[dict[str, Any]] = (),
     history: Sequence[Mapping[str, str]] = (),
@@ -61,6 +62,9 @@ def first_entry(
         seq=1,
         at=now,
         trigger=trigger,
+        untrusted=[trigger] * untrusted
+        if trigger
+        else ["file"] * any(file.get("untrusted") for file in files),
         traceparent=traceparent if is_traced else None,
         due=now + delay if _check_delay("delay", delay) else None,
         input=input,

@@ -41,9 +41,14 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
         if session.fullness(states, window) < 2:
             return await db.write(jobs.finish, job)
     since = min([one.created_at for one in old] + ([earlier.since] if earlier else []), default=0)
+    sources = list(
+        dict.fromkeys(
+            [*(earlier.sources if earlier else ()), *(name for one in old for name in one.untrusted)]
+        )
+    )
 
     def save(tx: Transaction) -> None:
-        entry = ThreadSummarised(first_turn=numbers[cut], since=since, text=text or None)
+        entry = ThreadSummarised(first_turn=numbers[cut], since=since, sources=sources, text=text or None)
         job_writer.conclude(tx, job, entry)
         history.fold(tx, job.run, numbers[cut], entry.seq)
 

@@ -90,6 +90,7 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
             [(*row[:5], _untelling(*row[4:])) for row in sorted(rows)],
         )
     among(tx, "UPDATE waits SET resolution = NULL WHERE run IN ({})", runs)
+    among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM reservations WHERE run IN ({})", runs)
     return len(among(tx, "DELETE FROM files WHERE run IN ({}) RETURNING id", runs))
 

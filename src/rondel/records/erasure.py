@@ -16,7 +16,10 @@ THEIRS = 'tenant = ? AND "user" = ?'
 DELETED = ("people", "memories", "memory_sources", "memory_receipts", "profiles", "spend_totals", "api_keys")
 RULES = {
     **dict.fromkeys(DELETED, "Their rows are deleted."),
-    **dict.fromkeys(("files", "jobs", "deliveries", "reservations"), "The rows of their runs are deleted."),
+    **dict.fromkeys(
+        ("files", "jobs", "deliveries", "reservations", "standing_approvals"),
+        "The rows of their runs are deleted.",
+    ),
     "threads": "Theirs lose the user and the name.",
     "runs": "Theirs are cancelled and stay, with the hash of their key. They hold no text and no name.",
     "journal": "Their runs' entries are blanked. Their name goes from decisions in other runs.",

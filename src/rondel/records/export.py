@@ -12,13 +12,13 @@ from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.store import audit, keys, spend
 from rondel.store.database import Database
-from rondel.store.journals import approvals, journal
+from rondel.store.journals import approvals, journal, standing
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries
 from rondel.trace.events import events_of
-from rondel.trace.views import Viewer, approval_of, run_of
+from rondel.trace.views import Viewer, approval_of, run_of, standing_of
 
 _ALL = 10**9
 
@@ -84,6 +84,10 @@ def _all_but_runs(tx: Transaction, who: Person, viewer_of: ViewerOf) -> Json:
         "memories": [item.to_json() for item in rows.where(tx, person, "ORDER BY n")],
         "threads": _threads(tx, who, viewer_of),
         "approvals": [approval_of(one, viewer_of(one.agent)).to_json() for one in reversed(asked)],
+        "standing_approvals": [
+            standing_of(one, viewer_of(one.agent)).to_json()
+            for one in standing.search(tx, standing.Which(None, who.tenant, who.user), _ALL)
+        ],
         # What was asked, and why it was denied, may tell of someone else.
         "decisions": [
             {name: one.to_json()[name] for name in ("id", "tool", "status", "decided_at")} for one in decided

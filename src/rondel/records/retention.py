@@ -97,6 +97,7 @@ def _delete(tx: Transaction, runs: Sequence[int]) -> None:
         )
         if n == newest or ended_at >= tx.now() - _FOLLOWED_SECONDS
     }
+    among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM waits WHERE run IN ({})", runs)
     blanking.blank(tx, list(kept))
     for n, owner in kept.items():

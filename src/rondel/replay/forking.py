@@ -59,6 +59,7 @@ async def fork(
         at=time.time(),
         fork=Fork(id, at, then.fork.history_of if then.fork else id, model),
         fork_changes={name: value for name, value in changes.items() if value is not None},
+        untrusted=then.input_sources,
         input=then.input,
         history=then.given_history,
         context=then.context,

@@ -33,7 +33,7 @@ from rondel.ring import copies, delegate, dispatch, fork
 from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Gate, Ready, Rule, Verdict
+from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
 from rondel.ring.start import Policy, start
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
@@ -78,6 +78,7 @@ class RecordedWorld:
         self._then = RunState(recording.identity)  # The recorded run, as far as the replay has come.
         self._results = {entry.leg: entry for entry in recording.of_kind(e.LegFinished)}
         self._approvals = _by_leg(recording.of_kind(e.ApprovalRequested))
+        self._standing = {one.leg: one.standing for one in recording.of_kind(e.LegStarted) if one.standing}
         self._one_child_at_a_time = asyncio.Lock()  # So that the first difference is always the same one.
 
     async def replay(self) -> None:
@@ -166,7 +167,7 @@ class RecordedWorld:
         reusable = (
             {(self.policy.agent.name, then.fingerprint): [self._result(leg)]} if reused and not asked else {}
         )
-        verdict = await self._judge_today(leg, context.preamble, reusable, asked)
+        verdict = await self._judge_today(leg, context, reusable, asked)
 
         if asked:
             recorded = _waits(asked)
@@ -187,30 +188,31 @@ class RecordedWorld:
         return verdict
 
     async def _judge_today(
-        self, leg: Leg, preamble: Preamble, reusable: fork.Reusable, asked: e.ApprovalRequested | None
+        self, leg: Leg, context: Context, reusable: fork.Reusable, asked: e.ApprovalRequested | None
     ) -> Verdict:
-        async def consult(what: Rule, rule: "functools.partial[Any]", timeout: float) -> Ending:
-            """A rule that takes `ctx` may reach outside, so it answers as it did. No preview is made."""
-            if what == "approval" and "ctx" not in rule.keywords:
-                return await self._today.executor.start(rule, timeout)
-            return Returned(Output("") if what == "preview" else asked is not None)
-
         state, (agent, tenant, _) = self.state, self.policy
         tool = (await self._toolbox.offered_to(tenant)).tools.get(leg.call.name)
-        call = dispatch.check(self._journal, leg, tool, preamble, tenant, self._today.agents)
+        call = dispatch.check(self._journal, leg, tool, context.preamble, tenant, self._today.agents)
         if isinstance(call, Finished):
             return call
         if state.fork and (result := fork.in_place_of(state, agent, reusable, call)):
             return result
-        gate = Gate(self._journal, self.policy, call, dispatch.tool_context(state, None, ""), consult)
+        outside = _AsItWas(
+            self._today.executor, asked is not None, None if asked else self._standing.get(leg.id)
+        )
+        gate = Gate(
+            self._journal, context, self.policy, call, dispatch.tool_context(state, None, ""), outside
+        )
         return await gate.judge(preview_changed=bool(asked and asked.again))
 
-    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+    def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Any]:
         record = self._record.children.get(self._results[leg.id].child or "")
         child = None
         if record and isinstance(ready.tool, SubAgent):
             child = RecordedWorld(
-                record, self._today, *delegate.child_of(self.state, leg, self._today.agents[ready.tool.agent])
+                record,
+                self._today,
+                *delegate.child_of(self.state, leg, self._today.agents[ready.tool.agent], context),
             )
         task = asyncio.create_task(self._ending(leg, child))
         # The driver leaves at the first difference, and hears of no other.
@@ -229,8 +231,8 @@ class RecordedWorld:
 
     def _result(self, leg: Leg) -> Finished:
         result = copies.as_recorded(self._results[leg.id], self._record)
-        if leg.effect and not leg.child:  # Today's guard reads it afresh.
-            result.entry.flags = ()
+        if leg.effect and not leg.child:  # Today's guard reads it afresh, and today's tool says whose it is.
+            result.entry.flags = result.entry.untrusted = ()
         return result
 
     def window(self, leg: Leg) -> int | None:
@@ -246,6 +248,23 @@ class RecordedWorld:
         raise Diverged(
             Difference(run_id=who.id, agent=who.agent, at=at, kind=kind, summary=summary, diff=diff)
         )
+
+
+class _AsItWas(NamedTuple):
+    """What the gate is told of one call."""
+
+    executor: Executor
+    was_asked: bool
+    standing_then: str | None
+
+    async def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> Ending:
+        """A rule that takes `ctx` may reach outside, so it answers as it did. No preview is made."""
+        if what == "approval" and "ctx" not in rule.keywords:
+            return await self.executor.start(rule, timeout)
+        return Returned(Output("") if what == "preview" else self.was_asked or bool(self.standing_then))
+
+    async def standing(self, call: Checked, approver: e.Approver) -> str | None:
+        return self.standing_then
 
 
 class _UnstoredJournal(Appender):

@@ -37,7 +37,7 @@ def for_fork(journal: Journal, original: Recording, policy: Policy, window: int 
                 result = with_own_images(as_recorded(entry, original))
                 if entry.leg in other_texts:
                     result = finished(state.legs[entry.leg], "ok", other_texts[entry.leg])
-                    result.entry.replaced = True
+                    result.entry.replaced, result.entry.untrusted = True, entry.untrusted
                 results.finish(journal, _copy_of(result, then.legs[entry.leg]), policy, window)
                 images |= result.images
     return images
@@ -104,7 +104,14 @@ def before(original: Recording, at: int) -> list[Entry]:
 
 def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
     """A leg's result, without what it cost, what it changed and how much of it was shown."""
-    entry = e.LegFinished(leg=was.leg, outcome=was.outcome, text=was.text, flags=was.flags, images=was.images)
+    entry = e.LegFinished(
+        leg=was.leg,
+        outcome=was.outcome,
+        text=was.text,
+        flags=was.flags,
+        untrusted=was.untrusted,
+        images=was.images,
+    )
     return Finished(entry, {id: recording.images[id] for id in was.images if id in recording.images})
 
 

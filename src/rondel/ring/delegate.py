@@ -6,34 +6,48 @@ from typing import Any
 
 from rondel.common.ids import new_id
 from rondel.core.budget import Budget
+from rondel.core.ending import Finished, child_result
 from rondel.core.entries import Fork, Identity, RunQueued
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
+from rondel.ring.context import Context
+from rondel.ring.untrusted import Provenance
 from rondel.settings.agent import AgentSettings
+from rondel.turn.session import answer_of
 
 # The rest is for the parent to answer in.
 _SHARE_OF_TIME = 0.9
 
 
-def child_of(state: RunState, leg: Leg, agent: AgentSettings) -> tuple[Identity, RunQueued]:
+def child_of(state: RunState, leg: Leg, agent: AgentSettings, context: Context) -> tuple[Identity, RunQueued]:
     """Who the child is, and its first entry. `agent` is the child's."""
     assert leg.child
+    task = str(leg.arguments["input"])
     siblings = sum(bool(state.legs[id].child) for id in leg.group)
     queued = RunQueued(
         seq=1,
         at=time.time(),
         parent=state.identity.id,
         depth=state.depth + 1,
-        flags=list(state.flags),
+        flags=state.shared_flags,
+        untrusted=leg.marked_by,
+        handed_down=Provenance(state, context).to_hand_down(task) if leg.marked_by else {},
         budget=_allowance(state, agent.budget, siblings),
         fork=state.fork and Fork(state.fork.of, state.fork.at),
         origin=state.origin,
-        input=str(leg.arguments["input"]),
+        input=task,
         context=state.context,
         risky_calls=state.risky_calls.to_json(),
         done_before=state.done_before,
     )
     return state.identity._replace(id=leg.child, agent=agent.name, thread=new_id("thr")), queued
+
+
+def result_of(leg: Leg, child: RunState) -> Finished:
+    result = child_result(leg, child)
+    if child.citations:
+        result.text = answer_of(child)
+    return Finished(result)
 
 
 def _allowance(state: RunState, own: Budget, siblings: int) -> Budget:

@@ -17,21 +17,21 @@ from dataclasses import replace
 from typing import assert_never
 
 from rondel.common.ids import new_id
-from rondel.core.ending import Finished, child_result
+from rondel.core.ending import Finished
 from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegStarted
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg, Pass
 from rondel.core.state import RunState
-from rondel.ring import results
+from rondel.ring import delegate, results
 from rondel.ring.context import Context
 from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
 from rondel.ring.gate import Ready
+from rondel.ring.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, validate
 from rondel.ring.world import World
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.tools.execute import Ending
 from rondel.turn import guard_out
-from rondel.turn.session import answer_of
 
 _UNCITED = "The answer cites no source that you were shown. Cite the marker of each one that supports it."
 
@@ -88,15 +88,23 @@ class Driver:
         """Step 7. The legs run side by side, and each result is journaled as it comes."""
         if not ready:
             return None
-        for leg, (tool, _, fingerprint) in ready:
+        for leg, (tool, _, fingerprint, standing) in ready:
             if not leg.child:
                 child = new_id("run") if isinstance(tool, SubAgent) else None
                 respelt = fingerprint if fingerprint != leg.fingerprint else None
                 self._journal.add(
-                    LegStarted(leg=leg.id, tool=tool.name, effect=tool.effect, child=child, call=respelt)
+                    LegStarted(
+                        leg=leg.id,
+                        tool=tool.name,
+                        effect=tool.effect,
+                        child=child,
+                        reads_untrusted=tool.untrusted,
+                        standing=standing,
+                        call=respelt,
+                    )
                 )
         await self._journal.flush()
-        running = {self._world.start(leg, verdict): leg for leg, verdict in ready}
+        running = {self._world.start(leg, verdict, self._context): leg for leg, verdict in ready}
         try:
             while running and (left := self._state.seconds_left(time.time())):
                 await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
@@ -117,14 +125,11 @@ class Driver:
         elif not isinstance(ending, RunState):
             self._finish(leg, results.result_of(leg, ending, self._world.policy.secrets))
         elif ending.ended:
-            result = child_result(leg, ending)
-            self._finish(
-                leg, Finished(replace(result, text=answer_of(ending)) if ending.citations else result)
-            )
+            self._finish(leg, delegate.result_of(leg, ending))
         elif ending.status == "waiting":
             for asked in ending.waits.values():
                 self._journal.add(
-                    replace(asked, leg=leg.id, via=leg.child, flags=list(ending.flags), usage=ending.usage)
+                    replace(asked, leg=leg.id, via=leg.child, flags=ending.shared_flags, usage=ending.usage)
                 )
 
     def _finish(self, leg: Leg, result: Finished) -> None:
@@ -147,6 +152,8 @@ class Driver:
             return
         citations = guard_out.citations(self._state, guard.cited, preamble.instructions, secrets)
         end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)
+        if self._state.parent and self._state.untrusted and (schema := agent.preamble.schema):
+            end = end._replace(only_choices=says_only_choices(verdict.output, schema))
         if final.reply.stop == "cut_off":
             end = end._replace(reason=final.lowered or final.last, flags=("cut_off",))
         await self._end(end)

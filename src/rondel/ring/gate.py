@@ -1,17 +1,20 @@
 """The gate: whether a leg needs a person's consent before it starts, and what that person is shown."""
 
+import asyncio
 import dataclasses
 import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rondel.common.ids import digest, new_id
 from rondel.core.ending import Finished, finished
-from rondel.core.entries import ApprovalRequested
+from rondel.core.entries import ApprovalRequested, Approver
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
+from rondel.ring.context import Context
 from rondel.ring.start import Policy
+from rondel.ring.untrusted import Provenance, in_words
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.results import describe_error, in_part
@@ -36,12 +39,21 @@ class Ready(NamedTuple):
     tool: Tool[..., Any]
     call: Callable[[], Any]
     fingerprint: str
+    standing: str | None = None  # The standing approval that let it through.
 
 
 Verdict = Ready | ApprovalRequested | Finished
 Rule = Literal["approval", "preview"]
-# Calls one of the tool's rules, within a time-out.
-Consult = Callable[[Rule, "functools.partial[Any]", float], Awaitable[Ending]]
+
+
+class Outside(Protocol):
+    """What the gate asks of the world, for one call."""
+
+    def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> Awaitable[Ending]:
+        """Calls one of the tool's rules."""
+
+    def standing(self, call: Checked, approver: Approver) -> Awaitable[str | None]:
+        """The id of a standing approval that covers the call."""
 
 
 class Preview(NamedTuple):
@@ -58,15 +70,23 @@ class Gate:
     """For one leg."""
 
     def __init__(
-        self, journal: Journal, policy: Policy, call: Checked, ctx: ToolContext, consult: Consult
+        self,
+        journal: Journal,
+        context: Context,
+        policy: Policy,
+        call: Checked,
+        ctx: ToolContext,
+        outside: Outside,
     ) -> None:
         self._journal, self._state, self._policy = journal, journal.state, policy
         self._leg, self._tool, self._arguments, self._fingerprint = call
-        self._ctx, self._consult = ctx, consult
+        self._call, self._ctx, self._outside = call, ctx, outside
+        self._provenance = Provenance(self._state, context)
 
     async def judge(self, *, preview_changed: bool | None = None) -> Verdict:
         """A replay makes no previews, so it says in `preview_changed` what was found at the time."""
         leg, tool, ctx = self._leg, self._tool, self._ctx
+        why, again, standing = None, False, None
         # The user's own consent does not stand in for an approval that their tenant now requires.
         approved = leg.decision and not (
             leg.approver == "user" and self._policy.tenant.must_approve(tool.name)
@@ -76,8 +96,7 @@ class Gate:
                 return finished(
                     leg, "denied", "Not run. This very call was already denied. Change it, or do without."
                 )
-            if why := await self._why_ask():
-                return await self._request(why)
+            why = await self._why_ask()
         elif leg.effect is None and tool.preview and leg.requests:
             if preview_changed is None:
                 now = await self._preview(self._arguments)
@@ -85,27 +104,63 @@ class Gate:
                     await self._has_changed(now),
                     dataclasses.replace(ctx, preview=now.whole),
                 )
-            if preview_changed:
+            if again := preview_changed:
                 why = _KEEPS_CHANGING if self._is_last(len(leg.requests) + 1) else _CHANGED
-                return dataclasses.replace(await self._request(why), again=True)
-        return Ready(tool, tool.signature.bind(tool.function, self._arguments, ctx), self._fingerprint)
+        # Whoever approved this very leg saw its old preview, so no standing approval answers for that.
+        if why and not (again or self._why_each_time()):
+            standing = await self._outside.standing(self._call, self._approver)
+        if why and not standing:
+            return await self._request(why, again=again)
+        return Ready(
+            tool, tool.signature.bind(tool.function, self._arguments, ctx), self._fingerprint, standing
+        )
+
+    @property
+    def _approver(self) -> Approver:
+        # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
+        state, tool = self._state, self._tool
+        for_staff = not state.identity.user or state.fork or self._policy.tenant.must_approve(tool.name)
+        return "staff" if for_staff else tool.approver
+
+    def _why_each_time(self) -> str | None:
+        """The reasons that no standing approval answers."""
+        risky, name = self._state.risky_calls, self._tool.name
+        if name in risky.tools_in_doubt:
+            return "An earlier call of this tool has an unknown outcome."
+        if self._fingerprint in risky.calls_in_doubt:
+            return "The same call was made before, and may have taken effect."
+        return "The tenant requires it." if self._policy.tenant.must_approve(name) else None
+
+    @functools.cached_property
+    def _why_marked(self) -> str | None:
+        """A stranger's text cannot act alone."""
+        tool, sources = self._tool, self._leg.marked_by
+        if not sources or tool.unattended:
+            return None
+        read = f"The run has read untrusted text, from {in_words(sources)}"
+        if tool.effect != "read":
+            return f"{read}, and this call changes something."
+        if tool.sends:
+            return f"{read}, and this call sends data out."
+        url = tool.fetches(self._arguments) if tool.fetches else None
+        if url is not None and not self._provenance.was_given(url):
+            return f"{read}, and this call sends data to an address that the run was not given."
+        return None
 
     async def _why_ask(self) -> str | None:
         """None if the leg may start."""
         state, tool = self._state, self._tool
         if state.fork and tool.effect != "read":
             return "This run is a fork, and the original did not make this call. It would really be made."
-        if tool.name in state.risky_calls.tools_in_doubt:
-            return "An earlier call of this tool has an unknown outcome."
-        if self._fingerprint in state.risky_calls.calls_in_doubt:
-            return "The same call was made before, and may have taken effect."
-        if "injection" in state.flags and tool.effect != "read":
+        if why := self._why_each_time():
+            return why
+        if "injection" in state.flags and tool.effect != "read" and not tool.unattended:
             return "The run is flagged for suspected injection."
-        if self._policy.tenant.must_approve(tool.name):
-            return "The tenant requires it."
+        if self._why_marked and tool.approval is not True:
+            return self._why_marked
         if isinstance(tool.approval, bool):
             return "The tool requires it." if tool.approval else None
-        verdict = await self._call(tool.approval, "approval", self._arguments)
+        verdict = await self._consult(tool.approval, "approval", self._arguments)
         try:
             if isinstance(verdict, Returned):
                 return "The tool requires it for these arguments." if verdict.value else None
@@ -113,10 +168,20 @@ class Gate:
             pass  # It returned something that is neither true nor false.
         return "The tool's approval rule failed."
 
-    async def _request(self, why: str) -> ApprovalRequested:
-        state, tool, (agent, tenant, _) = self._state, self._tool, self._policy
-        # With no user there is nobody to give their own consent, and a user knows nothing of a fork.
-        for_staff = not state.identity.user or state.fork or tenant.must_approve(tool.name)
+    async def _request(self, why: str, *, again: bool) -> ApprovalRequested:
+        state, tool, agent = self._state, self._tool, self._policy.agent
+        # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
+        arguments = {name: value for name, value in self._leg.arguments.items() if name in self._arguments}
+        if self._why_marked not in (None, why):
+            why += f" {self._why_marked}"
+        from_sources = (
+            await asyncio.to_thread(self._provenance.from_sources, arguments) if self._leg.marked_by else []
+        )
+        # `why` is outside erasure, so it holds only names that the tool itself declares.
+        if names := [
+            name for name in tool.signature.names if any(one["argument"] == name for one in from_sources)
+        ]:
+            why += f" What is in {', '.join(names)} came from untrusted text, and not from the person."
         if tools := ", ".join(dict.fromkeys(one["tool"] for one in state.done_before)):
             why += f" An earlier turn that gave no answer had already called {tools}."
         preview = await self._preview(self._arguments) if tool.preview else None
@@ -126,11 +191,14 @@ class Gate:
             agent=agent.name,
             tool=tool.name,
             why=why,
-            approver="staff" if for_staff else tool.approver,
+            approver=self._approver,
             expires_at=time.time() + agent.approval_seconds,
             fork=state.fork.of if state.fork else None,
-            # An argument that the tool will drop, such as a forged identity, would mislead whoever decides.
-            arguments={name: value for name, value in self._leg.arguments.items() if name in self._arguments},
+            again=again,
+            once=bool(self._why_each_time()),
+            sources=self._leg.marked_by,
+            from_sources=from_sources,
+            arguments=arguments,
             schema=tool.signature.schema,
             call=self._fingerprint,
             done_before=state.done_before,
@@ -140,7 +208,7 @@ class Gate:
 
     async def _preview(self, arguments: Mapping[str, Any]) -> Preview:
         assert self._tool.preview
-        ending = await self._call(self._tool.preview, "preview", arguments)
+        ending = await self._consult(self._tool.preview, "preview", arguments)
         whole = ending.value.value if isinstance(ending, Returned) else None
         text = f"No preview: {_failure(ending)}" if whole is None else whole
         return Preview(whole, in_part(self._policy.secrets.redact(text), _PREVIEW_CHARS))
@@ -166,12 +234,12 @@ class Gate:
     def _is_last(self, request: int) -> bool:
         return request >= _MOST_REQUESTS and not self._tool.exact_preview
 
-    async def _call(self, rule: Callable[..., Any], what: Rule, arguments: Mapping[str, Any]) -> Ending:
+    async def _consult(self, rule: Callable[..., Any], what: Rule, arguments: Mapping[str, Any]) -> Ending:
         await self._journal.flush()  # The reply is paid for, and the user's code is about to run.
         offered = {**arguments, "ctx": self._ctx}
         given = {name: offered.get(name) for name in self._tool.wanted_by(rule, what)}
         timeout = min(self._tool.timeout, self._state.seconds_left(time.time()))
-        return await self._consult(what, functools.partial(rule, **given), timeout)
+        return await self._outside.consult(what, functools.partial(rule, **given), timeout)
 
 
 def _differs(seen: str, now: str, a_moment_later: str) -> bool:

@@ -40,6 +40,7 @@ async def start(
     has_lost_turns = turns.start > (history.summary.covers if history.summary else 0)
     retried = replaced_turns(earlier)
     unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
+    in_view = (source for turn in earlier if turn.input is not None for source in turn.untrusted)
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)
     started = RunStarted(
@@ -50,6 +51,8 @@ async def start(
         budget=state.budget if state.parent else agent.budget,
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * has_lost_turns,
+        # An answer that was written after a stranger's text may repeat it, and so may a summary of either.
+        untrusted=list(dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view])),
         cites=bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations),
         follows=_jobs_to_follow(state, agent, flags, session.summary_is_due(earlier, window), traced),
         # So that asking "did it work?" does not send the money twice.

@@ -28,7 +28,7 @@ class World(Protocol):
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
         """A state is that of the leg's sub-agent, which has been ended because it may no longer be used."""
 
-    def start(self, leg: Leg, ready: Ready) -> asyncio.Future[Ending | Finished | RunState]:
+    def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Ending | Finished | RunState]:
         """A sub-agent gives its state, once it has ended or waits."""
 
     def window(self, leg: Leg) -> int | None:

@@ -1,18 +1,19 @@
 """Listing and deciding the calls that wait for a person."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from rondel.common import checks
-from rondel.core.approval import Approval, Decision
+from rondel.core.approval import Approval, Decision, Reach, StandingApproval
 from rondel.core.entries import ApprovalStatus, Approver
 from rondel.intake import decisions, submission
 from rondel.service.base import Base
-from rondel.store.journals import approvals
-from rondel.trace.views import Role, approval_of
+from rondel.store.journals import approvals, standing
+from rondel.trace.views import Role, approval_of, standing_of
 
 Which = approvals.Which
+WhichStanding = standing.Which
 
 
 class Approvals(Base):
@@ -48,17 +49,23 @@ class Approvals(Base):
         id: str,
         *,
         arguments: Mapping[str, Any] | None = None,
+        allow: Reach | None = None,
+        same: Sequence[str] = (),
         by: str | None = None,
         user: str | None = None,
         tenant: str | None = None,
     ) -> Approval:
-        """`arguments` take the place of the model's. A second decision raises Conflict."""
+        """`arguments` take the place of the model's. A second decision raises Conflict.
+
+        With `allow`, later calls of the tool in this "run" or on this "thread" are not asked about, as long
+        as they have the same values for the arguments named in `same`.
+        """
         edited, asked = None, await self.approval(id, user=user, tenant=tenant, role="admin")
         if arguments is not None and asked.status == "open":
             shown = approval_of(asked, self._parts.viewer(asked.agent))
             edited = decisions.edited(asked, shown, arguments, self._parts.every_agent.get(asked.agent))
         decision = Decision("approved", submission.name("by", by), None, edited)
-        return await self._decide(_approval(id, user, tenant), decision)
+        return await self._decide(_approval(id, user, tenant), decision, decisions.grant(asked, allow, same))
 
     async def deny(
         self,
@@ -73,8 +80,34 @@ class Approvals(Base):
         decision = Decision("denied", submission.name("by", by), decisions.reason(reason))
         return await self._decide(_approval(id, user, tenant), decision)
 
-    async def _decide(self, where: Which, decision: Decision) -> Approval:
-        written = self._db.write(approvals.decide, where, decision)
+    async def standing_approvals(
+        self,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        thread: str | None = None,
+        limit: int = 100,
+        before: str | None = None,
+        role: Role = "service",
+    ) -> list[StandingApproval]:
+        """Those in force, newest first."""
+        which = WhichStanding(*submission.where(None, user, tenant)[:3], submission.name("thread", thread))
+        return await search_standing(
+            self, which, role, checks.whole("limit", limit), submission.name("before", before)
+        )
+
+    async def revoke(
+        self, id: str, *, by: str | None = None, user: str | None = None, tenant: str | None = None
+    ) -> StandingApproval:
+        """Takes a standing approval back. A call that has already passed the gate goes on."""
+        which = WhichStanding(*submission.where(id, user, tenant)[:3])
+        revoked = await self._db.write(standing.revoke, which, submission.name("by", by))
+        return standing_of(revoked, self._parts.viewer(revoked.agent))
+
+    async def _decide(
+        self, where: Which, decision: Decision, grant: standing.Grant | None = None
+    ) -> Approval:
+        written = self._db.write(approvals.decide, where, decision, grant)
         written.add_done_callback(lambda _: self._parts.work.wake())
         decided = await asyncio.shield(written)
         return approval_of(decided, self._parts.viewer(decided.agent))
@@ -88,6 +121,15 @@ async def search(service: Base, which: Which, role: Role, limit: int, before: st
 async def get(service: Base, which: Which, role: Role) -> Approval:
     found = await service._db.read(approvals.get, which._replace(forks=role != "user"))
     return approval_of(found, service._parts.viewer(found.agent, role))
+
+
+async def search_standing(
+    service: Base, which: WhichStanding, role: Role, limit: int, before: str | None
+) -> list[StandingApproval]:
+    """A user is shown only those that they could have given."""
+    which = which._replace(approver="user") if role == "user" else which
+    found = await service._db.read(standing.search, which, limit, before)
+    return [standing_of(one, service._parts.viewer(one.agent, role)) for one in found]
 
 
 def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:

@@ -188,9 +188,13 @@ class Service(Runs, Approvals, Load):
         tenants = self._tenancy.served.values()
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
         personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
-        general = any(agent.knowledge for agent in agents) or any(tenant.knowledge for tenant in tenants)
+        general = [one for agent in agents for one in agent.knowledge]
+        general += [one for tenant in tenants for one in tenant.knowledge]
         return Sources(
-            self.memory._recall if personal else None, self.knowledge if general else None, self._tones
+            self.memory._recall if personal else None,
+            self.knowledge if general else None,
+            self._tones,
+            untrusted={one.name for one in general if one.untrusted},
         )
 
     def _changed_elsewhere(self) -> None:

@@ -14,6 +14,9 @@ class Knowledge(Named):
     """`paths` are folders or files. With none, it is whatever was last stored under its name."""
 
     paths: Paths = setting((), "The folders and files that hold its documents.")
+    untrusted: bool = setting(
+        False, "Whether strangers can write its documents, so that a passage marks a run."
+    )
 
     def __post_init__(self) -> None:
         check_fields(self)

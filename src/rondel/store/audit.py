@@ -14,7 +14,7 @@ FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")
 
 _MINTED_ID = re.compile(r"[a-z]+_[0-9a-f]{27}")
 # Details whose words come from code or settings. Any other text might be a person's, and is hashed.
-_PLAIN = frozenset({"agent", "edited", "role", "skipped", "tool"})
+_PLAIN = frozenset({"agent", "allow", "edited", "role", "same", "skipped", "tool"})
 _LINK = "tenant = ? AND name_hash = ?"
 
 

@@ -61,14 +61,14 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.SmallModelFailed():
             structure, workings = f"purpose key job {_CHARGE}", {"error": entry.text}
         case e.ApprovalRequested():
-            structure = "leg agent tool why approver fork again via usage"
+            structure = "leg agent tool why approver fork again via usage sources"
             asked = approval_of(Approval.of(state.identity, entry), viewer, state).to_json()
             more = {"approval": asked, "arguments": asked["arguments"], "expires_at": asked["expires_at"]}
         case e.ApprovalDecided():
             structure, more = "leg approval tool via decision", {"decided_at": iso(entry.decided_at)}
             workings = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
         case e.LegStarted() | e.LegFinished():
-            structure = "leg effect child outcome images shown window usage reused edited"
+            structure = "leg effect child standing outcome images shown window usage reused edited"
             leg = state.legs[entry.leg]
             more = {
                 "tool": viewer.guarded(leg.call.name[:100]),
@@ -88,7 +88,9 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case _:
             assert_never(entry)
     stored = encode(entry).data
-    data = {name: stored[name] for name in (*structure.split(), "flags", "copied") if name in stored}
+    data = {
+        name: stored[name] for name in (*structure.split(), "flags", "untrusted", "copied") if name in stored
+    }
     data = (
         {"at": iso(entry.at)}
         | data

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 
 from rondel.common.secrets import Secrets
-from rondel.core.approval import Approval
+from rondel.core.approval import Approval, StandingApproval
 from rondel.core.files import Change
 from rondel.core.run import Citation, Run
 from rondel.core.state import RunState
@@ -64,12 +64,22 @@ def approval_of(approval: Approval, viewer: Viewer, state: RunState | None = Non
             reason=None,
             edited=None,
             done_before=[],
+            from_sources=[],
         )
     said = {
         name: viewer.guarded(getattr(approval, name), state)
-        for name in ("arguments", "preview", "reason", "edited", "done_before")
+        for name in ("arguments", "preview", "reason", "edited", "done_before", "from_sources")
     }
     return replace(approval, **said)
+
+
+def standing_of(standing: StandingApproval, viewer: Viewer) -> StandingApproval:
+    is_staffs = viewer.role == "user" and standing.approver != "user"
+    return replace(
+        standing,
+        same={} if is_staffs else viewer.guarded(standing.same),
+        by=None if is_staffs else standing.by,
+    )
 
 
 def run_of(state: RunState, viewer: Viewer) -> Run:

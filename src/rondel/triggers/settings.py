@@ -52,8 +52,13 @@ class Trigger(Named):
     events: _Events | None = setting(None, "The events to take, where * stands for anything.")
     when: str | None = setting(None, "A condition that an event must meet.")
     trust_delivery_id: Kept[bool, bool | None] = setting(None, "Tell GitHub's repeats by their unsigned id.")
+    untrusted: Kept[bool, bool | None] = setting(
+        None, "Whether its runs are marked. By default, a webhook's are."
+    )
 
     def __post_init__(self) -> None:
+        if self.untrusted is None:
+            self.untrusted = self.webhook is not None
         from rondel.triggers.templates import Template
 
         check_fields(self)
@@ -122,7 +127,7 @@ class Trigger(Named):
         )
         context = {key: template.render(variables) for key, template in self._context.items()}
         return who, submission.first_entry(
-            self._input.render(variables), context or None, trigger=self.source
+            self._input.render(variables), context or None, trigger=self.source, untrusted=self.untrusted
         )
 
 

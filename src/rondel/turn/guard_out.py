@@ -49,7 +49,7 @@ def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: His
     return Guard(
         rules_for(secrets, instructions),
         markers=_Markers(state) if state.cites else None,
-        flagged="injection" in state.flags,
+        flagged="injection" in state.flags or bool(state.untrusted),
         given=RunInputs(typed, read),
     )
 
@@ -70,10 +70,10 @@ def _read_in(turn: RunState) -> Iterator[str]:
     for leg in turn.legs.values():
         if leg.edited is not None:
             yield jsontext.dumps(leg.edited)
-        yield leg.text if leg.outcome == "ok" and not leg.child else _without_echoes(leg)
+        yield leg.text if leg.outcome == "ok" and not leg.child else without_echoes(leg)
 
 
-def _without_echoes(leg: Leg) -> str:
+def without_echoes(leg: Leg) -> str:
     """An error or a sub-agent may repeat a link that the model wrote, which does not make it a given one."""
     return Links(RunInputs(lambda: [leg.call.arguments]).has_link).close(leg.text)
 
@@ -105,5 +105,5 @@ def _source(state: RunState, marker: str) -> dict[str, Any]:
     if leg := state.marked_legs().get(marker):
         return {"kind": "tool", "id": leg.id, "source": leg.call.name, "text": leg.text}
     assert state.packed
-    chosen = state.packed.items[marker]
-    return {"kind": chosen["kind"], "id": chosen["id"], **state.packed.sources[marker]}
+    chosen, said = state.packed.items[marker], state.packed.sources[marker]
+    return {"kind": chosen["kind"], "id": chosen["id"], "source": said["source"], "text": said["text"]}

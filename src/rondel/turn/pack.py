@@ -27,6 +27,7 @@ class Item:
     at: float | None = None
     source: str | None = None
     why: Mapping[str, float] = field(default_factory=dict)
+    untrusted: str | None = None  # Its source, where it is a stranger's text.
 
 
 @dataclass(frozen=True)

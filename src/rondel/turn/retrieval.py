@@ -20,10 +20,11 @@ class Sources(NamedTuple):
     library: "Library | None"
     tones: Mapping[str, str]
     knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
+    untrusted: Collection[str] = ()  # The names of the knowledge that is a stranger's text.
 
     def of(self, agent: AgentSettings, tenant: Tenant) -> "Sources":
         knowledge = [one.name for one in (*agent.knowledge, *tenant.knowledge)]
-        return Sources(self.memory, self.library, {**self.tones, **tenant.tones}, knowledge)
+        return self._replace(tones={**self.tones, **tenant.tones}, knowledge=knowledge)
 
 
 async def personal(
@@ -52,7 +53,9 @@ async def personal(
     ]
 
 
-async def general(library: "Library", names: Sequence[str], query: str, slots: int) -> list[Item]:
+async def general(
+    library: "Library", names: Sequence[str], query: str, slots: int, untrusted: Collection[str] = ()
+) -> list[Item]:
     passages = await library.recall(query, names, k=slots)
     return [
         Item(
@@ -63,6 +66,7 @@ async def general(library: "Library", names: Sequence[str], query: str, slots: i
             None,
             ", ".join(filter(None, (one.source, one.place))),
             one.why,
+            f"knowledge:{one.knowledge}" if one.knowledge in untrusted else None,
         )
         for one in passages
     ]

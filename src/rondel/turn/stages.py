@@ -47,6 +47,7 @@ class Stages:
         self._seconds: dict[str, float] = {}
         self._errors: dict[str, str] = {}
         self._flags: list[str] = []
+        self._untrusted: list[str] = []
 
     async def run(
         self,
@@ -60,7 +61,8 @@ class Stages:
             if self._memory and not await learned():
                 self._flags.append("stale_memory")
             profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
-            pending = session.pending(await waiting())
+            pending = session.pending(others := await waiting())
+            self._untrusted += (source for other in others for source in other.untrusted)
 
         query = self._state.input or ""
         if (remembers or self._sources.knowledge) and (exchanges := session.exchanges(earlier, self._state)):
@@ -115,7 +117,11 @@ class Stages:
             return []
         with self._timed("general"):
             return await self._or(
-                "general", retrieval.general(library, names, query, self._agent.knowledge_slots), []
+                "general",
+                retrieval.general(
+                    library, names, query, self._agent.knowledge_slots, self._sources.untrusted
+                ),
+                [],
             )
 
     async def _or(self, stage: str, work: Awaitable[T], nothing: T) -> T:
@@ -145,10 +151,17 @@ class Stages:
             failed=list(self._errors),
             tier=tier,
             flags=flags,
+            untrusted=list(
+                dict.fromkeys(
+                    [*self._untrusted, *(item.untrusted for item in made.registry.values() if item.untrusted)]
+                )
+            ),
             text=redact(made.text),
             query=None if query == self._state.input else query,
             sources={
-                at: {"text": redact(item.text), "source": item.source} for at, item in made.registry.items()
+                at: {"text": redact(item.text), "source": item.source}
+                | ({"untrusted": item.untrusted} if item.untrusted else {})
+                for at, item in made.registry.items()
             },
             errors=self._errors,
         )

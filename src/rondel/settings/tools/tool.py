@@ -54,6 +54,9 @@ class ToolOptions(TypedDict, total=False):
     approver: Approver
     timeout: float
     preview: Preview | None
+    untrusted: bool
+    sends: bool
+    unattended: bool
 
 
 @settings
@@ -71,6 +74,9 @@ class Tool(Generic[Parameters, ResultT]):
     approver: Approver = "staff"
     timeout: Seconds = 60.0
     preview: Preview | None = None
+    untrusted: bool = False
+    sends: bool = False
+    unattended: bool = False
 
     def __post_init__(self) -> None:
         function = self.function
@@ -89,6 +95,8 @@ class Tool(Generic[Parameters, ResultT]):
                 "Give it one with tool(name=...)."
             )
         check_fields(self, f"The {{}} of {self.name}")
+        # For a tool that fetches: from its arguments, the address, unless its host is listed by name.
+        self.fetches: Callable[[Mapping[str, Any]], str | None] | None = None
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> ResultT:
         return self.function(*args, **kwargs)
@@ -162,6 +170,10 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     `effect` says what may happen after a crash: a `read` or `idempotent` tool runs again, and a `write`
     tool (the default) never does. `timeout` is in seconds, 60 by default. `approval` makes a call wait for
     a person, who is shown what `preview` returns. Both functions are given the arguments that they name.
+
+    `untrusted` says that its results are a stranger's text. Once a run has read some, a call waits for a
+    person if it is not a `read` or if it `sends` its arguments to a place that the model chooses, unless the
+    tool is `unattended`: harmless whatever its arguments.
     """
     checks.known_keys("@tool", options, ToolOptions.__annotations__)
     if function is None:

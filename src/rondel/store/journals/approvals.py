@@ -7,9 +7,10 @@ from rondel.common.errors import Conflict, NotFound
 from rondel.core.approval import Approval, Decision
 from rondel.core.entries import ApprovalRequested, ApprovalStatus
 from rondel.store import audit
-from rondel.store.journals import journal, queue, waits
+from rondel.store.journals import journal, queue, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import FORK_MARK, REF_COLUMNS, ref
+from rondel.store.journals.standing import Grant
 from rondel.store.transaction import Transaction, escape, marks, unpack
 
 WITH_ROOTS = "waits JOIN runs ON runs.n = waits.root JOIN threads ON threads.n = runs.thread"
@@ -40,7 +41,7 @@ def get(tx: Transaction, where: Which) -> Approval:
     return _one(tx, where)[1]
 
 
-def decide(tx: Transaction, where: Which, decision: Decision) -> Approval:
+def decide(tx: Transaction, where: Which, decision: Decision, grant: Grant | None = None) -> Approval:
     root, _ = _one(tx, where)
     queue.lock(tx, root)
     approval = get(tx, where)
@@ -48,7 +49,10 @@ def decide(tx: Transaction, where: Which, decision: Decision) -> Approval:
         how = "closed, because its run ended" if approval.status == "closed" else approval.status
         raise Conflict(f"The approval {approval.id} is already {how}.")
     record(tx, root, approval.id, decision)
-    return get(tx, where)
+    decided = get(tx, where)
+    if grant:
+        standing.grant(tx, root, decided, grant)
+    return decided
 
 
 def record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:

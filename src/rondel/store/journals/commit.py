@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.core.ending import child_result, end_run
-from rondel.core.entries import ApprovalRequested, Entry, RunWaiting, Settled
+from rondel.core.entries import ApprovalRequested, Entry, LegStarted, RunWaiting, Settled
 from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import signals, spend
-from rondel.store.journals import files, journal, queue, runs, waits
+from rondel.store.journals import files, journal, queue, runs, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction
@@ -92,6 +92,8 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
         if isinstance(entry, ApprovalRequested) and not entry.via:
             waits.open(tx, run, entry.approval, "approval", entry.seq, entry.expires_at, entry.approver)
+        elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:
+            standing.note_use(tx, run.top, entry.standing, entry.tool)
         elif isinstance(entry, Settled) and not entry.copied:
             spend.settle(tx, run, entry)
 

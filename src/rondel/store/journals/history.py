@@ -66,7 +66,9 @@ def summary(tx: Transaction, run: RunRef, place: Sequence[int] | None = None) ->
     if not rows:
         return None
     data = json.loads(rows[0][0])
-    return Summary(place, data["since"], unpack(rows[0][1])["text"], data["first_turn"])
+    return Summary(
+        place, data["since"], unpack(rows[0][1])["text"], data["first_turn"], data.get("sources", ())
+    )
 
 
 def fold(tx: Transaction, run: RunRef, first_turn: int, seq: int) -> None:

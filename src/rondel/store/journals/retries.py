@@ -35,6 +35,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         trigger=then.trigger,
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
+        untrusted=then.untrusted,
         input=then.input,
         history=then.given_history,
         context=then.context,
