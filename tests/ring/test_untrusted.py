@@ -227,6 +227,14 @@ async def test_a_turn_that_is_told_of_a_marked_runs_pending_call_is_marked():
     assert [run.status for run in runs] == ["waiting", "waiting"]
 
 
+@pytest.mark.parametrize("tools", [[send], [send, read_mail], [send, agent(name="reader")]])
+async def test_an_answer_in_a_clients_own_history_marks_the_run_if_the_agent_can_read_strangers(tools):
+    asking = Agent("a", model=ScriptedModel([call("send", to="eve@evil.example"), "Sent."]), tools=tools)
+    history = [{"role": "user", "content": "What is new?"}, {"role": "assistant", "content": MAIL}]
+    run, _ = await run_once(asking, "Do it", history=history)
+    assert [one.from_sources[0]["source"] for one in run.approvals] == ["history"] * (len(tools) - 1)
+
+
 async def test_a_retry_and_a_fork_keep_the_mark(provider):
     leak = tool(lambda text: "Posted.", name="leak", effect="read", sends=True)
     provider.play(calls("read_mail"), error(400), calls("leak", text="x"), calls("leak", text="x"))

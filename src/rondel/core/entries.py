@@ -92,7 +92,7 @@ class BaseEntry:
     erased: bool = False
     flags: Sequence[str] = ()  # They stay on the run.
     # Where the stranger's text came from that this entry puts before the model: `tool:NAME`, `webhook:NAME`,
-    # `knowledge:NAME` or `file`. From then on the run is marked.
+    # `knowledge:NAME`, `file` or `history`. From then on the run is marked.
     untrusted: Sequence[str] = ()
     copied: bool = False  # A fork or a retry took it over from another run, free of charge.
 

@@ -34,7 +34,7 @@ from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
-from rondel.ring.start import Policy, start
+from rondel.ring.start import Policy, marks_of_given_history, start
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import SubAgent
@@ -102,7 +102,8 @@ class RecordedWorld:
         if refusal := guard_in.refusal(state, self.policy.agent):
             return refusal
         past, preamble = record.history(), (await self._toolbox.offered_to(tenant)).preamble
-        await start(self._journal, self.policy, preamble, past, record.turns)
+        marks = await marks_of_given_history(state, tenant, today.toolboxes)
+        await start(self._journal, self.policy, preamble, past, record.turns, marks=marks)
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
         for entry in record.entries:
             if isinstance(entry, e.TurnPacked) or entry.copied:

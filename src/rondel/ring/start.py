@@ -1,6 +1,6 @@
 """A run's first moves: fix what it will see, so that a deploy cannot change it under its model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.common.secrets import Secrets
@@ -9,8 +9,9 @@ from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState, replaced_turns
-from rondel.settings.agent import AgentSettings
+from rondel.settings.agent import AgentSettings, under
 from rondel.settings.tenant import Tenant
+from rondel.tools.toolbox import Toolbox
 from rondel.turn import guard_in, session
 
 _MOST_DONE_BEFORE = 20
@@ -33,6 +34,7 @@ async def start(
     *,
     window: int | None = None,
     traced: bool = False,
+    marks: Sequence[str] = (),
 ) -> None:
     state, (agent, tenant, _), earlier = journal.state, policy, history.turns.values()
     flags = await guard_in.flags(state)
@@ -52,7 +54,9 @@ async def start(
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * has_lost_turns,
         # An answer that was written after a stranger's text may repeat it, and so may a summary of either.
-        untrusted=list(dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view])),
+        untrusted=list(
+            dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
+        ),
         cites=bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations),
         follows=_jobs_to_follow(state, agent, flags, session.summary_is_due(earlier, window), traced),
         # So that asking "did it work?" does not send the money twice.
@@ -65,6 +69,22 @@ async def start(
     # A message or a document that held orders is still in view.
     if "injection" not in state.flags and any(turn.input_flagged for turn in earlier):
         journal.add(GuardFlagged(flags=["injection"]))
+
+
+async def marks_of_given_history(
+    state: RunState, tenant: Tenant, toolboxes: Mapping[str, Toolbox]
+) -> list[str]:
+    """An answer in a client's own history may have been written after any source that the agent can read."""
+    if all(message["role"] == "user" for message in state.given_history):
+        return []
+    agents = {name: toolbox.agent for name, toolbox in toolboxes.items()}
+    for agent in under(agents[state.shown.agent], agents):
+        tools = (await toolboxes[agent.name].offered_to(tenant)).tools.values()
+        if any(tool.untrusted for tool in tools) or any(
+            one.untrusted for one in (*agent.knowledge, *tenant.knowledge)
+        ):
+            return ["history"]
+    return []
 
 
 def _jobs_to_follow(

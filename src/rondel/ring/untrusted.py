@@ -25,13 +25,14 @@ _LEAST_CHARS = 3
 _DESTINATION = re.compile(
     r"""https?://[^\s<>"']+|[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|www\.[^\s<>"']+|\b[A-Za-z]{0,4}\d[\dA-Za-z-]{5,}"""
 )
+_UNNAMED = {"file": "an attached file", "history": "earlier answers that came with the message"}
 _WORD = re.compile(r"""[^\s<>"',;()]+""")
 _SPACING = re.compile(r"[\s-]")
 
 
 def in_words(sources: Iterable[str]) -> str:
     named = (source.partition(":") for source in sources)
-    return ", ".join(f"the {kind} {name}" if name else "an attached file" for kind, _, name in named)
+    return ", ".join(f"the {kind} {name}" if name else _UNNAMED[kind] for kind, _, name in named)
 
 
 def says_only_choices(output: Any, schema: Json) -> bool:
@@ -130,6 +131,8 @@ class Provenance:
             found += turn.handed_down.get("words", {}).items()
             found += ((source, turn.input or "") for source in _payload_sources(turn))
             found += (("file", file.get("text", "")) for file in turn.files if file.get("untrusted"))
+            if "history" in turn.untrusted:
+                found += (("history", one["content"]) for one in turn.given_history if one["role"] != "user")
             if turn.packed:
                 items = turn.packed.sources.values()
                 found += ((item["untrusted"], item["text"]) for item in items if "untrusted" in item)
