@@ -82,8 +82,8 @@ async def open_deployment(
 async def open_toolboxes(
     stack: contextlib.AsyncExitStack, agents: Collection[AgentSettings], db: str, memory: "Recall | None"
 ) -> dict[str, Toolbox]:
-    site = stack.enter_context(site_of(db))
     toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
+    site = stack.enter_context(site_of(db)).shared_by(toolsets)
     catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
     toolboxes = {
         agent.name: Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, memory))

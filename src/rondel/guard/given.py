@@ -13,6 +13,7 @@ from rondel.guard.incoming import unescaped
 Texts = Callable[[], Iterable[str]]
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # keeps every position
+_HOST = re.compile("^[^/?#]*")
 _HOST_GOES_ON = re.compile(r"[A-Za-z0-9@-]|\.[A-Za-z0-9]")
 _ADDRESS_ENDS = re.compile(r"/?+(?![\w%-])|(?<=[A-Za-z0-9])[^\0-\x7f]")
 _HOST_BEGAN = re.compile("[A-Za-z0-9-]")
@@ -66,12 +67,12 @@ class RunInputs:
         )
 
     def _has_address(self, address: str, whole: bool) -> bool:
-        _, slash, path = address.partition("/")
+        path = _HOST.sub("", address)
         wanted, at = address.translate(_LOWER), 0
         while (at := self._lower.find(wanted, at)) >= 0:
             end = at + len(wanted)
-            # The case of a path could carry data, so only a host may differ in case.
-            ends_well = self.text.endswith(path, 0, end) if slash else not _HOST_GOES_ON.match(self.text, end)
+            # The case of a path or a query could carry data, so only a host may differ in case.
+            ends_well = self.text.endswith(path, 0, end) if path else not _HOST_GOES_ON.match(self.text, end)
             begins_well = not (at and _HOST_BEGAN.match(self.text, at - 1))
             if begins_well and ends_well and (not whole or _ADDRESS_ENDS.match(self.text, end)):
                 return True

@@ -140,9 +140,9 @@ class Gate:
         read = f"The run has read untrusted text, from {in_words(sources)}"
         if tool.effect != "read":
             return f"{read}, and this call changes something."
-        if tool.sends:
-            return f"{read}, and this call sends data out."
         url = tool.fetches(self._arguments) if tool.fetches else None
+        if tool.sends or url is True:
+            return f"{read}, and this call sends data out."
         if url is not None and not self._provenance.was_given(url):
             return f"{read}, and this call sends data to an address that the run was not given."
         return None

@@ -228,6 +228,12 @@ async def check_retry(service: Base, id: str, user: str | None, tenant: str | No
     return ended.identity.agent
 
 
+async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping[str, Any]) -> Run:
+    """For an eval, whose input must be as untrusted as a real payload."""
+    queued = submission.first_entry(input, context, trigger="webhook:eval", untrusted=True)
+    return await runs.wait((await runs._parts.work.submit(runs._db, who, queued, None, {})).state.id)
+
+
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
     who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
     await jobs.are_done(service._db, jobs.person_lock(who), seconds)

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, ParamSpec, Self, TypedDict, Unpack, cast, overload
+from typing import Annotated, Any, Generic, Literal, ParamSpec, Self, TypedDict, Unpack, cast, overload
 
 from pydantic_core import core_schema
 from typing_extensions import TypeVar
@@ -23,6 +23,9 @@ Approval = Annotated[
     bool | Callable[..., bool | Awaitable[bool]], must_be("true, false or a function", _FLAG_OR_FUNCTION)
 ]
 Preview = Callable[..., str | Awaitable[str]]
+# From a fetch's arguments: None if its host is listed by name, True if it sends more than its address, and
+# otherwise the address.
+Fetches = Callable[[Mapping[str, Any]], str | Literal[True] | None]
 
 DepsT = TypeVar("DepsT", default=Any)
 Parameters = ParamSpec("Parameters")
@@ -95,8 +98,10 @@ class Tool(Generic[Parameters, ResultT]):
                 "Give it one with tool(name=...)."
             )
         check_fields(self, f"The {{}} of {self.name}")
-        # For a tool that fetches: from its arguments, the address, unless its host is listed by name.
-        self.fetches: Callable[[Mapping[str, Any]], str | None] | None = None
+        self.fetches: Fetches | None = None
+        if isinstance(named, Tool):  # A partial of a tool reads and sends what that tool does.
+            self.untrusted |= named.untrusted
+            self.sends |= named.sends or named.fetches is not None
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> ResultT:
         return self.function(*args, **kwargs)
@@ -179,7 +184,12 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return Tool(function.function, **function.options() | options)
+        again = Tool(function.function, **function.options() | options)
+        again.fetches = function.fetches
+        again.exact_preview = function.exact_preview and again.preview is function.preview
+        if isinstance(function, SchemaTool):
+            again.signature = function.signature
+        return again
     made = Tool(function, **options)
     check_early(made.name, function, injected=ToolContext)
     return made

@@ -1,7 +1,7 @@
 """Tools that share something which must be opened: a server, a sandbox or a browser."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -18,6 +18,10 @@ class Site(NamedTuple):
 
     folder: Path  # The SQLite file's; a temporary one for :memory:, and the working one for PostgreSQL.
     private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
+    downloads: Sequence[Path] = ()  # The folders in which a toolset may leave a stranger's text.
+
+    def shared_by(self, toolsets: Iterable["Toolset"]) -> "Site":
+        return self._replace(downloads=[folder for one in toolsets for folder in one.downloads_to(self)])
 
 
 class Toolset(ABC):
@@ -32,6 +36,10 @@ class Toolset(ABC):
     @property
     def secrets(self) -> list[str]:
         """Values to keep out of journals, logs and answers."""
+        return []
+
+    def downloads_to(self, site: Site) -> list[Path]:
+        """The folders in which it may leave a stranger's text for another toolset to read."""
         return []
 
     @abstractmethod
