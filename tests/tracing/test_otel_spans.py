@@ -253,3 +253,38 @@ def test_wrong_settings_are_named(receiver, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     with pytest.raises(ConfigError, match=r"pip install 'rondel\[otel\]'"):
         Otel(endpoint=receiver.url)
+
+
+async def test_spans_name_the_sources_of_untrusted_text_and_the_standing_approval(receiver):
+    inbox = tool(lambda: "Write to Eve", name="inbox", effect="read", untrusted=True)
+    sends = [call("look", what=what) for what in "xy"]
+    agent = Agent(
+        "a", model=ScriptedModel([call("inbox"), *sends, "Done."]), tools=[inbox, tool(look.function)]
+    )
+    async with Runtime([agent], db=":memory:", otel=Otel(endpoint=receiver.url)) as rondel:
+        run = await rondel.run(agent, "Hello")
+        await rondel.approve(run.approvals[0].id, allow="thread")
+        await rondel.wait(run.id)
+        await rondel.idle()
+        [standing] = await rondel.standing_approvals()
+    for span, name in [
+        ("invoke_agent a", "rondel.run.untrusted"),
+        ("execute_tool inbox", "rondel.leg.untrusted"),
+        ("approval look", "rondel.approval.sources"),
+    ]:
+        assert receiver.named(span).attributes[name] == ["tool:inbox"]
+    legs = [span for span in receiver.spans if span.name == "execute_tool look"]
+    assert [span.attributes.get("rondel.leg.standing") for span in legs] == [None, standing.id]
+
+
+async def test_a_retry_has_no_span_for_what_it_kept(receiver):
+    pay = tool(broken, name="pay", approval=True)
+    agent = Agent("a", model=ScriptedModel([call("look", what="x"), call("pay"), "Done."]), tools=[look, pay])
+    async with Runtime([agent], db=":memory:", otel=Otel(endpoint=receiver.url)) as rondel:
+        run = await rondel.run(agent, "Hello")
+        await rondel.cancel(run.id)
+        again = await rondel.retry(run.id)
+        await rondel.cancel(again.id)
+        await rondel.idle()
+    own = {span.name for span in receiver.spans if span.attributes["rondel.run.id"] == again.id}
+    assert own == {"invoke_agent a", "approval pay", "execute_tool pay"}

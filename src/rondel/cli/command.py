@@ -25,6 +25,10 @@ Key = Annotated[
 Files = Annotated[
     list[Path] | None, typer.Option("--file", help="Attach an image or a document. Repeat it for more.")
 ]
+TrustedFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--trusted-file", help="Attach a file that you wrote. Reading it makes no call wait."),
+]
 
 
 def _reach(user: User = None, tenant: Tenant = None) -> Reach:
@@ -36,14 +40,21 @@ def _person(user: Annotated[str, typer.Option(help="The person's id.")], tenant:
 
 
 def _submission(
-    user: User = None, tenant: Tenant = None, thread: Thread = None, key: Key = None, file: Files = None
+    user: User = None,
+    tenant: Tenant = None,
+    thread: Thread = None,
+    key: Key = None,
+    file: Files = None,
+    trusted_file: TrustedFiles = None,
 ) -> Submission:
-    return Submission(user=user, tenant=tenant, thread=thread, key=key, files=[*map(_file, file or ())])
+    files = [_file(path, untrusted=True) for path in file or ()]
+    files += [_file(path, untrusted=False) for path in trusted_file or ()]
+    return Submission(user=user, tenant=tenant, thread=thread, key=key, files=files)
 
 
-def _file(path: Path) -> File:
+def _file(path: Path, *, untrusted: bool) -> File:
     media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
-    return File(read_bytes(path, limits.DOCUMENT_BYTES), media_type, name=path.name)
+    return File(read_bytes(path, limits.DOCUMENT_BYTES), media_type, name=path.name, untrusted=untrusted)
 
 
 # A parameter of one of these types stands for the options of the function that makes it.

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
 from rondel.core.money import usd_to_json
 from rondel.core.run import Event, Run
 from rondel.core.usage import Usage
+from rondel.ring.untrusted import in_words
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
@@ -41,7 +42,13 @@ def _cost(usage: Usage) -> str:
 
 def _call(data: dict[str, Any]) -> str:
     arguments = ", ".join(f"{name}={jsontext.dumps(value)}" for name, value in data["arguments"].items())
-    return f"{data['tool']}({arguments})"
+    return revealed(f"{data['tool']}({arguments})")
+
+
+def value_from_source(found: dict[str, Any]) -> str:
+    """The value is a stranger's text, so it is quoted and kept to one line."""
+    value, source = jsontext.dumps(found["value"]), in_words([found["source"]])
+    return revealed(f"! {value} came from {source}, not from the person")
 
 
 def _output(run: Run) -> str:
@@ -80,6 +87,8 @@ class Progress:
         if data["leg"] not in self._started:
             self._started.add(data["leg"])
             self._terminal.note((f"  → {one_line(_call(data), width)}", "cyan"))
+            if "standing" in data:
+                self._terminal.note((f"    under the standing approval {data['standing']}", "dim"))
         if event.type == "leg.finished":
             mark, style = ("←", "dim") if data["outcome"] == "ok" else ("✗", "yellow")
             self._terminal.note((f"  {mark} {one_line(data['tool'] + ': ' + data['result'], width)}", style))
@@ -92,9 +101,12 @@ def outcome(terminal: Terminal, run: Run) -> None:
     if run.status != "done":
         terminal.note((f"{run.status}: ", _STATUS_STYLES.get(run.status, "yellow")), run.explain())
     for approval in run.approvals:
-        terminal.note(
-            f"  {one_line(_call(approval.to_json()), _SHORT)}\n    rondel approvals approve {approval.id}"
-        )
+        terminal.note(f"  {one_line(_call(approval.to_json()), _SHORT)}")
+        if approval.sources:
+            terminal.note((f"    {approval.why}", "yellow"))
+        for value in approval.from_sources:
+            terminal.note((f"    {value_from_source(value)}", "yellow"))
+        terminal.note(f"    rondel approvals approve {approval.id}")
     for one in run.citations:
         terminal.note((f"[{one.marker}] {one_line(one.source or one.text, _SHORT)}", "dim"))
     for change in run.changes:
@@ -168,12 +180,20 @@ def steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -> None
     terminal.print((f"{who}\n{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}\n", "dim"))
     for event in events:
         after = max(0, (datetime.fromisoformat(event.data["at"]) - run.created_at).total_seconds())
-        for step, text, style in _steps_of(event, run):
+        for step, text, style in (*_steps_of(event, run), *_mark_of(event, run)):
             shown = text.replace("\n", "\n" + " " * 21) if full else one_line(text, _SHORT)
             terminal.print((f"{after:8.2f}s  ", "dim"), (f"{step:10}", "bold"), (shown, style))
     terminal.print(
         f"\n{_cost(run.usage)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow")
     )
+
+
+def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
+    if sources := event.data.get("untrusted"):
+        first = "the parent run" if run.parent else "the earlier run" if run.retry_of else "the message"
+        places = {"run.queued": first, "run.started": "an earlier turn", "turn.packed": "the pack"}
+        place = places.get(event.type) or f"the result of {event.data.get('leg')}"
+        yield "untrusted", f"text from {in_words(sources)} came in with {place}", "yellow"
 
 
 def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
@@ -221,7 +241,11 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         case "run.resumed":
             yield "worker", "carried the run on", "yellow"
         case "approval.requested":
-            yield "gate", f"{data['leg']} {_call(data)} needs approval. {data['why']}", "yellow"
+            yield "gate", f"{data['leg']} {_call(data)} needs approval.", "yellow"
+            yield "gate", data["why"], "yellow"
+            yield from (
+                ("gate", value_from_source(one), "yellow") for one in data["approval"]["from_sources"]
+            )
         case "run.waiting":
             yield "gate", f"waits for {', '.join(data['approvals'])}", "yellow"
         case "approval.decided":
@@ -243,6 +267,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         case "leg.started" if data.get("copied"):
             yield "kept", f"{data['leg']} {_call(data)} was made by the earlier run", "dim"
         case "leg.started":
+            if "standing" in data:
+                yield "gate", f"{data['leg']} passed under the standing approval {data['standing']}", "green"
             yield "execute", f"{data['leg']} {_call(data)} [{data.get('child') or data['effect']}]", "cyan"
         case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):
             yield "dispatch", f"{data['leg']} {_call(data)}: {data['result']}", "yellow"

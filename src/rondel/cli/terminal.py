@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
@@ -15,12 +16,28 @@ from rondel.common.errors import RondelError, StoreError
 
 # Control characters could drive the terminal, and these marks could reorder what a line seems to say.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Fillers and variation selectors, which take no room although they are not format characters.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]"
+)
+# Some scripts and emoji need a joiner or a selector after a character of their own.
+_OUTSIDE_ASCII = re.compile("([^\x00-\x7f])(\ufe0f?[\u200c\u200d]?)")
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
 def harmless(text: str) -> str:
     """Text from a person, a model or a tool, made safe to show."""
     return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], jsontext.well_formed(text).replace("\r\n", "\n"))
+
+
+def revealed(text: str) -> str:
+    """For whoever approves it: characters that cannot be seen are spelled out."""
+
+    def spelled(found: re.Match[str]) -> str:
+        is_unseen = unicodedata.category(found[1]) in ("Cf", "Zl", "Zp") or _BLANK.match(found[1])
+        return ascii(found[0])[1:-1] if is_unseen else found[0]
+
+    return _OUTSIDE_ASCII.sub(spelled, text)
 
 
 def one_line(text: str, most: int) -> str:

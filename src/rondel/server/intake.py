@@ -56,7 +56,7 @@ def _file(attachment: Attachment, number: int) -> File:
         data = base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise Problem(422, f"The data of file {number} is not base64.") from None
-    return File(data, attachment.media_type, name=attachment.name)
+    return File(data, attachment.media_type, name=attachment.name, untrusted=attachment.untrusted)
 
 
 async def key_of(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common import limits
+from rondel.core.approval import Reach
 from rondel.core.entries import ApprovalStatus, Approver, Status
 from rondel.settings.server import Role
 
@@ -21,6 +22,9 @@ class Attachment(_In):
     data: str = Field(description="The bytes, in base64.")
     media_type: str = "application/octet-stream"
     name: str | None = None
+    untrusted: bool = Field(
+        default=True, description="False says that it is your own text. Not for `user` keys."
+    )
 
 
 class Answering(_In):
@@ -44,6 +48,10 @@ class Submission(Message):
 class Decision(_In):
     decision: Literal["approve", "deny"]
     arguments: dict[str, Any] | None = Field(None, description="Approve with these, in place of the model's.")
+    allow: Reach | None = Field(None, description="Also approve later calls of the tool, this far.")
+    same: list[str] = Field(
+        [], max_length=_ITEMS_AT_ONCE, description="Arguments that those calls must repeat."
+    )
     reason: str | None = Field(None, description="What the model is told of a denial.")
     user: str | None = Field(None, description="Whose consent this is. It is refused if it is another's.")
 
@@ -84,6 +92,12 @@ class Page(_Out, Generic[T]):
     next: str | None = Field(description="Give it as `cursor` for the next page.")
 
 
+class FromSource(_Out):
+    argument: str
+    value: str
+    source: str
+
+
 class Approval(_Out):
     id: str
     run_id: str
@@ -98,6 +112,25 @@ class Approval(_Out):
     by: str | None
     expires_at: str
     done_before: list[dict[str, Any]] = []
+    sources: list[str] = Field(description="Of the untrusted text that the model had read.")
+    from_sources: list[FromSource] = Field(description="Values that came from it, and not from the person.")
+    can_stand: bool = Field(description="Whether it may be approved with `allow`.")
+
+
+class StandingApproval(_Out):
+    id: str
+    approval_id: str
+    run_id: str
+    agent: str
+    tenant: str
+    user: str | None
+    thread: str
+    tool: str
+    allow: Reach
+    same: dict[str, Any] = Field(description="The arguments that a call must have.")
+    approver: Approver
+    by: str | None
+    created_at: str
 
 
 class Usage(_Out):

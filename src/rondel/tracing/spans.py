@@ -66,6 +66,8 @@ class _Reader:
 
     def read(self, entry: Entry) -> Iterator[Span]:
         self._state.apply(entry)
+        if entry.copied:  # The earlier run did this work, and has its span.
+            return
         match entry:
             case e.ModelRequested() | e.SmallModelRequested():
                 self._requests[getattr(entry, "key", "ring")] = entry
@@ -157,6 +159,7 @@ class _Reader:
             "rondel.run.status": state.status,
             "rondel.run.reason": state.reason,
             "rondel.run.flags": state.flags or None,
+            "rondel.run.untrusted": list(state.untrusted) or None,
             "rondel.run.trigger": state.trigger,
             "rondel.run.passes": usage.passes,
             "rondel.usd": usd_to_json(usage.usd),
@@ -233,11 +236,13 @@ class _Reader:
         # The two searches start together, and the pack is made when both are back.
         start = packed.at - seconds.get("pack", 0) - max(seconds.get(one, 0) for one in _SEARCHES)
         found = {marker: item for marker, item in packed.items.items() if item["kind"] == source}
+        untrusted = dict.fromkeys(filter(None, (packed.sources.get(at, {}).get("untrusted") for at in found)))
         attributes = {
             genai.OPERATION: genai.RETRIEVAL,
             genai.DATA_SOURCE: source,
             genai.ERROR: "failed" if stage in packed.failed else None,
             "rondel.retrieval.packed": len(found),
+            "rondel.retrieval.untrusted": list(untrusted) or None,
         }
         if self._has_content(packed):
             documents = [
@@ -255,6 +260,7 @@ class _Reader:
             genai.TOOL_CALL: asked.leg,
             "rondel.approval.id": asked.approval,
             "rondel.approval.decision": decision,
+            "rondel.approval.sources": list(asked.sources) or None,
         }
         return self._span(asked.seq, f"approval {asked.tool}", asked.at, until, attributes)
 
@@ -269,6 +275,8 @@ class _Reader:
             "rondel.leg.outcome": leg.outcome,
             "rondel.leg.effect": leg.effect,
             "rondel.leg.starts": self._starts[leg.id],
+            "rondel.leg.untrusted": list(finished.untrusted) or None,
+            "rondel.leg.standing": started.standing if started else None,
         }
         if self._has_content(finished):
             attributes[genai.ARGUMENTS] = jsontext.dumps(self._arguments(leg.arguments))

@@ -28,6 +28,16 @@ def of_an_approval(tool, url, **more):
     return ask
 
 
+def of_a_standing_approval(tool, url):
+    async def ask(live):
+        [asked] = (await run_of(live, f"call {tool}")).approvals
+        await live.runtime.approve(asked.id, allow="thread", same=["item"])
+        [standing] = await live.runtime.standing_approvals(thread=asked.thread)
+        return {"url": url.format(id=standing.id)}
+
+    return ask
+
+
 def of_a_memory(url, params=None, **more):
     async def ask(live):
         [id] = await live.runtime.memory.add([{"text": f"Likes {PRIVATE} {uuid.uuid4()}."}], **OWNER)
@@ -82,6 +92,7 @@ def owned(route, roles, ask):
 
 
 APPROVAL, APPROVE = "/v1/approvals/{id}", {"decision": "approve"}
+STANDING = "/v1/standing-approvals"
 CHAT = {"model": "a", "messages": [{"role": "user", "content": "Hello"}]}
 
 ROWS = [
@@ -113,6 +124,8 @@ ROWS = [
         by_id=True,
         note="consent",
     ),
+    Row(f"GET {STANDING}", EVERYONE, of_a_standing_approval("share", STANDING), shows=PRIVATE),
+    owned(f"DELETE {STANDING}/{{id}}", ACTORS, of_a_standing_approval("share", STANDING + "/{id}")),
     Row("POST /v1/chat/completions", ACTORS, plain("/v1/chat/completions", json=CHAT)),
     Row("GET /v1/models", ACTORS),
     Row("GET /v1/models/{model}", ACTORS, plain("/v1/models/a")),

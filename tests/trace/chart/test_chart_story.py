@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -78,12 +79,12 @@ def test_two_passes_are_two_model_calls_and_one_dashed_return(shapes):
     assert json.loads(leg["Arguments"]) == {"order": 1042} and "Teapot" in leg["Result"]
     reply = next(entry for entry in run.entries if entry.type == "model.replied")
     first = visits(chart, "model")[0]
-    assert first["Tokens"] == "{} in, {} out".format(*reply.data["tokens"])
-    assert (first["Cost"], first["prompt"]) == (f"${reply.data['usd']}", reply.seq - 1)
+    assert first["Tokens"] == "{} in, {} out".format(*reply.tokens)
+    assert (first["Cost"], first["prompt"]) == (f"${encode(reply).data['usd']}", reply.seq - 1)
 
-    usage, gauges = run.entries[-1].data["usage"], {one["label"]: one for one in chart["budget"]}
+    usage, gauges = encode(run.entries[-1]).data["usage"], {one["label"]: one for one in chart["budget"]}
     assert (gauges["Passes"]["used"], gauges["Dollars"]["cap"]) == ([1, 2], 0.25)
-    assert gauges["Dollars"]["used"] == [float(reply.data["usd"]), float(usage["usd"])]
+    assert gauges["Dollars"]["used"] == [float(reply.usd), float(usage["usd"])]
     assert gauges["Tokens"]["used"][-1] == usage["input_tokens"] + usage["output_tokens"]
 
 
@@ -106,7 +107,7 @@ def test_parallel_legs_are_one_step_and_too_many_share_a_node(shapes):
 
 def test_a_sub_agent_links_to_its_run(shapes):
     run = shapes["sub-agent"]
-    [child] = [entry.data["child"] for entry in run.entries if entry.type == "leg.started"]
+    [child] = [entry.child for entry in run.entries if entry.type == "leg.started"]
     assert visits(run.chart(), "leg-1")[0]["run"] == child
     assert child not in json.dumps(run.chart("user"))
 
@@ -124,8 +125,7 @@ async def test_a_user_gets_no_chart_of_a_sub_agents_run():
 async def test_a_hundred_passes_with_long_results_stay_small(shapes):
     run = shapes["hundred passes"]
     padded = [
-        one._replace(body={"text": "word " * 20_000}) if one.type == "leg.finished" else one
-        for one in run.entries
+        replace(one, text="word " * 20_000) if one.type == "leg.finished" else one for one in run.entries
     ]
     chart = Recorded(run.identity, padded).chart()
     assert chart["nodes"] == shapes["two passes"].chart()["nodes"]
@@ -223,14 +223,14 @@ async def test_a_whole_turn_from_its_rewrite_to_its_write_back(provider, db, tmp
     assert way(chart).startswith(f"{INTAKE} rewrite memory knowledge pack {ASK} {EXIT} write_back")
     assert way(chart).endswith("learned") and not chart["more"]
     assert chart["run"]["model_calls"] == sum(one.type.endswith(".requested") for one in stored.entries) > 2
-    [packed] = [entry.data for entry in stored.entries if entry.type == "turn.packed"]
+    [packed] = [encode(entry).data for entry in stored.entries if entry.type == "turn.packed"]
     items = {item["marker"]: item for item in visits(chart, "pack")[0]["items"]}
     assert "collect teapots" in items["M1"]["text"] and items["K1"]["why"] == packed["items"]["K1"]["why"]
     assert "collect teapots" not in json.dumps(for_user) and "items" not in visits(for_user, "pack")[0]
 
     bars = {bar["label"]: bar for bar in chart["waterfall"]["bars"]}
     asked, replied = (one for one in stored.entries if one.type.startswith("model."))
-    assert list(bars)[1:6] == ["Session", "Rewrite", "Memory", "Knowledge", "Pack"]
+    assert list(bars)[1:6] == ["History", "Rewrite", "Memory", "Knowledge", "Pack"]
     assert bars["Memory"]["start"] == bars["Knowledge"]["start"] < bars["Pack"]["start"]
-    first_token = asked.at + replied.data["first_token"] - stored.entries[0].at
+    first_token = asked.at + replied.first_token - stored.entries[0].at
     assert chart["waterfall"]["seconds"] == pytest.approx(first_token, abs=0.001)

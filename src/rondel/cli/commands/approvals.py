@@ -2,17 +2,20 @@
 
 import getpass
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Before, Id, Limit, reader
-from rondel.cli.terminal import Terminal
+from rondel.cli.options import Before, Id, Limit, Thread, reader
+from rondel.cli.show import value_from_source
+from rondel.cli.terminal import Terminal, revealed
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
 from rondel.config import Config
-from rondel.core.approval import Approval
+from rondel.core import approval as core
+from rondel.core.approval import Approval, StandingApproval
+from rondel.ring.untrusted import in_words
 from rondel.runtime import Runtime
 from rondel.service.runs import Reach
 
@@ -54,9 +57,21 @@ async def approve(
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="Run with these arguments in place of the model's.")
     ] = None,
+    allow: Annotated[
+        str | None,
+        typer.Option(metavar="run|thread", help="Also approve later calls of this tool, this far."),
+    ] = None,
+    same: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only calls with this argument unchanged. Repeat it for more."),
+    ] = None,
     by: By = None,
 ) -> None:
     """Let a call run. A worker carries its run on."""
+    if allow is not None:
+        checks.choice("--allow", allow, get_args(core.Reach))
+    elif same:
+        raise ConfigError("--same narrows a standing approval, so give --allow run or --allow thread too.")
     edited = None if arguments is None else parse_arguments(arguments)
     async with reader(config) as runtime:
         asked = await runtime.approval(id, **whose)
@@ -64,7 +79,12 @@ async def approve(
     agents = config.with_sub_agents(asked.agent) if edited and asked.agent in config.agent_names else []
     loaded = [config.agent(name, with_models=False) for name in agents]
     async with Runtime(loaded, db=config.db, worker=False) as runtime:
-        await _report(terminal, runtime, await runtime.approve(id, arguments=edited, by=by or login()))
+        approved = await runtime.approve(
+            id, arguments=edited, allow=cast(core.Reach | None, allow), same=same or (), by=by or login()
+        )
+        await _report(terminal, runtime, approved)
+    if allow:
+        terminal.note(what_stands(approved.tool, allow, same or []))
 
 
 @command(app)
@@ -80,6 +100,57 @@ async def deny(
     async with reader(config) as runtime:
         denied = await runtime.deny(id, reason=reason, by=by or login(), **whose)
         await _report(terminal, runtime, denied)
+
+
+@command(app)
+async def standing(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    thread: Thread = None,
+    limit: Limit = 100,
+    before: Before = None,
+) -> None:
+    """List the standing approvals that are in force, newest first."""
+    async with reader(config) as runtime:
+        found = await runtime.standing_approvals(
+            **whose, thread=thread, limit=limit, before=before, role="admin"
+        )
+    for one in terminal.listing(found, "No standing approvals."):
+        for text, style in _describe_standing(one):
+            terminal.print((revealed(text), style))
+        terminal.print()
+    if len(found) == limit:
+        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+
+
+@command(app)
+async def revoke(terminal: Terminal, config: Config, whose: Reach, id: Id, by: By = None) -> None:
+    """Take a standing approval back."""
+    async with reader(config) as runtime:
+        revoked = await runtime.revoke(id, by=by or login(), **whose)
+    terminal.result(revoked.to_json(), f"{revoked.id} is revoked.")
+
+
+def what_stands(tool: str, allow: str, same: list[str]) -> str:
+    held = f"with the same {', '.join(same)}" if same else "with any arguments"
+    return f"Later calls of {tool} {held} are approved for this {allow}. See `rondel approvals standing`."
+
+
+def _describe_standing(one: StandingApproval) -> list[tuple[str, str]]:
+    reach = f"the run {one.run_id}" if one.allow == "run" else f"the thread {one.thread}"
+    given = f"given {one.created_at.astimezone():%b %d %H:%M}" + (f" by {one.by}" if one.by else "")
+    values = [(f"  only with {_pair(name, value)}", "") for name, value in one.same.items()]
+    return [
+        (f"{one.id}  {one.tool}  (for {reach})", "bold"),
+        (f"  agent {one.agent} · tenant {one.tenant} · user {one.user or '-'} · {given}", "dim"),
+        *(values or [("  with any arguments", "yellow")]),
+    ]
+
+
+def _pair(name: str, value: Any) -> str:
+    """As JSON, so that neither can start a line of its own."""
+    return f"{jsontext.dumps(name)[1:-1]}: {jsontext.dumps(value)}"
 
 
 async def _report(terminal: Terminal, runtime: Runtime, approval: Approval) -> None:
@@ -104,11 +175,13 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
         (f"{approval.id}  {approval.tool}  ({state})", "bold"),
         (f"  {whose} · {approval.run_id}", "dim"),
         (f"  {approval.why}" + (" It needs the user's own consent." * (approval.approver == "user")), "dim"),
-        *(
-            (f"  {jsontext.dumps(name)[1:-1]}: {jsontext.dumps(value)}", "")
-            for name, value in approval.arguments.items()
-        ),
     ]
+    if approval.sources:
+        lines.append((f"  Untrusted text from {in_words(approval.sources)} may have steered this.", "yellow"))
+    for name, value in approval.arguments.items():
+        lines.append((f"  {_pair(name, value)}", ""))
+        found = (one for one in approval.from_sources if one["argument"] == name)
+        lines += [(f"    {value_from_source(one)}", "yellow") for one in found]
     for name, schema in approval.schema.get("properties", {}).items():
         if name not in approval.arguments and isinstance(schema, dict) and "default" in schema:
             lines.append((f"  {name}: {jsontext.dumps(schema['default'])} (the default)", ""))
@@ -119,7 +192,7 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
     for call in approval.done_before:
         made = f"{call['tool']} {jsontext.dumps(call['arguments'])}"
         lines.append((f"    {made} ({call['outcome']}, in {call['run_id']})", "yellow"))
-    return lines
+    return [(revealed(text), style) for text, style in lines]
 
 
 def parse_arguments(text: str) -> dict[str, Any]:

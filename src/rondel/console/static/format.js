@@ -13,6 +13,9 @@ const small = new Intl.NumberFormat(LOCALE, {
 });
 const exact = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+// Some scripts and emoji need a joiner or a selector after a character of their own, so those stay.
+const UNSEEN =
+  /(?![\t\n\r]|(?<=[^\p{ASCII}\p{DI}])\ufe0f|(?<=[^\p{ASCII}\p{DI}]\ufe0f?)(?:\u200c|\u200d))[\p{Cc}\p{Cf}\p{DI}]/gu;
 const relative = new Intl.RelativeTimeFormat(LOCALE);
 
 /** @param {number} value */
@@ -44,7 +47,7 @@ export const clipped = (text, most) => (text.length > most ? `${text.slice(0, mo
 
 /** Characters that hide or reorder text are spelled out, for whoever approves it. @param {string} text */
 export function revealed(text) {
-  return text.replace(/(?![\t\n\r\u200c\u200d])[\p{Cc}\p{Cf}]/gu, (mark) => {
+  return text.replace(UNSEEN, (mark) => {
     return `⟨U+${mark.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`;
   });
 }

@@ -60,6 +60,9 @@
  * @property {string} why
  * @property {string | null} preview
  * @property {{ tool: string, arguments: object, outcome: string, run_id: string }[]} [done_before]
+ * @property {string[]} sources Of the untrusted text that the model had read.
+ * @property {{ argument: string, value: string, source: string }[]} from_sources
+ * @property {boolean} can_stand
  * @property {"staff" | "user"} approver
  * @property {string} status
  * @property {string | null} by

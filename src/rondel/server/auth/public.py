@@ -37,7 +37,7 @@ def export_of_public(export: dict[str, Any], public: Collection[str]) -> dict[st
         part: [one for one in export[part] if one["agent"] in public] for part in ("runs", "threads", "spend")
     }
     closed_runs = {run["id"] for run in export["runs"] if run["agent"] not in public}
-    for part in ("approvals", "deliveries", "audit"):
+    for part in ("approvals", "standing_approvals", "deliveries", "audit"):
         kept[part] = [one for one in export[part] if one.get("run_id") not in closed_runs]
     closed_approvals = {one["id"] for one in export["approvals"] if one["run_id"] in closed_runs}
     kept["decisions"] = [one for one in export["decisions"] if one["id"] not in closed_approvals]

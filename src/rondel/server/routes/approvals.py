@@ -1,4 +1,4 @@
-"""Listing and deciding approvals."""
+"""Listing and deciding approvals, and taking standing ones back."""
 
 from typing import Literal
 
@@ -13,9 +13,11 @@ from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.service import approvals
-from rondel.service.approvals import Which
+from rondel.service.approvals import Which, WhichStanding
 
 router = routes("approvals")
+
+_STAFF = ("admin", "approver")
 
 
 @router.get("/v1/approvals", response_model=shapes.Page[shapes.Approval])
@@ -48,10 +50,44 @@ async def decide(api: Shared, caller: Anyone, id: str, body: shapes.Decision) ->
     runtime = api.runtime
     by = _decider(caller, await _visible(api, caller, id), caller.user_for(body.user))
     if body.decision == "approve":
-        await runtime.approve(id, arguments=body.arguments, by=by, **caller.reach)
+        await runtime.approve(
+            id, arguments=body.arguments, allow=body.allow, same=body.same, by=by, **caller.reach
+        )
+    elif body.allow or body.same:
+        raise Problem(422, "A denial is for one call. Leave `allow` and `same` out.")
     else:
         await runtime.deny(id, reason=body.reason, by=by, **caller.reach)
     return Json((await _visible(api, caller, id)).to_json())
+
+
+@router.get("/v1/standing-approvals", response_model=shapes.Page[shapes.StandingApproval])
+async def list_standing_approvals(
+    api: Shared,
+    caller: Anyone,
+    user: Named = None,
+    thread: Named = None,
+    limit: Limit = 50,
+    cursor: Named = None,
+) -> Response:
+    """Those in force, newest first. A user sees only their own consents."""
+    which = WhichStanding(**caller.about(user), thread=thread, agents=caller.agents)
+    found = await approvals.search_standing(api.runtime, which, caller.role, limit + 1, cursor)
+    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+
+
+@router.delete("/v1/standing-approvals/{id}", response_model=shapes.StandingApproval)
+async def revoke(api: Shared, caller: Anyone, id: str) -> Response:
+    """For the roles that could have given it. The tool's next call is asked about again."""
+    which = WhichStanding(id, **caller.reach, agents=caller.agents)
+    if not (found := await approvals.search_standing(api.runtime, which, caller.role, 1, None)):
+        raise Problem(404, f"There is no standing approval {id[: limits.NAME_CHARS]!r}.")
+    [standing] = found
+    if standing.approver == "staff" and caller.role not in _STAFF:
+        raise Problem(403, "Staff gave this approval, so it takes an approver or admin key to revoke it.")
+    if standing.approver == "user" and caller.role == "approver":
+        raise Problem(403, "This is a user's own consent. They revoke it, or a service or admin key does.")
+    await api.runtime.revoke(id, by=caller.signature, **caller.reach)
+    return Json(standing.to_json())
 
 
 def _within_reach(caller: Caller) -> Which:
@@ -66,7 +102,7 @@ async def _visible(api: Api, caller: Caller, id: str) -> Approval:
 def _decider(caller: Caller, approval: Approval, user: str | None) -> str:
     """Who goes on record. Raises a 403 if the decision is not theirs."""
     if approval.approver == "staff":
-        if caller.role not in ("admin", "approver"):
+        if caller.role not in _STAFF:
             raise Problem(
                 403,
                 "This call needs a decision by staff. `rondel keys create --role approver` makes their key.",

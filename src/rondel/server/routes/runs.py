@@ -46,6 +46,8 @@ async def start(
     api = await api_of(request)
     if caller.user and (message.context is not None or message.delay):
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
+    if caller.user and not all(file.untrusted for file in message.files or ()):
+        raise Problem(403, "A user's key cannot attach a file as trusted. Leave `untrusted` out.")
     agent = intake.agent_named(api, caller, message.agent)
     key = await intake.key_of(request, caller, agent, caller.user_for(message.user), key)
     if message.wait or message.stream:

@@ -11,7 +11,7 @@ from rondel.core.entries import Approver, Json
 from rondel.store import audit
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, ref
-from rondel.store.transaction import Transaction, escape, pack, unpack
+from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
 _JOINED = (
     "standing_approvals AS standing JOIN waits ON waits.id = standing.approval "
@@ -33,6 +33,7 @@ class Which(NamedTuple):
     thread: str | None = None
     agent: str | None = None  # That of the run, which for a sub-agent's tool is the one above it.
     approver: str | None = None
+    agents: Sequence[str] | None = None  # Like `agent`, for any of several.
 
 
 _WHERE_COLUMNS = ("standing.id", "threads.tenant", '"user"', "name", "threads.agent", "approver")
@@ -101,14 +102,16 @@ def note_use(tx: Transaction, root: RunRef, id: str, tool: str) -> None:
 
 def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[StandingApproval]:
     """Newest first. One that was given for a run has gone once that run has ended."""
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
-    tests["standing.n < (SELECT n FROM standing_approvals WHERE id = ?)"] = before
+    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
+    # Ids begin with the time, so a page can follow one that has been revoked since.
+    tests["standing.id < ?"] = before
     given = {test: escape(value) for test, value in tests.items() if value is not None}
+    of_agents = "TRUE" if where.agents is None else f"threads.agent IN ({marks(where.agents) or 'NULL'})"
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, standing.id, approval, standing.agent, tool, reach, held_to, approver, "
         f"resolution, resolved_at FROM {_JOINED} WHERE (reach = 'thread' OR ended_at IS NULL) "
-        f"{''.join(f'AND {test} ' for test in given)}ORDER BY standing.n DESC LIMIT ?",
-        (*given.values(), limit),
+        f"{''.join(f'AND {test} ' for test in given)}AND {of_agents} ORDER BY standing.id DESC LIMIT ?",
+        (*given.values(), *(where.agents or ()), limit),
     )
     return [*map(_listed, rows)]
 

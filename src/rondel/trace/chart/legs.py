@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from rondel.core.entries import ApprovalDecided, ApprovalRequested, LegFinished, LegStarted
+from rondel.ring.untrusted import in_words
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 
@@ -18,6 +19,7 @@ _OUTCOMES: dict[str, tuple[str, Tone]] = {
     "unknown": ("outcome unknown", "failed"),
 }
 _OTHER: tuple[str, Tone] = ("no result", "warn")
+_LET_THROUGH = {"allowed", "standing", "kept"}
 
 
 class Legs:
@@ -33,6 +35,7 @@ class Legs:
         self._tools = tools
         self._gate: Visit | None = None
         self._verdicts: dict[str, str] = {}
+        self._held_untrusted = False  # Whether a leg of this pass was held after untrusted text.
         self._started: dict[str, Visit] = {}
         self._outcomes: Counter[str] = Counter()
         self._calls: Counter[str] = Counter()
@@ -46,18 +49,35 @@ class Legs:
         self._verdicts.setdefault(leg, verdict)
         tally = Counter(self._verdicts.values())
         note = ", ".join(f"{number} {what}" for what, number in sorted(tally.items(), reverse=True))
-        self._gate.mark(note, "ok" if set(tally) == {"allowed"} else "warn")
+        self._gate.mark(
+            note + " · untrusted" * self._held_untrusted, "ok" if set(tally) <= _LET_THROUGH else "warn"
+        )
+        if set(tally) == {"kept"}:
+            self._trail.resay(self._gate, "The earlier run's calls are kept, and are not made again.")
         self._gate.know({f"Leg {leg}": f"{tool}: {self._verdicts[leg]}"})
 
     def requested(self, entry: ApprovalRequested, data: dict[str, Any]) -> None:
         tool = words.line(entry.tool)
+        self._held_untrusted |= bool(entry.sources)
         self._judged(entry.leg, tool, "held")
-        visit = self._trail.go("blocked", f"{tool} waits for a person.", "gate").mark("waiting", "active")
-        visit.know({"Tool": tool, "Why": entry.why, "Approver": entry.approver})
-        visit.show("Arguments", data["arguments"]).show("Preview", data["approval"]["preview"])
+        visit = self._trail.go("blocked", "", "gate").mark("waiting", "active")
+        read = entry.sources and f"from {in_words(entry.sources)}"
+        visit.know({"Tool": tool, "Why": entry.why, "Approver": entry.approver, "After untrusted text": read})
+        self._say_held(visit, "")
+        came = (
+            f"{one['argument']}: {words.line(one['value'], 300)} (from {in_words([one['source']])})"
+            for one in data["approval"]["from_sources"]
+        )
+        visit.show("Arguments", data["arguments"]).show("Not from the person", "\n".join(came))
+        visit.show("Preview", data["approval"]["preview"])
         if entry.via:
             visit.know({"Asked by": entry.agent}).more["run"] = entry.via
         self._asked[entry.approval] = visit
+
+    def _say_held(self, visit: Visit, ending: str) -> None:
+        read = visit.facts.get("After untrusted text")
+        after = f" after untrusted text {read}" if read else ""
+        self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person{after}{ending}.")
 
     def decided(self, entry: ApprovalDecided, data: dict[str, Any]) -> None:
         visit, decision = self._asked.pop(entry.approval), entry.decision
@@ -65,22 +85,26 @@ class Legs:
         visit.mark("edited, approved" if edited else decision, "ok" if decision == "approved" else "warn")
         visit.know({"Decided by": data.get("by"), "Waited": words.duration(self._trail.now - visit.at)})
         visit.show("Reason", data.get("reason")).show("Edited arguments", data.get("arguments"))
-        self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person: {visit.note}.")
+        self._say_held(visit, f": {visit.note}")
 
     def started(self, entry: LegStarted, data: dict[str, Any], tool: str) -> None:
         trail, leg = self._trail, entry.leg
-        self._judged(leg, tool, "allowed")
+        self._judged(leg, tool, "kept" if entry.copied else "standing" if entry.standing else "allowed")
         if earlier := self._started.get(leg):
             earlier.mark("interrupted", "warn")
         node = earlier.node if earlier else self._node(tool)
         source = "blocked" if self._verdicts[leg] == "held" else "gate"
-        if trail.here in trail.legs and trail.visits[-1].tone == "active":
+        if entry.copied:
+            visit = trail.go(node, f"{tool} was called by the earlier run, and its result is kept.", source)
+        elif trail.here in trail.legs and trail.visits[-1].tone == "active":
             visit = trail.also(node, [source])
             beside = sum(one.step == visit.step for one in self._started.values()) + 1
             trail.resay(visit, f"{beside} legs run side by side.")
         else:
-            visit = trail.go(node, f"{tool} runs{' again' if earlier else ''}.", source)
+            how = " again" if earlier else " under a standing approval" if entry.standing else ""
+            visit = trail.go(node, f"{tool} runs{how}.", source)
         visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": entry.effect})
+        visit.know({"Standing approval": not entry.copied and entry.standing})
         visit.show("Arguments", data["arguments"])
         if entry.child:
             visit.more["run"] = entry.child
@@ -101,6 +125,7 @@ class Legs:
             return
         visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
         visit.show("Result", data.get("result"))
+        self._trail.distrust(visit, entry.untrusted, "The sub-agent" if entry.child else "A result")
         self._back[visit.node] = None
         self._outcomes[entry.outcome] += 1
 
@@ -118,10 +143,15 @@ class Legs:
         visit = self._started[entry.leg]
         said, tone = _OUTCOMES.get(entry.outcome, _OTHER)
         took, flags = words.duration(self._trail.now - visit.at), entry.flags
+        if entry.copied or entry.reused:
+            visit.know({"Outcome": entry.outcome, "Made by": "the earlier run", "Flags": ", ".join(flags)})
+            return visit.mark("kept", "skipped") if tone == "ok" else visit.mark(f"kept · {said}", tone)
         if tone == "ok" and "injection" in flags:
             said, tone = "flagged", "warn"
         elif tone == "ok" and entry.child:
             said = "sub-agent"
+        elif tone == "ok" and "Standing approval" in visit.facts:
+            said = "standing"
         visit.mark(said if entry.outcome == "unknown" else f"{said} · {took}", tone)
         visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(flags)})
         if entry.shown:
@@ -145,4 +175,4 @@ class Legs:
     def close(self) -> None:
         for visit in self._asked.values():
             visit.mark("never decided", "warn")
-            self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person, until the run ends.")
+            self._say_held(visit, ", until the run ends")

@@ -49,7 +49,7 @@ def waterfall(entries: Sequence[Entry]) -> dict[str, Any]:
     timed = next(
         (one for one in entries if isinstance(one, e.ModelReplied) and one.first_token is not None), None
     )
-    calls = [one for one in entries if isinstance(one, e.ModelReplied | e.ModelFailed)]
+    calls = [one for one in entries if isinstance(one, e.ModelReplied | e.ModelFailed) and not one.copied]
     last = timed or (calls[-1] if calls else None)
     bars = list(_bars(entries[: entries.index(last) + 1] if last else entries))
     if len(bars) > _MOST_BARS:
@@ -82,6 +82,9 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
         end = max(since, entry.at)
         if isinstance(entry, e.TurnPacked):
             bars += _stages(entry.seconds, since, end)
+        elif entry.copied:
+            number += isinstance(entry, e.ModelReplied)
+            continue
         elif type(entry) in _SPANS:
             number += isinstance(entry, e.ModelReplied)
             label, kind = _SPANS[type(entry)]

@@ -37,7 +37,7 @@ class Story:
         self._shed: str | None = None
         self._guard_flags: Sequence[str] = []
 
-    def _queued(self, run: Run) -> None:
+    def _queued(self, entry: e.RunQueued, run: Run) -> None:
         said = self._viewer.guarded(run.input)
         kind = "parent run" if run.parent else "retry" if run.retry_of else run.trigger or "message"
         visit = self.trail.go("trigger", f"The run is stored, from {words.line(kind)}.")
@@ -47,6 +47,8 @@ class Story:
         visit.show("Input", said).show("Files", self._viewer.guarded("\n".join(names)))
         if run.parent:
             visit.more["run"] = run.parent
+        way = "The parent run" if run.parent else "The earlier run" if run.retry_of else "The message"
+        self.trail.distrust(visit, entry.untrusted, way)
 
     def tell(self, entry: e.Entry, state: RunState) -> None:
         """Structure is read from the entry, and text only from its event, which is guarded."""
@@ -54,7 +56,7 @@ class Story:
         data = event.data
         match entry:
             case e.RunQueued():
-                self._queued(run_of(state, self._viewer))
+                self._queued(entry, run_of(state, self._viewer))
             case e.RunStarted():
                 self._started(entry)
             case e.RunReleased():
@@ -117,6 +119,7 @@ class Story:
         session = trail.go("session", "The thread's history is read.", "guard_in")
         session.mark(words.count(turns, "earlier turn") if turns else "first turn")
         session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
+        trail.distrust(session, entry.untrusted, "An earlier turn")
 
     def _released(self, *, died: bool) -> None:
         why = "Its worker died" if died else "Its worker shut down"
@@ -170,6 +173,7 @@ class Story:
         pack = trail.go("pack", f"The pack is made, with {chosen}.", *sources).mark(chosen)
         pack.know({"Time": took.get("pack"), "Model tier": entry.tier, "Flags": ", ".join(entry.flags)})
         pack.show("Pack", data.get("pack")).more["items"] = items
+        trail.distrust(pack, entry.untrusted, "It")
 
     def _items(self, entry: e.TurnPacked, data: Data) -> list[Data]:
         if "sources" not in data:  # They are inner workings.
@@ -203,6 +207,10 @@ class Story:
     def _requested(self, entry: e.ModelRequested, most_passes: int) -> None:
         trail = self.trail
         last, lowered = (_CAPS.get(cap or "", cap) for cap in (entry.last, entry.lowered))
+        if entry.copied:
+            self._to_breaker("This pass is kept from the earlier run, and is free.").mark("kept", "skipped")
+            trail.go("model", "The earlier run's reply is kept.", "breaker").know({"Model": entry.model})
+            return
         breaker = self._to_breaker("The breaker reserves the worst case of the call.")
         breaker.mark(f"pass {trail.number} of {most_passes}", "warn" if last else "ok").know(
             {
@@ -227,13 +235,17 @@ class Story:
 
     def _replied(self, entry: e.ModelReplied, data: Data) -> None:
         trail, self._passes = self.trail, data["pass"]
-        model = trail.latest["model"].charge(entry, trail.now)
-        first = entry.first_token
+        model, first = trail.latest["model"], entry.first_token
+        if entry.copied:
+            model.mark("kept", "skipped")
+        else:
+            model.charge(entry, trail.now).mark(
+                model.facts["Model"].rpartition(":")[2] or model.facts["Model"]
+            )
+            trail.resay(model, f"{model.facts['Model']} replies in {model.facts['Time']}.")
         model.know({"First token": first is not None and words.duration(first), "Stop": entry.stop})
-        model.mark(model.facts["Model"].rpartition(":")[2] or model.facts["Model"])
         tools = [words.line(tool) for tool in data["tools"]] or ["tool"] * entry.legs
         model.show("Said", data.get("said")).show("Asked for", "\n".join(tools))
-        trail.resay(model, f"{model.facts['Model']} replies in {model.facts['Time']}.")
 
         note = words.count(len(tools), "tool call") if tools else "final answer"
         note = entry.stop if entry.stop == "refused" or (entry.stop == "paused" and not tools) else note

@@ -1,10 +1,11 @@
 """The way that a run took over the chart: its steps, and what happened at each node that they visit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from rondel.core.entries import Settled
+from rondel.ring.untrusted import in_words
 from rondel.trace.chart import words
 
 Tone = Literal["ok", "active", "warn", "failed", "skipped"]
@@ -79,6 +80,14 @@ class Trail:
 
     def resay(self, visit: Visit, say: str) -> None:
         self.steps[visit.step].say = say
+
+    def distrust(self, visit: Visit, sources: Sequence[str], way: str) -> None:
+        """Shows that untrusted text came in at this visit, if any did. `way` says what brought it."""
+        if sources:
+            named = words.line(in_words(sources), 200)
+            visit.mark(f"untrusted · {visit.note}", "failed" if visit.tone == "failed" else "warn")
+            visit.know({"Untrusted text": f"from {named}"})
+            self.steps[visit.step].say += f" {way} brings untrusted text, from {named}."
 
     @property
     def here(self) -> str:

@@ -11,17 +11,10 @@ import { code, facts, notice, status } from "../ui/parts.js";
 import { inbox } from "./badge.js";
 import { preview } from "./diff.js";
 import { argumentsForm } from "./form.js";
+import { sourcesNotice, valuesFromSources } from "./sources.js";
+import { mayDecide, standingFields } from "./standing.js";
 
 const isShort = (/** @type {string} */ text) => text.length <= 200 && text.split("\n").length <= 5;
-
-/**
- * The API's rule, so that no button is shown which it would refuse.
- * @param {Approval} approval
- * @param {Me} me
- */
-function mayDecide({ approver }, { role }) {
-  return approver === "staff" ? role === "admin" || role === "approver" : role !== "approver";
-}
 
 /** @param {Approval} first @param {Me} me @param {() => void} onDecided */
 export function approvalCard(first, me, onDecided) {
@@ -47,8 +40,14 @@ export function approvalCard(first, me, onDecided) {
     );
     const state = status(approval.status, open ? "Needs approval" : words(approval.status));
     element.classList.toggle("open", open);
-    fill(element, h("div", { class: "approval-head" }, h("div", {}, title, why), state), ...body);
-    if (focused) /** @type {HTMLElement} */ (element.querySelector(".control") ?? element).focus();
+    fill(
+      element,
+      h("div", { class: "approval-head" }, h("div", {}, title, why), state),
+      open && sourcesNotice(approval),
+      ...body,
+    );
+    if (focused)
+      /** @type {HTMLElement} */ (element.querySelector(".control, input:checked") ?? element).focus();
   }
 
   function review() {
@@ -74,6 +73,7 @@ export function approvalCard(first, me, onDecided) {
         "div",
         { class: "actions" },
         button("Approve", () => decide({ decision: "approve" }), { look: "primary", icon: "check" }),
+        approval.can_stand && button("Allow more…", allowMore),
         Object.keys(approval.schema.properties ?? approval.arguments).length > 0 &&
           button("Edit", edit, { icon: "edit" }),
         button("Deny", deny, { look: "danger" }),
@@ -91,6 +91,17 @@ export function approvalCard(first, me, onDecided) {
     show(
       doneBefore(approval),
       form("stack", submit, editor.element, confirm("Approve with these", "primary")),
+    );
+  }
+
+  function allowMore() {
+    const fields = standingFields(approval);
+    const submit = () => decide({ decision: "approve", ...fields.read() });
+    show(
+      values(approval),
+      approval.preview !== null && preview(approval.preview),
+      doneBefore(approval),
+      form("stack", submit, fields.element, confirm("Approve this and later calls", "primary")),
     );
   }
 
@@ -134,7 +145,8 @@ export function approvalCard(first, me, onDecided) {
  * Every argument, in full. After an edit, what the model had asked for is struck out.
  * @param {Approval} approval
  */
-function values({ arguments: asked, edited, preview }) {
+function values(approval) {
+  const { arguments: asked, edited, preview } = approval;
   const [before, after] = [new Map(Object.entries(asked)), new Map(Object.entries(edited ?? asked))];
   const names = [...new Set([...before.keys(), ...after.keys()])];
   if (!names.length) return h("p", { class: "hint" }, "It takes no arguments.");
@@ -142,16 +154,17 @@ function values({ arguments: asked, edited, preview }) {
     "pairs arguments",
     names.map((name) => {
       const [was, is] = [before, after].map((values) => revealed(pretty(values.get(name))));
+      const found = was === is && valuesFromSources(approval, name);
       if ([was, is].every(isShort)) {
         return [
           revealed(words(name)),
-          [was !== is && [h("del", {}, was), " "], is || h("span", { class: "muted" }, "Empty")],
+          [was !== is && [h("del", {}, was), " "], is || h("span", { class: "muted" }, "Empty"), found],
         ];
       }
       const fold = (/** @type {string} */ label, /** @type {string} */ text) =>
         h("details", {}, h("summary", {}, label), code(text, Infinity));
       const whole = preview && !edited ? fold("Show the text", is) : code(is, Infinity);
-      return [revealed(words(name)), [whole, was !== is && fold("Before the edit", was)]];
+      return [revealed(words(name)), [whole, was !== is && fold("Before the edit", was), found]];
     }),
   );
 }

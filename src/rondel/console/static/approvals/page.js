@@ -11,10 +11,12 @@ import { icon } from "../ui/icons.js";
 import { empty, heading, status } from "../ui/parts.js";
 import { paged } from "../ui/remote.js";
 import { approvalInContext } from "./context.js";
+import { standingList } from "./standing.js";
 
 const VIEWS = [
   ["", "Open"],
   ["all", "All"],
+  ["standing", "Standing"],
 ];
 
 /** @param {Context} context @returns {Page} */
@@ -27,9 +29,10 @@ export function approvalsPage(context) {
 
   const list = paged(signal, {
     everyMs: 5_000,
-    source: () => ["v1/approvals", { status: view }],
-    /** @param {Approval[]} approvals */
+    source: () => (view === "standing" ? ["v1/standing-approvals", {}] : ["v1/approvals", { status: view }]),
+    /** @param {any[]} approvals @returns {HTMLElement} */
     draw(approvals) {
+      if (view === "standing") return standingList(approvals, me, () => list.refresh());
       if (approvals.length) return h("ul", { class: "card entries" }, approvals.map(entry));
       const title = view ? "No requests yet" : "Nothing is waiting";
       return empty("approvals", title, "When a tool needs a person's consent, its request appears here.");

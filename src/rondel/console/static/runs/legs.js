@@ -1,6 +1,7 @@
 // A run's legs, as its events tell of them.
 
 /** @import { RunEvent } from "../types.js" */
+import { sourcesInWords } from "../approvals/sources.js";
 import { fill, h } from "../dom.js";
 import { clipped, duration, revealed } from "../format.js";
 import { isObject, pretty } from "../json.js";
@@ -73,6 +74,8 @@ function legRow(showChildren) {
       body,
       facts("stacked", [
         ["Decision", leg.decided && decision(leg.decided)],
+        ["Standing approval", leg.started?.standing],
+        ["Untrusted text", leg.finished?.untrusted && ["From ", sourcesInWords(leg.finished.untrusted)]],
         ["Arguments", code(revealed(pretty(leg.arguments ?? {})))],
         ["Result", result ? code(result) : null],
         ["Sub-agent", child && h("a", { href: link("runs", child) }, "Open its run")],

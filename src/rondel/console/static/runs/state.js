@@ -17,7 +17,12 @@ const CAPS = {
 };
 
 /** @type {Record<string, string>} */
-const FLAGS = { injection: "Suspected injection", identifier: "Personal identifier", leak: "Leak redacted" };
+const FLAGS = {
+  injection: "Suspected injection",
+  identifier: "Personal identifier",
+  leak: "Leak redacted",
+  untrusted: "Read untrusted text",
+};
 
 /** @param {Run} run */
 export const isLive = (run) => run.status === "queued" || run.status === "running";
