@@ -231,7 +231,8 @@ async def check_retry(service: Base, id: str, user: str | None, tenant: str | No
 async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping[str, Any]) -> Run:
     """For an eval, whose input must be as untrusted as a real payload."""
     queued = submission.first_entry(input, context, trigger="webhook:eval", untrusted=True)
-    return await runs.wait((await runs._parts.work.submit(runs._db, who, queued, None, {})).run.id)
+    await runs._parts.work.submit(runs._db, who, queued, None, {})
+    return await runs.wait(who.id)
 
 
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
