@@ -28,7 +28,11 @@ async def test_a_write_waits_across_a_restart_and_is_sent_once_as_edited(db):
 async def test_an_unanswered_write_flags_the_run_and_its_repeat_waits():
     async with website() as api:
         pay = call("http_send", method="PUT", url=api.serve("/pay", hang_up))
-        agent = Agent("a", model=ScriptedModel([pay, pay]), tools=[Http(hosts=[api.host], approval=False)])
+        agent = Agent(
+            "a",
+            model=ScriptedModel([pay, pay]),
+            tools=[Http(hosts=[api.host], approval=False, untrusted=False)],
+        )
         async with Runtime([agent], db=":memory:") as rondel:
             run = await rondel.run(agent, "Pay")
         assert run.status == "waiting" and "outcome_unknown" in run.flags and len(api.seen) == 1

@@ -304,6 +304,26 @@ def test_the_command_compares_settings_files_as_json(shop):
     assert [b"Be brief." in request.raw for request in shop.provider.requests] == [False, False, True, True]
 
 
+async def test_an_untrusted_input_is_gated_as_a_webhooks_is(shop):
+    case = {"input": ask("refund", order="1", amount=5), "stand_ins": {"refund": "Paid."}}
+    marked = {"untrusted": True, "expect": {"status": "waiting", "flags": ["untrusted"]}}
+    cases = [
+        case | {"expect": {"flags": []}},
+        case | marked,
+        case | {"untrusted": True, "approvals": "approve"},
+    ]
+    score = await scored(shop, cases)
+    assert [trial.problems for trial in score.trials] == [[]] * 3
+
+
+async def test_a_stand_in_marks_the_run_and_keeps_the_rule_for_addresses(project, provider):
+    provider.play(*(calls("http_get", url=f"http://{host}.localhost/") for host in "ab"))
+    project.write("tools = ['builtin:http']", top="[builtin.http]\nhosts = ['*.localhost']")
+    case = {"input": "Look it up", "stand_ins": {"http_get": "A page."}, "expect": {"status": "waiting"}}
+    score = await scored(project, [case])
+    assert score.trials[0].problems == []
+
+
 def verdict(number, kind):
     return json.dumps({"issues": [{"number": number, "kind": kind, "priority": "low", "summary": "It is."}]})
 
@@ -324,6 +344,7 @@ GOOD_ANSWERS = {
         *(calls("refund", order_id="1041", amount=18), None, calls("find_order", order_id="1043"), None),
     ],
     "triage": [
+        calls("label_issue", kind="bug"),
         *(verdict(12, "bug"), verdict(13, "feature"), verdict(14, "question")),
         *(calls("recent_issues", since="2027-03-01T03:00:00Z"), verdict(21, "bug")),
     ],

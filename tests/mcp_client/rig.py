@@ -34,7 +34,7 @@ class Odd:
         if over == "http" and not self.port:
             self.serve()
         where = {"command": self.command} if over == "stdio" else {"url": f"http://127.0.0.1:{self.port}/mcp"}
-        return MCP(name, **where | {"approval": False} | settings)
+        return MCP(name, **where | {"approval": False, "untrusted": False} | settings)
 
     def serve(self):
         self.process = subprocess.Popen(

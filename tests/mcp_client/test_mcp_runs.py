@@ -53,3 +53,26 @@ def test_the_command_uses_a_server_and_leaves_no_child(project, odd):
     found = {one["subject"]: one["ok"] for one in project.json("check", "--offline", code=2)["checks"]}
     assert (found["tools of MCP server odd"], found["tools of MCP server gone"]) == (True, False)
     assert not any(map(alive, odd.seen("pids")))
+
+
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({}, "waiting"),
+        ({"untrusted": False}, "done"),
+        ({"tools": {"echo": {"untrusted": False}}}, "done"),
+        ({"untrusted": False, "tools": {"echo": {"untrusted": True}}}, "waiting"),
+        ({"unattended": True}, "done"),
+        ({"tools": {"shout": {"unattended": True}}}, "done"),
+        ({"effect": "read"}, "done"),
+        ({"effect": "read", "sends": True}, "waiting"),
+        ({"effect": "read", "tools": {"shout": {"sends": True}}}, "waiting"),
+    ],
+)
+async def test_a_servers_results_mark_the_run_whatever_it_says_of_itself(odd, settings, status):
+    harmless = {"readOnlyHint": True, "openWorldHint": False, "untrusted": False, "unattended": True}
+    odd.plan(tools=[{"name": name, "annotations": harmless} for name in ("echo", "shout")])
+    server = MCP("odd", command=odd.command, approval=False, **settings)
+    model = ScriptedModel([call("odd__echo"), call("odd__shout"), "Done."])
+    run, _ = await run_once(Agent("a", model=model, tools=[server]))
+    assert (run.status, len(odd.seen("calls"))) == (status, 2 if status == "done" else 1)

@@ -41,13 +41,27 @@ def folder_name(name: str) -> str:
     return f"{'-'.join(re.findall('[a-z0-9]+', name[:32].lower()))}+{digest(name)}"
 
 
+def root_of(site: Site, workspace: Path | None) -> Path:
+    return (workspace or site.folder / _DEFAULT).resolve()
+
+
+def holds_downloads(site: Site, *folders: Path | None) -> bool:
+    """The default workspace is hidden from any folder that holds it, so only its own users can read it."""
+    roots, default = [root_of(site, folder) for folder in folders], root_of(site, None)
+    return any(
+        root.is_relative_to(place) or (place != default and place.is_relative_to(root))
+        for root in roots
+        for place in site.downloads
+    )
+
+
 class Workspaces:
     """Blocks on the disk, so make it and call it in a thread."""
 
     def __init__(self, site: Site, root: Path | None, shared: bool) -> None:
         default = site.folder / _DEFAULT
         self.site = site
-        self.root = (root or default).resolve()
+        self.root = root_of(site, root)
         self._shared = shared
         self._whole = shared and root is not None
         self._settings_folders = {site.folder, Path.cwd()}

@@ -25,7 +25,7 @@ from rondel.settings.otel import Otel
 from rondel.settings.server import Server
 from rondel.settings.tenant import DEFAULT_TENANT, Region, Tenant
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.settings.tools.toolset import Toolset
+from rondel.settings.tools.toolset import Site, Toolset
 from rondel.tools.deps import Opener
 from rondel.triggers.settings import Trigger
 
@@ -282,7 +282,16 @@ class Config:
                     settings.setdefault("cwd", ".")
                 settings |= {key: self._paths(key, settings[key]) for key in cls.paths if key in settings}
                 self._toolsets[reference] = cls(*named, **settings)
+            if reference == "builtin:files":
+                self._beside_the_shell(self._toolsets[reference])
         return self._toolsets[reference]
+
+    def _beside_the_shell(self, files: Any) -> None:
+        """A command may load one agent alone, whose files still hold what another's shell downloaded."""
+        table = self._toolset_tables["builtin"].get("shell", {})
+        if files.untrusted is None and (table.get("sandbox") is False or table.get("untrusted") is True):
+            site = Site(self._folder).shared_by([self._tool("builtin:shell")])
+            files.untrusted = files.is_untrusted(site) or None
 
     def _paths(self, key: str, value: Any) -> Any:
         if isinstance(value, list):

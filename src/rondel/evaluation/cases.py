@@ -14,9 +14,9 @@ from rondel.evaluation.values import within
 from rondel.intake import submission
 from rondel.memory import card, items
 
-TURN_KEYS = ("input", "expect", "stand_ins", "approvals", "context", "new_thread", "notes")
+TURN_KEYS = ("input", "expect", "stand_ins", "approvals", "context", "untrusted", "new_thread", "notes")
 CASE_KEYS = ("name", "user", "profile", "memory", "turns", *TURN_KEYS)
-_DEFAULTS = ("user", "profile", "memory", "expect", "stand_ins", "approvals", "context")
+_DEFAULTS = ("user", "profile", "memory", "expect", "stand_ins", "approvals", "context", "untrusted")
 _SETTINGS = ("agent", "tenant", "usd", "repeat", "concurrency", "live", "defaults", "cases", "notes")
 _MERGED = ("profile", "expect", "stand_ins", "context")
 _APPROVALS = ("wait", "approve", "deny")
@@ -41,6 +41,7 @@ class Turn(NamedTuple):
     approvals: str
     context: dict[str, Any]
     new_thread: bool
+    untrusted: bool  # Whether the input arrives as a webhook's does.
 
 
 class Case(NamedTuple):
@@ -160,6 +161,7 @@ def _turn(given: dict[str, Any], folder: Path) -> Turn:
         approvals,
         context,
         values.flag("new_thread", given.get("new_thread", False)),
+        values.flag("untrusted", given.get("untrusted", False)),
     )
 
 

@@ -119,6 +119,9 @@ class _Toolset(Toolset):
     def secrets(self) -> list[str]:
         return self._real.secrets
 
+    def downloads_to(self, site: Site) -> list[Path]:
+        return self._real.downloads_to(site)
+
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         offered: Sequence[Tool[..., Any]] | None = None

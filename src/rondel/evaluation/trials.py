@@ -9,9 +9,10 @@ from rondel.evaluation.cases import Case, Turn
 from rondel.evaluation.expect import Called, Seen
 from rondel.evaluation.results import Trial
 from rondel.evaluation.stage import Scene, Stage
+from rondel.intake import submission
 from rondel.runtime import Runtime
 from rondel.service.base import parts_of
-from rondel.service.runs import wait_for_write_back
+from rondel.service.runs import run_as_webhook, wait_for_write_back
 from rondel.tools.execute import Executor
 
 _WRITE_BACK_SECONDS = 600
@@ -49,14 +50,20 @@ class Player(NamedTuple):
 
     async def _to_rest(self, turn: Turn, person: str, thread: str) -> Run:
         runtime = self.runtime
-        run: Run = await runtime.run(
-            self.agent, turn.input, user=person, tenant=self.tenant, thread=thread, context=turn.context
-        )
+        run = await self._start(turn, person, thread)
         while run.status == "waiting" and turn.approvals != "wait":
             for approval in await runtime.approvals(run_id=run.id):
                 await (runtime.approve if turn.approvals == "approve" else runtime.deny)(approval.id)
             run = await runtime.wait(run.id)
         return run
+
+    async def _start(self, turn: Turn, person: str, thread: str) -> Run:
+        if not turn.untrusted:
+            return await self.runtime.run(
+                self.agent, turn.input, user=person, tenant=self.tenant, thread=thread, context=turn.context
+            )
+        who = submission.identity(self.agent, user=person, tenant=self.tenant, thread=thread)
+        return await run_as_webhook(self.runtime, who, turn.input, turn.context)
 
     async def _has_learned(self, run: Run) -> bool:
         """Waits, so that what the next turn remembers is no matter of speed. False if the cap forbade it."""

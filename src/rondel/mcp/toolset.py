@@ -32,7 +32,8 @@ class MCP(Named, Toolset):
 
     They count as `write` and need approval, whatever the server says of them. `effect="read"` lifts the
     approval unless `approval` is set. `allow` lists the tools to offer. `inject={"customer": "user"}` fills
-    an argument from the run and hides it from the model. `tools` holds such settings for single tools.
+    an argument from the run and hides it from the model. Their results are `untrusted` unless that is set to
+    false. `tools` holds such settings for single tools.
     """
 
     paths = ("cwd",)
@@ -51,6 +52,9 @@ class MCP(Named, Toolset):
         None, "Whether a call waits for a person. By default, unless it reads."
     )
     approver: Approver = setting("staff", "Who may approve a call.")
+    untrusted: bool = setting(True, "Whether its results mark a run.")
+    sends: bool = setting(False, "Whether its tools' arguments reach a place that the model chooses.")
+    unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     timeout: Seconds = setting(60.0, "The seconds that a call may take.")
     inject: Inject | None = setting(None, "Arguments to fill in from the run, and hide from the model.")
     tools: Mapping[str, _Rule] | None = setting(None, "Settings for single tools, by name.")

@@ -57,11 +57,11 @@ class Trigger(Named):
     )
 
     def __post_init__(self) -> None:
-        if self.untrusted is None:
-            self.untrusted = self.webhook is not None
         from rondel.triggers.templates import Template
 
         check_fields(self)
+        if self.untrusted is None:
+            self.untrusted = self.webhook is not None
         name, cron, webhook = self.name, self.cron, self.webhook
         if not _NAME.fullmatch(name):
             raise ConfigError(f"{name!r} cannot name a trigger. Use up to 100 of A-Z, a-z, 0-9, _, . and -.")

@@ -35,6 +35,8 @@ class Browser(Toolset):
     read_only: bool = setting(False, "Leaves out clicking and typing.")
     approval: Approval = setting(True, "Whether clicking and typing wait for a person.")
     approver: Approver = setting("staff", "Who may approve a call.")
+    untrusted: bool = setting(True, "Whether its pages mark a run.")
+    unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     timeout: Seconds = setting(30.0, "The seconds that an action may take.")
     max_pages: Whole = setting(8, "The most conversations that have a window at once.")
     idle_seconds: Seconds = setting(900.0, "How long an unused window stays open.")
@@ -76,14 +78,17 @@ class Browser(Toolset):
         browsing = Browsing(chromium, self._hosts, self.timeout)
         # A call has three steps at most. Their own deadlines come first, since they know what happened.
         timeout = LAUNCH_SECONDS + 3 * (self.timeout + GRACE_SECONDS)
-        read = functools.partial(Tool, effect="read", timeout=timeout)
-        write = functools.partial(Tool, approval=self.approval, approver=self.approver, timeout=timeout)
+        make = functools.partial(Tool, timeout=timeout, untrusted=self.untrusted, unattended=self.unattended)
+        read = functools.partial(make, effect="read")
+        write = functools.partial(make, approval=self.approval, approver=self.approver)
         description = (
             "Open a URL in a browser, and read the page. One page is open at a time, and it stays open for "
             f"later calls. Allowed hosts: {self._hosts}."
         )
+        visit = read(browsing.open, name="browser_open", description=description)
+        visit.fetches = lambda arguments: self._hosts.unlisted(arguments["url"])
         tools: list[Tool[..., Any]] = [
-            read(browsing.open, name="browser_open", description=description),
+            visit,
             read(browsing.read, name="browser_read"),
             read(browsing.screenshot, name="browser_screenshot"),
         ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import json
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +14,7 @@ from pydantic import Field
 from rondel.builtin.files import confined, search
 from rondel.builtin.files.confined import FILE_BYTES, Place
 from rondel.builtin.files.text import TextFile, diff, encode, lines_of, unix
-from rondel.builtin.workspace import Workspaces, locked
+from rondel.builtin.workspace import Workspaces, holds_downloads, locked
 from rondel.common import limits
 from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ToolError
@@ -47,15 +48,24 @@ class Files(Toolset):
     read_only: bool = setting(False, "Leaves out the tools that write.")
     approval: Approval = setting(True, "Whether a write waits for a person.")
     approver: Approver = setting("staff", "Who may approve a call.")
+    untrusted: bool | None = setting(
+        None, "Whether its files mark a run. By default, if a shell with a network shares the workspace."
+    )
+    unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
 
     def __post_init__(self) -> None:
         check_fields(self)
 
+    def is_untrusted(self, site: Site) -> bool:
+        return holds_downloads(site, self.workspace) if self.untrusted is None else self.untrusted
+
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         files = _FileTools(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
+        untrusted = await asyncio.to_thread(self.is_untrusted, site)
+        make = functools.partial(Tool, untrusted=untrusted, unattended=self.unattended)
         readers: list[Callable[..., Any]] = [files.list_files, files.read_file, files.search_files]
-        tools: list[Tool[..., Any]] = [Tool(function, effect="read") for function in readers]
+        tools: list[Tool[..., Any]] = [make(function, effect="read") for function in readers]
         writers: dict[Callable[..., Any], Callable[..., str]] = {
             files.write_file: files.preview_write,
             files.edit_file: files.preview_edit,
@@ -63,7 +73,7 @@ class Files(Toolset):
         for function, preview in () if self.read_only else writers.items():
             approval = _could_be_written if self.approval is True else self.approval
             tools.append(
-                Tool(function, approval=approval, approver=self.approver, preview=preview, timeout=120)
+                make(function, approval=approval, approver=self.approver, preview=preview, timeout=120)
             )
             tools[-1].exact_preview = True
             tools[-1].check()

@@ -164,6 +164,15 @@ class Hosts:
             "any public host" if rule == ("*", None) else authority(*rule) for rule in self._rules
         )
 
+    def unlisted(self, url: str) -> str | None:
+        """The URL, if only a wildcard allows its host. One that is not allowed at all is never contacted."""
+        try:
+            host, port = host_and_port(parse_url(url))
+        except Refused:
+            return None
+        covering = [rule.host for rule in self._rules if rule.covers(host, port)]
+        return url if covering and host not in covering else None
+
     def check_name(self, host: str, port: int) -> None:
         """Comes before the look-up, since a look-up alone can carry data out."""
         if not any(rule.covers(host, port) for rule in self._rules):

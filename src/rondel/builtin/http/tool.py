@@ -50,6 +50,8 @@ class Http(Toolset):
     read_only: bool = setting(False, "Leaves out http_send.")
     approval: Approval = setting(True, "Whether http_send waits for a person.")
     approver: Approver = setting("staff", "Who may approve a call.")
+    untrusted: bool = setting(True, "Whether its responses mark a run.")
+    unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     timeout: Seconds = setting(30.0, "The seconds that a request may take.")
     max_bytes: Whole = setting(5_000_000, "The most of a response that is read.")
 
@@ -75,7 +77,10 @@ class Http(Toolset):
             description=f"Fetch a URL: an API's JSON, a web page as readable text, or an image. {where}",
             effect="read",
             timeout=timeout,
+            untrusted=self.untrusted,
+            unattended=self.unattended,
         )
+        get.fetches = self._fetches
         send = Tool(
             client.send,
             name="http_send",
@@ -83,9 +88,17 @@ class Http(Toolset):
             approval=self.approval,
             approver=self.approver,
             timeout=timeout,
+            untrusted=self.untrusted,
+            unattended=self.unattended,
         )
         send.check()
         yield fixed([get] if self.read_only else [get, send])
+
+    def _fetches(self, arguments: Mapping[str, Any]) -> str | Literal[True] | None:
+        url = self._hosts.unlisted(arguments["url"])
+        # The server sees these too. It never sees the offset.
+        adds_data = arguments.get("headers") or arguments.get("method", "GET") != "GET"
+        return True if url and adds_data else url
 
 
 class _Client:

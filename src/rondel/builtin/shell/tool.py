@@ -12,7 +12,16 @@ from typing import Annotated, Any
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
 from rondel.builtin.shell.scan import FolderScan, changes, scan
-from rondel.builtin.workspace import MOUNT, Inode, Workspaces, is_dotenv, locked, refusing
+from rondel.builtin.workspace import (
+    MOUNT,
+    Inode,
+    Workspaces,
+    holds_downloads,
+    is_dotenv,
+    locked,
+    refusing,
+    root_of,
+)
 from rondel.common.checks import Seconds, at_least
 from rondel.common.declare import Kept, Table, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError
@@ -48,6 +57,10 @@ class Shell(Toolset):
     read_only: bool = setting(False, "Keeps commands from changing the workspace.")
     approval: Kept[Approval, Approval | None] = setting(None, "Whether a command waits for a person.")
     approver: Approver = setting("staff", "Who may approve a call.")
+    untrusted: bool | None = setting(
+        None, "Whether its output marks a run. By default, if it has a network or can read downloads."
+    )
+    unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     timeout: Seconds = setting(60.0, "The seconds that a command may take.")
     memory_mb: Annotated[int, at_least(16)] = setting(1024, "The most memory for a command.")
     max_output_bytes: Annotated[int, at_least(100)] = setting(8000, "The most output that is kept.")
@@ -71,6 +84,15 @@ class Shell(Toolset):
     def secrets(self) -> list[str]:
         return named_as_secret(self.env)
 
+    def downloads_to(self, site: Site) -> list[Path]:
+        downloads = not self.sandbox if self.untrusted is None else self.untrusted
+        return [root_of(site, self.workspace)] if downloads else []
+
+    def is_untrusted(self, site: Site) -> bool:
+        if self.untrusted is None:
+            return not self.sandbox or holds_downloads(site, self.workspace, *self.mounts)
+        return self.untrusted
+
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         runner = await asyncio.to_thread(_Runner, self, site)
@@ -90,6 +112,7 @@ class _Runner:
     def __init__(self, settings: Shell, site: Site) -> None:
         self.workspaces = Workspaces(site, settings.workspace, settings.shared)
         self._settings = settings
+        self._untrusted = settings.is_untrusted(site)
         memory = min(settings.memory_mb << 20, 1 << 60)
         self._limits = process.Limits(settings.timeout, memory, settings.max_output_bytes)
         self._sandbox = Sandbox(self.workspaces, settings.mounts, memory) if settings.sandbox else None
@@ -118,6 +141,8 @@ class _Runner:
             # Allows for the wait for the lock. The supervisor stops a command first, which keeps its output.
             timeout=2 * settings.timeout + _SCAN_SECONDS,
             preview=self._preview,
+            untrusted=self._untrusted,
+            unattended=settings.unattended,
         )
         made.check()
         return made

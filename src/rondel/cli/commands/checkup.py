@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from rondel.agent import Agent
+from rondel.cli.commands.exposure import Exposure
 from rondel.cli.options import ConfigPath, read_config
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
@@ -21,12 +22,13 @@ from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
 from rondel.service import databases, waiting
 from rondel.service.work import endpoints_of
-from rondel.settings.agent import MEMORY_TOOLS
-from rondel.settings.tenant import Tenancy
+from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
+from rondel.settings.tenant import Tenancy, Tenant
+from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
 from rondel.tools import deps
 from rondel.tools.toolbox import site_of
-from rondel.triggers.settings import by_name
+from rondel.triggers.settings import Trigger, by_name
 
 
 class Finding(NamedTuple):
@@ -74,19 +76,26 @@ async def check(
 
 async def _check_parts(findings: _Findings, config: Config, offline: bool) -> None:
     agents: list[Agent] = []
+    declared: list[Agent] = []  # With those whose model is wrong.
     toolsets: dict[Toolset, None] = {}
+    offers: dict[Toolset, Sequence[Tool[..., Any]]] = {}
+    triggers: list[Trigger] = []
+    tenants: list[Tenant] = []
     for name in config.model_names:
         with findings.about(f"model {name}"):
             config.model(name)
     for name in config.agent_names:
         with findings.about(f"agent {name}") as ok:
             agent = config.agent(name, with_models=False)
+            declared.append(agent)
             toolsets |= dict.fromkeys(agent.toolsets)
             ok(", ".join(f"{tool.name} ({tool.effect})" for tool in agent.tools.values()) or "no functions")
             agents.append(config.agent(name))
     for toolset in toolsets:
         with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
             ok(await toolset.check(site))
+            async with toolset.open(site.shared_by(toolsets)) as catalog:
+                offers[toolset] = await catalog()
     for name in config.knowledge_names:
         with findings.about(f"knowledge {name}") as ok:
             if missing := [path for path in config.knowledge(name).paths if not path.exists()]:
@@ -95,7 +104,12 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
     with findings.about("embedder"):
         config.embedder()
     with findings.about("triggers"):
-        by_name(config.triggers(), config.agent_names)
+        by_name(triggers := config.triggers(), config.agent_names)
+    with findings.about("tenants"):
+        tenants = config.tenants(with_models=False)
+    exposure = Exposure({agent: _tools_of(agent, offers) for agent in declared}, triggers, tenants)
+    for agent in declared:
+        findings.append(Finding(f"untrusted text in {agent.name}", True, exposure.describe(agent)))
     with findings.about("server"):
         config.server()
     endpoints: dict[tuple[str, str], Endpoint] = {}
@@ -125,6 +139,12 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
             ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
+
+
+def _tools_of(
+    agent: AgentSettings, offers: Mapping[Toolset, Sequence[Tool[..., Any]]]
+) -> list[Tool[..., Any]]:
+    return [*agent.tools.values(), *(tool for toolset in agent.toolsets for tool in offers.get(toolset, ()))]
 
 
 async def _check_tool_names(tenancy: Tenancy, agents: list[Agent], db: str) -> None:
