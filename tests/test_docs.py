@@ -87,6 +87,7 @@ PRINTED = {
     "memory.md": "Loves hiking.",
     "records.md": "1 1\nexport\nerase",
     "triggers.md": "queued",
+    "untrusted.md": "The run has read untrusted text, from the tool read_inbox",
     "shell-and-files.md": "done [Change(path='n.txt', kind='created')]",
     "outbox.md1": "['On its way.']",
 }
