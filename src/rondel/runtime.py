@@ -3,7 +3,6 @@
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-from rondel.config import Config
 from rondel.service.runtime import Service
 
 if TYPE_CHECKING:
@@ -21,6 +20,8 @@ class Runtime(Service):
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "rondel.toml", **overrides: Any) -> Self:
         """`overrides` are arguments of `Runtime`, and win over the file."""
+        from rondel.config import Config
+
         return cls(**Config.read(path).runtime_arguments(overrides))
 
     def asgi(self) -> "ASGIApp":

@@ -82,7 +82,7 @@ class Charge(TypedDict):
     estimated: bool
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class BaseEntry:
     type: ClassVar[str]
     has_text: ClassVar[bool]  # Whether every entry of this kind has a body, until it is erased.
@@ -96,12 +96,17 @@ class BaseEntry:
     untrusted: Sequence[str] = ()
     copied: bool = False  # A fork or a retry took it over from another run, free of charge.
 
+    def __repr__(self) -> str:
+        return f"<{self.type} {self.seq}>"
+
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def _kind(name: str, *, has_text: bool = False) -> Callable[[type[T]], type[T]]:
     def define(kind: Any) -> Any:
         kind.type, kind.has_text = name, has_text
-        return dataclass(slots=True, kw_only=True)(kind)
+        # Each method or docstring that `dataclass` writes is paid for at every start, times all the kinds.
+        kind.__doc__ = kind.__doc__ or name
+        return dataclass(kw_only=True, eq=False, repr=False)(kind)
 
     return define
 
@@ -197,7 +202,7 @@ class ContextShed(BaseEntry):
     passes: int  # The passes before this one are sent without their results.
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Reserved(BaseEntry):
     """A model call that is about to be sent, with its worst case."""
 
@@ -206,7 +211,7 @@ class Reserved(BaseEntry):
     usd: Decimal | None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Settled(BaseEntry):
     """The end of a model call, with what it cost."""
 

@@ -2,7 +2,7 @@
 
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
-from rondel.learning import fold, write_back
+from rondel.learning import write_back
 from rondel.scheduler.jobs import JobKind
 from rondel.store.database import Database
 from rondel.store.journals.job_writer import JobJournal
@@ -23,6 +23,8 @@ async def _write_back(db: Database, job: Job, deployment: Deployment) -> None:
 
 
 async def _summary(db: Database, job: Job, deployment: Deployment) -> None:
+    from rondel.learning import fold
+
     ask = deployment.small_model(await JobJournal.open(db, job), job.run, _CALL_SECONDS)
     await fold.fold(db, job, ask, window_of(deployment.models_for(job.run.identity).main))
 

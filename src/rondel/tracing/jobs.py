@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from typing import TYPE_CHECKING
 
 from rondel.core.entries import LegStarted, RunStarted
 from rondel.deployment.resources import Deployment
@@ -15,7 +16,9 @@ from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
 from rondel.trace.views import Viewer
-from rondel.tracing.spans import Recorded, spans_of, trace_of
+
+if TYPE_CHECKING:
+    from rondel.tracing.spans import Recorded
 
 _WAITS = (1, 10, 60, 600, 3600)
 _POLL_SECONDS = 0.1
@@ -49,7 +52,9 @@ async def _trace_rest(db: Database, job: Job, deployment: Deployment) -> None:
     await (db.write(jobs.retry, job, _LATER_SECONDS) if working else _trace(db, job, deployment))
 
 
-def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> Recorded:
+def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> "Recorded":
+    from rondel.tracing.spans import Recorded
+
     entries = journal.read(tx, run)
     started = [entry.preamble for entry in entries if isinstance(entry, RunStarted)]
     tools = {tool["name"] for hash in started for tool in journal.read_preamble(tx, run, hash).tools}
@@ -59,8 +64,9 @@ def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> Recorded:
     return Recorded(run.identity, entries, tools, viewer, children)
 
 
-def _send(run: Recorded, otel: Otel, after: int) -> bool:
+def _send(run: "Recorded", otel: Otel, after: int) -> bool:
     from rondel.tracing import otlp
+    from rondel.tracing.spans import spans_of, trace_of
 
     if not (run.entries and (trace := trace_of(run, otel))):
         return False

@@ -25,7 +25,6 @@ from rondel.tools.results import describe_error
 from rondel.turn import retrieval, session
 from rondel.turn.pack import Item, Pack, pack
 from rondel.turn.retrieval import Sources
-from rondel.turn.rewrite import rewrite
 
 log = logging.getLogger("rondel")
 
@@ -66,6 +65,8 @@ class Stages:
 
         query = self._state.input or ""
         if (remembers or self._sources.knowledge) and (exchanges := session.exchanges(earlier, self._state)):
+            from rondel.turn.rewrite import rewrite
+
             with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
                 if self._memory and self._who.user and remembers:
                     self._memory.expect(self._who.tenant, self._who.user)
