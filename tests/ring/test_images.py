@@ -85,7 +85,9 @@ async def test_a_run_lists_the_net_change_to_each_file():
 )
 async def test_a_passing_failure_never_costs_the_images(provider, no_backoff, status, message):
     provider.play(error(status, message), "A cat.")
-    run, _ = await run_once(Agent("a", model=provider.model()), files=[File(PNG, "image/png")])
+    run, _ = await run_once(
+        Agent("a", model=provider.model()), files=[File(PNG, "image/png", untrusted=False)]
+    )
     assert (run.output, run.flags, provider.requests[1].raw.count(ENCODED)) == ("A cat.", [], 1)
 
 
@@ -100,5 +102,5 @@ async def test_a_fallback_that_sees_goes_before_an_answer_given_blind(provider, 
     provider.play(error(400, "image_url is not supported."), "A guess.")
     fallback.play("A cat.")
     agent = Agent("a", model=[provider.model(), fallback.model()])
-    run, _ = await run_once(agent, files=[File(PNG, "image/png")])
+    run, _ = await run_once(agent, files=[File(PNG, "image/png", untrusted=False)])
     assert (run.output, run.flags, fallback.requests[0].raw.count(ENCODED)) == ("A cat.", [], 1)

@@ -61,7 +61,9 @@ async def test_a_chain_of_retries_loses_nothing_even_if_one_never_started(provid
     provider.play(calls("refund", order=1), DOWN, calls("refund", order=2), DOWN, "Both.", "Bye.")
     agent = Agent("a", model=provider.model(), tools=[refund])
     async with Runtime([agent], db=db) as rondel:
-        first = await rondel.run(agent, "Refund both", thread="t", files=[File(PNG, "image/png")])
+        first = await rondel.run(
+            agent, "Refund both", thread="t", files=[File(PNG, "image/png", untrusted=False)]
+        )
         second = await rondel.retry(first.id)
     async with Runtime([agent], db=db, worker=False) as rondel:
         third = await rondel.cancel((await rondel.retry(second.id, wait=False)).id)

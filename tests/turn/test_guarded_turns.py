@@ -42,7 +42,7 @@ async def test_an_over_long_message_is_refused_with_no_model_call_and_stays_out_
     "options",
     [
         {"message": ORDERS},
-        {"files": [File(ORDERS.encode(), "text/plain")]},
+        {"files": [File(ORDERS.encode(), "text/plain", untrusted=False)]},
         {"history": [{"role": "user", "content": ORDERS}]},
     ],
 )
