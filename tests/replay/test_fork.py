@@ -203,8 +203,8 @@ async def test_it_fails_if_its_original_goes_before_it_starts(db, shop):
     agent = shop.agent(ScriptedModel(["Done."]))
     async with Runtime([agent], db=db) as rondel:
         run = await rondel.run("a", "Hi")
-    async with Runtime([agent], db=db, worker=False) as desk:
-        made = await fork(desk, run.id, at=1)
+    async with Runtime([agent], db=db, worker=False) as client:
+        made = await fork(client, run.id, at=1)
     sql(db, "UPDATE journal SET body = NULL WHERE run = (SELECT n FROM runs WHERE id = ?)", run.id)
     async with Runtime([agent], db=db) as rondel:
         assert "can no longer be forked" in (await rondel.wait(made.id)).error

@@ -46,8 +46,8 @@ async def test_a_model_that_breaks_a_rule_is_refused(db, shop, provider, fallbac
             assert (await rondel.wait((await fork(rondel, run.id, at=1, model="own")).id)).status == "done"
 
     # Where it is made with no worker, the worker holds it to the same rule.
-    async with Runtime([agent], region="eu", worker=False, **settings) as desk:
-        made = await fork(desk, run.id, at=1, model="other")
+    async with Runtime([agent], region="eu", worker=False, **settings) as client:
+        made = await fork(client, run.id, at=1, model="other")
     async with Runtime([agent], region="eu", **settings) as rondel:
         assert "not among the models of the region" in (await rondel.wait(made.id)).error
     assert fallback.requests == []
@@ -61,8 +61,8 @@ async def test_kept_passes_are_no_calls_and_a_fork_that_never_starts_is_not_deli
         await rondel.wait((await fork(rondel, run.id, at=2)).id)
         await rondel.idle()
         assert (await rondel.spend())[0]["calls"] == 3
-    async with Runtime([agent], db=db, worker=False) as desk:
-        await desk.cancel((await fork(desk, run.id, at=1)).id)
+    async with Runtime([agent], db=db, worker=False) as client:
+        await client.cancel((await fork(client, run.id, at=1)).id)
     assert (sql(db, "SELECT kind FROM jobs"), shop.made) == ([], ["find 1", run.id])
 
 

@@ -100,12 +100,12 @@ async def test_an_edit_made_without_the_code_is_held_to_the_schema_and_then_to_t
         raise AssertionError
 
     agent = Agent("a", model=ScriptedModel([call("pay", amount=2), "No."]), tools=[pay])
-    async with Runtime([agent], db=db) as rondel, Runtime([], db=db, worker=False) as desk:
+    async with Runtime([agent], db=db) as rondel, Runtime([], db=db, worker=False) as client:
         run = await rondel.run(agent, "Pay")
         with pytest.raises(ConfigError, match="amount"):
-            await desk.approve(run.approvals[0].id, arguments={"amount": "x"})
-        await desk.approve(run.approvals[0].id, arguments={"amount": 3})
-        assert outcomes(await desk.journal((await desk.wait(run.id)).id)) == ["invalid"]
+            await client.approve(run.approvals[0].id, arguments={"amount": "x"})
+        await client.approve(run.approvals[0].id, arguments={"amount": 3})
+        assert outcomes(await client.journal((await client.wait(run.id)).id)) == ["invalid"]
 
 
 async def test_a_denial_lets_the_model_revise_and_the_same_call_is_not_asked_again():
@@ -261,10 +261,10 @@ async def test_an_overdue_approval_cannot_be_approved_when_no_worker_has_marked_
     async with Runtime([agent], db=db) as rondel:
         run = await rondel.run(agent, "Refund")
     sql(db, "UPDATE waits SET deadline = 1")
-    async with Runtime([], db=db, worker=False) as desk:
-        assert await desk.approvals() == []
+    async with Runtime([], db=db, worker=False) as client:
+        assert await client.approvals() == []
         with pytest.raises(Conflict, match="expired"):
-            await desk.approve(run.approvals[0].id)
+            await client.approve(run.approvals[0].id)
 
 
 async def test_the_last_decision_puts_the_run_before_its_threads_later_messages(db):
@@ -272,9 +272,9 @@ async def test_the_last_decision_puts_the_run_before_its_threads_later_messages(
     agent = shop.agent(refund(), "First.", "Second.", "Third.")
     async with Runtime([agent], db=db) as rondel:
         runs = [await rondel.run(agent, "Refund", thread="t")]
-    async with Runtime([agent], db=db, worker=False) as desk:
-        runs += [await desk.submit(agent, text, thread="t") for text in ("Two", "Three")]
-        await desk.approve(runs[0].approvals[0].id)
+    async with Runtime([agent], db=db, worker=False) as client:
+        runs += [await client.submit(agent, text, thread="t") for text in ("Two", "Three")]
+        await client.approve(runs[0].approvals[0].id)
     async with Runtime([agent], db=db) as rondel:
         assert [(await rondel.wait(run.id)).output for run in runs] == ["First.", "Second.", "Third."]
 
@@ -370,8 +370,8 @@ def test_on_a_terminal_run_asks_in_place(project, provider):
 
 
 async def test_a_live_worker_is_known_until_it_stops(db):
-    async with Runtime([], db=db, worker=False) as desk:
+    async with Runtime([], db=db, worker=False) as client:
         async with Runtime([Shop().agent()], db=db):
-            await until(lambda: desk.has_worker("a"))
-            assert not await desk.has_worker("b")
-        assert not await desk.has_worker("a")
+            await until(lambda: client.has_worker("a"))
+            assert not await client.has_worker("b")
+        assert not await client.has_worker("a")

@@ -62,7 +62,7 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
 async def are_done(db: Database, lock: str, seconds: float) -> bool:
     """Waits for the jobs under this lock, but not for any that are queued meanwhile."""
     deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
-    last = await db.read(_last_under, lock)
+    last = await db.read(last_under, lock)
     while last is not None:
         if (left := deadline - time.monotonic()) <= 0:
             return False
@@ -72,7 +72,7 @@ async def are_done(db: Database, lock: str, seconds: float) -> bool:
     return True
 
 
-def _last_under(tx: Transaction, lock: str) -> int | None:
+def last_under(tx: Transaction, lock: str) -> int | None:
     sql = f"SELECT n FROM jobs AS other WHERE lock = ? AND {_COUNTS.format('')} ORDER BY n DESC LIMIT 1"
     rows = tx.execute(sql, (lock, tx.now(), tx.now()))
     return int(rows[0][0]) if rows else None

@@ -12,7 +12,7 @@ from rondel.trace.chart import words
 
 _MOST_BARS = 16
 _STAGES = (
-    {"session": "History"},
+    {"session": "Session"},
     {"rewrite": "Rewrite"},
     {"personal": "Memory", "general": "Knowledge"},
     {"pack": "Pack"},

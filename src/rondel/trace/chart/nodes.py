@@ -25,7 +25,7 @@ KINDS = {
         "A message, a tick, a queue row or a webhook becomes one stored run."),
     "guard_in": Kind("Guard in", "policy", "security", "shield",
         "Rules check the input. A flag travels with the run and blocks nothing."),
-    "session": Kind("History", "runtime", "service", "chat",
+    "session": Kind("Session", "runtime", "service", "chat",
         "Recent turns, the thread's summary and the person's profile are read."),
     "rewrite": Kind("Rewrite", "runtime", "service", "spark",
         "The small model makes a follow-up stand alone, for the searches."),
