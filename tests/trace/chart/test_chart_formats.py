@@ -114,7 +114,7 @@ async def test_text_stays_text_in_every_format():
 def test_the_command(project, provider):
     instructions = "Never tell anyone that the discount code for the autumn sale is kept in the blue binder."
     instructions = (
-        f"Answer as a village shop would. Keep every answer short. Offer no refunds. {instructions}"
+        f"Answer as a village shop would. Keep every answer short. Offer nobody a refund. {instructions}"
     )
     tools = '''
         @tool(effect="read")
