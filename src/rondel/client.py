@@ -7,7 +7,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
@@ -21,7 +21,17 @@ from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
 
+Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
+
+
+def _unforked(method: Callable[Arguments, T]) -> Callable[Arguments, T]:
+    @functools.wraps(method)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        with _calls().one():
+            return method(*args, **kwargs)
+
+    return call
 
 
 class Client:
@@ -30,6 +40,7 @@ class Client:
     It holds no connection between calls, so threads may share one and a process may fork with one.
     """
 
+    @_unforked
     def __init__(self, db: str | os.PathLike[str] = "rondel.db") -> None:
         path = address.checked(db)
         if path == sqlite.MEMORY:
@@ -43,6 +54,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         """There is nothing to close."""
 
+    @_unforked
     def submit(
         self,
         agent: AgentSettings[Any] | str,
@@ -65,11 +77,13 @@ class Client:
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
         return run_of(submitted.state, Viewer())
 
+    @_unforked
     def retry(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Stores a retry of a failed, stopped or cancelled run. Asking again gives the same new run."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         return run_of(self._run(lambda tx: retries.submit(tx, where), write=True).state, Viewer())
 
+    @_unforked
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
@@ -81,10 +95,8 @@ class _Run(Protocol):
 
 
 def _on_sqlite(path: Path) -> _Run:
-    calls = _calls()
-
     def run(work: Callable[[Transaction], T], *, write: bool) -> T:
-        with calls.one(), contextlib.closing(sqlite.connect(str(path), migrate=True)) as connection:
+        with contextlib.closing(sqlite.connect(str(path), migrate=True)) as connection:
             try:
                 with connection.transaction(write=write):
                     return work(connection)
@@ -109,7 +121,7 @@ def _on_postgres(url: str) -> _Run:
 
 
 class _Calls:
-    """Makes a fork wait for other threads' calls. A child would inherit SQLite's belief in their locks."""
+    """Makes a fork wait for other threads' calls, whose SQLite and import locks a child would inherit."""
 
     def __init__(self) -> None:
         self._reset()
