@@ -100,7 +100,8 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         text=text,
         child=child.identity.id,
         usage=child.usage,
-        flags=child.shared_flags,
+        # An answer in choices can carry no orders up.
+        flags=[flag for flag in child.shared_flags if flag != "injection" or not child.only_choices],
         untrusted=() if child.only_choices else child.untrusted,
         risky_calls=risky,
         changes=_changes(child),

@@ -98,7 +98,9 @@ class ModelPool:
     def every(self) -> list[Endpoint]:
         return list(self._endpoints.values())
 
-    async def connect(self, endpoints: Iterable[Endpoint], threads: Threads) -> None:
+    async def connect(self, endpoints: list[Endpoint], threads: Threads) -> None:
+        if self._connected.issuperset(endpoints):  # No run waits while another's local model loads.
+            return
         async with self._connecting:
             for endpoint in (one for one in endpoints if one not in self._connected):
                 if endpoint.is_local:

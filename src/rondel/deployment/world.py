@@ -22,7 +22,7 @@ from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
-from rondel.ring.start import Policy, marks_of_given_history, start
+from rondel.ring.start import Policy, marks_by_todays_tools, start
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store.journals import commit, history, recordings, standing
@@ -88,7 +88,7 @@ class RealWorld:
     async def _start(self, past: History, turns: range) -> None:
         preamble = (await self._toolbox.offered_to(self.policy.tenant)).preamble
         window, traced = window_of(self._endpoints), self._deployment.otel is not None
-        marks = await marks_of_given_history(self._state, self.policy.tenant, self._deployment.toolboxes)
+        marks = await marks_by_todays_tools(self._state, past, self.policy.tenant, self._deployment.toolboxes)
         await start(
             self._journal, self.policy, preamble, past, turns, window=window, traced=traced, marks=marks
         )

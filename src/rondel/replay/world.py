@@ -34,7 +34,7 @@ from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
-from rondel.ring.start import Policy, marks_of_given_history, start
+from rondel.ring.start import Policy, marks_by_todays_tools, start
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import SubAgent
@@ -102,7 +102,7 @@ class RecordedWorld:
         if refusal := guard_in.refusal(state, self.policy.agent):
             return refusal
         past, preamble = record.history(), (await self._toolbox.offered_to(tenant)).preamble
-        marks = await marks_of_given_history(state, tenant, today.toolboxes)
+        marks = await marks_by_todays_tools(state, past, tenant, today.toolboxes)
         await start(self._journal, self.policy, preamble, past, record.turns, marks=marks)
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
         for entry in record.entries:

@@ -87,7 +87,7 @@ def finish(journal: Journal, result: Finished, policy: Policy, window: int | Non
         entry.flags = [*entry.flags, "context_dropped"]
     if leg.effect and suspicious(in_part(entry.text, shown)):
         entry.flags = [*entry.flags, "injection"]
-    if leg.reads_untrusted and entry.outcome in ("ok", "error", "declined"):
+    if leg.reads_untrusted:
         entry.untrusted = [f"tool:{leg.call.name}"]
     journal.add(entry)
     journal.keep(files=result.images)

@@ -71,20 +71,25 @@ async def start(
         journal.add(GuardFlagged(flags=["injection"]))
 
 
-async def marks_of_given_history(
-    state: RunState, tenant: Tenant, toolboxes: Mapping[str, Toolbox]
+async def marks_by_todays_tools(
+    state: RunState, history: History, tenant: Tenant, toolboxes: Mapping[str, Toolbox]
 ) -> list[str]:
-    """An answer in a client's own history may have been written after any source that the agent can read."""
+    """For the text in view that no journal has marked."""
+    # An earlier turn may have read a tool's result before that tool was declared untrusted.
+    used = [leg.call.name for turn in history.turns.values() for leg in turn.legs.values() if leg.effect]
+    own = (await toolboxes[state.shown.agent].offered()).tools if used else {}
+    marks = [f"tool:{name}" for name in dict.fromkeys(used) if name in own and own[name].untrusted]
     if all(message["role"] == "user" for message in state.given_history):
-        return []
+        return marks
+    # An answer in a client's own history may have been written after any source that the agent can read.
     agents = {name: toolbox.agent for name, toolbox in toolboxes.items()}
     for agent in under(agents[state.shown.agent], agents):
         tools = (await toolboxes[agent.name].offered_to(tenant)).tools.values()
         if any(tool.untrusted for tool in tools) or any(
             one.untrusted for one in (*agent.knowledge, *tenant.knowledge)
         ):
-            return ["history"]
-    return []
+            return [*marks, "history"]
+    return marks
 
 
 def _jobs_to_follow(

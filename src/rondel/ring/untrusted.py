@@ -14,7 +14,6 @@ from rondel.guard.given import RunInputs
 from rondel.guard.incoming import unescaped
 from rondel.ring.context import Context
 from rondel.tools.results import in_part
-from rondel.turn.guard_out import without_echoes
 from rondel.turn.session import answer_of
 
 _MOST_VALUES = 200
@@ -70,7 +69,16 @@ class Provenance:
 
     def was_given(self, url: str) -> bool:
         """An address that the run was given whole can hold nothing that its model has put there."""
-        return self._given.has_exactly(url)
+        if self._given.has_exactly(url):
+            return True
+        # A result that repeats what the model wrote, however escaped, does not make that a given address.
+        legs = (
+            leg for turn in self._turns for leg in turn.legs.values() if leg.effect or leg.outcome == "ok"
+        )
+        return any(
+            _inputs(leg.text).has_exactly(url) and not _inputs(leg.call.arguments).has_link(url)
+            for leg in legs
+        )
 
     def from_sources(self, arguments: Json) -> list[Json]:
         """The values in a call that came from untrusted text, and that the person did not write."""
@@ -105,15 +113,14 @@ class Provenance:
         def texts() -> Iterator[str]:
             history = self._context.history
             yield self._context.preamble.instructions
-            yield from map(answer_of, history.turns.values())
+            yield from (answer_of(turn) for turn in history.turns.values() if not turn.untrusted)
             for turn in self._turns:
                 # A marked parent's model wrote the task, and may have made up an address in it.
                 is_handed_down = turn.parent and turn.input_sources
                 yield from turn.handed_down.get("links", ()) if is_handed_down else [turn.input or ""]
-                yield from (message["content"] for message in turn.given_history)
+                yield from (one["content"] for one in turn.given_history if one["role"] == "user")
                 yield from (file.get("text", "") for file in turn.files)
                 yield from (item["text"] for item in turn.packed.sources.values()) if turn.packed else ()
-                yield from map(without_echoes, turn.legs.values())
 
         return RunInputs(texts)
 
@@ -140,6 +147,10 @@ class Provenance:
                 (leg.sources[-1], in_part(leg.text, leg.shown)) for leg in turn.legs.values() if leg.sources
             )
         return [(source, unescaped(text).casefold()) for source, text in found]
+
+
+def _inputs(text: str) -> RunInputs:
+    return RunInputs(lambda: [text])
 
 
 def _payload_sources(turn: RunState) -> Sequence[str]:

@@ -40,10 +40,14 @@ def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: His
 
     def typed() -> Iterator[str]:
         yield from (text for turn in turns for text in typed_in(turn))
-        yield from map(answer_of, earlier.turns.values())  # The person has seen these, so they hide nothing.
+        # The person has seen these, so they hide nothing. But a marked turn's may spell out a new link.
+        yield from (answer_of(turn) for turn in earlier.turns.values() if not turn.untrusted)
 
     def read() -> Iterator[str]:
-        yield from (instructions, earlier.summary.text if earlier.summary else "")
+        yield from (
+            instructions,
+            earlier.summary.text if earlier.summary and not earlier.summary.sources else "",
+        )
         yield from (text for turn in turns for text in _read_in(turn))
 
     return Guard(
@@ -70,12 +74,15 @@ def _read_in(turn: RunState) -> Iterator[str]:
     for leg in turn.legs.values():
         if leg.edited is not None:
             yield jsontext.dumps(leg.edited)
-        yield leg.text if leg.outcome == "ok" and not leg.child else without_echoes(leg)
+        if leg.outcome == "ok" and not leg.child:
+            yield leg.text
+        elif leg.effect:  # The text of a leg that never started is Rondel's own, about what the model wrote.
+            yield _without_echoes(leg)
 
 
-def without_echoes(leg: Leg) -> str:
+def _without_echoes(leg: Leg) -> str:
     """An error or a sub-agent may repeat a link that the model wrote, which does not make it a given one."""
-    return Links(RunInputs(lambda: [leg.call.arguments]).has_link).close(leg.text)
+    return Links(RunInputs(lambda: [leg.call.arguments]).has_link).close(RunInputs(lambda: [leg.text]).text)
 
 
 def said_in(turn: RunState, text: str) -> str:

@@ -61,7 +61,13 @@ class Stages:
                 self._flags.append("stale_memory")
             profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
             pending = session.pending(others := await waiting())
-            self._untrusted += (source for other in others for source in other.untrusted)
+            for (
+                other
+            ) in others:  # A call that waits may be that of a sub-agent, marked where its parent is not.
+                self._untrusted += [
+                    *other.untrusted,
+                    *(name for asked in other.waits.values() for name in asked.sources),
+                ]
 
         query = self._state.input or ""
         if (remembers or self._sources.knowledge) and (exchanges := session.exchanges(earlier, self._state)):
