@@ -71,7 +71,11 @@ def full(opened, shop, monkeypatch, tmp_path, backend):
         raise OSError(f"No way to {run.input}")
 
     monkeypatch.setattr("rondel.turn.session._MOST_TURNS", 4)
-    files = Files(approval=False, workspace=None if backend == "sqlite" else tmp_path / "rondel-workspaces")
+    files = Files(
+        approval=False,
+        unattended=True,
+        workspace=None if backend == "sqlite" else tmp_path / "rondel-workspaces",
+    )
     # The stand-in provider refuses whatever is posted to this path.
     refusing = {"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}
     return opened(agent=shop.agent(files, memory=True, deliver=[undeliverable, refusing]), triggers=[HOOK])
