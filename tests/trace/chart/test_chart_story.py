@@ -230,7 +230,7 @@ async def test_a_whole_turn_from_its_rewrite_to_its_write_back(provider, db, tmp
 
     bars = {bar["label"]: bar for bar in chart["waterfall"]["bars"]}
     asked, replied = (one for one in stored.entries if one.type.startswith("model."))
-    assert list(bars)[1:6] == ["History", "Rewrite", "Memory", "Knowledge", "Pack"]
+    assert list(bars)[1:6] == ["Session", "Rewrite", "Memory", "Knowledge", "Pack"]
     assert bars["Memory"]["start"] == bars["Knowledge"]["start"] < bars["Pack"]["start"]
     first_token = asked.at + replied.first_token - stored.entries[0].at
     assert chart["waterfall"]["seconds"] == pytest.approx(first_token, abs=0.001)
