@@ -186,6 +186,7 @@ VALUES = {
 }
 
 
+@pytest.mark.only_on("sqlite")  # Some of the values can be read only once.
 @pytest.mark.parametrize("name", VALUES)
 async def test_rows_and_labels_are_kept(name):
     value, expected = VALUES[name]
@@ -264,6 +265,7 @@ async def test_sqlalchemy(tmp_path):
     assert "DetachedInstanceError" in (await finished(lambda: order))["result"]
 
 
+@pytest.mark.only_on("sqlite")  # A process can set Django up only once.
 async def test_django_even_from_an_async_tool(tmp_path):
     import django
     from django.conf import settings
