@@ -102,7 +102,10 @@ class Feed:
         self._live[run_id] = Reply()
         self._tell_workers(run_id)
 
-    def dropped(self, run_id: str) -> None:
+    def dropped(self, run_id: str, *, abruptly: bool = False) -> None:
+        # A driver that was stopped just as its run began to wait has not told other processes so.
+        if abruptly and self._relay:
+            self._relay.wrote(run_id, 0, at_rest=True)
         if self._live.pop(run_id, None):
             self._tell_workers(run_id)
         self._make_stale(run_id)

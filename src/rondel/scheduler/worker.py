@@ -207,8 +207,8 @@ class Worker:
             self._heartbeat.announce(tx)
         lost, soonest = set(), None
         if holds is not None:
-            deadline = deadlines.expire(tx, scope.threads)
-            soonest = None if deadline is None else deadline - now
+            timers = [deadlines.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
+            soonest = min((at - now for at in timers if at is not None), default=None)
             lost = leases.lost(tx, holds)
         return _Found(
             leases.claim(tx, scope, free, lease, fairness=self._fairness, free_slots=capacity.left),
@@ -247,7 +247,7 @@ class Worker:
             log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
         if (held := self._held.get(claim.run.n)) and held.task is task:
             del self._held[claim.run.n]
-            self._feed.dropped(claim.run.identity.id)
+            self._feed.dropped(claim.run.identity.id, abruptly=task.cancelled())
         if self._backlog:
             self._wake.set()
 

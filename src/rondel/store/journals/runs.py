@@ -15,6 +15,7 @@ from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
 REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
+_CLOCK_SLACK = 0.25
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 # True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
 # Its one parameter is FORK_MARK.
@@ -101,6 +102,8 @@ def submit(
     )
     delay = (queued.due or queued.at) - queued.at
     now, due = tx.now(), head and not delay
+    # Each process only estimates PostgreSQL's clock, and a worker must not take a new run for a future one.
+    due_at = now + delay if delay or tx.dialect == "sqlite" else now - _CLOCK_SLACK
     claim = (1, now, now + lease) if due and lease else (0, None, None)
     # No worker claims a sub-agent's run: its parent's driver drives it.
     status = "running" if root or (due and lease) else "queued"
@@ -109,7 +112,7 @@ def submit(
         "epoch, renewed_at, lease_until) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
         (
             *(who.id, tenant, who.agent, thread, root and root.n),
-            *(key_hash, status, int(head), queued.at, now + delay, *claim),
+            *(key_hash, status, int(head), queued.at, due_at, *claim),
         ),
     )
     run = RunRef(n, thread, who, root)

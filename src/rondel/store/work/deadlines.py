@@ -1,4 +1,4 @@
-"""The one clock of a scheduler: it resolves the waits whose deadlines have passed."""
+"""Resolves the waits whose deadlines have passed."""
 
 from collections.abc import Sequence
 

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rondel.common.ids import new_id
 from rondel.core.entries import Identity, RunQueued, RunReleased
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import journal, runs, waits
+from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks, unescape
@@ -93,11 +92,21 @@ def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]
         except Exception as error:  # It must not stand in the way of all others.
             log.error("The journal of %s makes no sense (%s).", run.identity.id, type(error).__name__)
             tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
-            waits.open(tx, run, new_id("timer"), "timer", 1, now + _UNREADABLE_SECONDS)
         else:
             tx.execute(_TAKE, (now, now + lease, run.n))
             claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1))
     return claims
+
+
+def next_due(tx: Transaction, scope: Scope, after: float) -> float | None:
+    """When the next run falls due. Even one with no delay may lie ahead, by another clock than this one."""
+    times = []
+    for agent in scope.agents:
+        test, values = scope._replace(agents=[agent]).heads("queued")
+        times += tx.execute(
+            f"SELECT due_at FROM runs WHERE {test} AND due_at > ? ORDER BY due_at LIMIT 1", (*values, after)
+        )
+    return float(min(times)[0]) if times else None
 
 
 def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: RunQueued) -> Claim:
