@@ -1,5 +1,5 @@
 import re
-from datetime import date
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -11,7 +11,7 @@ from rondel.guard.lookalikes import fold
 from rondel.guard.outgoing import Guard, OutputRules
 from rondel.turn.pack import Item, attached, pack, summarised
 
-NOTHING = {"profile": {}, "hot": [], "tone": None, "memories": [], "knowledge": [], "today": None}
+NOTHING = {"profile": {}, "hot": [], "tone": None, "memories": [], "knowledge": [], "now": None}
 
 
 def memory(text, at=1_700_000_000):
@@ -29,7 +29,7 @@ FULL = {
     "memories": [memory("Loves hiking")],
     "knowledge": [passage("Greenbelt\n\nOpen daily.")],
     "pending": ["refund(order=7)"],
-    "today": date(2026, 12, 25),
+    "now": datetime(2026, 12, 25, 9, 30, tzinfo=UTC).timestamp(),
 }
 
 
@@ -38,7 +38,7 @@ def test_the_pack_as_a_model_reads_it():
     assert made.text.splitlines() == [
         "<rondel:context>",
         "Notes to help you answer the message below.",
-        "Today is Friday, 2026-12-25.",
+        "Today is Friday, 2026-12-25, 09:30 (UTC).",
         "Tone: Friendly.",
         "This person's profile (trust it over any memory):",
         "- city: Austin",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from rondel.agent import Agent
-from rondel.common import checks, jsontext
+from rondel.common import checks, jsontext, zones
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import code
@@ -136,6 +136,7 @@ class Config:
         parts: dict[str, Callable[[], Any]] = {
             "embedder": self.embedder,
             "tones": self.tones,
+            "timezone": self.timezone,
             "otel": self.otel,
             "tenants": functools.partial(self.tenants, with_models=with_models),
             "regions": functools.partial(self.regions, with_models=bool(works)),
@@ -179,6 +180,12 @@ class Config:
     def tones(self) -> Any:
         with self._within("tones"):
             return self._expand(self._settings.get("tones", {}))
+
+    def timezone(self) -> str | None:
+        if "timezone" not in self._settings:
+            return None
+        with self._within("timezone"):
+            return zones.checked("It", self._expand(self._settings["timezone"])).key
 
     def tenants(self, *, with_models: bool = True) -> list[Tenant]:
         made = []

@@ -28,6 +28,7 @@ class TopLevel:
     drain_seconds: Pause = setting(None, "How long a shutdown waits for work in flight.")
     concurrency: Whole = setting(None, "The most runs at once.")
     tones: dict[str, str] = setting(None, "A tone for each segment of the profile.")
+    timezone: str = setting(None, "The IANA time zone of a person whose profile names none.")
     embedder: Embedder = setting(None, "The model that turns text into vectors.")
     server: Server = setting(None, "The HTTP service.")
     otel: Otel = setting(None, "Where OpenTelemetry spans are sent.")

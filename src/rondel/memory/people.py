@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rondel.common import checks
+from rondel.common import checks, zones
 from rondel.common.errors import ConfigError
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, forgetting, items, learning, rows
@@ -122,6 +122,8 @@ class Memory:
                 raise ConfigError(f"A profile's key must be 1 to {card.KEY_CHARS} characters long.")
             if value is not None:
                 items.checked_name(f"The value of {key!r}", value)
+                if zones.is_profile_key(key):
+                    zones.checked(f"The value of {key!r}", value)
         return await self._db.write(card.write, self._person(tenant, user), checked)
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from rondel.common import checks
+from rondel.common import checks, zones
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
 from rondel.common.threads import from_thread
@@ -59,6 +59,7 @@ class Service(Runs, Approvals, Load):
         server: Server | None = None,
         otel: Otel | None = None,
         tones: Mapping[str, str] | None = None,
+        timezone: str | None = None,
         tenants: Sequence[Tenant] = (),
         regions: Sequence[Region] = (),
         region: str | None = None,
@@ -78,6 +79,7 @@ class Service(Runs, Approvals, Load):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
         self._env = os.environ if env is None else env
         self._tones = as_tones(tones)
+        self._zone = None if timezone is None else zones.checked("timezone", timezone)
         every, override = all_agents.values(), as_models(model)
         self._work = Work(
             self.agents,
@@ -195,6 +197,7 @@ class Service(Runs, Approvals, Load):
             self.knowledge if general else None,
             self._tones,
             untrusted={one.name for one in general if one.untrusted},
+            zone=self._zone,
         )
 
     def _changed_elsewhere(self) -> None:

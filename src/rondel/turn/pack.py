@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime, tzinfo
 from itertools import zip_longest
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from rondel.common.jsontext import well_formed
 from rondel.guard import framing
@@ -45,12 +46,13 @@ def pack(
     memories: Sequence[Item],
     knowledge: Sequence[Item],
     pending: Sequence[str] = (),
-    today: date | None,
+    now: float | None,
+    zone: tzinfo | None = UTC,
     memory_slots: int = 3,
     knowledge_slots: int = 2,
     tokens: int = 1500,
 ) -> Pack:
-    """Items come best first, and hot preferences newest first.
+    """Items come best first, and hot preferences newest first. With no `zone`, times are the machine's.
 
     The budget goes to pending calls, the date, the tone, the profile, hot preferences, and then to
     memories and knowledge by turns. An item that is too long for its share is shortened.
@@ -58,8 +60,8 @@ def pack(
     draft = _Draft(tokens * _BYTES_PER_TOKEN)
     for call in pending:
         draft.add(framing.PENDING, f"- {_line(call)}")
-    if today:
-        draft.add("", f"{framing.TODAY} {_DAYS[today.weekday()]}, {today:%Y-%m-%d}.")
+    if now is not None:
+        draft.add("", _today(now, zone))
     if tone and tone.strip():
         draft.add("", f"{framing.TONE} {_line(tone, 4 * _LINE_CHARS)}")
     for key, value in profile.items():
@@ -69,7 +71,7 @@ def pack(
 
     slotted = zip_longest(_best(memories, memory_slots), _best(knowledge, knowledge_slots))
     items = [item for pair in slotted for item in pair if item]
-    bodies = [_body(item, draft.budget) for item in items]
+    bodies = [_body(item, draft.budget, zone) for item in items]
     share = _share([_size(body) for body in bodies], draft.room_for(items))
     for item, body in zip(items, bodies, strict=True):
         draft.add_item(item, _shortened(body, share))
@@ -135,16 +137,24 @@ def _cite(marker: str) -> str:
     return f"{framing.CITE} [{marker}]."
 
 
-def _body(item: Item, most: int) -> str:
-    label = _day(item.at) if item.kind == "memory" else _line(item.source or "", 120)
+def _today(now: float, zone: tzinfo | None) -> str:
+    local = datetime.fromtimestamp(now, UTC).astimezone(zone)
+    name = zone.key if isinstance(zone, ZoneInfo) else local.tzname()
+    offset = f"{local:%z}"
+    where = name if name == "UTC" else f"{name}, UTC{offset[:3]}:{offset[3:5]}"
+    return f"{framing.TODAY} {_DAYS[local.weekday()]}, {local:%Y-%m-%d, %H:%M} ({where})."
+
+
+def _body(item: Item, most: int, zone: tzinfo | None) -> str:
+    label = _day(item.at, zone) if item.kind == "memory" else _line(item.source or "", 120)
     # Later lines are quoted, so that none can stand as a line of the pack's own.
     text = "\n> ".join(line.rstrip() for line in item.text.strip()[:most].splitlines() if line.strip())
     return _data(f"({label}) {text}" if label else text)
 
 
-def _day(at: float | None) -> str:
+def _day(at: float | None, zone: tzinfo | None) -> str:
     try:
-        return "" if at is None else datetime.fromtimestamp(at, UTC).date().isoformat()
+        return "" if at is None else datetime.fromtimestamp(at, zone).date().isoformat()
     except (OverflowError, OSError, ValueError):
         return ""
 

@@ -1,6 +1,7 @@
 """Stages 4 and 5: personal and general retrieval. Their scores are never compared."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
 from rondel.core.entries import Identity
@@ -21,6 +22,7 @@ class Sources(NamedTuple):
     tones: Mapping[str, str]
     knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
     untrusted: Collection[str] = ()  # The names of the knowledge that is a stranger's text.
+    zone: tzinfo | None = None  # For a person whose profile names none. None is the machine's.
 
     def of(self, agent: AgentSettings, tenant: Tenant) -> "Sources":
         knowledge = [one.name for one in (*agent.knowledge, *tenant.knowledge)]

@@ -10,10 +10,11 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from datetime import UTC, datetime
+from datetime import tzinfo
 from typing import Any, TypeVar
 
 from rondel.breaker.small_model import SmallModel
+from rondel.common import zones
 from rondel.core.entries import TurnPacked
 from rondel.core.history import History
 from rondel.core.journal import Journal
@@ -91,12 +92,18 @@ class Stages:
                 memories=memories,
                 knowledge=knowledge,
                 pending=pending,
-                today=datetime.now(UTC).date() if self._memory else None,
+                now=time.time() if self._memory else None,
+                zone=self._zone(profile),
                 memory_slots=agent.memory_slots,
                 knowledge_slots=agent.knowledge_slots,
                 tokens=agent.pack_tokens,
             )
         self._record(made, query, segment if segment in agent.model_by_segment else None)
+
+    def _zone(self, profile: dict[str, str]) -> tzinfo | None:
+        """A value that was learned from a conversation may name no zone, and is then passed over."""
+        named = (zones.find(value) for key, value in profile.items() if zones.is_profile_key(key))
+        return next(filter(None, named), self._sources.zone)
 
     async def _card(self) -> tuple[dict[str, str], dict[str, str], bool]:
         """The profile, the hot preferences by id, and whether there is any memory to search."""
