@@ -8,8 +8,9 @@ from typing import Any
 
 from rondel.common import checks, zones
 from rondel.common.errors import ConfigError
+from rondel.common.ids import new_id
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, forgetting, items, learning, rows
+from rondel.memory import card, forgetting, items, learning, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import PersonKey, Row
@@ -42,10 +43,16 @@ class Memory:
         who = self._person(tenant, user)
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise ConfigError('items must be a list, such as [{"text": "Loves hiking."}].')
-        new, named = await asyncio.to_thread(_drafts, builtins.list(items))
-        if not new:
+        if not (given := builtins.list(items)):
             return []
-        return await self._db.write(rows.add, who, await self._indexes.embedded(new, progress), named)
+        await self._db.write(tickets.take, who, ticket := new_id("add"))
+        try:
+            new, named = await asyncio.to_thread(_drafts, given)
+            embedded = await self._indexes.embedded(new, progress)
+            return await self._db.write(tickets.add, who, ticket, embedded, named)
+        except Exception:
+            await self._db.write(tickets.give_back, who, ticket)
+            raise
 
     async def search(
         self,

@@ -1,14 +1,16 @@
 """Erasing a person, and deleting a thread. Each is one transaction."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.errors import Conflict, NotFound
 from rondel.intake.submission import DEFAULT_TENANT
-from rondel.records import blanking
+from rondel.records import blanking, quotes
 from rondel.records.blanking import among
 from rondel.store import audit, spend
-from rondel.store.transaction import Transaction, escape, marks, pack, unpack
+from rondel.store.journals.runs import FORK_MARK
+from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
 THEIRS = 'tenant = ? AND "user" = ?'
 
@@ -67,6 +69,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     # These first, so that a row which is just becoming a run is either stopped or found as that run.
     events = _blank_events(tx, who)
     threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
+    signatures = _signatures(tx, who, threads)
     cleared = blanking.clear(tx, threads)
     _keep_spend_without(tx, who)
     tx.execute(
@@ -94,7 +97,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     pseudonym = None
     if earlier is None or any(counts.values()):
         pseudonym = audit.record(tx, "erase", tenant=who.tenant, user=who.user, by=by, details=counts)
-    audit.unlink(tx, who.tenant, who.user)
+    audit.unlink(tx, who.tenant, who.user, signatures)
     # A driver that has just read their decision is about to journal it, with their name.
     resuming = among(tx, "SELECT 1 FROM runs WHERE n IN ({}) AND status = 'running'", roots)
     return Erased(pseudonym, counts, cleared.interrupted or bool(resuming), roots)
@@ -106,6 +109,8 @@ def delete_thread(
     from rondel.memory import rows
 
     owner = escape(tenant), escape(user or "")
+    # All of a person's threads, since any may have recalled this one. With no user there is no memory.
+    every = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", owner)] if user else []
     named = tx.lock(f"SELECT n, agent FROM threads WHERE {THEIRS} AND name = ?", (*owner, escape(name)))
     found = {n: theirs for n, theirs in named if agent in (None, theirs)}
     if not found:
@@ -114,23 +119,53 @@ def delete_thread(
         raise Conflict(f"The agents {', '.join(sorted(found.values()))} each have such a thread. Name one.")
     if among(tx, "SELECT 1 FROM runs WHERE thread IN ({}) AND root IS NOT NULL LIMIT 1", list(found)):
         raise Conflict("This is a sub-agent's thread. Delete the thread of the run that it worked for.")
-    cleared = blanking.clear(tx, list(found))
+    said = quotes.said_in(tx, list(found))
+    cleared = blanking.clear(tx, [*found, *_forks(tx, owner, list(found))])
     among(tx, f"{_BLANK_INBOX} WHERE run_id IN ({{}})", cleared.run_ids)
     # An episode is a copy of a message.
     episodes: list[Any] = []
     if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):
-        sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING 1"
+        sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING id, text"
         episodes += rows.among(tx, sql, rows.PersonKey(*owner), cleared.run_ids)
         rows.changed(tx, rows.PersonKey(*owner))
+    said.episodes.update(unescape(id) for id, _ in episodes)
+    said.messages.update(unpack(text) for _, text in episodes)
+    cancelled = cleared.cancelled + quotes.remove(tx, every, said)
     counts = {
         "runs": len(cleared.run_ids),
-        "cancelled": cleared.cancelled,
+        "cancelled": cancelled,
         "files": cleared.files,
         "jobs": cleared.jobs,
         "memories": len(episodes),
     }
     audit.record(tx, "thread.deleted", tenant=tenant, user=user, by=by, details=counts)
     return counts
+
+
+def _forks(tx: Transaction, owner: tuple[str, str], threads: Sequence[int]) -> list[int]:
+    """Locks the threads of the forks of these threads' runs, and of their forks. Each holds a copy."""
+    copied = {id for (id,) in among(tx, "SELECT id FROM runs WHERE thread IN ({})", threads)}
+    found = []
+    for id, thread, data in tx.execute(
+        "SELECT id, thread, data FROM threads JOIN runs ON runs.thread = threads.n "
+        "JOIN journal ON journal.run = runs.n AND seq = 1 "
+        f"WHERE threads.{THEIRS} AND root IS NULL AND data LIKE ? ORDER BY runs.n",
+        (*owner, FORK_MARK),
+    ):
+        fork = json.loads(data).get("fork") or {}
+        if copied & {fork.get("of"), fork.get("history_of")}:
+            copied.add(id)
+            found += tx.lock("SELECT n FROM threads WHERE n = ?", (thread,))
+    return [n for (n,) in found if n not in threads]
+
+
+def _signatures(tx: Transaction, who: Person, threads: Sequence[int]) -> set[str]:
+    """Those who may have passed on a decision of theirs: the tenant's keys, and whoever their runs name."""
+    sql = "SELECT id, name FROM api_keys WHERE tenant IN (?, '') AND role IN ('service', 'admin')"
+    found = {f"{unescape(name)} ({id})" if name else id for id, name in tx.execute(sql, who.stored[:1])}
+    sql = "SELECT resolution FROM waits JOIN runs ON runs.n = waits.root WHERE runs.thread IN ({})"
+    deciders = {unpack(said).get("by") or "" for (said,) in among(tx, sql, threads) if said}
+    return found | {by.removesuffix(f" for {who.user}") for by in deciders}
 
 
 def inbox_rows(tx: Transaction, who: Person) -> list[int]:
