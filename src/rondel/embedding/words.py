@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,10 +12,15 @@ import Stemmer
 from numpy.typing import NDArray
 
 from rondel.common import jsontext
+from rondel.embedding import minilm
 
 _TERM = np.dtype("<u4")
 _K1 = 1.2
 _QUERY_CHARS = 4_000
+# What a query's pair of characters counts for, beside a word's 1, where it is probably grammar,
+_GRAMMAR = 0.3
+# and where no text has it. Most such pairs straddle two words.
+_STRADDLING = 0.25
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul, whose words are not set apart by spaces alone.
 _UNSPACED = (
@@ -24,6 +29,8 @@ _UNSPACED = (
 )
 # The vowel signs of Indic scripts are parts of words, though \w leaves them out.
 _WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
+_HANGUL = re.compile("[\uac00-\ud7af]")
+_HIRAGANA = re.compile("[\u3041-\u309f]+")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652]")
 _ENDINGS = re.compile(r"(?<=\w)['\u2019](?:s|t|d|m|re|ve|ll)\b")
 _COMMON = frozenset(
@@ -39,19 +46,44 @@ _COMMON = frozenset(
 
 def terms(text: str) -> bytes:
     """A text's stems as numbers, in a form that can be stored and given to `WordIndex.of_terms`."""
+    return b"".join(_term(piece) for piece, _, _ in _pieces(text))
+
+
+def unread_share(query: str, embedder: str) -> float:
+    """How much of a query only its words can match, from 0 to 1. MiniLM cannot read the unspaced scripts."""
+    if embedder != minilm.NAME or query.isascii():
+        return 0.0
+    found = _WORD.findall(unicodedata.normalize("NFKC", query[:_QUERY_CHARS]))
+    # About two of their characters make a word.
+    unspaced = sum(len(run) for run, _ in found) / 2
+    return unspaced / (unspaced + sum(bool(word) for _, word in found)) if unspaced else 0.0
+
+
+def _pieces(text: str) -> Iterator[tuple[str, float, bool]]:
+    """What stands for the text's words. Each has its weight in a query, and whether it is only a guess."""
     text = text.casefold()
     if not text.isascii():
         bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", jsontext.well_formed(text)))
         text = unicodedata.normalize("NFC", bare).casefold()
-    found = []
     for run, word in _WORD.findall(_ENDINGS.sub("", text)):
         if run:
-            # Pairs of characters stand in for words. One Han character can be a word by itself.
-            found += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
-            found += [one for one in run if len(run) > 1 and "\u3400" <= one <= "\u9fff"]
+            yield from ((piece, weight, True) for piece, weight in _guesses(run))
         elif word not in _COMMON:
-            found.append(word[:64])
-    return b"".join(map(_term, found))
+            yield word[:64], 1, False
+
+
+def _guesses(run: str) -> Iterator[tuple[str, float]]:
+    """Pairs of characters stand in for the words of an unspaced run."""
+    is_korean = bool(_HANGUL.match(run))
+    for at in range(max(1, len(run) - 1)):
+        pair = run[at : at + 2]
+        # Korean puts its particles and endings after the stem, and Japanese writes them in hiragana.
+        yield pair, _GRAMMAR if (is_korean and at) or _HIRAGANA.fullmatch(pair) else 1
+    if len(run) > 1:
+        # One Han character can be a word by itself, and so can the syllable before a Korean particle.
+        yield from ((one, 1) for one in run if "\u3400" <= one <= "\u9fff")
+        if is_korean:
+            yield run[0], 1 if len(run) <= 3 else _GRAMMAR
 
 
 @functools.lru_cache(maxsize=50_000)
@@ -105,8 +137,13 @@ class WordIndex:
         return shares
 
     def _matches(self, query: str) -> list[tuple[slice, float]]:
-        wanted = np.unique(np.frombuffer(terms(query[:_QUERY_CHARS]), _TERM))
+        # In order of weight, so that a piece which comes twice keeps the greater.
+        pieces = sorted(_pieces(query[:_QUERY_CHARS]), key=lambda piece: piece[1])
+        asked = {int.from_bytes(_term(piece), "little"): (weight, guess) for piece, weight, guess in pieces}
+        wanted = np.array(sorted(asked), _TERM)
+        weights, guessed = np.array([asked[term] for term in wanted.tolist()]).reshape(-1, 2).T
         starts, ends = (np.searchsorted(self._terms, wanted, side) for side in ("left", "right"))
         holders = np.maximum(ends - starts, 1)
         rarities = np.log1p((np.maximum(len(self.lengths) - holders, 0) + 0.5) / (holders + 0.5))
+        rarities *= weights * np.where((starts == ends) & (guessed > 0), _STRADDLING, 1)
         return list(zip(map(slice, starts.tolist(), ends.tolist()), rarities.tolist(), strict=True))

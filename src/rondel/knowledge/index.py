@@ -12,6 +12,7 @@ from rondel.knowledge import relevance, tables
 from rondel.knowledge.results import Passage
 
 _MEANING_SHARE = 0.7
+_UNREAD_MEANING_SHARE = 0.3  # For a query that the embedder cannot read.
 
 
 class PassageIndex:
@@ -34,11 +35,18 @@ class PassageIndex:
         return [self._rows[at][4] for at in _best(scores, scores > 0, most)]
 
     def search(
-        self, query: str, near: Floats | dict[str, float] | None, k: int, *, baseline: float | None
+        self,
+        query: str,
+        near: Floats | dict[str, float] | None,
+        k: int,
+        *,
+        baseline: float | None,
+        unread: float = 0,
     ) -> list[Passage]:
         """`near` is the query's vector, or its similarity to each of the meanings that are worth ranking.
 
         With the embedder's `baseline`, weak matches and copies are left out.
+        `unread` is the share of the query that the embedder cannot read.
         """
         if not self._rows:
             return []
@@ -58,12 +66,13 @@ class PassageIndex:
         # BM25 has no scale of its own. The best is worth as much of the query as any passage holds.
         words = self._words.scores(query)
         words *= coverage.max() / max(words.max(), 1e-9)
-        scores = np.where(embedded, _MEANING_SHARE * meaning + (1 - _MEANING_SHARE) * words, words)
+        share = _MEANING_SHARE + (_UNREAD_MEANING_SHARE - _MEANING_SHARE) * unread
+        scores = np.where(embedded, share * meaning + (1 - share) * words, words)
         strong_only = baseline is not None
         if baseline is None:
             kept = embedded | (words > 0)
         else:
-            kept = relevance.is_strong(meaning, coverage, embedded, baseline)
+            kept = relevance.is_strong(meaning, coverage, embedded, baseline, unread)
 
         found: dict[str, Passage] = {}
         for at in _best(scores, kept & ranked, 20 * k if strong_only else k):

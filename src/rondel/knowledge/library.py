@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rondel.common import checks
 from rondel.common.errors import ConfigError, NotFound, nearest
 from rondel.embedding.vectors import Floats, Vectors
+from rondel.embedding.words import unread_share
 from rondel.knowledge import pgvector, relevance, sync, tables
 from rondel.knowledge.index import PassageIndex
 from rondel.knowledge.progress import Progress, bar
@@ -93,7 +94,8 @@ class Library:
             most = max(_CANDIDATES, 4 * k)
             also = await asyncio.to_thread(index.best_by_words, query, most)
             near = await self._db.read(pgvector.similarities, names, self._vectors.name, vector, most, also)
-        return await asyncio.to_thread(index.search, query, near, k, baseline=baseline)
+        unread = unread_share(query, self._vectors.name)
+        return await asyncio.to_thread(index.search, query, near, k, baseline=baseline, unread=unread)
 
     async def _index(self, names: Sequence[str]) -> PassageIndex:
         # Read before the rows, so that an index is never older than the version that it is kept under.

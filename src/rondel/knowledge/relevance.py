@@ -9,6 +9,7 @@ from rondel.embedding.words import terms
 
 _ENOUGH = 0.32
 _COVERAGE_BONUS = 0.2
+_UNREAD_BONUS = 0.8  # More, for a query that the embedder cannot read.
 _ENOUGH_BY_WORDS = 0.4
 
 _SMALL_TALK = """hi hello hey hiya morning afternoon evening night day today thanks thank cheers much
@@ -38,10 +39,11 @@ async def baseline(vectors: Vectors) -> float:
 
 
 def is_strong(
-    meaning: Floats, coverage: Floats, embedded: NDArray[np.bool_], baseline: float
+    meaning: Floats, coverage: Floats, embedded: NDArray[np.bool_], baseline: float, unread: float = 0
 ) -> NDArray[np.bool_]:
     above = (meaning - baseline) / (1 - baseline)
-    return np.where(embedded, above + _COVERAGE_BONUS * coverage >= _ENOUGH, coverage >= _ENOUGH_BY_WORDS)
+    bonus = _COVERAGE_BONUS + _UNREAD_BONUS * unread
+    return np.where(embedded, above + bonus * coverage >= _ENOUGH, coverage >= _ENOUGH_BY_WORDS)
 
 
 def _stems(text: str) -> set[int]:

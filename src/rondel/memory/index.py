@@ -19,10 +19,10 @@ _BYTES_PER_ROW = 500  # An estimate, for a row's Python objects.
 
 class MemoryIndex:
     def __init__(
-        self, version: str, next_n: int, found: Sequence[Any], earlier: "MemoryIndex | None"
+        self, version: str, next_n: int, found: Sequence[Any], earlier: "MemoryIndex | None", embedder: str
     ) -> None:
         """Each of `found` is `COLUMNS` and a vector, or None. They follow the rows of `earlier`. Blocks."""
-        self.version, self.next_n = version, next_n
+        self.version, self.next_n, self.embedder = version, next_n, embedder
         # By column, because thousands of kept tuples would set the garbage collector off.
         self._columns: list[list[Any]] = [
             (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(7)

@@ -82,7 +82,7 @@ class MemoryIndexes:
         version, next_n, found = await self._db.read(_new_rows, who, self._name, index)
         earlier = index if index is not None and index.version == version else None
         if earlier is None or earlier.next_n != next_n:
-            index = await asyncio.to_thread(MemoryIndex, version, next_n, found, earlier)
+            index = await asyncio.to_thread(MemoryIndex, version, next_n, found, earlier, self._vectors.name)
         assert index is not None
         self.drop(who)
         self._cache[who] = index

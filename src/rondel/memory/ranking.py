@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel.embedding.vectors import Floats
+from rondel.embedding.words import unread_share
 from rondel.memory.index import MemoryIndex
 
 Scores = NDArray[np.floating[Any]]
@@ -19,6 +20,7 @@ Mask = NDArray[np.bool_]
 
 # Weights, beside a cosine's 1.
 _FACT_WORDS = 0.1
+_UNREAD_WORDS = 2.0  # More, for a query that the embedder cannot read.
 _EPISODE_BM25 = 0.3
 _EPISODE_WORDS = 0.4
 _SPEAKER = 0.2
@@ -50,6 +52,10 @@ _RELATED = (0.3, 0.3)  # perhaps a repeat or a contradiction,
 _SURE = (0.8, 0.99)  # or the very thing that the query describes.
 # A match is also weak beside a fact whose cosine is twice its own.
 _OF_THE_BEST = 0.5
+# An unspaced query keeps its common words, so one shared word is a smaller share of it.
+_STRONG_UNREAD = 0.15
+# Texts that the embedder cannot read all look alike to it. From this share on, a cosine proves nothing.
+_MOSTLY = 0.5
 
 
 class Ranked(NamedTuple):
@@ -66,24 +72,28 @@ class Match:
         self.words = index.words.coverage(query)
         self._query = query
         self._has_meaning = vector is not None
+        self._unread = unread_share(query, index.embedder)
         # einsum, because BLAS would wake threads that spin.
         self.meaning = (
             np.zeros_like(self.words) if vector is None else np.einsum("nd,d", index.vectors, vector)
         )
         self._alone: dict[str, Scores] = {
             "meaning": self.meaning,
-            "words": self.words * (_FACT_WORDS if self._has_meaning else 1),
+            "words": self.words * (_FACT_WORDS + _UNREAD_WORDS * self._unread if self._has_meaning else 1),
         }
         self.alone: Scores = self._alone["meaning"] + self._alone["words"]
 
     def strong(self) -> Mask:
         best = self.meaning[~self.index.is_episode].max(initial=0)
-        return self._reaches(max(_STRONG[0], _OF_THE_BEST * float(best)), _STRONG[1])
+        words = _STRONG[1] + (_STRONG_UNREAD - _STRONG[1]) * self._unread
+        return self._reaches(max(_STRONG[0], _OF_THE_BEST * float(best)), words)
 
     def related(self) -> Mask:
         return self._reaches(*_RELATED)
 
     def sure(self) -> Mask:
+        if self._unread >= _MOSTLY:
+            return self.words >= _SURE[1]
         in_meaning_too = (self.meaning >= _STRONG[0]) | (not self._has_meaning)
         return (self.meaning >= _SURE[0]) | ((self.words >= _SURE[1]) & in_meaning_too)
 
@@ -118,7 +128,8 @@ class Match:
         index, episodes = self.index, self.index.episodes
         bm25 = index.words.scores(self._query)[episodes]
         meaning = self.meaning[episodes]
-        words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9) + _EPISODE_WORDS * self.words[episodes]
+        words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9)
+        words += (_EPISODE_WORDS + _UNREAD_WORDS * self._unread) * self.words[episodes]
         # Only what stands out from the rest is shared with its surroundings.
         salience = np.maximum(meaning + words - (meaning + words).mean(), 0)
         thread, question = index.thread[episodes], index.question[episodes]
@@ -150,6 +161,8 @@ class Match:
         rows = rows[:_MOST_COMPARED]
         rows = rows[np.argsort(index.at[rows], kind="stable")]
         own, alone, at, episode = scores[rows], self.alone[rows], index.at[rows], index.is_episode[rows]
+        if self._unread >= _MOSTLY:
+            alone = self.words[rows]
         enough = np.take(_SAME_SUBJECT, np.where(index.speaker[rows] > 0, 2, episode))
         alike = np.einsum("ad,bd->ab", index.vectors[rows], index.vectors[rows])
         # Whether the row's memory passes the column's.
