@@ -73,7 +73,10 @@ def assert_found(facts, found):
 @pytest.mark.parametrize("episodes", [False, True])
 async def test_a_shared_word_finds_its_memory(rondel, language, episodes):
     cases = CASES[language]
-    items = [{"text": text} | ({"thread": f"t{n}"} if episodes else {}) for n, text in enumerate(cases)]
+    items = [
+        {"text": text, "at": f"2024-01-0{n}"} | ({"thread": f"t{n}"} if episodes else {})
+        for n, text in enumerate(cases, 1)
+    ]
     await rondel.memory.add(items, user="ana")
     assert_found(cases, [await recalled(rondel, question) for question in cases.values()])
 

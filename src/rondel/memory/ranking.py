@@ -43,6 +43,7 @@ _FLOOR = 0.9
 # Episodes are wordier than facts, and a speaker's name makes any two lines alike.
 _SAME_SUBJECT = (0.48, 0.65, 0.85)  # A fact, an episode, either with a speaker.
 _NEARLY_AS_WELL = 0.7
+_NEARLY_AS_WELL_BY_WORDS = 0.6
 _LOOK_AHEAD = 20
 _MOST_COMPARED = 200
 
@@ -161,13 +162,14 @@ class Match:
         rows = rows[:_MOST_COMPARED]
         rows = rows[np.argsort(index.at[rows], kind="stable")]
         own, alone, at, episode = scores[rows], self.alone[rows], index.at[rows], index.is_episode[rows]
+        nearly = _NEARLY_AS_WELL
         if self._unread >= _MOSTLY:
-            alone = self.words[rows]
+            alone, nearly = self.words[rows], _NEARLY_AS_WELL_BY_WORDS
         enough = np.take(_SAME_SUBJECT, np.where(index.speaker[rows] > 0, 2, episode))
         alike = np.einsum("ad,bd->ab", index.vectors[rows], index.vectors[rows])
         # Whether the row's memory passes the column's.
         passes = alike >= np.maximum.outer(enough, enough)
-        passes &= (at[:, None] > at) & (alone[:, None] >= _NEARLY_AS_WELL * alone)
+        passes &= (at[:, None] > at) & (alone[:, None] >= nearly * alone)
         passes &= index.speaker[rows][:, None] == index.speaker[rows]
         passes &= ~episode[:, None] | (index.question[rows][:, None] < 0.5)
         lifted = own.copy()

@@ -14,7 +14,6 @@ from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.service import approvals
 from rondel.service.approvals import Which, WhichStanding
-from rondel.store.audit import on_behalf
 
 router = routes("approvals")
 
@@ -118,4 +117,4 @@ def _decider(caller: Caller, approval: Approval, user: str | None) -> str:
             "This call needs the user's own consent. They give it with their own key or token, or your "
             "application passes it on with a service key. An admin key must name them in `user`.",
         )
-    return caller.user or on_behalf(caller.signature, user)
+    return caller.user or f"{caller.signature} for {user}"[: limits.NAME_CHARS]
