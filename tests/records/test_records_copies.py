@@ -6,9 +6,9 @@ import json
 import pytest
 
 from rondel import Conflict, tool
+from rondel.common.signatures import on_behalf
 from rondel.replay import fork
 from rondel.service import keys
-from rondel.store import audit as audit_table
 
 from helpers.people import ANA, audit, query, tables_with
 from helpers.provider import calls, hang
@@ -131,7 +131,7 @@ async def test_no_name_that_holds_an_erased_users_leads_to_their_rows(opened, sh
     rondel = await opened(agent=shop.agent(share))
     key, _ = await keys.create(rondel, role="service", tenant="acme", name="app")
     signature = "a console" if tied else f"app ({key.id})"
-    names = {one: audit_table.on_behalf(signature, one) for one in (user, "ben")}
+    names = {one: on_behalf(signature, one) for one in (user, "ben")}
     for one, by in names.items():
         run = await rondel.run("a", "share: it", user=one, tenant="acme", thread="t")
         await rondel.approve(run.approvals[0].id, by=by)

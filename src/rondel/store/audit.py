@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from rondel.common import limits
 from rondel.common.clock import iso
+from rondel.common.signatures import is_on_behalf, on_behalf
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")
@@ -16,7 +16,6 @@ FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")
 _MINTED_ID = re.compile(r"[a-z]+_[0-9a-f]{27}")
 # Details whose words come from code or settings. Any other text might be a person's, and is hashed.
 _PLAIN = frozenset({"agent", "allow", "edited", "role", "same", "skipped", "tool"})
-_FOR = " for "
 _LINK = "tenant = ? AND name_hash = ?"
 
 
@@ -47,7 +46,7 @@ def record(
     tenant = escape(tenant)
     subject, salt = _pseudonym(tx, tenant, user) if user else (None, secrets.token_hex(16))
     actor = _pseudonym(tx, tenant, by)[0] if by else None
-    if user and by and _is_on_behalf(by, user):
+    if user and by and is_on_behalf(by, user):
         # The shared salt is how `unlink` finds this name, which holds the user's.
         tx.execute(f"UPDATE pseudonyms SET salt = ? WHERE {_LINK}", (salt, *_links(tx, tenant, by)[0]))
     said = {name: one if name in _PLAIN else _hashed(one, salt) for name, one in (details or {}).items()}
@@ -59,11 +58,6 @@ def record(
     return subject
 
 
-def on_behalf(signature: str, user: str) -> str:
-    """The name of someone who passes on a user's own decision."""
-    return f"{signature}{_FOR}{user}"[: limits.NAME_CHARS]
-
-
 def unlink(tx: Transaction, tenant: str, user: str, signatures: Collection[str] = ()) -> None:
     """Their rows stay, and nothing leads to them any more from their name, or from one `on_behalf` of them.
 
@@ -73,13 +67,9 @@ def unlink(tx: Transaction, tenant: str, user: str, signatures: Collection[str] 
     for link in _links(tx, tenant, user):
         for _, salt in _linked(tx, link):
             tx.execute("DELETE FROM pseudonyms WHERE tenant = ? AND salt = ?", (tenant, salt))
-    names = [name for one in signatures if _is_on_behalf(name := on_behalf(one, user), user)]
+    names = [name for one in signatures if is_on_behalf(name := on_behalf(one, user), user)]
     links = [link for name in names for link in _links(tx, tenant, name)]
     tx.execute_many(f"DELETE FROM pseudonyms WHERE {_LINK}", links)
-
-
-def _is_on_behalf(by: str, user: str) -> bool:
-    return any(by == on_behalf(by[: found.start()], user) for found in re.finditer(f"(?={_FOR})", by))
 
 
 def search(tx: Transaction, which: Which, after: int, limit: int) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from typing import Literal
 from fastapi import Response
 
 from rondel.common import limits
+from rondel.common.signatures import on_behalf
 from rondel.core.approval import Approval
 from rondel.core.entries import ApprovalStatus, Approver
 from rondel.server import shapes
@@ -117,4 +118,4 @@ def _decider(caller: Caller, approval: Approval, user: str | None) -> str:
             "This call needs the user's own consent. They give it with their own key or token, or your "
             "application passes it on with a service key. An admin key must name them in `user`.",
         )
-    return caller.user or f"{caller.signature} for {user}"[: limits.NAME_CHARS]
+    return caller.user or on_behalf(caller.signature, user)
