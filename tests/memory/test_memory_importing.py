@@ -98,6 +98,7 @@ def test_the_commands(project, backend):
     bees = project.json("memory", "add", "Keeps bees", *ana)["id"]
     assert [hit["id"] for hit in project.json("memory", "search", "trails", "-k", "1", *ana)] == ["h"]
     project.rondel("memory", "forget", "h", "--user", "bo", code=2)
+    assert project.json("memory", "forget", "h", "--dry-run", *ana) == {"would_forget": ["h"]}
     assert project.json("memory", "forget", "h", *ana) == {"forgotten": ["h"]}
     listing = project.rondel("memory", "list", *ana).stdout
     assert bees in listing and "hiking" not in listing and "\x1b" not in listing

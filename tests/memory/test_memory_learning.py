@@ -131,11 +131,11 @@ async def test_a_write_back_from_before_a_forget_brings_nothing_back(memory, lea
     assert await texts() == [AUSTIN.text]
 
 
-async def test_correcting_keeps_history_and_clears_the_card(memory, learn, texts):
+async def test_correcting_keeps_history_and_carries_the_attribute_over(memory, learn, texts):
     report = await learn("I live near Austin", AUSTIN)
     new = await memory.correct(report["added"][0], "Lives near Boston.", user="ana")
     assert await found(memory, "where I live") == {new.text}
-    assert await memory.profile(user="ana") == {}
+    assert await memory.profile(user="ana") == {"city": "Boston"}
     for id in (report["added"][0], report["episode"]):
         with pytest.raises(Conflict):
             await memory.correct(id, "x", user="ana")

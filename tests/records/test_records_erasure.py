@@ -90,6 +90,10 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     rondel = await full
     other = await opened(agent=rondel.agents["a"], worker=False)
     twin = {**THEY, "user": "ben"}
+    [fact] = await rondel.memory.add([{"text": "Keeps wombats."}], **THEY)
+    await rondel.run("a", "Do wombats bite?", **THEY)
+    await rondel.idle()
+    await rondel.memory.forget(fact, **THEY)
     live = await plant(rondel, THEY, MARK)
     await plant(rondel, twin, "quincepear")
     asked = await rondel.run("a", "child: pay: 5", user="cy", tenant="acme")

@@ -224,7 +224,8 @@ async def test_a_person_manages_their_memory_and_only_invited_profile_keys(start
     assert (await ana.get("/v1/memory/search?q=pets")).json()["items"][0]["text"] == "Has a cat."
     new = (await ana.patch("/v1/memory/a%2F1", json={"text": "Loves rowing."})).json()
     assert len(await every(ana, "/v1/memory", limit=2, history=True)) == 4
-    assert len((await ana.delete(f"/v1/memory/{new['id']}")).json()["items"]) == 2
+    for query in ("?dry_run=true", ""):
+        assert len((await ana.delete(f"/v1/memory/{new['id']}{query}")).json()["items"]) == 2
     assert (await app.get("/v1/memory")).status_code == 422
     assert (await ana.post("/v1/memory", json={"items": [{"text": "Hi."}] * 21})).status_code == 422
 

@@ -251,11 +251,10 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         case "approval.decided":
             yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
         case "context.shed":
-            what = (
-                "the oldest turns and results, to fit the window"
-                if data["why"] == "window"
-                else "old reasoning"
-            )
+            what = {
+                "window": "the oldest turns and results, to fit the window",
+                "forgotten": "what was forgotten or corrected",
+            }.get(data["why"], "old reasoning")
             yield "context", f"left out {what}", "yellow"
         case "model.requested":
             last = f"; last pass, because of {data['last']}" if "last" in data else ""

@@ -141,6 +141,7 @@ class RunStarted(BaseEntry):
     turns: range  # The thread's earlier turns that the run is shown,
     blank: int = 0  # and how many of them were erased already.
     summary: Sequence[int] = ()  # The run and the seq of the summary of the turns before those.
+    withheld: Sequence[Sequence[int]] = ()  # Each turn that is not shown whole, and the extent of that.
     budget: Budget
     output_retries: int
     cites: bool = False  # Whether the model is shown a marker on each result.
@@ -197,9 +198,13 @@ class TurnPacked(BaseEntry):
 
 @_kind("context.shed")
 class ContextShed(BaseEntry):
-    why: Literal["window", "reasoning"]
+    why: Literal["window", "reasoning", "forgotten"]
     first_turn: int
     passes: int  # The passes before this one are sent without their results.
+    # After a forget: the turns that are no longer shown whole, and whether these two go.
+    withheld: Sequence[Sequence[int]] = ()
+    summary: bool = False
+    memories: bool = False  # The pack, and what `recall` has given so far.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -371,6 +376,7 @@ class ThreadSummarised(BaseEntry):
     first_turn: int  # The first that it does not cover.
     since: float
     sources: Sequence[str] = ()  # Of the untrusted text in the turns that it covers.
+    withheld: int = 0  # The sum of the extents to which those turns were withheld from it.
     text: Body[str | None] = None
 
 

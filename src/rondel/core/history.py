@@ -27,6 +27,8 @@ class History(NamedTuple):
     summary: Summary | None
     images: dict[str, File]  # Those attached to any of the turns, and those in this run's own results.
     preambles: dict[str, Preamble]
+    withheld: Sequence[Sequence[int]] = ()  # For a run that is to start: see `RunStarted`.
+    summary_is_void: bool = False  # A forget has touched it, and it is to be written anew.
 
 
 @dataclass
@@ -51,7 +53,8 @@ class Recording:
 
     def history(self) -> History:
         preambles = {self.state.shown.preamble or "": self.preamble} if self.preamble else {}
-        return History(self.earlier, self.summary, dict(self.images), preambles)
+        withheld = next((started.withheld for started in self.of_kind(RunStarted)), ())
+        return History(self.earlier, self.summary, dict(self.images), preambles, withheld)
 
     @property
     def turns(self) -> range:

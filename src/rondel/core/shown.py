@@ -33,6 +33,9 @@ class Shown:
     preamble: str | None = None  # By its hash. It is outside erasure, so it holds nothing of a person's.
     summary: Sequence[int] = ()  # Where the summary of the turns before `turns` is.
     turns: range = range(0)
+    withheld: dict[int, int] = field(default_factory=dict)  # The extent, by turn. See withheld.py.
+    summary_withheld: bool = False
+    memories_from: int | None = None  # If set, there is no pack, and no `recall` result before this pass.
     items: list[Input | Said | GivenAnswer | Pass] = field(default_factory=list)
     shed_passes: int = 0  # The passes before this one are sent without their results,
     bare_passes: int = 0  # and those before this one without their reasoning.

@@ -254,6 +254,7 @@ class RunState:
         self.status, self.working_since = "running", entry.at
         shown = self.shown
         shown.preamble, shown.turns, shown.summary = entry.preamble, entry.turns, entry.summary
+        shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
         self.cites, self.follows = entry.cites, entry.follows
@@ -265,6 +266,10 @@ class RunState:
         shown = self.shown
         shown.turns = range(entry.first_turn, shown.turns.stop)
         shown.shed_passes, shown.bare_passes = entry.passes, len(self.passes)
+        shown.withheld |= {one[0]: one[1] for one in entry.withheld}
+        shown.summary_withheld |= entry.summary
+        if entry.memories:
+            shown.memories_from = len(self.passes)
         shown.version += 1
         self.failures = [one for one in self.failures if one.fault not in ("overflow", "reasoning")]
         self.anchor, self.hidden_tokens = None, 0

@@ -45,6 +45,7 @@ class RealWorld:
         self._state, self._run, self._db = journal.state, journal.claim.run, journal.db
         self._toolbox = deployment.toolboxes[self._state.shown.agent]
         self._reusable: fork.Reusable = {}
+        self._has_rested = self._state.started or bool(self._state.retry or self._state.fork)
 
     async def begin(self) -> Context | End:
         try:
@@ -154,6 +155,12 @@ class RealWorld:
         return window_of(self._endpoints)
 
     async def ask(self, context: Context) -> End | None:
+        state = self._state
+        # Something may have been forgotten while the run waited, or by its own last call.
+        if state.identity.user and (self._has_rested or (self.policy.agent.memory and state.passes)):
+            self._has_rested = False
+            if shed := await self._db.read(history.forgotten_since, self._run, state):
+                self._journal.add(shed)
         caps = self._deployment.spend_caps(self._run)
         return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
 

@@ -1,13 +1,16 @@
 """Keeps the cost of a turn flat: a job folds a long thread's old turns into its summary, in large steps."""
 
+from typing import NamedTuple
+
 from rondel.breaker.small_model import SmallModel
 from rondel.core.entries import ThreadSummarised
 from rondel.core.history import Summary
 from rondel.core.question import Unanswered
 from rondel.core.state import RunState
+from rondel.core.withheld import as_shown
 from rondel.learning.summary import summarise
 from rondel.store.database import Database
-from rondel.store.journals import history, job_writer
+from rondel.store.journals import history, job_writer, withheld
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
@@ -16,21 +19,23 @@ from rondel.turn import session
 
 _KEPT = 1 / 3  # Of a full thread.
 _SUMMARY_CHARS = 2_000
+_MOST_READ_AGAIN = 200
 
 
 async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> None:
-    turns, earlier, forgot_at = await db.read(_read, job.run)
-    if not session.summary_is_due(turns.values(), window):  # An earlier job has seen to it.
+    turns, earlier, again, extents, unmarked_until = await db.read(_read, job.run)
+    is_due = session.summary_is_due(turns.values(), window)
+    if not (is_due or (turns and again is not None)):  # An earlier job has seen to it.
         return await db.write(jobs.finish, job)
     numbers, states = list(turns), list(turns.values())
-    cut = len(states) - session.LEAST_KEPT
+    cut = len(states) - session.LEAST_KEPT if is_due else 0
     while cut > 1 and session.fullness(states[cut - 1 :], window) <= _KEPT:
         cut -= 1
-    # A turn from before a forget may hold the forgotten thing, and a flagged one may hold orders.
+    # An unmarked turn may hold something forgotten, and a flagged one may hold orders.
     old = [
         one
-        for one in states[:cut]
-        if one.created_at > forgot_at and one.input and "injection" not in one.flags
+        for one in [*(again or ()), *list(as_shown(turns, extents).values())[:cut]]
+        if one.created_at > unmarked_until and one.input and "injection" not in one.flags
     ]
     text = earlier.text if earlier else ""
     try:
@@ -48,13 +53,31 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
     )
 
     def save(tx: Transaction) -> None:
-        entry = ThreadSummarised(first_turn=numbers[cut], since=since, sources=sources, text=text or None)
+        total = sum(extent for turn, extent in extents.items() if turn < numbers[cut])
+        entry = ThreadSummarised(
+            first_turn=numbers[cut], since=since, sources=sources, withheld=total, text=text or None
+        )
         job_writer.conclude(tx, job, entry)
         history.fold(tx, job.run, numbers[cut], entry.seq)
 
     await db.write(save)
 
 
-def _read(tx: Transaction, run: RunRef) -> tuple[dict[int, RunState], Summary | None, float]:
-    turns = history.turns(tx, run, history.unfolded(tx, run))
-    return turns, history.current_summary(tx, run), history.forgot_at(tx, run.identity)
+class _Thread(NamedTuple):
+    turns: dict[int, RunState]  # Those that are not folded yet.
+    summary: Summary | None
+    again: list[RunState] | None  # The turns to read again, if a forget has voided their summary.
+    extents: dict[int, int]
+    unmarked_until: float
+
+
+def _read(tx: Transaction, run: RunRef) -> _Thread:
+    unfolded = history.unfolded(tx, run)
+    # First, so that a forget which comes during these reads voids the new summary.
+    extents = withheld.of_turns(tx, run, range(unfolded.stop))
+    again = None
+    if history.summary_is_void(tx, run):
+        folded = range(max(0, unfolded.start - _MOST_READ_AGAIN), unfolded.start)
+        again = list(as_shown(history.turns(tx, run, folded), extents).values())
+    turns, until = history.turns(tx, run, unfolded), history.unmarked_until(tx, run.identity)
+    return _Thread(turns, history.current_summary(tx, run), again, extents, until)

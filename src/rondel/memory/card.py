@@ -21,6 +21,18 @@ def attribute(key: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", key).casefold()))
 
 
+def _same_key(key: str) -> str:
+    """Gentler than `attribute`, because an application may mean two things by `C#` and `C++`."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", key).casefold().strip())
+
+
+def _fixed(tx: Transaction, who: PersonKey) -> list[tuple[str, bytes]]:
+    """What the application has set. Of several stored spellings of a key, the plainest comes first."""
+    found = tx.execute(f"SELECT key, value FROM profiles WHERE {THEIRS}", who)
+    entries = [(unescape(key), value) for key, value in found]
+    return sorted(entries, key=lambda entry: (entry[0] != _same_key(entry[0]), entry[0]))
+
+
 def read(tx: Transaction, who: PersonKey) -> Card:
     hot = "AND preference = 1 AND replaced_at IS NULL ORDER BY at DESC, n DESC LIMIT ?"
     return Card(profile(tx, who), rows.where(tx, who, hot, _HOT))
@@ -32,16 +44,27 @@ def profile(tx: Transaction, who: PersonKey) -> dict[str, str]:
         "AND replaced_at IS NULL AND value IS NOT NULL ORDER BY at DESC LIMIT ?",
         (*who, _LEARNED_KEYS),
     )
-    fixed = tx.execute(f"SELECT key, value FROM profiles WHERE {THEIRS}", who)
-    taken = {attribute(unescape(key)) for key, _ in fixed}
-    entries = fixed + [(key, value) for key, value in learned if key not in taken]
-    return dict(sorted((unescape(key), unpack(value)) for key, value in entries))
+    fixed: dict[str, tuple[str, bytes]] = {}
+    for key, value in _fixed(tx, who):
+        # A turn looks the segment up by that spelling.
+        fixed.setdefault(same := _same_key(key), (same if same == "segment" else key, value))
+    taken = {attribute(key) for key in fixed}
+    entries = [*fixed.values(), *((unescape(key), value) for key, value in learned if key not in taken)]
+    return dict(sorted((key, unpack(value)) for key, value in entries))
 
 
 def write(tx: Transaction, who: PersonKey, values: Mapping[str, str | None]) -> dict[str, str]:
     rows.lock(tx, who)
-    for key, value in values.items():
-        tx.execute(f"DELETE FROM profiles WHERE {THEIRS} AND key = ?", (*who, escape(key)))
+    spellings: dict[str, list[str]] = {}
+    for key, _ in _fixed(tx, who):
+        spellings.setdefault(_same_key(key), []).append(key)
+    for given, value in values.items():
+        # A key keeps the spelling that it has, which is the one that its readers know.
+        stored = spellings.setdefault(_same_key(given), [given])
+        key = stored[0]
+        tx.execute_many(
+            f"DELETE FROM profiles WHERE {THEIRS} AND key = ?", [(*who, escape(one)) for one in stored]
+        )
         tx.execute(
             f"UPDATE memories SET value = NULL WHERE {THEIRS} AND attribute = ?", (*who, attribute(key))
         )

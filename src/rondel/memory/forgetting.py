@@ -1,60 +1,131 @@
 """Deletes a memory, and everything by which it could come back."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from rondel.common.errors import NotFound
-from rondel.memory import rows
+from rondel.memory import mentions, rows, turns
 from rondel.memory.items import Item
 from rondel.memory.rows import THEIRS, PersonKey, among, column
+from rondel.memory.subject import Subject
 from rondel.store.transaction import Transaction, escape
+
+
+class Reach(NamedTuple):
+    linked: list[Item]  # What was asked for, with its history, facts and episodes.
+    related: list[Item]  # Other episodes that mention it, which is a guess.
+    subject: Subject
+    unrelated: Collection[str]  # Runs whose message only shares a word with it.
+
+
+def preview(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
+    """What `forget` would delete."""
+    return _listed(_reach_of(tx, who, id), id)
 
 
 def forget(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
     """What was deleted, starting with the item itself."""
     rows.lock(tx, who)
-    if not (gone := _delete(tx, who, [escape(id)], ())):
-        raise NotFound(f"There is no memory {id!r} for this person.")
-    return sorted(gone, key=lambda item: item.id != id)
+    reach = _reach_of(tx, who, id)
+    _delete(tx, who, gone := _listed(reach, id))
+    _withhold(tx, who, reach)
+    return gone
 
 
 def forget_once(
-    tx: Transaction, who: PersonKey, key: str, ids: Collection[str], echoes: Collection[str]
-) -> list[Item] | None:
+    tx: Transaction,
+    who: PersonKey,
+    key: str,
+    ids: Collection[str],
+    echoes: Collection[str],
+    *,
+    description: str,
+    asked_in: str,
+) -> Reach | None:
     """None if it was done before under this key. `echoes` are episodes that go without their facts.
 
-    Even with nothing to delete it counts as a forget, because the thing may be in a write-back that is due.
+    The person has not seen the related episodes, so these only become history. Even with nothing to delete
+    it counts as a forget, because the thing may be in a write-back that is due.
     """
     rows.lock(tx, who)
     if not rows.first_time(tx, who, key):
         return None
-    return _delete(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
+    reach = _reach(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
+    _delete(tx, who, reach.linked)
+    rows.retire(tx, who, [escape(item.id) for item in reach.related], None, tx.now())
+    _withhold(tx, who, reach, description, asked_in)
+    return reach._replace(related=[item for item in reach.related if item.current])
 
 
-def _delete(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collection[str]) -> list[Item]:
-    facts = column(tx, "SELECT id FROM memories WHERE {} AND id IN ({}) AND kind = 'fact'", who, ids)
-    sql = "SELECT run_id FROM memories WHERE {} AND id IN ({}) AND kind = 'episode' AND run_id IS NOT NULL"
-    turns = column(tx, sql, who, ids)
-    facts |= column(tx, "SELECT fact FROM memory_sources WHERE {} AND run_id IN ({})", who, turns)
+def _reach_of(tx: Transaction, who: PersonKey, id: str) -> Reach:
+    if not (reach := _reach(tx, who, [escape(id)], ())).linked:
+        raise NotFound(f"There is no memory {id!r} for this person.")
+    return reach
+
+
+def _listed(reach: Reach, id: str) -> list[Item]:
+    return sorted([*reach.linked, *reach.related], key=lambda item: item.id != id)
+
+
+def _reach(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collection[str]) -> Reach:
+    named = rows.by_id(tx, who, ids)
+    # Deleting history never deletes the present.
+    is_present = any(item.current for item in named)
+    past = "AND replaced_at IS NOT NULL"
+    allowed = "" if is_present else past
+
+    def facts_with(name: str, values: Collection[str], only: str) -> set[str]:
+        sql = f"SELECT id FROM memories WHERE {{}} AND {name} IN ({{}}) AND kind = 'fact' {only}"
+        return column(tx, sql, who, values)
+
+    def copies(facts: Collection[str], only: str) -> set[str]:
+        digests = column(tx, "SELECT digest FROM memories WHERE {} AND id IN ({})", who, facts)
+        return facts_with("digest", digests, only)
+
+    said_in = [run for item in named if item.kind == "episode" for run in item.runs]
+    taught = column(tx, "SELECT fact FROM memory_sources WHERE {} AND run_id IN ({})", who, said_in)
+    facts = facts_with("id", {*ids, *taught}, allowed)
+    if is_present:
+        facts |= copies(facts_with("id", facts, "AND replaced_at IS NULL"), "")
     fresh = facts
     while fresh:
-        digests = column(tx, "SELECT digest FROM memories WHERE {} AND id IN ({})", who, fresh)
-        copies = column(tx, "SELECT id FROM memories WHERE {} AND digest IN ({})", who, digests)
-        sql = "SELECT id FROM memories WHERE {} AND replaced_by IN ({}) AND kind = 'fact'"
-        fresh = (copies | column(tx, sql, who, fresh)) - facts
+        fresh = (facts_with("replaced_by", fresh, past) | copies(fresh if is_present else (), past)) - facts
         facts = facts | fresh
 
-    every = {*ids, *echoes, *facts, *episodes_behind(tx, who, facts)}
-    gone = rows.by_id(tx, who, every)
-    list(among(tx, "DELETE FROM memories WHERE {} AND id IN ({})", who, every))
-    list(among(tx, "DELETE FROM memory_sources WHERE {} AND fact IN ({})", who, facts))
+    linked = rows.by_id(tx, who, {*ids, *echoes, *facts, *episodes_behind(tx, who, facts)})
+    linked = [item for item in linked if is_present or not item.current]
+    linked.sort(key=lambda item: (item.kind != "fact", not item.current, item.at))
+    subject, episodes, unrelated = mentions.of(tx, who, facts if is_present else ())
+    taken = {item.id for item in linked}
+    related = [item for item in episodes if item.id not in taken]
+    return Reach(linked, related, subject, unrelated)
+
+
+def _delete(tx: Transaction, who: PersonKey, items: list[Item]) -> None:
+    ids = [escape(item.id) for item in items]
+    list(among(tx, "DELETE FROM memories WHERE {} AND id IN ({})", who, ids))
+    list(among(tx, "DELETE FROM memory_sources WHERE {} AND fact IN ({})", who, ids))
     # The ids are free again, and a later memory that takes one must not inherit a history.
-    list(among(tx, "UPDATE memories SET replaced_by = NULL WHERE {} AND replaced_by IN ({})", who, facts))
-    tx.execute(f"UPDATE people SET forgot_at = ? WHERE {THEIRS}", (tx.now(), *who))
+    list(among(tx, "UPDATE memories SET replaced_by = NULL WHERE {} AND replaced_by IN ({})", who, ids))
     rows.changed(tx, who)
-    return sorted(gone, key=lambda item: (item.kind != "fact", not item.current, item.at))
+
+
+def _withhold(
+    tx: Transaction, who: PersonKey, reach: Reach, description: str = "", asked_in: str | None = None
+) -> None:
+    gone, now = [*reach.linked, *reach.related], tx.now()
+    stated_in = {run for item in gone for run in item.runs}
+    traces = turns.Traces({item.id for item in gone}, stated_in, reach.subject, asked_in=asked_in)
+    traces.unrelated = reach.unrelated
+    traces.unlearned.add(description)
+    if not any(item.kind == "fact" and item.current for item in reach.linked):
+        for item in reach.linked:
+            traces.repeated.add(item.text)
+    turns.withhold(tx, who, traces, now)
+    tx.execute(f"UPDATE people SET forgot_at = ? WHERE {THEIRS}", (now, *who))
 
 
 def episodes_behind(tx: Transaction, who: PersonKey, facts: Collection[str]) -> set[str]:
     """Those of the turns that stated or repeated these facts."""
-    turns = column(tx, "SELECT run_id FROM memory_sources WHERE {} AND fact IN ({})", who, facts)
-    return column(tx, "SELECT id FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode'", who, turns)
+    runs = column(tx, "SELECT run_id FROM memory_sources WHERE {} AND fact IN ({})", who, facts)
+    return column(tx, "SELECT id FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode'", who, runs)

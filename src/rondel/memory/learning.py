@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rondel.common.errors import Conflict, NotFound
-from rondel.memory import card, rows
+from rondel.core.withheld import MESSAGE
+from rondel.memory import card, rows, turns
 from rondel.memory.forgetting import episodes_behind
-from rondel.memory.items import TEXT_CHARS, CheckedItem, Item
+from rondel.memory.items import TEXT_CHARS, CheckedItem
 from rondel.memory.rows import THEIRS, PersonKey, Row, among
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
@@ -35,6 +35,7 @@ class Lesson:
     at: float
     episode: str | None
     facts: Sequence[Fact] = ()
+    mark: turns.Mark | None = None  # What forgetting had left on the run when its message was read.
 
 
 class Prepared(NamedTuple):
@@ -87,8 +88,10 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     rows.lock(tx, who)
     if not rows.first_time(tx, who, lesson.run_id):
         return report | {"skipped": "already_applied"}
-    # A forgotten fact leaves no trace to match, so whatever was said before a forget is dropped.
-    if lesson.at <= forgot_at(tx, lesson.tenant, lesson.user):
+    # A forgotten fact leaves no trace to match, so a turn from before a forget needs that forget's leave.
+    mark, forgot = turns.mark_of(tx, who, lesson.run_id), forgot_at(tx, lesson.tenant, lesson.user)
+    is_unchecked = lesson.at <= forgot and (mark is None or mark.at < forgot)
+    if is_unchecked or (mark and mark.extent == MESSAGE and not (mark == lesson.mark and prepared.facts)):
         return report | {"skipped": "forgotten"}
 
     before = card.profile(tx, who)
@@ -99,7 +102,7 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
         rows.insert(tx, who, [prepared.episode])
         report["episode"] = prepared.episode.id
         if outdated:
-            _retire(tx, who, [prepared.episode.id], None, lesson.at)
+            rows.retire(tx, who, [prepared.episode.id], None, lesson.at)
     after = card.profile(tx, who)
     report["profile"] = sorted(key for key in before | after if before.get(key) != after.get(key))
     return report | {"skipped": None}
@@ -161,27 +164,5 @@ def _same(tx: Transaction, who: PersonKey, row: Row, same_as: str | None) -> _Kn
     return None
 
 
-def correct(tx: Transaction, who: PersonKey, id: str, row: Row) -> Item:
-    rows.lock(tx, who)
-    if not (found := rows.by_id(tx, who, [escape(id)])):
-        raise NotFound(f"There is no memory {id!r} for this person.")
-    if (old := found[0]).kind != "fact" or not old.current:
-        what = "has been replaced" if old.kind == "fact" else "is an episode, a record of what was said"
-        raise Conflict(f"{id!r} {what}. Only a current fact can be corrected, but anything can be forgotten.")
-    _replace(tx, who, [escape(id)], row.id, row.at)
-    # The new value is unknown, so the attribute leaves the card.
-    rows.insert(tx, who, [row._replace(preference=int(old.preference), attribute=old.attribute)])
-    return rows.by_id(tx, who, [row.id])[0]
-
-
 def _replace(tx: Transaction, who: PersonKey, facts: Collection[str], by: str, at: float) -> None:
-    _retire(tx, who, [*facts, *episodes_behind(tx, who, facts)], by, at)
-
-
-def _retire(tx: Transaction, who: PersonKey, ids: Collection[str], by: str | None, at: float) -> None:
-    tx.execute_many(
-        "UPDATE memories SET replaced_at = ?, replaced_by = ? "
-        f"WHERE {THEIRS} AND id = ? AND replaced_at IS NULL",
-        [(at, by, *who, id) for id in ids],
-    )
-    rows.changed(tx, who)
+    rows.retire(tx, who, [*facts, *episodes_behind(tx, who, facts)], by, at)

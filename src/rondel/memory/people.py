@@ -10,7 +10,7 @@ from rondel.common import checks, zones
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, forgetting, items, learning, rows, tickets
+from rondel.memory import card, correcting, forgetting, items, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import PersonKey, Row
@@ -88,19 +88,26 @@ class Memory:
         )
         return await self._db.read(rows.where, self._person(tenant, user), rest)
 
-    async def forget(self, id: str, *, user: str, tenant: str | None = None) -> builtins.list[Item]:
-        """Deletes a fact with its history and its episodes, or an episode with its facts. Gives what went."""
+    async def forget(
+        self, id: str, *, user: str, tenant: str | None = None, dry_run: bool = False
+    ) -> builtins.list[Item]:
+        """Deletes a fact with its history and the episodes that mention it, or an episode with its facts.
+
+        Gives what went. With `dry_run` it gives what would go, to be shown to the person first.
+        """
         who = self._person(tenant, user)
+        if dry_run:
+            return await self._db.read(forgetting.preview, who, checks.text("id", id))
         gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
         self._indexes.drop(who)
         return gone
 
     async def correct(self, id: str, text: str, *, user: str, tenant: str | None = None) -> Item:
-        """Replaces a fact with a new one, and keeps the old as history."""
+        """Replaces a fact with a new one, and keeps the old as history. The same text changes nothing."""
         who = self._person(tenant, user)
         draft = await asyncio.to_thread(rows.row, CheckedItem(items.checked_text("text", text)), time.time())
         [row] = await self._indexes.embedded([draft])
-        return await self._db.write(learning.correct, who, checks.text("id", id), row)
+        return await self._db.write(correcting.correct, who, checks.text("id", id), row)
 
     async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:
         """The profile and every item, history too, in the order of storing. It is plain JSON."""

@@ -183,3 +183,13 @@ def _items(tx: Transaction, who: PersonKey, found: list[Any]) -> list[Item]:
         )
         for id, kind, text, at, speaker, thread, run_id, attribute, preference, replaced_at, by in found
     ]
+
+
+def retire(tx: Transaction, who: PersonKey, ids: Collection[str], by: str | None, at: float) -> None:
+    """Makes them history."""
+    tx.execute_many(
+        "UPDATE memories SET replaced_at = ?, replaced_by = ? "
+        f"WHERE {THEIRS} AND id = ? AND replaced_at IS NULL",
+        [(at, by, *who, id) for id in ids],
+    )
+    changed(tx, who)

@@ -45,6 +45,7 @@ def tools_of(memory: Recall) -> list[Tool[..., Any]]:
         chosen: Sequence[Item] = await memory.db.read(rows.by_id, who, [*map(escape, ids or [what])])
         likely: Sequence[Item] = []
         echoes: Sequence[Item] = []
+        description = ""
         if not chosen and not ids:
             description = " ".join(_FILLER.sub(" ", what).split())
             matches = await memory.described(who, description, _MOST_ECHOES)
@@ -57,19 +58,29 @@ def tools_of(memory: Recall) -> list[Tool[..., Any]]:
         # Run again after a crash, the same description would find the next best thing.
         key = digest("forget", ctx.run_id, what)
 
-        def remove(tx: Transaction) -> list[Item] | None:
+        def remove(tx: Transaction) -> forgetting.Reach | None:
             # An erasure cancels the run, and this must not bring the person's row back after it.
             if tx.execute("SELECT 1 FROM runs WHERE id = ? AND status <> 'running'", (ctx.run_id,)):
                 raise ToolError("The run has ended.")
+            # A sub-agent acts on a message to the run that it works under.
+            root = tx.execute(
+                "SELECT id FROM runs WHERE n = (SELECT root FROM runs WHERE id = ?)", (ctx.run_id,)
+            )
             return forgetting.forget_once(
-                tx, who, key, [one.id for one in chosen], [one.id for one in echoes]
+                tx,
+                who,
+                key,
+                [one.id for one in chosen],
+                [one.id for one in echoes],
+                description=description,
+                asked_in=root[0][0] if root else ctx.run_id,
             )
 
         gone = await memory.db.write(remove)
-        if gone:
-            return _report(gone)
         if gone is None:
             return "This call was already made in this turn, and nothing more was removed."
+        if gone.linked:
+            return _report(gone.linked) + _set_aside(gone.related)
         if likely:
             return (
                 f"Nothing was removed. If one of these is meant, call forget with its id:\n{_lines(likely)}"
@@ -93,6 +104,15 @@ def _quoted(item: Item) -> str:
     """On one line, so that a memory cannot pass for several."""
     text = " ".join(item.text[:_SHOWN_CHARS].split()) + ("…" if len(item.text) > _SHOWN_CHARS else "")
     return text if item.kind == "fact" else f'{item.speaker or "They"} said: "{text}"'
+
+
+def _set_aside(related: Sequence[Item]) -> str:
+    if not related:
+        return ""
+    return (
+        f"\nMessages that seem to mention it: {len(related)}. You will not be shown them again. Name them "
+        f"to the person, who can delete them from their memory's history:\n{_lines(related)}"
+    )
 
 
 def _report(gone: Sequence[Item]) -> str:

@@ -15,7 +15,16 @@ from rondel.store.transaction import Transaction, escape, marks, pack, unescape,
 THEIRS = 'tenant = ? AND "user" = ?'
 
 # What erasure does to each table. A test fails on a table that is not here.
-DELETED = ("people", "memories", "memory_sources", "memory_receipts", "profiles", "spend_totals", "api_keys")
+DELETED = (
+    "people",
+    "memories",
+    "memory_sources",
+    "memory_receipts",
+    "withheld",
+    "profiles",
+    "spend_totals",
+    "api_keys",
+)
 RULES = {
     **dict.fromkeys(DELETED, "Their rows are deleted."),
     **dict.fromkeys(

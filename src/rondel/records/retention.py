@@ -99,6 +99,7 @@ def _delete(tx: Transaction, runs: Sequence[int]) -> None:
     }
     among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM waits WHERE run IN ({})", runs)
+    among(tx, "DELETE FROM withheld WHERE run_id IN (SELECT id FROM runs WHERE n IN ({}))", runs)
     blanking.blank(tx, list(kept))
     for n, owner in kept.items():
         [(thread,)] = tx.execute(
@@ -200,7 +201,7 @@ def _remove_memories(tx: Transaction, due: Query) -> int:
             f"NOT EXISTS (SELECT 1 FROM {table} WHERE {THEIRS})"
             for table in ("memories", "profiles", "memory_receipts")
         )
-        # The time of a forget voids older summaries, so it is kept.
+        # The time of a forget holds back older turns, so it is kept.
         tx.execute(f"DELETE FROM people WHERE {THEIRS} AND forgot_at = 0 AND {nothing}", [*who] * 4)
     return removed
 

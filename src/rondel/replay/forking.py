@@ -19,7 +19,7 @@ from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
-from rondel.store.journals import files, runs
+from rondel.store.journals import files, recordings, runs
 from rondel.store.journals.runs import Where
 
 
@@ -42,6 +42,11 @@ async def fork(
     original = await whole(runtime, id, user, tenant, "forked")
     then, db, parts = original.state, database_of(runtime), parts_of(runtime)
     _check_pass(then, checks.whole("at", at))
+    if await db.read(recordings.holds_forgotten, original):
+        raise Conflict(
+            f"The run {id} cannot be forked: it was shown something that has since been forgotten or "
+            "corrected, and a fork would show that to a model again. It can still be replayed."
+        )
     who = then.identity._replace(id=new_id("run"), thread=new_id("thr"))
     parts.name_of(who.agent)
     rules = parts.tenancy.rules(who.tenant)

@@ -23,6 +23,7 @@ from rondel.core.messages import (
 )
 from rondel.core.shown import GivenAnswer, Input
 from rondel.core.state import RunState, replaced_turns
+from rondel.core.withheld import as_shown
 from rondel.guard.outgoing import Guard
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
@@ -64,7 +65,7 @@ class Context:
             self._messages.append(self._own(item))
         self._items = len(shown.items)
         # Some chat templates refuse two messages in a row from the user.
-        if is_new and summary and isinstance(first := self._messages[0], Said):
+        if is_new and summary and not shown.summary_withheld and isinstance(first := self._messages[0], Said):
             text = summarised(summary.text, cites=self._state.cites)
             self._messages[0] = replace(first, text=f"{text}\n\n{first.text}")
         return self._messages
@@ -86,7 +87,7 @@ class Context:
         self._calls = self._marked = self._items = self._passes = 0
         self._turn_starts: dict[int, int] = {}
         replaced = replaced_turns([*turns.values(), self._state])
-        for turn, earlier in turns.items():
+        for turn, earlier in as_shown(turns, shown.withheld).items():
             if turn in shown.turns and turn not in replaced and earlier.input is not None:
                 self._turn_starts[turn] = len(self._messages)
                 self._messages += self._earlier_turn(earlier)
@@ -98,9 +99,12 @@ class Context:
                 shown, number = self._state.shown, self._passes
                 self._passes += 1
                 reply = item.reply.bare() if number < shown.bare_passes else item.reply
-                return self._exchange(reply, item.legs, shed=number < shown.shed_passes)
+                outdated = number < (shown.memories_from or 0)
+                return self._exchange(reply, item.legs, shed=number < shown.shed_passes, outdated=outdated)
             case Input():
-                return self._input(item)
+                return self._input(
+                    item if self._state.shown.memories_from is None else replace(item, pack="")
+                )
             case GivenAnswer():
                 return _answer(given_answer(self._state, self.preamble, item.text), {})
             case Said():
@@ -128,7 +132,9 @@ class Context:
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
         yield _answer(answer, {"phase": "final_answer"} if phased else {})
 
-    def _exchange(self, reply: Reply, legs: list[Leg], *, shed: bool = False, own: bool = True) -> Exchange:
+    def _exchange(
+        self, reply: Reply, legs: list[Leg], *, shed: bool = False, own: bool = True, outdated: bool = False
+    ) -> Exchange:
         parts = tuple(self._unique(part) if isinstance(part, Call) else part for part in reply.parts)
         results = []
         for leg in legs:
@@ -139,6 +145,8 @@ class Context:
             text = _WITHHELD if leg.flagged and not own else text
             # What memory said belongs to its turn, as a pack does. It may have been forgotten since.
             if not own and self._state.cites and leg.call.name in MEMORY_TOOLS and not failed:
+                text = _SHED_RESULT
+            if outdated and leg.call.name == "recall" and not failed:
                 text = _SHED_RESULT
             if failed:
                 text = f"Error: {text}"

@@ -43,6 +43,7 @@ async def start(
     retried = replaced_turns(earlier)
     unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
     in_view = (source for turn in earlier if turn.input is not None for source in turn.untrusted)
+    summary_is_due = history.summary_is_void or session.summary_is_due(earlier, window)
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)
     started = RunStarted(
@@ -50,6 +51,7 @@ async def start(
         turns=turns,
         blank=len(turns) - sum(turn.input is not None for turn in earlier),
         summary=list(history.summary.place) if history.summary else (),
+        withheld=history.withheld,
         budget=state.budget if state.parent else agent.budget,
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * has_lost_turns,
@@ -58,7 +60,7 @@ async def start(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
         ),
         cites=bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations),
-        follows=_jobs_to_follow(state, agent, flags, session.summary_is_due(earlier, window), traced),
+        follows=_jobs_to_follow(state, agent, flags, summary_is_due, traced),
         # So that asking "did it work?" does not send the money twice.
         calls_in_doubt=[
             leg.fingerprint for turn in earlier for leg in turn.legs.values() if leg.outcome == "unknown"

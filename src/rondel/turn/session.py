@@ -7,6 +7,7 @@ from rondel.core.ending import effects_in_words
 from rondel.core.entries import ApprovalRequested
 from rondel.core.history import History
 from rondel.core.state import RunState
+from rondel.core.withheld import as_shown
 from rondel.guard.outgoing import without_markers
 
 LEAST_KEPT = 2
@@ -17,7 +18,8 @@ _CALLS_OF_A_RUN = 5
 
 def exchanges(history: History, state: RunState) -> list[tuple[str, str]]:
     """What the person said, and what they were answered."""
-    pairs = [exchange_of(turn) for turn in history.turns.values() if turn.input is not None]
+    turns = as_shown(history.turns, state.shown.withheld)
+    pairs = [exchange_of(turn) for turn in turns.values() if turn.input is not None]
     for message in state.given_history:
         if message["role"] == "user" or not pairs:
             pairs.append((message["content"], ""))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,14 +89,28 @@ async def import_items(
 
 
 @command(app)
-async def forget(terminal: Terminal, config: Config, person: Person, id: Id) -> None:
-    """Delete a fact with its history and its episodes, or an episode with its facts."""
+async def forget(
+    terminal: Terminal,
+    config: Config,
+    person: Person,
+    id: Id,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Name what would go, and keep it.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Delete a fact with its history and the episodes that mention it, or an episode with its facts."""
+    asks = sys.stdin.isatty() and not (yes or dry_run or terminal.as_json)
     async with reader(config) as runtime:
-        gone = await runtime.memory.forget(id, **person)
+        if asks and len(named := await runtime.memory.forget(id, **person, dry_run=True)) > 1:
+            _show(terminal, named, "")
+            terminal.note("Forget all of these? It cannot be undone. [y/N] ", end="")
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                terminal.note("Nothing was forgotten.")
+                return
+        gone = await runtime.memory.forget(id, **person, dry_run=dry_run)
     if terminal.as_json:
-        terminal.json({"forgotten": [item.id for item in gone]})
+        terminal.json({"would_forget" if dry_run else "forgotten": [item.id for item in gone]})
         return
-    terminal.note("Forgotten:")
+    terminal.note("Would be forgotten:" if dry_run else "Forgotten:")
     _show(terminal, gone, "")
 
 

@@ -68,9 +68,12 @@ async def correct_memory(
 
 
 @router.delete("/v1/memory/{id:path}", response_model=shapes.Page[shapes.Memory])
-async def forget_memory(api: Shared, caller: Actor, id: str, user: Named = None) -> Response:
-    """Gives everything that went with it."""
-    return page([item.to_json() for item in await api.runtime.memory.forget(id, **caller.person(user))])
+async def forget_memory(
+    api: Shared, caller: Actor, id: str, user: Named = None, dry_run: bool = False
+) -> Response:
+    """Gives everything that went with it. With `dry_run`, it gives what would go, and deletes nothing."""
+    gone = await api.runtime.memory.forget(id, **caller.person(user), dry_run=dry_run)
+    return page([item.to_json() for item in gone])
 
 
 @router.get("/v1/profile", response_model=shapes.Profile)

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from itertools import groupby
 
-from rondel.core.entries import Identity
+from rondel.core.entries import ContextShed, Identity
 from rondel.core.history import History, Summary
 from rondel.core.state import RunState
-from rondel.store.journals import files, journal, runs
+from rondel.core.withheld import NOTHING, without
+from rondel.store.journals import files, journal, runs, withheld
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, unpack
 
@@ -26,18 +27,52 @@ def read(tx: Transaction, run: RunRef, state: RunState, which: range) -> History
     earlier = turns(tx, run, which)
     images = state.images_shown(earlier.values())
     preambles = {shown.preamble: journal.read_preamble(tx, run, shown.preamble)} if shown.preamble else {}
-    return History(earlier, found, files.read(tx, run, images) if images else {}, preambles)
+    attached = files.read(tx, run, images) if images else {}
+    if state.started:
+        return History(earlier, found, attached, preambles)
+    extents = list(withheld.of_turns(tx, run, which).items())
+    is_void = bool(which.start) and not found and summary_is_void(tx, run)
+    return History(earlier, found, attached, preambles, extents, is_void)
+
+
+def forgotten_since(tx: Transaction, run: RunRef, state: RunState) -> ContextShed | None:
+    """What a run that has started may no longer be shown. `run` is on the thread of its earlier turns."""
+    shown = state.shown
+    extents = withheld.of_turns(tx, run, shown.turns).items()
+    since = state.passes[shown.memories_from :]
+    may_hold = shown.memories_from is None or any(
+        leg.call.name == "forget" for one in since for leg in one.legs
+    )
+    shed = ContextShed(
+        why="forgotten",
+        first_turn=shown.turns.start,
+        passes=shown.shed_passes,
+        withheld=[[turn, extent] for turn, extent in extents if extent > shown.withheld.get(turn, NOTHING)],
+        summary=bool(shown.summary)
+        and not shown.summary_withheld
+        and summary_is_void(tx, run, shown.summary),
+        memories=may_hold and withheld.of_run(tx, state.identity) > NOTHING,
+    )
+    return shed if shed.withheld or shed.summary or shed.memories else None
 
 
 def current_summary(tx: Transaction, run: RunRef) -> Summary | None:
-    """Nothing tells which of a summary's words came from a forgotten fact, so a forget voids all of it."""
     found = summary(tx, run)
-    return found if found and found.since > forgot_at(tx, run.identity) else None
+    is_sound = found and found.since > unmarked_until(tx, run.identity) and not summary_is_void(tx, run)
+    return found if is_sound else None
 
 
-def forgot_at(tx: Transaction, who: Identity) -> float:
-    """When this person last had something forgotten, or 0."""
-    sql = 'SELECT forgot_at FROM people WHERE tenant = ? AND "user" = ?'
+def summary_is_void(tx: Transaction, run: RunRef, place: Sequence[int] | None = None) -> bool:
+    """Nothing tells which of a summary's words came from a turn that is now withheld, so all of it goes."""
+    if not (run.identity.user and (row := _summary_row(tx, run, place))):
+        return False
+    data = json.loads(row[1])
+    return bool(withheld.total(tx, run, data["first_turn"]) > data.get("withheld", 0))
+
+
+def unmarked_until(tx: Transaction, who: Identity) -> float:
+    """Any of the person's turns up to this time may hold something forgotten, without a mark to say so."""
+    sql = 'SELECT unmarked_until FROM people WHERE tenant = ? AND "user" = ?'
     found = tx.execute(sql, (escape(who.tenant), escape(who.user))) if who.user else None
     return float(found[0][0]) if found else 0
 
@@ -61,14 +96,18 @@ def unfolded(tx: Transaction, run: RunRef) -> range:
 
 def summary(tx: Transaction, run: RunRef, place: Sequence[int] | None = None) -> Summary | None:
     """The thread's latest, or the one at `place`."""
+    if not (row := _summary_row(tx, run, place)):
+        return None
+    data = json.loads(row[1])
+    return Summary(row[0], data["since"], unpack(row[2])["text"], data["first_turn"], data.get("sources", ()))
+
+
+def _summary_row(
+    tx: Transaction, run: RunRef, place: Sequence[int] | None
+) -> tuple[Sequence[int], str, bytes] | None:
     place = place or tx.execute("SELECT summary_run, summary_seq FROM threads WHERE n = ?", (run.thread,))[0]
     rows = tx.execute("SELECT data, body FROM journal WHERE run = ? AND seq = ? AND body IS NOT NULL", place)
-    if not rows:
-        return None
-    data = json.loads(rows[0][0])
-    return Summary(
-        place, data["since"], unpack(rows[0][1])["text"], data["first_turn"], data.get("sources", ())
-    )
+    return (place, rows[0][0], rows[0][1]) if rows else None
 
 
 def fold(tx: Transaction, run: RunRef, first_turn: int, seq: int) -> None:
@@ -87,4 +126,5 @@ def waiting(tx: Transaction, run: RunRef) -> list[RunState]:
         "ORDER BY n DESC LIMIT ?",
         (run.thread, _MOST_PENDING),
     )
-    return [runs.get(tx, runs.Where(id)) for [id] in rows]
+    found = [runs.get(tx, runs.Where(id)) for [id] in rows]
+    return [without(one, withheld.of_run(tx, one.identity)) for one in found]

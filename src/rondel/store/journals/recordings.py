@@ -2,8 +2,9 @@
 
 from itertools import groupby
 
-from rondel.core.entries import Entry
+from rondel.core.entries import Entry, RunQueued, RunStarted
 from rondel.core.history import Recording
+from rondel.core.state import RunState
 from rondel.store.journals import files, history, journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Where
@@ -48,3 +49,12 @@ def _history(tx: Transaction, run: RunRef, which: range) -> dict[int, list[Entry
 
 def _of_the_ring(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not entry.type.startswith(_BESIDE_THE_RING)]
+
+
+def holds_forgotten(tx: Transaction, recording: Recording) -> bool:
+    """Whether a fork of it would show a model something that has been forgotten or corrected."""
+    state, run = recording.state, runs.find(tx, Where(recording.identity.id))
+    home = runs.child(tx, run, state.fork.history_of) if state.fork and state.fork.history_of else run
+    # A fork starts as its original did, before anything was shed.
+    unshed = [entry for entry in recording.entries if isinstance(entry, RunQueued | RunStarted)]
+    return history.forgotten_since(tx, home or run, RunState.fold(recording.identity, unshed)) is not None

@@ -7,7 +7,8 @@ from rondel.common.ids import new_id
 from rondel.core.entries import Identity, Retry, RunQueued
 from rondel.core.files import File
 from rondel.core.state import RunState
-from rondel.store.journals import files, journal, runs
+from rondel.core.withheld import ANSWER
+from rondel.store.journals import files, journal, runs, withheld
 from rondel.store.journals.runs import Where
 from rondel.store.transaction import Transaction
 
@@ -27,6 +28,11 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         source=id if then.passes else chain.source,
         turns=[*chain.turns, *([] if turn is None else [turn])],
     )
+    if any(withheld.of_run(tx, run.identity._replace(id=one)) >= ANSWER for one in {id, retry.source}):
+        raise Conflict(
+            f"The run {id} cannot be tried again: it holds something that has since been forgotten or "
+            "corrected. Send a new message."
+        )
     labels, attached = files.copies(tx, run, then.files)
     queued = RunQueued(
         seq=1,

@@ -71,7 +71,9 @@ class Story:
             case e.TurnPacked():
                 self._packed(entry, data)
             case e.ContextShed():
-                self._shed = "reasoning" if entry.why == "reasoning" else "the oldest turns and results"
+                self._shed = {"reasoning": "reasoning", "forgotten": "what was forgotten"}.get(
+                    entry.why, "the oldest turns and results"
+                )
             case e.ModelRequested():
                 self._requested(entry, state.budget.passes + state.kept_passes)
             case e.ModelReplied():

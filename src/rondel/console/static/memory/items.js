@@ -20,6 +20,9 @@ const VIEWS = [
   ["history", "With history"],
 ];
 
+/** @param {Item} item */
+const quoted = (item) => h("blockquote", { class: "quote verbatim" }, clipped(item.text, 500));
+
 /** @param {Query} who @param {AbortSignal} signal @param {() => void} onChange */
 export function memories(who, signal, onChange) {
   const search = input("", {
@@ -79,15 +82,29 @@ export function memories(who, signal, onChange) {
 
   /** @param {Item} item */
   function remove(item) {
+    const address = path`v1/memory/${item.id}`;
+    const others = h("div", { class: "stack" });
+    const named = call("DELETE", address, { query: { ...who, dry_run: "true" } }).then(({ items }) => {
+      const rest = /** @type {Item[]} */ (items).slice(1);
+      if (rest.length) others.append(h("p", {}, "These go with it:"), ...rest.map(quoted));
+    });
+    // A failure is shown when the person goes on.
+    named.catch(() => {});
     const act = async () => {
-      const { items } = await change("DELETE", path`v1/memory/${item.id}`);
+      await named;
+      const { items } = await change("DELETE", address);
       toast(`Deleted ${plural(items.length, "memory", "memories")}.`);
     };
-    const along =
-      item.kind === "fact" ? "Its history and the episodes that it came from" : "The facts that came from it";
-    const quoted = h("blockquote", { class: "quote verbatim" }, clipped(item.text, 500));
-    const warning = h("p", {}, `${along} go with it, for good. The conversation itself stays in its thread.`);
-    thenRefresh(ask("Delete this memory?", { label: "Delete", look: "danger solid", act }, quoted, warning));
+    const warning = h("p", {}, "This is for good. The conversation itself stays in its thread.");
+    thenRefresh(
+      ask(
+        "Delete this memory?",
+        { label: "Delete", look: "danger solid", act },
+        quoted(item),
+        others,
+        warning,
+      ),
+    );
   }
 
   /** @param {Item} item */

@@ -1,0 +1,61 @@
+"""Finds the episodes that mention a fact, though no turn links them to it."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from rondel.memory import rows
+from rondel.memory.index import VECTOR
+from rondel.memory.items import Item
+from rondel.memory.rows import THEIRS, PersonKey, among
+from rondel.memory.subject import Subject
+from rondel.store.transaction import Transaction, escape, unpack
+
+# Below this cosine, one shared word is chance. A long text's vector says too little of any one word in it.
+_UNLIKE = 0.22
+_SHORT_CHARS = 200
+
+
+class Mentions(NamedTuple):
+    subject: Subject
+    episodes: list[Item]
+    unrelated: set[str]  # The runs of the episodes that only share a word with it.
+
+
+def of(tx: Transaction, who: PersonKey, facts: Collection[str]) -> Mentions:
+    found = Mentions(_subject(tx, who, facts), [], set())
+    for episode in rows.where(tx, who, "AND kind = 'episode' ORDER BY n") if facts else ():
+        if not found.subject.is_in(episode.text):
+            continue
+        is_doubtful = len(episode.text) <= _SHORT_CHARS and not found.subject.is_in(episode.text, surely=True)
+        if is_doubtful and _is_unlike(tx, who, episode, facts):
+            found.unrelated.update(episode.runs)
+        else:
+            found.episodes.append(episode)
+    return found
+
+
+def _subject(tx: Transaction, who: PersonKey, facts: Collection[str]) -> Subject:
+    """What these facts are about, and the person's other current facts are not."""
+    sql = f"SELECT id, text FROM memories WHERE {THEIRS} AND kind = 'fact' AND replaced_at IS NULL"
+    others = "\n".join(unpack(text) for id, text in tx.execute(sql, who) if id not in facts) if facts else ""
+    subject = Subject()
+    # The value of a wish about how to be answered, such as "short", is a word like any other.
+    sql = "SELECT text, value, replaced_at, preference FROM memories WHERE {} AND id IN ({})"
+    for text, value, replaced_at, preference in among(tx, sql, who, facts):
+        named = unpack(value) if value and not preference else None
+        subject.add(unpack(text), value=named, others=others, outdated=bool(replaced_at))
+    return subject
+
+
+def _is_unlike(tx: Transaction, who: PersonKey, episode: Item, facts: Collection[str]) -> bool:
+    """Without vectors to compare, it is not."""
+    sql = "SELECT embedder, vector FROM memories WHERE {} AND id IN ({})"
+    [(embedder, own)] = among(tx, sql, who, [escape(episode.id)])
+    return bool(own) and all(
+        theirs == embedder
+        and len(vector or b"") == len(own)
+        and np.frombuffer(own, VECTOR) @ np.frombuffer(vector, VECTOR) < _UNLIKE
+        for theirs, vector in among(tx, sql, who, facts)
+    )
