@@ -31,9 +31,13 @@ async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_d
 @pytest.mark.no_replay("Two workers wrote each journal.")
 async def test_without_fencing_the_checker_finds_the_damage(chaos, monkeypatch):
     monkeypatch.setattr(chaos, "PATIENCE", 10)
-    wrong, counts = await chaos.chaos(
-        60, ["freeze"], slots=4, model_seconds=0.3, launcher=HERE / "unfenced.py"
-    )
+    # A freeze does this damage only if it catches a worker at the wrong step, which is a matter of luck.
+    for _ in range(4):
+        wrong, counts = await chaos.chaos(
+            60, ["freeze"], slots=4, model_seconds=0.3, launcher=HERE / "unfenced.py"
+        )
+        if counts["takeovers"] and (wrong["repeated"] or wrong["second commit"]):
+            break
     assert counts["takeovers"]
     assert wrong["repeated"] or wrong["second commit"], wrong
 

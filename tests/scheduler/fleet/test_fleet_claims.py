@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import re
 from collections import Counter
 
 import pytest
@@ -192,7 +193,8 @@ async def test_consecutive_turns_on_different_workers_behave_as_on_one(provider,
 
     async with Runtime([agent], db=db, worker="own") as one, Runtime([agent], db=db, worker="own") as two:
         alone, by_turns = await prompts("ana", [one] * 4), await prompts("ben", [one, two] * 2)
-    assert by_turns == alone
+    # The clock's minute may turn between the two.
+    assert len({re.sub(r"Today is [^(]*", "", str(one)) for one in (by_turns, alone)}) == 1
     assert "I love hiking" in alone[1][-1]["content"] and "city: Denver" in alone[3][-1]["content"]
 
 
