@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -167,10 +165,16 @@ def test_repetition_does_not_stall_the_guard(unit):
     assert without_private(text).endswith("prompt")
 
 
-def test_checksums_are_imported_at_the_first_number_that_needs_one():
-    code = (
-        "import sys; from rondel.guard.incoming import flags_of\n"
-        "for text in ('Where is order 1042?', '4111 1111 1111 1111'):\n"
-        "    print(bool(flags_of(text)), 'stdnum' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False False\nTrue True\n"
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("4111 1111 1111 1111", "4111 1111 1111 1112"),
+        ("GB82WEST12345698765432", "GB83WEST12345698765432"),
+        ("12345678Z", "12345678A"),
+        ("X2482300W", "Y2482300W"),
+        ("390.533.447-05", "390.533.447-06"),
+        ("11010519491231002X", "110105194912310021"),
+    ],
+)
+def test_an_identifier_needs_its_check_digit(right, wrong):
+    assert flags_of(right) and not flags_of(wrong)

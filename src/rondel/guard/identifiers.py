@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
-from importlib import import_module
 
 from rondel.guard.scanner import Shape, Shapes
 
@@ -19,20 +17,39 @@ def bare(identifier: str) -> str:
     return identifier.lower() if "@" in identifier else re.sub(r"[\W_]", "", identifier).lower()
 
 
-def _valid(stdnum_module: str, number: str) -> bool:
-    return bool(import_module(f"stdnum.{stdnum_module}").is_valid(number))
-
-
 def _card(text: str) -> bool:
-    return bool(_ISSUED.fullmatch(digits := bare(text))) and _valid("luhn", digits)
+    if not _ISSUED.fullmatch(digits := bare(text)):
+        return False
+    # Luhn's rule doubles every second digit from the right, and adds up the digits of the results.
+    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
+    return sum(sum(divmod(value, 10)) for value in doubled) % 10 == 0
 
 
 def _iban(text: str) -> bool:
-    return 15 <= len(code := bare(text)) <= 34 and _valid("iso7064.mod_97_10", code[4:] + code[:4])
+    code = bare(text)
+    return (
+        15 <= len(code) <= 34 and int("".join(str(int(sign, 36)) for sign in code[4:] + code[:4])) % 97 == 1
+    )
 
 
 def _chinese(text: str) -> bool:
-    return _valid("iso7064.mod_11_2", text.upper())
+    values = (10 if sign in "Xx" else int(sign) for sign in reversed(text))
+    return sum(value << place for place, value in enumerate(values)) % 11 == 1
+
+
+def _spanish(text: str) -> bool:
+    # A foreigner's number starts with X, Y or Z, which count as 0, 1 and 2.
+    number = int(text[:8].translate(str.maketrans("XYZ", "012")))
+    return text[-1] == "TRWAGMYFPDXBNJZSQVHLCKE"[number % 23]
+
+
+def _brazilian(text: str) -> bool:
+    digits = [int(digit) for digit in bare(text)]
+    return any(digits) and all(
+        sum(digit * (count + 1 - place) for place, digit in enumerate(digits[:count])) * 10 % 11 % 10
+        == digits[count]
+        for count in (9, 10)
+    )
 
 
 def _social_security(text: str) -> bool:
@@ -62,8 +79,8 @@ _NUMBERS = (
     ),
     Shape(rf"{_ALONE}[0-9]{{3}}-[0-9]{{2}}-[0-9]{{4}}(?![A-Za-z0-9-])", _social_security),
     Shape(rf"{_ALONE}[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?: ?[0-9]{{2}}){{3}} ?[A-D]{_END}"),  # British
-    Shape(rf"{_ALONE}[0-9XYZ][0-9]{{7}}-?[A-Z]{_END}", partial(_valid, "es.nif")),
-    Shape(rf"[0-9]{{3}}\.[0-9]{{3}}\.[0-9]{{3}}-[0-9]{{2}}{_END}", partial(_valid, "br.cpf")),
+    Shape(rf"{_ALONE}[0-9XYZ][0-9]{{7}}-?[A-Z]{_END}", _spanish),
+    Shape(rf"[0-9]{{3}}\.[0-9]{{3}}\.[0-9]{{3}}-[0-9]{{2}}{_END}", _brazilian),
     Shape(rf"{_ALONE}[1-8][0-9]{{5}}(?:19|20)[0-9]{{2}}[01][0-9][0-3][0-9]{{4}}[0-9Xx]{_END}", _chinese),
     Shape(rf"[A-Z]{{6}}[0-9]{{2}}[A-EHLMPRST][0-9]{{2}}[A-Z][0-9]{{3}}[A-Z]{_END}"),  # Italian
     Shape(rf"\+[1-9](?:[ ()-]{{0,2}}[0-9]){{8,14}}{_END}", _phone),
