@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.ids import new_id
 from rondel.common.threads import run_blocking
 from rondel.core.messages import Call
 from rondel.core.money import Dollars, Price
@@ -22,8 +23,10 @@ from rondel.replay.replaying import replay_recording
 from rondel.runtime import Runtime
 from rondel.settings.agent import AgentSettings
 from rondel.settings.model import Model
+from rondel.settings.tenant import DEFAULT_TENANT
+from rondel.settings.tools.tool import ToolContext
 
-__all__ = ["ScriptedModel", "assert_replays", "call"]
+__all__ = ["ScriptedModel", "assert_replays", "call", "context"]
 
 Step = str | Call | Sequence[str | Call] | Mapping[str, Any] | BaseModel
 
@@ -33,6 +36,29 @@ _BYTES_PER_TOKEN = 4
 def call(tool: str, /, **arguments: Any) -> Call:
     """A step in which the model asks for a tool."""
     return Call("", tool, json.dumps(arguments, default=to_jsonable_python))
+
+
+def context(
+    *,
+    user: str | None = None,
+    tenant: str = DEFAULT_TENANT,
+    deps: Any = None,
+    context: Mapping[str, Any] | None = None,
+    agent: str = "agent",
+    thread: str | None = None,
+    idempotency_key: str | None = None,
+) -> ToolContext[Any]:
+    """For calling a tool, a hook or a validator directly, with no run."""
+    return ToolContext(
+        user=user,
+        tenant=tenant,
+        run_id=new_id("run"),
+        agent=agent,
+        thread=thread or new_id("thr"),
+        idempotency_key=idempotency_key or new_id("key"),
+        deps=deps,
+        context=dict(context or {}),
+    )
 
 
 def assert_replays(fixture: str | os.PathLike[str], agent: AgentSettings | Runtime) -> Replay:

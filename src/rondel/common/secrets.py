@@ -1,12 +1,21 @@
-"""Keeps configured secrets out of the journal and the logs."""
+"""Keeps secrets out of the journal and the logs."""
 
+import contextlib
+import copy
+import functools
 import json
+import logging
 import re
+import threading
+import traceback
+import weakref
 from collections.abc import Iterable, Mapping
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, quote_plus
 
 # Shorter values are placeholders such as "ollama", and would match ordinary words.
 _SHORTEST = 8
+_SHORTEST_ADDED = 4  # What code declares to be secret is no placeholder, and may be a PIN.
 REDACTED = "[secret]"
 _SECRET_NAME = re.compile(r"(^|[_-])(API)?(KEY|SECRET|TOKEN|PASSWORD|AUTHORIZATION|COOKIE)($|[_-])", re.I)
 
@@ -17,17 +26,93 @@ def named_as_secret(values: Mapping[str, str]) -> list[str]:
 
 
 class Secrets:
+    """Those of a runtime never change. Each run has a `copy`, to which `ctx.secret` adds."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
-        forms = {
-            form
-            for value in values
-            if len(value) >= _SHORTEST
-            for form in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
-        }
-        # Longest first, so that a secret that holds another goes whole.
-        self.forms = sorted(forms, key=lambda form: (-len(form), form))
+        self.forms: tuple[str, ...] = ()
+        self._escapable: tuple[str, ...] = ()
+        self.include(values)
+
+    def include(self, configured: Iterable[str]) -> None:
+        self._include([value for value in configured if len(value) >= _SHORTEST])
+
+    def copy(self) -> "Secrets":
+        return copy.copy(self)
+
+    def add(self, value: str) -> None:
+        """From now on it is also kept out of every log record of the process, for as long as this lives."""
+        if len(value := value.strip().removeprefix("Bearer ")) >= _SHORTEST_ADDED:
+            with _adding:
+                self._include([value])
+                _redact_log_records()
+                _added_to.add(self)
 
     def redact(self, text: str) -> str:
         for form in self.forms:
             text = text.replace(form, REDACTED)
+        for value in self._escapable if "%" in text else ():
+            text = re.sub(_however_escaped(value), REDACTED, text)
         return text
+
+    def _include(self, values: list[str]) -> None:
+        forms = {
+            form
+            for value in values
+            for form in (
+                value,
+                json.dumps(value)[1:-1],
+                quote(value, safe="", errors="replace"),
+                quote_plus(value, errors="replace"),
+            )
+        }
+        self.forms = _longest_first({*self.forms, *forms})
+        escapable = (value for value in values if not (value.isascii() and value.isalnum()))
+        self._escapable = _longest_first({*self._escapable, *escapable})
+
+
+def _longest_first(values: set[str]) -> tuple[str, ...]:
+    """So that a secret that holds another goes whole."""
+    return tuple(sorted(values, key=lambda value: (-len(value), value)))
+
+
+def _however_escaped(value: str) -> str:
+    """HTTP clients differ in which characters they escape, and an address inside another is escaped twice."""
+
+    def either(char: str) -> str:
+        escaped = "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace"))
+        return f"(?:{'[ +]' if char == ' ' else re.escape(char)}|(?i:{escaped}))"
+
+    return "".join(char if char.isascii() and char.isalnum() else either(char) for char in value)
+
+
+_adding = threading.RLock()
+_added_to: weakref.WeakSet[Secrets] = weakref.WeakSet()
+
+
+@functools.cache
+def _redact_log_records() -> None:
+    """An HTTP client logs each address that it asks for, through a logger and handlers that are not ours."""
+    make = logging.getLogRecordFactory()
+
+    def redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make(*args, **kwargs)
+        with _adding:
+            live = list(_added_to)
+        if live:
+            with contextlib.suppress(Exception):  # A malformed record is for its handler to report.
+                _redact_record(record, live)
+        return record
+
+    logging.setLogRecordFactory(redacted)
+
+
+def _redact_record(record: logging.LogRecord, live: list[Secrets]) -> None:
+    def redact(text: str) -> str:
+        return functools.reduce(lambda text, secrets: secrets.redact(text), live, text)
+
+    if (clean := redact(message := record.getMessage())) != message:
+        record.msg, record.args = clean, ()
+    if record.exc_info and record.exc_info[1]:
+        trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        if (clean := redact(trace)) != trace:
+            record.exc_info, record.exc_text = None, clean

@@ -46,9 +46,10 @@ class Runner:
         """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
         callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
+        secrets = self.deployment.secrets.copy()
         try:
             try:
-                await drive(StoredJournal(self._db, claim, reporter), self.deployment, draining)
+                await drive(StoredJournal(self._db, claim, reporter), self.deployment, draining, secrets)
             except (Fenced, StoreError):
                 raise
             except Exception as error:
@@ -56,7 +57,7 @@ class Runner:
                 # Its message may quote a person, so that goes only to the journal, where erasure reaches.
                 where = "".join(traceback.format_tb(error.__traceback__))
                 log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
-                end = End("failed", error=self.deployment.secrets.redact(f"Internal error: {error!r}"))
+                end = End("failed", error=secrets.redact(f"Internal error: {error!r}"))
                 self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
                 more_is_due()
         except Fenced:

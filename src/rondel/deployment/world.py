@@ -33,15 +33,21 @@ from rondel.tools.execute import Ending
 from rondel.turn import guard_in, stages
 
 
-async def drive(journal: StoredJournal, deployment: Deployment, draining: asyncio.Event) -> None:
-    await Driver(journal, RealWorld(journal, deployment, draining), draining).drive()
+async def drive(
+    journal: StoredJournal, deployment: Deployment, draining: asyncio.Event, secrets: Secrets
+) -> None:
+    """A run shares its `secrets` with its sub-agents."""
+    await Driver(journal, RealWorld(journal, deployment, draining, secrets), draining).drive()
 
 
 class RealWorld:
     policy: Policy
 
-    def __init__(self, journal: StoredJournal, deployment: Deployment, draining: asyncio.Event) -> None:
+    def __init__(
+        self, journal: StoredJournal, deployment: Deployment, draining: asyncio.Event, secrets: Secrets
+    ) -> None:
         self._journal, self._deployment, self._draining = journal, deployment, draining
+        self._secrets = secrets
         self._state, self._run, self._db = journal.state, journal.claim.run, journal.db
         self._toolbox = deployment.toolboxes[self._state.shown.agent]
         self._reusable: fork.Reusable = {}
@@ -57,7 +63,7 @@ class RealWorld:
         state, journal, deployment = self._state, self._journal, self._deployment
         tenant = deployment.tenancy.rules(state.identity.tenant)
         self._models = deployment.models.of(state.shown.agent, tenant)
-        self.policy = Policy(self._toolbox.agent, tenant, deployment.secrets)
+        self.policy = Policy(self._toolbox.agent, tenant, self._secrets)
         original = await self._become_fork() if state.fork else None
         if tenant.models or state.fork:
             await deployment.models.connect(self._models.every(), deployment.executor.threads)
@@ -121,7 +127,7 @@ class RealWorld:
         if state.fork.model:
             endpoint = self._deployment.models.named(state.fork.model, tenant)
             self._models = self._models._replace(main=[endpoint], by_segment={})
-            secrets = Secrets([*secrets.forms, *endpoint.secrets])
+            secrets.include(endpoint.secrets)
         self._toolbox = await fork.with_instructions(state, self._toolbox)
         self.policy = Policy(self._toolbox.agent, tenant, secrets)
         return original
@@ -173,7 +179,7 @@ class RealWorld:
         if state.fork and (result := fork.in_place_of(state, policy.agent, self._reusable, call)):
             return result
         key = digest(state.origin or self._run.top.identity.id, call.fingerprint)
-        ctx = dispatch.tool_context(state, self._deployment.deps, key)
+        ctx = dispatch.tool_context(state, self._deployment.deps, key, self._secrets)
         return await Gate(journal, context, policy, call, ctx, self).judge()
 
     def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
@@ -201,7 +207,10 @@ class RealWorld:
         claim = await self._journal.write(leases.child_claim, *child)
         if not claim.state.ended:
             await drive(
-                StoredJournal(self._db, claim, self._journal.listener), self._deployment, self._draining
+                StoredJournal(self._db, claim, self._journal.listener),
+                self._deployment,
+                self._draining,
+                self._secrets,
             )
         return claim.state
 

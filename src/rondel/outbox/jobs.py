@@ -121,10 +121,11 @@ def _if_still_wanted(tx: Transaction, job: Job) -> RunState:
 
 async def _call(target: Function, id: str, state: RunState, deployment: Deployment) -> None:
     run = await asyncio.to_thread(_view, state, deployment)
-    context = tool_context(state, deployment.deps, id)
+    secrets = deployment.secrets.copy()
+    context = tool_context(state, deployment.deps, id, secrets)
     match await deployment.executor.start(functools.partial(target.function, run, context), target.timeout):
         case Raised(error):
-            raise RondelError(f"{target.label} raised {describe_error(error)}")
+            raise RondelError(f"{target.label} raised {secrets.redact(describe_error(error))}")
         case TimedOut(seconds):
             raise RondelError(f"{target.label} did not return within {seconds:g} seconds.")
 

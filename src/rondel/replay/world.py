@@ -98,7 +98,7 @@ class RecordedWorld:
         if record.preamble is None and (end := _from_outside(record.state)):
             return end
         self._toolbox = await fork.with_instructions(state, today.toolboxes[state.shown.agent])
-        self.policy = Policy(self._toolbox.agent, tenant, today.secrets)
+        self.policy = Policy(self._toolbox.agent, tenant, today.secrets.copy())
         if refusal := guard_in.refusal(state, self.policy.agent):
             return refusal
         past, preamble = record.history(), (await self._toolbox.offered_to(tenant)).preamble
@@ -202,7 +202,12 @@ class RecordedWorld:
             self._today.executor, asked is not None, None if asked else self._standing.get(leg.id)
         )
         gate = Gate(
-            self._journal, context, self.policy, call, dispatch.tool_context(state, None, ""), outside
+            self._journal,
+            context,
+            self.policy,
+            call,
+            dispatch.tool_context(state, None, "", self.policy.secrets),
+            outside,
         )
         return await gate.judge(preview_changed=bool(asked and asked.again))
 

@@ -8,6 +8,7 @@ from typing import Any
 from rondel.common import jsontext, limits
 from rondel.common.errors import nearest
 from rondel.common.ids import digest
+from rondel.common.secrets import Secrets
 from rondel.core.approval import Decision
 from rondel.core.ending import Finished, finished, interruption
 from rondel.core.entries import GuardFlagged
@@ -132,16 +133,17 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, preamble: Preamble) -> dic
         return f"Wrong arguments: {describe_error(error)}."
 
 
-def tool_context(state: RunState, deps: Any, idempotency_key: str) -> ToolContext:
+def tool_context(state: RunState, deps: Any, idempotency_key: str, secrets: Secrets) -> ToolContext:
     """The identity comes from the stored run, so the model never chooses whose data is read."""
     who = state.identity
     return ToolContext(
         user=who.user,
         tenant=who.tenant,
         run_id=who.id,
-        agent=who.agent,
+        agent=state.shown.agent,
         thread=who.thread,
         idempotency_key=idempotency_key,
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},
+        _secrets=secrets,
     )

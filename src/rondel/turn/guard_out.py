@@ -17,7 +17,17 @@ from rondel.turn.session import answer_of
 
 _EXCERPT_CHARS = 500
 
-rules_for = functools.lru_cache(256)(OutputRules)
+
+def rules_for(secrets: Secrets, instructions: str) -> OutputRules:
+    return _rules_for(secrets.forms, instructions)
+
+
+@functools.lru_cache(256)
+def _rules_for(forms: tuple[str, ...], instructions: str) -> OutputRules:
+    """Each run has a `Secrets` of its own, so the rules are found by what is in it."""
+    secrets = Secrets()
+    secrets.forms = forms
+    return OutputRules(secrets, instructions)
 
 
 class _Markers:

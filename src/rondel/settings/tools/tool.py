@@ -15,6 +15,7 @@ from rondel.common import checks
 from rondel.common.checks import Seconds, must_be
 from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, nearest
+from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver, Effect
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 
@@ -30,6 +31,7 @@ Fetches = Callable[[Mapping[str, Any]], str | Literal[True] | None]
 DepsT = TypeVar("DepsT", default=Any)
 Parameters = ParamSpec("Parameters")
 ResultT = TypeVar("ResultT")
+SecretT = TypeVar("SecretT", bound=str | bytes | None)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -47,6 +49,14 @@ class ToolContext(Generic[DepsT]):
     deps: DepsT
     context: Mapping[str, Any] = field(default_factory=dict)
     preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
+    _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
+
+    def secret(self, value: SecretT) -> SecretT:
+        """Gives the value back, and keeps it out of logs and of this run's results, errors and answer."""
+        if value is not None:
+            text = value.decode(errors="replace") if isinstance(value, bytes) else value
+            self._secrets.add(checks.text("A secret", text))
+        return value
 
 
 class ToolOptions(TypedDict, total=False):
