@@ -312,6 +312,9 @@ class Config:
                 if "name" not in settings:
                     raise ConfigError('It needs a name, such as name = "anthropic:claude-sonnet-5-5".')
                 settings["name"] = _with_full_path(checks.text("name", settings["name"]), self._folder)
+                if isinstance(key := settings.get("api_key"), dict):
+                    reference = checks.known_keys("api_key", key, ["function"]).get("function")
+                    settings["api_key"] = code.load(checks.text("api_key.function", reference), self._folder)
                 provider_of(model := Model(**settings))
                 self._models[name] = model
         return self._models[name]

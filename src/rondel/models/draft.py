@@ -23,13 +23,17 @@ class RequestPrefix:
         self._forms: dict[tuple[bool, bool], bytes] = {}
 
     def form(self, *, tools_off: bool, native_schema: bool) -> bytes:
-        """A JSON object that lacks its closing brace."""
+        """A request up to the number of its output limit."""
         key = (tools_off, native_schema)
         if key not in self._forms:
-            model = self.wire.target.model
-            settings = self.wire.settings(self.preamble, tools_off=tools_off, native_schema=native_schema)
-            body = _merged({"model": model.id or model.name, "stream": True, **settings}, model.options)
-            self._forms[key] = jsontext.wire(body)[:-1]
+            wire = self.wire
+            settings = wire.settings(self.preamble, tools_off=tools_off, native_schema=native_schema)
+            body = _merged(_merged(wire.head() | settings, wire.tuning()), wire.options())
+            if wire.limit_table:
+                body[wire.limit_table] = body.pop(wire.limit_table, {}) | {wire.limit_key: 0}
+            else:
+                body[wire.limit_key] = 0
+            self._forms[key] = jsontext.wire(body).rstrip(b"}").removesuffix(b"0")
         return self._forms[key]
 
 
@@ -43,14 +47,16 @@ class Draft:
         self.schema_size = prefix.schema_size
         self._prefix = prefix
         self._pieces = [prefix.opening] if prefix.opening else []
+        self._role: str | None = None  # Of the last message on the wire.
 
     def extend(self, messages: Iterable[Message]) -> None:
         for message in messages:
             images = images_in(message)
-            piece = _encode(self._prefix.wire.encode(without_images(message) if images else message))
+            before = self._role
+            piece = self._encoded(without_images(message) if images else message, before)
             size = len(piece)
             if images and self.sees:
-                piece, size = _encode(self._prefix.wire.encode(message)), size + images * IMAGE_ALLOWANCE
+                piece, size = self._encoded(message, before), size + images * IMAGE_ALLOWANCE
                 self.has_images = True
             self.lacks_images |= bool(images) and not self.sees
             if piece:
@@ -58,16 +64,25 @@ class Draft:
             self.sizes.append(size)
             self.size += size + 1
 
+    def _encoded(self, message: Message, after: str | None) -> bytes:
+        wire = self._prefix.wire
+        if not (items := wire.encode(message)):
+            return b""
+        self._role = items[-1].get("role")
+        return _encode([*wire.between(after, items[0].get("role")), *items])
+
     def body(self, limit: int, *, tools_off: bool = False, native_schema: bool = True) -> bytes:
         wire = self._prefix.wire
         head = self._prefix.form(tools_off=tools_off, native_schema=native_schema)
-        keys = f',"{wire.limit_key}":{limit},"{wire.messages_key}":['.encode()
-        return b"".join((head, keys, b",".join(self._pieces), b"]}"))
+        keys = f'{limit}{"}" if wire.limit_table else ""},"{wire.messages_key}":['.encode()
+        can_call = bool(self.preamble.tools) and not tools_off
+        pieces = wire.closing(self._pieces, can_call=can_call, tools_off=tools_off)
+        return b"".join((head, keys, b",".join(pieces), b"]}"))
 
 
 def limit_in(body: bytes, wire: Wire) -> int:
     """The output limit that `Draft.body` wrote."""
-    found = re.search(f',"{wire.limit_key}":([0-9]+),"{wire.messages_key}":\\['.encode(), body)
+    found = re.search(f'"{wire.limit_key}":([0-9]+)}}?,"{wire.messages_key}":\\['.encode(), body)
     assert found is not None
     return int(found[1])
 

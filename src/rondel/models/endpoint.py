@@ -64,7 +64,8 @@ class Endpoint:
     @property
     def secrets(self) -> list[str]:
         query = dict(parse_qsl(urlsplit(self.target.base_url).query))
-        return [self.target.api_key or "", *named_as_secret(self.model.headers), *named_as_secret(query)]
+        keys = self.target.credentials.secrets if self.target.credentials else [self.target.api_key or ""]
+        return [*keys, *named_as_secret(self.model.headers), *named_as_secret(query)]
 
     @property
     def gguf(self) -> Path | None:
@@ -157,6 +158,7 @@ class Endpoint:
             cause, fix = "The server wants an API key", "Give the model an api_key."
         elif failure.is_about_the_key:
             source = self.target.key_source if self.target.api_key else "the key in headers or base_url"
+            source = self.target.credentials.source if self.target.credentials else source
             if status == 403:  # The key may be good, and the model, region or network barred.
                 cause, fix = (
                     "Access was refused",

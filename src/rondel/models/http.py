@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import os
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 from rondel.models import failure
+from rondel.models.credentials import Token
 from rondel.models.failure import ModelFailure
 from rondel.models.wires.wire import Reader, Wire
 from rondel.settings.server import is_loopback
 
 if TYPE_CHECKING:
     import aiohttp
+    from yarl import URL
 
 _CONNECT_SECONDS = 15
 # How long to wait for a finished response to close, which lets its connection be used again.
@@ -25,16 +27,13 @@ class HttpTransport:
         from yarl import URL
 
         target = wire.target
-        base = urlsplit(target.base_url)
-        path = base.path.rstrip("/").removesuffix(wire.path)
-        path = path.removesuffix("/v1") if wire.path.startswith("/v1/") else path
-        self._url = URL(urlunsplit(base._replace(path=path + wire.path)))
-        models = "/v1/models" if wire.path.startswith("/v1/") else "/models"
-        self._models_url = URL(urlunsplit(base._replace(path=path + models)))
+        self._wire = wire
+        self._credentials = target.credentials
+        self._url = URL(wire.address())
         self._origin = target.origin
         self._idle_timeout = idle_timeout
         self._proxy = proxy_for(target.base_url)
-        self._headers = {"content-type": "application/json", **wire.headers(), **target.model.headers}
+        self._headers = self._with(wire.headers())
         self._session = aiohttp.ClientSession(
             # llama.cpp closes a connection after a stream without saying so.
             connector=aiohttp.TCPConnector(limit=0, force_close=target.model.provider == "local"),
@@ -42,15 +41,38 @@ class HttpTransport:
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=idle_timeout),
         )
 
+    def _with(self, headers: dict[str, str]) -> dict[str, str]:
+        return {"content-type": "application/json", **headers, **self._wire.target.model.headers}
+
+    def _authorized(self, method: str, url: "URL", body: bytes, token: Token) -> tuple["URL", dict[str, str]]:
+        from yarl import URL
+
+        address, headers = self._wire.authorize(method, str(url), body, token)
+        # A signature covers the address letter for letter, so it must not be encoded again.
+        return URL(address, encoded=True), self._with(headers)
+
     async def post(self, body: bytes, reader: Reader) -> None:
+        if self._credentials is None:
+            return await self._post(self._url, self._headers, body, reader)
+        token = await self._credentials.token()
+        try:
+            await self._post(*self._authorized("POST", self._url, body, token), body, reader)
+        except ModelFailure as refusal:
+            if refusal.in_stream or not refusal.is_about_the_key:
+                raise
+            if (fresh := await self._credentials.token(refused=token)) == token:
+                raise
+            await self._post(*self._authorized("POST", self._url, body, fresh), body, reader)
+
+    async def _post(self, url: "URL", headers: dict[str, str], body: bytes, reader: Reader) -> None:
         import aiohttp
 
         try:
             # A redirect is not followed, because it would carry the key and the conversation elsewhere.
             async with self._session.post(
-                self._url,
+                url,
                 data=aiohttp.BytesPayload(body) if len(body) < 2**20 else _large(body),
-                headers=self._headers,
+                headers=headers,
                 proxy=self._proxy,
                 allow_redirects=False,
             ) as response:
@@ -79,11 +101,15 @@ class HttpTransport:
     async def probe(self) -> None:
         """Asks for the list of models, which costs nothing. Raises if the server or the key is no good."""
         import aiohttp
+        from yarl import URL
 
+        url, headers = URL(self._wire.free_address()), self._headers
+        if self._credentials:
+            url, headers = self._authorized("GET", url, b"", await self._credentials.token())
         try:
             async with self._session.get(
-                self._models_url,
-                headers=self._headers,
+                url,
+                headers=headers,
                 proxy=self._proxy,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=_CONNECT_SECONDS),
@@ -106,6 +132,8 @@ class HttpTransport:
         )
 
     async def close(self) -> None:
+        if self._credentials:
+            self._credentials.close()
         await self._session.close()
 
 

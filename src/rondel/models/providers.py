@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import named_as_secret
+from rondel.models.credentials import Credentials, from_function
 from rondel.settings.model import Model
 from rondel.settings.web import check_header, check_url
 
@@ -56,6 +57,7 @@ class Target:
     base_url: str
     api_key: str | None = field(repr=False)
     key_source: str = "api_key"
+    credentials: Credentials | None = None  # In place of a key that never changes.
 
     @property
     def host(self) -> str:
@@ -93,7 +95,9 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
     base_url = model.base_url
     if not base_url and provider.url_variable and env.get(provider.url_variable):
         base_url = check_url(provider.url_variable, env[provider.url_variable])
-    target = Target(model, provider, base_url or provider.base_url, model.api_key or None)
+    key = model.api_key if isinstance(model.api_key, str) else None
+    credentials = from_function(model.api_key) if callable(model.api_key) else None
+    target = Target(model, provider, base_url or provider.base_url, key or None, credentials=credentials)
     try:
         target.host.encode("idna")
     except UnicodeError:
@@ -101,7 +105,7 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
     at_home = target.host == urlsplit(provider.base_url).hostname
     # `openai-chat:` with an address of its own is usually someone else's server, which must not get this key.
     elsewhere = model.provider == "openai-chat" and model.base_url and not at_home
-    if target.api_key or not provider.keys or elsewhere:
+    if model.api_key or not provider.keys or elsewhere:
         return target
     if variable := _first_set(provider.keys, env):
         return Target(model, provider, target.base_url, check_header(variable, env[variable]), variable)

@@ -7,7 +7,7 @@ from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models import failure
-from rondel.models.wires import strict
+from rondel.models.wires import strict, tuning
 from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, encoded
 
 API_VERSION = "2026-10-21"
@@ -109,12 +109,16 @@ class Anthropic(Wire):
     reader = AnthropicReader
     framing = (128, 900)
 
-    def headers(self) -> dict[str, str]:
-        headers = {"anthropic-version": API_VERSION, **super().headers()}
+    def headers_with(self, key: str | None) -> dict[str, str]:
+        headers = {"anthropic-version": API_VERSION, **super().headers_with(key)}
         # Many gateways still look for the key where it used to be.
-        if self.target.api_key and self.target.host != "api.anthropic.com":
-            headers["x-api-key"] = self.target.api_key
+        if key and self.target.host != "api.anthropic.com":
+            headers["x-api-key"] = key
         return headers
+
+    def tuning(self) -> Json:
+        # This version of the API has no temperature.
+        return tuning.for_claude(self.target.model)
 
     def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         # One mark at the end caches this run's prefix; one after the instructions serves other threads too.

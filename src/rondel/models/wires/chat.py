@@ -8,9 +8,9 @@ from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models.providers import Target
-from rondel.models.wires import strict
+from rondel.models.wires import strict, tuning
 from rondel.models.wires.calls import CallAccumulator
-from rondel.models.wires.wire import Json, OnText, Reader, Wire, data_url
+from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, OnText, Reader, Wire, data_url
 
 _STOPS: dict[str, Stop] = {
     "length": "cut_off",
@@ -27,6 +27,7 @@ _NOT_ECHOED = frozenset(
 )
 _STREAMED_FIELDS = ("reasoning", "reasoning_content", "text", "summary", "data", "signature")
 _OPENAI_MODEL = re.compile(r"(o\d|gpt-[5-9])")
+_MISTRAL_MODEL = re.compile(r"[sx]tral")  # Mistral, Codestral, Pixtral and the rest.
 
 
 class ChatReader(Reader):
@@ -125,11 +126,25 @@ class Chat(Wire):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._openai = target.host.endswith(("api.openai.com", ".azure.com"))
+        on_azure = target.host.endswith(".azure.com") and not _MISTRAL_MODEL.search(target.model.base_id)
+        self._openai = on_azure or target.host.endswith("api.openai.com")
         self._gemini = target.model.provider == "gemini" or target.host.endswith(".googleapis.com")
         # OpenAI's newer models refuse the old name, and many other servers silently ignore the new one.
-        if self._openai or _OPENAI_MODEL.match(target.model.id):
+        if self._openai or _OPENAI_MODEL.match(target.model.base_id):
             self.limit_key = "max_completion_tokens"
+
+    def tuning(self) -> Json:
+        model = self.target.model
+        if model.provider == "openrouter":
+            return tuning.given(reasoning=tuning.given(effort=model.reasoning), temperature=model.temperature)
+        effort = tuning.up_to_high(model.reasoning) if self._gemini else model.reasoning
+        return tuning.given(reasoning_effort=effort, temperature=model.temperature)
+
+    def between(self, role: str | None, next_role: str | None) -> list[Json]:
+        # Mistral's models refuse a user's message after a tool's, on any server and under any name.
+        if (role, next_role) == ("tool", "user") and not self.target.host.endswith("api.openai.com"):
+            return [{"role": "assistant", "content": FILLER}]
+        return []
 
     def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         body: Json = {"stream_options": {"include_usage": True}}
@@ -165,9 +180,8 @@ class Chat(Wire):
         ]
         # A tool's message can hold only text.
         if images := [image for one in results for image in one.images]:
-            messages.append(
-                {"role": "user", "content": self.content("The images from those results:", images)}
-            )
+            shown = {"role": "user", "content": self.content(ABOUT_IMAGES, images)}
+            messages += [*self.between("tool", "user"), shown]
         return messages
 
     def content(self, text: str, images: Sequence[File]) -> str | list[Json]:

@@ -6,7 +6,7 @@ from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.core.money import Tokens
 from rondel.models.failure import ModelFailure
-from rondel.models.wires import strict
+from rondel.models.wires import strict, tuning
 from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, data_url
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -85,6 +85,10 @@ class Responses(Wire):
     messages_key = "input"
     limit_key = "max_output_tokens"
     reader = ResponsesReader
+
+    def tuning(self) -> Json:
+        model = self.target.model
+        return tuning.given(reasoning=tuning.given(effort=model.reasoning), temperature=model.temperature)
 
     def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         body: Json = {"store": False, "prompt_cache_key": preamble.hash}

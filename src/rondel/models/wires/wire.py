@@ -1,4 +1,4 @@
-"""What the three wire formats have in common."""
+"""What the wire formats have in common."""
 
 import base64
 import json
@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit, urlunsplit
 
 from pydantic_core import from_json
 
@@ -14,12 +15,16 @@ from rondel.core.files import File
 from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Preamble, Reply, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models import failure
+from rondel.models.credentials import Token
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target
 from rondel.models.wires.sse import EventStream, SseEvent
 
 Json = dict[str, Any]
 OnText = Callable[[str], None]
+
+ABOUT_IMAGES = "The images from those results:"
+FILLER = "Go on."  # A turn that is there only because an API demands one.
 
 # What reading a reply of the wrong shape raises.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
@@ -68,6 +73,9 @@ class Reader(ABC):
         """The stream said `[DONE]`."""
         self.over = True
 
+    def stream_for(self, start: bytes) -> EventStream:
+        return EventStream()
+
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > limits.REPLY_BYTES:
@@ -76,7 +84,7 @@ class Reader(ABC):
         if not self._whole:
             chunk = chunk.lstrip(_BLANK)
             if chunk and not chunk.startswith((b"{", b"[")):
-                self._stream = EventStream()
+                self._stream = self.stream_for(chunk)
         if self._stream is None:
             self._whole += chunk
             return
@@ -239,6 +247,7 @@ class Wire(ABC):
     path: str
     messages_key = "messages"
     limit_key = "max_tokens"
+    limit_table: str | None = None  # The table that holds the limit, where the request itself does not.
     reader: type[Reader]
     # The most tokens that a provider's own preamble adds to a request, without tools and with them.
     framing = (128, 384)
@@ -246,8 +255,47 @@ class Wire(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
 
+    def address(self) -> str:
+        return self._beside(self.path)
+
+    def free_address(self) -> str:
+        """Where a GET tries the key and costs nothing."""
+        return self._beside("/v1/models" if self.path.startswith("/v1/") else "/models")
+
+    def _beside(self, path: str) -> str:
+        base = urlsplit(self.target.base_url)
+        root = base.path.rstrip("/").removesuffix(self.path)
+        root = root.removesuffix("/v1") if self.path.startswith("/v1/") else root
+        return urlunsplit(base._replace(path=root + path))
+
     def headers(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.target.api_key}"} if self.target.api_key else {}
+        return self.headers_with(self.target.api_key)
+
+    def headers_with(self, key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def authorize(self, method: str, url: str, body: bytes, token: Token) -> tuple[str, dict[str, str]]:
+        """The address and the headers of one request, for a target that has `credentials`."""
+        return url, self.headers_with(token.value)
+
+    def head(self) -> Json:
+        """What names the model and asks for a stream, where the address does not."""
+        return {"model": self.target.model.id or self.target.model.name, "stream": True}
+
+    def tuning(self) -> Json:
+        """The model's `reasoning` and `temperature`, in this API's words."""
+        return {}
+
+    def options(self) -> Json:
+        return self.target.model.options
+
+    def between(self, role: str | None, next_role: str | None) -> list[Json]:
+        """What must part two messages that this API does not take in a row."""
+        return []
+
+    def closing(self, pieces: list[bytes], *, can_call: bool, tools_off: bool) -> list[bytes]:
+        """A last change to a request's encoded messages, such as a mark for the cache on the newest."""
+        return pieces
 
     @abstractmethod
     def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
