@@ -112,7 +112,8 @@ def add_vectors(tx: Transaction, name: str, model: str, vectors: dict[str, bytes
     """The version stays until `settle`, or every searcher would load its index again after each batch."""
     name, model = _lock(tx, name), escape(model)
     tx.execute_many(
-        "INSERT INTO knowledge_vectors VALUES ('',?,?,?,?) ON CONFLICT (tenant, knowledge, meaning) "
+        "INSERT INTO knowledge_vectors (tenant, knowledge, meaning, model, vector) VALUES ('',?,?,?,?) "
+        "ON CONFLICT (tenant, knowledge, meaning) "
         "DO UPDATE SET model = excluded.model, vector = excluded.vector",
         ([name, meaning, model, vector] for meaning, vector in vectors.items()),
     )
