@@ -35,19 +35,19 @@ async def call_model(
     secrets: Secrets,
 ) -> None:
     """One attempt. Its outcome is in the journal, not yet flushed. If time ran out first, there is none."""
-    throttle = attempt.endpoint.throttle
+    throttle, who = attempt.endpoint.throttle, journal.state.identity.person
     if not throttle.take():
         # The wait comes before the request is journaled, so that a call never sent is never charged.
         await journal.flush()
         try:
             async with asyncio.timeout(journal.state.seconds_left(time.time())):
-                await throttle.wait_for_place()
+                await throttle.wait_for_place(who)
         except TimeoutError:
             return
     try:
         await _call(journal, attempt, draft, reservation, tools_off, on_text, on_reply, secrets)
     finally:
-        throttle.leave()
+        throttle.leave(who)
 
 
 async def _call(

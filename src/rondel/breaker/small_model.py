@@ -85,7 +85,7 @@ class SmallModel:
 
         body = draft.body(tokens.output, native_schema=native_schema)
         try:
-            async with asyncio.timeout_at(deadline), endpoint.throttle.place():
+            async with asyncio.timeout_at(deadline), endpoint.throttle.place(journal.state.identity.person):
                 reply, used, _ = await endpoint.send(body, lambda _: None)
         except TimeoutError:
             why = f"{endpoint.name} gave no answer in {seconds:.3g} seconds."

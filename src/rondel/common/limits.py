@@ -1,6 +1,7 @@
 """The fixed limits. docs/limits.md lists them."""
 
 INPUT_CHARS = 10_000_000
+REFUSED_CHARS_KEPT = 100_000  # Of a message that is past its agent's limit.
 CONTEXT_CHARS = 1_000_000
 NAME_CHARS = 1_000
 REASON_CHARS = 10_000

@@ -55,6 +55,10 @@ class Identity(NamedTuple):
     user: str | None
     thread: str
 
+    @property
+    def person(self) -> tuple[str, str | None]:
+        return self.tenant, self.user
+
 
 class Fork(NamedTuple):
     """Where a fork came from. A fork's sub-agents have only `of` and `at`."""
@@ -122,6 +126,7 @@ class RunQueued(BaseEntry):
     fork: Fork | None = None
     retry: Retry | None = None
     origin: str | None = None  # The run whose idempotency keys a retry's sub-agent uses.
+    sent_chars: int = 0  # Of a message that was too long to be answered, of which only the start is kept.
     input: Body[str | None]
     files: Body[Sequence[Json]] = ()  # A document has its `text`.
     history: Body[Sequence[dict[str, str]]] = ()

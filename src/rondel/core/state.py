@@ -47,6 +47,7 @@ class RunState:
     created_at: float = 0
     delayed: bool = False
     input: str | None = None
+    sent_chars: int = 0  # Where `input` is only the start of a message that is too long.
     context: Json = field(default_factory=dict)
     files: Sequence[Json] = ()
     given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
@@ -235,7 +236,7 @@ class RunState:
 
     def _queued(self, entry: e.RunQueued) -> None:
         self.created_at, self.trigger, self.delayed = entry.at, entry.trigger, entry.due is not None
-        self.input, self.context = entry.input, entry.context
+        self.input, self.context, self.sent_chars = entry.input, entry.context, entry.sent_chars
         self.files, self.given_history = entry.files, entry.history
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry

@@ -10,6 +10,8 @@ _ALONE = "(?<![#/_-])"
 _ISSUED = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35)\d{14}(?:\d{3})?|3[47]\d{13}|3[0689]\d{12}"
 )
+_NO_GAPS = str.maketrans("", "", " .-")
+_DOUBLED = str.maketrans("0123456789", "0246813579")  # The sum of the digits of twice each digit.
 
 
 def bare(identifier: str) -> str:
@@ -18,11 +20,10 @@ def bare(identifier: str) -> str:
 
 
 def _card(text: str) -> bool:
-    if not _ISSUED.fullmatch(digits := bare(text)):
+    if not _ISSUED.fullmatch(digits := text.translate(_NO_GAPS)):
         return False
     # Luhn's rule doubles every second digit from the right, and adds up the digits of the results.
-    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
-    return sum(sum(divmod(value, 10)) for value in doubled) % 10 == 0
+    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
 
 
 def _iban(text: str) -> bool:
@@ -110,7 +111,7 @@ def identifiers_in(text: str) -> Iterator[tuple[int, int]]:
     """Where they are in a whole text. Prose is skipped at the speed of one simple search."""
     done = 0
     while hint := _HINT.search(text, max(0, done - 20)):
-        done = hint.end() + _NEAR
-        for span in IDENTIFIERS.spans(text, max(0, hint.start() - _NEAR), done):
+        start, done = max(done, hint.start() - _NEAR), hint.end() + _NEAR
+        for span in IDENTIFIERS.spans(text, start, done):
             yield span
             done = max(done, span[1])

@@ -16,6 +16,11 @@ _ESCAPE = re.compile(
 _SMUGGLED = re.compile(f"[{TAG_CHARACTERS}]")
 _FLAG_EMOJI = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,7}\U000e007f")
 _MOST_SMUGGLED = 8
+# One search holds the interpreter's lock to its end, even in a thread, so a long text is searched in pieces.
+_PIECE_CHARS = 30_000
+_OVERLAP_CHARS = 1_000
+_SENTENCE_END = re.compile(r"[.!?]\s(?![0-9])|\n")
+_SPACE = re.compile(r"\s")
 
 _SAID = re.compile(
     r"""(?<![a-z])(?:(?P<word>pass(?:word|phrase|code|wd)|pwd|passwort|contrasena|mot\ de\ passe|api[ _-]?key
@@ -48,8 +53,25 @@ def flags_of(text: str) -> list[str]:
 
 def suspicious(text: str) -> bool:
     """Whether `text` seems to hold orders for the model."""
-    text = unescaped(text)
-    return smuggles(text) or gives_orders(fold(text).lower())
+    pieces = map(unescaped, in_pieces(text))
+    return any(smuggles(piece) or gives_orders(fold(piece).lower()) for piece in pieces)
+
+
+def in_pieces(text: str) -> Iterator[str]:
+    """They overlap, so that a phrase or a number is whole in one of them."""
+    start = 0
+    while len(text) - start > _PIECE_CHARS + 3 * _OVERLAP_CHARS:
+        following = _cut_after(text, start + _PIECE_CHARS)
+        yield text[start : _cut_after(text, following + _OVERLAP_CHARS)]
+        start = following
+    yield text[start:]
+
+
+def _cut_after(text: str, at: int) -> int:
+    """Between sentences if it can be, since half of a sentence or of a number may read as something else."""
+    end = at + _OVERLAP_CHARS
+    found = _SENTENCE_END.search(text, at, end) or _SPACE.search(text, at, end)
+    return found.end() if found else at
 
 
 def holds_private(text: str) -> bool:

@@ -30,7 +30,7 @@ _LIKE = {
 }  # fmt: skip
 _PLAIN = {like: plain for plain, likes in _LIKE.items() for like in likes}
 _NAMED = re.compile(r"(?:LATIN (?:\w+ )?LETTER(?: SMALL CAPITAL)?|NEGATIVE \w+ LATIN CAPITAL LETTER) (\w)\b")
-_UNUSUAL = re.compile(r"[^\t-\r -~]+")
+_UNUSUAL = re.compile(r"[^\t-\r -~]{1,4096}")  # Other threads get a turn between two matches.
 _CONTROLS = dict.fromkeys([*range(9), *range(14, 32), 127])
 
 TAG_CHARACTERS = "\U000e0000-\U000e007f"

@@ -87,7 +87,8 @@ class Shapes:
         while at < stop and (found := self.possible.search(text, at, stop)):
             at = found.start() + 1
             for shape in self.each:
-                if match := shape.at(text, found.start()):
+                # Most shapes fail here, and the call to `at` would cost more than the match.
+                if shape.regex.match(text, at - 1) and (match := shape.at(text, at - 1)):
                     start, end = match.span(match.lastindex or 0)
                     while shape.tail and (piece := shape.tail.each[0].at(text, end)):
                         end = piece.end()

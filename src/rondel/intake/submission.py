@@ -49,13 +49,20 @@ def first_entry(
     traceparent: str | None = None,
     files: Sequence[dict[str, Any]] = (),
     history: Sequence[Mapping[str, str]] = (),
+    max_chars: int | None = None,
 ) -> RunQueued:
-    """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`."""
+    """`trigger` says what woke the run, where that was no person: `cron:NAME`, `webhook:NAME` or `inbox`.
+
+    `max_chars` is the agent's limit. A message far past it is kept only in part, since it will be refused.
+    """
     if len(checks.text("The message", input)) > limits.INPUT_CHARS:
         raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
     if not input.strip() and not files:
         raise ConfigError("The message is empty.")
-    now = time.time()
+    now, earlier = time.time(), _history(history) if history else ()
+    sent_chars = len(input) + sum(len(message["content"]) for message in earlier)
+    if is_cut := max_chars is not None and sent_chars > max(max_chars, limits.REFUSED_CHARS_KEPT):
+        input, earlier = input[: limits.REFUSED_CHARS_KEPT], ()
     # The standard says to ignore one that is malformed.
     is_traced = traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent))
     return RunQueued(
@@ -67,9 +74,10 @@ def first_entry(
         else ["file"] * any(file.get("untrusted") for file in files),
         traceparent=traceparent if is_traced else None,
         due=now + delay if _check_delay("delay", delay) else None,
+        sent_chars=sent_chars if is_cut else 0,
         input=input,
         files=files,
-        history=_history(history) if history else (),
+        history=earlier,
         context={} if context is None else as_stored("context", context),
     )
 

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import math
 import time
-from collections import deque
 from collections.abc import AsyncIterator
+
+from rondel.common.turns import NOBODY, Person, Turns
 
 _LONGEST_PAUSE = 60
 _FORGOTTEN_SECONDS = 300
@@ -18,7 +19,7 @@ class Throttle:
         self._learned = math.inf
         self._refused_at = self._paused_until = -math.inf
         self._taken = 0
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._waiting: Turns[asyncio.Future[None]] = Turns()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -45,29 +46,31 @@ class Throttle:
         self._taken += 1
         return True
 
-    async def wait_for_place(self) -> None:
-        """First come, first served."""
-        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+    async def wait_for_place(self, who: Person) -> None:
+        """Tenants take turns, and so do the users of each."""
+        self._waiting.add(who, turn := asyncio.get_running_loop().create_future())
         self._admit()
         try:
             await turn
         except asyncio.CancelledError:
             self._taken -= not turn.cancelled()  # The cancelled waiter may have just been given a place.
+            self._waiting.discard(who, turn)
             self._admit()
             raise
 
-    def leave(self) -> None:
+    def leave(self, who: Person) -> None:
         self._taken -= 1
+        self._waiting.to_the_back(who)
         self._admit()
 
     @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
+    async def place(self, who: Person = NOBODY) -> AsyncIterator[None]:
         if not self.take():
-            await self.wait_for_place()
+            await self.wait_for_place(who)
         try:
             yield
         finally:
-            self.leave()
+            self.leave(who)
 
     def refused(self, era: int, retry_after: float | None) -> None:
         self._refused_at = now = time.monotonic()
@@ -81,8 +84,8 @@ class Throttle:
         self._learned += 1 / self._learned
 
     def _admit(self) -> None:
-        while self._waiting and (self._waiting[0].cancelled() or self._has_free_place()):
-            turn = self._waiting.popleft()
+        while self._waiting and self._has_free_place():
+            turn = self._waiting.pop()
             if not turn.cancelled():
                 self._taken += 1
                 turn.set_result(None)

@@ -19,13 +19,14 @@ from rondel.live.pacing import Sweep
 from rondel.scheduler.capacity import Capacity
 from rondel.scheduler.heartbeat import Heartbeat
 from rondel.scheduler.jobs import JobKind, JobRunner
+from rondel.scheduler.suspects import Plan, Suspects
 from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.journals.runs import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, jobs, leases
 from rondel.store.work.fairness import Fairness
-from rondel.store.work.leases import Claim, Hold, Scope
+from rondel.store.work.leases import Claim, Hold, Scope, Suspicion
 
 log = logging.getLogger("rondel")
 
@@ -51,6 +52,7 @@ class _Found(NamedTuple):
     claims: list[Claim]
     lost: set[Hold]  # Cancelled, or taken over.
     next_look: float | None  # Seconds until the next timer.
+    suspects: list[tuple[int, Suspicion]]  # Those that still wait.
 
 
 class Worker:
@@ -71,7 +73,8 @@ class Worker:
         self._claiming = 0  # Slots promised to transactions that are under way.
         self._submissions: set[asyncio.Future[tuple[Submitted, Claim | None]]] = set()
         self._backlog = True  # Runs may be due, and a new one must not overtake them.
-        self._fairness = Fairness()
+        self._tenants, self._people = Fairness(), Fairness("person")
+        self._suspects = Suspects()
         self._draining = asyncio.Event()
         self._wake = asyncio.Event()
         self._wake.set()
@@ -135,7 +138,7 @@ class Worker:
         self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File]
     ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
-        fits = self._free > 0 and not self._backlog and self._capacity().left(who.agent, who.tenant, ()) > 0
+        fits = self._free > 0 and not self._backlog and self._capacity().has_room(who.agent, who.tenant)
         lease = self._settings.lease_seconds if fits else None
         written = self._db.write(_submit_and_claim, who, queued, key, attached, lease)
         self._claiming += lease is not None
@@ -176,23 +179,28 @@ class Worker:
         if not (thorough or free):
             self._backlog = True
             return
-        self._fairness.holding(held.claim.run.identity.tenant for held in self._held.values())
+        held = [one.claim for one in self._held.values()]
+        self._tenants.holding(claim.run.identity.tenant for claim in held)
+        self._people.holding(runs.person_of(claim.run.identity) for claim in held)
+        plan = self._suspects.plan(held, free, bool(self._jobs.holds()))
         self._claiming += free
         try:
             found = await self._db.write(
-                self._look, self.scope(), self._holds() if thorough else None, free, capacity
+                self._look, self.scope(), self._holds() if thorough else None, free, capacity, plan
             )
         finally:
             self._claiming -= free
         self._announced = True
-        self._backlog = len(found.claims) >= free or capacity.crowded
+        self._suspects.found(found.suspects)
         for hold in found.lost:
             self.drop(hold.n, hold.epoch)
         for claim in found.claims:
             self._start(claim)
         if thorough:
             self._wake_in(found.next_look)
-        if capacity.crowded:
+        is_holding_back = capacity.crowded or self._suspects.any
+        self._backlog = len(found.claims) >= free or is_holding_back
+        if is_holding_back:
             if self._crowded_timer:
                 self._crowded_timer.cancel()
             self._crowded_timer = asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._wake.set)
@@ -200,7 +208,13 @@ class Worker:
             self._wake.set()
 
     def _look(
-        self, tx: Transaction, scope: Scope, holds: list[Hold] | None, free: int, capacity: Capacity
+        self,
+        tx: Transaction,
+        scope: Scope,
+        holds: list[Hold] | None,
+        free: int,
+        capacity: Capacity,
+        plan: Plan,
     ) -> _Found:
         lease, now = self._settings.lease_seconds, tx.now()
         if not self._announced:
@@ -210,11 +224,18 @@ class Worker:
             timers = [deadlines.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
             soonest = min((at - now for at in timers if at is not None), default=None)
             lost = leases.lost(tx, holds)
-        return _Found(
-            leases.claim(tx, scope, free, lease, fairness=self._fairness, free_slots=capacity.left),
-            lost,
-            soonest,
+        claims = leases.claim_suspects(tx, plan.suspects, lease)
+        claims += leases.claim(
+            tx,
+            scope,
+            free - len(claims) if plan.others else 0,
+            lease,
+            fairness=self._tenants,
+            among_people=self._people,
+            free_slots=capacity.left,
         )
+        suspects = leases.suspects(tx, scope) if holds is not None or self._suspects.any else []
+        return _Found(claims, lost, soonest, suspects)
 
     def _wake_in(self, seconds: float | None) -> None:
         if self._timer:
@@ -235,6 +256,7 @@ class Worker:
     def _start(self, claim: Claim) -> None:
         self.drop(claim.run.n)
         self._feed.taken(claim.run.identity.id)
+        self._suspects.started(claim)
         task = asyncio.create_task(
             self._runner.run(claim, self._draining, self._look_again), context=self._variables.copy()
         )
@@ -247,6 +269,7 @@ class Worker:
             log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
         if (held := self._held.get(claim.run.n)) and held.task is task:
             del self._held[claim.run.n]
+            self._suspects.finished(claim)
             self._feed.dropped(claim.run.identity.id, abruptly=task.cancelled())
         if self._backlog:
             self._wake.set()

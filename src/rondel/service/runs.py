@@ -124,6 +124,7 @@ class Runs(Base):
             files=labels,
             traceparent=options.get("traceparent"),
             history=options.get("history") or (),
+            max_chars=self._parts.agents[who.agent].max_input_chars,
         )
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting)
 

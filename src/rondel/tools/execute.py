@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
+from rondel.tools import exits
 from rondel.tools.results import is_async_only, is_small, read_on_loop, rendered
 
 # Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
@@ -97,7 +98,8 @@ class _Job:
             raise
         # A tool that calls sys.exit, or lets a CancelledError of its own escape, has failed like any other.
         except BaseException as error:
-            self._settle(Raised(NotRendered(error) if self._rendering else error))
+            cause = error.exit if isinstance(error, exits.Exited) else error
+            self._settle(Raised(NotRendered(cause) if self._rendering else cause))
         else:
             self._settle(Returned(value))
 
@@ -109,12 +111,14 @@ class _Job:
         is_async = inspect.iscoroutinefunction(self._call)
         value = self._call() if is_async else await self._threads.run(self._call_blocking)
         if inspect.isawaitable(value):
+            exits.contain()
             value = await value
         if self._rendering or not self._render:
             return value
         self._rendering = True
         if is_small(value):
             return self._rendered(value)
+        exits.contain()
         value = await read_on_loop(value)
         return await self._threads.run(lambda: self._rendered(value))
 

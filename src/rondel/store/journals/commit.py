@@ -116,7 +116,8 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         (int(joins), first, first, run.thread),
     )
     tx.execute(
-        "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ? WHERE n = ?",
+        "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ?, person = 0, "
+        "suspect = 0 WHERE n = ?",
         (state.status, next_turn - 1 if joins else None, tx.now(), run.n),
     )
     spend.release(tx, run, "")  # One that was held, and never journaled.

@@ -42,6 +42,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
         untrusted=then.untrusted,
+        sent_chars=then.sent_chars,
         input=then.input,
         history=then.given_history,
         context=then.context,

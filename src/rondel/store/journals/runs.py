@@ -1,5 +1,6 @@
 """Storing a run, and finding it again."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,6 +48,11 @@ class Submitted(NamedTuple):
     due: bool  # It is new, and nothing on its thread is before it.
     turns: range
     crowded: bool = False
+
+
+def person_of(who: Identity) -> int:
+    """The number by which users take turns. Two who share one only share their turns."""
+    return zlib.crc32(f"{who.tenant} {who.user or ''}".encode("utf-8", "surrogatepass")) >> 1
 
 
 def ref(row: Sequence[Any]) -> RunRef:
@@ -109,10 +115,11 @@ def submit(
     status = "running" if root or (due and lease) else "queued"
     [(n,)] = tx.execute(
         "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at, "
-        "epoch, renewed_at, lease_until) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n",
+        "epoch, renewed_at, lease_until, person) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "RETURNING n",
         (
             *(who.id, tenant, who.agent, thread, root and root.n),
-            *(key_hash, status, int(head), queued.at, due_at, *claim),
+            *(key_hash, status, int(head), queued.at, due_at, *claim, person_of(who)),
         ),
     )
     run = RunRef(n, thread, who, root)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from rondel.core.entries import Identity, RunQueued, RunReleased
@@ -46,12 +47,27 @@ class Claim(NamedTuple):
     crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
 
 
-FreeSlots = Callable[[str, str, Sequence[Claim]], int]
-"""How many more runs of an agent and a tenant may be claimed, after these."""
+class Suspicion(IntEnum):
+    """How likely it is that a queued run killed its last worker. `claim` passes over every suspect."""
+
+    NONE = 0
+    SOME = 1  # It was in a tool, which will be called again.
+    STRONG = 2  # More than one worker has died at this step.
+
+    @classmethod
+    def of(cls, state: RunState) -> "Suspicion":
+        if state.crashes > 1:
+            return cls.STRONG
+        repeats = any(leg.child or leg.effect in ("read", "idempotent") for leg in state.open_legs)
+        return cls.SOME if state.crashes and repeats else cls.NONE
+
+
+FreeSlots = Callable[[str, str, int | None, Sequence[Claim]], int]
+"""How many more runs of an agent, a tenant and a person may be claimed, after these. None is any person."""
 
 _TAKE = (
-    "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0 "
-    "WHERE n = ?"
+    "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0, "
+    "suspect = 0 WHERE n = ?"
 )
 
 
@@ -62,24 +78,56 @@ def claim(
     lease: float,
     *,
     fairness: Fairness | None = None,
+    among_people: Fairness | None = None,
     free_slots: FreeSlots | None = None,
 ) -> list[Claim]:
-    """Looks only at the heads of threads, and only at each tenant's first, however long the backlogs are."""
+    """Looks only at the heads of threads, and only at each person's first, however long the backlogs are."""
     claims: list[Claim] = []
-    lines = {agent: Line("runs", *scope._replace(agents=[agent]).heads("queued")) for agent in scope.agents}
+    people = among_people or Fairness("person")
+    lines = {agent: _line(scope._replace(agents=[agent])) for agent in scope.agents}
 
-    def take_turn(turn: Share) -> int:
-        if free_slots:
-            turn = turn._replace(most=min(turn.most, free_slots(turn.line, unescape(turn.tenant), claims)))
-        if turn.most <= 0:
-            return 0
-        line, (theirs, values) = lines[turn.line], turn.select("runs", tx.now())
-        rows = tx.lock(f"{_TO_CLAIM} WHERE {line.test} AND {theirs}", (*line.values, *values), wait=False)
-        claims.extend(_claims(tx, rows, lease))
-        return len(rows)
+    def tenants_turn(turn: Share) -> int:
+        agent, tenant, (_, test, values) = turn.line, turn.owner, lines[turn.line]
+        line = Line("runs", f"{test} AND runs.tenant = ?", (*values, tenant))
 
-    (fairness or Fairness()).serve(tx, lines, most, take_turn)
+        def within_capacity(most: int, person: int | None) -> int:
+            return min(most, free_slots(agent, unescape(tenant), person, claims)) if free_slots else most
+
+        def persons_turn(own: Share) -> int:
+            if (most := within_capacity(own.most, own.owner)) <= 0:
+                return 0
+            theirs, more = own._replace(most=most).select("runs", tx.now())
+            rows = tx.lock(f"{_TO_CLAIM} WHERE {line.test} AND {theirs}", (*line.values, *more), wait=False)
+            claims.extend(_claims(tx, rows, lease))
+            return len(rows)
+
+        return people.serve(tx, {f"{agent} {tenant}": line}, within_capacity(turn.most, None), persons_turn)
+
+    (fairness or Fairness()).serve(tx, lines, most, tenants_turn)
     return claims
+
+
+def _line(scope: Scope) -> Line:
+    test, values = scope.heads("queued")
+    return Line("runs", f"{test} AND suspect = 0", values)
+
+
+def suspects(tx: Transaction, scope: Scope) -> list[tuple[int, Suspicion]]:
+    """The numbers of those that wait, oldest first."""
+    # The other tests are made here, because in SQL they would lead a planner to the whole queue's index.
+    rows = tx.execute("SELECT n, suspect, agent, thread, status, head, due_at FROM runs WHERE suspect > 0")
+    return [
+        (n, Suspicion(suspicion))
+        for n, suspicion, agent, thread, status, head, due_at in sorted(rows)
+        if status == "queued" and head and due_at <= tx.now() and agent in scope.agents
+        if scope.threads is None or thread in scope.threads
+    ]
+
+
+def claim_suspects(tx: Transaction, numbers: Sequence[int], lease: float) -> list[Claim]:
+    """Those that no other worker has taken since they were listed."""
+    sql = f"{_TO_CLAIM} WHERE runs.n = ? AND status = 'queued' AND head = 1"
+    return _claims(tx, [row for n in numbers for row in tx.lock(sql, (n,), wait=False)], lease)
 
 
 def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]:
@@ -169,8 +217,19 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
 
 def _requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
     journal.add(tx, run, RunReleased(last_seen=last_seen))
-    tx.execute("UPDATE runs SET status = 'queued', lease_until = NULL WHERE n = ?", (run.n,))
+    tx.execute(
+        "UPDATE runs SET status = 'queued', lease_until = NULL, suspect = ? WHERE n = ?",
+        (int(_suspicion(tx, run)), run.n),
+    )
     signals.changed(tx, run.identity.id)
+
+
+def _suspicion(tx: Transaction, run: RunRef) -> Suspicion:
+    rows = journal.rows(tx, run)
+    try:
+        return Suspicion.of(RunState.fold(run.identity, (journal.entry(*one) for one in rows)))
+    except Exception:  # The next claim reports a journal that makes no sense.
+        return Suspicion.NONE
 
 
 def idle(tx: Transaction, scope: Scope) -> bool:
