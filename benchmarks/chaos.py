@@ -1,6 +1,6 @@
 """Sends runs through three workers that are killed and frozen while PostgreSQL restarts, and checks them.
 
-scripts/uv run --extra postgres benchmarks/chaos.py [--runs 5000]
+scripts/uv run --extra postgres benchmarks/chaos.py [--runs 5000] [--pgbouncer]
 """
 
 import argparse
@@ -20,7 +20,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from fleet_checker import check
-from fleet_parts import PRICE, child, database, line_from, load, postgres, provider
+from fleet_parts import PRICE, child, database, line_from, load, pooled, postgres, provider
 
 from rondel import Agent, Budget, Conflict, Model, Runtime, StoreError, tool
 
@@ -165,16 +165,19 @@ class Chaos:
             await asyncio.gather(deciding, *self.starting, return_exceptions=True)
 
 
-async def chaos(runs, faults, *, slots=16, model_seconds=0.1, launcher=__file__, durable=False):
+async def chaos(
+    runs, faults, *, slots=16, model_seconds=0.1, launcher=__file__, durable=False, pgbouncer=False
+):
     """What is wrong, by kind, and counts of what happened."""
     with database(durable=durable) as server, tempfile.TemporaryDirectory() as folder:
         db, bill, effects = server.new_url(), Path(folder, "bill"), Path(folder, "effects")
         effects.touch()
         async with contextlib.AsyncExitStack() as stack:
+            address = stack.enter_context(pooled(server)).to(db) if pgbouncer else db
             url = await stack.enter_async_context(provider(model_seconds, bill))
-            client = await stack.enter_async_context(Runtime([agent(url, folder)], db=db, worker=False))
+            client = await stack.enter_async_context(Runtime([agent(url, folder)], db=address, worker=False))
             command = sys.executable, launcher, "--work", url, folder, slots
-            env = os.environ | {"CHAOS_DB": db}
+            env = os.environ | {"CHAOS_DB": address}
             trial = Chaos(server, db, client, lambda: stack.enter_async_context(child(*command, env=env)))
             await trial.run(runs, faults)
             died = sum(process.returncode is not None for process in trial.workers)
@@ -190,12 +193,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=6, help="how often each kind of fault comes")
+    parser.add_argument("--pgbouncer", action="store_true", help="connect through one, in transaction mode")
     parser.add_argument("--work", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
         return asyncio.run(work(os.environ["CHAOS_DB"], *options.work))
     started = time.monotonic()
-    wrong, counts = asyncio.run(chaos(options.runs, FAULTS * options.rounds, durable=True))
+    wrong, counts = asyncio.run(
+        chaos(options.runs, FAULTS * options.rounds, durable=True, pgbouncer=options.pgbouncer)
+    )
     print(f"{time.monotonic() - started:.0f} s, {load()}")
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
     for kind, found in wrong.items():

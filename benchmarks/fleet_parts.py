@@ -9,7 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
-from helpers import postgres  # noqa: E402
+from helpers import pgbouncer, postgres  # noqa: E402
 
 PRICE = {"input": 2, "output": 10}
 
@@ -20,6 +20,12 @@ def database(**settings):
         sys.exit(postgres.MISSING)
     with contextlib.closing(postgres.Server(**settings)) as server:
         yield server
+
+
+def pooled(server):
+    if not pgbouncer.program():
+        sys.exit(pgbouncer.MISSING)
+    return contextlib.closing(pgbouncer.PgBouncer(server))
 
 
 @contextlib.asynccontextmanager

@@ -1,3 +1,4 @@
+import contextlib
 import inspect
 import os
 import re
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from rondel.store.database import Database
 
-from helpers import postgres
+from helpers import pgbouncer, postgres
 from helpers.project import Project
 from helpers.provider import Provider
 from helpers.small import Script
@@ -115,6 +116,16 @@ def postgres_server(request):
     server = postgres.Server()
     yield server
     server.close()
+
+
+@pytest.fixture
+def new_pgbouncer(postgres_server):
+    if not pgbouncer.program():
+        _lacks(pgbouncer.MISSING)
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(
+            contextlib.closing(pgbouncer.PgBouncer(postgres_server, **settings))
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Stands between Rondel and a test's own PostgreSQL, and breaks a connection at a chosen commit."""
+"""Stands between Rondel and a test's own PostgreSQL, and breaks connections or makes them silent."""
 
 import contextlib
 import socket
@@ -15,6 +15,9 @@ class Relay:
         self._server_port = server.port
         self._break = None
         self._held = None
+        self._swallows_new = False
+        self._ends = []
+        self._silent = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -27,8 +30,14 @@ class Relay:
         """At the commit of the next transaction that is given `value`, whatever others commit meanwhile.
 
         `how` says what becomes of the commit: it is "lost", "stored" with no answer, or "held" up.
+        After "lost in silence" or "stored in silence", the connection stays open.
         """
         self._break = struct.pack("!i", len(value)) + value.encode(), how, stay_down
+
+    def go_silent(self, *, new_ones_too=False):
+        """As a proxy does after a failover: it takes every byte, passes none on, and closes nothing."""
+        self._swallows_new = new_ones_too
+        self._silent.update(self._ends)
 
     def send_what_was_held(self):
         """Returns the server's answer."""
@@ -46,6 +55,9 @@ class Relay:
                     continue
                 server = socket.create_connection(("127.0.0.1", self._server_port))
                 self._sockets += [client, server]
+                self._ends.append(client)
+                if self._swallows_new:
+                    self._silent.add(client)
                 muted = threading.Event()
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -59,12 +71,18 @@ class Relay:
                 chosen |= bool(self._break and self._break[0] in data)
                 if chosen and self._break and _RECEIPT in data:
                     return self._sever(client, server, muted, data)
-                server.sendall(data)
-        _hang_up(server)
+                if client not in self._silent:
+                    server.sendall(data)
+        if client not in self._silent:
+            _hang_up(server)
 
     def _sever(self, client, server, muted, data):
         (_, how, self.down), self._break = self._break, None
         self._held, self._answered = (server, data), threading.Event()
+        if how.endswith("in silence"):
+            self._silent.add(client)
+            server.sendall(data if how.startswith("stored") else b"")
+            return self.broke.set()
         if how == "lost":
             _hang_up(server)
         else:
@@ -80,8 +98,10 @@ class Relay:
                 if muted.is_set():
                     self._answer = data
                     return self._answered.set()
-                client.sendall(data)
-        _hang_up(client)
+                if client not in self._silent:
+                    client.sendall(data)
+        if client not in self._silent:
+            _hang_up(client)
 
     def close(self):
         for one in self._sockets:

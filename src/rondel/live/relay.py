@@ -56,7 +56,8 @@ class Hearer(Protocol):
 
     def work(self, agent: str | None) -> None: ...
 
-    def rejoined(self) -> None: ...
+    def rejoined(self) -> None:
+        """Anything may have happened, unheard."""
 
     def reply_of(self, run_id: str) -> Reply | None:
         """None unless the run is driven here."""
@@ -67,7 +68,7 @@ class Relay:
         self._db = db
         self._hearer = hearer
         self._loop = asyncio.get_running_loop()
-        self._own = f".{os.urandom(6).hex()}"  # A channel's name has at most 63 bytes, with the schema's.
+        self._own = f".{os.urandom(6).hex()}"  # A channel's whole name has at most 63 bytes.
         self._link: Link | None = None
         self._works = False
         self._notes: defaultdict[str, list[Note]] = defaultdict(list)
@@ -93,6 +94,7 @@ class Relay:
                 [EVERYONE, self._own, *([WORKERS] if works else [])],
                 functools.partial(from_thread, self._loop, self._joined),
                 lambda notes: from_thread(self._loop, functools.partial(self._receive, notes)),
+                functools.partial(from_thread, self._loop, self._hearer.rejoined),
             )
             self._tick()
 

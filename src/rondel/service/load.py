@@ -1,9 +1,11 @@
 """How much work there is, and what it has cost."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
 from rondel.common import checks
+from rondel.common.errors import StoreError
 from rondel.intake import submission
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
@@ -12,6 +14,7 @@ from rondel.store.work import load, workers
 
 Count = load.Count
 RECENT_SECONDS = load.RECENT_SECONDS
+_PING_SECONDS = 5
 
 
 class Load(Base):
@@ -53,4 +56,8 @@ async def counts(service: Base, tenant: str | None) -> list[Count]:
 
 
 async def ping(service: Base) -> None:
-    await service._db.read(lambda tx: tx.execute("SELECT 1 FROM runs LIMIT 1"))
+    try:
+        async with asyncio.timeout(_PING_SECONDS):
+            await service._db.read(lambda tx: tx.execute("SELECT max(n) FROM runs"))
+    except TimeoutError:
+        raise StoreError(f"The database has not answered for {_PING_SECONDS} seconds.") from None

@@ -50,7 +50,7 @@ def record(
         # The shared salt is how `unlink` finds this name, which holds the user's.
         tx.execute(f"UPDATE pseudonyms SET salt = ? WHERE {_LINK}", (salt, *_links(tx, tenant, by)[0]))
     said = {name: one if name in _PLAIN else _hashed(one, salt) for name, one in (details or {}).items()}
-    tx.execute(
+    tx.append(
         "INSERT INTO audit (tenant, at, action, subject, actor, run_id, details) "
         "VALUES (?, ?, ?, ?, ?, ?, ?)",
         (tenant, tx.now(), action, subject, actor, run_id, json.dumps(said, separators=(",", ":"))),

@@ -42,6 +42,7 @@ def copy(source: str, target: str) -> dict[str, int]:
             session.migrate()
         try:
             with server.open() as new, new.transaction():
+                new.execute(server.settings(new, local=True).encode())
                 return _fill(old, new, server.url.shown)
         except postgres.Error as error:
             raise StoreError(f"{server.explain(error)} Run the copy again.") from None

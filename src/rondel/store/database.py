@@ -3,12 +3,14 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from rondel.core.entries import Identity
 from rondel.store import address
 from rondel.store.journals.journal import RunRef
+from rondel.store.patience import Patience
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.sqlite.thread import TransactionThread
 from rondel.store.task import Task
@@ -16,6 +18,8 @@ from rondel.store.transaction import Transaction
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
+
+_CLOSING_SECONDS = 1
 
 
 class Database:
@@ -29,6 +33,7 @@ class Database:
     def __init__(self, path: str, on_change: Callable[[], None] = lambda: None) -> None:
         """Blocks while it opens. `on_change` is called, from a thread, after another process has written."""
         self.path = path
+        self.patience = Patience()
         self.dialect = "postgres" if address.is_postgres(path) else "sqlite"
         self._write: Callable[[Task], None]
         self._write_at_once: Callable[[Task], None]
@@ -38,7 +43,9 @@ class Database:
             self._stack = stack.pop_all()
 
     def _open_sqlite(self, stack: contextlib.ExitStack, on_change: Callable[[], None]) -> None:
-        writer = TransactionThread(sqlite.connect(self.path, migrate=True), on_change)
+        connection = sqlite.connect(self.path, migrate=True)
+        connection.wait_with(self.patience)
+        writer = TransactionThread(connection, on_change)
         stack.callback(writer.close)
         self._write = self._write_at_once = self._read = writer.put
         if self.path != sqlite.MEMORY:
@@ -49,13 +56,13 @@ class Database:
 
     def _open_postgres(self, stack: contextlib.ExitStack, on_change: Callable[[], None]) -> None:
         from rondel.store.postgres import connection as postgres
-        from rondel.store.postgres import pool
+        from rondel.store.postgres import listening, pool
 
-        server = postgres.Connector(self.path)
+        server = postgres.Connector(self.path, self.patience)
         with contextlib.closing(postgres.ThreadSession(server)) as session:
             session.migrate()
             session.tidy()
-        stack.callback(pool.ChangeListener(server, on_change).close)
+        stack.callback(listening.ChangeListener(server, on_change).close)
         self._write, self._write_at_once, self._read = (
             stack.enter_context(contextlib.closing(pool.Pool(server, size, write=write))).put
             # A heartbeat has a connection to itself, so that it never queues behind the runs' writes.
@@ -72,7 +79,8 @@ class Database:
         """Resolves once the work is durable."""
         future = asyncio.get_running_loop().create_future()
         call = (work, *args, *kwargs.values())
-        self._write(Task(lambda tx: work(tx, *args, **kwargs), future, _conversation(args), call))
+        order = _conversation(args)
+        self._write(Task(lambda tx: work(tx, *args, **kwargs), future, order, call, time.monotonic()))
         return future
 
     def read(
@@ -83,7 +91,7 @@ class Database:
     ) -> asyncio.Future[T]:
         """All of its queries see the database as it was at one moment."""
         future = asyncio.get_running_loop().create_future()
-        self._read(Task(lambda tx: work(tx, *args, **kwargs), future))
+        self._read(Task(lambda tx: work(tx, *args, **kwargs), future, given_at=time.monotonic()))
         return future
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
@@ -93,7 +101,8 @@ class Database:
         return future.result()
 
     def close(self) -> None:
-        """Blocks until the transactions that were given are done."""
+        """Blocks until the transactions that were given are done, or the database is given up on."""
+        self.patience.end_in(_CLOSING_SECONDS)
         self._stack.close()
 
 

@@ -7,7 +7,7 @@ import json
 
 from rondel.store.transaction import Transaction
 
-# Each follows the schema's name, to make a channel.
+# Each follows the random word in the table `channel`, to make a channel's name.
 EVERYONE = ".all"
 WORKERS = ".workers"
 
@@ -31,4 +31,4 @@ def changed(tx: Transaction, run_id: str) -> None:
 def _send(tx: Transaction, to: str, *note: str) -> None:
     if tx.dialect == "postgres":
         # Unlike `execute`, this waits for no answer.
-        tx.execute_many("SELECT pg_notify(current_schema() || ?, ?)", [(to, json.dumps([note]))])
+        tx.execute_many("SELECT pg_notify(name || ?, ?) FROM channel", [(to, json.dumps([note]))])

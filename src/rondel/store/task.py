@@ -16,6 +16,7 @@ class Task(NamedTuple):
     future: asyncio.Future[Any] | concurrent.futures.Future[Any]
     order: Hashable = None  # The conversation that it writes to, if any.
     call: tuple[object, ...] = ()  # The function and its arguments, by which a retry is known.
+    given_at: float = float("inf")  # By the monotonic clock.
 
 
 Outcome = tuple[Task, Any, Exception | None]

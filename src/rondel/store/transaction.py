@@ -24,6 +24,12 @@ class Transaction(Protocol):
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
+    def append(self, sql: str, parameters: Sequence[Any]) -> None:
+        """An INSERT whose row is numbered in the order of the commits, so that a cursor misses none.
+
+        It may be put off until the commit. This transaction can neither read the row nor take it back.
+        """
+
     def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
         """A SELECT whose rows nobody else can change until this transaction ends.
 

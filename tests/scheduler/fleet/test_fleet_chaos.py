@@ -18,8 +18,13 @@ def chaos(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.only_on("postgres")
-async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_database_crashes(chaos):
-    wrong, counts = await chaos.chaos(150, chaos.FAULTS, model_seconds=0.2)
+@pytest.mark.parametrize("pgbouncer", [False, True], ids=["direct", "pgbouncer"])
+async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_database_crashes(
+    chaos, pgbouncer, request
+):
+    if pgbouncer:
+        request.getfixturevalue("new_pgbouncer")  # It skips the test where the program is missing.
+    wrong, counts = await chaos.chaos(150, chaos.FAULTS, model_seconds=0.2, pgbouncer=pgbouncer)
     assert not any(wrong.values()), wrong
     assert counts["done"] + counts["stopped"] == counts["runs"] == 150
     assert all(counts[name] for name in ("takeovers", "approvals", "effects", "stopped by a cap")), counts

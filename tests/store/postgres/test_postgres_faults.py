@@ -13,7 +13,7 @@ from rondel.core.budget import SpendCap
 from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
-from rondel.store import address, spend
+from rondel.store import audit, spend
 from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.work import jobs
@@ -24,6 +24,16 @@ from helpers.relay import Relay
 from helpers.running import of_type, sql, until
 
 pytestmark = pytest.mark.only_on("postgres")
+
+DUE = '[["due", "x"]]'
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    monkeypatch.setattr("rondel.store.postgres.silence.QUIET_SECONDS", 0.1)
+    monkeypatch.setattr("rondel.store.postgres.silence._IN_FLIGHT_SECONDS", 0.2)
+    monkeypatch.setattr("rondel.store.postgres.listening._QUIET_SECONDS", 0.5)
+    monkeypatch.setattr("rondel.store.postgres.plain.ANSWER_SECONDS", 2)
 
 
 @pytest.fixture
@@ -90,6 +100,110 @@ async def test_a_commit_in_doubt_is_settled_after_a_long_outage(db, relay, how, 
 
 def add_agent(tx, name):
     tx.execute("INSERT INTO inbox (agent) VALUES (?)", [name])
+
+
+@pytest.mark.parametrize("how", ["lost in silence", "stored in silence"])
+@pytest.mark.parametrize("entry", ["run.queued", "leg.finished"])
+async def test_a_commit_that_is_met_with_silence_loses_and_repeats_nothing(db, relay, entry, how, hasty):
+    paid = []
+    async with Runtime([payer(paid)], db=relay.to(db), worker="own", lease_seconds=3600) as rondel:
+        relay.break_at(entry, how)
+        run = await rondel.run("a", "Pay")
+        assert relay.broke.is_set()
+        await assert_done_once(rondel, run, paid)
+
+
+async def test_a_fleet_recovers_by_itself_when_all_its_connections_go_silent(db, relay, hasty, caplog):
+    paid = []
+    agent = payer(paid, relay.go_silent)
+    async with (
+        Runtime([agent], db=relay.to(db), lease_seconds=3600) as worker,
+        Runtime([agent], db=relay.to(db), worker=False) as api,
+    ):
+        await assert_done_once(api, await api.run("a", "Pay"), paid)
+        assert "has stopped answering" in caplog.text
+        # Signals travel again too.
+        heard = []
+        worker._feed._on_work = heard.append
+        await until(
+            lambda: sql(db, "SELECT pg_notify(name || '.workers', ?) FROM channel", DUE) and "x" in heard
+        )
+
+
+async def test_a_silent_transactions_locks_are_taken_from_it(db, relay, opened, hasty, monkeypatch):
+    monkeypatch.setattr("rondel.store.postgres.connection.FROZEN_SECONDS", 600)
+    tries = []
+
+    def add(tx):
+        tx.lock_name("row")
+        tries.append(tx.execute("INSERT INTO inbox (agent) VALUES ('a') RETURNING id"))
+        if len(tries) == 1:
+            relay.go_silent()
+        tx.execute("SELECT 1")
+
+    await opened(relay.to(db)).write(add)
+    assert sql(db, "SELECT id FROM inbox") == tries[-1] != tries[0]
+
+
+async def test_a_slow_statement_and_a_wait_for_a_lock_are_not_taken_for_silence(db, opened, hasty):
+    database, tries = opened(), []
+    await database.read(lambda tx: tries.append(1) or tx.execute("SELECT 1 FROM pg_sleep(1.5)"))
+    with postgres.stalled(db):
+        waiting = database.write(lambda tx: tries.append(2) or tx.execute("DELETE FROM runs"))
+        await asyncio.sleep(1.5)
+    await waiting
+    assert tries == [1, 2]
+
+
+@pytest.mark.slow
+async def test_when_nothing_answers_every_queued_call_fails_and_later_ones_work(
+    db, relay, opened, hasty, monkeypatch
+):
+    monkeypatch.setattr("rondel.store.postgres.silence.UNEXPLAINED_SECONDS", 0)
+    monkeypatch.setattr("rondel.store.postgres.connection.OUTAGE_SECONDS", 0)
+    database = opened(relay.to(db) + "&connect_timeout=2")
+    await database.read(lambda tx: tx.execute("SELECT 1"))
+    relay.go_silent(new_ones_too=True)
+    reads = [database.read(lambda tx: tx.execute("SELECT 1")) for _ in range(500)]
+    assert all(
+        "cannot be reached" in str(one) for one in await asyncio.gather(*reads, return_exceptions=True)
+    )
+    relay.go_silent()
+    assert await database.read(lambda tx: tx.execute("SELECT 1")) == [(1,)]
+
+
+async def test_the_audits_cursor_misses_no_late_commit(opened):
+    database, begun, go = opened(), threading.Event(), threading.Event()
+
+    def late(tx):
+        audit.record(tx, "late", tenant="t")
+        tx.execute("SELECT 1")
+        begun.set()
+        go.wait(30)
+
+    writing = database.write(late)
+    await until(begun.is_set)
+    await database.write(audit.record, "prompt", tenant="t")
+    seen = await database.read(audit.search, audit.Which(), 0, 10)
+    go.set()
+    await writing
+    seen += await database.read(audit.search, audit.Which(), seen[-1]["id"], 10)
+    assert [row["action"] for row in seen] == ["prompt", "late"]
+
+
+async def test_nor_one_that_is_slow_between_its_number_and_its_commit(db, opened):
+    slow = "BEGIN PERFORM pg_sleep(0.5); RETURN NULL; END"
+    database = opened()
+    sql(db, f"CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS '{slow}'")
+    sql(db, "CREATE TRIGGER s AFTER INSERT ON audit FOR EACH ROW WHEN (NEW.n = 1) EXECUTE FUNCTION slow()")
+    try:
+        first = database.write(audit.record, "first", tenant="t")
+        await until(lambda: sql(db, "SELECT 1 FROM audit_n_seq WHERE is_called"))
+        await database.write(audit.record, "second", tenant="t")
+        assert sql(db, "SELECT action FROM audit ORDER BY n") == [("first",), ("second",)]
+        await first
+    finally:
+        sql(db, "DROP FUNCTION slow CASCADE")
 
 
 async def test_a_commit_that_arrives_after_it_was_given_up_is_refused(db, relay, opened):
@@ -207,13 +321,13 @@ async def test_leases_are_measured_on_the_servers_clock(db, opened, monkeypatch)
 
 
 async def test_only_another_processs_changes_are_news(db, opened, monkeypatch):
-    monkeypatch.setattr("rondel.store.postgres.pool._QUIET_SECONDS", 600)
+    monkeypatch.setattr("rondel.store.postgres.listening._QUIET_SECONDS", 600)
     ours, theirs = [], []
     one, other = opened(db, lambda: ours.append(1)), opened(db, lambda: theirs.append(1))
     with postgres.connect(db) as listener:
-        listener.execute(f"LISTEN {address.url(db).schema}")
+        listener.execute('LISTEN "{}"'.format(*sql(db, "SELECT name FROM channel")[0]))
         await one.write(lambda tx: tx.execute("DELETE FROM workers"))  # It changes no row.
-        await one.write(lambda tx: tx.execute("SELECT pg_notify(current_schema(), 'mark')"))
+        await one.write(lambda tx: tx.execute("SELECT pg_notify(name, 'mark') FROM channel"))
         assert next(listener.notifies(timeout=30)).payload == "mark"
     await until(lambda: ours and theirs)
     ours.clear()

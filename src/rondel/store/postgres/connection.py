@@ -1,7 +1,10 @@
 """A PostgreSQL database: connecting to it, seeing a transaction through, and saying plainly what is wrong."""
 
 import contextlib
+import logging
+import math
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,6 +13,7 @@ from rondel.common.errors import ConfigError, RondelError, StoreError, missing_e
 from rondel.common.ids import new_id
 from rondel.common.secrets import Secrets
 from rondel.store import address
+from rondel.store.patience import Patience
 from rondel.store.postgres import schema
 from rondel.store.sqlite.connection import Busy
 from rondel.store.transaction import NAMES_TOO_LONG, Transaction
@@ -20,7 +24,12 @@ try:
 except ImportError:
     raise missing_extra("PostgreSQL", "postgres") from None
 
-from rondel.store.postgres.pipeline import Clock, InDoubt, PostgresConnection
+from rondel.store.postgres import plain
+from rondel.store.postgres.clock import Clock
+from rondel.store.postgres.pipeline import InDoubt, PostgresConnection
+from rondel.store.postgres.silence import Watchdog
+
+log = logging.getLogger("rondel")
 
 T = TypeVar("T")
 Error = psycopg.Error
@@ -59,10 +68,13 @@ class Unsure(Unreachable):
 class Connector:
     """What one process's connections to a database share."""
 
-    def __init__(self, db: str) -> None:
+    def __init__(self, db: str, patience: Patience | None = None) -> None:
         self.url = address.url(db)
         self.id = new_id("prc")
+        self.patience = patience or Patience()
+        self.watchdog = Watchdog(self.open, self.url.shown, self.patience)
         self.down_since: float | None = None
+        self.refused = -math.inf, ""  # When an outage was last found too long, and what was said of it.
         self.patient = False  # An address that has never worked is more likely wrong than down.
         self._secrets = Secrets(address.secrets_in(db))
         self._clock = Clock()
@@ -76,47 +88,67 @@ class Connector:
             ) from None
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
 
-    def open(self) -> psycopg.Connection[Any]:
-        """A plain connection, on which Rondel's tables need no prefix."""
+    def open(self, **options: Any) -> psycopg.Connection[Any]:
+        """A bare connection, with none of Rondel's settings."""
         try:
-            opened = psycopg.connect(autocommit=True, **self._options)
+            opened = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options | options)
         except (psycopg.Error, UnicodeError) as error:
             raise self._refusal(error) from None
-        try:
+        with contextlib.ExitStack() as unless_fit:
+            unless_fit.callback(opened.close)
             if (version := opened.info.server_version // 10_000) < _OLDEST_SERVER:
                 raise StoreError(f"Rondel needs PostgreSQL {_OLDEST_SERVER} or later, and this is {version}.")
             if opened.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
                 raise StoreError(f"The database {self.url.shown} must be made with ENCODING 'UTF8'.")
-            settings = {
-                "search_path": f'"{self.url.schema}"',
-                "default_transaction_isolation": "'read committed'",
-                "idle_in_transaction_session_timeout": int(FROZEN_SECONDS * 1000),
-                "lock_timeout": int(BUSY_SECONDS * 1000),
-                "tcp_user_timeout": 30_000,
-                "client_min_messages": "error",
-                # A plan that was made while a table was small is kept while the table grows.
-                "enable_seqscan": "off",
-                "jit": "off",
-            }
-            if version >= 17:  # A process may also freeze halfway through sending a statement.
-                settings["transaction_timeout"] = _LONGEST_SECONDS * 1000
-            opened.execute(";".join(f"SET {name} = {value}" for name, value in settings.items()).encode())
+            unless_fit.pop_all()
+        return opened
+
+    def settings(self, opened: psycopg.Connection[Any], *, local: bool) -> str:
+        """The statement after which Rondel's tables need no prefix. If `local`, for one transaction only."""
+        settings = {
+            "search_path": f'"{self.url.schema}"',
+            "idle_in_transaction_session_timeout": int(FROZEN_SECONDS * 1000),
+            "lock_timeout": int(BUSY_SECONDS * 1000),
+            "tcp_user_timeout": 30_000,
+            "client_min_messages": "error",
+            # A plan that was made while a table was small is kept while the table grows.
+            "enable_seqscan": "off",
+            "jit": "off",
+        }
+        if opened.info.server_version >= 170_000:  # A process may also freeze while it sends a statement.
+            settings["transaction_timeout"] = _LONGEST_SECONDS * 1000
+        calls = (f"set_config('{name}', '{value}', {local})" for name, value in settings.items())
+        return f"SELECT {', '.join(calls)}"
+
+    def connect(self) -> PostgresConnection:
+        opened = self.open()
+        try:
+            pooled = plain.is_pooled(opened)
+            settings = self.settings(opened, local=pooled)
+            if not pooled:  # The session is this connection's alone, and ends with it.
+                plain.ask(opened, settings)
         except BaseException as error:
             opened.close()
             raise self._refusal(error) if isinstance(error, psycopg.Error) else error from None
-        return opened
+        return PostgresConnection(
+            opened, self.url.schema, self._clock, self.watchdog, settings if pooled else ""
+        )
 
-    def connect(self) -> PostgresConnection:
-        return PostgresConnection(self.open(), self.url.schema, self._clock)
+    def refuse_if_down(self, since: float = math.inf) -> None:
+        """Work that has been waiting `since` before the server was last given up on is not tried in turn."""
+        if self.watchdog.gave_up:
+            raise Unreachable(f"{self.url.shown} did not answer in time, and the runtime is closing.")
+        if self.down_since and since < self.refused[0]:
+            raise Unreachable(self.refused[1])
 
     def _refusal(self, error: Exception) -> StoreError:
         said, where = str(error), self.url.shown
-        if "password authentication failed" in said or "no password supplied" in said:
+        if re.search("(password|SASL) authentication failed|no password supplied", said):
             return StoreError(
                 f"PostgreSQL refused the user or the password for {where}. "
                 "Correct them in db, or set PGPASSWORD."
             )
-        if 'database "' in said and "does not exist" in said:
+        if ('database "' in said and "does not exist" in said) or "no such database" in said:
             return StoreError(f"There is no database {where}. Make it with createdb, or correct its name.")
         if any(words in said for words in ("pg_hba.conf", 'role "', "permission denied")):
             return StoreError(f"PostgreSQL refused the connection to {where}: {self._said(error)}.")
@@ -165,6 +197,7 @@ class ThreadSession:
     def __init__(self, server: Connector) -> None:
         self._server = server
         self._connection: PostgresConnection | None = None
+        self._silences = 0
 
     def migrate(self) -> None:
         shown = self._server.url.shown
@@ -175,11 +208,12 @@ class ThreadSession:
     def tidy(self) -> None:
         """A process that dies leaves its connections' receipts behind."""
         old = "DELETE FROM receipts WHERE at < ?"
-        self._attempts(lambda tx: tx.execute(f"{old} RETURNING 1", [tx.now() - _RECEIPT_SECONDS]))
+        self._attempts(lambda tx: tx.once(f"{old} RETURNING 1", [tx.now() - _RECEIPT_SECONDS]))
 
     def run(self, work: Callable[[Transaction], T], *, write: bool) -> T:
         """Commits `work` at most once, though it may have to call it again."""
         value: Any = None
+        self._silences = 0
 
         def attempt(connection: PostgresConnection) -> T:
             nonlocal value
@@ -193,6 +227,7 @@ class ThreadSession:
             try:
                 return self._attempts(attempt)
             except InDoubt as doubt:
+                self._silences += isinstance(doubt.__cause__, plain.NoAnswer)
                 unsure = Unsure(
                     f"The connection to {self._server.url.shown} broke during a commit, and the server has "
                     "not come back to say whether it was stored. A run with a key is safe to submit again."
@@ -219,10 +254,12 @@ class ThreadSession:
         server, tries = self._server, 0
         while True:
             connection = self._connected()
+            connection.silences = self._silences
             try:
                 return attempt(connection)
             except psycopg.Error as error:
                 tries += 1
+                self._silences += isinstance(error, plain.NoAnswer)
                 # Whoever loses a race for a unique key finds the winner's row the next time.
                 if tries == _MOST_TRIES or not (connection.broken or isinstance(error, _RACES)):
                     if isinstance(error, errors.ReadOnlySqlTransaction):
@@ -237,13 +274,19 @@ class ThreadSession:
 
     def _connected(self) -> PostgresConnection:
         server, pause = self._server, 0.02
-        while self._connection is None or self._connection.broken:
+        while self._connection is None or self._connection.broken or self._connection.suspect:
             self.close()
+            server.refuse_if_down()
+            began = time.monotonic()
             try:
                 self._connection, server.down_since = server.connect(), None
-            except Unreachable:
-                since = server.down_since = server.down_since or time.monotonic()
+            except Unreachable as error:
+                if server.patient and not server.down_since:
+                    log.warning("%s Reads and writes wait for it.", error)
+                since = server.down_since = server.down_since or began
+                server.watchdog.gave_up |= server.patience.ended
                 if not server.patient or time.monotonic() - since >= OUTAGE_SECONDS:
+                    server.refused = time.monotonic(), str(error)
                     raise
                 time.sleep(pause := min(2 * pause, 0.5))
         return self._connection

@@ -2,10 +2,14 @@
 
 Statements are prepared once and sent through libpq's pipeline. Only one that returns rows is waited for, so
 the error of any other is raised by the next that does, or by the commit.
+
+A pooler may give the server's connection to someone else after any transaction. Behind one, nothing is
+prepared, each transaction makes its own settings, and every answer is waited for.
 """
 
 import contextlib
 import functools
+import os
 import re
 import selectors
 import time
@@ -20,12 +24,14 @@ from psycopg.types.numeric import NumericBinaryLoader
 
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest, new_id
+from rondel.store.postgres.clock import Clock
+from rondel.store.postgres.plain import Selector
+from rondel.store.postgres.silence import GLANCE_SECONDS, Watchdog
 
 _MOST_PREPARED = 500
 _MOST_PREPARED_PARAMETERS = 32  # Longer lists of values seldom come twice.
 _MOST_UNANSWERED = 500
 _ANY, _BYTEA, _INT8, _INT4, _FLOAT8 = 0, 17, 20, 23, 701
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 # A receipt that has been closed fails the transaction, because its number may not be NULL.
 _RECEIPT = (
@@ -41,41 +47,30 @@ class InDoubt(Exception):
         self.receipt = connection, number
 
 
-class Clock:
-    """The server's clock, carried forward by this machine's. It may be a little behind, but never ahead."""
-
-    _TRUSTED_SECONDS = 60
-
-    def __init__(self) -> None:
-        self._reading = 0.0, 0.0, float("-inf")
-
-    def now(self, connection: "PostgresConnection") -> float:
-        ahead, wall_ahead, read_at = self._reading
-        here = time.monotonic()
-        # The two local clocks part when the machine has slept.
-        if here - read_at < self._TRUSTED_SECONDS and abs(time.time() - here - wall_ahead) < 1:
-            return here + ahead
-        ask = "SELECT date_part('epoch', clock_timestamp())"
-        ahead = max(float(connection.execute(ask)[0][0]) - time.monotonic() for _ in range(3))
-        here = time.monotonic()
-        self._reading = ahead, time.time() - here, here
-        return here + ahead
-
-
 class PostgresConnection:
     """A `Transaction` on PostgreSQL."""
 
     dialect = "postgres"
 
-    def __init__(self, opened: psycopg.Connection[Any], schema: str, clock: Clock) -> None:
+    def __init__(
+        self, opened: psycopg.Connection[Any], schema: str, clock: Clock, watchdog: Watchdog, settings: str
+    ) -> None:
+        """Behind a pooler, `settings` is the statement that starts each transaction. Otherwise it is ''."""
         self.schema = schema
         self.changed = False  # Whether the last transaction changed a row.
+        self.silences = 0  # How many connections in a row went silent on the work that this one is given.
+        self._settings = settings
+        self._pooled = bool(settings)
+        self._watchdog = watchdog
+        self._opened_at = time.monotonic()
+        self._tag = b"/* rondel %s */ " % os.urandom(8).hex().encode()
+        self._last: list[tuple[bytes, Sequence[Any]]] = []
         self._psycopg = opened
         self._libpq = opened.pgconn
         self._clock = clock
         opened.adapters.register_loader("numeric", _Number)
         self._loader = Transformer(opened)
-        self._selector = _Selector()
+        self._selector = Selector()
         self._selector.register(self._libpq.socket, selectors.EVENT_READ)
         self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
         self._unconfirmed: list[tuple[bytes, tuple[int, ...]]] = []
@@ -100,6 +95,10 @@ class PostgresConnection:
             self._wrote = True
             self._send(statement, row)
 
+    def append(self, sql: str, parameters: Sequence[Any]) -> None:
+        self._wrote = True
+        self._last.append((_translated(sql)[0], parameters))
+
     def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
         return self.execute(_locking(sql, wait), parameters)
 
@@ -112,7 +111,15 @@ class PostgresConnection:
 
     def define(self, sql: str) -> None:
         """A statement that is run once, as it is written."""
-        self._libpq.send_query_params(sql.encode(), None)
+        self._libpq.send_query_params(self._tag + sql.encode(), None)
+
+    def once(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """A transaction of one statement. It leaves no receipt, so it must be safe to repeat."""
+        with self._begun(write=True):
+            rows = self.execute(sql, parameters)
+            self._send(b"COMMIT", ())
+            self._wait()
+        return rows
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -122,13 +129,21 @@ class PostgresConnection:
             self.define("DEALLOCATE ALL")
             self._wait()
         self._wrote = self.changed = False
-        self.define("BEGIN" if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        try:
+        with self._begun(write=write):
             yield
             if write:
                 self._commit()
             else:
                 self._tell(b"COMMIT")
+
+    @contextlib.contextmanager
+    def _begun(self, *, write: bool) -> Iterator[None]:
+        self._last = []
+        self.define(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}")
+        if self._pooled:
+            self.define(self._settings)
+        try:
+            yield
         except BaseException:
             self._roll_back()
             raise
@@ -140,8 +155,13 @@ class PostgresConnection:
         self._send(
             _translated(f"WITH noted AS ({_RECEIPT}) SELECT")[0], (self._id, self._commits, self.now())
         )
+        if self._last:
+            # The lock is sent along with the commit, so it is held for no longer than that takes.
+            self.lock_name("append")
+            for statement, parameters in self._last:
+                self._send(statement, parameters, may_wait=False)
         try:
-            self._send(b"COMMIT", ())
+            self._send(b"COMMIT", (), may_wait=False)
             self._wait()
         except psycopg.Error as error:
             if self.broken:
@@ -162,7 +182,7 @@ class PostgresConnection:
     def committed(self, doubt: InDoubt) -> bool:
         """Waits for that transaction to end, and bars it if it has yet to arrive. Safe to ask again."""
         connection, number = doubt.receipt
-        [(last,)] = self.execute(
+        [(last,)] = self.once(
             "INSERT INTO receipts (connection, number, closed, at) VALUES (?, 0, 1, ?) "
             "ON CONFLICT (connection) DO UPDATE SET closed = 1 RETURNING number",
             (connection, self.now()),
@@ -172,41 +192,57 @@ class PostgresConnection:
     def notify(self, payload: str) -> None:
         """After a commit, not within it: there NOTIFY would make all commits take turns at the disk."""
         with contextlib.suppress(psycopg.Error):
-            self._tell(b"SELECT pg_notify($1, $2)", (self.schema, payload))
+            self._tell(b'SELECT pg_notify(name, $1) FROM "%s".channel' % self.schema.encode(), [payload])
 
     @property
     def broken(self) -> bool:
         return self._libpq.status != ConnStatus.OK
 
+    @property
+    def suspect(self) -> bool:
+        """Another connection has gone silent since this one was opened, or the server was given up on."""
+        return self._opened_at < self._watchdog.found_at or self._watchdog.gave_up
+
     def close(self) -> None:
-        if self._commits and not self.broken:
+        if self._commits and not self.broken and not self.suspect:
             with contextlib.suppress(psycopg.Error):
                 self._commits = 0
-                self.execute("DELETE FROM receipts WHERE connection = ? RETURNING 1", [self._id])
+                self.once("DELETE FROM receipts WHERE connection = ? RETURNING 1", [self._id])
         self._psycopg.close()
 
-    def _send(self, statement: bytes, parameters: Sequence[Any]) -> None:
-        if self._unanswered >= _MOST_UNANSWERED:
+    def _send(self, statement: bytes, parameters: Sequence[Any], *, may_wait: bool = True) -> None:
+        if self._unanswered >= _MOST_UNANSWERED and may_wait:
             self._wait()
         self._unanswered += 1
         values, types, formats = (
             zip(*map(_parameter, parameters), strict=True) if parameters else ((), (), ())
         )
-        if len(values) > _MOST_PREPARED_PARAMETERS:
-            return self._libpq.send_query_params(statement, values, types, formats, Format.BINARY)
+        if self._pooled or len(values) > _MOST_PREPARED_PARAMETERS:
+            return self._libpq.send_query_params(self._tag + statement, values, types, formats, Format.BINARY)
         if not (name := self._prepared.get(key := (statement, types))):
             self._names += 1
             name = self._prepared[key] = b"r%d" % self._names
             self._unconfirmed.append(key)
-            self._libpq.send_prepare(name, statement, types)
+            self._libpq.send_prepare(name, self._tag + statement, types)
         self._libpq.send_query_prepared(name, values, formats, Format.BINARY)
 
     def _tell(self, statement: bytes, parameters: Sequence[str] = ()) -> None:
         """Sends a statement whose outcome does not matter, and does not wait for it."""
         if self._unanswered:
             self._wait()
-        self._libpq.send_query_params(statement, [value.encode() for value in parameters])
-        self._flush()
+        self._libpq.send_query_params(self._tag + statement, [value.encode() for value in parameters])
+        if self._pooled:  # A pooler that gets this answer amid the next statements would let the server go.
+            self._wait()
+        else:
+            self._flush()
+
+    def _await_socket(self) -> None:
+        if not self._selector.select(GLANCE_SECONDS):
+            try:
+                self._watchdog.wait(self._tag.decode(), self._selector.select, self.silences)
+            except BaseException:
+                self._psycopg.close()
+                raise
 
     def _flush(self) -> None:
         libpq = self._libpq
@@ -214,7 +250,7 @@ class PostgresConnection:
         self._syncs += 1
         while libpq.flush():
             self._selector.modify(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            self._selector.select()
+            self._await_socket()
             self._selector.modify(libpq.socket, selectors.EVENT_READ)
             libpq.consume_input()
 
@@ -226,7 +262,7 @@ class PostgresConnection:
             self._flush()
             while self._syncs:
                 while libpq.is_busy():
-                    self._selector.select()
+                    self._await_socket()
                     libpq.consume_input()
                 if (result := libpq.get_result()) is None:
                     if self.broken:

@@ -1,12 +1,10 @@
-"""The threads that run a process's transactions on PostgreSQL, and the one that hears of other processes'."""
+"""The threads that run a process's transactions on PostgreSQL."""
 
 import contextlib
 import operator
-import selectors
-import socket
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from rondel.common.errors import StoreError
 from rondel.store.postgres import connection as postgres
@@ -14,9 +12,6 @@ from rondel.store.task import CLOSED, Outcome, Task, deliver
 
 WRITERS = 4
 READERS = 2
-
-_QUIET_SECONDS = 5
-_RECONNECT_SECONDS = 0.5
 
 
 class Pool:
@@ -82,6 +77,7 @@ class Pool:
 
     def _outcome(self, session: postgres.ThreadSession, task: Task) -> Outcome:
         try:
+            self._server.refuse_if_down(task.given_at)
             # A run's write that is tried again after an outage may have been stored the first time.
             if task.order in self._unsure:
                 earlier, unsure = self._unsure[task.order]
@@ -98,45 +94,3 @@ class Pool:
 
 def _same(one: Task, other: Task) -> bool:
     return len(one.call) == len(other.call) and all(map(operator.is_, one.call, other.call))
-
-
-class ChangeListener:
-    """Calls `on_change` when another process has written, and whenever news of that may have been lost."""
-
-    def __init__(self, server: postgres.Connector, on_change: Callable[[], None]) -> None:
-        self._server = server
-        self._on_change = on_change
-        self._stopped = threading.Event()
-        self._alarm, self._bell = socket.socketpair()
-        self._listening = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="rondel-listener", daemon=True)
-        self._thread.start()
-        self._listening.wait()
-
-    def close(self) -> None:
-        self._stopped.set()
-        self._bell.close()
-        self._thread.join()
-        self._alarm.close()
-
-    def _serve(self) -> None:
-        while not self._stopped.is_set():
-            # A transaction reports a server that is down to someone who can act on it.
-            with contextlib.suppress(StoreError, postgres.Error):
-                self._listen()
-            self._listening.set()
-            self._stopped.wait(_RECONNECT_SECONDS)
-
-    def _listen(self) -> None:
-        with contextlib.closing(self._server.open()) as connection, selectors.DefaultSelector() as selector:
-            connection.execute(f'LISTEN "{self._server.url.schema}"'.encode())
-            for source in (connection, self._alarm):
-                selector.register(source, selectors.EVENT_READ)
-            news = self._listening.is_set()
-            self._listening.set()
-            while not self._stopped.is_set():
-                if news:
-                    self._on_change()
-                # A process may die between its commit and its NOTIFY.
-                news = not selector.select(_QUIET_SECONDS)
-                news |= bool({one.payload for one in connection.notifies(timeout=0)} - {self._server.id})

@@ -10,7 +10,8 @@ from rondel.store.transaction import Transaction
 if TYPE_CHECKING:
     from rondel.store.postgres.pipeline import PostgresConnection
 
-OWN_TABLES = ("migrations", "receipts")  # They have no counterpart in SQLite.
+_FIRST_TABLES = ("migrations", "receipts")
+OWN_TABLES = (*_FIRST_TABLES, "channel")  # They have no counterpart in SQLite.
 # For a transaction that takes as long as its tables are large.
 UNHURRIED = (
     "SELECT set_config(name, '0', true) FROM pg_settings "
@@ -21,7 +22,7 @@ UNHURRIED = (
 def due(tx: Transaction, schema: str, shown: str) -> list[Path]:
     found = "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace(?) AND relkind = 'r'"
     tables = {name for (name,) in tx.execute(found, [f'"{schema}"'])}
-    if tables and not tables.issuperset(OWN_TABLES):
+    if tables and not tables.issuperset(_FIRST_TABLES):
         raise StoreError(
             f"The schema {schema} of {shown} holds another program's tables, and was left alone. "
             "Name a new one by ending db with ?schema=NAME."

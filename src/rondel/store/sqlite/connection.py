@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rondel.common.errors import StoreError
+from rondel.store.patience import Patience
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30
+_GLANCE_MILLISECONDS = 100
 _APPLICATION_ID = 0x526E646C  # "Rndl"
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 
@@ -26,6 +28,7 @@ class SqliteConnection:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._patience = Patience()
         self._sqlite = sqlite3.connect(
             path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -35,6 +38,9 @@ class SqliteConnection:
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._sqlite.executemany(sql, rows)
+
+    def append(self, sql: str, parameters: Sequence[Any]) -> None:
+        self._sqlite.execute(sql, parameters)
 
     def lock(self, sql: str, parameters: Sequence[Any] = (), *, wait: bool = True) -> list[Any]:
         return self.execute(sql, parameters)
@@ -56,9 +62,31 @@ class SqliteConnection:
     def pragma(self, name: str) -> Any:
         return self.execute(f"PRAGMA {name}")[0][0]
 
+    def wait_with(self, patience: Patience) -> None:
+        """SQLite's own wait for the write lock cannot be cut short, so it is made of many short ones."""
+        self._patience = patience
+        self.execute(f"PRAGMA busy_timeout = {_GLANCE_MILLISECONDS}")
+
+    def when_free(self, sql: str) -> None:
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                self.execute(sql)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                if self._patience.ended:
+                    raise Busy(
+                        f"Another process has the database {self.path} locked, and the runtime is closing. "
+                        "What was stored before is safe."
+                    ) from None
+                time.sleep(0.001)
+            else:
+                return
+
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        self._sqlite.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        self.when_free("BEGIN IMMEDIATE" if write else "BEGIN")
         try:
             yield
             self._sqlite.execute("COMMIT")
@@ -106,7 +134,7 @@ def _prepare(connection: SqliteConnection, *, migrate: bool) -> None:
     connection.execute("PRAGMA secure_delete = ON")  # What is forgotten must not stay in free pages.
     if not migrate:
         return
-    _use_wal(connection)
+    connection.when_free("PRAGMA journal_mode = WAL")  # It does not wait for a lock by itself.
     if due:
         with connection.transaction(write=True):
             # Another process may have got there first.
@@ -138,20 +166,6 @@ def scripts_after(version: int, database: str, dialect: str = "sqlite") -> list[
             f"this one reads up to {len(scripts)}), and was left alone. Upgrade Rondel."
         )
     return scripts[version:]
-
-
-def _use_wal(connection: SqliteConnection) -> None:
-    # This one statement does not wait for a lock by itself.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.pragma("journal_mode = WAL")
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-        else:
-            return
 
 
 def statements(script: str) -> Iterator[str]:
