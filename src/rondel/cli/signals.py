@@ -2,15 +2,25 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
+import socket
+import threading
+import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Self, TypeVar
 
 from rondel.common.threads import from_thread
 from rondel.runtime import Runtime
+from rondel.service.base import parts_of
+
+log = logging.getLogger("rondel")
 
 T = TypeVar("T")
+
+_PAST_THE_DRAIN = 4.25  # With the time to say so, the process is gone five seconds after its drain.
+_LAST_WORDS_SECONDS = 0.25
 
 
 class Interrupted(Exception):
@@ -20,7 +30,13 @@ class Interrupted(Exception):
 
 
 class Signals:
-    """A second signal, before the first has been dealt with, ends the process at once."""
+    """A second signal, before the first has been dealt with, ends the process at once.
+
+    So does a stop that is not over `seconds` after SIGTERM, whatever holds it up.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
 
     def __enter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
@@ -29,11 +45,20 @@ class Signals:
         self._before = {
             number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
         }
+        # Python's handlers wait for the main thread, which a tool may have blocked. This socket does not.
+        arrivals, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._bell_before = signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        threading.Thread(
+            target=_enforce, args=(arrivals, self._seconds), name="rondel-stop", daemon=True
+        ).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
+        signal.set_wakeup_fd(self._bell_before)
+        self._bell.close()
 
     def _handle(self, number: int, _: object) -> None:
         if self._number is not None:
@@ -60,9 +85,41 @@ class Signals:
             await asyncio.wait(tasks)
 
 
+def _mask_sigterm(how: int) -> None:
+    signal.pthread_sigmask(how, [signal.SIGTERM])
+
+
+def _in_a_fork() -> None:
+    """A tool's forked child shares the socket, and a SIGTERM that is meant for it must not end its parent."""
+    signal.set_wakeup_fd(-1)
+    _mask_sigterm(signal.SIG_UNBLOCK)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _mask_sigterm(signal.SIG_BLOCK),
+        after_in_parent=lambda: _mask_sigterm(signal.SIG_UNBLOCK),
+        after_in_child=_in_a_fork,
+    )
+
+
+def _enforce(arrivals: socket.socket, seconds: float) -> None:
+    with arrivals:
+        while signal.SIGTERM not in (numbers := arrivals.recv(64)):
+            if not numbers:
+                return
+    time.sleep(seconds)
+    # Standard error may be the very thing that is stuck.
+    words = "The stop took too long, and was cut short. Another worker will take over this one's runs."
+    saying = threading.Thread(target=log.error, args=[words], daemon=True)
+    saying.start()
+    saying.join(_LAST_WORDS_SECONDS)
+    os._exit(128 + signal.SIGTERM)
+
+
 @contextlib.asynccontextmanager
 async def interruptible(runtime: Runtime) -> AsyncIterator[Signals]:
     """Opens a runtime. Until it is open nothing is in flight, so a signal may simply end the process."""
     with contextlib.ExitStack() as until_closed:
         async with runtime:
-            yield until_closed.enter_context(Signals())
+            yield until_closed.enter_context(Signals(parts_of(runtime).work.drain_seconds + _PAST_THE_DRAIN))

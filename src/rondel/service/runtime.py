@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 
 _IDLE_POLL_SECONDS = 0.05
+_HANDING_ON_SECONDS = 1
 
 
 class Service(Runs, Approvals, Load):
@@ -141,6 +142,8 @@ class Service(Runs, Approvals, Load):
 
     async def __aexit__(self, *_: object) -> None:
         """Leaving is no cancel: runs in flight are handed on to the next worker."""
+        if self._database:
+            self._database.patience.end_in(self._work.drain_seconds + _HANDING_ON_SECONDS)
         try:
             if self._stack is not None:
                 await self._stack.aclose()

@@ -61,6 +61,10 @@ class Work:
             self._models.choose(every_agent.values(), tenancy.served.values())
 
     @property
+    def drain_seconds(self) -> float:
+        return self._settings.drain_seconds
+
+    @property
     def secrets(self) -> list[str]:
         return [secret for endpoint in self._models.every() for secret in endpoint.secrets]
 
