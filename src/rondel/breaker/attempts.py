@@ -35,7 +35,7 @@ def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> 
         counted = [one for one in failures if not (retries and one.message.startswith(RATE_LIMITED))]
         if len(counted) > retries or any(one.fault != "transient" for one in failures):
             continue
-        wait = max(0, failures[-1].retry_at - now) if failures else 0
+        wait = max(0, failures[-1].retry_at - state.unstepped(now)) if failures else 0
         if wait and wait >= left:
             continue
         attempt = Attempt(place, endpoint, max(wait, min(endpoint.throttle.paused_for, left)))

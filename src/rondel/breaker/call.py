@@ -81,7 +81,7 @@ async def _call(
     def heard(text: str) -> None:
         nonlocal first_token
         if text and first_token is None:
-            first_token = round(time.time() - request.at, 3)
+            first_token = round(state.unstepped(time.time()) - request.at, 3)
         on_text(text)
 
     try:

@@ -1,6 +1,27 @@
-"""How a moment is written, and read back."""
+"""How a moment is written and read back, and how to tell that a clock has been set."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+
+SMALLEST_STEP = 1.0  # Anything less may be drift, or a thread that was kept waiting between two readings.
+
+
+class Steps:
+    """Compares a clock that can be set with one that only runs."""
+
+    def __init__(self, now: float, steady: Callable[[], float]) -> None:
+        self._steady = steady
+        self._ahead = now - steady()
+
+    def pending(self, now: float) -> float:
+        """The seconds by which the clock, which now reads `now`, has jumped since the last `take`."""
+        step = now - self._steady() - self._ahead
+        return step if abs(step) > SMALLEST_STEP else 0
+
+    def take(self, now: float) -> float:
+        step = self.pending(now)
+        self._ahead += step
+        return step
 
 
 def iso(moment: datetime | float) -> str:

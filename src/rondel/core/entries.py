@@ -99,6 +99,7 @@ class BaseEntry:
     # `knowledge:NAME`, `file` or `history`. From then on the run is marked.
     untrusted: Sequence[str] = ()
     copied: bool = False  # A fork or a retry took it over from another run, free of charge.
+    stepped: float = 0  # Seconds by which its worker's clock was set since the entry before.
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.seq}>"
@@ -158,6 +159,7 @@ class RunStarted(BaseEntry):
 @_kind("run.released")
 class RunReleased(BaseEntry):
     last_seen: float | None = None  # Only where its worker died.
+    held: float | None = None  # For how many seconds its worker is known to have had it.
 
 
 @_kind("run.resumed")

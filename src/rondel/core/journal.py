@@ -35,6 +35,7 @@ class Appender:
 
     def add(self, entry: E) -> E:
         entry.seq, entry.at = self.state.seq + 1, time.time()
+        entry.stepped = self.state.clock.take(entry.at) if self.state.clock else 0
         self.state.apply(entry)
         self.unwritten.append(entry)
         return entry

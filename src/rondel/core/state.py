@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, assert_never
 
 from rondel.common import jsontext
+from rondel.common.clock import Steps
 from rondel.core import entries as e
 from rondel.core.approval import Decision
 from rondel.core.budget import Budget
@@ -100,6 +101,9 @@ class RunState:
 
     worked: float = 0
     working_since: float | None = None
+    worked_until: float = 0  # The time of the last entry that a worker made.
+    requested_at: float = 0
+    clock: Steps | None = field(default=None, compare=False)  # Its driver's, while it has one.
     crashes: int = 0  # Since the last reply or result.
 
     reason: str | None = None
@@ -125,7 +129,14 @@ class RunState:
 
     def seconds_used(self, now: float) -> float:
         """Only the time in a worker's hands counts."""
-        return self.worked + (0 if self.working_since is None else max(0, now - self.working_since))
+        return self._worked_by(self.unstepped(now))
+
+    def unstepped(self, now: float) -> float:
+        """What the clock would read if it had not been set since the last entry."""
+        return now - self.clock.pending(now) if self.clock else now
+
+    def _worked_by(self, at: float) -> float:
+        return self.worked + (0 if self.working_since is None else max(0, at - self.working_since))
 
     def seconds_left(self, now: float) -> float:
         left = self.budget.seconds - self.seconds_used(now)
@@ -173,6 +184,8 @@ class RunState:
 
     def apply(self, entry: Entry) -> None:
         self.seq = entry.seq
+        if entry.stepped:
+            self._shift(entry.stepped)
         for flag in entry.flags:
             self._flag(flag)
         if entry.untrusted:
@@ -180,7 +193,7 @@ class RunState:
             self._flag("untrusted")
         match entry:
             case e.ModelRequested():
-                self.request = entry
+                self.request, self.requested_at = entry, entry.at
             case e.ModelReplied():
                 self._replied(entry)
             case e.LegStarted():
@@ -219,13 +232,17 @@ class RunState:
                 self.rejections += not entry.uncited
                 self.shown.items.append(Said(f"{entry.problem} Answer again."))
             case e.RunWaiting():
-                self.worked = self.seconds_used(entry.at)
+                self.worked = self._worked_by(self.worked_until)
                 self.status, self.working_since, self.crashes = "waiting", None, 0
             case e.RunReleased():
-                self.worked = self.seconds_used(entry.last_seen or entry.at)
+                if entry.held is None:
+                    self.worked = self._worked_by(entry.last_seen or entry.at)
+                elif self.working_since is not None:
+                    self.worked = max(self._worked_by(self.worked_until), self.worked + entry.held)
                 self.status, self.working_since = "queued", None
                 self.crashes += entry.last_seen is not None
             case e.RunResumed():
+                self._shift(min(0, entry.at - self.worked_until))  # The last worker's clock was ahead.
                 self.status, self.working_since = "running", entry.at
             case e.GuardFlagged() | e.WriteBackApplied() | e.WriteBackFailed() | e.ThreadSummarised():
                 pass
@@ -233,6 +250,14 @@ class RunState:
                 pass
             case _:
                 assert_never(entry)
+        if not isinstance(entry, e.RunWaiting | e.RunReleased):  # These are timed by the database's clock.
+            self.worked_until = entry.at
+
+    def _shift(self, seconds: float) -> None:
+        """Moves the times that it measures from, along with the clock."""
+        self.working_since = self.working_since and self.working_since + seconds
+        self.requested_at += seconds
+        self.failures = [one._replace(retry_at=one.retry_at + seconds) for one in self.failures]
 
     def _queued(self, entry: e.RunQueued) -> None:
         self.created_at, self.trigger, self.delayed = entry.at, entry.trigger, entry.due is not None
@@ -324,7 +349,7 @@ class RunState:
         reply = Reply(request.model, entry.parts, entry.stop, request.place)
         calls = [Call("", "", "")] * entry.legs if entry.erased else reply.calls
         legs = self._add_legs(len(self.passes) + 1, calls, cut_off=reply.stop == "cut_off")
-        timing = entry.at - request.at, self.seconds_used(entry.at)
+        timing = entry.at - self.requested_at, self._worked_by(entry.at)
         self.passes.append(latest := Pass(reply, legs, request.last, request.lowered, *timing))
         self.shown.items.append(latest)
         self.failures, self.crashes, self.place = [], 0, reply.place
@@ -357,7 +382,7 @@ class RunState:
         self.open_legs = [one for one in self.open_legs if one is not leg]
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown
         leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
-        leg.finished_after, leg.child_effects = self.seconds_used(entry.at), entry.effects
+        leg.finished_after, leg.child_effects = self._worked_by(entry.at), entry.effects
         if entry.edited is not None:
             leg.decision = Decision("approved", arguments=entry.edited)
         self.crashes = 0

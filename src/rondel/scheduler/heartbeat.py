@@ -10,7 +10,7 @@ from rondel.common.errors import StoreError
 from rondel.common.ids import new_id
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs, leases, workers
+from rondel.store.work import jobs, leases, steps, workers
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Hold, Scope
 
@@ -42,12 +42,19 @@ class Heartbeat:
         self._renewed_at = self._announced_at = self._truce_until = float("-inf")
         self._beat_at = time.monotonic()
         self._missed: set[Hold] = set()
+        self._clock = steps.ClockWatch()
         self._tick = min(0.25, lease / 5)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="rondel-heartbeat", daemon=True)
         self._thread.start()
 
-    def announce(self, tx: Transaction) -> None:
+    def join(self, tx: Transaction) -> None:
+        """Before the worker's first claim. The clock may have been put back while no worker ran."""
+        self._clock.is_unsettled(tx)
+        steps.mend(tx)
+        self._announce(tx)
+
+    def _announce(self, tx: Transaction) -> None:
         workers.announce(tx, self._id, self._scope().agents, self._lease)
 
     def stop(self) -> None:
@@ -76,17 +83,20 @@ class Heartbeat:
     def _transaction(self, tx: Transaction) -> tuple[bool, set[Hold], float, float]:
         now, renewed_at, announced_at = time.monotonic(), self._renewed_at, self._announced_at
         holds = self._holds()
-        if now - renewed_at >= self._lease / 5:
+        unsettled = self._clock.is_unsettled(tx)
+        mended = unsettled and steps.mend(tx)
+        if unsettled or now - renewed_at >= self._lease / 5:
             jobs.renew(tx, self._job_holds(), self._lease)
             renewed_at = now
         else:
             holds = [hold for hold in holds if hold in self._missed]
         missed = leases.renew(tx, holds, self._lease)
-        if now - announced_at >= self._lease / 3:
-            self.announce(tx)
+        if unsettled or now - announced_at >= self._lease / 3:
+            self._announce(tx)
             announced_at = now
         # What kept this worker from the database may have kept the others. They get time to come back.
         if now - self._beat_at > max(_STALL_SECONDS, self._lease / 2):
             self._truce_until = now + min(self._lease, _LONGEST_TRUCE)
-        taken_back = now >= self._truce_until and leases.take_back(tx, self._scope(), grace=2 * self._tick)
-        return taken_back, missed, renewed_at, announced_at
+        truce = unsettled or now < self._truce_until
+        taken_back = not truce and leases.take_back(tx, self._scope(), grace=2 * self._tick)
+        return taken_back or mended, missed, renewed_at, announced_at

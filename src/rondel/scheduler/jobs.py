@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
@@ -17,6 +17,7 @@ from rondel.store.work import jobs
 from rondel.store.work.fairness import Fairness
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Scope
+from rondel.store.work.steps import ClockWatch
 from rondel.tools.results import describe_error
 
 log = logging.getLogger("rondel")
@@ -24,6 +25,7 @@ log = logging.getLogger("rondel")
 _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 5  # No write tells of a worker that has died with a job in the way.
 _LOCKED_SECONDS = 0.05  # What is due and cannot be had is in another worker's transaction.
+_UNSETTLED_SECONDS = 0.25
 _LONGEST_ERROR = 1500
 
 
@@ -52,6 +54,7 @@ class JobRunner:
         self._lease = lease
         self._held: dict[Job, asyncio.Task[None]] = {}
         self._fairness = {name: Fairness() for name in kinds}
+        self._clock = ClockWatch()
         self._stopping = False
         self._wake = asyncio.Event()
         self._claimer = asyncio.create_task(self._claim_when_woken())
@@ -88,7 +91,7 @@ class JobRunner:
             for name, kind in self.kinds.items()
         }
         free = {name: slots for name, slots in free.items() if slots > 0}
-        wait = await self._db.read(jobs.next_due, self._scope(), free)
+        wait = await self._db.read(self._next_due, self._scope(), free)
         if wait is None or wait > 0:
             return wait
         for name, fairness in self._fairness.items():
@@ -98,6 +101,9 @@ class JobRunner:
             self._held[job] = task = asyncio.create_task(self._work(job))
             task.add_done_callback(functools.partial(self._finished, job))
         return 0 if claimed else _LOCKED_SECONDS
+
+    def _next_due(self, tx: Transaction, scope: Scope, kinds: Collection[str]) -> float | None:
+        return _UNSETTLED_SECONDS if self._clock.is_unsettled(tx) else jobs.next_due(tx, scope, kinds)
 
     def _finished(self, job: Job, _: object) -> None:
         del self._held[job]

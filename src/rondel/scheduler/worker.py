@@ -102,7 +102,7 @@ class Worker:
         return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
 
     async def is_idle(self) -> bool:
-        return await self._db.read(jobs.all_idle, self.scope(), self._jobs.kinds)
+        return self._announced and await self._db.read(jobs.all_idle, self.scope(), self._jobs.kinds)
 
     def wake(self) -> None:
         """Something was written. Where signals say what, this only makes up for lost ones, and can wait."""
@@ -218,7 +218,7 @@ class Worker:
     ) -> _Found:
         lease, now = self._settings.lease_seconds, tx.now()
         if not self._announced:
-            self._heartbeat.announce(tx)
+            self._heartbeat.join(tx)
         lost, soonest = set(), None
         if holds is not None:
             timers = [deadlines.expire(tx, scope.threads), leases.next_due(tx, scope, now)]
@@ -284,7 +284,7 @@ class Worker:
             await asyncio.wait(under_way)
             held = list(self._held.values())
             if held:
-                await asyncio.wait([task for _, task in held], timeout=self._settings.drain_seconds)
+                await asyncio.wait([task for _, task in held], timeout=deadline - time.monotonic())
             for _, task in held:
                 task.cancel()
             releases = [self._db.write(leases.release, claim.run, claim.epoch) for claim, _ in held]

@@ -91,7 +91,8 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     for entry in entries:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
         if isinstance(entry, ApprovalRequested) and not entry.via:
-            waits.open(tx, run, entry.approval, "approval", entry.seq, entry.expires_at, entry.approver)
+            deadline = tx.now() + entry.expires_at - entry.at  # The worker's clock may not be the database's.
+            waits.open(tx, run, entry.approval, "approval", entry.seq, deadline, entry.approver)
         elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:
             standing.note_use(tx, run.top, entry.standing, entry.tool)
         elif isinstance(entry, Settled) and not entry.copied:

@@ -34,7 +34,9 @@ def step_aside(tx: Transaction, run: RunRef) -> bool:
 def come_back(tx: Transaction, run: RunRef) -> bool:
     """Puts a waiting run ahead of every run of its thread that has not started. They are all younger."""
     if waited := tx.execute(
-        "UPDATE runs SET status = 'queued' WHERE n = ? AND status = 'waiting' RETURNING n", (run.n,)
+        "UPDATE runs SET status = 'queued', due_at = CASE WHEN due_at < ? THEN due_at ELSE ? END "
+        "WHERE n = ? AND status = 'waiting' RETURNING n",
+        (tx.now(), tx.now(), run.n),  # The clock may have been put back since it first fell due.
     ):
         tx.execute("UPDATE runs SET head = 0 WHERE thread = ? AND head = 1 AND epoch = 0", (run.thread,))
         advance(tx, run.thread)

@@ -28,9 +28,9 @@ def open(
 ) -> None:
     """`seq` is the entry that says what is waited for."""
     tx.execute(
-        "INSERT INTO waits (id, tenant, run, seq, root, kind, approver, status, deadline) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, 'open', ?)",
-        (id, escape(run.identity.tenant), run.n, seq, run.top.n, kind, approver, deadline),
+        "INSERT INTO waits (id, tenant, run, seq, root, kind, approver, status, deadline, set_at) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, 'open', ?, ?)",
+        (id, escape(run.identity.tenant), run.n, seq, run.top.n, kind, approver, deadline, tx.now()),
     )
 
 

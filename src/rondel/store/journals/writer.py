@@ -1,10 +1,12 @@
 """A claimed run's journal, as its driver writes it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
+from rondel.common.clock import Steps
 from rondel.common.errors import StoreError
 from rondel.core.budget import SpendCap
 from rondel.core.ending import end_run
@@ -42,6 +44,8 @@ class StoredJournal(Appender):
 
     def __init__(self, db: Database, claim: Claim, listener: WriteListener) -> None:
         super().__init__(claim.state)
+        loop = asyncio.get_running_loop()
+        self.state.clock = Steps(time.time(), lambda: loop.time())
         self.db = db
         self.claim = claim
         self.listener = listener

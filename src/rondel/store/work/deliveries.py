@@ -87,9 +87,9 @@ def put_off(tx: Transaction, job: Job, target: str, seconds: float) -> None:
     """This delivery and all that are due for its target. It counts as no failure."""
     jobs.retry(tx, job, seconds)
     tx.execute(
-        "UPDATE jobs SET due_at = ? WHERE kind = ? AND due_at <= ? AND status = 'queued' "
+        "UPDATE jobs SET due_at = ?, set_at = ? WHERE kind = ? AND due_at <= ? AND status = 'queued' "
         "AND EXISTS (SELECT 1 FROM deliveries WHERE job = jobs.n AND target = ?)",
-        (tx.now() + seconds, KIND, tx.now(), target),
+        (tx.now() + seconds, tx.now(), KIND, tx.now(), target),
     )
 
 
@@ -118,9 +118,9 @@ def resend(tx: Transaction, where: Which, by: str | None = None) -> Delivery:
     tx.lock(f"SELECT 1 FROM jobs WHERE n = {job}", (escape(where.id or ""),))
     one = get(tx, where)
     if tx.execute(
-        f"UPDATE jobs SET status = 'queued', due_at = ?, failures = 0 WHERE n = {job} "
+        f"UPDATE jobs SET status = 'queued', due_at = ?, set_at = ?, failures = 0 WHERE n = {job} "
         "AND status <> 'running' RETURNING n",
-        (tx.now(), one.id),
+        (tx.now(), tx.now(), one.id),
     ):
         details = {"delivery": one.id}
         audit.record(

@@ -53,9 +53,9 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
         tx.lock_name(f"jobs {lock}")  # So that the jobs of one lock are committed in the order of their n.
     now = tx.now()
     tx.execute(
-        "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, created_at) "
-        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?)",
-        (escape(run.identity.tenant), run.n, kind, subject, lock, now, now),
+        "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, set_at, created_at) "
+        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?, ?)",
+        (escape(run.identity.tenant), run.n, kind, subject, lock, now, now, now),
     )
 
 
@@ -127,8 +127,9 @@ def claim(
             # One that is still marked as running has outlived a worker, and may have killed it.
             job = Job(n, epoch + 1, turn.line, subject, failures + (status == "running"), ref(run))
             tx.execute(
-                "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ? WHERE n = ?",
-                (job.epoch, job.failures, now + lease, n),
+                "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ?, set_at = ? "
+                "WHERE n = ?",
+                (job.epoch, job.failures, now + lease, now, n),
             )
             claimed.append(job)
         return len(rows)
@@ -141,8 +142,8 @@ def claim(
 
 def renew(tx: Transaction, held: Sequence[Job], lease: float) -> None:
     tx.execute_many(
-        "UPDATE jobs SET due_at = ? WHERE n = ? AND epoch = ? AND status = 'running'",
-        [(tx.now() + lease, job.n, job.epoch) for job in held],
+        "UPDATE jobs SET due_at = ?, set_at = ? WHERE n = ? AND epoch = ? AND status = 'running'",
+        [(tx.now() + lease, tx.now(), job.n, job.epoch) for job in held],
     )
 
 
@@ -169,8 +170,9 @@ def retry(tx: Transaction, job: Job, seconds: float, error: str | None = None) -
     """With no error it is only handed on."""
     fence(tx, job)
     tx.execute(
-        "UPDATE jobs SET status = 'queued', due_at = ?, failures = failures + ?, error = ? WHERE n = ?",
-        (tx.now() + seconds, int(error is not None), error and pack(error), job.n),
+        "UPDATE jobs SET status = 'queued', due_at = ?, set_at = ?, failures = failures + ?, error = ? "
+        "WHERE n = ?",
+        (tx.now() + seconds, tx.now(), int(error is not None), error and pack(error), job.n),
     )
     if not seconds:
         signals.look(tx)

@@ -67,8 +67,10 @@ FreeSlots = Callable[[str, str, int | None, Sequence[Claim]], int]
 
 _TAKE = (
     "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0, "
-    "suspect = 0 WHERE n = ?"
+    "suspect = 0, held = 0 WHERE n = ?"
 )
+# A gap that is negative, or longer than the lease, is a step of the clock or a freeze, and no work.
+_HELD = "held + CASE WHEN ? BETWEEN renewed_at AND {} THEN ? - renewed_at ELSE 0 END"
 
 
 def claim(
@@ -170,8 +172,9 @@ def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> set[Hold]:
     now = tx.now()
     free = _kept(holds, lambda sql, numbers: tx.lock(sql, numbers, wait=False))
     tx.execute_many(
-        "UPDATE runs SET renewed_at = ?, lease_until = ?, lapsed = 0 WHERE n = ?",
-        [(now, now + lease, hold.n) for hold in free],
+        f"UPDATE runs SET held = {_HELD.format('renewed_at + ?')}, renewed_at = ?, lease_until = ?, "
+        "lapsed = 0 WHERE n = ?",
+        [(now, lease, now, now, now + lease, hold.n) for hold in free],
     )
     return set(holds) - free
 
@@ -216,7 +219,10 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
 
 
 def _requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
-    journal.add(tx, run, RunReleased(last_seen=last_seen))
+    sql = f"SELECT held, {_HELD.format('lease_until')} FROM runs WHERE n = ?"
+    [(until_renewed, until_now)] = tx.execute(sql, (tx.now(), tx.now(), run.n))
+    held = round(until_now if last_seen is None else until_renewed, 3)
+    journal.add(tx, run, RunReleased(held=held, last_seen=last_seen))
     tx.execute(
         "UPDATE runs SET status = 'queued', lease_until = NULL, suspect = ? WHERE n = ?",
         (int(_suspicion(tx, run)), run.n),

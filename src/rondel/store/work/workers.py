@@ -15,8 +15,8 @@ def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float
     tx.execute_many("DELETE FROM workers WHERE id = ? AND agent = ?", gone)
     tx.execute("DELETE FROM workers WHERE id = ?", (worker,))
     tx.execute_many(
-        "INSERT INTO workers (id, agent, alive_until) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-        [(worker, agent, now + seconds) for agent in agents],
+        "INSERT INTO workers (id, agent, alive_until, set_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        [(worker, agent, now + seconds, now) for agent in agents],
     )
 
 
