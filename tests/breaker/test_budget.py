@@ -70,11 +70,11 @@ async def test_the_output_limit_is_lowered_to_what_is_left(provider):
     assert (run.status, run.reason, run.flags) == ("done", "tokens", ["cut_off"])
 
 
-async def test_the_output_limit_is_4096_unless_set(provider):
+async def test_the_output_limit_is_16384_unless_set(provider):
     provider.answer = lambda request: "Hi."
     await run_once(Agent("a", model=provider.model()))
     await run_once(Agent("a", model=provider.model(max_output_tokens=9000)))
-    assert [request.json["max_tokens"] for request in provider.requests] == [4096, 9000]
+    assert [request.json["max_tokens"] for request in provider.requests] == [16_384, 9000]
 
 
 @pytest.mark.parametrize(("cap", "amount"), [("tokens", 500), ("usd", "0.001"), ("usd", 0)])
@@ -186,7 +186,7 @@ async def test_fault_55_an_abandoned_call_is_charged_its_reservation(provider):
         run = await rondel.cancel(run.id)
         [reserved] = of_type(await rondel.journal(run.id), "model.requested")
 
-    assert (run.status, run.usage.estimated, run.usage.output_tokens) == ("cancelled", True, 4096)
+    assert (run.status, run.usage.estimated, run.usage.output_tokens) == ("cancelled", True, 16_384)
     assert run.usage.usd == Decimal(reserved["usd"])
 
 

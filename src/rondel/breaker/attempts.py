@@ -11,19 +11,25 @@ _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 8
 # A model that asks for a longer wait than this gives way to a fallback that is ready sooner.
 _PATIENCE = 10
+# So does one that took this share of the run's time to fail.
+_SLOW_FAILURE = 0.1
+# The share of the time left that a silent model may take from a fallback: by default, and if it is known
+# to be slow.
+_SILENCE, _SILENCE_IF_SLOW = 0.5, 0.8
 
 
 class Attempt(NamedTuple):
     place: int
     endpoint: Endpoint
     wait: float
+    patience: float | None = None  # Seconds of silence after which the time left goes to a fallback.
 
 
 def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> Attempt | None:
     """Starts from the model that replied last, whose cache and reasoning are still good."""
     first = state.place if state.place < len(endpoints) else 0
     left = state.seconds_left(now)
-    later = []
+    ready, later = [], []
     order = [*range(first, len(endpoints)), *range(first)]
     if state.refuse_images:  # A fallback that may see them goes before an answer given blind.
         order.sort(key=lambda place: place in state.refuse_images or not endpoints[place].model.images)
@@ -39,10 +45,15 @@ def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> 
         if wait and wait >= left:
             continue
         attempt = Attempt(place, endpoint, max(wait, min(endpoint.throttle.paused_for, left)))
-        if attempt.wait <= _PATIENCE and len(failures) <= retries:
-            return attempt
-        later.append(attempt)
-    return min(later, key=lambda attempt: attempt.wait, default=None)
+        was_slow = any(one.seconds > state.budget.seconds * _SLOW_FAILURE for one in failures)
+        if attempt.wait <= _PATIENCE and len(failures) <= retries and not was_slow:
+            ready.append(attempt)
+        else:
+            later.append(attempt)
+    if len(ready) < 2:
+        return ready[0] if ready else min(later, key=lambda attempt: attempt.wait, default=None)
+    is_slow = ready[0].endpoint.is_local or ready[0].endpoint.model.idle_timeout
+    return ready[0]._replace(patience=left * (_SILENCE_IF_SLOW if is_slow else _SILENCE))
 
 
 def failures_of(state: RunState, place: int, endpoint: Endpoint) -> list[Failure]:

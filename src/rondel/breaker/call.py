@@ -6,21 +6,25 @@ import time
 from collections.abc import Callable
 
 from rondel.breaker.attempts import Attempt, failures_of, wait_after
+from rondel.breaker.cures import cure_for
 from rondel.breaker.reserve import Reservation
 from rondel.common.secrets import Secrets
 from rondel.core import ending
-from rondel.core.entries import Charge, ModelFailed, ModelReplied, ModelRequested, Reserved
+from rondel.core.entries import Charge, Fault, ModelFailed, ModelReplied, ModelRequested, Reserved
 from rondel.core.journal import Journal
 from rondel.core.money import Tokens
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
-from rondel.models.endpoint import Endpoint
+from rondel.models.endpoint import RATE_LIMITED, Endpoint
 from rondel.models.failure import ModelFailure
+from rondel.models.watch import Watch
 from rondel.models.wires.wire import OnText
 
 log = logging.getLogger("rondel")
 
 _LONGEST_ERROR = 1500
+# Rate limits are by the minute, so one that lets nothing through for longer is another kind of limit.
+_LONGEST_RATE_LIMIT = 65
 
 
 async def call_model(
@@ -32,9 +36,13 @@ async def call_model(
     tools_off: bool,
     on_text: OnText,
     on_reply: Callable[[], None],
+    can_shed: Callable[[Fault], bool],
     secrets: Secrets,
-) -> None:
-    """One attempt. Its outcome is in the journal, not yet flushed. If time ran out first, there is none."""
+) -> bool:
+    """One attempt, whose outcome is in the journal, not yet flushed. False if the run's time ran out first.
+
+    `can_shed` says whether the conversation has anything to leave out for a fault.
+    """
     throttle, who = attempt.endpoint.throttle, journal.state.identity.person
     if not throttle.take():
         # The wait comes before the request is journaled, so that a call never sent is never charged.
@@ -43,9 +51,11 @@ async def call_model(
             async with asyncio.timeout(journal.state.seconds_left(time.time())):
                 await throttle.wait_for_place(who)
         except TimeoutError:
-            return
+            return False
     try:
-        await _call(journal, attempt, draft, reservation, tools_off, on_text, on_reply, secrets)
+        return await _call(
+            journal, attempt, draft, reservation, tools_off, on_text, on_reply, can_shed, secrets
+        )
     finally:
         throttle.leave(who)
 
@@ -58,8 +68,9 @@ async def _call(
     tools_off: bool,
     on_text: OnText,
     on_reply: Callable[[], None],
+    can_shed: Callable[[Fault], bool],
     secrets: Secrets,
-) -> None:
+) -> bool:
     state, endpoint = journal.state, attempt.endpoint
     native_schema = draft.preamble.schema is not None and attempt.place not in state.refuse_schema
     body = draft.body(reservation.output, tools_off=tools_off, native_schema=native_schema)
@@ -84,19 +95,24 @@ async def _call(
             first_token = round(state.unstepped(time.time()) - request.at, 3)
         on_text(text)
 
+    def applies(fault: Fault) -> bool:
+        if fault == "schema":
+            return native_schema and draft.can_enforce_schema(tools_off=tools_off)
+        return draft.has_images if fault == "images" else can_shed(fault)
+
     try:
         async with asyncio.timeout(state.seconds_left(time.time())):
-            received = await endpoint.send(body, heard)
+            received = await endpoint.send(body, heard, Watch(reservation.output, attempt.patience))
     except TimeoutError:
         ending.abandon_calls(journal)
+        return False
     except ModelFailure as failure:
-        if failure.fault == "schema" and not native_schema:
-            failure.fault = "rejected"  # There is no schema to leave out.
-        if draft.has_images and failure.may_be_about_images:
-            failure.fault = "images"
+        failure.fault = cure_for(failure, endpoint, reservation.output, applies)
         journal.add(_failed(state, attempt, request, failure, secrets))
     else:
         on_reply()
+        was_refused_more = attempt.place in state.refused_output and not reservation.lowered
+        endpoint.sizes.answered(draft.size, reservation.output, was_refused_more=was_refused_more)
         reply, tokens, raw_usage = received
         cut = bool(tokens and not state.input_cut and _looks_cut(body, tokens.input, endpoint.name))
         replied = ModelReplied(
@@ -110,6 +126,7 @@ async def _call(
             **charge(endpoint, request, tokens),
         )
         journal.add(replied)
+    return True
 
 
 def charge(endpoint: Endpoint, request: Reserved, tokens: Tokens | None) -> Charge:
@@ -127,7 +144,10 @@ def _failed(
     state: RunState, attempt: Attempt, request: Reserved, failure: ModelFailure, secrets: Secrets
 ) -> ModelFailed:
     message, wait = secrets.redact(failure.message)[:_LONGEST_ERROR], None
-    if failure.fault == "transient":
+    if failure.fault == "transient" and _is_no_rate_limit(state, attempt, failure):
+        failure.fault = "rejected"
+        message += " It let nothing through for over a minute, so check the account's credit and limits."
+    elif failure.fault == "transient":
         earlier = len(failures_of(state, attempt.place, attempt.endpoint))
         wait, beyond = wait_after(earlier, failure.retry_after), earlier - attempt.endpoint.model.retries
         # Only a rate limit is tried beyond the retries, and a Retry-After of 0 must not make that a spin.
@@ -136,6 +156,16 @@ def _failed(
             message += f" It asks for a wait of {failure.retry_after:.3g} seconds."
     cost = charge_for_failure(attempt.endpoint, request, failure)
     return ModelFailed(fault=failure.fault, status=failure.status, wait=wait, message=message, **cost)
+
+
+def _is_no_rate_limit(state: RunState, attempt: Attempt, failure: ModelFailure) -> bool:
+    """For a 429 that names no time to wait, from a model that has answered no run since long before."""
+    if failure.status != 429 or failure.retry_after is not None:
+        return False
+    earlier = failures_of(state, attempt.place, attempt.endpoint)
+    now = state.unstepped(time.time())
+    first = next((one.retry_at for one in earlier if one.message.startswith(RATE_LIMITED)), now)
+    return min(now - first, time.monotonic() - attempt.endpoint.throttle.answered_at) > _LONGEST_RATE_LIMIT
 
 
 def _looks_cut(body: bytes, counted: int, model: str) -> bool:

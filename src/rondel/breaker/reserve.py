@@ -10,12 +10,15 @@ from rondel.core.journal import Journal
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
+from rondel.models.sizes import MOST_OUTPUT, SAFE_OUTPUT, after_refusal
 
 # In tokens.
 _FRAMING_OF_A_TAIL = 32
 _LEAST_OUTPUT = 32  # Below this, a call is not worth sending.
 _ROOM_FOR_AN_ANSWER = 256
 _ROOM_FOR_RESULTS = 512
+
+_SHARE_FOR_REASONING = Decimal("0.75")
 
 
 class Reservation(NamedTuple):
@@ -37,6 +40,11 @@ class _Purse(NamedTuple):
     def output_for(self, bound: int, most: int) -> int:
         return _how_many(self.left - bound * self.per_input, self.per_output, most)
 
+    def output_before_a_retry(self, bound: int, most: int) -> int:
+        """A call that breaks off is charged its reservation, so room to reason must not take all there is."""
+        spare = Decimal(self.left - bound * self.per_input) * _SHARE_FOR_REASONING
+        return max(_how_many(spare, self.per_output, most), self.output_for(bound, min(most, SAFE_OUTPUT)))
+
     def output_before_a_last_pass(self, bound: int, growth: int, answer: int, most: int) -> int:
         # The last pass reads this call's input and output again, and the tools' results.
         spare = self.left - (2 * bound + growth) * self.per_input - answer * self.per_output
@@ -50,24 +58,30 @@ def _how_many(spare: Decimal | int, each: Decimal | int, most: int) -> int:
 
 
 async def reserve_within(
-    caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft
+    caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft, place: int
 ) -> Reservation | Cap | None:
     """As `reserve`, and held in the database too. None while other runs' reservations are in the way."""
     if not caps:
-        return reserve(journal.state, endpoint, draft, time.time())
+        return reserve(journal.state, endpoint, draft, time.time(), place=place)
 
     def plan(spendable: Decimal) -> tuple[Reservation | Cap, Decimal]:
-        planned = reserve(journal.state, endpoint, draft, time.time(), spendable)
+        planned = reserve(journal.state, endpoint, draft, time.time(), spendable, place=place)
         return planned, (planned.usd if isinstance(planned, Reservation) else None) or Decimal(0)
 
     return await journal.hold(caps, plan)
 
 
 def reserve(
-    state: RunState, endpoint: Endpoint, draft: Draft, now: float, spendable: Decimal | None = None
+    state: RunState,
+    endpoint: Endpoint,
+    draft: Draft,
+    now: float,
+    spendable: Decimal | None = None,
+    *,
+    place: int = 0,
 ) -> Reservation | Cap:
     """The reservation for the next call, or the cap that leaves no room for one."""
-    budget, most = state.budget, endpoint.max_output
+    budget, most = state.budget, _output_wanted(state, endpoint, place)
     if state.passes_left <= 0:
         return "passes"
     if not state.seconds_left(now):
@@ -97,13 +111,23 @@ def reserve(
         limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in purses}
         last = next((cap for cap, limit in limits.items() if limit < answer), None)
     if last or not draft.preamble.tools:
-        limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
+        takes_all = endpoint.model.max_output_tokens or state.cut_offs
+        output_of = _Purse.output_for if takes_all else _Purse.output_before_a_retry
+        limits |= {purse.cap: output_of(purse, bound, most) for purse in purses}
 
     lowered = min(limits, key=limits.__getitem__)
     output = limits[lowered]
     if lowered and output < min(most, _LEAST_OUTPUT):
         return lowered
     return Reservation(bound, output, rates and bound * rates[0] + output * rates[1], last, lowered)
+
+
+def _output_wanted(state: RunState, endpoint: Endpoint, place: int) -> int:
+    """Each reply that was cut off doubles the default, up to what the model takes."""
+    if endpoint.model.max_output_tokens:
+        return endpoint.max_output
+    most = after_refusal(state.refused_output[place]) if place in state.refused_output else MOST_OUTPUT
+    return min(endpoint.max_output << state.cut_offs, most, max(1, (endpoint.window or 10**6) // 2))
 
 
 def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int, int]:

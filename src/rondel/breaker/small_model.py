@@ -6,13 +6,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 from rondel.breaker.call import charge, charge_for_failure
+from rondel.breaker.cures import cure_for
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
 from rondel.core.budget import SpendCap
 from rondel.core.ending import ABANDONED, reservation, unanswered
-from rondel.core.entries import Charge, SmallModelReplied, SmallModelRequested
+from rondel.core.entries import Charge, Fault, SmallModelReplied, SmallModelRequested
 from rondel.core.journal import CallJournal
 from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
 from rondel.core.money import Tokens
@@ -21,17 +23,27 @@ from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
+from rondel.models.sizes import after_refusal
+from rondel.models.watch import Watch
 
 # Of what a run has left. The rest is for its answer.
 _SHARE = Decimal("0.25")
-# A model that reasons spends its output on that first.
+# A model that reasons spends its output on that first. Inside a run, there is time for no more than this.
 _ROOM_TO_REASON = 1024
+_ROOM_IN_A_JOB = 8192
 _LOCAL_PATIENCE = 12
+
+
+class _Try(NamedTuple):
+    least_output: int
+    output: int  # A spend cap may lower it, as far as `least_output`.
+    may_grow: bool
+    native_schema: bool = True
 
 
 @dataclass(frozen=True)
 class SmallModel:
-    """An `Ask`, which tries each model once, and gives each `seconds`."""
+    """An `Ask`, which tries each model in turn, and gives each `seconds`."""
 
     journal: CallJournal
     endpoints: Sequence[Endpoint]
@@ -51,7 +63,9 @@ class SmallModel:
         try:
             for endpoint in (one for one in self.endpoints if not one.is_scripted):
                 try:
-                    return await self._attempt(endpoint, question, key, native_schema=True)
+                    return await self._attempt(
+                        endpoint, question, key, _first_try(endpoint, question, journal)
+                    )
                 except Unanswered as error:
                     failure = failure if failure.transient else error
             raise failure
@@ -60,13 +74,13 @@ class SmallModel:
             if journal.job and not _is_cancelled():
                 await journal.flush()
 
-    async def _attempt(self, endpoint: Endpoint, question: Question, key: str, *, native_schema: bool) -> str:
+    async def _attempt(self, endpoint: Endpoint, question: Question, key: str, how: _Try) -> str:
         journal, draft = self.journal, _draft(endpoint, question)
         seconds = self.seconds * (_LOCAL_PATIENCE if endpoint.is_local else 1)
         if not journal.job:
             seconds = min(seconds, journal.state.seconds_left(time.time()) * float(_SHARE))
         deadline = asyncio.get_running_loop().time() + seconds
-        tokens, usd = await self._reserve(endpoint, draft, question, deadline)
+        tokens, usd = await self._reserve(endpoint, draft, question, how, deadline)
         request = SmallModelRequested(
             purpose=question.purpose,
             key=key,
@@ -83,38 +97,58 @@ class SmallModel:
             journal.add(unanswered(request, why, cost))
             return Unanswered(why, transient=transient)
 
-        body = draft.body(tokens.output, native_schema=native_schema)
+        def applies(fault: Fault) -> bool:
+            return fault == "schema" and how.native_schema and draft.can_enforce_schema()
+
+        body = draft.body(tokens.output, native_schema=how.native_schema)
         try:
             async with asyncio.timeout_at(deadline), endpoint.throttle.place(journal.state.identity.person):
-                reply, used, _ = await endpoint.send(body, lambda _: None)
+                reply, used, _ = await endpoint.send(body, lambda _: None, Watch(tokens.output))
         except TimeoutError:
             why = f"{endpoint.name} gave no answer in {seconds:.3g} seconds."
             raise failed(why, reservation(request), transient=True) from None
         except ModelFailure as failure:
             why, transient = self.secrets.redact(failure.message)[:1500], failure.fault == "transient"
             error = failed(why, charge_for_failure(endpoint, request, failure), transient=transient)
-            if failure.fault == "schema" and native_schema and question.schema:
-                return await self._attempt(endpoint, question, key, native_schema=False)
-            raise error from None
+            match cure_for(failure, endpoint, tokens.output, applies):
+                case "schema":
+                    how = how._replace(native_schema=False)
+                case "output":
+                    how = how._replace(output=after_refusal(tokens.output), may_grow=False)
+                case _:
+                    raise error from None
+            return await self._attempt(endpoint, question, key, how)
         cost = charge(endpoint, request, used)
         if reply.stop != "end":
-            raise failed(f"The answer of {endpoint.name} was {reply.stop.replace('_', ' ')}.", cost)
+            error = failed(f"The answer of {endpoint.name} was {reply.stop.replace('_', ' ')}.", cost)
+            # An answer that ran on would only run on further.
+            spent_on_reasoning = used and used.output - len(reply.text) > how.output / 2
+            if reply.stop != "cut_off" or not how.may_grow or not spent_on_reasoning:
+                raise error
+            more = endpoint.model.max_output_tokens or min(4 * how.output, (endpoint.window or 10**6) // 2)
+            how = how._replace(least_output=how.output + 1, output=more, may_grow=False)
+            return await self._attempt(endpoint, question, key, how)
         journal.add(
             SmallModelReplied(purpose=question.purpose, key=key, job=journal.job, text=reply.answer, **cost)
         )
         return reply.answer
 
     async def _reserve(
-        self, endpoint: Endpoint, draft: Draft, question: Question, deadline: float
+        self, endpoint: Endpoint, draft: Draft, question: Question, how: _Try, deadline: float
     ) -> tuple[Tokens, Decimal | None]:
         bound = draft.size + draft.schema_size + endpoint.wire.framing[bool(question.schema)]
-        output = min(endpoint.max_output, question.most_output + _ROOM_TO_REASON * (not endpoint.is_local))
+        output = how.output
         rates = endpoint.tariff.dearest(bound, time.time())
         usd = rates and bound * rates[0] + output * rates[1]
         if not self.journal.job and not _affords(self.journal.state, bound + output, usd):
             raise Unanswered("The run's budget has no room for it.")
 
         def plan(left: Decimal) -> tuple[bool, Decimal]:
+            nonlocal output, usd
+            if rates and rates[1]:
+                affordable = int((left - bound * rates[0]) // rates[1])
+                output = min(how.output, max(how.least_output, affordable))
+                usd = bound * rates[0] + output * rates[1]
             return (True, usd) if usd is not None and usd <= left else (False, Decimal(0))
 
         while self.caps and not (fits := await self.journal.hold(self.caps, plan)):
@@ -122,6 +156,14 @@ class SmallModel:
                 raise Unanswered("A spend cap leaves no room for it.", transient=fits is None)
             await asyncio.sleep(random.uniform(0.02, 0.2))
         return Tokens(bound, output), usd
+
+
+def _first_try(endpoint: Endpoint, question: Question, journal: CallJournal) -> _Try:
+    least = min(endpoint.max_output, question.most_output + _ROOM_TO_REASON * (not endpoint.is_local))
+    if endpoint.is_local or not journal.job:
+        return _Try(least, least, may_grow=False)
+    output = min(endpoint.max_output, question.most_output + _ROOM_IN_A_JOB)
+    return _Try(least, output, may_grow=output != endpoint.model.max_output_tokens)
 
 
 def _is_cancelled() -> bool:

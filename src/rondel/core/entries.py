@@ -37,7 +37,10 @@ Outcome = Literal[
     "unknown",  # A write leg that was interrupted.
 ]
 # What a failed model call says about the next attempt.
-Fault = Literal["transient", "rejected", "overflow", "reasoning", "schema", "images", "abandoned"]
+# "too_large" is a guess, where "overflow" is known. "output" is a refusal of the output limit.
+Fault = Literal[
+    "transient", "rejected", "overflow", "too_large", "output", "reasoning", "schema", "images", "abandoned"
+]
 
 
 class StoredAs(NamedTuple):

@@ -29,6 +29,7 @@ class Failure(NamedTuple):
     fault: Fault
     message: str
     retry_at: float
+    seconds: float  # How long it took to fail.
 
 
 class Anchor(NamedTuple):
@@ -92,6 +93,9 @@ class RunState:
     hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
     refuse_schema: set[int] = field(default_factory=set)  # The places of models that cannot enforce it.
     refuse_images: set[int] = field(default_factory=set)
+    refused_output: dict[int, int] = field(default_factory=dict)  # The lowest limit refused, by place.
+    cut_offs: int = 0  # Replies that reached an output limit which no cap had lowered.
+    tried_smaller: bool = False  # Since the last reply, on a guess.
     input_cut: bool = False
 
     failed_calls: Counter[str] = field(default_factory=Counter)
@@ -297,7 +301,9 @@ class RunState:
         if entry.memories:
             shown.memories_from = len(self.passes)
         shown.version += 1
-        self.failures = [one for one in self.failures if one.fault not in ("overflow", "reasoning")]
+        self.tried_smaller |= any(one.fault == "too_large" for one in self.failures)
+        cured = ("overflow", "too_large", "reasoning")
+        self.failures, self.refused_output = [one for one in self.failures if one.fault not in cured], {}
         self.anchor, self.hidden_tokens = None, 0
 
     def _small_model_settled(self, entry: e.SmallModelReplied | e.SmallModelFailed) -> None:
@@ -354,6 +360,8 @@ class RunState:
         self.shown.items.append(latest)
         self.failures, self.crashes, self.place = [], 0, reply.place
         self.kept_passes += bool(self.retry) and entry.copied
+        self.cut_offs += reply.stop == "cut_off" and not request.lowered
+        self.tried_smaller = False
 
         self.input_cut |= entry.input_cut
         if self.input_cut or entry.copied:
@@ -367,13 +375,15 @@ class RunState:
         request = self._settle(entry, passes=0)
         if entry.fault == "schema":
             self.refuse_schema.add(request.place)
+        elif entry.fault == "output":
+            self.refused_output[request.place] = request.tokens.output
         elif entry.fault == "images":
             self.refuse_images.add(request.place)
             self.anchor = None
         elif entry.fault != "abandoned":
-            retry_at = entry.at + (entry.wait or 0)
+            retry_at, seconds = entry.at + (entry.wait or 0), entry.at - request.at
             self.failures.append(
-                Failure(request.place, request.model, entry.fault, entry.message or "", retry_at)
+                Failure(request.place, request.model, entry.fault, entry.message or "", retry_at, seconds)
             )
 
     def _finished(self, entry: e.LegFinished) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.core.messages import Message, Preamble, images_in, without_images
+from rondel.models.wires.portable import with_portable_tools
 from rondel.models.wires.wire import Json, Wire
 
 # The most tokens that one image is taken to cost.
@@ -20,6 +21,9 @@ class RequestPrefix:
         self.preamble = preamble
         self.opening = _encode(wire.opening(preamble))
         self.schema_size = 0 if preamble.schema is None else len(jsontext.wire(preamble.schema))
+        # Gateways and clouds pass Anthropic's rule for names on.
+        plain_names = wire.plain_names or "claude" in wire.target.model.id.lower()
+        self._sent = with_portable_tools(preamble, plain_names=plain_names)
         self._forms: dict[tuple[bool, bool], bytes] = {}
 
     def form(self, *, tools_off: bool, native_schema: bool) -> bytes:
@@ -27,7 +31,7 @@ class RequestPrefix:
         key = (tools_off, native_schema)
         if key not in self._forms:
             wire = self.wire
-            settings = wire.settings(self.preamble, tools_off=tools_off, native_schema=native_schema)
+            settings = wire.settings(self._sent, tools_off=tools_off, native_schema=native_schema)
             body = _merged(_merged(wire.head() | settings, wire.tuning()), wire.options())
             if wire.limit_table:
                 body[wire.limit_table] = body.pop(wire.limit_table, {}) | {wire.limit_key: 0}
@@ -70,6 +74,11 @@ class Draft:
             return b""
         self._role = items[-1].get("role")
         return _encode([*wire.between(after, items[0].get("role")), *items])
+
+    def can_enforce_schema(self, *, tools_off: bool = False) -> bool:
+        """Whether `native_schema` makes any difference to the body."""
+        form = self._prefix.form
+        return form(tools_off=tools_off, native_schema=True) != form(tools_off=tools_off, native_schema=False)
 
     def body(self, limit: int, *, tools_off: bool = False, native_schema: bool = True) -> bytes:
         wire = self._prefix.wire

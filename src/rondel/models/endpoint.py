@@ -17,7 +17,9 @@ from rondel.models.draft import Draft, RequestPrefix, limit_in
 from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
 from rondel.models.prices import Tariff
+from rondel.models.sizes import Sizes
 from rondel.models.throttle import Throttle
+from rondel.models.watch import UNWATCHED, Watch
 from rondel.models.wires.anthropic import Anthropic
 from rondel.models.wires.chat import Chat
 from rondel.models.wires.responses import Responses
@@ -25,7 +27,6 @@ from rondel.models.wires.wire import OnText, Reader, Received, Wire, arguments_t
 from rondel.settings.model import Model
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
-_OUTPUT_TOKENS = 4096
 _IDLE_SECONDS = 120
 # On a small CPU, reading a long prompt takes minutes.
 _LOCAL_IDLE_SECONDS = 600
@@ -53,13 +54,15 @@ class Endpoint:
         self._transport: Transport | None = model if isinstance(model, Transport) else None
         self.is_scripted = self._transport is not None
         self.throttle = Throttle(model.concurrency)
+        self.sizes = Sizes()
         self._prefixes: dict[str, RequestPrefix] = {}
         self._server: local.LlamaServer | None = None
         self._reviving = asyncio.Lock()
 
     @property
     def max_output(self) -> int:
-        return self.model.max_output_tokens or min(_OUTPUT_TOKENS, max(1, (self.window or 10**6) // 4))
+        quarter = max(1, (self.window or 10**6) // 4)
+        return self.model.max_output_tokens or min(self.sizes.default_output, quarter)
 
     @property
     def secrets(self) -> list[str]:
@@ -92,11 +95,11 @@ class Endpoint:
             self._prefixes[preamble.hash] = RequestPrefix(self.wire, preamble)
         return Draft(self._prefixes[preamble.hash], sees=sees and self.model.images)
 
-    async def send(self, body: bytes, on_text: OnText) -> Received:
+    async def send(self, body: bytes, on_text: OnText, watch: Watch = UNWATCHED) -> Received:
         """One attempt, by a caller that has a place in the throttle. Raises ModelFailure."""
         era = self.throttle.era
         try:
-            received = await self._send(body, on_text)
+            received = await self._send(body, on_text, watch)
         except ModelFailure as failure:
             if _is_rate_limit(failure) and not self.is_scripted:
                 self.throttle.refused(era, failure.retry_after)
@@ -104,13 +107,13 @@ class Endpoint:
         self.throttle.answered()
         return received
 
-    async def _send(self, body: bytes, on_text: OnText) -> Received:
+    async def _send(self, body: bytes, on_text: OnText, watch: Watch) -> Received:
         if self._server:
             await self._revive_local()
         assert self._transport is not None
         reader = self.wire.reader(self.name, on_text)
         try:
-            await self._transport.post(body, reader)
+            await watch.over(reader, self._transport.post(body, reader))
             received = reader.finish()
         except ModelFailure as failure:
             if failure.detail.get("code") == "tool_use_failed":
@@ -167,7 +170,15 @@ class Endpoint:
             else:
                 cause, fix = "The API key was rejected", f"Check {source}."
         elif status == 402:
-            cause, fix = "The account is out of credit", "Check its billing."
+            cause, fix = (
+                "The account is out of credit",
+                "Check its billing. A limit on its use may have been reached.",
+            )
+        elif failure.excess:
+            cause, fix = (
+                "The request is larger than the account's limit for a minute",
+                "Send less, or have it raised.",
+            )
         elif failure.fault == "overflow":
             cause, fix = "The request is too long for the model", "Send less, or set its context_window."
         elif status < 300:

@@ -1,27 +1,26 @@
 """Why a model call failed, and what that means for the next attempt."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
+from rondel.common.retry_after import retry_after
 from rondel.core.entries import Fault
 from rondel.core.money import Tokens
+from rondel.models import quotas
 
 PAGE_BYTES = 65_536  # How much of an error page is read.
 _LONGEST_MESSAGE = 2000
 _MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
 # The gateway gave up, and the model behind it may have finished.
 _MAYBE_BILLED = (504, 524)
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_(hard_limit|error|not_active)|credit balance is too low")
+# These wordings only say which cure to try first. breaker/cures.py has what is tried without them.
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|prompt is too long|input is too long|maximum number of tokens"
-    r"|reduce the length|request_too_large|maximum (prompt|model) length|exceeded model token limit",
+    r"|reduce the length|request_too_large|maximum (prompt|model) length|exceeded model token limit"
+    r"|prompt_too_long",
     re.IGNORECASE,
 )
 _REASONING = re.compile(r"thinking|reasoning|signature|encrypted.content", re.IGNORECASE)
@@ -68,6 +67,7 @@ class ModelFailure(RondelError):
         self.retry_after = retry_after
         self.tokens = tokens
         self.detail = detail or {}
+        self.excess = 0.0  # The tokens by which this one request is over the account's limit for a minute.
         self.in_stream = False  # In a stream, `status` is inferred from the error's name.
 
     @property
@@ -93,12 +93,14 @@ def page_text(body: bytes) -> str:
     return " ".join(_MARKUP.sub(" ", body[:PAGE_BYTES].decode("utf-8", "replace")).split())
 
 
-def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelFailure:
-    failure = _classify(status, _error_in(read_body(body)))
+def from_response(status: int, headers: Mapping[str, str], body: bytes, request: bytes = b"") -> ModelFailure:
+    failure = _classify(status, _error_in(read_body(body)), headers, request)
     failure.billed = status in _MAYBE_BILLED
-    failure.retry_after = _retry_after(headers)
+    if (wait := retry_after(headers)) is not None:
+        failure.retry_after = wait
     advice = headers.get("x-should-retry")
-    if advice in ("true", "false") and failure.fault in ("transient", "rejected"):
+    is_incurable = failure.excess or failure.status == 402
+    if advice in ("true", "false") and failure.fault in ("transient", "rejected") and not is_incurable:
         failure.fault = "transient" if advice == "true" else "rejected"
     return failure
 
@@ -109,7 +111,7 @@ def from_stream(event: Any) -> ModelFailure:
     statuses = [
         int(one) if re.fullmatch("[45][0-9][0-9]", one) else _STATUS_OF_NAME.get(one) for one in labels
     ]
-    failure = _classify(next(filter(None, statuses), 500), error)
+    failure = _classify(next(filter(None, statuses), 500), error, {}, b"")
     failure.in_stream = True
     return failure
 
@@ -123,14 +125,17 @@ def _error_in(body: Any) -> dict[str, Any]:
     return body if isinstance(body, dict) else {"message": body}
 
 
-def _classify(status: int, error: dict[str, Any]) -> ModelFailure:
+def _classify(status: int, error: dict[str, Any], headers: Mapping[str, str], request: bytes) -> ModelFailure:
     message = str(error.get("message") or error.get("detail") or (error if any(error.values()) else ""))
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
         message = f"{message}: {upstream['raw']}"
     said = f"{error.get('code')} {error.get('type')} {error.get('param')} {message[:_LONGEST_MESSAGE]}"
     fault: Fault = "rejected"
-    if _NO_CREDIT.search(said):
-        status = 402
+    excess = quotas.excess(error, headers, request) if status in (413, 429) else 0
+    if quotas.is_spent(error):
+        status, excess = 402, 0
+    elif excess:
+        fault = "rejected"
     elif status in (408, 409, 429) or status >= 500:
         fault = "transient"
     elif status == 413 or (status in (400, 422) and _OVERFLOW.search(said)):
@@ -139,21 +144,6 @@ def _classify(status: int, error: dict[str, Any]) -> ModelFailure:
         fault = "schema"
     elif status in (400, 404, 422) and _REASONING.search(said):
         fault = "reasoning"
-    return ModelFailure(message, fault, status=status, detail=error)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if not (value := headers.get(name)):
-            continue
-        try:
-            wait = float(value) / per_second
-        except ValueError:
-            try:
-                date = parsedate_to_datetime(value)
-                wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-            except (ValueError, OverflowError):
-                continue
-        if math.isfinite(wait):
-            return max(0, wait)
-    return None
+    failure = ModelFailure(message, fault, status=status, retry_after=quotas.retry_delay(error), detail=error)
+    failure.excess = excess
+    return failure

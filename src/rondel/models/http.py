@@ -77,7 +77,8 @@ class HttpTransport:
                 allow_redirects=False,
             ) as response:
                 if response.status >= 300:
-                    raise failure.from_response(response.status, response.headers, await _start_of(response))
+                    page = await _start_of(response)
+                    raise failure.from_response(response.status, response.headers, page, body)
                 await _read(response, reader)
         except (
             aiohttp.ClientConnectorError,

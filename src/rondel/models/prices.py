@@ -15,13 +15,25 @@ _REPRICING_OPTIONS = {"service_tier", "speed", "inference_geo", "models", "plugi
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
 # A call may end, and be billed, after a timed price has changed.
 _LONGEST_CALL = 1800
+# What a write costs, as a multiple of plain input, by the option and the lifetime that it asks for.
+# None is the usual lifetime, whose price is in the table. From Anthropic's and OpenAI's guides to caching.
+_CACHE_LIFETIMES: dict[str, dict[str, Decimal | None]] = {
+    "cache_control": {"5m": None, "1h": Decimal(2)},
+    "prompt_cache_options": {"30m": None, "12h": Decimal("2.5")},
+}
 
 
 class Tariff:
     def __init__(self, target: Target) -> None:
         self._target = target
-        cache = target.model.options.get("cache_control")
-        self._long_cache = isinstance(cache, dict) and cache.get("ttl", "5m") != "5m"
+        lifetimes = {
+            option: str(cache["ttl"])
+            for option in _CACHE_LIFETIMES
+            if isinstance(cache := target.model.options.get(option), dict) and cache.get("ttl")
+        }
+        markups = [_CACHE_LIFETIMES[option].get(ttl) for option, ttl in lifetimes.items()]
+        self._long_cache = max(filter(None, markups), default=None)
+        has_other_lifetime = any(ttl not in _CACHE_LIFETIMES[option] for option, ttl in lifetimes.items())
         self._fixed: Rates | None = None
         self._listed: ModelInfo | None = None
         self.window: int | None = None
@@ -33,7 +45,7 @@ class Tariff:
             return
         if listed := _look_up(target):
             self.window = listed.context_window
-            if not target.model.options.keys() & _REPRICING_OPTIONS:
+            if not has_other_lifetime and not target.model.options.keys() & _REPRICING_OPTIONS:
                 self._listed = listed
 
     def rates(self, input_tokens: int, at: float) -> Rates | None:
@@ -55,8 +67,8 @@ class Tariff:
     def _rates(
         self, plain: Decimal, output: Decimal, read: Decimal, write: Decimal, hour: Decimal | None
     ) -> Rates:
-        hour = hour or max(write, 2 * plain)
-        # Gateways do not report which writes are kept for an hour. Where that was asked for, all are.
+        hour = max(hour or write, write, (self._long_cache or 2) * plain)
+        # OpenAI and gateways do not report which writes are kept for long. Where that was asked for, all are.
         return Rates.per_million(plain, output, read, hour if self._long_cache else write, hour)
 
     def dearest(self, input_tokens: int, at: float) -> tuple[Decimal, Decimal] | None:

@@ -15,6 +15,7 @@ _FORGOTTEN_SECONDS = 300
 class Throttle:
     def __init__(self, most: int | None) -> None:
         self.era = 0  # Calls that were sent before the last cut say nothing about the new limit.
+        self.answered_at = -math.inf
         self._most = most or math.inf
         self._learned = math.inf
         self._refused_at = self._paused_until = -math.inf
@@ -82,6 +83,7 @@ class Throttle:
     def answered(self) -> None:
         """One more place for each full round of replies."""
         self._learned += 1 / self._learned
+        self.answered_at = time.monotonic()
 
     def _admit(self) -> None:
         while self._waiting and self._has_free_place():

@@ -184,8 +184,20 @@ class Context:
         room = max(endpoint.window - endpoint.max_output, endpoint.window // 4) if endpoint.window else None
         if not overflowed and (room is None or tokens <= 0.9 * room):
             return None
-        excess = draft.size * (1 - min(1, (room or tokens) / max(1, tokens)) / 2)
+        return self._down_to(draft, draft.size * min(1, (room or tokens) / max(1, tokens)) / 2)
 
+    def smaller(self, place: int, endpoint: Endpoint) -> ContextShed | None:
+        """For a refusal that may be about size: the model has never answered so large a request."""
+        draft = self.draft(place, endpoint)
+        anchors = [turn.anchor for turn in (*self.history.turns.values(), self._state)]
+        answered = [one.size for one in anchors if one and one.model == endpoint.name]
+        largest = max([endpoint.sizes.largest_request, *answered])
+        if self._state.tried_smaller or draft.size <= largest:
+            return None
+        return self._down_to(draft, min(draft.size / 2, largest or draft.size))
+
+    def _down_to(self, draft: Draft, size: float) -> ContextShed | None:
+        state, excess = self._state, draft.size - size
         first_turn, passes = state.shown.turns.start, state.shown.shed_passes
         ends = [*self._turn_starts.values(), self._input_at][1:]
         for (turn, start), end in zip(self._turn_starts.items(), ends, strict=True):

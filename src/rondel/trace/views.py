@@ -101,7 +101,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         status=state.status,
         reason=state.reason,
         output=output,
-        error=_FAILED if viewer.role == "user" and state.status == "failed" else state.error,
+        error=_error(state, viewer),
         flags=list(state.flags),
         usage=state.usage,
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
@@ -133,3 +133,10 @@ def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
 def _citation(citation: Citation, viewer: Viewer) -> Citation:
     hidden = viewer.role == "user" and citation.kind == "tool"
     return replace(citation, text="" if hidden else viewer.guarded(citation.text))
+
+
+def _error(state: RunState, viewer: Viewer) -> str | None:
+    """An end user is not told which provider failed, or what it said."""
+    if viewer.role == "user" and state.status in ("failed", "stopped"):
+        return _FAILED if state.status == "failed" else None
+    return state.error

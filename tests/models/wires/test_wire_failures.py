@@ -38,7 +38,7 @@ def assert_free(run):
 def assert_charged_its_reservations(run, events):
     requests = of_type(events, "model.requested")
     assert run.usage.usd == sum(Decimal(one["usd"]) for one in requests) > 0
-    assert run.usage.output_tokens == 4096 * len(requests)
+    assert run.usage.output_tokens == 16_384 * len(requests)
     assert run.usage.estimated
 
 

@@ -120,7 +120,7 @@ def test_a_price_and_a_window_come_from_the_table():
     endpoint = Endpoint(Model("anthropic:claude-sonnet-4-5"), ENV)
     rates = per_million(endpoint.tariff.rates(1000, NOON.timestamp()))
     assert rates == [3, 15, Decimal("0.3"), Decimal("3.75"), 6]
-    assert (endpoint.window, endpoint.max_output) == (200_000, 4096)
+    assert (endpoint.window, endpoint.max_output) == (200_000, 16_384)
 
 
 def test_a_long_prompt_is_priced_at_its_tier():
@@ -152,11 +152,20 @@ def test_a_cache_that_is_kept_for_an_hour_is_reserved_and_charged_at_its_own_rat
     assert tariff(name).dearest(1, at)[0] * MILLION == Decimal("2.5")
 
 
+@pytest.mark.parametrize("price", [None, {"input": 2, "output": 10}])
+@pytest.mark.parametrize(("ttl", "usd"), [("30m", "2.5"), ("12h", "5")])
+def test_openais_cache_is_reserved_and_charged_by_its_lifetime(price, ttl, usd):
+    cached = tariff("openai:gpt-6.2-sol", price=price, options={"prompt_cache_options": {"ttl": ttl}})
+    assert cached.rates(1, NOON.timestamp()).cost(Tokens(MILLION, cache_write=MILLION)) == Decimal(usd)
+    assert cached.dearest(1, NOON.timestamp())[0] * MILLION == Decimal(usd)
+
+
 @pytest.mark.parametrize(
     "model",
     [
         Model("anthropic:not-in-the-table"),
         Model("ollama:gpt-4o"),
+        Model("openai:gpt-6.2-sol", options={"prompt_cache_options": {"ttl": "7d"}}),
         Model("openai:gpt-6.2-sol", options={"service_tier": "priority"}),
     ],
 )

@@ -79,6 +79,8 @@ def test_the_tables_name_only_recordings_that_exist():
 @pytest.mark.parametrize("name", REPLIES)
 def test_a_recorded_reply_reads_the_same_wherever_it_is_cut(name):
     recording, wanted = RECORDINGS[name], expected(name)
+    if wanted.text.startswith("<think>"):  # The SDK takes this reasoning for text.
+        wanted = wanted._replace(text=wanted.text.partition("</think>")[2].lstrip())
     for pieces in cuttings(recording.body):
         (reply, tokens, _), shown = read(recording.wire, *pieces)
         calls = [(call.id, call.name, arguments(call.arguments)) for call in reply.calls]

@@ -48,7 +48,7 @@ async def test_a_plain_request_fits_the_sdks_type(provider, wire, instructions):
     body = checked(provider, wire)
 
     assert (body["model"], body["stream"]) == ("stand-in", True)
-    assert body["max_output_tokens" if wire == "responses" else "max_tokens"] == 4096
+    assert body["max_output_tokens" if wire == "responses" else "max_tokens"] == 16_384
     assert not body.keys() & {"tools", "tool_choice", "temperature"}
     assert bool(re.search(rb'"(system|instructions)"', provider.requests[0].raw)) == bool(instructions)
 

@@ -108,6 +108,7 @@ class Anthropic(Wire):
     path = "/v1/messages"
     reader = AnthropicReader
     framing = (128, 900)
+    plain_names = True
 
     def headers_with(self, key: str | None) -> dict[str, str]:
         headers = {"anthropic-version": API_VERSION, **super().headers_with(key)}

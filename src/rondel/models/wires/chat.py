@@ -29,13 +29,16 @@ _STREAMED_FIELDS = ("reasoning", "reasoning_content", "text", "summary", "data",
 _OPENAI_MODEL = re.compile(r"(o\d|gpt-[5-9])")
 _MISTRAL_MODEL = re.compile(r"[sx]tral")  # Mistral, Codestral, Pixtral and the rest.
 
+_Pieces = dict[str, list[str]]  # Of each field that comes in pieces.
+
 
 class ChatReader(Reader):
     def __init__(self, model: str, on_text: OnText) -> None:
         super().__init__(model, on_text)
         self._text: list[str] = []
         self._calls = CallAccumulator()
-        self._reasoning: dict[str, list[str]] = {}
+        self._reasoning: _Pieces = {}
+        self._details: list[tuple[Json, _Pieces]] = []
         self._extra: Json = {}
 
     def event(self, event: Json) -> None:
@@ -89,12 +92,14 @@ class ChatReader(Reader):
             if name in _STREAMED_FIELDS and isinstance(value, str):
                 self._reasoning.setdefault(name, []).append(value)
             elif name == "reasoning_details" and value:
-                _merge_details(self._extra.setdefault(name, []), value)
+                _merge_details(self._details, value)
             elif value:
                 self._extra[name] = value
 
     def parts(self) -> list[Part]:
-        extra = self._extra | {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        extra = self._extra | _joined(self._reasoning)
+        if self._details:
+            extra["reasoning_details"] = [block | _joined(pieces) for block, pieces in self._details]
         text = [Text("".join(self._text))] if self._text else []
         return [Opaque(extra), *text, *self._calls.calls()]
 
@@ -107,17 +112,23 @@ class ChatReader(Reader):
         return Tokens(prompt, output, cached, details.get("cache_write_tokens") or 0)
 
 
-def _merge_details(details: list[Json], fragments: list[Json]) -> None:
+def _joined(fields: _Pieces) -> Json:
+    return {name: "".join(pieces) for name, pieces in fields.items()}
+
+
+def _merge_details(details: list[tuple[Json, _Pieces]], fragments: list[Json]) -> None:
     """OpenRouter streams each reasoning block in pieces that share a type and an index."""
     for fragment in fragments:
-        last = details[-1] if details else {}
+        last, pieces = details[-1] if details else ({}, {})
         same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
         if not details or not same or fragment.get("type") == "reasoning.encrypted":
-            details.append(dict(fragment))
+            details.append((dict(fragment), {}))
             continue
         for key, value in fragment.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in _STREAMED_FIELDS else value
+            if value and key in _STREAMED_FIELDS:
+                pieces.setdefault(key, [last.get(key) or ""]).append(value)
+            elif value:
+                last[key] = value
 
 
 class Chat(Wire):

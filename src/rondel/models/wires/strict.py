@@ -11,6 +11,7 @@ _NOT_EXPRESSIBLE = {"patternProperties", "prefixItems", "allOf", "definitions", 
     # These may ask for a property that a closed object lacks, or forbid one that it must have.
     *("if", "not", "dependencies", "dependentRequired", "dependentSchemas"),
     *("minProperties", "maxProperties", "unevaluatedProperties"),
+    "$id",  # Below the top, it changes what a reference means.
 }
 # Any other reference may point at something that narrowing drops or renames.
 _PLAIN_REFERENCE = re.compile(r"#(/\$defs/[^/]+)?")
@@ -23,7 +24,7 @@ class _TooFree(Exception):
 def narrow(schema: dict[str, Any], *, require_all: bool) -> dict[str, Any] | None:
     """`require_all` is for OpenAI, which knows no optional property."""
     try:
-        narrowed = _narrow(schema, require_all)
+        narrowed = _narrow({key: one for key, one in schema.items() if key != "$id"}, require_all)
     except _TooFree:
         return None
     return narrowed if narrowed.get("type") == "object" else None

@@ -18,6 +18,8 @@ from rondel.models import failure
 from rondel.models.credentials import Token
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target
+from rondel.models.sizes import MOST_OUTPUT, ROOMY_OUTPUT
+from rondel.models.wires import think
 from rondel.models.wires.sse import EventStream, SseEvent
 
 Json = dict[str, Any]
@@ -30,6 +32,8 @@ FILLER = "Go on."  # A turn that is there only because an API demands one.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 _SSE_FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
+# For each token of the output limit. Some servers stream letter by letter, or leave reasoning uncounted.
+_MOST_CHARS, _MOST_LINES = 64, 16
 _STOPPED = "The reply stopped before its end. Try again, or add a fallback model."
 
 
@@ -50,7 +54,9 @@ class Reader(ABC):
         self.begun = False  # The model has started work, which may be billed.
         self.complete = False  # The provider has said that the reply is whole.
         self.over = False  # The provider has said that nothing more will come.
-        self._size = 0
+        self._size = self._chars = self._lines = self._events = 0
+        self._tokens = MOST_OUTPUT
+        self._think = think.ThinkFilter()
         self._stream: EventStream | None = None
         self._whole = bytearray()  # Of a stream, only the start.
         self._heard = False
@@ -76,10 +82,26 @@ class Reader(ABC):
     def stream_for(self, start: bytes) -> EventStream:
         return EventStream()
 
-    def feed(self, chunk: bytes) -> None:
+    @property
+    def progress(self) -> int:
+        """Grows as the reply comes."""
+        return self._chars + self._size * self.begun
+
+    def expect(self, output_limit: int) -> None:
+        """A reply that is far longer than its limit allows is then refused."""
+        self._tokens = max(output_limit, ROOMY_OUTPUT)
+
+    def _measure(self, chunk: bytes) -> None:
+        """Refuses a reply that does not stop."""
         self._size += len(chunk)
+        self._lines += chunk.count(b"\n") or chunk.count(b"\r")
         if self._size > limits.REPLY_BYTES:
             raise ModelFailure(f"The reply went past {limits.REPLY_BYTES:,} bytes.", "rejected")
+        if max(self._lines, 2 * self._events) > self._tokens * _MOST_LINES:
+            raise _endless()
+
+    def feed(self, chunk: bytes) -> None:
+        self._measure(chunk)
         # Content types are often wrong, and some servers answer a request for a stream in one piece.
         if not self._whole:
             chunk = chunk.lstrip(_BLANK)
@@ -106,13 +128,15 @@ class Reader(ABC):
                 self._in_one_piece()
             if not self.complete:
                 raise ModelFailure(_STOPPED)
-            parts = tuple(_checked(self.parts()))
+            parts = list(_checked(self.parts()))
         except _MISSHAPEN as error:
             raise _unreadable(error) from None
-        reply = Reply(self.model, parts, self.stop)
-        if not self._said and reply.stop != "refused":
-            self.say(reply.text)
+        if not self._said and self.stop != "refused":
+            self.say("".join(part.text for part in parts if isinstance(part, Text)))
         self._pass_on()
+        if held := self._think.close():
+            self.on_text(held)
+        reply = Reply(self.model, tuple(think.set_apart(parts)), self.stop)
         return Received(reply, self.tokens(), self.usage if _is_plain(self.usage) else None)
 
     def failed_with(self, event: Any) -> ModelFailure:
@@ -135,6 +159,9 @@ class Reader(ABC):
     def say(self, text: str) -> str:
         if not isinstance(text, str):
             raise TypeError("its text is not a string")
+        self._chars += len(text)
+        if self._chars > self._tokens * _MOST_CHARS:
+            raise _endless()
         self._unsaid.append(text)
         self._said = self._said or bool(text)
         return text
@@ -149,11 +176,12 @@ class Reader(ABC):
                 self._unsaid.append(text[-1])
                 text = text[:-1]
             text = jsontext.join_pairs(text)
-        if text:
+        if text := self._think.feed(text):
             self.on_text(text)
 
     def _take(self, name: bytes, data: bytes) -> None:
         self._heard = True
+        self._events += 1
         if self.over or not data or data.isspace():
             return
         if name == b"error":
@@ -191,6 +219,10 @@ def _parsed(data: bytes) -> Any:
         return from_json(data)
     except ValueError:  # The quick parser refuses broken UTF-8 and half a surrogate pair.
         return json.loads(data.decode("utf-8", "replace"))
+
+
+def _endless() -> ModelFailure:
+    return ModelFailure("The reply went on far past its output limit, and was given up.", "rejected")
 
 
 def _unreadable(error: Exception) -> ModelFailure:
@@ -251,6 +283,7 @@ class Wire(ABC):
     reader: type[Reader]
     # The most tokens that a provider's own preamble adds to a request, without tools and with them.
     framing = (128, 384)
+    plain_names = False  # Whether the name of a tool's parameter is held to ASCII letters, digits and "_.-".
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -333,7 +366,7 @@ class Wire(ABC):
         # A paused reply goes back as it is, for the provider to carry on from.
         if all(isinstance(part, Opaque) for part in parts) and not (parts and reply.stop == "paused"):
             return []
-        return self.exchange(parts, answered)
+        return self.exchange(think.put_back(parts), answered)
 
 
 def _replayable(call: Call, wire_id: str) -> Call:
