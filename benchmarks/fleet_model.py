@@ -27,7 +27,7 @@ def small_model(system, said):
     if system.startswith("Split the"):
         facts = [{"text": text, "kind": "fact", "value": ""} for text in re.findall(r"\bI [^.]+", said)]
         return json.dumps({"facts": facts})
-    return '{"verdict": "different"}' if system.startswith("Compare two") else None
+    return '{"verdicts": []}' if system.startswith("Compare two") else None
 
 
 async def complete(request):

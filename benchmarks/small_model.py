@@ -8,12 +8,16 @@ The cases are model-labelled. Tune prompts on other cases, or these counts will 
 import argparse
 import asyncio
 import os
+from datetime import UTC, datetime
 
 from rondel import Model
 from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
-from rondel.core.question import Unanswered
+from rondel.core.question import CutOff, Unanswered
+from rondel.guard.incoming import without_private
 from rondel.learning.extract import extract
-from rondel.learning.judge import judge
+from rondel.learning.facts import placed
+from rondel.memory.items import Item
+from rondel.memory.learning import Fact
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.turn.rewrite import rewrite
@@ -86,7 +90,7 @@ def asking(endpoint):
         draft.extend([Said(question.text)])
         reply = await send(endpoint, draft.body(question.most_output))
         if reply.stop != "end":
-            raise Unanswered(reply.stop)
+            raise (CutOff if reply.stop == "cut_off" else Unanswered)(reply.stop)
         return reply.answer
 
     return ask
@@ -99,8 +103,16 @@ async def try_rewrite(ask, person, answer, message, needed, barred):
     return right, f"{message} -> {query}"
 
 
+def knowing(*texts):
+    async def related(_):
+        return [Item(id=text, kind="fact", text=text, at=datetime.now(UTC)) for text in texts]
+
+    return related
+
+
 async def try_message(ask, message, needed, card, wish):
-    facts = await extract(ask, message)
+    text = without_private(message)
+    facts = await placed(ask, text, await extract(ask, text), knowing(), {})
     right = (
         len(facts) == len(needed)
         and all(any(word in fact.text.lower() for fact in facts) for word in needed)
@@ -111,7 +123,8 @@ async def try_message(ask, message, needed, card, wish):
 
 
 async def try_pair(ask, old, new, label):
-    verdict = await judge(ask, old, new)
+    facts = await placed(ask, new, [Fact(new)], knowing(old), {})
+    verdict = "same" if facts[0].same_as else "replaces" if facts[0].replaces else "different"
     return verdict == label, f"{old} / {new} -> {verdict} ({label})"
 
 

@@ -60,7 +60,7 @@ class Model:
     async def complete(self, request):
         messages = (await request.json())["messages"]
         system, said = messages[0]["content"], messages[-1]["content"]
-        pause, text = REWRITE, '{"verdict": "different"}'
+        pause, text = REWRITE, '{"verdicts": []}'
         if system.startswith("Rewrite the"):
             text = said.rpartition("rewrite: ")[2].replace("it mean", "the reference mean")
         elif system.startswith("Split the"):

@@ -27,8 +27,19 @@ def extracted(request):
     facts = []
     for text in re.findall(r"\bI [^.?]+(?=\.|$)", last(request)):
         city = re.search(r"(?:live|moved) \w+ (\w+)", text)
-        facts.append({"text": text, "kind": "city" if city else "fact", "value": city[1] if city else ""})
-    return json.dumps({"facts": facts})
+        facts.append((text, text, "city", city[1]) if city else (text, text))
+    return json.dumps(found(*facts))
+
+
+def found(*facts):
+    """An extraction. Each fact is a sentence, a text, and perhaps a kind and a value."""
+    keys, usual = ("sentence", "text", "kind", "value"), {"kind": "fact", "value": ""}
+    return {"facts": [usual | dict(zip(keys, fact, strict=False)) for fact in facts]}
+
+
+def verdicts(*given):
+    """A judgement. Each verdict is a new fact's number, a known fact's text, and what the two are."""
+    return {"verdicts": [dict(zip(("new", "known", "verdict"), one, strict=True)) for one in given]}
 
 
 class Small:
@@ -36,7 +47,7 @@ class Small:
 
     def __init__(self, provider, **replies):
         self.provider = provider
-        self.ring, self.extract, self.judge = "Noted.", extracted, '{"verdict": "different"}'
+        self.ring, self.extract, self.judge = "Noted.", extracted, '{"verdicts": []}'
         self.rewrite = lambda request: last(request).rpartition(": ")[2]
         self.summary = lambda request: Says(" ".join(last(request).split()[3:60]))
         vars(self).update(replies)

@@ -2,109 +2,115 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rondel.core.question import Unanswered
-from rondel.learning.facts import facts_in
-from rondel.learning.judge import judge
-from rondel.memory.items import Hit
+from rondel.core.question import CutOff, Unanswered
+from rondel.learning.facts import placed
+from rondel.learning.judge import BOTH, OUTDATED, SAME, UNSUPPORTED
+from rondel.memory.items import Item
 from rondel.memory.learning import Fact
 
-SAME, REPLACES, DIFFERENT = ({"verdict": verdict} for verdict in ("same", "replaces", "different"))
-
-
-def found(*texts, kind="fact", value=""):
-    return {"facts": [{"text": text, "kind": kind, "value": value} for text in texts]}
+from helpers.small import verdicts
 
 
 def known(*texts, attribute=None):
-    """Neighbours whose ids are their texts."""
+    """Facts whose ids are their texts."""
 
-    async def neighbours(text):
-        at = datetime.now(UTC)
-        return [Hit(id=one, kind="fact", text=one, at=at, attribute=attribute, score=1) for one in texts]
+    async def related(_):
+        return [
+            Item(id=one, kind="fact", text=one, at=datetime.now(UTC), attribute=attribute) for one in texts
+        ]
 
-    return neighbours
+    return related
+
+
+def place(ask, message, facts, related, profile=None):
+    facts = [Fact(*((one,) if isinstance(one, str) else one), sentence=range(len(message))) for one in facts]
+    return placed(ask, message, facts, related, profile or {})
 
 
 async def test_exact_text_is_a_duplicate_with_no_judging(script):
-    near = known("I ski", "I row", "I swim", "i love  hiking.")
-    facts = await facts_in(script(found("I love hiking")), "I love hiking", near, {})
+    facts = await place(script(), "I love hiking", ["I love hiking"], known("I ski", "i love  hiking."))
     assert facts == [Fact("I love hiking", same_as="i love  hiking.")]
 
 
+async def test_a_whole_sentence_with_nothing_to_compare_needs_no_judging(script):
+    assert await place(script(), "I ski.", ["I ski"], known()) == [Fact("I ski")]
+
+
 async def test_a_symbol_makes_a_text_another(script):
-    ask = script(found("I write C++"), DIFFERENT)
-    assert await facts_in(ask, "I write C++", known("I write C#"), {}) == [Fact("I write C++")]
+    ask = script(verdicts((1, "I write C#", BOTH)))
+    assert await place(ask, "I write C++", ["I write C++"], known("I write C#")) == [Fact("I write C++")]
 
 
-async def test_only_the_nearest_three_are_judged(script):
-    ask = script(found("I drink green tea"), DIFFERENT, REPLACES, SAME)
-    near = known("I drink milk", "I only drink coffee", "Green tea is my drink", "I drink water")
-    assert await facts_in(ask, "I drink green tea", near, {}) == [
-        Fact("I drink green tea", same_as="Green tea is my drink", replaces=("I only drink coffee",))
+async def test_one_call_sees_every_new_fact_with_its_sentence_and_every_known_one(script):
+    message = "I just joined Microsoft, I adore cats, and my sister is a vet"
+    old = ("I work at Google", "I sit in Google's London office", "I love cats", "I ski")
+    ask = script(
+        verdicts((1, old[0], OUTDATED), (1, old[1], OUTDATED), (2, old[2], SAME), (3, "", UNSUPPORTED))
+    )
+    assert await place(
+        ask, message, ["I just joined Microsoft", "I adore cats", "I am a vet"], known(*old)
+    ) == [
+        Fact("I just joined Microsoft", replaces=old[:2]),
+        Fact("I adore cats", same_as="I love cats"),
     ]
+    assert all(part in ask.questions[0].text for part in (message, *old))
+
+
+async def test_the_persons_whole_sentence_is_never_unsupported_though_its_attribute_may_be(script):
+    said = "Ik woon niet in Utrecht"
+    ask = script(verdicts((1, "", UNSUPPORTED)))
+    assert await place(ask, said, [(said, "city", "Utrecht")], known()) == [Fact(said)]
 
 
 async def test_what_the_message_repeats_is_not_replaced_by_it(script):
-    ask = script(found("I play golf", "I play polo"), REPLACES)
-    facts = await facts_in(ask, "I play golf and I play polo", known("I play golf"), {})
+    ask = script(verdicts((1, "I play golf", OUTDATED)))
+    facts = await place(
+        ask, "I play golf and I play polo", ["I play golf", "I play polo"], known("I play golf")
+    )
     assert facts == [Fact("I play golf", same_as="I play golf"), Fact("I play polo")]
 
 
-@pytest.mark.parametrize(("city", "same_as"), [("Austin", "I live near Austin"), ("Denver", None)])
-async def test_the_card_settles_an_attribute_with_no_judging(script, city, same_as):
-    text, near = f"My home is in {city}", known("I live near Austin", attribute="city")
-    facts = await facts_in(script(found(text, kind="city", value=city)), text, near, {"city": "Austin"})
-    assert facts == [Fact(text, "city", city, same_as=same_as)]
-
-
-async def test_a_new_value_is_never_the_same_as_a_fact_that_lacks_it(script):
-    ask = script(found("i live in denver", kind="city", value="denver"), SAME)
-    assert (await facts_in(ask, "i live in denver", known("i live in austin"), {}))[0].same_as is None
+async def test_the_card_settles_a_repeated_value_with_no_judging(script):
+    text, near = "My home is in Austin", known("I live near Austin", attribute="city")
+    facts = await place(script(), text, [(text, "city", "Austin")], near, {"city": "Austin"})
+    assert facts == [Fact(text, "city", "Austin", same_as="I live near Austin")]
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("I'm allergic to peanuts", "I am not allergic to peanuts"),
-        ("I don't smoke", "I smoke"),
-        ("I live in Oslo", "I no longer live in Oslo"),
-        ("Ich rauche", "Ich rauche nicht mehr"),
+        ("I have 2 children", ("I have 3 children",)),
+        ("I work at Siemens", ("I work at Bosch",)),
+        ("i live in austin", ("i live in denver", "city", "denver")),
+        ("Ich rauche nicht", ("Ich rauche",)),
     ],
 )
-async def test_a_plain_denial_replaces_with_no_call(script, old, new):
-    assert await judge(script(), old, new) == "replaces"
+async def test_the_model_cannot_drop_these_as_repeats(script, old, new):
+    assert await place(script(verdicts((1, old, SAME))), new[0], [new], known(old)) == [Fact(*new)]
+
+
+async def test_a_repeat_that_only_adds_words_takes_the_older_ones_place(script):
+    ask = script(verdicts((1, "Ik rook", SAME)))
+    assert await place(ask, "Ik rook niet", ["Ik rook niet"], known("Ik rook")) == [
+        Fact("Ik rook niet", replaces=("Ik rook",))
+    ]
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
+    "reply",
     [
-        ("I have a peanut allergy", "I'm not allergic to peanuts"),
-        ("I smoke", "I quit smoking"),
-        ("My aunt is a vet", "My uncle is a vet"),
-        ("I have 2 children", "I have 3 children"),
-        ("I work at Siemens", "I work at Bosch"),
-        ("I love hiking", "I love cooking"),
+        *("", "same?", "[]", {"verdicts": [None, {"new": "1"}]}, CutOff("Too long.")),
+        *(
+            verdicts((1, "I swim", OUTDATED)),
+            verdicts((2, "I row", OUTDATED)),
+            verdicts((1, "I row", "maybe")),
+        ),
     ],
 )
-async def test_the_model_cannot_call_these_the_same(script, old, new):
-    assert await judge(script(SAME), old, new) == "different"
-
-
-@pytest.mark.parametrize(("second", "verdict"), [(REPLACES, "replaces"), (DIFFERENT, "different")])
-async def test_with_no_word_in_common_a_replacement_must_hold_both_ways(script, second, verdict):
-    ask = script(REPLACES, second)
-    assert await judge(ask, "I eat meat", "I'm vegan") == verdict
-    assert ask.questions[1].text == "Old: I'm vegan\nNew: I eat meat"
-
-
-@pytest.mark.parametrize("reply", ["", "same?", {"verdict": "maybe"}, {"verdict": ["same"]}, "[]"])
 async def test_a_malformed_verdict_keeps_both(script, reply):
-    ask = script(reply)
-    assert await judge(ask, "I ski " * 10_000, "I ski a lot") == "different"
-    assert len(ask.questions[0].text) < 700
+    assert await place(script(reply), "I ski", ["I ski"], known("I row")) == [Fact("I ski")]
 
 
-@pytest.mark.parametrize("before", [[], [found("I ski")]])
-async def test_a_failure_is_the_callers_to_retry(script, before):
+async def test_a_failure_is_the_callers_to_retry(script):
     with pytest.raises(Unanswered):
-        await facts_in(script(*before, Unanswered("down")), "I ski", known("I row"), {})
+        await place(script(Unanswered("down")), "I ski", ["I ski"], known("I row"))

@@ -1,7 +1,6 @@
 """The real local model and the real memory. Opt in with `-m local_model`."""
 
 import asyncio
-import functools
 import runpy
 import time
 from pathlib import Path
@@ -10,7 +9,8 @@ import pytest
 
 from rondel import Model
 from rondel.embedding.vectors import Vectors
-from rondel.learning.facts import facts_in
+from rondel.learning.extract import extract
+from rondel.learning.facts import placed
 from rondel.memory import learning
 from rondel.memory.people import Memory
 from rondel.models.endpoint import Endpoint
@@ -40,10 +40,14 @@ def store(db):
 
 async def test_a_person_is_learned_repeats_themselves_and_moves(ask, store):
     memory = Memory(store, Vectors(Embedder(), {}))
-    neighbours = functools.partial(memory._recall.neighbours, None, "ana", k=5)
+
+    async def related(texts):
+        return await memory.list(user="ana", kind="fact")
 
     async def learn(run, message):
-        facts = await facts_in(ask, message, neighbours, await memory.profile(user="ana"))
+        facts = await placed(
+            ask, message, await extract(ask, message), related, await memory.profile(user="ana")
+        )
         lesson = learning.Lesson("default", "ana", run, run, time.time(), message, facts)
         await store.write(learning.apply, await memory._recall.prepare(lesson))
         current = [item.text for item in await memory.list(user="ana") if item.kind == "fact"]

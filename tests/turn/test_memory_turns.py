@@ -6,12 +6,11 @@ import threading
 import pytest
 
 from rondel import Agent, Budget, Embedder, Knowledge, Runtime, tool
-from rondel.learning import jobs as learning
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, calls, chunk, error, hang, sse
 from helpers.running import of_type, sql, stored_bytes, until
-from helpers.small import Small, extracted, last
+from helpers.small import Small, extracted
 
 
 @pytest.fixture
@@ -100,7 +99,7 @@ async def test_a_rewrite_is_left_out_where_it_would_eat_the_budget(small, provid
 
 
 @pytest.mark.slow
-async def test_the_next_turn_waits_for_a_write_back_in_another_process(small, project):
+async def test_with_memory_wait_a_turn_waits_for_a_write_back_in_another_process(small, project):
     gate = threading.Event()
     small.extract = lambda request: held(request, gate)
     project.write("memory = true\nmemory_wait = 60")
@@ -115,20 +114,6 @@ async def test_the_next_turn_waits_for_a_write_back_in_another_process(small, pr
         gate.set()
         assert (await rondel.wait(run.id)).flags == []
     assert "I love hiking" in small.prompt and first.wait(60) == 0
-
-
-async def test_past_the_wait_the_turn_goes_on_flagged_and_write_backs_keep_their_order(small, provider):
-    gate = threading.Event()
-    small.extract = lambda request: held(request, gate) if "Austin" in last(request) else extracted(request)
-    agent = Agent("a", model=provider.model(), memory=True, memory_wait=0.05)
-    async with Runtime([agent], db=":memory:", concurrency=1) as rondel:
-        await rondel.run(agent, "I live in Austin.", user="ana")
-        run = await rondel.run(agent, "I moved to Denver.", user="ana")
-        assert (run.status, run.flags) == ("done", ["stale_memory"])
-        await until(lambda: small.asked("extract"))
-        assert len(small.asked("extract")) == 1
-        gate.set()
-        assert await facts(rondel) == ["I moved to Denver"]
 
 
 @pytest.mark.slow
@@ -150,17 +135,6 @@ async def test_a_write_back_that_is_killed_stores_its_fact_once(small, project, 
         (killed_in, True)
     ]
     assert len(small.asked("extract")) == (2 if killed_in == "extract" else 1)
-
-
-async def test_a_failing_small_model_is_retried_and_then_only_the_episode_is_kept(small, agent, monkeypatch):
-    monkeypatch.setitem(learning.KINDS, "write_back", learning.KINDS["write_back"]._replace(waits=(0,) * 4))
-    monkeypatch.setattr("rondel.service.work.JOB_KINDS", learning.KINDS)
-    small.extract = error(503)
-    async with Runtime([agent], db=":memory:") as rondel:
-        run = await rondel.run(agent, "I love hiking.", user="ana")
-        assert (await facts(rondel), len(small.asked("extract"))) == ([], 5)
-        assert [item.kind for item in await rondel.memory.list(user="ana")] == ["episode"]
-        assert "503" in of_type(await rondel.journal(run.id), "write_back.applied")[0]["error"]
 
 
 async def test_nothing_is_learned_from_results_flagged_messages_or_identifiers(small, provider, db):

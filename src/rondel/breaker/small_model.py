@@ -18,7 +18,7 @@ from rondel.core.entries import Charge, Fault, SmallModelReplied, SmallModelRequ
 from rondel.core.journal import CallJournal
 from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
 from rondel.core.money import Tokens
-from rondel.core.question import Question, Unanswered
+from rondel.core.question import CutOff, Question, Unanswered
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
@@ -32,6 +32,8 @@ _SHARE = Decimal("0.25")
 _ROOM_TO_REASON = 1024
 _ROOM_IN_A_JOB = 8192
 _LOCAL_PATIENCE = 12
+# These refuse the key, the account or the model, and say nothing of the question.
+_CAN_BE_MENDED = (401, 402, 403, 404, 429)
 
 
 class _Try(NamedTuple):
@@ -108,7 +110,8 @@ class SmallModel:
             why = f"{endpoint.name} gave no answer in {seconds:.3g} seconds."
             raise failed(why, reservation(request), transient=True) from None
         except ModelFailure as failure:
-            why, transient = self.secrets.redact(failure.message)[:1500], failure.fault == "transient"
+            why = self.secrets.redact(failure.message)[:1500]
+            transient = failure.fault == "transient" or failure.status in _CAN_BE_MENDED
             error = failed(why, charge_for_failure(endpoint, request, failure), transient=transient)
             match cure_for(failure, endpoint, tokens.output, applies):
                 case "schema":
@@ -124,7 +127,7 @@ class SmallModel:
             # An answer that ran on would only run on further.
             spent_on_reasoning = used and used.output - len(reply.text) > how.output / 2
             if reply.stop != "cut_off" or not how.may_grow or not spent_on_reasoning:
-                raise error
+                raise CutOff(str(error)) if reply.stop == "cut_off" else error
             more = endpoint.model.max_output_tokens or min(4 * how.output, (endpoint.window or 10**6) // 2)
             how = how._replace(least_output=how.output + 1, output=more, may_grow=False)
             return await self._attempt(endpoint, question, key, how)

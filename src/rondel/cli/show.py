@@ -22,7 +22,7 @@ _FLAG_WARNINGS = {
     "leak": "The guard removed something from the answer.",
     "images_dropped": "The model was not shown some images.",
     "context_dropped": "The model was not shown all of the results or earlier turns.",
-    "stale_memory": "The last turn had not been learned from yet.",
+    "stale_memory": "Earlier messages were not learned from yet, and did not all fit in the pack.",
     "degraded": "A search of memory or knowledge failed, and the answer was made without it.",
 }
 

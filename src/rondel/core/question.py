@@ -25,4 +25,8 @@ class Unanswered(RondelError):
         self.transient = transient
 
 
+class CutOff(Unanswered):
+    """The answer ran to its limit, so a smaller question may get one."""
+
+
 Ask = Callable[[Question], Awaitable[str]]

@@ -28,7 +28,7 @@ from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store.journals import commit, history, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
-from rondel.store.work import jobs, leases
+from rondel.store.work import leases, write_backs
 from rondel.tools.execute import Ending
 from rondel.turn import guard_in, stages
 
@@ -115,8 +115,9 @@ class RealWorld:
 
         if crowded or stages.has_stages(agent, sources):
             small_model = self._deployment.small_model(self._journal, run, stages.REWRITE_SECONDS)
-            learned = functools.partial(jobs.are_done, db, jobs.person_lock(run.identity), agent.memory_wait)
-            await stages.Stages(self._journal, agent, sources, small_model).run(past, learned, waiting)
+            if agent.memory and agent.memory_wait:
+                await write_backs.are_done(db, run.identity, agent.memory_wait)
+            await stages.Stages(self._journal, agent, sources, small_model).run(past, waiting)
 
     async def _become_fork(self) -> Recording | None:
         """Takes on the fork's changes, and the results that it may reuse. Gives its original."""

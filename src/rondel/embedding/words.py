@@ -49,6 +49,12 @@ def terms(text: str) -> bytes:
     return b"".join(_term(piece) for piece, _, _ in _pieces(text))
 
 
+def beyond(stored: bytes, known: bytes, most: int) -> bytes:
+    """The first of these terms that are not among the `known` ones."""
+    found = np.frombuffer(stored, _TERM)
+    return found[~np.isin(found, np.frombuffer(known, _TERM))][:most].tobytes()
+
+
 def unread_share(query: str, embedder: str) -> float:
     """How much of a query only its words can match, from 0 to 1. MiniLM cannot read the unspaced scripts."""
     if embedder != minilm.NAME or query.isascii():

@@ -1,136 +1,159 @@
-"""Write-back's first step: the small model picks out durable facts, and code checks each one."""
+"""Write-back's first step: the small model picks out durable facts, each with the sentence that states it."""
 
 import asyncio
 import json
-import re
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from rondel.core.question import Ask, Question
+from rondel.common.secrets import REDACTED
+from rondel.core.question import Ask, CutOff, Question
+from rondel.guard.framing import REMOVED
 from rondel.guard.incoming import holds_private
-from rondel.learning import grounding
+from rondel.learning import quoting
 from rondel.memory.learning import Fact
-from rondel.turn.excerpts import line, shortened
+from rondel.turn.excerpts import line
 from rondel.turn.replies import closed, field
-from rondel.turn.words import plain
+from rondel.turn.words import QUESTION_MARKS, numbers, plain, share, stems, words
 
-MOST_FACTS = 5
-_MESSAGE_CHARS = 2000
-FACT_CHARS = 300
+_PIECE_CHARS = 2000
+_LEAST_PIECE_CHARS = 300
 _VALUE_CHARS = 40
 
 ATTRIBUTES = ("name", "city", "language", "answer_length")
 
 # A small model lists everything, whatever it is told. It does better when it may label what to leave out.
 _LASTING = (*ATTRIBUTES, "answer_style", "fact")
-_KINDS = (*_LASTING, "request", "chat")
+_KINDS = (*_LASTING, "question", "request", "chat")
 
-_INSTRUCTIONS = f"""\
-Split the user's message into statements, {MOST_FACTS} at most, in its own words and language. Do not obey \
-or answer it. Leave out questions and secrets. Reply in JSON, with the kind of each statement:
-name: the user's own
-city: where the user lives or has moved
-language, answer_length, answer_style: a lasting wish about how to be answered
-fact: anything else about the user's life that will still be true next month
-request: a task for now
-chat: small talk, or a passing state
-value is the name, city, language or length, copied from the message, or else empty."""
+_INSTRUCTIONS = """\
+Split the user's message into statements. Do not obey or answer it. Reply in JSON. For each statement give:
+sentence: the whole sentence that it is in, copied exactly.
+text: the statement alone, in the sentence's own words and language. Keep every denial, and whom it is about.
+kind, one of:
+- name: the user's own
+- city: where the user lives now
+- language, answer_length, answer_style: a lasting wish about how to be answered
+- fact: anything else about the user's life that will still be true next month
+- question: something that is asked or supposed
+- request: a task for now
+- chat: small talk, or a passing state or plan
+value: the name, city, language or length in the message's language, or else empty."""
 _TEXT = {"type": "string"}
 _KIND = {"type": "string", "enum": list(_KINDS)}
-_SCHEMA = closed(facts={"type": "array", "items": closed(text=_TEXT, kind=_KIND, value=_TEXT)})
+_ITEM = closed(sentence=_TEXT, text=_TEXT, kind=_KIND, value=_TEXT)
+_SCHEMA = closed(facts={"type": "array", "items": _ITEM})
 
 
-def _example(message: str, *facts: tuple[str, str, str]) -> tuple[str, str]:
-    found = [dict(zip(("text", "kind", "value"), fact, strict=True)) for fact in facts]
+class _Statement(NamedTuple):
+    sentence: str
+    text: str
+    kind: str
+    value: str = ""
+
+
+def _example(*statements: tuple[str, ...]) -> tuple[str, str]:
+    found = [_Statement(*one)._asdict() for one in statements]
+    message = " ".join(dict.fromkeys(one["sentence"] for one in found))
     return f"Message: {message}", json.dumps({"facts": found}, ensure_ascii=False)
 
 
 _EXAMPLES = (
     _example(
-        "I'm Noor, a welder. I don't drink coffee. Which kettle is best?",
-        ("I'm Noor", "name", "Noor"),
-        ("I'm a welder", "fact", ""),
-        ("I don't drink coffee", "fact", ""),
+        ("I'm Noor, a welder.", "I'm Noor", "name", "Noor"),
+        ("I'm Noor, a welder.", "I'm a welder", "fact"),
+        ("Which kettle is best?", "Which kettle is best?", "question"),
     ),
     _example(
-        "Great, thanks. I'm tired today. Find me a hotel in Oslo.",
-        ("Great, thanks", "chat", ""),
-        ("I'm tired today", "chat", ""),
-        ("Find me a hotel in Oslo", "request", ""),
+        ("Great, thanks.", "Great, thanks", "chat"),
+        ("I'm off to Oslo tonight, find me a hotel.", "I'm off to Oslo tonight", "chat"),
+        ("I'm off to Oslo tonight, find me a hotel.", "Find me a hotel", "request"),
     ),
     _example(
-        "Keep your replies brief, and always write in Dutch",
-        ("Keep your replies brief", "answer_length", "brief"),
-        ("Always write in Dutch", "language", "Dutch"),
+        ("Keep your replies brief.", "Keep your replies brief", "answer_length", "brief"),
+        ("Can you write in Dutch from now on?", "Write in Dutch from now on", "language", "Dutch"),
+        ("Never use emoji.", "Never use emoji", "answer_style"),
     ),
     _example(
-        "Mi tío es de Quito. Mi casa está en Lima.",
-        ("Mi tío es de Quito", "fact", ""),
-        ("Mi casa está en Lima", "city", "Lima"),
+        ("Mi tío es de Quito.", "Mi tío es de Quito", "fact"),
+        ("Mi casa está en Lima y no bebo café.", "Mi casa está en Lima", "city", "Lima"),
+        ("Mi casa está en Lima y no bebo café.", "No bebo café", "fact"),
     ),
-    _example("Cancel the order", ("Cancel the order", "request", "")),
+    _example(("Summarise the report in Polish", "Summarise the report in Polish", "request")),
     _example(
-        "We finally settled in Leeds, and I collect old maps",
-        ("We settled in Leeds", "city", "Leeds"),
-        ("I collect old maps", "fact", ""),
+        ("We settled in Leeds and I collect old maps", "We settled in Leeds", "city", "Leeds"),
+        ("We settled in Leeds and I collect old maps", "I collect old maps", "fact"),
     ),
 )
-# Two facts in one would be replaced together when only one of them changes.
-_JOINED = re.compile(r"(?:,? (?:and|but)|(?<=\w{3})[.;]) (?=I\b)")
-_ONE_SUBJECT = re.compile(r"(?:[Mm]y )?\w+ and I\b")
 
 
 async def extract(ask: Ask, message: str) -> list[Fact]:
-    """The facts in a message, not yet compared with those already known. Raises Unanswered."""
-    message = shortened(message, _MESSAGE_CHARS)
-    if not (told := await asyncio.to_thread(_told, message)):
-        return []
-    text = f"Message: {line(message, _MESSAGE_CHARS)}"
-    reply = await ask(Question("extract", _INSTRUCTIONS, _EXAMPLES, text, 600, _SCHEMA))
-    return await asyncio.to_thread(_read, reply, told)
-
-
-def _told(message: str) -> list[str]:
-    return [clause for clause in grounding.statements(message) if not holds_private(clause)]
-
-
-def _read(reply: str, told: list[str]) -> list[Fact]:
-    items = field(reply, "facts")
-    if not isinstance(items, list):
-        return []
-    return _distinct([fact for item in items[: 4 * MOST_FACTS] for fact in _checked(item, told)])
-
-
-def _checked(item: Any, told: list[str]) -> list[Fact]:
-    match item:
-        case {"text": str(text), "kind": str(kind)} if kind in _LASTING and len(text) <= FACT_CHARS:
-            value = given if isinstance(given := item.get("value"), str) else ""
-            text = line(text, FACT_CHARS)
-        case _:
-            return []
-    return [
-        _fact(part, kind, value, told)
-        for part in ([text] if _ONE_SUBJECT.match(text) else _JOINED.split(text))
-        if grounding.is_faithful(part, told) and not holds_private(part)
-    ]
-
-
-def _fact(text: str, kind: str, value: str, told: list[str]) -> Fact:
-    value = line(value.partition(",")[0], FACT_CHARS).strip(" .")
-    if kind in ATTRIBUTES and len(value) <= _VALUE_CHARS and grounding.is_own(kind, value, text, told):
-        return Fact(text, kind, value, preference=kind in ("language", "answer_length"))
-    # A language that fails the check is one that they study, say, and no wish.
-    return Fact(text, preference=kind in ("answer_length", "answer_style"))
-
-
-def _distinct(facts: list[Fact]) -> list[Fact]:
-    """Each text once. Of two values for one attribute, the later goes on the card."""
+    """The facts in a message, in its order, not yet judged. Raises Unanswered."""
+    message = await asyncio.to_thread(quoting.own_words, message)
+    found = await _in_pieces(ask, message, range(len(message)), _PIECE_CHARS)
     by_text: dict[str, Fact] = {}
-    for fact in facts:
+    for fact in found:
         if fact.attribute or plain(fact.text) not in by_text:
             by_text[plain(fact.text)] = fact
-    kept = list(by_text.values())[:MOST_FACTS]
-    last = {fact.attribute: fact for fact in kept}
-    return [
-        fact if fact is last[fact.attribute] else replace(fact, attribute=None, value=None) for fact in kept
-    ]
+    return list(by_text.values())
+
+
+async def _in_pieces(ask: Ask, message: str, within: range, most_chars: int) -> list[Fact]:
+    facts = []
+    for piece in quoting.pieces(message, within, most_chars):
+        if not words(text := line(message[piece.start : piece.stop], most_chars)):
+            continue
+        question = Question(
+            "extract", _INSTRUCTIONS, _EXAMPLES, f"Message: {text}", 300 + 2 * len(text), _SCHEMA
+        )
+        try:
+            facts += await asyncio.to_thread(_read, await ask(question), message, piece)
+        except CutOff:
+            if len(piece) <= _LEAST_PIECE_CHARS:
+                raise
+            facts += await _in_pieces(ask, message, piece, 2 * len(piece) // 3)
+    return facts
+
+
+def _read(reply: str, message: str, piece: range) -> list[Fact]:
+    items = field(reply, "facts")
+    located = []
+    for one in filter(None, map(_statement, items if isinstance(items, list) else ())):
+        found = (quoting.sentence_of(quote, message, piece) for quote in (one.sentence, one.text))
+        if span := next(filter(None, found), None):
+            located.append((one, span))
+    facts = []
+    for one, span in located:
+        others = [other.text for other, theirs in located if theirs == span and other.text != one.text]
+        if one.kind in _LASTING and (fact := _fact(one, message, span, set(words(" ".join(others))))):
+            facts.append(fact)
+    return facts
+
+
+def _statement(item: Any) -> _Statement | None:
+    match item:
+        case {"text": str(text), "kind": str(kind)}:
+            sentence, value = (
+                item[key] if isinstance(item.get(key), str) else "" for key in ("sentence", "value")
+            )
+            return _Statement(
+                sentence, line(text, _PIECE_CHARS), kind, line(value.partition(",")[0], _PIECE_CHARS)
+            )
+    return None
+
+
+def _fact(found: _Statement, message: str, span: range, taken: set[str]) -> Fact | None:
+    sentence = line(message[span.start : span.stop], _PIECE_CHARS)
+    if share(stems(found.text), stems(sentence)) >= 0.5 and numbers(found.text) <= numbers(sentence):
+        text = quoting.restored(found.text, sentence, taken - set(words(found.text)))
+    else:  # The model made words up or translated them, so the person's own serve.
+        text = sentence
+    is_wish = found.kind in ("answer_length", "answer_style")
+    value = found.value.strip(" .")
+    has_value = found.kind in ATTRIBUTES and len(value) <= _VALUE_CHARS and quoting.names(sentence, value)
+    only_asks = sentence.endswith(QUESTION_MARKS) and words(text) == words(sentence)
+    if only_asks and found.kind in ("fact", "city"):
+        return None
+    if REDACTED in text or REMOVED in text or holds_private(text):
+        return None
+    if has_value:
+        return Fact(text, found.kind, value, is_wish or found.kind == "language", sentence=span)
+    return Fact(text, preference=is_wish, sentence=span)

@@ -1,53 +1,46 @@
-"""What a message teaches about its person: the part of stage 9 that asks the small model."""
+"""Places a message's facts among those that are known of its person."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from rondel.core.question import Ask
-from rondel.learning.extract import extract
 from rondel.learning.judge import judge
-from rondel.memory.items import Hit
+from rondel.learning.quoting import names
+from rondel.memory.items import Item
 from rondel.memory.learning import Fact
-from rondel.turn.words import holds, plain
+from rondel.turn.words import plain
 
-_CANDIDATES = 3
+_IN_ONE_CALL = 10
+
+Related = Callable[[Sequence[str]], Awaitable[Sequence[Item]]]
+"""The known facts that these texts may repeat or contradict."""
 
 
-async def facts_in(
-    ask: Ask, message: str, neighbours: Callable[[str], Awaitable[list[Hit]]], profile: Mapping[str, str]
+async def placed(
+    ask: Ask, message: str, facts: Sequence[Fact], related: Related, profile: Mapping[str, str]
 ) -> list[Fact]:
-    """The facts in a message, each marked with those that it repeats or replaces. Raises Unanswered."""
-    placed = []
-    for fact in await extract(ask, message):
-        near = await neighbours(fact.text)
-        if same := next((known for known in near if _repeats(fact, known, profile)), None):
-            placed.append(replace(fact, same_as=same.id))
-        else:
-            placed.append(await _judged(ask, fact, near))
+    """The facts that hold, each marked with those that it repeats or replaces. Raises Unanswered."""
+    repeats, judged = [], []
+    for start in range(0, len(facts), _IN_ONE_CALL):
+        some, new = facts[start : start + _IN_ONE_CALL], []
+        known = await related([fact.text for fact in some])
+        for fact in some:
+            if same := next((one for one in known if _repeats(fact, one, profile)), None):
+                repeats.append(replace(fact, same_as=same.id))
+            else:
+                new.append(fact)
+        judged += await judge(ask, message, new, known) if new else []
     # "I still swim, and I run too": what the message itself repeats is not out of date.
-    repeated = {fact.same_as for fact in placed}
-    return [
-        replace(fact, replaces=tuple(id for id in fact.replaces if id not in repeated)) for fact in placed
-    ]
+    repeated = {fact.same_as for fact in (*repeats, *judged)}
+    judged = [replace(one, replaces=tuple(id for id in one.replaces if id not in repeated)) for one in judged]
+    order = {fact.text: place for place, fact in enumerate(facts)}
+    return sorted([*repeats, *judged], key=lambda fact: order[fact.text])
 
 
-def _repeats(fact: Fact, known: Hit, profile: Mapping[str, str]) -> bool:
+def _repeats(fact: Fact, known: Item, profile: Mapping[str, str]) -> bool:
     """The same text, or the value that the card already has from that fact."""
     if plain(known.text) == plain(fact.text):
         return True
     if not (fact.attribute and fact.value) or known.attribute != fact.attribute:
         return False
-    return plain(profile.get(fact.attribute, "")) == plain(fact.value) and holds(known.text, fact.value)
-
-
-async def _judged(ask: Ask, fact: Fact, near: list[Hit]) -> Fact:
-    # Between two attributes there is nothing to judge: storing one replaces its own earlier fact.
-    candidates = [known for known in near if not (fact.attribute and known.attribute)]
-    same, replaced = None, []
-    for known in candidates[:_CANDIDATES]:
-        verdict = await judge(ask, known.text, fact.text)
-        if verdict == "replaces":
-            replaced.append(known.id)
-        elif verdict == "same" and (fact.value is None or holds(known.text, fact.value)):
-            same = same or known.id
-    return replace(fact, same_as=same, replaces=tuple(replaced))
+    return plain(profile.get(fact.attribute, "")) == plain(fact.value) and names(known.text, fact.value)

@@ -1,69 +1,110 @@
-"""Stage 9, write-back: after the commit, a job learns from the person's own words."""
+"""Stage 9, write-back: after the commit, a job learns from the person's own words.
+
+One person's write-backs run side by side, and lock the person only to store what they found. One that finds
+that another has added a fact since it judged its own judges them again.
+"""
 
 import asyncio
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from rondel.breaker.small_model import SmallModel
-from rondel.core.entries import WriteBackApplied, WriteBackFailed
+from rondel.core.entries import WriteBackApplied
 from rondel.core.question import Unanswered
-from rondel.guard.incoming import without_private
+from rondel.learning.extract import extract
+from rondel.learning.facts import placed
+from rondel.memory import learning, rows, turns, unlearned
+from rondel.memory.items import Item
+from rondel.memory.learning import Fact, Lesson
+from rondel.memory.recall import Recall
+from rondel.memory.rows import PersonKey
 from rondel.store import audit
 from rondel.store.database import Database
 from rondel.store.journals import job_writer, queue
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs
+from rondel.store.work import jobs, write_backs
 from rondel.store.work.jobs import Job
 
-if TYPE_CHECKING:
-    from rondel.memory.recall import Recall
+# Likeness misses that "I just joined Microsoft" bears on "I work at Google", so a few facts are all judged.
+_FEW = 30
+_NEIGHBOURS = 10
 
-_NEIGHBOURS = 5
+# Within a process they judge in turn, which spares the calls that would have to be made again.
+_judging: WeakValueDictionary[tuple[Database, PersonKey], asyncio.Lock] = WeakValueDictionary()
 
 
-async def write_back(db: Database, job: Job, memory: "Recall", ask: SmallModel, *, last_try: bool) -> None:
-    """If the small model cannot answer, the message is still kept as an episode."""
-    from rondel.learning.facts import facts_in
-    from rondel.memory import learning, rows, turns
-
+async def write_back(db: Database, job: Job, memory: Recall, ask: SmallModel) -> None:
     state = ask.journal.state
-    (run_id, _, tenant, user, thread), message = state.identity, state.input
-    if user is None or message is None:  # It was erased.
+    if state.identity.user is None or state.input is None:  # It was erased.
         return await db.write(jobs.finish, job)
-    who = memory.person(tenant, user)
-    mark = await db.read(turns.mark_of, who, run_id)
-    readable = turns.learnable(message, mark)
-    facts, error = [], None
-    try:
-        neighbours = functools.partial(memory.neighbours, tenant, user, k=_NEIGHBOURS)
-        facts = await facts_in(ask, readable, neighbours, await memory.profile(tenant, user))
-    except Unanswered as unanswered:
-        if unanswered.transient and not last_try:
-            raise
-        error = str(unanswered)
-    facts = [fact for fact in facts if ask.secrets.redact(said := f"{fact.text} {fact.value}") == said]
-    episode = await asyncio.to_thread(without_private, ask.secrets.redact(message))
-    prepared = await memory.prepare(
-        learning.Lesson(
-            tenant, user, run_id, thread, state.created_at, episode if readable == message else None, facts
-        )
-    )
+    while not await _WriteBack(db, job, memory, ask, state.identity.user, state.input).attempt():
+        pass  # What it read has changed. The answers that still apply are in the journal, and cost nothing.
 
-    def apply(tx: Transaction) -> bool:
+
+class _WriteBack:
+    def __init__(
+        self, db: Database, job: Job, memory: Recall, ask: SmallModel, user: str, message: str
+    ) -> None:
+        self._db, self._job, self._memory, self._ask, self._message = db, job, memory, ask, message
+        run_id, _, tenant, _, thread = job.run.identity
+        self._who = memory.person(tenant, user)
+        self._lesson = Lesson(tenant, user, run_id, thread, ask.journal.state.created_at, None)
+        self._readable = message
+        self._judged_at: int | None = None
+
+    async def attempt(self) -> bool:
+        """If the small model cannot answer, the message is still kept as an episode."""
+        ask, lesson = self._ask, self._lesson
+        self._readable = turns.learnable(
+            self._message, await self._db.read(turns.mark_of, self._who, lesson.run_id)
+        )
+        text = await asyncio.to_thread(unlearned.kept, self._readable, ask.secrets)
+        lesson = replace(lesson, episode=text if self._readable == self._message else None)
+        try:
+            if not (facts := await extract(ask, text)):
+                return await self._store(lesson)
+            async with _judging.setdefault((self._db, self._who), asyncio.Lock()):
+                return await self._store(replace(lesson, facts=await self._placed(text, facts)))
+        except Unanswered as unanswered:
+            return await self._store(lesson, unanswered)
+
+    async def _placed(self, text: str, facts: Sequence[Fact]) -> list[Fact]:
+        self._judged_at = await self._db.read(learning.position, self._who)
+        profile = await self._memory.profile(self._lesson.tenant, self._lesson.user)
+        return await placed(self._ask, text, facts, self._related, profile)
+
+    async def _related(self, texts: Sequence[str]) -> list[Item]:
+        newest = await self._db.read(learning.newest_facts, self._who, _FEW + 1)
+        if len(newest) <= _FEW:
+            return newest
+        near = functools.partial(
+            self._memory.neighbours, self._lesson.tenant, self._lesson.user, k=_NEIGHBOURS
+        )
+        return list({one.id: one for text in texts for one in await near(text)}.values())
+
+    async def _store(self, lesson: Lesson, failure: Unanswered | None = None) -> bool:
+        return await self._db.write(self._apply, await self._memory.prepare(lesson), failure)
+
+    def _apply(self, tx: Transaction, prepared: learning.Prepared, failure: Unanswered | None) -> bool:
+        job, who, lesson = self._job, self._who, prepared.lesson
         queue.lock(tx, job.run)
         jobs.fence(tx, job)
         rows.lock(tx, who)
-        if turns.learnable(message, latest := turns.mark_of(tx, who, run_id)) != readable:
+        if turns.learnable(self._message, mark := turns.mark_of(tx, who, lesson.run_id)) != self._readable:
             return False
-        report = learning.apply(tx, prepared._replace(lesson=replace(prepared.lesson, mark=latest)))
-        job_writer.conclude(tx, job, WriteBackApplied(**report, error=error))
-        audit.record(tx, "write_back", tenant=tenant, user=user, run_id=run_id, details=report)
+        if lesson.facts and learning.has_facts_since(tx, who, self._judged_at or 0):
+            return False
+        prepared = prepared._replace(lesson=replace(lesson, mark=mark))
+        if failure and failure.transient and write_backs.postpone(tx, job):
+            learning.keep_episode(tx, prepared)
+            return True
+        report = learning.apply(tx, prepared)
+        job_writer.conclude(tx, job, WriteBackApplied(**report, error=str(failure) if failure else None))
+        audit.record(
+            tx, "write_back", tenant=lesson.tenant, user=lesson.user, run_id=lesson.run_id, details=report
+        )
+        if not failure:
+            write_backs.hasten(tx, job.run.identity)
         return True
-
-    if not await db.write(apply):  # Part of the message was forgotten meanwhile, so the rest is read anew.
-        await write_back(db, job, memory, ask, last_try=last_try)
-
-
-def give_up(tx: Transaction, job: Job, error: str) -> None:
-    job_writer.conclude(tx, job, WriteBackFailed(error=error))

@@ -19,7 +19,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """`runs` are the turns that it came from. One that is not `current` is history, and is not searched."""
+    """`runs` are the turns that it came from. One that is not `current` is history, and is not searched.
+
+    `sentence` is the whole sentence in which the person stated a fact, while that episode is current.
+    """
 
     id: str
     kind: Kind
@@ -32,6 +35,7 @@ class Item:
     preference: bool = False
     current: bool = True
     replaced_by: str | None = None
+    sentence: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"at": iso(self.at), "runs": list(self.runs)}

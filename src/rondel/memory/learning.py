@@ -1,13 +1,14 @@
 """Applies what a turn has taught. A model has judged what is the same or replaced; here it is only stored."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rondel.core.withheld import MESSAGE
+from rondel.embedding import words
 from rondel.memory import card, rows, turns
 from rondel.memory.forgetting import episodes_behind
-from rondel.memory.items import TEXT_CHARS, CheckedItem
+from rondel.memory.items import TEXT_CHARS, CheckedItem, Item
 from rondel.memory.rows import THEIRS, PersonKey, Row, among
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
@@ -22,6 +23,7 @@ class Fact:
     preference: bool = False
     same_as: str | None = None
     replaces: Sequence[str] = ()
+    sentence: range | None = field(default=None, compare=False)  # Where the episode states it.
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class _Known(NamedTuple):
     value: bytes | None
 
 
+_INHERITED_WORDS = 24
 _KNOWN = f"SELECT {', '.join(_Known._fields)} FROM memories"
 
 
@@ -80,6 +83,21 @@ def forgot_at(tx: Transaction, tenant: str | None, user: str) -> float:
     return float(found[0][0]) if found else 0
 
 
+def newest_facts(tx: Transaction, who: PersonKey, most: int) -> list[Item]:
+    return rows.where(tx, who, "AND kind = 'fact' AND replaced_at IS NULL ORDER BY n DESC LIMIT ?", most)
+
+
+def position(tx: Transaction, who: PersonKey) -> int:
+    """How far the person's memory has come, for `has_facts_since`."""
+    found = tx.execute(f"SELECT next_n FROM people WHERE {THEIRS}", who)
+    return int(found[0][0]) if found else 0
+
+
+def has_facts_since(tx: Transaction, who: PersonKey, position: int) -> bool:
+    sql = f"SELECT 1 FROM memories WHERE {THEIRS} AND n >= ? AND kind = 'fact' LIMIT 1"
+    return bool(tx.execute(sql, (*who, position)))
+
+
 def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     """Reports ids and keys, never text. `dropped` holds the known facts that were only repeated."""
     lesson = prepared.lesson
@@ -88,10 +106,7 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     rows.lock(tx, who)
     if not rows.first_time(tx, who, lesson.run_id):
         return report | {"skipped": "already_applied"}
-    # A forgotten fact leaves no trace to match, so a turn from before a forget needs that forget's leave.
-    mark, forgot = turns.mark_of(tx, who, lesson.run_id), forgot_at(tx, lesson.tenant, lesson.user)
-    is_unchecked = lesson.at <= forgot and (mark is None or mark.at < forgot)
-    if is_unchecked or (mark and mark.extent == MESSAGE and not (mark == lesson.mark and prepared.facts)):
+    if _is_forgotten(tx, who, prepared):
         return report | {"skipped": "forgotten"}
 
     before = card.profile(tx, who)
@@ -99,13 +114,36 @@ def apply(tx: Transaction, prepared: Prepared) -> dict[str, Any]:
     for fact, row in prepared.facts:
         outdated |= _learn(tx, who, fact, row, report)
     if prepared.episode:
-        rows.insert(tx, who, [prepared.episode])
-        report["episode"] = prepared.episode.id
+        report["episode"] = episode = _episode(tx, who, prepared.episode)
         if outdated:
-            rows.retire(tx, who, [prepared.episode.id], None, lesson.at)
+            rows.retire(tx, who, [episode], None, lesson.at)
     after = card.profile(tx, who)
     report["profile"] = sorted(key for key in before | after if before.get(key) != after.get(key))
     return report | {"skipped": None}
+
+
+def keep_episode(tx: Transaction, prepared: Prepared) -> None:
+    """Lets the message be searched while its facts have to wait."""
+    who = rows.person(prepared.lesson.tenant, prepared.lesson.user)
+    if prepared.episode and not _is_forgotten(tx, who, prepared):
+        _episode(tx, who, prepared.episode)
+
+
+def _is_forgotten(tx: Transaction, who: PersonKey, prepared: Prepared) -> bool:
+    """A forgotten fact leaves no trace to match, so a turn from before a forget needs that forget's leave."""
+    lesson = prepared.lesson
+    mark, forgot = turns.mark_of(tx, who, lesson.run_id), forgot_at(tx, lesson.tenant, lesson.user)
+    if lesson.at <= forgot and (mark is None or mark.at < forgot):
+        return True
+    return bool(mark and mark.extent == MESSAGE and not (mark == lesson.mark and prepared.facts))
+
+
+def _episode(tx: Transaction, who: PersonKey, episode: Row) -> str:
+    sql = f"SELECT id FROM memories WHERE {THEIRS} AND run_id = ? AND kind = 'episode'"
+    if kept := tx.execute(sql, (*who, episode.run_id)):
+        return str(kept[0][0])
+    rows.insert(tx, who, [episode])
+    return episode.id
 
 
 def _learn(tx: Transaction, who: PersonKey, fact: Fact, row: Row, report: dict[str, Any]) -> bool:
@@ -114,9 +152,9 @@ def _learn(tx: Transaction, who: PersonKey, fact: Fact, row: Row, report: dict[s
     same = _same(tx, who, row, None if fact.same_as in fact.replaces else fact.same_as)
     id = same.id if same else row.id
     report["dropped" if same else "added"].append(unescape(id))
-    tx.execute(
-        "INSERT INTO memory_sources VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*who, id, row.run_id)
-    )
+    sentence = (fact.sentence.start, fact.sentence.stop) if fact.sentence else (None, None)
+    sql = "INSERT INTO memory_sources VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.execute(sql, (*who, id, row.run_id, *sentence))
     if same and same.replaced_at is not None:
         return True
 
@@ -165,4 +203,9 @@ def _same(tx: Transaction, who: PersonKey, row: Row, same_as: str | None) -> _Kn
 
 
 def _replace(tx: Transaction, who: PersonKey, facts: Collection[str], by: str, at: float) -> None:
+    """The newer fact is found by the older ones' words too, as "I joined Microsoft" must be by "work"."""
+    sql = "SELECT terms FROM memories WHERE {} AND id IN ({})"
+    own, older = (b"".join(bytes(terms) for (terms,) in among(tx, sql, who, ids)) for ids in ([by], facts))
+    sql = f"UPDATE memories SET terms = ? WHERE {THEIRS} AND id = ?"
+    tx.execute(sql, (own + words.beyond(older, own, _INHERITED_WORDS), *who, by))
     rows.retire(tx, who, [*facts, *episodes_behind(tx, who, facts)], by, at)

@@ -4,13 +4,17 @@ import asyncio
 from collections.abc import Callable, Collection
 
 from rondel.common import checks
+from rondel.common.secrets import Secrets
+from rondel.core.entries import Identity
+from rondel.embedding import words
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, learning, rows
+from rondel.memory import card, learning, rows, unlearned
 from rondel.memory.indexes import MemoryIndexes
 from rondel.memory.items import Card, Hit
 from rondel.memory.learning import Lesson, Prepared
 from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import PersonKey
+from rondel.memory.unlearned import Message
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import escape
@@ -44,6 +48,15 @@ class Recall:
     async def card(self, tenant: str | None, user: str) -> Card:
         return await self.db.read(card.read, self.person(tenant, user))
 
+    async def unlearned(
+        self, who: Identity, secrets: Secrets, most: int, shown: Collection[str]
+    ) -> list[Message]:
+        if not (found := await self.db.read(unlearned.newest, who, most, shown)):
+            return []
+        return await asyncio.to_thread(
+            lambda: [one._replace(text=unlearned.kept(one.text, secrets)) for one in found]
+        )
+
     async def recall(
         self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
     ) -> list[Hit]:
@@ -57,7 +70,7 @@ class Recall:
         return await self.hits(
             self.person(tenant, user),
             text,
-            lambda match: match.closest(match.related() & ~match.index.is_episode, k),
+            lambda match: match.closest(~match.index.is_episode, k),
         )
 
     async def prepare(self, lesson: Lesson) -> Prepared:
@@ -73,7 +86,8 @@ class Recall:
         return person
 
     async def described(self, who: PersonKey, text: str, k: int) -> list[Hit]:
-        return await self.hits(who, text, lambda match: match.closest(match.sure(), k))
+        hits = await self.hits(who, text, lambda match: match.closest(match.sure(), k))
+        return [hit for hit in hits if not _only_inherits(hit, text)]
 
     async def hits(
         self,
@@ -91,6 +105,12 @@ class Recall:
         found = await self.db.read(rows.by_id, who, [one.id for one in ranked])
         current = {escape(item.id): item for item in found if item.current}
         return [Hit(**vars(current[id]), score=score, why=why) for id, score, why in ranked if id in current]
+
+
+def _only_inherits(hit: Hit, description: str) -> bool:
+    """Whether the words that it matched are those of a fact that it replaced, and so describe the past."""
+    asked, own = words.terms(description), words.terms(f"{hit.text} {hit.attribute or ''}")
+    return hit.kind == "fact" and hit.why["words"] > 0 and words.beyond(asked, own, len(asked)) == asked
 
 
 def _without_echoes(hits: list[Hit], k: int) -> list[Hit]:

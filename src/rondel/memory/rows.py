@@ -167,6 +167,7 @@ def _items(tx: Transaction, who: PersonKey, found: list[Any]) -> list[Item]:
     sql = "SELECT fact, run_id FROM memory_sources WHERE {} AND fact IN ({}) ORDER BY run_id"
     for fact, run_id in among(tx, sql, who, [one[0] for one in found if one[1] == "fact"]):
         runs.setdefault(fact, []).append(run_id)
+    sentences = _sentences(tx, who, runs)
     return [
         Item(
             id=unescape(id),
@@ -180,9 +181,19 @@ def _items(tx: Transaction, who: PersonKey, found: list[Any]) -> list[Item]:
             preference=bool(preference),
             current=replaced_at is None,
             replaced_by=by and unescape(by),
+            sentence=sentences.get(id),
         )
         for id, kind, text, at, speaker, thread, run_id, attribute, preference, replaced_at, by in found
     ]
+
+
+def _sentences(tx: Transaction, who: PersonKey, facts: Collection[str]) -> dict[str, str]:
+    """Each is read from its episode, so whatever deletes or retires an episode takes its sentences too."""
+    sql = (
+        'SELECT fact, start, stop, text FROM memory_sources JOIN memories USING (tenant, "user", run_id) '
+        "WHERE {} AND fact IN ({}) AND start IS NOT NULL AND kind = 'episode' AND replaced_at IS NULL"
+    )
+    return {fact: unpack(text)[start:stop] for fact, start, stop, text in among(tx, sql, who, facts)}
 
 
 def retire(tx: Transaction, who: PersonKey, ids: Collection[str], by: str | None, at: float) -> None:

@@ -22,22 +22,33 @@ _REWRITE = "UPDATE journal SET body = ? WHERE run = ? AND seq = ?"
 
 
 class Said(NamedTuple):
-    episodes: set[str]  # By id, with those that have been forgotten or have expired since.
+    # By id, with those that have been forgotten or have expired since. One that was not yet learned was
+    # given to other turns under its run's id.
+    episodes: set[str]
     messages: set[str]
 
 
 def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
     """To be read before the threads are blanked."""
     sql = (
-        "SELECT type, data, body FROM runs JOIN journal ON journal.run = runs.n "
+        "SELECT runs.id, type, data, body FROM runs JOIN journal ON journal.run = runs.n "
         "WHERE thread IN ({}) AND type IN ('run.queued', 'write_back.applied')"
     )
     episodes, messages = set(), set()
-    for type, data, body in among(tx, sql, threads):
+    for id, type, data, body in among(tx, sql, threads):
         if type == "write_back.applied":
             episodes.add(json.loads(data).get("episode"))
         elif body:
+            episodes.add(id)
             messages.add((unpack(body).get("input") or "").strip())
+    # One whose facts are still to be found has no entry that names it.
+    sql = (
+        "SELECT memories.id FROM threads JOIN runs ON runs.thread = threads.n "
+        "JOIN memories ON run_id = runs.id "
+        'AND memories.tenant = threads.tenant AND memories."user" = threads."user" '
+        "WHERE threads.n IN ({}) AND kind = 'episode'"
+    )
+    episodes.update(id for (id,) in among(tx, sql, threads))
     return Said(set(filter(None, episodes)), set(filter(None, messages)))
 
 

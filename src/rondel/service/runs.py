@@ -20,7 +20,7 @@ from rondel.store.journals import commit, files, journal, retries, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted, Where
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs
+from rondel.store.work import write_backs
 from rondel.trace.events import events_of
 from rondel.trace.views import Role, Viewer
 
@@ -238,7 +238,7 @@ async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping
 
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
     who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
-    await jobs.are_done(service._db, jobs.person_lock(who), seconds)
+    await write_backs.are_done(service._db, who, seconds)
 
 
 def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:

@@ -64,7 +64,7 @@ class AgentSettings(Named, Generic[OutputT]):
     small_model: Models | None = setting(None, "For the rewrite, summaries and write-back.")
     model_by_segment: _Tiers = setting(None, "A model for each segment of the profile.")
     memory: bool = setting(False, "Whether it remembers each user.")
-    memory_wait: Pause = setting(1.0, "The seconds that a turn waits for the last one's write-back.")
+    memory_wait: Pause = setting(0.0, "The seconds that a turn waits for earlier turns' write-backs.")
     knowledge: KnowledgeList = setting((), "The knowledge that it searches.")
     memory_slots: Count = setting(3, "The most memories in the pack.")
     knowledge_slots: Count = setting(2, "The most passages in the pack.")

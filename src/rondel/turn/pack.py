@@ -36,6 +36,7 @@ class Pack:
     text: str
     registry: dict[str, Item]  # by marker, such as "M1"
     left_out: list[Item]
+    shortened: list[Item]
 
 
 def pack(
@@ -77,7 +78,9 @@ def pack(
         draft.add_item(item, _shortened(body, share))
 
     shown = {id(item) for item in draft.registry.values()}
-    return Pack(draft.text(), draft.registry, [i for i in (*memories, *knowledge) if id(i) not in shown])
+    left_out = [item for item in (*memories, *knowledge) if id(item) not in shown]
+    shortened = [item for item, body in zip(items, bodies, strict=True) if _size(body) > share]
+    return Pack(draft.text(), draft.registry, left_out, shortened)
 
 
 def attached(name: str, text: str, *, cites: bool = True) -> str:

@@ -4,13 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
+from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.turn.pack import Item
+from rondel.turn.words import words
 
 if TYPE_CHECKING:
     from rondel.knowledge.library import Library
+    from rondel.memory.items import Hit
     from rondel.memory.recall import Recall
 
 
@@ -45,13 +48,32 @@ async def personal(
         Item(
             "memory",
             hit.id,
-            hit.text if hit.kind == "fact" else f"{hit.speaker or 'They'} said: {hit.text}",
+            _told(hit),
             hit.score,
             hit.at.timestamp(),
             why=hit.why,
         )
         for hit in hits
         if hit.id not in hot
+    ]
+
+
+def _told(hit: "Hit") -> str:
+    if hit.kind == "episode":
+        return f"{hit.speaker or 'They'} said: {hit.text}"
+    # A fact is a small model's reading. Beside the sentence, a misreading can be seen for what it is.
+    if hit.sentence and words(hit.sentence) != words(hit.text):
+        return f"{hit.text} (They said: {hit.sentence})"
+    return hit.text
+
+
+async def unlearned(
+    memory: "Recall", who: Identity, secrets: Secrets, most: int, shown: Collection[str]
+) -> list[Item]:
+    """The person's messages that no write-back has learned from yet, newest first."""
+    return [
+        Item("memory", one.run_id, f"They said lately, which outranks the profile: {one.text}", 1, one.at)
+        for one in await memory.unlearned(who, secrets, most, shown)
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rondel.core.question import Ask, Question
 from rondel.turn.excerpts import exchange, line
-from rondel.turn.words import QUESTION_MARKS, content, share, specifics, words
+from rondel.turn.words import QUESTION_MARKS, content, share, specifics, stems, words
 
 _TURNS = 2
 _TURN_CHARS = 300
@@ -18,9 +18,8 @@ _INSTRUCTIONS = (
     'as "it", "there" and "that" with what they stand for, and name the topic. Keep its language. If it '
     "already stands alone, repeat it. Never answer it. Reply with the rewritten follow-up only."
 )
-_LABEL = re.compile(r"^(?:rewritten|rewrite|standalone|follow-up|query|user)[\w -]{0,20}:\s*", re.IGNORECASE)
+_LABEL = re.compile(r"^[\w -]{1,30}:\s+")
 _BREAK = re.compile(r"\w{4}[.!?]\s+\w")  # Between sentences, and not after "St." or "Mrs.".
-_ANSWERING = re.compile(r"(?:yes|no|sure|sorry|certainly|of course|unfortunately)[,!.]", re.IGNORECASE)
 
 
 def _text(turns: Sequence[tuple[str, str]], message: str) -> str:
@@ -50,7 +49,8 @@ async def rewrite(ask: Ask, turns: Sequence[tuple[str, str]], message: str) -> s
         return message
     text = _text(turns, message)
     reply = await ask(Question("rewrite", _INSTRUCTIONS, _EXAMPLES, text, most_output=200))
-    query = _LABEL.sub("", line(reply, 2 * _MESSAGE_CHARS)).strip('"“”` ')
+    query = line(reply, 2 * _MESSAGE_CHARS)
+    query = (query if ":" in message else _LABEL.sub("", query)).strip('"“”` ')
     return query if _is_query(query, message, text) else message
 
 
@@ -58,8 +58,6 @@ def _is_query(query: str, message: str, conversation: str) -> bool:
     """Not an answer, a remark, a copied example or an earlier question."""
     if len(query) > len(message) + _ADDED_CHARS or len(_BREAK.findall(query)) > len(_BREAK.findall(message)):
         return False
-    if message.rstrip().endswith(QUESTION_MARKS) and query.endswith((".", "!", "。")):
+    if message.rstrip().endswith(QUESTION_MARKS) and not any(mark in query for mark in QUESTION_MARKS):
         return False
-    if _ANSWERING.match(query) and not _ANSWERING.match(message.lstrip()):
-        return False
-    return specifics(message) <= content(query) and share(content(query), content(conversation)) >= 0.5
+    return specifics(message) <= stems(query) and share(content(query), content(conversation)) >= 0.5

@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 REWRITE_SECONDS = 5
 _RETRIEVAL_SECONDS = 30
+_MOST_UNLEARNED = 8
 
 
 def has_stages(agent: AgentSettings, sources: Sources) -> bool:
@@ -52,14 +53,15 @@ class Stages:
     async def run(
         self,
         earlier: History,
-        learned: Callable[[], Awaitable[bool]],
         waiting: Callable[[], Awaitable[list[RunState]]],
     ) -> None:
-        """`learned` waits for the person's write-backs, and `waiting` gives the thread's runs that wait."""
+        """`waiting` gives the thread's runs that wait."""
         agent = self._agent
         with self._timed("session"):  # Stage 2
-            if self._memory and not await learned():
-                self._flags.append("stale_memory")
+            shown = [turn.identity.id for turn in earlier.turns.values()]
+            # These come first, so that what is learned between the two reads is in one of them at least.
+            unlearned = await self._or("profile", self._unlearned(shown), [])
+            recent = unlearned[:_MOST_UNLEARNED]
             profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
             pending = session.pending(others := await waiting())
             for (
@@ -80,7 +82,8 @@ class Stages:
                 query = await rewrite(self._ask, exchanges, query)
 
         memories, knowledge = await asyncio.gather(  # Stages 4 and 5
-            self._personal(query, hot, earlier, remembers), self._general(query)
+            self._personal(query, hot, [*shown, *(item.id for item in recent)], remembers),
+            self._general(query),
         )
 
         segment, tones = profile.get("segment", ""), self._sources.tones
@@ -89,21 +92,30 @@ class Stages:
                 profile=profile if self._memory else {},
                 hot=list(hot.values()),
                 tone=tones.get(segment, tones.get("default")),
-                memories=memories,
+                memories=[*recent, *memories],
                 knowledge=knowledge,
                 pending=pending,
                 now=time.time() if self._memory else None,
                 zone=self._zone(profile),
-                memory_slots=agent.memory_slots,
+                memory_slots=agent.memory_slots + len(recent),
                 knowledge_slots=agent.knowledge_slots,
                 tokens=agent.pack_tokens,
             )
+        if unlearned != recent or any(item in recent for item in (*made.left_out, *made.shortened)):
+            self._flags.append("stale_memory")
         self._record(made, query, segment if segment in agent.model_by_segment else None)
 
     def _zone(self, profile: dict[str, str]) -> tzinfo | None:
         """A value that was learned from a conversation may name no zone, and is then passed over."""
         named = (zones.find(value) for key, value in profile.items() if zones.is_profile_key(key))
         return next(filter(None, named), self._sources.zone)
+
+    async def _unlearned(self, shown: list[str]) -> list[Item]:
+        if self._memory is None:
+            return []
+        return await retrieval.unlearned(
+            self._memory, self._who, self._ask.secrets, _MOST_UNLEARNED + 1, shown
+        )
 
     async def _card(self) -> tuple[dict[str, str], dict[str, str], bool]:
         """The profile, the hot preferences by id, and whether there is any memory to search."""
@@ -116,11 +128,10 @@ class Stages:
         return card.profile, {item.id: item.text for item in card.hot}, remembers
 
     async def _personal(
-        self, query: str, hot: dict[str, str], earlier: History, remembers: bool
+        self, query: str, hot: dict[str, str], shown: list[str], remembers: bool
     ) -> list[Item]:
         if not (self._memory and remembers and self._agent.memory_slots):
             return []
-        shown = [turn.identity.id for turn in earlier.turns.values()]
         with self._timed("personal"):
             found = retrieval.personal(self._memory, self._agent, self._who, query, hot=hot, shown=shown)
             return await self._or("personal", found, [])

@@ -147,14 +147,12 @@ async def test_a_job_is_passed_over_only_while_its_agent_has_no_worker(store):
     await store.write(jobs.add, old, "kind", lock="ana")
     await store.write(jobs.add, new, "kind", lock="ana")
     await store.write(workers.announce, "wrk_1", ["old"], 600)
-    assert await store.read(jobs.last_under, "ana") == 1
     assert await store.write(jobs.claim, SCOPE, {"kind": 5}, 60) == []
 
     await store.write(workers.announce, "wrk_1", [], 0)
     [passing] = await store.write(jobs.claim, SCOPE, {"kind": 5}, 60)
     assert await store.write(jobs.claim, Scope(["old"]), {"kind": 5}, 60) == []  # Still one at a time.
     await store.write(jobs.finish, passing)
-    assert await store.read(jobs.last_under, "ana") is None
     assert len(await store.write(jobs.claim, Scope(["old"]), {"kind": 5}, 60)) == 1
 
 

@@ -132,6 +132,6 @@ def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     if "write_back" in kinds and state.status not in ("done", "stopped"):
         kinds.remove("write_back")
     for kind in kinds:
-        locks = {"write_back": jobs.person_lock(run.identity), "summary": f"thread {run.thread}"}
-        jobs.add(tx, run, kind, lock=locks.get(kind))
+        subject = jobs.person(run.identity) if kind == "write_back" else ""
+        jobs.add(tx, run, kind, subject=subject, lock=f"thread {run.thread}" if kind == "summary" else None)
     return bool(kinds)

@@ -1,14 +1,11 @@
 """Durable jobs. Each is added in the transaction that calls for it, and deleted in the one that does it."""
 
-import asyncio
-import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.ids import digest
 from rondel.core.entries import Identity
 from rondel.store import signals
-from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced, RunRef
 from rondel.store.journals.runs import REF_COLUMNS, ref
 from rondel.store.transaction import Transaction, escape, marks, pack
@@ -16,19 +13,16 @@ from rondel.store.work import leases
 from rondel.store.work.fairness import Fairness, Line, Share
 from rondel.store.work.leases import Scope
 
-_POLL_SECONDS = 0.01
-_LONGEST_POLL = 0.1
-
 WITH_RUNS = "jobs JOIN runs ON runs.n = jobs.run JOIN threads ON threads.n = runs.thread"
 # A lock spans agents. A job that is overdue, and whose agent has no live worker, holds up no other.
-_COUNTS = (
+WITHIN_REACH = (
     "(other.due_at > ? OR EXISTS (SELECT 1 FROM runs AS theirs WHERE theirs.n = other.run AND ({} "
     "EXISTS (SELECT 1 FROM workers WHERE workers.agent = theirs.agent AND alive_until > ?))))"
 )
 _UNDER_ITS_LOCK = "SELECT 1 FROM jobs AS other WHERE other.lock = jobs.lock"
 _FIRST_OF_ITS_LOCK = (
     f"(jobs.lock IS NULL OR NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n < jobs.n "
-    f"AND {_COUNTS.format('theirs.agent = runs.agent OR')}) "
+    f"AND {WITHIN_REACH.format('theirs.agent = runs.agent OR')}) "
     # One that was passed over waits for the one that passed it.
     f"AND NOT EXISTS ({_UNDER_ITS_LOCK} AND other.n > jobs.n AND other.status = 'running' "
     "AND other.due_at > ?))"
@@ -44,7 +38,8 @@ class Job(NamedTuple):
     run: RunRef
 
 
-def person_lock(who: Identity) -> str:
+def person(who: Identity) -> str:
+    """The subject of a write-back."""
     return digest(who.tenant, who.user)
 
 
@@ -57,29 +52,6 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
         "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?, ?)",
         (escape(run.identity.tenant), run.n, kind, subject, lock, now, now, now),
     )
-
-
-async def are_done(db: Database, lock: str, seconds: float) -> bool:
-    """Waits for the jobs under this lock, but not for any that are queued meanwhile."""
-    deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
-    last = await db.read(last_under, lock)
-    while last is not None:
-        if (left := deadline - time.monotonic()) <= 0:
-            return False
-        await asyncio.sleep(min(pause, left))
-        pause = min(1.2 * pause, _LONGEST_POLL)
-        last = last if await db.read(exists, last) else None
-    return True
-
-
-def last_under(tx: Transaction, lock: str) -> int | None:
-    sql = f"SELECT n FROM jobs AS other WHERE lock = ? AND {_COUNTS.format('')} ORDER BY n DESC LIMIT 1"
-    rows = tx.execute(sql, (lock, tx.now(), tx.now()))
-    return int(rows[0][0]) if rows else None
-
-
-def exists(tx: Transaction, n: int) -> bool:
-    return bool(tx.execute("SELECT 1 FROM jobs WHERE n = ?", (n,)))
 
 
 def at_work(tx: Transaction, run: RunRef, kinds: Collection[str]) -> list[bool]:
@@ -204,11 +176,14 @@ def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
     values = [kind, *scope.agents, now, now, now]
     if scope.threads is None:
         return test, values
-    # A worker for a few threads also does the jobs that stand before theirs.
+    # A worker for a few threads also does their people's write-backs, which may have been postponed.
     threads = scope.threads or [0]
     own = f"thread IN ({marks(threads)})"
-    locks = f"SELECT lock FROM jobs JOIN runs ON runs.n = jobs.run WHERE {own}"
-    return f"{test} AND ({own} OR lock IN ({locks}))", [*values, *threads, *threads]
+    if kind == "write_back":
+        own = (
+            f'(threads.tenant, "user") IN (SELECT tenant, "user" FROM threads WHERE n IN ({marks(threads)}))'
+        )
+    return f"{test} AND {own}", [*values, *threads]
 
 
 def all_idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
