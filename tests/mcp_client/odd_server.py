@@ -3,9 +3,11 @@
 It follows plan.json in the folder that it is given, and records there what it is asked.
 """
 
+import gzip
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 FOLDER = Path(sys.argv[1])
+WRITING = threading.Lock()
 ANYTHING = {"type": "object"}
 TOOLS = ["echo", "answer", "fail", "die", "hang", "freeze", "env", "shout", "spawn", "ask", "notify", "big"]
 
@@ -40,7 +43,37 @@ def page(cursor):
     return {"tools": listed} | ({"nextCursor": following} if following else {})
 
 
-def call(name, arguments):
+def flood(kind):
+    """A piece of each kind of thing that a server can send without end."""
+    note = {
+        "jsonrpc": "2.0",
+        "method": "notifications/message",
+        "params": {"level": "info", "data": "x" * 80},
+    }
+    message = {
+        "log": note,
+        "long_log": note | {"params": {"level": "info", "data": "x" * 500_000}},
+        "changed": {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"},
+        "ping": {"jsonrpc": "2.0", "id": "p", "method": "ping"},
+        "stray": {"jsonrpc": "2.0", "id": 10**6, "result": {}},
+    }.get(kind)
+    line = json.dumps(message) if message else {"blank": "", "broken": '{"jsonrpc": no'}.get(kind, "noise")
+    line = f"data: {line}\n\n" if sys.argv[2:] else f"{line}\n"
+    return line.encode() * (1 + 60_000 // len(line))
+
+
+def pour(out, kind):
+    piece, sent = flood(kind), 0
+    while True:
+        with WRITING:
+            out.write(piece)
+            out.flush()
+        sent += len(piece)
+        record("poured", sent)
+        time.sleep(0.0001)  # An answer gets its turn.
+
+
+def call(name, arguments, params):
     record("calls", [name, arguments])
     match name:
         case "answer":
@@ -61,6 +94,15 @@ def call(name, arguments):
             sys.stdout.write('A banner\n{"level": "info"}\n{"jsonrpc": broken\n')
         case "spawn":
             record("pids", subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(100)"]).pid)
+        case "flood":
+            out = sys.stderr if arguments["kind"] == "stderr" else sys.stdout
+            pouring = threading.Timer(0.05, pour, [out.buffer, arguments["kind"]])  # After the answer.
+            pouring.daemon = True
+            pouring.start()
+        case "later":
+            if len(state := params.get("requestState", "")) < arguments["rounds"]:
+                return {"resultType": "input_required", "requestState": state + "x"}
+            return text(state)
         case "big":
             return text("x" * arguments["size"])
         case "notify":
@@ -89,7 +131,7 @@ def respond(message):
     elif method == "tools/list":
         result = page(params.get("cursor"))
     elif method == "tools/call":
-        result = call(params["name"], params.get("arguments", {}))
+        result = call(params["name"], params.get("arguments", {}), params)
     else:
         return reply | {"error": {"code": -32601, "message": "Method not found"}}
     if result is not None and modern:
@@ -98,12 +140,15 @@ def respond(message):
 
 
 def write(message):
-    print(json.dumps(message), flush=True)
+    with WRITING:
+        print(json.dumps(message), flush=True)
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "method" not in message:
+            return threading.Event().wait()  # It never takes our replies.
         if self.headers.get("Mcp-Session-Id") not in (None, str(os.getpid())):
             return self.send(404)
         if message["method"] == "tools/call" and "status" in plan():
@@ -114,12 +159,22 @@ class Handler(BaseHTTPRequestHandler):
         return threading.Event().wait() if "id" in message else self.send(202)
 
     def do_GET(self):
-        self.send(405)
+        if "flood" not in plan():
+            return self.send(405)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32_000)
+        return pour(self.wfile, plan()["flood"])
 
-    do_DELETE = do_GET
+    def do_DELETE(self):
+        self.send(405)
 
     def send(self, status, body=b""):
         self.send_response(status)
+        if plan().get("gzip"):
+            body = gzip.compress(body)
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Mcp-Session-Id", str(os.getpid()))

@@ -114,6 +114,8 @@ async def _call(
 
 
 class _McpSignature(SchemaSignature):
+    checks_formats = False  # In JSON Schema a format is an annotation, and the server may take more.
+
     def __init__(self, schema: dict[str, Any], reserved: Sequence[str]) -> None:
         super().__init__(schema)
         self._reserved = {name.casefold() for name in reserved}

@@ -14,9 +14,8 @@ from pydantic import ValidationError
 
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
-from rondel.mcp import http, limits, logs
+from rondel.mcp import floods, http, limits, listing, logs
 from rondel.mcp.address import Command, Remote
-from rondel.mcp.catalog import ListedTool
 from rondel.mcp.stdio import ChildProcess
 from rondel.settings.tools.schema import explain
 
@@ -28,6 +27,7 @@ _NEEDS_INPUT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CA
 # The SDK also gives these codes to a response that is missing, or that it cannot read.
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.INVALID_REQUEST)
 _HTTP_CONNECT_SECONDS = 10
+_FIRST_REST, _LONGEST_REST = 0.02, 1.0
 
 
 class ServerError(RondelError):
@@ -54,18 +54,18 @@ class McpConnection:
         self._name, self._secrets, self._timeout, self._on_change = name, secrets, timeout, on_change
         self.calls = 0
         self.why_retired: str | None = None
-        self.cut_short = False  # Whether the last listing stopped before its end.
+        self._pace = floods.Pace()
         self._asked = 0
         self._client: Client | None = None
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._child = None
         if isinstance(address, Command):
-            self._child = ChildProcess(address, secrets, self.retire)
+            self._child = ChildProcess(address, secrets, self._pace, self.retire)
             transport = self._child.streams()
         else:
-            transport = http.streams(address, min(timeout, _HTTP_CONNECT_SECONDS))
-        self.task = asyncio.create_task(self._own(transport), name=f"mcp {name}")
+            transport = http.streams(address, min(timeout, _HTTP_CONNECT_SECONDS), self._pace)
+        self.task = asyncio.create_task(self._own(floods.bounded(transport, self._pace)), name=f"mcp {name}")
 
     def retire(self, why: str) -> None:
         """Takes no more calls, and closes once those in flight have ended."""
@@ -97,6 +97,7 @@ class McpConnection:
             message_handler=self._hear,
             validate_tool_results=False,
             cache=None,
+            middleware=[listing.sift],
         )
         self._scope.deadline = anyio.current_time() + self._timeout
         try:
@@ -136,41 +137,27 @@ class McpConnection:
         self._asked += 1
         return types.ErrorData(code=types.INVALID_REQUEST, message="This client takes no requests for input.")
 
-    async def list_tools(self) -> list[ListedTool]:
-        """In the order of their names. On a failure, retires the connection and raises Unavailable."""
+    async def list_tools(self) -> listing.Listing:
+        """On a failure, retires the connection and raises Unavailable."""
         await self._settled.wait()
         if self._client and not self.why_retired:
             http.exchange.set(exchange := http.RequestStatus())
             try:
                 async with asyncio.timeout(self._timeout):
-                    return await self._pages(self._client)
+                    return await listing.read(self._client, self._name, self._secrets)
             except Exception as error:
                 self.retire(self._silent if isinstance(error, TimeoutError) else _why(error, exchange))
         raise Unavailable(self.why_retired)
 
-    async def _pages(self, client: Client) -> list[ListedTool]:
-        found: dict[str, ListedTool] = {}
-        cursors: list[str | None] = [None]
-        while True:
-            page = await client.list_tools(cursor=cursors[-1])
-            for tool in page.tools:
-                description = self._secrets.redact(tool.description or tool.title or "")
-                found.setdefault(tool.name, ListedTool(tool.name, description, tool.input_schema))
-            more = page.next_cursor not in cursors
-            self.cut_short = len(found) > limits.TOOLS or (more and len(cursors) == limits.PAGES)
-            if self.cut_short or not more:
-                return [found[name] for name in sorted(found)[: limits.TOOLS]]
-            cursors.append(page.next_cursor)
-
     async def call(self, tool: str, arguments: dict[str, Any], timeout: float) -> types.CallToolResult:
-        """Sends the call once, and never again."""
+        """Sends the call once. It is sent again only where the server asks for that, with its state."""
         assert self._client and not self.why_retired
         logs.divert(self._secrets)
         http.exchange.set(exchange := http.RequestStatus())
         asked = self._asked
         self.calls += 1
         try:
-            result = await self._client.session.call_tool(tool, arguments, timeout, allow_input_required=True)
+            result = await self._until_ready(self._client, tool, arguments, timeout)
         except MCPError as error:
             if self._asked > asked and type(error) is MCPError:
                 raise ServerError(f"{ASKS_FOR_INPUT} {_short(error.message)}") from None
@@ -187,6 +174,20 @@ class McpConnection:
         if result.is_error and self._asked > asked:
             result.content.insert(0, types.TextContent(type="text", text=ASKS_FOR_INPUT))
         return result
+
+    async def _until_ready(
+        self, client: Client, tool: str, arguments: dict[str, Any], timeout: float
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        state, rest = None, _FIRST_REST
+        while True:
+            self._pace.expect_answer()
+            result = await client.session.call_tool(
+                tool, arguments, timeout, request_state=state, allow_input_required=True
+            )
+            if not isinstance(result, types.InputRequiredResult) or result.input_requests:
+                return result
+            await asyncio.sleep(rest)
+            state, rest = result.request_state, min(2 * rest, _LONGEST_REST)
 
     def _failure(self, error: MCPError, exchange: http.RequestStatus) -> RondelError:
         """Only what shows that the call was never taken up counts as nothing having happened."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import functools
+import zlib
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +13,14 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from rondel.mcp import limits
+from rondel.mcp import floods, limits
 from rondel.mcp.address import Remote
 from rondel.settings.server import is_loopback
 
 # Under the five seconds after which common servers drop an idle connection. A call that is sent just as
 # they do so has an unknown outcome.
 _IDLE_SECONDS = 2
+_PIECE_BYTES = 16_384
 
 
 @dataclass
@@ -36,17 +39,16 @@ class TooLarge(httpx2.RequestError):
 
 
 @contextlib.asynccontextmanager
-async def streams(remote: Remote, connect_timeout: float) -> AsyncIterator[Any]:
+async def streams(remote: Remote, connect_timeout: float, pace: floods.Pace) -> AsyncIterator[Any]:
     url = urlsplit(remote.url)
     # Loopback is never reached by way of a proxy.
     direct = {f"all://{url.netloc.rpartition('@')[2]}": None} if is_loopback(url.hostname or "") else None
     client = await asyncio.to_thread(  # In a thread, since making a client reads the certificates.
         httpx2.AsyncClient,
-        # Only what is not compressed can be counted before it is in memory.
         headers=httpx2.Headers({"Accept-Encoding": "identity"} | remote.headers),
         timeout=httpx2.Timeout(None, connect=connect_timeout),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
-        event_hooks={"response": [_watch]},
+        event_hooks={"response": [functools.partial(_watch, pace)]},
         mounts=direct,
     )
     transport = streamable_http_client(
@@ -63,24 +65,48 @@ def never_sent(cause: BaseException | None) -> bool:
     return isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
 
 
-async def _watch(response: httpx2.Response) -> None:
-    if response.request.method == "POST":
-        if current := exchange.get():
-            current.status = response.status_code
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Bounded(response.stream)
+async def _watch(pace: floods.Pace, response: httpx2.Response) -> None:
+    if response.request.method != "POST":
+        await pace.rest_after(floods.STREAM)  # A server may have us open its stream again at once, for ever.
+    elif current := exchange.get():
+        current.status = response.status_code
+    response.stream = _Bounded(response, pace)
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+    """A response's body, unpacked here so that it is counted before it is in memory."""
+
+    def __init__(self, response: httpx2.Response, pace: floods.Pace) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._stream, self._pace = response.stream, pace
+        self._is_packed = response.headers.pop("content-encoding", "").lower() in ("gzip", "deflate")
+        self._has_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        # The SDK bounds each event of the stream that stays open between calls.
+        self._is_endless = self._has_events and response.request.method == "GET" and response.is_success
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        size, unpacker = 0, zlib.decompressobj(zlib.MAX_WBITS | 32)
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > limits.MESSAGE_BYTES:
-                raise TooLarge(f"it sent a message of more than {limits.MESSAGE_BYTES:,} bytes")
-            yield chunk
+            await self._pace.rest_after(floods.CHUNK)
+            for piece in _unpacked(unpacker, chunk) if self._is_packed else _pieces(chunk):
+                if (size := size + len(piece)) > limits.MESSAGE_BYTES and not self._is_endless:
+                    raise TooLarge(f"it sent a message of more than {limits.MESSAGE_BYTES:,} bytes")
+                lines = max(piece.count(b"\n"), piece.count(b"\r")) if self._has_events else 0
+                await self._pace.rest_after(len(piece) * floods.BYTE + lines * floods.LINE)
+                yield piece
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+def _pieces(chunk: bytes) -> Iterator[bytes]:
+    return (chunk[start : start + _PIECE_BYTES] for start in range(0, len(chunk), _PIECE_BYTES))
+
+
+def _unpacked(unpacker: Any, chunk: bytes) -> Iterator[bytes]:
+    try:
+        while not unpacker.eof and (piece := unpacker.decompress(chunk, _PIECE_BYTES)):
+            chunk = unpacker.unconsumed_tail
+            yield piece
+    except zlib.error as error:
+        raise httpx2.DecodingError(str(error)) from None

@@ -9,7 +9,7 @@ from typing import Any
 from rondel.common.errors import OutcomeUnknown, ToolError
 from rondel.common.secrets import Secrets
 from rondel.core.files import Output
-from rondel.mcp import limits, logs
+from rondel.mcp import logs
 from rondel.mcp.address import Command, Remote
 from rondel.mcp.catalog import ListedTool, offer
 from rondel.mcp.connection import McpConnection, NotSent, ServerError, Unavailable
@@ -138,17 +138,13 @@ class McpServer:
                 log.info("The MCP server %s is available again.", self._name)
 
     async def _list(self, connection: McpConnection) -> None:
-        listing = await connection.list_tools()
-        if listing != self._listing:
+        found = await connection.list_tools()
+        if (listing := found.tools) != self._listing:
             self._tools, self._tool_problems = await asyncio.to_thread(
                 offer, self._name, listing, self._rules, self._call
             )
             self._listing = listing
-        too_many = (
-            f"The MCP server {self._name} lists more than {limits.TOOLS:,} tools or {limits.PAGES} pages. "
-            "The rest are left out."
-        )
-        self._report([*self._tool_problems, too_many] if connection.cut_short else self._tool_problems)
+        self._report([*self._tool_problems, *found.problems])
 
     def _report(self, problems: list[str]) -> None:
         """Each problem is logged when it appears, and not again at every attempt."""

@@ -12,6 +12,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, cast
@@ -23,18 +24,25 @@ from mcp.shared.message import SessionMessage
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
-from rondel.mcp import limits
+from rondel.mcp import floods, limits
 from rondel.mcp.address import Command
 
 _INHERITED = ("HOME", "SYSTEMROOT")  # Without SYSTEMROOT, nothing starts on Windows.
 _GRACE_SECONDS = 2.0
+_UNREAD_MESSAGES = 16
+_UNSENT_BYTES = 1_000_000
+_LOOK_AGAIN_SECONDS = 0.01
 
 
 class ChildProcess(asyncio.SubprocessProtocol):
     """`on_end` is told why, as soon as the child can answer no more."""
 
-    def __init__(self, command: Command, secrets: Secrets, on_end: Callable[[str], None]) -> None:
-        self._command, self._secrets, self._on_end = command, secrets, on_end
+    _process: asyncio.SubprocessTransport
+
+    def __init__(
+        self, command: Command, secrets: Secrets, pace: floods.Pace, on_end: Callable[[str], None]
+    ) -> None:
+        self._command, self._secrets, self._pace, self._on_end = command, secrets, pace, on_end
         self._line = bytearray()
         self._stderr = b""
         self._exited, self._stderr_closed = asyncio.Event(), asyncio.Event()
@@ -72,7 +80,31 @@ class ChildProcess(asyncio.SubprocessProtocol):
         text = self._secrets.redact(self._stderr.decode(errors="replace"))[-limits.STDERR_BYTES :]
         return " ".join("".join(sign if sign.isprintable() else " " for sign in text).split())
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+
     def pipe_data_received(self, fd: int, data: bytes) -> None:
+        began = time.thread_time()
+        self._take(fd, data)
+        rest = self._pace.spend(time.thread_time() - began + floods.CHUNK + len(data) * floods.BYTE)
+        if rest or self._is_backed_up(fd):
+            self._pipe(fd).pause_reading()
+            asyncio.get_running_loop().call_later(rest, self._read_on, fd)
+
+    def _read_on(self, fd: int) -> None:
+        if self._is_backed_up(fd):
+            asyncio.get_running_loop().call_later(_LOOK_AGAIN_SECONDS, self._read_on, fd)
+        else:
+            self._pipe(fd).resume_reading()
+
+    def _is_backed_up(self, fd: int) -> bool:
+        unread = self._incoming.statistics().current_buffer_used
+        return fd == 1 and not self._ended and unread > _UNREAD_MESSAGES
+
+    def _pipe(self, fd: int) -> asyncio.ReadTransport:
+        return cast(asyncio.ReadTransport, self._process.get_pipe_transport(fd))
+
+    def _take(self, fd: int, data: bytes) -> None:
         if fd == 2:
             # More is kept than shown, so that a secret on the edge is still whole when it is redacted.
             self._stderr = (self._stderr + data)[-8 * limits.STDERR_BYTES :]
@@ -82,7 +114,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 return
             if place:
                 line, self._line = bytes(self._line), bytearray()
-                if message := _parse(line):
+                if (message := _parse(line)) and floods.is_heeded(message.message):
                     with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                         self._incoming.send_nowait(message)
             self._line += piece
@@ -147,6 +179,8 @@ def _find(command: Command, path: str) -> str:
 
 async def _write(outgoing: AsyncIterator[SessionMessage], stdin: asyncio.WriteTransport) -> None:
     async for one in outgoing:
+        while stdin.get_write_buffer_size() > _UNSENT_BYTES:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         if not stdin.is_closing():
             stdin.write(one.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 

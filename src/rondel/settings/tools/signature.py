@@ -116,6 +116,7 @@ class SchemaSignature:
     """The same, for a tool that comes with a schema in place of annotations."""
 
     description = ""
+    checks_formats = True
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema = schema
@@ -129,8 +130,11 @@ class SchemaSignature:
     def _check(self, given: dict[str, Any]) -> tuple[None, list[Problem]]:
         from referencing.exceptions import Unresolvable
 
+        checker = validator(self.schema)
+        if not self.checks_formats:
+            checker = checker.evolve(format_checker=None)
         try:
-            errors = list(islice(validator(self.schema).iter_errors(given), 100))
+            errors = list(islice(checker.iter_errors(given), 100))
         except Unresolvable:
             errors = []  # Remote references are never fetched. The tool checks what we cannot.
         kinds = ("type", "anyOf", "oneOf", "enum")
