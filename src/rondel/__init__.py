@@ -17,6 +17,7 @@ from rondel.core.approval import Approval, StandingApproval
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
+from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
 from rondel.runtime import Runtime
@@ -47,6 +48,7 @@ __all__ = [
     "Otel",
     "OutcomeUnknown",
     "Price",
+    "Question",
     "Region",
     "RondelError",
     "Run",
@@ -63,5 +65,6 @@ __all__ = [
     "ToolError",
     "Trigger",
     "Usage",
+    "Wait",
     "tool",
 ]

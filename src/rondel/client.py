@@ -13,10 +13,10 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.intake import attachments, submission
+from rondel.intake import answers, attachments, decisions, submission
 from rondel.settings.agent import AgentSettings
 from rondel.store import address
-from rondel.store.journals import retries, runs
+from rondel.store.journals import pauses, retries, runs
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
@@ -88,6 +88,37 @@ class Client:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
+
+    @_unforked
+    def answer(
+        self,
+        id: str,
+        answer: Any,
+        *,
+        by: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        """Answers one of a run's `questions`. A second answer raises Conflict."""
+        which = pauses.Which(*submission.where(checks.text("A question's id", id), user, tenant)[:3])
+        pauses.check_open(found := self._run(lambda tx: pauses.get(tx, which), write=False))
+        said, by = answers.checked(found.pause, answer), submission.name("by", by)
+        self._run(lambda tx: pauses.resolve(tx, which, *said, by), write=True)
+
+    @_unforked
+    def decline(
+        self,
+        id: str,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        """Lets the run go on without the answer or the sign-in that it waits for."""
+        which = pauses.Which(*submission.where(checks.text("A question's id", id), user, tenant)[:3])
+        reason, by = decisions.reason(reason), submission.name("by", by)
+        self._run(lambda tx: pauses.resolve(tx, which, "declined", reason, by), write=True)
 
 
 class _Run(Protocol):

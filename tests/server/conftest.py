@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from rondel import Agent, Trigger, tool
+from rondel.core.pauses import Pause
 
 from helpers.provider import calls
 from helpers.route_table import PRIVATE
@@ -27,6 +28,12 @@ def look_up(item: str) -> str:
     return "Bought in at 4 euros"
 
 
+@tool(effect="read")
+def choose(item: str) -> str:
+    """Ask the person."""
+    raise Pause("question", f"Which {item}?")
+
+
 def obedient(request):
     """Calls the tool that a message such as "call refund" names, and otherwise echoes."""
     last = request.messages[-1]
@@ -44,7 +51,11 @@ async def start(provider, db, tmp_path):
 
         async def start(*more_agents, runtime=None, **server):
             agent = Agent(
-                "a", model=provider.model(), instructions="Help.", tools=[refund, share, look_up], public=True
+                "a",
+                model=provider.model(),
+                instructions="Help.",
+                tools=[refund, share, look_up, choose],
+                public=True,
             )
             hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
             options = {"db": db, "triggers": [hook]} | (runtime or {})

@@ -15,6 +15,7 @@ from rondel.cli.commands import (
     knowledge,
     memory,
     messages,
+    questions,
     records,
     runs,
     scaffold,
@@ -35,6 +36,7 @@ app.command()(scaffold.schema)
 app.add_typer(serve.app)
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")
+app.add_typer(questions.app, name="questions")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")

@@ -8,6 +8,7 @@ from typing import Any
 from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
 from rondel.core.money import usd_to_json
+from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
 from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
@@ -94,6 +95,17 @@ class Progress:
             self._terminal.note((f"  {mark} {one_line(data['tool'] + ': ' + data['result'], width)}", style))
 
 
+def question(asked: Question) -> list[str]:
+    lines = [f"{asked.tool} asks: {asked.text}", *filter(None, [asked.url])]
+    fields = (asked.schema or {}).get("properties", {})
+    for name, field in fields.items():
+        choices = ", ".join(map(str, field.get("items", field).get("enum", ())))
+        default = f"[{field['default']}]" if "default" in field else ""
+        about = (field.get("description") or field.get("title"), f"({choices or field.get('type')})", default)
+        lines.append(" ".join([f"  {name}:", *filter(None, about)]))
+    return lines + ([f"  Choices: {', '.join(asked.choices)}"] if asked.choices and not fields else [])
+
+
 def outcome(terminal: Terminal, run: Run) -> None:
     if run.status == "done" and not terminal.live and not terminal.as_json:
         terminal.answer(_output(run))
@@ -107,6 +119,12 @@ def outcome(terminal: Terminal, run: Run) -> None:
         for value in approval.from_sources:
             terminal.note((f"    {value_from_source(value)}", "yellow"))
         terminal.note(f"    rondel approvals approve {approval.id}")
+    for asked in run.questions:
+        for line in (*question(asked), f"  rondel questions answer {asked.id} ANSWER"):
+            terminal.note(f"  {line}")
+    for wait in run.waiting_for:
+        if wait.kind == "sign_in":
+            terminal.note(f"  {wait.text} {wait.url}")
     for one in run.citations:
         terminal.note((f"[{one.marker}] {one_line(one.source or one.text, _SHORT)}", "dim"))
     for change in run.changes:
@@ -250,6 +268,11 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "gate", f"waits for {', '.join(data['approvals'])}", "yellow"
         case "approval.decided":
             yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
+        case "leg.paused":
+            yield "wait", f"{data['tool']}: {data['question']}", "yellow"
+        case "leg.resumed":
+            said = "" if data["answer"] is None else f": {data['answer']}"
+            yield "wait", f"{data['status']}{said}", "green" if data["status"] == "answered" else "yellow"
         case "context.shed":
             what = {
                 "window": "the oldest turns and results, to fit the window",

@@ -28,3 +28,5 @@ SUB_AGENT_DEPTH = 4
 # For a delay or an approval: ten years, in seconds.
 LONGEST_WAIT = 315_360_000
 BODY_BYTES = 30_000_000
+QUESTION_CHARS = 10_000
+ANSWER_CHARS = 100_000

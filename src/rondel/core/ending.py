@@ -72,6 +72,8 @@ def interruption(leg: Leg, cause: str) -> Finished:
     """What the model is told of a leg that gave no result."""
     if leg.effect is None:
         return finished(leg, "skipped", f"Not run: {cause} first.")
+    if leg.is_paused and leg.pause and leg.pause.then == "start":
+        return finished(leg, "declined", f"Not run: {cause} first.")
     if leg.effect != "write":
         return finished(leg, "interrupted", f"No result: {cause} before the tool answered.")
     return finished(

@@ -26,6 +26,13 @@ Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["staff", "user"]
 # `closed` says that the run ended before anyone decided.
 ApprovalStatus = Literal["open", "approved", "denied", "expired", "closed"]
+PauseKind = Literal["question", "sign_in", "result"]
+PauseStatus = Literal["answered", "declined", "expired"]
+AfterPause = Literal[
+    "result",  # The resolution is the leg's result, and the tool is not called again.
+    "continue",  # The tool is given the resolution, and goes on from where it stopped.
+    "start",  # The tool has done nothing yet. It is called only if the wait is answered.
+]
 Outcome = Literal[
     "ok",
     "error",  # The tool raised. It may have had its effect first.
@@ -333,6 +340,34 @@ class LegStarted(BaseEntry):
     call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
 
 
+@_kind("leg.paused", has_text=True)
+class LegPaused(BaseEntry):
+    leg: str  # Empty for a sign-in that comes before the run's start, without which its tools are not known.
+    wait: str
+    kind: PauseKind
+    then: AfterPause
+    tool: str
+    expires_at: float
+    via: str | None = None  # The sub-agent's run that passed it up,
+    usage: Usage | None = None  # and what that run has used so far.
+    text: Body[str]
+    choices: Body[Sequence[str]] = ()
+    schema: Body[Json | None] = None
+    url: Body[str | None] = None
+    state: Body[Any] = None
+
+
+@_kind("leg.resumed", has_text=True)
+class LegResumed(BaseEntry):
+    leg: str
+    wait: str
+    via: str | None = None
+    status: PauseStatus
+    resolved_at: float
+    answer: Body[Any] = None
+    by: Body[str | None] = None
+
+
 @_kind("leg.finished", has_text=True)
 class LegFinished(BaseEntry):
     leg: str
@@ -401,5 +436,6 @@ Entry = (
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged
+    | LegPaused | LegResumed
     | WriteBackApplied | WriteBackFailed | ThreadSummarised | Unknown
 )  # fmt: skip

@@ -8,8 +8,9 @@ from rondel.common import jsontext
 from rondel.common.ids import digest
 from rondel.core.approval import Decision
 from rondel.core.budget import Cap
-from rondel.core.entries import ApprovalRequested, Effect, Json, Outcome
+from rondel.core.entries import ApprovalRequested, Effect, Json, LegPaused, LegResumed, Outcome
 from rondel.core.messages import Call, Reply
+from rondel.core.pauses import Resumed
 from rondel.core.usage import Usage
 
 UNUSED = Usage()
@@ -42,6 +43,9 @@ class Leg:
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
     finished_after: float = 0  # Seconds of work into the run.
     child_effects: Sequence[Json] = ()
+    pause: LegPaused | None = None  # Its latest,
+    resolution: LegResumed | None = None  # and how that ended.
+    is_paused: bool = False  # Its tool has not been called since, so no call of it can be under way.
 
     @property
     def edited(self) -> Json | None:
@@ -51,6 +55,12 @@ class Leg:
     def arguments(self) -> Json:
         """Those that it runs with."""
         return self.call.parsed_or_empty() if self.edited is None else self.edited
+
+    @property
+    def resumed(self) -> Resumed | None:
+        if not (self.pause and self.resolution):
+            return None
+        return Resumed(self.pause.state, self.resolution.status, self.resolution.answer)
 
     @property
     def took_effect(self) -> bool:

@@ -11,6 +11,7 @@ from rondel.common.errors import RunError
 from rondel.core.approval import Approval
 from rondel.core.entries import Status
 from rondel.core.files import Change
+from rondel.core.pauses import Question, Wait
 from rondel.core.usage import Usage
 
 OutputT = TypeVar("OutputT", default=Any)
@@ -53,6 +54,8 @@ class Run(Generic[OutputT]):
     citations: list[Citation] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     approvals: list[Approval] = field(default_factory=list)  # The open ones.
+    questions: list[Question] = field(default_factory=list)  # The open ones.
+    waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions and sign-ins.
     files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
     trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
@@ -75,6 +78,10 @@ class Run(Generic[OutputT]):
             return "It was stopped because today's spend cap left no room for an answer."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
+        if self.status == "waiting" and not self.error and self.waiting_for and not self.approvals:
+            wanted = {"question": "an answer to a question from", "sign_in": "a sign-in for"}
+            waits = (f"{wanted.get(one.kind, 'the result of')} {one.tool}" for one in self.waiting_for)
+            return f"It waits for {', and '.join(dict.fromkeys(waits))}."
         if self.status == "waiting" and not self.error:
             return f"It waits for approval of {', '.join(one.tool for one in self.approvals) or 'a call'}."
         return self.error or self._misfit or f"It is {self.status}."
@@ -96,6 +103,11 @@ class Run(Generic[OutputT]):
             "citations": [dict(vars(citation)) for citation in self.citations],
             "changes": [change._asdict() for change in self.changes],
             "approvals": [approval.to_json() for approval in self.approvals],
+            **{
+                name: [one.to_json() for one in value]
+                for name in ("questions", "waiting_for")
+                if (value := getattr(self, name))
+            },
             "usage": self.usage.to_json(),
             **{
                 name: value

@@ -81,6 +81,8 @@ class RunState:
     legs: dict[str, Leg] = field(default_factory=dict)
     open_legs: list[Leg] = field(default_factory=list)
     waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # With no resolution journaled.
+    pauses: dict[str, e.LegPaused] = field(default_factory=dict)  # The same, of those that tools asked for.
+    sign_ins_asked: Sequence[str] = ()  # The toolsets whose sign-in it waited for before its start.
     usage: Usage = field(default_factory=Usage)
     flags: list[str] = field(default_factory=list)
     untrusted: tuple[str, ...] = ()  # The sources of all the untrusted text that it has read: its mark.
@@ -203,6 +205,13 @@ class RunState:
             case e.LegStarted():
                 leg = self._note_leg(entry.leg, entry.call)
                 leg.effect, leg.child, leg.reads_untrusted = entry.effect, entry.child, entry.reads_untrusted
+                leg.is_paused = False
+            case e.LegPaused():
+                self._paused(entry)
+            case e.LegResumed():
+                del self.pauses[entry.wait]
+                if entry.leg and not entry.via:
+                    self.legs[entry.leg].resolution = entry
             case e.LegFinished():
                 self._finished(entry)
             case e.RunQueued():
@@ -336,6 +345,15 @@ class RunState:
         leg.approver, leg.requests = asked.approver, (*leg.requests, asked)
         if entry.decision != "approved":
             self.risky_calls.denied_calls.add(leg.fingerprint)
+
+    def _paused(self, entry: e.LegPaused) -> None:
+        self.pauses[entry.wait] = entry
+        if not entry.leg:
+            self.sign_ins_asked = (*self.sign_ins_asked, entry.tool)
+            return
+        leg = self._note_leg(entry.leg, None, entry.usage)
+        if not entry.via:
+            leg.pause, leg.resolution, leg.is_paused = entry, None, True
 
     def _settle(self, entry: e.Settled, *, passes: int) -> e.ModelRequested:
         request, self.request = self.request, None

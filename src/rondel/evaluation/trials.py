@@ -51,7 +51,7 @@ class Player(NamedTuple):
     async def _to_rest(self, turn: Turn, person: str, thread: str) -> Run:
         runtime = self.runtime
         run = await self._start(turn, person, thread)
-        while run.status == "waiting" and turn.approvals != "wait":
+        while run.status == "waiting" and turn.approvals != "wait" and run.approvals:
             for approval in await runtime.approvals(run_id=run.id):
                 await (runtime.approve if turn.approvals == "approve" else runtime.deny)(approval.id)
             run = await runtime.wait(run.id)

@@ -59,12 +59,14 @@ def _at_the_end(tx: Transaction, job: Job) -> RunState:
 
 
 def _when_asked(tx: Transaction, job: Job) -> RunState:
-    """The run as it waits for this one approval, whatever its other legs have done since."""
+    """The run as it waits for this one thing, whatever its other legs have done since."""
     state = RunState(job.run.identity)
     for entry in journal.read(tx, job.run):
         state.apply(entry)
-        if job.subject in state.waits:
-            state.status, state.waits = "waiting", {job.subject: state.waits[job.subject]}
+        if job.subject in state.waits or job.subject in state.pauses:
+            state.status = "waiting"
+            state.waits = {id: asked for id, asked in state.waits.items() if id == job.subject}
+            state.pauses = {id: pause for id, pause in state.pauses.items() if id == job.subject}
             return state
     raise journal.Fenced(job.run.identity.id)  # It was erased.
 

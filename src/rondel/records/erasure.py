@@ -189,7 +189,7 @@ def decided_by(tx: Transaction, who: Person) -> Iterator[tuple[str, int, bytes]]
     name, after = pack(who.user), 0
     while rows := tx.execute(
         "SELECT n, id, root, resolution FROM waits WHERE n > ? AND tenant = ? AND resolution IS NOT NULL "
-        "ORDER BY n LIMIT ?",
+        "AND kind = 'approval' ORDER BY n LIMIT ?",
         (after, escape(who.tenant), _SCANNED_AT_ONCE),
     ):
         after = rows[-1][0]

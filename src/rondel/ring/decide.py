@@ -39,7 +39,7 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | En
     if state.open_legs:
         if not state.seconds_left(now):
             return End("stopped", "seconds")
-        held = {wait.leg for wait in state.waits.values()}
+        held = {wait.leg for wait in state.waits.values()} | {one.leg for one in state.pauses.values()}
         free = [leg for leg in state.open_legs if leg.id not in held]
         return Dispatch(free) if free else Wait()
 

@@ -16,6 +16,7 @@ from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
+from rondel.ring import pauses
 from rondel.ring.gate import Checked
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.tenant import Tenant
@@ -43,6 +44,8 @@ def check(
     state = journal.state
     if leg.decision and leg.decision.status != "approved":
         return finished(leg, "denied", _refusal(leg.decision))
+    if result := pauses.result_after(leg):
+        return result
     if (
         (leg.decision or leg.child)
         and "tool_changed" not in state.flags
@@ -52,7 +55,9 @@ def check(
     arguments = _arguments(leg, tool, preamble)
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
-    if started and (tool is None or isinstance(arguments, str) or "write" in (leg.effect, tool.effect)):
+    if started and (tool is None or isinstance(arguments, str)):
+        return interruption(leg, "the tool changed" if leg.is_paused else "its worker stopped")
+    if started and tool and not leg.is_paused and "write" in (leg.effect, tool.effect):
         return interruption(leg, "its worker stopped")
     if not tenant.allows(leg.call.name):
         return finished(leg, "denied", f"Not run. There is no tool {leg.call.name[:100]!r} for this tenant.")

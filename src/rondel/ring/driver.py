@@ -18,11 +18,12 @@ from typing import assert_never
 
 from rondel.common.ids import new_id
 from rondel.core.ending import Finished
-from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegStarted
+from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegPaused, LegStarted
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg, Pass
+from rondel.core.pauses import Pause
 from rondel.core.state import RunState
-from rondel.ring import delegate, results
+from rondel.ring import delegate, pauses, results
 from rondel.ring.context import Context
 from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
 from rondel.ring.gate import Ready
@@ -30,7 +31,7 @@ from rondel.ring.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, validate
 from rondel.ring.world import World
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.tools.execute import Ending
+from rondel.tools.execute import Ending, Raised
 from rondel.turn import guard_out
 
 _UNCITED = "The answer cites no source that you were shown. Cite the marker of each one that supports it."
@@ -122,12 +123,15 @@ class Driver:
     def _returned(self, leg: Leg, ending: Ending | Finished | RunState) -> None:
         if isinstance(ending, Finished):
             self._finish(leg, ending)
+        elif isinstance(ending, Raised) and isinstance(ending.error, Pause):
+            self._journal.add(pauses.entry_for(ending.error, leg.id, leg.call.name, self._world.policy))
         elif not isinstance(ending, RunState):
             self._finish(leg, results.result_of(leg, ending, self._world.policy.secrets))
         elif ending.ended:
             self._finish(leg, delegate.result_of(leg, ending))
         elif ending.status == "waiting":
-            for asked in ending.waits.values():
+            waits: list[ApprovalRequested | LegPaused] = [*ending.waits.values(), *ending.pauses.values()]
+            for asked in waits:
                 self._journal.add(
                     replace(asked, leg=leg.id, via=leg.child, flags=ending.shared_flags, usage=ending.usage)
                 )

@@ -86,6 +86,7 @@ class Gate:
     async def judge(self, *, preview_changed: bool | None = None) -> Verdict:
         """A replay makes no previews, so it says in `preview_changed` what was found at the time."""
         leg, tool, ctx = self._leg, self._tool, self._ctx
+        ctx = dataclasses.replace(ctx, _resumed=leg.resumed) if leg.resolution else ctx
         why, again, standing = None, False, None
         # The user's own consent does not stand in for an approval that their tenant now requires.
         approved = leg.decision and not (

@@ -17,6 +17,7 @@ from rondel.server.routes import (
     forks,
     overview,
     people,
+    questions,
     records,
     runs,
     threads,
@@ -41,7 +42,19 @@ def build(runtime: Service, settings: Server) -> FastAPI:
     api = app.state.api = Api(runtime, settings)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
-    for module in (runs, forks, threads, approvals, chat, people, triggers, deliveries, records, overview):
+    for module in (
+        runs,
+        forks,
+        threads,
+        approvals,
+        questions,
+        chat,
+        people,
+        triggers,
+        deliveries,
+        records,
+        overview,
+    ):
         app.include_router(module.router)
     console.install(app, api)
     app.add_middleware(Edge, api=api)

@@ -141,6 +141,26 @@ class Usage(_Out):
     usd: str | None
 
 
+class Question(_Out):
+    id: str
+    run_id: str
+    tool: str
+    text: str
+    choices: list[str]
+    form: dict[str, Any] | None = Field(alias="schema", description="Of an answer that has fields.")
+    url: str | None
+    expires_at: str
+
+
+class Wait(_Out):
+    id: str
+    kind: Literal["approval", "question", "sign_in", "result"]
+    tool: str
+    text: str
+    until: str
+    url: str | None = Field(description="For a sign-in, the link that the run's person opens.")
+
+
 class Run(_Out):
     id: str
     agent: str
@@ -157,6 +177,8 @@ class Run(_Out):
     citations: list[Any]
     changes: list[dict[str, str]]
     approvals: list[Approval]
+    questions: list[Question] = []
+    waiting_for: list[Wait] = []
     files: list[dict[str, str | None]] = []
     fork: dict[str, Any] | None = None
     retry_of: str | None = None

@@ -17,6 +17,7 @@ from rondel.records.service import Records
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.load import Load
+from rondel.service.questions import Questions
 from rondel.service.runs import Runs
 from rondel.service.work import Work
 from rondel.settings.agent import AgentSettings, Models, as_models, under
@@ -43,7 +44,7 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Runs, Approvals, Load):
+class Service(Runs, Approvals, Questions, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(

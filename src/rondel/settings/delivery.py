@@ -18,7 +18,7 @@ from rondel.common.ids import digest
 from rondel.settings import signing
 from rondel.settings.web import Trimmed, is_url
 
-Occasion = Literal["run.ended", "approval.requested"]
+Occasion = Literal["run.ended", "approval.requested", "run.waiting"]
 DeliveryStatus = Literal["pending", "failed"]
 
 _is_name = re.compile(r"[A-Za-z0-9_.-]{1,100}").fullmatch

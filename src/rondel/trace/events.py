@@ -38,6 +38,8 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.RunWaiting():
             structure, run = "approvals", run_of(state, viewer)
             run.approvals[:] = [one for one in run.approvals if one.id in entry.waits]
+            run.questions[:] = [one for one in run.questions if one.id in entry.waits]
+            run.waiting_for[:] = [one for one in run.waiting_for if one.id in entry.waits]
         case e.RunEnded():
             structure, run = "status reason usage seconds", run_of(state, viewer)
         case e.TurnPacked():
@@ -76,6 +78,12 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             }
             if isinstance(entry, e.LegFinished):
                 workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
+        case e.LegPaused():
+            structure, more = "leg wait kind tool via usage", {"expires_at": iso(entry.expires_at)}
+            more |= viewer.guarded({"question": entry.text, "choices": list(entry.choices)})
+        case e.LegResumed():
+            structure, workings = "leg wait via status", {"by": entry.by}
+            more = {"resolved_at": iso(entry.resolved_at), "answer": viewer.guarded(entry.answer, state)}
         case e.AnswerRejected():
             structure, workings = "uncited", {"error": entry.problem or None}
         case e.WriteBackApplied() | e.WriteBackFailed():

@@ -9,7 +9,9 @@ from pydantic import ValidationError
 
 from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval, StandingApproval
+from rondel.core.entries import LegPaused
 from rondel.core.files import Change
+from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Run
 from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
@@ -82,14 +84,48 @@ def standing_of(standing: StandingApproval, viewer: Viewer) -> StandingApproval:
     )
 
 
+def question_of(run_id: str, pause: LegPaused, viewer: Viewer) -> Question:
+    return Question(
+        id=pause.wait,
+        run_id=run_id,
+        tool=pause.tool,
+        text=viewer.guarded(pause.text),
+        choices=viewer.guarded(list(pause.choices)),
+        schema=viewer.guarded(pause.schema),
+        url=_link(pause, viewer),
+        expires_at=_moment(pause.expires_at),
+    )
+
+
+def _wait_of(pause: LegPaused, viewer: Viewer) -> Wait:
+    return Wait(
+        id=pause.wait,
+        kind=pause.kind,
+        tool=pause.tool,
+        text=viewer.guarded(pause.text),
+        until=_moment(pause.expires_at),
+        url=_link(pause, viewer),
+    )
+
+
+def _link(pause: LegPaused, viewer: Viewer) -> str | None:
+    """Whoever opens it acts as the run's person, which an approver may not."""
+    return None if viewer.role == "approver" else pause.url
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = copy.copy(state)
         state.input = state.output = state.error = None
-        state.citations, state.changes, state.waits = (), {}, {}
+        state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
     who = state.identity
     output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.waits.values()
+    paused = [] if state.ended else state.pauses.values()
     return Run(
         id=who.id,
         agent=who.agent,
@@ -107,6 +143,20 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
         approvals=[approval_of(Approval.of(who, one), viewer, state) for one in asked],
+        questions=[question_of(who.id, one, viewer) for one in paused if one.kind == "question"],
+        waiting_for=[
+            *(
+                Wait(
+                    id=one.approval,
+                    kind="approval",
+                    tool=one.tool,
+                    text=one.why,
+                    until=_moment(one.expires_at),
+                )
+                for one in asked
+            ),
+            *(_wait_of(one, viewer) for one in paused),
+        ],
         files=[{name: file[name] for name in ("id", "name", "media_type")} for file in state.files],
         parent=state.parent,
         fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,

@@ -62,6 +62,7 @@ class _Reader:
         self._legs: dict[str, e.LegStarted] = {}  # The first start of each.
         self._starts: Counter[str] = Counter()
         self._approvals: dict[str, e.ApprovalRequested] = {}
+        self._pauses: dict[str, e.LegPaused] = {}
         self._moments: list[tuple[str, float]] = []
 
     def read(self, entry: Entry) -> Iterator[Span]:
@@ -85,10 +86,17 @@ class _Reader:
             case e.LegStarted():
                 self._legs.setdefault(entry.leg, entry)
                 self._starts[entry.leg] += 1
+            case e.LegPaused():
+                if not entry.via:
+                    self._pauses[entry.wait] = entry
+            case e.LegResumed():
+                if not entry.via:
+                    yield self._pause(self._pauses.pop(entry.wait), entry.resolved_at, entry.status)
             case e.LegFinished():
                 yield from self._leg(self._legs.pop(entry.leg, None), entry)
             case e.RunEnded():
                 yield from (self._wait(asked, entry.at, "closed") for asked in self._approvals.values())
+                yield from (self._pause(one, entry.at, "closed") for one in self._pauses.values())
                 yield self._whole(entry)
             case (
                 e.RunStarted()
@@ -263,6 +271,10 @@ class _Reader:
             "rondel.approval.sources": list(asked.sources) or None,
         }
         return self._span(asked.seq, f"approval {asked.tool}", asked.at, until, attributes)
+
+    def _pause(self, pause: e.LegPaused, until: float, status: str) -> Span:
+        attributes = {genai.TOOL: pause.tool, "rondel.wait.id": pause.wait, "rondel.wait.status": status}
+        return self._span(pause.seq, f"{pause.kind} {pause.tool}", pause.at, until, attributes)
 
     def _leg(self, started: e.LegStarted | None, finished: e.LegFinished) -> Iterator[Span]:
         leg = self._state.legs[finished.leg]

@@ -1,6 +1,6 @@
 """Stage 2, session: what a turn is told of the thread's other turns, and when they are to be summarised."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from rondel.common import jsontext
 from rondel.core.ending import effects_in_words
@@ -44,12 +44,18 @@ def answer_of(turn: RunState) -> str:
     return without_markers(turn.answer, cited.__contains__)
 
 
-def pending(waiting: Iterable[RunState]) -> list[str]:
+def pending(waiting: Collection[RunState]) -> list[str]:
     """The thread's calls that still wait for a person. Their turns are not in the history yet."""
     return [
         _pending_call(one, asked) + effects_in_words(one)
         for one in waiting
         for asked in list(one.waits.values())[:_CALLS_OF_A_RUN]
+    ] + [
+        # A question is a stranger's text, so only its tool is named.
+        f"{pause.tool}, which waits for the person's {'sign-in' if pause.kind == 'sign_in' else 'answer'}."
+        + effects_in_words(one)
+        for one in waiting
+        for pause in list(one.pauses.values())[:_CALLS_OF_A_RUN]
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli import consent, keyboard, show
+from rondel.cli import asking, consent, keyboard, show
 from rondel.cli.options import AgentName, Id, ModelName, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
@@ -77,7 +77,10 @@ class Conversation:
         for approval in run.approvals:
             if not await consent.ask(self.terminal, self.signals, self.runtime, approval):
                 return False
-        return True
+        for question in run.questions:
+            if not await asking.ask(self.terminal, self.signals, self.runtime, question):
+                return False
+        return bool(run.approvals or run.questions) or not run.waiting_for
 
 
 async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:

@@ -7,6 +7,8 @@
  * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
  * @typedef {{ id: string, name: string | null, media_type: string }} StoredFile
  * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent
+ * @typedef {{ id: string, kind: string, tool: string, text: string, url: string | null }} Wait
+ * @typedef {Omit<Wait, "kind"> & { choices: string[], schema: Schema | null }} Question
  * @typedef {Record<string, any>} Schema
  * @typedef {Record<string, string | null | undefined>} Query
  */
@@ -40,6 +42,8 @@
  * @property {Usage} usage
  * @property {{ of: string, at: number }} [fork]
  * @property {Approval[]} approvals The open ones.
+ * @property {Question[]} [questions] The open ones.
+ * @property {Wait[]} [waiting_for]
  * @property {StoredFile[]} [files]
  * @property {string} [trigger]
  * @property {string} [parent]

@@ -113,6 +113,9 @@ def _text(run: Run[Any]) -> str:
     if run.status == "done":
         output = run.to_json()["output"]
         return output if isinstance(output, str) else jsontext.dumps(output)
+    if run.status == "waiting" and (asked := [one for one in run.waiting_for if one.kind != "approval"]):
+        said = " ".join(filter(None, (part for one in asked for part in (one.text, one.url))))
+        return f"{said}\n\n{run.explain()} The run {run.id} goes on after that."
     if run.status == "waiting":
         tools = ", ".join(dict.fromkeys(one.tool for one in run.approvals)) or "a call"
         return f"This is waiting for a person's approval of {tools}. The run {run.id} goes on after that."

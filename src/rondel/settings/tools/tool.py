@@ -17,6 +17,7 @@ from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver, Effect
+from rondel.core.pauses import Resumed
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 
 _FLAG_OR_FUNCTION = core_schema.union_schema([core_schema.bool_schema(), core_schema.callable_schema()])
@@ -49,6 +50,7 @@ class ToolContext(Generic[DepsT]):
     deps: DepsT
     context: Mapping[str, Any] = field(default_factory=dict)
     preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
+    _resumed: Resumed | None = field(default=None, repr=False, compare=False)  # After a `Pause`.
     _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
 
     def secret(self, value: SecretT) -> SecretT:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.core.ending import child_result, end_run
-from rondel.core.entries import ApprovalRequested, Entry, LegStarted, RunWaiting, Settled
+from rondel.core.entries import ApprovalRequested, Entry, LegPaused, LegStarted, RunWaiting, Settled
 from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
@@ -36,6 +36,7 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     if batch.files:
         files.save(tx, run, batch.files)
     asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
+    asked += [entry.wait for entry in batch.entries if isinstance(entry, LegPaused)]
     for approval in asked if "announce" in state.follows else ():
         jobs.add(tx, run, "announce", subject=approval)
     # An approval has a timer, for its expiry.
@@ -93,6 +94,8 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         if isinstance(entry, ApprovalRequested) and not entry.via:
             deadline = tx.now() + entry.expires_at - entry.at  # The worker's clock may not be the database's.
             waits.open(tx, run, entry.approval, "approval", entry.seq, deadline, entry.approver)
+        elif isinstance(entry, LegPaused) and not entry.via:
+            waits.open(tx, run, entry.wait, entry.kind, entry.seq, entry.expires_at)
         elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:
             standing.note_use(tx, run.top, entry.standing, entry.tool)
         elif isinstance(entry, Settled) and not entry.copied:
@@ -101,7 +104,7 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
 
 def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
     """Step 11: the run joins its thread's history, its jobs are added, and the thread goes on."""
-    if state.waits or state.delayed:
+    if state.waits or state.pauses or state.delayed:
         waits.close(tx, run)
     # A sub-agent that was removed from its agent in mid-run was never driven to its end.
     for leg in (leg for leg in state.legs.values() if leg.outcome == "interrupted"):

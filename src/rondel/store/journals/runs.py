@@ -211,9 +211,10 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
-    if asked := list(state.waits):
+    if asked := [*state.waits, *state.pauses]:
         still_open = tx.execute(
             f"SELECT id FROM waits WHERE status = 'open' AND id IN ({marks(asked)})", asked
         )
         state.waits = {id: entry for id, entry in state.waits.items() if (id,) in still_open}
+        state.pauses = {id: entry for id, entry in state.pauses.items() if (id,) in still_open}
     return state

@@ -5,20 +5,20 @@ takes the resolution, because the run's driver may be writing the journal just t
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from rondel.core.entries import ApprovalStatus, Json
+from rondel.core.entries import ApprovalStatus, Json, PauseKind, PauseStatus
 from rondel.store import signals
 from rondel.store.journals import queue
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
-WaitKind = Literal["approval", "timer"]
+WaitKind = Literal["approval", "timer"] | PauseKind
 
 
 class Resolved(NamedTuple):
     id: str
-    status: ApprovalStatus
+    status: Any  # An approval's or a pause's, by the wait's kind.
     resolution: Json
     at: float
 
@@ -34,7 +34,9 @@ def open(
     )
 
 
-def resolve(tx: Transaction, root: RunRef, id: str, status: ApprovalStatus, resolution: Json) -> bool:
+def resolve(
+    tx: Transaction, root: RunRef, id: str, status: ApprovalStatus | PauseStatus, resolution: Json
+) -> bool:
     """Wakes the run, which the caller has locked. False if the wait was resolved already."""
     kinds = tx.execute(
         "UPDATE waits SET status = ?, resolution = ?, resolved_at = ? "

@@ -10,7 +10,7 @@ from rondel.common.clock import Steps
 from rondel.common.errors import StoreError
 from rondel.core.budget import SpendCap
 from rondel.core.ending import end_run
-from rondel.core.entries import ApprovalDecided, Entry, RunWaiting
+from rondel.core.entries import ApprovalDecided, Entry, LegResumed, RunWaiting
 from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
@@ -78,10 +78,17 @@ class StoredJournal(Appender):
 
     async def wait(self) -> None:
         await self.flush()
-        answer = await self.write(commit.wait, list(self.state.waits))
+        answer = await self.write(commit.wait, [*self.state.waits, *self.state.pauses])
         if isinstance(answer, RunWaiting):
             return self._stored([answer])
         for id, status, resolution, at in answer:
+            if pause := self.state.pauses.get(id):
+                self.add(
+                    LegResumed(
+                        leg=pause.leg, wait=id, via=pause.via, status=status, resolved_at=at, **resolution
+                    )
+                )
+                continue
             asked = self.state.waits[id]
             self.add(
                 ApprovalDecided(

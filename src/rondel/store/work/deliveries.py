@@ -142,6 +142,8 @@ def erase(tx: Transaction, runs: Sequence[int]) -> None:
 
 
 def _event(approval: str) -> Occasion:
+    if approval.startswith("wait_"):  # A question or a sign-in.
+        return "run.waiting"
     return "approval.requested" if approval else "run.ended"
 
 

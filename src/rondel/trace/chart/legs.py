@@ -3,7 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from rondel.core.entries import ApprovalDecided, ApprovalRequested, LegFinished, LegStarted
+from rondel.core.entries import (
+    ApprovalDecided,
+    ApprovalRequested,
+    LegFinished,
+    LegPaused,
+    LegResumed,
+    LegStarted,
+)
 from rondel.ring.untrusted import in_words
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
@@ -20,6 +27,7 @@ _OUTCOMES: dict[str, tuple[str, Tone]] = {
 }
 _OTHER: tuple[str, Tone] = ("no result", "warn")
 _LET_THROUGH = {"allowed", "standing", "kept"}
+_WAITED_FOR = {"question": "an answer", "sign_in": "a sign-in", "result": "its result"}
 
 
 class Legs:
@@ -29,6 +37,7 @@ class Legs:
         self._trail = trail
         self._nodes: dict[tuple[str, int], str] = {}
         self._asked: dict[str, Visit] = {}
+        self._paused: dict[str, tuple[Visit, float, str]] = {}  # With when it began, and its sentence.
         self.begin([])
 
     def begin(self, tools: list[str]) -> None:
@@ -90,7 +99,7 @@ class Legs:
     def started(self, entry: LegStarted, data: dict[str, Any], tool: str) -> None:
         trail, leg = self._trail, entry.leg
         self._judged(leg, tool, "kept" if entry.copied else "standing" if entry.standing else "allowed")
-        if earlier := self._started.get(leg):
+        if (earlier := self._started.get(leg)) and earlier.tone == "active":
             earlier.mark("interrupted", "warn")
         node = earlier.node if earlier else self._node(tool)
         source = "blocked" if self._verdicts[leg] == "held" else "gate"
@@ -101,7 +110,13 @@ class Legs:
             beside = sum(one.step == visit.step for one in self._started.values()) + 1
             trail.resay(visit, f"{beside} legs run side by side.")
         else:
-            how = " again" if earlier else " under a standing approval" if entry.standing else ""
+            how = (
+                (" on" if "Waited" in earlier.facts else " again")
+                if earlier
+                else " under a standing approval"
+                if entry.standing
+                else ""
+            )
             visit = trail.go(node, f"{tool} runs{how}.", source)
         visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": entry.effect})
         visit.know({"Standing approval": not entry.copied and entry.standing})
@@ -109,6 +124,22 @@ class Legs:
         if entry.child:
             visit.more["run"] = entry.child
         self._started[leg] = visit
+
+    def paused(self, entry: LegPaused, data: dict[str, Any]) -> None:
+        wanted = _WAITED_FOR[entry.kind]
+        visit = self._started[entry.leg] if entry.leg else self._trail.latest["trigger"]
+        visit.mark(f"waits for {wanted}", "active").know({"Waits for": wanted})
+        visit.show("Question", data["question"])
+        sentence = f"{words.line(entry.tool)} waits for {wanted}"
+        self._trail.resay(visit, f"{sentence}.")
+        self._paused[entry.wait] = visit, self._trail.now, sentence
+
+    def resumed(self, entry: LegResumed, data: dict[str, Any]) -> None:
+        visit, since, sentence = self._paused.pop(entry.wait)
+        visit.mark(entry.status, "ok" if entry.status == "answered" else "warn")
+        visit.know({"Answered by": data.get("by"), "Waited": words.duration(self._trail.now - since)})
+        visit.show("Answer", data["answer"])
+        self._trail.resay(visit, f"{sentence}: {entry.status}.")
 
     def _node(self, tool: str) -> str:
         self._calls[tool] += 1
@@ -173,6 +204,9 @@ class Legs:
         )
 
     def close(self) -> None:
+        for visit, _, sentence in self._paused.values():
+            visit.mark("never answered", "warn")
+            self._trail.resay(visit, f"{sentence}, until the run ends.")
         for visit in self._asked.values():
             visit.mark("never decided", "warn")
             self._say_held(visit, ", until the run ends")

@@ -87,6 +87,10 @@ class Story:
             case e.LegStarted():
                 # Erasure leaves the tool's name in the entry's structure.
                 self._legs.started(entry, data, words.line(data["tool"] or entry.tool) or "tool")
+            case e.LegPaused():
+                self._legs.paused(entry, data)
+            case e.LegResumed():
+                self._legs.resumed(entry, data)
             case e.LegFinished():
                 self._legs.finished(entry, data)
             case e.GuardFlagged():

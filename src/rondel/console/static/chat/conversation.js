@@ -211,7 +211,8 @@ function welcome(place, agent) {
 }
 
 /** For a screen reader, which is spared the answer's growing word by word. @param {Run} run */
-function announcement({ status, output }) {
-  if (status === "waiting") return "A tool call needs approval.";
+function announcement({ status, output, waiting_for }) {
+  const asked = waiting_for?.find(({ kind }) => kind !== "approval");
+  if (status === "waiting") return asked?.text ?? "A tool call needs approval.";
   return typeof output === "string" ? clipped(output, 2_000) : `The run is ${status}.`;
 }

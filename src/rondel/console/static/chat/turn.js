@@ -17,6 +17,7 @@ import { button, copyButton } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 import { markdown } from "../ui/markdown.js";
 import { code, status } from "../ui/parts.js";
+import { questionCards } from "./questions.js";
 
 const REDRAW_MS = 60;
 // A browser has six connections to a server, for all its tabs. Other turns wait for the thread's next poll.
@@ -42,8 +43,18 @@ export function turn(
   const address = path`v1/runs/${first.id}`;
   const legs = legList({ showChildren: !me.user });
   const cards = approvalCards(first.id, me, sync);
+  const asked = questionCards(me, sync);
   const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
-  const reply = h("div", { class: "reply", tabindex: -1 }, legs.element, body, cards.element, progress, foot);
+  const reply = h(
+    "div",
+    { class: "reply", tabindex: -1 },
+    legs.element,
+    body,
+    cards.element,
+    asked.element,
+    progress,
+    foot,
+  );
   // The person wrote the message once, so a retry does not show it as theirs again.
   const opening = first.retry_of
     ? h(
@@ -81,6 +92,7 @@ export function turn(
     reply.ariaBusy = `${isLive(run)}`;
     if (ended) fill(body, answer(run, me, signal));
     if (run.status !== "waiting") cards.clear();
+    asked.show(run);
     drawProgress();
     const usedTools = run.usage.passes > (run.status === "done" ? 1 : 0);
     const quiet = "quiet small";
@@ -109,7 +121,9 @@ export function turn(
 
   /** @param {Run} fresh */
   function become(fresh) {
-    if (hasEnded(run) || fresh.status === run.status) return;
+    if (hasEnded(run)) return;
+    asked.show(fresh);
+    if (fresh.status === run.status) return;
     run = fresh;
     draw();
     onStatus();
@@ -188,7 +202,7 @@ export function turn(
   /** What a poll of the thread found. @param {Run} fresh */
   function update(fresh) {
     if (syncing || (hasEnded(run) && !stale) || (isLive(fresh) && streams >= MOST_STREAMS)) return;
-    const waitsFor = fresh.approvals.map(({ id }) => id).join();
+    const waitsFor = (fresh.waiting_for ?? []).map(({ id }) => id).join();
     if (stale || fresh.status !== "waiting" || waitsFor !== waitedFor) sync();
     waitedFor = waitsFor;
   }

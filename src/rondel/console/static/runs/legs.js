@@ -28,7 +28,7 @@ export function legList({ showChildren }) {
 
   /** @param {RunEvent} event */
   function apply(event) {
-    if (!/^(leg|approval)\./.test(event.type)) return;
+    if (!/^(leg|approval)\./.test(event.type) || !event.leg) return;
     const row = rows.get(event.leg) ?? legRow(showChildren);
     if (!rows.has(event.leg)) element.append(row.element);
     rows.set(event.leg, row);
@@ -52,6 +52,7 @@ function legRow(showChildren) {
     if (event.type === "approval.requested") leg.state = ["waiting", "Needs approval"];
     if (event.type === "approval.decided")
       Object.assign(leg, { state: ["running", "Running"], decided: event });
+    if (event.type === "leg.paused") leg.state = ["waiting", "Waiting"];
     if (event.type === "leg.started") Object.assign(leg, { state: ["running", "Running"], started: event });
     if (event.type === "leg.finished")
       Object.assign(leg, { state: OUTCOMES[event.outcome], finished: event });

@@ -3,6 +3,7 @@
 /** @import { Context, Page, Run } from "../types.js" */
 import { call, get, path } from "../api.js";
 import { approvalCards } from "../approvals/cards.js";
+import { questionCards } from "../chat/questions.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
 import { count, dollars, moment, percent, whose } from "../format.js";
@@ -40,6 +41,7 @@ export function runPage(context) {
   const update = throttled(pace, signal, () => top.refresh());
   const redraw = throttled(pace, signal, chart.refresh);
   const cards = approvalCards(id, me, update);
+  const asked = questionCards(me, update);
   let [following, ended] = [false, false];
   let seen = 0;
 
@@ -50,6 +52,7 @@ export function runPage(context) {
     if (isLive(run) && !following) listen();
     if (run.status === "waiting" && !run.parent) await cards.load(signal);
     else cards.clear();
+    asked.show(run);
     return run;
   }
 
@@ -109,7 +112,9 @@ export function runPage(context) {
   const top = remote(signal, { load, draw });
   every(POLL_MS, signal, async () => (!ended || chart.mayGrow()) && !following && update());
   const back = h("a", { class: "back", href: link("runs") }, icon("back"), "Runs");
-  return { element: h("div", { class: "page broad" }, back, top.element, cards.element, rest) };
+  return {
+    element: h("div", { class: "page broad" }, back, top.element, cards.element, asked.element, rest),
+  };
 }
 
 /** @param {Run} run */
