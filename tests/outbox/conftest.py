@@ -31,6 +31,8 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.send_response(status)
             self.send_header("location", "/elsewhere")
+            if self.server.retry_after:
+                self.send_header("Retry-After", self.server.retry_after)
             self.end_headers()
             self.wfile.write(b"" if status == 204 else self.path.encode())
             while self.server.endless:
@@ -50,7 +52,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.got, self.endless, self.released = [], False, threading.Event()
-        self.answer = lambda got: 200
+        self.answer, self.retry_after = lambda got: 200, None
 
     def hang(self, got):
         self.released.wait(100)

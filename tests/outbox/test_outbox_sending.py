@@ -2,6 +2,8 @@ import asyncio
 import functools
 import json
 import socket
+import time
+from email.utils import formatdate
 
 import pytest
 from pydantic import BaseModel
@@ -132,6 +134,20 @@ async def test_only_a_2xx_counts_and_every_try_is_the_same(receiver, waits):
         await rondel.idle()
         assert await listed(rondel) == []
     assert len({(got.path, got.id, got.body, got.verified()["id"]) for got in receiver.got}) == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "wait"), [("7200", 7200), ("a date", 7200), ("1", 900), ("soon", 900), ("1e12", 86_400)]
+)
+async def test_retry_after_lengthens_the_wait_for_up_to_a_day(receiver, waits, asked, wait):
+    waits(1000)
+    receiver.answer = lambda got: 503
+    receiver.retry_after = formatdate(time.time() + 7200, usegmt=True) if asked == "a date" else asked
+    async with Runtime([agent(receiver.target())], db=":memory:") as rondel:
+        await rondel.run("a", "Hi")
+        await rondel.idle()
+        [delivery] = await listed(rondel)
+    assert delivery.next_try_at - delivery.created_at == pytest.approx(wait, abs=150)
 
 
 def test_the_back_off_starts_at_a_second_and_spans_a_day():

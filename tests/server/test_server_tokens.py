@@ -32,6 +32,7 @@ async def test_only_a_token_that_is_right_in_every_way_passes(start):
     live.anyone = live.using()
     who = await me(live, token(role="admin"))
     assert (who["role"], who["tenant"], who["user"]) == ("user", "acme", "ana")
+    assert (await me(live, token(aud=None, client_id="rondel", token_use="access")))["user"] == "ana"
     wrong = [
         token("x" * 64),
         token(None, "none"),
@@ -40,6 +41,10 @@ async def test_only_a_token_that_is_right_in_every_way_passes(start):
         token(exp=1e999),
         token(nbf=time.time() + 600),
         token(aud="billing"),
+        token(aud="billing", client_id="rondel"),
+        token(aud=[], client_id="rondel"),
+        token(aud=None, client_id="billing"),
+        token("x" * 64, aud=None, client_id="rondel"),
         token(iss="https://id.example.org"),
         token(sub=""),
         token(org=["acme"]),

@@ -304,3 +304,25 @@ async def test_a_runtime_refuses_triggers_that_it_cannot_serve(opened):
         await opened(hourly(agent="suport"), agents=["support"])
     with pytest.raises(ConfigError, match="Two triggers"):
         await opened(hourly(), hourly())
+
+
+@pytest.mark.parametrize(
+    ("wrapping", "plain"),
+    [
+        ("0 9 * * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 * * wed,fri-mon", "0 9 * * 3,5,6,0,1"),
+        ("0 9 * * 5-2/2", "0 9 * * 5,0,2"),
+        ("0 9 * * 7-2", "0 9 * * 0-2"),
+        ("0 9 30-2 NOV-FEB *", "0 9 30,31,1,2 11,12,1,2 *"),
+        ("59-0 58-1 22-2 * * *", "59,0 58,59,0,1 22,23,0,1,2 * * *"),
+    ],
+)
+def test_a_range_may_run_past_the_end_of_its_field(wrapping, plain):
+    start = "2026-06-01T00:00:00+00:00"
+    assert ticks(wrapping, "UTC", start, 50) == ticks(plain, "UTC", start, 50)
+
+
+@pytest.mark.parametrize("cron", ["0 25-2 * * *", "0 9 * * SAT-JAN", "0 9 * * 8-1", "0 9 * * SAT-SUN/0"])
+def test_a_range_with_a_wrong_end_is_refused(cron):
+    with pytest.raises(ConfigError, match="cron cannot be"):
+        Schedule(cron, "UTC")

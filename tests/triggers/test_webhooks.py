@@ -346,3 +346,34 @@ def test_a_trigger_lists_its_secrets_and_does_not_show_them():
 def test_importing_loads_no_library_that_only_triggers_need():
     code = "import sys, rondel.runtime; print(*{'jinja2', 'cronsim', 'standardwebhooks'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+async def test_svix_signs_as_the_standard_does_under_its_own_names(opened):
+    runtime = await opened(hook("standard"))
+
+    async def status(**signing):
+        headers, body = request("standard", **signing)
+        renamed = {name.replace("Webhook", "Svix"): value for name, value in headers.items()}
+        return (await runtime.triggers.receive("h", renamed, body)).status
+
+    assert [await status(secret=WRONG), await status(age=400)] == [401, 401]
+    assert [await status(), await status(), await status(id="2")] == [202, 200, 202]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "taken"),
+    [
+        ("message.im", ["im", "im file_share"]),
+        ("message.channels", ["channel"]),
+        ("message.groups", ["group"]),
+        ("message", ["im", "channel", "group"]),
+        ("message.*", ["im file_share", "im message_changed"]),
+    ],
+)
+async def test_slacks_messages_go_by_the_names_of_its_subscriptions_too(opened, wanted, taken):
+    runtime, started = await opened(hook("slack", events=[wanted])), []
+    for id in ("im", "channel", "group", "im file_share", "im message_changed"):
+        place, _, subtype = id.partition(" ")
+        event = {"type": "message", "channel_type": place} | ({"subtype": subtype} if subtype else {})
+        started += [id] * ((await send(runtime, "slack", id, {"event": event})).status == 202)
+    assert started == taken

@@ -6,6 +6,16 @@ from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
+from rondel.common.errors import RondelError
+
+
+class NotBefore(RondelError):
+    """A job that fails with this is not tried again for at least `seconds`."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """In seconds. None if no header gives a time that can be read."""

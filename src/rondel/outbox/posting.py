@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from rondel.common.errors import RondelError
+from rondel.common.retry_after import NotBefore, retry_after
 from rondel.models.http import cause_of, proxy_for
 from rondel.settings import signing
 from rondel.settings.delivery import Occasion, Webhook
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _RESPONSE_BYTES = 65_536
 _RESPONSE_SECONDS = 1
+_LONGEST_WAIT = 86_400
 
 
 class Gone(RondelError):
@@ -25,16 +27,22 @@ class Gone(RondelError):
 async def post(target: Webhook, id: str, event: Occasion, body: bytes) -> None:
     """Raises unless the answer is a 2xx. No error repeats the URL or the response, which may echo it."""
     headers = await asyncio.to_thread(_headers, target, id, event, body)
-    status = await _status(target, headers, body, await asyncio.to_thread(proxy_for, target.url))
+    status, wait = await _answer(target, headers, body, await asyncio.to_thread(proxy_for, target.url))
     if status == 410:
         raise Gone(f"{target.label} answered 410 Gone, which asks for no more tries.")
     if 300 <= status < 400:
         raise RondelError(f"{target.label} answered {status}. No redirect is followed: give the final URL.")
+    if not 200 <= status < 300 and wait:
+        wait = min(wait, _LONGEST_WAIT)
+        raise NotBefore(f"{target.label} answered {status}, and asked for a wait ({wait:.0f} seconds).", wait)
     if not 200 <= status < 300:
         raise RondelError(f"{target.label} answered {status}.")
 
 
-async def _status(target: Webhook, headers: dict[str, str], body: bytes, proxy: str | None) -> int:
+async def _answer(
+    target: Webhook, headers: dict[str, str], body: bytes, proxy: str | None
+) -> tuple[int, float | None]:
+    """The status, and the wait that comes with it."""
     import aiohttp
 
     try:
@@ -47,7 +55,7 @@ async def _status(target: Webhook, headers: dict[str, str], body: bytes, proxy: 
             ) as response,
         ):
             await _let_it_finish(response)
-            return response.status
+            return response.status, retry_after(response.headers)
     except TimeoutError:
         raise RondelError(f"{target.label} did not answer within {target.timeout:g} seconds.") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:

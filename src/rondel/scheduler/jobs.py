@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
+from rondel.common.retry_after import NotBefore
 from rondel.deployment.resources import Deployment
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
@@ -129,13 +130,13 @@ class JobRunner:
             raise
         except Exception as error:
             said = str(error) if isinstance(error, RondelError) else describe_error(error)
-            await self._failed(job, kind, self._deployment.secrets.redact(said)[:_LONGEST_ERROR])
+            least = error.seconds if isinstance(error, NotBefore) else 0
+            await self._failed(job, kind, self._deployment.secrets.redact(said)[:_LONGEST_ERROR], least)
 
-    async def _failed(self, job: Job, kind: JobKind, error: str) -> None:
+    async def _failed(self, job: Job, kind: JobKind, error: str, least_wait: float) -> None:
         if job.failures < len(kind.waits):
-            return await self._db.write(
-                jobs.retry, job, kind.waits[job.failures] * random.uniform(0.8, 1), error
-            )
+            wait = max(least_wait, kind.waits[job.failures] * random.uniform(0.8, 1))
+            return await self._db.write(jobs.retry, job, wait, error)
         await self._db.write(kind.give_up, job, error)
         log.error("The %s job of %s has failed for good.", job.kind.replace("_", "-"), job.run.identity.id)
 

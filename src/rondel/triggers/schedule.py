@@ -1,6 +1,7 @@
 """When a cron expression ticks. Instants are seconds since 1970, so that no comparison sees a wall clock."""
 
 import itertools
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+# Each field's values and their names, from the weekday back to the second.
+_FIELDS = ((range(7), _WEEKDAYS), (range(1, 13), _MONTHS), (range(1, 32), ()), (range(24), ()))
+_SIXTY = (range(60), ())
+_RANGE = re.compile(r"([A-Z]{3}|[0-9]{1,2})-([A-Z]{3}|[0-9]{1,2})(?:/([1-9][0-9]?))?")
 
 
 class Schedule:
@@ -27,7 +34,7 @@ class Schedule:
 
         self.cron = " ".join(cron.split())
         self.zone = _zone(zone)
-        self._expression = _ALIASES.get(self.cron.lower(), self.cron)
+        self._expression = _unwrapped(_ALIASES.get(self.cron.lower(), self.cron))
         try:
             next(CronSim(self._expression, datetime.now()))
         except (CronSimError, StopIteration, ValueError, TypeError) as error:
@@ -90,6 +97,29 @@ class Schedule:
             if len(ticks) == most or start == since:
                 return list(ticks)
             window *= 4
+
+
+def _unwrapped(cron: str) -> str:
+    """cronsim refuses a range that runs past its field's end, such as SAT-SUN, so its values are listed."""
+    kinds = itertools.chain(_FIELDS, itertools.repeat(_SIXTY))
+    fields = [
+        ",".join(_listed(term, *kind) for term in field.split(","))
+        for field, kind in zip(reversed(cron.upper().split()), kinds, strict=False)
+    ]
+    return " ".join(reversed(fields))
+
+
+def _listed(term: str, values: range, names: tuple[str, ...]) -> str:
+    if not (found := _RANGE.fullmatch(term)):
+        return term
+    numbers = dict(zip(names, values, strict=False))
+    first, last = (int(end) if end.isdigit() else numbers.get(end, -1) for end in found.groups()[:2])
+    if names is _WEEKDAYS and first == 7 != last:  # Sunday is both 0 and 7.
+        return f"0-{found[2]}/{found[3] or 1}"
+    if first not in values or last not in values or first <= last:
+        return term
+    wrapped = [*range(first, values.stop), *range(values.start, last + 1)]
+    return ",".join(map(str, wrapped[:: int(found[3] or 1)]))
 
 
 def _zone(name: str) -> ZoneInfo:

@@ -14,6 +14,16 @@ from rondel.settings import signing
 
 WINDOW_SECONDS = 300
 _NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."
+# Slack's name for a subscription to messages, by the `channel_type` that they come with.
+_SUBSCRIPTIONS = {
+    "channel": "channels",
+    "group": "groups",
+    "im": "im",
+    "mpim": "mpim",
+    "app_home": "app_home",
+}
+# The subtypes that are a person's new message, and not an edit or a notice.
+_NEW_MESSAGES = ("", "file_share", "thread_broadcast", "me_message")
 
 Headers = Mapping[str, str]
 
@@ -27,6 +37,7 @@ class WebhookEvent(NamedTuple):
     names: Sequence[str] = ("",)  # What `events` may call it, the most exact first.
     id: str | None = None
     reply: dict[str, Any] | None = None  # An event with a reply starts no run.
+    alias: str | None = None  # A further name, which no `*` in `events` stands for.
 
 
 class Sender(NamedTuple):
@@ -37,9 +48,7 @@ class Sender(NamedTuple):
 def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
     from standardwebhooks import Webhook, WebhookVerificationError
 
-    signed = {
-        name: _header(headers, name) for name in ("webhook-id", "webhook-timestamp", "webhook-signature")
-    }
+    signed = {f"webhook-{part}": _standard(headers, part) for part in ("id", "timestamp", "signature")}
     _recent(signed["webhook-timestamp"])
     for key in (key for secret in secrets for key in signing.standard_keys(secret)):
         try:
@@ -52,7 +61,13 @@ def _verify_standard(secrets: Sequence[str], headers: Headers, body: bytes) -> N
 
 def _read_standard(headers: Headers, body: bytes) -> WebhookEvent:
     payload = _parse(body)
-    return WebhookEvent(payload, [_text(payload, "type")], headers["webhook-id"])
+    return WebhookEvent(payload, [_text(payload, "type")], _standard(headers, "id"))
+
+
+def _standard(headers: Headers, part: str) -> str:
+    """Svix, which sends for Clerk, Resend and others, has its own name in the same three headers."""
+    prefix = "svix" if headers.get("svix-signature") and not headers.get("webhook-signature") else "webhook"
+    return _header(headers, f"{prefix}-{part}")
 
 
 def _verify_github(secrets: Sequence[str], headers: Headers, body: bytes) -> None:
@@ -99,8 +114,11 @@ def _read_slack(headers: Headers, body: bytes) -> WebhookEvent:
     payload.pop("token", None)  # The app's verification token, which no model should be shown.
     if _from_a_bot(payload):
         return WebhookEvent(payload, reply={"ignored": "from a bot"})
-    name = ".".join(filter(None, (_text(payload, "event", "type"), _text(payload, "event", "subtype"))))
-    return WebhookEvent(payload, [name], _text(payload, "event_id"))
+    kind, subtype, place = (_text(payload, "event", key) for key in ("type", "subtype", "channel_type"))
+    is_new = kind == "message" and subtype in _NEW_MESSAGES and place in _SUBSCRIPTIONS
+    alias = f"message.{_SUBSCRIPTIONS[place]}" if is_new else None
+    name = ".".join(filter(None, (kind, subtype)))
+    return WebhookEvent(payload, [name], _text(payload, "event_id"), alias=alias)
 
 
 def _from_a_bot(payload: dict[str, Any]) -> bool:

@@ -73,8 +73,9 @@ def _read(trigger: Trigger, sender: Sender, given: Mapping[str, str], body: byte
     # Whoever has seen a request could send it again under a new id, unless the id is signed.
     key = digest("id", event.id) if event.id and trigger.trust_delivery_id else digest("payload", text)
     variables = {"payload": event.payload, "event": event.names[0]}
+    names = [*event.names, *(one for one in trigger.events or () if one == event.alias)]
     try:
-        if not trigger.wants(event.names, variables):
+        if not trigger.wants(names, variables):
             return Receipt(200, {"ignored": "filtered"})
         return Firing(key, time.time(), trigger.message(variables), text)
     except ConfigError as error:

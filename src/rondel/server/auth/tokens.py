@@ -45,6 +45,8 @@ class Tokens:
     async def caller(self, token: str) -> Caller:
         settings = self._settings
         try:
+            # Cognito's access tokens have no `aud`, and name the application in `client_id`.
+            has_audience = "aud" in jwt.decode(token, options={"verify_signature": False})
             claims = jwt.decode(
                 token,
                 settings.secret or await self._key(jwt.get_unverified_header(token)),
@@ -53,8 +55,10 @@ class Tokens:
                 issuer=settings.issuer,
                 leeway=_CLOCK_SKEW,
                 # Many applications put a number in `sub`. The user's claim is checked below.
-                options={"require": ["exp", "iss", "aud"], "verify_sub": False},
+                options={"require": ["exp", "iss"], "verify_sub": False, "verify_aud": has_audience},
             )
+            if not has_audience and claims.get("client_id") != settings.audience:
+                raise jwt.InvalidAudienceError
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise Problem(401, f"The token {_FAULTS.get(type(error), 'is not valid')}.") from None
         tenant = _claim(claims, settings.tenant_claim) if settings.tenant_claim else settings.tenant

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
-from rondel.settings.tools import notes
+from rondel.settings.tools import notes, patterns
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -109,7 +109,7 @@ def validator(schema: Mapping[str, Any]) -> "Validator":
 
     cls = validators.validator_for(schema, default=Draft202012Validator)
     # With a registry of its own, jsonschema fetches no remote reference.
-    return cls(schema, registry=Registry(), format_checker=cls.FORMAT_CHECKER)
+    return cls(patterns.for_python(dict(schema)), registry=Registry(), format_checker=cls.FORMAT_CHECKER)
 
 
 def _check_schema(schema: dict[str, Any]) -> None:
@@ -122,31 +122,37 @@ def _check_schema(schema: dict[str, Any]) -> None:
             "It must be a JSON Schema, not an example of an answer."
         )
     try:
-        validator(schema).check_schema(schema)
+        validator(schema).check_schema(patterns.for_python(schema))
     except SchemaError as error:
         raise ConfigError(f"output is not a valid JSON Schema: {error.json_path}: {error.message}.") from None
 
-    from referencing import Registry, exceptions, jsonschema
-
-    resolver = Registry[Any]().resolver_with_root(jsonschema.DRAFT202012.create_resource(schema))
-    for reference in _references(schema):
-        try:
-            resolver.lookup(reference)
-        except exceptions.Unresolvable:
-            raise ConfigError(
-                f"output refers to {reference!r}, which is not in the schema. "
-                "Other files and addresses are never fetched, so put it under $defs."
-            ) from None
+    _check_references(schema)
 
 
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if isinstance(node.get("$ref"), str):
-            yield node["$ref"]
-        node = [value for key, value in node.items() if key not in ("const", "enum", "default", "examples")]
-    if isinstance(node, list):
-        for item in node:
-            yield from _references(item)
+def _check_references(schema: dict[str, Any]) -> None:
+    """Each is resolved from where it stands, since an `$id` changes what those under it mean."""
+    from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+    from referencing import Resource, exceptions
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, DRAFT202012)
+    left, seen = [(root, REGISTRY.resolver_with_root(root))], set()
+    while left:
+        resource, resolver = left.pop()
+        if not isinstance(node := resource.contents, dict) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        left += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        for reference in (node[key] for key in ("$ref", "$dynamicRef") if isinstance(node.get(key), str)):
+            try:
+                found = resolver.lookup(reference)
+            except (exceptions.Unresolvable, ValueError, TypeError):
+                raise ConfigError(
+                    f"output refers to {reference!r}, which is not in the schema. "
+                    "Other files and addresses are never fetched, so put it under $defs."
+                ) from None
+            # It may lie under a word that JSON Schema does not know, such as OpenAPI's `components`.
+            left.append((Resource.from_contents(found.contents, DRAFT202012), found.resolver))
 
 
 def explain(error: ValidationError) -> str:
