@@ -89,6 +89,11 @@ def under_way() -> Iterator[None]:
         mark.is_open = False
 
 
+async def if_under_way(whose: Hashable, work: Callable[[], T]) -> T:
+    """For work that is usually too slight to be worth a thread."""
+    return await run(whose, work) if is_under_way() else work()
+
+
 async def run(whose: Hashable, work: Callable[[], T]) -> T:
     """In a thread. Each owner has one at a time, and owners take turns."""
     places = _places_by_loop.setdefault(asyncio.get_running_loop(), Places())

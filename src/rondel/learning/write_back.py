@@ -11,6 +11,7 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from rondel.breaker.small_model import SmallModel
+from rondel.common import heavy
 from rondel.core.entries import WriteBackApplied
 from rondel.core.question import Unanswered
 from rondel.learning.extract import extract
@@ -60,7 +61,9 @@ class _WriteBack:
         self._readable = turns.learnable(
             self._message, await self._db.read(turns.mark_of, self._who, lesson.run_id)
         )
-        text = await asyncio.to_thread(unlearned.kept, self._readable, ask.secrets)
+        text = await heavy.run(
+            (lesson.tenant, lesson.user), lambda: unlearned.kept(self._readable, ask.secrets)
+        )
         lesson = replace(lesson, episode=text if self._readable == self._message else None)
         try:
             if not (facts := await extract(ask, text)):

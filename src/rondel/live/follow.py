@@ -1,8 +1,10 @@
 """Following a run to its end, whichever process works on it."""
 
+import functools
 from collections.abc import AsyncGenerator, Iterator
 
-from rondel.core.entries import Entry, ModelFailed, ModelRequested, RunEnded, RunWaiting
+from rondel.common import heavy
+from rondel.core.entries import ApprovalDecided, Entry, ModelFailed, ModelRequested, RunEnded, RunWaiting
 from rondel.core.run import Event
 from rondel.core.state import RunState
 from rondel.live.feed import Delta, Feed
@@ -11,6 +13,8 @@ from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer
+
+_CHARS_ON_THE_LOOP = 5_000
 
 
 async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
@@ -44,7 +48,10 @@ async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: i
             elif watch.items[0].seq > state.seq + (not isinstance(watch.items[0], Delta)):
                 watch.stale = True  # Someone else wrote in between.
             else:
-                for event in teller.tell(watch.items.popleft()):
+                told = teller.tell(item := watch.items.popleft())
+                if teller.may_take_long(item):
+                    told = iter(await heavy.run(run.identity.person, functools.partial(list, told)))
+                for event in told:
                     yield event
 
 
@@ -58,6 +65,14 @@ class _Teller:
         self._shown: list[str] = []
         # A client that rejoins may still be showing text from before.
         self._unknown = after > 0
+        self._is_edited = False
+
+    def may_take_long(self, item: Entry | Delta) -> bool:
+        """Events are guarded, and they may repeat a long message or an approver's own arguments."""
+        if isinstance(item, Delta):
+            return False
+        self._is_edited |= isinstance(item, ApprovalDecided) and item.arguments is not None
+        return self._is_edited or len(self.state.input or "") > _CHARS_ON_THE_LOOP
 
     def tell(self, item: Entry | Delta) -> Iterator[Event]:
         state = self.state

@@ -2,21 +2,23 @@
 
 import asyncio
 import builtins
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rondel.common import checks, zones
+from rondel.common import checks, heavy, zones
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
+from rondel.common.paged import PagedObject
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, correcting, forgetting, items, rows, tickets
+from rondel.memory import card, correcting, forgetting, items, pages, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
-from rondel.memory.rows import PersonKey, Row
+from rondel.memory.rows import Row
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
-from rondel.store.transaction import Transaction, escape
+from rondel.store.transaction import escape
 
 
 class Memory:
@@ -79,14 +81,34 @@ class Memory:
         limit: int | None = None,
     ) -> builtins.list[Item]:
         """Newest first. With `history`, also what has been replaced."""
+        left = math.inf if limit is None else checks.whole("limit", limit)
+        found: builtins.list[Item] = []
+        cursor = None
+        while left:
+            size = int(min(left, pages.MOST_ITEMS))
+            page, cursor = await self.page(
+                user=user, tenant=tenant, kind=kind, history=history, limit=size, cursor=cursor
+            )
+            found += page
+            left = left - len(page) if cursor else 0
+        return found
+
+    async def page(
+        self,
+        *,
+        user: str,
+        tenant: str | None = None,
+        kind: Kind | None = None,
+        history: bool = False,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> tuple[builtins.list[Item], str | None]:
+        """Up to `limit` items of the list, and the cursor of the next page."""
         if kind is not None:
             checks.choice("kind", kind, ("fact", "episode"))
-        rest = f"AND kind = '{kind}' " if kind else ""
-        rest += "" if history else "AND replaced_at IS NULL "
-        rest += "ORDER BY at DESC, n DESC" + (
-            "" if limit is None else f" LIMIT {checks.whole('limit', limit)}"
-        )
-        return await self._db.read(rows.where, self._person(tenant, user), rest)
+        who, size = self._person(tenant, user), min(checks.whole("limit", limit), pages.MOST_ITEMS)
+        with heavy.under_way():
+            return await self._db.read(pages.newest, who, kind, history, size, cursor)
 
     async def forget(
         self, id: str, *, user: str, tenant: str | None = None, dry_run: bool = False
@@ -111,17 +133,15 @@ class Memory:
 
     async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:
         """The profile and every item, history too, in the order of storing. It is plain JSON."""
+        return await (await self.export_in_pages(user=user, tenant=tenant)).whole()
 
-        def read(tx: Transaction, who: PersonKey) -> dict[str, Any]:
-            every = [item.to_json() for item in rows.where(tx, who, "ORDER BY n")]
-            return {
-                "tenant": tenant or DEFAULT_TENANT,
-                "user": user,
-                "profile": card.profile(tx, who),
-                "items": every,
-            }
-
-        return await self._db.read(read, self._person(tenant, user))
+    async def export_in_pages(self, *, user: str, tenant: str | None = None) -> PagedObject:
+        who = self._person(tenant, user)
+        head = {"tenant": tenant or DEFAULT_TENANT, "user": user}
+        profile = await self._db.read(card.profile, who)
+        return PagedObject(
+            (head["tenant"], user), head | {"profile": profile}, pages.exported(self._db, who, "items")
+        )
 
     async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
         return await self._recall.profile(tenant, user)

@@ -1,14 +1,16 @@
 """All that is stored about one person, as JSON. It shows each role what that role sees anywhere else."""
 
-import asyncio
 import base64
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from typing import Any, TypeVar
 
+from rondel.common import heavy
 from rondel.common.clock import iso
+from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry
 from rondel.core.state import RunState
-from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.store import audit, keys, spend
 from rondel.store.database import Database
@@ -20,26 +22,178 @@ from rondel.store.work import deliveries
 from rondel.trace.events import events_of
 from rondel.trace.views import Viewer, approval_of, run_of, standing_of
 
-_ALL = 10**9
+T = TypeVar("T")
+
+_PAGE = 200
+_PAGE_OF_TEXTS = 20  # For rows that may each hold much text.
+_ALL_DAYS = 10**6
 
 Json = dict[str, Any]
 ViewerOf = Callable[[str], Viewer]  # Given an agent's name.
 
 
-async def export(db: Database, who: Person, viewer_of: ViewerOf) -> Json:
-    """In many short reads, because all reads share a connection."""
-    everything = await db.read(_all_but_runs, who, viewer_of)
-    runs = []
-    for run in await db.read(_refs, who):
-        entries, files = await db.read(_read, who, run)
-        if entries:
-            runs.append(await asyncio.to_thread(_run, run, entries, files, viewer_of(run.identity.agent)))
-    return everything | {"runs": runs}
+class Export:
+    """It reads a page at a time, and keeps nothing of the pages before.
+
+    Given `agents`, it leaves out what any other agent has done about the person.
+    """
+
+    def __init__(
+        self, db: Database, who: Person, viewer_of: ViewerOf, agents: Collection[str] | None
+    ) -> None:
+        self._db, self._who, self._viewer_of, self._agents = db, who, viewer_of, agents
+        self._closed_runs: set[str] = set()
+
+    async def begin(self, workspace: Iterator[Json]) -> PagedObject:
+        from rondel.memory import card, rows
+
+        person = rows.PersonKey(*self._who.stored)
+        now, profile = await self._read(lambda tx: (tx.now(), card.profile(tx, person)))
+        head = {
+            "tenant": self._who.tenant,
+            "user": self._who.user,
+            "exported_at": iso(now),
+            "profile": profile,
+        }
+        return PagedObject(self._who, head, self._pages(workspace))
+
+    async def _pages(self, workspace: Iterator[Json]) -> Pages:
+        from rondel.memory import pages, rows
+
+        async with contextlib.aclosing(
+            pages.exported(self._db, rows.PersonKey(*self._who.stored), "memories")
+        ) as memories:
+            async for page in memories:
+                yield page
+        # The runs come first, because they tell which of the rest belongs to a closed agent.
+        parts: dict[str, Callable[[], AsyncIterator[list[Json]]]] = {
+            "runs": self._runs,
+            "threads": self._threads,
+            "approvals": self._approvals,
+            "standing_approvals": self._standing_approvals,
+            "decisions": self._decisions,
+            "events": self._events,
+            "deliveries": self._deliveries,
+            "spend": self._spend,
+            "keys": self._keys,
+            "audit": self._audit,
+            "workspace": functools.partial(self._files, workspace),
+        }
+        for name, part in parts.items():
+            yield name, []
+            async for items in part():
+                yield name, [one for one in items if one.get("run_id") not in self._closed_runs]
+
+    async def _read(self, work: Callable[..., T], *arguments: Any) -> T:
+        with heavy.under_way():
+            return await self._db.read(work, *arguments)
+
+    async def _each(self, show: Callable[[T], Json], found: list[T]) -> list[Json]:
+        """Showing text means guarding it, which takes time."""
+        return await heavy.run(self._who, lambda: [*map(show, found)])
+
+    def _is_open(self, agent: str) -> bool:
+        return self._agents is None or agent in self._agents
+
+    async def _runs(self) -> AsyncIterator[list[Json]]:
+        after = 0
+        while refs := await self._read(_refs, self._who, after):
+            after = refs[-1].n
+            for run in refs:
+                if not self._is_open(run.identity.agent):
+                    self._closed_runs.add(run.identity.id)
+                elif (stored := await self._read(_read, self._who, run))[0]:
+                    viewer = self._viewer_of(run.identity.agent)
+                    yield [await heavy.run(self._who, functools.partial(_run, run, *stored, viewer))]
+
+    async def _threads(self) -> AsyncIterator[list[Json]]:
+        def show(row: Any) -> Json:
+            _, agent, name, body = row
+            summary = self._viewer_of(agent).guarded(unpack(body)["text"]) if body else None
+            return {"agent": agent, "thread": unescape(name), "summary": summary}
+
+        after = 0
+        while rows := await self._read(_thread_rows, self._who, after):
+            after = rows[-1][0]
+            yield await self._each(show, [row for row in rows if self._is_open(row[1])])
+
+    async def _approvals(self) -> AsyncIterator[list[Json]]:
+        def show(one: Any) -> Json:
+            return approval_of(one, self._viewer_of(one.agent)).to_json()
+
+        for ids in _in_pages(await self._read(_approval_ids, self._who)):
+            yield await self._each(show, await self._read(_approvals, ids))
+
+    async def _standing_approvals(self) -> AsyncIterator[list[Json]]:
+        def show(one: Any) -> Json:
+            return standing_of(one, self._viewer_of(one.agent)).to_json()
+
+        which, before = standing.Which(None, *self._who), None
+        while found := await self._read(standing.search, which, _PAGE_OF_TEXTS, before):
+            before = found[-1].id
+            yield await self._each(show, found)
+
+    async def _decisions(self) -> AsyncIterator[list[Json]]:
+        for ids in _in_pages(await self._read(lambda tx: [id for id, _, _ in decided_by(tx, self._who)])):
+            decided = [
+                one for one in await self._read(_approvals, ids) if one.run_id not in self._closed_runs
+            ]
+            # What was asked, and why it was denied, may tell of someone else.
+            yield await self._each(lambda one: _only(one, "id", "tool", "status", "decided_at"), decided)
+
+    async def _events(self) -> AsyncIterator[list[Json]]:
+        """Webhook events and inbox rows that have become no run."""
+        viewer = self._viewer_of("")
+        for key in await self._read(_failed_firings, self._who):
+            yield await self._each(viewer.guarded, await self._read(_firing, key, viewer))
+        for id in await self._read(inbox_rows, self._who):
+            yield await self._each(viewer.guarded, await self._read(_inbox_row, id))
+
+    async def _deliveries(self) -> AsyncIterator[list[Json]]:
+        which, before = deliveries.Which(None, *self._who), None
+        while found := await self._read(deliveries.search, which, _PAGE, before):
+            before = found[-1].id
+            # Their targets and errors are the application's affair.
+            yield [_only(one, "id", "run_id", "event", "status", "created_at") for one in found]
+
+    async def _spend(self) -> AsyncIterator[list[Json]]:
+        agents = None if self._agents is None else list(self._agents)
+        asked, cursor = spend.Report(_ALL_DAYS, (*self._who, None), ("day", "agent"), agents), None
+        while True:
+            rows, cursor = await self._read(spend.report, asked, _PAGE, cursor)
+            yield rows
+            if cursor is None:
+                return
+
+    async def _keys(self) -> AsyncIterator[list[Json]]:
+        tenant, user = self._who
+        yield await self._read(
+            lambda tx: [key.to_json() for key in keys.every(tx, tenant) if key.user == user]
+        )
+
+    async def _audit(self) -> AsyncIterator[list[Json]]:
+        after = 0
+        while rows := await self._read(_audit_rows, self._who, after):
+            after = rows[-1]["id"]
+            yield rows
+
+    async def _files(self, workspace: Iterator[Json]) -> AsyncIterator[list[Json]]:
+        while file := await heavy.run(self._who, lambda: next(workspace, None)):
+            yield [file]
 
 
-def _refs(tx: Transaction, who: Person) -> list[RunRef]:
-    sql = f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE threads.{THEIRS} ORDER BY runs.n"
-    return [ref(row) for row in tx.execute(sql, who.stored)]
+def _in_pages(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[start : start + _PAGE_OF_TEXTS] for start in range(0, len(ids), _PAGE_OF_TEXTS))
+
+
+def _only(record: Any, *names: str) -> Json:
+    whole = record.to_json()
+    return {name: whole[name] for name in names}
+
+
+def _refs(tx: Transaction, who: Person, after: int) -> list[RunRef]:
+    sql = f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE threads.{THEIRS} AND runs.n > ? ORDER BY runs.n"
+    return [ref(row) for row in tx.execute(f"{sql} LIMIT ?", (*who.stored, after, _PAGE))]
 
 
 def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[Any]]:
@@ -68,71 +222,53 @@ def _run(run: RunRef, entries: list[Entry], files: list[Any], viewer: Viewer) ->
     }
 
 
-def _all_but_runs(tx: Transaction, who: Person, viewer_of: ViewerOf) -> Json:
-    from rondel.memory import card, rows
-
-    person, viewer = rows.PersonKey(*who.stored), viewer_of("")
-    asked = approvals.search(tx, approvals.Which(None, who.tenant, who.user), _ALL)
-    decided = [approvals.get(tx, approvals.Which(id)) for id, _, _ in decided_by(tx, who)]
-    about = audit.search(tx, audit.Which(who.tenant, user=who.user), 0, _ALL)
-    about += audit.search(tx, audit.Which(who.tenant, by=who.user), 0, _ALL)
-    return {
-        "tenant": who.tenant,
-        "user": who.user,
-        "exported_at": iso(tx.now()),
-        "profile": card.profile(tx, person),
-        "memories": [item.to_json() for item in rows.where(tx, person, "ORDER BY n")],
-        "threads": _threads(tx, who, viewer_of),
-        "approvals": [approval_of(one, viewer_of(one.agent)).to_json() for one in reversed(asked)],
-        "standing_approvals": [
-            standing_of(one, viewer_of(one.agent)).to_json()
-            for one in standing.search(tx, standing.Which(None, who.tenant, who.user), _ALL)
-        ],
-        # What was asked, and why it was denied, may tell of someone else.
-        "decisions": [
-            {name: one.to_json()[name] for name in ("id", "tool", "status", "decided_at")} for one in decided
-        ],
-        "events": _events(tx, who, viewer),
-        # Their targets and errors are the application's affair.
-        "deliveries": [
-            {name: one.to_json()[name] for name in ("id", "run_id", "event", "status", "created_at")}
-            for one in deliveries.search(tx, deliveries.Which(None, who.tenant, who.user), _ALL)
-        ],
-        "spend": spend.report(tx, _ALL, (*who, None), ("day", "agent")),
-        "keys": [key.to_json() for key in keys.every(tx, who.tenant) if key.user == who.user],
-        "audit": sorted({row["id"]: row for row in about}.values(), key=lambda row: row["id"]),
-    }
-
-
-def _threads(tx: Transaction, who: Person, viewer_of: ViewerOf) -> list[Json]:
-    rows = tx.execute(
-        "SELECT agent, name, body FROM threads LEFT JOIN journal ON run = summary_run AND seq = summary_seq "
-        f"WHERE threads.{THEIRS} AND NOT {IS_APART} ORDER BY n",
-        (*who.stored, FORK_MARK),
+def _thread_rows(tx: Transaction, who: Person, after: int) -> list[Any]:
+    return tx.execute(
+        "SELECT n, agent, name, body FROM threads LEFT JOIN journal ON run = summary_run "
+        f"AND seq = summary_seq WHERE threads.{THEIRS} AND n > ? AND NOT {IS_APART} ORDER BY n LIMIT ?",
+        (*who.stored, after, FORK_MARK, _PAGE),
     )
+
+
+def _approval_ids(tx: Transaction, who: Person) -> list[str]:
+    sql = f"SELECT waits.id FROM {approvals.WITH_ROOTS} WHERE threads.{THEIRS} AND kind = 'approval'"
+    return [id for (id,) in tx.execute(f"{sql} ORDER BY waits.n", who.stored)]
+
+
+def _approvals(tx: Transaction, ids: list[str]) -> list[Any]:
+    """One that has been removed since it was listed is left out."""
+    return [one for id in ids for one in approvals.search(tx, approvals.Which(id), 1)]
+
+
+def _audit_rows(tx: Transaction, who: Person, after: int) -> list[Json]:
+    rows = audit.search(tx, audit.Which(who.tenant, user=who.user), after, _PAGE)
+    rows += audit.search(tx, audit.Which(who.tenant, by=who.user), after, _PAGE)
+    return sorted({row["id"]: row for row in rows}.values(), key=lambda row: row["id"])[:_PAGE]
+
+
+def _failed_firings(tx: Transaction, who: Person) -> list[Any]:
+    sql = f"SELECT tenant, source, key FROM firings WHERE {THEIRS} AND error IS NOT NULL ORDER BY at"
+    return tx.execute(sql, who.stored)
+
+
+def _firing(tx: Transaction, key: Any, viewer: Viewer) -> list[Json]:
+    """A user is not shown another system's payload."""
+    sql = "SELECT source, error, body FROM firings WHERE (tenant, source, key) = (?, ?, ?)"
+    return [
+        {"source": source, "error": None, "text": None}
+        if viewer.role == "user"
+        else {"source": source, "error": unescape(error), "text": body and unpack(body)}
+        for source, error, body in tx.execute(f"{sql} AND error IS NOT NULL", key)
+    ]
+
+
+def _inbox_row(tx: Transaction, id: int) -> list[Json]:
+    sql = "SELECT error, input FROM inbox_bytes WHERE id = ? AND input IS NOT NULL"
     return [
         {
-            "agent": agent,
-            "thread": unescape(name),
-            "summary": viewer_of(agent).guarded(unpack(body)["text"]) if body else None,
+            "source": "inbox",
+            "error": error and unescape(error.decode("utf-8", "replace")),
+            "text": text.decode("utf-8", "replace"),
         }
-        for agent, name, body in rows
+        for error, text in tx.execute(sql, (id,))
     ]
-
-
-def _events(tx: Transaction, who: Person, viewer: Viewer) -> list[Json]:
-    """Webhook events and inbox rows that have become no run. A user is not shown another system's payload."""
-    found = [
-        {"source": source, "error": unescape(error), "text": body and unpack(body)}
-        for source, error, body in tx.execute(
-            f"SELECT source, error, body FROM firings WHERE {THEIRS} AND error IS NOT NULL ORDER BY at",
-            who.stored,
-        )
-    ]
-    if viewer.role == "user":
-        found = [one | {"error": None, "text": None} for one in found]
-    sql = "SELECT error, input FROM inbox_bytes WHERE id IN ({}) AND input IS NOT NULL ORDER BY id"
-    for error, text in among(tx, sql, inbox_rows(tx, who)):
-        why = error and unescape(error.decode("utf-8", "replace"))
-        found.append({"source": "inbox", "error": why, "text": text.decode("utf-8", "replace")})
-    return viewer.guarded(found)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from rondel.common import checks
+from rondel.common import checks, heavy
 from rondel.common.clock import bound
 from rondel.common.errors import ConfigError, RondelError, StoreError
+from rondel.common.paged import PagedObject
 from rondel.common.secrets import Secrets
 from rondel.intake.submission import DEFAULT_TENANT, name
 from rondel.records import caches, compaction, erasure, export, retention
@@ -128,19 +129,29 @@ class Records:
         self, *, user: str, tenant: str | None = None, role: Role = "service", by: str | None = None
     ) -> dict[str, Any]:
         """All that is stored about one person, as JSON. `role` says who is to see it."""
+        return await (await self.export_in_pages(user=user, tenant=tenant, role=role, by=by)).whole()
+
+    async def export_in_pages(
+        self,
+        *,
+        user: str,
+        tenant: str | None = None,
+        role: Role = "service",
+        by: str | None = None,
+        agents: Collection[str] | None = None,
+    ) -> PagedObject:
+        """Given `agents`, it leaves out what any other agent has done about the person."""
         from rondel.records import folders
 
-        who, agents = self._person(tenant, user), {agent.name: agent for agent in self._agents}
+        who, named = self._person(tenant, user), {agent.name: agent for agent in self._agents}
         checks.choice("role", role, get_args(Role))
         await self._db.write(
             audit.record, "export", tenant=who.tenant, user=user, by=name("by", by), details={"role": role}
         )
-        found = await export.export(
-            self._db, who, lambda agent: Viewer(agents.get(agent), role, self._secrets)
+        made = export.Export(
+            self._db, who, lambda agent: Viewer(named.get(agent), role, self._secrets), agents
         )
-        return found | {
-            "workspace": await asyncio.to_thread(list, folders.read(self._db.path, self._agents, who))
-        }
+        return await made.begin(folders.read(self._db.path, self._agents, who))
 
     async def sweep(self, *, tenant: str | None = None, dry_run: bool = False) -> list[dict[str, Any]]:
         """Removes what is past its period, and counts it for each tenant that has one. Workers do it too."""
@@ -157,7 +168,7 @@ class Records:
         counts = dict.fromkeys((kind.name for kind in retention.KINDS), 0)
         for kind in (kind for kind in retention.KINDS if getattr(tenant.retention, kind.period)):
             if dry_run:
-                counts[kind.name] += await db.read(kind.total, *whose)
+                counts[kind.name] += await self._read_heavy(kind.total, *whose)
             while not dry_run and await db.read(kind.is_due, *whose):
                 counts[kind.name] += await db.write(kind.sweep, *whose)
                 await asyncio.sleep(_BETWEEN_BATCHES)
@@ -206,10 +217,14 @@ class Records:
             _instant("until", until),
         )
         checks.count("after", after)
-        while rows := await self._db.read(audit.search, which, after, _AUDIT_PAGE):
+        while rows := await self._read_heavy(audit.search, which, after, _AUDIT_PAGE):
             after = rows[-1]["id"]
             for row in rows:
                 yield row
+
+    async def _read_heavy(self, work: Callable[..., T], *arguments: Any) -> T:
+        with heavy.under_way():
+            return await self._db.read(work, *arguments)
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
         """A caller that gives up must not leave it half done."""

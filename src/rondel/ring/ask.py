@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from rondel.breaker import attempts
 from rondel.breaker.call import call_model
 from rondel.breaker.reserve import Reservation, reserve_within
+from rondel.common import heavy
 from rondel.core.budget import SpendCap
 from rondel.core.entries import ContextShed, Fault, GuardFlagged
 from rondel.core.journal import End, Journal
@@ -44,6 +45,8 @@ async def ask(
         await _pause(journal, attempt.wait, draining)
         return None
 
+    if context.is_long_to_draft(attempt.place):  # The context keeps the draft for the lines below.
+        await heavy.run(state.identity.person, lambda: context.draft(attempt.place, attempt.endpoint))
     if shed := context.shedding(attempt.place, attempt.endpoint, overflowed=False):
         journal.add(shed)
         return None

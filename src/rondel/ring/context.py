@@ -34,6 +34,7 @@ from rondel.turn.pack import attached, summarised
 from rondel.turn.session import answer_of, without_answer
 
 _BYTES_PER_TOKEN = 3
+_CHARS_ON_THE_LOOP = 10_000
 _SHED_RESULT = "[This result was removed to make room.]"
 _WITHHELD = "[This result was removed, because it seemed to hold orders for you.]"
 
@@ -69,6 +70,14 @@ class Context:
             text = summarised(summary.text, cites=self._state.cites)
             self._messages[0] = replace(first, text=f"{text}\n\n{first.text}")
         return self._messages
+
+    def is_long_to_draft(self, place: int) -> bool:
+        """Whether the next draft starts afresh, with documents or messages that take long to prepare."""
+        if self._version == self._state.shown.version and place in self._drafts:
+            return False
+        turns = [*self.history.turns.values(), self._state]
+        chars = sum(len(file.get("text", "")) for turn in turns for file in turn.files)
+        return chars + sum(len(one["content"]) for one in self._state.given_history) > _CHARS_ON_THE_LOOP
 
     def draft(self, place: int, endpoint: Endpoint) -> Draft:
         messages, sees = self.messages(), place not in self._state.refuse_images

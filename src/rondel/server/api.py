@@ -13,6 +13,7 @@ from rondel.server.auth.rates import Rates, UnderWay
 from rondel.server.auth.tokens import Tokens
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
+from rondel.server.shares import Shares
 from rondel.service import keys
 from rondel.service.runtime import Service
 from rondel.settings.server import Server
@@ -30,6 +31,7 @@ class Api:
         # Asked in turn about a request that has no Authorization header.
         self.authenticators: list[Authenticator] = []
         self.rates = Rates()
+        self.shares = Shares()
         self.repeats = Repeats()
         self.metrics = Metrics()
         self.requests = 0  # Under way, with those that are held.

@@ -47,7 +47,7 @@ class Edge:
 
         self._api.requests += 1
         try:
-            with contextlib.ExitStack() as scope["rondel.until_end"]:
+            async with contextlib.AsyncExitStack() as scope["rondel.until_end"]:
                 await self._app(scope, self._bounded(scope, receive), send_with_headers)
         except ClientDisconnect:
             pass

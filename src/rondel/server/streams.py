@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
+from rondel.server import shares
 from rondel.server.answers import Problem
 from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
@@ -46,6 +47,7 @@ async def hold(
 ) -> T | None:
     """None if the client left or the server is stopping. Raises a 401 once the caller's key has lapsed."""
     api = await api_of(request)
+    await shares.give_back(request.scope)
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_departure(request))
     tasks: list[asyncio.Future[Any]] = [working, leaving]
     pause = min(_RECHECK_SECONDS, api.settings.keep_alive_seconds)
@@ -99,8 +101,11 @@ class Stream(Response):
             whole = None
             with contextlib.suppress(Problem):
                 whole = await hold(Request(scope, receive), self._pump(), self._keep_alive)
-            if not self._mid_frame:
-                await self._body(b"" if whole else self._if_cut_short, more=False)
+            await self._end(bool(whole))
+
+    async def _end(self, is_whole: bool) -> None:
+        if not self._mid_frame:
+            await self._body(b"" if is_whole else self._if_cut_short, more=False)
 
     async def _pump(self) -> bool:
         async with contextlib.aclosing(self._frames):
@@ -122,3 +127,19 @@ class Stream(Response):
     async def _body(self, data: bytes, *, more: bool) -> None:
         async with asyncio.timeout(self._settings.stall_seconds):
             await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+class Download(Stream):
+    """A body of any size, made as fast as the client takes it."""
+
+    def __init__(self, api: Api, pieces: AsyncGenerator[bytes], media_type: str = "application/json") -> None:
+        self.media_type = media_type
+        super().__init__(api, pieces)
+
+    async def _keep_alive(self) -> None:
+        """A comment line would be part of the body."""
+
+    async def _end(self, is_whole: bool) -> None:
+        # Otherwise the connection is dropped, so that no client takes a part for the whole.
+        if is_whole:
+            await self._body(b"", more=False)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from rondel.common import checks
+from rondel.common import checks, heavy
 from rondel.core.approval import Approval, Decision, Reach, StandingApproval
 from rondel.core.entries import ApprovalStatus, Approver
 from rondel.intake import decisions, submission
@@ -62,7 +62,7 @@ class Approvals(Base):
         """
         edited, asked = None, await self.approval(id, user=user, tenant=tenant, role="admin")
         if arguments is not None and asked.status == "open":
-            shown = approval_of(asked, self._parts.viewer(asked.agent))
+            shown = await _shown(self, asked, "service")
             edited = decisions.edited(asked, shown, arguments, self._parts.every_agent.get(asked.agent))
         decision = Decision("approved", submission.name("by", by), None, edited)
         return await self._decide(_approval(id, user, tenant), decision, decisions.grant(asked, allow, same))
@@ -110,17 +110,27 @@ class Approvals(Base):
         written = self._db.write(approvals.decide, where, decision, grant)
         written.add_done_callback(lambda _: self._parts.work.wake())
         decided = await asyncio.shield(written)
-        return approval_of(decided, self._parts.viewer(decided.agent))
+        return await _shown(self, decided, "service")
 
 
 async def search(service: Base, which: Which, role: Role, limit: int, before: str | None) -> list[Approval]:
-    found = await service._db.read(approvals.search, which._replace(forks=role != "user"), limit, before)
-    return [approval_of(one, service._parts.viewer(one.agent, role)) for one in found]
+    with heavy.under_way():
+        found = await service._db.read(approvals.search, which._replace(forks=role != "user"), limit, before)
+    return await heavy.run(
+        (which.tenant, which.user),
+        lambda: [approval_of(one, service._parts.viewer(one.agent, role)) for one in found],
+    )
 
 
 async def get(service: Base, which: Which, role: Role) -> Approval:
     found = await service._db.read(approvals.get, which._replace(forks=role != "user"))
-    return approval_of(found, service._parts.viewer(found.agent, role))
+    return await _shown(service, found, role)
+
+
+async def _shown(service: Base, approval: Approval, role: Role) -> Approval:
+    """Its arguments are guarded, and a caller may have made them long."""
+    viewer = service._parts.viewer(approval.agent, role)
+    return await heavy.run((approval.tenant, approval.user), lambda: approval_of(approval, viewer))
 
 
 async def search_standing(

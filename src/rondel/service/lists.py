@@ -1,14 +1,17 @@
 """Pages of runs and threads, newest first, with the cursor of the next page."""
 
-import asyncio
 import contextlib
 from typing import Any
 
+from rondel.common import heavy
 from rondel.common.clock import iso
 from rondel.common.errors import NotFound
 from rondel.core.run import Run
-from rondel.service.runs import Runs, View
+from rondel.core.state import RunState
+from rondel.intake import submission
+from rondel.service.runs import Runs, View, get_for
 from rondel.store.journals import lists
+from rondel.store.transaction import Transaction
 
 Filter = lists.Filter
 Page = tuple[list[dict[str, Any]], str | None]
@@ -49,10 +52,17 @@ async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, 
 
 async def _read_all(service: Runs, ids: list[str], view: View) -> dict[str, Run[Any]]:
     """One that was erased since it was listed is left out."""
+    role = view["role"]
 
-    async def read(id: str) -> Run[Any] | None:
-        with contextlib.suppress(NotFound):
-            return await service.get(id, **view)
-        return None
+    def read(tx: Transaction) -> list[RunState]:
+        found = []
+        for id in dict.fromkeys(ids):
+            with contextlib.suppress(NotFound):
+                found.append(get_for(tx, submission.where(id, view["user"], view["tenant"]), role))
+        return found
 
-    return {run.id: run for run in await asyncio.gather(*map(read, dict.fromkeys(ids))) if run}
+    states = await service._db.read(read)
+    return await heavy.run(
+        (view["tenant"], view["user"]),
+        lambda: {state.identity.id: service._parts.view(state, role) for state in states},
+    )

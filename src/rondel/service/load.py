@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from rondel.common import checks
+from rondel.common import checks, heavy
 from rondel.common.errors import StoreError
 from rondel.intake import submission
 from rondel.service.base import Base
@@ -13,8 +13,11 @@ from rondel.store import spend
 from rondel.store.work import load, workers
 
 Count = load.Count
+Report = spend.Report
 RECENT_SECONDS = load.RECENT_SECONDS
+
 _PING_SECONDS = 5
+_ALL = 10**9
 
 
 class Load(Base):
@@ -31,7 +34,7 @@ class Load(Base):
         for group in checks.listed("by", by) or [None]:
             checks.choice("by", group, spend.GROUPS)
         owner = (*submission.where(None, user, tenant)[1:3], submission.name("agent", agent))
-        return await spent(self, checks.whole("days", days), owner, by)
+        return (await spent(self, Report(checks.whole("days", days), owner, by), _ALL, None))[0]
 
     async def has_worker(self, agent: AgentSettings | str) -> bool:
         """Whether any process that works on this agent's runs has been heard from within its lease."""
@@ -41,10 +44,12 @@ class Load(Base):
 
 
 async def spent(
-    service: Base, days: int, owner: tuple[Any, ...], by: Sequence[str], agents: Sequence[str] | None = None
-) -> list[dict[str, Any]]:
-    """`owner` is a tenant, a user and an agent, of which None matches all."""
-    return await service._db.read(spend.report, days, owner, list(dict.fromkeys(by)), agents)
+    service: Base, asked: Report, limit: int, cursor: str | None
+) -> tuple[list[dict[str, Any]], str | None]:
+    """A page, and the cursor of the next."""
+    asked = asked._replace(by=list(dict.fromkeys(asked.by)))
+    with heavy.under_way():
+        return await service._db.read(spend.report, asked, limit, cursor)
 
 
 async def queued(service: Base, tenant: str, user: str | None) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, get_args
 
-from rondel.common import checks
+from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.entries import Identity, Status
 from rondel.core.files import File
@@ -116,7 +116,7 @@ class Runs(Base):
         )
         self._parts.tenancy.rules(who.tenant)
         given = options.get("files")
-        labels, attached = await asyncio.to_thread(attachments.read, given) if given else ([], {})
+        labels, attached = await heavy.run(who.person, lambda: attachments.read(given)) if given else ([], {})
         queued = submission.first_entry(
             input,
             options.get("context"),
@@ -135,7 +135,8 @@ class Runs(Base):
 
         `role` says who is to see it. Only "admin" gets unguarded text, and "user" gets no inner workings.
         """
-        return self._parts.view(await self._db.read(_get_for, submission.where(id, user, tenant), role), role)
+        state = await self._db.read(get_for, submission.where(id, user, tenant), role)
+        return await heavy.if_under_way(state.identity.person, lambda: self._parts.view(state, role))
 
     async def wait(
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
@@ -166,10 +167,10 @@ class Runs(Base):
     ) -> list[Event]:
         """The events that are stored so far, those of its write-back too, without waiting for more."""
         run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
-        entries = await self._db.read(journal.read, run)
-        return await asyncio.to_thread(
-            list, events_of(run.identity, entries, self._parts.viewer(run.identity.agent, role))
-        )
+        with heavy.under_way():
+            entries = await self._db.read(journal.read, run)
+        events = events_of(run.identity, entries, self._parts.viewer(run.identity.agent, role))
+        return await heavy.run(run.identity.person, lambda: list(events))
 
     async def file(
         self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None
@@ -217,10 +218,12 @@ class Runs(Base):
             thread=submission.name("thread", thread),
             status=status,
         )
-        found = await self._db.read(
-            runs.search, where, checks.whole("limit", limit), submission.name("before", before)
-        )
-        return [self._parts.view(state, role) for state in found if not (state.fork and role == "user")]
+        with heavy.under_way():
+            found = await self._db.read(
+                runs.search, where, checks.whole("limit", limit), submission.name("before", before)
+            )
+        shown = [state for state in found if not (state.fork and role == "user")]
+        return await heavy.run((where.tenant, user), lambda: [self._parts.view(one, role) for one in shown])
 
 
 async def check_retry(service: Base, id: str, user: str | None, tenant: str | None) -> str:
@@ -241,7 +244,7 @@ async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
     await write_backs.are_done(service._db, who, seconds)
 
 
-def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:
+def get_for(tx: Transaction, where: Where, role: Role) -> RunState:
     if Viewer(role=role).is_kept_from(state := runs.get(tx, where)):
         raise NotFound(f"There is no run {where.id!r}.")
     return state
@@ -249,5 +252,5 @@ def _get_for(tx: Transaction, where: Where, role: Role) -> RunState:
 
 def _find_for(tx: Transaction, where: Where, role: Role) -> RunRef:
     if role == "user":
-        _get_for(tx, where, role)
+        get_for(tx, where, role)
     return runs.find(tx, where)

@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
+from rondel.common import heavy
 from rondel.core.entries import Identity
 from rondel.store import address
 from rondel.store.journals.journal import RunRef
 from rondel.store.patience import Patience
 from rondel.store.sqlite import connection as sqlite
+from rondel.store.sqlite.readers import Readers
 from rondel.store.sqlite.thread import TransactionThread
 from rondel.store.task import Task
 from rondel.store.transaction import Transaction
@@ -20,6 +22,8 @@ Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
 
 _CLOSING_SECONDS = 1
+# More than one user of the server, or one key that names none, may have reading at once.
+_HEAVY_READERS = 3
 
 
 class Database:
@@ -38,6 +42,7 @@ class Database:
         self._write: Callable[[Task], None]
         self._write_at_once: Callable[[Task], None]
         self._read: Callable[[Task], None]
+        self._read_heavy: Callable[[Task], None]
         with contextlib.ExitStack() as stack:
             (self._open_postgres if address.is_postgres(path) else self._open_sqlite)(stack, on_change)
             self._stack = stack.pop_all()
@@ -47,12 +52,13 @@ class Database:
         connection.wait_with(self.patience)
         writer = TransactionThread(connection, on_change)
         stack.callback(writer.close)
-        self._write = self._write_at_once = self._read = writer.put
+        self._write = self._write_at_once = self._read = self._read_heavy = writer.put
         if self.path != sqlite.MEMORY:
             # Reads get a connection of their own, so that they never wait for the write lock.
             reader = TransactionThread(sqlite.connect(self.path, migrate=False), None)
             stack.callback(reader.close)
             self._read = reader.put
+            self._read_heavy = stack.enter_context(contextlib.closing(Readers(self.path, _HEAVY_READERS))).put
 
     def _open_postgres(self, stack: contextlib.ExitStack, on_change: Callable[[], None]) -> None:
         from rondel.store.postgres import connection as postgres
@@ -63,10 +69,15 @@ class Database:
             session.migrate()
             session.tidy()
         stack.callback(listening.ChangeListener(server, on_change).close)
-        self._write, self._write_at_once, self._read = (
+        self._write, self._write_at_once, self._read, self._read_heavy = (
             stack.enter_context(contextlib.closing(pool.Pool(server, size, write=write))).put
             # A heartbeat has a connection to itself, so that it never queues behind the runs' writes.
-            for size, write in ((pool.WRITERS, True), (1, True), (pool.READERS, False))
+            for size, write in (
+                (pool.WRITERS, True),
+                (1, True),
+                (pool.READERS, False),
+                (_HEAVY_READERS, False),
+            )
         )
         stack.callback(setattr, server, "patient", False)  # Closing does not wait for an outage to end.
 
@@ -89,9 +100,13 @@ class Database:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> asyncio.Future[T]:
-        """All of its queries see the database as it was at one moment."""
+        """All of its queries see the database as it was at one moment.
+
+        Heavy work reads on connections of its own, so that no run waits for it.
+        """
         future = asyncio.get_running_loop().create_future()
-        self._read(Task(lambda tx: work(tx, *args, **kwargs), future, given_at=time.monotonic()))
+        put = self._read_heavy if heavy.is_under_way() else self._read
+        put(Task(lambda tx: work(tx, *args, **kwargs), future, given_at=time.monotonic()))
         return future
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:

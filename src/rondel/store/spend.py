@@ -1,17 +1,20 @@
 """What has been spent, and what is reserved against the spend caps."""
 
+import base64
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from rondel.common.errors import ConfigError
 from rondel.core.budget import SpendCap
 from rondel.core.entries import Settled
 from rondel.core.money import usd_to_json
 from rondel.store.journals.journal import RunRef
-from rondel.store.transaction import Transaction, escape, marks, unescape
+from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
 T = TypeVar("T")
 
@@ -97,24 +100,66 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
         release(tx, run, job)
 
 
+class Report(NamedTuple):
+    days: int
+    owner: Sequence[str | None]  # A tenant, a user and an agent, of which None matches all.
+    by: Sequence[str]  # Among GROUPS.
+    agents: Sequence[str] | None = None  # Narrows it to those.
+    dearest_first: bool = False
+
+
 def report(
-    tx: Transaction,
-    days: int,
-    owner: Sequence[str | None],
-    by: Sequence[str],
-    agents: Sequence[str] | None = None,
-) -> list[dict[str, Any]]:
-    """`owner` is a tenant, a user and an agent, and `by` is among GROUPS. `agents` narrows it to those."""
-    test, values = _matching([escape(name or "") for name in owner])
-    if agents is not None:
-        test, values = f"{test} AND agent IN ({marks(agents) or 'NULL'})", [*values, *agents]
-    groups = ", ".join(f'"{group}"' for group in by)
-    sums = ", ".join(f"sum({count})" for count in COUNTS)
-    rows = tx.execute(
-        f"SELECT {groups}, {sums} FROM spend WHERE day > ?{test} GROUP BY {groups} ORDER BY {groups}",
-        (int(tx.now() // _DAY) - days, *values),
-    )
-    return [_row(dict(zip((*by, *COUNTS), row, strict=True))) for row in rows]
+    tx: Transaction, asked: Report, limit: int, cursor: str | None = None
+) -> tuple[list[dict[str, Any]], str | None]:
+    """A page, in the order of `by`, and the cursor of the next."""
+    test, values = _matching([escape(name or "") for name in asked.owner])
+    if asked.agents is not None:
+        test, values = f"{test} AND agent IN ({marks(asked.agents) or 'NULL'})", [*values, *asked.agents]
+    groups = ", ".join(f'"{group}"' for group in asked.by)
+    order = f"-sum(pico), {groups}" if asked.dearest_first else groups
+    after = _key(cursor, asked) if cursor is not None else []
+    later = f"({order}) > ({marks(after)})" if after else "TRUE"
+    later_rows, later_groups = ("TRUE", later) if asked.dearest_first else (later, "TRUE")
+
+    def of_days(which: str, day: int, most: int) -> list[Any]:
+        return tx.execute(
+            f"SELECT {groups}, {', '.join(f'sum({count})' for count in COUNTS)} FROM spend "
+            f"WHERE day {which} ?{test} AND {later_rows} GROUP BY {groups} HAVING {later_groups} "
+            f"ORDER BY {order} LIMIT ?",
+            (day, *values, *after, most),
+        )
+
+    day = int(tx.now() // _DAY) - asked.days
+    if asked.by[0] != "day" or asked.dearest_first:
+        rows = of_days(">", day, limit + 1)
+    else:
+        # A page then sums only the days that are on it.
+        rows, day = [], max(day, after[0] - 1) if after else day
+        while len(rows) <= limit and (day := _day_after(tx, day)):
+            rows += of_days("=", day, limit + 1 - len(rows))
+    page = [_row(dict(zip((*asked.by, *COUNTS), row, strict=True))) for row in rows[:limit]]
+    if len(rows) <= limit:
+        return page, None
+    last = rows[limit - 1]
+    key = [-int(last[-1])] * asked.dearest_first + list(last[: len(asked.by)])
+    return page, base64.urlsafe_b64encode(pack(key)).decode()
+
+
+def _day_after(tx: Transaction, day: int) -> int:
+    return int(tx.execute("SELECT min(day) FROM spend WHERE day > ?", (day,))[0][0] or 0)
+
+
+def _key(cursor: str, asked: Report) -> list[Any]:
+    kinds = [int] * asked.dearest_first + [int if group == "day" else str for group in asked.by]
+    with contextlib.suppress(ValueError, RecursionError):
+        key = unpack(base64.urlsafe_b64decode(cursor))
+        if isinstance(key, list) and [*map(type, key)] == kinds and all(map(_is_storable, key)):
+            return key
+    raise ConfigError("This is no cursor of this report. Give the `next` of the page before.")
+
+
+def _is_storable(value: int | str) -> bool:
+    return abs(value) < 2**63 if isinstance(value, int) else escape(unescape(value)) == value
 
 
 def _row(row: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ async def authenticate(request: Request) -> Caller:
             except Problem:
                 await api.repeats.note_turned_away(request)
                 raise
+        await api.shares.take(request, caller)
     return caller
 
 

@@ -1,7 +1,6 @@
 """Which agents a caller with the role `user` may reach. To them, the others do not exist."""
 
 from collections.abc import Collection
-from typing import Any
 
 from rondel.service.base import parts_of
 from rondel.service.runtime import Service
@@ -29,16 +28,3 @@ def closed_knowledge(runtime: Service, public: Collection[str]) -> set[str]:
     working = [one for name in public for one in under(runtime.agents[name], runtime.agents)]
     every = {one.name for agent in parts_of(runtime).every_agent.values() for one in agent.knowledge}
     return every - {one.name for agent in working for one in agent.knowledge}
-
-
-def export_of_public(export: dict[str, Any], public: Collection[str]) -> dict[str, Any]:
-    """A person's export, without what closed agents have done about them."""
-    kept = {
-        part: [one for one in export[part] if one["agent"] in public] for part in ("runs", "threads", "spend")
-    }
-    closed_runs = {run["id"] for run in export["runs"] if run["agent"] not in public}
-    for part in ("approvals", "standing_approvals", "deliveries", "audit"):
-        kept[part] = [one for one in export[part] if one.get("run_id") not in closed_runs]
-    closed_approvals = {one["id"] for one in export["approvals"] if one["run_id"] in closed_runs}
-    kept["decisions"] = [one for one in export["decisions"] if one["id"] not in closed_approvals]
-    return export | kept

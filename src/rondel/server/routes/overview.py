@@ -9,12 +9,14 @@ from rondel.common.errors import NotFound
 from rondel.server import shapes
 from rondel.server.answers import Json, page
 from rondel.server.api import Shared
-from rondel.server.auth.access import Actor, Anyone, Named, Operator, routes
+from rondel.server.auth.access import Actor, Anyone, Limit, Named, Operator, routes
 from rondel.server.auth.public import closed_knowledge
 from rondel.service import load
 from rondel.service.base import parts_of
 
 router = routes("service")
+
+_CURSOR_CHARS = 20_000  # A cursor of the spend holds a tenant's and a user's names.
 
 
 @router.get("/healthz", response_model=dict[str, str])
@@ -74,8 +76,11 @@ async def get_spend(
     agent: Named = None,
     user: Named = None,
     by: Annotated[list[Literal["day", "agent", "user", "tenant"]] | None, Query(max_length=4)] = None,
+    dearest_first: bool = False,
+    limit: Limit = 50,
+    cursor: Annotated[str | None, Query(min_length=1, max_length=_CURSOR_CHARS)] = None,
 ) -> Response:
     """Dollars and tokens. Repeat `by` to choose the grouping, which is day, agent and user otherwise."""
     grouping, whose = by or ("day", "agent", "user"), caller.about(user)
-    owner = (whose["tenant"], whose["user"], agent)
-    return page(await load.spent(api.runtime, days, owner, grouping, caller.agents))
+    asked = load.Report(days, (whose["tenant"], whose["user"], agent), grouping, caller.agents, dearest_first)
+    return page(*await load.spent(api.runtime, asked, limit, cursor))

@@ -9,6 +9,7 @@ from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Actor, Limit, Named, routes
 from rondel.server.auth.caller import Caller
+from rondel.server.streams import Download
 
 router = routes("memory")
 
@@ -24,12 +25,13 @@ async def list_memory(
     kind: Literal["fact", "episode"] | None = None,
     history: bool = False,
     limit: Limit = 50,
-    cursor: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    cursor: Named = None,
 ) -> Response:
     """Newest first. With `history`, also what has been replaced."""
-    end = cursor + limit
-    found = await api.runtime.memory.list(**caller.person(user), kind=kind, history=history, limit=end + 1)
-    return page([item.to_json() for item in found[cursor:end]], str(end) if len(found) > end else None)
+    found, next = await api.runtime.memory.page(
+        **caller.person(user), kind=kind, history=history, limit=limit, cursor=cursor
+    )
+    return page([item.to_json() for item in found], next)
 
 
 @router.get("/v1/memory/search", response_model=shapes.Page[shapes.Memory])
@@ -47,7 +49,8 @@ async def search_memory(
 @router.get("/v1/memory/export", response_model=dict[str, Any])
 async def export_memory(api: Shared, caller: Actor, user: Named = None) -> Response:
     """The profile and every item, with its history."""
-    return Json(await api.runtime.memory.export(**caller.person(user)))
+    found = await api.runtime.memory.export_in_pages(**caller.person(user))
+    return Download(api, found.as_bytes())
 
 
 @router.post("/v1/memory", status_code=201, response_model=dict[Literal["ids"], list[str]])

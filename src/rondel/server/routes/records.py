@@ -1,19 +1,17 @@
 """Erasure, export and the audit."""
 
-import asyncio
 import contextlib
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
-from fastapi.responses import StreamingResponse
 
 from rondel.records import formats
 from rondel.server import shapes
 from rondel.server.answers import Json, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Admin, Limit, Named, Operator, routes
-from rondel.server.auth.public import export_of_public
+from rondel.server.streams import Download
 
 router = routes("records")
 
@@ -43,10 +41,10 @@ async def delete_thread(
 @router.get("/v1/export", response_model=dict[str, Any])
 async def export(api: Shared, caller: Actor, user: Named = None) -> Response:
     """Everything that is stored about one person, as the caller's role may see it."""
-    found = await api.runtime.records.export(**caller.person(user), role=caller.role, by=caller.signature)
-    if caller.agents is not None:
-        found = export_of_public(found, caller.agents)
-    return await asyncio.to_thread(Json, found)
+    found = await api.runtime.records.export_in_pages(
+        **caller.person(user), role=caller.role, by=caller.signature, agents=caller.agents
+    )
+    return Download(api, found.as_bytes())
 
 
 @router.get(
@@ -80,7 +78,9 @@ async def audit(
         after=cursor,
     )
     if format != "json":
-        return StreamingResponse(formats.lines(rows, format), media_type=_MEDIA_TYPES[format])
+        return Download(
+            api, (line.encode() async for line in formats.lines(rows, format)), _MEDIA_TYPES[format]
+        )
     items: list[dict[str, Any]] = []
     async with contextlib.aclosing(rows):
         async for row in rows:

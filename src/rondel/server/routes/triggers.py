@@ -20,6 +20,7 @@ router = routes("triggers")
 )
 async def receive_webhook(request: Request, api: Shared, trigger: str) -> Response:
     """Its signature stands in for a key. The run is stored before the answer is sent."""
+    await api.shares.take_for_webhook(request)
     status, body = await api.runtime.triggers.receive(trigger, request.headers, await request.body())
     if status >= 400:
         raise Problem(status, body["detail"])

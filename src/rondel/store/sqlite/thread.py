@@ -80,11 +80,7 @@ class TransactionThread:
         return outcome
 
     def _explain(self, error: Exception) -> Exception:
-        if isinstance(error, sqlite3.Error):
-            return sqlite.explain(self.connection.path, error)
-        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
-            return sqlite.corrupt(self.connection.path, "a journal entry is unreadable")
-        return error
+        return explained(self.connection.path, error)
 
     def _poll(self) -> None:
         if self._on_change is None or time.monotonic() - self._polled_at < _POLL_SECONDS / 2:
@@ -95,3 +91,11 @@ class TransactionThread:
             before, self._version = self._version, self.connection.pragma("data_version")
             if self._version != before:
                 self._on_change()
+
+
+def explained(path: str, error: Exception) -> Exception:
+    if isinstance(error, sqlite3.Error):
+        return sqlite.explain(path, error)
+    if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+        return sqlite.corrupt(path, "a journal entry is unreadable")
+    return error

@@ -26,8 +26,8 @@ export function spendPage({ me, params, signal }) {
   /** @param {AbortSignal} signal @returns {Promise<Row[][]>} */
   function load(signal) {
     const read = async (/** @type {string} */ by) =>
-      (await get(`${withQuery("v1/spend", { days })}&by=${by}`, signal)).items;
-    return Promise.all(["day", "agent", "user&by=tenant"].map(read));
+      (await get(`${withQuery("v1/spend", { days })}&limit=${MOST_ROWS + 1}&by=${by}`, signal)).items;
+    return Promise.all(["day", "agent&dearest_first=true", "user&by=tenant&dearest_first=true"].map(read));
   }
 
   /** @param {Row[][]} groups */
@@ -61,8 +61,7 @@ export function spendPage({ me, params, signal }) {
         section(
           "By user",
           breakdown("User", dearest(byUser), user),
-          byUser.length > MOST_ROWS &&
-            h("p", { class: "hint" }, `The dearest ${MOST_ROWS} of ${count(byUser.length)} users.`),
+          byUser.length > MOST_ROWS && h("p", { class: "hint" }, `The dearest ${MOST_ROWS} users.`),
         ),
     ];
   }
@@ -87,7 +86,7 @@ export function spendPage({ me, params, signal }) {
 const cost = ({ usd, calls, unpriced }) => dollars(calls && unpriced === calls ? null : usd);
 
 /** @param {Row[]} rows */
-const dearest = (rows) => rows.toSorted((a, b) => b.usd - a.usd).slice(0, MOST_ROWS);
+const dearest = (rows) => rows.slice(0, MOST_ROWS);
 
 /** @param {Row} row */
 function user(row) {
