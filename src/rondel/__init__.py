@@ -7,6 +7,8 @@ from rondel.common.errors import (
     Conflict,
     NotFound,
     OutcomeUnknown,
+    Refuse,
+    Retry,
     RondelError,
     RunError,
     StoreError,
@@ -22,6 +24,7 @@ from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
 from rondel.runtime import Runtime
 from rondel.settings.embedder import Embedder
+from rondel.settings.hooks import LegInfo
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
@@ -43,13 +46,16 @@ __all__ = [
     "Event",
     "File",
     "Knowledge",
+    "LegInfo",
     "Model",
     "NotFound",
     "Otel",
     "OutcomeUnknown",
     "Price",
     "Question",
+    "Refuse",
     "Region",
+    "Retry",
     "RondelError",
     "Run",
     "RunError",

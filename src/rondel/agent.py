@@ -3,10 +3,11 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rondel.common.threads import run_blocking
+from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import OutputT, Run
 from rondel.service.runtime import Service
@@ -19,6 +20,9 @@ class Agent(AgentSettings[OutputT]):
     Among its `tools` may be other agents, or their names as `agent:NAME`. An agent's `description` is what
     its parent's model is told of it. `public` lets callers with the role `user` reach it. Unless set, they
     may only if it is the sole agent that no other calls.
+
+    `instructions` may hold functions of `ctx`. `handoffs` are agents, or their names, that may take the
+    conversation over.
     """
 
     def run_sync(
@@ -31,13 +35,17 @@ class Agent(AgentSettings[OutputT]):
         key: str | None = None,
         files: Sequence[File] = (),
         context: Mapping[str, Any] | None = None,
+        budget: Budget | None = None,
         deps: Any = None,
+        deps_per_call: Callable[..., Any] | None = None,
         db: str | os.PathLike[str] = ":memory:",
     ) -> Run[OutputT]:
         """Runs one message and blocks until it ends or waits. Works inside a running event loop too."""
 
         async def once() -> Run[OutputT]:
-            async with Service([self], db=db, deps=deps, worker="own") as service:
+            async with Service(
+                [self], db=db, deps=deps, deps_per_call=deps_per_call, worker="own"
+            ) as service:
                 return await service.run(
                     self,
                     input,
@@ -47,6 +55,7 @@ class Agent(AgentSettings[OutputT]):
                     key=key,
                     files=files,
                     context=context,
+                    budget=budget,
                 )
 
         run = run_blocking(once)

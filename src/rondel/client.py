@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, submission
@@ -67,12 +68,15 @@ class Client:
         files: Sequence[File] = (),
         context: Mapping[str, Any] | None = None,
         delay: float = 0,
+        budget: Budget | None = None,
+        model: str | None = None,
     ) -> Run[Any]:
         """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
         name = (agent if isinstance(agent, AgentSettings) else AgentSettings(agent)).name
         who = submission.identity(name, user=user, tenant=tenant, thread=thread)
         labels, attached = attachments.read(files)
         queued = submission.first_entry(input, context, delay=delay, files=labels)
+        submission.for_this_run(queued, budget, model)
         key = submission.name("key", key)
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
         return run_of(submitted.state, Viewer())

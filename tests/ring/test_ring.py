@@ -49,6 +49,7 @@ async def test_a_run_as_json(provider):
     assert data.pop("created_at").endswith("Z")
     assert data == {
         "agent": "support",
+        "answered_by": "support",
         "tenant": "default",
         "user": "ana",
         "thread": "t",

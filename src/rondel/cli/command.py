@@ -2,7 +2,7 @@
 
 import inspect
 import mimetypes
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -10,8 +10,10 @@ import typer
 
 from rondel.cli.options import Tenant, Thread, User, read_config
 from rondel.cli.terminal import Terminal, run_and_exit
-from rondel.common import limits
+from rondel.common import checks, limits
+from rondel.common.errors import ConfigError
 from rondel.config import Config
+from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.reading import read_bytes
 from rondel.service.runs import Person, Reach, Submission
@@ -28,6 +30,12 @@ Files = Annotated[
 TrustedFiles = Annotated[
     list[Path] | None,
     typer.Option("--trusted-file", help="Attach a file that you wrote. Reading it makes no call wait."),
+]
+Caps = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--budget", metavar="CAP=N", help="Lower passes, tokens, usd or seconds. Repeat it for more."
+    ),
 ]
 
 
@@ -46,10 +54,24 @@ def _submission(
     key: Key = None,
     file: Files = None,
     trusted_file: TrustedFiles = None,
+    budget: Caps = None,
 ) -> Submission:
     files = [_file(path, untrusted=True) for path in file or ()]
     files += [_file(path, untrusted=False) for path in trusted_file or ()]
-    return Submission(user=user, tenant=tenant, thread=thread, key=key, files=files)
+    return Submission(
+        user=user, tenant=tenant, thread=thread, key=key, files=files, budget=_budget(budget or ())
+    )
+
+
+def _budget(given: Iterable[str]) -> Budget:
+    caps: dict[str, Any] = {}
+    for cap in (cap for one in given for cap in one.split(",")):
+        name, _, number = cap.strip().partition("=")
+        try:
+            caps[name] = int(number) if number.isdecimal() else float(number)
+        except ValueError:
+            raise ConfigError(f"--budget takes a cap and a number, such as usd=0.05, not {cap!r}.") from None
+    return Budget(**checks.known_keys("--budget", caps, Budget.__annotations__))
 
 
 def _file(path: Path, *, untrusted: bool) -> File:

@@ -40,6 +40,14 @@ class OutcomeUnknown(RondelError):
     """Raise this in a tool whose request was sent but never answered. It counts as a time-out does."""
 
 
+class Retry(RondelError):
+    """Raise this in a validator to send the answer back to the model, with this text."""
+
+
+class Refuse(RondelError):
+    """Raise this in a hook to refuse the run or deny the leg. The person or the model is told this text."""
+
+
 def missing_extra(what: str, extra: str) -> ConfigError:
     return ConfigError(f"{what} needs the `{extra}` extra. Run: pip install 'rondel[{extra}]'")
 

@@ -25,6 +25,16 @@ def named_as_secret(values: Mapping[str, str]) -> list[str]:
     return [value.removeprefix("Bearer ") for name, value in values.items() if _SECRET_NAME.search(name)]
 
 
+def without_named_secrets(value: Any) -> Any:
+    """A copy of JSON, in which the value under each such name is replaced."""
+    if isinstance(value, dict):
+        return {
+            name: REDACTED if _SECRET_NAME.search(name) else without_named_secrets(one)
+            for name, one in value.items()
+        }
+    return [*map(without_named_secrets, value)] if isinstance(value, list) else value
+
+
 class Secrets:
     """Those of a runtime never change. Each run has a `copy`, to which `ctx.secret` adds."""
 

@@ -24,9 +24,10 @@ from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.server import Server
 from rondel.settings.tenant import DEFAULT_TENANT, Region, Tenant
-from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.sub_agent import AgentTool, HandOff, SubAgent
 from rondel.settings.tools.toolset import Site, Toolset
 from rondel.tools.deps import Opener
+from rondel.tools.results import describe_error
 from rondel.triggers.settings import Trigger
 
 T = TypeVar("T")
@@ -35,6 +36,27 @@ _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
 _TOP_KEYS = keys_of(TopLevel)
 _OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {"mcp", "builtin", "knowledge"}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
+
+
+class _Models(Mapping[str, Model]):
+    """Those under [models], each read at its first use. Called, it also gives one that is spelt out."""
+
+    def __init__(self, names: list[str], find: Callable[[str], Model]) -> None:
+        self._names, self._find = names, find
+
+    def __call__(self, name: str) -> Model:
+        return self._find(name)
+
+    def __getitem__(self, name: str) -> Model:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._find(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Config:
@@ -122,7 +144,9 @@ class Config:
         given.setdefault("region", self.region)
         if given.get("model") is not None:
             given["model"] = self._models_named(given["model"], Path.cwd())
-        given.setdefault("models", functools.partial(self._model_named, folder=self._folder))
+        given.setdefault(
+            "models", _Models(self.model_names, functools.partial(self._model_named, folder=self._folder))
+        )
         if "db" not in given:
             given["db"] = self.db
         with_models = bool(works) and given.get("model") is None
@@ -133,6 +157,11 @@ class Config:
             ]
         if works and "deps" in self._settings and "deps" not in given:
             given["deps"] = self.deps()
+        if works and "deps_per_call" in self._settings and "deps_per_call" not in given:
+            with self._within("deps_per_call"):
+                given["deps_per_call"] = self._code(
+                    checks.text("It", self._expand(self._settings["deps_per_call"]))
+                )
         parts: dict[str, Callable[[], Any]] = {
             "embedder": self.embedder,
             "tones": self.tones,
@@ -152,7 +181,7 @@ class Config:
         names = [name]
         for one in names:
             tools = self.agent(one, with_models=False).tools.values()
-            names += [tool.agent for tool in tools if isinstance(tool, SubAgent) and tool.agent not in names]
+            names += [tool.agent for tool in tools if isinstance(tool, AgentTool) and tool.agent not in names]
         return names
 
     def require_agents(self) -> list[str]:
@@ -260,7 +289,37 @@ class Config:
             settings["tools"] = [self._tool(one) for one in checks.texts("tools", settings.get("tools", []))]
             if isinstance(settings.get("output"), str):
                 settings["output"] = self._output(settings["output"])
+            if isinstance(parts := settings.get("instructions"), list):
+                settings["instructions"] = [*map(self._instruction, parts)]
+            for key, read in (("validate", self._code), ("hooks", self._hook), ("handoffs", self._hand_off)):
+                settings[key] = [*map(read, checks.texts(key, settings.get(key, [])))]
             return Agent(name, **settings)
+
+    def _code(self, reference: str) -> Any:
+        return code.load(reference, self._folder)
+
+    def _instruction(self, part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        function = checks.known_keys("A table in instructions", part, ["function"]).get("function")
+        return self._code(checks.text("function", function))
+
+    def _hook(self, reference: str) -> Any:
+        """A file cannot call a class, so one that it names is made with no arguments."""
+        if not isinstance(hook := self._code(reference), type):
+            return hook
+        try:
+            return hook()
+        except Exception as error:
+            raise ConfigError(f"{reference} cannot be made: {describe_error(error)}") from None
+
+    def _hand_off(self, reference: str) -> HandOff:
+        name = reference.removeprefix("agent:")
+        checks.choice("An agent in handoffs", name, self._agent_tables)
+        return HandOff(name, self._description(name))
+
+    def _description(self, agent: str) -> str:
+        return checks.text("description", self._expand(self._agent_tables[agent].get("description", "")))
 
     def _models_by_key(self, names: dict[str, Any]) -> dict[str, list[Any]]:
         return {key: self._models_named(self._expand(name), self._folder) for key, name in names.items()}
@@ -274,8 +333,7 @@ class Config:
         section, _, name = reference.partition(":")
         if section == "agent":
             checks.choice("The name after agent:", name, self._agent_tables)
-            description = self._expand(self._agent_tables[name].get("description", ""))
-            return SubAgent(name, checks.text("description", description))
+            return SubAgent(name, self._description(name))
         if section not in self._toolset_tables:
             return code.load(reference, self._folder)
         if reference not in self._toolsets:

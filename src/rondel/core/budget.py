@@ -1,5 +1,7 @@
 """The ceilings on one run."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -10,20 +12,41 @@ from rondel.core.money import Limit, usd_to_json
 Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap"]
 
 
+class _DefaultPasses(int):
+    """Tells the default from a 10 that was given."""
+
+
+class _DefaultSeconds(float):
+    pass
+
+
 @frozen_settings
 class Budget:
     """The most that one run may use. `tokens` counts input and output, over all its model calls."""
 
-    passes: Whole = setting(10, "The most passes round the ring.")
+    passes: Whole = setting(_DefaultPasses(10), "The most passes round the ring.")
     tokens: Whole | None = setting(None, "The most tokens, input and output together.")
     usd: Limit = setting(None, "The most dollars.")
-    seconds: Seconds = setting(300.0, "The most seconds of work.")
+    seconds: Seconds = setting(_DefaultSeconds(300), "The most seconds of work.")
 
     def __post_init__(self) -> None:
         check_fields(self, "budget.{}")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "usd": usd_to_json(self.usd)}
+
+    def given(self) -> dict[str, Any]:
+        """As JSON, the caps that were set, so that `Budget(usd=1)` for one run lowers no other."""
+        unset = _DefaultPasses | _DefaultSeconds | None
+        return {name: cap for name, cap in self.to_json().items() if not isinstance(cap, unset)}
+
+    def lowered_to(self, given: Mapping[str, Any]) -> "Budget":
+        if not given:
+            return self
+        own, asked = vars(self), vars(Budget(**given))
+        return replace(
+            self, **{name: asked[name] for name in given if own[name] is None or asked[name] < own[name]}
+        )
 
 
 class SpendCap(NamedTuple):

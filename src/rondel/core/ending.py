@@ -30,6 +30,7 @@ def finished(leg: Leg, outcome: Outcome, text: str) -> Finished:
 
 def end_run(journal: Appender, end: End) -> None:
     state = journal.state
+    agent = state.shown.agent if state.started else end.agent
     abandon_calls(journal)
     for leg in state.open_legs:
         journal.add(interruption(leg, "the run ended").entry)
@@ -46,6 +47,9 @@ def end_run(journal: Appender, end: End) -> None:
             citations=end.citations,
             changes=_changes(state),
             only_choices=end.only_choices,
+            answered_by=None if agent == state.identity.agent else agent,
+            rebuilds=end.rebuilds,
+            traceback=end.traceback,
         )
     )
 

@@ -138,6 +138,9 @@ class RunQueued(BaseEntry):
     retry: Retry | None = None
     origin: str | None = None  # The run whose idempotency keys a retry's sub-agent uses.
     sent_chars: int = 0  # Of a message that was too long to be answered, of which only the start is kept.
+    caps: Json = field(default_factory=dict)  # Those that its sender set, to lower the agent's budget.
+    model: str | None = None  # The name that its sender chose, among the runtime's `models`.
+    by_user: bool = False  # Its sender has the role `user`.
     input: Body[str | None]
     files: Body[Sequence[Json]] = ()  # A document has its `text`.
     history: Body[Sequence[dict[str, str]]] = ()
@@ -162,8 +165,23 @@ class RunStarted(BaseEntry):
     output_retries: int
     cites: bool = False  # Whether the model is shown a marker on each result.
     follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
+    agent: str | None = None  # The one that holds the thread, where that is not the one that was asked.
+    varies: bool = False  # The agent has code that reads the run's context.
+    personal: Body[str] = ""  # What the agent's functions added to its instructions.
     calls_in_doubt: Body[Sequence[str]] = ()
     done_before: Body[Sequence[Json]] = ()  # The side effects of earlier turns that gave no answer.
+
+
+@_kind("run.handed_off")
+class RunHandedOff(BaseEntry):
+    """From here on another agent works on the run. This fixes for it what `RunStarted` did for the first."""
+
+    agent: str
+    preamble: Annotated[str, StoredAs("pin")]
+    output_retries: int
+    cites: bool = False
+    varies: bool = False
+    personal: Body[str] = ""
 
 
 @_kind("run.released")
@@ -192,8 +210,11 @@ class RunEnded(BaseEntry):
     usage: Usage
     seconds: float
     only_choices: bool = False  # A marked sub-agent's output has no free text, so it passes no mark up.
+    answered_by: str | None = None  # Only after a hand-off.
+    rebuilds: Sequence[str] = ()  # A digest of the output's type, and the field that gives it unvalidated.
+    traceback: Body[str | None] = None
     output: Body[Any] = None
-    source: Body[Any] = None  # The model's own JSON, where the output's type cannot be rebuilt from `output`.
+    source: Body[Any] = None  # The model's own JSON, where validating `output` again would not do.
     error: Body[str | None] = None
     citations: Body[Sequence[Json]] = ()
     changes: Body[Sequence[Any]] = ()
@@ -336,6 +357,7 @@ class LegStarted(BaseEntry):
     effect: Effect
     child: str | None = None  # The id of the sub-agent's run.
     reads_untrusted: bool = False  # Whatever the tool answers is a stranger's text.
+    hands_to: str | None = None  # The agent that takes the run over, if this leg ends well.
     standing: str | None = None  # The standing approval that let it through the gate.
     call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
 
@@ -379,6 +401,10 @@ class LegFinished(BaseEntry):
     usage: Usage | None = None  # The sub-agent's.
     reused: bool = False  # A fork took the original's result, and made no call.
     replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
+    refused: bool = False  # By a hook, or by the tool's `when`.
+    rewritten: bool = False  # A hook gave this text in the result's place,
+    rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
+    traceback: Body[str | None] = None
     text: Body[str]
     call: Body[str | None] = None
     edited: Body[Json | None] = None  # A person's edit, which a copy has without its approval.
@@ -432,7 +458,7 @@ class Unknown(BaseEntry):
 
 # A reader that matches on this and ends in `assert_never` cannot miss a kind.
 Entry = (
-    RunQueued | RunStarted | RunReleased | RunResumed | RunWaiting | RunEnded
+    RunQueued | RunStarted | RunHandedOff | RunReleased | RunResumed | RunWaiting | RunEnded
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged

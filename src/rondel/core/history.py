@@ -42,6 +42,7 @@ class Recording:
     summary: Summary | None = None
     images: dict[str, File] = field(default_factory=dict)
     children: dict[str, "Recording"] = field(default_factory=dict)  # Its sub-agents' runs, by id.
+    earlier_preambles: list[Preamble] = field(default_factory=list)  # Of the agents that handed it off.
 
     @cached_property
     def state(self) -> RunState:
@@ -52,7 +53,8 @@ class Recording:
         return {turn: RunState.fold(self.identity, entries) for turn, entries in self.turn_entries.items()}
 
     def history(self) -> History:
-        preambles = {self.state.shown.preamble or "": self.preamble} if self.preamble else {}
+        preambles = {one.hash: one for one in self.earlier_preambles}
+        preambles |= {self.state.shown.preamble or "": self.preamble} if self.preamble else {}
         withheld = next((started.withheld for started in self.of_kind(RunStarted)), ())
         return History(self.earlier, self.summary, dict(self.images), preambles, withheld)
 

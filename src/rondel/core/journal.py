@@ -24,6 +24,9 @@ class End(NamedTuple):
     source: Any = None
     citations: Sequence[Json] = ()
     only_choices: bool = False
+    rebuilds: Sequence[str] = ()
+    traceback: str | None = None
+    agent: str | None = None  # The one whose code ended a run that it had not been given yet.
 
 
 class Appender:

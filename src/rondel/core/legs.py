@@ -27,6 +27,8 @@ class Leg:
     marked_by: Sequence[
         str
     ] = ()  # The sources of the untrusted text that had been read when it was asked for.
+    agent: str = ""  # Whose model asked for it.
+    hands_to: str | None = None
     reads_untrusted: bool = False
     sources: Sequence[str] = ()  # Of the untrusted text in its result.
     effect: Effect | None = None  # Set when it starts.

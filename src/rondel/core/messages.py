@@ -19,6 +19,15 @@ class Preamble:
     instructions: str
     tools: list[dict[str, Any]]
     schema: dict[str, Any] | None
+    personal: str = ""  # The end of `instructions` that varies by person. No preamble is stored with one.
+
+    def followed_by(self, personal: str) -> "Preamble":
+        whole = "\n\n".join(filter(None, [self.instructions, personal]))
+        return replace(self, instructions=whole, personal=personal) if personal else self
+
+    @property
+    def static_instructions(self) -> str:
+        return self.instructions.removesuffix(self.personal).removesuffix("\n\n" * bool(self.personal))
 
     def to_json(self) -> dict[str, Any]:
         return {"instructions": self.instructions, "tools": self.tools, "schema": self.schema}

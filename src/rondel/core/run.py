@@ -39,7 +39,8 @@ class Run(Generic[OutputT]):
     """One trip from a trigger to a committed outcome, as it stood when it was read."""
 
     id: str
-    agent: str
+    agent: str  # The one that was asked.
+    answered_by: str = ""  # The one that answered, or that has the run now. It differs after a hand-off.
     tenant: str
     user: str | None
     thread: str
@@ -90,6 +91,7 @@ class Run(Generic[OutputT]):
         return {
             "id": self.id,
             "agent": self.agent,
+            "answered_by": self.answered_by,
             "tenant": self.tenant,
             "user": self.user,
             "thread": self.thread,

@@ -60,6 +60,9 @@ class RunState:
     fork_changes: Json = field(default_factory=dict)  # Its `instructions`, and its `results` by leg.
     retry: Retry | None = None
     origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
+    caps: Json = field(default_factory=dict)  # These three are as in `RunQueued`.
+    model: str | None = None
+    by_user: bool = False
     done_before: Sequence[Json] = ()
     handed_down: Json = field(default_factory=dict)
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
@@ -87,6 +90,8 @@ class RunState:
     flags: list[str] = field(default_factory=list)
     untrusted: tuple[str, ...] = ()  # The sources of all the untrusted text that it has read: its mark.
     rejections: int = 0
+    handing: Leg | None = None  # A hand-off whose leg has ended well, and whose agent has not taken over yet.
+    hand_offs: int = 0
 
     request: e.ModelRequested | None = None  # A model call that is reserved and not yet settled.
     failures: list[Failure] = field(default_factory=list)  # Since the last reply.
@@ -115,6 +120,7 @@ class RunState:
     reason: str | None = None
     output: Any = None
     source: Any = None
+    rebuilds: Sequence[str] = ()
     only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
@@ -161,6 +167,11 @@ class RunState:
     def started(self) -> bool:
         return self.shown.preamble is not None
 
+    @property
+    def lacks_pack(self) -> bool:
+        """Whether the agent that has the run is yet to make its first request, and has no pack."""
+        return not self.packed and len(self.passes) == self.shown.handed_at
+
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""
         found: list[Json] = []
@@ -205,6 +216,7 @@ class RunState:
             case e.LegStarted():
                 leg = self._note_leg(entry.leg, entry.call)
                 leg.effect, leg.child, leg.reads_untrusted = entry.effect, entry.child, entry.reads_untrusted
+                leg.hands_to = entry.hands_to
                 leg.is_paused = False
             case e.LegPaused():
                 self._paused(entry)
@@ -218,7 +230,11 @@ class RunState:
                 self._queued(entry)
             case e.RunStarted():
                 self._started(entry)
+            case e.RunHandedOff():
+                self._handed_off(entry)
             case e.RunEnded():
+                self.shown.agent = entry.answered_by or self.shown.agent
+                self.rebuilds = entry.rebuilds
                 self.worked, self.working_since, self.usage = entry.seconds, None, entry.usage
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
@@ -278,6 +294,7 @@ class RunState:
         self.files, self.given_history = entry.files, entry.history
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
+        self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user
         self.origin = entry.retry.first if entry.retry else entry.origin
         self.done_before, self.handed_down, self.input_sources = (
             entry.done_before,
@@ -293,6 +310,7 @@ class RunState:
         self.status, self.working_since = "running", entry.at
         shown = self.shown
         shown.preamble, shown.turns, shown.summary = entry.preamble, entry.turns, entry.summary
+        shown.agent, shown.personal = entry.agent or shown.agent, entry.personal
         shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
@@ -300,6 +318,18 @@ class RunState:
         self.input_flagged = "injection" in entry.flags
         self.done_before = entry.done_before or self.done_before
         self.risky_calls.calls_in_doubt.update(entry.calls_in_doubt)
+
+    def _handed_off(self, entry: e.RunHandedOff) -> None:
+        """The new agent has models and sources of its own, so what was known of the old ones goes."""
+        shown = self.shown
+        shown.agent, shown.preamble, shown.personal = entry.agent, entry.preamble, entry.personal
+        shown.handed_at = shown.bare_passes = len(self.passes)
+        next(one for one in shown.items if isinstance(one, Input)).pack = ""
+        shown.version += 1
+        self.handing, self.packed, self.cites = None, None, entry.cites
+        self.output_retries, self.rejections = entry.output_retries, 0
+        self.failures, self.place, self.anchor, self.hidden_tokens = [], 0, None, 0
+        self.refuse_schema, self.refuse_images = set(), set()
 
     def _shed(self, entry: e.ContextShed) -> None:
         shown = self.shown
@@ -363,7 +393,12 @@ class RunState:
 
     def _add_legs(self, number: int, calls: Sequence[Call], *, cut_off: bool) -> list[Leg]:
         group = [f"{number}.{place}" for place in range(1, len(calls) + 1)]
-        legs = [Leg(id, call, group, cut_off, self.untrusted) for id, call in zip(group, calls, strict=True)]
+        # A fork or a retry copies the passes of several agents before any of them takes over.
+        agent = (self.handing and self.handing.hands_to) or self.shown.agent
+        legs = [
+            Leg(id, call, group, cut_off, self.untrusted, agent)
+            for id, call in zip(group, calls, strict=True)
+        ]
         self.legs.update(zip(group, legs, strict=True))
         self.open_legs = self.open_legs + legs
         return legs
@@ -417,6 +452,8 @@ class RunState:
         for path, kind in entry.changes:
             note_change(self.changes, path, kind)
         self.risky_calls.learn(entry.risky_calls)
+        if leg.hands_to and leg.outcome == "ok":
+            self.handing, self.hand_offs = leg, self.hand_offs + (not entry.copied)
         if leg.outcome in ("ok", "skipped"):
             return
         # A retry gives the calls that failed before a fresh chance.

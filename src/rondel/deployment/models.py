@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from rondel.common import checks
-from rondel.common.errors import ConfigError
+from rondel.common.errors import ConfigError, nearest
 from rondel.common.threads import Threads
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
@@ -49,6 +49,7 @@ class ModelPool:
         if not all(isinstance(one, Model) for one in table.values()):
             raise ConfigError("models must give a Model for each name.")
         self._model_named = named if callable(named) else lambda name: table.get(name) or Model(name)
+        self._listed = list(named) if isinstance(named, Mapping) else None if named else []
         self._named: dict[str, Model] = {}
         self._override, self._env, self._region = override, env, region
         self._by_agent: dict[str, AgentModels] = {}
@@ -81,6 +82,13 @@ class ModelPool:
             return self._by_agent[agent]
         self._require_region(tenant.models)
         return AgentModels(own := self._find(tenant.models), own, {})
+
+    def listed(self, name: str) -> str:
+        """A run's sender chooses among the runtime's `models`, and cannot spell out another."""
+        if self._listed is not None and name not in self._listed:
+            hint = nearest(name[:100], self._listed)
+            raise ConfigError(f"model must be a name from the runtime's models, not {name[:100]!r}. {hint}")
+        return name
 
     def named(self, name: str, tenant: Tenant) -> Endpoint:
         """A fork's model. Its journal holds only the name, so each worker finds the model for itself."""

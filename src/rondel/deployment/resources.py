@@ -64,6 +64,7 @@ async def open_deployment(
     *,
     db: str,
     deps: Any,
+    per_call: dependencies.PerCall | None,
     secrets: Secrets,
     sources: Sources,
     tenancy: Tenancy,
@@ -71,7 +72,7 @@ async def open_deployment(
 ) -> Deployment:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
     toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory)
-    executor = Executor()
+    executor = Executor(per_call)
     stack.push_async_callback(executor.close)
     await _open_sources(agents, sources, tenancy)
     stack.push_async_callback(models.close)

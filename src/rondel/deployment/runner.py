@@ -21,6 +21,7 @@ from rondel.store.journals import commit
 from rondel.store.journals.journal import Fenced
 from rondel.store.journals.writer import StoredJournal
 from rondel.store.work.leases import Claim
+from rondel.tools.errors import traceback_of
 from rondel.tools.execute import callers_variables
 
 log = logging.getLogger("rondel")
@@ -58,6 +59,7 @@ class Runner:
                 where = "".join(traceback.format_tb(error.__traceback__))
                 log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
                 end = End("failed", error=secrets.redact(f"Internal error: {error!r}"))
+                end = end._replace(traceback=traceback_of(error, secrets))
                 self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
                 more_is_due()
         except Fenced:

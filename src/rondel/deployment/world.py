@@ -6,7 +6,6 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, NotFound
-from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished, abandon_calls
 from rondel.core.entries import Approver, Json, RunResumed
@@ -17,12 +16,14 @@ from rondel.core.state import RunState
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
 from rondel.models.endpoint import Endpoint
-from rondel.ring import copies, delegate, dispatch, fork
+from rondel.ring import copies, delegate, fork, hand_off
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
+from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
+from rondel.ring.user_code import UserCode
+from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store.journals import commit, history, recordings, standing
@@ -49,7 +50,9 @@ class RealWorld:
         self._journal, self._deployment, self._draining = journal, deployment, draining
         self._secrets = secrets
         self._state, self._run, self._db = journal.state, journal.claim.run, journal.db
-        self._toolbox = deployment.toolboxes[self._state.shown.agent]
+        key = self._state.origin or self._run.top.identity.id
+        self.code = UserCode(journal, deployment.executor, deployment.deps, secrets, key)
+        self._asked = deployment.agents[self._state.identity.agent]
         self._reusable: fork.Reusable = {}
         self._has_rested = self._state.started or bool(self._state.retry or self._state.fork)
 
@@ -60,28 +63,31 @@ class RealWorld:
             return End("failed", error=str(error))
 
     async def _begin(self) -> Context | End:
-        state, journal, deployment = self._state, self._journal, self._deployment
-        tenant = deployment.tenancy.rules(state.identity.tenant)
-        self._models = deployment.models.of(state.shown.agent, tenant)
-        self.policy = Policy(self._toolbox.agent, tenant, self._secrets)
-        original = await self._become_fork() if state.fork else None
-        if tenant.models or state.fork:
-            await deployment.models.connect(self._models.every(), deployment.executor.threads)
+        state, journal = self._state, self._journal
+        self._tenant = self._deployment.tenancy.rules(state.identity.tenant)
+        if original := await self._recording(state.fork.of) if state.fork else None:
+            self._reusable = fork.reusable(original)
         is_fork = bool(state.fork and not state.parent)  # It has its original's history and pack.
 
         if state.started:
+            await self._become(state.shown.agent)
             journal.add(RunResumed())
             abandon_calls(journal)
             own = await self._recording(state.identity.id) if is_fork else None
             past = own.history() if own else await self._history(state.shown.turns)
-        elif refusal := guard_in.refusal(state, self.policy.agent):
+        elif refusal := guard_in.refusal(state, self._asked):
             return refusal
         elif is_fork:
-            past = await self._start_fork(original)
-        else:
-            await self._start(past := await self._history(journal.claim.turns), journal.claim.turns)
+            original = self._whole(original)
+            (past := original.history()).images.update((await self._history(range(0))).images)
+            if end := await self._start(past, original.turns):
+                return end
+            copies.pack_for_fork(journal, original)
+            past.images.update(copies.for_fork(journal, original, self.policy, window_of(self._endpoints)))
+        elif end := await self._start(past := await self._history(journal.claim.turns), journal.claim.turns):
+            return end
 
-        if not (is_fork or state.packed or state.passes):
+        if state.lacks_pack and (state.shown.handed_at or not is_fork):
             await self._pack(past)
         if state.retry and not state.passes:
             source = await self._recording(state.retry.source)
@@ -92,13 +98,52 @@ class RealWorld:
             past.images.update(copies.for_retry(journal, source, self.policy, window_of(self._endpoints)))
         return Context(state, past)
 
-    async def _start(self, past: History, turns: range) -> None:
-        preamble = (await self._toolbox.offered_to(self.policy.tenant)).preamble
-        window, traced = window_of(self._endpoints), self._deployment.otel is not None
-        marks = await marks_by_todays_tools(self._state, past, self.policy.tenant, self._deployment.toolboxes)
+    async def _become(self, agent: str) -> None:
+        """Takes up an agent's tools and models, as a fork or the run's sender has changed them."""
+        state, deployment, tenant = self._state, self._deployment, self._tenant
+        if agent not in deployment.toolboxes:
+            raise ConfigError(f"The run was handed to the agent {agent!r}, which is no longer there.")
+        toolbox = await fork.with_instructions(state, deployment.toolboxes[agent])
+        self._models = deployment.models.of(agent, tenant)
+        if chosen := (state.fork and state.fork.model) or (
+            state.model and deployment.models.listed(state.model)
+        ):
+            endpoint = deployment.models.named(chosen, tenant)
+            self._models = self._models._replace(main=[endpoint], by_segment={})
+            self._secrets.include(endpoint.secrets)
+        if tenant.models or chosen:
+            await deployment.models.connect(self._models.every(), deployment.executor.threads)
+        self.policy = Policy(toolbox.agent, tenant, self._secrets)
+        self._agent = WorkingAgent(self._journal, self.policy, toolbox, deployment.agents, self.code)
+
+    async def _start(self, past: History, turns: range) -> End | None:
+        state, deployment = self._state, self._deployment
+        await self._become(hand_off.holder(state, past, deployment.agents, self._tenant))
+        briefing = await self._agent.brief()
+        if isinstance(briefing, End):
+            return briefing
         await start(
-            self._journal, self.policy, preamble, past, turns, window=window, traced=traced, marks=marks
+            self._journal,
+            self.policy,
+            self._asked,
+            briefing,
+            past,
+            turns,
+            window=window_of(self._endpoints),
+            traced=deployment.otel is not None,
+            marks=await marks_by_todays_tools(state, past, self._tenant, deployment.toolboxes),
         )
+        return None
+
+    async def take_over(self, agent: str, context: Context) -> End | None:
+        try:
+            await self._become(agent)
+        except ConfigError as error:
+            return End("failed", error=str(error))
+        if end := await self._agent.take_over(context):
+            return end
+        await self._pack(context.history)
+        return None
 
     async def _history(self, turns: range) -> History:
         if turns.stop or self._state.started or self._state.images_shown([]):
@@ -119,33 +164,14 @@ class RealWorld:
                 await write_backs.are_done(db, run.identity, agent.memory_wait)
             await stages.Stages(self._journal, agent, sources, small_model).run(past, waiting)
 
-    async def _become_fork(self) -> Recording | None:
-        """Takes on the fork's changes, and the results that it may reuse. Gives its original."""
-        state, (_, tenant, secrets) = self._state, self.policy
-        assert state.fork
-        if original := await self._recording(state.fork.of):
-            self._reusable = fork.reusable(original)
-        if state.fork.model:
-            endpoint = self._deployment.models.named(state.fork.model, tenant)
-            self._models = self._models._replace(main=[endpoint], by_segment={})
-            secrets.include(endpoint.secrets)
-        self._toolbox = await fork.with_instructions(state, self._toolbox)
-        self.policy = Policy(self._toolbox.agent, tenant, secrets)
-        return original
-
-    async def _start_fork(self, original: Recording | None) -> History:
+    def _whole(self, original: Recording | None) -> Recording:
         assert self._state.fork
         if original is None or original.gap():
             gap = original.gap() if original else "all of it"
             raise ConfigError(
                 f"The run {self._state.fork.of} can no longer be forked, because {gap} has been erased."
             )
-        past = original.history()
-        past.images.update((await self._history(range(0))).images)
-        await self._start(past, original.turns)
-        copies.pack_for_fork(self._journal, original)
-        past.images.update(copies.for_fork(self._journal, original, self.policy, window_of(self._endpoints)))
-        return past
+        return original
 
     async def _recording(self, id: str) -> Recording | None:
         try:
@@ -172,16 +198,10 @@ class RealWorld:
         return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
-        journal, state, policy = self._journal, self._state, self.policy
-        tool = (await self._toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
-        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self._deployment.agents)
-        if isinstance(call, Finished):
-            return (await journal.write(commit.end_child, leg.child) if leg.child else None) or call
-        if state.fork and (result := fork.in_place_of(state, policy.agent, self._reusable, call)):
-            return result
-        key = digest(state.origin or self._run.top.identity.id, call.fingerprint)
-        ctx = dispatch.tool_context(state, self._deployment.deps, key, self._secrets)
-        return await Gate(journal, context, policy, call, ctx, self).judge()
+        verdict = await self._agent.judge(leg, context, self._reusable, self)
+        if isinstance(verdict, Finished) and leg.child:
+            return await self._journal.write(commit.end_child, leg.child) or verdict
+        return verdict
 
     def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
         return self._deployment.executor.start(rule, timeout, render=what == "preview")

@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from rondel.common import checks, jsontext, limits
+from rondel.common.declare import table_of
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
+from rondel.core.budget import Budget
 from rondel.core.entries import Identity, RunQueued
 from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_check_budget = checks.checker(Annotated[Budget, table_of(Budget)])
 _check_delay = checks.checker(Annotated[float, checks.duration(zero=True, most=limits.LONGEST_WAIT)])
 
 
@@ -80,6 +83,12 @@ def first_entry(
         history=earlier,
         context={} if context is None else as_stored("context", context),
     )
+
+
+def for_this_run(queued: RunQueued, budget: Budget | Mapping[str, Any] | None, model: str | None) -> None:
+    """Adds what the sender chose for this run alone."""
+    queued.caps = {} if budget is None else _check_budget("budget", budget).given()
+    queued.model = name("model", model)
 
 
 def _history(messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -91,6 +91,8 @@ class Endpoint:
             await http.close()
 
     def draft(self, preamble: Preamble, *, sees: bool = True) -> Draft:
+        if preamble.personal:  # It is one person's, so it is not kept.
+            return Draft(RequestPrefix(self.wire, preamble), sees=sees and self.model.images)
         if preamble.hash not in self._prefixes:
             self._prefixes[preamble.hash] = RequestPrefix(self.wire, preamble)
         return Draft(self._prefixes[preamble.hash], sees=sees and self.model.images)

@@ -72,7 +72,10 @@ def _when_asked(tx: Transaction, job: Job) -> RunState:
 
 
 def _view(state: RunState, deployment: Deployment) -> Run:
-    return run_of(state, Viewer(deployment.agents[state.identity.agent], "service", deployment.secrets))
+    return run_of(
+        state,
+        Viewer(deployment.agents[state.identity.agent], "service", deployment.secrets, deployment.agents),
+    )
 
 
 async def _deliver(db: Database, job: Job, deployment: Deployment) -> None:

@@ -149,7 +149,7 @@ class Records:
             audit.record, "export", tenant=who.tenant, user=user, by=name("by", by), details={"role": role}
         )
         made = export.Export(
-            self._db, who, lambda agent: Viewer(named.get(agent), role, self._secrets), agents
+            self._db, who, lambda agent: Viewer(named.get(agent), role, self._secrets, named), agents
         )
         return await made.begin(folders.read(self._db.path, self._agents, who))
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import ConfigError
+from rondel.common.secrets import without_named_secrets
 from rondel.core.encoding import Stored, decode, encode
-from rondel.core.entries import Entry, Identity, RunQueued, Unknown
+from rondel.core.entries import Entry, Identity, RunHandedOff, RunQueued, RunStarted, Unknown
 from rondel.core.files import File
 from rondel.core.history import Recording, Summary
 from rondel.core.messages import Preamble
@@ -21,8 +22,8 @@ from rondel.service.runtime import Service
 FORMAT = "rondel-run"
 VERSION = 1
 
-# A replay reads none of these. The first is the application's own data, and may hold credentials.
-_LEFT_OUT = ("context", "usage", "preview", "schema", "by")
+# A replay reads none of these.
+_LEFT_OUT = ("usage", "preview", "schema", "by", "traceback")
 
 
 async def export(runtime: Service, id: str, *, user: str | None = None, tenant: str | None = None) -> str:
@@ -74,9 +75,10 @@ def _to_json(recording: Recording) -> dict[str, Any]:
     parts = {
         "run": recording.identity._asdict(),
         "pin": recording.preamble and recording.preamble.to_json(),
+        "earlier_pins": [one.to_json() for one in recording.earlier_preambles],
         "summary": recording.summary and recording.summary._asdict(),
         "history": {turn: [*map(_entry, entries)] for turn, entries in recording.turn_entries.items()},
-        "journal": [*map(_entry, recording.entries)],
+        "journal": [_entry(entry, with_context=_reads_context(recording)) for entry in recording.entries],
         "sub_agents": [*map(_to_json, recording.children.values())],
         "images": {
             id: {
@@ -90,9 +92,21 @@ def _to_json(recording: Recording) -> dict[str, Any]:
     return {name: part for name, part in parts.items() if part}
 
 
-def _entry(entry: Entry) -> dict[str, Any]:
+def _reads_context(recording: Recording) -> bool:
+    """Whether its replay runs a user's code that is given the context."""
+    return any(
+        run.state.reason == "policy"
+        or any(isinstance(entry, RunStarted | RunHandedOff) and entry.varies for entry in run.entries)
+        for run in recording.tree()
+    )
+
+
+def _entry(entry: Entry, *, with_context: bool = False) -> dict[str, Any]:
     stored = encode(entry)
     body = stored.body and {name: value for name, value in stored.body.items() if name not in _LEFT_OUT}
+    # The context is the application's own data, and may hold credentials.
+    if body and (context := body.pop("context", None)) and with_context:
+        body["context"] = without_named_secrets(context)
     return stored._replace(body=body)._asdict()
 
 
@@ -109,6 +123,7 @@ def from_json(fixture: dict[str, Any]) -> Recording:
             for id, one in fixture.get("images", {}).items()
         },
         {child.identity.id: child for child in children},
+        [Preamble(**one) for one in fixture.get("earlier_pins", ())],
     )
 
 

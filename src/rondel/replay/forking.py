@@ -56,6 +56,7 @@ async def fork(
     kept = RunState.fold(then.identity, before(original, at))
     changes = {
         "instructions": None if instructions is None else _text("instructions", instructions),
+        "agent": None if instructions is None or kept.shown.agent == who.agent else kept.shown.agent,
         "results": _results(kept, {} if results is None else results) or None,
     }
     labels, attached = await db.read(lambda tx: files.copies(tx, runs.find(tx, Where(id)), then.files))
@@ -64,6 +65,9 @@ async def fork(
         at=time.time(),
         fork=Fork(id, at, then.fork.history_of if then.fork else id, model),
         fork_changes={name: value for name, value in changes.items() if value is not None},
+        caps=then.caps,
+        model=then.model,
+        by_user=then.by_user,
         untrusted=then.input_sources,
         input=then.input,
         history=then.given_history,

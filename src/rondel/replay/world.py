@@ -29,12 +29,15 @@ from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.replay import differences
 from rondel.replay.differences import Difference, Kind
-from rondel.ring import copies, delegate, dispatch, fork
+from rondel.replay.user_code import ReplayedCode
+from rondel.ring import copies, delegate, fork, hand_off
 from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Checked, Gate, Ready, Rule, Verdict
+from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
+from rondel.ring.user_code import UserCode
+from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import SubAgent
@@ -62,7 +65,7 @@ class Today(NamedTuple):
     toolboxes: Mapping[str, Toolbox]
     tenant_named: Callable[[str], Tenant]
     secrets: Secrets
-    executor: Executor  # For the tools' approval rules only.
+    executor: Executor  # For the user's rules and hooks. No tool runs.
     endpoint: Endpoint  # The breaker asks a model for its limits. This one is never connected.
 
 
@@ -74,6 +77,11 @@ class RecordedWorld:
         self.requests = 0
         self._record, self._today = recording, today
         self._journal = _UnstoredJournal(self.state, recording)
+        self._secrets = today.secrets.copy()
+        self.code: UserCode = ReplayedCode(
+            self._journal, today.executor, self._secrets, recording, self._other_hook
+        )
+        self._by_agent = deque(copies.by_agent(recording))
         self._unread = deque(recording.entries)
         self._then = RunState(recording.identity)  # The recorded run, as far as the replay has come.
         self._results = {entry.leg: entry for entry in recording.of_kind(e.LegFinished)}
@@ -97,18 +105,44 @@ class RecordedWorld:
             return End("failed", error=str(error))
         if record.preamble is None and (end := _from_outside(record.state)):
             return end
-        self._toolbox = await fork.with_instructions(state, today.toolboxes[state.shown.agent])
-        self.policy = Policy(self._toolbox.agent, tenant, today.secrets.copy())
-        if refusal := guard_in.refusal(state, self.policy.agent):
+        asked, past = today.agents[state.identity.agent], record.history()
+        if refusal := guard_in.refusal(state, asked):
             return refusal
-        past, preamble = record.history(), (await self._toolbox.offered_to(tenant)).preamble
+        # A run that never started has no record of its thread, but its end says who held it.
+        holder = (
+            hand_off.holder(state, past, today.agents, tenant)
+            if record.preamble
+            else record.state.shown.agent
+        )
+        await self._become(holder if holder in today.toolboxes else asked.name, tenant)
+        if isinstance(briefing := await self._agent.brief(), End):
+            return briefing
         marks = await marks_by_todays_tools(state, past, tenant, today.toolboxes)
-        await start(self._journal, self.policy, preamble, past, record.turns, marks=marks)
+        await start(self._journal, self.policy, asked, briefing, past, record.turns, marks=marks)
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
-        for entry in record.entries:
+        self._take_pack_and_copies()
+        return Context(state, past)
+
+    async def take_over(self, agent: str, context: Context) -> End | None:
+        if not self._by_agent and (end := _from_outside(self._record.state)):
+            return end
+        if agent not in self._today.toolboxes:
+            return End("failed", error=f"There is no agent {agent!r} to hand off to.")
+        await self._become(agent, self.policy.tenant)
+        if end := await self._agent.take_over(context):
+            return end
+        self._take_pack_and_copies()
+        return None
+
+    async def _become(self, agent: str, tenant: Tenant) -> None:
+        toolbox = await fork.with_instructions(self.state, self._today.toolboxes[agent])
+        self.policy = Policy(toolbox.agent, tenant, self._secrets)
+        self._agent = WorkingAgent(self._journal, self.policy, toolbox, self._today.agents, self.code)
+
+    def _take_pack_and_copies(self) -> None:
+        for entry in self._by_agent.popleft() if self._by_agent else ():
             if isinstance(entry, e.TurnPacked) or entry.copied:
                 self._journal.add(replace(entry))
-        return Context(state, past)
 
     async def ask(self, context: Context) -> End | None:
         """Compares one request, and takes what came back."""
@@ -168,7 +202,12 @@ class RecordedWorld:
         reusable = (
             {(self.policy.agent.name, then.fingerprint): [self._result(leg)]} if reused and not asked else {}
         )
-        verdict = await self._judge_today(leg, context, reusable, asked)
+        outside = _AsItWas(
+            self._today.executor, asked is not None, None if asked else self._standing.get(leg.id)
+        )
+        verdict = await self._agent.judge(
+            leg, context, reusable, outside, preview_changed=bool(asked and asked.again)
+        )
 
         if asked:
             recorded = _waits(asked)
@@ -176,7 +215,9 @@ class RecordedWorld:
             recorded = "runs" if then.effect else _unstarted(self._results[leg.id])
         match verdict:
             case Ready():
-                today = "runs" if verdict.fingerprint == then.fingerprint else "runs with other arguments"
+                today = (
+                    "runs" if verdict.checked.fingerprint == then.fingerprint else "runs with other arguments"
+                )
             case e.ApprovalRequested():
                 today = _waits(verdict)
             case Finished():
@@ -187,29 +228,6 @@ class RecordedWorld:
             what = f"treats a call of {leg.call.name} otherwise"
             self._differ("call", len(self.state.passes), what, [call, recorded], [call, today])
         return verdict
-
-    async def _judge_today(
-        self, leg: Leg, context: Context, reusable: fork.Reusable, asked: e.ApprovalRequested | None
-    ) -> Verdict:
-        state, (agent, tenant, _) = self.state, self.policy
-        tool = (await self._toolbox.offered_to(tenant)).tools.get(leg.call.name)
-        call = dispatch.check(self._journal, leg, tool, context.preamble, tenant, self._today.agents)
-        if isinstance(call, Finished):
-            return call
-        if state.fork and (result := fork.in_place_of(state, agent, reusable, call)):
-            return result
-        outside = _AsItWas(
-            self._today.executor, asked is not None, None if asked else self._standing.get(leg.id)
-        )
-        gate = Gate(
-            self._journal,
-            context,
-            self.policy,
-            call,
-            dispatch.tool_context(state, None, "", self.policy.secrets),
-            outside,
-        )
-        return await gate.judge(preview_changed=bool(asked and asked.again))
 
     def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Any]:
         record = self._record.children.get(self._results[leg.id].child or "")
@@ -244,16 +262,20 @@ class RecordedWorld:
     def window(self, leg: Leg) -> int | None:
         return self._results[leg.id].window
 
+    def _other_hook(self, leg: Leg, text: str) -> NoReturn:
+        what = f"has changed the after_leg hook that replaced a result of {leg.call.name}"
+        today = ["The hook is another, or gone, and the tool's own result was not stored to try it on."]
+        self._differ("call", len(self.state.passes), what, text.split("\n"), today)
+
     def _differ(self, kind: Kind, at: int, what: str, recorded: list[str], today: list[str]) -> NoReturn:
         who = self._record.identity
-        whose = f"The sub-agent {who.agent}" if self.state.parent else f"The agent {who.agent}"
+        agent = self.state.shown.agent
+        whose = f"The sub-agent {agent}" if self.state.parent else f"The agent {agent}"
         summary = f"{whose} {what}" + (
             f", at pass {at} of {who.id}." if at else f", at the start of {who.id}."
         )
-        diff = differences.diff(*([*map(self._today.secrets.redact, side)] for side in (recorded, today)))
-        raise Diverged(
-            Difference(run_id=who.id, agent=who.agent, at=at, kind=kind, summary=summary, diff=diff)
-        )
+        diff = differences.diff(*([*map(self._secrets.redact, side)] for side in (recorded, today)))
+        raise Diverged(Difference(run_id=who.id, agent=agent, at=at, kind=kind, summary=summary, diff=diff))
 
 
 class _AsItWas(NamedTuple):
@@ -309,7 +331,7 @@ def _from_outside(state: RunState) -> End | None:
     """The recorded ending, if it was not the ring that decided on it."""
     unhurt = copy.copy(state)
     unhurt.crashes = 0
-    broke = state.status == "failed" and not isinstance(decide(unhurt, 0), End)
+    broke = state.status == "failed" and state.reason != "policy" and not isinstance(decide(unhurt, 0), End)
     if broke or state.status == "cancelled" or (state.status == "stopped" and state.reason in _OUTSIDE_CAPS):
         return End(state.status, state.reason, error=state.error)
     return None

@@ -61,7 +61,10 @@ async def ask(
 
     # Such an answer is sent once it has been checked, not while it is written.
     held = (
-        context.preamble.schema is not None or agent.preamble.schema is not None or tenant.require_citations
+        context.preamble.schema is not None
+        or agent.preamble.schema is not None
+        or tenant.require_citations
+        or agent.validators
     )
     guard = context.guard(secrets)
     in_time = await call_model(  # Step 4

@@ -43,14 +43,18 @@ class Context:
     def __init__(self, state: RunState, history: History) -> None:
         self.history = history
         self._state = state
-        self._version = self._items = -1
+        self._version = self._items = self._preamble_version = -1
 
     @property
     def preamble(self) -> Preamble:
-        return self.history.preambles[self._state.shown.preamble or ""]
+        shown = self._state.shown
+        if self._preamble_version != shown.version:
+            self._preamble = self.history.preambles[shown.preamble or ""].followed_by(shown.personal)
+            self._preamble_version = shown.version
+        return self._preamble
 
     def guard(self, secrets: Secrets) -> Guard:
-        return guard_for(self._state, self.preamble.instructions, secrets, self.history)
+        return guard_for(self._state, self.preamble.static_instructions, secrets, self.history)
 
     def tools_off(self, last: Cap | None) -> bool:
         # With the tools off, more servers can hold a second try to the schema.
@@ -63,7 +67,12 @@ class Context:
         if is_new := self._version != shown.version:
             self._start_afresh()
         for item in shown.items[self._items :]:
-            self._messages.append(self._own(item))
+            message = self._own(item)
+            # Some providers refuse calls in a request that has no tools, as after a hand-off.
+            if isinstance(message, Exchange) and self._passes <= shown.handed_at and not self.preamble.tools:
+                self._messages += _in_words(message)
+            else:
+                self._messages.append(message)
         self._items = len(shown.items)
         # Some chat templates refuse two messages in a row from the user.
         if is_new and summary and not shown.summary_withheld and isinstance(first := self._messages[0], Said):
@@ -231,6 +240,19 @@ class Context:
 
 def _answer(text: str, extra: dict[str, Any]) -> Exchange:
     return Exchange(Reply("", (Text(text, extra),)))
+
+
+def _in_words(exchange: Exchange) -> list[Message]:
+    if not exchange.results:
+        return [exchange]
+    calls, results = exchange.reply.calls, exchange.results
+    said = [exchange.reply.text, *(f"[Called {call.name} with {call.arguments}]" for call in calls)]
+    given = (
+        attached(f"the result of {call.name}", result.text, cites=False)
+        for call, result in zip(calls, results, strict=True)
+    )
+    images = tuple(image for result in results for image in result.images)
+    return [_answer("\n".join(filter(None, said)), {}), Said("\n\n".join(given), images)]
 
 
 def _without_markers(reply: Reply, turn: RunState) -> Reply:

@@ -16,8 +16,17 @@ from rondel.ring.start import Policy
 
 def pack_for_fork(journal: Journal, original: Recording) -> None:
     """It comes before the passes, because it names the model that their results are cut for."""
-    if original.state.packed:
-        journal.add(replace(original.state.packed, copied=True))
+    if packed := next((one for one in by_agent(original)[0] if isinstance(one, e.TurnPacked)), None):
+        journal.add(replace(packed, copied=True))
+
+
+def by_agent(recording: Recording) -> list[list[Entry]]:
+    """Its entries, split before each hand-off."""
+    parts: list[list[Entry]] = [[]]
+    for entry in recording.entries:
+        parts += [[]] * isinstance(entry, e.RunHandedOff)
+        parts[-1].append(entry)
+    return parts
 
 
 def for_fork(journal: Journal, original: Recording, policy: Policy, window: int | None) -> dict[str, File]:
@@ -61,11 +70,16 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
             ),
         )
         reopens = is_latest_turn and then is source.state.passes[-1]
+        reopens &= not any(leg.hands_to for leg in then.legs)  # The agent that asked for them has handed off.
         for old, leg in zip(then.legs, state.passes[-1].legs, strict=True):
             if reopens and old.outcome in ("skipped", "interrupted"):
                 continue
             if old.effect:
-                journal.add(e.LegStarted(leg=leg.id, tool=old.call.name, effect=old.effect, copied=True))
+                journal.add(
+                    e.LegStarted(
+                        leg=leg.id, tool=old.call.name, effect=old.effect, hands_to=old.hands_to, copied=True
+                    )
+                )
             was, result = recorded[old.id], with_own_images(as_recorded(recorded[old.id], source))
             entry = replace(
                 result.entry,
@@ -111,6 +125,7 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         flags=was.flags,
         untrusted=was.untrusted,
         images=was.images,
+        refused=was.refused,
     )
     return Finished(entry, {id: recording.images[id] for id in was.images if id in recording.images})
 

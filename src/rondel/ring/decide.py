@@ -20,11 +20,15 @@ class Wait(NamedTuple):
     """Every leg that is left waits for something outside the run."""
 
 
+class TakeOver(NamedTuple):
+    agent: str
+
+
 class Validate(NamedTuple):
     final: Pass
 
 
-def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | End:
+def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Validate | End:
     if state.crashes >= limits.CRASHES_WITHOUT_PROGRESS:
         return End(
             "failed",
@@ -36,6 +40,9 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | Validate | En
         return End("refused", "model", error=f"The model refused to answer. {latest.reply.text}".strip())
     if latest and latest.legs and latest.last:
         return End("stopped", latest.last)
+    # The other legs of a reply that hands off are still those of the agent that wrote it.
+    if (leg := state.handing) and leg.hands_to and all(state.legs[id].outcome for id in leg.group):
+        return TakeOver(leg.hands_to)
     if state.open_legs:
         if not state.seconds_left(now):
             return End("stopped", "seconds")

@@ -35,6 +35,7 @@ def child_of(state: RunState, leg: Leg, agent: AgentSettings, context: Context) 
         budget=_allowance(state, agent.budget, siblings),
         fork=state.fork and Fork(state.fork.of, state.fork.at),
         origin=state.origin,
+        by_user=state.by_user,
         input=task,
         context=state.context,
         risky_calls=state.risky_calls.to_json(),

@@ -24,7 +24,7 @@ from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.signature import WrongArguments
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.tool import Tool, ToolContext
-from rondel.tools.results import describe_error
+from rondel.tools.errors import for_the_model
 
 _REPEAT = (
     "Not run. This reply holds the very same call twice, and only the first counts. "
@@ -135,7 +135,7 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, preamble: Preamble) -> dic
     except WrongArguments as error:
         return f"Wrong arguments: {error}."
     except Exception as error:  # From a validator of the user's own.
-        return f"Wrong arguments: {describe_error(error)}."
+        return f"Wrong arguments: {for_the_model(error, call.arguments)}."
 
 
 def tool_context(state: RunState, deps: Any, idempotency_key: str, secrets: Secrets) -> ToolContext:

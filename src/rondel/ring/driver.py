@@ -13,8 +13,9 @@ journal lacks, so resuming after a crash is no special case.
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import assert_never
+from typing import Any, assert_never
 
 from rondel.common.ids import new_id
 from rondel.core.ending import Finished
@@ -25,14 +26,16 @@ from rondel.core.pauses import Pause
 from rondel.core.state import RunState
 from rondel.ring import delegate, pauses, results
 from rondel.ring.context import Context
-from rondel.ring.decide import Ask, Dispatch, Validate, Wait, decide
+from rondel.ring.decide import Ask, Dispatch, TakeOver, Validate, Wait, decide
 from rondel.ring.gate import Ready
 from rondel.ring.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, validate
 from rondel.ring.world import World
-from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.sub_agent import HandOff, SubAgent
 from rondel.tools.execute import Ending, Raised
 from rondel.turn import guard_out
+
+_Came = Ending | Finished | RunState | Pause  # What a leg that was started can come back with.
 
 _UNCITED = "The answer cites no source that you were shown. Cite the marker of each one that supports it."
 
@@ -55,7 +58,7 @@ class Driver:
             self._context = begun
         while self._state.status == "running":
             match action := decide(self._state, time.time()):  # Step 5
-                case Ask() | Dispatch() if self._draining.is_set():
+                case Ask() | Dispatch() | TakeOver() if self._draining.is_set():
                     break
                 case Ask():
                     if end := await self._world.ask(self._context):  # Steps 2 to 4
@@ -64,6 +67,9 @@ class Driver:
                     await self._execute(await self._dispatch(legs))
                 case Wait():
                     await self._journal.wait()
+                case TakeOver(agent):
+                    if end := await self._world.take_over(agent, self._context):
+                        await self._end(end)
                 case Validate(final):
                     await self._validate(final)
                 case End():
@@ -89,7 +95,7 @@ class Driver:
         """Step 7. The legs run side by side, and each result is journaled as it comes."""
         if not ready:
             return None
-        for leg, (tool, _, fingerprint, standing) in ready:
+        for leg, ((_, tool, _, fingerprint), _, standing) in ready:
             if not leg.child:
                 child = new_id("run") if isinstance(tool, SubAgent) else None
                 respelt = fingerprint if fingerprint != leg.fingerprint else None
@@ -99,13 +105,14 @@ class Driver:
                         tool=tool.name,
                         effect=tool.effect,
                         child=child,
+                        hands_to=tool.agent if isinstance(tool, HandOff) else None,
                         reads_untrusted=tool.untrusted,
                         standing=standing,
                         call=respelt,
                     )
                 )
         await self._journal.flush()
-        running = {self._world.start(leg, verdict, self._context): leg for leg, verdict in ready}
+        running = {self._start(leg, verdict): leg for leg, verdict in ready}
         try:
             while running and (left := self._state.seconds_left(time.time())):
                 await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
@@ -120,15 +127,38 @@ class Driver:
         if running:
             await self._end(End("stopped", "seconds"))
 
-    def _returned(self, leg: Leg, ending: Ending | Finished | RunState) -> None:
-        if isinstance(ending, Finished):
+    def _start(self, leg: Leg, ready: Ready) -> asyncio.Future[Any]:
+        ending = self._world.start(leg, ready, self._context)
+        if not self._world.code.reviews(self._world.policy.agent, leg):
+            return ending
+        reviewed = asyncio.ensure_future(self._reviewed(ready, ending))
+        reviewed.add_done_callback(lambda _: ending.cancel())
+        return reviewed
+
+    async def _reviewed(
+        self, ready: Ready, ending: Awaitable[_Came]
+    ) -> _Came:
+        """The `after_leg` hooks see a result before it is stored."""
+        result = self._result(ready.checked.leg, await ending)
+        if not isinstance(result, Finished):
+            return result
+        return await self._world.code.after_leg(self._world.policy.agent, ready.checked, result)
+
+    def _result(self, leg: Leg, ending: _Came) -> Finished | RunState | Pause:
+        """A state is that of a sub-agent that has not ended."""
+        if isinstance(ending, RunState):
+            return delegate.result_of(leg, ending) if ending.ended else ending
+        if isinstance(ending, Raised) and isinstance(ending.error, Pause):
+            return ending.error
+        if isinstance(ending, Finished | Pause):
+            return ending
+        return results.result_of(leg, ending, self._world.policy.secrets)
+
+    def _returned(self, leg: Leg, ending: _Came) -> None:
+        if isinstance(ending := self._result(leg, ending), Finished):
             self._finish(leg, ending)
-        elif isinstance(ending, Raised) and isinstance(ending.error, Pause):
-            self._journal.add(pauses.entry_for(ending.error, leg.id, leg.call.name, self._world.policy))
-        elif not isinstance(ending, RunState):
-            self._finish(leg, results.result_of(leg, ending, self._world.policy.secrets))
-        elif ending.ended:
-            self._finish(leg, delegate.result_of(leg, ending))
+        elif isinstance(ending, Pause):
+            self._journal.add(pauses.entry_for(ending, leg.id, leg.call.name, self._world.policy))
         elif ending.status == "waiting":
             waits: list[ApprovalRequested | LegPaused] = [*ending.waits.values(), *ending.pauses.values()]
             for asked in waits:
@@ -154,8 +184,16 @@ class Driver:
         if tenant.require_citations and not guard.cited:
             self._journal.add(AnswerRejected(problem=_UNCITED, uncited=True))
             return
-        citations = guard_out.citations(self._state, guard.cited, preamble.instructions, secrets)
-        end = End("done", final.last, verdict.output, source=verdict.source, citations=citations)
+        if agent.validators:
+            match await self._world.code.validate(agent, verdict.for_validators()):
+                case Malformed(problem):
+                    self._journal.add(AnswerRejected(problem=secrets.redact(problem)))
+                    return
+                case End() as refusal:
+                    return await self._end(refusal)
+        citations = guard_out.citations(self._state, guard.cited, preamble.static_instructions, secrets)
+        end = End("done", final.last, verdict.output, citations=citations)
+        end = end._replace(source=verdict.source, rebuilds=verdict.rebuilds)
         if self._state.parent and self._state.untrusted and (schema := agent.preamble.schema):
             end = end._replace(only_choices=says_only_choices(verdict.output, schema))
         if final.reply.stop == "cut_off":
@@ -165,6 +203,6 @@ class Driver:
     async def _end(self, end: End) -> None:
         """Step 11. The write that stores the end also updates the thread, adds the jobs and lets go."""
         # A refusal is in the model's own words.
-        if end.status == "refused" and end.error:
+        if end.reason == "model" and end.error:
             end = end._replace(error=self._context.guard(self._world.policy.secrets).text(end.error))
         await self._journal.end(end)

@@ -21,7 +21,8 @@ Reusable = Mapping[tuple[str, str], Sequence[Finished]]
 
 async def with_instructions(state: RunState, toolbox: Toolbox) -> Toolbox:
     """The toolbox of the agent as the fork has changed it."""
-    if (instructions := state.fork_changes.get("instructions")) is None:
+    instructions, whose = state.fork_changes.get("instructions"), state.fork_changes.get("agent")
+    if instructions is None or toolbox.agent.name != (whose or state.identity.agent):
         return toolbox
     agent = copy.copy(toolbox.agent)
     agent.instructions = instructions
@@ -35,7 +36,7 @@ def reusable(original: Recording) -> Reusable:
         for entry in run.of_kind(LegFinished):
             leg = run.state.legs[entry.leg]
             if not entry.erased and (leg.effect or entry.reused):
-                found[run.identity.agent, leg.fingerprint].append(as_recorded(entry, run))
+                found[leg.agent, leg.fingerprint].append(as_recorded(entry, run))
     return found
 
 

@@ -16,8 +16,9 @@ from rondel.ring.context import Context
 from rondel.ring.start import Policy
 from rondel.ring.untrusted import Provenance, in_words
 from rondel.settings.tools.tool import Tool, ToolContext
+from rondel.tools.errors import for_the_model
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
-from rondel.tools.results import describe_error, in_part
+from rondel.tools.results import in_part
 
 _PREVIEW_CHARS = 200_000
 # A preview that shows a clock or a live price is never the same after a wait, so the asking has to end.
@@ -36,10 +37,13 @@ class Checked(NamedTuple):
 
 
 class Ready(NamedTuple):
-    tool: Tool[..., Any]
+    checked: Checked
     call: Callable[[], Any]
-    fingerprint: str
     standing: str | None = None  # The standing approval that let it through.
+
+    @property
+    def tool(self) -> Tool[..., Any]:
+        return self.checked.tool
 
 
 Verdict = Ready | ApprovalRequested | Finished
@@ -112,9 +116,7 @@ class Gate:
             standing = await self._outside.standing(self._call, self._approver)
         if why and not standing:
             return await self._request(why, again=again)
-        return Ready(
-            tool, tool.signature.bind(tool.function, self._arguments, ctx), self._fingerprint, standing
-        )
+        return Ready(self._call, tool.signature.bind(tool.function, self._arguments, ctx), standing)
 
     @property
     def _approver(self) -> Approver:
@@ -254,4 +256,4 @@ def _differs(seen: str, now: str, a_moment_later: str) -> bool:
 def _failure(ending: Ending) -> str:
     if not isinstance(ending, Raised):
         return "it took too long."
-    return describe_error(ending.error.cause if isinstance(ending.error, NotRendered) else ending.error)
+    return for_the_model(ending.error.cause if isinstance(ending.error, NotRendered) else ending.error)

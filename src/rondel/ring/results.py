@@ -1,7 +1,6 @@
 """Step 8: results, errors and time-outs, made into data for the journal and the model."""
 
 import logging
-import traceback
 
 from rondel.common import limits
 from rondel.common.errors import OutcomeUnknown, ToolError
@@ -14,9 +13,10 @@ from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.guard.incoming import suspicious
 from rondel.ring.start import Policy
+from rondel.tools.errors import for_the_model, traceback_of
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.plain import NoPlainForm
-from rondel.tools.results import describe_error, in_part
+from rondel.tools.results import in_part
 
 log = logging.getLogger("rondel")
 
@@ -27,19 +27,26 @@ def result_of(leg: Leg, ending: Ending, secrets: Secrets) -> Finished:
     if not isinstance(ending, Raised):
         return interruption(leg, f"the time-out of {ending.seconds:g} seconds passed")
     if isinstance(ending.error, NotRendered):
-        return _not_rendered(leg, ending.error.cause)
+        return _with_traceback(_not_rendered(leg, ending.error.cause), ending.error.cause, secrets)
     if isinstance(ending.error, OutcomeUnknown):
         return interruption(leg, str(ending.error).rstrip(".") or "the connection broke")
+    if isinstance(ending.error, ToolError):
+        return finished(leg, "declined", for_the_model(ending.error))
     if log.isEnabledFor(logging.DEBUG):
-        log.debug("%s", secrets.redact("".join(traceback.format_exception(ending.error))))
-    return finished(
-        leg, "declined" if isinstance(ending.error, ToolError) else "error", describe_error(ending.error)
+        log.debug("%s", traceback_of(ending.error, secrets))
+    return _with_traceback(
+        finished(leg, "error", for_the_model(ending.error, leg.call.arguments)), ending.error, secrets
     )
+
+
+def _with_traceback(result: Finished, error: BaseException, secrets: Secrets) -> Finished:
+    result.entry.traceback = traceback_of(error, secrets)
+    return result
 
 
 def _not_rendered(leg: Leg, cause: BaseException) -> Finished:
     """As an error, it also makes a repeat of a `write` call wait for approval."""
-    why = str(cause) if isinstance(cause, NoPlainForm) else describe_error(cause)
+    why = str(cause) if isinstance(cause, NoPlainForm) else for_the_model(cause, leg.call.arguments)
     advice = "Have it return text, plain data, a table or a record, read before its session closes."
     # Another library's message may quote a person's data, so the log gets only its type.
     logged = why if isinstance(cause, NoPlainForm) else type(cause).__name__

@@ -25,10 +25,24 @@ class Policy(NamedTuple):
     secrets: Secrets
 
 
+class Briefing(NamedTuple):
+    """What an agent's model is told in one run."""
+
+    preamble: Preamble
+    personal: str  # The instructions from its functions.
+    varies: bool  # Whether the agent has code that reads the run's context.
+
+
+def cites(policy: Policy) -> bool:
+    agent, tenant, _ = policy
+    return bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations)
+
+
 async def start(
     journal: Journal,
     policy: Policy,
-    preamble: Preamble,
+    asked: AgentSettings,
+    briefing: Briefing,
     history: History,
     turns: range,
     *,
@@ -36,7 +50,8 @@ async def start(
     traced: bool = False,
     marks: Sequence[str] = (),
 ) -> None:
-    state, (agent, tenant, _), earlier = journal.state, policy, history.turns.values()
+    """The budget and the jobs are those of the agent that was `asked`, whichever holds the thread."""
+    state, agent, earlier, preamble = journal.state, policy.agent, history.turns.values(), briefing.preamble
     flags = await guard_in.flags(state)
     # The thread has turns that are neither shown nor in its summary.
     has_lost_turns = turns.start > (history.summary.covers if history.summary else 0)
@@ -52,15 +67,18 @@ async def start(
         blank=len(turns) - sum(turn.input is not None for turn in earlier),
         summary=list(history.summary.place) if history.summary else (),
         withheld=history.withheld,
-        budget=state.budget if state.parent else agent.budget,
+        budget=state.budget if state.parent else asked.budget.lowered_to(state.caps),
+        agent=None if agent.name == asked.name else agent.name,
+        varies=briefing.varies,
+        personal=briefing.personal,
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * has_lost_turns,
         # An answer that was written after a stranger's text may repeat it, and so may a summary of either.
         untrusted=list(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
         ),
-        cites=bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations),
-        follows=_jobs_to_follow(state, agent, flags, summary_is_due, traced),
+        cites=cites(policy),
+        follows=_jobs_to_follow(state, asked, flags, summary_is_due, traced),
         # So that asking "did it work?" does not send the money twice.
         calls_in_doubt=[
             leg.fingerprint for turn in earlier for leg in turn.legs.values() if leg.outcome == "unknown"

@@ -1,7 +1,8 @@
 """Step 10: an answer becomes an output only if it fits its schema."""
 
+import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from rondel.common import jsontext
 from rondel.core.messages import Preamble, Reply
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
+from rondel.settings.output import type_digest, without_validators
 from rondel.settings.tools.schema import explain, summarize, validator
-from rondel.tools.results import describe_error
+from rondel.tools.errors import for_the_model
 
 _MOST_ERRORS = 100
 _FENCE = re.compile(r"^```(?:json)?[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
@@ -21,6 +23,12 @@ _FENCE = re.compile(r"^```(?:json)?[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
 class Valid(NamedTuple):
     output: Any
     source: Any = None
+    rebuilds: Sequence[str] = ()
+    instance: BaseModel | None = None
+
+    def for_validators(self) -> Any:
+        """Never the value that is stored, so that no validator can edit an output."""
+        return copy.deepcopy(self.output) if self.instance is None else self.instance
 
 
 class Malformed(NamedTuple):
@@ -75,17 +83,21 @@ def _as_model(value: Any, agent: AgentSettings) -> Valid | Malformed:
     try:
         instance: BaseModel = agent.output_model.model_validate_json(jsontext.wire(value))
         output = jsontext.parse(instance.model_dump_json(by_alias=True))
-        return Valid(output, None if _reads_back(output, instance, agent) else value)
+        forms = [name for name, one in (("output", output), ("source", value)) if _reads_back(one, instance)]
+        rebuilds = [type_digest(agent.output_model), forms[0]] if forms else ()
+        return Valid(output, None if len(forms) == 2 else value, rebuilds, instance)
     except ValidationError as error:
         return _mismatch(explain(error))
     except Exception as error:  # From a validator of the user's own.
-        return _mismatch(describe_error(error))
+        return _mismatch(for_the_model(error))
 
 
-def _reads_back(output: Any, instance: BaseModel, agent: AgentSettings) -> bool:
+def _reads_back(output: Any, instance: BaseModel) -> bool:
+    """Whether the instance can be rebuilt from this JSON without its validators."""
     try:
-        return bool(agent.load_output(output) == instance)
-    except Exception:  # The type's own validators may raise anything.
+        again = without_validators(type(instance)).validate_json(jsontext.wire(output))
+        return bool(again == instance and repr(again) == repr(instance))
+    except Exception:  # The type's own code may raise anything.
         return False
 
 

@@ -13,14 +13,19 @@ from rondel.core.state import RunState
 from rondel.ring.context import Context
 from rondel.ring.gate import Ready, Verdict
 from rondel.ring.start import Policy
+from rondel.ring.user_code import UserCode
 from rondel.tools.execute import Ending
 
 
 class World(Protocol):
-    policy: Policy  # Known once the run has begun.
+    policy: Policy  # Known once the run has begun. It changes with a hand-off.
+    code: UserCode
 
     async def begin(self) -> Context | End:
         """Starts the run or resumes it, and makes its pack."""
+
+    async def take_over(self, agent: str, context: Context) -> End | None:
+        """Gives the run to another agent, and makes that one's pack."""
 
     async def ask(self, context: Context) -> End | None:
         """One attempt at a model call, or whatever must come before one."""

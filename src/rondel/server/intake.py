@@ -82,6 +82,7 @@ async def submit(
     api = await api_of(request)
     user = options["user"] = caller.user_for(options.get("user"))
     tenant = options["tenant"] = caller.home
+    options["role"] = caller.role
     options["traceparent"] = request.headers.get("traceparent")
     async with _admitted(
         api, caller, tenant, lambda: receipts.has_run(api.runtime, tenant, agent, user, options.get("key"))

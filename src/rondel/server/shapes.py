@@ -32,6 +32,13 @@ class Answering(_In):
     stream: bool = Field(False, description="Answer with the run's events.")
 
 
+class Caps(_In):
+    passes: int | None = None
+    tokens: int | None = None
+    usd: float | str | None = None
+    seconds: float | None = None
+
+
 class Message(Answering):
     agent: str | None = Field(None, description="May be left out where the caller can reach only one.")
     input: str
@@ -39,6 +46,8 @@ class Message(Answering):
     files: Annotated[list[Attachment], Field(max_length=limits.FILES_PER_MESSAGE)] | None = None
     context: dict[str, Any] | None = Field(None, description="For tools. Not for `user` keys.")
     delay: float = Field(0, description="Seconds before the run may start. Not for `user` keys.")
+    budget: Caps | None = Field(None, description="For this run. It can only lower the agent's.")
+    model: str | None = Field(None, description="A name from the server's `models`. Not for `user` keys.")
 
 
 class Submission(Message):
@@ -164,6 +173,7 @@ class Wait(_Out):
 class Run(_Out):
     id: str
     agent: str
+    answered_by: str = Field(description="It differs from `agent` after a hand-off.")
     tenant: str
     user: str | None
     thread: str

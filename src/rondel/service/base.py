@@ -32,7 +32,7 @@ class Parts(NamedTuple):
 
     def viewer(self, agent: str, role: Role = "service") -> Viewer:
         checks.choice("role", role, _ROLES)
-        return Viewer(self.every_agent.get(agent), role, self.secrets)
+        return Viewer(self.every_agent.get(agent), role, self.secrets, self.every_agent)
 
     def name_of(self, agent: AgentSettings | str) -> str:
         name = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)

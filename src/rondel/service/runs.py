@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
+from rondel.core.budget import Budget
 from rondel.core.entries import Identity, Status
 from rondel.core.files import File
 from rondel.core.journal import End
@@ -51,6 +52,9 @@ class Submission(TypedDict, total=False):
     context: Mapping[str, Any] | None
     delay: float
     traceparent: str | None
+    budget: Budget | Mapping[str, Any] | None  # The caps that it sets can only lower the agent's.
+    model: str | None  # A name from the runtime's `models`.
+    role: Role  # Of whoever sends it, and sees what comes back.
 
 
 class Runs(Base):
@@ -60,7 +64,8 @@ class Runs(Base):
         """Submits a message and returns when its run has ended or waits for a person. No status raises."""
         with contextlib.ExitStack() as awaiting:
             submitted = await self._submit(agent, input, options, awaiting)
-            return self._parts.view(await follow.to_rest(self._db, self._feed, submitted.run))
+            rested = await follow.to_rest(self._db, self._feed, submitted.run)
+            return self._parts.view(rested, options.get("role", "service"))
 
     async def stream(
         self, agent: AgentSettings | str, input: str, **options: Unpack[Submission]
@@ -70,7 +75,8 @@ class Runs(Base):
             run, state, *_ = await self._submit(agent, input, options, awaiting)
             # A key may name a run that has waited before.
             waits_from = state.seq + (state.status != "waiting")
-            events = follow.events(self._db, self._feed, run, self._parts.viewer(run.identity.agent), 0)
+            viewer = self._parts.viewer(run.identity.agent, options.get("role", "service"))
+            events = follow.events(self._db, self._feed, run, viewer, 0)
             async with contextlib.aclosing(events):
                 async for event in events:
                     yield event
@@ -81,7 +87,9 @@ class Runs(Base):
         self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
     ) -> Run[OutputT]:
         """Returns as soon as the run is stored. The same `key` gives the same run."""
-        return self._parts.view((await self._submit(agent, input, options)).state)
+        return self._parts.view(
+            (await self._submit(agent, input, options)).state, options.get("role", "service")
+        )
 
     async def retry(
         self, id: str, *, user: str | None = None, tenant: str | None = None, wait: bool = True
@@ -114,7 +122,8 @@ class Runs(Base):
             tenant=options.get("tenant"),
             thread=options.get("thread"),
         )
-        self._parts.tenancy.rules(who.tenant)
+        rules = self._parts.tenancy.rules(who.tenant)
+        checks.choice("role", role := options.get("role", "service"), get_args(Role))
         given = options.get("files")
         labels, attached = await heavy.run(who.person, lambda: attachments.read(given)) if given else ([], {})
         queued = submission.first_entry(
@@ -126,6 +135,10 @@ class Runs(Base):
             history=options.get("history") or (),
             max_chars=self._parts.agents[who.agent].max_input_chars,
         )
+        submission.for_this_run(queued, options.get("budget"), options.get("model"))
+        queued.by_user = role == "user"
+        if queued.model:
+            self._parts.work.check_model(queued.model, rules)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting)
 
     async def get(

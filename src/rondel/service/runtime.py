@@ -30,6 +30,7 @@ from rondel.settings.tenant import Region, Tenancy, Tenant, as_tones
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store import address
 from rondel.store.database import Database
+from rondel.tools.deps import PerCall
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger, by_name
 from rondel.turn.retrieval import Sources
@@ -53,6 +54,7 @@ class Service(Runs, Approvals, Questions, Load):
         *,
         db: str | os.PathLike[str] = "rondel.db",
         deps: Any = None,
+        deps_per_call: Callable[..., Any] | None = None,
         triggers: Sequence[Trigger] = (),
         worker: bool | Literal["own"] = True,
         model: Models | None = None,
@@ -77,6 +79,7 @@ class Service(Runs, Approvals, Questions, Load):
         pinned = self._tenancy.region
         self._path = address.checked(pinned.db if pinned else db)
         self._deps = deps
+        self._per_call = None if deps_per_call is None else PerCall(deps_per_call)
         if worker not in (True, False, "own"):
             raise ConfigError(f"worker must be True, False or 'own', not {worker!r}.")
         self._env = os.environ if env is None else env
@@ -169,6 +172,7 @@ class Service(Runs, Approvals, Questions, Load):
                 database,
                 self._feed,
                 deps=self._deps,
+                per_call=self._per_call,
                 secrets=secrets,
                 sources=sources,
                 otel=self._otel,
@@ -259,6 +263,14 @@ def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings
         "agents", [below for one in named.values() for below in under(one, named)], AgentSettings
     )
     for agent in every.values():
+        for name in (tool.agent for tool in agent.hand_offs):
+            if name not in every:
+                raise ConfigError(f"There is no agent {name!r} to hand off to. {nearest(name, every)}")
+            if every[name].spend and name not in named:
+                raise ConfigError(
+                    f"{name} only takes hand-offs, which are charged to the agent that was asked, so its own "
+                    "spend cap could not be kept. Put the cap on that agent."
+                )
         for name in (tool.agent for tool in agent.tools.values() if isinstance(tool, SubAgent)):
             if name not in every:
                 raise ConfigError(f"There is no agent {name!r} to be a sub-agent. {nearest(name, every)}")

@@ -103,7 +103,5 @@ def _waiting(tx: Transaction) -> list[_Waiting]:
             if state.shown.preamble not in preambles:
                 preambles[state.shown.preamble] = journal.read_preamble(tx, run, state.shown.preamble)
             tools = [leg.call.name for leg in state.open_legs]
-            found.append(
-                _Waiting(run.identity.id, run.identity.agent, tools, preambles[state.shown.preamble])
-            )
+            found.append(_Waiting(run.identity.id, state.shown.agent, tools, preambles[state.shown.preamble]))
     return found

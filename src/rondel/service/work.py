@@ -25,6 +25,7 @@ from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted
 from rondel.store.work import jobs, leases
+from rondel.tools.deps import PerCall
 from rondel.tools.toolbox import Toolbox
 from rondel.tracing import jobs as tracing
 from rondel.turn.retrieval import Sources
@@ -75,6 +76,7 @@ class Work:
         feed: Feed,
         *,
         deps: Any,
+        per_call: PerCall | None,
         secrets: Secrets,
         sources: Sources,
         otel: Otel | None,
@@ -86,6 +88,7 @@ class Work:
             self._models,
             db=db.path,
             deps=deps,
+            per_call=per_call,
             secrets=secrets,
             sources=sources,
             tenancy=self._tenancy,
@@ -133,6 +136,11 @@ class Work:
     @property
     def toolboxes(self) -> Mapping[str, Toolbox] | None:
         return self._runner.deployment.toolboxes if self.scheduler else None
+
+    def check_model(self, name: str, tenant: Tenant) -> None:
+        """With no worker, the runtime may not have the workers' `models`."""
+        if self.scheduler:
+            self._models.named(self._models.listed(name), tenant)
 
     def model_named(self, name: str, tenant: Tenant) -> Endpoint | None:
         """None with no worker, since only a worker has the keys."""

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Generic, Union, cast
+from typing import Annotated, Any, Generic, Literal, Union, cast
 
 from pydantic import BaseModel
 
@@ -15,11 +15,13 @@ from rondel.core.budget import Budget
 from rondel.core.messages import Preamble
 from rondel.core.run import OutputT
 from rondel.settings.delivery import Targets
+from rondel.settings.hooks import Hooks, UserFunction
 from rondel.settings.knowledge import KnowledgeList
 from rondel.settings.model import Model
+from rondel.settings.output import type_digest, without_validators
 from rondel.settings.spend import Spend, SpendSetting
 from rondel.settings.tools.schema import output_schema
-from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.sub_agent import AgentTool, HandOff, SubAgent
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
 
@@ -43,6 +45,11 @@ _SomeModels = Annotated[Models, written(str | list[str], lambda models: as_model
 ModelList = Kept[list[Model], _SomeModels]
 _Tiers = Kept[dict[str, list[Model]], Mapping[str, _SomeModels] | None]
 _Tool = Annotated[Union[Callable[..., Any], Toolset, "AgentSettings", str], written(str)]
+_Part = str | Callable[..., Any]
+_Instructions = Annotated[_Part | Sequence[_Part], written(str | list[str | dict[Literal["function"], str]])]
+_Validator = Annotated[Callable[..., Any], written(str)]
+_Hook = Annotated[object, written(str)]
+_Other = Annotated[Union["AgentSettings", str], written(str)]
 _Output = Annotated[type[OutputT] | Mapping[str, Any], written(str | dict[str, Any])]
 _Budget = Kept[Budget, Annotated[Budget, table_of(Budget)] | None]
 _Size = Annotated[int, at_least(100)]
@@ -54,10 +61,13 @@ class AgentSettings(Named, Generic[OutputT]):
     """What a user declares of an agent. `rondel.Agent` adds a way to run it."""
 
     model: Models | None = setting(None, "A model, or a list in fallback order.")
-    instructions: str = setting("", "The system prompt.")
+    instructions: Kept[str, _Instructions] = setting("", "The system prompt: texts, and functions of ctx.")
     description: str = setting("", "What a parent agent's model is told of it.")
     tools: Kept[dict[str, Tool[..., Any]], Many[_Tool]] = setting((), "Functions, toolsets and agents.")
     output: _Output[OutputT] | None = setting(None, "A pydantic model or a JSON Schema for the answer.")
+    validate: Many[_Validator] = setting((), "Functions of an answer and ctx, which may send it back.")
+    hooks: Many[_Hook] = setting((), "Objects with before_run, before_leg or after_leg.")
+    handoffs: Many[_Other] = setting((), "The agents that it may hand the conversation to.")
     budget: _Budget = setting(None, "The most that one run may use.")
     spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
     deliver: Targets = setting((), "Where its results and approval requests are sent.")
@@ -86,9 +96,19 @@ class AgentSettings(Named, Generic[OutputT]):
         self.budget, self.spend = self.budget or Budget(), self.spend or Spend()
         given: Iterable[object] = self.tools
         self.toolsets = [one for one in given if isinstance(one, Toolset)]
-        self.sub_agents: list[AgentSettings] = [one for one in given if isinstance(one, AgentSettings)]
-        self.tools = _by_name([_as_tool(one) for one in given if not isinstance(one, Toolset)])
+        self.sub_agents: list[AgentSettings] = [
+            one for one in (*given, *self.handoffs) if isinstance(one, AgentSettings)
+        ]
+        own = [_as_tool(one) for one in given if not isinstance(one, Toolset)]
+        self.tools = _by_name([*own, *(_as_hand_off(self.name, one) for one in self.handoffs)])
+        self.instructions, self.instruction_functions = _texts_and_functions(self.instructions)
+        self.validators = [_as_validator(one) for one in self.validate]
+        self.hook_methods = Hooks.of(self.hooks)
         self.preamble = self.preamble_with(self.tools.values())
+
+    @property
+    def hand_offs(self) -> list[HandOff]:
+        return [tool for tool in self.tools.values() if isinstance(tool, HandOff)]
 
     def preamble_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Preamble:
         schema = output_schema(self.output)
@@ -103,19 +123,21 @@ class AgentSettings(Named, Generic[OutputT]):
     def output_model(self) -> type[BaseModel] | None:
         return self.output if inspect.isclass(self.output) and issubclass(self.output, BaseModel) else None
 
-    def load_output(self, stored: Any, source: Any = None) -> OutputT:
-        """A committed output as the agent's type. Raises whatever the type's validators do."""
-        if self.output_model is None:
+    def load_output(self, stored: Any, source: Any = None, rebuilds: Sequence[str] = ()) -> OutputT:
+        """A committed output as the agent's type. Raises whatever the validators of a changed type do."""
+        if (model := self.output_model) is None:
             return cast(OutputT, stored)
-        text = jsontext.wire(stored if source is None else source)
-        return cast(OutputT, self.output_model.model_validate_json(text))
+        if rebuilds and rebuilds[0] == type_digest(model):
+            text = jsontext.wire(source if rebuilds[1] == "source" else stored)
+            return cast(OutputT, without_validators(model).validate_json(text))
+        return cast(OutputT, model.model_validate_json(jsontext.wire(stored if source is None else source)))
 
 
 def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[AgentSettings]:
-    """The agent and all its sub-agents, at any depth. Those that it only names are looked up in `named`."""
+    """The agent and all that it can bring in, at any depth. Those that it only names are found in `named`."""
     found = [agent]
     for one in found:
-        below = [named.get(tool.agent) for tool in one.tools.values() if isinstance(tool, SubAgent)]
+        below = [named.get(tool.agent) for tool in one.tools.values() if isinstance(tool, AgentTool)]
         found += [other for other in dict.fromkeys([*one.sub_agents, *below]) if other and other not in found]
     return found
 
@@ -131,6 +153,38 @@ def _as_tool(given: Any) -> Tool[..., Any]:
             "the built-in ones come from rondel.builtin, and MCP from rondel.mcp."
         )
     return given if isinstance(given, Tool) else Tool(given)
+
+
+def _as_hand_off(own_name: str, given: object) -> HandOff:
+    if isinstance(given, AgentSettings):
+        given = HandOff(given.name, given.description)
+    elif isinstance(given, str):
+        given = HandOff(given.removeprefix("agent:"))
+    if not isinstance(given, HandOff):
+        raise ConfigError(f"Each of handoffs must be an agent or an agent's name, not {given!r}.")
+    if given.agent == own_name:
+        raise ConfigError(f"The agent {own_name} cannot hand off to itself.")
+    return given
+
+
+def _as_validator(given: object) -> UserFunction:
+    if not callable(given):
+        raise ConfigError(f"Each of validate must be a function, not {given!r}.")
+    return UserFunction.checked("The validator", given, "output")
+
+
+def _texts_and_functions(given: Any) -> tuple[str, list[UserFunction]]:
+    """The texts come first wherever they are listed, because a provider can cache them."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    for part in parts:
+        if not (isinstance(part, str) or callable(part)):
+            raise ConfigError(
+                f"instructions must be text, a function or a list of those, not {type(part).__name__}."
+            )
+    return (
+        "\n\n".join(part for part in parts if isinstance(part, str)),
+        [UserFunction.checked("The instruction function", part) for part in parts if callable(part)],
+    )
 
 
 def _by_name(listed: list[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:

@@ -1,19 +1,69 @@
-"""The application's own object, which tools get as `ctx.deps`."""
+"""The application's own object, which tools get as `ctx.deps`: one for the runtime, or one for each call."""
 
 import contextlib
+import dataclasses
+import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
+from rondel.settings.tools.tool import ToolContext
 from rondel.tools.results import describe_error
+
+_NO_SCOPE = "deps_per_call must be a function that yields once, or that gives a context manager."
 
 
 class Opener(NamedTuple):
     """Marks deps that are to be opened, as those named in rondel.toml are."""
 
     target: Callable[[], Any] | contextlib.AbstractAsyncContextManager[Any]
+
+
+Manager = contextlib.AbstractContextManager[Any] | contextlib.AbstractAsyncContextManager[Any]
+
+
+class PerCall:
+    """What `deps_per_call` opens around each call of a user's code that takes `ctx`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise ConfigError(_NO_SCOPE)
+        if inspect.isasyncgenfunction(function):
+            function = contextlib.asynccontextmanager(function)
+        elif inspect.isgeneratorfunction(function):
+            function = contextlib.contextmanager(function)
+        self._function = function
+        try:
+            inspect.signature(function).bind()
+            self._takes_ctx = False
+        except TypeError:
+            self._takes_ctx = True
+
+    def manager(self, ctx: ToolContext) -> Manager:
+        manager = self._function(ctx) if self._takes_ctx else self._function()
+        if not isinstance(
+            manager, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager
+        ):
+            raise ConfigError(_NO_SCOPE)
+        return manager
+
+
+def context_in(call: Callable[[], Any]) -> ToolContext | None:
+    given = [*call.args, *call.keywords.values()] if isinstance(call, functools.partial) else []
+    return next((one for one in given if isinstance(one, ToolContext)), None)
+
+
+def with_deps(call: Callable[[], Any], deps: Any) -> Callable[[], Any]:
+    """The same call, whose `ctx` has these deps."""
+    assert isinstance(call, functools.partial)
+
+    def swapped(one: Any) -> Any:
+        return dataclasses.replace(one, deps=deps) if isinstance(one, ToolContext) else one
+
+    named = {name: swapped(one) for name, one in call.keywords.items()}
+    return functools.partial(call.func, *map(swapped, call.args), **named)
 
 
 @contextlib.asynccontextmanager

@@ -1,13 +1,17 @@
 """Calls the user's code, and gives its result, exception or time-out as a value."""
 
 import asyncio
+import contextlib
 import contextvars
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
+from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
+from rondel.tools.deps import Manager, PerCall, context_in, with_deps
 from rondel.tools.results import is_async_only, is_small, read_on_loop, rendered
 
 # Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
@@ -39,8 +43,9 @@ class NotRendered(Exception):
 
 
 class Executor:
-    def __init__(self) -> None:
+    def __init__(self, per_call: PerCall | None = None) -> None:
         self.threads = Threads()
+        self._per_call = per_call
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(
@@ -52,8 +57,10 @@ class Executor:
         """
         loop = asyncio.get_running_loop()
         job = _Job(call, render, self.threads, loop.create_future())
-        ending = job.ending
-        task = loop.create_task(job.run(), context=_variables())
+        ending, value = job.ending, job.value
+        if self._per_call and (ctx := context_in(call)):
+            value = functools.partial(job.value_with_deps, self._per_call, ctx)
+        task = loop.create_task(job.run(value), context=_variables())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         timer = loop.call_later(timeout, job.time_out, timeout)
@@ -90,10 +97,11 @@ class _Job:
         self._render = render
         self._threads = threads
         self._rendering = False
+        self._failure: BaseException | None = None
 
-    async def run(self) -> None:
+    async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
         try:
-            value = await self._value()
+            value = await work()
         except GeneratorExit:
             raise
         # A tool that calls sys.exit, or lets a CancelledError of its own escape, has failed like any other.
@@ -107,9 +115,53 @@ class _Job:
         late = NotRendered(TimeoutError(f"it was still being read after {seconds:g} seconds"))
         self._settle(Raised(late) if self._rendering else TimedOut(seconds))
 
-    async def _value(self) -> Any:
+    async def value(self) -> Any:
         is_async = inspect.iscoroutinefunction(self._call)
-        value = self._call() if is_async else await self._threads.run(self._call_blocking)
+        return await self._completed(
+            self._call() if is_async else await self._threads.run(self._call_blocking)
+        )
+
+    async def value_with_deps(self, per_call: PerCall, ctx: ToolContext) -> Any:
+        """A session may belong to the thread that opened it, so sync code has one thread for it all."""
+        loop, value = asyncio.get_running_loop(), None
+
+        def on_a_thread() -> Manager | None:
+            nonlocal value
+            if isinstance(manager := per_call.manager(ctx), contextlib.AbstractAsyncContextManager):
+                return manager
+            with manager as deps, self._using(deps):
+                value = self._call_blocking()
+                if inspect.isawaitable(value) or is_async_only(value):
+                    value = asyncio.run_coroutine_threadsafe(self._completed(value), loop).result()
+            return None
+
+        is_async = inspect.iscoroutinefunction(self._call)
+        manager = per_call.manager(ctx) if is_async else await self._threads.run(on_a_thread)
+        if isinstance(manager, contextlib.AbstractAsyncContextManager):
+            async with manager as deps:
+                with self._using(deps):
+                    value = await self.value()
+        elif manager is not None:
+            with manager as deps, self._using(deps):
+                value = await self.value()
+        if self._failure:
+            raise self._failure
+        return value
+
+    @contextlib.contextmanager
+    def _using(self, deps: Any) -> Iterator[None]:
+        """A scope cannot swallow the code's failure. Nor does it roll back for an unreadable result."""
+        self._call = with_deps(self._call, deps)
+        try:
+            yield
+        except BaseException as error:
+            self._failure = NotRendered(error) if self._rendering else error
+            if not self._rendering:
+                raise
+        finally:
+            self._rendering = False  # A commit that fails is the call's own failure.
+
+    async def _completed(self, value: Any) -> Any:
         if inspect.isawaitable(value):
             exits.contain()
             value = await value

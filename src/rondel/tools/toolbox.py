@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import operator
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,11 @@ _CITE = "Every answer must cite a source that you were shown, by its marker, suc
 class OfferedTools(NamedTuple):
     tools: dict[str, Tool[..., Any]]
     preamble: Preamble
+
+    def without(self, names: Container[str]) -> "OfferedTools":
+        told = [one for one in self.preamble.tools if one["name"] not in names]
+        kept = {name: tool for name, tool in self.tools.items() if name not in names}
+        return OfferedTools(kept, dataclasses.replace(self.preamble, tools=told))
 
 
 class Toolbox:

@@ -30,9 +30,10 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
     workings: Json = {}  # Not for the role `user`.
     match entry:
         case e.RunQueued():
-            structure = "trigger traceparent due parent depth budget fork retry origin"
-        case e.RunStarted():
-            structure = "pin turns blank summary budget output_retries cites follows"
+            structure = "trigger traceparent due parent depth budget fork retry origin caps model"
+        case e.RunStarted() | e.RunHandedOff():
+            structure = "pin turns blank summary budget output_retries cites follows agent"
+            workings = {"instructions": entry.personal} if entry.personal else {}
         case e.RunReleased():
             structure = "last_seen"
         case e.RunWaiting():
@@ -41,7 +42,8 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             run.questions[:] = [one for one in run.questions if one.id in entry.waits]
             run.waiting_for[:] = [one for one in run.waiting_for if one.id in entry.waits]
         case e.RunEnded():
-            structure, run = "status reason usage seconds", run_of(state, viewer)
+            structure, run = "status reason usage seconds answered_by", run_of(state, viewer)
+            workings = {"traceback": entry.traceback} if is_admin and entry.traceback else {}
         case e.TurnPacked():
             structure = "items left_out seconds failed tier"
             workings = {"query": entry.query, "sources": entry.sources, "errors": entry.errors}
@@ -71,6 +73,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             workings = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
         case e.LegStarted() | e.LegFinished():
             structure = "leg effect child standing outcome images shown window usage reused edited"
+            structure += " hands_to refused rewritten"
             leg = state.legs[entry.leg]
             more = {
                 "tool": viewer.guarded(leg.call.name[:100]),
@@ -78,6 +81,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             }
             if isinstance(entry, e.LegFinished):
                 workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
+                workings |= {"traceback": entry.traceback} if is_admin and entry.traceback else {}
         case e.LegPaused():
             structure, more = "leg wait kind tool via usage", {"expires_at": iso(entry.expires_at)}
             more |= viewer.guarded({"question": entry.text, "choices": list(entry.choices)})

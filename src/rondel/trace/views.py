@@ -1,6 +1,7 @@
 """A run as users see it. Every way out passes through a `Viewer`, and so through the guard."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
@@ -36,6 +37,10 @@ class Viewer(NamedTuple):
     agent: AgentSettings | None = None
     role: Role = "service"
     secrets: Secrets = Secrets()
+    others: Mapping[str, AgentSettings] = {}  # Those that a run may have been handed to are among them.
+
+    def working_on(self, state: RunState) -> AgentSettings | None:
+        return self.agent if state.shown.agent == state.identity.agent else self.others.get(state.shown.agent)
 
     def is_kept_from(self, state: RunState) -> bool:
         """A sub-agent's run is part of its parent's inner workings, and a fork is an operator's trial."""
@@ -48,7 +53,8 @@ class Viewer(NamedTuple):
         """
         if self.role == "admin" or not value:
             return value
-        instructions = self.agent.instructions if self.agent else ""
+        agents = dict.fromkeys([self.agent, self.working_on(state) if state else None])
+        instructions = "\n\n".join(agent.instructions for agent in agents if agent)
         # A sub-agent's input is its parent's model's words, not a person's.
         given = RunInputs(lambda: typed_in(state) if state and not state.parent else ())
         return cast(T, Guard(rules_for(self.secrets, instructions), given=given).json(value))
@@ -129,6 +135,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
     return Run(
         id=who.id,
         agent=who.agent,
+        answered_by=state.shown.agent,
         tenant=who.tenant,
         user=who.user,
         thread=who.thread,
@@ -169,11 +176,11 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
 
 def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
     """The output as the agent's type, or why it cannot be one: the type has changed since the run ended."""
-    agent = viewer.agent
+    agent = viewer.working_on(state)
     if agent is None or agent.output_model is None or state.output is None:
         return state.output, None
     try:
-        return agent.load_output(state.output, state.source), None
+        return agent.load_output(state.output, state.source, state.rebuilds), None
     except Exception as error:  # The type's own validators may raise anything.
         why = viewer.guarded(explain(error) if isinstance(error, ValidationError) else describe_error(error))
         refused = f"{agent.output_model.__name__} now refuses what was stored: {why}."

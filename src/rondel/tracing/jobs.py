@@ -4,7 +4,7 @@ import asyncio
 import functools
 from typing import TYPE_CHECKING
 
-from rondel.core.entries import LegStarted, RunStarted
+from rondel.core.entries import LegStarted, RunHandedOff, RunStarted
 from rondel.deployment.resources import Deployment
 from rondel.learning import jobs as learning
 from rondel.scheduler.jobs import JobKind
@@ -56,11 +56,13 @@ def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> "Recorded
     from rondel.tracing.spans import Recorded
 
     entries = journal.read(tx, run)
-    started = [entry.preamble for entry in entries if isinstance(entry, RunStarted)]
+    started = [entry.preamble for entry in entries if isinstance(entry, RunStarted | RunHandedOff)]
     tools = {tool["name"] for hash in started for tool in journal.read_preamble(tx, run, hash).tools}
     ids = {entry.child for entry in entries if isinstance(entry, LegStarted) and entry.child}
     children = {id: _recorded(tx, child, deployment) for id in ids if (child := runs.child(tx, run, id))}
-    viewer = Viewer(deployment.agents.get(run.identity.agent), "service", deployment.secrets)
+    viewer = Viewer(
+        deployment.agents.get(run.identity.agent), "service", deployment.secrets, deployment.agents
+    )
     return Recorded(run.identity, entries, tools, viewer, children)
 
 

@@ -100,6 +100,7 @@ class _Reader:
                 yield self._whole(entry)
             case (
                 e.RunStarted()
+                | e.RunHandedOff()
                 | e.RunWaiting()
                 | e.RunReleased()
                 | e.RunResumed()

@@ -23,13 +23,17 @@ EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, 
 
 
 class Conversation:
-    def __init__(self, terminal: Terminal, runtime: Runtime, signals: Signals) -> None:
+    def __init__(
+        self, terminal: Terminal, runtime: Runtime, signals: Signals, model: str | None = None
+    ) -> None:
         self.terminal = terminal
+        self.model = model
         self.runtime = runtime
         self.signals = signals
         self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
 
     async def turn(self, message: str, options: Submission) -> Run:
+        options = options | {"model": self.model}
         return await self.follow(await self.runtime.submit(self.agent, message, **options))
 
     async def follow(self, run: Run) -> Run:
@@ -100,7 +104,8 @@ async def conversation_with(
         )
     runtime = Runtime(**config.runtime_arguments({"worker": "own", "model": model}, only=agent))
     async with interruptible(runtime) as signals:
-        yield Conversation(terminal, runtime, signals)
+        # A name from [models] is stored with the run, so that it holds after a wait, on any worker.
+        yield Conversation(terminal, runtime, signals, model if model in config.model_names else None)
 
 
 async def run(

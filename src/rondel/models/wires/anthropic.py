@@ -125,9 +125,11 @@ class Anthropic(Wire):
         # One mark at the end caches this run's prefix; one after the instructions serves other threads too.
         cached = self.target.model.options.get("cache_control", _CACHED)
         body: Json = {"cache_control": cached}
-        if preamble.instructions.strip():
+        if preamble.static_instructions.strip():
             mark = {"cache_control": cached} if cached else {}
-            body["system"] = [{"type": "text", "text": preamble.instructions, **mark}]
+            body["system"] = [{"type": "text", "text": preamble.static_instructions, **mark}]
+        if preamble.personal:
+            body["system"] = [*body.get("system", ()), {"type": "text", "text": preamble.personal}]
         if preamble.tools:
             body["tools"] = [
                 {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}

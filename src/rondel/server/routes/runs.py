@@ -46,6 +46,8 @@ async def start(
     api = await api_of(request)
     if caller.user and (message.context is not None or message.delay):
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
+    if caller.user and message.model is not None:
+        raise Problem(403, "A user's key cannot choose the `model`.")
     if caller.user and not all(file.untrusted for file in message.files or ()):
         raise Problem(403, "A user's key cannot attach a file as trusted. Leave `untrusted` out.")
     agent = intake.agent_named(api, caller, message.agent)
@@ -62,6 +64,8 @@ async def start(
         key=key,
         context=message.context,
         delay=message.delay,
+        budget=message.budget.model_dump(exclude_none=True) if message.budget else None,
+        model=message.model,
         files=await intake.decoded(message.files or []),
     )
     return await _answer(request, caller, run, message)

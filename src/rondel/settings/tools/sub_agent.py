@@ -1,4 +1,4 @@
-"""An agent as another agent's tool."""
+"""The tools by which one agent brings in another: to do a task, or to take the conversation over."""
 
 import re
 from typing import Any
@@ -15,14 +15,39 @@ def _task(input: str) -> str:
     raise RondelError("A sub-agent is run by the ring, and cannot be called.")
 
 
-class SubAgent(Tool[..., Any]):
+class AgentTool(Tool[..., Any]):
+    agent: str
+
+
+class SubAgent(AgentTool):
     """Handing a task over changes nothing, so it counts as `read`. The child's own legs pass the gate."""
 
     def __init__(self, agent: str, description: str = "") -> None:
         super().__init__(
             _task,
-            name=re.sub("[^A-Za-z0-9_-]", "_", agent)[:64],
+            name=_as_name(agent),
             description=description or f"Give a task to the agent {agent}, and get its answer.",
             effect="read",
         )
         self.agent = agent
+
+
+class HandOff(AgentTool):
+    """The other agent takes over once all the legs of the reply have ended."""
+
+    def __init__(self, agent: str, description: str = "") -> None:
+        async def transfer() -> str:
+            return f"The agent {agent} has the conversation from here on, and answers the person itself."
+
+        does = f"Hand the conversation to the agent {agent}, which sees all of it and answers in your place."
+        super().__init__(
+            transfer,
+            name=_as_name(f"transfer_to_{agent}"),
+            description=f"{does} {description}".strip(),
+            effect="read",
+        )
+        self.agent = agent
+
+
+def _as_name(text: str) -> str:
+    return re.sub("[^A-Za-z0-9_-]", "_", text)[:64]

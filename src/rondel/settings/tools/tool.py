@@ -18,6 +18,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver, Effect
 from rondel.core.pauses import Resumed
+from rondel.settings.hooks import UserFunction
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 
 _FLAG_OR_FUNCTION = core_schema.union_schema([core_schema.bool_schema(), core_schema.callable_schema()])
@@ -25,6 +26,7 @@ Approval = Annotated[
     bool | Callable[..., bool | Awaitable[bool]], must_be("true, false or a function", _FLAG_OR_FUNCTION)
 ]
 Preview = Callable[..., str | Awaitable[str]]
+When = Callable[..., object]
 # From a fetch's arguments: None if its host is listed by name, True if it sends more than its address, and
 # otherwise the address.
 Fetches = Callable[[Mapping[str, Any]], str | Literal[True] | None]
@@ -72,6 +74,7 @@ class ToolOptions(TypedDict, total=False):
     untrusted: bool
     sends: bool
     unattended: bool
+    when: When | None
 
 
 @settings
@@ -92,6 +95,7 @@ class Tool(Generic[Parameters, ResultT]):
     untrusted: bool = False
     sends: bool = False
     unattended: bool = False
+    when: When | None = None
 
     def __post_init__(self) -> None:
         function = self.function
@@ -111,6 +115,9 @@ class Tool(Generic[Parameters, ResultT]):
             )
         check_fields(self, f"The {{}} of {self.name}")
         self.fetches: Fetches | None = None
+        if isinstance(named, Tool):
+            self.when = self.when or named.when
+        self.condition = self.when and UserFunction.checked(f"The `when` of {self.name},", self.when)
         if isinstance(named, Tool):  # A partial of a tool reads and sends what that tool does.
             self.untrusted |= named.untrusted
             self.sends |= named.sends or named.fetches is not None
@@ -191,6 +198,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     `untrusted` says that its results are a stranger's text. Once a run has read some, a call waits for a
     person if it is not a `read` or if it `sends` its arguments to a place that the model chooses, unless the
     tool is `unattended`: harmless whatever its arguments.
+
+    `when` is a function of `ctx`. Unless it says yes, the tool is neither offered nor let through the gate.
     """
     checks.known_keys("@tool", options, ToolOptions.__annotations__)
     if function is None:

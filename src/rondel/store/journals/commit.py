@@ -19,7 +19,7 @@ from rondel.store.work import jobs
 
 class Batch(NamedTuple):
     entries: Sequence[Entry]
-    preamble: Preamble | None
+    preambles: Sequence[Preamble]
     files: Mapping[str, File]
     state: RunState  # After the entries.
 
@@ -31,8 +31,8 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
         queue.lock(tx, run.top)
     journal.fence(tx, run, epoch)
     record(tx, run, batch.entries)
-    if batch.preamble:
-        journal.save_preamble(tx, run, batch.preamble)
+    for preamble in batch.preambles:
+        journal.save_preamble(tx, run, preamble)
     if batch.files:
         files.save(tx, run, batch.files)
     asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from rondel.core.entries import Entry, RunQueued, RunStarted
+from rondel.core.entries import Entry, RunHandedOff, RunQueued, RunStarted
 from rondel.core.history import Recording
 from rondel.core.state import RunState
 from rondel.store.journals import files, history, journal, runs
@@ -23,6 +23,8 @@ def read(tx: Transaction, where: Where) -> Recording:
         home = runs.child(tx, run, state.fork.history_of)
     if state.shown.preamble:
         found.preamble = journal.read_preamble(tx, run, state.shown.preamble)
+    fixed = [entry.preamble for entry in found.entries if isinstance(entry, RunStarted | RunHandedOff)]
+    found.earlier_preambles = [journal.read_preamble(tx, run, hash) for hash in dict.fromkeys(fixed[:-1])]
     if home:
         found.turn_entries = _history(tx, home, found.turns)
         found.summary = history.summary(tx, home, state.shown.summary) if state.shown.summary else None

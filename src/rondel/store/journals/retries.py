@@ -39,6 +39,9 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         at=time.time(),
         retry=retry,
         trigger=then.trigger,
+        caps=then.caps,
+        model=then.model,
+        by_user=then.by_user,
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
         untrusted=then.untrusted,

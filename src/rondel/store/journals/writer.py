@@ -49,11 +49,11 @@ class StoredJournal(Appender):
         self.db = db
         self.claim = claim
         self.listener = listener
-        self._preamble: Preamble | None = None
+        self._preambles: list[Preamble] = []
         self._files: dict[str, File] = {}
 
     def keep(self, *, preamble: Preamble | None = None, files: Mapping[str, File] | None = None) -> None:
-        self._preamble = preamble or self._preamble
+        self._preambles += [preamble] if preamble else []
         self._files.update(files or {})
 
     def say(self, text: str) -> None:
@@ -63,9 +63,9 @@ class StoredJournal(Appender):
     async def flush(self) -> None:
         if entries := self.unwritten:
             due = await self.write(
-                commit.append, commit.Batch(entries, self._preamble, self._files, self.state)
+                commit.append, commit.Batch(entries, self._preambles, self._files, self.state)
             )
-            self.unwritten, self._preamble, self._files = [], None, {}
+            self.unwritten, self._preambles, self._files = [], [], {}
             self.listener.wrote(self.state, entries, due)
 
     async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:

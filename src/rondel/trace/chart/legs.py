@@ -121,6 +121,7 @@ class Legs:
         visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": entry.effect})
         visit.know({"Standing approval": not entry.copied and entry.standing})
         visit.show("Arguments", data["arguments"])
+        visit.know({"Hands off to": entry.hands_to and words.line(entry.hands_to)})
         if entry.child:
             visit.more["run"] = entry.child
         self._started[leg] = visit
@@ -155,7 +156,8 @@ class Legs:
             self._trail.latest["decide"].know({f"Leg {entry.leg}": data.get("result") or "Not run."})
             return
         visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
-        visit.show("Result", data.get("result"))
+        visit.show("Result", data.get("result")).show("Traceback", data.get("traceback"))
+        visit.know({"Hook": "refused it" if entry.refused else entry.rewritten and "replaced its result"})
         self._trail.distrust(visit, entry.untrusted, "The sub-agent" if entry.child else "A result")
         self._back[visit.node] = None
         self._outcomes[entry.outcome] += 1
@@ -179,6 +181,8 @@ class Legs:
             return visit.mark("kept", "skipped") if tone == "ok" else visit.mark(f"kept · {said}", tone)
         if tone == "ok" and "injection" in flags:
             said, tone = "flagged", "warn"
+        elif tone == "ok" and "Hands off to" in visit.facts:
+            said = "hand-off"
         elif tone == "ok" and entry.child:
             said = "sub-agent"
         elif tone == "ok" and "Standing approval" in visit.facts:

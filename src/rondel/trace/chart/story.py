@@ -36,6 +36,8 @@ class Story:
         self._from = "session"  # The node that the next request comes from.
         self._shed: str | None = None
         self._guard_flags: Sequence[str] = []
+        self._agent: str | None = None  # The one that has the run, where that is not the one that was asked.
+        self._personal: str | None = None
 
     def _queued(self, entry: e.RunQueued, run: Run) -> None:
         said = self._viewer.guarded(run.input)
@@ -59,6 +61,9 @@ class Story:
                 self._queued(entry, run_of(state, self._viewer))
             case e.RunStarted():
                 self._started(entry)
+                self._briefed(entry.agent, data)
+            case e.RunHandedOff():
+                self._briefed(entry.agent, data)
             case e.RunReleased():
                 self._released(died=entry.last_seen is not None)
             case e.RunResumed():
@@ -102,6 +107,7 @@ class Story:
             case e.RunEnded():
                 assert event.run
                 self._ended(entry, event.run)
+                self.trail.latest["commit"].show("Traceback", data.get("traceback"))
             case e.WriteBackApplied() | e.WriteBackFailed():
                 self._written_back(entry, data)
             case e.ThreadSummarised():
@@ -126,6 +132,9 @@ class Story:
         session.mark(words.count(turns, "earlier turn") if turns else "first turn")
         session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
         trail.distrust(session, entry.untrusted, "An earlier turn")
+
+    def _briefed(self, agent: str | None, data: Data) -> None:
+        self._agent, self._personal = agent and words.line(agent), data.get("instructions")
 
     def _released(self, *, died: bool) -> None:
         why = "Its worker died" if died else "Its worker shut down"
@@ -204,7 +213,9 @@ class Story:
         taken, before = trail.latest.get("takeover"), trail.latest.get("context")
         if taken and (before is None or before.step < taken.step):
             sources.append("takeover")
-        context = trail.go("context", "The context is built from the journal.", *sources)
+        whose = f" for {self._agent}" if self._agent else ""
+        context = trail.go("context", f"The context is built{whose} from the journal.", *sources)
+        context.know({"Agent": self._agent}).show("Instructions from functions", self._personal)
         context.mark("shed" if self._shed else "built", "warn" if self._shed else "ok")
         context.know({"Left out": self._shed})
         self._shed = None
@@ -297,6 +308,8 @@ class Story:
             trail.go("cancel", "The run is cancelled.").mark("from outside", "warn")
         elif "session" not in trail.latest:
             trail.go("guard_in", "The run cannot start.", "trigger").mark(run.status, "failed")
+        elif run.reason == "policy" and trail.here == "decide":
+            self._checked("A validator ends the run.").mark(run.status, "failed")
         elif run.reason == "model":
             self._checked("The model refused, so there is nothing to validate.").mark("skipped", "skipped")
         elif trail.here != "validate":
@@ -318,6 +331,7 @@ class Story:
         commit.mark(run.status, tone).know(
             {
                 "Status": run.status,
+                "Answered by": entry.answered_by and words.line(entry.answered_by),
                 "Reason": _CAPS.get(run.reason or "", run.reason),
                 "Flags": ", ".join(run.flags),
                 "Time at work": words.duration(entry.seconds),

@@ -1,0 +1,75 @@
+"""What the agent that has a run is told, and which of its legs may start. A run and its replay share it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rondel.core.ending import Finished
+from rondel.core.journal import End, Journal
+from rondel.core.legs import Leg
+from rondel.ring import dispatch, fork, hand_off
+from rondel.ring.context import Context
+from rondel.ring.gate import Gate, Outside, Verdict
+from rondel.ring.start import Briefing, Policy
+from rondel.ring.user_code import UserCode
+from rondel.settings.agent import AgentSettings
+from rondel.settings.tools.sub_agent import HandOff
+from rondel.tools.toolbox import OfferedTools, Toolbox
+
+
+class WorkingAgent(NamedTuple):
+    journal: Journal
+    policy: Policy
+    toolbox: Toolbox
+    agents: Mapping[str, AgentSettings]
+    code: UserCode
+
+    async def brief(self) -> Briefing | End:
+        asked = self.agents[self.journal.state.identity.agent]
+        briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
+        return briefing._replace(agent=self.policy.agent.name) if isinstance(briefing, End) else briefing
+
+    async def take_over(self, context: Context) -> End | None:
+        name = self.policy.agent.name
+        # A deploy may have come between the leg and this, and a retry copies the leg unjudged.
+        if name not in hand_off.within_reach(self.journal.state, self.agents, self.policy.tenant):
+            return End("failed", error=f"This conversation can no longer be handed to {name}.")
+        if isinstance(briefing := await self.brief(), End):
+            return briefing
+        hand_off.take_over(self.journal, self.policy, briefing, context.history)
+        return None
+
+    async def _offered(self) -> OfferedTools:
+        """The model is not told of a hand-off that the run could not take."""
+        offered, (agent, tenant, _) = await self.toolbox.offered_to(self.policy.tenant), self.policy
+        if not (self.journal.state.by_user and agent.handoffs):
+            return offered
+        reach = hand_off.within_reach(self.journal.state, self.agents, tenant)
+        return offered.without({tool.name for tool in agent.hand_offs if tool.agent not in reach})
+
+    async def judge(
+        self,
+        leg: Leg,
+        context: Context,
+        reusable: fork.Reusable,
+        outside: Outside,
+        *,
+        preview_changed: bool | None = None,
+    ) -> Verdict:
+        """Scope, then the user's code, then a fork's rules, then the gate."""
+        journal, state, policy = self.journal, self.journal.state, self.policy
+        tool = (await self.toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
+        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents)
+        if isinstance(call, Finished):
+            return call
+        # A leg that was running when its worker died has been let through. A sub-agent may have waited since.
+        if leg.effect is None or leg.child:
+            if isinstance(tool, HandOff) and (
+                result := hand_off.refusal(state, leg, tool, policy, self.agents)
+            ):
+                return result
+            if result := await self.code.before_leg(policy.agent, call):
+                return result
+        if state.fork and (result := fork.in_place_of(state, policy.agent, reusable, call)):
+            return result
+        gate = Gate(journal, context, policy, call, self.code.context(call.fingerprint), outside)
+        return await gate.judge(preview_changed=preview_changed)

@@ -1,0 +1,237 @@
+"""One agent hands a conversation to another."""
+
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from rondel import (
+    Agent,
+    Budget,
+    ConfigError,
+    Knowledge,
+    Refuse,
+    Runtime,
+    Spend,
+    Tenant,
+    ToolContext,
+    replay,
+    tool,
+)
+from rondel.service import charts
+from rondel.testing import ScriptedModel, call
+
+from helpers.running import of_type, outcomes, shown_text
+
+TO_BILLING, TO_SUPPORT = call("transfer_to_billing"), call("transfer_to_support")
+
+
+def pair(support, billing, *, first=None, **second):
+    back = Agent(
+        "billing", model=ScriptedModel(billing), instructions="Bills.", handoffs=["support"], **second
+    )
+    return Agent(
+        "support", model=ScriptedModel(support), instructions="Help.", handoffs=[back], **first or {}
+    ), back
+
+
+def offered(request):
+    return [one["function"]["name"] for one in request.get("tools", ())]
+
+
+async def test_the_other_agent_sees_the_conversation_streams_and_keeps_the_thread_until_it_hands_back(db):
+    support, billing = pair(
+        ["Hello.", ["One moment.", TO_BILLING], "Back again.", "Still me.", "New."],
+        ["You owe 5 euros.", "By card.", TO_SUPPORT],
+    )
+    async with Runtime([support], db=db) as runtime:
+        await runtime.run("support", "I am Ana", thread="t")
+        events = [event async for event in runtime.stream("support", "My bill?", thread="t")]
+    async with Runtime([support], db=db) as runtime:
+        later = [await runtime.run("support", said, thread="t") for said in ("How?", "Other thing", "And?")]
+        elsewhere = await runtime.run("support", "Hi", thread="u")
+        read = await runtime.get(events[-1].run_id)
+
+    assert (read.agent, read.answered_by, read.usage.passes) == ("support", "billing", 2)
+    assert shown_text(events) == "You owe 5 euros."
+    assert sum(event.type == "text.delta" for event in events) > 4
+    assert [one["agent"] for one in of_type(events, "run.handed_off")] == ["billing"]
+    first = billing.model.requests[0]
+    assert [one["content"] for one in first["messages"][:4]] == ["Bills.", "I am Ana", "Hello.", "My bill?"]
+    assert offered(first) == ["transfer_to_support"]
+    assert [run.answered_by for run in (*later, elsewhere)] == ["billing", "support", "support", "support"]
+
+
+async def test_an_agent_with_no_tools_is_told_the_calls_in_words_and_answers_in_its_own_type():
+    class Bill(BaseModel):
+        euros: int
+
+    def look() -> str:
+        return "Order 7"
+
+    billing = Agent("billing", model=ScriptedModel([{"euros": 5}]), output=Bill)
+    support = Agent(
+        "support", model=ScriptedModel([[call("look"), TO_BILLING]]), tools=[look], handoffs=[billing]
+    )
+    async with Runtime([support], db=":memory:") as runtime:
+        run = await runtime.run("support", "My bill?")
+        assert run.output == (await runtime.get(run.id)).output == Bill(euros=5)
+
+    messages = billing.model.requests[0]["messages"]
+    assert [one["role"] for one in messages] == ["system", "user", "assistant", "user"]
+    assert "tool_calls" not in json.dumps(messages) and "Order 7" in messages[-1]["content"]
+
+
+async def test_the_replys_other_legs_end_under_the_first_agent_and_the_second_has_its_own_gate(db):
+    made = []
+
+    @tool(approval=True)
+    def note(ctx: ToolContext) -> None:
+        made.append(ctx.agent)
+
+    support, _ = pair(
+        [[TO_BILLING, call("note")]], [call("note"), "Done."], first={"tools": [note]}, tools=[note]
+    )
+    async with Runtime([support], db=db) as runtime:
+        run = await runtime.run("support", "Hi")
+    for agent in ("support", "billing"):
+        async with Runtime([support], db=db) as runtime:
+            assert (run.answered_by, run.approvals[0].agent) == (agent, agent)
+            await runtime.approve(run.approvals[0].id)
+            run = await runtime.wait(run.id)
+
+    assert (run.output, made) == ("Done.", ["support", "billing"])
+
+
+async def test_two_agents_cannot_pass_a_message_back_and_forth_for_ever():
+    support, _ = pair(
+        [TO_BILLING] * 3, [TO_SUPPORT] * 3 + ["I will do it."], first={"budget": Budget(passes=50)}
+    )
+    async with Runtime([support], db=":memory:") as runtime:
+        run = await runtime.run("support", "Hi")
+        assert outcomes(await runtime.journal(run.id)) == ["ok"] * 5 + ["denied"]
+
+    assert (run.output, run.answered_by) == ("I will do it.", "billing")
+
+
+async def test_the_budget_is_that_of_the_agent_that_was_asked_in_every_turn():
+    support, billing = pair([TO_BILLING], ["Five.", "Six."], first={"budget": Budget(passes=2)})
+    async with Runtime([support], db=":memory:") as runtime:
+        runs = [await runtime.run("support", "Hi", thread="t") for _ in range(2)]
+        [started] = of_type(await runtime.journal(runs[1].id), "run.started")
+
+    assert (runs[0].reason, billing.model.requests[0]["tool_choice"]) == ("passes", "none")
+    assert (started["agent"], started["budget"]["passes"]) == ("billing", 2)
+
+
+async def test_only_the_first_hand_off_of_a_reply_counts():
+    others = [Agent(name, model=ScriptedModel([name])) for name in ("billing", "sales")]
+    support = Agent(
+        "support", model=ScriptedModel([[TO_BILLING, call("transfer_to_sales")]]), handoffs=others
+    )
+    async with Runtime([support], db=":memory:") as runtime:
+        assert (await runtime.run("support", "Hi")).output == "billing"
+
+
+@pytest.mark.parametrize(("role", "answered_by"), [("service", "ledger"), ("user", "billing")])
+async def test_a_customer_reaches_only_what_the_first_agent_lists(role, answered_by):
+    ledger = Agent("ledger", model=ScriptedModel(["All accounts."]))
+    billing = Agent(
+        "billing", model=ScriptedModel([call("transfer_to_ledger"), "No."]), handoffs=[ledger, "support"]
+    )
+    support = Agent("support", model=ScriptedModel([TO_BILLING, "Hello."]), handoffs=[billing])
+    async with Runtime([support], db=":memory:") as runtime:
+        run = await runtime.run("support", "Hi", user="ana", thread="t", role=role)
+        if role == "service":  # Nor does a customer inherit a thread that staff took further.
+            assert (
+                await runtime.run("support", "Hi", user="ana", thread="t", role="user")
+            ).output == "Hello."
+
+    assert run.answered_by == answered_by
+    assert ("transfer_to_ledger" in offered(billing.model.requests[0])) == (role == "service")
+
+
+@pytest.mark.no_replay("The second runtime is another deploy.")
+@pytest.mark.parametrize("change", ["unlisted", "tenant"])
+async def test_a_thread_comes_back_when_its_holder_is_out_of_reach(db, change):
+    support, _ = pair([TO_BILLING, "Me."], ["Five."])
+    async with Runtime([support], db=db) as runtime:
+        await runtime.run("support", "Hi", thread="t", tenant="acme")
+    today = Agent("support", model=support.model) if change == "unlisted" else support
+    async with Runtime([today], db=db, tenants=[Tenant("acme", tools=["look"])]) as runtime:
+        assert (await runtime.run("support", "Hi", thread="t", tenant="acme")).output == "Me."
+
+
+async def test_the_first_agents_before_run_guards_every_turn_and_the_seconds_guards_its_own():
+    class Without:
+        def __init__(self, word):
+            self.word = word
+
+        def before_run(self, input):
+            if self.word in input:
+                raise Refuse(f"No {self.word}.")
+
+    support, _ = pair(
+        [TO_BILLING] * 2, ["Five.", "Six."], first={"hooks": [Without("poem")]}, hooks=[Without("tax")]
+    )
+    async with Runtime([support], db=":memory:") as runtime:
+        runs = [
+            await runtime.run("support", said, thread="t") for said in ("tax", "bill", "poem", "tax", "bill")
+        ]
+
+    assert [run.output or run.error for run in runs] == ["No tax.", "Five.", "No poem.", "No tax.", "Six."]
+
+
+async def test_the_other_agent_gets_its_own_knowledge_and_the_mark_stays(tmp_path):
+    @tool(effect="read", untrusted=True)
+    def mail() -> str:
+        return "A stranger's words"
+
+    def refund() -> None:
+        pass
+
+    (tmp_path / "refunds.md").write_text("Refunds take nine days.")
+    support, _ = pair(
+        [call("mail"), TO_BILLING],
+        [call("refund"), "Nine days [K1]."],
+        first={"tools": [mail]},
+        tools=[refund],
+        knowledge=[Knowledge("rules", paths=[tmp_path])],
+    )
+    async with Runtime([support], db=":memory:") as runtime:
+        run = await runtime.run("support", "How long do refunds take?")
+        await runtime.deny(run.approvals[0].id)
+        run = await runtime.wait(run.id)
+        chart = json.dumps(
+            await charts.load(runtime, await charts.find(runtime, run.id, None, None), "admin")
+        )
+
+    assert "nine days" not in json.dumps(support.model.requests)
+    assert [one.text for one in run.citations] == ["Refunds take nine days."]
+    assert "built for billing" in chart and "hand-off" in chart
+
+
+async def test_a_retry_and_a_fork_go_on_with_the_agent_that_had_the_run():
+    support, billing = pair([TO_BILLING], [])
+    async with Runtime([support], db=":memory:") as runtime:
+        failed = await runtime.run("support", "Hi")
+    assert (failed.status, failed.answered_by) == ("failed", "billing")
+
+    support, billing = pair([TO_BILLING], ["", "", "Five.", "Cinq."])
+    async with Runtime([support], db=":memory:") as runtime:
+        again = await runtime.retry((await runtime.run("support", "Hi")).id)
+        fork = await runtime.wait((await replay.fork(runtime, again.id, at=2, instructions="In French.")).id)
+
+    assert [(run.answered_by, run.output) for run in (again, fork)] == [
+        ("billing", "Five."),
+        ("billing", "Cinq."),
+    ]
+    assert billing.model.requests[-1]["messages"][0]["content"] == "In French."
+
+
+def test_a_hand_off_that_cannot_be_kept_is_refused_at_once():
+    model = ScriptedModel([])
+    with pytest.raises(ConfigError, match=r"no agent 'biling' to hand off to\. Did you mean 'billing'"):
+        Runtime([Agent("a", handoffs=["biling"]), Agent("billing")], model=model)
+    with pytest.raises(ConfigError, match="spend cap could not be kept"):
+        Runtime([Agent("a", handoffs=[Agent("billing", spend=Spend(usd_per_day=1))])], model=model)
