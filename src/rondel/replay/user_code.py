@@ -92,7 +92,7 @@ class ReplayedCode(UserCode):
         """What a hook replaced was never stored, so a changed hook must give the stored text again."""
         was = self._results[call.leg.id]
         as_it_was = result._replace(entry=replace(result.entry, text=was.text))
-        if was.rewritten and was.rewritten_by == code_digest(agent.hook_methods.after_leg):
+        if was.refused or was.rewritten_by == code_digest(agent.hook_methods.after_leg):
             return as_it_was
         try:
             today = await super().after_leg(agent, call, result)

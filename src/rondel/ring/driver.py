@@ -135,9 +135,7 @@ class Driver:
         reviewed.add_done_callback(lambda _: ending.cancel())
         return reviewed
 
-    async def _reviewed(
-        self, ready: Ready, ending: Awaitable[_Came]
-    ) -> _Came:
+    async def _reviewed(self, ready: Ready, ending: Awaitable[_Came]) -> _Came:
         """The `after_leg` hooks see a result before it is stored."""
         result = self._result(ready.checked.leg, await ending)
         if not isinstance(result, Finished):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from rondel.core.ending import Finished
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring import dispatch, fork, hand_off
+from rondel.ring import dispatch, fork, hand_off, pauses
 from rondel.ring.context import Context
-from rondel.ring.gate import Gate, Outside, Verdict
+from rondel.ring.gate import Checked, Gate, Outside, Verdict
 from rondel.ring.start import Briefing, Policy
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import AgentSettings
@@ -60,9 +60,14 @@ class WorkingAgent(NamedTuple):
         tool = (await self.toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
         call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents)
         if isinstance(call, Finished):
+            # A result that came during a wait has not been through the hooks.
+            if tool and pauses.result_after(leg) and self.code.reviews(policy.agent, leg):
+                return await self.code.after_leg(
+                    policy.agent, Checked(leg, tool, leg.arguments, leg.fingerprint), call
+                )
             return call
-        # A leg that was running when its worker died has been let through. A sub-agent may have waited since.
-        if leg.effect is None or leg.child:
+        # A leg that was running when its worker died has been let through, unless it has waited since.
+        if leg.effect is None or leg.child or leg.is_paused:
             if isinstance(tool, HandOff) and (
                 result := hand_off.refusal(state, leg, tool, policy, self.agents)
             ):
