@@ -17,6 +17,8 @@ from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
 from rondel.settings.tenant import Tenancy
 from rondel.settings.tools.toolset import Catalog, fixed
+from rondel.store.accounts import Account
+from rondel.store.database import Database
 from rondel.store.journals.journal import RunRef
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
@@ -50,6 +52,10 @@ class Deployment(NamedTuple):
         who = run.top.identity
         caps = self.agents[who.agent].spend.caps(who.tenant, who.user, who.agent)
         return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
+
+    def account(self, db: Database, run: RunRef) -> Account:
+        who = run.top.identity
+        return Account(db, who.tenant, who.user, who.agent, lambda: self.spend_caps(run))
 
     def small_model(self, journal: CallJournal, run: RunRef, seconds: float) -> SmallModel:
         return SmallModel(

@@ -16,6 +16,7 @@ from rondel.core.state import RunState
 from rondel.deployment.resources import Deployment
 from rondel.deployment.world import drive
 from rondel.live.feed import Delta, Feed
+from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.journals import commit
 from rondel.store.journals.journal import Fenced
@@ -46,6 +47,7 @@ class Runner:
     async def run(self, claim: Claim, draining: asyncio.Event, more_is_due: Callable[[], None]) -> None:
         """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
         callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
+        accounts.current.set(self.deployment.account(self._db, claim.run))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
         secrets = self.deployment.secrets.copy()
         try:

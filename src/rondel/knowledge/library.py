@@ -13,6 +13,7 @@ from rondel.knowledge.index import PassageIndex
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.settings.knowledge import Knowledge
+from rondel.store import accounts
 from rondel.store.database import Database
 
 __all__ = ["Document", "Library", "Passage", "Report"]
@@ -34,7 +35,7 @@ class Library:
         """Stores what is new or changed, and drops what is gone. Calls `progress(stage, done, total)`."""
         if not isinstance(knowledge, Knowledge):
             raise ConfigError(f"sync takes a Knowledge(name, paths=[...]), not {type(knowledge).__name__}.")
-        with bar(knowledge.name) as default:
+        with bar(knowledge.name) as default, accounts.paying(self._db):
             return await sync.sync(self._db, self._vectors, knowledge, progress or default)
 
     async def list(self, name: str | None = None) -> builtins.list[Document]:
@@ -45,7 +46,8 @@ class Library:
         self, query: str, *, names: Sequence[str] | None = None, k: int = 5
     ) -> builtins.list[Passage]:
         """The best `k` passages, however weak."""
-        return await self._find(query, await self._known(names), k, strong_only=False)
+        with accounts.paying(self._db):
+            return await self._find(query, await self._known(names), k, strong_only=False)
 
     async def recall(self, query: str, names: Sequence[str], *, k: int) -> builtins.list[Passage]:
         """As `search`, without weak matches and copies. A name with nothing stored finds nothing."""

@@ -17,6 +17,7 @@ from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import Row
 from rondel.settings.tenant import DEFAULT_TENANT
+from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 
@@ -50,7 +51,8 @@ class Memory:
         await self._db.write(tickets.take, who, ticket := new_id("add"))
         try:
             new, named = await asyncio.to_thread(_drafts, given)
-            embedded = await self._indexes.embedded(new, progress)
+            with accounts.paying(self._db, tenant, user):
+                embedded = await self._indexes.embedded(new, progress)
             return await self._db.write(tickets.add, who, ticket, embedded, named)
         except Exception:
             await self._db.write(tickets.give_back, who, ticket)
@@ -67,9 +69,10 @@ class Memory:
     ) -> builtins.list[Hit]:
         """The best `k`, however weak. `progress` hears of memories that have to be embedded again first."""
         checks.whole("k", k)
-        return await self._recall.hits(
-            self._person(tenant, user), query, lambda match: match.best(k), progress
-        )
+        with accounts.paying(self._db, tenant, user):
+            return await self._recall.hits(
+                self._person(tenant, user), query, lambda match: match.best(k), progress
+            )
 
     async def list(
         self,
@@ -128,7 +131,8 @@ class Memory:
         """Replaces a fact with a new one, and keeps the old as history. The same text changes nothing."""
         who = self._person(tenant, user)
         draft = await asyncio.to_thread(rows.row, CheckedItem(items.checked_text("text", text)), time.time())
-        [row] = await self._indexes.embedded([draft])
+        with accounts.paying(self._db, tenant, user):
+            [row] = await self._indexes.embedded([draft])
         return await self._db.write(correcting.correct, who, checks.text("id", id), row)
 
     async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:

@@ -64,6 +64,14 @@ class Tariff:
         write = plain if write is None else write
         return self._rates(plain, output, plain if read is None else read, write, hour)
 
+    def input_rate(self, at: float) -> Decimal | None:
+        """For one token of a model that has no output, such as an embedder."""
+        if self._fixed or not self._listed:
+            return self._fixed.input if self._fixed else None
+        prices = vars(self._listed.get_prices(datetime.fromtimestamp(at, UTC)))
+        rate = _at_tier(prices.get("input_mtok"), 0)
+        return None if rate is None else rate / 1_000_000
+
     def _rates(
         self, plain: Decimal, output: Decimal, read: Decimal, write: Decimal, hour: Decimal | None
     ) -> Rates:

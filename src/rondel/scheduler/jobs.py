@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rondel.common.errors import RondelError, StoreError
 from rondel.common.retry_after import NotBefore
 from rondel.deployment.resources import Deployment
+from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.transaction import Transaction
@@ -122,6 +123,7 @@ class JobRunner:
 
     async def _attempt(self, job: Job) -> None:
         kind = self.kinds[job.kind]
+        accounts.current.set(self._deployment.account(self._db, job.run)._replace(job=job))
         try:
             if job.failures > len(kind.waits):
                 raise RondelError("Its worker died during the last attempt.")

@@ -4,6 +4,7 @@ from dataclasses import field
 
 from rondel.common.declare import Named, check_fields, setting, settings
 from rondel.common.errors import ConfigError
+from rondel.core.money import Limit
 from rondel.settings.web import HeaderValue, Url
 
 _PROVIDERS = ("openai", "ollama", "gemini", "openrouter")
@@ -19,6 +20,7 @@ class Embedder(Named):
     name: str = field(default="local", kw_only=False)
     base_url: Url | None = setting(None, "The server's address, where it is not the provider's own.")
     api_key: HeaderValue | None = setting(None, "By default, the provider's usual variable.")
+    price: Limit = setting(None, "Dollars per million tokens, for a hosted model that the table lacks.")
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -54,8 +54,7 @@ def hold(
     """
     release(tx, run, job)
     day = int(tx.now() // _DAY)
-    # In one order, so that no two transactions deadlock.
-    scopes = sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
+    scopes = _scopes(caps)
     _start_totals(tx, day, [scope for scope, _ in scopes])
     left = [most - tx.lock(_TOTAL, (day, *scope))[0][0] for scope, most in scopes]
     # A dead worker's call will be charged its reservation, so nobody need wait for it.
@@ -74,6 +73,69 @@ def hold(
     return call
 
 
+def _scopes(caps: Sequence[SpendCap]) -> list[tuple[tuple[str, ...], int]]:
+    """In one order, so that no two transactions deadlock."""
+    return sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
+
+
+class Advance(NamedTuple):
+    key: tuple[int, str, str, str]
+    tokens: int
+    pico: int
+
+
+def advance(
+    tx: Transaction,
+    payer: tuple[str, str | None, str | None],
+    caps: Sequence[SpendCap],
+    tokens: int,
+    usd: Decimal | None,
+) -> Advance | bool:
+    """Charges a call's worst case at once. Where it cannot, says whether to ask again."""
+    day, scopes, pico = int(tx.now() // _DAY), _scopes(caps), _pico(usd or Decimal(0))
+    if not all(tx.execute(_TOTAL, (day, *scope)) for scope, _ in scopes):
+        # Starting a total takes locks in another order than charging does.
+        _start_totals(tx, day, [scope for scope, _ in scopes])
+        return True
+    key = day, escape(payer[0]), escape(payer[1] or ""), payer[2] or ""
+    if any(tx.execute(_TOTAL, (day, *scope))[0][0] + pico > most for scope, most in scopes):
+        return False
+    _share_totals(tx, key[1:])
+    tx.execute(_CHARGE, (*key, int(usd is None), tokens, 0, 0, pico))
+    _add_to_totals(tx, key, pico)
+    charged = Advance(key, tokens, pico)
+    # Only now are the totals locked, and with them the reservations.
+    for scope, most in scopes:
+        if tx.execute(_TOTAL, (day, *scope))[0][0] + _sum(tx, "reservations", day, scope) > most:
+            correct(tx, charged, 0, Decimal(0), calls=0)
+            return True
+    return charged
+
+
+def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None, calls: int = 1) -> None:
+    """To what the call did cost."""
+    more = _pico(usd or Decimal(0)) - charged.pico
+    _share_totals(tx, charged.key[1:])
+    tx.execute(
+        "UPDATE spend SET calls = calls + ?, input_tokens = input_tokens + ?, pico = pico + ? "
+        f"WHERE ({KEY}) = (?, ?, ?, ?)",
+        (calls - 1, tokens - charged.tokens, more, *charged.key),
+    )
+    _add_to_totals(tx, charged.key, more)
+
+
+def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
+    """Keeps this payer's totals from being started until the transaction ends."""
+    for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
+        tx.lock_name(name, shared=True)
+
+
+def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int) -> None:
+    # Locked in the order that `hold` takes.
+    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
+        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))
+
+
 def release(tx: Transaction, run: RunRef, job: str) -> None:
     tx.execute("DELETE FROM reservations WHERE run = ? AND job = ?", (run.n, job))
 
@@ -84,8 +146,7 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     tokens = [min(count, _PICO) for count in entry.tokens[:3]]
     pico = _pico(entry.usd or Decimal(0))
     if pico:
-        for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
-            tx.lock_name(name, shared=True)
+        _share_totals(tx, payer)
     [(held_on, capped)] = tx.execute(
         "SELECT (SELECT day FROM reservations WHERE run = ? AND job = ?), "
         "EXISTS (SELECT 1 FROM spend_totals)",
@@ -93,9 +154,8 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     )
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
     tx.execute(_CHARGE, (*key, int(entry.usd is None), *tokens, pico))
-    # Locked in the order that `hold` takes.
-    if pico and capped and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
-        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))
+    if capped:
+        _add_to_totals(tx, key, pico)
     if held_on is not None:
         release(tx, run, job)
 
