@@ -29,6 +29,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _PACKAGES = {"bwrap": "bubblewrap"}
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# The clouds' libraries must find neither a developer's own credentials nor a metadata server.
+for _name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "CLOUD_ML_"))]:
+    del os.environ[_name]
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+os.environ |= {"AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential"}
+os.environ |= dict.fromkeys(
+    ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"), os.devnull
+)
 
 
 # These lean on the store, so they run on both databases by default. So does a test that is marked `store`.

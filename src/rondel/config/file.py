@@ -373,6 +373,8 @@ class Config:
                 if isinstance(key := settings.get("api_key"), dict):
                     reference = checks.known_keys("api_key", key, ["function"]).get("function")
                     settings["api_key"] = code.load(checks.text("api_key.function", reference), self._folder)
+                if "via" in settings:
+                    settings["via"] = code.load(checks.text("via", settings["via"]), self._folder)
                 provider_of(model := Model(**settings))
                 self._models[name] = model
         return self._models[name]

@@ -16,7 +16,7 @@ from rondel.settings.model import KeyFunction
 from rondel.settings.web import check_header
 
 # A token is renewed this many seconds early, so that it does not expire on its way.
-_MARGIN = 120
+MARGIN = 120
 _PATIENCE = 30
 # A request that is still in flight may hold a token that has since been replaced.
 _REMEMBERED = 24
@@ -47,7 +47,7 @@ class Credentials:
     async def token(self, refused: Token | None = None) -> Token:
         """Raises ModelFailure. However many requests need a new token at once, it is fetched once."""
         token = self._token
-        if token and token is not refused and time.time() < token.expires - _MARGIN:
+        if token and token is not refused and time.time() < token.expires - MARGIN:
             return token
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._renew(refused is not None))
@@ -66,7 +66,7 @@ class Credentials:
                 self._token = token = await self._fetch(was_refused)
         except TimeoutError:
             raise no_token(f"No token came in {_PATIENCE} seconds. Check {self.source}.") from None
-        self.secrets.extend(one for one in (token.value, *token.secrets) if one not in self.secrets)
+        self.secrets.extend(one for one in (token.value, *token.secrets) if one and one not in self.secrets)
         return token
 
 

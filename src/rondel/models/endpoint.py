@@ -1,7 +1,9 @@
 """One model's endpoint: its wire format, transport, throttle and prices, and one attempt at a call."""
 
 import asyncio
+import importlib
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +15,11 @@ from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.core.messages import Call, Preamble, Reply
 from rondel.models import local, providers
+from rondel.models.dialect import NO_TEMPERATURE, Dialect
 from rondel.models.draft import Draft, RequestPrefix, limit_in
 from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
+from rondel.models.own import OwnTransport
 from rondel.models.prices import Tariff
 from rondel.models.sizes import Sizes
 from rondel.models.throttle import Throttle
@@ -25,6 +29,8 @@ from rondel.models.wires.chat import Chat
 from rondel.models.wires.responses import Responses
 from rondel.models.wires.wire import OnText, Reader, Received, Wire, arguments_text
 from rondel.settings.model import Model
+
+log = logging.getLogger("rondel")
 
 _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
 _IDLE_SECONDS = 120
@@ -46,8 +52,8 @@ class Endpoint:
         """Checks the settings, and starts and connects nothing."""
         self.model = model
         self.name = model.name
-        self.target = providers.locate(model, env)
-        self.wire = _WIRES[self.target.provider.wire](self.target)
+        self.wire = _wire_for(model, env)
+        self.target = self.wire.target
         self.tariff = Tariff(self.target)
         self.window = model.context_window or self.tariff.window
         self.is_local = model.provider == "local"
@@ -55,6 +61,7 @@ class Endpoint:
         self.is_scripted = self._transport is not None
         self.throttle = Throttle(model.concurrency)
         self.sizes = Sizes()
+        self._dialect = Dialect(model)
         self._prefixes: dict[str, RequestPrefix] = {}
         self._server: local.LlamaServer | None = None
         self._reviving = asyncio.Lock()
@@ -83,7 +90,11 @@ class Endpoint:
 
     def connect(self) -> None:
         idle = self.model.idle_timeout or (_LOCAL_IDLE_SECONDS if self.is_local else _IDLE_SECONDS)
-        self._transport = self._transport or HttpTransport(self.wire, idle)
+        if self._transport is None:
+            via = self.model.via
+            self._transport = OwnTransport(via, idle) if via else HttpTransport(self.wire, idle)
+        if self.model.temperature is not None and isinstance(self.wire, Anthropic):
+            log.warning(NO_TEMPERATURE, self.name)
 
     async def close(self) -> None:
         if isinstance(self._transport, HttpTransport):
@@ -112,11 +123,15 @@ class Endpoint:
     async def _send(self, body: bytes, on_text: OnText, watch: Watch) -> Received:
         if self._server:
             await self._revive_local()
-        assert self._transport is not None
-        reader = self.wire.reader(self.name, on_text)
-        try:
+
+        async def attempt(body: bytes) -> Received:
+            assert self._transport is not None
+            reader = self.wire.reader(self.name, on_text)
             await watch.over(reader, self._transport.post(body, reader))
-            received = reader.finish()
+            return reader.finish()
+
+        try:
+            received = await self._dialect.send(body, attempt)
         except ModelFailure as failure:
             if failure.detail.get("code") == "tool_use_failed":
                 call = _refused_call(failure, self._quote(failure) or "The provider rejected the call.")
@@ -159,7 +174,9 @@ class Endpoint:
         said, status = self._quote(failure), failure.status
         if status is None:
             return said
-        if failure.is_about_the_key and not any(self.secrets):
+        if failure.is_about_the_key and self.model.via:
+            cause, fix = "Access was refused", "Check the credentials that its provider uses."
+        elif failure.is_about_the_key and not any(self.secrets):
             cause, fix = "The server wants an API key", "Give the model an api_key."
         elif failure.is_about_the_key:
             source = self.target.key_source if self.target.api_key else "the key in headers or base_url"
@@ -197,6 +214,14 @@ class Endpoint:
             cause, fix = "The request was rejected", "Check the model's name and options."
         where = "an error inside its reply" if failure.in_stream else f"HTTP {status}"
         return f"{cause} ({where}). {fix}" + (f" It said: {said.rstrip('.')}." if said else "")
+
+
+def _wire_for(model: Model, env: Mapping[str, str]) -> Wire:
+    name = providers.provider_of(model).wire
+    if name in _WIRES:
+        return _WIRES[name](providers.locate(model, env))
+    wire: Wire = importlib.import_module(name).wire_for(model, env)
+    return wire
 
 
 def _is_rate_limit(failure: ModelFailure) -> bool:

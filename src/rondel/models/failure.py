@@ -126,7 +126,8 @@ def _error_in(body: Any) -> dict[str, Any]:
 
 
 def _classify(status: int, error: dict[str, Any], headers: Mapping[str, str], request: bytes) -> ModelFailure:
-    message = str(error.get("message") or error.get("detail") or (error if any(error.values()) else ""))
+    message = error.get("message") or error.get("Message") or error.get("detail")
+    message = str(message or (error if any(error.values()) else ""))
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
         message = f"{message}: {upstream['raw']}"
     said = f"{error.get('code')} {error.get('type')} {error.get('param')} {message[:_LONGEST_MESSAGE]}"

@@ -115,8 +115,7 @@ class HttpTransport:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=_CONNECT_SECONDS),
             ) as response:
-                # Other statuses prove little: many servers have no such list, and some keys may not read it.
-                if response.status in (400, 401):
+                if self._wire.may_refuse_key(response.status, response.headers):
                     refusal = failure.from_response(
                         response.status, response.headers, await _start_of(response)
                     )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # With these options, or these charges, the table's rates per token would understate the bill.
 _REPRICING_OPTIONS = {"service_tier", "speed", "inference_geo", "models", "plugins", "web_search_options"}
+_REPRICING_OPTIONS |= {"serviceTier", "performanceConfig"}
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
 # A call may end, and be billed, after a timed price has changed.
 _LONGEST_CALL = 1800
@@ -61,8 +62,10 @@ class Tariff:
         )
         if plain is None or output is None:
             return None
-        write = plain if write is None else write
-        return self._rates(plain, output, plain if read is None else read, write, hour)
+        read, write = (plain if rate is None else rate for rate in (read, write))
+        rates = self._rates(plain, output, read, write, hour)
+        markup = self._target.markup
+        return rates if markup == 1 else Rates(*(rate * markup for rate in rates))
 
     def input_rate(self, at: float) -> Decimal | None:
         """For one token of a model that has no output, such as an embedder."""
@@ -111,4 +114,4 @@ def _look_up(target: Target) -> "ModelInfo | None":
     except LookupError:
         # An unknown address is taken for a gateway to the provider that the name gives.
         provider = table.find_provider(None, target.provider.priced_as, None)
-    return provider.find_model(target.model.id.lower(), all_providers=table.providers)
+    return provider.find_model(target.model.base_id, all_providers=table.providers)

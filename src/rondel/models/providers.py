@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from decimal import Decimal
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from rondel.common.errors import ConfigError, nearest
@@ -13,7 +14,7 @@ from rondel.settings.web import check_header, check_url
 
 
 class Provider(NamedTuple):
-    wire: Literal["chat", "responses", "anthropic"]
+    wire: str  # A format's name, or a module that has a `wire_for`.
     base_url: str
     keys: tuple[str, ...] = ()  # Environment variables.
     url_variable: str | None = None
@@ -38,9 +39,18 @@ PROVIDERS = {
         "chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), priced_as="openrouter"
     ),
     "ollama": Provider("chat", "http://127.0.0.1:11434/v1", ignores_tool_choice=True),
+    # These work out their own addresses.
+    "azure": Provider(
+        "rondel.models.clouds.azure", "", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), priced_as="azure"
+    ),
+    "bedrock": Provider("rondel.models.clouds.bedrock", "", ("AWS_BEARER_TOKEN_BEDROCK",), priced_as="aws"),
+    "vertex": Provider("rondel.models.clouds.vertex", "", priced_as="google"),
     # Its address is known once it has started.
     "local": Provider("chat", "", ignores_tool_choice=True),
 }
+_OWN = Provider("rondel.models.own", "")
+# The clouds' libraries read these.
+_CLOUD_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET")
 
 _DEFAULTS = (
     "anthropic:claude-sonnet-5-5",
@@ -58,6 +68,11 @@ class Target:
     api_key: str | None = field(repr=False)
     key_source: str = "api_key"
     credentials: Credentials | None = None  # In place of a key that never changes.
+    markup: Decimal = Decimal(1)  # On the table's prices.
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.api_key or self.credentials or named_as_secret(self.model.headers))
 
     @property
     def host(self) -> str:
@@ -82,6 +97,8 @@ def default_model(env: Mapping[str, str]) -> tuple[Model, str]:
 
 
 def provider_of(model: Model) -> Provider:
+    if model.via:
+        return _OWN
     if model.provider in PROVIDERS and (model.id or model.name == "local"):
         return PROVIDERS[model.provider]
     form = "Name a model as PROVIDER:MODEL, such as 'anthropic:claude-sonnet-5-5', or as 'local'."
@@ -95,21 +112,12 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
     base_url = model.base_url
     if not base_url and provider.url_variable and env.get(provider.url_variable):
         base_url = check_url(provider.url_variable, env[provider.url_variable])
-    key = model.api_key if isinstance(model.api_key, str) else None
-    credentials = from_function(model.api_key) if callable(model.api_key) else None
-    target = Target(model, provider, base_url or provider.base_url, key or None, credentials=credentials)
-    try:
-        target.host.encode("idna")
-    except UnicodeError:
-        raise ConfigError(f"{target.host!r}, in the address of {model.name}, is not a host's name.") from None
-    at_home = target.host == urlsplit(provider.base_url).hostname
+    base_url = base_url or provider.base_url
+    at_home = urlsplit(base_url).hostname == urlsplit(provider.base_url).hostname
     # `openai-chat:` with an address of its own is usually someone else's server, which must not get this key.
     elsewhere = model.provider == "openai-chat" and model.base_url and not at_home
-    if model.api_key or not provider.keys or elsewhere:
-        return target
-    if variable := _first_set(provider.keys, env):
-        return Target(model, provider, target.base_url, check_header(variable, env[variable]), variable)
-    if at_home and not named_as_secret(model.headers):
+    target = with_key(model, base_url, {} if elsewhere else env)
+    if at_home and provider.keys and not target.has_key:
         raise ConfigError(
             f"{model.name} needs an API key. Set {provider.keys[0]} in the environment or in .env, "
             "or give the model an api_key. The model 'local' needs none."
@@ -117,8 +125,23 @@ def locate(model: Model, env: Mapping[str, str]) -> Target:
     return target
 
 
+def with_key(model: Model, base_url: str, env: Mapping[str, str]) -> Target:
+    """The model at this address, with its own key, or else the one in its provider's usual variable."""
+    provider, host = provider_of(model), urlsplit(base_url).hostname or ""
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        raise ConfigError(f"{host!r}, in the address of {model.name}, is not a host's name.") from None
+    if callable(model.api_key):
+        return Target(model, provider, base_url, None, credentials=from_function(model.api_key))
+    if not model.api_key and (variable := _first_set(provider.keys, env)):
+        return Target(model, provider, base_url, check_header(variable, env[variable]), variable)
+    return Target(model, provider, base_url, model.api_key or None)
+
+
 def provider_keys(env: Mapping[str, str]) -> list[str]:
-    return [env[name].strip() for provider in PROVIDERS.values() for name in provider.keys if name in env]
+    names = [*(name for provider in PROVIDERS.values() for name in provider.keys), *_CLOUD_SECRETS]
+    return [env[name].strip() for name in names if name in env]
 
 
 def _first_set(variables: tuple[str, ...], env: Mapping[str, str]) -> str | None:

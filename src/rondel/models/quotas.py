@@ -17,8 +17,8 @@ _SPENT = frozenset(
     # Moonshot, Z.AI and the LiteLLM gateway.
     | {"exceeded_current_quota_error", "1113", "budget_exceeded"}
 )
-# Anthropic gives this one no code.
-_NO_CREDIT = "credit balance is too low"
+# Anthropic and Bedrock give these no code.
+_SPENT_IN_WORDS = ("credit balance is too low", "Too many tokens per day")
 # OpenAI and Groq give these two figures only in the message.
 _FIGURES = re.compile(r"\bLimit:? (\d{1,12}), Requested:? ~?(\d{1,12})")
 # The headers of OpenAI, Anthropic and Cerebras for a minute's tokens, where {} is "limit" or "remaining".
@@ -36,7 +36,7 @@ def is_spent(error: Mapping[str, Any]) -> bool:
     codes = [error.get("code"), error.get("type"), *(one.get("error_code") for one in _details(error))]
     return (
         any(str(code) in _SPENT for code in codes)
-        or _NO_CREDIT in str(error.get("message"))
+        or any(words in str(error.get("message")) for words in _SPENT_IN_WORDS)
         or any("PerDay" in str(one.get("quotaId")) or one.get("quotaValue") == "0" for one in _quotas(error))
     )
 

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic_core import core_schema
 
 from rondel.common import jsontext
-from rondel.common.checks import Count, Filled, Seconds, Whole, must_be, rule
+from rondel.common.checks import Check, Count, Filled, Seconds, Whole, checker, must_be, rule
 from rondel.common.declare import Kept, Named, Table, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.core.money import Dollars, Price
+from rondel.core.provider import Provider
 from rondel.settings.web import Headers, Url, check_header
 
 # The breaker's ceiling and the journal's record both depend on Rondel writing these itself.
@@ -38,10 +39,18 @@ def _key(value: object) -> object:
         raise ValueError(str(error)) from None
 
 
+def _provider(value: object) -> object:
+    if isinstance(value, type) or not callable(getattr(value, "stream", None)):
+        raise ValueError("must be an object that has a stream method. See rondel.providers.Provider.")
+    return value
+
+
 _Key = Annotated[str | KeyFunction, written(str | Annotated[Any, written(_Code)], _key)]
+_Via = Annotated[Provider, written(str, _provider)]
 _Temperature = Annotated[float, must_be("a number from 0 to 2", core_schema.float_schema(ge=0, le=2))]
 # It becomes part of an address.
 _Place = Annotated[str, rule(re.compile(r"[a-z0-9][a-z0-9.:-]*").fullmatch, "must be an id such as my-id-1.")]
+check_place: Check[str] = checker(_Place)
 _Price = Annotated[
     Price | Mapping[str, Dollars], table_of(Price, "both input and output, in dollars per million tokens")
 ]
@@ -56,6 +65,7 @@ class Model(Named):
     location: _Place | None = setting(None, "The region on Bedrock, or the location on Vertex.")
     project: _Place | None = setting(None, "The project on Vertex.")
     base_model: Filled | None = setting(None, "The model behind a deployment's or a profile's name.")
+    via: _Via | None = setting(None, "A provider of your own, as file.py:name.")
     reasoning: Effort | None = setting(None, "How hard the model thinks. By default, as the provider likes.")
     temperature: _Temperature | None = setting(None, "How freely the model picks its words.")
     price: Kept[Price | None, _Price | None] = setting(None, "Dollars per million tokens.")
@@ -73,6 +83,11 @@ class Model(Named):
         self.provider, _, self.id = self.name.partition(":")
         self.images = self.provider != "local" if self.images is None else self.images
         self.headers, self.options = self.headers or {}, self.options or {}
+        if self.via and (self.base_url or self.api_key or self.headers or self.provider == "local"):
+            raise ConfigError(
+                "A model with via takes no base_url, api_key or headers, and is not named local. "
+                "Its provider reaches the model by itself."
+            )
         if self.location and self.provider not in ("bedrock", "vertex"):
             raise ConfigError(f"location is for bedrock: and vertex: models, and {self.name} is neither.")
         if self.project and self.provider != "vertex":
@@ -91,4 +106,5 @@ class Model(Named):
     @property
     def base_id(self) -> str:
         """The name that says which model this is, as its maker and the table of prices know it."""
-        return (self.base_model or self.id).lower()
+        name = (self.base_model or self.id).lower()
+        return name.rpartition("/")[2] if name.startswith("arn:") else name

@@ -33,6 +33,7 @@ QUERY = "gen_ai.retrieval.query.text"
 DOCUMENTS = "gen_ai.retrieval.documents"
 
 _PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
+_PROVIDERS |= {"azure": "azure.ai.openai", "bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _FINISH_REASONS = {"cut_off": "length", "refused": "content_filter"}
 
 Part = dict[str, Any]

@@ -1,4 +1,4 @@
-"""`rondel check`. It calls no model, downloads nothing and makes no database."""
+"""`rondel check`. It downloads nothing, makes no database, and calls a model only for `--live`."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ import typer
 
 from rondel.agent import Agent
 from rondel.cli.commands.exposure import Exposure
+from rondel.cli.commands.tryout import try_model
 from rondel.cli.options import ConfigPath, read_config
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
@@ -53,9 +54,15 @@ async def check(
     terminal: Terminal,
     context: typer.Context,
     offline: Annotated[bool, typer.Option("--offline", help="Contact no provider.")] = False,
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Try streaming, tools, a schema and usage on each model. It is billed."),
+    ] = False,
     config: ConfigPath = None,
 ) -> int:
     """Check the settings, models, tools and database, and say how to mend what is wrong."""
+    if live and offline:
+        raise ConfigError("--live calls your models, so it cannot go with --offline.")
     findings, settings = _Findings(), None
     with findings.about("settings") as ok:
         settings = read_config(context, config)
@@ -63,7 +70,9 @@ async def check(
         settings.require_agents()
         ok(settings.name)
     if settings:
-        await _check_parts(findings, settings, offline)
+        reachable = await _check_parts(findings, settings, offline)
+        if live:
+            await _try_live(findings, settings, reachable)
 
     passed = all(finding.ok for finding in findings)
     if terminal.as_json:
@@ -74,7 +83,8 @@ async def check(
     return 0 if passed else 2
 
 
-async def _check_parts(findings: _Findings, config: Config, offline: bool) -> None:
+async def _check_parts(findings: _Findings, config: Config, offline: bool) -> list[Endpoint]:
+    """Gives the models in which it found nothing wrong."""
     agents: list[Agent] = []
     declared: list[Agent] = []  # With those whose model is wrong.
     toolsets: dict[Toolset, None] = {}
@@ -126,9 +136,11 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
                     endpoints |= {(one.name, one.target.base_url): one for one in found}
     with findings.about("secrets"):
         config.secrets()
+    reachable = []
     for endpoint in endpoints.values():
         with findings.about(f"model {endpoint.name}") as ok:
             ok(await _check_model(endpoint, offline))
+            reachable.append(endpoint)
     with findings.about("deps") as ok:
         if opener := config.deps():
             async with deps.opened(opener, Secrets(config.secrets())):
@@ -139,6 +151,19 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> No
             ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
+    return reachable
+
+
+async def _try_live(findings: _Findings, config: Config, endpoints: list[Endpoint]) -> None:
+    async def one(endpoint: Endpoint) -> _Findings:
+        found = _Findings()
+        with found.about(f"model {endpoint.name}"):
+            for subject, good, message in await try_model(endpoint.model, config.env, config.secrets()):
+                found.append(Finding(f"{subject} on {endpoint.name}", good, message))
+        return found
+
+    for found in await asyncio.gather(*map(one, endpoints)):
+        findings += found
 
 
 def _tools_of(
@@ -179,4 +204,6 @@ async def _check_model(endpoint: Endpoint, offline: bool) -> str:
     if rates:
         input, output = (usd_to_json(rate * 10**6) for rate in rates[:2])
         price = f"${input} in and ${output} out per million tokens"
+    if endpoint.model.via:
+        return f"has a provider of your own, which only --live calls; {price}"
     return f"{endpoint.target.origin} {'was not contacted' if offline else 'answers'}; {price}"

@@ -25,7 +25,7 @@ _DELTA_FIELDS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-_CACHED = {"type": "ephemeral"}
+CACHED = {"type": "ephemeral"}
 
 
 class AnthropicReader(Reader):
@@ -123,7 +123,7 @@ class Anthropic(Wire):
 
     def settings(self, preamble: Preamble, *, tools_off: bool, native_schema: bool) -> Json:
         # One mark at the end caches this run's prefix; one after the instructions serves other threads too.
-        cached = self.target.model.options.get("cache_control", _CACHED)
+        cached = self.target.model.options.get("cache_control", CACHED)
         body: Json = {"cache_control": cached}
         if preamble.static_instructions.strip():
             mark = {"cache_control": cached} if cached else {}

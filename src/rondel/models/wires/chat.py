@@ -11,6 +11,7 @@ from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.calls import CallAccumulator
 from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, OnText, Reader, Wire, data_url
+from rondel.settings.model import Model
 
 _STOPS: dict[str, Stop] = {
     "length": "cut_off",
@@ -27,7 +28,8 @@ _NOT_ECHOED = frozenset(
 )
 _STREAMED_FIELDS = ("reasoning", "reasoning_content", "text", "summary", "data", "signature")
 _OPENAI_MODEL = re.compile(r"(o\d|gpt-[5-9])")
-_MISTRAL_MODEL = re.compile(r"[sx]tral")  # Mistral, Codestral, Pixtral and the rest.
+# Other makers' models on Azure. "[sx]tral" is Mistral, Codestral, Pixtral and the rest.
+_OTHER_MODEL = re.compile(r"[sx]tral|deepseek|llama|grok|kimi|cohere|qwen|gpt-oss|\bphi\b")
 
 _Pieces = dict[str, list[str]]  # Of each field that comes in pieces.
 
@@ -131,14 +133,21 @@ def _merge_details(details: list[tuple[Json, _Pieces]], fragments: list[Json]) -
                 last[key] = value
 
 
+def is_openais(deployment: Model) -> bool:
+    """A deployment on Azure is taken for one of OpenAI's, unless its name or its `base_model` says no."""
+    if _OTHER_MODEL.search(deployment.base_id):
+        return False
+    return not deployment.base_model or bool(re.match(r"gpt-|o\d|codex", deployment.base_id))
+
+
 class Chat(Wire):
     path = "/chat/completions"
     reader = ChatReader
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        on_azure = target.host.endswith(".azure.com") and not _MISTRAL_MODEL.search(target.model.base_id)
-        self._openai = on_azure or target.host.endswith("api.openai.com")
+        on_azure = target.model.provider == "azure" or target.host.endswith(".azure.com")
+        self._openai = is_openais(target.model) if on_azure else target.host.endswith("api.openai.com")
         self._gemini = target.model.provider == "gemini" or target.host.endswith(".googleapis.com")
         # OpenAI's newer models refuse the old name, and many other servers silently ignore the new one.
         if self._openai or _OPENAI_MODEL.match(target.model.base_id):

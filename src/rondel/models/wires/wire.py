@@ -3,7 +3,7 @@
 import base64
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
@@ -289,13 +289,17 @@ class Wire(ABC):
         self.target = target
 
     def address(self) -> str:
-        return self._beside(self.path)
+        return self.beside(self.path)
 
     def free_address(self) -> str:
         """Where a GET tries the key and costs nothing."""
-        return self._beside("/v1/models" if self.path.startswith("/v1/") else "/models")
+        return self.beside("/v1/models" if self.path.startswith("/v1/") else "/models")
 
-    def _beside(self, path: str) -> str:
+    def may_refuse_key(self, status: int, headers: Mapping[str, str]) -> bool:
+        """Other answers from there prove little: many servers have no such list, or let few keys read it."""
+        return status in (400, 401)
+
+    def beside(self, path: str) -> str:
         base = urlsplit(self.target.base_url)
         root = base.path.rstrip("/").removesuffix(self.path)
         root = root.removesuffix("/v1") if self.path.startswith("/v1/") else root

@@ -1,0 +1,1 @@
+"""Azure, Bedrock and Vertex. Each module has `wire_for(model, env)`, and is imported on first use."""
