@@ -15,7 +15,7 @@ from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
-_check_budget = checks.checker(Annotated[Budget, table_of(Budget)])
+_check_budget = checks.checker(Annotated[Any, table_of(Budget)])
 _check_delay = checks.checker(Annotated[float, checks.duration(zero=True, most=limits.LONGEST_WAIT)])
 
 
