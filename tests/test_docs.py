@@ -72,7 +72,8 @@ def shop(tmp_path, monkeypatch):
     """What the examples take for granted."""
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/refunds.md").write_text("Money goes back to your card within five days.")
-    (tmp_path / "shop.py").write_text("def save_result(run, ctx): ...")
+    functions = "def save_result(run, ctx): ...\ndef plan(ctx): ...\ndef no_promises(output): ...\n"
+    (tmp_path / "shop.py").write_text(f"{functions}class Policy:\n    def before_run(self, input): ...")
     (tmp_path / "rondel.toml").write_text("[agents.support]\nmodel = 'anthropic:claude-sonnet-5-5'")
     for name in ("ANTHROPIC_API_KEY", "SHOP_TOKEN", "OUT_SECRET", "HOOK_SECRET"):
         monkeypatch.setenv(name, "stand-in-secret-0001")
@@ -102,6 +103,17 @@ def test_each_python_example_runs(source, shop, example, capsys, request):
             test()
     printed = capsys.readouterr().out
     assert printed.startswith(PRINTED[id]) if (id := request.node.callspec.id) in PRINTED else not printed
+
+
+@pytest.mark.slow
+def test_strict_mypy_accepts_the_examples_of_tools_and_knows_the_type_of_deps(tmp_path):
+    sources = [*blocks("docs/tools.md", "python"), *blocks("docs/varying.md", "python")]
+    wrong = "from rondel import ToolContext\ndef f(ctx: ToolContext[int]) -> str: return ctx.deps"
+    for number, source in enumerate([wrong, *sources]):
+        (tmp_path / f"example_{number}.py").write_text(source)
+    command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", *tmp_path.glob("*.py")]
+    [problem] = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
+    assert "example_0.py" in problem and 'got "int", expected "str"' in problem
 
 
 @pytest.mark.parametrize("source", examples("toml"))

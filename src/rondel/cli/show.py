@@ -198,12 +198,21 @@ def steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -> None
     terminal.print((f"{who}\n{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}\n", "dim"))
     for event in events:
         after = max(0, (datetime.fromisoformat(event.data["at"]) - run.created_at).total_seconds())
-        for step, text, style in (*_steps_of(event, run), *_mark_of(event, run)):
+        for step, text, style in (*_steps_of(event, run), *_details_of(event), *_mark_of(event, run)):
             shown = text.replace("\n", "\n" + " " * 21) if full else one_line(text, _SHORT)
             terminal.print((f"{after:8.2f}s  ", "dim"), (f"{step:10}", "bold"), (shown, style))
     terminal.print(
         f"\n{_cost(run.usage)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow")
     )
+
+
+def _details_of(event: Event) -> Iterator[tuple[str, str, str]]:
+    if event.type == "run.started" and "agent" in event.data:
+        yield "hand-off", f"{event.data['agent']} holds the thread", "cyan"
+    if instructions := event.data.get("instructions"):
+        yield "context", f"from functions: {instructions}", "dim"
+    if traceback := event.data.get("traceback"):
+        yield "raised", traceback.rstrip(), "dim"
 
 
 def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
@@ -228,6 +237,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 f"{counted(len(range(*data['turns'])), 'earlier turn')}; budget: {caps}",
                 "dim",
             )
+        case "run.handed_off":
+            yield "hand-off", f"{data['agent']} takes the run over", "cyan"
         case "aside.replied" | "aside.failed":
             said = data.get("said") or data.get("error") or ""
             yield data["purpose"], f"{_charge(data)}: {said}", "dim" if "said" in data else "yellow"

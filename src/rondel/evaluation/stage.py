@@ -14,7 +14,8 @@ from rondel.common.errors import ConfigError, ToolError
 from rondel.evaluation.cases import StandIn
 from rondel.evaluation.values import fits, shown
 from rondel.settings.agent import AgentSettings
-from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.hooks import Hooks, UserFunction
+from rondel.settings.tools.sub_agent import AgentTool
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
 
@@ -44,12 +45,15 @@ class Stage:
             self._agents[real] = staged = copy.copy(real)
             staged.deliver = []
             staged.tools = {name: self.tool(tool) for name, tool in real.tools.items()}
+            staged.instruction_functions = [*map(self._code, real.instruction_functions)]
+            staged.validators = [*map(self._code, real.validators)]
+            staged.hook_methods = Hooks(*([*map(self._code, hooks)] for hooks in real.hook_methods))
             staged.sub_agents = [self.agent(one) for one in real.sub_agents]
             staged.toolsets = [self._toolsets.setdefault(one, _Toolset(one, self)) for one in real.toolsets]
         return self._agents[real]
 
     def tool(self, real: Tool[..., Any]) -> Tool[..., Any]:
-        if isinstance(real, SubAgent):
+        if isinstance(real, AgentTool):
             return real
         self.replaceable.add(real.name)
         staged = copy.copy(real)
@@ -59,7 +63,14 @@ class Stage:
         staged.preview = None
         if callable(real.approval):
             staged.approval = self._rule(real.approval)
+        staged.condition = real.condition and self._code(real.condition)
         return staged
+
+    def _code(self, code: UserFunction) -> UserFunction:
+        def told(*given: Any) -> Any:
+            return code.function(*given[:-1], self._told(given[-1]))
+
+        return code._replace(function=functools.wraps(code.function)(told)) if code.takes_ctx else code
 
     def _rule(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(rule)

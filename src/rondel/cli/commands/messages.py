@@ -33,7 +33,8 @@ class Conversation:
         self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
 
     async def turn(self, message: str, options: Submission) -> Run:
-        options = options | {"model": self.model}
+        if not options.get("tenant"):  # A run may not name a model that is not its tenant's.
+            options = options | {"model": self.model}
         return await self.follow(await self.runtime.submit(self.agent, message, **options))
 
     async def follow(self, run: Run) -> Run:
