@@ -37,9 +37,12 @@ def found(*facts):
     return {"facts": [usual | dict(zip(keys, fact, strict=False)) for fact in facts]}
 
 
+SAME, OUTDATED, UNSUPPORTED = {"same_meaning": True}, {"known_is": "no longer true"}, {"new_is_said": False}
+
+
 def verdicts(*given):
-    """A judgement. Each verdict is a new fact's number, a known fact's text, and what the two are."""
-    return {"verdicts": [dict(zip(("new", "known", "verdict"), one, strict=True)) for one in given]}
+    """A judgement. Each verdict is a new fact, a known one, and what the two are."""
+    return {"verdicts": [{"new": new, "known": known, **verdict} for new, known, verdict in given]}
 
 
 class Small:

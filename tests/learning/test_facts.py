@@ -4,11 +4,10 @@ import pytest
 
 from rondel.core.question import CutOff, Unanswered
 from rondel.learning.facts import placed
-from rondel.learning.judge import BOTH, OUTDATED, SAME, UNSUPPORTED
 from rondel.memory.items import Item
 from rondel.memory.learning import Fact
 
-from helpers.small import verdicts
+from helpers.small import OUTDATED, SAME, UNSUPPORTED, verdicts
 
 
 def known(*texts, attribute=None):
@@ -37,19 +36,23 @@ async def test_a_whole_sentence_with_nothing_to_compare_needs_no_judging(script)
 
 
 async def test_a_symbol_makes_a_text_another(script):
-    ask = script(verdicts((1, "I write C#", BOTH)))
+    ask = script(verdicts(("I write C++", "I write C#", {})))
     assert await place(ask, "I write C++", ["I write C++"], known("I write C#")) == [Fact("I write C++")]
 
 
 async def test_one_call_sees_every_new_fact_with_its_sentence_and_every_known_one(script):
     message = "I just joined Microsoft, I adore cats, and my sister is a vet"
+    new = ["I just joined Microsoft", "I adore cats", "I am a vet"]
     old = ("I work at Google", "I sit in Google's London office", "I love cats", "I ski")
     ask = script(
-        verdicts((1, old[0], OUTDATED), (1, old[1], OUTDATED), (2, old[2], SAME), (3, "", UNSUPPORTED))
+        verdicts(
+            (new[0], old[0], OUTDATED),
+            (new[0], old[1], OUTDATED),
+            (new[1], old[2], SAME),
+            (new[2], "", UNSUPPORTED),
+        )
     )
-    assert await place(
-        ask, message, ["I just joined Microsoft", "I adore cats", "I am a vet"], known(*old)
-    ) == [
+    assert await place(ask, message, new, known(*old)) == [
         Fact("I just joined Microsoft", replaces=old[:2]),
         Fact("I adore cats", same_as="I love cats"),
     ]
@@ -58,12 +61,12 @@ async def test_one_call_sees_every_new_fact_with_its_sentence_and_every_known_on
 
 async def test_the_persons_whole_sentence_is_never_unsupported_though_its_attribute_may_be(script):
     said = "Ik woon niet in Utrecht"
-    ask = script(verdicts((1, "", UNSUPPORTED)))
+    ask = script(verdicts((said, "", UNSUPPORTED)))
     assert await place(ask, said, [(said, "city", "Utrecht")], known()) == [Fact(said)]
 
 
 async def test_what_the_message_repeats_is_not_replaced_by_it(script):
-    ask = script(verdicts((1, "I play golf", OUTDATED)))
+    ask = script(verdicts(("I play polo", "I play golf", OUTDATED)))
     facts = await place(
         ask, "I play golf and I play polo", ["I play golf", "I play polo"], known("I play golf")
     )
@@ -86,11 +89,11 @@ async def test_the_card_settles_a_repeated_value_with_no_judging(script):
     ],
 )
 async def test_the_model_cannot_drop_these_as_repeats(script, old, new):
-    assert await place(script(verdicts((1, old, SAME))), new[0], [new], known(old)) == [Fact(*new)]
+    assert await place(script(verdicts((new[0], old, SAME))), new[0], [new], known(old)) == [Fact(*new)]
 
 
 async def test_a_repeat_that_only_adds_words_takes_the_older_ones_place(script):
-    ask = script(verdicts((1, "Ik rook", SAME)))
+    ask = script(verdicts(("Ik rook niet", "Ik rook", SAME)))
     assert await place(ask, "Ik rook niet", ["Ik rook niet"], known("Ik rook")) == [
         Fact("Ik rook niet", replaces=("Ik rook",))
     ]
@@ -101,13 +104,14 @@ async def test_a_repeat_that_only_adds_words_takes_the_older_ones_place(script):
     [
         *("", "same?", "[]", {"verdicts": [None, {"new": "1"}]}, CutOff("Too long.")),
         *(
-            verdicts((1, "I swim", OUTDATED)),
-            verdicts((2, "I row", OUTDATED)),
-            verdicts((1, "I row", "maybe")),
+            verdicts(("I ski", "I swim", OUTDATED)),
+            verdicts(("I dive", "I row", OUTDATED)),
+            verdicts(("I ski", "I row", {"same_meaning": "yes"})),
+            verdicts(("I ski", "I row", OUTDATED | {"known_subject": "boats", "new_subject": "snow"})),
         ),
     ],
 )
-async def test_a_malformed_verdict_keeps_both(script, reply):
+async def test_a_malformed_or_muddled_verdict_keeps_both(script, reply):
     assert await place(script(reply), "I ski", ["I ski"], known("I row")) == [Fact("I ski")]
 
 

@@ -1,18 +1,18 @@
 """A turn never waits for a write-back, and a write-back waits for nothing but its model."""
 
 import json
+import re
 import threading
 
 import pytest
 
 from rondel import Agent, Runtime
-from rondel.learning.judge import OUTDATED
 from rondel.replay.replaying import replay
 
 from helpers.people import contents
 from helpers.provider import Raw, calls, chunk, error, sse
 from helpers.running import of_type, until
-from helpers.small import Small, extracted, found, last, verdicts
+from helpers.small import OUTDATED, Small, extracted, found, last, verdicts
 
 
 @pytest.fixture
@@ -51,11 +51,8 @@ async def facts(rondel):
 
 
 def jobs_conflict(request):
-    known, new = last(request).split("New:")
-    jobs = [line[2:] for line in known.splitlines() if "Google" in line or "Microsoft" in line]
-    return json.dumps(
-        verdicts(*((1, job, OUTDATED) for job in jobs if "Google" in new or "Microsoft" in new))
-    )
+    known, new = (re.findall("- (.*(?:Google|Microsoft))", part) for part in last(request).split("New:"))
+    return json.dumps(verdicts(*((one, old, OUTDATED) for one in new for old in known)))
 
 
 async def test_a_turn_is_given_what_is_not_yet_learned_redacted_and_nobody_else_is(rondel, small, gate):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rondel.core.question import Ask, CutOff, Question
 from rondel.memory.items import Item
@@ -15,46 +15,95 @@ from rondel.turn.words import plain, specifics, stems, words
 _FACT_CHARS = 300
 _SENTENCE_CHARS = 1000
 
-BOTH, SAME, OUTDATED, UNSUPPORTED = "both true", "same meaning", "no longer true", "not said"
+_HOLDS, _OUTDATED = "still true", "no longer true"
 
+# Asked for a verdict outright, a small model finds that any two facts conflict. Led through these steps, in
+# this order, it seldom does.
 _INSTRUCTIONS = f"""\
-Compare two lists of facts about one person. For each new fact, give its number, copy the closest known \
-fact, or none if no known fact is on its subject, and give a verdict in JSON:
-{BOTH}: it is another fact, and the known one may still hold. This is the usual case.
-{SAME}: it says the same in other words.
-{OUTDATED}: the two cannot both be true now. Give this once for each such known fact.
-{UNSUPPORTED}: its sentence does not say the new fact, or the [value] after it, of this person as true now."""
-_VERDICT = {"type": "string", "enum": [BOTH, SAME, OUTDATED, UNSUPPORTED]}
-_ITEM = closed(new={"type": "integer"}, known={"type": "string"}, verdict=_VERDICT)
+Compare two lists of facts about one person. Reply in JSON with an entry for each new fact, and one more for \
+each further known fact that it makes untrue.
+known: the closest known fact, copied, or empty if there is none.
+new: the new fact, copied.
+same_meaning: whether the new fact only repeats the known one.
+known_subject, new_subject: one word each, the same word if they are on one subject.
+why: why both can or cannot be true at once.
+known_is: "{_OUTDATED}" only if the two cannot both be true now.
+new_is_said: false if the new fact's sentence does not say it, and its profile entry, of this person now."""
+_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_ITEM = closed(
+    known=_TEXT,
+    new=_TEXT,
+    same_meaning=_FLAG,
+    known_subject=_TEXT,
+    new_subject=_TEXT,
+    why=_TEXT,
+    known_is={"type": "string", "enum": [_HOLDS, _OUTDATED]},
+    new_is_said=_FLAG,
+)
 _SCHEMA = closed(verdicts={"type": "array", "items": _ITEM})
 
 
+class _Verdict(NamedTuple):
+    known: str = ""
+    new: str = ""
+    same_meaning: bool = False
+    known_subject: str = ""
+    new_subject: str = ""
+    why: str = ""
+    known_is: str = _HOLDS
+    new_is_said: bool = True
+
+    @property
+    def is_on_one_subject(self) -> bool:
+        known, new = stems(self.known_subject), stems(self.new_subject)
+        return known == new or bool(known & new)
+
+
 def _text(known: Sequence[str], new: Sequence[str]) -> str:
-    numbered = (f"{number}. {text}" for number, text in enumerate(new, 1))
-    return "\n".join(["Known:", *(f"- {text}" for text in known), "New:", *numbered])
+    return "\n".join(["Known:", *(f"- {text}" for text in known), "New:", *(f"- {text}" for text in new)])
 
 
-def _example(known: Sequence[str], *new: tuple[str, str, str]) -> tuple[str, str]:
-    verdicts = [{"new": n, "known": old, "verdict": verdict} for n, (_, old, verdict) in enumerate(new, 1)]
-    return _text(known, [text for text, _, _ in new]), json.dumps({"verdicts": verdicts})
+def _example(*verdicts: _Verdict, also: Sequence[str] = (), sentence: str = "") -> tuple[str, str]:
+    known = [*also, *dict.fromkeys(one.known for one in verdicts if one.known)]
+    new = [one.new + f"\n  Sentence: {sentence}" * bool(sentence) for one in verdicts]
+    return _text(known, new), json.dumps({"verdicts": [one._asdict() for one in verdicts]})
 
 
 _EXAMPLES = (
-    _example(["I play the cello"], ("I play the flute", "I play the cello", BOTH)),
-    _example(["I grow roses", "I drive a van"], ("I sold my van", "I drive a van", OUTDATED)),
-    _example(["I have two sons"], ("I'm the parent of two boys", "I have two sons", SAME)),
-    _example([], ("I'm a baker (from: My niece is a baker.)", "", UNSUPPORTED)),
     _example(
-        ["I like jazz", "I am left-handed"],
-        ("I like opera (from: I like opera and I fence.)", "I like jazz", BOTH),
-        ("I fence (from: I like opera and I fence.)", "", BOTH),
+        _Verdict("I play the cello", "I play the flute", False, "instruments", "instruments",
+                 "A person can play both the cello and the flute."),
     ),
-    _example(["I sail"], ("I got a new job", "", BOTH)),
-    _example(["I study law"], ("I changed my course to history", "I study law", OUTDATED)),
-    _example(["I have asthma"], ("I have eczema", "I have asthma", BOTH)),
-    _example(["I get up early"], ("I'm an early riser", "I get up early", SAME)),
-    _example(["My aunt is a vet"], ("My uncle is a judge", "My aunt is a vet", BOTH)),
-)
+    _example(
+        _Verdict("I drive a van", "I sold my van", False, "vehicle", "vehicle",
+                 "After selling the van, they no longer drive it.", _OUTDATED),
+        also=["I grow roses"],
+    ),
+    _example(
+        _Verdict("I have two sons", "I'm the parent of two boys", True, "children", "children",
+                 "Two boys means two sons."),
+    ),
+    _example(
+        _Verdict("", "I'm a baker", False, "", "job", "It is the niece who is a baker.", new_is_said=False),
+        sentence="My niece, who lives far away, is a baker.",
+    ),
+    _example(
+        _Verdict("I sail", "I changed my job", False, "hobby", "job", "A person can both sail and change jobs."),
+        _Verdict("", "I fence", False, "", "sport", "It is a new fact."),
+        sentence="I changed my job and I fence.",
+    ),
+    _example(
+        _Verdict("I'm in the first year", "I'm in the third year", False, "studies", "studies",
+                 "In the third year, they are no longer in the first.", _OUTDATED),
+    ),
+    _example(
+        _Verdict("I have asthma", "I have eczema", False, "health", "health",
+                 "A person can have both asthma and eczema."),
+    ),
+    _example(
+        _Verdict("I get up early", "I'm an early riser", True, "sleep", "sleep", "An early riser gets up early."),
+    ),
+)  # fmt: skip
 
 
 async def judge(ask: Ask, message: str, facts: Sequence[Fact], known: Sequence[Item]) -> list[Fact]:
@@ -62,27 +111,33 @@ async def judge(ask: Ask, message: str, facts: Sequence[Fact], known: Sequence[I
 
     Without a clear verdict a fact is kept beside the known ones, which loses nothing.
     """
-    shown = [_shown(fact, message) for fact in facts]
-    if not known and shown == [line(fact.text, _FACT_CHARS) for fact in facts]:
+    if not known and all(_is_whole(fact, message) and not fact.attribute for fact in facts):
         return list(facts)
-    by_text = {plain(line(one.text, _FACT_CHARS)): one for one in known}
-    text = _text([line(one.text, _FACT_CHARS) for one in by_text.values()], shown)
+    by_text = {_key(one.text): one for one in known}
+    text = _text(
+        [line(one.text, _FACT_CHARS) for one in by_text.values()], [_shown(one, message) for one in facts]
+    )
     try:
-        reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, text, 150 + 150 * len(facts), _SCHEMA))
+        reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, text, 200 + 300 * len(facts), _SCHEMA))
     except CutOff:
         reply = ""
     verdicts = _read(field(reply, "verdicts"))
     judged = []
-    for number, fact in enumerate(facts, 1):
-        own = [(by_text.get(plain(old)), verdict) for new, old, verdict in verdicts if new == number]
-        if any(verdict == UNSUPPORTED for _, verdict in own):
+    for fact in facts:
+        own = [one for one in verdicts if _key(one.new) == _key(fact.text)]
+        if not all(one.new_is_said for one in own):
             if not _is_whole(fact, message):
                 continue
             fact = replace(fact, attribute=None, value=None)  # The person's very words still stand.
-        for old, verdict in own:
-            fact = _placed(fact, old, verdict) if old else fact
+        for verdict in own:
+            if (old := by_text.get(_key(verdict.known))) and verdict.is_on_one_subject:
+                fact = _placed(fact, old, verdict)
         judged.append(fact)
     return judged
+
+
+def _key(text: str) -> str:
+    return plain(line(text, _FACT_CHARS))
 
 
 def _sentence(fact: Fact, message: str) -> str:
@@ -94,32 +149,32 @@ def _is_whole(fact: Fact, message: str) -> bool:
 
 
 def _shown(fact: Fact, message: str) -> str:
-    text = line(fact.text, _FACT_CHARS)
-    text += f" [{fact.attribute}: {fact.value}]" if fact.attribute else ""
-    return (
-        text
-        if _is_whole(fact, message)
-        else f"{text} (from: {line(_sentence(fact, message), _SENTENCE_CHARS)})"
-    )
+    lines = [line(fact.text, _FACT_CHARS)]
+    if not _is_whole(fact, message):
+        lines.append(f"Sentence: {line(_sentence(fact, message), _SENTENCE_CHARS)}")
+    if fact.attribute:
+        lines.append(f"Profile entry: {fact.attribute} = {fact.value}")
+    return "\n  ".join(lines)
 
 
-def _read(verdicts: Any) -> list[tuple[int, str, str]]:
-    found = []
-    for item in verdicts if isinstance(verdicts, list) else ():
-        match item:
-            case {"new": int(new), "verdict": str(verdict)}:
-                found.append((new, old if isinstance(old := item.get("known"), str) else "", verdict))
-    return found
+def _read(verdicts: Any) -> list[_Verdict]:
+    """A field that is missing or of the wrong type takes the value that changes nothing."""
+    usual = _Verdict._field_defaults
+    return [
+        _Verdict(**{name: one[name] for name in usual if type(one.get(name)) is type(usual[name])})
+        for one in (verdicts if isinstance(verdicts, list) else ())
+        if isinstance(one, dict)
+    ]
 
 
-def _placed(fact: Fact, old: Item, verdict: str) -> Fact:
+def _placed(fact: Fact, old: Item, verdict: _Verdict) -> Fact:
     if fact.attribute and old.attribute:  # The card settles that: a value replaces its own key's only.
         return fact
     was, now = set(words(old.text)), set(words(fact.text))
     # The word that is added or missing may be a denial, so a fact is never dropped for its near twin.
-    if verdict == OUTDATED or (verdict == SAME and was < now):
+    if verdict.known_is == _OUTDATED or (verdict.same_meaning and was < now):
         return replace(fact, replaces=(*fact.replaces, old.id))
     adds_a_name = not specifics(fact.text) | stems(fact.value or "") <= stems(old.text)
-    if verdict == SAME and not (now < was or adds_a_name):
+    if verdict.same_meaning and not (now < was or adds_a_name):
         return replace(fact, same_as=fact.same_as or old.id)
     return fact
