@@ -90,7 +90,7 @@ def asking(endpoint):
         draft.extend([Said(question.text)])
         reply = await send(endpoint, draft.body(question.most_output))
         if reply.stop != "end":
-            raise (CutOff if reply.stop == "cut_off" else Unanswered)(reply.stop)
+            raise CutOff(reply.stop, reply.answer) if reply.stop == "cut_off" else Unanswered(reply.stop)
         return reply.answer
 
     return ask

@@ -173,6 +173,11 @@ async def test_the_whole_of_a_long_message_is_read_and_a_reply_that_is_cut_off_i
     assert await texts(ask, "\0\ud800. " + (" Filler words." * 40 + " ").join(told)) == told
 
 
+async def test_a_model_that_repeats_itself_until_it_is_cut_off_has_still_answered(script):
+    reply = json.dumps(found(*[("I ski", "I ski")] * 9))[:-20]
+    assert await texts(script(CutOff("Too long.", reply)), "I ski") == ["I ski"]
+
+
 async def test_the_schema_is_strict_and_the_examples_pass_every_check(script):
     ask = script(found())
     await extract(ask, "I ski")

@@ -127,7 +127,7 @@ class SmallModel:
             # An answer that ran on would only run on further.
             spent_on_reasoning = used and used.output - len(reply.text) > how.output / 2
             if reply.stop != "cut_off" or not how.may_grow or not spent_on_reasoning:
-                raise CutOff(str(error)) if reply.stop == "cut_off" else error
+                raise CutOff(str(error), reply.answer) if reply.stop == "cut_off" else error
             more = endpoint.model.max_output_tokens or min(4 * how.output, (endpoint.window or 10**6) // 2)
             how = how._replace(least_output=how.output + 1, output=more, may_grow=False)
             return await self._attempt(endpoint, question, key, how)

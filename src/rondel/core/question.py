@@ -26,7 +26,11 @@ class Unanswered(RondelError):
 
 
 class CutOff(Unanswered):
-    """The answer ran to its limit, so a smaller question may get one."""
+    """The answer ran to its limit, so a smaller question may get one. `text` is as far as it came."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
 
 
 Ask = Callable[[Question], Awaitable[str]]

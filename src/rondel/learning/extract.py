@@ -11,7 +11,7 @@ from rondel.guard.incoming import holds_private
 from rondel.learning import quoting
 from rondel.memory.learning import Fact
 from rondel.turn.excerpts import line
-from rondel.turn.replies import closed, field
+from rondel.turn.replies import closed, field, whole_items
 from rondel.turn.words import QUESTION_MARKS, numbers, plain, share, stems, words
 
 _PIECE_CHARS = 2000
@@ -106,10 +106,11 @@ async def _in_pieces(ask: Ask, message: str, within: range, most_chars: int) -> 
         )
         try:
             facts += await asyncio.to_thread(_read, await ask(question), message, piece)
-        except CutOff:
-            if len(piece) <= _LEAST_PIECE_CHARS:
-                raise
-            facts += await _in_pieces(ask, message, piece, 2 * len(piece) // 3)
+        except CutOff as cut_off:
+            if len(piece) > _LEAST_PIECE_CHARS:
+                facts += await _in_pieces(ask, message, piece, 2 * len(piece) // 3)
+            else:  # So short a piece fills a reply only when the model has begun to repeat itself.
+                facts += await asyncio.to_thread(_read, whole_items(cut_off.text), message, piece)
     return facts
 
 
@@ -149,6 +150,8 @@ def _fact(found: _Statement, message: str, span: range, taken: set[str]) -> Fact
     is_wish = found.kind in ("answer_length", "answer_style")
     value = found.value.strip(" .")
     has_value = found.kind in ATTRIBUTES and len(value) <= _VALUE_CHARS and quoting.names(sentence, value)
+    if has_value and not quoting.names(text, value):
+        text = sentence
     only_asks = sentence.endswith(QUESTION_MARKS) and words(text) == words(sentence)
     if only_asks and found.kind in ("fact", "city"):
         return None

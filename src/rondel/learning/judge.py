@@ -9,7 +9,7 @@ from rondel.core.question import Ask, CutOff, Question
 from rondel.memory.items import Item
 from rondel.memory.learning import Fact
 from rondel.turn.excerpts import line
-from rondel.turn.replies import closed, field
+from rondel.turn.replies import closed, field, whole_items
 from rondel.turn.words import plain, specifics, stems, words
 
 _FACT_CHARS = 300
@@ -88,7 +88,8 @@ _EXAMPLES = (
         sentence="My niece, who lives far away, is a baker.",
     ),
     _example(
-        _Verdict("I sail", "I changed my job", False, "hobby", "job", "A person can both sail and change jobs."),
+        _Verdict("I sail", "I changed my job", False, "hobby", "job",
+                 "A person can both sail and change jobs."),
         _Verdict("", "I fence", False, "", "sport", "It is a new fact."),
         sentence="I changed my job and I fence.",
     ),
@@ -101,7 +102,8 @@ _EXAMPLES = (
                  "A person can have both asthma and eczema."),
     ),
     _example(
-        _Verdict("I get up early", "I'm an early riser", True, "sleep", "sleep", "An early riser gets up early."),
+        _Verdict("I get up early", "I'm an early riser", True, "sleep", "sleep",
+                 "An early riser gets up early."),
     ),
 )  # fmt: skip
 
@@ -119,8 +121,8 @@ async def judge(ask: Ask, message: str, facts: Sequence[Fact], known: Sequence[I
     )
     try:
         reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, text, 200 + 300 * len(facts), _SCHEMA))
-    except CutOff:
-        reply = ""
+    except CutOff as cut_off:
+        reply = whole_items(cut_off.text)
     verdicts = _read(field(reply, "verdicts"))
     judged = []
     for fact in facts:

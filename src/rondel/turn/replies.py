@@ -17,6 +17,11 @@ def closed(**properties: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def whole_items(cut_off: str) -> str:
+    """Closes a reply that is one list of objects after the last of them that is complete."""
+    return cut_off[: cut_off.rfind("}", 0, _REPLY_CHARS - 2) + 1] + "]}"
+
+
 def field(reply: str, name: str) -> Any:
     """A field of the reply's object, which may have a fence or words around it. None if it is malformed."""
     if len(reply) > _REPLY_CHARS:
