@@ -55,7 +55,7 @@ class Request:
     schema: dict[str, Any] | None  # Of the answer. It is in the instructions too, and Rondel checks it.
     max_output_tokens: int  # The budget holds only if the provider keeps to it.
     reasoning: str | None
-    temperature: float | None
+    temperature: float | None = None
     options: dict[str, Any]
 
 

@@ -66,6 +66,16 @@ async def test_its_wait_is_obeyed():
     assert (run.output, of_type(events, "model.failed")[0]["wait"]) == ("Hi.", 0.05)
 
 
+async def test_it_can_refuse_a_temperature():
+    async def stream(request):
+        if request.temperature is not None:
+            raise ProviderError("No temperature here.", status=400)
+        yield "Hi."
+
+    run, _ = await run_once(Agent("a", model=own(stream, temperature=0.5)))
+    assert run.output == "Hi."
+
+
 async def test_one_that_never_stops_is_given_up_and_closed():
     closed = []
 
