@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import Run
@@ -74,7 +75,9 @@ class Client:
         """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
         name = (agent if isinstance(agent, AgentSettings) else AgentSettings(agent)).name
         who = submission.identity(name, user=user, tenant=tenant, thread=thread)
-        labels, attached = attachments.read(files)
+        labels, attached = (
+            run_blocking(lambda: attachments.read(files, who.tenant, who.user)) if files else ([], {})
+        )
         queued = submission.first_entry(input, context, delay=delay, files=labels)
         submission.for_this_run(queued, budget, model)
         key = submission.name("key", key)

@@ -183,7 +183,6 @@ def test_a_wrong_setting_names_its_place_and_its_fix(tmp_path, text, words):
         (b"A=1\nKEY: sk-secret-value\n", "line 2: write it as NAME=value"),
         (b'KEY="sk-secret-value\n', "line 1: write it as NAME=value"),
         ("KEY=\u201csk-secret-value\u201d".encode(), "curly quotes"),
-        ("A=é\n".encode() + "B=é\n".encode("cp1252"), "line 2: the encoding is mixed"),
         (b"#" * 10_000_001, "larger than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,27 +1,20 @@
 import io
 import zipfile
-import zlib
 
-import pypdf
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from pypdf.generic import NameObject, StreamObject
 from reportlab.lib.pdfencrypt import StandardEncryption
 
 from rondel import ConfigError
 from rondel.common import limits
-from rondel.documents import text_of
-from rondel.documents.html import readable
-from rondel.documents.kinds import blocks_of
-from rondel.knowledge.chunks import chunks
+from rondel.documents.kinds import blocks_of, shown
 
-from helpers.documents import pdf, word
+from helpers.documents import pages_sharing, pdf, read, text_of, word
 
 
-def read(data, name):
-    data = data.encode() if isinstance(data, str) else data
-    return [(chunk.place, chunk.text) for chunk in chunks(blocks_of(data, name))]
+def readable(html, url="https://shop.test/"):
+    return shown(html.encode("utf-8", "replace"), None, "text/html", url=url)[0]
 
 
 def zipped(**members):
@@ -29,17 +22,6 @@ def zipped(**members):
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in members.items():
             archive.writestr(name.replace("_", "/"), data)
-    return file.getvalue()
-
-
-def pages_sharing(content, count):
-    writer, stream, file = pypdf.PdfWriter(), StreamObject(), io.BytesIO()
-    stream.set_data(zlib.compress(content))
-    stream[NameObject("/Filter")] = NameObject("/FlateDecode")
-    reference = writer._add_object(stream)
-    for _ in range(count):
-        writer.add_blank_page(100, 100)[NameObject("/Contents")] = reference
-    writer.write(file)
     return file.getvalue()
 
 
@@ -55,16 +37,16 @@ def pages_sharing(content, count):
         ("<script>a()</script><style>p{}</style><!-- b --><p hidden>c<p style='display: none'>d<p>e", "e"),
         ("See <a href='../a b'> this</a>.", "See [this](https://shop.test/a%20b)."),
         ("<base href='/x/'><a href=y>y</a> <a href='javascript:z()'>z</a>", "[y](https://shop.test/x/y) z"),
-        ("<a href='http://[bad'>kept</a>", "kept"),
-        ("<a href=/p><h2>Post</h2><p>Intro</p></a>", "## [Post](https://shop.test/p)\n\nIntro"),
-        ("<ul><li>a<ol start=3><li>x<li><p>y</ol><li>b</ul>c", "- a\n  3. x\n  4. y\n- b\n\nc"),
+        ("<a href='http://[bad'>kept</a>", "[kept](http://[bad)"),
+        ("<a href=/p><h2>Post</h2><p>Intro</p></a>", "[Post Intro](https://shop.test/p)"),
+        ("<ul><li>a<ol start=3><li>x<li><p>y</ol><li>b</ul>c", "- a\n\n  3. x\n\n  4. y\n\n- b\n\nc"),
         (
             "<table><tr><th>A<th>B<th>C<tr><td colspan=2><p>1<td colspan=²>2|3",
             "| A | B | C |\n| --- | --- | --- |\n| 1 |  | 2\\|3 |",
         ),
         ("<table><tr><td>Menu<td><h2>Title</h2>Body</table>", "Menu\n\n## Title\n\nBody"),
         ("<pre><code>a\n  b</code></pre>10<sup>2</sup> <img alt=Map>", "```\na\n  b\n```\n\n10^2 Map"),
-        ("<meta charset=latin1><p>é\x00\ud800</p></html>after", "é\ufffd\n\nafter"),
+        ("<meta charset=latin1><p>é\x00\ud800</p></html>after", "é?\n\nafter"),
         pytest.param("<font>" * 1_500 + "deep", "deep", id="deep"),
     ],
 )
@@ -74,7 +56,7 @@ def test_a_page_reads_as_it_looks(html, text):
 
 def test_menus_are_in_a_fetched_page_but_not_in_knowledge():
     html = "<nav><a href=/>Home</a></nav><p>Body"
-    assert readable(html) == "[Home](/)\n\nBody"
+    assert readable(html) == "[Home](https://shop.test/)\n\nBody"
     assert read(html, "a.html") == [("", "Body")]
 
 
@@ -89,11 +71,9 @@ def test_markdown_is_placed_by_its_real_headings():
     ]
 
 
-def test_code_longer_than_the_parsers_window_stays_code(monkeypatch):
-    text = "# Top\n\n```\n" + "# comment\n\n" * 9 + "```\n\n## After\n\nEnd\n"
-    for window in range(1, 40):
-        monkeypatch.setattr("rondel.documents.prose._WINDOW", window)
-        assert [place for place, _ in read(text, "a.md")] == ["Top", "Top > After"]
+def test_a_comment_in_long_code_is_no_heading():
+    text = "# Top\n\n```\n" + "# comment\n\n" * 20_000 + "```\n\n## After\n\nEnd\n"
+    assert {place for place, _ in read(text, "a.md")} == {"Top", "Top > After"}
 
 
 def test_a_pdf_is_placed_by_page():
@@ -181,16 +161,14 @@ def test_an_attached_file_is_known_by_its_bytes(data, name, media_type, text):
 
 REFUSED = {
     "secret.pdf": (lambda: pdf("x", encrypt="password"), "is encrypted"),
-    "scan.pdf": (lambda: pdf(""), "may be a scan"),
     "cut.pdf": (lambda: pdf("x")[:400], "corrupt PDF"),
     "error.pdf": (lambda: b"<html>404", "does not start as a PDF"),
-    "cut.docx": (lambda: word("x")[:900], "corrupt DOCX"),
+    "cut.docx": (lambda: word("x")[:900], "corrupt Office"),
     "old.docx": (lambda: bytes.fromhex("d0cf11e0a1b11ae1") + bytes(600), "old Office format"),
-    "sheet.docx": (lambda: zipped(xl_workbook=""), "Excel workbook"),
+    "photos.docx": (lambda: zipped(photo=""), "an archive"),
     "photo.txt": (lambda: b"\x89PNG\r\n\x1a\n", "is an image"),
     "program.txt": (lambda: bytes(range(256)), "not a supported kind"),
     "comma.json": (lambda: b'{"a": 1,\n\n"b"}', "line 3"),
-    "deep.json": (lambda: b"[" * 200 + b"]" * 200, "nested more than"),
     "deeper.json": (lambda: b"[" * 90_000, "nested more than"),
     "deep.html": (lambda: b"<div>" * 3_000, "nested more than"),
     "quote.csv": (lambda: b'a,b\n1,"open\n3,4\n', "row 2 that is never closed"),
@@ -201,7 +179,10 @@ REFUSED = {
     "long.docx": (lambda: word("a" * 100_001), "more than 100,000 characters"),
     "packed.pdf": (lambda: pages_sharing(b" " * 3_000_001, 1), "unpacks to more than"),
     "shared.pdf": (lambda: pages_sharing(b" " * 1_000_000, 4), "unpacks to more than"),
-    "long.pdf": (lambda: pages_sharing(b"(word) Tj " * 1_000, 26), "more than 100,000 characters"),
+    "long.pdf": (
+        lambda: pages_sharing(b"BT /F 1 Tf (%s) Tj ET" % (b"ab" * 2_000), 26),
+        "more than 100,000 characters",
+    ),
 }
 
 

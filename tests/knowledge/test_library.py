@@ -157,10 +157,10 @@ async def test_a_file_that_breaks_is_reported_and_comes_back_when_mended(library
     (docs / "a.json").write_text('{"days": 60')
     report = await library.sync(shop)
     assert "not valid JSON" in report.skipped["a.json"] == (await library.list("shop"))[0].problem
-    assert await library.search("days") == []
+    assert [passage.text for passage in await library.search("days")] == ["days: 30"]
     (docs / "a.json").write_text('{"days": 60}')
     report = await library.sync(shop)
-    assert (report.added, report.skipped) == (["a.json"], {})
+    assert (report.changed, report.skipped) == (["a.json"], {})
 
 
 async def test_a_folder_that_cannot_be_listed_keeps_its_passages(library, docs, shop, monkeypatch):
@@ -278,14 +278,14 @@ async def test_syncs_at_once_store_everything_once(opened, docs, shop):
 
 
 async def test_a_slow_sync_does_not_put_back_old_text(opened, docs, shop, monkeypatch):
-    slow, quick, loop = opened(), opened(), asyncio.get_running_loop()
+    slow, quick = opened(), opened()
     (docs / "a.txt").write_text("Old")
 
-    def overtaken(*arguments, read=folders.read):
-        rows = read(*arguments)
+    async def overtaken(*arguments, read=folders.read):
+        rows = await read(*arguments)
         monkeypatch.setattr(folders, "read", read)
         (docs / "a.txt").write_text("New")
-        asyncio.run_coroutine_threadsafe(quick.sync(shop), loop).result()
+        await quick.sync(shop)
         return rows
 
     monkeypatch.setattr(folders, "read", overtaken)

@@ -74,7 +74,6 @@ async def test_a_delay_counts_from_the_insert(opened, db):
         ({"input": None}, "empty"),
         ({"input": " "}, "empty"),
         ({"input": "x" * 10_000_001}, "longer than"),
-        ({"input": "é".encode() + b"\xff"}, "UTF-8"),
         ({"user": ""}, "user must be"),
         ({"user": b"\xff"}, "user is not UTF-8"),
         ({"context": "{"}, "not valid JSON"),

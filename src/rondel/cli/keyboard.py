@@ -38,4 +38,4 @@ def discard_typed() -> None:
 def text_of(data: bytes) -> str:
     if len(data) > MOST_BYTES:
         raise ConfigError(f"The message is longer than {limits.INPUT_CHARS:,} characters.")
-    return decode(data, "Standard input").replace("\r\n", "\n").removesuffix("\n")
+    return decode(data).replace("\r\n", "\n").removesuffix("\n")

@@ -1,124 +1,81 @@
-"""What kind of file this is, and which reader it goes to."""
+"""What kind of file this is, and which reader it goes to. The bytes decide: a name or a type is a hint."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import PurePath
+from typing import Any
 
 from rondel.common import limits
-from rondel.common.errors import ConfigError
 from rondel.core.files import image_type
-from rondel.documents import html, pdf, prose, records, word
-from rondel.documents.blocks import Block, bounded, joined, too_long
-from rondel.reading import Unreadable, decode, naming
+from rondel.documents import prose, records
+from rondel.documents.blocks import Block, bounded
+from rondel.reading.text import Unreadable, naming, plain_text
 
+_BINARY = ("pdf", "docx", "docm", "xlsx", "xlsm", "xls", "pptx", "odt", "ods", "odp", "rtf")
 SUFFIXES = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown"),
     **dict.fromkeys((".txt", ".text", ".rst"), "text"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
-    ".pdf": "pdf",
-    ".docx": "docx",
+    **{f".{kind}": kind for kind in (*_BINARY, "eml")},
 }
-SUPPORTED = "Rondel reads Markdown, text, HTML, PDF, DOCX, CSV and JSON."
-
-_BINARY = ("pdf", "docx")
-_MEDIA_TYPES = {"text/html": "html", "application/xhtml+xml": "html", "application/pdf": "pdf"}
-_OTHERS = {
-    b"{\\rtf": "is in Rich Text Format. Save it as DOCX.",
-    b"\x1f\x8b": "is compressed with gzip. Unpack it.",
-}
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+SUPPORTED = "Rondel reads text, Markdown, HTML, CSV, JSON, PDF, Office and OpenDocument files, RTF and EML."
+_TEXT_READERS = {"csv": records.read_csv, "json": records.read_json, "markdown": prose.read_markdown}
+_MEDIA_TYPES = {"text/html": "html", "application/xhtml+xml": "html", "message/rfc822": "eml"}
+_OFFICE = (b"PK\x03\x04", b"PK\x05\x06", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+_CONTROLS = re.compile("(?:[\x00-\x08\x0e-\x19][^\x00-\x08\x0e-\x19]{0,50}+){5}")
 _PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*>\s*){0,5}<(!doctype\s+html|html[\s>])", re.IGNORECASE)
-_PDF = re.compile(rb"%PDF-\d")
-_CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
-def text_of(data: bytes, *, name: str | None = None, media_type: str | None = None) -> str:
-    """A document for a model to read. The bytes say what it is; the name and the type are only hints."""
+def binary_kind(data: bytes) -> str | None:
+    # A PDF may start with other bytes, but a text that merely mentions the mark is no PDF.
+    if data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and b"%%EOF" in data[-1024:]):
+        return "pdf"
+    return "office" if data.startswith(_OFFICE) else None
+
+
+def shown(data: bytes, name: str | None, media_type: str = "", **how: Any) -> tuple[str, list[Block]]:
+    """A document for a model: its text, and the parts that were passed over."""
+    blocks, texts, place = blocks_of(data, name, media_type=media_type, **how), [], ""
+    for block in blocks:
+        texts.append(f"[{block.place}]\n{block.text}" if block.place not in ("", place) else block.text)
+        place = block.place
+    return "\n\n".join(texts), [block for block in blocks if block.unread]
+
+
+def blocks_of(data: bytes, name: str | None, **how: Any) -> list[Block]:
     with naming(name):
-        kind, text = _open(data, name, media_type)
-        if kind in ("pdf", "docx", "html"):
-            blocks = bounded(_read(kind, data, text))
-            text = joined(Block(f"[{b.place}]\n{b.text}") if b.place else b for b in blocks)
-        if not text.strip():
-            raise Unreadable("holds no text.")
-        return text
+        return list(bounded(read(data, name or "", **how)))
 
 
-def blocks_of(data: bytes, name: str) -> list[Block]:
-    with naming(name):
-        kind, text = _open(data, name, None)
-        # A failed download leaves an error page under the document's name, which is no knowledge.
-        if (label := _label(name, None)) in _BINARY and kind not in _BINARY:
-            raise _corrupt(label)
-        return list(bounded(_read(kind, data, text)))
-
-
-def _read(kind: str, data: bytes, text: str) -> Iterable[Block]:
-    if kind in _BINARY:
-        return pdf.read(data) if kind == "pdf" else word.read(data)
-    if kind in ("csv", "json"):
-        return records.read_csv(text) if kind == "csv" else records.read_json(text)
-    if kind == "html":
-        return html.read(text)
-    return prose.read_markdown(text) if kind == "markdown" else prose.read_text(text)
-
-
-def _open(data: bytes, name: str | None, media_type: str | None) -> tuple[str, str]:
-    """The kind, and the text of the kinds that are text."""
+def read(
+    data: bytes, name: str, media_type: str | None = None, images: int = 0, url: str | None = None
+) -> Iterator[Block]:
+    """Knowledge has no media type, and only its text files are taken apart. `images` scans are drawn."""
     if len(data) > limits.DOCUMENT_BYTES:
         raise Unreadable(f"is larger than {limits.DOCUMENT_BYTES:,} bytes. Split it up.")
-    label = _label(name, media_type)
-    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return "docx", ""
-    # A PDF may start with other bytes, but a text that merely mentions the mark is no PDF.
-    if _PDF.match(data) or (_PDF.search(data[:1024]) and (label == "pdf" or b"%%EOF" in data[-32:])):
-        return "pdf", ""
-    _refuse_others(data)
-    text = _text(data, name, label)
-    if _PAGE.match(text[:2000]):
-        label = "html"
-    # A page's limit is on what is left of it without its tags.
-    if label != "html" and len(text) > limits.DOCUMENT_CHARS:
-        raise too_long()
-    return "text" if label in _BINARY else label, text
-
-
-def _label(name: str | None, media_type: str | None) -> str:
     by_type = _MEDIA_TYPES.get((media_type or "").partition(";")[0].strip().lower(), "text")
-    return SUFFIXES.get(PurePath(name or "").suffix.lower(), by_type)
-
-
-def _corrupt(label: str) -> Unreadable:
-    return Unreadable(f"is corrupt: it does not start as a {label.upper()} file does. Save it again.")
-
-
-def _refuse_others(data: bytes) -> None:
-    if data.startswith(_OLD_OFFICE):
-        if "EncryptedPackage".encode("utf-16-le") in data:
-            raise Unreadable("is encrypted. Save a copy without its password.")
-        raise Unreadable("is in an old Office format. Save it as DOCX, PDF or CSV.")
-    if image_type(data):
-        raise Unreadable(f"is an image, not a document. {SUPPORTED}")
-    for mark, problem in _OTHERS.items():
-        if data.startswith(mark):
-            raise Unreadable(problem)
-
-
-def _text(data: bytes, name: str | None, label: str) -> str:
+    kind = binary_kind(data) or SUFFIXES.get(PurePath(name).suffix.lower(), by_type)
     try:
-        text = decode(data, name or "The file")
-    except ConfigError:
-        if not _is_binary(data[:4096].decode("latin-1")):
-            raise
-    else:
-        if not _is_binary(text[:4096].rstrip("\x00")):
-            return text.replace("\r\n", "\n").replace("\r", "\n").replace("\x00", "").removesuffix("\x1a")
-    if label in _BINARY:
-        raise _corrupt(label)
-    raise Unreadable(f"is not a supported kind of file. {SUPPORTED}")
-
-
-def _is_binary(start: str) -> bool:
-    return len(_CONTROLS.findall(start)) > 2 + len(start) // 50
+        if binary_kind(data) or kind == "eml":
+            yield from import_module(f"rondel.documents.{kind}").read(data, images)
+        elif kind in _BINARY and media_type is None:  # A failed download leaves an error page in its place.
+            raise Unreadable(f"is corrupt: it does not start as a {kind.upper()} file does. Save it again.")
+        elif image_type(data) or _CONTROLS.search(text := plain_text(data).rstrip("\x00"), 0, 4096):
+            what = "an image, not a document" if image_type(data) else "not a supported kind of file"
+            raise Unreadable(f"is {what}. {SUPPORTED}")
+        elif kind == "html" or _PAGE.match(text[:2000]):
+            yield from import_module("rondel.documents.html").read(text, url)
+        elif media_type is None:
+            yield from _TEXT_READERS.get(kind, prose.read_text)(text)
+        else:
+            yield Block(text)
+    except Exception as error:  # A damaged file can make a parser raise anything, which pdfplumber wraps.
+        if isinstance(cause := error.__context__ or error, MemoryError) or isinstance(error, Unreadable):
+            raise (error if isinstance(error, Unreadable) else cause) from None
+        label = "Office" if kind == "office" else kind.upper()
+        if re.search("Password|Encrypt", type(cause).__name__):
+            raise Unreadable("is encrypted. Save a copy without its password.") from None
+        raise Unreadable(f"is a corrupt {label} file ({str(error)[:100]}). Save it again.") from None

@@ -1,106 +1,89 @@
-"""A PDF, page by page."""
+"""A PDF, page by page. pdfplumber says where each character and rule is, and `layout` reads from that."""
 
 import io
-import logging
+import math
 import re
 import unicodedata
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-from rondel.common import jsontext, limits
-from rondel.documents.blocks import Block, too_long
-from rondel.reading import Unreadable
+import pdfplumber
+from pdfminer.pdftypes import resolve1
+from pdfminer.utils import decode_text
 
-if TYPE_CHECKING:
-    from pypdf import PdfReader
+from rondel.common import jsontext
+from rondel.documents.blocks import Block, check_unpacked, with_scripts
+from rondel.documents.layout import Box, Layout
 
-_MOST_PAGES = 10_000
-_MOST_STEPS = 10_000_000
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)} | {0: ""}
-# Text that needs no decoding, and so can be counted without parsing.
-_PLAIN_STRING = re.compile(rb"\(([^()\\\x00-\x1f\x7f-\xff]+)\)")
-_QUIET = logging.NullHandler()
-_TOO_LARGE = f"unpacks to more than {limits.DOCUMENT_BYTES:,} bytes. Split it up."
+_RULES = 5_000  # More than this is a drawing, in which no table is looked for.
+_IMAGE_PIXELS = 1_568  # Providers scale a longer side down to about this.
 
 
-def read(data: bytes) -> list[Block]:
-    from pypdf import PdfReader
-    from pypdf.errors import LimitReachedError
-
-    # pypdf logs each flaw that it mends, which would land on the terminal.
-    logging.getLogger("pypdf").addHandler(_QUIET)
-    try:
-        reader = PdfReader(io.BytesIO(data))
-        # Many files are encrypted only to forbid editing, and open with no password.
-        if reader.is_encrypted and not reader.decrypt(""):
-            raise Unreadable("is encrypted. Save a copy without its password.")
-        _measure(reader)
-        pages = _pages(reader)
-    except Unreadable:
-        raise
-    except LimitReachedError as error:
-        raise Unreadable(f"has a part that is too large to read ({str(error)[:100]}). Split it up.") from None
-    except Exception as error:  # A damaged file can make the parser raise anything.
-        raise Unreadable(f"is a corrupt PDF ({str(error)[:100]}). Save it again.") from None
-    if not any(page.text for page in pages):
-        raise Unreadable("has no text in it, and may be a scan. Run it through OCR first.")
-    return pages
-
-
-def _measure(reader: "PdfReader") -> None:
-    """Unpacking is quick and parsing is slow, so the size is settled first."""
-    from pypdf.generic import IndirectObject, NullObject
-
-    size = 0
-    for generation, numbers in list(reader.xref.items()):
-        for number in list(numbers):
-            size += len(_unpacked(IndirectObject(number, generation, reader)))
-            if size > limits.DOCUMENT_BYTES:
-                raise Unreadable(_TOO_LARGE)
-    if len(reader.pages) > _MOST_PAGES:
-        raise Unreadable(f"has more than {_MOST_PAGES:,} pages. Split it up.")
-    # Pages can share their contents, which are then parsed once for each.
-    size = characters = 0
-    for page in reader.pages:
-        contents = page.get("/Contents", NullObject()).get_object()
-        for part in map(_unpacked, contents if isinstance(contents, list) else [contents]):
-            if (size := size + len(part)) > limits.DOCUMENT_BYTES:
-                raise Unreadable(_TOO_LARGE)
-            characters += sum(len(found[1]) for found in _PLAIN_STRING.finditer(part))
-            if characters > limits.DOCUMENT_CHARS:
-                raise too_long()
+def read(data: bytes, images: int) -> Iterator[Block]:
+    """A scanned page is passed over. The first `images` of those are drawn."""
+    header: list[Box] = []
+    with pdfplumber.open(io.BytesIO(data)) as pdf:
+        parts = (resolve1(part) for page in pdf.pages for part in page.page_obj.contents)
+        check_unpacked(len(part.get_data()) for part in parts if part)
+        for page in pdf.pages:
+            place, layout = f"page {page.page_number}", Layout(list(map(_box, page.edges[:_RULES])), header)
+            known = sum(not char["text"].startswith("(cid:") for char in page.chars)
+            garbled = known < 0.7 * len(page.chars)  # Its fonts do not say which letters they draw.
+            for block in () if garbled else _blocks(page, layout):
+                yield Block(_clean(block.text), place=place, head=_clean(block.head))
+            # A scan may have a little text stamped on it, and letters may be drawn as curves.
+            pictured = sum(one["width"] * one["height"] for one in page.images) > page.width * page.height / 2
+            if garbled or (pictured and known < 100) or (not known and (page.images or page.curves[20:])):
+                file, resolution = io.BytesIO(), 72 * _IMAGE_PIXELS / max(page.width, page.height)
+                if (images := images - 1) >= 0:
+                    page.to_image(resolution, antialias=True).original.save(file, "JPEG", quality=80)
+                yield Block("(This is a scan or a picture.)", place=place, unread=True, image=file.getvalue())
+            header = layout.header
+            page.close()
 
 
-def _unpacked(reference: Any) -> bytes:
-    from pypdf.errors import LimitReachedError
-    from pypdf.generic import StreamObject
+def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
+    turned: dict[int, list[Box]] = {}
+    for order, char in enumerate(page.chars):
+        angle = round(math.degrees(math.atan2(char["matrix"][1], char["matrix"][0])) / 10) * 10 % 360
+        turned.setdefault(angle, []).append(_box(char, angle, order))
+    words = [*layout.joined(turned.pop(0, [])), *_fields(page)]
+    for grid in page.find_tables() if len(page.edges) < _RULES else ():
+        *cells, whole = (Box(x0, x1, y0, y1) for x0, y0, x1, y1 in [*grid.cells, grid.bbox])
+        words = layout.with_grid(words, cells, whole)
+    yield from layout.flow(words)
+    for angle, chars in turned.items():
+        slanted, sideways = Block("".join(char.text for char in chars)), Layout([], [])
+        yield from [slanted] if angle % 90 else sideways.flow(sideways.joined(chars))
 
-    try:
-        found = reference.get_object()
-        if not isinstance(found, StreamObject) or found.get("/Subtype") == "/Image":
-            return b""
-        return b"" if found.get("/Type") == "/EmbeddedFile" else found.get_data()
-    except LimitReachedError:
-        raise
-    except Exception:  # A broken object matters only if a page needs it.
-        return b""
+
+def _box(drawn: Any, angle: int = 0, order: int = 0) -> Box:
+    x0, x1, y0, y1 = drawn["x0"], drawn["x1"], drawn["top"], drawn["bottom"]
+    sides = {90: (-y1, -y0, x0, x1), 180: (-x1, -x0, -y1, -y0), 270: (y0, y1, -x1, -x0)}
+    return Box(*sides.get(angle, (x0, x1, y0, y1)), drawn.get("text") or " ", order)
 
 
-def _pages(reader: "PdfReader") -> list[Block]:
-    steps = characters = 0
+def _clean(text: str) -> str:
+    return re.sub(r"\(cid:\d+\)", "\ufffd", jsontext.well_formed(with_scripts(text))).translate(_LIGATURES)
 
-    def count(_operator: bytes, operands: list[Any], *_: Any) -> None:
-        nonlocal steps, characters
-        steps += 1
-        characters += sum(len(operand) for operand in operands if isinstance(operand, str | bytes)) // 2
-        if characters > limits.DOCUMENT_CHARS:
-            raise too_long()
-        if steps > _MOST_STEPS:
-            raise Unreadable(f"takes more than {_MOST_STEPS:,} steps to draw. Split it up.")
 
-    pages, length = [], 0
-    for number, page in enumerate(reader.pages, 1):
-        text = jsontext.well_formed(page.extract_text(visitor_operand_before=count))
-        if (length := length + len(text)) > limits.DOCUMENT_CHARS:
-            raise too_long()
-        pages.append(Block(text.translate(_LIGATURES).strip(), place=f"page {number}"))
-    return pages
+def _fields(page: Any) -> Iterator[Box]:
+    """What was filled into a form or typed onto the page, each at its place."""
+    for note in map(resolve1, resolve1(page.page_obj.annots) or ()):
+        if not isinstance(note, dict) or resolve1(note.get("F", 0)) & 2:  # The flag hides it.
+            continue
+        field = (resolve1(note.get("Parent")) or {}) | note
+        typed = "Contents" if _string(note.get("Subtype")) == "FreeText" else "V"
+        value = _string(field.get("AS") if _string(field.get("FT")) == "Btn" else field.get(typed))
+        if value and value != "Off":
+            name = _string(field.get("TU") or field.get("T")) if typed == "V" else ""
+            x0, y0, x1, y1 = map(resolve1, resolve1(note["Rect"]))
+            middle = page.height - (y0 + y1) / 2
+            yield Box(x0, x1, middle - 5, middle + 5, f"[{name}: {value}]" if name else value)
+
+
+def _string(value: Any) -> str:
+    if isinstance(value := resolve1(value), list):
+        return ", ".join(map(_string, value))
+    return " ".join(str(decode_text(value) if type(value) is bytes else getattr(value, "name", "")).split())

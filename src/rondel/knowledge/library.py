@@ -38,6 +38,11 @@ class Library:
         with bar(knowledge.name) as default, accounts.paying(self._db):
             return await sync.sync(self._db, self._vectors, knowledge, progress or default)
 
+    async def clear(self, name: str) -> Report:
+        """Drops all that is stored of one knowledge. A sync never does, since a folder may be unmounted."""
+        await self._known([name])
+        return await sync.clear(self._db, self._vectors, name)
+
     async def list(self, name: str | None = None) -> builtins.list[Document]:
         """The stored files, with those that could not be read."""
         return await self._db.read(tables.documents, await self._known(None if name is None else [name]))

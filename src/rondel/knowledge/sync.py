@@ -42,6 +42,15 @@ async def sync(db: Database, vectors: Vectors, knowledge: Knowledge, progress: P
     return report
 
 
+async def clear(db: Database, vectors: Vectors, name: str) -> Report:
+    report = Report(name)
+    while stored := await db.read(tables.files, name):
+        made = await db.write(tables.apply, name, [Edit(source, row, None) for source, row in stored.items()])
+        report.removed += [edit.source for edit in made]
+    await db.write(tables.settle, name, vectors.name)
+    return report
+
+
 async def embed(db: Database, vectors: Vectors, name: str, progress: Progress) -> int:
     """Gives a vector to each passage that has none from this model. Returns how many it made."""
     wanted = await db.read(tables.unembedded, name, vectors.name)
@@ -75,27 +84,32 @@ class _Files:
         due = [
             (source, found)
             for source, found in scan.files.items()
-            if not found.stamp or source not in stored or stored[source].stamp != found.stamp
+            if not found.settled or source not in stored or stored[source].stamp != found.stamp
         ]
         for done, (source, found) in enumerate(due, 1):
             await self._read(source, found, stored.get(source))
             self._progress("reading", done, len(due))
-        self._edits += [Edit(source, row, None) for source, row in stored.items() if scan.lacks(source)]
+        for source, row in stored.items():
+            if scan.lacks(source) and (folder := scan.emptied(row)):
+                self._report.skipped[str(folder)] = (
+                    f"{folder} holds no documents, and may not be mounted, so its passages are kept. "
+                    f"To drop them, run `rondel knowledge clear {self._knowledge.name}` and sync again."
+                )
+            elif scan.lacks(source):
+                self._edits.append(Edit(source, row, None))
         await self._write()
         return not self._overtaken
 
     async def _read(self, source: str, found: folders.SourceFile, before: FileRow | None) -> None:
         try:
-            after, passages = await asyncio.to_thread(
-                folders.read, self._knowledge.name, source, found, before
-            )
+            after, passages = await folders.read(self._knowledge.name, source, found, before)
         except OSError as error:
             # An unreadable file may be unchanged, so its stored passages stay.
             self._report.skipped[source] = f"{source} cannot be read: {error.strerror}."
             return
         if after != before:
             self._edits.append(Edit(source, before, after, passages))
-        held = sum(len(edit.passages) for edit in self._edits)
+        held = sum(len(edit.passages or ()) for edit in self._edits)
         if len(self._edits) >= _FILES_PER_WRITE or held >= _PASSAGES_PER_WRITE:
             await self._write()
 
@@ -103,8 +117,9 @@ class _Files:
         edits, self._edits = self._edits, []
         made = await self._db.write(tables.apply, self._knowledge.name, edits) if edits else []
         self._overtaken |= len(made) < len(edits)
-        for source, before, after, _ in made:
+        for source, before, after, passages in made:
             if after is None:
                 self._report.removed.append(source)
-            elif not after.problem and (before is None or before.hash != after.hash):
-                (self._report.changed if before and not before.problem else self._report.added).append(source)
+            elif passages is not None:
+                is_new = before is None or (before.problem and not before.passages)
+                (self._report.added if is_new else self._report.changed).append(source)

@@ -31,7 +31,7 @@ class Edit(NamedTuple):
     source: str
     before: FileRow | None
     after: FileRow | None
-    passages: Sequence[PassageRow] = ()
+    passages: Sequence[PassageRow] | None = ()  # None keeps those that are stored.
 
 
 def versions(tx: Transaction) -> dict[str, str]:
@@ -71,10 +71,10 @@ def apply(tx: Transaction, name: str, edits: Sequence[Edit]) -> list[Edit]:
         if stored != (edit.before and edit.before.hash):
             continue
         made.append(edit)
-        if edit.after and edit.after.hash == stored:
-            tx.execute(
-                f"UPDATE knowledge_files SET stamp = ? WHERE {_OF} AND source = ?", [edit.after.stamp, *key]
-            )
+        if edit.after and stored and edit.passages is None:
+            stamp, hash, _, problem = edit.after
+            sql = f"UPDATE knowledge_files SET stamp = ?, hash = ?, problem = ? WHERE {_OF} AND source = ?"
+            tx.execute(sql, [stamp, hash, problem and pack(problem), *key])
             continue
         tx.execute(f"DELETE FROM knowledge_passages WHERE {_OF} AND source = ?", key)
         tx.execute(f"DELETE FROM knowledge_files WHERE {_OF} AND source = ?", key)
@@ -86,7 +86,7 @@ def apply(tx: Transaction, name: str, edits: Sequence[Edit]) -> list[Edit]:
             tx.execute_many(
                 "INSERT INTO knowledge_passages (knowledge, source, position, id, meaning, terms, body, "
                 "tenant) VALUES (?,?,?,?,?,?,?,'')",
-                ([*key, position, *passage] for position, passage in enumerate(edit.passages)),
+                ([*key, position, *passage] for position, passage in enumerate(edit.passages or ())),
             )
         _touch(tx, name, "")
     return made

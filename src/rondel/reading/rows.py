@@ -16,6 +16,7 @@ _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*\n', re.IGNORECASE)
 _SAMPLE_CHARS = 100_000
+_NEVER_CLOSED = "has a quotation mark in row {} that is never closed. Close or remove it."
 
 Row = tuple[int, list[str]]
 
@@ -84,28 +85,18 @@ def _reader(lines: Iterator[str] | list[str], delimiter: str, *, strict: bool = 
 
 
 def _rows(text: str, delimiter: str, *, strict: bool, after: int = 0) -> Iterator[Row]:
-    # Unless it is strict, the reader says nothing of an open quote. That swallows this last line.
-    last = [] if strict else ["\x00"]
-    lines = itertools.chain(itertools.islice(io.StringIO(text), after, None), last)
+    # The reader says nothing of a quote that is never closed, but such a quote swallows this last line.
+    lines = itertools.chain(itertools.islice(io.StringIO(text), after, None), [] if strict else ["\x00"])
     number = after
     try:
         for number, row in enumerate(_reader(lines, delimiter, strict=strict), after + 1):
-            if last and row and row[-1].endswith("\x00"):
-                if row == ["\x00"]:
-                    return
-                raise _never_closed(number)
-            if any(cells := [cell.strip() for cell in row]):
+            if not strict and row != ["\x00"] and "".join(row[-1:]).endswith("\x00"):
+                raise Unreadable(_NEVER_CLOSED.format(number))
+            if any(cells := [cell.strip() for cell in row]) and (strict or row != ["\x00"]):
                 yield number, cells
     except csv.Error as error:
-        if "end of data" in str(error):
-            raise _never_closed(number + 1) from None
-        raise Unreadable(
-            f"cannot be read as CSV at row {number + 1} ({error}). Check its quotation marks."
-        ) from None
-
-
-def _never_closed(row: int) -> Unreadable:
-    return Unreadable(f"has a quotation mark in row {row} that is never closed. Close or remove it.")
+        other = f"cannot be read as CSV at row {number + 1} ({error}). Check its quotation marks."
+        raise Unreadable(_NEVER_CLOSED.format(number + 1) if "end of data" in str(error) else other) from None
 
 
 def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:

@@ -1,24 +1,16 @@
 """From a file's bytes to its text."""
 
-import codecs
 import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import ConfigError
 
-# UTF-32's mark starts with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
+_AS_BROWSERS_READ = {"ascii": "cp1252", "iso8859-1": "cp1252", "euc_kr": "cp949", "utf-8": None}
+_OLDER = ("iso8859-2", "iso8859-5", "iso8859-7", "mac-roman", "mac-cyrillic", "cp866")
 _FENCE = re.compile(r"\s*```\w*\n")
 
 
@@ -46,9 +38,12 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
 
 
 def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
-    data = read_bytes(path, most_bytes)
+    return plain_text(read_bytes(path, most_bytes))
+
+
+def plain_text(data: bytes, declared: str | None = None) -> str:
     # Old DOS tools end a file with Ctrl-Z.
-    return decode(data, str(path)).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return decode(data, declared).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def unfenced(text: str) -> str:
@@ -58,24 +53,17 @@ def unfenced(text: str) -> str:
     return text
 
 
-def decode(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None) or _unmarked(data)
-    try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            f"{name}, line {line}: the encoding is mixed or unknown. Save it as UTF-8."
-        ) from None
+def decode(data: bytes, declared: str | None = None) -> str:
+    return data.decode(encoding_of(data, declared), "replace").lstrip("\ufeff")
 
 
-def _unmarked(data: bytes) -> str:
-    # In UTF-16, every other byte of Latin text is zero.
-    even, odd = data[0:2000:2], data[1:2000:2]
-    if len(data) >= 4 and len(data) % 2 == 0:
-        if odd.count(0) > len(odd) * 0.6 and even.count(0) < len(even) * 0.1:
-            return "utf-16-le"
-        if even.count(0) > len(even) * 0.6 and odd.count(0) < len(odd) * 0.1:
-            return "utf-16-be"
-    # Windows-1252 hardly ever forms valid UTF-8 by chance, so one such character settles it.
-    return "utf-8" if data.isascii() or not data.decode("utf-8", "ignore").isascii() else "cp1252"
+def encoding_of(data: bytes, declared: str | None = None) -> str:
+    """`declared` is the charset in a header that came with the bytes."""
+    import chardet
+    from chardet.registry import get_candidates, lookup_encoding
+
+    codec = _AS_BROWSERS_READ.get(named := lookup_encoding(declared or "") or "", named)
+    everyday = [*(one.name for one in get_candidates(chardet.EncodingEra.MODERN_WEB)), *_OLDER]
+    among = [codec, "utf-8", "utf-8-sig"] if codec else everyday
+    how: Any = {"max_bytes": len(data) + 1, "prefer_superset": True, "no_match_encoding": None}
+    return chardet.detect(data, include_encodings=among, **how)["encoding"] or codec or "utf-8"

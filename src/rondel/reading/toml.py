@@ -8,6 +8,13 @@ from typing import Any
 from rondel.common.errors import ConfigError
 from rondel.reading.text import read_text
 
+_HINTS = {
+    "[\u201c\u201d\u2018\u2019]": 'That line has curly quotes. Use straight ones, like "this".',
+    "[\u00a0\u200b\u202f]": "That line has a no-break or invisible space. Type it again.",
+    r"\\": "Write a path with / or in 'single quotes'.",
+    r"=\s*\d+,\d": "Write a decimal with a point, and a large number without commas.",
+}
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
@@ -20,12 +27,4 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _hint(text: str, error: str) -> str:
     number = re.search(r"line (\d+)", error)
     line = text.split("\n")[int(number[1]) - 1] if number else ""
-    if re.search("[\u201c\u201d\u2018\u2019]", line):
-        return ' That line has curly quotes. Use straight ones, like "this".'
-    if re.search("[\u00a0\u200b\u202f]", line):
-        return " That line has a no-break or invisible space. Type it again."
-    if "\\" in line:
-        return " Write a path with / or in 'single quotes'."
-    if re.search(r"=\s*\d+,\d", line):
-        return " Write a decimal with a point, and a large number without commas."
-    return ""
+    return next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")

@@ -72,7 +72,7 @@ async def start(
         varies=briefing.varies,
         personal=briefing.personal,
         output_retries=agent.output_retries,
-        flags=flags + ["context_dropped"] * has_lost_turns,
+        flags=flags + ["context_dropped"] * (has_lost_turns or any("partial" in f for f in state.files)),
         # An answer that was written after a stranger's text may repeat it, and so may a summary of either.
         untrusted=list(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])

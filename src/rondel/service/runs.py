@@ -125,7 +125,7 @@ class Runs(Base):
         rules = self._parts.tenancy.rules(who.tenant)
         checks.choice("role", role := options.get("role", "service"), get_args(Role))
         given = options.get("files")
-        labels, attached = await heavy.run(who.person, lambda: attachments.read(given)) if given else ([], {})
+        labels, attached = await attachments.read(given, who.tenant, who.user) if given else ([], {})
         queued = submission.first_entry(
             input,
             options.get("context"),

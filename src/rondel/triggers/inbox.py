@@ -92,7 +92,7 @@ def _message(agent: str, row: Sequence[Any], now: float) -> tuple[Identity, RunQ
     )
     wait = _delay(delay)
     queued = submission.first_entry(
-        reading.decode(input or b"", "input"),
+        reading.decode(input or b""),
         None if context is None else _context(context),
         delay=max(0, wait - max(0, now - created_at)),
         trigger="inbox",
@@ -110,7 +110,7 @@ def _name(column: str, stored: bytes | None) -> str | None:
 
 def _context(stored: bytes) -> Any:
     try:
-        return jsontext.parse(reading.decode(stored, "context"))
+        return jsontext.parse(reading.decode(stored))
     except ValueError as error:
         raise ConfigError(f"context is not valid JSON: {error}.") from None
 

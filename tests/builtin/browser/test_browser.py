@@ -20,6 +20,7 @@ from rondel.common.errors import OutcomeUnknown
 from rondel.core.files import image_type
 from rondel.settings.tools.toolset import Site
 
+from helpers.documents import pdf
 from helpers.running import until
 from helpers.websites import hang_up, never_answer, opened, website
 
@@ -323,3 +324,19 @@ async def test_what_is_missing_is_named_with_the_fix(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "playwright.async_api", None)
     with pytest.raises(ConfigError, match=r"rondel\[browser\]"):
         await check()
+
+
+@pytest.mark.parametrize("disposition", ["inline", "attachment"])
+async def test_a_pdf_is_read_whether_it_is_opened_or_clicked_on(use, shop, disposition):
+    async def bill(request):
+        body = pdf(f"Due from {request.cookies['who']}")
+        headers = {"Content-Disposition": disposition}
+        return web.Response(body=body, content_type="application/pdf", headers=headers)
+
+    url = shop.serve("/bill", bill)
+    home = shop.serve("/bills", "<script>document.cookie = 'who=ana'</script><a href=/bill>Bill</a>")
+    page = await use("browser_open", url=home)
+    assert (await use("browser_click", ref=ref(page, "Bill"))).value["text"] == "[page 1]\nDue from ana"
+    assert (await use("browser_open", url=url)).value["text"] == "[page 1]\nDue from ana"
+    assert (await use("browser_read", offset=9)).value["text"] == "Due from ana"
+    assert "Bill" in (await use("browser_open", url=home))["text"]

@@ -18,6 +18,7 @@ from rondel.builtin.http.tool import Http
 from rondel.common.errors import OutcomeUnknown
 from rondel.testing import ScriptedModel, call
 
+from helpers.documents import drawn, scanned
 from helpers.running import outcomes, run_once, stored_bytes
 from helpers.websites import hang_up, never_answer, opened, website
 
@@ -314,3 +315,14 @@ async def test_it_is_made_from_the_configuration_file(api, tmp_path, monkeypatch
     file.write_text(agent)
     with pytest.raises(ConfigError, match="needs hosts"):
         Runtime.from_config(file, model=model)
+
+
+@pytest.mark.parametrize("label", ["application/pdf", "application/octet-stream", "text/html"])
+async def test_a_fetched_document_is_read_like_an_attached_one(api, label):
+    body = drawn(lambda page: page.drawString(50, 700, "Due in May"), scanned)
+    async with opened(http(api)) as use:
+        result = await use("http_get", url=api.answer("/a", body=body, content_type=label))
+        broken = await use("http_get", url=api.answer("/b", body=body[:200], content_type=label))
+    assert result.value["text"].startswith("[page 1]\nDue in May\n\n[page 2]")
+    assert [image.media_type for image in result.images] == ["image/jpeg"]
+    assert broken.value["status"] == 200 and "corrupt PDF" in broken.value["note"]

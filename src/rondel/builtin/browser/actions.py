@@ -12,6 +12,7 @@ from pydantic import Field
 from rondel.builtin.browser.chromium import Chromium
 from rondel.builtin.browser.window import GONE, Window, reason
 from rondel.builtin.http.addresses import Hosts, host_and_port, parse_url
+from rondel.builtin.http.bodies import document, part_of
 from rondel.common import limits
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.jsontext import dumps, well_formed
@@ -24,6 +25,8 @@ GRACE_SECONDS = 15
 _SECONDS_TO_BE_READY = 5
 _TALLEST_SCREENSHOT = 7_200  # Providers refuse an image with a side of more than 8,000 pixels.
 
+_Shown = dict[str, Any] | Output  # A page, or a document with its scanned pages.
+
 
 def _owner(ctx: ToolContext) -> Hashable:
     return ctx.tenant, ctx.agent, ctx.user, ctx.thread or ctx.run_id
@@ -35,21 +38,22 @@ class Browsing:
         self._hosts = hosts
         self._timeout = timeout
 
-    async def open(self, url: str, ctx: ToolContext) -> dict[str, Any]:
+    async def open(self, url: str, ctx: ToolContext) -> _Shown:
         target = parse_url(url)
         self._hosts.check_name(*host_and_port(target))
-        async with self._chromium.window(_owner(ctx), create=True) as window, self._watch(window):
-            await window.visit(str(target), self._timeout)
-            return await window.describe()
+        async with self._chromium.window(_owner(ctx), create=True) as window:
+            async with self._watch(window):
+                await window.visit(str(target), self._timeout)
+            return await self._describe(window, ctx)
 
-    async def read(self, ctx: ToolContext, offset: Annotated[int, Field(ge=0)] = 0) -> dict[str, Any]:
+    async def read(self, ctx: ToolContext, offset: Annotated[int, Field(ge=0)] = 0) -> _Shown:
         """Read the open page as it is now.
 
         Args:
             offset: To go on with a long page, the `next_offset` of the last result.
         """
-        async with self._chromium.window(_owner(ctx)) as window, self._watch(window):
-            return await window.describe(offset)
+        async with self._chromium.window(_owner(ctx)) as window:
+            return await self._describe(window, ctx, offset)
 
     async def screenshot(self, ctx: ToolContext, full_page: bool = False) -> Output:
         """Take a picture of the open page.
@@ -66,7 +70,7 @@ class Browsing:
                 image = File(data, "image/jpeg")
             return Output({"url": page.url[:2000], "title": (await page.title())[:300]}, images=[image])
 
-    async def click(self, ref: str, ctx: ToolContext, confirm: bool = False) -> dict[str, Any]:
+    async def click(self, ref: str, ctx: ToolContext, confirm: bool = False) -> _Shown:
         """Click an element of the open page, and read the page that results.
 
         Args:
@@ -80,7 +84,7 @@ class Browsing:
 
         return await self._act(ctx, ref, prepare, confirm=confirm)
 
-    async def type(self, ref: str, text: str, ctx: ToolContext, submit: bool = False) -> dict[str, Any]:
+    async def type(self, ref: str, text: str, ctx: ToolContext, submit: bool = False) -> _Shown:
         """Replace the text in a field of the open page, or choose an option of a drop-down list.
 
         Args:
@@ -132,7 +136,7 @@ class Browsing:
         prepare: Callable[[Locator], Awaitable[Callable[[], Awaitable[object]]]],
         *,
         confirm: bool = False,
-    ) -> dict[str, Any]:
+    ) -> _Shown:
         """Tells the model which is true: the action did not happen, may have happened, or happened."""
         async with self._chromium.window(_owner(ctx)) as window:
             async with self._watch(window):
@@ -140,7 +144,7 @@ class Browsing:
                     action = await prepare(await window.find(ref))
                 except TookTooLong:
                     raise ToolError("Nothing was done: the element is hidden, covered or disabled.") from None
-            window.confirm, window.unanswered = confirm, None
+            window.confirm, window.unanswered, window.file_url = confirm, None, None
             try:
                 async with self._watch(window):
                     page = window.page
@@ -159,10 +163,22 @@ class Browsing:
                     f"The page sent a request to {window.unanswered[:300]} and got no answer."
                 )
             try:
-                async with self._watch(window):
-                    return await window.describe()
+                return await self._describe(window, ctx)
             except ToolError as error:
                 return {"notes": [f"It was done, but the page could not be read afterwards. {error}"]}
+
+    async def _describe(self, window: Window, ctx: ToolContext, offset: int = 0) -> _Shown:
+        """The page, or the document that was opened in its place."""
+        url, images = window.file_url, list[File]()
+        if url is None:
+            async with self._watch(window):
+                return await window.describe(offset)
+        if (text := window.file_text) is None:
+            async with self._watch(window):
+                body, media_type = await window.fetch_file(url, self._timeout)
+            text, images = await document(body, media_type, (ctx.tenant, ctx.user))
+            window.file_text = text
+        return Output({"url": url[:2000], "status": 200} | part_of(text, offset), images=images)
 
     @contextlib.asynccontextmanager
     async def _watch(self, window: Window) -> AsyncIterator[None]:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from rondel.builtin.http.addresses import Hosts
+from rondel.builtin.http.bodies import SECONDS_TO_READ
 from rondel.common.checks import Many, Seconds, Whole
 from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError, missing_extra
@@ -77,7 +78,7 @@ class Browser(Toolset):
 
         browsing = Browsing(chromium, self._hosts, self.timeout)
         # A call has three steps at most. Their own deadlines come first, since they know what happened.
-        timeout = LAUNCH_SECONDS + 3 * (self.timeout + GRACE_SECONDS)
+        timeout = LAUNCH_SECONDS + SECONDS_TO_READ + 3 * (self.timeout + GRACE_SECONDS)
         make = functools.partial(Tool, timeout=timeout, untrusted=self.untrusted, unattended=self.unattended)
         read = functools.partial(make, effect="read")
         write = functools.partial(make, approval=self.approval, approver=self.approver)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import secrets
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -23,8 +24,9 @@ from playwright.async_api import TimeoutError as TookTooLong
 from rondel.builtin.browser.outline import Outline
 from rondel.builtin.browser.proxy import Proxy
 from rondel.builtin.http.addresses import Hosts, Refused, authority, host_and_port, parse_url
-from rondel.builtin.http.bodies import part_of
-from rondel.common.errors import ToolError
+from rondel.builtin.http.bodies import is_document, part_of
+from rondel.builtin.http.exchange import exchange
+from rondel.common.errors import OutcomeUnknown, ToolError
 
 GONE = (
     "No page is open. If there was one, it is gone, with its cookies and all that was typed: the browser "
@@ -32,6 +34,8 @@ GONE = (
 )
 
 _MOST_TABS = 4
+_FILE_BYTES = 20_000_000
+_DOCUMENT_NAME = re.compile(r"\.(pdf|docx|xlsx?|pptx|od[tsp]|rtf)\b", re.IGNORECASE)
 _MOST_NOTES = 10
 _DEPTH = 100  # Chromium fails to hand over a much deeper tree.
 _QUIET_SECONDS = 0.25
@@ -65,6 +69,9 @@ class Window:
         self.shown: Outline | None = None
         self.confirm = False  # How to answer a dialog.
         self.unanswered: str | None = None  # The URL of a write whose connection dropped.
+        self.file_url: str | None = None  # Set while a document, such as a PDF, stands in for the page.
+        self.file_text: str | None = None
+        self._hosts = hosts
         self._proxy = Proxy(hosts)
         self._context: BrowserContext | None = None
         self._tabs: list[Page] = []
@@ -73,6 +80,7 @@ class Window:
         self._loading: set[Request] = set()
         self._stirred_at = 0.0
         self._failed_url = ""
+        self._user_agent = ""
         self._error_page_due = False
         self._notes: list[str] = []
         self._broken = False
@@ -123,7 +131,7 @@ class Window:
 
     async def visit(self, url: str, seconds: float) -> None:
         self._proxy.failures.clear()
-        self._failed_url = ""
+        self._failed_url, self.file_url = "", None
         try:
             try:
                 await self.page.goto(url, wait_until="domcontentloaded", timeout=seconds * 1000)
@@ -133,6 +141,8 @@ class Window:
                 # The error page of the visit before this one came late.
                 await self.page.goto(url, wait_until="domcontentloaded", timeout=seconds * 1000)
         except Error as error:
+            if self.file_url:
+                return
             if "Download is starting" in str(error):
                 raise ToolError("The URL is a file to download, and downloads are refused.") from None
             await self.probe()
@@ -143,6 +153,27 @@ class Window:
             self._proxy.failures.clear()
             raise ToolError(GONE if self.gone else f"The page did not open. {why}") from None
         await self.settle()
+
+    async def fetch_file(self, url: str, seconds: float) -> tuple[bytes, str]:
+        """Its bytes and type. Chromium keeps those, so they are asked for again, with its cookies."""
+        assert self._context
+        cookies = "; ".join(f"{one['name']}={one['value']}" for one in await self._context.cookies(url))
+        try:
+            response = await exchange(
+                "GET",
+                parse_url(url),
+                {"user-agent": self._user_agent} | ({"cookie": cookies} if cookies else {}),
+                None,
+                hosts=self._hosts,
+                tls=await asyncio.to_thread(ssl.create_default_context),
+                deadline=asyncio.get_running_loop().time() + seconds,
+                max_bytes=_FILE_BYTES,
+            )
+        except OutcomeUnknown as error:
+            raise ToolError(str(error)) from None  # A read changes nothing, answered or not.
+        if response.problem or response.status != 200:
+            raise ToolError(response.problem or f"Asked for the file, the server answered {response.status}.")
+        return response.body, response.media_type
 
     async def settle(self) -> None:
         """Waits for the requests that a load or a click has set off, though not for ever."""
@@ -242,6 +273,14 @@ class Window:
     def _answered(self, response: Response) -> None:
         if page := _page_of(response.request):
             self._statuses[page] = response.status
+            media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+            named = f"{response.url.partition('?')[0]} {response.headers.get('content-disposition', '')}"
+            is_file = is_document(media_type) or (
+                "octet-stream" in media_type and _DOCUMENT_NAME.search(named)
+            )
+            readable = is_file and response.status == 200 and response.request.method == "GET"
+            self.file_url, self.file_text = response.url if readable else None, None
+            self._user_agent = response.request.headers.get("user-agent", "rondel")
 
     def _ended(self, request: Request) -> None:
         self._loading.discard(request)

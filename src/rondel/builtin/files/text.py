@@ -1,15 +1,20 @@
 """A text file as the model sees it, changed so that every other byte stays as it was."""
 
 import bisect
-import contextlib
+import codecs
 import difflib
 import re
 from collections.abc import Iterator
 
-from rondel.common.errors import ConfigError, ToolError
-from rondel.reading import decode
+from rondel.common.errors import ToolError
+from rondel.reading.text import encoding_of
 
-_CODECS = ("utf-8", "cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+# These codecs drop a byte order mark, or write their own. Their twins keep the file's.
+_BY_MARK = {
+    "utf-8-sig": {b"": "utf-8"},
+    "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", b"": "utf-16-be"},
+    "utf-32": {codecs.BOM_UTF32_LE: "utf-32-le", b"": "utf-32-be"},
+}
 _CONTEXT = 3
 # Old lines times new lines. Past this, finding the shortest diff may take minutes.
 _DIFF_WORK = 25_000_000
@@ -28,12 +33,12 @@ class TextFile:
     def __init__(self, data: bytes, path: str) -> None:
         self._data = data
         self._path = path
-        try:
-            self._saved = decode(data, path)
-        except ConfigError as error:
-            if b"\x00" not in data:
-                raise ToolError(str(error)) from None
-            self._saved = "\x00"
+        codec = codecs.lookup(encoding_of(data)).name
+        twins = _BY_MARK.get(codec, {})
+        self._codec = next((twin for mark, twin in twins.items() if data.startswith(mark)), codec)
+        whole = data.decode(self._codec, "replace")
+        self._saved = whole.lstrip("\ufeff")
+        self._mark = whole[: len(whole) - len(self._saved)]
         if "\x00" in self._saved:
             raise ToolError(f"{path} is a binary file of {len(data):,} bytes, not text.")
         self.text = unix(self._saved)
@@ -70,14 +75,14 @@ class TextFile:
         return unix(text).replace("\n", max(counts, key=counts.__getitem__))
 
     def _encode(self, text: str) -> bytes:
-        # The file's encoding is the one that gives its bytes back, after any byte order mark.
-        for codec in _CODECS:
-            with contextlib.suppress(UnicodeError):
-                body = self._saved.encode(codec)
-                mark = self._data.removesuffix(body)
-                if self._data.endswith(body) and not mark.decode(codec).strip("\ufeff"):
-                    return mark + encode(text, codec, self._path)
-        raise ToolError(f"The encoding of {self._path} cannot be kept. Save it as UTF-8.")
+        if (self._mark + self._saved).encode(self._codec, "replace") != self._data:
+            raise ToolError(f"The encoding of {self._path} cannot be kept. Save it as UTF-8.")
+        # A file that is all ASCII says nothing of its encoding.
+        return encode(
+            self._mark + text,
+            "utf-8" if self._data.isascii() and self._codec in ("ascii", "cp1252") else self._codec,
+            self._path,
+        )
 
 
 def encode(text: str, codec: str, path: str) -> bytes:

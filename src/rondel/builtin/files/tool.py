@@ -20,6 +20,7 @@ from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ToolError
 from rondel.core.entries import Approver
 from rondel.core.files import Change, File, Output, image_type
+from rondel.reading import decode
 from rondel.settings.paths import OptionalPath
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
@@ -226,7 +227,7 @@ class _FileTools:
 
 def _diff(path: str, before: bytes | None, after: bytes) -> str:
     old, new = _text(before, path), _text(after, path)
-    shown = diff(path, old.text if old else None, new.text if new else unix(after.decode(errors="replace")))
+    shown = diff(path, old.text if old else None, new.text if new else unix(decode(after)))
     if before is not None and old is None:
         checksum = hashlib.sha256(before).hexdigest()[:16]
         return f"This replaces {len(before):,} bytes that are not text (SHA-256 {checksum}).\n{shown}"

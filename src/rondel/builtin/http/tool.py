@@ -12,7 +12,7 @@ from pydantic import Field
 from yarl import URL
 
 from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, parse_url
-from rondel.builtin.http.bodies import present
+from rondel.builtin.http.bodies import SECONDS_TO_READ, present
 from rondel.builtin.http.credentials import Credential, Credentials
 from rondel.builtin.http.exchange import REDIRECTS, Response, exchange
 from rondel.common import jsontext
@@ -22,12 +22,12 @@ from rondel.common.errors import OutcomeUnknown, ToolError
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver
 from rondel.core.files import Output
-from rondel.settings.tools.tool import Approval, Tool
+from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 from rondel.settings.web import is_header_name, is_header_value
 
 _MOST_REDIRECTS = 10
-_SECONDS_TO_PRESENT = 30
+_SECONDS_TO_PRESENT = SECONDS_TO_READ + 30
 # These would send the request elsewhere, reframe it, or make a write of a GET.
 _RESERVED_HEADER = re.compile(
     r"host|connection|upgrade|te|trailer|expect|content-length|(transfer|accept)-encoding|forwarded"
@@ -74,7 +74,7 @@ class Http(Toolset):
         get = Tool(
             client.get,
             name="http_get",
-            description=f"Fetch a URL: an API's JSON, a web page as readable text, or an image. {where}",
+            description=f"Fetch a URL: an API's JSON, a web page or document as text, or an image. {where}",
             effect="read",
             timeout=timeout,
             untrusted=self.untrusted,
@@ -114,6 +114,7 @@ class _Client:
 
     async def get(
         self,
+        ctx: ToolContext,
         url: str,
         method: Literal["GET", "HEAD"] = "GET",
         headers: dict[str, str] | None = None,
@@ -137,7 +138,7 @@ class _Client:
             if response.problem:
                 raise ToolError(response.problem)
             if response.status not in REDIRECTS or "location" not in response.headers:
-                return await self._result(target, response, offset)
+                return await self._result(ctx, target, response, offset)
             following = self._redirected(target, response.headers["location"])
             if (following.scheme, host_and_port(following)) != (target.scheme, host_and_port(target)):
                 given = {name: value for name, value in given.items() if name.startswith("accept")}
@@ -146,6 +147,7 @@ class _Client:
 
     async def send(
         self,
+        ctx: ToolContext,
         method: Literal["POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
         url: str,
         json: dict[str, Any] | list[Any] | None = None,
@@ -169,7 +171,7 @@ class _Client:
             raise OutcomeUnknown(
                 f"A gateway answered {response.status}: the server behind it gave no answer."
             )
-        return await self._result(target, response, None)
+        return await self._result(ctx, target, response, None)
 
     async def _exchange(
         self, method: str, url: URL, headers: dict[str, str], body: bytes | None, deadline: float
@@ -197,7 +199,7 @@ class _Client:
             *(key for key, value in following.query.items() if value in ours)
         )
 
-    async def _result(self, url: URL, response: Response, offset: int | None) -> Output:
+    async def _result(self, ctx: ToolContext, url: URL, response: Response, offset: int | None) -> Output:
         result: dict[str, Any] = {"status": response.status, "url": str(url)}
         if "content-type" in response.headers:
             result["content_type"] = response.media_type
@@ -210,15 +212,8 @@ class _Client:
             result["headers"] = shown
         if response.problem:
             result["note"] = response.problem
-        body = await asyncio.to_thread(
-            present,
-            response.body,
-            response.media_type,
-            response.charset,
-            url=str(url),
-            secrets=self._secrets,
-            offset=offset,
-        )
+        caller = ctx.tenant, ctx.user
+        body = await present(response, url=str(url), secrets=self._secrets, offset=offset, caller=caller)
         return Output(result | body.value, images=body.images)
 
 

@@ -14,14 +14,14 @@ from rondel.settings.knowledge import Knowledge
 if TYPE_CHECKING:
     from rondel.knowledge.results import Report
 
-app = typer.Typer(help="Sync, list and search the shared knowledge.", no_args_is_help=True)
+app = typer.Typer(help="Sync, list, search and clear the shared knowledge.", no_args_is_help=True)
 
 Name = Annotated[str | None, typer.Option("--name", help="Only this knowledge.")]
 
 
 @command(app)
-async def sync(terminal: Terminal, config: Config, name: Name = None) -> None:
-    """Store the files that are new or changed, and drop those that are gone."""
+async def sync(terminal: Terminal, config: Config, name: Name = None) -> int:
+    """Store new and changed files, and drop those that are gone. Exits with 1 if anything is skipped."""
     chosen, reports = _chosen(config, name), []
     async with writer(config) as runtime:
         for knowledge in chosen:
@@ -31,6 +31,20 @@ async def sync(terminal: Terminal, config: Config, name: Name = None) -> None:
                 terminal.print((report.knowledge, "bold"), f": {_summary(report)}")
     if terminal.as_json:
         terminal.json([report.to_json() for report in reports])
+    return int(any(report.skipped for report in reports))
+
+
+@command(app)
+async def clear(
+    terminal: Terminal, config: Config, name: Annotated[str, typer.Argument(help="The knowledge to clear.")]
+) -> None:
+    """Drop all that is stored of one knowledge. Its files are left alone."""
+    async with writer(config) as runtime:
+        report = await runtime.knowledge.clear(name)
+    if terminal.as_json:
+        terminal.json(report.to_json())
+    else:
+        terminal.print((name, "bold"), f": {counted(len(report.removed), 'file')} removed.")
 
 
 @command(app, "list")
