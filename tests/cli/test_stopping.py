@@ -1,6 +1,6 @@
 """SIGTERM ends a server or a worker, whatever the database or a tool is doing.
 
-How soon is a line of benchmarks/fleet_stops.py. Here, whatever holds the process up never lets go.
+How soon is a line of benchmarks/fleet_faults.py. Here, whatever holds the process up never lets go.
 """
 
 import asyncio

@@ -97,7 +97,10 @@ class Listener:
                 self._stopped.wait(_RECONNECT_SECONDS)
 
     def _listen(self, connection: psycopg.Connection[Any]) -> bool:
-        if plain.is_pooled(connection) and not self._keeps_its_session(connection):
+        try:
+            if plain.is_pooled(connection) and not self._keeps_its_session(connection):
+                return False
+        except plain.NoAnswer:  # The pool may have no second connection to spare.
             return False
         self._listen_on(connection, self._channels)
         return True

@@ -42,8 +42,8 @@ def ask(connection: psycopg.Connection[Any], sql: str, *values: str, seconds: fl
 
 
 def backend(connection: psycopg.Connection[Any]) -> int:
-    """The server process that answers just now."""
-    return int(ask(connection, "SELECT pg_backend_pid()")[0])
+    """The server process that answers just now. A pooler may first have to find one."""
+    return int(ask(connection, "SELECT pg_backend_pid()", seconds=2 * ANSWER_SECONDS)[0])
 
 
 def is_pooled(connection: psycopg.Connection[Any]) -> bool:
