@@ -58,7 +58,8 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
     # The newest first, so that no queued run is made the head of its thread on the way.
     for row in sorted(live, key=lambda row: -row[0]):
         commit.end(tx, ref(row), End("cancelled"))
-    for row in among(tx, f"SELECT {REF_COLUMNS} {of_threads} AND runs.n IN (SELECT run FROM jobs)", threads):
+    with_jobs = "EXISTS (SELECT 1 FROM jobs WHERE jobs.run = runs.n)"
+    for row in among(tx, f"SELECT {REF_COLUMNS} {of_threads} AND {with_jobs}", threads):
         _charge_open_calls(tx, ref(row))
 
     own = among(tx, "SELECT n, id, thread FROM runs WHERE thread IN ({})", threads)

@@ -81,9 +81,8 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     signatures = _signatures(tx, who, threads)
     cleared = blanking.clear(tx, threads)
     _keep_spend_without(tx, who)
-    tx.execute(
-        f"DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM api_keys WHERE {THEIRS})", who.stored
-    )
+    keys = tx.execute(f"SELECT id FROM api_keys WHERE {THEIRS}", who.stored)
+    tx.execute_many("DELETE FROM console_sessions WHERE key_id = ?", keys)
     gone = {
         table: len(tx.execute(f"DELETE FROM {table} WHERE {THEIRS} RETURNING 1", who.stored))
         for table in DELETED
@@ -170,7 +169,10 @@ def _forks(tx: Transaction, owner: tuple[str, str], threads: Sequence[int]) -> l
 
 def _signatures(tx: Transaction, who: Person, threads: Sequence[int]) -> set[str]:
     """Those who may have passed on a decision of theirs: the tenant's keys, and whoever their runs name."""
-    sql = "SELECT id, name FROM api_keys WHERE tenant IN (?, '') AND role IN ('service', 'admin')"
+    sql = (
+        """SELECT id, name FROM api_keys WHERE tenant IN (?, '') AND "user" = '' """
+        "AND role IN ('service', 'admin')"
+    )
     found = {f"{unescape(name)} ({id})" if name else id for id, name in tx.execute(sql, who.stored[:1])}
     sql = "SELECT resolution FROM waits JOIN runs ON runs.n = waits.root WHERE runs.thread IN ({})"
     deciders = {unpack(said).get("by") or "" for (said,) in among(tx, sql, threads) if said}
@@ -225,7 +227,7 @@ def _blank_events(tx: Transaction, who: Person) -> int:
     # With something in place of a run's id, an event that was refused counts as a duplicate too.
     firings = tx.execute(
         """UPDATE firings SET "user" = '', error = NULL, body = NULL, run_id = coalesce(run_id, 'erased') """
-        f"WHERE {THEIRS} RETURNING 1",
+        f"""WHERE {THEIRS} AND "user" <> '' RETURNING 1""",
         who.stored,
     )
     return len(firings) + len(

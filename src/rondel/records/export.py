@@ -167,9 +167,7 @@ class Export:
 
     async def _keys(self) -> AsyncIterator[list[Json]]:
         tenant, user = self._who
-        yield await self._read(
-            lambda tx: [key.to_json() for key in keys.every(tx, tenant) if key.user == user]
-        )
+        yield await self._read(lambda tx: [key.to_json() for key in keys.of_user(tx, tenant, user)])
 
     async def _audit(self) -> AsyncIterator[list[Json]]:
         after = 0
@@ -247,7 +245,8 @@ def _audit_rows(tx: Transaction, who: Person, after: int) -> list[Json]:
 
 
 def _failed_firings(tx: Transaction, who: Person) -> list[Any]:
-    sql = f"SELECT tenant, source, key FROM firings WHERE {THEIRS} AND error IS NOT NULL ORDER BY at"
+    theirs = f"""{THEIRS} AND "user" <> ''"""  # With the condition of its index.
+    sql = f"SELECT tenant, source, key FROM firings WHERE {theirs} AND error IS NOT NULL ORDER BY at"
     return tx.execute(sql, who.stored)
 
 

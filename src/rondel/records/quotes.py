@@ -104,7 +104,7 @@ def _opening(message: str) -> str:
 
 def _unquote(tx: Transaction, runs: Sequence[int], messages: Collection[str]) -> None:
     """Removes the messages where one thread's answers and summaries repeat them word for word."""
-    sql = f"{_BODIES} AND type = 'run.queued' AND run IN (SELECT n FROM runs WHERE root IS NULL)"
+    sql = f"{_BODIES} AND type = 'run.queued' AND (SELECT root FROM runs WHERE n = run) IS NULL"
     own = [unpack(row[-1]).get("input") or "" for row in among(tx, sql, runs)]
     forms = {form for one in messages for form in (one, " ".join(one.split()))}
     quotes = [

@@ -142,8 +142,9 @@ def _drop_copies(tx: Transaction, thread: int, last_turn: int, sent_at: float) -
 
 
 def _firings(_: Transaction, tenant: str, cutoff: float) -> Query:
-    bare = """"user" = '' AND run_id IS NOT NULL AND substr(source, 1, 5) <> 'cron:'"""
-    sql = f"FROM firings WHERE tenant = ? AND at < ? AND NOT ({bare}) AND {_RUN_IS_OLD}"
+    # The condition of the index `firings_expiring`.
+    not_bare = """"user" <> '' OR run_id IS NULL OR substr(source, 1, 5) = 'cron:'"""
+    sql = f"FROM firings WHERE tenant = ? AND at < ? AND ({not_bare}) AND {_RUN_IS_OLD}"
     return Query(sql, (escape(tenant), cutoff, cutoff))
 
 
@@ -157,12 +158,17 @@ def _remove_firings(tx: Transaction, due: Query) -> int:
     return len(keys)
 
 
-def _inbox(_: Transaction, tenant: str, cutoff: float) -> Query:
+def _inbox(tx: Transaction, tenant: str, cutoff: float) -> Query:
     """Not a row that may yet be taken, or whose run is not old yet."""
+    name = tenant.encode("utf-8", "surrogatepass")
+    # On SQLite, a program may have given the name as bytes.
+    forms = escape(tenant), name if tx.dialect == "sqlite" else escape(tenant)
     return Query(
-        "FROM inbox WHERE created_at < ? AND (run_id IS NOT NULL OR (error IS NOT NULL AND unserved = 0)) "
-        f"AND {_RUN_IS_OLD} AND id IN (SELECT id FROM inbox_bytes WHERE coalesce(tenant, ?) = ?)",
-        (cutoff, cutoff, DEFAULT_TENANT.encode(), tenant.encode("utf-8", "surrogatepass")),
+        "FROM (SELECT id FROM inbox WHERE run_id IS NOT NULL AND tenant IN (?, ?) AND created_at < ? "
+        f"AND {_RUN_IS_OLD} UNION ALL "
+        "SELECT id FROM inbox WHERE error IS NOT NULL AND run_id IS NULL AND unserved = 0 AND created_at < ? "
+        "AND (SELECT coalesce(tenant, ?) FROM inbox_bytes WHERE inbox_bytes.id = inbox.id) = ?) AS old",
+        (*forms, cutoff, cutoff, cutoff, DEFAULT_TENANT.encode(), name),
     )
 
 
@@ -173,7 +179,8 @@ def _remove_inbox(tx: Transaction, due: Query) -> int:
 
 
 def _memories(_: Transaction, tenant: str, cutoff: float) -> Query:
-    return Query("FROM memories WHERE tenant = ? AND at < ?", (escape(tenant), cutoff))
+    # SQLite takes the index `memories_expiring` only if its condition is spelled out.
+    return Query("FROM memories WHERE tenant = ? AND at IS NOT NULL AND at < ?", (escape(tenant), cutoff))
 
 
 def _remove_memories(tx: Transaction, due: Query) -> int:

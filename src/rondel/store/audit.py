@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.common.signatures import is_on_behalf, on_behalf
+from rondel.store.conditions import distinct
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")
@@ -75,13 +76,12 @@ def unlink(tx: Transaction, tenant: str, user: str, signatures: Collection[str] 
 def search(tx: Transaction, which: Which, after: int, limit: int) -> list[dict[str, Any]]:
     """Oldest first."""
     tenant = None if which.tenant is None else escape(which.tenant)
-    action = which.action and escape(which.action)
+    # The empty text keeps SQLite from the tenant's index where another one finds fewer rows.
+    narrow = any((which.user, which.by, which.pseudonym, which.run_id))
     tests: dict[str, list[Any]] = {
         "n > ?": [after],
-        "tenant = ?": [tenant],
+        "tenant || '' = ?" if narrow else "tenant = ?": [tenant],
         "(subject = ? OR actor = ?)": [which.pseudonym and escape(which.pseudonym)] * 2,
-        # "approval" stands for approval.approved and its siblings.
-        "(action = ? OR substr(action, 1, ?) = ?)": [action, len(action or "") + 1, f"{action}."],
         "run_id = ?": [which.run_id and escape(which.run_id)],
         "at >= ?": [which.since],
         "at < ?": [which.until],
@@ -90,6 +90,13 @@ def search(tx: Transaction, which: Which, after: int, limit: int) -> list[dict[s
         if name is not None:
             known = [row[0] for link in _links(tx, tenant, name) for row in _linked(tx, link)] or [""]
             tests[f"{column} IN ({marks(known)})"] = known
+    if which.action is not None:
+        # "approval" stands for approval.approved and its siblings.
+        every = distinct(tx, "audit", "action", {})
+        if not (meant := [one for one in every if f"{one}.".startswith(f"{which.action}.")]):
+            return []
+        column = "action || ''" if narrow else "action"
+        tests[f"{column} IN ({marks(meant)})"] = meant
     given = {test: values for test, values in tests.items() if values[0] is not None}
     rows = tx.execute(
         "SELECT n, at, tenant, action, subject, actor, run_id, details FROM audit "

@@ -47,6 +47,10 @@ def every(tx: Transaction, tenant: str | None) -> list[Key]:
     return _select(tx, "TRUE") if tenant is None else _select(tx, "tenant = ?", tenant)
 
 
+def of_user(tx: Transaction, tenant: str, user: str) -> list[Key]:
+    return _select(tx, 'tenant = ? AND "user" = ?', tenant, user)
+
+
 def revoke(tx: Transaction, id: str) -> Key:
     revoked = tx.execute(
         "UPDATE api_keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL RETURNING id",

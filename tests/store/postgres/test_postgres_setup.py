@@ -201,7 +201,8 @@ def test_both_databases_have_the_same_tables(db, tmp_path):
     file = tmp_path / "rondel.db"
     for one in (db, file):
         Client(one)
-    types = {"bigint": "INTEGER", "double precision": "REAL", "text": "TEXT", "bytea": "BLOB"}
+    types = {"bigint": "INTEGER", "integer": "INTEGER", "double precision": "REAL"}
+    types |= {"text": "TEXT", "bytea": "BLOB"}
     shared = sorted(set(tables(db)) - set(schema.OWN_TABLES))
     assert sorted(tables(file)) == shared
     named = sql(file, "SELECT name FROM sqlite_master WHERE type IN ('index', 'view') AND sql IS NOT NULL")

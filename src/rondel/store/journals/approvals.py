@@ -29,7 +29,9 @@ class Which(NamedTuple):
     agents: Sequence[str] | None = None  # Only those that these agents' runs wait for.
 
 
-_WHERE_COLUMNS = ("waits.id", "threads.tenant", '"user"', "runs.id", "approver", "waits.status")
+_WHERE_COLUMNS = ("waits.id", "waits.tenant", '"user"', "runs.id", "approver", "waits.status")
+# Where a person or a run is named. The empty text keeps a planner from the indexes of all people's waits.
+_OWN_COLUMNS = ("waits.id", "threads.tenant", '"user"', "runs.id", "approver", "waits.status || ''")
 
 
 def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Approval]:
@@ -77,12 +79,13 @@ def _one(tx: Transaction, where: Which) -> tuple[RunRef, Approval]:
 
 
 def _search(tx: Transaction, where: Which, limit: int, before: str | None) -> list[tuple[RunRef, Approval]]:
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-2], strict=True)}
+    columns, order = (_OWN_COLUMNS, "+ 0") if where.user or where.run_id else (_WHERE_COLUMNS, "")
+    tests = {f"{column} = ?": value for column, value in zip(columns, where[:-2], strict=True)}
     tests["waits.n < (SELECT n FROM waits WHERE id = ?)"] = before
     given: dict[str, Any] = {test: escape(value) for test, value in tests.items() if value is not None}
-    given["kind = ?"], now = "approval", tx.now()
+    now = tx.now()
     if where.status == "open":
-        given["deadline > ?"] = now
+        given["deadline + 0 > ?"] = now
     if not where.forks:
         given["data NOT LIKE ?"] = FORK_MARK
     of_agents = "TRUE" if where.agents is None else f"threads.agent IN ({marks(where.agents) or 'NULL'})"
@@ -90,7 +93,8 @@ def _search(tx: Transaction, where: Which, limit: int, before: str | None) -> li
         f"SELECT {REF_COLUMNS}, waits.status, resolution, resolved_at, deadline, "
         "journal.seq, at, data, body "
         f"FROM {WITH_ROOTS} JOIN journal ON journal.run = waits.run AND journal.seq = waits.seq "
-        f"WHERE {' AND '.join([*given, of_agents])} ORDER BY waits.n DESC LIMIT ?",
+        f"WHERE kind = 'approval' AND {' AND '.join([*given, of_agents])} "
+        f"ORDER BY waits.n {order} DESC LIMIT ?",
         (*given.values(), *(where.agents or ()), limit),
     )
     found = []

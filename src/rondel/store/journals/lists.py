@@ -1,10 +1,12 @@
 """Pages of runs and threads, newest first. They give ids, so that all text is read through one guard."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rondel.store.journals.runs import FORK_MARK, IS_APART, WITH_THREADS
-from rondel.store.transaction import Transaction, escape, marks, unescape, unpack
+from rondel.store.conditions import Conditions
+from rondel.store.journals import newest
+from rondel.store.journals.runs import FORK_MARK, IS_APART
+from rondel.store.transaction import Transaction, unescape, unpack
 
 # What one page may read. All reads share a connection, so a long one would hold up every other.
 SEARCHED_RUNS = 2_000
@@ -25,18 +27,6 @@ class Filter(NamedTuple):
     forks: bool = True
 
 
-_TESTS = (
-    "threads.tenant = ?",
-    '"user" = ?',
-    "threads.agent = ?",
-    "name = ?",
-    "status = ?",
-    "created_at >= ?",
-    "created_at < ?",
-)
-_PLACE = "(SELECT n FROM runs WHERE id = ?)"
-
-
 class Thread(NamedTuple):
     tenant: str
     user: str | None
@@ -51,12 +41,8 @@ def run_ids(
     tx: Transaction, which: Filter, text: str | None, limit: int, before: str | None
 ) -> tuple[list[str], str | None]:
     """A page and the cursor of the next. One that has read enough is short, and has a cursor."""
-    where, values = _where(which, {f"runs.n < {_PLACE}": before})
     most = SEARCHED_RUNS if text else limit
-    rows = tx.execute(
-        f"SELECT runs.n, id FROM {WITH_THREADS} WHERE {where} ORDER BY runs.n DESC LIMIT ?",
-        (*values, most + 1),
-    )
+    rows = newest.select(tx, "runs.n, id", *_narrowed(which, before), most + 1)
     found: list[str] = []
     read = 0
     for place, (n, id) in enumerate(rows):
@@ -76,14 +62,11 @@ def threads(
     tx: Transaction, which: Filter, limit: int, before: str | None
 ) -> tuple[list[Thread], str | None]:
     """The one with the newest run first. A cursor is a thread's last run. A fork is no thread."""
-    where, values = _where(which._replace(forks=False), {f"runs.n < {_PLACE}": before})
-    rows = tx.execute(
-        f'SELECT runs.n, id, thread, threads.tenant, "user", threads.agent, name FROM {WITH_THREADS} '
-        f"WHERE {where} AND threads.erased_at IS NULL "
-        "AND runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread) "
-        "ORDER BY runs.n DESC LIMIT ?",
-        (*values, limit + 1),
-    )
+    among, tests = _narrowed(which._replace(forks=False), before)
+    tests["threads.erased_at IS NULL"] = ()
+    tests["runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread)"] = ()
+    columns = 'runs.n, id, thread, threads.tenant, "user", threads.agent, name'
+    rows = newest.select(tx, columns, among, tests, limit + 1)
     found: list[Thread] = []
     read = 0
     for last, last_id, thread, tenant, user, agent, name in rows:
@@ -106,17 +89,10 @@ def _input(tx: Transaction, run: int) -> str | None:
     return unpack(body).get("input") if body else None
 
 
-def _where(which: Filter, more: dict[str, Any]) -> tuple[str, list[Any]]:
-    tests = dict(zip(_TESTS, which[: len(_TESTS)], strict=True)) | more
-    if which.user is None:
-        # The same rows, but read from the newest on, where the threads' index would sort all of them.
-        tests["runs.tenant = ?"] = tests.pop("threads.tenant = ?")
-    if not which.forks:
-        tests[f"NOT {IS_APART}"] = FORK_MARK
-    given = {test: value for test, value in tests.items() if value is not None}
+def _narrowed(which: Filter, before: str | None) -> tuple[newest.Among, Conditions]:
+    tenant, user, agent, thread, status, since, until, agents, forks = which
+    if agent is not None:
+        agents = [agent] if agents is None or agent in agents else []
     # A sub-agent's run is a leg of another, and is found from there.
-    where = " AND ".join(["root IS NULL", *given])
-    values = [escape(value) if isinstance(value, str) else value for value in given.values()]
-    if which.agents is None:
-        return where, values
-    return f"{where} AND threads.agent IN ({marks(which.agents) or 'NULL'})", [*values, *which.agents]
+    among = newest.Among(tenant, user, agents, thread, status, since, until, before, sub_agents=False)
+    return among, {} if forks else {f"NOT {IS_APART}": [FORK_MARK]}

@@ -10,8 +10,8 @@ from rondel.common.ids import digest, new_id
 from rondel.core.entries import Identity, RunQueued, Status
 from rondel.core.files import File
 from rondel.core.state import RunState
-from rondel.store import signals
-from rondel.store.journals import files, journal, waits
+from rondel.store import conditions, signals
+from rondel.store.journals import files, journal, newest, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
@@ -193,14 +193,12 @@ def _one(tx: Transaction, where: Where) -> Any:
 
 
 def _rows(tx: Transaction, where: Where, limit: int, before: str | None = None) -> list[Any]:
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
-    tests["runs.n < (SELECT n FROM runs WHERE id = ?)"] = before
-    given = {test: escape(value) for test, value in tests.items() if value is not None}
-    return tx.execute(
-        f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE {' AND '.join(given) or 'TRUE'} "
-        "ORDER BY runs.n DESC LIMIT ?",
-        (*given.values(), limit),
-    )
+    if where.id is not None:
+        test, values = conditions.joined(conditions.equal(dict(zip(_WHERE_COLUMNS, where, strict=True))))
+        return tx.execute(f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE {test}", values)
+    agents = None if where.agent is None else [where.agent]
+    among = newest.Among(where.tenant, where.user, agents, where.thread, where.status, before=before)
+    return newest.select(tx, f"{REF_COLUMNS}, status", among, {}, limit)
 
 
 def _load(tx: Transaction, row: Sequence[Any]) -> tuple[RunRef, RunState]:

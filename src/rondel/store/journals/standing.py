@@ -103,6 +103,8 @@ def note_use(tx: Transaction, root: RunRef, id: str, tool: str) -> None:
 def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[StandingApproval]:
     """Newest first. One that was given for a run has gone once that run has ended."""
     tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
+    if where.user is None and where.thread is None:  # The same rows, but their index has them in order.
+        tests["standing.tenant = ?"] = tests.pop("threads.tenant = ?")
     # Ids begin with the time, so a page can follow one that has been revoked since.
     tests["standing.id < ?"] = before
     given = {test: escape(value) for test, value in tests.items() if value is not None}

@@ -44,7 +44,8 @@ def resolve(
         (status, pack(resolution), tx.now(), id),
     )
     # One pass's approvals wait for each other. Any other resolution wakes the run at once.
-    others = "SELECT 1 FROM waits WHERE root = ? AND status = 'open' AND kind = 'approval' LIMIT 1"
+    # The empty text keeps a planner from the index of all open approvals.
+    others = "SELECT 1 FROM waits WHERE root = ? AND status = 'open' AND kind || '' = 'approval' LIMIT 1"
     if kinds and not (kinds[0][0] == "approval" and tx.execute(others, (root.n,))):
         if not queue.come_back(tx, root):
             signals.due(tx, root.identity.agent)

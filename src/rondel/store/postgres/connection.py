@@ -113,6 +113,9 @@ class Connector:
             "client_min_messages": "error",
             # A plan that was made while a table was small is kept while the table grows.
             "enable_seqscan": "off",
+            # Every join here follows a key. With old statistics, these would read a whole index instead.
+            "enable_hashjoin": "off",
+            "enable_mergejoin": "off",
             "jit": "off",
         }
         if opened.info.server_version >= 170_000:  # A process may also freeze while it sends a statement.

@@ -66,7 +66,7 @@ class Fairness:
             self._served_at.clear()
         if tx.dialect == "postgres" and self._column == "tenant":  # People are served within this call.
             # Statistics lag behind a burst, and a plan made for an empty queue would read all of it.
-            for step in ("sort", "mergejoin", "hashjoin", "material"):
+            for step in ("sort", "material"):
                 tx.execute(f"SET LOCAL enable_{step} = off")
         held, left = self._held.copy(), most
         waiting = {

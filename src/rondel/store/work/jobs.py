@@ -28,6 +28,8 @@ _FIRST_OF_ITS_LOCK = (
     "AND other.due_at > ?))"
 )
 
+_IS_DUE = "jobs.due_at <= ? ORDER BY jobs.due_at"  # The order keeps PostgreSQL to the index of due times.
+
 
 class Job(NamedTuple):
     n: int
@@ -163,27 +165,27 @@ def fail(tx: Transaction, job: Job, error: str) -> None:
 
 def idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
     """None is due, or held under any lease."""
-    busy = "(jobs.status = 'running' OR jobs.due_at <= ?)"
     return not any(
-        tx.execute(f"SELECT 1 FROM {WITH_RUNS} WHERE {test} AND {busy} LIMIT 1", (*values, tx.now()))
+        tx.execute(f"SELECT 1 FROM {WITH_RUNS} WHERE {test} AND {busy} LIMIT 1", (*values, *more))
         for test, values in (_ready(scope, kind, tx.now()) for kind in kinds)
+        for busy, more in (("jobs.status = 'running'", []), (_IS_DUE, [tx.now()]))
     )
 
 
 def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
-    test = f"kind = ? AND jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) "
-    test += f"AND {_FIRST_OF_ITS_LOCK}"
+    test = f"jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) AND {_FIRST_OF_ITS_LOCK}"
     values = [kind, *scope.agents, now, now, now]
     if scope.threads is None:
-        return test, values
-    # A worker for a few threads also does their people's write-backs, which may have been postponed.
+        return f"kind = ? AND {test}", values
     threads = scope.threads or [0]
-    own = f"thread IN ({marks(threads)})"
+    own = marks(threads)
     if kind == "write_back":
-        own = (
-            f'(threads.tenant, "user") IN (SELECT tenant, "user" FROM threads WHERE n IN ({marks(threads)}))'
-        )
-    return f"{test} AND {own}", [*values, *threads]
+        # A worker for a few threads also does their people's write-backs, which may have been postponed.
+        people = f"""SELECT tenant, "user" FROM threads WHERE n IN ({own}) AND "user" <> ''"""
+        own = f'SELECT n FROM threads WHERE (tenant, "user") IN ({people})'
+    theirs = f"SELECT jobs.n FROM runs CROSS JOIN jobs WHERE runs.n = jobs.run AND thread IN ({own})"
+    # The empty text keeps a planner from the indexes by kind, which hold everyone else's jobs too.
+    return f"kind || '' = ? AND {test} AND jobs.n IN ({theirs})", [*values, *threads]
 
 
 def all_idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:

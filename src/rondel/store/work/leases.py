@@ -27,9 +27,12 @@ class Scope(NamedTuple):
     threads: Sequence[int] | None = None
 
     def heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
-        test = f"head = 1 AND status = '{status}' AND runs.agent IN ({marks(self.agents)})"
         if self.threads is None:
-            return test, tuple(self.agents)
+            return f"head = 1 AND status = '{status}' AND runs.agent IN ({marks(self.agents)})", (
+                *self.agents,
+            )
+        # The empty text keeps a planner from the indexes by status, which hold every other thread's head too.
+        test = f"head = 1 AND status || '' = '{status}' AND runs.agent IN ({marks(self.agents)})"
         threads = self.threads or [0]
         return f"{test} AND thread IN ({marks(threads)})", (*self.agents, *threads)
 
@@ -240,8 +243,9 @@ def _suspicion(tx: Transaction, run: RunRef) -> Suspicion:
 
 def idle(tx: Transaction, scope: Scope) -> bool:
     """Nothing is due, or held under any lease."""
-    tests = (scope.heads(status) for status in ("queued", "running"))
-    return not any(
-        tx.execute(f"SELECT 1 FROM runs WHERE {test} AND due_at <= ? LIMIT 1", (*values, tx.now()))
-        for test, values in tests
-    )
+    each = [scope._replace(agents=[agent]) for agent in scope.agents]
+    for test, values in (one.heads(status) for one in each for status in ("queued", "running")):
+        first = tx.execute(f"SELECT due_at FROM runs WHERE {test} ORDER BY due_at LIMIT 1", values)
+        if first and first[0][0] <= tx.now():
+            return False
+    return True

@@ -54,7 +54,8 @@ def mend(tx: Transaction) -> bool:
     # Only a run with an open delay has a reason to be due later.
     late = tx.lock(
         f"SELECT coalesce(({_ITS_DELAY}), ?), n FROM runs "
-        f"WHERE ended_at IS NULL AND due_at > ? AND due_at > coalesce(({_ITS_DELAY}), 0) + ?",
+        "WHERE ended_at IS NULL AND status IN ('queued', 'running') "
+        f"AND due_at > ? AND due_at > coalesce(({_ITS_DELAY}), 0) + ?",
         (now, ahead, SMALLEST_STEP),
         wait=False,
     )
