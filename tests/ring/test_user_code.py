@@ -10,6 +10,8 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, field_validator, model_validator
 
 from rondel import Agent, ConfigError, Refuse, Retry, Runtime, ToolContext, tool
+from rondel.core.pauses import Pause
+from rondel.service import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, outcomes, run_once, shown_text, stored_bytes
@@ -221,6 +223,44 @@ async def test_an_after_leg_that_fails_withholds_the_result_of_a_leg_that_ran(db
     assert outcomes(events) == ["ok"]
     assert "withheld" in model.requests[1]["messages"][-1]["content"]
     assert b"XK-4471" not in stored_bytes(db)
+
+
+async def test_an_answer_that_comes_during_a_wait_goes_through_after_leg():
+    @tool(effect="read")
+    def ask() -> str:
+        raise Pause("question", "Which card?")
+
+    model = ScriptedModel([call("ask"), "Thanks."])
+    agent = Agent(
+        "a", model=model, tools=[ask], hooks=[hook(after_leg=lambda leg, result: f"…{result[-4:]}")]
+    )
+    async with Runtime([agent], db=":memory:") as runtime:
+        run = await runtime.run("a", "Pay", user="ana")
+        await runtime.answer(run.questions[0].id, "4000-1234")
+        await runtime.wait(run.id)
+
+    assert model.requests[1]["messages"][-1]["content"] == "…1234"
+
+
+@pytest.mark.parametrize("where", ["start", "hand-off", "answer"])
+async def test_a_run_that_a_users_code_ends_has_a_chart(where):
+    refuses = {"hooks": [hook(before_run=raising(Refuse("No.")))]}
+    billing = Agent("billing", **refuses if where == "hand-off" else {"validate": [raising(KeyError("x"))]})
+    agent = Agent("a", handoffs=[billing], **refuses if where == "start" else {})
+    async with Runtime(
+        [agent], db=":memory:", model=ScriptedModel([call("transfer_to_billing"), "Hi."])
+    ) as runtime:
+        run = await runtime.run("a", "Hi")
+        found = await charts.find(runtime, run.id, None, None)
+        seen = {role: json.dumps(await charts.load(runtime, found, role)) for role in ("admin", "user")}
+
+    assert {"start": "cannot start", "hand-off": "No more calls", "answer": "A validator ends"}[
+        where
+    ] in seen["user"]
+    assert ("test_user_code.py" in seen["admin"], "test_user_code.py" in seen["user"]) == (
+        where == "answer",
+        False,
+    )
 
 
 class Offer(BaseModel):

@@ -113,10 +113,11 @@ async def test_a_kill_at_any_write_gives_the_same_outcome(project, write, moment
 
     async with Runtime.from_config(project.config) as rondel:
         await rondel.idle()
+        since = project.effects[len(done) :]  # Closing replays the run, which calls the code afresh.
 
     assert all(the_pass(request) > paid for request in project.provider.requests[sent:])
     again = {f"{code} {agent}" for code in ("before_run", "instructions") for agent in settled}
-    assert again.isdisjoint(project.effects[len(done) :])
+    assert again.isdisjoint(since)
     await check_the_outcome(project)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rondel import Agent, Budget, Client, ConfigError, Runtime, Tenant, tool
+from rondel import Agent, Budget, Client, ConfigError, Model, Runtime, Tenant, tool
 from rondel.server.auth.public import public_agents
 from rondel.testing import ScriptedModel, call
 
@@ -51,13 +51,15 @@ async def test_a_clients_choices_hold_for_its_run_and_its_retry_and_for_no_other
         ({"model": "fsat"}, "Did you mean 'fast'"),
         ({"model": "openai:gpt-6-astra"}, "a name from the runtime's models"),
         ({"model": "fast", "tenant": "acme"}, "has models of its own"),
+        ({"budget": Budget(usd=1), "model": "unpriced"}, "This run has a dollar cap, but the price"),
         ({"budget": 5}, "budget must be a table"),
         ({"budget": {"pases": 1}}, "Did you mean 'passes'"),
         ({"role": "root"}, "role cannot be 'root'"),
     ],
 )
 async def test_a_wrong_choice_stores_nothing(options, message, provider):
-    settings = {"models": {"fast": ScriptedModel([])}, "tenants": [Tenant("acme", model=provider.model())]}
+    models = {"fast": ScriptedModel([]), "unpriced": Model("openai-chat:new", base_url=provider.url)}
+    settings = {"models": models, "tenants": [Tenant("acme", model=provider.model())]}
     async with Runtime([Agent("a", model=ScriptedModel([]))], db=":memory:", **settings) as runtime:
         with pytest.raises(ConfigError, match=message):
             await runtime.submit("a", "Hi", **options)

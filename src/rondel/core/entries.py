@@ -79,7 +79,7 @@ class Fork(NamedTuple):
     model: str | None = None
 
 
-class Retry(NamedTuple):
+class RetryOf(NamedTuple):
     """What a retry goes on from. A run may be tried again many times over, which makes a chain."""
 
     of: str
@@ -135,7 +135,7 @@ class RunQueued(BaseEntry):
     depth: int = 0
     budget: Budget | None = None
     fork: Fork | None = None
-    retry: Retry | None = None
+    retry: RetryOf | None = None
     origin: str | None = None  # The run whose idempotency keys a retry's sub-agent uses.
     sent_chars: int = 0  # Of a message that was too long to be answered, of which only the start is kept.
     caps: Json = field(default_factory=dict)  # Those that its sender set, to lower the agent's budget.

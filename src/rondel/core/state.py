@@ -10,7 +10,7 @@ from rondel.common.clock import Steps
 from rondel.core import entries as e
 from rondel.core.approval import Decision
 from rondel.core.budget import Budget
-from rondel.core.entries import Entry, Fault, Fork, Identity, Json, Retry, Status
+from rondel.core.entries import Entry, Fault, Fork, Identity, Json, RetryOf, Status
 from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Call, Reply, Said
@@ -58,7 +58,7 @@ class RunState:
     depth: int = 0
     fork: Fork | None = None
     fork_changes: Json = field(default_factory=dict)  # Its `instructions`, and its `results` by leg.
-    retry: Retry | None = None
+    retry: RetryOf | None = None
     origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
     caps: Json = field(default_factory=dict)  # These three are as in `RunQueued`.
     model: str | None = None

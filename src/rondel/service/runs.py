@@ -137,8 +137,7 @@ class Runs(Base):
         )
         submission.for_this_run(queued, options.get("budget"), options.get("model"))
         queued.by_user = role == "user"
-        if queued.model:
-            self._parts.work.check_model(queued.model, rules)
+        self._parts.work.check_choices(who.agent, queued, rules)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting)
 
     async def get(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
-from rondel.deployment.models import ModelPool
+from rondel.deployment.models import AgentModels, ModelPool, require_price
 from rondel.deployment.resources import open_deployment
 from rondel.deployment.runner import Runner
 from rondel.learning import jobs as learning
@@ -137,10 +137,16 @@ class Work:
     def toolboxes(self) -> Mapping[str, Toolbox] | None:
         return self._runner.deployment.toolboxes if self.scheduler else None
 
-    def check_model(self, name: str, tenant: Tenant) -> None:
-        """With no worker, the runtime may not have the workers' `models`."""
-        if self.scheduler:
-            self._models.named(self._models.listed(name), tenant)
+    def check_choices(self, name: str, queued: RunQueued, tenant: Tenant) -> None:
+        """The model and the budget for one run. With no worker, the runtime may not have the models."""
+        if not (self.scheduler and (queued.model or "usd" in queued.caps)):
+            return
+        agent, models = self._agents[name], self._models.of(name, tenant)
+        if queued.model:
+            models = AgentModels([self._models.named(self._models.listed(queued.model), tenant)], [], {})
+        has_cap = "usd" in queued.caps or agent.budget.usd is not None or agent.spend or tenant.spend
+        if has_cap and not queued.by_user:  # The error names the model. A user's run is stopped instead.
+            require_price("This run", [models])
 
     def model_named(self, name: str, tenant: Tenant) -> Endpoint | None:
         """None with no worker, since only a worker has the keys."""

@@ -4,7 +4,7 @@ import time
 
 from rondel.common.errors import Conflict
 from rondel.common.ids import new_id
-from rondel.core.entries import Identity, Retry, RunQueued
+from rondel.core.entries import Identity, RetryOf, RunQueued
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.core.withheld import ANSWER
@@ -21,8 +21,8 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
     check(then)
     [(turn,)] = tx.execute("SELECT turn FROM runs WHERE n = ?", (run.n,))
     id = run.identity.id
-    chain = then.retry or Retry(id, id, id, [])
-    retry = Retry(
+    chain = then.retry or RetryOf(id, id, id, [])
+    retry = RetryOf(
         of=id,
         first=chain.first,
         source=id if then.passes else chain.source,
