@@ -31,7 +31,7 @@ NAMES = ("handbook", "licence", "python")
 
 
 class RandomVectors:
-    name, available = "random", True
+    name, available, multilingual, reranker = "random", True, None, None
     generator = np.random.default_rng(0)
 
     async def embed(self, texts):

@@ -83,7 +83,7 @@ class Model:
 class Blends:
     """Stored vectors are blends of real ones, because embedding all would take hours."""
 
-    available = True
+    available, multilingual, reranker = True, None, None
 
     def __init__(self, name, real):
         self.name, self._real, self._noise = name, real, np.random.default_rng(0)
@@ -113,7 +113,7 @@ class Project:
         ]
         stored = [
             rows.row(one, time.time() - 3600 * (memories - n))._replace(
-                embedder=real.name, vector=vector.tobytes()
+                embedder=real.name, vector=vector.tobytes(), language=0
             )
             for n, (one, vector) in enumerate(zip(given, await vectors.embed(given), strict=True))
         ]

@@ -40,7 +40,7 @@ async def rondel(folder, sentences, vectors):
     from rondel.store.database import Database
 
     class Known:
-        name, available = "known", True
+        name, available, multilingual, reranker = "known", True, None, None
 
         async def embed(self, texts, progress=None):
             return np.array([vectors[text] for text in texts])

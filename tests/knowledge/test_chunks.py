@@ -70,5 +70,5 @@ def test_real_text_fits_minilms_window():
         *prose.read_markdown(texts[1]),
         Block("Склад открыт до шести. " * 60),
     ]
-    sizes = [len(minilm.load()._tokenizer.encode(chunk.meaning).ids) for chunk in chunks(blocks)]
+    sizes = [len(minilm.load().tokenizer.encode(chunk.meaning).ids) for chunk in chunks(blocks)]
     assert 150 < max(sizes) < 256

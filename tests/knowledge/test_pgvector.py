@@ -18,7 +18,7 @@ pytestmark = pytest.mark.only_on("postgres")
 class Scattered:
     """An embedder whose vectors depend only on a text's last word."""
 
-    name, available = "scattered", True
+    name, available, multilingual, reranker = "scattered", True, None, None
 
     def __init__(self, dimensions):
         self._dimensions = dimensions

@@ -1,19 +1,21 @@
 import asyncio
 import time
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rondel import Runtime
+from rondel import Runtime, ToolContext
 from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
-from rondel.memory import learning
+from rondel.memory import indexes, learning
 from rondel.memory.learning import Fact, Lesson
 from rondel.memory.people import Memory
+from rondel.memory.tools import tools_of
 from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
 
@@ -74,10 +76,11 @@ async def test_earlier_questions_do_not_crowd_out_a_fact(memory, learn):
     assert "Loves hiking." in said(await memory._recall.recall("default", "ana", TRAILS, k=3))
 
 
-async def test_neighbours_are_related_current_facts(memory, learn):
+async def test_neighbours_are_current_facts_the_closest_first(memory, learn):
     await learn("I live near Austin", Fact("Lives near Austin."), Fact("Plays the cello."))
     assert said(await memory._recall.neighbours("default", "ana", "Lives in Denver.", k=5)) == [
-        "Lives near Austin."
+        "Lives near Austin.",
+        "Plays the cello.",
     ]
 
 
@@ -273,3 +276,35 @@ def test_no_operation_returns_or_changes_another_namespaces_rows(people, steps):
         asyncio.run(main(store))
     finally:
         store.close()
+
+
+async def test_searches_at_once_share_one_load_and_let_others_read_between_its_pages(memory, monkeypatch):
+    await memory.add([{"text": f"Keeps bolt {n} in a drawer."} for n in range(40)], user="ana")
+    await memory.add([{"text": "Swims."}], user="ben")
+    pages, page, reached = [], indexes._page, asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def noted(tx, who, *rest):
+        pages.append((who.user, len(found := page(tx, who, *rest))))
+        loop.call_soon_threadsafe(reached.set)
+        return found
+
+    async def later():
+        await reached.wait()
+        return await memory.search("swimming", user="ben")
+
+    monkeypatch.setattr(indexes, "_PAGE", 1)
+    monkeypatch.setattr(indexes, "_page", noted)
+    *found, _ = await asyncio.gather(*(memory.search("bolt 39", user="ana", k=1) for _ in range(12)), later())
+    assert [said(hits) for hits in found] == [["Keeps bolt 39 in a drawer."]] * 12
+    assert sorted(pages) == [("ana", 1)] * 40 + [("ben", 1)]
+    assert pages[-1] == ("ana", 1)
+
+
+async def test_the_recall_tool_gives_the_persons_own_date(memory):
+    await memory.add([{"text": "Loves hiking.", "at": "2026-03-07T22:00:00Z"}], user="ana")
+    recall, _ = tools_of(memory._recall, ZoneInfo("Pacific/Auckland"))
+    ctx = ToolContext(user="ana", tenant="default", run_id="run_x", idempotency_key="k", deps=None)
+    assert "(2026-03-08," in await recall(TRAILS, ctx)
+    await memory.set_profile({"timezone": "America/Lima"}, user="ana")
+    assert "(2026-03-07," in await recall(TRAILS, ctx)

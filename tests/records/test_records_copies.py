@@ -98,14 +98,14 @@ async def test_a_deleted_thread_takes_its_forks_and_theirs_and_no_others(opened)
 
 async def test_an_import_in_flight_stores_nothing_after_an_erasure_in_another_runtime(opened, monkeypatch):
     rondel, eraser = await opened(), await opened(worker=False)
-    embed, reached, erased = rondel.memory._indexes.embedded, asyncio.Event(), asyncio.Event()
+    embed, reached, erased = rondel.memory._recall.meanings.embedded, asyncio.Event(), asyncio.Event()
 
     async def slowly(*arguments):
         reached.set()
         await erased.wait()
         return await embed(*arguments)
 
-    monkeypatch.setattr(rondel.memory._indexes, "embedded", slowly)
+    monkeypatch.setattr(rondel.memory._recall.meanings, "embedded", slowly)
     they = {"user": MARK, "tenant": "acme"}
     adding = [asyncio.create_task(rondel.memory.add([{"text": "Loves jam."}], **who)) for who in (ANA, they)]
     await reached.wait()

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from rondel import Agent, Budget, Embedder, Knowledge, Runtime, tool
+from rondel.embedding import local
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, calls, chunk, error, hang, sse
@@ -243,3 +244,21 @@ async def test_the_prompt_at_turn_500_is_no_larger_than_in_the_first_hundred(sma
     sizes = [len(request.raw) for request in small.asked()]
     assert max(sizes[100:]) <= 1.1 * max(sizes[:100])
     assert b"rondel:summary" in small.asked()[-1].raw and len(small.asked("summary")) < 30
+
+
+async def test_without_the_multilingual_model_a_turn_goes_on_flagged(small, agent, db, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        attempts.append(1)
+        raise OSError("No route to host")
+
+    attempts = []
+    monkeypatch.setenv("RONDEL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(local.model(local.MULTILINGUAL), "_loaded", None)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
+    async with Runtime([agent], db=db) as rondel:
+        await rondel.memory.add([{"text": "Ich fahre einen alten Toyota."}], user="ana")
+        run = await rondel.run(agent, "Wann muss mein Toyota in die Werkstatt?", user="ana")
+        [packed] = of_type(await rondel.journal(run.id), "turn.packed")
+    assert (run.status, run.flags, packed["failed"]) == ("done", ["degraded"], ["personal"])
+    assert "Ich fahre einen alten Toyota." in small.prompt
+    assert attempts == [1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Mapping
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from rondel.common import checks
@@ -24,6 +25,11 @@ def checked(label: str, value: object) -> ZoneInfo:
     hint = nearest(name[:100], available_timezones())
     hint = hint if hint.startswith("Did") else "Name one as Region/City, such as Europe/Berlin."
     raise ConfigError(f"{label} must be a time zone, and there is none named {name[:100]!r}. {hint}")
+
+
+def of_profile(profile: Mapping[str, str]) -> ZoneInfo | None:
+    """A value that was learned from a conversation may name no zone, and is then passed over."""
+    return next(filter(None, (find(value) for key, value in profile.items() if is_profile_key(key))), None)
 
 
 def is_profile_key(key: str) -> bool:

@@ -200,7 +200,12 @@ class Config:
 
     def embedder(self) -> Embedder | None:
         settings = self._region_tables[self.region] if self.region else self._settings
-        return self._made(Embedder, "embedder", settings) if "embedder" in settings else None
+        if "embedder" not in settings:
+            return None
+        made = self._made(Embedder, "embedder", settings)
+        if made.provider == "local" and made.id and (made.id[0] == "." or (self._folder / made.id).is_dir()):
+            return Embedder(_with_full_path(made.name, self._folder), rerank=made.rerank)
+        return made
 
     def _made(self, cls: Callable[..., T], key: str, parent: Mapping[str, Any]) -> T:
         with self._within(key):

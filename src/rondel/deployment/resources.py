@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Collection, Mapping
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rondel.breaker.small_model import SmallModel
@@ -77,7 +78,7 @@ async def open_deployment(
     otel: Otel | None,
 ) -> Deployment:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
-    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory)
+    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory, sources.zone)
     executor = Executor(per_call)
     stack.push_async_callback(executor.close)
     await _open_sources(agents, sources, tenancy)
@@ -87,13 +88,19 @@ async def open_deployment(
 
 
 async def open_toolboxes(
-    stack: contextlib.AsyncExitStack, agents: Collection[AgentSettings], db: str, memory: "Recall | None"
+    stack: contextlib.AsyncExitStack,
+    agents: Collection[AgentSettings],
+    db: str,
+    memory: "Recall | None",
+    zone: tzinfo | None = None,
 ) -> dict[str, Toolbox]:
     toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
     site = stack.enter_context(site_of(db)).shared_by(toolsets)
     catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
     toolboxes = {
-        agent.name: Toolbox(agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, memory))
+        agent.name: Toolbox(
+            agent, [catalogs[one] for one in agent.toolsets] + _memory_tools(agent, memory, zone)
+        )
         for agent in agents
     }
     for toolbox in toolboxes.values():
@@ -101,13 +108,13 @@ async def open_toolboxes(
     return toolboxes
 
 
-def _memory_tools(agent: AgentSettings, memory: "Recall | None") -> list[Catalog]:
+def _memory_tools(agent: AgentSettings, memory: "Recall | None", zone: tzinfo | None) -> list[Catalog]:
     """A replay has no memory, and only reads what the tools offer."""
     if not agent.memory:
         return []
     from rondel.memory.tools import tools_of
 
-    return [fixed([tool for tool in tools_of(cast("Recall", memory)) if tool.name not in agent.tools])]
+    return [fixed([tool for tool in tools_of(cast("Recall", memory), zone) if tool.name not in agent.tools])]
 
 
 def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:

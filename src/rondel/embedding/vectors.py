@@ -5,14 +5,19 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
-from rondel.embedding import minilm
+from rondel.embedding import local, minilm
+from rondel.embedding.chores import Chores
+from rondel.embedding.encoder import Encoder
 from rondel.embedding.hosted import Hosted
+from rondel.embedding.multilingual import Multilingual
+from rondel.embedding.reranker import Reranker
 from rondel.settings.embedder import Embedder
 
 Floats = NDArray[np.float32]
@@ -26,32 +31,48 @@ _LOCAL_BATCH = (32, 3_000, 60)
 _HOSTED_BATCH = (64, 100_000, _CHARS)
 
 
+class _Local(Protocol):
+    def is_ready(self) -> bool: ...
+    def load(self) -> Encoder: ...
+
+
 class Vectors:
     def __init__(self, embedder: Embedder, env: Mapping[str, str], *, download: bool = True) -> None:
         """Checks the settings, and loads nothing until it is first used."""
-        self._hosted = None if embedder.name == "local" else Hosted(embedder, env)
+        self._hosted = None if embedder.provider == "local" else Hosted(embedder, env)
+        self._local: _Local = minilm
+        if embedder.id and not self._hosted:
+            self._local = local.model(local.MULTILINGUAL if embedder.id == "multilingual" else embedder.id)
         self._download = download
         self._threads = minilm.threads()
         self._background = minilm.background(self._threads)
         self._queries: dict[str, asyncio.Task[Floats]] = {}
         # Recorded with each vector, so that those of two models are never compared.
-        self.name = embedder.name if self._hosted else minilm.NAME
+        self.name = embedder.name if embedder.id else minilm.NAME
         self.secrets = self._hosted.secrets if self._hosted else []
+        self._chores = Chores()
+        self.reranker = Reranker(self._chores, download=download) if embedder.rerank else None
+        self.multilingual: Multilingual | None = None
+        if not embedder.id:
+            second = Vectors(Embedder("local:multilingual"), env, download=download)
+            self.multilingual = Multilingual(second, self._chores)
 
     @functools.cached_property
     def available(self) -> bool:
         """False where the model would have to be downloaded and may not be. Then only words rank."""
-        return self._hosted is not None or self._download or minilm.is_ready()
+        return self._hosted is not None or self._download or self._local.is_ready()
 
     async def warm(self) -> None:
         """Does now what would make the first query slow."""
         if not self._hosted and await asyncio.to_thread(lambda: self.available):
             await self.query("Hello.")
+        if self.reranker:
+            await self.reranker.ready(None)
 
     async def query(self, text: str) -> Floats:
         """Memory and knowledge search on the same words at the same time, and share the work."""
         if text not in self._queries:
-            self._queries[text] = task = asyncio.create_task(self._batch([text], None))
+            self._queries[text] = task = asyncio.create_task(self._batch([text], None, queries=True))
             task.add_done_callback(functools.partial(self._embedded, text))
         vector: Floats = (await asyncio.shield(self._queries[text]))[0]
         return vector
@@ -76,20 +97,25 @@ class Vectors:
                     progress(done, len(texts))
         return vectors
 
-    async def _batch(self, texts: list[str], threads: Executor | None) -> Floats:
+    async def _batch(self, texts: list[str], threads: Executor | None, *, queries: bool = False) -> Floats:
         if not self.available:
-            raise ConfigError(f"The embedding model {minilm.REPO} is not downloaded.")
+            raise ConfigError(f"The embedding model {self.name} is not downloaded.")
         # Hosted models refuse an empty text.
         texts = [jsontext.well_formed(text[:_CHARS]).strip() or "." for text in texts]
         if self._hosted:
             batch = await self._hosted.embed(texts)
         else:
             loop = asyncio.get_running_loop()
-            batch = await loop.run_in_executor(threads, lambda: minilm.load().embed(texts))
+            batch = await loop.run_in_executor(
+                threads, lambda: self._local.load().embed(texts, queries=queries)
+            )
         unit: Floats = batch / np.maximum(np.linalg.norm(batch, axis=1, keepdims=True), 1e-12)
         return unit
 
     async def close(self) -> None:
+        await self._chores.close()
+        if self.multilingual:
+            await self.multilingual.vectors.close()
         for task in self._queries.values():
             task.cancel()
         self._background.shutdown(wait=False, cancel_futures=True)

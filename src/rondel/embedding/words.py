@@ -29,7 +29,7 @@ _UNSPACED = (
 )
 # The vowel signs of Indic scripts are parts of words, though \w leaves them out.
 _WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
-_HANGUL = re.compile("[\uac00-\ud7af]")
+HANGUL = re.compile("[\uac00-\ud7af]")
 _HIRAGANA = re.compile("[\u3041-\u309f]+")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652]")
 _ENDINGS = re.compile(r"(?<=\w)['\u2019](?:s|t|d|m|re|ve|ll)\b")
@@ -80,7 +80,7 @@ def _pieces(text: str) -> Iterator[tuple[str, float, bool]]:
 
 def _guesses(run: str) -> Iterator[tuple[str, float]]:
     """Pairs of characters stand in for the words of an unspaced run."""
-    is_korean = bool(_HANGUL.match(run))
+    is_korean = bool(HANGUL.match(run))
     for at in range(max(1, len(run) - 1)):
         pair = run[at : at + 2]
         # Korean puts its particles and endings after the stem, and Japanese writes them in hiragana.

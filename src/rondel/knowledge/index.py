@@ -2,77 +2,95 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rondel.embedding.calibration import above
 from rondel.embedding.vectors import Floats
 from rondel.embedding.words import WordIndex
 from rondel.knowledge import relevance, tables
 from rondel.knowledge.results import Passage
+from rondel.store.transaction import unescape
 
 _MEANING_SHARE = 0.7
 _UNREAD_MEANING_SHARE = 0.3  # For a query that the embedder cannot read.
+
+
+# A query's vector, or its similarity to each of the meanings that are worth ranking.
+Near = Floats | dict[str, float]
+
+
+class Second(NamedTuple):
+    """The multilingual model's `Near`, and the passages that are to be compared by it."""
+
+    near: Near
+    rows: NDArray[np.bool_]
 
 
 class PassageIndex:
     def __init__(self, rows: list[Any]) -> None:
         """Of the rows of `tables.indexed`."""
         self._rows = [row[:5] for row in rows]
-        self._words = WordIndex.of_terms([row[5] for row in rows])
-        self._embedded = np.array([row[6] is not None for row in rows], bool)
+        self.words = WordIndex.of_terms([row[5] for row in rows])
+        self.embedded = np.array([row[6] is not None for row in rows], bool)
         self.vector_bytes = {row[6] for row in rows if row[6] is not None}
-        self._matrix: Floats | None = None
-        if len(self.vector_bytes) == 1 and any(row[7] for row in rows):
-            blank = bytes(*self.vector_bytes)
-            self._matrix = np.frombuffer(b"".join(row[7] or blank for row in rows), "<f4").reshape(
-                len(rows), -1
-            )
+        self._matrix = _matrix([row[7] for row in rows]) if len(self.vector_bytes) == 1 else None
+        self.has_multilingual = np.array([row[8] is not None for row in rows], bool)
+        self._multilingual = _matrix([row[9] for row in rows])
+        self.language = np.array([row[10] for row in rows], np.int8)
+
+    def meanings(self, rows: NDArray[np.bool_]) -> dict[str, list[str]]:
+        """The `meaning` keys of these passages, by the name of their knowledge."""
+        found: dict[str, list[str]] = {}
+        for at in np.flatnonzero(rows):
+            found.setdefault(unescape(self._rows[at][1]), []).append(self._rows[at][4])
+        return found
 
     def best_by_words(self, query: str, most: int) -> list[str]:
         """The `meaning` keys of the passages whose words match best."""
-        scores = self._words.scores(query)
+        scores = self.words.scores(query)
         return [self._rows[at][4] for at in _best(scores, scores > 0, most)]
 
     def search(
         self,
         query: str,
-        near: Floats | dict[str, float] | None,
+        near: Near | None,
         k: int,
         *,
         baseline: float | None,
         unread: float = 0,
+        second: Second | None = None,
     ) -> list[Passage]:
-        """`near` is the query's vector, or its similarity to each of the meanings that are worth ranking.
+        """With the embedder's `baseline`, weak matches and copies are left out.
 
-        With the embedder's `baseline`, weak matches and copies are left out.
-        `unread` is the share of the query that the embedder cannot read.
+        `unread` is the share of the query that the embedder cannot read, unless `second` does.
         """
         if not self._rows:
             return []
-        embedded, meaning = self._embedded, np.zeros(len(self._rows), np.float32)
+        embedded, meaning = self.embedded, np.zeros(len(self._rows), np.float32)
         ranked = np.ones_like(embedded)
-        if isinstance(near, dict):
-            ranked = ~embedded
-            for one, similarity in near.items():
-                places = self._places.get(one, [])
-                meaning[places], ranked[places] = similarity, True
-        elif near is None or self._matrix is None:
+        if near is None or (self._matrix is None and not isinstance(near, dict)):
             embedded = np.zeros_like(embedded)
         else:
-            # Not `@`, whose threads spin on the cores that the agents need.
-            meaning = np.einsum("nd,d->n", self._matrix, near)
-        coverage = self._words.coverage(query)
+            meaning, ranked = self._compared(near, self._matrix)
+        if second:
+            cosines, found_near = self._compared(second.near, self._multilingual)
+            meaning = np.where(second.rows, cosines, meaning)
+            ranked = np.where(second.rows, found_near, ranked)
+        coverage = self.words.coverage(query)
         # BM25 has no scale of its own. The best is worth as much of the query as any passage holds.
-        words = self._words.scores(query)
+        words = self.words.scores(query)
         words *= coverage.max() / max(words.max(), 1e-9)
-        share = _MEANING_SHARE + (_UNREAD_MEANING_SHARE - _MEANING_SHARE) * unread
+        share = _MEANING_SHARE + (_UNREAD_MEANING_SHARE - _MEANING_SHARE) * (0 if second else unread)
         scores = np.where(embedded, share * meaning + (1 - share) * words, words)
         strong_only = baseline is not None
         if baseline is None:
             kept = embedded | (words > 0)
         else:
-            kept = relevance.is_strong(meaning, coverage, embedded, baseline, unread)
+            scaled = above(meaning, baseline) + (relevance.ACROSS_BONUS * second.rows if second else 0)
+            kept = relevance.is_strong(scaled, coverage, embedded, unread)
 
         found: dict[str, Passage] = {}
         for at in _best(scores, kept & ranked, 20 * k if strong_only else k):
@@ -86,12 +104,31 @@ class PassageIndex:
                 break
         return list(found.values())
 
+    def _compared(self, near: Near, matrix: Floats | None) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each passage's cosine, and whether it is worth ranking."""
+        if not isinstance(near, dict):
+            assert matrix is not None
+            # Not `@`, whose threads spin on the cores that the agents need.
+            return np.einsum("nd,d->n", matrix, near), np.ones_like(self.embedded)
+        meaning, ranked = np.zeros(len(self._rows), np.float32), ~self.embedded
+        for one, similarity in near.items():
+            places = self._places.get(one, [])
+            meaning[places], ranked[places] = similarity, True
+        return meaning, ranked
+
     @functools.cached_property
     def _places(self) -> dict[str, list[int]]:
         places: dict[str, list[int]] = {}
         for at, row in enumerate(self._rows):
             places.setdefault(row[4], []).append(at)
         return places
+
+
+def _matrix(vectors: list[bytes | None]) -> Floats | None:
+    """A passage without a vector has zeros."""
+    if not (blank := bytes(len(next(filter(None, vectors), b"")))):
+        return None
+    return np.frombuffer(b"".join(one or blank for one in vectors), "<f4").reshape(len(vectors), -1)
 
 
 def _best(scores: Any, kept: Any, most: int) -> Any:

@@ -2,14 +2,20 @@
 
 import asyncio
 import builtins
+import dataclasses
 from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, NotFound, nearest
+from rondel.embedding import calibration, language, reranker
+from rondel.embedding.chores import Degraded
 from rondel.embedding.vectors import Floats, Vectors
 from rondel.embedding.words import unread_share
-from rondel.knowledge import pgvector, relevance, sync, tables
-from rondel.knowledge.index import PassageIndex
+from rondel.knowledge import languages, pgvector, relevance, sync, tables
+from rondel.knowledge.index import Near, PassageIndex, Second
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.settings.knowledge import Knowledge
@@ -36,7 +42,9 @@ class Library:
         if not isinstance(knowledge, Knowledge):
             raise ConfigError(f"sync takes a Knowledge(name, paths=[...]), not {type(knowledge).__name__}.")
         with bar(knowledge.name) as default, accounts.paying(self._db):
-            return await sync.sync(self._db, self._vectors, knowledge, progress or default)
+            report = await sync.sync(self._db, self._vectors, knowledge, progress or default)
+            await languages.prepare(self._db, self._vectors, knowledge.name, progress or default)
+        return report
 
     async def clear(self, name: str) -> Report:
         """Drops all that is stored of one knowledge. A sync never does, since a folder may be unmounted."""
@@ -54,9 +62,14 @@ class Library:
         with accounts.paying(self._db):
             return await self._find(query, await self._known(names), k, strong_only=False)
 
-    async def recall(self, query: str, names: Sequence[str], *, k: int) -> builtins.list[Passage]:
-        """As `search`, without weak matches and copies. A name with nothing stored finds nothing."""
-        return await self._find(query, _names(names), k, strong_only=True)
+    async def recall(
+        self, query: str, names: Sequence[str], *, k: int, degraded: Degraded | None = None
+    ) -> builtins.list[Passage]:
+        """As `search`, without weak matches and copies. A name with nothing stored finds nothing.
+
+        With `degraded`, it goes on without a model that is not ready soon, and calls that with the reason.
+        """
+        return await self._find(query, _names(names), k, strong_only=True, degraded=degraded)
 
     async def get(self, id: str) -> Passage:
         if found := await self._db.read(tables.get, checks.text("A passage's id", id)):
@@ -76,7 +89,7 @@ class Library:
         return wanted
 
     async def _find(
-        self, query: str, names: Sequence[str], k: int, *, strong_only: bool
+        self, query: str, names: Sequence[str], k: int, *, strong_only: bool, degraded: Degraded | None = None
     ) -> builtins.list[Passage]:
         checks.count("k", k)
         if not checks.text("The query", query).strip() or not k:
@@ -94,15 +107,55 @@ class Library:
                         await sync.embed(self._db, self._vectors, name, progress)
                 index, self._baseline = await self._index(names), None
             if strong_only and self._baseline is None:
-                self._baseline = await relevance.baseline(self._vectors)
+                self._baseline = await calibration.baseline(self._vectors)
         baseline = (self._baseline or 0.0) if strong_only else None
-        near: Floats | dict[str, float] | None = vector
-        if vector is not None and self._db.dialect == "postgres":
-            most = max(_CANDIDATES, 4 * k)
-            also = await asyncio.to_thread(index.best_by_words, query, most)
-            near = await self._db.read(pgvector.similarities, names, self._vectors.name, vector, most, also)
+        rerank = self._vectors.reranker
+        rerank = rerank if rerank and await rerank.ready(degraded) else None
+        most = max(k, reranker.CANDIDATES) if rerank else k
+        near = second = None
+        if vector is not None:
+            index, second = await self._second(index, query, names, most, degraded)
+            near = await self._near(index, query, names, self._vectors.name, vector, most)
         unread = unread_share(query, self._vectors.name)
-        return await asyncio.to_thread(index.search, query, near, k, baseline=baseline, unread=unread)
+        found = await asyncio.to_thread(
+            index.search, query, near, most, baseline=baseline, unread=unread, second=second
+        )
+        return (await asyncio.to_thread(_reranked, rerank, query, found))[:k] if rerank else found
+
+    async def _near(
+        self, index: PassageIndex, query: str, names: Sequence[str], model: str, vector: Floats, k: int
+    ) -> Near:
+        if self._db.dialect != "postgres":
+            return vector
+        most = max(_CANDIDATES, 4 * k)
+        also = await asyncio.to_thread(index.best_by_words, query, most)
+        return await self._db.read(pgvector.similarities, names, model, vector, most, also)
+
+    async def _second(
+        self, index: PassageIndex, query: str, names: Sequence[str], k: int, degraded: Degraded | None
+    ) -> tuple[PassageIndex, Second | None]:
+        """The multilingual model's part, where the query or a passage is not English."""
+
+        async def filled(column: str, lacking: NDArray[np.bool_]) -> PassageIndex:
+            if not (meanings := index.meanings(lacking & index.embedded)):
+                return index
+            await languages.catch_up(self._db, self._vectors, column, meanings, degraded)
+            return await self._index(names)
+
+        if not (multilingual := self._vectors.multilingual):
+            return index, None
+        index = await filled("language", index.language == language.UNTOLD)
+        [asked] = await multilingual.languages([query])
+        wanted = language.beyond_english(asked, index.language)
+        if not wanted.any() or not await multilingual.ready(degraded):
+            return index, None
+        if await multilingual.is_better_by_words(query, index.words):
+            return index, None
+        index = await filled("multilingual", wanted & ~index.has_multilingual)
+        if not (usable := language.beyond_english(asked, index.language) & index.has_multilingual).any():
+            return index, None
+        vector = await multilingual.vectors.query(query)
+        return index, Second(await self._near(index, query, names, pgvector.MULTILINGUAL, vector, k), usable)
 
     async def _index(self, names: Sequence[str]) -> PassageIndex:
         # Read before the rows, so that an index is never older than the version that it is kept under.
@@ -123,6 +176,16 @@ class Library:
             if len(self._indexes) > _CACHED_INDEXES:
                 del self._indexes[next(iter(self._indexes))]
             return cached[1]
+
+
+def _reranked(model: reranker.Reranker, query: str, found: list[Passage]) -> list[Passage]:
+    first = found[: reranker.CANDIDATES]
+    texts = [f"{one.place}\n{one.text}".strip() for one in first]
+    first = [
+        dataclasses.replace(one, score=round(one.score + gain, 4), why=one.why | {"rerank": round(gain, 4)})
+        for one, gain in zip(first, model.gains(query, texts, [one.score for one in first]), strict=True)
+    ]
+    return sorted(first, key=lambda one: -one.score) + found[len(first) :]
 
 
 def _names(names: Sequence[str]) -> list[str]:

@@ -13,12 +13,17 @@ from rondel.common.ids import digest
 from rondel.embedding.vectors import Floats
 from rondel.store.database import Database
 from rondel.store.postgres.schema import UNHURRIED
-from rondel.store.transaction import Transaction, escape, marks
+from rondel.store.transaction import Transaction, escape, marks, unescape
 
 _OLDEST_PGVECTOR = (0, 7)
 _MOST_INDEXED_DIMENSIONS = 4_000  # Longer vectors are compared one by one.
 _LEAST_EFFORT, _MOST_EFFORT = 200, 1_000
 _PER_WRITE = 1_000
+# Stands for a model's name in the space of the vectors in the column of this name.
+MULTILINGUAL = "multilingual"
+_VECTORS = f"""(SELECT tenant, knowledge, meaning, model, vector FROM knowledge_vectors UNION ALL
+    SELECT tenant, knowledge, meaning, '{MULTILINGUAL}', multilingual FROM knowledge_vectors
+    WHERE multilingual IS NOT NULL) v"""
 
 
 class Space(NamedTuple):
@@ -70,7 +75,11 @@ def similarities(
 def _prune(tx: Transaction, name: str, model: str) -> list[tuple[Space, list[str]]]:
     """Drops the index's rows whose vector is gone, and gives the meanings that it still lacks."""
     theirs, key = "tenant = '' AND knowledge = ? AND model = ?", (escape(name), escape(model))
-    sizes = tx.execute(f"SELECT DISTINCT length(vector) FROM knowledge_vectors WHERE {theirs}", key)
+    sizes = tx.execute(
+        f"SELECT DISTINCT model, length(vector) FROM {_VECTORS} "
+        f"WHERE tenant = '' AND knowledge = ? AND model IN (?, '{MULTILINGUAL}')",
+        key,
+    )
     if not _has(tx, "knowledge_points"):
         if not sizes:
             return []
@@ -78,26 +87,28 @@ def _prune(tx: Transaction, name: str, model: str) -> list[tuple[Space, list[str
     tx.lock_name(f"points {key[0]}")
     tx.execute(
         "DELETE FROM knowledge_points p WHERE knowledge = ? AND NOT EXISTS ("
-        "SELECT 1 FROM knowledge_vectors v "
+        f"SELECT 1 FROM {_VECTORS} "
         "WHERE (v.tenant, v.knowledge, v.meaning, v.model) = (p.tenant, p.knowledge, p.meaning, p.model) "
         "AND length(v.vector) = 4 * p.dimensions)",
         key[:1],
     )
     unindexed = (
-        f"SELECT meaning FROM knowledge_vectors WHERE {theirs} AND length(vector) = ? "
+        f"SELECT meaning FROM {_VECTORS} WHERE {theirs} AND length(vector) = ? "
         "EXCEPT SELECT meaning FROM knowledge_points WHERE space = ?"
     )
-    return [
-        (space, [meaning for (meaning,) in tx.execute(unindexed, (*key, 4 * space.dimensions, space.number))])
-        for space in (Space(name, model, size // 4) for (size,) in sizes)
-    ]
+    missing = []
+    for stored, size in sizes:
+        space = Space(name, unescape(stored), size // 4)
+        rows = tx.execute(unindexed, (key[0], stored, size, space.number))
+        missing.append((space, [meaning for (meaning,) in rows]))
+    return missing
 
 
 def _add(tx: Transaction, space: Space, meanings: Sequence[str]) -> None:
     key = escape(space.name), escape(space.model)
     tx.lock_name(f"points {key[0]}")
     rows = tx.execute(
-        "SELECT meaning, vector FROM knowledge_vectors WHERE tenant = '' AND knowledge = ? AND model = ? "
+        f"SELECT meaning, vector FROM {_VECTORS} WHERE tenant = '' AND knowledge = ? AND model = ? "
         f"AND length(vector) = ? AND meaning IN ({marks(meanings)})",
         (*key, 4 * space.dimensions, *meanings),
     )

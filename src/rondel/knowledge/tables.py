@@ -102,10 +102,37 @@ def unembedded(tx: Transaction, name: str, model: str) -> list[str]:
 def to_embed(tx: Transaction, name: str, model: str, meanings: Sequence[str]) -> dict[str, str]:
     """The text of the passages that still have no vector."""
     sql = f"SELECT p.meaning, p.body {_UNEMBEDDED} AND p.meaning IN ({marks(meanings)})"
-    bodies = dict(tx.execute(sql, [escape(model), escape(name), *meanings]))
-    return {
-        meaning: (fields := unpack(body))[2 if len(fields) > 2 else 0] for meaning, body in bodies.items()
-    }
+    return _embedded_texts(tx.execute(sql, [escape(model), escape(name), *meanings]))
+
+
+def lacking(tx: Transaction, name: str, model: str, column: str, meanings: Sequence[str]) -> dict[str, str]:
+    """The text of the passages whose vector has nothing beside it in `column`."""
+    sql = (
+        f"SELECT p.meaning, p.body FROM {_WITH_VECTORS} WHERE p.tenant = '' AND p.knowledge = ? "
+        f"AND v.meaning IS NOT NULL AND v.{column} IS NULL AND p.meaning IN ({marks(meanings)})"
+    )
+    return _embedded_texts(tx.execute(sql, [escape(model), escape(name), *meanings]))
+
+
+def _embedded_texts(rows: list[Any]) -> dict[str, str]:
+    return {meaning: (fields := unpack(body))[2 if len(fields) > 2 else 0] for meaning, body in rows}
+
+
+def languages(tx: Transaction, name: str, model: str) -> list[Any]:
+    """Each vector's meaning and language, and whether it has a multilingual one beside it."""
+    sql = "SELECT meaning, coalesce(language, -1), multilingual IS NOT NULL FROM knowledge_vectors"
+    return tx.execute(f"{sql} WHERE {_OF} AND model = ?", [escape(name), escape(model)])
+
+
+def fill(tx: Transaction, name: str, column: str, values: dict[str, Any]) -> None:
+    """The version stays until `announce`. It makes no row, so knowledge that was erased stays away."""
+    tx.lock("SELECT 1 FROM knowledge WHERE tenant = '' AND name = ?", [escape(name)])
+    sql = f"UPDATE knowledge_vectors SET {column} = ? WHERE {_OF} AND meaning = ?"
+    tx.execute_many(sql, ([value, escape(name), meaning] for meaning, value in values.items()))
+
+
+def announce(tx: Transaction, name: str) -> None:
+    tx.execute("UPDATE knowledge SET version = ? WHERE tenant = '' AND name = ?", [new_id("v"), escape(name)])
 
 
 def add_vectors(tx: Transaction, name: str, model: str, vectors: dict[str, bytes]) -> None:
@@ -140,12 +167,12 @@ def settle(tx: Transaction, name: str, model: str) -> None:
 def indexed(tx: Transaction, names: Sequence[str], model: str) -> list[Any]:
     """Id, knowledge, source, body, meaning, terms, and the size and bytes of this model's vector, if any.
 
-    On PostgreSQL the bytes stay where they are.
+    Then the size and bytes of the multilingual vector, and the language. On PostgreSQL the bytes stay put.
     """
-    vector = "NULL" if tx.dialect == "postgres" else "v.vector"
+    vector, second = ("NULL", "NULL") if tx.dialect == "postgres" else ("v.vector", "v.multilingual")
     return tx.execute(
-        f"SELECT p.id, p.knowledge, p.source, p.body, p.meaning, p.terms, length(v.vector), {vector} "
-        f"FROM {_WITH_VECTORS} "
+        f"SELECT p.id, p.knowledge, p.source, p.body, p.meaning, p.terms, length(v.vector), {vector}, "
+        f"length(v.multilingual), {second}, coalesce(v.language, -1) FROM {_WITH_VECTORS} "
         f"WHERE p.tenant = '' AND p.knowledge IN ({marks(names)}) ORDER BY p.knowledge, p.source, p.position",
         [escape(model), *map(escape, names)],
     )

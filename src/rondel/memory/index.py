@@ -1,6 +1,6 @@
 """One person's current memories as arrays, ready to be ranked. It holds none of their text."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,28 +10,39 @@ from rondel.embedding.vectors import Floats
 from rondel.embedding.words import WordIndex
 from rondel.store.transaction import unescape
 
-COLUMNS = "id, at, run_id, thread, speaker, question, terms"
+COLUMNS = "id, at, run_id, thread, speaker, question, terms, coalesce(language, -1)"
 VECTOR = np.dtype("<f4")
+
+_Stack = tuple[Floats, NDArray[np.bool_]]  # Vectors, and which rows have one.
 
 _B = 0.75
 _BYTES_PER_ROW = 500  # An estimate, for a row's Python objects.
 
 
 class MemoryIndex:
+    vectors: Floats
+    embedded: NDArray[np.bool_]
+    multilingual: Floats
+    has_multilingual: NDArray[np.bool_]
+
     def __init__(
         self, version: str, next_n: int, found: Sequence[Any], earlier: "MemoryIndex | None", embedder: str
     ) -> None:
-        """Each of `found` is `COLUMNS` and a vector, or None. They follow the rows of `earlier`. Blocks."""
+        """Each of `found` is `COLUMNS` and two vectors, or None. They follow those of `earlier`. Blocks."""
         self.version, self.next_n, self.embedder = version, next_n, embedder
         # By column, because thousands of kept tuples would set the garbage collector off.
         self._columns: list[list[Any]] = [
-            (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(7)
+            (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(8)
         ]
-        self.ids, at, self.runs, threads, speakers, question, self.terms = self._columns
+        self.ids, at, self.runs, threads, speakers, question, self.terms, language = self._columns
         self.at = np.array(at, np.float64)
         self.question = np.array(question, np.float32)
         self.words = WordIndex.of_terms(self.terms, b=_B)
-        self.vectors, self.embedded = _stacked([one[-1] for one in found], earlier)
+        self.language = np.array(language, np.int8)
+        first = (earlier.vectors, earlier.embedded) if earlier else None
+        self.vectors, self.embedded = _stacked([one[-1] for one in found], first)
+        second = (earlier.multilingual, earlier.has_multilingual) if earlier else None
+        self.multilingual, self.has_multilingual = _stacked([one[-2] for one in found], second)
 
         _, self.thread = _numbered(threads)
         self.is_episode = self.thread > 0
@@ -39,10 +50,22 @@ class MemoryIndex:
         self.speakers = WordIndex([unescape(name or "") for name in names])
         # The episodes' rows, thread by thread, in the order in which they were said.
         self.episodes = np.argsort(self.thread, kind="stable")[np.count_nonzero(~self.is_episode) :]
-        self.nbytes = self.vectors.nbytes + 2 * self.words.nbytes + _BYTES_PER_ROW * (len(self) + 10)
+        self.nbytes = self.vectors.nbytes + self.multilingual.nbytes + 2 * self.words.nbytes
+        self.nbytes += _BYTES_PER_ROW * (len(self) + 10)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def before(self, ids: Collection[str]) -> dict[str, str]:
+        """For each of these that is an episode, the id of the one before it in its thread."""
+        later, earlier = self.episodes[1:], self.episodes[:-1]
+        follows = (self.thread[later] == self.thread[earlier]) & np.array([id in ids for id in self.ids])[
+            later
+        ]
+        return {
+            self.ids[one]: self.ids[other]
+            for one, other in zip(later[follows], earlier[follows], strict=True)
+        }
 
     def lacks(self, width: int) -> list[str]:
         """The ids of the rows that have no vector to compare with one of this width."""
@@ -57,9 +80,9 @@ def _numbered(names: Sequence[str | None]) -> tuple[list[str | None], NDArray[np
     return list(numbers), each
 
 
-def _stacked(stored: list[bytes | None], earlier: MemoryIndex | None) -> tuple[Floats, NDArray[np.bool_]]:
+def _stacked(stored: list[bytes | None], earlier: _Stack | None) -> _Stack:
     """A row without a vector of the common width is zeros."""
-    size = earlier.vectors.shape[1] * VECTOR.itemsize if earlier else 0
+    size = earlier[0].shape[1] * VECTOR.itemsize if earlier else 0
     size = size or len(next(filter(None, stored), b""))
     usable = [one if one and len(one) == size else None for one in stored]
     blank = bytes(size)
@@ -67,8 +90,6 @@ def _stacked(stored: list[bytes | None], earlier: MemoryIndex | None) -> tuple[F
     vectors = vectors.reshape(len(stored), size // VECTOR.itemsize)
     embedded = np.array([one is not None for one in usable], np.bool_)
     if earlier:
-        before = (
-            earlier.vectors if earlier.vectors.size else np.zeros((len(earlier), vectors.shape[1]), VECTOR)
-        )
-        return np.concatenate([before, vectors]), np.concatenate([earlier.embedded, embedded])
+        before = earlier[0] if earlier[0].size else np.zeros((len(earlier[0]), vectors.shape[1]), VECTOR)
+        return np.concatenate([before, vectors]), np.concatenate([earlier[1], embedded])
     return vectors, embedded

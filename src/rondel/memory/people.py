@@ -52,7 +52,7 @@ class Memory:
         try:
             new, named = await asyncio.to_thread(_drafts, given)
             with accounts.paying(self._db, tenant, user):
-                embedded = await self._indexes.embedded(new, progress)
+                embedded = await self._recall.meanings.embedded(who, new, progress)
             return await self._db.write(tickets.add, who, ticket, embedded, named)
         except Exception:
             await self._db.write(tickets.give_back, who, ticket)
@@ -70,8 +70,8 @@ class Memory:
         """The best `k`, however weak. `progress` hears of memories that have to be embedded again first."""
         checks.whole("k", k)
         with accounts.paying(self._db, tenant, user):
-            return await self._recall.hits(
-                self._person(tenant, user), query, lambda match: match.best(k), progress
+            return await self._recall.best(
+                self._person(tenant, user), query, lambda match, most: match.best(most), k, progress=progress
             )
 
     async def list(
@@ -132,7 +132,7 @@ class Memory:
         who = self._person(tenant, user)
         draft = await asyncio.to_thread(rows.row, CheckedItem(items.checked_text("text", text)), time.time())
         with accounts.paying(self._db, tenant, user):
-            [row] = await self._indexes.embedded([draft])
+            [row] = await self._recall.meanings.embedded(who, [draft])
         return await self._db.write(correcting.correct, who, checks.text("id", id), row)
 
     async def export(self, *, user: str, tenant: str | None = None) -> dict[str, Any]:

@@ -1,23 +1,29 @@
 """What a turn, its write-back and its tools ask of a person's memory."""
 
 import asyncio
+import functools
+import logging
 from collections.abc import Callable, Collection
 
 from rondel.common import checks
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
-from rondel.embedding import words
+from rondel.embedding import reranker, words
+from rondel.embedding.chores import Degraded
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, learning, rows, unlearned
+from rondel.memory import card, learning, reranking, rows, unlearned
 from rondel.memory.indexes import MemoryIndexes
 from rondel.memory.items import Card, Hit
 from rondel.memory.learning import Lesson, Prepared
+from rondel.memory.meanings import Meanings
 from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import PersonKey
 from rondel.memory.unlearned import Message
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import escape
+
+log = logging.getLogger("rondel")
 
 # Recall ranks this many more than it needs, because it leaves some out.
 _EXTRA_HITS = 20
@@ -26,7 +32,8 @@ _EXTRA_HITS = 20
 class Recall:
     def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object]) -> None:
         self.db = db
-        self.indexes = MemoryIndexes(db, vectors)
+        self.indexes = MemoryIndexes(db, vectors.name)
+        self.meanings = Meanings(db, vectors, self.indexes)
         self._vectors = vectors
         self._admit = admit
 
@@ -58,11 +65,24 @@ class Recall:
         )
 
     async def recall(
-        self, tenant: str | None, user: str, query: str, *, k: int, skip_runs: Collection[str] = ()
+        self,
+        tenant: str | None,
+        user: str,
+        query: str,
+        *,
+        k: int,
+        skip_runs: Collection[str] = (),
+        degraded: Degraded | None = None,
     ) -> list[Hit]:
         """The best `k`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
         who, skipped = self.person(tenant, user), frozenset(skip_runs)
-        hits = await self.hits(who, query, lambda match: match.best(k + _EXTRA_HITS, match.strong(), skipped))
+        hits = await self.best(
+            who,
+            query,
+            lambda match, most: match.best(most, match.strong(), skipped),
+            k + _EXTRA_HITS,
+            degraded=degraded,
+        )
         return _without_echoes(hits, k)
 
     async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> list[Hit]:
@@ -71,12 +91,17 @@ class Recall:
             self.person(tenant, user),
             text,
             lambda match: match.closest(~match.index.is_episode, k),
+            degraded=log.info,
         )
 
     async def prepare(self, lesson: Lesson) -> Prepared:
         """Does the slow work, so that `learning.apply` need not."""
         _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
-        done = await self.indexes.embedded([row for _, row in facts] + ([episode] if episode else []))
+        done = await self.meanings.embedded(
+            rows.person(lesson.tenant, lesson.user),
+            [row for _, row in facts] + ([episode] if episode else []),
+            wait=False,
+        )
         episode = done.pop() if episode else None
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
 
@@ -94,12 +119,43 @@ class Recall:
         who: PersonKey,
         query: str,
         choose: Callable[[Match], list[Ranked]],
-        progress: Progress | None = None,
+        degraded: Degraded | None = None,
     ) -> list[Hit]:
-        if not checks.text("The query", query).strip():
+        match = await self._match(who, query, None, degraded)
+        return await self._read(who, await asyncio.to_thread(lambda: choose(match()))) if match else []
+
+    async def best(
+        self,
+        who: PersonKey,
+        query: str,
+        choose: Callable[[Match, int], list[Ranked]],
+        k: int,
+        *,
+        progress: Progress | None = None,
+        degraded: Degraded | None = None,
+    ) -> list[Hit]:
+        """As `hits`, with the reranker's say if there is one. `choose` is told how many to give."""
+        if not (matching := await self._match(who, query, progress, degraded)):
             return []
-        index, vector = await self.indexes.for_query(who, query, progress)
-        if not index or not (ranked := await asyncio.to_thread(lambda: choose(Match(index, query, vector)))):
+        second = self._vectors.reranker
+        if not second or not await second.ready(degraded):
+            return await self._read(who, await asyncio.to_thread(lambda: choose(matching(), k)))
+        match = await asyncio.to_thread(matching)
+        first = await self._read(who, await asyncio.to_thread(choose, match, reranker.CANDIDATES))
+        match.gains = await reranking.gains(self.db, who, second, match.index, query, first)
+        return await self._read(who, await asyncio.to_thread(choose, match, k))
+
+    async def _match(
+        self, who: PersonKey, query: str, progress: Progress | None, degraded: Degraded | None
+    ) -> Callable[[], Match] | None:
+        """What to call, in a thread, to compare the query with the memories. None if there are none."""
+        if not checks.text("The query", query).strip():
+            return None
+        index, asked = await self.meanings.for_query(who, query, progress, degraded)
+        return functools.partial(Match, index, query, asked) if index else None
+
+    async def _read(self, who: PersonKey, ranked: list[Ranked]) -> list[Hit]:
+        if not ranked:
             return []
         # The text is read only now, so what was forgotten meanwhile stays away.
         found = await self.db.read(rows.by_id, who, [one.id for one in ranked])
@@ -110,7 +166,9 @@ class Recall:
 def _only_inherits(hit: Hit, description: str) -> bool:
     """Whether the words that it matched are those of a fact that it replaced, and so describe the past."""
     asked, own = words.terms(description), words.terms(f"{hit.text} {hit.attribute or ''}")
-    return hit.kind == "fact" and hit.why["words"] > 0 and words.beyond(asked, own, len(asked)) == asked
+    return (
+        hit.kind == "fact" and hit.why.get("words", 0) > 0 and words.beyond(asked, own, len(asked)) == asked
+    )
 
 
 def _without_echoes(hits: list[Hit], k: int) -> list[Hit]:

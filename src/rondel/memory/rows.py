@@ -13,7 +13,8 @@ from rondel.store.transaction import Transaction, escape, marks, pack, unescape,
 
 THEIRS = 'tenant = ? AND "user" = ?'
 
-_MONTHS = "January February March April May June July August September October November December"
+# Not the locale's names, since these are stored.
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _SENTENCE = re.compile(r"[^.!?\n\u3002\uff01\uff1f]+([.!?\n\u3002\uff01\uff1f]*)")
 _ITEM = "id, kind, text, at, speaker, thread, run_id, attribute, preference, replaced_at, replaced_by"
 _IN_ONE_QUERY = 500
@@ -49,6 +50,8 @@ class Row(NamedTuple):
     value: bytes | None = None
     embedder: str | None = None
     vector: bytes | None = None
+    language: int | None = None
+    multilingual: bytes | None = None
 
 
 def row(given: CheckedItem, now: float, *, also: str = "") -> Row:
@@ -58,7 +61,7 @@ def row(given: CheckedItem, now: float, *, also: str = "") -> Row:
     if given.thread:
         # People ask for what was said by when it was said.
         day = moment(at)
-        also = f"{_MONTHS.split()[day.month - 1]} {day.day} {day.year}"
+        also = f"{MONTHS[day.month - 1]} {day.day} {day.year}"
         same += [given.thread, at]
     asked = sum(len(one[0]) for one in _SENTENCE.finditer(given.text) if {"?", "\uff1f"} & set(one[1]))
     return Row(
@@ -69,17 +72,17 @@ def row(given: CheckedItem, now: float, *, also: str = "") -> Row:
         speaker=given.speaker and escape(given.speaker),
         digest=digest(*same, given.speaker),
         question=asked / len(given.text),
-        terms=words.terms(f"{_spoken(given.speaker, given.text)} {also}"),
+        terms=words.terms(f"{spoken(given.speaker, given.text)} {also}"),
         text=pack(given.text),
     )
 
 
 def embedded_text(speaker: str | None, text: bytes) -> str:
     """What a row's vector is made from."""
-    return _spoken(speaker and unescape(speaker), unpack(text))
+    return spoken(speaker and unescape(speaker), unpack(text))
 
 
-def _spoken(speaker: str | None, text: str) -> str:
+def spoken(speaker: str | None, text: str) -> str:
     return f"{speaker}: {text}" if speaker else text
 
 

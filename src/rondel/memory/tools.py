@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date, datetime, tzinfo
 from typing import Any
 
+from rondel.common import zones
 from rondel.common.errors import ToolError
 from rondel.common.ids import digest
 from rondel.memory import forgetting, rows
@@ -22,15 +24,22 @@ _FILLER = re.compile(
 )
 
 
-def tools_of(memory: Recall) -> list[Tool[..., Any]]:
+def tools_of(memory: Recall, zone: tzinfo | None = None) -> list[Tool[..., Any]]:
+    """`zone` is for a person whose profile names none. None is the machine's."""
+
+    async def their_zone(ctx: ToolContext) -> tzinfo | None:
+        return zones.of_profile(await memory.profile(ctx.tenant, _user(ctx))) or zone
+
     async def recall(query: str, ctx: ToolContext) -> str:
         """Search what you remember about this person from earlier conversations.
 
         Args:
             query: What to look for, in a few words.
         """
-        hits = await memory.recall(ctx.tenant, _user(ctx), query, k=_SHOWN)
-        return _lines(hits) or "Nothing is remembered about that."
+        problems: list[str] = []
+        hits = await memory.recall(ctx.tenant, _user(ctx), query, k=_SHOWN, degraded=problems.append)
+        found = _lines(hits, await their_zone(ctx)) or "Nothing is remembered about that."
+        return found + "\nA search model is not ready, so this may be incomplete." * bool(problems)
 
     async def forget(what: str, ctx: ToolContext) -> str:
         """Delete one thing from your memory of this person for good. Use it only when they ask you to.
@@ -80,11 +89,10 @@ def tools_of(memory: Recall) -> list[Tool[..., Any]]:
         if gone is None:
             return "This call was already made in this turn, and nothing more was removed."
         if gone.linked:
-            return _report(gone.linked) + _set_aside(gone.related)
+            return _report(gone.linked) + _set_aside(gone.related, await their_zone(ctx))
         if likely:
-            return (
-                f"Nothing was removed. If one of these is meant, call forget with its id:\n{_lines(likely)}"
-            )
+            lines = _lines(likely, await their_zone(ctx))
+            return f"Nothing was removed. If one of these is meant, call forget with its id:\n{lines}"
         return "Nothing was removed, because nothing like that is remembered."
 
     return [Tool(recall, effect="read"), Tool(forget, effect="idempotent")]
@@ -96,8 +104,15 @@ def _user(ctx: ToolContext) -> str:
     return ctx.user
 
 
-def _lines(items: Sequence[Item]) -> str:
-    return "\n".join(f"- {_quoted(item)} ({item.at.date()}, id {item.id})" for item in items[:_SHOWN])
+def _lines(items: Sequence[Item], zone: tzinfo | None) -> str:
+    return "\n".join(f"- {_quoted(item)} ({_day(item.at, zone)}, id {item.id})" for item in items[:_SHOWN])
+
+
+def _day(at: datetime, zone: tzinfo | None) -> date:
+    try:
+        return at.astimezone(zone).date()
+    except (OverflowError, OSError, ValueError):  # At the very ends of the calendar.
+        return at.date()
 
 
 def _quoted(item: Item) -> str:
@@ -106,12 +121,12 @@ def _quoted(item: Item) -> str:
     return text if item.kind == "fact" else f'{item.speaker or "They"} said: "{text}"'
 
 
-def _set_aside(related: Sequence[Item]) -> str:
+def _set_aside(related: Sequence[Item], zone: tzinfo | None) -> str:
     if not related:
         return ""
     return (
         f"\nMessages that seem to mention it: {len(related)}. You will not be shown them again. Name them "
-        f"to the person, who can delete them from their memory's history:\n{_lines(related)}"
+        f"to the person, who can delete them from their memory's history:\n{_lines(related, zone)}"
     )
 
 

@@ -1,6 +1,6 @@
 """Stages 4 and 5: personal and general retrieval. Their scores are never compared."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,10 +40,13 @@ async def personal(
     *,
     hot: Collection[str],
     shown: Collection[str],
+    degraded: Callable[[str], object],
 ) -> list[Item]:
     """Leaves out what the prompt has already: the `hot` preferences, and the turns that are `shown`."""
     assert who.user
-    hits = await memory.recall(who.tenant, who.user, query, k=agent.memory_slots + len(hot), skip_runs=shown)
+    hits = await memory.recall(
+        who.tenant, who.user, query, k=agent.memory_slots + len(hot), skip_runs=shown, degraded=degraded
+    )
     return [
         Item(
             "memory",
@@ -78,9 +81,14 @@ async def unlearned(
 
 
 async def general(
-    library: "Library", names: Sequence[str], query: str, slots: int, untrusted: Collection[str] = ()
+    library: "Library",
+    names: Sequence[str],
+    query: str,
+    slots: int,
+    untrusted: Collection[str],
+    degraded: Callable[[str], object],
 ) -> list[Item]:
-    passages = await library.recall(query, names, k=slots)
+    passages = await library.recall(query, names, k=slots, degraded=degraded)
     return [
         Item(
             "knowledge",

@@ -10,7 +10,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from datetime import tzinfo
+from functools import partial
 from typing import Any, TypeVar
 
 from rondel.breaker.small_model import SmallModel
@@ -96,7 +96,7 @@ class Stages:
                 knowledge=knowledge,
                 pending=pending,
                 now=time.time() if self._memory else None,
-                zone=self._zone(profile),
+                zone=zones.of_profile(profile) or self._sources.zone,
                 memory_slots=agent.memory_slots + len(recent),
                 knowledge_slots=agent.knowledge_slots,
                 tokens=agent.pack_tokens,
@@ -104,11 +104,6 @@ class Stages:
         if unlearned != recent or any(item in recent for item in (*made.left_out, *made.shortened)):
             self._flags.append("stale_memory")
         self._record(made, query, segment if segment in agent.model_by_segment else None)
-
-    def _zone(self, profile: dict[str, str]) -> tzinfo | None:
-        """A value that was learned from a conversation may name no zone, and is then passed over."""
-        named = (zones.find(value) for key, value in profile.items() if zones.is_profile_key(key))
-        return next(filter(None, named), self._sources.zone)
 
     async def _unlearned(self, shown: list[str]) -> list[Item]:
         if self._memory is None:
@@ -133,7 +128,15 @@ class Stages:
         if not (self._memory and remembers and self._agent.memory_slots):
             return []
         with self._timed("personal"):
-            found = retrieval.personal(self._memory, self._agent, self._who, query, hot=hot, shown=shown)
+            found = retrieval.personal(
+                self._memory,
+                self._agent,
+                self._who,
+                query,
+                hot=hot,
+                shown=shown,
+                degraded=partial(self._degraded, "personal"),
+            )
             return await self._or("personal", found, [])
 
     async def _general(self, query: str) -> list[Item]:
@@ -144,7 +147,12 @@ class Stages:
             return await self._or(
                 "general",
                 retrieval.general(
-                    library, names, query, self._agent.knowledge_slots, self._sources.untrusted
+                    library,
+                    names,
+                    query,
+                    self._agent.knowledge_slots,
+                    self._sources.untrusted,
+                    partial(self._degraded, "general"),
                 ),
                 [],
             )
@@ -158,6 +166,10 @@ class Stages:
             self._errors[stage] = self._ask.secrets.redact(describe_error(error))
             log.warning("%s goes on without %s retrieval. %s", self._who.id, stage, self._errors[stage])
             return nothing
+
+    def _degraded(self, stage: str, problem: str) -> None:
+        """The search went on without one of its models."""
+        self._errors[stage] = self._ask.secrets.redact(problem)
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
