@@ -155,14 +155,14 @@ async def remembered(callers):
 
 
 async def history(callers):
-    for count in (900, 60_000):  # The second is past `max_input_chars`.
-        messages = [{"role": "user", "content": "4111 " * 20}] * count
+    for count, words in ((4_900, 4), (100, 20_000)):  # The second is past `max_input_chars`.
+        messages = [{"role": "user", "content": "4111 " * words}] * count
         body = json.dumps({"model": "plain", "messages": messages}).encode()
-        await callers.at_once(10 if count < 1_000 else 3, "noisy", "/v1/chat/completions", body)
+        await callers.at_once(5, "noisy", "/v1/chat/completions", body)
 
 
 async def documents(callers):
-    text = "The parcel left on Monday, caf\u00e9 4111 4111. " * 200_000
+    text = ("The parcel left the caf\u00e9 on Monday. " * 20 + "4111 " * 8) * 10_000
     file = {"data": base64.b64encode(text.encode()).decode(), "name": "a.txt", "media_type": "text/plain"}
     await callers.flood(2, input="Read this.", files=[file])
     await callers.at_once(4, "noisy", "/v1/export")
@@ -205,7 +205,7 @@ async def crowded_model(callers):
 CASES = {
     numbers: "90 messages of 20 KB of `4111 `",
     remembered: "10 messages of 100 KB, to be remembered",
-    history: "Chats of 900 and of 60,000 messages",
+    history: "5 chats of 4,900 messages, and 5 of 10 MB",
     documents: "2 documents of 8 MB, then 4 exports",
     refused: "10 refused messages of 10 MB, then 4 exports",
     searches: "12 searches of 50,000 uncached memories",
@@ -245,6 +245,7 @@ async def measure(case, folder, keys, scale):
         callers = Callers(await stack.enter_async_context(session), keys, scale)
         agent, samples = ("scarce", 3) if case is crowded_model else ("plain", 20)
         await callers.turn(agent)
+        await callers.ping()  # The first request for an unknown path makes FastAPI prepare every route.
         alone = p95([await callers.turn(agent) for _ in range(samples)])
         cpu, noise = cpu_seconds(server), asyncio.create_task(case(callers))
         turns, pings = await asyncio.gather(

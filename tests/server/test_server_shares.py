@@ -163,6 +163,14 @@ async def test_history_counts_against_the_limit_and_a_refused_message_is_not_sto
     assert sql(db, "SELECT sum(length(body)) FROM journal")[0][0] < 110_000
 
 
+@pytest.mark.parametrize(("messages", "parts"), [(5_001, 0), (3, 2_000)])
+async def test_a_chat_of_too_many_pieces_is_turned_away(start, messages, parts):
+    client, content = await (await start()).client(), [{"type": "text", "text": "Hi"}] * parts or "Hi"
+    body = {"model": "a", "messages": [{"role": "user", "content": content}] * messages}
+    answer = await client.post("/v1/chat/completions", json=body)
+    assert answer.status_code == 400 and "5,000 messages and parts" in answer.text
+
+
 async def test_a_message_that_was_cut_is_refused_by_a_worker_with_a_higher_limit(provider, db):
     async with Runtime([Agent("a", model=provider.model())], db=db, worker=False) as client:
         run = await client.submit("a", "word " * 30_000)

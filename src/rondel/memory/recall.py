@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Callable, Collection
 
-from rondel.common import checks
+from rondel.common import checks, heavy
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
 from rondel.embedding import reranker, words
@@ -60,8 +60,8 @@ class Recall:
     ) -> list[Message]:
         if not (found := await self.db.read(unlearned.newest, who, most, shown)):
             return []
-        return await asyncio.to_thread(
-            lambda: [one._replace(text=unlearned.kept(one.text, secrets)) for one in found]
+        return await heavy.run(
+            who.person, lambda: [one._replace(text=unlearned.kept(one.text, secrets)) for one in found]
         )
 
     async def recall(
@@ -96,7 +96,7 @@ class Recall:
 
     async def prepare(self, lesson: Lesson) -> Prepared:
         """Does the slow work, so that `learning.apply` need not."""
-        _, episode, facts = await asyncio.to_thread(learning.draft, lesson)
+        _, episode, facts = await heavy.run((lesson.tenant, lesson.user), lambda: learning.draft(lesson))
         done = await self.meanings.embedded(
             rows.person(lesson.tenant, lesson.user),
             [row for _, row in facts] + ([episode] if episode else []),

@@ -1,14 +1,16 @@
 """A Chat Completions request, read as one turn."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from rondel.common import limits
 from rondel.server.answers import Problem
 from rondel.server.shapes import Attachment
 
 _LEFT_OUT = "(A file was attached here.)"
+# Each is checked on the event loop.
+_MESSAGES_AND_PARTS = 5_000
 
 
 class ChatImage(BaseModel):
@@ -56,6 +58,16 @@ class ChatRequest(BaseModel):
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None
     user: str | None = Field(None, description="Whom a service key acts for.")
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _few_enough(cls, messages: Any) -> Any:
+        if isinstance(messages, list):
+            contents = (one.get("content") for one in messages if isinstance(one, dict))
+            parts = sum(len(content) for content in contents if isinstance(content, list))
+            if len(messages) + parts > _MESSAGES_AND_PARTS:
+                raise ValueError(f"there are more than {_MESSAGES_AND_PARTS:,} messages and parts")
+        return messages
 
 
 class Turn(NamedTuple):
