@@ -36,3 +36,13 @@ def listener():
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield asked, f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+async def crm(request, monkeypatch):
+    """Its parameter is the newest protocol that it speaks."""
+    from .crm import serving
+
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
+    async with serving(getattr(request, "param", "2026-07-28")) as server:
+        yield server

@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 FOLDER = Path(sys.argv[1])
+COUNTED = []
 WRITING = threading.Lock()
 ANYTHING = {"type": "object"}
 TOOLS = ["echo", "answer", "fail", "die", "hang", "freeze", "env", "shout", "spawn", "ask", "notify", "big"]
@@ -73,6 +74,27 @@ def pour(out, kind):
         time.sleep(0.0001)  # An answer gets its turn.
 
 
+def ask(params):
+    form = {"type": "object", "properties": {"account": {"type": "string", "enum": ["home", "work"]}}}
+    question = {
+        "method": "elicitation/create",
+        "params": {"message": "Which account?", "requestedSchema": form},
+    }
+    requests = plan().get("requests", {"account": question})
+    if not plan().get("modern"):
+        replies = []
+        for key, request in requests.items():
+            write({"jsonrpc": "2.0", "id": key} | request)
+            replies.append(json.loads(sys.stdin.readline()))
+        record("effects", "asked")
+        return text([one.get("result", "refused") for one in replies])
+    if "inputResponses" not in params:
+        return {"resultType": "input_required", "inputRequests": requests, "requestState": "half-way"}
+    assert params["requestState"] == "half-way"
+    record("effects", "asked")
+    return text([params["inputResponses"][key] for key in requests])
+
+
 def call(name, arguments, params):
     record("calls", [name, arguments])
     match name:
@@ -108,12 +130,10 @@ def call(name, arguments, params):
         case "notify":
             write({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
         case "ask":
-            question = {"message": "Which account?", "requestedSchema": {"type": "object", "properties": {}}}
-            request = {"method": "elicitation/create", "params": question}
-            if plan().get("modern"):
-                return {"resultType": "input_required", "inputRequests": {"account": request}}
-            write({"jsonrpc": "2.0", "id": "question"} | request)
-            return text("Failed.") | {"isError": "error" in json.loads(sys.stdin.readline())}
+            return ask(params)
+        case "count":
+            COUNTED.append(name)
+            return text(len(COUNTED))
     return text(arguments)
 
 
@@ -130,6 +150,8 @@ def respond(message):
         result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}
     elif method == "tools/list":
         result = page(params.get("cursor"))
+    elif method == "tools/call" and (error := plan().get("error")):
+        return reply | {"error": error}
     elif method == "tools/call":
         result = call(params["name"], params.get("arguments", {}), params)
     else:
@@ -177,7 +199,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Mcp-Session-Id", str(os.getpid()))
+        if not plan().get("modern"):
+            self.send_header("Mcp-Session-Id", str(os.getpid()))
+        self.send_header("Set-Cookie", "seen=yes")
+        record("cookies", self.headers.get("Cookie"))
         self.end_headers()
         self.wfile.write(body)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from rondel import Agent, Budget, ToolContext
 from rondel.mcp import MCP
 from rondel.settings.tools.toolset import Site
-from rondel.testing import ScriptedModel
+from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, run_once
 
@@ -53,17 +53,20 @@ class Odd:
         return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
 
+def context(user, tenant):
+    return ToolContext(user=user, tenant=tenant, run_id="run_1", idempotency_key="key_1", deps=None)
+
+
 class Opened:
     def __init__(self, catalog):
         self.catalog = catalog
 
-    async def tools(self):
-        return {tool.name: tool for tool in await self.catalog()}
+    async def tools(self, user="ana", tenant="shop"):
+        return {tool.name: tool for tool in await self.catalog.listed_for(context(user, tenant))}
 
-    async def call(self, name, arguments=None, *, user="ana"):
-        tool = (await self.tools())[name]
-        ctx = ToolContext(user=user, tenant="shop", run_id="run_1", idempotency_key="key_1", deps=None)
-        return await tool.function(tool.signature.validate(arguments or {}), ctx)
+    async def call(self, name, arguments=None, *, user="ana", tenant="shop"):
+        tool = (await self.tools(user, tenant))[name]
+        return await tool.function(tool.signature.validate(arguments or {}), context(user, tenant))
 
 
 @contextlib.asynccontextmanager
@@ -71,6 +74,27 @@ async def opened(toolset):
     async with toolset.open(SITE) as catalog:
         await catalog()
         yield Opened(catalog)
+
+
+class Following(ScriptedModel):
+    """Its script is written a step at a time, by a function of the request."""
+
+    def __init__(self, reply):
+        super().__init__([])
+        self._reply = reply
+
+    async def post(self, body, reader):
+        await ScriptedModel([self._reply(json.loads(body))]).post(body, reader)
+
+
+def obeying(*toolsets, name="a"):
+    """An agent that calls the tool that its message names, and answers with the result."""
+
+    def reply(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else call(last["content"].split()[-1])
+
+    return Agent(name, model=Following(reply), tools=toolsets)
 
 
 async def scripted(toolsets, *steps, **options):

@@ -10,7 +10,7 @@ import pytest
 
 from rondel import Agent, ConfigError, OutcomeUnknown, Runtime, ToolError
 from rondel.mcp import MCP
-from rondel.mcp.connection import ServerError
+from rondel.mcp.calls import ServerError
 from rondel.testing import ScriptedModel, call
 
 from .rig import SITE, opened, scripted
@@ -165,13 +165,6 @@ async def test_an_answer_that_breaks_the_protocol_is_an_unknown_outcome(odd):
     async with opened(odd.plan(answer={"content": "text"}).mcp()) as server:
         with pytest.raises(OutcomeUnknown, match="does not follow the protocol"):
             await server.call("odd__answer")
-
-
-@generations
-async def test_a_request_for_input_is_a_clear_error(odd, modern):
-    _, [(outcome, text)], _ = await scripted([odd.plan(modern=modern).mcp()], call("odd__ask"))
-    assert outcome == "error" and "asked for more input during the call, which Rondel cannot give" in text
-    assert len(odd.seen("calls")) == 1
 
 
 @pytest.mark.no_replay("The agent gains a tool after its first run.")

@@ -1,16 +1,22 @@
-"""Puts a tool's question in place, during `rondel run` and `rondel chat`."""
+"""Puts a tool's question or sign-in in place, during `rondel run` and `rondel chat`."""
 
+import asyncio
+import contextlib
 from typing import Any
+from urllib.parse import urlsplit
 
 from rondel.cli import keyboard, show
 from rondel.cli.commands.approvals import login
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
-from rondel.core.pauses import Question
+from rondel.core.pauses import Question, Wait
+from rondel.core.run import Run
 from rondel.runtime import Runtime
+from rondel.settings.server import Server, is_loopback
 
 _DECLINE = "-"
+_LOOK_AGAIN_SECONDS = 0.3
 
 
 async def ask(terminal: Terminal, signals: Signals, runtime: Runtime, question: Question) -> bool:
@@ -46,3 +52,26 @@ async def _read(terminal: Terminal, signals: Signals, question: Question) -> Any
         if line:
             filled[name] = line
     return filled
+
+
+async def see_signed_in(terminal: Terminal, signals: Signals, runtime: Runtime, run: Run, wait: Wait) -> None:
+    """A link to this machine is served from here, unless `rondel serve` already has its port."""
+    from rondel.server.app import build
+    from rondel.server.listener import HttpListener, bind
+
+    link = urlsplit(wait.url or "")
+    async with contextlib.AsyncExitStack() as stack:
+        with contextlib.suppress(ConfigError):
+            if (
+                link.scheme == "http"
+                and is_loopback(host := link.hostname or "")
+                and not link.path.partition("/oauth/")[0]
+            ):
+                bound = stack.enter_context(bind(host, link.port or 80))
+                listener = HttpListener(build(runtime, Server(url=f"http://{link.netloc}")), bound)
+                stack.push_async_callback(listener.close)
+                await listener.start()
+        terminal.note((f"{wait.text} Open {wait.url}", "yellow"))
+        terminal.note((f"To go on without it: rondel questions decline {wait.id}", "dim"))
+        while any(one.id == wait.id for one in (await runtime.get(run.id)).waiting_for):
+            await signals.race(asyncio.sleep(_LOOK_AGAIN_SECONDS))

@@ -348,6 +348,9 @@ class Config:
                 cls = pkgutil.resolve_name(MCP if section == "mcp" else BUILT_IN_TOOLS[name])
                 named = [name] if section == "mcp" else []
                 settings = self._expand(checks.known_keys("It", tables.get(name, {}), keys_of(cls)))
+                if isinstance(token := settings.get("token"), dict):
+                    function = checks.known_keys("token", token, ["function"]).get("function")
+                    settings["token"] = code.load(checks.text("token.function", function), self._folder)
                 if "command" in settings:
                     settings.setdefault("cwd", ".")
                 settings |= {key: self._paths(key, settings[key]) for key in cls.paths if key in settings}

@@ -21,6 +21,7 @@ from rondel.settings.tools.toolset import Catalog, fixed
 from rondel.store.accounts import Account
 from rondel.store.database import Database
 from rondel.store.journals.journal import RunRef
+from rondel.store.vault import Vault
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
 from rondel.tools.toolbox import Toolbox, site_of
@@ -70,6 +71,7 @@ async def open_deployment(
     models: ModelPool,
     *,
     db: str,
+    vault: Vault,
     deps: Any,
     per_call: dependencies.PerCall | None,
     secrets: Secrets,
@@ -78,7 +80,7 @@ async def open_deployment(
     otel: Otel | None,
 ) -> Deployment:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
-    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory, sources.zone)
+    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory, sources.zone, vault)
     executor = Executor(per_call)
     stack.push_async_callback(executor.close)
     await _open_sources(agents, sources, tenancy)
@@ -93,9 +95,10 @@ async def open_toolboxes(
     db: str,
     memory: "Recall | None",
     zone: tzinfo | None = None,
+    vault: Vault | None = None,
 ) -> dict[str, Toolbox]:
     toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
-    site = stack.enter_context(site_of(db)).shared_by(toolsets)
+    site = stack.enter_context(site_of(db)).shared_by(toolsets)._replace(vault=vault)
     catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
     toolboxes = {
         agent.name: Toolbox(

@@ -16,7 +16,7 @@ from rondel.core.state import RunState
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
 from rondel.models.endpoint import Endpoint
-from rondel.ring import copies, delegate, fork, hand_off
+from rondel.ring import copies, delegate, fork, hand_off, sign_ins
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
@@ -26,7 +26,7 @@ from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.store.journals import commit, history, recordings, standing
+from rondel.store.journals import commit, history, pauses, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
 from rondel.store.work import leases, write_backs
@@ -39,6 +39,10 @@ async def drive(
 ) -> None:
     """A run shares its `secrets` with its sub-agents."""
     await Driver(journal, RealWorld(journal, deployment, draining, secrets), draining).drive()
+
+
+class _Waits(Exception):
+    """The run now waits for a sign-in."""
 
 
 class RealWorld:
@@ -56,9 +60,11 @@ class RealWorld:
         self._reusable: fork.Reusable = {}
         self._has_rested = self._state.started or bool(self._state.retry or self._state.fork)
 
-    async def begin(self) -> Context | End:
+    async def begin(self) -> Context | End | None:
         try:
             return await self._begin()
+        except _Waits:
+            return None
         except ConfigError as error:  # The run came by a way that knows no settings, or they have changed.
             return End("failed", error=str(error))
 
@@ -103,7 +109,10 @@ class RealWorld:
         state, deployment, tenant = self._state, self._deployment, self._tenant
         if agent not in deployment.toolboxes:
             raise ConfigError(f"The run was handed to the agent {agent!r}, which is no longer there.")
-        toolbox = await fork.with_instructions(state, deployment.toolboxes[agent])
+        toolbox, self._sign_ins = await deployment.toolboxes[agent].of_person(
+            self.code.context, deployment.executor
+        )
+        toolbox = await fork.with_instructions(state, toolbox)
         self._models = deployment.models.of(agent, tenant)
         if chosen := (state.fork and state.fork.model) or (
             state.model and deployment.models.listed(state.model)
@@ -116,9 +125,18 @@ class RealWorld:
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
         self._agent = WorkingAgent(self._journal, self.policy, toolbox, deployment.agents, self.code)
 
+    async def _become_signed_in(self, agent: str) -> None:
+        await self._become(agent)
+        if self._sign_ins or self._state.pauses:
+            declined, seq = await self._db.read(pauses.declined_on, self._run.top.thread), self._state.seq
+            if not await sign_ins.wait_for(self._journal, self.policy, self._sign_ins, declined):
+                raise _Waits
+            if self._state.seq > seq and self._sign_ins:  # The person may have signed in just now.
+                await self._become(agent)
+
     async def _start(self, past: History, turns: range) -> End | None:
         state, deployment = self._state, self._deployment
-        await self._become(hand_off.holder(state, past, deployment.agents, self._tenant))
+        await self._become_signed_in(hand_off.holder(state, past, deployment.agents, self._tenant))
         briefing = await self._agent.brief()
         if isinstance(briefing, End):
             return briefing
@@ -137,7 +155,9 @@ class RealWorld:
 
     async def take_over(self, agent: str, context: Context) -> End | None:
         try:
-            await self._become(agent)
+            await self._become_signed_in(agent)
+        except _Waits:
+            return None
         except ConfigError as error:
             return End("failed", error=str(error))
         if end := await self._agent.take_over(context):

@@ -1,8 +1,10 @@
 """From what a server lists to the tools that a model is offered."""
 
+import asyncio
 import functools
 import hashlib
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +14,14 @@ from rondel.common import jsontext
 from rondel.common.errors import ConfigError, ToolError, nearest
 from rondel.core.files import Output
 from rondel.mcp import limits
+from rondel.mcp.logs import log
 from rondel.mcp.rules import Rules, matches
 from rondel.settings.tools.schema import validator
 from rondel.settings.tools.signature import SchemaSignature
 from rondel.settings.tools.tool import SchemaTool, ToolContext
 
-# Takes the server's own name for the tool, the arguments and the time-out.
-CallTool = Callable[[str, dict[str, Any], float], Awaitable[Output]]
+# Takes the server's own name for the tool, the arguments, the time-out, and whether it is safe to repeat.
+CallTool = Callable[[str, dict[str, Any], float, bool, ToolContext], Awaitable[Output]]
 
 _LONGEST_NAME = 64
 
@@ -27,6 +30,38 @@ class ListedTool(NamedTuple):
     name: str
     description: str
     schema: dict[str, Any]
+
+
+class Offers:
+    """Most sessions of a server list the same, so they share their tools and their warnings."""
+
+    def __init__(self, server: str, rules: Rules, call: CallTool, *, quiet: bool) -> None:
+        self._offer = functools.partial(offer, server, rules=rules, call=call)
+        self._quiet = quiet
+        self._recent: deque[tuple[Sequence[ListedTool], tuple[list[SchemaTool], list[str]]]] = deque(maxlen=8)
+        self._logged: deque[str] = deque(maxlen=1_000)
+
+    async def of(self, listing: Sequence[ListedTool]) -> tuple[list[SchemaTool], list[str]]:
+        if made := next((made for listed, made in self._recent if listed == listing), None):
+            return made
+        self._recent.appendleft((listing, made := await asyncio.to_thread(self._offer, listing)))
+        return made
+
+    def report(self, problems: Sequence[str], before: Sequence[str]) -> None:
+        """Each is logged when it appears, and not again at every attempt or for every person."""
+        now = [_gist(problem) for problem in problems]
+        for gone in {*map(_gist, before)} - {*now}:
+            if gone in self._logged:
+                self._logged.remove(gone)
+        for problem, gist in zip(problems, now, strict=True):
+            if not self._quiet and gist not in self._logged:
+                self._logged.append(gist)
+                log.warning("%s", problem)
+
+
+def _gist(problem: str) -> str:
+    """What a child wrote may hold a time, and differ each time for the same fault."""
+    return problem.partition("Its standard error ends")[0]
 
 
 def offer(
@@ -62,6 +97,21 @@ def offer(
     return list(tools.values()), problems
 
 
+def recorded(server: str, definitions: Sequence[dict[str, Any]], rules: Rules) -> list[SchemaTool]:
+    """Tools as a model was told of them, which is with their names cleaned and no injected arguments."""
+    known = {name_for_model(server, name): name for name in (*rules.tools, *(rules.allow or ()))}
+    tools = {}
+    for told in (one for one in definitions if one["name"].startswith(f"{server}__")):
+        own = known.get(told["name"], told["name"].removeprefix(f"{server}__"))
+        if rules.allows(own):
+            options: dict[str, Any] = {"description": told["description"]} | rules.options(own)
+            tools[own] = tool = SchemaTool(
+                lambda arguments, ctx: None, told["parameters"], name=told["name"], **options
+            )
+            tool.signature = _McpSignature(told["parameters"], [*rules.injected(), *rules.injected(own)])
+    return list(tools.values())
+
+
 def name_for_model(server: str, tool: str) -> str:
     """Depends on the two names alone, so that no name shifts when a server or a tool is added."""
     full = f"{server}__{tool}"
@@ -79,7 +129,9 @@ def _tool(server: str, listed: ListedTool, rules: Rules, call: CallTool) -> Sche
     signature = _McpSignature(_without(listed.schema, bound), [*rules.injected(), *bound])
     if bound:
         options["preview"] = lambda ctx: _preview(bound, ctx)
-    function = functools.partial(_call, call, listed.name, signature, bound, options["timeout"])
+    function = functools.partial(
+        _call, call, listed.name, signature, bound, options["timeout"], options["effect"] != "write"
+    )
     tool = SchemaTool(function, signature.schema, name=name_for_model(server, listed.name), **options)
     tool.signature = signature
     tool.check()
@@ -98,6 +150,7 @@ async def _call(
     signature: "_McpSignature",
     bound: Mapping[str, str],
     timeout: float,
+    may_repeat: bool,
     arguments: dict[str, Any],
     ctx: ToolContext,
 ) -> Output:
@@ -110,7 +163,7 @@ async def _call(
         if jsontext.well_formed(value) != value:
             raise ToolError(f"Not run. The name of this run's {source} is not valid Unicode.")
         sent[name] = value
-    return await call(tool, sent, timeout)
+    return await call(tool, sent, timeout, may_repeat, ctx)
 
 
 class _McpSignature(SchemaSignature):

@@ -5,33 +5,49 @@ import contextlib
 import math
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
+import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError, Challenge, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
-from rondel.mcp import floods, http, limits, listing, logs
+from rondel.mcp import floods, http, limits, listing, logs, questions
 from rondel.mcp.address import Command, Remote
+from rondel.mcp.asking import Askers
+from rondel.mcp.calls import Call, Progress, ServerError
+from rondel.mcp.questions import CANNOT_GIVE, Unaskable
 from rondel.mcp.stdio import ChildProcess
 from rondel.settings.tools.schema import explain
 
-ASKS_FOR_INPUT = "The server asked for more input during the call, which Rondel cannot give."
-
 _CLIENT = types.Implementation(name="rondel", version=version("rondel"))
 _TURNED_AWAY = (401, 403, 404, 405, 407, 413, 429)
-_NEEDS_INPUT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
+_PAGES_TO_VISIT = TypeAdapter(list[types.ElicitRequestURLParams])
 # The SDK also gives these codes to a response that is missing, or that it cannot read.
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.INVALID_REQUEST)
 _HTTP_CONNECT_SECONDS = 10
 _FIRST_REST, _LONGEST_REST = 0.02, 1.0
 
 
-class ServerError(RondelError):
-    """The server answered that the call failed. It may have done part of the work first."""
+class Request(NamedTuple):
+    tool: str
+    arguments: dict[str, Any]
+    progress: Progress
+    call: Call
+    person: object
+    token: str | None
+    secrets: Secrets  # The run's.
+
+
+class SignInNeeded(Exception):
+    """The server turned the request away, and would take it from a person who has signed in."""
+
+    def __init__(self, challenge: Challenge | None) -> None:
+        self.challenge = challenge
 
 
 class Unavailable(RondelError):
@@ -47,15 +63,18 @@ class McpConnection:
         self,
         name: str,
         address: Command | Remote,
+        auth: httpx2.Auth | None,
         secrets: Secrets,
         timeout: float,
         on_change: Callable[[], None],
     ) -> None:
         self._name, self._secrets, self._timeout, self._on_change = name, secrets, timeout, on_change
         self.calls = 0
+        self.askers = Askers()
+        self.keeps_state = isinstance(address, Command)
+        self.sign_in: SignInNeeded | None = None  # If that is why it was retired.
         self.why_retired: str | None = None
         self._pace = floods.Pace()
-        self._asked = 0
         self._client: Client | None = None
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -64,7 +83,7 @@ class McpConnection:
             self._child = ChildProcess(address, secrets, self._pace, self.retire)
             transport = self._child.streams()
         else:
-            transport = http.streams(address, min(timeout, _HTTP_CONNECT_SECONDS), self._pace)
+            transport = http.streams(address, auth, min(timeout, _HTTP_CONNECT_SECONDS), self._pace)
         self.task = asyncio.create_task(self._own(floods.bounded(transport, self._pace)), name=f"mcp {name}")
 
     def retire(self, why: str) -> None:
@@ -90,11 +109,12 @@ class McpConnection:
 
     async def _own(self, transport: Any) -> None:
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.RequestStatus())
+        http.exchange.set(exchange := http.Exchange(self._secrets.copy()))
         client = Client(
             transport,
             client_info=_CLIENT,
             message_handler=self._hear,
+            elicitation_callback=self.askers.put,  # It tells the server that it may ask.
             validate_tool_results=False,
             cache=None,
             middleware=[listing.sift],
@@ -104,17 +124,25 @@ class McpConnection:
             with self._scope:
                 async with client:
                     self._scope.deadline = math.inf
-                    # A callback would do, but it would also tell servers that they are welcome to ask.
-                    client.session.dispatch_input_request = self._decline  # type: ignore[method-assign]
+                    self.keeps_state |= exchange.has_session
                     self._client = client
                     self._settled.set()
                     await self._listen(client)
                     await anyio.sleep_forever()
         except Exception as error:
-            self.retire(_why(error, exchange))
+            self._fail(error, exchange)
         finally:
             self.retire(self._silent)
             self._settled.set()
+
+    def _fail(self, error: BaseException, exchange: http.Exchange) -> None:
+        if isinstance(cause := _innermost(error), AuthorizationRequiredError):
+            self.sign_in = SignInNeeded(cause.challenge)
+        self.retire(
+            self._silent
+            if isinstance(error, TimeoutError)
+            else exchange.secrets.redact(_why(error, exchange))
+        )
 
     @property
     def _silent(self) -> str:
@@ -133,34 +161,37 @@ class McpConnection:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
 
-    async def _decline(self, ctx: object, request: object) -> types.ErrorData:
-        self._asked += 1
-        return types.ErrorData(code=types.INVALID_REQUEST, message="This client takes no requests for input.")
-
     async def list_tools(self) -> listing.Listing:
         """On a failure, retires the connection and raises Unavailable."""
         await self._settled.wait()
         if self._client and not self.why_retired:
-            http.exchange.set(exchange := http.RequestStatus())
+            http.exchange.set(exchange := http.Exchange(self._secrets.copy()))
             try:
                 async with asyncio.timeout(self._timeout):
-                    return await listing.read(self._client, self._name, self._secrets)
+                    return await listing.read(self._client, self._name, exchange.secrets)
             except Exception as error:
-                self.retire(self._silent if isinstance(error, TimeoutError) else _why(error, exchange))
+                self._fail(error, exchange)
         raise Unavailable(self.why_retired)
 
-    async def call(self, tool: str, arguments: dict[str, Any], timeout: float) -> types.CallToolResult:
+    async def call(self, request: Request) -> types.CallToolResult:
         """Sends the call once. It is sent again only where the server asks for that, with its state."""
         assert self._client and not self.why_retired
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.RequestStatus())
-        asked = self._asked
+        http.exchange.set(exchange := http.Exchange(request.secrets, request.token, request.call))
         self.calls += 1
         try:
-            result = await self._until_ready(self._client, tool, arguments, timeout)
+            with self.askers.taking(request.call, request.person):
+                return await self._until_ready(self._client, request, exchange)
+        except AuthorizationRequiredError as error:
+            raise SignInNeeded(error.challenge) from None
+        except OAuthError as error:  # It comes before a request is sent, or after one is turned away.
+            raise ToolError(
+                f"Not run. The MCP server {self._name} is not available: {_why(error, exchange)}."
+            ) from None
         except MCPError as error:
-            if self._asked > asked and type(error) is MCPError:
-                raise ServerError(f"{ASKS_FOR_INPUT} {_short(error.message)}") from None
+            if pages := _pages_to_visit(error):
+                request.progress.refused_first = True
+                _ask(request.progress, dict(enumerate(pages)))
             raise self._failure(error, exchange) from None
         except ValidationError as error:
             raise OutcomeUnknown(f"the MCP server {self._name} failed ({_why(error, exchange)})") from None
@@ -168,28 +199,30 @@ class McpConnection:
             self.calls -= 1
             if self.why_retired:
                 self.retire(self.why_retired)
-        if isinstance(result, types.InputRequiredResult):
-            questions = (getattr(one.params, "message", "") for one in (result.input_requests or {}).values())
-            raise ServerError(_short(" ".join([ASKS_FOR_INPUT, *filter(None, questions)])))
-        if result.is_error and self._asked > asked:
-            result.content.insert(0, types.TextContent(type="text", text=ASKS_FOR_INPUT))
-        return result
 
     async def _until_ready(
-        self, client: Client, tool: str, arguments: dict[str, Any], timeout: float
-    ) -> types.CallToolResult | types.InputRequiredResult:
-        state, rest = None, _FIRST_REST
+        self, client: Client, request: Request, exchange: http.Exchange
+    ) -> types.CallToolResult:
+        progress, rest = request.progress, _FIRST_REST
         while True:
             self._pace.expect_answer()
+            exchange.status = None
+            responses: Any = {key: types.ElicitResult(**one) for key, one in progress.responses.items()}
             result = await client.session.call_tool(
-                tool, arguments, timeout, request_state=state, allow_input_required=True
+                request.tool,
+                request.arguments,
+                input_responses=responses or None,
+                request_state=progress.request_state,
+                allow_input_required=True,
             )
-            if not isinstance(result, types.InputRequiredResult) or result.input_requests:
+            if not isinstance(result, types.InputRequiredResult):
                 return result
+            progress.begun, progress.request_state, progress.responses = True, result.request_state, {}
+            _ask(progress, result.input_requests or {})
             await asyncio.sleep(rest)
-            state, rest = result.request_state, min(2 * rest, _LONGEST_REST)
+            rest = min(2 * rest, _LONGEST_REST)
 
-    def _failure(self, error: MCPError, exchange: http.RequestStatus) -> RondelError:
+    def _failure(self, error: MCPError, exchange: http.Exchange) -> RondelError:
         """Only what shows that the call was never taken up counts as nothing having happened."""
         server, status = f"MCP server {self._name}", exchange.status or 200
         why = self._secrets.redact((self._child and self.why_retired) or _why(error, exchange))
@@ -203,23 +236,43 @@ class McpConnection:
             return NotSent(f"Not run. The {server} is not available: {why}.")
         if status in _TURNED_AWAY:
             return ToolError(f"Not run. The {server} turned the call away: {why}.")
-        if error.code in _NEEDS_INPUT:
-            return ServerError(f"{ASKS_FOR_INPUT} {_short(error.message)}")
+        if error.code in (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY):
+            return ServerError(f"{CANNOT_GIVE} {_short(error.message)}")
         if closed or isinstance(error, RequestTimeoutError) or status >= 500 or _unanswered(error, exchange):
             return OutcomeUnknown(f"the {server} failed ({why})")
         return ServerError(_short(error.message))
 
 
-def _unanswered(error: MCPError, exchange: http.RequestStatus) -> bool:
+def _ask(progress: Progress, requests: dict[Any, Any]) -> None:
+    if len(requests) > limits.QUESTIONS_AT_ONCE:
+        raise Unaskable(CANNOT_GIVE)
+    progress.unanswered = {str(key): questions.read(request) for key, request in requests.items()}
+    progress.pause_for_a_question()
+
+
+def _unanswered(error: MCPError, exchange: http.Exchange) -> bool:
     made_up = error.message.startswith(("SSE stream", "Failed to parse", "Unexpected content type"))
     return (
         exchange.status is not None and error.code in _NO_ANSWER and (made_up or 200 < exchange.status < 400)
     )
 
 
-def _why(error: BaseException, exchange: http.RequestStatus) -> str:
+def _innermost(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def _pages_to_visit(error: MCPError) -> list[types.ElicitRequestURLParams]:
+    if error.code == types.URL_ELICITATION_REQUIRED and isinstance(data := error.error.data, dict):
+        with contextlib.suppress(ValidationError):
+            return _PAGES_TO_VISIT.validate_python(data.get("elicitations"))
+    return []
+
+
+def _why(error: BaseException, exchange: http.Exchange) -> str:
+    if isinstance(error := _innermost(error), OAuthError):
+        return f"it could not be signed in to: {_short(str(error))}"
     if (status := exchange.status or 200) >= 300:
         hints = {401: "check its token or headers", 403: "check its token or headers", 404: "check its url"}
         return f"it answered with HTTP {status}; {hints.get(status) or _short(str(error))}"

@@ -3,52 +3,85 @@
 import asyncio
 import contextlib
 import functools
+import ssl
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from rondel.common.secrets import Secrets
 from rondel.mcp import floods, limits
 from rondel.mcp.address import Remote
 from rondel.settings.server import is_loopback
+
+if TYPE_CHECKING:
+    from rondel.mcp.calls import Call
 
 # Under the five seconds after which common servers drop an idle connection. A call that is sent just as
 # they do so has an unknown outcome.
 _IDLE_SECONDS = 2
 _PIECE_BYTES = 16_384
+_SESSION = "mcp-session-id"
+# Loopback is never reached by way of a proxy.
+DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 
 
 @dataclass
-class RequestStatus:
-    """The SDK hides a response's status, which tells a refusal from a call that may have run."""
+class Exchange:
+    """What goes with a request beside its message. The SDK sends each in its own task's context."""
 
-    status: int | None = None
+    secrets: Secrets  # Any token that is sent is added to them.
+    token: str | None = None
+    call: "Call | None" = None
+    status: int | None = None  # The SDK hides it, and it tells a refusal from a call that may have run.
+    has_session: bool = False
 
 
-# The SDK sends each request in the context of the task that made it.
-exchange: ContextVar[RequestStatus | None] = ContextVar("exchange", default=None)
+exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
 
 
 class TooLarge(httpx2.RequestError):
     pass
 
 
+class Bearer(httpx2.Auth):
+    """A call goes with its own token. What a session sends between calls goes with its person's latest."""
+
+    latest: str | None = None
+
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response]:
+        current = exchange.get()
+        request.headers["Authorization"] = f"Bearer {(current and current.token) or self.latest}"
+        yield request
+
+
+@functools.cache
+def certificates() -> ssl.SSLContext:
+    """Reading them takes longer than a call, so all sessions share them."""
+    return httpx2.create_ssl_context()
+
+
 @contextlib.asynccontextmanager
-async def streams(remote: Remote, connect_timeout: float, pace: floods.Pace) -> AsyncIterator[Any]:
+async def streams(
+    remote: Remote, auth: httpx2.Auth | None, connect_timeout: float, pace: floods.Pace
+) -> AsyncIterator[Any]:
     url = urlsplit(remote.url)
-    # Loopback is never reached by way of a proxy.
     direct = {f"all://{url.netloc.rpartition('@')[2]}": None} if is_loopback(url.hostname or "") else None
-    client = await asyncio.to_thread(  # In a thread, since making a client reads the certificates.
-        httpx2.AsyncClient,
+    client = httpx2.AsyncClient(
+        auth=auth,
+        verify=await asyncio.to_thread(certificates),
         headers=httpx2.Headers({"Accept-Encoding": "identity"} | remote.headers),
         timeout=httpx2.Timeout(None, connect=connect_timeout),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
-        event_hooks={"response": [functools.partial(_watch, pace)]},
+        event_hooks={
+            "request": [functools.partial(_prepare, auth is not None, remote)],
+            "response": [functools.partial(_watch, pace)],
+        },
         mounts=direct,
     )
     transport = streamable_http_client(
@@ -65,11 +98,20 @@ def never_sent(cause: BaseException | None) -> bool:
     return isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
 
 
+async def _prepare(has_auth: bool, remote: Remote, request: httpx2.Request) -> None:
+    # A connection with no session serves everyone, so nothing may be remembered by a cookie either.
+    if _SESSION not in request.headers and "cookie" not in map(str.lower, remote.headers):
+        request.headers.pop("cookie", None)
+    if has_auth and (current := exchange.get()) and (token := request.headers.get("authorization")):
+        current.secrets.add(token)
+
+
 async def _watch(pace: floods.Pace, response: httpx2.Response) -> None:
     if response.request.method != "POST":
         await pace.rest_after(floods.STREAM)  # A server may have us open its stream again at once, for ever.
     elif current := exchange.get():
         current.status = response.status_code
+        current.has_session |= _SESSION in response.headers
     response.stream = _Bounded(response, pace)
 
 

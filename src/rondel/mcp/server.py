@@ -1,52 +1,80 @@
-"""A server for as long as a runtime is open: its catalog, and a connection that is replaced when it fails."""
+"""One session with a server: its tools, and a connection that is replaced when it fails."""
 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from rondel.common.errors import OutcomeUnknown, ToolError
+import httpx2
+
+from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
 from rondel.core.files import Output
 from rondel.mcp import logs
-from rondel.mcp.address import Command, Remote
-from rondel.mcp.catalog import ListedTool, offer
-from rondel.mcp.connection import McpConnection, NotSent, ServerError, Unavailable
+from rondel.mcp.calls import ServerError
+from rondel.mcp.catalog import Offers
+from rondel.mcp.connection import McpConnection, NotSent, Request, SignInNeeded, Unavailable
 from rondel.mcp.logs import log
 from rondel.mcp.results import output_of
-from rondel.mcp.rules import Rules
 from rondel.settings.tools.tool import SchemaTool
 
-_RELIST_SECONDS = 60.0
+if TYPE_CHECKING:
+    from rondel.mcp.toolset import MCP
+
+RELIST_SECONDS = 60.0
 _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 
 
 class McpServer:
-    def __init__(
-        self, name: str, address: Command | Remote, rules: Rules, timeout: float, *, quiet: bool
-    ) -> None:
-        self._name, self._address, self._rules, self._timeout = name, address, rules, timeout
-        self._quiet = quiet
-        self._secrets = Secrets(address.secrets)
+    """A person's session is `on_demand`: it is reconnected and listed again only when it is needed."""
+
+    def __init__(self, settings: "MCP", offers: Offers, auth: httpx2.Auth | None, *, on_demand: bool) -> None:
+        self._name, self._address, self._timeout = settings.name, settings.address, settings.connect_timeout
+        self._offers, self.auth, self._on_demand = offers, auth, on_demand
+        self._secrets = Secrets(settings.secrets)
         self.problems: list[str] = []
-        self._listing: list[ListedTool] | None = None
-        self._tools: list[SchemaTool] = []
-        self._tool_problems: list[str] = []
+        self.tools: Sequence[SchemaTool] | None = None  # Until it has been listed.
+        self.tried = asyncio.Event()  # Set for good by the first attempt.
+        self._names: set[str] = set()
+        self._stale_at = self._slow_until = 0.0
         self._current: McpConnection | None = None
         self._open: set[McpConnection] = set()
         self._why_down = "it is still starting"
+        self._sign_in: SignInNeeded | None = None
         self._wanted = asyncio.Event()
-        self._tried = asyncio.Event()  # Set for good by the first attempt.
+        self._attempts_begun = self._attempts_ended = 0
         self._attempt = asyncio.Event()  # Set by the next attempt, and then replaced.
         self._soon: asyncio.TimerHandle | None = None
-        self._keeper = asyncio.create_task(self._keep(), name=f"mcp {name}", context=contextvars.Context())
+        self._keeper = asyncio.create_task(
+            self._keep(), name=f"mcp {self._name}", context=contextvars.Context()
+        )
 
-    async def catalog(self) -> Sequence[SchemaTool]:
-        """A server that is down keeps its tools, so that a call tells the model what is wrong."""
-        await self._tried.wait()
-        return self._tools
+    def hand_over(self) -> None:
+        """From now on it is one person's."""
+        self._on_demand = True
+        if (
+            self._current and self._current.askers.people
+        ):  # The server kept no state when those people called.
+            self._current.retire("it has begun to keep sessions")
+
+    async def keeps_state(self, deadline: float) -> bool:
+        return (await self._connected(deadline)).keeps_state
+
+    def relist_if_stale(self) -> None:
+        if self._is_stale() and self._is_up():
+            self._wanted.set()
+
+    async def listed_now(self) -> Sequence[SchemaTool]:
+        """Raises SignInNeeded. A server that is slow to fail is left alone for a while, and delays no run."""
+        if time.monotonic() > self._slow_until:
+            deadline = asyncio.get_running_loop().time() + 2 * self._timeout
+            await self._renew(lambda: self._is_up() and not self._is_stale(), deadline)
+        if self._sign_in and not self._is_up():
+            raise SignInNeeded(self._sign_in.challenge)
+        return self.tools or ()
 
     async def close(self) -> None:
         self._keeper.cancel()
@@ -54,34 +82,57 @@ class McpServer:
             connection.close()
         await asyncio.wait([self._keeper, *(connection.task for connection in self._open)])
 
-    async def _call(self, tool: str, arguments: dict[str, Any], timeout: float) -> Output:
-        # A time-out counts as an unknown outcome, so the wait for a connection has to give up well before.
-        deadline = asyncio.get_running_loop().time() + timeout * 0.8
+    async def call(self, request: Request, deadline: float) -> Output:
         try:
             try:
-                result = await (await self._connected(tool, deadline)).call(tool, arguments, timeout)
+                result = await (await self._with_tool(request.tool, deadline)).call(request)
             except NotSent:
-                result = await (await self._connected(tool, deadline)).call(tool, arguments, timeout)
-        except (asyncio.CancelledError, OutcomeUnknown):
+                result = await (await self._with_tool(request.tool, deadline)).call(request)
+        except asyncio.CancelledError:
             self._relist_soon()  # Shows whether one call hangs, or the whole server.
             raise
-        output = await asyncio.to_thread(output_of, result, self._secrets)
+        except RondelError as error:
+            if isinstance(error, OutcomeUnknown):
+                self._relist_soon()
+            # After a question, the run that takes this error no longer knows the token that was sent.
+            raise type(error)(request.secrets.redact(str(error))) from None
+        (secrets := request.secrets.copy()).include(self._secrets.forms)
+        output = await asyncio.to_thread(output_of, result, secrets)
         if result.is_error:
             raise ServerError(output.value or "The tool failed, and gave no reason.")
         return output
 
-    async def _connected(self, tool: str, deadline: float) -> McpConnection:
-        if not self._current or self._current.why_retired:
-            self._wanted.set()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
-                    await self._attempt.wait()
-        if not self._current or self._current.why_retired:
-            why = (self._current and self._current.why_retired) or self._why_down
-            raise ToolError(f"Not run. The MCP server {self._name} is not available: {why}.")
-        if not any(one.name == tool for one in self._listing or ()):
+    async def _with_tool(self, tool: str, deadline: float) -> McpConnection:
+        connection = await self._connected(deadline)
+        if tool not in self._names:
             raise ToolError(f"Not run. The MCP server {self._name} no longer has this tool.")
-        return self._current
+        return connection
+
+    async def _connected(self, deadline: float) -> McpConnection:
+        await self._renew(self._is_up, deadline)
+        if self._current and self._is_up():
+            return self._current
+        if self._sign_in and self._on_demand:
+            raise SignInNeeded(self._sign_in.challenge)
+        why = (self._current and self._current.why_retired) or self._why_down
+        raise ToolError(f"Not run. The MCP server {self._name} is not available: {why}.")
+
+    def _is_up(self) -> bool:
+        return bool(self._current and not self._current.why_retired)
+
+    def _is_stale(self) -> bool:
+        """A server that takes one request at a time would seem dead if it were listed during a long call."""
+        return time.monotonic() > self._stale_at and not (self._current and self._current.calls)
+
+    async def _renew(self, is_done: Callable[[], bool], deadline: float) -> None:
+        """An attempt that is under way may have begun before a sign-in, so its failure does not count."""
+        last = self._attempts_begun + 1
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                while not is_done() and self._attempts_ended < last:
+                    if self._attempts_begun == self._attempts_ended:
+                        self._wanted.set()
+                    await self._attempt.wait()
 
     def _relist_soon(self) -> None:
         """Not at once, so that a storm of notices costs one listing."""
@@ -94,23 +145,26 @@ class McpServer:
         wait = _FIRST_WAIT
         while True:
             self._wanted.clear()
+            self._attempts_begun, began = self._attempts_begun + 1, time.monotonic()
             try:
                 await self._refresh()
             except Exception as error:  # One broken server must not leave runs waiting for its catalog.
                 self._report([f"The tools of the MCP server {self._name} cannot be read: {error!r}."])
-            self._tried.set()
+            is_slow = not (self._current or self._sign_in) and time.monotonic() - began > _FIRST_WAIT
+            self._slow_until = time.monotonic() + _LONGEST_WAIT if is_slow else 0
+            self._attempts_ended += 1
+            self.tried.set()
             self._attempt.set()
             self._attempt = asyncio.Event()
-            await self._rest(_RELIST_SECONDS if self._current else wait)
+            await self._rest(RELIST_SECONDS if self._current else wait)
             wait = _FIRST_WAIT if self._current else min(2 * wait, _LONGEST_WAIT)
 
     async def _rest(self, seconds: float) -> None:
-        """A server that takes one request at a time would seem dead if it were listed during a long call."""
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._wanted.wait()
-            if self._wanted.is_set() or not (self._current and self._current.calls):
+            if self._wanted.is_set() or not (self._on_demand or (self._current and self._current.calls)):
                 return
 
     async def _refresh(self) -> None:
@@ -119,42 +173,38 @@ class McpServer:
                 return await self._list(self._current)
             except Unavailable:
                 lost, self._current, self._why_down = self._current, None, "it is starting again"
-                log.warning("The MCP server %s was lost: %s.", self._name, await lost.post_mortem())
+                if not lost.sign_in:
+                    log.warning("The MCP server %s was lost: %s.", self._name, await lost.post_mortem())
 
-        connection = McpConnection(self._name, self._address, self._secrets, self._timeout, self._relist_soon)
+        self._sign_in = None
+        connection = McpConnection(
+            self._name, self._address, self.auth, self._secrets, self._timeout, self._relist_soon
+        )
         self._open.add(connection)
         connection.task.add_done_callback(lambda _: self._open.discard(connection))
         try:
             await self._list(connection)
         except Unavailable as error:
-            self._why_down = self._secrets.redact(str(error))
-            self._report([f"The MCP server {self._name} is not available: {await connection.post_mortem()}."])
+            self._why_down, self._sign_in = self._secrets.redact(str(error)), connection.sign_in
+            if not (self._sign_in and self._on_demand):
+                self._report(
+                    [f"The MCP server {self._name} is not available: {await connection.post_mortem()}."]
+                )
         except Exception:
             connection.close()
             raise
         else:
             self._current = connection
-            if self._tried.is_set():
+            if self.tried.is_set() and self.auth is None:
                 log.info("The MCP server %s is available again.", self._name)
 
     async def _list(self, connection: McpConnection) -> None:
         found = await connection.list_tools()
-        if (listing := found.tools) != self._listing:
-            self._tools, self._tool_problems = await asyncio.to_thread(
-                offer, self._name, listing, self._rules, self._call
-            )
-            self._listing = listing
-        self._report([*self._tool_problems, *found.problems])
+        self.tools, problems = await self._offers.of(found.tools)
+        self._names, self._stale_at = {one.name for one in found.tools}, time.monotonic() + RELIST_SECONDS
+        self._report([*problems, *found.problems])
 
     def _report(self, problems: list[str]) -> None:
-        """Each problem is logged when it appears, and not again at every attempt."""
         problems = [self._secrets.redact(problem) for problem in problems]
-        for problem in problems:
-            # What a child wrote may hold a time, and differ each time for the same fault.
-            if not self._quiet and _gist(problem) not in map(_gist, self.problems):
-                log.warning("%s", problem)
+        self._offers.report(problems, self.problems)
         self.problems = problems
-
-
-def _gist(problem: str) -> str:
-    return problem.partition("Its standard error ends")[0]

@@ -24,6 +24,7 @@ DELETED = (
     "profiles",
     "spend_totals",
     "api_keys",
+    "credentials",
 )
 RULES = {
     **dict.fromkeys(DELETED, "Their rows are deleted."),

@@ -12,7 +12,7 @@ from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
-from rondel.store import audit, keys, spend
+from rondel.store import audit, keys, spend, vault
 from rondel.store.database import Database
 from rondel.store.journals import approvals, journal, standing
 from rondel.store.journals.journal import RunRef
@@ -76,6 +76,7 @@ class Export:
             "deliveries": self._deliveries,
             "spend": self._spend,
             "keys": self._keys,
+            "sign_ins": self._sign_ins,
             "audit": self._audit,
             "workspace": functools.partial(self._files, workspace),
         }
@@ -164,6 +165,9 @@ class Export:
             yield rows
             if cursor is None:
                 return
+
+    async def _sign_ins(self) -> AsyncIterator[list[Json]]:
+        yield await self._read(vault.held_for, *self._who)
 
     async def _keys(self) -> AsyncIterator[list[Json]]:
         tenant, user = self._who

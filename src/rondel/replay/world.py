@@ -135,7 +135,10 @@ class RecordedWorld:
         return None
 
     async def _become(self, agent: str, tenant: Tenant) -> None:
-        toolbox = await fork.with_instructions(self.state, self._today.toolboxes[agent])
+        told = [tool for preamble in self._record.history().preambles.values() for tool in preamble.tools]
+        toolbox = await fork.with_instructions(
+            self.state, await self._today.toolboxes[agent].as_recorded(told)
+        )
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
         self._agent = WorkingAgent(self._journal, self.policy, toolbox, self._today.agents, self.code)
 

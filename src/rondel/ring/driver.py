@@ -54,7 +54,7 @@ class Driver:
         begun = await self._world.begin()
         if isinstance(begun, End):
             await self._journal.end(begun)
-        else:
+        elif begun:
             self._context = begun
         while self._state.status == "running":
             match action := decide(self._state, time.time()):  # Step 5

@@ -21,8 +21,8 @@ class World(Protocol):
     policy: Policy  # Known once the run has begun. It changes with a hand-off.
     code: UserCode
 
-    async def begin(self) -> Context | End:
-        """Starts the run or resumes it, and makes its pack."""
+    async def begin(self) -> Context | End | None:
+        """Starts the run or resumes it, and makes its pack. None if it has to wait first."""
 
     async def take_over(self, agent: str, context: Context) -> End | None:
         """Gives the run to another agent, and makes that one's pack."""

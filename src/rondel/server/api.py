@@ -40,6 +40,11 @@ class Api:
         self.admitting = UnderWay()  # Submissions that are not stored yet.
         self._tokens = settings.jwt and Tokens(settings.jwt)
 
+    @property
+    def has_own_login(self) -> bool:
+        """Whether the application knows its people's browsers. One authenticator is the console's."""
+        return len(self.authenticators) > 1
+
     async def identify(self, request: Request) -> Caller:
         """Nothing is cached, so a revoked key fails at once."""
         if (header := request.headers.get("authorization")) is not None:

@@ -15,6 +15,7 @@ from rondel.server.routes import (
     approvals,
     deliveries,
     forks,
+    oauth,
     overview,
     people,
     questions,
@@ -56,6 +57,7 @@ def build(runtime: Service, settings: Server) -> FastAPI:
         overview,
     ):
         app.include_router(module.router)
+    app.include_router(oauth.router)
     console.install(app, api)
     app.add_middleware(Edge, api=api)
     if settings.cors:

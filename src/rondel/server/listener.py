@@ -11,6 +11,7 @@ from fastapi import FastAPI
 
 from rondel.common.errors import ConfigError
 from rondel.server.api import Api
+from rondel.service.base import parts_of
 
 _BACKLOG = 2_048
 # Longer than the minute for which load balancers keep a connection, or they would reuse a closed one.
@@ -49,6 +50,8 @@ class HttpListener:
         self.url = url_of(*bound.getsockname()[:2])
         self._api: Api = app.state.api
         self._socket = bound
+        if not self._api.settings.url:
+            parts_of(self._api.runtime).work.vault.url = self.url
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Closing a connection waits for its last bytes, which a client that has stopped never takes.
             seconds = min(self._api.settings.stall_seconds + _IDLE_SECONDS, _LONGEST_STALL)

@@ -17,6 +17,7 @@ from rondel.records.service import Records
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.load import Load
+from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
 from rondel.service.runs import Runs
 from rondel.service.work import Work
@@ -30,6 +31,7 @@ from rondel.settings.tenant import Region, Tenancy, Tenant, as_tones
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store import address
 from rondel.store.database import Database
+from rondel.store.vault import Vault
 from rondel.tools.deps import PerCall
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger, by_name
@@ -45,7 +47,7 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Runs, Approvals, Questions, Load):
+class Service(Runs, Approvals, Questions, SignOuts, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(
@@ -86,6 +88,7 @@ class Service(Runs, Approvals, Questions, Load):
         self._tones = as_tones(tones)
         self._zone = None if timezone is None else zones.checked("timezone", timezone)
         every, override = all_agents.values(), as_models(model)
+        self._server = server or Server()
         self._work = Work(
             self.agents,
             all_agents,
@@ -97,6 +100,7 @@ class Service(Runs, Approvals, Questions, Load):
             lease_seconds=checks.seconds("lease_seconds", lease_seconds),
             drain_seconds=checks.pause("drain_seconds", drain_seconds),
             concurrency=checks.whole("concurrency", concurrency),
+            vault=Vault(self._path, self._env, self._server.public_url),
         )
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
         # With only scripted models, nothing is downloaded.
@@ -109,7 +113,6 @@ class Service(Runs, Approvals, Questions, Load):
         ]
         for trigger in self._trigger_settings:
             self._tenancy.rules(trigger.tenant)
-        self._server = server or Server()
         self._otel = otel
         listed = checks.texts("secrets", secrets)
         hidden = Secrets(listed + self._own_secrets(every))
@@ -128,6 +131,7 @@ class Service(Runs, Approvals, Questions, Load):
         found += [secret for agent in agents for secret in secrets_of(agent.deliver)]
         return [
             *found,
+            *self._work.vault.secrets,
             *address.secrets_in(self._path),
             self._embedder.api_key or "",
             *provider_keys(self._env),
@@ -162,7 +166,7 @@ class Service(Runs, Approvals, Questions, Load):
         on_change = functools.partial(from_thread, asyncio.get_running_loop(), self._changed_elsewhere)
         database = await asyncio.to_thread(Database, self._path, on_change)
         stack.push_async_callback(asyncio.to_thread, database.close)
-        self._database = database
+        self._database = self._work.vault.db = database
         await stack.enter_async_context(self._feed.linked(database))
         secrets = self._parts.secrets
         if self._work.wanted:

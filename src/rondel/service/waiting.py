@@ -51,6 +51,8 @@ def _changes(run: _Waiting, agent: AgentSettings, tools: dict[str, Tool[..., Any
             continue
         if name in tools and not same_shape(was["parameters"], tools[name].signature.schema):
             changes.append(f"The tool {name} of {agent.name} has changed")
+        elif any(toolset.may_offer(name) for toolset in agent.toolsets):
+            continue
         elif name not in tools and not (agent.memory and name in MEMORY_TOOLS):
             changes.append(f"The tool {name} of {agent.name} has gone")
     if not same_shape(run.preamble.schema, agent.preamble.schema):

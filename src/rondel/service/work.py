@@ -24,6 +24,7 @@ from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted
+from rondel.store.vault import Vault
 from rondel.store.work import jobs, leases
 from rondel.tools.deps import PerCall
 from rondel.tools.toolbox import Toolbox
@@ -49,7 +50,9 @@ class Work:
         lease_seconds: float,
         drain_seconds: float,
         concurrency: int,
+        vault: Vault,
     ) -> None:
+        self.vault = vault
         self.wanted = bool(worker)
         self.takes_all = self.wanted and worker != "own"
         self.scheduler: Scheduler | None = None
@@ -87,6 +90,7 @@ class Work:
             self._agents,
             self._models,
             db=db.path,
+            vault=self.vault,
             deps=deps,
             per_call=per_call,
             secrets=secrets,

@@ -95,6 +95,7 @@ class Server:
 
     host: Filled = setting("127.0.0.1", "The address to listen on.")
     port: _Port = setting(8000, "The port to listen on.")
+    url: Url | None = setting(None, "Where people's browsers reach it, for signing in to MCP servers.")
     cors: Many[Annotated[str, AfterValidator(_origin)]] = setting(
         (), "The origins that browsers may call from."
     )
@@ -116,3 +117,9 @@ class Server:
                 "user_profile_keys cannot hold 'segment', which chooses the tone and the model."
             )
         self.secrets = [self.jwt.secret] if self.jwt and self.jwt.secret else []
+        if self.url and any(sign in self.url for sign in "?#{}@"):
+            raise ConfigError("url has only a host and perhaps a path, as https://example.com/agents does.")
+
+    @property
+    def public_url(self) -> str:
+        return (self.url or f"http://127.0.0.1:{self.port}").rstrip("/")

@@ -3,24 +3,29 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import operator
 import tempfile
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
 from rondel.core.messages import Preamble
+from rondel.core.pauses import Pause
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
-from rondel.settings.tools.tool import Tool
-from rondel.settings.tools.toolset import Catalog, Site
+from rondel.settings.tools.tool import Tool, ToolContext
+from rondel.settings.tools.toolset import Catalog, PersonalCatalog, Site, fixed
 from rondel.store import address
 from rondel.store.sqlite.connection import MEMORY
+from rondel.store.vault import KEY_FILE_ENDING
+from rondel.tools.execute import Executor, Raised, Returned
 
 log = logging.getLogger("rondel")
 
+_LISTING_SECONDS = 300
 _CITE = "Every answer must cite a source that you were shown, by its marker, such as [K1] or [T1]."
 
 
@@ -38,9 +43,49 @@ class Toolbox:
     def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog]) -> None:
         self.agent = agent
         self._catalogs = catalogs
+        self._personal = {
+            place: one for place, one in enumerate(catalogs) if isinstance(one, PersonalCatalog)
+        }
         self._offers: list[Any] = [None] * len(catalogs)
         self._offered = OfferedTools(agent.tools, agent.preamble)
         self._by_rules: dict[object, tuple[OfferedTools, OfferedTools]] = {}
+
+    async def of_person(
+        self, context: Callable[[], ToolContext], executor: Executor
+    ) -> tuple["Toolbox", dict[str, Pause]]:
+        """The tools as one person is offered them, and by server the sign-ins that would bring more."""
+        if not self._personal:
+            return self, {}
+        sign_ins: dict[str, Pause] = {}
+
+        async def theirs(catalog: PersonalCatalog) -> Sequence[Tool[..., Any]]:
+            if not catalog.needs_credentials:
+                return await catalog.listed_for(context())
+            # The user's own function may fetch them, so it is given what a tool is given.
+            ending = await executor.start(functools.partial(catalog.listed_for, context()), _LISTING_SECONDS)
+            if isinstance(ending, Raised) and isinstance(ending.error, Pause):
+                sign_ins[ending.error.state["server"]] = ending.error
+            elif isinstance(ending, Raised):
+                log.warning("A person's tools could not be listed, for a %s.", type(ending.error).__name__)
+            return ending.value if isinstance(ending, Returned) else ()
+
+        return await self._with(await asyncio.gather(*map(theirs, self._personal.values()))), sign_ins
+
+    async def as_recorded(self, definitions: Sequence[dict[str, Any]]) -> "Toolbox":
+        """For a replay, which uses nobody's credentials."""
+        return await self._with(
+            [
+                one.as_recorded(definitions) if one.needs_credentials else await one()
+                for one in self._personal.values()
+            ]
+        )
+
+    async def _with(self, lists: Sequence[Sequence[Tool[..., Any]]]) -> "Toolbox":
+        catalogs = list(self._catalogs)
+        for place, tools in zip(self._personal, lists, strict=True):
+            if tools is not await catalogs[place]():
+                catalogs[place] = fixed(tools)
+        return self if catalogs == list(self._catalogs) else Toolbox(self.agent, catalogs)
 
     async def offered_to(self, tenant: Tenant) -> OfferedTools:
         """The model is never told of a tool that its tenant may not use."""
@@ -83,4 +128,7 @@ def site_of(db: str) -> Iterator[Site]:
         yield Site(Path.cwd())
     else:
         path = Path(db).resolve()
-        yield Site(path.parent, [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")])
+        yield Site(
+            path.parent,
+            [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", KEY_FILE_ENDING)],
+        )

@@ -85,7 +85,10 @@ class Conversation:
         for question in run.questions:
             if not await asking.ask(self.terminal, self.signals, self.runtime, question):
                 return False
-        return bool(run.approvals or run.questions) or not run.waiting_for
+        for wait in run.waiting_for:
+            if wait.kind == "sign_in":
+                await asking.see_signed_in(self.terminal, self.signals, self.runtime, run, wait)
+        return all(wait.kind != "result" for wait in run.waiting_for)
 
 
 async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:

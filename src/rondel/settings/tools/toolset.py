@@ -4,13 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
-from rondel.settings.tools.tool import Tool
+from rondel.settings.tools.tool import Tool, ToolContext
 
 # Asked whenever a run is claimed, so it answers from memory where it can. It never raises, and gives the
 # very same list for as long as nothing has changed.
 Catalog = Callable[[], Awaitable[Sequence[Tool[..., Any]]]]
+
+
+@runtime_checkable
+class PersonalCatalog(Protocol):
+    """A `Catalog` whose tools may differ from one person to the next."""
+
+    needs_credentials: bool  # Whether it takes a person's own to list them.
+
+    async def __call__(self) -> Sequence[Tool[..., Any]]: ...
+
+    async def listed_for(self, ctx: ToolContext) -> Sequence[Tool[..., Any]]:
+        """Raises Pause if the person has to sign in first."""
+
+    def as_recorded(self, definitions: Sequence[dict[str, Any]]) -> Sequence[Tool[..., Any]]:
+        """Its own among those that a model was told of, under today's settings. They cannot be called."""
 
 
 class Site(NamedTuple):
@@ -19,6 +34,7 @@ class Site(NamedTuple):
     folder: Path  # The SQLite file's; a temporary one for :memory:, and the working one for PostgreSQL.
     private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
     downloads: Sequence[Path] = ()  # The folders in which a toolset may leave a stranger's text.
+    vault: Any = None  # The store's `Vault`, where the runtime is open.
 
     def shared_by(self, toolsets: Iterable["Toolset"]) -> "Site":
         return self._replace(downloads=[folder for one in toolsets for folder in one.downloads_to(self)])
@@ -41,6 +57,10 @@ class Toolset(ABC):
     def downloads_to(self, site: Site) -> list[Path]:
         """The folders in which it may leave a stranger's text for another toolset to read."""
         return []
+
+    def may_offer(self, tool: str) -> bool:
+        """Whether some person may be offered this tool, though the catalog for everyone lacks it."""
+        return False
 
     @abstractmethod
     def open(self, site: Site) -> AbstractAsyncContextManager[Catalog]: ...

@@ -37,7 +37,7 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
         files.save(tx, run, batch.files)
     asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
     asked += [entry.wait for entry in batch.entries if isinstance(entry, LegPaused)]
-    for approval in asked if "announce" in state.follows else ():
+    for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
     # An approval has a timer, for its expiry.
     return _commit(tx, run, state) if state.ended else bool(asked)
@@ -129,9 +129,13 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
     return (bool(unfinished) and queue.advance(tx, run.thread)) or has_jobs
 
 
+def _is_unannounced(run: RunRef, state: RunState) -> bool:
+    """Until a run starts, only a worker with the agent's code knows whether it is to be delivered."""
+    return not state.started and not (run.root or state.fork)
+
+
 def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
-    # Of a run that never started, only a worker with the agent's code knows whether it is to be delivered.
-    kinds = ["announce"] if not state.started and not (run.root or state.fork) else list(state.follows)
+    kinds = ["announce"] if _is_unannounced(run, state) else list(state.follows)
     if "write_back" in kinds and state.status not in ("done", "stopped"):
         kinds.remove("write_back")
     for kind in kinds:

@@ -1,5 +1,6 @@
 """Questions, sign-ins and results from elsewhere: the waits that a tool has asked for."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -94,3 +95,14 @@ def _search(tx: Transaction, which: Which, tests: dict[str, Any], limit: int) ->
             Found(ref(run), agent, pause, "expired" if status == "open" and deadline <= now else status)
         )
     return found
+
+
+def declined_on(tx: Transaction, thread: int) -> set[str]:
+    """The servers that its person would not sign in to, when asked before a run of this thread."""
+    rows = tx.execute(
+        "SELECT data FROM runs JOIN waits ON waits.root = runs.n "
+        "JOIN journal ON journal.run = waits.run AND journal.seq = waits.seq "
+        "WHERE thread = ? AND kind = 'sign_in' AND waits.status = 'declined'",
+        (thread,),
+    )
+    return {json.loads(data)["tool"] for (data,) in rows}
