@@ -61,7 +61,7 @@ async def beside_heavy_files():
 
     agent, files = Agent("a", model=ScriptedModel(["Hi."] * 3 * TURNS)), [File(heavy_pdf(), "")]
     with tempfile.TemporaryDirectory() as folder:
-        async with Runtime(agent, db=f"{folder}/a.db") as runtime:
+        async with Runtime([agent], db=f"{folder}/a.db") as runtime:
             print(f"A quiet user's turn, alone: {await quiet_turn(runtime):.1f} ms")
             for senders, users in (("one user", "aaaaaa"), ("six users", "abcdef")):
                 heavy = [asyncio.create_task(runtime.run("a", "Read", user=u, files=files)) for u in users]

@@ -161,6 +161,24 @@ def test_raised_and_lowered_digits_stay_out_of_a_number():
     assert text_of(built(Paragraph(text, STYLE))) == "[page 1]\n83,190,556^2 people, 10^-6 m, 101_2 and H2O"
 
 
+def test_a_struck_out_number_is_not_part_of_the_next():
+    text = "Within <strike>30</strike>60 <u>days</u>"
+    assert text_of(built(Paragraph(text, STYLE))) == "[page 1]\nWithin ~~30~~60 days"
+
+
+def test_an_unruled_table_joins_wrapped_cells_and_ends_at_the_next_header():
+    cells = [
+        ["Segment", "2024", "Note"],
+        ["Retail and\nwholesale", "1,200", "Restated after\nthe audit"],
+        ["Online", "7", ""],
+    ]
+    style = [("ALIGN", (1, 1), (1, -1), "RIGHT"), ("VALIGN", (0, 0), (-1, -1), "TOP")]
+    table = Table(cells, colWidths=145, style=style)
+    text = text_of(built(table, Paragraph("Again", STYLE), table))
+    rows = [[cell.replace("\n", " ") for cell in row] for row in cells]
+    assert list(map(rows_of, text.split("\n\n"))) == [rows, [], rows]
+
+
 def test_a_filled_in_form_has_its_values_beside_their_labels():
     def page(canvas):
         canvas.drawString(50, 705, "Amount claimed")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from importlib import import_module
+from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
@@ -38,10 +39,9 @@ def binary_kind(data: bytes) -> str | None:
 
 def shown(data: bytes, name: str | None, media_type: str = "", **how: Any) -> tuple[str, list[Block]]:
     """A document for a model: its text, and the parts that were passed over."""
-    blocks, texts, place = blocks_of(data, name, media_type=media_type, **how), [], ""
-    for block in blocks:
-        texts.append(f"[{block.place}]\n{block.text}" if block.place not in ("", place) else block.text)
-        place = block.place
+    blocks = blocks_of(data, name, media_type=media_type, **how)
+    places = groupby(blocks, lambda block: block.place)
+    texts = (f"[{at}]\n" * bool(at) + "\n\n".join(block.text for block in same) for at, same in places)
     return "\n\n".join(texts), [block for block in blocks if block.unread]
 
 

@@ -10,7 +10,7 @@ from statistics import median
 from rondel.documents.blocks import LEVEL, LOWERED, NUMBER, RAISED, Block, spread, table
 
 _RIGHT_TO_LEFT = "\u0590-\u065f\u066a-\u06ef\u06fa-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc"
-_BULLET = re.compile(r"\W|\(cid:\d+\)|\(?\w{1,3}[.)]|\d+(\.\d)+")
+_BULLET = re.compile(r"\W|\(?\w{1,3}[.)]|\d+(\.\d)+")
 _AMOUNT = re.compile(rf"(?!(.*[-/. ])?(19|20)\d\d\b){NUMBER.pattern}")  # Years and dates head columns.
 
 
@@ -48,7 +48,7 @@ class Layout:
     def __init__(self, rules: list[Box], header: Line) -> None:
         """`header` is that of the last table on the page before, which may go on here."""
         self._upright = [rule for rule in rules if rule.right - rule.left < 1 and rule.em > 4]
-        self._flat = [rule for rule in rules if rule.right - rule.left > 4 and rule.em <= 1]
+        self.flat = [rule for rule in rules if rule.right - rule.left > 4 and rule.em <= 1]
         self._carried, self.header = header, Line()
 
     def joined(self, boxes: Iterable[Box], reach: float = 0.12) -> list[Box]:
@@ -59,11 +59,11 @@ class Layout:
             if box.text.isspace() or (box.text == old.text and shift < box.em / 8):  # Drawn twice, for bold.
                 continue
             gap, rise = (box.left - last.right) / last.em, (last.bottom - box.bottom) / last.em
-            level = last.level_with(box) or (-0.6 < rise < 0 and box.em < 0.9 * last.em)
-            if not (level and -0.3 < gap < reach) or old.text.isspace() or self._parted(last, box, gap):
+            near = ((small := box.em < 0.9 * last.em) and -0.6 < rise < 0) or last.level_with(box)
+            if not (near and -0.3 < gap < reach) or old.text.isspace() or self._parted(last, box, gap):
                 joined.append(replace(box))
                 continue
-            sign = RAISED if rise > 0.2 else LOWERED if rise < -0.05 and box.em < 0.85 * last.em else ""
+            sign = RAISED if rise > (0.2 if small else 0.35) else LOWERED if rise < -0.05 and small else ""
             text = sign + box.text + LEVEL if sign and gap < 0.2 else box.text
             last.text += " " * (gap > 0.12 or (len(text) > 1 and (last.text[-1] + text[0]).isdigit())) + text
             last.right = max(last.right, box.right)
@@ -95,7 +95,7 @@ class Layout:
     def with_grid(self, words: list[Box], cells: list[Box], whole: Box) -> list[Box]:
         """Puts a ruled table in place of its words, unless the rules enclose only parts of it."""
         xs, ys = sorted({cell.left for cell in cells}), sorted({cell.top for cell in cells})
-        across = (r for r in self._flat if r.overlap(whole) > 0 and ys[0] + 3 < r.top < whole.bottom - 3)
+        across = (r for r in self.flat if r.overlap(whole) > 0 and ys[0] + 3 < r.top < whole.bottom - 3)
         if len(xs) < 2 or len(ys) < 2 or any(r.left < xs[0] - 9 or r.right > whole.right + 9 for r in across):
             return words
         inside, placed = [word for word in words if whole.holds(word) and not word.grid], []
@@ -134,14 +134,15 @@ class Layout:
                 under[0].left, under[0].right = min(under[0].left, box.left), max(under[0].right, box.right)
         # The header has no amounts. It ends at a rule, or else with the first line that is nearly full.
         lead = [*enumerate(takewhile(lambda line: not _has_amount(line), lines[:-1][:5]), 1)]
-        rules = [rule.top for rule in self._flat if rule.overlap(columns[0]) > 0]
+        rules = [rule.top for rule in self.flat if rule.overlap(columns[0]) > 0]
         ruled = (n for n, line in lead if any(line[0].top + 3 < y < lines[n][0].top + 2 for y in rules))
         depth = next(chain(ruled, (n for n, line in lead if len(line) > 0.7 * len(columns))), 1)
         rows = [[""] * len(columns)]
         for n, line in enumerate(lines):
             overlaps = [[column.overlap(box) for column in columns] for box in line]
             homes = [each.index(max(each)) for each in overlaps]
-            wrapped = len(line) == 1 and homes[0] and " " in rows[-1][homes[0]] and not _has_amount(line)
+            goes_on = (len(line) == 1 and homes[0]) or all(box.text[0].islower() for box in line)
+            wrapped = goes_on and all(" " in rows[-1][home] for home in homes) and not _has_amount(line)
             if n == depth or (n > depth and not (wrapped and _gap(lines[n - 1], line) < 0.4)):
                 rows.append([""] * len(columns))
             for box, home, each in zip(line, homes, overlaps, strict=True):
@@ -230,8 +231,8 @@ def _table_end(lines: list[Line], start: int) -> int:
         fewer, more = (line, fullest) if rows or len(line) < len(fullest) else (fullest, line)
         gap, bridges = _gap(lines[at - 1], line), any(sum(a.overlap(b) > 0 for b in more) > 1 for a in fewer)
         # After a break, words alone head another table. A lone title does so if this table has no header.
-        words = _has_amount(lines[end - 1]) and not any(re.search(r"\d", box.text) for box in line[1:])
-        anew = words and (len(line) > 1 or _has_amount(lines[start])) and rows
+        words = rows and _has_amount(lines[end - 1]) and not _has_amount(line)
+        anew = words and (len(line) > max(1, 0.7 * len(fullest)) or _has_amount(lines[start]))
         if line[0].grid or gap > 3 or at - end > 3 or (bridges and (gap > 1 or (len(line) == 1 and rows))):
             break
         if anew and (at > end or gap > 1.5 * _gap(*lines[start : start + 2]) + 0.5):

@@ -45,8 +45,7 @@ def read(data: bytes, _images: int) -> Iterable[Block]:
         data = re.sub(rb"(?s)(?<!\\)\\v\b(?:(?!\\v0|\\plain)(?:\\.|[^{}]))*", b"", data)  # Hidden text.
     elif "EncryptedPackage".encode("utf-16-le") in data:
         raise Unreadable("is encrypted. Save a copy without its password.")
-    kind = anydoc.format_from_bytes(data)
-    if kind in (None, "epub", "doc", "ppt"):  # In these, nothing could tell 10 squared from 102.
+    if (kind := anydoc.format_from_bytes(data)) in (None, "epub", "doc", "ppt"):  # These cannot be marked.
         form = "an archive" if data.startswith(b"PK") else "in an old Office format"
         raise Unreadable(f"is {form}, which Rondel does not read. Save what it holds as DOCX, PPTX or PDF.")
     if kind in ("xlsx", "ods"):
@@ -94,10 +93,9 @@ def _mark(root: Any) -> None:
     for shapes in root.iterfind("{*}cSld/{*}spTree") if root.tag.endswith("}sld") else ():
         shapes.insert(2, etree.XML(_SLIDE_SHAPE % ("hidden" if root.get("show") in _OFF else "")))
     # Rows keep their numbers. Those that a filter hides are data, and the others are emptied.
-    filtered = root.find("{*}autoFilter") is not None or root.find("{*}tableParts") is not None
+    filtered = root.findall("{*}autoFilter") or root.findall("{*}tableParts")
     for row in root.findall("{*}sheetData/{*}row[@hidden]"):
-        if row.attrib.pop("hidden") not in _OFF and not filtered:
-            row[:] = []
+        row[:] = row[:] if row.attrib.pop("hidden") in _OFF or filtered else []
 
 
 def _value(element: Any, name: str) -> str:

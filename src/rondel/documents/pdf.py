@@ -2,9 +2,9 @@
 
 import io
 import math
-import re
 import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import pdfplumber
@@ -45,9 +45,14 @@ def read(data: bytes, images: int) -> Iterator[Block]:
 
 def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
     turned: dict[int, list[Box]] = {}
+    # The rules that run a little above a baseline, and so strike out the text that they cross.
+    through = cache(lambda base, em: [rule for rule in layout.flat if 0.15 < (base - rule.top) / em < 0.45])
     for order, char in enumerate(page.chars):
         angle = round(math.degrees(math.atan2(char["matrix"][1], char["matrix"][0])) / 10) * 10 % 360
-        turned.setdefault(angle, []).append(_box(char, angle, order))
+        turned.setdefault(angle, []).append(box := _box(char, angle, order))
+        rules = through(char["bottom"] + char["y0"] - char["matrix"][5], box.em) if angle == 0 else ()
+        if box.text.strip() and any(rule.overlap(box) > box.em / 5 for rule in rules):
+            box.text = f"~~{box.text}~~"
     words = [*layout.joined(turned.pop(0, [])), *_fields(page)]
     for grid in page.find_tables() if len(page.edges) < _RULES else ():
         *cells, whole = (Box(x0, x1, y0, y1) for x0, y0, x1, y1 in [*grid.cells, grid.bbox])
@@ -61,11 +66,12 @@ def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
 def _box(drawn: Any, angle: int = 0, order: int = 0) -> Box:
     x0, x1, y0, y1 = drawn["x0"], drawn["x1"], drawn["top"], drawn["bottom"]
     sides = {90: (-y1, -y0, x0, x1), 180: (-x1, -x0, -y1, -y0), 270: (y0, y1, -x1, -x0)}
-    return Box(*sides.get(angle, (x0, x1, y0, y1)), drawn.get("text") or " ", order)
+    text = "\ufffd" if drawn.get("text", "").startswith("(cid:") else drawn.get("text") or " "
+    return Box(*sides.get(angle, (x0, x1, y0, y1)), text, order)
 
 
 def _clean(text: str) -> str:
-    return re.sub(r"\(cid:\d+\)", "\ufffd", jsontext.well_formed(with_scripts(text))).translate(_LIGATURES)
+    return jsontext.well_formed(with_scripts(text.replace("~~~~", ""))).translate(_LIGATURES)
 
 
 def _fields(page: Any) -> Iterator[Box]:

@@ -92,17 +92,15 @@ def read_json(text: str) -> Iterator[Block]:
 def _records(value: Any, place: str, name: str = "") -> Iterator[Block]:
     """A small value is one record. A large one, or a list of objects, is taken apart."""
     if type(value) is list and _is_nested(value):
-        for index, item in enumerate(value):
-            yield from _records(item, f"{place}[{index}]", name)
+        yield from (block for n, item in enumerate(value) for block in _records(item, f"{place}[{n}]", name))
         return
     apart = isinstance(value, _Object) and (not place or sum(map(len, _lines(value, ""))) > _RECORD_CHARS)
     lines = list(_lines(_Object(pair for pair in value if not _is_nested(pair[1])) if apart else value, ""))
     # The name says what the record is, as in "returns" over "days: 30".
     text = "\n".join([f"{name}:", *lines] if name and lines else lines)
     yield Block(jsontext.well_formed(text), place=jsontext.well_formed(place))
-    for key, item in value if apart else ():
-        if _is_nested(item):
-            yield from _records(item, f"{place}.{key[:100]}".removeprefix("."), key)
+    for key, item in (pair for pair in value if _is_nested(pair[1])) if apart else ():
+        yield from _records(item, f"{place}.{key[:100]}".removeprefix("."), key)
 
 
 def _lines(value: Any, name: str) -> Iterator[str]:

@@ -42,8 +42,7 @@ def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:
 
 
 def plain_text(data: bytes, declared: str | None = None) -> str:
-    # Old DOS tools end a file with Ctrl-Z.
-    return decode(data, declared).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return re.sub(r"\r\n?", "\n", decode(data, declared)).removesuffix("\x1a")  # DOS ends files with Ctrl-Z.
 
 
 def unfenced(text: str) -> str:
