@@ -6,6 +6,7 @@ import functools
 from collections import OrderedDict
 from typing import Any
 
+from rondel.common import heavy
 from rondel.memory.index import COLUMNS, MemoryIndex
 from rondel.memory.rows import THEIRS, PersonKey
 from rondel.store.database import Database
@@ -69,9 +70,10 @@ class MemoryIndexes:
             # A change between pages gives the person a new version, so the next search loads again.
             rest = range(start + _PAGE, end, _PAGE)
             async with self._long_loads if rest else contextlib.nullcontext():
-                for first in rest:
-                    found += await self._db.read(_page, who, name, first, end)
-                index = await asyncio.to_thread(MemoryIndex, version, end, found, index, self._embedder)
+                with heavy.under_way():
+                    for first in rest:
+                        found += await self._db.read(_page, who, name, first, end)
+                    index = await asyncio.to_thread(MemoryIndex, version, end, found, index, self._embedder)
         self.drop(who)
         self._cache[who] = index
         self._bytes += index.nbytes
