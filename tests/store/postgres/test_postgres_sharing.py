@@ -93,10 +93,9 @@ async def test_so_do_a_copy_a_failure_a_long_write_and_pgvector(postgres_server,
     url = new_pgbouncer(default_pool_size=1).to(postgres_server.new_url())
     vectors = np.eye(3, dtype="<f4")
     with contextlib.closing(Database(str(tmp_path / "old.db"))) as old:
+        table = "knowledge_vectors (tenant, knowledge, meaning, model, vector)"
         rows = [(str(n), vector.tobytes()) for n, vector in enumerate(vectors)]
-        await old.write(
-            lambda tx: tx.execute_many("INSERT INTO knowledge_vectors VALUES ('', 'k', ?, 'm', ?)", rows)
-        )
+        await old.write(lambda tx: tx.execute_many(f"INSERT INTO {table} VALUES ('', 'k', ?, 'm', ?)", rows))
     copying.copy(str(tmp_path / "old.db"), url)
     with contextlib.closing(Database(url)) as database:
         await pgvector.refresh(database, "k", "m")
