@@ -124,7 +124,13 @@ def fixed_statements():
         place = path.relative_to(SOURCE)
         module = importlib.import_module(".".join(["rondel", *place.with_suffix("").parts]))
         for function in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)):
+            # A text that is put into another one is only a part of a statement.
+            parts = {
+                ast.unparse(one.value) for one in ast.walk(function) if isinstance(one, ast.FormattedValue)
+            }
             for node in ast.walk(function):
+                if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in parts:
+                    continue
                 text = _text(node, vars(module))
                 if text and re.match("SELECT |UPDATE |DELETE ", text):
                     yield f"{place.as_posix()}: {function.name}", text.replace("({})", "(?)")
