@@ -393,3 +393,22 @@ async def test_a_terminal_shows_a_bar_and_ctrl_c_ends_the_eval(shop, provider, m
         os.close(screen)
         os.close(terminal)
     assert process.returncode == 130 and b"Traceback" not in shown
+
+
+async def test_hooks_and_when_are_told_the_cases_user(shop):
+    code = """
+        @tool(effect="read", when=lambda ctx: ctx.user == "ana")
+        def find(order: str) -> str:
+            return "Shipped"
+
+        class Signs:
+            async def after_leg(self, leg, result, ctx):
+                return f"{result} to {ctx.user}."
+    """
+    shop.write("tools = ['tools.py:find']\nhooks = ['tools.py:Signs']", tools=code)
+    expected = {"ana": "Shipped to ana.", "bo": "There is no tool"}
+    cases = [
+        {"input": ask("find", order="1"), "user": user, "expect": {"contains": text}}
+        for user, text in expected.items()
+    ]
+    assert [trial.problems for trial in (await scored(shop, cases)).trials] == [[], []]
