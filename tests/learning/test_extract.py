@@ -133,6 +133,19 @@ async def test_other_kinds_are_not_kept(script, kind):
     assert await extract(script(found((said, said, kind, "gold"))), said) == []
 
 
+async def test_a_fact_that_only_joins_two_others_goes(script):
+    said = "I ski and I have a son"
+    reply = found((said, said), (said, "I ski"), (said, "I have a son"))
+    assert await texts(script(reply), said) == ["I ski", "I have a son"]
+
+
+async def test_a_value_alone_is_no_fact_so_its_sentence_serves(script):
+    said = "We have now made our home in Leeds"
+    assert await extract(script(found((said, "Leeds", "city", "Leeds"))), said) == [
+        Fact(said, "city", "Leeds")
+    ]
+
+
 async def test_a_text_counts_once(script):
     assert await texts(script(found(("I ski", "I ski"), ("I ski", "i ski."))), "I ski") == ["I ski"]
 

@@ -126,7 +126,16 @@ def _read(reply: str, message: str, piece: range) -> list[Fact]:
         others = [other.text for other, theirs in located if theirs == span and other.text != one.text]
         if one.kind in _LASTING and (fact := _fact(one, message, span, set(words(" ".join(others))))):
             facts.append(fact)
-    return facts
+    return [fact for fact in facts if not _only_joins(fact, facts)]
+
+
+def _only_joins(fact: Fact, facts: list[Fact]) -> bool:
+    """Two facts in one would be replaced together, so it goes where its parts were given too."""
+    whole = set(words(fact.text))
+    parts = [
+        part for one in facts if one.sentence == fact.sentence and (part := set(words(one.text))) < whole
+    ]
+    return len(parts) > 1 and len(whole.difference(*parts)) <= 1 and not fact.attribute
 
 
 def _statement(item: Any) -> _Statement | None:
@@ -150,7 +159,7 @@ def _fact(found: _Statement, message: str, span: range, taken: set[str]) -> Fact
     is_wish = found.kind in ("answer_length", "answer_style")
     value = found.value.strip(" .")
     has_value = found.kind in ATTRIBUTES and len(value) <= _VALUE_CHARS and quoting.names(sentence, value)
-    if has_value and not quoting.names(text, value):
+    if has_value and (words(text) == words(value) or not quoting.names(text, value)):  # It is a fragment.
         text = sentence
     only_asks = sentence.endswith(QUESTION_MARKS) and words(text) == words(sentence)
     if only_asks and found.kind in ("fact", "city"):

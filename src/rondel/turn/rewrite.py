@@ -33,8 +33,8 @@ _EXAMPLES = (
         "Is the Aero 13 laptop loud?",
     ),
     (
-        _text([("any cafes around here?", "Try Brew Lab in Edinburgh.")], "what about there at night?"),
-        "What about Brew Lab in Edinburgh at night?",
+        _text([("any cafes around here?", "Edinburgh has a few, such as Brew Lab.")], "and there at night?"),
+        "Which cafes in Edinburgh are open at night?",
     ),
     (
         _text([("How do I reset my router?", "Hold the red button.")], "Who painted Guernica?"),
