@@ -1,20 +1,17 @@
 """A server's questions become waits."""
 
 import json
-import signal
+import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
 
-from rondel import Client, ConfigError, Runtime
+from rondel import ConfigError, Runtime
 from rondel.mcp import MCP
 
 from .rig import obeying
-from helpers.provider import calls
 
-DIES = [sys.executable, str(Path(__file__).parents[1] / "helpers" / "dies.py")]
 generations = pytest.mark.parametrize("modern", [False, True], ids=["2025", "2026"])
 WORK = {"action": "accept", "content": {"account": "work"}}
 
@@ -129,27 +126,15 @@ async def test_over_http_each_question_finds_its_own_call(crm):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
-def test_sigkill_at_every_write_loses_no_answer_and_repeats_no_effect(project, odd, moment):
-    odd.plan(modern=True)
-    project.provider.answer = lambda request: (
-        "Done." if request.messages[-1]["role"] == "tool" else calls("odd__ask")
+def test_sigkill_at_every_write_loses_no_answer_and_repeats_no_effect(odd, db, moment):
+    command = [sys.executable, "-m", "mcp_client.killed_while_asking", str(db), str(odd.folder), moment]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    ends = [json.loads(line) for line in done.stdout.splitlines()]
+    assert len(ends) > 6 and ends[-1] == ["done", json.dumps([WORK]), 1]
+    # Only a kill while a request is out leaves its outcome unknown, and there are two requests.
+    in_doubt = [end for end in ends if end != ends[-1]]
+    assert len(in_doubt) <= 2
+    assert all(
+        status == "done" and "Outcome unknown" in said and effects <= 1 for status, said, effects in in_doubt
     )
-    server = f"lease_seconds = 1\n[mcp.odd]\ncommand = {json.dumps(odd.command)}\napproval = false"
-    project.write("tools = ['mcp:odd']", top=server)
-    client = Client(project.db)
-    for write in count(1):
-        run, effects, killed = client.submit("a", "Go"), len(odd.seen("effects")), False
-        # The process dies once on the way to the question, and once on the way from it.
-        for _ in range(2):
-            done = project.rondel("worker", "--until-idle", command=[*DIES, str(write), moment], code=None)
-            if done.returncode == -signal.SIGKILL:
-                killed = True
-                project.rondel("worker", "--until-idle")
-            for question in client.get(run.id).questions:
-                project.rondel("questions", "answer", question.id, "work")
-        run = client.get(run.id)
-        made = len(odd.seen("effects")) - effects
-        assert run.status == "done" and (made == 1 or (made == 0 and "outcome_unknown" in run.flags))
-        if not killed:
-            break
-    assert write > 3
