@@ -56,3 +56,4 @@ class SpendCap(NamedTuple):
     user: str | None
     agent: str | None
     usd: Decimal
+    monthly: bool = False  # It is for the calendar month, and not for the day.

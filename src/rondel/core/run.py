@@ -76,7 +76,7 @@ class Run(Generic[OutputT]):
         if self.status == "stopped" and self.reason == "repeated_failure":
             return "It was stopped because the same tool call kept failing."
         if self.status == "stopped" and self.reason == "spend_cap":
-            return "It was stopped because today's spend cap left no room for an answer."
+            return "It was stopped because a spend cap left no room for an answer."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
         if self.status == "waiting" and not self.error and self.waiting_for and not self.approvals:

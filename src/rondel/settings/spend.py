@@ -1,4 +1,4 @@
-"""Ceilings on what all runs together may spend in a day."""
+"""Ceilings on what all runs together may spend in a day or a month."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -10,24 +10,31 @@ from rondel.core.money import Dollars, Limit
 
 @frozen_settings
 class Spend:
-    """Dollars in a calendar day, in UTC."""
+    """Dollars in a calendar day or month, in UTC."""
 
     usd_per_day: Limit = setting(None, "The most dollars in a day.")
     usd_per_user_per_day: Limit = setting(None, "The most dollars for one user in a day.")
+    usd_per_month: Limit = setting(None, "The most dollars in a month.")
+    usd_per_user_per_month: Limit = setting(None, "The most dollars for one user in a month.")
 
     def __post_init__(self) -> None:
         check_fields(self, "spend.{}")
 
     def __bool__(self) -> bool:
-        return self.usd_per_day is not None or self.usd_per_user_per_day is not None
+        daily = self.usd_per_day, self.usd_per_user_per_day
+        return any(usd is not None for usd in (*daily, self.usd_per_month, self.usd_per_user_per_month))
 
     def caps(self, tenant: str, user: str | None, agent: str | None) -> list[SpendCap]:
-        """An agent's cap for the day spans its tenants. With no `agent`, these are the tenant's own."""
+        """An agent's cap on all runs spans its tenants. With no `agent`, these are the tenant's own."""
         caps = []
-        if self.usd_per_day is not None:
-            caps.append(SpendCap(None if agent else tenant, None, agent, self.usd_per_day))
-        if self.usd_per_user_per_day is not None and user:
-            caps.append(SpendCap(tenant, user, agent, self.usd_per_user_per_day))
+        for monthly, for_all, for_each in (
+            (False, self.usd_per_day, self.usd_per_user_per_day),
+            (True, self.usd_per_month, self.usd_per_user_per_month),
+        ):
+            if for_all is not None:
+                caps.append(SpendCap(None if agent else tenant, None, agent, for_all, monthly))
+            if for_each is not None and user:
+                caps.append(SpendCap(tenant, user, agent, for_each, monthly))
         return caps
 
 

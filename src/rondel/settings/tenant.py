@@ -34,7 +34,7 @@ class Tenant(Named):
     require_citations: bool = setting(False, "Whether an answer must cite its sources.")
     knowledge: KnowledgeList = setting((), "Knowledge that only this tenant's runs search.")
     tones: Table[str] = setting(None, "A tone for each segment of the profile.")
-    spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
+    spend: SpendSetting = setting(None, "Daily and monthly caps on all its runs together.")
     retention: Kept[Retention, Periods | None] = setting(None, "How long runs and memories are kept.")
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """What has been spent, and what is reserved against the spend caps."""
 
 import base64
+import calendar
 import contextlib
 import math
 import operator
@@ -27,7 +28,7 @@ _OWNER = ("tenant", '"user"', "agent")
 COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
-_THEIR_TOTALS = "day = ? AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
+_THEIR_TOTALS = "day IN (?, ?) AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
 ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in COUNTS)
 _CHARGE = (
     f"INSERT INTO spend ({KEY}, {', '.join(COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
@@ -39,6 +40,26 @@ _ORPHANED = (
     "AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.run = reservations.run AND jobs.kind = reservations.job "
     "AND jobs.status = 'running' AND jobs.due_at >= ?)"
 )
+
+
+class _Total(NamedTuple):
+    """The key of a running total, in which an empty name stands for all."""
+
+    period: int  # A day's number, or for a month the negative of its first day's.
+    tenant: str
+    user: str
+    agent: str
+
+    @property
+    def days(self) -> Sequence[int]:
+        if self.period > 0:
+            return [self.period]
+        first = datetime.fromtimestamp(-self.period * _DAY, UTC)
+        return range(-self.period, -self.period + calendar.monthrange(first.year, first.month)[1])
+
+
+def _month_of(day: int) -> int:
+    return -(day - datetime.fromtimestamp(day * _DAY, UTC).day + 1)
 
 
 def hold(
@@ -54,15 +75,15 @@ def hold(
     """
     release(tx, run, job)
     day = int(tx.now() // _DAY)
-    scopes = _scopes(caps)
-    _start_totals(tx, day, [scope for scope, _ in scopes])
-    left = [most - tx.lock(_TOTAL, (day, *scope))[0][0] for scope, most in scopes]
+    scopes = _scopes(caps, day)
+    _start_totals(tx, [scope for scope, _ in scopes])
+    left = [most - tx.lock(_TOTAL, scope)[0][0] for scope, most in scopes]
     # A dead worker's call will be charged its reservation, so nobody need wait for it.
-    orphaned = [_sum(tx, "reservations", day, scope, orphaned=True) for scope, _ in scopes]
+    orphaned = [_sum(tx, "reservations", scope, orphaned=True) for scope, _ in scopes]
     call, usd = plan(Decimal(min(map(operator.sub, left, orphaned))) / _PICO)
     if pico := _pico(usd):
         if any(
-            _sum(tx, "reservations", day, scope) + pico > room
+            _sum(tx, "reservations", scope) + pico > room
             for (scope, _), room in zip(scopes, left, strict=True)
         ):
             return None
@@ -73,9 +94,15 @@ def hold(
     return call
 
 
-def _scopes(caps: Sequence[SpendCap]) -> list[tuple[tuple[str, ...], int]]:
+def _scopes(caps: Sequence[SpendCap], day: int) -> list[tuple[_Total, int]]:
     """In one order, so that no two transactions deadlock."""
-    return sorted((tuple(escape(name or "") for name in cap[:3]), int(cap.usd * _PICO)) for cap in caps)
+    return sorted(
+        (
+            _Total(_month_of(day) if cap.monthly else day, *(escape(name or "") for name in cap[:3])),
+            int(cap.usd * _PICO),
+        )
+        for cap in caps
+    )
 
 
 class Advance(NamedTuple):
@@ -92,13 +119,14 @@ def advance(
     usd: Decimal | None,
 ) -> Advance | bool:
     """Charges a call's worst case at once. Where it cannot, says whether to ask again."""
-    day, scopes, pico = int(tx.now() // _DAY), _scopes(caps), _pico(usd or Decimal(0))
-    if not all(tx.execute(_TOTAL, (day, *scope)) for scope, _ in scopes):
+    day = int(tx.now() // _DAY)
+    scopes, pico = _scopes(caps, day), _pico(usd or Decimal(0))
+    if not all(tx.execute(_TOTAL, scope) for scope, _ in scopes):
         # Starting a total takes locks in another order than charging does.
-        _start_totals(tx, day, [scope for scope, _ in scopes])
+        _start_totals(tx, [scope for scope, _ in scopes])
         return True
     key = day, escape(payer[0]), escape(payer[1] or ""), payer[2] or ""
-    if any(tx.execute(_TOTAL, (day, *scope))[0][0] + pico > most for scope, most in scopes):
+    if any(tx.execute(_TOTAL, scope)[0][0] + pico > most for scope, most in scopes):
         return False
     _share_totals(tx, key[1:])
     tx.execute(_CHARGE, (*key, int(usd is None), tokens, 0, 0, pico))
@@ -106,7 +134,7 @@ def advance(
     charged = Advance(key, tokens, pico)
     # Only now are the totals locked, and with them the reservations.
     for scope, most in scopes:
-        if tx.execute(_TOTAL, (day, *scope))[0][0] + _sum(tx, "reservations", day, scope) > most:
+        if tx.execute(_TOTAL, scope)[0][0] + _sum(tx, "reservations", scope) > most:
             correct(tx, charged, 0, Decimal(0), calls=0)
             return True
     return charged
@@ -131,6 +159,7 @@ def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
 
 
 def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int) -> None:
+    key = (_month_of(key[0]), *key)
     # Locked in the order that `hold` takes.
     if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
         tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))
@@ -141,7 +170,7 @@ def release(tx: Transaction, run: RunRef, job: str) -> None:
 
 
 def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
-    """A call that ends after midnight is charged to the day whose cap allowed it."""
+    """A call that ends after midnight is charged to the day and month whose caps allowed it."""
     job, payer = entry.job, _payer(run)
     tokens = [min(count, _PICO) for count in entry.tokens[:3]]
     pico = _pico(entry.usd or Decimal(0))
@@ -243,15 +272,15 @@ def _pico(usd: Decimal) -> int:
     return min(_MOST, math.ceil(usd * _PICO))
 
 
-def _start_totals(tx: Transaction, day: int, scopes: Sequence[tuple[str, ...]]) -> None:
+def _start_totals(tx: Transaction, scopes: Sequence[_Total]) -> None:
     """A total starts from what has been spent. A call that is being settled just then must not be missed."""
-    if missing := [scope for scope in scopes if not tx.execute(_TOTAL, (day, *scope))]:
-        for name in sorted({_lock_name(*scope[:2]) for scope in missing}):
+    if missing := [scope for scope in scopes if not tx.execute(_TOTAL, scope)]:
+        for name in sorted({_lock_name(scope.tenant, scope.user) for scope in missing}):
             tx.lock_name(name)
     for scope in missing:
         tx.execute(
             f"INSERT INTO spend_totals ({KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (day, *scope, _sum(tx, "spend", day, scope)),
+            (*scope, _sum(tx, "spend", scope)),
         )
 
 
@@ -260,12 +289,12 @@ def _lock_name(tenant: str, user: str) -> str:
     return f"spend {tenant} {user}" if user else "spend"
 
 
-def _sum(tx: Transaction, table: str, day: int, scope: Sequence[str], *, orphaned: bool = False) -> int:
-    test, values = _matching(scope)
+def _sum(tx: Transaction, table: str, scope: _Total, *, orphaned: bool = False) -> int:
+    days, (test, values) = scope.days, _matching(scope[1:])
     test, times = (f"{test} AND {_ORPHANED}", [tx.now()] * 2) if orphaned else (test, [])
-    return int(
-        tx.execute(f"SELECT sum(pico) FROM {table} WHERE day = ?{test}", (day, *values, *times))[0][0] or 0
-    )
+    # Listed, and not as a range, so that the index leads to one payer's rows.
+    sql = f"SELECT sum(pico) FROM {table} WHERE day IN ({marks(days)}){test}"
+    return int(tx.execute(sql, (*days, *values, *times))[0][0] or 0)
 
 
 def _matching(scope: Sequence[str]) -> tuple[str, list[str]]:

@@ -13,7 +13,7 @@ const CAPS = {
   usd: "its budget of dollars ran out",
   seconds: "its time ran out",
   repeated_failure: "the same tool call kept failing",
-  spend_cap: "today's spend cap was reached",
+  spend_cap: "a spend cap was reached",
 };
 
 /** @type {Record<string, string>} */
