@@ -1,5 +1,7 @@
 """Rondel: a runtime for AI agents that you can leave running."""
 
+from typing import TYPE_CHECKING
+
 from rondel.agent import Agent
 from rondel.client import Client
 from rondel.common.errors import (
@@ -34,10 +36,24 @@ from rondel.settings.tenant import Region, Tenant
 from rondel.settings.tools.tool import Tool, ToolContext, tool
 from rondel.triggers.settings import Trigger
 
+if TYPE_CHECKING:
+    from rondel.server.auth.caller import Caller
+else:
+
+    def __getattr__(name):
+        # Only a program that serves HTTP should pay for importing the server.
+        if name != "Caller":
+            raise AttributeError(f"module 'rondel' has no attribute {name!r}")
+        from rondel.server.auth.caller import Caller
+
+        return Caller
+
+
 __all__ = [
     "Agent",
     "Approval",
     "Budget",
+    "Caller",
     "Citation",
     "Client",
     "ConfigError",

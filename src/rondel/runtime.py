@@ -1,12 +1,16 @@
 """The Python API: the service layer, with the settings file and the HTTP API joined to it."""
 
+import contextlib
 import os
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Self
 
 from rondel.service.runtime import Service
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
+
+    from rondel.server.auth.login import Authenticate
 
 
 class Runtime(Service):
@@ -24,8 +28,19 @@ class Runtime(Service):
 
         return cls(**Config.read(path).runtime_arguments(overrides))
 
-    def asgi(self) -> "ASGIApp":
-        """The HTTP API and the console over this runtime, to mount in an application."""
+    @contextlib.asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Keeps the runtime open while an application runs, as in `FastAPI(lifespan=runtime.lifespan)`."""
+        async with self if self._stack is None else contextlib.nullcontext():
+            yield
+
+    def asgi(self, *, authenticate: "Authenticate | None" = None) -> "ASGIApp":
+        """The HTTP API and the console over this runtime, to mount in an application.
+
+        `authenticate` is the application's own login. Given a request, it returns a `Caller`, or None.
+        """
         from rondel.server.app import build
 
-        return build(self, self._server)
+        app = build(self, self._server, authenticate)
+        app.router.lifespan_context = self.lifespan
+        return app

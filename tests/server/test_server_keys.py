@@ -34,11 +34,12 @@ async def test_a_key_that_would_reach_more_than_was_meant_is_refused(runtime, ro
 
 
 @pytest.mark.parametrize(
-    "fields", [("user", "acme"), ("user", "acme", ""), ("service", None), ("admin", None, "ana")]
+    "fields", [("user", "acme"), ("user", "acme", ""), ("service", "acme", "ana"), ("admin", None, "ana")]
 )
 def test_an_authenticator_cannot_make_a_caller_without_bounds(fields):
-    with pytest.raises(ValueError, match="Only"):
+    with pytest.raises(ConfigError, match="A caller"):
         Caller(*fields)
+    assert Caller("service").tenant == "default"
 
 
 async def test_revoking_twice_changes_nothing_and_a_pasted_key_is_not_repeated(runtime):

@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 
 from rondel.server.answers import Problem
 from rondel.server.auth.caller import Caller
+from rondel.server.auth.login import Authenticate, Login
 from rondel.server.auth.public import public_agents
 from rondel.server.auth.rates import Rates, UnderWay
 from rondel.server.auth.tokens import Tokens
@@ -18,18 +19,21 @@ from rondel.service import keys
 from rondel.service.runtime import Service
 from rondel.settings.server import Server
 
+CSRF_HEADER = "X-CSRF-Token"
+
 Authenticator = Callable[[Request], Awaitable[Caller | None]]
 
 
 class Api:
     """It is made before the runtime is open, so it keeps nothing that opening makes."""
 
-    def __init__(self, runtime: Service, settings: Server) -> None:
+    def __init__(self, runtime: Service, settings: Server, authenticate: Authenticate | None = None) -> None:
         self.runtime = runtime
         self.settings = settings
         self.public = public_agents(runtime)
         # Asked in turn about a request that has no Authorization header.
         self.authenticators: list[Authenticator] = []
+        self._login = None if authenticate is None else Login(authenticate, settings.cors)
         self.rates = Rates()
         self.shares = Shares()
         self.repeats = Repeats()
@@ -42,19 +46,25 @@ class Api:
 
     @property
     def has_own_login(self) -> bool:
-        """Whether the application knows its people's browsers. One authenticator is the console's."""
-        return len(self.authenticators) > 1
+        """Whether the application knows its people's browsers."""
+        return self._login is not None
 
     async def identify(self, request: Request) -> Caller:
         """Nothing is cached, so a revoked key fails at once."""
-        if (header := request.headers.get("authorization")) is not None:
-            scheme, _, token = header.strip().partition(" ")
-            if scheme.lower() == "bearer" and token:
-                return await self.bearer(token.strip())
-        else:
-            for authenticator in self.authenticators:
-                if caller := await authenticator(request):
-                    return caller
+        header = request.headers.get("authorization")
+        scheme, _, token = (header or "").strip().partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        asked = list(self.authenticators) if header is None else []
+        if self._login and not token.startswith(keys.PREFIX):
+            # One browser may be signed in to both. Only the console's own pages send its header.
+            asked.insert(len(asked) if CSRF_HEADER in request.headers else 0, self._login.caller)
+        for authenticator in asked:
+            if caller := await authenticator(request):
+                return caller
+        if token:
+            return await self.bearer(token)
+        if self._login:
+            raise Problem(401, "Sign in to the application first.")
         raise Problem(401, "Send the header `Authorization: Bearer KEY`. `rondel keys create` makes a key.")
 
     async def bearer(self, token: str) -> Caller:

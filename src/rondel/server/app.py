@@ -8,6 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from rondel.common.errors import RondelError
 from rondel.server.answers import explain
 from rondel.server.api import Api
+from rondel.server.auth.login import Authenticate
 from rondel.server.console import app as console
 from rondel.server.edge import Edge
 from rondel.server.openai import chat
@@ -28,7 +29,7 @@ from rondel.service.runtime import Service
 from rondel.settings.server import Server
 
 
-def build(runtime: Service, settings: Server) -> FastAPI:
+def build(runtime: Service, settings: Server, authenticate: Authenticate | None = None) -> FastAPI:
     """The runtime may be opened later. Until it is, requests get a 503."""
     app = FastAPI(
         title="Rondel",
@@ -40,7 +41,7 @@ def build(runtime: Service, settings: Server) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    api = app.state.api = Api(runtime, settings)
+    api = app.state.api = Api(runtime, settings, authenticate)
     for kind in (HTTPException, RequestValidationError, RondelError):
         app.add_exception_handler(kind, explain)
     for module in (

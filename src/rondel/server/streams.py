@@ -54,7 +54,9 @@ async def hold(
     api.held.add(working)
     try:
         while not (await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
-            await api.identify(request)
+            now, before = await api.identify(request), request.scope["rondel.caller"]
+            if (now.role, now.tenant, now.user) != (before.role, before.tenant, before.user):
+                raise Problem(401, "This login now stands for another caller. Send the request again.")
             if tick:
                 await tick()
         return working.result() if working.done() and not working.cancelled() else None

@@ -34,7 +34,7 @@ async def authenticate(request: Request) -> Caller:
         api = await api_of(request)
         caller = await api.identify(request)
         if caller.role == "user":
-            caller = dataclasses.replace(caller, agents=api.public)
+            caller = dataclasses.replace(caller, agents=tuple(filter(caller.reaches, api.public)))
         request.scope["rondel.caller"] = caller
         if per_minute := api.settings.requests_per_minute.get(caller.role):
             try:

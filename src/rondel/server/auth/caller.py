@@ -3,26 +3,46 @@
 from dataclasses import dataclass
 from typing import Self
 
+from rondel.common import checks, limits
+from rondel.common.errors import ConfigError
 from rondel.server.answers import Problem
 from rondel.service.keys import Key
 from rondel.service.runs import Person, Reach, View
-from rondel.settings.server import Role
+from rondel.settings.server import ROLES, Role
 from rondel.settings.tenant import DEFAULT_TENANT
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """With no `tenant`, an admin spans all tenants, and anyone else is of the default one.
+
+    The role `user` acts as its `user` alone. For staff, `user` is the name that their decisions record.
+    """
+
     role: Role
-    tenant: str | None  # None for an admin who spans tenants and has named none.
-    user: str | None = None  # Set for the role `user`, and for no other.
+    tenant: str | None = None
+    user: str | None = None
     id: str = ""  # Of the key or the session. It is logged, so it is never a secret or a person's id.
     name: str | None = None
     agents: tuple[str, ...] | None = None  # The only ones that they may reach. None is all.
 
     def __post_init__(self) -> None:
+        checks.choice("A caller's role", self.role, ROLES)
+        for what, name in (("A caller's user", self.user), ("A caller's tenant", self.tenant)):
+            if name is not None and not 0 < len(checks.text(what, name)) <= limits.NAME_CHARS:
+                raise ConfigError(f"{what} must be 1 to {limits.NAME_CHARS:,} characters long.")
         # A missing user or tenant means "all of them" to the runtime.
-        if bool(self.user) != (self.role == "user") or not (self.tenant or self.role == "admin"):
-            raise ValueError("Only a user has a user, and only an admin may have no tenant.")
+        if self.role == "user" and self.user is None:
+            raise ConfigError("A caller with the role user needs a user.")
+        if self.user and (self.role == "service" or (self.role == "admin" and self.tenant is None)):
+            raise ConfigError(
+                f"A caller with the role {self.role} is not bound to a user. To say who it is, give a name."
+            )
+        if self.role != "admin" and self.tenant is None:
+            object.__setattr__(self, "tenant", DEFAULT_TENANT)
+        if self.role != "user" and self.user is not None:
+            object.__setattr__(self, "name", self.name or self.user)
+            object.__setattr__(self, "user", None)
 
     @classmethod
     def of(cls, key: Key) -> Self:

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Request, Response
 
 from rondel.common import jsontext
 from rondel.server.answers import Json, Problem
-from rondel.server.api import Api, Shared, api_of
+from rondel.server.api import CSRF_HEADER, Api, Shared, api_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
 from rondel.service import sign_ins
@@ -23,7 +23,6 @@ from rondel.service.keys import hashed
 router = APIRouter(include_in_schema=False)
 
 COOKIE = "rondel_session"
-CSRF_HEADER = "X-CSRF-Token"
 
 _BODY_BYTES = 4_096
 _REFUSALS = {
