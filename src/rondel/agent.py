@@ -61,7 +61,7 @@ class Agent(AgentSettings[OutputT]):
         run = run_blocking(once)
         if run.status == "waiting" and db == ":memory:":
             lost = (
-                f"{run.explain()} Nobody can ever give that approval, because with no database the run is "
+                f"{run.explain()} Nobody can ever settle that wait, because with no database the run is "
                 'gone. Call run_sync with db="rondel.db", and decide with `rondel approvals` or a Runtime.'
             )
             warnings.warn(f"The run was dropped. {lost}", RuntimeWarning, stacklevel=2)

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 from mcp.client.oauth import OAuthError
 
-from rondel import Agent, ConfigError, Runtime
+from rondel import Agent, Caller, ConfigError, Runtime
 from rondel.mcp import MCP, oauth
 from rondel.service import charts
 from rondel.testing import ScriptedModel, call
@@ -159,6 +159,25 @@ async def test_a_link_starts_nothing_without_its_person_s_word(crm):
             ).status_code == status
         staff = await server.client("approver", tenant="default")
         assert link not in (await staff.get(f"/v1/runs/{run.id}")).text
+
+
+async def test_with_the_applications_own_login_only_its_person_gets_past_the_link(crm):
+    def who(request):
+        return (
+            Caller(role="user", user=name, tenant="default")
+            if (name := request.cookies.get("name"))
+            else None
+        )
+
+    agent = obeying(MCP("crm", url=crm.url, oauth=True))
+    async with Runtime([agent], db=":memory:") as rondel:
+        link = link_in(await rondel.run("a", "crm__whoami", user="ana"))
+        transport = httpx2.ASGITransport(rondel.asgi(authenticate=who))
+        for name, status in (("", 401), ("bob", 403), ("ana", 303)):
+            async with browser(transport=transport, cookies={"name": name}) as client:
+                assert (await client.get(link)).status_code == status
+        async with browser(transport=transport) as client:
+            assert (await client.post(f"{link}?proof=x")).status_code == 403
 
 
 async def test_an_erasure_during_a_sign_in_leaves_no_token(crm, db):
