@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from rondel import Agent, Embedder, Knowledge, Runtime, Tenant
+from rondel import Agent, ConfigError, Embedder, Knowledge, Runtime, Tenant
 from rondel.common.errors import RondelError
 from rondel.embedding.vectors import Vectors
 
@@ -109,3 +109,13 @@ async def test_a_failed_embedding_costs_nothing_or_its_worst_case(fallback, db, 
         with pytest.raises(RondelError):
             await rondel.memory.add([{"text": "Oslo"}], user="ann")
         assert await spent(rondel) == {("ann", None): tokens}
+
+
+def test_a_spend_cap_needs_the_price_of_an_embedder_elsewhere(provider):
+    def runtime(spend, memory=True, **settings):
+        hosted = Embedder("openai:unknown", base_url="https://vectors.invalid/v1", **settings)
+        return Runtime([Agent("a", model=provider.model(), memory=memory, spend=spend)], embedder=hosted)
+
+    with pytest.raises(ConfigError, match="price of the embedder openai:unknown is not known"):
+        runtime({"usd_per_day": 1})
+    assert runtime({"usd_per_day": 1}, price=0) and runtime({"usd_per_day": 1}, memory=False) and runtime({})

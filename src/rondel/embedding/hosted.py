@@ -76,6 +76,14 @@ class Hosted:
         self._may_cost = not is_loopback(endpoint.target.host)
         self._most_texts: int | None = None  # In one request, once the server has refused more.
 
+    def require_price(self) -> None:
+        """For a deployment that has a spend cap. A server on this machine is taken to be free."""
+        if self._may_cost and self._tariff.input_rate(time.time()) is None:
+            raise ConfigError(
+                f"The price of the embedder {self._embedder.name} is not known, so a spend cap could not be "
+                "kept. Give it a price in dollars per million tokens, such as price = 0.02. It may be 0."
+            )
+
     async def embed(self, texts: list[str]) -> NDArray[np.float32]:
         size, batches, done = self._most_texts or len(texts), [], 0
         while batch := texts[done : done + size]:

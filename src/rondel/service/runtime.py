@@ -20,7 +20,7 @@ from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
 from rondel.service.runs import Runs
-from rondel.service.work import Work
+from rondel.service.work import Work, require_embedder_price
 from rondel.settings.agent import AgentSettings, Models, as_models, under
 from rondel.settings.delivery import secrets_of
 from rondel.settings.embedder import Embedder
@@ -103,6 +103,8 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             vault=Vault(self._path, self._env, self._server.public_url),
         )
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
+        if worker and not pinned:
+            require_embedder_price(self._embedder, self._env, every, self._tenancy.served.values())
         # With only scripted models, nothing is downloaded.
         mains = [override or agent.models for agent in every]
         self._scripted = bool(mains) and all(main and isinstance(main[0], Transport) for main in mains)

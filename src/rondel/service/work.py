@@ -1,7 +1,7 @@
 """This process's part in working on runs. No other file of the service layer knows the scheduler."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 from rondel.common.secrets import Secrets
@@ -17,6 +17,7 @@ from rondel.outbox import jobs as outbox
 from rondel.scheduler.protocol import Scheduler
 from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
+from rondel.settings.embedder import Embedder
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.tenant import Tenancy, Tenant
@@ -155,6 +156,16 @@ class Work:
     def model_named(self, name: str, tenant: Tenant) -> Endpoint | None:
         """None with no worker, since only a worker has the keys."""
         return self._models.named(name, tenant) if self.scheduler else None
+
+
+def require_embedder_price(
+    embedder: Embedder, env: Mapping[str, str], agents: Collection[AgentSettings], tenants: Collection[Tenant]
+) -> None:
+    is_capped = any(one.spend for one in agents) or any(one.spend for one in tenants)
+    if embedder.provider != "local" and is_capped and any(one.memory or one.knowledge for one in agents):
+        from rondel.embedding.hosted import Hosted
+
+        Hosted(embedder, env).require_price()
 
 
 def endpoints_of(agent: AgentSettings, env: Mapping[str, str], tenancy: Tenancy) -> list[Endpoint]:
