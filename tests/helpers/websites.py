@@ -2,10 +2,16 @@
 
 import asyncio
 import contextlib
+import datetime
+import ssl
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from rondel import ToolContext
 from rondel.settings.tools.toolset import Site
@@ -73,6 +79,24 @@ async def website(tls=None):
         server.pre_shutdown()
         await server.shutdown(0.1)
         await asyncio.sleep(0)
+
+
+def self_signed(file):
+    """TLS for a server on loopback. A client must trust `file`."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    file.write_bytes(
+        certificate.public_bytes(pem) + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(file)
+    return tls
 
 
 async def hang_up(request):

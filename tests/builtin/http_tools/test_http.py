@@ -1,17 +1,11 @@
 """The http tools, against servers on loopback that the tests start."""
 
-import datetime
 import gzip
 import json
 import socket
-import ssl
-from ipaddress import ip_address
 
 import pytest
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from rondel import Agent, ConfigError, Runtime, ToolError
 from rondel.builtin.http.tool import Http
@@ -20,7 +14,7 @@ from rondel.testing import ScriptedModel, call
 
 from helpers.documents import drawn, scanned
 from helpers.running import outcomes, run_once, stored_bytes
-from helpers.websites import hang_up, never_answer, opened, website
+from helpers.websites import hang_up, never_answer, opened, self_signed, website
 
 TOKEN = "tok_live_4f9a/8q1z_77"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -182,21 +176,7 @@ async def test_redirects_end(api):
 
 
 async def test_tls_is_verified_and_a_downgrade_carries_no_credentials(other, tmp_path, monkeypatch):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    file = tmp_path / "server.pem"
-    file.write_bytes(
-        certificate.public_bytes(pem) + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(file)
-    async with website(tls) as secure:
+    async with website(self_signed(file := tmp_path / "server.pem")) as secure:
         url = secure.redirect("/", other.url)
         with pytest.raises(ToolError, match=r"Nothing was sent.*certificate"):
             await send(http(secure), url)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ from helpers.cloud_types import is_signed
 from helpers.clouds import KINDS
 from helpers.provider import Raw, error
 from helpers.running import run_once, stored_bytes
+from helpers.websites import self_signed, website
 
 AZURE = "https://shop.openai.azure.com"
 AWS_KEYS = {"AWS_ACCESS_KEY_ID": "AKIDMADEUP", "AWS_SECRET_ACCESS_KEY": "made-up-secret-0001"}
@@ -308,6 +310,32 @@ async def test_azure_gets_a_token_from_entra_without_a_key(stand_in, fallback, m
     served = stand_in("azure").answer(answer)
     run = await run_with(served.model(api_key=None, retries=0), {})
     assert (run.output, len(served.requests)) == ("Hi.", 2)
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+async def test_azure_exchanges_a_client_secret_for_a_token(stand_in, tmp_path, monkeypatch, is_right):
+    served, secret = stand_in("azure").play("Hi."), "made-up-secret-0002"
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate := tmp_path / "server.pem"))
+    async with website(self_signed(certificate)) as entra:
+        issued = {"access_token": "issued-token", "expires_in": 9000}
+        refused = {"error": "invalid_client", "error_description": f"{secret} is wrong"}
+        body, status = (issued, 200) if is_right else (refused, 401)
+        token = entra.answer("/adfs/token", text=json.dumps(body), status=status)
+        found = {"token_endpoint": token, "authorization_endpoint": token, "issuer": f"{entra.url}/adfs"}
+        entra.answer("/adfs/.well-known/openid-configuration", text=json.dumps(found))
+        # For any other tenant, the library asks Microsoft about the host.
+        env = {"AZURE_TENANT_ID": "adfs", "AZURE_AUTHORITY_HOST": entra.url}
+        env |= {"AZURE_CLIENT_ID": "shop", "AZURE_CLIENT_SECRET": secret}
+        run = await run_with(served.model(api_key=None, retries=0), env)
+
+    [exchange] = entra.requests("/adfs/token")
+    assert secret.encode() in exchange.body and b"cognitiveservices" in exchange.body
+    if is_right:
+        assert (run.output, served.requests[0].headers["authorization"]) == ("Hi.", "Bearer issued-token")
+    else:
+        assert "AZURE_CLIENT_SECRET" in run.error and secret not in run.error
 
 
 @pytest.mark.parametrize(

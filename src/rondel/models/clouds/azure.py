@@ -98,20 +98,24 @@ def _entra(target: Target, env: Mapping[str, str]) -> Credentials:
             try:
                 token = credential.get_token(scope)
             except ClientAuthenticationError as error:
-                raise no_token(
-                    "Entra ID gave no token. Run `az login`, or set AZURE_OPENAI_API_KEY. "
-                    f"It said: {str(error)[:900]}"
-                ) from None
+                fix = "Run `az login`, or set AZURE_OPENAI_API_KEY"
+                if _has_service_principal(env):
+                    fix = f"Check {', '.join(_SERVICE_PRINCIPAL)}"
+                raise no_token(f"Entra ID gave no token. {fix}. It said: {str(error)[:900]}") from None
         return Token(token.token, token.expires_on)
 
     return from_library("your Azure sign-in", fetch)
+
+
+def _has_service_principal(env: Mapping[str, str]) -> bool:
+    return all(env.get(name) for name in _SERVICE_PRINCIPAL)
 
 
 def _credential(env: Mapping[str, str]) -> Any:
     from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
     # The library reads only the process's own environment, which lacks what is in .env.
-    if all(env.get(name) for name in _SERVICE_PRINCIPAL):
+    if _has_service_principal(env):
         tenant, client, secret = (env[name] for name in _SERVICE_PRINCIPAL)
         return ClientSecretCredential(tenant, client, secret, authority=env.get("AZURE_AUTHORITY_HOST"))
     return DefaultAzureCredential()
