@@ -132,8 +132,7 @@ async def _call(
 def charge(endpoint: Endpoint, request: Reserved, tokens: Tokens | None) -> Charge:
     if tokens is None:
         return ending.reservation(request)
-    rates = endpoint.tariff.rates(tokens.input, request.at)
-    return Charge(tokens=tokens, usd=rates.cost(tokens) if rates else None, estimated=False)
+    return Charge(tokens=tokens, usd=endpoint.tariff.cost(tokens, request.at), estimated=False)
 
 
 def charge_for_failure(endpoint: Endpoint, request: Reserved, failure: ModelFailure) -> Charge:

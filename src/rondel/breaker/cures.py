@@ -25,10 +25,11 @@ def cure_for(
     failure: ModelFailure, endpoint: Endpoint, output: int, applies: Callable[[Fault], bool]
 ) -> Fault:
     """`output` is the limit that was sent. `applies` says whether the request has that thing to leave out."""
-    if failure.fault == "transient":
-        return "transient"
     # A limit that the user set is theirs to change.
     can_lower = output > SAFE_OUTPUT and not endpoint.model.max_output_tokens
+    if failure.fault == "transient":
+        # Azure counts the output limit against a minute's tokens, and does not say that it was the cause.
+        return "output" if can_lower and SAFE_OUTPUT < failure.tokens_a_minute <= output else "transient"
     for fault in _suspects(failure, output, is_proven=output <= endpoint.sizes.largest_output):
         if can_lower if fault == "output" else applies(fault):
             return fault

@@ -18,7 +18,9 @@ _LEAST_OUTPUT = 32  # Below this, a call is not worth sending.
 _ROOM_FOR_AN_ANSWER = 256
 _ROOM_FOR_RESULTS = 512
 
-_SHARE_FOR_REASONING = Decimal("0.75")
+# Of what a cap has left, the most that room to reason may take: as a rule, and where it must be spared.
+_USUAL_SHARE, _SPARING_SHARE = Decimal("0.75"), Decimal("0.25")
+_BYTES_PER_TOKEN = 3  # Few texts are denser.
 
 
 class Reservation(NamedTuple):
@@ -40,10 +42,11 @@ class _Purse(NamedTuple):
     def output_for(self, bound: int, most: int) -> int:
         return _how_many(self.left - bound * self.per_input, self.per_output, most)
 
-    def output_before_a_retry(self, bound: int, most: int) -> int:
-        """A call that breaks off is charged its reservation, so room to reason must not take all there is."""
-        spare = Decimal(self.left - bound * self.per_input) * _SHARE_FOR_REASONING
-        return max(_how_many(spare, self.per_output, most), self.output_for(bound, min(most, SAFE_OUTPUT)))
+    def room_to_reason(self, bound: int, most: int, *, after_a_loss: bool) -> int:
+        """A call that breaks off is charged its reservation, and a spend cap has to last the day."""
+        share = _SPARING_SHARE if after_a_loss or self.cap == "spend_cap" else _USUAL_SHARE
+        room = _how_many((self.left - bound * self.per_input) * share, self.per_output, most)
+        return max(room, min(most, SAFE_OUTPUT))
 
     def output_before_a_last_pass(self, bound: int, growth: int, answer: int, most: int) -> int:
         # The last pass reads this call's input and output again, and the tools' results.
@@ -81,7 +84,7 @@ def reserve(
     place: int = 0,
 ) -> Reservation | Cap:
     """The reservation for the next call, or the cap that leaves no room for one."""
-    budget, most = state.budget, _output_wanted(state, endpoint, place)
+    budget = state.budget
     if state.passes_left <= 0:
         return "passes"
     if not state.seconds_left(now):
@@ -103,6 +106,11 @@ def reserve(
             return "spend_cap"
         purses.append(_Purse("spend_cap", spendable, *rates))
 
+    most = _output_wanted(state, endpoint, place, bound)
+    if not (endpoint.model.max_output_tokens or state.cut_offs):
+        for purse in purses:
+            most = purse.room_to_reason(bound, most, after_a_loss=state.usage.estimated)
+
     # Without tools there is nothing to switch off, and no pass to save for.
     last = _forced_last(state, now) if draft.preamble.tools else None
     limits: dict[Cap | None, int] = {None: most}
@@ -111,9 +119,7 @@ def reserve(
         limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in purses}
         last = next((cap for cap, limit in limits.items() if limit < answer), None)
     if last or not draft.preamble.tools:
-        takes_all = endpoint.model.max_output_tokens or state.cut_offs
-        output_of = _Purse.output_for if takes_all else _Purse.output_before_a_retry
-        limits |= {purse.cap: output_of(purse, bound, most) for purse in purses}
+        limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
 
     lowered = min(limits, key=limits.__getitem__)
     output = limits[lowered]
@@ -122,12 +128,16 @@ def reserve(
     return Reservation(bound, output, rates and bound * rates[0] + output * rates[1], last, lowered)
 
 
-def _output_wanted(state: RunState, endpoint: Endpoint, place: int) -> int:
-    """Each reply that was cut off doubles the default, up to what the model takes."""
+def _output_wanted(state: RunState, endpoint: Endpoint, place: int, bound: int) -> int:
+    """Each reply that was cut off doubles the default, up to what the model takes and its window leaves."""
     if endpoint.model.max_output_tokens:
         return endpoint.max_output
     most = after_refusal(state.refused_output[place]) if place in state.refused_output else MOST_OUTPUT
-    return min(endpoint.max_output << state.cut_offs, most, max(1, (endpoint.window or 10**6) // 2))
+    if window := endpoint.window:
+        is_counted = state.anchor and state.anchor.model == endpoint.name
+        left = window - (bound if is_counted else bound // _BYTES_PER_TOKEN)
+        most = min(most, max(endpoint.least_output, min(left, window // 2)))
+    return min(endpoint.max_output << state.cut_offs, most)
 
 
 def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
 from rondel.models.own import OwnTransport
 from rondel.models.prices import Tariff
-from rondel.models.sizes import Sizes
+from rondel.models.sizes import SAFE_OUTPUT, Sizes
 from rondel.models.throttle import Throttle
 from rondel.models.watch import UNWATCHED, Watch
 from rondel.models.wires.anthropic import Anthropic
@@ -70,6 +70,11 @@ class Endpoint:
     def max_output(self) -> int:
         quarter = max(1, (self.window or 10**6) // 4)
         return self.model.max_output_tokens or min(self.sizes.default_output, quarter)
+
+    @property
+    def least_output(self) -> int:
+        """What the window must keep free. Room to reason gives way to the conversation."""
+        return self.model.max_output_tokens or min(self.max_output, SAFE_OUTPUT)
 
     @property
     def secrets(self) -> list[str]:

@@ -68,6 +68,7 @@ class ModelFailure(RondelError):
         self.tokens = tokens
         self.detail = detail or {}
         self.excess = 0.0  # The tokens by which this one request is over the account's limit for a minute.
+        self.tokens_a_minute = 0  # That limit, where a 429 gives it.
         self.in_stream = False  # In a stream, `status` is inferred from the error's name.
 
     @property
@@ -132,8 +133,8 @@ def _classify(status: int, error: dict[str, Any], headers: Mapping[str, str], re
         message = f"{message}: {upstream['raw']}"
     said = f"{error.get('code')} {error.get('type')} {error.get('param')} {message[:_LONGEST_MESSAGE]}"
     fault: Fault = "rejected"
-    excess = quotas.excess(error, headers, request) if status in (413, 429) else 0
-    if quotas.is_spent(error):
+    excess = quotas.excess(error, headers, request, status) if status in (413, 429) else 0
+    if quotas.is_spent(error) or (status == 429 and quotas.sounds_spent(said, error, headers)):
         status, excess = 402, 0
     elif excess:
         fault = "rejected"
@@ -147,4 +148,5 @@ def _classify(status: int, error: dict[str, Any], headers: Mapping[str, str], re
         fault = "reasoning"
     failure = ModelFailure(message, fault, status=status, retry_after=quotas.retry_delay(error), detail=error)
     failure.excess = excess
+    failure.tokens_a_minute = quotas.tokens_a_minute(headers) if status == 429 else 0
     return failure

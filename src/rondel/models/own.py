@@ -135,7 +135,8 @@ class OwnTransport:
             raise
         except ProviderError as error:
             page = jsontext.wire({"error": {"message": str(error)}})
-            refusal = failure.from_response(error.status, {"retry-after": str(error.retry_after or "")}, page)
+            wait = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
+            refusal = failure.from_response(error.status, wait, page, body)
             refusal.billed |= reader.begun
             raise refusal from None
         except (Exception, SystemExit) as error:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from rondel.core.money import Price, Rates
+from rondel.core.money import Price, Rates, Tokens
 from rondel.models.providers import Target
 
 if TYPE_CHECKING:
@@ -16,11 +16,12 @@ _REPRICING_OPTIONS |= {"serviceTier", "performanceConfig"}
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
 # A call may end, and be billed, after a timed price has changed.
 _LONGEST_CALL = 1800
-# What a write costs, as a multiple of plain input, by the option and the lifetime that it asks for.
-# None is the usual lifetime, whose price is in the table. From Anthropic's and OpenAI's guides to caching.
+# What a long-lived write to the cache costs, as a multiple of plain input. The usual write costs 1.25.
+_ANTHROPICS_HOUR, _OPENAIS_12_HOURS = Decimal(2), Decimal("2.5")
+# By the option and the lifetime that it asks for. None is the usual lifetime, whose price is in the table.
 _CACHE_LIFETIMES: dict[str, dict[str, Decimal | None]] = {
-    "cache_control": {"5m": None, "1h": Decimal(2)},
-    "prompt_cache_options": {"30m": None, "12h": Decimal("2.5")},
+    "cache_control": {"5m": None, "1h": _ANTHROPICS_HOUR},
+    "prompt_cache_options": {"30m": None, "12h": _OPENAIS_12_HOURS},
 }
 
 
@@ -49,8 +50,15 @@ class Tariff:
             if not has_other_lifetime and not target.model.options.keys() & _REPRICING_OPTIONS:
                 self._listed = listed
 
-    def rates(self, input_tokens: int, at: float) -> Rates | None:
+    def cost(self, tokens: Tokens, at: float) -> Decimal | None:
         """None where the price is unknown, which is never taken for zero."""
+        if self._long_cache and not tokens.cache_write_1h:
+            # Gateways do not report which writes are kept for long. Where that was asked for, all are.
+            tokens = tokens._replace(cache_write_1h=tokens.cache_write)
+        rates = self.rates(tokens.input, at)
+        return rates and rates.cost(tokens)
+
+    def rates(self, input_tokens: int, at: float) -> Rates | None:
         if self._fixed or not self._listed:
             return self._fixed
         prices = vars(self._listed.get_prices(datetime.fromtimestamp(at, UTC)))
@@ -78,9 +86,9 @@ class Tariff:
     def _rates(
         self, plain: Decimal, output: Decimal, read: Decimal, write: Decimal, hour: Decimal | None
     ) -> Rates:
-        hour = max(hour or write, write, (self._long_cache or 2) * plain)
-        # OpenAI and gateways do not report which writes are kept for long. Where that was asked for, all are.
-        return Rates.per_million(plain, output, read, hour if self._long_cache else write, hour)
+        is_claude = "claude" in self._target.model.base_id or self._target.model.provider == "anthropic"
+        markup = self._long_cache or (_ANTHROPICS_HOUR if is_claude else _OPENAIS_12_HOURS)
+        return Rates.per_million(plain, output, read, write, max(hour or write, write, markup * plain))
 
     def dearest(self, input_tokens: int, at: float) -> tuple[Decimal, Decimal] | None:
         """The most that one token of input, and one of output, can cost in a call of up to this size."""
@@ -92,7 +100,8 @@ class Tariff:
         possible = [rates for case in cases if (rates := self.rates(*case))]
         if len(possible) < len(cases):
             return None
-        dearest_input = max(max(one.input, one.cache_read, one.cache_write) for one in possible)
+        writes = (one.cache_write_1h if self._long_cache else one.cache_write for one in possible)
+        dearest_input = max(*writes, *(max(one.input, one.cache_read) for one in possible))
         return dearest_input, max(one.output for one in possible)
 
 

@@ -199,7 +199,7 @@ class Context:
         tokens = draft.size // _BYTES_PER_TOKEN
         if (anchor := state.anchor) and anchor.model == endpoint.name:
             tokens = anchor.tokens + (draft.size - anchor.size) // _BYTES_PER_TOKEN
-        room = max(endpoint.window - endpoint.max_output, endpoint.window // 4) if endpoint.window else None
+        room = max(endpoint.window - endpoint.least_output, endpoint.window // 4) if endpoint.window else None
         if not overflowed and (room is None or tokens <= 0.9 * room):
             return None
         return self._down_to(draft, draft.size * min(1, (room or tokens) / max(1, tokens)) / 2)

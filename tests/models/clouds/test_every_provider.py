@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -165,3 +166,46 @@ async def test_silence_gives_way_to_a_fallback(served, fallback):
     silent = served.model(idle_timeout=0.05, retries=0)
     run, _ = await run_once(Agent("a", model=[silent, fallback.model()]))
     assert run.output == "Here."
+
+
+def limit(request):
+    return int(re.search(rb'(?i)"max_?(?:output|completion)?_?tokens": ?(\d+)', request.raw)[1])
+
+
+async def turns(served, *messages):
+    async with Runtime([agent := Agent("a", model=served.model())], db=":memory:") as rondel:
+        return [await rondel.run(agent, message, thread="t") for message in messages]
+
+
+async def test_a_thread_that_outgrows_its_model_goes_on(served):
+    served.answer(lambda seen: error(400, "Prompt exceeds max length") if len(seen.raw) > 5000 else "Fine.")
+    runs = await turns(served, *["word " * 400] * 4)
+    assert [run.output for run in runs] == ["Fine."] * 4
+    assert "context_dropped" in runs[-1].flags
+
+
+@pytest.mark.parametrize(
+    ("words", "why"),
+    [
+        ("You have reached your spend limit.", "out of credit"),
+        ("The limit is 500 tokens per minute.", "larger than the account's limit"),
+    ],
+)
+async def test_a_429_that_waiting_cannot_cure_fails_at_once(served, words, why):
+    served.play(error(429, words), "Too late.")
+    [run] = await turns(served, "word " * 1000)
+    assert (run.status, why in run.error, run.usage.usd, len(served.requests)) == ("failed", True, 0, 1)
+
+
+async def test_the_output_limit_is_halved_if_refused_and_doubled_if_reached(served):
+    too_high = error(400, "The maximum tokens you requested exceeds the model limit of 10000.")
+    served.play(Reply(cut_off=True), "Hi.", too_high, "Hi.", "Hi.")
+    runs = [*await turns(served, "One"), *await turns(served, "Two", "Three")]
+    assert [run.output for run in runs] == ["Hi."] * 3
+    assert [*map(limit, served.requests)] == [16_384, 32_768, 16_384, 8192, 8192]
+
+
+async def test_a_reply_that_does_not_stop_gives_way_to_a_fallback(served, fallback):
+    served.play(Reply(" ".join(["a" * 5000] * 300)))
+    run, _ = await run_once(Agent("a", model=[served.model(), fallback.play("Here.").model()]))
+    assert (run.output, len(served.requests)) == ("Here.", 1)

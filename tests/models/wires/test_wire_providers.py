@@ -147,7 +147,7 @@ def test_the_users_price_wins_and_the_tables_window_stays():
 def test_a_cache_that_is_kept_for_an_hour_is_reserved_and_charged_at_its_own_rate(name):
     at = NOON.timestamp()
     hour = tariff(name, options={"cache_control": {"type": "ephemeral", "ttl": "1h"}})
-    assert hour.rates(1, at).cost(Tokens(MILLION, cache_write=MILLION)) == 4
+    assert hour.cost(Tokens(1000, cache_write=1000), at) * 1000 == 4
     assert hour.dearest(1, at)[0] * MILLION == 4
     assert tariff(name).dearest(1, at)[0] * MILLION == Decimal("2.5")
 
@@ -156,7 +156,7 @@ def test_a_cache_that_is_kept_for_an_hour_is_reserved_and_charged_at_its_own_rat
 @pytest.mark.parametrize(("ttl", "usd"), [("30m", "2.5"), ("12h", "5")])
 def test_openais_cache_is_reserved_and_charged_by_its_lifetime(price, ttl, usd):
     cached = tariff("openai:gpt-6.2-sol", price=price, options={"prompt_cache_options": {"ttl": ttl}})
-    assert cached.rates(1, NOON.timestamp()).cost(Tokens(MILLION, cache_write=MILLION)) == Decimal(usd)
+    assert cached.cost(Tokens(1000, cache_write=1000), NOON.timestamp()) * 1000 == Decimal(usd)
     assert cached.dearest(1, NOON.timestamp())[0] * MILLION == Decimal(usd)
 
 

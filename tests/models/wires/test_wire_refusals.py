@@ -111,6 +111,13 @@ INCURABLE = [
     (error(429, code="credit_balance_exhausted", headers={"x-should-retry": "true"}), SPENT),
     (error(429, type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"}), SPENT),
     (error(429, code=1113), SPENT),
+    (error(429, "Your project has exceeded its monthly spending cap."), SPENT),
+    (error(429, "Your team has used all available credits.", {"retry-after": "1"}), SPENT),
+    (error(429, "You have reached your specified API usage limits.", type="rate_limit_error"), SPENT),
+    (error(429, "Rate limit exceeded: free-models-per-day"), SPENT),
+    (error(429, code="insufficient_balance"), SPENT),
+    (error(429, "Request too large for this model."), TOO_LARGE),
+    (error(429, "This would exceed your limit of 1,000 input tokens per minute."), TOO_LARGE),
     (error(429, type="exceeded_current_quota_error"), SPENT),
     (google("GenerateRequestsPerDayPerProjectPerModel", "20"), SPENT),
     (google("GenerateRequestsPerMinutePerProjectPerModel", "0"), SPENT),
@@ -135,6 +142,10 @@ async def test_a_429_that_waiting_cannot_cure_is_not_waited_for(provider, fallba
     "refusal",
     [
         error(429, "Limit 30000, Used 29000, Requested 2000."),
+        error(429, "You may send 3 requests per minute. Add credits to raise that."),
+        error(429, "The load balancer is busy. Please check your plan and billing details."),
+        error(429, "The daily window is full.", {"retry-after": "0.01"}),
+        error(429, "This would exceed your limit of 80,000 input tokens per minute."),
         error(429, headers={"x-ratelimit-limit-tokens": "90000"}),
         error(429, headers={"x-ratelimit-limit-tokens": "1000", "x-ratelimit-remaining-tokens": "0"}),
         google("GenerateRequestsPerMinutePerProjectPerModel", "15", retryDelay="0.01s"),
@@ -147,7 +158,7 @@ async def test_a_rate_limit_is_still_waited_for(provider, refusal):
 
 
 async def test_an_unknown_429_that_lets_nothing_through_for_a_minute_is_given_up(provider, monkeypatch):
-    provider.answer = lambda request: error(429, "余额不足")
+    provider.answer = lambda request: error(429, "No.")
     agent = Agent("a", model=provider.model())
     async with Runtime([agent], db=":memory:", lease_seconds=LONG_LEASE) as rondel:
         run = await rondel.submit(agent, "Hello")
@@ -194,6 +205,7 @@ async def test_room_to_reason_stays_within_the_budget_and_leaves_some_for_a_retr
         error(400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"),
         error(400, "Out of range", param="max_completion_tokens"),
         error(422, "参数不能超过 8192"),
+        error(429, headers={"x-ratelimit-limit-tokens": "10000"}),
         error(402, "You requested up to 16384, but can only afford 9000"),
         error(413, "On tokens per minute (TPM): Limit 12000, Requested 16500", code="rate_limit_exceeded"),
     ],
@@ -203,6 +215,60 @@ async def test_a_model_that_refuses_the_default_limit_gets_a_lower_one_from_then
     runs = await converse(Agent("a", model=provider.model()), "One", "Two")
     assert [(run.output, run.flags) for run in runs] == [("Hi.", [])] * 2
     assert [*map(limit, provider.requests)] == [16_384, 8192, 8192]
+
+
+@pytest.mark.parametrize("tools", [False, True])
+async def test_two_calls_that_break_off_leave_a_small_budget_room_for_an_answer(provider, tools):
+    def clock() -> str:
+        return "noon"
+
+    provider.play(*[Raw(sse(chunk(content="Hal")))] * 2, "Hi.")
+    agent = Agent("a", model=provider.model(), tools=[clock] if tools else [], budget=Budget(usd="0.25"))
+    run, _ = await run_once(agent)
+    assert (run.output, run.reason, limit(provider.requests[1])) == ("Hi.", None, 4096)
+
+
+async def test_cancelled_calls_do_not_use_up_a_small_spend_cap(provider):
+    provider.play(*[hang()] * 3, "Hi.")
+    agent = Agent("a", model=provider.model(), spend={"usd_per_day": "0.2"})
+    async with Runtime([agent], db=":memory:") as rondel:
+        for sent in range(3):
+            run = await rondel.submit(agent, "Hello")
+            await until(lambda sent=sent: len(provider.requests) > sent)
+            await rondel.cancel(run.id)
+            assert (await rondel.wait(run.id)).usage.usd <= Decimal("0.051")
+        assert (await rondel.run(agent, "Hello")).output == "Hi."
+    assert limit(provider.requests[-1]) == 4096
+
+
+async def test_a_reply_that_was_cut_off_to_spare_a_cap_is_tried_with_all_that_is_left(provider):
+    provider.answer = thinks_for(6000, "Hi.")
+    run, _ = await run_once(Agent("a", model=provider.model(), spend={"usd_per_day": "0.15"}))
+    assert (run.output, len(provider.requests)) == ("Hi.", 2)
+
+
+async def test_room_to_reason_gives_way_to_a_thread_that_fits_the_window(provider):
+    def answer(request):
+        tokens = len(request.raw) // 4
+        return error(400) if tokens + limit(request) > 64_000 else Says("Fine.", usage=(tokens, 2))
+
+    provider.answer = answer
+    runs = await converse(Agent("a", model=provider.model(context_window=64_000)), *["word " * 10_000] * 3)
+    assert [(run.output, run.flags) for run in runs] == [("Fine.", [])] * 3
+    assert provider.requests[-1].raw.count(b"word") == 30_000
+    assert 4096 < limit(provider.requests[-1]) < limit(provider.requests[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"prompt_cache_options": {"ttl": "12h"}}])
+async def test_cache_writes_are_charged_by_the_lifetimes_that_openai_reports(provider, options):
+    lifetimes = {"ttl_30m_tokens": 400, "ttl_12h_tokens": 600}
+    details = {"cache_write_tokens": 1000, "cache_write_tokens_details": lifetimes}
+    usage = {"input_tokens": 1000, "output_tokens": 0, "input_tokens_details": details}
+    said = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
+    response = {"status": "completed", "output": [said], "usage": usage}
+    provider.play(Raw(sse({"type": "response.completed", "response": response})))
+    run, _ = await run_once(Agent("a", model=provider.model("responses", options=options)))
+    assert run.usage.usd * 10**6 == 2 * (400 * Decimal("1.25") + 600 * Decimal("2.5"))
 
 
 FACT = '{"facts": [{"text": "I live in Oslo", "kind": "city", "value": "Oslo"}]}'

@@ -31,6 +31,31 @@ def test_what_is_shown_is_the_answer_however_the_stream_is_cut(text, answer):
         assert (received.reply.text, "".join(shown)) == (answer, answer)
 
 
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("They ask for a city.\n</think>\n\nLima.", "Lima."),
+        ('So `n` is 1.</think>{"n": 1}', '{"n": 1}'),
+        ("</think>Lima.", "Lima."),
+        *(
+            (plain, plain)
+            for plain in (
+                "It ends with </think>\nand no more.",
+                "Write:\n```\n</think>\n```",
+                "Write:\n<think>\na\n</think>\nb",
+                "The tag is:\n</think>",
+                '{"said": "Done.</think>"}',
+            )
+        ),
+    ],
+)
+async def test_reasoning_may_have_only_its_closing_tag(provider, text, answer):
+    agent = Agent("a", model=provider.play(text).model())
+    async with Runtime([agent], db=":memory:") as rondel:
+        events = [event async for event in rondel.stream(agent, "Where?")]
+    assert shown_text(events) == events[-1].run.output == answer
+
+
 @pytest.mark.parametrize("wire", WIRES)
 async def test_reasoning_is_no_part_of_a_typed_answer(provider, wire):
     provider.play('<think>Not {"n": 2}.</think>\n{"n": 1}')

@@ -10,7 +10,7 @@ from rondel.core.money import Tokens
 from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.calls import CallAccumulator
-from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, OnText, Reader, Wire, data_url
+from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, OnText, Reader, Wire, cache_writes, data_url
 from rondel.settings.model import Model
 
 _STOPS: dict[str, Stop] = {
@@ -111,7 +111,7 @@ class ChatReader(Reader):
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
         # Gemini counts its thinking in the total alone.
         output = max(usage["completion_tokens"], (usage.get("total_tokens") or 0) - prompt)
-        return Tokens(prompt, output, cached, details.get("cache_write_tokens") or 0)
+        return Tokens(prompt, output, cached, *cache_writes(details))
 
 
 def _joined(fields: _Pieces) -> Json:

@@ -7,7 +7,7 @@ from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.core.money import Tokens
 from rondel.models.failure import ModelFailure
 from rondel.models.wires import strict, tuning
-from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, data_url
+from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, cache_writes, data_url
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -76,8 +76,8 @@ class ResponsesReader(Reader):
 
     def count(self, usage: Json) -> Tokens:
         details = usage.get("input_tokens_details") or {}
-        cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-        return Tokens(usage["input_tokens"], usage["output_tokens"], cached, written)
+        cached = details.get("cached_tokens") or 0
+        return Tokens(usage["input_tokens"], usage["output_tokens"], cached, *cache_writes(details))
 
 
 class Responses(Wire):

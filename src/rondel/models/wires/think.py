@@ -1,11 +1,14 @@
 """Reasoning that a server leaves at the start of a reply's text, between `<think>` and `</think>`."""
 
+import re
 from dataclasses import replace
 
-from rondel.core.messages import Opaque, Part, Text
+from rondel.core.messages import Call, Opaque, Part, Text
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _KEY = "inline_reasoning"
+# The closing tag as a model writes it, and not as a sentence mentions it.
+_LONE_CLOSE = re.compile(r"^</think>|(?<=\S)</think>(?=[\n{])", re.MULTILINE)
 
 
 class ThinkFilter:
@@ -53,13 +56,28 @@ def set_apart(parts: list[Part]) -> list[Part]:
     whole, think = "".join(part.text for part in texts), ThinkFilter()
     answer = think.feed(whole) + think.close()
     if not think.has_thought:
-        return parts
+        rest = _after_a_lone_close(whole)
+        if rest is None or not (rest or any(isinstance(part, Call) for part in parts)):
+            return parts
+        answer = rest
     parts = list(parts)
     length = left = len(whole) - len(answer)
     for place, part in zip(places, texts, strict=True):
         parts[place], left = replace(part, text=part.text[left:]), max(0, left - len(part.text))
     parts.insert(places[0], Opaque({_KEY: whole[:length]}))
     return parts
+
+
+def _after_a_lone_close(text: str) -> str | None:
+    """Some chat templates write the opening tag themselves, so the reply has only the closing one.
+
+    A stream cannot know that in time. Its listeners get a reset before the answer.
+    """
+    if _CLOSE not in text or not (tag := _LONE_CLOSE.search(text)):
+        return None
+    before = text[: tag.start()]
+    is_quoted = _OPEN in before or before.count("```") % 2
+    return None if is_quoted else text[tag.end() :].lstrip()
 
 
 def put_back(parts: list[Part]) -> list[Part]:

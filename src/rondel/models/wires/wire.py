@@ -265,6 +265,12 @@ def arguments_text(arguments: Any) -> str:
     return jsontext.dumps(arguments)
 
 
+def cache_writes(details: Json) -> tuple[int, int]:
+    """From OpenAI's details of the input: all the tokens written, and those of them kept for 12 hours."""
+    lifetimes = details.get("cache_write_tokens_details") or {}
+    return details.get("cache_write_tokens") or 0, lifetimes.get("ttl_12h_tokens") or 0
+
+
 def encoded(image: File) -> str:
     return base64.b64encode(image.data).decode()
 
