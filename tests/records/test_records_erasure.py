@@ -178,7 +178,12 @@ async def test_an_export_passes_through_the_guard(opened):
     rondel, credential = await opened(), "AKIA" + "IOSFODNN7RONDELX"
     await rondel.run("a", "photo: x", **ANA, context={"aws": credential, "own": "hunter2-hunter2"})
     records = Records(
-        rondel._db, {}, [], lambda: None, secrets=Secrets(["hunter2-hunter2"]), rules=str, memory=lambda: None
+        rondel._db,
+        rondel._tenancy,
+        [],
+        lambda: None,
+        secrets=Secrets(["hunter2-hunter2"]),
+        memory=lambda: None,
     )
     shown, whole = [json.dumps(await records.export(**ANA, role=role)) for role in ("service", "admin")]
     assert credential in whole and credential not in shown and "hunter2" not in shown
@@ -292,7 +297,7 @@ async def test_another_process_drops_its_cached_vectors(opened, monkeypatch):
         await rondel.memory.add([{"text": "Loves jam."}], user=user, tenant="acme")
         assert await rondel.memory.search("jam", user=user, tenant="acme")
     records = Records(
-        rondel._db, {}, [], lambda: None, secrets=Secrets(), rules=str, memory=lambda: rondel.memory
+        rondel._db, rondel._tenancy, [], lambda: None, secrets=Secrets(), memory=lambda: rondel.memory
     )
     await other.records.erase(**ANA)
     await until(lambda: [who.user for who in rondel.memory._indexes._cache] == ["ben"])

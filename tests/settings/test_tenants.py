@@ -64,13 +64,15 @@ async def test_new_rules_reach_a_run_that_was_already_waiting(db):
         assert ((await rondel.wait(run.id)).output, paid) == ("No.", [])
 
 
-async def test_an_unknown_tenant_is_an_error_however_its_run_comes(db):
+async def test_an_unknown_tenants_run_is_refused_or_left_queued(db):
     agent = Agent("a", model=ScriptedModel([]))
     async with Runtime([agent], db=db, tenants=[Tenant("bank")]) as rondel:
         with pytest.raises(ConfigError, match="no tenant 'Bank'"):
             await rondel.run(agent, "Hi", tenant="Bank")
-        run = await rondel.wait(Client(db).submit("a", "Hi", tenant="Bank").id)
-    assert (run.status, "no tenant" in run.error, agent.models[0].requests) == ("failed", True, [])
+        run = Client(db).submit("a", "Hi", tenant="Bank")
+        await rondel.idle()
+        run = await rondel.get(run.id)
+    assert (run.status, "no tenant" in run.error, agent.models[0].requests) == ("queued", True, [])
     with pytest.raises(ConfigError, match="no tenant 'Bank'"):
         Runtime(
             [agent],

@@ -24,6 +24,10 @@ class ThreadFull(RondelError):
     """The thread has too many messages that are not answered yet."""
 
 
+class LookupFailed(RondelError):
+    """The function that finds tenants raised, or did not answer in time."""
+
+
 class StoreError(RondelError):
     """The database cannot be read or written."""
 

@@ -15,6 +15,7 @@ from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import code
 from rondel.config.environment import expand, read_dotenv
 from rondel.config.layout import BUILT_IN_TOOLS, MCP, TopLevel, keys_of
+from rondel.deployment.setup import ByName
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
@@ -34,7 +35,7 @@ T = TypeVar("T")
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
 _TOP_KEYS = keys_of(TopLevel)
-_OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {"mcp", "builtin", "knowledge"}
+_OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {"mcp", "builtin", "knowledge", "find_tenant"}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 
 
@@ -107,6 +108,8 @@ class Config:
     def choose_region(self, region: str | None, tenant: str | None = None) -> None:
         """From now on `db`, the embedder and the models are those of the region, or of the tenant's."""
         if tenant is not None:
+            if tenant not in self._tenant_tables and "find_tenant" in self._settings:
+                return self.choose_region(region)  # Only the function knows it, so --region must say.
             if self._tenant_tables and tenant != DEFAULT_TENANT:
                 checks.choice("The tenant", tenant, self._tenant_tables)
             own = self._expand(self._tenant_tables.get(tenant, {}).get("region"))
@@ -143,7 +146,10 @@ class Config:
             self.choose_region(given["region"])
         given.setdefault("region", self.region)
         if given.get("model") is not None:
-            given["model"] = self._models_named(given["model"], Path.cwd())
+            chosen = self._models_named(given["model"], Path.cwd())
+            named = given["model"] if isinstance(given["model"], list | tuple) else [given["model"]]
+            is_ours = "env" not in given and all(isinstance(one, str) for one in named)
+            given["model"] = ByName(chosen) if is_ours else chosen
         given.setdefault(
             "models", _Models(self.model_names, functools.partial(self._model_named, folder=self._folder))
         )
@@ -167,7 +173,7 @@ class Config:
             "tones": self.tones,
             "timezone": self.timezone,
             "otel": self.otel,
-            "tenants": functools.partial(self.tenants, with_models=with_models),
+            "tenants": lambda: [*self.tenants(with_models=with_models), *self.tenant_finders()],
             "regions": functools.partial(self.regions, with_models=bool(works)),
         }
         # A command that works on one thread needs no webhook's secret.
@@ -231,6 +237,15 @@ class Config:
                 names = checks.listed("knowledge", settings.get("knowledge", []))
                 made.append(Tenant(name, **settings | {"knowledge": [self.knowledge(one) for one in names]}))
         return made
+
+    def tenant_finders(self) -> list[Any]:
+        if "find_tenant" not in self._settings:
+            return []
+        with self._within("find_tenant"):
+            reference = checks.text("It", self._expand(self._settings["find_tenant"]))
+            if not callable(function := code.load(reference, self._folder)):
+                raise ConfigError("It must name a function from a tenant's name to a Tenant, or None.")
+            return [function]
 
     def regions(self, *, with_models: bool = True) -> list[Region]:
         """Of any region but the chosen one only the name is read, so its keys need not be set here."""

@@ -24,6 +24,7 @@ class TopLevel:
     db: str = setting("rondel.db", "A SQLite file, :memory:, or a postgresql:// address.")
     deps: str = setting(None, "The code that opens what tools get as ctx.deps, as file.py:name.")
     deps_per_call: str = setting(None, "The code that opens ctx.deps for each call, such as a session.")
+    find_tenant: str = setting(None, "The function that finds a tenant which is not listed, as file.py:name.")
     secrets: list[str] = setting(None, "More values to keep out of results, answers and logs.")
     lease_seconds: Seconds = setting(None, "How soon a dead worker's runs are taken over.")
     drain_seconds: Pause = setting(None, "How long a shutdown waits for work in flight.")

@@ -1,9 +1,13 @@
 """Finds each agent's models, and says what is wrong with them before any run depends on it."""
 
 import asyncio
+import contextlib
+import copy
+import inspect
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from rondel.common import checks
@@ -17,6 +21,9 @@ from rondel.settings.model import Model
 from rondel.settings.tenant import Region, Tenant
 
 log = logging.getLogger("rondel")
+
+_MOST_IDLE = 64  # Of the models of tenants that were looked up, this many keep their connections.
+_MOST_TENANTS = 1_024
 
 
 class AgentModels(NamedTuple):
@@ -56,6 +63,10 @@ class ModelPool:
         self._endpoints: dict[object, Endpoint] = {}
         self._connected: set[Endpoint] = set()
         self._connecting = asyncio.Lock()
+        self._listed_tenants: dict[str, Tenant] = {}
+        self._lent: dict[object, Model] = {}  # By their settings, the one used longest ago first.
+        self._borrowers: Counter[object] = Counter()
+        self._latest: dict[str, list[Endpoint]] = {}  # Of the tenants that were looked up, by name.
 
     def choose(self, agents: Collection[AgentSettings], tenants: Collection[Tenant]) -> None:
         """For a worker's agents and its known tenants. Raises ConfigError, and connects nothing."""
@@ -68,7 +79,15 @@ class ModelPool:
                 self._find(agent.small_models or agent.models or default),
                 {segment: self._find(models) for segment, models in agent.model_by_segment.items()},
             )
-        named = {agent.name: agent for agent in agents}
+        self._listed_tenants = {tenant.name: tenant for tenant in tenants}
+        self._require_prices(agents, {agent.name: agent for agent in agents}, tenants)
+
+    def _require_prices(
+        self,
+        agents: Collection[AgentSettings],
+        named: Mapping[str, AgentSettings],
+        tenants: Collection[Tenant],
+    ) -> None:
         own = [self.of(agent.name, tenant) for tenant in tenants if tenant.models for agent in agents]
         for agent in (one for one in agents if one.budget.usd is not None or one.spend):
             require_price(
@@ -82,6 +101,51 @@ class ModelPool:
             return self._by_agent[agent]
         self._require_region(tenant.models)
         return AgentModels(own := self._find(tenant.models), own, {})
+
+    def main(self, agent: str, tenant: str) -> list[Endpoint]:
+        """Where a run is expected to go, before its tenant is looked up again. Any thread may ask."""
+        return self._latest.get(tenant) or self.of(agent, self._listed_tenants.get(tenant)).main
+
+    async def check(self, tenant: Tenant, agents: Mapping[str, AgentSettings], agent: str) -> None:
+        """As `choose` does at the start, for a tenant that was looked up."""
+        async with self.lent_to(tenant) as (lent, _):
+            self._require_prices(list(under(agents[agent], agents)), agents, [lent])
+
+    @contextlib.asynccontextmanager
+    async def lent_to(self, tenant: Tenant) -> AsyncIterator[tuple[Tenant, list[Endpoint]]]:
+        """A lookup makes new `Model`s each time. Gives the tenant with the equal ones that are connected."""
+        keys = [*map(_settings, tenant.models)]
+        tenant, given = copy.copy(tenant), zip(keys, tenant.models, strict=True)
+        tenant.models = []
+        for key, model in given:
+            kept = copy.copy(model) if type(model) is Model else model  # The application may change its own.
+            self._lent[key] = self._lent.pop(key, kept)
+            in_region = (
+                one for one in (self._region.models if self._region else ()) if _settings(one) == key
+            )
+            tenant.models.append(next(in_region, self._lent[key]))
+        self._borrowers.update(keys)
+        try:
+            self._require_region(tenant.models)
+            endpoints = self._find(tenant.models) if keys else []
+            self._latest.pop(tenant.name, None)
+            if endpoints:
+                self._latest[tenant.name] = endpoints
+            yield tenant, endpoints
+        finally:
+            self._borrowers -= Counter(keys)
+            await self._close_idle()
+
+    async def _close_idle(self) -> None:
+        while len(self._latest) > _MOST_TENANTS:
+            del self._latest[next(iter(self._latest))]
+        while len(self._lent) - len(self._borrowers) > _MOST_IDLE:
+            model = self._lent.pop(next(key for key in self._lent if key not in self._borrowers))
+            # One that is only a name is kept under that name, and shared with the agents.
+            if (endpoint := self._endpoints.pop(model, None)) in self._connected:
+                assert endpoint
+                self._connected.remove(endpoint)
+                await endpoint.close()
 
     def listed(self, name: str) -> str:
         """A run's sender chooses among the runtime's `models`, and cannot spell out another."""
@@ -143,6 +207,15 @@ class ModelPool:
 
 def _is_among(model: Model, models: list[Model]) -> bool:
     return any(vars(model) == vars(one) for one in models)
+
+
+def _settings(model: Model) -> object:
+    """Equal for two models that reach the same account in the same way. Code is equal only to itself."""
+    if type(model) is not Model:
+        return id(model)
+    function = model.api_key if callable(model.api_key) else None
+    plain = {name: value for name, value in vars(model).items() if value is not function and name != "via"}
+    return repr(plain), id(model.via), function if inspect.ismethod(function) else id(function)
 
 
 def _key(model: Model) -> object:

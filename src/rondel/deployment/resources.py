@@ -16,7 +16,7 @@ from rondel.deployment.models import AgentModels, ModelPool
 from rondel.settings.agent import AgentSettings
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
-from rondel.settings.tenant import Tenancy
+from rondel.settings.tenancy import Tenancy
 from rondel.settings.tools.toolset import Catalog, fixed
 from rondel.store.accounts import Account
 from rondel.store.database import Database

@@ -13,6 +13,8 @@ from rondel.common.errors import StoreError
 from rondel.core.entries import Entry
 from rondel.core.journal import End
 from rondel.core.state import RunState
+from rondel.deployment.admission import Admission, note_of
+from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment
 from rondel.deployment.world import drive
 from rondel.live.feed import Delta, Feed
@@ -21,6 +23,7 @@ from rondel.store.database import Database
 from rondel.store.journals import commit
 from rondel.store.journals.journal import Fenced
 from rondel.store.journals.writer import StoredJournal
+from rondel.store.work import leases
 from rondel.store.work.leases import Claim
 from rondel.tools.errors import traceback_of
 from rondel.tools.execute import callers_variables
@@ -29,8 +32,9 @@ log = logging.getLogger("rondel")
 
 
 class Runner:
-    def __init__(self, db: Database, feed: Feed, deployment: Deployment) -> None:
+    def __init__(self, db: Database, feed: Feed, deployment: Deployment, admission: Admission) -> None:
         self.deployment = deployment
+        self.admission = admission
         self._db = db
         self._feed = feed
         self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
@@ -46,29 +50,40 @@ class Runner:
 
     async def run(self, claim: Claim, draining: asyncio.Event, more_is_due: Callable[[], None]) -> None:
         """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
-        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
-        accounts.current.set(self.deployment.account(self._db, claim.run))
-        reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
-        secrets = self.deployment.secrets.copy()
         try:
             try:
-                await drive(StoredJournal(self._db, claim, reporter), self.deployment, draining, secrets)
-            except (Fenced, StoreError):
-                raise
-            except Exception as error:
-                # Taking it over would only meet the same fault again.
-                # Its message may quote a person, so that goes only to the journal, where erasure reaches.
-                where = "".join(traceback.format_tb(error.__traceback__))
-                log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
-                end = End("failed", error=secrets.redact(f"Internal error: {error!r}"))
-                end = end._replace(traceback=traceback_of(error, secrets))
-                self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
+                async with self.admission.admitted(claim.run, claim.stamp) as deployment:
+                    await self._drive(claim, deployment, draining, more_is_due)
+            except NotOurs as refusal:
+                why = refusal.why and note_of(refusal.why)
+                await self._db.write(leases.put_back, claim.run, claim.epoch, why)
                 more_is_due()
         except Fenced:
             pass
         except StoreError as error:
             # Its lease is left to run out, and the run is taken over from what its journal holds.
             self._feed.trouble(error, claim.run.identity.id)
+
+    async def _drive(
+        self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]
+    ) -> None:
+        callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
+        accounts.current.set(deployment.account(self._db, claim.run))
+        reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
+        secrets = deployment.secrets.copy()
+        try:
+            await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
+        except (Fenced, StoreError):
+            raise
+        except Exception as error:
+            # Taking it over would only meet the same fault again.
+            # Its message may quote a person, so that goes only to the journal, where erasure reaches.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("%s met an internal %s.\n%s", claim.run.identity.id, type(error).__name__, where)
+            end = End("failed", error=secrets.redact(f"Internal error: {error!r}"))
+            end = end._replace(traceback=traceback_of(error, secrets))
+            self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
+            more_is_due()
         finally:
             for child in reporter.children:
                 self._feed.dropped(child)

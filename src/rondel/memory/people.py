@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from rondel.common import checks, heavy, zones
@@ -15,7 +15,7 @@ from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, correcting, forgetting, items, pages, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
-from rondel.memory.rows import Row
+from rondel.memory.rows import PersonKey, Row
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store import accounts
 from rondel.store.database import Database
@@ -25,11 +25,20 @@ from rondel.store.transaction import escape
 class Memory:
     """What is remembered about each person. A person is a tenant and a user."""
 
-    def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object] = str) -> None:
+    def __init__(
+        self, db: Database, vectors: Vectors, admit: Callable[[str], Awaitable[object]] | None = None
+    ) -> None:
         """`admit` raises for a tenant that is not served here."""
         self._db = db
-        self._recall = Recall(db, vectors, admit)
-        self._person, self._indexes = self._recall.person, self._recall.indexes
+        self._recall = Recall(db, vectors)
+        self._indexes = self._recall.indexes
+        self._admit = admit
+
+    async def _person(self, tenant: str | None, user: str) -> PersonKey:
+        person = self._recall.person(tenant, user)
+        if self._admit:
+            await self._admit(tenant or DEFAULT_TENANT)
+        return person
 
     async def add(
         self,
@@ -43,7 +52,7 @@ class Memory:
 
         Each has `text`, and may have `id`, `at`, `speaker` and `thread`. Those with a thread are episodes.
         """
-        who = self._person(tenant, user)
+        who = await self._person(tenant, user)
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise ConfigError('items must be a list, such as [{"text": "Loves hiking."}].')
         if not (given := builtins.list(items)):
@@ -71,7 +80,11 @@ class Memory:
         checks.whole("k", k)
         with accounts.paying(self._db, tenant, user):
             return await self._recall.best(
-                self._person(tenant, user), query, lambda match, most: match.best(most), k, progress=progress
+                await self._person(tenant, user),
+                query,
+                lambda match, most: match.best(most),
+                k,
+                progress=progress,
             )
 
     async def list(
@@ -109,7 +122,7 @@ class Memory:
         """Up to `limit` items of the list, and the cursor of the next page."""
         if kind is not None:
             checks.choice("kind", kind, ("fact", "episode"))
-        who, size = self._person(tenant, user), min(checks.whole("limit", limit), pages.MOST_ITEMS)
+        who, size = await self._person(tenant, user), min(checks.whole("limit", limit), pages.MOST_ITEMS)
         with heavy.under_way():
             return await self._db.read(pages.newest, who, kind, history, size, cursor)
 
@@ -120,7 +133,7 @@ class Memory:
 
         Gives what went. With `dry_run` it gives what would go, to be shown to the person first.
         """
-        who = self._person(tenant, user)
+        who = await self._person(tenant, user)
         if dry_run:
             return await self._db.read(forgetting.preview, who, checks.text("id", id))
         gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
@@ -129,7 +142,7 @@ class Memory:
 
     async def correct(self, id: str, text: str, *, user: str, tenant: str | None = None) -> Item:
         """Replaces a fact with a new one, and keeps the old as history. The same text changes nothing."""
-        who = self._person(tenant, user)
+        who = await self._person(tenant, user)
         draft = await asyncio.to_thread(rows.row, CheckedItem(items.checked_text("text", text)), time.time())
         with accounts.paying(self._db, tenant, user):
             [row] = await self._recall.meanings.embedded(who, [draft])
@@ -140,7 +153,7 @@ class Memory:
         return await (await self.export_in_pages(user=user, tenant=tenant)).whole()
 
     async def export_in_pages(self, *, user: str, tenant: str | None = None) -> PagedObject:
-        who = self._person(tenant, user)
+        who = await self._person(tenant, user)
         head = {"tenant": tenant or DEFAULT_TENANT, "user": user}
         profile = await self._db.read(card.profile, who)
         return PagedObject(
@@ -148,6 +161,7 @@ class Memory:
         )
 
     async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
+        await self._person(tenant, user)
         return await self._recall.profile(tenant, user)
 
     async def set_profile(
@@ -162,7 +176,7 @@ class Memory:
                 items.checked_name(f"The value of {key!r}", value)
                 if zones.is_profile_key(key):
                     zones.checked(f"The value of {key!r}", value)
-        return await self._db.write(card.write, self._person(tenant, user), checked)
+        return await self._db.write(card.write, await self._person(tenant, user), checked)
 
 
 def _drafts(every: list[Mapping[str, Any]]) -> tuple[list[Row], set[str]]:

@@ -19,7 +19,6 @@ from rondel.memory.meanings import Meanings
 from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import PersonKey
 from rondel.memory.unlearned import Message
-from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 
@@ -30,12 +29,11 @@ _EXTRA_HITS = 20
 
 
 class Recall:
-    def __init__(self, db: Database, vectors: Vectors, admit: Callable[[str], object]) -> None:
+    def __init__(self, db: Database, vectors: Vectors) -> None:
         self.db = db
         self.indexes = MemoryIndexes(db, vectors.name)
         self.meanings = Meanings(db, vectors, self.indexes)
         self._vectors = vectors
-        self._admit = admit
 
     async def warm(self) -> None:
         await self._vectors.warm()
@@ -106,9 +104,7 @@ class Recall:
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
 
     def person(self, tenant: str | None, user: str) -> PersonKey:
-        person = rows.person(tenant, user)
-        self._admit(tenant or DEFAULT_TENANT)
-        return person
+        return rows.person(tenant, user)
 
     async def described(self, who: PersonKey, text: str, k: int) -> list[Hit]:
         hits = await self.hits(who, text, lambda match: match.closest(match.sure(), k))

@@ -44,7 +44,7 @@ RULES = {
     "audit": "It stays, under a pseudonym that no longer leads to them.",
     **dict.fromkeys(
         (
-            *("audit_secrets", "pins", "workers", "schedules", "inbox_agents", "console_links"),
+            *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors"),
         ),
         "It holds nothing of any person.",

@@ -3,22 +3,24 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from rondel.common import checks, heavy
 from rondel.common.clock import bound
-from rondel.common.errors import ConfigError, RondelError, StoreError
+from rondel.common.errors import ConfigError, LookupFailed, RondelError, StoreError
 from rondel.common.paged import PagedObject
 from rondel.common.secrets import Secrets
 from rondel.intake.submission import DEFAULT_TENANT, name
 from rondel.records import caches, compaction, erasure, export, retention
 from rondel.records.erasure import Person
 from rondel.settings.agent import AgentSettings
+from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import Tenant
 from rondel.store import audit
 from rondel.store.database import Database
+from rondel.store.work import setups
 from rondel.trace.views import Role, Viewer
 
 if TYPE_CHECKING:
@@ -33,30 +35,29 @@ _BETWEEN_BATCHES = 0.02  # So that other processes get the write lock.
 # For workers to hear that a run was cancelled, and to stop its tools.
 _SETTLE_SECONDS = 0.5
 _AUDIT_PAGE = 500
+_TENANTS_PAGE = 500
+_FIRST_LOOKUPS_SECONDS = 30  # An application that is starting is not asked for all its tenants at once.
 
 
 class Records:
     def __init__(
         self,
         db: Database,
-        tenants: Mapping[str, Tenant],
+        tenancy: Tenancy,
         agents: Sequence[AgentSettings],
         changed: Callable[[], None],
         *,
         secrets: Secrets,
-        rules: Callable[[str], object],
         memory: Callable[[], "Recall | None"],
     ) -> None:
         """`changed` tells this process's worker and followers that runs were ended behind their backs.
 
-        `rules` refuses a tenant that is not served here.
         `memory` gives this process's memory, if it has opened one.
         """
         self._db = db
-        self._tenants = tenants
+        self._tenancy = tenancy
         self._agents = agents
         self._changed = changed
-        self._rules = rules
         self._secrets = secrets
         self._loops = [asyncio.create_task(caches.watch(db, memory))]
         self._under_way: set[asyncio.Task[Any]] = set()
@@ -64,7 +65,7 @@ class Records:
 
     def start(self) -> None:
         """Starts sweeping."""
-        if any(any(tenant.retention) for tenant in self._tenants.values()):
+        if self._tenancy.looks_up or any(any(one.retention) for one in self._tenancy.served.values()):
             self._loops.append(asyncio.create_task(self._keep_sweeping()))
 
     async def stop(self) -> None:
@@ -80,7 +81,7 @@ class Records:
         Gives counts, and the pseudonym that their rows in the audit have. To erase many people from a large
         SQLite file, pass `compact=False` and call `compact` after the last.
         """
-        who = self._person(tenant, user)
+        who = await self._person(tenant, user)
         return await self._to_the_end(self._erase(who, name("by", by), checks.flag("compact", compact)))
 
     async def _erase(self, who: Person, by: str | None, compact: bool) -> dict[str, Any]:
@@ -117,7 +118,7 @@ class Records:
         by: str | None = None,
     ) -> dict[str, int]:
         """Removes one conversation, and cancels its runs. The facts that were learned from it stay."""
-        whose = self._tenant(tenant), name("user", user)
+        whose = await self._tenant(tenant), name("user", user)
         agent = agent.name if isinstance(agent, AgentSettings) else name("agent", agent)
         written = self._db.write(
             erasure.delete_thread, *whose, agent, checks.text("thread", thread), name("by", by)
@@ -143,7 +144,7 @@ class Records:
         """Given `agents`, it leaves out what any other agent has done about the person."""
         from rondel.records import folders
 
-        who, named = self._person(tenant, user), {agent.name: agent for agent in self._agents}
+        who, named = await self._person(tenant, user), {agent.name: agent for agent in self._agents}
         checks.choice("role", role, get_args(Role))
         await self._db.write(
             audit.record, "export", tenant=who.tenant, user=user, by=name("by", by), details={"role": role}
@@ -156,12 +157,27 @@ class Records:
     async def sweep(self, *, tenant: str | None = None, dry_run: bool = False) -> list[dict[str, Any]]:
         """Removes what is past its period, and counts it for each tenant that has one. Workers do it too."""
         checks.flag("dry_run", dry_run)
-        only = None if tenant is None else self._tenant(tenant)
-        return [
-            await self._sweep(one, dry_run)
-            for one in self._tenants.values()
-            if any(one.retention) and only in (None, one.name)
-        ]
+        only = None if tenant is None else await self._tenant(tenant)
+        return [await self._sweep(one, dry_run) async for one in self._tenants(only) if any(one.retention)]
+
+    async def _tenants(self, only: str | None) -> AsyncGenerator[Tenant]:
+        """Those that are listed, and then those that were looked up for a run at some time."""
+        served = self._tenancy.served
+        for tenant in (one for one in served.values() if only in (None, one.name)):
+            yield tenant
+        names, after = [only or DEFAULT_TENANT], ""
+        while self._tenancy.looks_up and names:
+            for one in (one for one in names if one not in served):
+                try:
+                    yield await self._tenancy.find(one)
+                except ConfigError:  # It has gone, and with it its periods.
+                    pass
+                except LookupFailed as error:
+                    log.warning("Nothing old was removed for the tenant %r. %s", one, error)
+            page = (
+                [] if only else await self._db.read(setups.tenants_of, setups.DECLARED, _TENANTS_PAGE, after)
+            )
+            names, after = [one for one in page if one != DEFAULT_TENANT], page[-1] if page else after
 
     async def _sweep(self, tenant: Tenant, dry_run: bool) -> dict[str, Any]:
         db, whose = self._db, (tenant.name, tenant.retention)
@@ -177,7 +193,10 @@ class Records:
         return {"tenant": tenant.name, **counts, "held_back": held}
 
     async def _keep_sweeping(self) -> None:
-        shortest = min(period for one in self._tenants.values() for period in one.retention if period)
+        periods = (period for one in self._tenancy.served.values() for period in one.retention if period)
+        shortest = min(periods, default=_SWEEP_SECONDS)
+        if not any(any(one.retention) for one in self._tenancy.served.values()):
+            await asyncio.sleep(_FIRST_LOOKUPS_SECONDS)
         while True:
             try:
                 await self.sweep()
@@ -232,16 +251,23 @@ class Records:
         task.add_done_callback(self._under_way.discard)
         return await asyncio.shield(task)
 
-    def _person(self, tenant: str | None, user: str) -> Person:
+    async def _person(self, tenant: str | None, user: str) -> Person:
         if not checks.text("user", user):
             raise ConfigError("user cannot be empty.")
         name("user", user)
-        return Person(self._tenant(tenant), user)
+        return Person(await self._tenant(tenant), user)
 
-    def _tenant(self, tenant: str | None) -> str:
+    async def _tenant(self, tenant: str | None) -> str:
         """A slip in the name must not pass for a person who had nothing stored."""
         tenant = name("tenant", tenant) or DEFAULT_TENANT
-        self._rules(tenant)
+        try:
+            await self._tenancy.find(tenant)
+        except ConfigError:
+            # A customer who has left can still be erased and exported.
+            if not (
+                self._tenancy.looks_up and setups.DECLARED in await self._db.read(setups.of_tenant, tenant)
+            ):
+                raise
         return tenant
 
 

@@ -49,7 +49,7 @@ async def fork(
         )
     who = then.identity._replace(id=new_id("run"), thread=new_id("thr"))
     parts.name_of(who.agent)
-    rules = parts.tenancy.rules(who.tenant)
+    rules = await parts.tenancy.find(who.tenant)
     if (model := submission.name("model", model)) and (endpoint := parts.work.model_named(model, rules)):
         _check_model(endpoint, runtime.agents[who.agent], rules)
 
@@ -75,7 +75,7 @@ async def fork(
         files=labels,
         risky_calls=kept.risky_calls.to_json(),
     )
-    return parts.view((await parts.work.submit(db, who, queued, None, attached)).state)
+    return parts.view((await parts.work.submit(db, who, queued, None, attached, tenant=rules)).state)
 
 
 def _check_pass(then: RunState, at: int) -> None:

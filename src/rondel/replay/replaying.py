@@ -55,9 +55,7 @@ async def replay_recording(runtime: Service, recording: Recording) -> Replay:
             stack, under(agents[who.agent], agents), MEMORY, None
         )
         stack.push_async_callback((executor := Executor()).close)
-        today = Today(
-            agents, toolboxes, parts.tenancy.rules, parts.secrets, executor, Endpoint(_NO_MODEL, {})
-        )
+        today = Today(agents, toolboxes, parts.tenancy.find, parts.secrets, executor, Endpoint(_NO_MODEL, {}))
         world, difference = RecordedWorld(recording, today, who, recording.entries[0]), None
         try:
             await world.replay()

@@ -9,7 +9,7 @@ import copy
 import functools
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -63,7 +63,7 @@ class Today(NamedTuple):
 
     agents: Mapping[str, AgentSettings]
     toolboxes: Mapping[str, Toolbox]
-    tenant_named: Callable[[str], Tenant]
+    tenant_named: Callable[[str], Awaitable[Tenant]]
     secrets: Secrets
     executor: Executor  # For the user's rules and hooks. No tool runs.
     endpoint: Endpoint  # The breaker asks a model for its limits. This one is never connected.
@@ -100,7 +100,7 @@ class RecordedWorld:
     async def begin(self) -> Context | End:
         record, state, today = self._record, self.state, self._today
         try:
-            tenant = today.tenant_named(state.identity.tenant)
+            tenant = await today.tenant_named(state.identity.tenant)
         except ConfigError as error:
             return End("failed", error=str(error))
         if record.preamble is None and (end := _from_outside(record.state)):

@@ -51,4 +51,4 @@ class Capacity:
         return left if left > 0 and person is not None else left + _FOR_A_NEWCOMER
 
     def _models(self, agent: str, tenant: str) -> list[Endpoint]:
-        return self._deployment.models.of(agent, self._deployment.tenancy.served.get(tenant)).main
+        return self._deployment.models.main(agent, tenant)

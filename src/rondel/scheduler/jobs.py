@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
 from rondel.common.retry_after import NotBefore
+from rondel.deployment.admission import Admission
+from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment
 from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs
+from rondel.store.work import jobs, setups
 from rondel.store.work.fairness import Fairness
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Scope
@@ -44,14 +46,14 @@ class JobRunner:
     def __init__(
         self,
         db: Database,
-        deployment: Deployment,
+        admission: Admission,
         kinds: Mapping[str, JobKind],
         scope: Callable[[], Scope],
         lease: float,
     ) -> None:
         self.kinds = kinds
         self._db = db
-        self._deployment = deployment
+        self._admission = admission
         self._scope = scope
         self._lease = lease
         self._held: dict[Job, asyncio.Task[None]] = {}
@@ -113,7 +115,12 @@ class JobRunner:
 
     async def _work(self, job: Job) -> None:
         try:
-            await self._attempt(job)
+            try:
+                stamp = await self._db.read(setups.stamp_of, job.run)
+                async with self._admission.admitted(job.run, stamp) as deployment:
+                    await self._attempt(job, deployment)
+            except NotOurs:
+                await self._db.write(jobs.retry, job, 0)
         except Fenced:
             pass
         except StoreError as error:
@@ -121,19 +128,19 @@ class JobRunner:
                 "A %s job will be taken again when its lease ends. %s", job.kind.replace("_", "-"), error
             )
 
-    async def _attempt(self, job: Job) -> None:
+    async def _attempt(self, job: Job, deployment: Deployment) -> None:
         kind = self.kinds[job.kind]
-        accounts.current.set(self._deployment.account(self._db, job.run)._replace(job=job))
+        accounts.current.set(deployment.account(self._db, job.run)._replace(job=job))
         try:
             if job.failures > len(kind.waits):
                 raise RondelError("Its worker died during the last attempt.")
-            await kind.work(self._db, job, self._deployment)
+            await kind.work(self._db, job, deployment)
         except (Fenced, StoreError):
             raise
         except Exception as error:
             said = str(error) if isinstance(error, RondelError) else describe_error(error)
             least = error.seconds if isinstance(error, NotBefore) else 0
-            await self._failed(job, kind, self._deployment.secrets.redact(said)[:_LONGEST_ERROR], least)
+            await self._failed(job, kind, deployment.secrets.redact(said)[:_LONGEST_ERROR], least)
 
     async def _failed(self, job: Job, kind: JobKind, error: str, least_wait: float) -> None:
         if job.failures < len(kind.waits):

@@ -14,7 +14,7 @@ class Scheduler(Protocol):
         """How many runs this process can drive at once, and how many it is driving."""
 
     async def submit(
-        self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File]
+        self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File], stamp: str
     ) -> Submitted:
         """Stores a run, and sees to it that some worker will drive it."""
 

@@ -87,10 +87,17 @@ class Worker:
         loop = asyncio.get_running_loop()
         self._claimer = loop.create_task(self._claim_when_woken())
         wake = functools.partial(from_thread, loop, self._look_again)
-        self._jobs = JobRunner(db, runner.deployment, kinds, self.scope, settings.lease_seconds)
+        self._jobs = JobRunner(db, runner.admission, kinds, self.scope, settings.lease_seconds)
         self._heartbeat = Heartbeat(
-            db, settings.lease_seconds, self._holds, self._jobs.holds, self.scope, wake
+            db,
+            settings.lease_seconds,
+            self._holds,
+            self._jobs.holds,
+            self.scope,
+            wake,
+            runner.admission.setup,
         )
+        runner.admission.on_change = self._look_again
         self._signalled = feed.serve(self._on_signal)
 
     @property
@@ -99,7 +106,8 @@ class Worker:
         return self._settings.concurrency, len(self._held)
 
     def scope(self) -> Scope:
-        return Scope(self._settings.agents, list(self._own_threads) if self._settings.own_only else None)
+        threads = list(self._own_threads) if self._settings.own_only else None
+        return Scope(self._settings.agents, threads, self._runner.admission.left)
 
     async def is_idle(self) -> bool:
         return self._announced and await self._db.read(jobs.all_idle, self.scope(), self._jobs.kinds)
@@ -135,12 +143,12 @@ class Worker:
         return Capacity(self._runner.deployment, states, self._claiming)
 
     async def submit(
-        self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File]
+        self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File], stamp: str
     ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
         fits = self._free > 0 and not self._backlog and self._capacity().has_room(who.agent, who.tenant)
         lease = self._settings.lease_seconds if fits else None
-        written = self._db.write(_submit_and_claim, who, queued, key, attached, lease)
+        written = self._db.write(_submit_and_claim, who, queued, key, attached, stamp, lease)
         self._claiming += lease is not None
         self._submissions.add(written)
         written.add_done_callback(functools.partial(self._submitted, promised=lease is not None))
@@ -305,9 +313,10 @@ def _submit_and_claim(
     queued: RunQueued,
     key: str | None,
     attached: Mapping[str, File],
+    stamp: str,
     lease: float | None,
 ) -> tuple[Submitted, Claim | None]:
-    submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease)
+    submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease, stamp=stamp)
     if lease is None or not submitted.due:
         return submitted, None
     return submitted, Claim(

@@ -11,7 +11,7 @@ from rondel.core.state import RunState
 from rondel.live.feed import Feed
 from rondel.service.work import Work
 from rondel.settings.agent import AgentSettings
-from rondel.settings.tenant import Tenancy
+from rondel.settings.tenancy import Tenancy
 from rondel.store.database import Database
 from rondel.trace.views import Role, Viewer, run_of
 

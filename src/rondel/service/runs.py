@@ -100,10 +100,10 @@ class Runs(Base):
         """
         who, queued, attached = await self._db.read(retries.prepare, submission.where(id, user, tenant))
         self._parts.name_of(who.agent)
-        self._parts.tenancy.rules(who.tenant)
+        rules = await self._parts.tenancy.find(who.tenant)
         with contextlib.ExitStack() as awaiting:
             run, state, *_ = await self._parts.work.submit(
-                self._db, who, queued, None, attached, awaiting if wait else None
+                self._db, who, queued, None, attached, awaiting if wait else None, tenant=rules
             )
             return self._parts.view(await follow.to_rest(self._db, self._feed, run) if wait else state)
 
@@ -122,7 +122,7 @@ class Runs(Base):
             tenant=options.get("tenant"),
             thread=options.get("thread"),
         )
-        rules = self._parts.tenancy.rules(who.tenant)
+        rules = await self._parts.tenancy.find(who.tenant)
         checks.choice("role", role := options.get("role", "service"), get_args(Role))
         given = options.get("files")
         labels, attached = await attachments.read(given, who.tenant, who.user) if given else ([], {})
@@ -138,7 +138,7 @@ class Runs(Base):
         submission.for_this_run(queued, options.get("budget"), options.get("model"))
         queued.by_user = role == "user"
         self._parts.work.check_choices(who.agent, queued, rules)
-        return await self._parts.work.submit(db, who, queued, key, attached, awaiting)
+        return await self._parts.work.submit(db, who, queued, key, attached, awaiting, tenant=rules)
 
     async def get(
         self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
@@ -247,7 +247,8 @@ async def check_retry(service: Base, id: str, user: str | None, tenant: str | No
 async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping[str, Any]) -> Run:
     """For an eval, whose input must be as untrusted as a real payload."""
     queued = submission.first_entry(input, context, trigger="webhook:eval", untrusted=True)
-    await runs._parts.work.submit(runs._db, who, queued, None, {})
+    rules = await runs._parts.tenancy.find(who.tenant)
+    await runs._parts.work.submit(runs._db, who, queued, None, {}, tenant=rules)
     return await runs.wait(who.id)
 
 

@@ -11,6 +11,7 @@ from rondel.common import checks, zones
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
 from rondel.common.threads import from_thread
+from rondel.deployment.setup import ByName, setup_of
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
@@ -27,7 +28,8 @@ from rondel.settings.embedder import Embedder
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.server import Server
-from rondel.settings.tenant import Region, Tenancy, Tenant, as_tones
+from rondel.settings.tenancy import Tenancy, Tenants
+from rondel.settings.tenant import Region, Tenant, as_tones
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.store import address
 from rondel.store.database import Database
@@ -66,7 +68,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         otel: Otel | None = None,
         tones: Mapping[str, str] | None = None,
         timezone: str | None = None,
-        tenants: Sequence[Tenant] = (),
+        tenants: Tenants = (),
         regions: Sequence[Region] = (),
         region: str | None = None,
         lease_seconds: float = 15,
@@ -97,6 +99,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             models=models,
             env=self._env,
             tenancy=self._tenancy,
+            setup=setup_of(override, self._env, by_name=isinstance(model, ByName), own_env=env is not None),
             lease_seconds=checks.seconds("lease_seconds", lease_seconds),
             drain_seconds=checks.pause("drain_seconds", drain_seconds),
             concurrency=checks.whole("concurrency", concurrency),
@@ -113,7 +116,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             for one in by_name(triggers, self.agents).values()
             if not self._tenancy.is_elsewhere(one.tenant)
         ]
-        for trigger in self._trigger_settings:
+        for trigger in () if self._tenancy.looks_up else self._trigger_settings:
             self._tenancy.rules(trigger.tenant)
         self._otel = otel
         listed = checks.texts("secrets", secrets)
@@ -171,8 +174,8 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         self._database = self._work.vault.db = database
         await stack.enter_async_context(self._feed.linked(database))
         secrets = self._parts.secrets
+        await self._work.ownership.open(database)
         if self._work.wanted:
-            sources = self._sources()
             await self._work.start(
                 stack,
                 database,
@@ -180,16 +183,15 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
                 deps=self._deps,
                 per_call=self._per_call,
                 secrets=secrets,
-                sources=sources,
+                sources=self._sources,
                 otel=self._otel,
             )
         self._records = Records(
             database,
-            self._tenancy.served,
+            self._tenancy,
             list(self._parts.every_agent.values()),
             self._changed_elsewhere,
             secrets=secrets,
-            rules=self._tenancy.rules,
             memory=lambda: self._memory._recall if self._memory else None,
         )
         stack.push_async_callback(self._records.stop)
@@ -199,9 +201,9 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             self._triggers.start()
             self._records.start()
 
-    def _sources(self) -> Sources:
+    def _sources(self, found: Tenant | None) -> Sources:
         agents = self._parts.every_agent.values()
-        tenants = self._tenancy.served.values()
+        tenants = [found] if found else list(self._tenancy.served.values())
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
         personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
         general = [one for agent in agents for one in agent.knowledge]
@@ -233,7 +235,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
     def memory(self) -> "Memory":
         from rondel.memory.people import Memory
 
-        self._memory = self._memory or Memory(self._db, self._open_vectors(), self._tenancy.rules)
+        self._memory = self._memory or Memory(self._db, self._open_vectors(), self._tenancy.find)
         return self._memory
 
     @property

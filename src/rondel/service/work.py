@@ -7,7 +7,9 @@ from typing import Any, Literal
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
+from rondel.deployment.admission import Admission
 from rondel.deployment.models import AgentModels, ModelPool, require_price
+from rondel.deployment.ownership import Ownership
 from rondel.deployment.resources import open_deployment
 from rondel.deployment.runner import Runner
 from rondel.learning import jobs as learning
@@ -20,7 +22,8 @@ from rondel.settings.agent import AgentSettings
 from rondel.settings.embedder import Embedder
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
-from rondel.settings.tenant import Tenancy, Tenant
+from rondel.settings.tenancy import Tenancy
+from rondel.settings.tenant import Tenant
 from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
@@ -48,6 +51,7 @@ class Work:
         models: Mapping[str, Model] | Callable[[str], Model] | None,
         env: Mapping[str, str],
         tenancy: Tenancy,
+        setup: str,
         lease_seconds: float,
         drain_seconds: float,
         concurrency: int,
@@ -61,6 +65,7 @@ class Work:
         self._settings = WorkerSettings(
             list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
         )
+        self.ownership = Ownership(tenancy, setup, works=self.wanted)
         self._models = ModelPool(model, models, env, tenancy.region)
         if worker:
             self._models.choose(every_agent.values(), tenancy.served.values())
@@ -82,7 +87,7 @@ class Work:
         deps: Any,
         per_call: PerCall | None,
         secrets: Secrets,
-        sources: Sources,
+        sources: Callable[[Tenant | None], Sources],
         otel: Otel | None,
     ) -> None:
         """It works until the stack is closed."""
@@ -95,11 +100,13 @@ class Work:
             deps=deps,
             per_call=per_call,
             secrets=secrets,
-            sources=sources,
+            sources=sources(None),
             tenancy=self._tenancy,
             otel=otel,
         )
-        self._runner = Runner(db, feed, deployment)
+        admission = Admission(db, deployment, self.ownership, sources)
+        stack.push_async_callback(admission.close)
+        self._runner = Runner(db, feed, deployment, admission)
         self.scheduler = worker = Worker(db, feed, self._runner, JOB_KINDS, self._settings)
         stack.push_async_callback(worker.stop)
 
@@ -111,13 +118,18 @@ class Work:
         key: str | None,
         attached: Mapping[str, File],
         awaiting: contextlib.ExitStack | None = None,
+        *,
+        tenant: Tenant,
     ) -> Submitted:
         """Until `awaiting` closes, the run's tools see this caller's context variables."""
+        if self.scheduler and self._tenancy.was_looked_up(tenant):
+            await self._models.check(tenant, self._agents, who.agent)
+        stamp = await self.ownership.stamp(db, who.tenant, tenant)
         if not self.scheduler:
-            return await db.write(runs.submit, who, queued, key, attached=attached)
+            return await db.write(runs.submit, who, queued, key, attached=attached, stamp=stamp)
         if awaiting:
             awaiting.enter_context(self._runner.awaiting(who.id))
-        return await self.scheduler.submit(who, queued, key, attached)
+        return await self.scheduler.submit(who, queued, key, attached, stamp)
 
     def wake(self) -> None:
         if self.scheduler:

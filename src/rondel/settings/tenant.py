@@ -1,15 +1,13 @@
 """Tenants, their rules, and the regions that they may be pinned to."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from rondel.common import checks
 from rondel.common.checks import Many, checker, rule
 from rondel.common.declare import Kept, Named, Table, check_fields, setting, settings, written
-from rondel.common.errors import ConfigError
 from rondel.settings.agent import ModelList, Models, as_models
 from rondel.settings.embedder import Embedder
 from rondel.settings.knowledge import KnowledgeList
@@ -62,41 +60,6 @@ class Region(Named):
     def __post_init__(self) -> None:
         check_fields(self)
         self.embedder = self.embedder or Embedder()
-
-
-class Tenancy:
-    """Whom one runtime serves: the tenants of its region. Where none is declared, any name is a tenant."""
-
-    def __init__(self, tenants: Sequence[Tenant], regions: Sequence[Region], region: str | None) -> None:
-        self._declared = checks.named("tenants", tenants, Tenant)
-        by_name = checks.named("regions", regions, Region)
-        for name in (region, *(tenant.region for tenant in self._declared.values())):
-            if name is not None:
-                checks.choice("region", name, by_name)
-        self.region = None if region is None else by_name[region]
-        self.served = {name: tenant for name, tenant in self._declared.items() if tenant.region == region}
-        self._plain = Tenant(DEFAULT_TENANT)
-
-    def rules(self, name: str) -> Tenant:
-        """Raises ConfigError for a tenant that is unknown, or is another region's."""
-        tenant = self._declared.get(name, self._plain)
-        if tenant is self._plain and self._declared and name != DEFAULT_TENANT:
-            raise ConfigError(f"There is no tenant {name!r}. Declare it under tenants.")
-        if tenant.region != (self.region and self.region.name):
-            where = f"the region {tenant.region}" if tenant.region else "no region"
-            raise ConfigError(f"The tenant {name} belongs to {where}, and is not served here.")
-        return tenant
-
-    def owners_of(self, knowledge: str) -> list[str]:
-        return [
-            name
-            for name, one in self._declared.items()
-            if any(own.name == knowledge for own in one.knowledge)
-        ]
-
-    def is_elsewhere(self, name: str) -> bool:
-        known = name in self._declared or name == DEFAULT_TENANT
-        return known and self._declared.get(name, self._plain).region != (self.region and self.region.name)
 
 
 def as_tones(tones: object) -> dict[str, str]:

@@ -194,6 +194,6 @@ def _citation(citation: Citation, viewer: Viewer) -> Citation:
 
 def _error(state: RunState, viewer: Viewer) -> str | None:
     """An end user is not told which provider failed, or what it said."""
-    if viewer.role == "user" and state.status in ("failed", "stopped"):
+    if viewer.role == "user" and state.status in ("failed", "stopped", "queued"):
         return _FAILED if state.status == "failed" else None
     return state.error

@@ -24,7 +24,8 @@ from rondel.runtime import Runtime
 from rondel.service import databases, waiting
 from rondel.service.work import endpoints_of
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
-from rondel.settings.tenant import Tenancy, Tenant
+from rondel.settings.tenancy import Tenancy
+from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
 from rondel.tools import deps
@@ -117,6 +118,7 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
         by_name(triggers := config.triggers(), config.agent_names)
     with findings.about("tenants"):
         tenants = config.tenants(with_models=False)
+        config.tenant_finders()
     exposure = Exposure({agent: _tools_of(agent, offers) for agent in declared}, triggers, tenants)
     for agent in declared:
         findings.append(Finding(f"untrusted text in {agent.name}", True, exposure.describe(agent)))

@@ -60,7 +60,7 @@ def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
         try:
             # A token may name any tenant, and another region's must leave nothing in this database.
             if found.tenant is not None:
-                parts_of((await api_of(request)).runtime).tenancy.rules(found.tenant)
+                await parts_of((await api_of(request)).runtime).tenancy.find(found.tenant)
         except ConfigError as error:
             raise Problem(403, str(error)) from None
         return found

@@ -58,12 +58,17 @@ async def list_agents(api: Shared, caller: Anyone) -> Response:
 async def get_passage(api: Shared, caller: Anyone, id: str) -> Response:
     """The source of a citation. A tenant's own knowledge is for its keys alone."""
     passage = await api.runtime.knowledge.get(id)
-    owners = parts_of(api.runtime).tenancy.owners_of(passage.knowledge)
+    tenancy = parts_of(api.runtime).tenancy
+    owners = tenancy.owners_of(passage.knowledge)
+    if tenancy.looks_up and caller.tenant:
+        # Nothing lists such tenants, so knowledge that no agent has must be taken for one of theirs.
+        theirs = (await tenancy.find(caller.tenant)).knowledge
+        owners += [caller.tenant] * any(one.name == passage.knowledge for one in theirs)
     shared = any(
         one.name == passage.knowledge for agent in api.runtime.agents.values() for one in agent.knowledge
     )
     closed = caller.agents is not None and passage.knowledge in closed_knowledge(api.runtime, caller.agents)
-    if (closed or (owners and not shared)) and caller.tenant not in (None, *owners):
+    if (closed or ((owners or tenancy.looks_up) and not shared)) and caller.tenant not in (None, *owners):
         raise NotFound(f"There is no passage {id[:100]!r}.")
     return Json(passage.to_json())
 

@@ -71,8 +71,12 @@ def submit(
     *,
     attached: Mapping[str, File] | None = None,
     lease: float | None = None,
+    stamp: str = "",
 ) -> Submitted:
-    """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1."""
+    """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1.
+
+    With no `stamp` of its settings, a sub-agent's run has its root's, and a retry its original's.
+    """
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if retry := queued.retry:
         key_hash = retry_key(retry.of)
@@ -113,13 +117,15 @@ def submit(
     claim = (1, now, now + lease) if due and lease else (0, None, None)
     # No worker claims a sub-agent's run: its parent's driver drives it.
     status = "running" if root or (due and lease) else "queued"
+    if not stamp and (like := root.identity.id if root else retry and retry.of):
+        [(stamp,)] = tx.execute("SELECT stamp FROM runs WHERE id = ?", (like,))
     [(n,)] = tx.execute(
         "INSERT INTO runs (id, tenant, agent, thread, root, key_hash, status, head, created_at, due_at, "
-        "epoch, renewed_at, lease_until, person) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "epoch, renewed_at, lease_until, person, stamp) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "RETURNING n",
         (
             *(who.id, tenant, who.agent, thread, root and root.n),
-            *(key_hash, status, int(head), queued.at, due_at, *claim, person_of(who)),
+            *(key_hash, status, int(head), queued.at, due_at, *claim, person_of(who), stamp),
         ),
     )
     run = RunRef(n, thread, who, root)
@@ -209,6 +215,9 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
+    if status == "queued":
+        for (why,) in tx.execute("SELECT left_because FROM runs WHERE n = ?", (run.n,)):
+            state.error = unescape(why) if why else state.error
     if asked := [*state.waits, *state.pauses]:
         still_open = tx.execute(
             f"SELECT id FROM waits WHERE status = 'open' AND id IN ({marks(asked)})", asked

@@ -174,7 +174,8 @@ def idle(tx: Transaction, scope: Scope, kinds: Collection[str]) -> bool:
 
 def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
     test = f"jobs.due_at IS NOT NULL AND runs.agent IN ({marks(scope.agents)}) AND {_FIRST_OF_ITS_LOCK}"
-    values = [kind, *scope.agents, now, now, now]
+    known, pairs = scope.known()
+    test, values = test + known, [kind, *scope.agents, now, now, now, *pairs]
     if scope.threads is None:
         return f"kind = ? AND {test}", values
     threads = scope.threads or [0]

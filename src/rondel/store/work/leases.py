@@ -11,13 +11,13 @@ from rondel.store import signals
 from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
-from rondel.store.transaction import Transaction, marks, unescape
+from rondel.store.transaction import Transaction, escape, marks, unescape
 from rondel.store.work.fairness import Fairness, Line, Share
 
 log = logging.getLogger("rondel")
 
 _UNREADABLE_SECONDS = 60
-_TO_CLAIM = f"SELECT {REF_COLUMNS}, epoch, unfinished, first_turn, next_turn FROM {WITH_THREADS}"
+_TO_CLAIM = f"SELECT {REF_COLUMNS}, epoch, unfinished, first_turn, next_turn, stamp FROM {WITH_THREADS}"
 
 
 class Scope(NamedTuple):
@@ -25,8 +25,19 @@ class Scope(NamedTuple):
 
     agents: Sequence[str]
     threads: Sequence[int] | None = None
+    left: Sequence[tuple[str, str]] = ()  # The tenants and stamps whose settings it does not have.
 
     def heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
+        test, values = self._heads(status)
+        known, pairs = self.known() if status == "queued" else ("", ())
+        return test + known, (*values, *pairs)
+
+    def known(self) -> tuple[str, Sequence[str]]:
+        """The end of a test of `runs`."""
+        pairs = [f"{stamp}/{escape(tenant)}" for tenant, stamp in self.left]
+        return f" AND runs.stamp || '/' || runs.tenant NOT IN ({marks(pairs)})" if pairs else "", pairs
+
+    def _heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
         if self.threads is None:
             return f"head = 1 AND status = '{status}' AND runs.agent IN ({marks(self.agents)})", (
                 *self.agents,
@@ -48,6 +59,7 @@ class Claim(NamedTuple):
     state: RunState
     turns: range  # The thread's history as it stands.
     crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
+    stamp: str | None = None  # None if this worker has only just accepted the run.
 
 
 class Suspicion(IntEnum):
@@ -70,7 +82,7 @@ FreeSlots = Callable[[str, str, int | None, Sequence[Claim]], int]
 
 _TAKE = (
     "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0, "
-    "suspect = 0, held = 0 WHERE n = ?"
+    "suspect = 0, held = 0, left_because = NULL WHERE n = ?"
 )
 # A gap that is negative, or longer than the lease, is a step of the clock or a freeze, and no work.
 _HELD = "held + CASE WHEN ? BETWEEN renewed_at AND {} THEN ? - renewed_at ELSE 0 END"
@@ -120,12 +132,15 @@ def _line(scope: Scope) -> Line:
 def suspects(tx: Transaction, scope: Scope) -> list[tuple[int, Suspicion]]:
     """The numbers of those that wait, oldest first."""
     # The other tests are made here, because in SQL they would lead a planner to the whole queue's index.
-    rows = tx.execute("SELECT n, suspect, agent, thread, status, head, due_at FROM runs WHERE suspect > 0")
+    rows = tx.execute(
+        "SELECT n, suspect, agent, thread, status, head, due_at, tenant, stamp FROM runs WHERE suspect > 0"
+    )
     return [
         (n, Suspicion(suspicion))
-        for n, suspicion, agent, thread, status, head, due_at in sorted(rows)
+        for n, suspicion, agent, thread, status, head, due_at, tenant, stamp in sorted(rows)
         if status == "queued" and head and due_at <= tx.now() and agent in scope.agents
         if scope.threads is None or thread in scope.threads
+        if (unescape(tenant), stamp) not in scope.left
     ]
 
 
@@ -137,7 +152,7 @@ def claim_suspects(tx: Transaction, numbers: Sequence[int], lease: float) -> lis
 
 def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]:
     now, claims = tx.now(), []
-    for *row, epoch, unfinished, first_turn, next_turn in locked:
+    for *row, epoch, unfinished, first_turn, next_turn, stamp in locked:
         run = ref(row)
         rows = journal.rows(tx, run)
         try:
@@ -147,7 +162,7 @@ def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]
             tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
         else:
             tx.execute(_TAKE, (now, now + lease, run.n))
-            claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1))
+            claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1, stamp))
     return claims
 
 
@@ -197,6 +212,17 @@ def release(tx: Transaction, run: RunRef, epoch: int) -> None:
     """Hands a run on. It keeps its place at the head of its thread."""
     journal.fence(tx, run, epoch)
     _requeue(tx, run, None)
+
+
+def put_back(tx: Transaction, run: RunRef, epoch: int, why: str | None) -> None:
+    """Undoes a claim under which nothing was written, so the run is as it was before."""
+    journal.fence(tx, run, epoch)
+    tx.execute(
+        "UPDATE runs SET status = 'queued', epoch = epoch - 1, lease_until = NULL, suspect = ?, "
+        "left_because = ? WHERE n = ?",
+        (int(_suspicion(tx, run)), why and escape(why), run.n),
+    )
+    signals.look(tx)
 
 
 def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:

@@ -6,6 +6,8 @@ from rondel.store.transaction import Transaction
 
 # The start of a worker's id says whether it takes any run of its agents, or only those of its own threads.
 FOR_ALL, FOR_ITS_OWN = "wrk", "own"
+# Its end, after a dot, is its setup. This is the setup of a worker that uses its agents' own models.
+PLAIN = "plain"
 
 
 def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float) -> None:
@@ -18,6 +20,13 @@ def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float
         "INSERT INTO workers (id, agent, alive_until, set_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
         [(worker, agent, now + seconds, now) for agent in agents],
     )
+
+
+def live_setups(tx: Transaction, agent: str | None = None) -> set[str]:
+    """A plain worker for a few threads is left out, since it would not take the others' runs."""
+    rows = tx.execute("SELECT id, agent FROM workers WHERE alive_until > ?", (tx.now(),))
+    found = [(id, id.partition(".")[2]) for id, its in rows if agent in (None, its)]
+    return {setup for id, setup in found if setup and (setup != PLAIN or id.startswith(FOR_ALL))}
 
 
 def any_alive(tx: Transaction, agent: str) -> bool:
