@@ -6,7 +6,18 @@ import threading
 
 import pytest
 
-from rondel import Agent, Client, ConfigError, Knowledge, RondelError, Runtime, Tenant, tool
+from rondel import (
+    Agent,
+    Client,
+    ConfigError,
+    Embedder,
+    Knowledge,
+    RondelError,
+    Runtime,
+    Tenant,
+    Trigger,
+    tool,
+)
 from rondel.service.base import parts_of
 
 from helpers.provider import Says, calls, error
@@ -286,3 +297,22 @@ async def test_the_settings_file_names_the_function(agent, provider, project):
     project.write("", top="find_tenant = 'customers.py:find'")
     async with Runtime.from_config(project.config) as rondel:
         assert (await rondel.run("a", "Hi", tenant="shop")).output == "shop"
+
+
+async def test_a_triggers_runs_stay_with_its_customers_runtime(agent, provider, db):
+    nightly = Trigger("nightly", agent="a", cron="0 3 1 1 *", input="Go", tenant="a")
+    async with Runtime([agent], db=db, model=keyed(provider, "a"), triggers=[nightly]):
+        pass
+    async with Runtime([agent], db=db, model=keyed(provider, "b")) as rondel:
+        await left(rondel, Client(db).submit("a", "Go", tenant="a"))
+    assert provider.requests == []
+
+
+async def test_a_cap_that_was_looked_up_needs_the_embedders_price(provider):
+    agent = Agent("a", model=provider.model(), memory=True)
+    embedder = Embedder("openai:unheard-of", api_key="stand-in-key-0001")
+    rondel = Runtime(
+        [agent], embedder=embedder, tenants=lambda name: Tenant(name, spend={"usd_per_month": 1})
+    )
+    with pytest.raises(ConfigError, match="price of the embedder"):
+        await parts_of(rondel).tenancy.find("shop")

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 from fastapi import FastAPI, HTTPException
 
-from rondel import Agent, Caller, ConfigError, Runtime, Server
+from rondel import Agent, Caller, ConfigError, Knowledge, Runtime, Server, Tenant
 from rondel.service import keys
 from rondel.testing import ScriptedModel
 
@@ -131,6 +131,20 @@ async def test_the_console_and_the_application_share_a_browser():
         web.cookies["session"] = "bo"
         assert (await web.post("/v1/runs", json=ASK)).json()["user"] == "bo"
         assert (await web.post("/v1/runs", json=ASK, headers={"x-csrf-token": csrf})).json()["user"] is None
+
+
+async def test_tenants_from_a_function_are_kept_apart_over_http(tmp_path):
+    (tmp_path / "fees.md").write_text("An overdraft costs 9.5% a year.")
+    tenants = {"bank": Tenant("bank", knowledge=["fees"]), "shop": Tenant("shop"), "gone": None}
+
+    def who(request):
+        return Caller(role="service", tenant=request.cookies["session"])
+
+    async with mounted(who, tenants=tenants.__getitem__) as (web, rondel):
+        await rondel.knowledge.sync(Knowledge("fees", paths=[tmp_path]))
+        path = f"/v1/knowledge/passages/{(await rondel.knowledge.search('overdraft'))[0].id}"
+        answers = [await web.get(path, headers=cookie(name)) for name in (*tenants, "raises")]
+    assert [one.status_code for one in answers] == [200, 404, 403, 503]
 
 
 def test_authenticate_must_be_a_function():

@@ -47,10 +47,12 @@ class Ownership:
         self._opened_at = 0.0
         self._gone_since: dict[str, float] = {}
 
-    async def open(self, db: Database) -> None:
+    async def open(self, db: Database, triggered: Collection[str]) -> None:
+        """The runs of triggers have no stamp, so their tenants are noted as this setup's beforehand."""
         self._opened_at, self._noted, self._gone_since = time.time(), set(), {}
         if is_keyed(self.setup):
             self._follows = await db.write(setups.opened, self.setup)
+            await db.write(setups.note, self.setup, set(triggered))
         served = self._tenancy.served.values() if self._works else ()
         if listed := [one.name for one in served if self._tenancy.has_settings(one)]:
             await db.write(setups.note, DECLARED, listed)

@@ -108,6 +108,9 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
         if worker and not pinned:
             require_embedder_price(self._embedder, self._env, every, self._tenancy.served.values())
+            self._tenancy.vet = lambda found: require_embedder_price(
+                self._embedder, self._env, every, [found]
+            )
         # With only scripted models, nothing is downloaded.
         mains = [override or agent.models for agent in every]
         self._scripted = bool(mains) and all(main and isinstance(main[0], Transport) for main in mains)
@@ -174,7 +177,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         self._database = self._work.vault.db = database
         await stack.enter_async_context(self._feed.linked(database))
         secrets = self._parts.secrets
-        await self._work.ownership.open(database)
+        await self._work.ownership.open(database, [one.tenant for one in self._trigger_settings])
         if self._work.wanted:
             await self._work.start(
                 stack,

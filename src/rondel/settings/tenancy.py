@@ -37,6 +37,8 @@ class Tenancy:
         self.region = None if region is None else by_name[region]
         self.served = {name: tenant for name, tenant in self._declared.items() if tenant.region == region}
         self._plain = Tenant(DEFAULT_TENANT)
+        # Raises ConfigError for a tenant that was found, and whose rules this runtime could not keep.
+        self.vet: Callable[[Tenant], None] = lambda tenant: None
 
     @property
     def looks_up(self) -> bool:
@@ -46,7 +48,8 @@ class Tenancy:
         """As `rules`, and also asks the function. No answer is kept, so none is ever stale."""
         if self._lookup and name not in self._declared:
             if tenant := await self._lookup.find(name):
-                return self._if_here(name, tenant)
+                self.vet(self._if_here(name, tenant))
+                return tenant
             if name != DEFAULT_TENANT:
                 raise ConfigError(f"There is no tenant {name!r}. The function for tenants gave None.")
         return self.rules(name)
