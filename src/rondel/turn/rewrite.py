@@ -15,8 +15,9 @@ _ADDED_CHARS = 200
 
 _INSTRUCTIONS = (
     "Rewrite the user's follow-up so that it can be understood without the conversation. Replace words such "
-    'as "it", "there" and "that" with what they stand for, and name the topic. Keep its language. If it '
-    "already stands alone, repeat it. Never answer it. Reply with the rewritten follow-up only."
+    'as "it", "there" and "that" with what they stand for, and name the topic. With a place, say where it '
+    "is. Keep its language. If it already stands alone, repeat it. Never answer it. Reply with the rewritten "
+    "follow-up only."
 )
 _LABEL = re.compile(r"^[\w -]{1,30}:\s+")
 _BREAK = re.compile(r"\w{4}[.!?]\s+\w")  # Between sentences, and not after "St." or "Mrs.".
@@ -27,24 +28,21 @@ def _text(turns: Sequence[tuple[str, str]], message: str) -> str:
     return f"{earlier}\nFollow-up to rewrite: {line(message, _MESSAGE_CHARS)}"
 
 
-_EXAMPLES = (
-    (
-        _text([("Which laptop is best for students?", "The Aero 13 is light and cheap.")], "is it loud?"),
-        "Is the Aero 13 laptop loud?",
-    ),
-    (
-        _text([("any cafes around here?", "Edinburgh has a few, such as Brew Lab.")], "and there at night?"),
-        "Which cafes in Edinburgh are open at night?",
-    ),
-    (
-        _text([("How do I reset my router?", "Hold the red button.")], "Who painted Guernica?"),
-        "Who painted Guernica?",
-    ),
-    (
-        _text([("When is the ferry to Capri?", "At 9:10 from Naples.")], "and in winter?"),
-        "When is the ferry from Naples to Capri in winter?",
-    ),
-)
+_EXAMPLES = tuple(
+    (_text([(person, answer)], follow_up), query)
+    for person, answer, follow_up, query in (
+        ("Which laptop is best for students?", "The Aero 13 is light and cheap.",
+         "is it loud?", "Is the Aero 13 laptop loud?"),
+        ("How do I reset my router?", "Hold the red button.",
+         "Who painted Guernica?", "Who painted Guernica?"),
+        ("When is the ferry to Capri?", "At 9:10 from Naples.",
+         "and in winter?", "When is the ferry from Naples to Capri in winter?"),
+        ("any cafes around here?", "Brew Lab is a good choice for a quiet coffee near Leith today.",
+         "what about there at night?", "Is a coffee near Leith, at Brew Lab, good at night?"),
+        ("Is Porto expensive?", "Not very.",
+         "what about Braga?", "Is Braga expensive?"),
+    )
+)  # fmt: skip
 
 
 async def rewrite(ask: Ask, turns: Sequence[tuple[str, str]], message: str) -> str:
