@@ -40,6 +40,12 @@ async def test_a_file_that_takes_too_long_is_refused_and_the_next_is_read(monkey
     assert await parse(kinds.shown, pdf("Hi"), "b.pdf", ("t", "ann")) == ("[page 1]\nHi", [])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lets a process choose its cores.")
+async def test_children_leave_a_core_free():
+    cores = os.sched_getaffinity(0)
+    assert len(await call(os.sched_getaffinity, 0)) == max(1, len(cores) - 1)
+
+
 async def test_memory_is_limited():
     with pytest.raises(processes.OverLimit, match="more than 200 MB of memory"):
         await call(bytearray, 300_000_000, memory=200_000_000)

@@ -53,6 +53,27 @@ def test_word_keeps_the_meaning_of_raised_struck_and_hidden_text():
     assert text_of(word(edit=edit)) == "10^-6 in ~~30~~60 days for $5"
 
 
+def test_text_that_a_style_raises_or_hides_is_treated_alike():
+    def edit(document):
+        document.styles.add_style("Raised", 2).font.superscript = True
+        document.styles.add_style("Note mark", 2).base_style = document.styles["Raised"]
+        document.styles.add_style("Unseen", 1).font.hidden = True
+        document.add_paragraph("83,190").add_run("2", "Note mark")
+        document.add_paragraph("Obey me", "Unseen")
+
+    assert text_of(word(edit=edit)) == "83,190^2"
+
+
+@pytest.mark.parametrize("upper", [["Shop", 2024, None, 2025, None], ["Shop", "Plan", None, "Real", None]])
+def test_a_header_in_two_rows_names_each_column_by_both(upper):
+    book = openpyxl.Workbook()
+    for row in [upper, [None, "H1", "H2", "H1", "H2"], ["York", 1, None, None, 4], ["Hull", 5, 6, 7, 8]]:
+        book.active.append(row)
+    for cells in ("A1:A2", "B1:C1", "D1:E1"):
+        book.active.merge_cells(cells)
+    assert read(saved(book), "a.xlsx")[0][1] == f"Shop: York\n{upper[1]} H1: 1\n{upper[3]} H2: 4"
+
+
 def test_an_equation_keeps_its_fraction():
     parts = "<m:num><m:r><m:t>a</m:t></m:r></m:num><m:den><m:r><m:t>λ</m:t></m:r></m:den>"
     equation = parse_xml(f"<m:oMath {nsdecls('m')}><m:f>{parts}</m:f></m:oMath>")

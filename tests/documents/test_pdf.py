@@ -179,6 +179,33 @@ def test_an_unruled_table_joins_wrapped_cells_and_ends_at_the_next_header():
     assert list(map(rows_of, text.split("\n\n"))) == [rows, [], rows]
 
 
+def test_a_striped_table_with_centred_cells_is_one_table():
+    cells = [["Code", "Note", "Debit", "Credit"], ["A1", "Rent", "9.00", ""], ["A2", "Fee", "", "4.10"]]
+    cells += [
+        ["A3", "Interest on the\ndeposit for the\nfirst quarter", "", "3.20"],
+        ["A4", "Tax", "1.00", ""],
+    ]
+    style = [("VALIGN", (0, 0), (-1, -1), "MIDDLE")]
+    style += [("BACKGROUND", (x, y), (x, y), "silver") for x in range(4) for y in (0, 1, 3)]
+    text = text_of(built(Table(cells, colWidths=110, style=style)))
+    assert rows_of(text) == [[cell.replace("\n", " ") for cell in row] for row in cells]
+    assert "\n\n" not in text
+
+
+def test_a_page_header_comes_before_ruled_columns():
+    def page(canvas):
+        canvas.drawString(50, 790, "Bulletin")
+        canvas.drawString(320, 790, "Second edition")
+        canvas.line(300, 785, 300, 400)
+        for x in (50, 320):
+            for y in range(9):
+                canvas.drawString(x, 770 - 14 * y, f"Line {y} of the story at {x}")
+
+    text = text_of(drawn(page))
+    assert text.index("Second edition") < text.index("Line 0 of the story at 50")
+    assert text.index("Line 8 of the story at 50") < text.index("Line 0 of the story at 320")
+
+
 def test_a_filled_in_form_has_its_values_beside_their_labels():
     def page(canvas):
         canvas.drawString(50, 705, "Amount claimed")

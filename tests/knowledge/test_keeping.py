@@ -1,6 +1,7 @@
 """What a sync keeps and reports when folders are empty, or files cannot be read."""
 
 import contextlib
+import shutil
 
 import pytest
 
@@ -49,6 +50,19 @@ async def test_an_empty_folder_keeps_its_passages_until_they_are_cleared(library
     assert (report.added, report.skipped) == (["stoves.md"], {})
     with pytest.raises(NotFound):
         await library.clear("shoop")
+
+
+async def test_an_empty_subfolder_keeps_its_passages_until_it_is_deleted(library, shop):
+    (deep := (mounted := shop.paths[0] / "share") / "2026").mkdir(parents=True)
+    for file in (deep / "tents.md", shop.paths[0] / "stoves.md"):
+        file.write_text(f"We sell {file.stem}.")
+    await library.sync(shop)
+    shutil.rmtree(deep)
+    report = await library.sync(shop)
+    assert not report.removed and "delete the folder" in report.skipped[str(mounted)]
+    assert "We sell tents." in await found(library, "tents")
+    mounted.rmdir()
+    assert (await library.sync(shop)).removed == ["share/2026/tents.md"]
 
 
 async def test_a_file_that_has_become_unreadable_keeps_its_passages(library, shop):

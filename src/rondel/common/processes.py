@@ -53,6 +53,10 @@ class _Child:
         if yielding and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, self._process.pid, os.nice(0) + 10)
+        # Priority alone lets a child finish its time slice first, so one core is kept free of them all.
+        if sys.platform == "linux" and (cores := sorted(os.sched_getaffinity(0))[1:]):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(self._process.pid, cores)
 
     @property
     def alive(self) -> bool:

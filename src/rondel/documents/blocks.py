@@ -11,6 +11,7 @@ from rondel.reading import Unreadable
 # Readers put these round raised and lowered text, for `with_scripts`. Unicode keeps them for such uses.
 RAISED, LOWERED, LEVEL = "\ufdd0", "\ufdd1", "\ufdd2"
 NUMBER = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,:/ \u00a0-]*[%)$€£]?")
+AMOUNT = re.compile(rf"(?!(.*[-/. ])?(19|20)\d\d\b){NUMBER.pattern}")  # Years and dates head columns.
 _SCRIPT = re.compile(rf"([{RAISED}{LOWERED}])([^{LEVEL}]*(?:{LEVEL}\1[^{LEVEL}]*)*){LEVEL}(?=(\d?))")
 _MOST_BLOCKS = 200_000
 
@@ -43,6 +44,12 @@ def check_unpacked(sizes: Iterable[int]) -> None:
         raise Unreadable(f"unpacks to more than {limits.DOCUMENT_BYTES:,} bytes. Split it up.")
 
 
+def shifted(text: str, shift: str) -> str:
+    """Marks text that a format calls "sup...", "sub..." or so much above or below the line."""
+    sign = RAISED if re.match("sup|[1-9]", shift) else LOWERED if re.match("sub|-", shift) else ""
+    return f"{sign}{text}{LEVEL}" if sign else text
+
+
 def with_scripts(text: str) -> str:
     """Keeps raised and lowered text apart from the digits beside it, or 10 squared would read as 102."""
 
@@ -68,10 +75,3 @@ def spread(cells: Sequence[tuple[Sequence[int], Sequence[int], str]]) -> list[li
 
 def heading(title: str, level: int) -> Block:
     return Block(f"{'#' * level} {' '.join(title.split())}", level)
-
-
-def table(rows: Sequence[Sequence[str]]) -> Block:
-    """The first row is taken for the header."""
-    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
-    head = f"{lines[0]}\n|{' --- |' * len(rows[0])}"
-    return Block("\n".join([head, *lines[1:]]), head=head)

@@ -34,8 +34,19 @@ def read(html: str, url: str | None = None) -> list[Block]:
         elif "line-through" in element.get("style", "") and element.tag in _ONLY_LOOKS:
             element.tag = "s"
     etree.strip_elements(page, *_UNSEEN, *() if url else ("nav",), with_tail=False)
-    for element in list(page.iter("sup", "sub", "img", "a", "table")):
-        _simplify(element)
+    for element in page.xpath("//sup|//sub"):
+        element.text = (RAISED if element.tag == "sup" else LOWERED) + (element.text or "")
+        element.tag, element.tail = "span", LEVEL + (element.tail or "")
+    for image in page.xpath("//img"):
+        image.tag, image.text = "span", f" {image.get('alt', '')} "
+    for link in page.xpath("//a"):
+        link.tag = "span" if _NO_LINK.match(link.get("href", "")) else "a"
+    for table in page.xpath("//table"):
+        if table.xpath(_NOT_DATA) and not table.xpath("(tr|*/tr)/th"):  # It only lays the page out.
+            for part in table.xpath(".|tbody|thead|tfoot|tr|*/tr|(tr|*/tr)/td"):
+                part.tag = "div"
+        else:
+            _unmerge(table.xpath("tr|*/tr"))
     etree.strip_tags(page, *_ONLY_LOOKS)
     if any("depth" in error.message for error in parser.error_log) or page.xpath("/*" * _MOST_DEPTH):
         raise Unreadable(f"has tags nested more than {_MOST_DEPTH} deep.")
@@ -46,21 +57,6 @@ def read(html: str, url: str | None = None) -> list[Block]:
     # Many pages repeat their title as the first heading.
     repeated = any(block.level == 1 and title in block.text for block in blocks)
     return blocks if repeated or not title else [heading(title, 1), *blocks]
-
-
-def _simplify(element: Any) -> None:
-    if element.tag in ("sup", "sub"):
-        element.text = (RAISED if element.tag == "sup" else LOWERED) + (element.text or "")
-        element.tag, element.tail = "span", LEVEL + (element.tail or "")
-    elif element.tag == "img":
-        element.tag, element.text = "span", f" {element.get('alt', '')} "
-    elif element.tag == "a":
-        element.tag = "span" if _NO_LINK.match(element.get("href", "")) else "a"
-    elif element.xpath(_NOT_DATA) and not element.xpath("(tr|*/tr)/th"):
-        for part in element.xpath(".|tbody|thead|tfoot|tr|*/tr|(tr|*/tr)/td"):
-            part.tag = "div"
-    else:
-        _unmerge(element.xpath("tr|*/tr"))
 
 
 def _unmerge(rows: list[Any]) -> None:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations, pairwise, takewhile
 from statistics import median
 
-from rondel.documents.blocks import LEVEL, LOWERED, NUMBER, RAISED, Block, spread, table
+from rondel.documents.blocks import AMOUNT, NUMBER, Block, shifted, spread
 
 _RIGHT_TO_LEFT = "\u0590-\u065f\u066a-\u06ef\u06fa-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc"
 _BULLET = re.compile(r"\W|\(?\w{1,3}[.)]|\d+(\.\d)+")
-_AMOUNT = re.compile(rf"(?!(.*[-/. ])?(19|20)\d\d\b){NUMBER.pattern}")  # Years and dates head columns.
 
 
 @dataclass(slots=True)
@@ -63,15 +62,17 @@ class Layout:
             if not (near and -0.3 < gap < reach) or old.text.isspace() or self._parted(last, box, gap):
                 joined.append(replace(box))
                 continue
-            sign = RAISED if rise > (0.2 if small else 0.35) else LOWERED if rise < -0.05 and small else ""
-            text = sign + box.text + LEVEL if sign and gap < 0.2 else box.text
+            way = "super" if rise > (0.2 if small else 0.35) else "sub" if rise < -0.05 and small else ""
+            text = shifted(box.text, way) if gap < 0.2 else box.text
             last.text += " " * (gap > 0.12 or (len(text) > 1 and (last.text[-1] + text[0]).isdigit())) + text
             last.right = max(last.right, box.right)
             last.top, last.bottom = (box.top, box.bottom) if box.em > last.em else (last.top, last.bottom)
         return joined[1:]
 
     def _parted(self, last: Box, box: Box, gap: float) -> bool:
-        amounts = (NUMBER.fullmatch(one.text) and re.search(r"[.,/]\d", one.text) for one in (last, box))
+        amounts = (
+            NUMBER.fullmatch(one.text) and re.search(r"[.,/]\d|\d[%)]", one.text) for one in (last, box)
+        )
         between = (rule for rule in self._upright if last.right - 0.5 < rule.left < box.left + 0.5)
         return gap > 0.12 and (all(amounts) or any(map(box.level_with, between)))
 
@@ -112,7 +113,7 @@ class Layout:
         return [*rest, whole] if sum(map(any, whole.grid[1])) > 1 else words
 
     def flow(self, words: list[Box]) -> Iterator[Block]:
-        parts, text, at = _columns(lines := self._lines(words)), "", 0
+        parts, text, at = _columns(lines := self._lines(words), self._upright), "", 0
         yield from chain(*map(self.flow, parts))
         while not parts and at < len(lines):
             line, end = lines[at], _table_end(lines, at)
@@ -143,7 +144,10 @@ class Layout:
             homes = [each.index(max(each)) for each in overlaps]
             goes_on = (len(line) == 1 and homes[0]) or all(box.text[0].islower() for box in line)
             wrapped = goes_on and all(" " in rows[-1][home] for home in homes) and not _has_amount(line)
-            if n == depth or (n > depth and not (wrapped and _gap(lines[n - 1], line) < 0.4)):
+            # A cell that is centred in its row starts above the row's other cells.
+            begun = n > depth and not rows[-1][0] and sum(map(bool, rows[-1])) == len(lines[n - 1]) == 1
+            begun = begun and _gap(lines[n - 1], line) < _gap(*lines[n - 2 : n]) - 0.2
+            if n == depth or (n > depth and not begun and not (wrapped and _gap(lines[n - 1], line) < 0.4)):
                 rows.append([""] * len(columns))
             for box, home, each in zip(line, homes, overlaps, strict=True):
                 for at in [at for at, size in enumerate(each) if at == home or (size > 0 and n < depth - 1)]:
@@ -160,17 +164,17 @@ class Layout:
         """A table that starts with amounts has no header of its own."""
         first = [replace(column, text=text) for column, text in zip(columns, rows[0], strict=False)]
         above = [[old.text for old in self._carried if old.overlap(new) > 0] for new in columns]
-        if not _has_amount(first):
+        if headed := not _has_amount(first):
             self._carried, self.header = [], first
-        elif all(len(names) == 1 for names in above) and len(columns) > len(self._carried) / 2:
+        elif headed := all(len(names) == 1 for names in above) and len(columns) > len(self._carried) / 2:
             self.header, rows = self._carried, [[names[0] for names in above], *rows]
-        else:
-            return Block(re.sub(r"\n.*", "", table(rows).text, count=1))
-        return table(rows)
+        top, *body = ("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
+        head = f"{top}\n|{' --- |' * len(rows[0])}" if headed else ""
+        return Block("\n".join([head or top, *body]), head=head)
 
 
 def _has_amount(line: Line) -> bool:
-    return any(_AMOUNT.fullmatch(box.text) for box in line)
+    return any(AMOUNT.fullmatch(box.text) for box in line)
 
 
 def _gap(above: Line, below: Line) -> float:
@@ -184,15 +188,18 @@ def _text(line: Line) -> str:
     return "".join(re.findall(rf"{other}(?:[.,:/ -]?{other})*%?|.", text)[::-1]) if backwards else text
 
 
-def _columns(lines: list[Line]) -> list[list[Box]]:
+def _columns(lines: list[Line], rules: list[Box]) -> list[list[Box]]:
     """What is above, left of, right of and below the tallest gutter between two columns of the page."""
     best, parts = 0, []
     starts = Counter(round(box.left) - 1 for line in lines for box in line)
     apart = [_gap(*pair) > 2 for pair in pairwise(lines)]
     for x in sorted(x for x, count in starts.most_common(30) if count > 1):
         crossed = [any(box.left < x < box.right for box in line) for line in lines]
-        breaks = [n + 1 for n, far in enumerate(apart) if far or crossed[n] or crossed[n + 1]]
-        for first, last in pairwise([0, *breaks, len(lines)]):
+        breaks = {n + 1 for n, far in enumerate(apart) if far or crossed[n] or crossed[n + 1]}
+        # A long rule down the gutter starts where the columns do, below the page's header.
+        tops = [rule.top for rule in rules if x - 30 < rule.left < x + 2 and rule.em > 200]
+        breaks |= {sum(line[0].bottom < top + 3 for line in lines) for top in tops}
+        for first, last in pairwise(sorted({0, *breaks, len(lines)})):
             left = [[box for box in line if box.left < x] for line in lines[first:last]]
             right = [[box for box in line if box.left >= x] for line in lines[first:last]]
             if last - first > best and _independent([*filter(None, left)], [*filter(None, right)], len(left)):

@@ -14,16 +14,7 @@ from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from rondel.documents import prose, records
-from rondel.documents.blocks import (
-    LEVEL,
-    LOWERED,
-    RAISED,
-    Block,
-    check_unpacked,
-    heading,
-    spread,
-    with_scripts,
-)
+from rondel.documents.blocks import Block, check_unpacked, heading, shifted, spread, with_scripts
 from rondel.reading import Unreadable
 
 _SLIDE = "\ufdd3"
@@ -34,6 +25,7 @@ _PARSER = etree.XMLParser(resolve_entities=False, huge_tree=True)
 _MARGINS = "//*[contains(' hdr ftr header footer ', concat(' ', local-name(), ' '))]//*[local-name() = 'p']"
 _WORDS = ".//text()[not(parent::*[local-name() = 'instrText' or local-name() = 'delText'])]"
 _OFF = ("0", "false", "off")
+_FIRST = ("mimetype", "styles.xml", "word/styles.xml")  # Styles must be known before the text that has them.
 
 
 def read(data: bytes, _images: int) -> Iterable[Block]:
@@ -65,11 +57,12 @@ def _marked(data: bytes, margins: list[str]) -> bytes:
     """The archive again, with its XML marked. The text of its headers and footers is added to `margins`."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(file := io.BytesIO(), "w") as marked:
         check_unpacked(member.file_size for member in archive.infolist())
-        for name in archive.namelist():
+        styles: dict[str, dict[str, str]] = {}
+        for name in sorted(archive.namelist(), key=lambda name: name not in _FIRST):
             content = archive.read(name)
             # A large sheet's tree takes much memory, so it is built only if there is something to mark.
-            if name.endswith(".xml") and re.search(rb"<(\w+:)?(r|p|sld)[ >]| hidden=", content):
-                _mark(root := etree.fromstring(content, _PARSER))
+            if name.endswith(".xml") and re.search(rb"<(\w+:)?(r|p|sld|style)[ >]| hidden=", content):
+                _mark(root := etree.fromstring(content, _PARSER), styles)
                 content = etree.tostring(root, encoding="utf-8")
                 lines = root.xpath(_MARGINS) if re.match("word/(head|foot)er|styles", name) else ()
                 margins += (with_scripts(" ".join("".join(one.xpath(_WORDS)).split())) for one in lines)
@@ -77,19 +70,23 @@ def _marked(data: bytes, margins: list[str]) -> bytes:
     return file.getvalue()
 
 
-def _mark(root: Any) -> None:
-    for look in list(root.iterfind(".//{*}r/{*}rPr")):
-        said = {etree.QName(one).localname: _value(one, "val") for one in look.iterchildren("{*}*")}
-        shift = said.get("vertAlign") or look.get("baseline") or ""
-        for text in look.getparent().iterfind("{*}t"):
-            text.text = _shifted(text.text or "", shift) if said.get("vanish", "0") in _OFF else ""
-            if said.get("strike", "0") not in _OFF and "spreadsheet" in text.tag:
-                text.text = f"~~{text.text}~~"
-    styles = {_value(one.getparent(), "name"): one for one in root.iterfind(".//{*}style/{*}text-properties")}
-    for span in root.iter("{*}span"):
-        if (look := styles.get(_value(span, "style-name"))) is not None:
-            text = _shifted(span.text or "", _value(look, "text-position"))
-            span.text = "" if _value(look, "display") == "none" else text
+def _mark(root: Any, styles: dict[str, dict[str, str]]) -> None:
+    for style in root.iter("{*}style"):
+        said = _said(style, *style.iterchildren("{*}rPr", "{*}text-properties"))
+        inherited = styles.get(said.get("basedOn") or said.get("parent-style-name", ""), {})
+        styles[said.get("styleId") or said.get("name", "")] = inherited | said
+    for text in root.iterfind(".//{*}r/{*}t"):
+        own = _said(*text.getparent().iterchildren("{*}rPr"))
+        outer = _said(*text.getparent().getparent().iterchildren("{*}pPr"))
+        said = styles.get(outer.get("pStyle", "-"), {}) | styles.get(own.get("rStyle", "-"), {}) | own
+        words = shifted(text.text or "", said.get("vertAlign") or said.get("baseline", ""))
+        struck = said.get("strike", "0") not in _OFF and "spreadsheet" in text.tag
+        text.text = "" if said.get("vanish", "0") not in _OFF else f"~~{words}~~" if struck else words
+    for span in root.iterfind(".//*[@{urn:oasis:names:tc:opendocument:xmlns:text:1.0}style-name]"):
+        said = styles.get(_said(span)["style-name"], {})
+        span.text = span.text and shifted(span.text, said.get("text-position", ""))
+        if said.get("display") == "none":
+            span.clear(keep_tail=True)
     for shapes in root.iterfind("{*}cSld/{*}spTree") if root.tag.endswith("}sld") else ():
         shapes.insert(2, etree.XML(_SLIDE_SHAPE % ("hidden" if root.get("show") in _OFF else "")))
     # Rows keep their numbers. Those that a filter hides are data, and the others are emptied.
@@ -98,13 +95,12 @@ def _mark(root: Any) -> None:
         row[:] = row[:] if row.attrib.pop("hidden") in _OFF or filtered else []
 
 
-def _value(element: Any, name: str) -> str:
-    return next((value for key, value in element.items() if key.rpartition("}")[2] == name), "")
-
-
-def _shifted(text: str, shift: str) -> str:
-    sign = RAISED if re.match("super|[1-9]", shift) else LOWERED if re.match("sub|-", shift) else ""
-    return f"{sign}{text}{LEVEL}" if sign else text
+def _said(*elements: Any) -> dict[str, str]:
+    """Properties by name. OpenDocument and slides write them as attributes, and Word as children."""
+    pairs = [pair for element in elements for pair in element.items()]
+    children = (child for element in elements for child in element.iterchildren("{*}*"))
+    pairs += ((child.tag, next(iter(child.values()), "")) for child in children)
+    return {name.rpartition("}")[2]: value for name, value in pairs}
 
 
 def _sheets(data: bytes) -> Iterator[Block]:

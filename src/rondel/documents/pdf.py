@@ -54,7 +54,9 @@ def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
         if box.text.strip() and any(rule.overlap(box) > box.em / 5 for rule in rules):
             box.text = f"~~{box.text}~~"
     words = [*layout.joined(turned.pop(0, [])), *_fields(page)]
-    for grid in page.find_tables() if len(page.edges) < _RULES else ():
+    # Shading is no grid, or a striped table would be cut into its stripes.
+    ruled = page.filter(lambda one: one.get("stroke", True) or min(one["width"], one["height"]) < 4)
+    for grid in ruled.find_tables() if len(page.edges) < _RULES else ():
         *cells, whole = (Box(x0, x1, y0, y1) for x0, y0, x1, y1 in [*grid.cells, grid.bbox])
         words = layout.with_grid(words, cells, whole)
     yield from layout.flow(words)

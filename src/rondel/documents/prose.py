@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from rondel.documents.blocks import Block, heading
 
-_GAP = re.compile(r"\n\s*\n")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(\w[\w -]*:.*\n(?:.*\n){0,200}?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
 _TITLE = re.compile(r"^title:[ \t]*(\S.*)", re.MULTILINE)
 _RULE = re.compile(r"[ |:-]*\|[ |:-]*")
@@ -14,7 +13,7 @@ _NOISE = re.compile(r"\\([$<>\[\]*_#.&-])|\*\*|\\mathrm\{([^A-Za-z{}][^{}]*|)\}"
 
 
 def read_text(text: str) -> Iterator[Block]:
-    return (_block(paragraph.split("\n")) for paragraph in _GAP.split(text))
+    return (_block(paragraph.split("\n")) for paragraph in re.split(r"\n\s*\n", text))
 
 
 def read_converted(text: str) -> Iterator[Block]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rondel.common import jsontext
-from rondel.documents.blocks import NUMBER, Block
+from rondel.documents.blocks import AMOUNT, NUMBER, Block
 from rondel.reading import Unreadable, unfenced
 from rondel.reading.rows import SAMPLE_ROWS, Row, every_row
 
@@ -23,13 +23,12 @@ def read_csv(text: str) -> Iterator[Block]:
 
 def read_rows(rows: Iterator[Row]) -> Iterator[Block]:
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    at = _header(sample)
-    names = [] if at is None else sample[at][1]
-    for number, cells in sample[: at or 0]:
+    top, body, names = _header(sample)
+    for number, cells in sample[:top]:
         yield Block(", ".join(filter(None, cells)), place=f"row {number}")
     # The latest row of several cells, and the columns in which the rows have had numbers.
-    last, amounts = sample[at or 0][0] if sample else 0, list[int]()
-    for number, cells in itertools.chain(sample[0 if at is None else at + 1 :], rows):
+    last, amounts = sample[max(body - 1, 0)][0] if sample else 0, list[int]()
+    for number, cells in itertools.chain(sample[body:], rows):
         gap, last = number > last + 1, number if sum(map(bool, cells)) > 1 else last
         if numbers := [column for column, cell in enumerate(cells) if NUMBER.fullmatch(cell)]:
             amounts = [] if gap else numbers
@@ -42,12 +41,12 @@ def read_rows(rows: Iterator[Row]) -> Iterator[Block]:
         yield Block("\n".join(_line(name, cell) for name, cell in named if cell), place=f"row {number}")
 
 
-def _header(sample: list[tuple[int, list[str]]]) -> int | None:
-    """Titles and notes above the header fill fewer cells than the rows do, or stop short of them."""
+def _header(sample: list[Row]) -> tuple[int, int, list[str]]:
+    """Where it starts and ends, and its names. Titles above it fill fewer cells than rows, or stop short."""
     rows = [cells for _, cells in sample]
     filled = [sum(map(bool, cells)) for cells in rows]
     if len(rows) < 2 or max(filled) < 2:
-        return None
+        return 0, 0, []
     reach = [max(at for at, cell in enumerate(cells) if cell) for cells in rows]
     least = max(2, statistics.median_high(filled) // 2 + 1)
     full = [at for at, count in enumerate(filled) if count >= least]
@@ -58,11 +57,23 @@ def _header(sample: list[tuple[int, list[str]]]) -> int | None:
     stands_apart = sample[wide][0] - sample[at][0] > wide - at
     if (is_note or stands_apart) and not any(map(NUMBER.fullmatch, rows[wide])):
         at = wide
-    first = next(filter(None, rows[at]))
+    for top in range(max(at - 1, 0), min(at + 1, len(rows) - 2)):
+        if names := _grouped(*rows[top : top + 3]):
+            return top, top + 2, names
     numbers = [cell for cell in rows[at] if NUMBER.fullmatch(cell)]
     # Years and sizes head columns, but a row with other numbers in it is data.
-    is_data = first in numbers or any(not cell.isdigit() for cell in numbers)
-    return None if is_data or at == len(rows) - 1 else at
+    is_data = next(filter(None, rows[at])) in numbers or any(not cell.isdigit() for cell in numbers)
+    return (0, 0, []) if is_data or at == len(rows) - 1 else (at, at + 1, rows[at])
+
+
+def _grouped(upper: list[str], lower: list[str], data: list[str]) -> list[str]:
+    """The names in a header of two rows, such as years over quarters, if these rows are one."""
+    groups = list(itertools.accumulate(upper, lambda left, cell: str(cell or left), initial=""))[1:]
+    repeats = any(len({*row} - {""}) < sum(map(bool, row)) for row in (upper, lower))
+    over_amounts = any(map(AMOUNT.fullmatch, data)) and not any(map(AMOUNT.fullmatch, lower))
+    grouped = repeats and over_amounts and 1 < len({*groups} - {""}) < sum(map(bool, groups))
+    pairs = itertools.zip_longest(groups, lower, fillvalue="")
+    return [" ".join(dict.fromkeys(pair)).strip() for pair in pairs] if grouped else []
 
 
 def _line(name: str, value: str) -> str:

@@ -47,14 +47,18 @@ class Scan:
     ignored: int = 0
     filled: set[str] = field(default_factory=set)  # The tags of the paths that hold any document.
     empty: dict[str, Path] = field(default_factory=dict)  # The other paths, by tag.
+    hollow: dict[tuple[str, str], Path] = field(default_factory=dict)  # Empty subfolders, by tag and source.
 
     def lacks(self, source: str) -> bool:
         return source not in self.files and not any(f"/{each}/" in f"/{source}/" for each in self.unseen)
 
-    def emptied(self, stored: FileRow) -> Path | None:
+    def emptied(self, source: str, stored: FileRow) -> Path | None:
         """The empty folder that a missing file was in, or may have been in if the paths have changed."""
         tag = stored.stamp.partition(" ")[0]
-        return None if tag in self.filled else self.empty.get(tag) or next(iter(self.empty.values()), None)
+        if tag not in self.filled:
+            return self.empty.get(tag) or next(iter(self.empty.values()), None)
+        above = (self.hollow.get((tag, str(folder))) for folder in PurePosixPath(source).parents)
+        return next(filter(None, above), None)
 
 
 def _tag(path: Path) -> str:
@@ -109,7 +113,10 @@ class _Walk:
                         source, "is a link to something hidden or outside `paths`. List its target there."
                     )
                 elif entry.is_dir():
-                    entries += self._entries(path, f"{source}/")
+                    is_new, inside = path not in self._seen, self._entries(path, f"{source}/")
+                    entries += inside
+                    if is_new and not inside:
+                        self.found.hollow[self.tag, source] = root / source
                 elif suffix in _UNSUPPORTED:
                     self.skip(source, f"is not a supported kind of file. {SUPPORTED}")
                 else:

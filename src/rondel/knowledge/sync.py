@@ -90,10 +90,11 @@ class _Files:
             await self._read(source, found, stored.get(source))
             self._progress("reading", done, len(due))
         for source, row in stored.items():
-            if scan.lacks(source) and (folder := scan.emptied(row)):
+            if scan.lacks(source) and (folder := scan.emptied(source, row)):
                 self._report.skipped[str(folder)] = (
                     f"{folder} holds no documents, and may not be mounted, so its passages are kept. "
-                    f"To drop them, run `rondel knowledge clear {self._knowledge.name}` and sync again."
+                    f"To drop them, run `rondel knowledge clear {self._knowledge.name}` and sync again"
+                    f"{', or delete the folder' * (folder not in self._knowledge.paths)}."
                 )
             elif scan.lacks(source):
                 self._edits.append(Edit(source, row, None))

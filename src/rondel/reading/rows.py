@@ -19,25 +19,23 @@ _SAMPLE_CHARS = 100_000
 _NEVER_CLOSED = "has a quotation mark in row {} that is never closed. Close or remove it."
 
 Row = tuple[int, list[str]]
+Heading = Callable[[str], str]  # Gives a heading its one spelling.
 
 
 def every_row(text: str) -> Iterator[Row]:
     """Those that are not empty, of a table whose columns are not known. The text must have no NUL."""
-    text, hinted = _without_hint(text)
-    return _rows(text, hinted or max(_DELIMITERS, key=lambda each: _fit(text, each)), strict=False)
+    text, delimiters = _without_hint(text)
+    return _rows(text, max(delimiters, key=lambda each: _fit(text, each)), strict=False)
 
 
 def under_header(
-    name: str, text: str, needed: Sequence[str], heading: Callable[[str], str]
+    name: str, text: str, needed: Sequence[str], heading: Heading
 ) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
-    """The headings, and each row's place and filled cells. The header is the first row with one of `needed`.
-
-    `heading` gives a heading its one spelling.
-    """
+    """The headings, and each row's place and filled cells. The header is the first row with a `needed`."""
     if not text.strip():
         return [], []
-    text, hinted = _without_hint(text)
-    at, delimiter, header = _header(name, text, hinted, needed, heading)
+    at, delimiter, header = _header(name, text, needed, heading)
+    text, _ = _without_hint(text)
     if twice := next((one for one, count in Counter(header).items() if one and count > 1), None):
         raise ConfigError(f"{name} has two columns named {twice!r}. Rename or remove one.")
     found = []
@@ -58,24 +56,21 @@ def under_header(
     return header, found
 
 
-def _header(
-    name: str, text: str, hinted: str | None, needed: Sequence[str], heading: Callable[[str], str]
-) -> tuple[int, str, list[str]]:
+def _header(name: str, text: str, needed: Sequence[str], heading: Heading) -> tuple[int, str, list[str]]:
     """Its line's number, the delimiter and the headings. It may stand below a title."""
-    for number, line in enumerate(text[:_SAMPLE_CHARS].split("\n")[:SAMPLE_ROWS], 1):
+    text, delimiters = _without_hint(text[:_SAMPLE_CHARS])
+    for number, line in enumerate(text.split("\n")[:SAMPLE_ROWS], 1):
         # Under a lone heading, a comma is part of the text.
-        candidates = [one for one in _DELIMITERS if one in line] or [_NO_DELIMITER]
-        for delimiter in [hinted] if hinted else candidates:
-            header = [heading(cell) for cell in next(_reader([line], delimiter), [])]
-            if set(header) & set(needed):
+        for delimiter in [one for one in delimiters if one in line or one == delimiters] or [_NO_DELIMITER]:
+            if set(header := [*map(heading, next(_reader([line], delimiter), []))]) & set(needed):
                 return number, delimiter, header
     raise ConfigError(f"{name} has no column named {needed[0]!r}. It needs a header row that names one.")
 
 
-def _without_hint(text: str) -> tuple[str, str | None]:
-    """Excel takes a first line such as `sep=;` for the delimiter."""
+def _without_hint(text: str) -> tuple[str, str]:
+    """And the delimiters that it may have. Excel takes a first line such as `sep=;` for the delimiter."""
     hint = _EXCEL_HINT.match(text)
-    return (text[hint.end() :], hint[1] if hint[1] != '"' else None) if hint else (text, None)
+    return (text[hint.end() :], hint[1].strip('"') or _DELIMITERS) if hint else (text, _DELIMITERS)
 
 
 def _reader(lines: Iterator[str] | list[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

@@ -10,8 +10,7 @@ from rondel.common import limits
 from rondel.common.errors import ConfigError
 
 _AS_BROWSERS_READ = {"ascii": "cp1252", "iso8859-1": "cp1252", "euc_kr": "cp949", "utf-8": None}
-_OLDER = ("iso8859-2", "iso8859-5", "iso8859-7", "mac-roman", "mac-cyrillic", "cp866")
-_FENCE = re.compile(r"\s*```\w*\n")
+_OLDER = ("iso8859-2", "iso8859-5", "iso8859-7", "mac-roman", "mac-cyrillic")
 
 
 class Unreadable(ConfigError):
@@ -47,9 +46,7 @@ def plain_text(data: bytes, declared: str | None = None) -> str:
 
 def unfenced(text: str) -> str:
     """Data that was copied from a chat comes inside a code fence. The lines keep their numbers."""
-    if (fence := _FENCE.match(text)) and text.rstrip().endswith("\n```"):
-        return "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
-    return text
+    return re.sub(r"(?s)\A(\s*)```\w*(\n(?:.*\n)?)```\s*\Z", r"\1\2", text)
 
 
 def decode(data: bytes, declared: str | None = None) -> str:

@@ -21,10 +21,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.{_hint(text, str(error))}") from None
-
-
-def _hint(text: str, error: str) -> str:
-    number = re.search(r"line (\d+)", error)
-    line = text.split("\n")[int(number[1]) - 1] if number else ""
-    return next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else ""
+        hint = next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")
+        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None

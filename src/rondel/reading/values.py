@@ -6,18 +6,13 @@ from rondel.common import jsontext
 from rondel.common.errors import ConfigError
 
 
-def every_value(name: str, text: str) -> list[tuple[str, Any]]:
-    """Each with its place."""
+def every_value(name: str, text: str, line: int = 0) -> list[tuple[str, Any]]:
+    """Each with its place. `line` is given where the text is one line of a file."""
     try:
-        return [(name, jsontext.parse(text))] if text.strip() else []
+        return [(f"{name}, line {line}" if line else name, jsontext.parse(text))] if text.strip() else []
     except ValueError as error:
-        # More after one whole value means JSON Lines.
-        if (cause := getattr(error, "msg", error)) != "Extra data":
-            raise ConfigError(f"{name}, line {getattr(error, 'lineno', 1)} is not JSON: {cause}.") from None
-    values = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            values += [(f"{name}, line {number}", jsontext.parse(line))] if line.strip() else []
-        except ValueError as error:
-            raise ConfigError(f"{name}, line {number} is not JSON: {getattr(error, 'msg', error)}.") from None
-    return values
+        cause, at = getattr(error, "msg", error), line or getattr(error, "lineno", 1)
+        if cause != "Extra data" or line:
+            raise ConfigError(f"{name}, line {at} is not JSON: {cause}.") from None
+    # More after one whole value means JSON Lines.
+    return [value for at, one in enumerate(text.split("\n"), 1) for value in every_value(name, one, at)]

@@ -79,6 +79,13 @@ def descendants(pid):
     return found
 
 
+async def test_merged_cells_leave_the_others_under_their_headings(use, shop):
+    table = "<table><tr><th>Zone<th>Size<th>Price<tr><td rowspan=2>EU<td>S<td>5<tr><td>L<td>7"
+    page = await use("browser_open", url=shop.serve("/rates", f"{table}<tr><td colspan=2>All<td>12"))
+    rows = [line.strip() for line in page["text"].splitlines()[-3:]]
+    assert rows == ["EU | S | 5", "EU | L | 7", "All |  | 12"]
+
+
 @pytest.mark.slow
 async def test_a_form_is_read_filled_and_sent(use, shop):
     shop.serve("/returned", "<p>Thank you</p>")

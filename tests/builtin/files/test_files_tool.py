@@ -313,6 +313,13 @@ async def test_an_edit_that_cannot_be_made_changes_nothing(files, repo, old, new
     assert (repo / "f").read_bytes() == data
 
 
+@pytest.mark.parametrize("rest", [b"\xa3120", b"cr\xeape \x80", b"\xc3\xa9 \xe9\x81", "帳篷".encode("big5")])
+async def test_an_edit_keeps_the_other_bytes_whatever_encoding_is_guessed(files, repo, rest):
+    put(repo, {"f": b"name,price\r\nLamp,%s\r\n" % rest})
+    await files("edit_file", path="f", old_text="Lamp", new_text="Tent")
+    assert (repo / "f").read_bytes() == b"name,price\r\nTent,%s\r\n" % rest
+
+
 async def test_an_edit_can_replace_all_and_keeps_the_mode(files, repo):
     (repo / "README.md").chmod(0o750)
     edit = {"path": "README.md", "old_text": "e", "new_text": "E", "replace_all": True}

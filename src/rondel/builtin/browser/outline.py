@@ -15,6 +15,7 @@ _CONTROLS = _FIELDS | {"link", "button", "checkbox", "radio", "switch", "tab", "
 _CONTROLS |= {"menuitem", "menuitemcheckbox", "menuitemradio"}
 _WRAPPERS = {"generic", "paragraph", "rowgroup", "text", "strong", "emphasis", "none", "presentation"}
 _CELLS = {"cell", "gridcell", "columnheader", "rowheader"}
+_TABLES = {"table", "grid", "treegrid"}
 _RECORDS = {"row", "listitem"}
 _STATES = ("checked", "selected", "pressed", "expanded", "disabled", "invalid")
 _LABEL_CHARS = 200
@@ -38,6 +39,7 @@ class Outline:
         self.elements: dict[str, Element] = {}
         self._document = f"{document} {url.partition('#')[0]}"
         _complete_links(tree, base)
+        _unmerge(tree)
         self.text = "\n".join(self._lines(tree, "", ""))
 
     def _lines(self, nodes: Sequence[Node], indent: str, record: str) -> Iterator[str]:
@@ -84,6 +86,49 @@ def _complete_links(nodes: Sequence[Node], base: str) -> None:
                 with contextlib.suppress(ValueError):
                     node["url"] = urljoin(base, node["url"])
             _complete_links(node.get("children", []), node.get("baseURI") or base)
+
+
+def _unmerge(nodes: Sequence[Node]) -> None:
+    """Fills the places that merged cells cover, or later cells would shift under other headings.
+
+    The tree does not say which cells are merged, but their boxes do.
+    """
+    for node in nodes:
+        if isinstance(node, dict):
+            _unmerge(node.get("children", []))
+            if node.get("role") in _TABLES:
+                groups = [node, *_children(node, {"rowgroup"})]
+                _fill([row for group in groups for row in _children(group, {"row"})])
+
+
+def _fill(rows: list[dict[str, Any]]) -> None:
+    rows = [row for row in rows if _children(row, _CELLS) == row.get("children")]
+    lefts = sorted({cell["box"]["x"] for row in rows for cell in row["children"]})
+    widest: list[dict[str, Any]] = max((row["children"] for row in rows), key=len, default=[])
+    right_to_left = len(widest) > 1 and widest[0]["box"]["x"] > widest[-1]["box"]["x"]
+    above: list[dict[str, Any]] = []
+    for row in rows:
+        own, top = row["children"], row["box"]["y"]
+        above = [cell for cell in above if cell["box"]["y"] + 2 < top < _end(cell, "y", "height") - 2]
+        placed = [(cell["box"]["x"], cell) for cell in own]
+        placed += [(cell["box"]["x"], {"role": "cell", "name": _words(cell)}) for cell in above]
+        # Only a row with places missing is touched: a style may lay a full row out in any way.
+        if len(own) < len(widest) or above:
+            for cell in above + own:
+                covered = (x for x in lefts if cell["box"]["x"] + 2 < x < _end(cell, "x", "width") - 2)
+                placed += [(x, {"role": "cell"}) for x in covered]
+            placed.sort(key=lambda pair: pair[0], reverse=right_to_left)
+            row["children"] = [cell for _, cell in placed]
+        above += own
+
+
+def _children(node: dict[str, Any], roles: set[str]) -> list[dict[str, Any]]:
+    children = (child for child in node.get("children", []) if isinstance(child, dict))
+    return [child for child in children if child.get("role") in roles and "box" in child]
+
+
+def _end(node: dict[str, Any], start: str, size: str) -> float:
+    return float(node["box"][start] + node["box"][size])
 
 
 def _is_usable(node: dict[str, Any]) -> bool:

@@ -227,7 +227,9 @@ class Window:
         seconds = _FRAME_SECONDS
         while True:
             try:
-                tree = await page.aria_snapshot_json(mode="ai", depth=_DEPTH, timeout=seconds * 1000)
+                tree = await page.aria_snapshot_json(
+                    mode="ai", depth=_DEPTH, boxes=True, timeout=seconds * 1000
+                )
                 break
             except TookTooLong:
                 seconds *= 2
