@@ -5,6 +5,7 @@ How soon is a line of benchmarks/fleet_faults.py. Here, whatever holds the proce
 
 import asyncio
 import contextlib
+import signal
 
 import pytest
 
@@ -19,7 +20,7 @@ from helpers.server import http, serve
 pytestmark = pytest.mark.no_replay("The runs do not end.")
 
 TOOLS = """
-    import multiprocessing, sqlite3, threading
+    import ctypes, multiprocessing, sqlite3, threading
 
     async def wait() -> str:
         did("began")
@@ -30,6 +31,11 @@ TOOLS = """
         holder.execute("BEGIN IMMEDIATE")
         did("began")
         waiter.execute("BEGIN IMMEDIATE")  # No signal interrupts this.
+
+    def keep_the_interpreter() -> str:
+        did("began")
+        while True:
+            ctypes.PyDLL(None).sleep(600)  # Unlike CDLL, it does not let other threads run.
 
     async def refuse_to_stop() -> str:
         did("began")
@@ -106,6 +112,13 @@ async def test_a_stop_that_a_tool_holds_up_is_cut_short(project, name):
     process, _ = await busy_with(project, name)
     code, log = await stop(project, process)
     assert code == 143 and "was cut short" in log, log
+
+
+@pytest.mark.slow
+async def test_a_server_whose_interpreter_is_stuck_in_c_is_killed(project):
+    process, _ = await busy_with(project, "keep_the_interpreter")
+    await asyncio.sleep(0.5)  # The tool gets from its mark to its call.
+    assert (await stop(project, process))[0] == -signal.SIGKILL
 
 
 @pytest.mark.slow

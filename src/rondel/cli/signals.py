@@ -5,12 +5,14 @@ import contextlib
 import logging
 import os
 import signal
-import socket
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Self, TypeVar
 
+from rondel.cli import stop_watcher
 from rondel.common.threads import from_thread
 from rondel.runtime import Runtime
 from rondel.service.base import parts_of
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 _PAST_THE_DRAIN = 4.25  # With the time to say so, the process is gone five seconds after its drain.
 _LAST_WORDS_SECONDS = 0.25
+_UNTIL_THE_KILL = 0.5
 
 
 class Interrupted(Exception):
@@ -45,12 +48,27 @@ class Signals:
         self._before = {
             number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
         }
-        # Python's handlers wait for the main thread, which a tool may have blocked. This socket does not.
-        arrivals, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
+        # Python's handlers wait for the main thread, which a tool may have blocked. This pipe does not.
+        watcher = subprocess.Popen(
+            [
+                sys.executable,
+                "-IS",
+                stop_watcher.__file__,
+                str(os.getpid()),
+                str(self._seconds + _UNTIL_THE_KILL),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is not for it.
+        )
+        assert watcher.stdin
+        self._bell = watcher.stdin
+        os.set_blocking(self._bell.fileno(), False)
         self._bell_before = signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
         threading.Thread(
-            target=_enforce, args=(arrivals, self._seconds), name="rondel-stop", daemon=True
+            target=_enforce, args=(watcher, self._seconds), name="rondel-stop", daemon=True
         ).start()
         return self
 
@@ -90,7 +108,7 @@ def _mask_sigterm(how: int) -> None:
 
 
 def _in_a_fork() -> None:
-    """A tool's forked child shares the socket, and a SIGTERM that is meant for it must not end its parent."""
+    """A tool's forked child shares the pipe, and a SIGTERM that is meant for it must not end its parent."""
     signal.set_wakeup_fd(-1)
     _mask_sigterm(signal.SIG_UNBLOCK)
 
@@ -103,11 +121,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _enforce(arrivals: socket.socket, seconds: float) -> None:
-    with arrivals:
-        while signal.SIGTERM not in (numbers := arrivals.recv(64)):
-            if not numbers:
-                return
+def _enforce(watcher: subprocess.Popen[bytes], seconds: float) -> None:
+    assert watcher.stdout
+    with watcher.stdout as news:
+        if not news.read(1):
+            watcher.wait()
+            return
     time.sleep(seconds)
     # Standard error may be the very thing that is stuck.
     words = "The stop took too long, and was cut short. Another worker will take over this one's runs."
