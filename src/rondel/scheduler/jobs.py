@@ -18,7 +18,6 @@ from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, setups
-from rondel.store.work.fairness import Fairness
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Scope
 from rondel.store.work.steps import ClockWatch
@@ -57,7 +56,7 @@ class JobRunner:
         self._scope = scope
         self._lease = lease
         self._held: dict[Job, asyncio.Task[None]] = {}
-        self._fairness = {name: Fairness() for name in kinds}
+        self._turns = {name: jobs.Turns() for name in kinds}
         self._clock = ClockWatch()
         self._stopping = False
         self._wake = asyncio.Event()
@@ -98,9 +97,9 @@ class JobRunner:
         wait = await self._db.read(self._next_due, self._scope(), free)
         if wait is None or wait > 0:
             return wait
-        for name, fairness in self._fairness.items():
-            fairness.holding(job.run.identity.tenant for job in self._held if job.kind == name)
-        claimed = await self._db.write(jobs.claim, self._scope(), free, self._lease, fairness=self._fairness)
+        for name, turns in self._turns.items():
+            turns.holding([job for job in self._held if job.kind == name])
+        claimed = await self._db.write(jobs.claim, self._scope(), free, self._lease, turns=self._turns)
         for job in claimed:
             self._held[job] = task = asyncio.create_task(self._work(job))
             task.add_done_callback(functools.partial(self._finished, job))

@@ -30,11 +30,11 @@ def store(db):
         yield database
 
 
-def submit(tx, tenant, count=1, *, agent="a", delay=0):
+def submit(tx, tenant, count=1, *, agent="a", delay=0, user=None):
     return [
         runs.submit(
             tx,
-            submission.identity(agent, user=None, tenant=tenant, thread=None),
+            submission.identity(agent, user=user, tenant=tenant, thread=None),
             submission.first_entry("Hi", None, delay=delay),
             None,
         ).run
@@ -85,6 +85,17 @@ async def test_jobs_are_shared_out_in_the_same_way(store):
         for run in await store.write(submit, tenant, count):
             await store.write(jobs.add, run, "kind")
     assert tenants(await store.write(jobs.claim, SCOPE, {"kind": 5}, 60)) == {"busy": 3, "quiet": 2}
+
+
+async def test_a_job_of_a_quiet_user_gets_the_next_slot_beside_a_busy_users(store):
+    for user, count in (("busy", 10), ("quiet", 1)):
+        for run in await store.write(submit, "acme", count, user=user):
+            await store.write(jobs.add, run, "kind")
+        if user == "busy":
+            (turns := jobs.Turns()).holding(await store.write(jobs.claim, SCOPE, {"kind": 4}, 60))
+    [first] = await store.write(jobs.claim, SCOPE, {"kind": 1}, 60, turns={"kind": turns})
+    assert first.run.identity.user == "quiet"
+    assert len(await store.write(jobs.claim, SCOPE, {"kind": 9}, 60, turns={"kind": turns})) == 6
 
 
 async def test_a_claim_reads_no_backlog(store, db, backend):

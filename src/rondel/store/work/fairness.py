@@ -1,6 +1,6 @@
 """Whose turn it is. A free slot goes to the waiting tenant that holds the fewest of this worker's.
 
-Among one tenant's runs, it goes to the user who holds the fewest.
+Among one tenant's runs or jobs, it goes to the user who holds the fewest.
 """
 
 import heapq

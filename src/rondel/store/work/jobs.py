@@ -1,5 +1,6 @@
 """Durable jobs. Each is added in the transaction that calls for it, and deleted in the one that does it."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ from rondel.common.ids import digest
 from rondel.core.entries import Identity
 from rondel.store import signals
 from rondel.store.journals.journal import Fenced, RunRef
-from rondel.store.journals.runs import REF_COLUMNS, ref
+from rondel.store.journals.runs import REF_COLUMNS, person_of, ref
 from rondel.store.transaction import Transaction, escape, marks, pack
 from rondel.store.work import leases
 from rondel.store.work.fairness import Fairness, Line, Share
@@ -28,6 +29,7 @@ _FIRST_OF_ITS_LOCK = (
     "AND other.due_at > ?))"
 )
 
+_OF_A_KIND = "kind = ? AND due_at IS NOT NULL"
 _IS_DUE = "jobs.due_at <= ? ORDER BY jobs.due_at"  # The order keeps PostgreSQL to the index of due times.
 
 
@@ -40,6 +42,17 @@ class Job(NamedTuple):
     run: RunRef
 
 
+class Turns:
+    """Whose turn it is for one kind of job: tenants take turns, and so do the users of each."""
+
+    def __init__(self) -> None:
+        self.tenants, self.people = Fairness(), Fairness("person")
+
+    def holding(self, held: Collection[Job]) -> None:
+        self.tenants.holding(job.run.identity.tenant for job in held)
+        self.people.holding(person_of(job.run.identity) for job in held)
+
+
 def person(who: Identity) -> str:
     """The subject of a write-back."""
     return digest(who.tenant, who.user)
@@ -50,9 +63,9 @@ def add(tx: Transaction, run: RunRef, kind: str, *, subject: str = "", lock: str
         tx.lock_name(f"jobs {lock}")  # So that the jobs of one lock are committed in the order of their n.
     now = tx.now()
     tx.execute(
-        "INSERT INTO jobs (tenant, run, kind, subject, lock, status, due_at, set_at, created_at) "
-        "VALUES (?, ?, ?, ?, ?, 'queued', ?, ?, ?)",
-        (escape(run.identity.tenant), run.n, kind, subject, lock, now, now, now),
+        "INSERT INTO jobs (tenant, person, run, kind, subject, lock, status, due_at, set_at, created_at) "
+        "VALUES (?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?)",
+        (escape(run.identity.tenant), person_of(run.identity), run.n, kind, subject, lock, now, now, now),
     )
 
 
@@ -84,22 +97,22 @@ def claim(
     free: Mapping[str, int],
     lease: float,
     *,
-    fairness: Mapping[str, Fairness] | None = None,
+    turns: Mapping[str, Turns] | None = None,
 ) -> list[Job]:
     claimed = []
 
-    def take_turn(turn: Share) -> int:
+    def persons_turn(kind: str, tenant: str, turn: Share) -> int:
         now = tx.now()
-        (test, values), (theirs, more) = _ready(scope, turn.line, now), turn.select("jobs", now)
+        (test, values), (theirs, more) = _ready(scope, kind, now), turn.select("jobs", now)
         rows = tx.lock(
             f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
-            f"WHERE {test} AND {theirs}",
-            (*values, *more),
+            f"WHERE {test} AND jobs.tenant = ? AND {theirs}",
+            (*values, tenant, *more),
             wait=False,
         )
         for *run, n, epoch, subject, failures, status in rows:
             # One that is still marked as running has outlived a worker, and may have killed it.
-            job = Job(n, epoch + 1, turn.line, subject, failures + (status == "running"), ref(run))
+            job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))
             tx.execute(
                 "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ?, set_at = ? "
                 "WHERE n = ?",
@@ -108,9 +121,15 @@ def claim(
             claimed.append(job)
         return len(rows)
 
+    def tenants_turn(people: Fairness, turn: Share) -> int:
+        kind, tenant = turn.line, turn.owner
+        line = Line("jobs", f"{_OF_A_KIND} AND tenant = ?", [kind, tenant])
+        return people.serve(tx, {tenant: line}, turn.most, functools.partial(persons_turn, kind, tenant))
+
     for kind, most in free.items():
-        line = Line("jobs", "kind = ? AND due_at IS NOT NULL", [kind])
-        (fairness[kind] if fairness else Fairness()).serve(tx, {kind: line}, most, take_turn)
+        among = turns[kind] if turns else Turns()
+        line = Line("jobs", _OF_A_KIND, [kind])
+        among.tenants.serve(tx, {kind: line}, most, functools.partial(tenants_turn, among.people))
     return claimed
 
 
