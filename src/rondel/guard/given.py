@@ -4,15 +4,14 @@ import html
 import re
 import string
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from urllib.parse import quote, unquote
 
+from rondel.common.lazy import Lazy
 from rondel.guard.citations import loose_markers_in, markers_in
-from rondel.guard.incoming import unescaped
+from rondel.guard.incoming import in_pieces, unescaped
 
 Texts = Callable[[], Iterable[str]]
 
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # keeps every position
 _HOST = re.compile("^[^/?#]*")
 _HOST_GOES_ON = re.compile(r"[A-Za-z0-9@-]|\.[A-Za-z0-9]")
 _ADDRESS_ENDS = re.compile(r"/?+(?![\w%-])|(?<=[A-Za-z0-9])[^\0-\x7f]")
@@ -30,28 +29,32 @@ class RunInputs:
         self._typed_texts, self._read_texts = typed, read or tuple
         self.complete = read is not None
 
-    @cached_property
+    @Lazy
     def typed(self) -> str:
         return "\n".join(self._typed_texts())
 
-    @cached_property
+    @Lazy
     def text(self) -> str:
         """All of it, and again with the escapes of JSON, HTML and URLs undone."""
         text = "\n".join([self.typed, *self._read_texts()])
         plain = unescaped(text)
         return "\n".join(dict.fromkeys([text, plain, unquote(html.unescape(plain))]))
 
-    @cached_property
+    @Lazy
     def markers(self) -> set[str]:
-        return markers_in(self.text)
+        return {marker for piece in in_pieces(self.text) for marker in markers_in(piece)}
 
-    @cached_property
+    @Lazy
     def loose_markers(self) -> set[str]:
-        return loose_markers_in(self.text)
+        return {marker for piece in in_pieces(self.text) for marker in loose_markers_in(piece)}
 
-    @cached_property
+    @Lazy
     def _lower(self) -> str:
-        return self.text.translate(_LOWER)
+        return _ascii_lower(self.text)
+
+    def prepare(self, *, links: bool, markers: bool) -> None:
+        """Does now, as in a thread, what would be done on first use."""
+        _ = self.text, links and self._lower, markers and (self.markers, self.loose_markers)
 
     def has_link(self, link: str, whole: bool = False) -> bool:
         """Whether this address was given. Unless `whole`, the beginning of one counts, with all its host."""
@@ -68,7 +71,7 @@ class RunInputs:
 
     def _has_address(self, address: str, whole: bool) -> bool:
         path = _HOST.sub("", address)
-        wanted, at = address.translate(_LOWER), 0
+        wanted, at = _ascii_lower(address), 0
         while (at := self._lower.find(wanted, at)) >= 0:
             end = at + len(wanted)
             # The case of a path or a query could carry data, so only a host may differ in case.
@@ -78,6 +81,11 @@ class RunInputs:
                 return True
             at += 1
         return False
+
+
+def _ascii_lower(text: str) -> str:
+    """It keeps every position, which `str.lower` does not."""
+    return text.encode("utf-8", "surrogatepass").lower().decode("utf-8", "surrogatepass")
 
 
 def _bare(link: str) -> str:

@@ -60,6 +60,10 @@ class Guard:
         self._stream: list[Scanner | Recital] = []
         self._found: set[str] = set()
 
+    def read_inputs(self) -> None:
+        """Blocks for as long as the run's inputs take to prepare, so that no later call does."""
+        self._given.prepare(links=self._flagged, markers=self._markers is not None)
+
     def feed(self, chunk: str) -> str:
         """The text that is now safe to show."""
         if not self._stream:

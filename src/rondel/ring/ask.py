@@ -51,6 +51,7 @@ async def ask(
         journal.add(shed)
         return None
     draft = context.draft(attempt.place, attempt.endpoint)  # Step 2
+    guard = await context.guard(secrets)
 
     reservation = await reserve_within(caps, journal, attempt.endpoint, draft, attempt.place)  # Step 3
     if reservation is None:
@@ -66,7 +67,6 @@ async def ask(
         or tenant.require_citations
         or agent.validators
     )
-    guard = context.guard(secrets)
     in_time = await call_model(  # Step 4
         journal,
         attempt,

@@ -1,10 +1,10 @@
 """Step 2: what the model is shown, built from the journal. Static parts first, and only ever added to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from rondel.common import jsontext
+from rondel.common import heavy, jsontext
 from rondel.common.secrets import Secrets
 from rondel.core.budget import Cap
 from rondel.core.entries import ContextShed
@@ -29,12 +29,13 @@ from rondel.models.draft import IMAGE_ALLOWANCE, Draft
 from rondel.models.endpoint import Endpoint
 from rondel.settings.agent import MEMORY_TOOLS
 from rondel.tools.results import in_part
-from rondel.turn.guard_out import given_answer, guard_for, said_in
+from rondel.turn.guard_out import given_answers, guard_for, saying_again
 from rondel.turn.pack import attached, summarised
 from rondel.turn.session import answer_of, without_answer
 
 _BYTES_PER_TOKEN = 3
-_CHARS_ON_THE_LOOP = 10_000
+_CHARS_DRAFTED_ON_THE_LOOP = 10_000
+_CHARS_SEARCHED_ON_THE_LOOP = 200_000
 _SHED_RESULT = "[This result was removed to make room.]"
 _WITHHELD = "[This result was removed, because it seemed to hold orders for you.]"
 
@@ -53,8 +54,11 @@ class Context:
             self._preamble_version = shown.version
         return self._preamble
 
-    def guard(self, secrets: Secrets) -> Guard:
-        return guard_for(self._state, self.preamble.static_instructions, secrets, self.history)
+    async def guard(self, secrets: Secrets) -> Guard:
+        guard = guard_for(self._state, self.preamble.static_instructions, secrets, self.history)
+        if self._chars_sent_along() > _CHARS_SEARCHED_ON_THE_LOOP:
+            await heavy.run(self._state.identity.person, guard.read_inputs)
+        return guard
 
     def tools_off(self, last: Cap | None) -> bool:
         # With the tools off, more servers can hold a second try to the schema.
@@ -84,9 +88,13 @@ class Context:
         """Whether the next draft starts afresh, with documents or messages that take long to prepare."""
         if self._version == self._state.shown.version and place in self._drafts:
             return False
+        return self._chars_sent_along() > _CHARS_DRAFTED_ON_THE_LOOP
+
+    def _chars_sent_along(self) -> int:
+        """Of the documents in view, and of the history that came with the message."""
         turns = [*self.history.turns.values(), self._state]
         chars = sum(len(file.get("text", "")) for turn in turns for file in turn.files)
-        return chars + sum(len(one["content"]) for one in self._state.given_history) > _CHARS_ON_THE_LOOP
+        return chars + sum(len(one["content"]) for one in self._state.given_history)
 
     def draft(self, place: int, endpoint: Endpoint) -> Draft:
         messages, sees = self.messages(), place not in self._state.refuse_images
@@ -104,6 +112,7 @@ class Context:
         self._wire_ids: set[str] = set()
         self._calls = self._marked = self._items = self._passes = 0
         self._turn_starts: dict[int, int] = {}
+        self._as_given = given_answers(self._state, self.preamble)
         replaced = replaced_turns([*turns.values(), self._state])
         for turn, earlier in as_shown(turns, shown.withheld).items():
             if turn in shown.turns and turn not in replaced and earlier.input is not None:
@@ -124,7 +133,7 @@ class Context:
                     item if self._state.shown.memories_from is None else replace(item, pack="")
                 )
             case GivenAnswer():
-                return _answer(given_answer(self._state, self.preamble, item.text), {})
+                return _answer(self._as_given(item.text), {})
             case Said():
                 return item
 
@@ -141,10 +150,11 @@ class Context:
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
         yield self._input(Input(earlier.input, earlier.files))
+        again = saying_again(earlier)
         # Some providers refuse a history with calls in it from an agent that has no tools.
         for one in earlier.passes if self.preamble.tools else ():
             if one.legs:
-                yield self._exchange(_without_markers(one.reply.bare(), earlier), one.legs, own=False)
+                yield self._exchange(_reworded(one.reply.bare(), again), one.legs, own=False)
         answer = answer_of(earlier) or without_answer(earlier)
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
@@ -255,10 +265,8 @@ def _in_words(exchange: Exchange) -> list[Message]:
     return [_answer("\n".join(filter(None, said)), {}), Said("\n\n".join(given), images)]
 
 
-def _without_markers(reply: Reply, turn: RunState) -> Reply:
-    parts = (
-        replace(one, text=said_in(turn, one.text)) if isinstance(one, Text) else one for one in reply.parts
-    )
+def _reworded(reply: Reply, reword: Callable[[str], str]) -> Reply:
+    parts = (replace(one, text=reword(one.text)) if isinstance(one, Text) else one for one in reply.parts)
     return replace(reply, parts=tuple(parts))
 
 

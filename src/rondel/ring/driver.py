@@ -172,7 +172,7 @@ class Driver:
     async def _validate(self, final: Pass) -> None:
         """Steps 9 and 10. A malformed answer goes back for another pass, and never becomes an output."""
         agent, tenant, secrets = self._world.policy
-        guard, preamble = self._context.guard(secrets), self._context.preamble
+        guard, preamble = await self._context.guard(secrets), self._context.preamble
         verdict = validate(final.reply, preamble, agent, guard)
         if guard.flags:
             self._journal.add(GuardFlagged(flags=guard.flags))
@@ -202,5 +202,6 @@ class Driver:
         """Step 11. The write that stores the end also updates the thread, adds the jobs and lets go."""
         # A refusal is in the model's own words.
         if end.reason == "model" and end.error:
-            end = end._replace(error=self._context.guard(self._world.policy.secrets).text(end.error))
+            guard = await self._context.guard(self._world.policy.secrets)
+            end = end._replace(error=guard.text(end.error))
         await self._journal.end(end)

@@ -1,7 +1,7 @@
 """Stage 8, guard out: the guard for one of a run's replies, and the sources that its answer cites."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rondel.common import jsontext
@@ -96,20 +96,21 @@ def _without_echoes(leg: Leg) -> str:
     return Links(RunInputs(lambda: [leg.call.arguments]).has_link).close(RunInputs(lambda: [leg.text]).text)
 
 
-def said_in(turn: RunState, text: str) -> str:
-    """What the model said beside an earlier turn's calls, without the markers that were that turn's own."""
-    if not turn.cites:
-        return text
-    given = RunInputs(lambda: typed_in(turn), lambda: _read_in(turn))
-    return without_markers(text, lambda marker: marker not in given.markers)
+def saying_again(turn: RunState) -> Callable[[str], str]:
+    """For what the model said beside an earlier turn's calls. The markers that were that turn's own go."""
+    return _with_only_quoted(RunInputs(lambda: typed_in(turn), lambda: _read_in(turn))) if turn.cites else str
 
 
-def given_answer(state: RunState, preamble: Preamble, text: str) -> str:
-    """An answer in the history that came with the message. Nothing says what it cited, so quotations stay."""
+def given_answers(state: RunState, preamble: Preamble) -> Callable[[str], str]:
+    """For answers in the history that came with the message. Nothing says what they cited, so quotes stay."""
     if not state.cites or preamble.schema is not None:
-        return text
-    given = RunInputs(lambda: [preamble.instructions, *typed_in(state)])
-    return without_markers(text, lambda marker: marker not in given.markers)
+        return str
+    return _with_only_quoted(RunInputs(lambda: [preamble.instructions, *typed_in(state)]))
+
+
+def _with_only_quoted(given: RunInputs) -> Callable[[str], str]:
+    """The inputs are searched once, however many texts follow."""
+    return lambda text: without_markers(text, lambda marker: marker not in given.markers)
 
 
 def citations(state: RunState, cited: list[str], instructions: str, secrets: Secrets) -> list[dict[str, Any]]:
