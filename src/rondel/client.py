@@ -78,7 +78,8 @@ class Client:
         labels, attached = (
             run_blocking(lambda: attachments.read(files, who.tenant, who.user)) if files else ([], {})
         )
-        queued = submission.first_entry(input, context, delay=delay, files=labels)
+        most = agent.max_input_chars if isinstance(agent, AgentSettings) else None
+        queued = submission.first_entry(input, context, delay=delay, files=labels, max_chars=most)
         submission.for_this_run(queued, budget, model)
         key = submission.name("key", key)
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)

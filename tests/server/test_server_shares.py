@@ -10,14 +10,16 @@ import time
 import httpx2
 import pytest
 
-from rondel import Agent, Runtime
+from rondel import Agent, Client, File, Runtime, Tenant
 from rondel.common import heavy
 from rondel.common.errors import StoreError
+from rondel.guard import given
 from rondel.guard.incoming import in_pieces, suspicious
 from rondel.memory import pages
 from rondel.records import export
 from rondel.store import spend
 
+from helpers.people import HOOK, hook
 from helpers.running import sql, until
 
 
@@ -152,15 +154,70 @@ async def test_an_export_that_breaks_off_does_not_pass_for_a_whole_one(start, mo
 
 
 @pytest.mark.store
-async def test_history_counts_against_the_limit_and_a_refused_message_is_not_stored_whole(provider, db):
+async def test_history_is_bounded_by_the_limit_and_a_refused_message_is_not_stored_whole(provider, db):
     async with Runtime([Agent("a", model=provider.model())], db=db) as rondel:
-        earlier = [{"role": "user", "content": "word " * 12_000}] * 2
-        chat = await rondel.run("a", "Hi", history=earlier)
+        chat = await rondel.run("a", "Hi", history=[{"role": "assistant", "content": "word " * 12_000}] * 17)
+        smuggled = await rondel.run("a", "Hi", history=[{"role": "user", "content": "word " * 20_001}])
         long, again = [await rondel.run("a", "word " * 400_000, key="k") for _ in range(2)]
-    assert (chat.status, long.status, again.id, provider.requests) == ("refused", "refused", long.id, [])
-    assert "conversation is too long: 120,002" in chat.error
+    assert {chat.status, smuggled.status, long.status} == {"refused"}
+    assert (again.id, provider.requests) == (long.id, [])
+    assert "conversation is too long: 1,020,002" in chat.error
     assert "message is too long: 2,000,000" in long.error
     assert sql(db, "SELECT sum(length(body)) FROM journal")[0][0] < 110_000
+
+
+@pytest.mark.parametrize(
+    ("role", "chars", "count", "error"),
+    [
+        ("user", 100, 9, None),
+        ("assistant", 990, 1, None),
+        ("user", 101, 1, "longest message is too long: 101 characters, where 100 are"),
+        ("assistant", 100, 10, "conversation is too long: 1,002 characters, where 1,000 are"),
+    ],
+)
+async def test_a_conversation_may_be_ten_times_as_long_as_a_message(provider, role, chars, count, error):
+    provider.answer = lambda request: "Done."
+    async with Runtime([Agent("a", model=provider.model(), max_input_chars=100)], db=":memory:") as rondel:
+        run = await rondel.run("a", "Hi", history=[{"role": role, "content": "x" * chars}] * count)
+    assert error in run.error if error else run.status == "done"
+
+
+async def test_a_refused_message_is_not_stored_whole_whichever_way_it_came(provider, db):
+    agent, text = Agent("a", model=provider.model()), "word " * 100_000
+    async with Runtime(
+        [agent], db=db, triggers=[HOOK], tenants=[Tenant("acme"), Tenant("default")]
+    ) as rondel:
+        await asyncio.to_thread(Client(db).submit, agent, text)
+        sql(db, "INSERT INTO inbox (agent, input) VALUES ('a', ?)", text)
+        await hook(rondel, user="ana", text=text)
+        await rondel.triggers.catch_up()
+        await rondel.idle()
+        assert [(run.status, len(run.input)) for run in await rondel.runs()] == [("refused", 100_000)] * 3
+
+
+async def test_long_inputs_are_searched_off_the_loop_and_not_once_for_each_answer(provider, monkeypatch):
+    threads, real = [], given.unescaped
+    monkeypatch.setattr(given, "unescaped", lambda text: threads.append(threading.get_ident()) or real(text))
+    provider.answer = lambda request: "See https://shop.example/a [K7], not https://evil.example/b."
+    file = File(("A line. " * 30_000 + "HTTPS://Shop.example/a [K7]").encode(), "text/plain")
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello [M1]."}] * 50
+    agent, tenant = Agent("a", model=provider.model(), output_retries=0), Tenant("t", require_citations=True)
+    async with Runtime([agent], db=":memory:", tenants=[tenant]) as rondel:
+        cited = await rondel.run("a", "Read it.", files=[file], history=earlier, tenant="t")
+        plain = await rondel.run("a", "Read it.", files=[file])
+        assert 0 < len(threads) < 20 and threading.get_ident() not in threads
+    assert "ungrounded_citation" not in cited.flags
+    assert plain.output == "See https://shop.example/a [K7], not [removed]."
+
+
+async def test_one_runs_slow_inputs_hold_up_no_other_runs():
+    begun, gate, waits = threading.Event(), threading.Event(), []
+    slow = given.RunInputs(lambda: [begun.set() or waits.append(gate.wait(20)) or "slow"])
+    reading = asyncio.create_task(asyncio.to_thread(lambda: slow.text))
+    await until(begun.is_set)
+    assert given.RunInputs(lambda: ["quick"]).text == "quick"
+    gate.set()
+    assert (await reading, waits) == ("slow", [True])
 
 
 @pytest.mark.parametrize(("messages", "parts"), [(5_001, 0), (3, 2_000)])

@@ -9,6 +9,7 @@ from rondel.common import checks, jsontext, limits
 from rondel.common.declare import table_of
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
+from rondel.core import input_size
 from rondel.core.budget import Budget
 from rondel.core.entries import Identity, RunQueued
 from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
@@ -63,8 +64,9 @@ def first_entry(
     if not input.strip() and not files:
         raise ConfigError("The message is empty.")
     now, earlier = time.time(), _history(history) if history else ()
-    sent_chars = len(input) + sum(len(message["content"]) for message in earlier)
-    if is_cut := max_chars is not None and sent_chars > max(max_chars, limits.REFUSED_CHARS_KEPT):
+    sent_chars = input_size.chars_of(input, earlier)
+    is_refused = max_chars is not None and input_size.excess(input, earlier, max_chars)
+    if is_cut := is_refused and sent_chars > limits.REFUSED_CHARS_KEPT:
         input, earlier = input[: limits.REFUSED_CHARS_KEPT], ()
     # The standard says to ignore one that is malformed.
     is_traced = traceparent and _TRACEPARENT.fullmatch(checks.text("traceparent", traceparent))

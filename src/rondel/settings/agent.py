@@ -79,7 +79,7 @@ class AgentSettings(Named, Generic[OutputT]):
     memory_slots: Count = setting(3, "The most memories in the pack.")
     knowledge_slots: Count = setting(2, "The most passages in the pack.")
     pack_tokens: _Size = setting(1500, "The size of the pack.")
-    max_input_chars: Whole = setting(100_000, "A longer message is refused.")
+    max_input_chars: Whole = setting(100_000, "Of a message. With its history, ten times as many.")
     output_retries: Count = setting(1, "Further passes for an answer that does not fit.")
     max_result_chars: _Size = setting(20_000, "The most of one result that the model is shown.")
     approval_seconds: _Wait = setting(86_400.0, "The seconds until an approval expires.")

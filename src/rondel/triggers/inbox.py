@@ -1,6 +1,6 @@
 """Turns the rows that other programs insert into runs. A row and its run are one write."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rondel import reading
@@ -55,7 +55,9 @@ def has_work(tx: Transaction, agents: Sequence[str]) -> bool:
     ) or any(_unserved(tx, agents))
 
 
-def take(tx: Transaction, agents: Sequence[str]) -> Taken:
+def take(tx: Transaction, max_chars: Mapping[str, int]) -> Taken:
+    """For these agents, each with its `max_input_chars`."""
+    agents = list(max_chars)
     query = f"SELECT id, agent FROM inbox WHERE agent = ? AND {_OPEN} ORDER BY id LIMIT ?"
     # In one order, so that no two workers deadlock.
     due = sorted(row for agent in sorted(agents) for row in tx.lock(query, (agent, BATCH_ROWS)))
@@ -67,7 +69,7 @@ def take(tx: Transaction, agents: Sequence[str]) -> Taken:
             (id,),
         )
         try:
-            outcome = firings.submit(tx, *_message(agent, row, tx.now()))
+            outcome = firings.submit(tx, *_message(agent, max_chars[agent], row, tx.now()))
         except ConfigError as error:
             outcome = error
         if isinstance(outcome, RondelError):
@@ -85,7 +87,9 @@ def take(tx: Transaction, agents: Sequence[str]) -> Taken:
     return Taken(started, marked + _mark_unserved(tx, agents))
 
 
-def _message(agent: str, row: Sequence[Any], now: float) -> tuple[Identity, RunQueued, str | None]:
+def _message(
+    agent: str, max_chars: int, row: Sequence[Any], now: float
+) -> tuple[Identity, RunQueued, str | None]:
     input, context, tenant, user, thread, key, delay, created_at = row
     who = submission.identity(
         agent, user=_name("user", user), tenant=_name("tenant", tenant), thread=_name("thread", thread)
@@ -96,6 +100,7 @@ def _message(agent: str, row: Sequence[Any], now: float) -> tuple[Identity, RunQ
         None if context is None else _context(context),
         delay=max(0, wait - max(0, now - created_at)),
         trigger="inbox",
+        max_chars=max_chars,
     )
     return who, queued, submission.name("key", _name("key", key))
 

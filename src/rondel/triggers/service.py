@@ -5,13 +5,14 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from rondel.common import checks
 from rondel.common.clock import iso
 from rondel.common.errors import StoreError
 from rondel.intake import submission
+from rondel.settings.agent import AgentSettings
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
 from rondel.triggers import firings, inbox, webhooks
@@ -29,12 +30,17 @@ _NEXT_TICKS = 3
 
 class Triggers:
     def __init__(
-        self, db: Database, triggers: Sequence[Trigger], agents: Collection[str], wake: Callable[[], None]
+        self,
+        db: Database,
+        triggers: Sequence[Trigger],
+        agents: Mapping[str, AgentSettings],
+        wake: Callable[[], None],
     ) -> None:
         """`wake` tells this process's worker that a run was stored."""
         self._db = db
         self._triggers = by_name(triggers, agents)
         self._agents = list(agents)
+        self._max_chars = {name: agent.max_input_chars for name, agent in agents.items()}
         self._wake = wake
         self._crons = [Cron(db, one, one.schedule, wake) for one in self._triggers.values() if one.schedule]
         self._registered = False
@@ -66,7 +72,9 @@ class Triggers:
         trigger = self._triggers.get(name)
         if trigger is None or not trigger.webhook:
             return webhooks.refusal(404, "There is no such webhook.")
-        return await webhooks.receive(self._db, trigger, headers, body, self._wake)
+        return await webhooks.receive(
+            self._db, trigger, self._max_chars[trigger.agent], headers, body, self._wake
+        )
 
     async def describe(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """Each trigger as JSON, without its secrets or templates."""
@@ -92,7 +100,7 @@ class Triggers:
         started = 0
         while await self._db.read(inbox.has_work, self._agents):
             try:
-                taken = await self._db.write(inbox.take, self._agents)
+                taken = await self._db.write(inbox.take, self._max_chars)
             finally:
                 self._wake()
             started += taken.started

@@ -119,7 +119,9 @@ class Trigger(Named):
     def user_of(self, variables: Mapping[str, Any]) -> str | None:
         return submission.name("user", self._user.render(variables).strip()) if self._user else None
 
-    def message(self, variables: Mapping[str, Any]) -> tuple[Identity, RunQueued]:
+    def message(
+        self, variables: Mapping[str, Any], max_chars: int | None = None
+    ) -> tuple[Identity, RunQueued]:
         """The run for a tick or an event. Blocks, and raises ConfigError where there can be none."""
         thread = self._thread.render(variables).strip() if self._thread else ""
         who = submission.identity(
@@ -127,7 +129,11 @@ class Trigger(Named):
         )
         context = {key: template.render(variables) for key, template in self._context.items()}
         return who, submission.first_entry(
-            self._input.render(variables), context or None, trigger=self.source, untrusted=self.untrusted
+            self._input.render(variables),
+            context or None,
+            trigger=self.source,
+            untrusted=self.untrusted,
+            max_chars=max_chars,
         )
 
 

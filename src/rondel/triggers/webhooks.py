@@ -31,12 +31,17 @@ def refusal(status: int, detail: object) -> Receipt:
 
 
 async def receive(
-    db: Database, trigger: Trigger, headers: Mapping[str, str], body: bytes, wake: Callable[[], None]
+    db: Database,
+    trigger: Trigger,
+    max_chars: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    wake: Callable[[], None],
 ) -> Receipt:
     assert trigger.webhook
     if len(body) > limits.BODY_BYTES:
         return refusal(413, f"The body is larger than {limits.BODY_BYTES:,} bytes.")
-    read = await asyncio.to_thread(_read, trigger, SENDERS[trigger.webhook], headers, body)
+    read = await asyncio.to_thread(_read, trigger, max_chars, SENDERS[trigger.webhook], headers, body)
     if isinstance(read, Receipt):
         return read
     try:
@@ -54,7 +59,9 @@ async def receive(
     return Receipt(200 if duplicate else 202, {"run_id": fired.run_id, "duplicate": duplicate})
 
 
-def _read(trigger: Trigger, sender: Sender, given: Mapping[str, str], body: bytes) -> Firing | Receipt:
+def _read(
+    trigger: Trigger, max_chars: int, sender: Sender, given: Mapping[str, str], body: bytes
+) -> Firing | Receipt:
     headers = {name.lower(): jsontext.well_formed(value) for name, value in given.items()}
     try:
         sender.verify(trigger.secrets, headers, body)
@@ -77,7 +84,7 @@ def _read(trigger: Trigger, sender: Sender, given: Mapping[str, str], body: byte
     try:
         if not trigger.wants(names, variables):
             return Receipt(200, {"ignored": "filtered"})
-        return Firing(key, time.time(), trigger.message(variables), text)
+        return Firing(key, time.time(), trigger.message(variables, max_chars), text)
     except ConfigError as error:
         user = None
         with contextlib.suppress(ConfigError):  # Erasure finds the kept payload by its user.

@@ -1,6 +1,7 @@
 """Stage 1, guard in: rules only. A flag travels with the run, and blocks nothing."""
 
 from rondel.common import heavy, limits
+from rondel.core import input_size
 from rondel.core.journal import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of, in_pieces
@@ -13,17 +14,15 @@ _CHARS_IN_ONE_TURN = 30_000
 
 
 def refusal(state: RunState, agent: AgentSettings) -> End | None:
-    most, earlier = agent.max_input_chars, sum(len(message["content"]) for message in state.given_history)
-    length = state.sent_chars or len(state.input or "") + earlier
-    # Whatever this worker allows, the rest of a message that was cut is gone.
-    if length <= most and not state.sent_chars:
-        return None
-    allowed = f", where {most:,} are allowed" if length > most else ""
-    if earlier or (state.sent_chars and len(state.input or "") < min(most, limits.REFUSED_CHARS_KEPT)):
-        why = f"This conversation is too long: {length:,} characters{allowed}. Please start a new one."
+    input, most = state.input or "", agent.max_input_chars
+    if not state.sent_chars:
+        why = input_size.excess(input, state.given_history, most)
+    # Only the start of it was stored, so it is refused whatever this worker allows.
+    elif len(input) < limits.REFUSED_CHARS_KEPT and len(input) <= most:
+        why = input_size.too_long("conversation", state.sent_chars)
     else:
-        why = f"This message is too long: {length:,} characters{allowed}. Please send a shorter one."
-    return End("refused", "input", error=why)
+        why = input_size.too_long("message", state.sent_chars, most if state.sent_chars > most else None)
+    return End("refused", "input", error=why) if why else None
 
 
 async def flags(state: RunState) -> list[str]:
