@@ -112,10 +112,10 @@ class Callers:
     def times(self, count):
         return range(max(1, round(count * self._scale)))
 
-    async def send(self, who, path, body=None, *, keep=False, **query):
+    async def send(self, who, path, body=None, *, method=None, keep=False, **query):
         headers = JSON | {"Authorization": f"Bearer {self._keys[who]}"}
         data = body and aiohttp.BytesPayload(body)
-        method = "POST" if body else "GET"
+        method = method or ("POST" if body else "GET")
         async with self._session.request(method, path, data=data, params=query, headers=headers) as response:
             assert response.ok, await response.text()
             if keep:
@@ -193,6 +193,11 @@ async def exports(callers):
     await callers.at_once(2, "hoarder", "/v1/export")
 
 
+async def forgetting(callers):
+    [newest] = (await callers.send("hoarder", "/v1/memory", keep=True, limit=1))["items"]
+    await callers.send("hoarder", f"/v1/memory/{newest['id']}", method="DELETE")
+
+
 async def spend(callers):
     for query in ({}, {"by": "user"}, {"by": "user", "dearest_first": "true"}):
         await callers.at_once(6, "service", "/v1/spend", **query)
@@ -212,6 +217,7 @@ CASES = {
     remembering: "12 turns with 50,000 uncached memories",
     late_pages: "Every page of them, then the last 12 times",
     exports: "4 exports of them",
+    forgetting: "One of them is forgotten",
     spend: "18 reports over 210,000 rows of spend",
     crowded_model: "100 runs where the model has `concurrency = 5`",
 }
