@@ -7,12 +7,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from rondel import Runtime
 from rondel.common.errors import ConfigError, RondelError
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
 from rondel.embedding.words import WordIndex
 from rondel.memory.people import Memory
 from rondel.settings.embedder import Embedder
+
+from helpers.people import query
 
 KEY = "sk-test-0123456789"
 
@@ -139,3 +142,19 @@ def test_a_rare_word_counts_for_more_and_a_common_one_for_nothing():
     assert not words.scores("the").any()
     assert words.coverage("red fox")[[0, 3]].tolist() == [pytest.approx(1), 0]
     assert WordIndex([]).scores("fox").size == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives a thread its own priority.")
+async def test_only_an_import_is_embedded_at_a_low_priority(monkeypatch):
+    encoder, niceness = minilm.load(), set()
+    embed = encoder.embed
+    monkeypatch.setattr(encoder, "embed", lambda *a, **k: niceness.add(os.nice(0)) or embed(*a, **k))
+    many = [{"text": f"Note {n}."} for n in range(40)]
+    async with Runtime([], db=":memory:", worker=False) as rondel:
+        await rondel.memory.add(many, user="ana")
+        assert niceness == {min(19, os.nice(0) + 10)}
+        niceness.clear()
+        await rondel.memory.add(many[:2], user="ben")
+        await query(rondel, "UPDATE memories SET vector = NULL")
+        await rondel.memory.search("note", user="ana")
+    assert niceness == {os.nice(0)}

@@ -202,7 +202,7 @@ EMBEDDED = {}
 class Remembering(Vectors):
     """The real embedder, asked once for each text."""
 
-    async def embed(self, texts, *, progress=None):
+    async def embed(self, texts, **_):
         new = [text for text in texts if text not in EMBEDDED]
         EMBEDDED.update(zip(new, await super().embed(new), strict=True))
         return np.array([EMBEDDED[text] for text in texts])

@@ -38,7 +38,7 @@ def _open(tokenizer: str, graph: str) -> Encoder:
 
 
 def background(threads: int) -> ThreadPoolExecutor:
-    """Threads for texts that are to be stored. They give way to the turns that people are waiting for."""
+    """Threads for imports. They give way to the turns that people are waiting for."""
     return ThreadPoolExecutor(threads, "rondel-embed", _lower_priority)
 
 

@@ -61,6 +61,6 @@ class Multilingual:
             )
         )
 
-    async def packed(self, texts: Sequence[str]) -> list[bytes]:
-        """Vectors as they are stored."""
-        return [row.astype("<f4").tobytes() for row in await self.vectors.embed(texts)]
+    async def packed(self, texts: Sequence[str], *, urgent: bool = True) -> list[bytes]:
+        """Vectors as they are stored. They are `urgent` when a search waits for them."""
+        return [row.astype("<f4").tobytes() for row in await self.vectors.embed(texts, urgent=urgent)]

@@ -29,6 +29,7 @@ _CHARS = 4_000
 # Last is how much longer than the shortest a text may be, since a local model pays for padding.
 _LOCAL_BATCH = (32, 3_000, 60)
 _HOSTED_BATCH = (64, 100_000, _CHARS)
+_FEW = 32  # A write-back seldom has more texts, and an import seldom has fewer.
 
 
 class _Local(Protocol):
@@ -82,12 +83,18 @@ class Vectors:
         if not task.cancelled():
             task.exception()  # Marks the error as seen, since every caller may have been cancelled.
 
-    async def embed(self, texts: Sequence[str], *, progress: Progress | None = None) -> Floats:
-        """A row of length 1 for each text, in order."""
+    async def embed(
+        self, texts: Sequence[str], *, progress: Progress | None = None, urgent: bool = False
+    ) -> Floats:
+        """A row of length 1 for each text, in order. Many texts give way to other work, unless `urgent`."""
+        threads = None if urgent or len(texts) <= _FEW else self._background
+        if threads and not self._hosted and await asyncio.to_thread(lambda: self.available):
+            # Loading holds a lock that queries need, so a thread that may starve must not do it.
+            await asyncio.to_thread(self._local.load)
         vectors, done = np.zeros((len(texts), 0), np.float32), 0
         batches = _batches(texts, *(_HOSTED_BATCH if self._hosted else _LOCAL_BATCH))
         while some := list(itertools.islice(batches, 1 if self._hosted else self._threads)):
-            work = (self._batch([texts[row] for row in rows], self._background) for rows in some)
+            work = (self._batch([texts[row] for row in rows], threads) for rows in some)
             for rows, batch in zip(some, await asyncio.gather(*work), strict=True):
                 if not done:
                     vectors = np.empty((len(texts), batch.shape[1]), np.float32)

@@ -61,7 +61,8 @@ class Meanings:
                 # A vector that a search has to add makes every process load the person again.
                 every = self._indexes.is_multilingual(who)
                 some = [row for row, one in enumerate(languages) if every or one != language.ENGLISH]
-                second = dict(zip(some, await multilingual.packed([texts[row] for row in some]), strict=True))
+                packed = await multilingual.packed([texts[row] for row in some], urgent=False)
+                second = dict(zip(some, packed, strict=True))
         return await asyncio.to_thread(
             lambda: [
                 one._replace(
@@ -140,7 +141,8 @@ class Meanings:
         return index, Across(await multilingual.vectors.query(query), usable, is_foreign)
 
     async def _named_vectors(self, texts: list[str]) -> list[tuple[Any, ...]]:
-        return [(self._name, row.astype(VECTOR).tobytes()) for row in await self._vectors.embed(texts)]
+        vectors = await self._vectors.embed(texts, urgent=True)
+        return [(self._name, row.astype(VECTOR).tobytes()) for row in vectors]
 
     async def _fill(
         self,
