@@ -131,3 +131,32 @@ async def test_the_tool_names_related_episodes_and_only_sets_them_aside(memory, 
     assert question in await forget(id, ctx)
     assert "diabetes" not in await recall("desserts", ctx)
     assert (await texts(), await texts(history=True)) == ([], [question])
+
+
+async def test_a_fact_is_not_found_by_the_words_of_history_that_was_deleted(memory, learn):
+    async def by_words(query):
+        return [hit.text for hit in await memory.search(query, user="ana") if hit.why.get("words")]
+
+    [first] = (await learn(None, Fact("I work at Google")))["added"]
+    [second] = (await learn(None, Fact("I joined Intel", replaces=[first])))["added"]
+    await learn(None, Fact("I am at Bosch", replaces=[second]))
+    assert await by_words("Google") == ["I am at Bosch"]
+    await memory.forget(first, user="ana")
+    assert await by_words("Google") == []
+    assert await by_words("Intel") == await by_words("Bosch") == ["I am at Bosch"]
+
+
+async def test_a_mention_in_another_language_is_not_judged_by_the_english_model(memory, learn, texts):
+    [id] = (await learn(None, Fact("I am taking lithium tablets")))["added"]
+    said = "Можно ли мне пить кофе, если я каждый вечер принимаю lithium?"
+    await memory.add([{"text": said, "thread": "t"}], user="ana")
+    await memory.forget(id, user="ana")
+    assert await texts(history=True) == []
+
+
+async def test_the_tool_keeps_every_word_of_a_description(memory, learn, texts):
+    await learn(None, Fact("I am pleased with my weight loss"))
+    ctx = ToolContext(user="ana", tenant="default", run_id="run_x", idempotency_key="k", deps=None)
+    _, forget = tools_of(memory._recall)
+    assert "Nothing was removed" in await forget("memory loss", ctx)
+    assert len(await texts()) == 1

@@ -3,13 +3,15 @@
 import json
 import re
 import threading
+import time
 
 import pytest
 
 from rondel import Agent, Runtime
+from rondel.learning import write_back
 from rondel.replay.replaying import replay
 
-from helpers.people import contents
+from helpers.people import contents, query
 from helpers.provider import Raw, calls, chunk, error, sse
 from helpers.running import of_type, until
 from helpers.small import OUTDATED, Small, extracted, found, last, verdicts
@@ -192,3 +194,154 @@ async def test_a_message_that_the_small_model_refuses_is_kept_as_an_episode(rond
     assert await facts(rondel) == []
     [applied] = of_type(await rondel.journal(run.id), "write_back.applied")
     assert applied["episode"] and "400" in applied["error"]
+
+
+def sent_since(provider, count):
+    return json.dumps([request.messages for request in provider.requests[count:]], ensure_ascii=False)
+
+
+@pytest.mark.store
+async def test_what_is_forgotten_during_extraction_is_not_judged(rondel, small, provider, gate):
+    id, _ = await rondel.memory.add([{"text": "I have diabetes"}, {"text": "I ski"}], user="ana")
+    await say(rondel, "I am diabetic. I love hiking.")
+    await until(lambda: small.asked("extract"))
+    await rondel.memory.forget(id, user="ana")
+    count = len(provider.requests)
+    gate.set()
+    assert await facts(rondel) == ["I love hiking", "I ski"]
+    assert small.asked("judge") and "diabet" not in sent_since(provider, count)
+
+
+async def test_an_answer_goes_with_the_unlearned_words_that_it_was_given(rondel, small, gate):
+    await say(rondel, "I have diabetes.")
+    small.ring = "Mind your blood sugar."
+    await say(rondel, "Any cake?", thread="t")
+    gate.set()
+    await rondel.idle()
+    [fact] = await rondel.memory.list(user="ana", kind="fact")
+    await rondel.memory.forget(fact.id, user="ana")
+    await say(rondel, "Any pie?", thread="t")
+    assert b"Any cake?" in small.asked()[-1].raw and b"blood sugar" not in small.asked()[-1].raw
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_the_tool_forgets_what_was_only_just_said(rondel, small, provider, gate, is_down):
+    if is_down:
+        small.extract = error(503)
+    await say(rondel, "I have diabetes. I love hiking.", thread="t")
+    await (rondel.idle() if is_down else until(lambda: small.asked("extract")))
+    small.ring = lambda request: "Done." if request.results else calls("forget", what="diabetes diagnosis")
+    await say(rondel, "Forget my diabetes?", thread="t")
+    assert "Forgotten" in small.prompt
+    small.ring, small.extract, count = "Noted.", extracted, len(provider.requests)
+    gate.set()
+    for thread in ("t", "new"):
+        await say(rondel, "Any hiking tips?", thread=thread)
+    assert await facts(rondel) == ["I love hiking"]
+    assert "diabet" not in sent_since(provider, count)
+
+
+@pytest.mark.store
+async def test_a_message_from_before_a_forget_of_the_first_release_is_shown_to_no_model(
+    rondel, small, provider
+):
+    small.extract = error(503)
+    await say(rondel, "I have diabetes.")
+    await rondel.idle()
+    # As the upgrade leaves it: the job is queued, the memory is gone, and no run is marked.
+    await query(rondel, "DELETE FROM memories")
+    await query(rondel, f"UPDATE people SET forgot_at = {time.time()}, unmarked_until = {time.time()}")
+    [id] = await rondel.memory.add([{"text": "I ski"}], user="ana")
+    await rondel.memory.forget(id, user="ana")
+    small.extract, count = extracted, len(provider.requests)
+    await say(rondel, "I love hiking.")
+    assert await facts(rondel) == ["I love hiking"]
+    assert "diabet" not in sent_since(provider, count)
+
+
+async def shown_a_sentence(rondel, small):
+    """Turn "kept" is given the second fact of a sentence, and so the sentence."""
+    said = "I have diabetes and I love long hikes."
+    small.extract = json.dumps(found((said, "I have diabetes"), (said, "I love long hikes")))
+    await say(rondel, said, thread="gone")
+    await rondel.idle()
+    small.ring = "Watch your blood sugar [M1]."
+    run = await say(rondel, "Any good trails?", thread="kept")
+    assert said in small.prompt and small.prompt.count("diabetes") == 1
+    await rondel.idle()
+    return run
+
+
+async def test_an_answer_goes_with_the_sentence_that_it_was_given(rondel, small):
+    await shown_a_sentence(rondel, small)
+    _, illness = await rondel.memory.list(user="ana", kind="fact")
+    await rondel.memory.forget(illness.id, user="ana")
+    await say(rondel, "Any pie?", thread="kept")
+    assert b"blood sugar" not in small.asked()[-1].raw
+
+
+async def test_a_deleted_threads_sentences_leave_the_turns_that_were_given_them(rondel, small):
+    run = await shown_a_sentence(rondel, small)
+    await rondel.records.delete_thread("gone", user="ana", agent="a")
+    assert "diabetes and" not in str(await contents(rondel))
+    assert "I love long hikes" in str(await rondel.journal(run.id))
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("step", ["extract", "judge"])
+@pytest.mark.parametrize("whole_person", [False, True])
+async def test_a_write_back_under_way_stores_nothing_after_an_erasure(
+    rondel, small, monkeypatch, step, whole_person
+):
+    ended, work = [], write_back.write_back
+
+    async def watched(*arguments):
+        try:
+            await work(*arguments)
+        finally:
+            ended.append(True)
+
+    monkeypatch.setattr(write_back, "write_back", watched)
+    gate, reply = threading.Event(), {"extract": extracted, "judge": jobs_conflict}[step]
+    setattr(small, step, lambda request: held(gate, reply(request)))
+    await rondel.memory.add([{"text": "I ski"}], user="ana")
+    await say(rondel, "I keep a zebracode.", thread="t")
+    await until(lambda: small.asked(step))
+    await (
+        rondel.records.erase(user="ana") if whole_person else rondel.records.delete_thread("t", user="ana")
+    )
+    count = len(small.provider.requests)
+    gate.set()
+    await until(lambda: ended)
+    assert len(small.provider.requests) == count
+    assert "zebracode" not in str(await contents(rondel))
+
+
+# What was said, the facts of a model that makes no mistakes, and those of one that drops a word.
+TABLE = [
+    (
+        "I'm allergic to peanuts and can't eat shellfish",
+        ["I'm allergic to peanuts", "I can't eat shellfish"],
+        None,
+    ),
+    (
+        "I don't eat meat, dairy products or raw fish",
+        ["I don't eat meat", "I don't eat dairy products", "I don't eat raw fish"],
+        None,
+    ),
+    ("I live at No. 5 Elm Road", ["I live at No. 5 Elm Road"], ["I live at 5 Elm Road"]),
+    ("Ik woon niet in Utrecht", ["Ik woon niet in Utrecht"], ["Ik woon in Utrecht"]),
+    ("Ich rauche nicht mehr", ["Ich rauche nicht mehr"], ["Ich rauche"]),
+    ("Nie jem mięsa", ["Nie jem mięsa"], ["Jem mięsa"]),
+    ("我不吃牛肉", ["我不吃牛肉"], ["我吃牛肉"]),
+    ("I can't eat gluten", ["I can't eat gluten"], ["I can eat gluten"]),
+]
+
+
+async def test_facts_are_stored_as_they_were_said_though_the_model_drops_a_word(rondel, small):
+    for n, (said, right, wrong) in enumerate(TABLE):
+        for m, given in enumerate(filter(None, (right, wrong))):
+            small.extract = json.dumps(found(*((said, text) for text in given)))
+            await rondel.run("a", said, user=(user := f"{n}-{m}"))
+            await rondel.idle()
+            assert {one.text for one in await rondel.memory.list(user=user, kind="fact")} == set(right)

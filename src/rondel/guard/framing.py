@@ -24,6 +24,7 @@ TODAY = "Today is"
 TONE = "Tone:"
 FILE_NAME = "Name:"
 REMOVED = "[removed]"
+SENTENCE_OPENS = " (They said: "  # In a pack, between a fact and the sentence that stated it.
 
 # These two are for folded text in lower case.
 TAG = r"<\s*+/?\s*+rondel\s*+:"

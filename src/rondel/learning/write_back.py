@@ -5,6 +5,7 @@ that another has added a fact since it judged its own judges them again.
 """
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from weakref import WeakValueDictionary
 from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
 from rondel.core.entries import WriteBackApplied
-from rondel.core.question import Unanswered
+from rondel.core.question import Question, Unanswered
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
 from rondel.memory import learning, rows, turns, unlearned
@@ -40,8 +41,14 @@ async def write_back(db: Database, job: Job, memory: Recall, ask: SmallModel) ->
     state = ask.journal.state
     if state.identity.user is None or state.input is None:  # It was erased.
         return await db.write(jobs.finish, job)
-    while not await _WriteBack(db, job, memory, ask, state.identity.user, state.input).attempt():
-        pass  # What it read has changed. The answers that still apply are in the journal, and cost nothing.
+    while True:
+        # The answers that still apply after a change are in the journal, and cost nothing.
+        with contextlib.suppress(_Changed):
+            return await _WriteBack(db, job, memory, ask, state.identity.user, state.input).attempt()
+
+
+class _Changed(Exception):
+    """Part of the message was forgotten, or a fact was added, since the write-back read them."""
 
 
 class _WriteBack:
@@ -55,28 +62,35 @@ class _WriteBack:
         self._readable = message
         self._judged_at: int | None = None
 
-    async def attempt(self) -> bool:
+    async def attempt(self) -> None:
         """If the small model cannot answer, the message is still kept as an episode."""
         ask, lesson = self._ask, self._lesson
-        self._readable = turns.learnable(
-            self._message, await self._db.read(turns.mark_of, self._who, lesson.run_id)
-        )
+        self._readable = await self._db.read(self._learnable)
         text = await heavy.run(
             (lesson.tenant, lesson.user), lambda: unlearned.kept(self._readable, ask.secrets)
         )
         lesson = replace(lesson, episode=text if self._readable == self._message else None)
         try:
-            if not (facts := await extract(ask, text)):
+            if not (facts := await extract(self._asked, text)):
                 return await self._store(lesson)
             async with _judging.setdefault((self._db, self._who), asyncio.Lock()):
                 return await self._store(replace(lesson, facts=await self._placed(text, facts)))
         except Unanswered as unanswered:
             return await self._store(lesson, unanswered)
 
+    def _learnable(self, tx: Transaction) -> str:
+        return turns.learnable(tx, self._who, self._lesson.run_id, self._message, self._lesson.at)
+
+    async def _asked(self, question: Question) -> str:
+        """What was forgotten during one call must not be sent in the next."""
+        if await self._db.read(self._learnable) != self._readable:
+            raise _Changed
+        return await self._ask(question)
+
     async def _placed(self, text: str, facts: Sequence[Fact]) -> list[Fact]:
         self._judged_at = await self._db.read(learning.position, self._who)
         profile = await self._memory.profile(self._lesson.tenant, self._lesson.user)
-        return await placed(self._ask, text, facts, self._related, profile)
+        return await placed(self._asked, text, facts, self._related, profile)
 
     async def _related(self, texts: Sequence[str]) -> list[Item]:
         newest = await self._db.read(learning.newest_facts, self._who, _FEW + 1)
@@ -87,22 +101,22 @@ class _WriteBack:
         )
         return list({one.id: one for text in texts for one in await near(text)}.values())
 
-    async def _store(self, lesson: Lesson, failure: Unanswered | None = None) -> bool:
-        return await self._db.write(self._apply, await self._memory.prepare(lesson), failure)
+    async def _store(self, lesson: Lesson, failure: Unanswered | None = None) -> None:
+        await self._db.write(self._apply, await self._memory.prepare(lesson), failure)
 
-    def _apply(self, tx: Transaction, prepared: learning.Prepared, failure: Unanswered | None) -> bool:
+    def _apply(self, tx: Transaction, prepared: learning.Prepared, failure: Unanswered | None) -> None:
         job, who, lesson = self._job, self._who, prepared.lesson
         queue.lock(tx, job.run)
         jobs.fence(tx, job)
         rows.lock(tx, who)
-        if turns.learnable(self._message, mark := turns.mark_of(tx, who, lesson.run_id)) != self._readable:
-            return False
+        if self._learnable(tx) != self._readable:
+            raise _Changed
         if lesson.facts and learning.has_facts_since(tx, who, self._judged_at or 0):
-            return False
-        prepared = prepared._replace(lesson=replace(lesson, mark=mark))
+            raise _Changed
+        prepared = prepared._replace(lesson=replace(lesson, mark=turns.mark_of(tx, who, lesson.run_id)))
         if failure and failure.transient and write_backs.postpone(tx, job):
             learning.keep_episode(tx, prepared)
-            return True
+            return
         report = learning.apply(tx, prepared)
         job_writer.conclude(tx, job, WriteBackApplied(**report, error=str(failure) if failure else None))
         audit.record(
@@ -110,4 +124,3 @@ class _WriteBack:
         )
         if not failure:
             write_backs.hasten(tx, job.run.identity)
-        return True

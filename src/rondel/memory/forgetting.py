@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from rondel.common.errors import NotFound
+from rondel.embedding import words
 from rondel.memory import mentions, rows, turns
 from rondel.memory.items import Item
 from rondel.memory.rows import THEIRS, PersonKey, among, column
@@ -16,6 +17,7 @@ class Reach(NamedTuple):
     related: list[Item]  # Other episodes that mention it, which is a guess.
     subject: Subject
     unrelated: Collection[str]  # Runs whose message only shares a word with it.
+    unlearned: frozenset[str] = frozenset()  # Runs that stated it, and were not learned from yet.
 
 
 def preview(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
@@ -52,9 +54,13 @@ def forget_once(
         return None
     reach = _reach(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
     _delete(tx, who, reach.linked)
-    rows.retire(tx, who, [escape(item.id) for item in reach.related], None, tx.now())
-    _withhold(tx, who, reach, description, asked_in)
-    return reach._replace(related=[item for item in reach.related if item.current])
+    unlearned = _withhold(tx, who, reach, description, asked_in)
+    # A message whose facts had to wait for the small model is an episode already.
+    aside = {*(escape(item.id) for item in reach.related), *_episodes_of(tx, who, unlearned)}
+    rows.retire(tx, who, aside, None, tx.now())
+    return reach._replace(
+        related=[item for item in reach.related if item.current], unlearned=frozenset(unlearned)
+    )
 
 
 def _reach_of(tx: Transaction, who: PersonKey, id: str) -> Reach:
@@ -103,6 +109,7 @@ def _reach(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collec
 
 def _delete(tx: Transaction, who: PersonKey, items: list[Item]) -> None:
     ids = [escape(item.id) for item in items]
+    _disinherit(tx, who, [item for item in items if item.kind == "fact"])
     list(among(tx, "DELETE FROM memories WHERE {} AND id IN ({})", who, ids))
     list(among(tx, "DELETE FROM memory_sources WHERE {} AND fact IN ({})", who, ids))
     # The ids are free again, and a later memory that takes one must not inherit a history.
@@ -110,9 +117,23 @@ def _delete(tx: Transaction, who: PersonKey, items: list[Item]) -> None:
     rows.changed(tx, who)
 
 
+def _disinherit(tx: Transaction, who: PersonKey, facts: list[Item]) -> None:
+    """A fact is also found by the words of those that it replaced, but not once they are deleted."""
+    theirs = words.terms(" ".join(fact.text for fact in facts))
+    seen = {fact.id for fact in facts}
+    while later := {fact.replaced_by for fact in facts if fact.replaced_by} - seen:
+        seen |= later
+        for heir in (facts := rows.by_id(tx, who, [*map(escape, later)])):
+            own = words.terms(f"{rows.spoken(heir.speaker, heir.text)} {heir.attribute or ''}")
+            mine, which = f"WHERE {THEIRS} AND id = ?", (*who, escape(heir.id))
+            [(stored,)] = tx.execute(f"SELECT terms FROM memories {mine}", which)
+            inherited = words.beyond(bytes(stored), own + theirs, len(stored))
+            tx.execute(f"UPDATE memories SET terms = ? {mine}", (own + inherited, *which))
+
+
 def _withhold(
     tx: Transaction, who: PersonKey, reach: Reach, description: str = "", asked_in: str | None = None
-) -> None:
+) -> set[str]:
     gone, now = [*reach.linked, *reach.related], tx.now()
     stated_in = {run for item in gone for run in item.runs}
     traces = turns.Traces({item.id for item in gone}, stated_in, reach.subject, asked_in=asked_in)
@@ -121,11 +142,15 @@ def _withhold(
     if not any(item.kind == "fact" and item.current for item in reach.linked):
         for item in reach.linked:
             traces.repeated.add(item.text)
-    turns.withhold(tx, who, traces, now)
     tx.execute(f"UPDATE people SET forgot_at = ? WHERE {THEIRS}", (now, *who))
+    return turns.withhold(tx, who, traces, now)
 
 
 def episodes_behind(tx: Transaction, who: PersonKey, facts: Collection[str]) -> set[str]:
     """Those of the turns that stated or repeated these facts."""
     runs = column(tx, "SELECT run_id FROM memory_sources WHERE {} AND fact IN ({})", who, facts)
+    return _episodes_of(tx, who, runs)
+
+
+def _episodes_of(tx: Transaction, who: PersonKey, runs: Collection[str]) -> set[str]:
     return column(tx, "SELECT id FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode'", who, runs)

@@ -1,7 +1,7 @@
 """Applies what a turn has taught. A model has judged what is the same or replaced; here it is only stored."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rondel.core.withheld import MESSAGE
@@ -65,7 +65,9 @@ def draft(lesson: Lesson) -> Prepared:
     if lesson.episode and (said := lesson.episode.strip()[:TEXT_CHARS]):
         episode = rows.row(CheckedItem(said, thread=lesson.thread or lesson.run_id), lesson.at)
         episode = episode._replace(run_id=lesson.run_id)
-    return Prepared(lesson, episode, [(one, _row(lesson, one)) for one in lesson.facts if one.text.strip()])
+    # A sentence is a place in the episode, and would point at other words in one that was kept earlier.
+    facts = [one if episode else replace(one, sentence=None) for one in lesson.facts if one.text.strip()]
+    return Prepared(lesson, episode, [(one, _row(lesson, one)) for one in facts])
 
 
 def _row(lesson: Lesson, fact: Fact) -> Row:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rondel.embedding import language, minilm
 from rondel.memory import rows
 from rondel.memory.index import VECTOR
 from rondel.memory.items import Item
@@ -49,13 +50,28 @@ def _subject(tx: Transaction, who: PersonKey, facts: Collection[str]) -> Subject
     return subject
 
 
+class _Meaning(NamedTuple):
+    embedder: str | None
+    vector: bytes | None
+    language: int | None
+    multilingual: bytes | None
+
+
 def _is_unlike(tx: Transaction, who: PersonKey, episode: Item, facts: Collection[str]) -> bool:
     """Without vectors to compare, it is not."""
-    sql = "SELECT embedder, vector FROM memories WHERE {} AND id IN ({})"
-    [(embedder, own)] = among(tx, sql, who, [escape(episode.id)])
-    return bool(own) and all(
-        theirs == embedder
-        and len(vector or b"") == len(own)
-        and np.frombuffer(own, VECTOR) @ np.frombuffer(vector, VECTOR) < _UNLIKE
-        for theirs, vector in among(tx, sql, who, facts)
+    sql = f"SELECT {', '.join(_Meaning._fields)} FROM memories WHERE {{}} AND id IN ({{}})"
+    [own] = map(_Meaning._make, among(tx, sql, who, [escape(episode.id)]))
+    cosines = [_cosine(own, _Meaning(*theirs)) for theirs in among(tx, sql, who, facts)]
+    return all(cosine is not None and cosine < _UNLIKE for cosine in cosines)
+
+
+def _cosine(one: _Meaning, other: _Meaning) -> float | None:
+    """By a model that reads both, if there is one. MiniLM finds any text unlike its translation."""
+    if one.embedder != other.embedder:
+        return None
+    may_be_english = {one.language, other.language} <= {language.ENGLISH, language.UNSURE}
+    is_read = one.embedder != minilm.NAME or may_be_english
+    a, b = (one.vector, other.vector) if is_read else (one.multilingual, other.multilingual)
+    return (
+        float(np.frombuffer(a, VECTOR) @ np.frombuffer(b, VECTOR)) if a and b and len(a) == len(b) else None
     )

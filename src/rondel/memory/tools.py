@@ -18,10 +18,8 @@ _SHOWN = 5
 _SHOWN_CHARS = 1_000
 _MOST_ECHOES = 50
 _MINTED_ID = re.compile(r"mem_[0-9a-f]{27}")
-# What a model says around a description.
-_FILLER = re.compile(
-    r"\b(?:please|forget|(?:user|person)(?:'s)?|facts?|information|memory|everything)\b", re.I
-)
+# Models call the person by the name of their role in the chat, which no memory of theirs has.
+_ROLE = re.compile(r"\buser(?:['\u2019]s)?\b", re.IGNORECASE)
 
 
 def tools_of(memory: Recall, zone: tzinfo | None = None) -> list[Tool[..., Any]]:
@@ -56,7 +54,7 @@ def tools_of(memory: Recall, zone: tzinfo | None = None) -> list[Tool[..., Any]]
         echoes: Sequence[Item] = []
         description = ""
         if not chosen and not ids:
-            description = " ".join(_FILLER.sub(" ", what).split())
+            description = " ".join(_ROLE.sub(" ", what).split())
             matches = await memory.described(who, description, _MOST_ECHOES)
             likely = [hit for hit in matches if hit.kind == "fact"] or matches
             # Deleting cannot be undone, so a description must fit one thing only.
@@ -90,10 +88,13 @@ def tools_of(memory: Recall, zone: tzinfo | None = None) -> list[Tool[..., Any]]
             return "This call was already made in this turn, and nothing more was removed."
         if gone.linked:
             return _report(gone.linked) + _set_aside(gone.related, await their_zone(ctx))
-        if likely:
-            lines = _lines(likely, await their_zone(ctx))
-            return f"Nothing was removed. If one of these is meant, call forget with its id:\n{lines}"
-        return "Nothing was removed, because nothing like that is remembered."
+        done = "Nothing was removed"
+        if gone.unlearned:
+            done = "Forgotten: what they said of it lately, before it was stored. Nothing else was removed"
+        if left := [one for one in likely if gone.unlearned.isdisjoint(one.runs)]:
+            lines = _lines(left, await their_zone(ctx))
+            return f"{done}. If one of these is meant, call forget with its id:\n{lines}"
+        return f"{done}, because nothing like that is remembered."
 
     return [Tool(recall, effect="read"), Tool(forget, effect="idempotent")]
 

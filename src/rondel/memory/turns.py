@@ -55,15 +55,22 @@ def mark_of(tx: Transaction, who: PersonKey, run_id: str) -> Mark | None:
     return Mark(found[0][0], json.loads(found[0][1]), found[0][2]) if found else None
 
 
-def learnable(message: str, mark: Mark | None) -> str:
-    """What a write-back may read of a message."""
+def learnable(tx: Transaction, who: PersonKey, run_id: str, message: str, said_at: float) -> str:
+    """What a model may read of a message whose write-back is due."""
+    # Version 0.1.0 marked no runs, so any message from before one of its forgets may hold the thing.
+    if tx.execute(f"SELECT 1 FROM people WHERE {THEIRS} AND unmarked_until >= ?", (*who, said_at)):
+        return ""
+    mark = mark_of(tx, who, run_id)
     if mark is None or mark.extent < MESSAGE:
         return message
     return " ".join(one for place, one in enumerate(sentences(message)) if place in mark.learnable)
 
 
-def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> None:
-    """A run that is still to be learned from gets a mark even if it is clean, which lets it be learned."""
+def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> set[str]:
+    """Gives the runs that were still to be learned from, and whose messages `traces.unlearned` found.
+
+    A run that is still to be learned from gets a mark even if it is clean, which lets it be learned.
+    """
     runs = [
         _Run(*row)
         for row in tx.execute(
@@ -76,17 +83,22 @@ def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> Non
     ]
     stating = {run.thread for run in runs if run.id in traces.stated_in}
     touched: set[int] = set()
+    ids, caught = set(traces.ids), set[str]()
     for run, entries in _journals(tx, runs):
         is_due = run.is_under_way or run.has_write_back
-        if run.id == traces.asked_in and not traces.ids:
+        if run.id == traces.asked_in and not ids:
             continue  # Nothing was found, and the person may need this turn to say what they meant.
         subjects = [*[traces.said] * (run.id not in traces.unrelated), *[traces.unlearned] * is_due]
         message = next((one.input or "" for one in entries if isinstance(one, e.RunQueued)), "")
         if run.id in traces.stated_in or run.id == traces.asked_in or _any_in(subjects, message):
             extent = MESSAGE
+            ids.add(run.id)  # Until it was learned, later turns were given the message under this id.
+            if is_due and run.id != traces.asked_in and traces.unlearned.is_in(message):
+                caught.add(run.id)
         else:
             subjects = [traces.said, *[traces.repeated] * (run.thread in stating)]
-            extent = _extent(entries, traces.ids, subjects, run.thread in touched)
+            subjects += [traces.unlearned] * bool(caught and run.thread in touched)
+            extent = _extent(entries, ids, subjects, run.thread in touched)
         # An answer that is being written may yet repeat what its run was shown.
         if run.is_under_way and run.status != "queued" and (extent or run.thread in touched):
             extent = max(extent, ANSWER)
@@ -95,6 +107,7 @@ def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> Non
         if extent or is_due:
             clean = _clean(message, [traces.said, traces.unlearned]) if is_due else []
             _store(tx, who, run.id, Mark(extent, clean, now))
+    return caught
 
 
 def _journals(tx: Transaction, runs: list[_Run]) -> Iterator[tuple[_Run, list[e.Entry]]]:
@@ -128,7 +141,7 @@ def _extent(entries: list[e.Entry], ids: Collection[str], subjects: list[Subject
                 if _any_in(subjects, "\n".join(one["content"] for one in entry.history)):
                     extent = ANSWER
             case e.TurnPacked():
-                was_given = any(one["kind"] == "memory" and one["id"] in ids for one in entry.items.values())
+                was_given = _gave(entry, ids, subjects[0])
                 if was_given or _any_in(subjects, entry.text):
                     extent = max(extent, PACK)
             case e.ModelReplied():
@@ -139,6 +152,15 @@ def _extent(entries: list[e.Entry], ids: Collection[str], subjects: list[Subject
                 if any(f"id {id})" in entry.text for id in ids) or _any_in(subjects, entry.text):
                     return ANSWER
     return extent
+
+
+def _gave(pack: e.TurnPacked, ids: Collection[str], subject: Subject) -> bool:
+    """Another fact from the same sentence was shown with that sentence."""
+    return any(
+        one["id"] in ids or subject.is_in(pack.sources.get(marker, {}).get("text", ""), surely=True)
+        for marker, one in pack.items.items()
+        if one["kind"] == "memory"
+    )
 
 
 def _written(part: Any) -> str:

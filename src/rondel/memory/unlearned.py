@@ -34,6 +34,6 @@ def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) ->
         first = f"SELECT {journal.COLUMNS} FROM journal WHERE run = ? ORDER BY seq LIMIT 1"
         for entry in (journal.entry(*row) for row in tx.execute(first, (n,))):
             if isinstance(entry, RunQueued) and entry.input:
-                text = turns.learnable(entry.input, turns.mark_of(tx, rows.person(who.tenant, who.user), id))
+                text = turns.learnable(tx, rows.person(who.tenant, who.user), id, entry.input, entry.at)
                 found += [Message(id, entry.at, text)] * bool(text.strip())
     return found

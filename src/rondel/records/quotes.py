@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rondel.common import jsontext
 from rondel.core.journal import End
-from rondel.guard.framing import REMOVED
+from rondel.guard.framing import REMOVED, SENTENCE_OPENS
 from rondel.records.blanking import among, pages
 from rondel.store.journals import commit
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
@@ -26,6 +26,7 @@ class Said(NamedTuple):
     # given to other turns under its run's id.
     episodes: set[str]
     messages: set[str]
+    facts: set[str]  # By id. They stay, but were shown with the sentences that stated them.
 
 
 def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
@@ -34,10 +35,12 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
         "SELECT runs.id, type, data, body FROM runs JOIN journal ON journal.run = runs.n "
         "WHERE thread IN ({}) AND type IN ('run.queued', 'write_back.applied')"
     )
-    episodes, messages = set(), set()
+    episodes, messages, facts = set(), set(), set()
     for id, type, data, body in among(tx, sql, threads):
         if type == "write_back.applied":
-            episodes.add(json.loads(data).get("episode"))
+            report = json.loads(data)
+            episodes.add(report.get("episode"))
+            facts.update(report.get("added", ()), report.get("dropped", ()))
         elif body:
             episodes.add(id)
             messages.add((unpack(body).get("input") or "").strip())
@@ -49,7 +52,7 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
         "WHERE threads.n IN ({}) AND kind = 'episode'"
     )
     episodes.update(id for (id,) in among(tx, sql, threads))
-    return Said(set(filter(None, episodes)), set(filter(None, messages)))
+    return Said(set(filter(None, episodes)), set(filter(None, messages)), facts)
 
 
 def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
@@ -80,10 +83,17 @@ def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[t
     for run, seq, type, stored_data, stored in tx.execute(f"{sql} ORDER BY run, seq", runs):
         data, body = json.loads(stored_data), unpack(stored)
         if type == "turn.packed":
-            for marker in (marker for marker, item in data["items"].items() if item["id"] in said.episodes):
-                body["items"][marker]["text"] = REMOVED
-                item = rf"(?m)^(\[{marker}\] ).*(?:\n> .*)*"
-                body["text"] = re.sub(item, rf"\1{REMOVED}", body["text"])
+            for marker, item in data["items"].items():
+                if item["id"] in said.episodes:
+                    body["items"][marker]["text"], kept = REMOVED, ""
+                elif item["id"] in said.facts:
+                    body["items"][marker]["text"] = _without_sentence(body["items"][marker]["text"])
+                    kept = f".*?(?:\\n> .*?)*?{re.escape(SENTENCE_OPENS)}"
+                else:
+                    continue
+                body["text"] = re.sub(
+                    rf"(?m)^(\[{marker}\] {kept}).*(?:\n> .*)*", rf"\1{REMOVED}", body["text"]
+                )
         elif type == "leg.finished" and sign.search(body["text"]):
             lines = body["text"].split("\n")
             body["text"] = "\n".join(REMOVED if sign.search(line) else line for line in lines)
@@ -92,9 +102,16 @@ def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[t
             for citation in body.get("citations", ()):
                 if citation["id"] in said.episodes or (run, citation["id"]) in legs:
                     citation["text"] = REMOVED
+                elif citation["id"] in said.facts:
+                    citation["text"] = _without_sentence(citation["text"])
         if body != unpack(stored):
             changed.append((pack(body), run, seq))
     return changed
+
+
+def _without_sentence(shown: str) -> str:
+    fact, opens, _ = shown.partition(SENTENCE_OPENS)
+    return fact + opens + REMOVED if opens else fact
 
 
 def _opening(message: str) -> str:
@@ -129,11 +146,11 @@ def _unquote_deliveries(tx: Transaction, runs: Sequence[int], quotes: Sequence[s
     for id, run, body in among(tx, sql, runs):
         ends = among(tx, f"{_BODIES} AND type = 'run.ended'", [run])
         cited = [one for end in ends for one in unpack(end[-1]).get("citations", ())]
-        gone = {one["marker"] for one in cited if one["text"] == REMOVED}
+        gone = {one["marker"]: one["text"] for one in cited if one["text"].endswith(REMOVED)}
         sent = _without(json.loads(bytes(body)), quotes)
         for citation in sent["citations"]:
             if citation["marker"] in gone:
-                citation["text"] = REMOVED
+                citation["text"] = gone[citation["marker"]]
         if sent != json.loads(bytes(body)):
             tx.execute("UPDATE deliveries SET body = ? WHERE id = ?", (jsontext.wire(sent), id))
 

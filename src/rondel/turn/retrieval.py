@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
+from rondel.guard.framing import SENTENCE_OPENS
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.turn.pack import Item
@@ -66,7 +67,7 @@ def _told(hit: "Hit") -> str:
         return f"{hit.speaker or 'They'} said: {hit.text}"
     # A fact is a small model's reading. Beside the sentence, a misreading can be seen for what it is.
     if hit.sentence and words(hit.sentence) != words(hit.text):
-        return f"{hit.text} (They said: {hit.sentence})"
+        return f"{hit.text}{SENTENCE_OPENS}{hit.sentence})"
     return hit.text
 
 
