@@ -35,7 +35,7 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
         "SELECT runs.id, type, data, body FROM runs JOIN journal ON journal.run = runs.n "
         "WHERE thread IN ({}) AND type IN ('run.queued', 'write_back.applied')"
     )
-    episodes, messages, facts = set(), set(), set()
+    episodes, messages, facts = set(), set(), set[str]()
     for id, type, data, body in among(tx, sql, threads):
         if type == "write_back.applied":
             report = json.loads(data)
