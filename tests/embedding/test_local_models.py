@@ -180,3 +180,18 @@ async def test_the_reranker_leaves_other_languages_in_their_order(told, asked):
             ]
             found.append([[hit.text for hit in hits] for hits in searches])
     assert found[0] == found[1]
+
+
+async def test_the_reranker_finds_a_reply_by_the_line_before_it():
+    talk = [
+        ("Ben", "Which instrument did you learn as a child?"),
+        ("Ana", "The oboe, for six years."),
+        ("Ben", "I never had the patience to learn an instrument as a child."),
+        ("Ana", "My child wants to learn to swim."),
+    ]
+    async with Runtime([], db=":memory:", embedder=Embedder(rerank=True)) as rondel:
+        await rondel.memory.add(
+            [{"text": text, "speaker": who, "thread": "t"} for who, text in talk], user="ana"
+        )
+        [hit] = await rondel.memory.search("Which instrument did Ana learn as a child?", user="ana", k=1)
+    assert hit.text == "The oboe, for six years."

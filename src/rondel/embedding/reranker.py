@@ -1,21 +1,23 @@
 """Puts the best matches in a better order, with models that are too slow to read every text."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rondel.common import jsontext
 from rondel.embedding import language, local
 from rondel.embedding.chores import Chores, Degraded
 
-CANDIDATES = 12
+PASSAGES = 12
+MEMORIES = 20
 # Weights, beside a score's 1: of the cross-encoder's log odds, and of the deeper embedder's cosine.
-_ANSWERS = 0.03
-_PASSAGE_ANSWERS = 0.1  # It was trained on passages.
+_FACT = 0.03
+_EPISODE = 0.025
+_PASSAGE = 0.1  # It was trained on passages.
 _BEARS_ON = 4.0
 _MOST_FACTS = 8
-_IN_SETTING = 0.7  # The share of the verdict that is on a text in its setting.
 _CHARS = 2_000
 
 
@@ -43,41 +45,56 @@ class Reranker:
             degraded,
         )
 
-    def gains(
+    def of_passages(self, query: str, texts: Sequence[str], scores: Sequence[float]) -> list[float]:
+        """What to add to each score. This and its two siblings block."""
+        query, read = self._readable(query, texts)
+        answers = self._cross.load().score
+        return _traded(
+            scores, {at: scores[at] + _PASSAGE * answers(query, text) for at, text in read.items()}
+        )
+
+    def of_episodes(
         self,
         query: str,
         texts: Sequence[str],
         scores: Sequence[float],
-        *,
-        facts: bool = False,
-        settings: Sequence[str] = (),
+        settings: Sequence[str],
+        priors: Sequence[float],
     ) -> list[float]:
-        """What to add to each score. The texts trade scores, so that these keep their scale. Blocks.
+        """Each text is read after its setting. Its prior is what reading cannot tell, on a scale of 1."""
+        query, read = self._readable(query, texts)
+        answers = self._cross.load().score
+        placed = {at: jsontext.well_formed(settings[at]) + text for at, text in read.items()}
+        return _traded(scores, {at: priors[at] + _EPISODE * answers(query, placed[at]) for at in placed})
 
-        The models know only English, so any other text keeps its score. `settings` go before the texts.
-        """
-        cross, own = self._cross.load(), np.array(scores)
+    def of_facts(self, query: str, texts: Sequence[str], scores: Sequence[float]) -> list[float]:
+        query, read = self._readable(query, texts)
+        answers, asked = self._cross.load().score, self._vector(query) if read else np.zeros(0)
+        return _traded(
+            scores,
+            {
+                at: scores[at] + _FACT * answers(query, text) + _BEARS_ON * float(asked @ self._vector(text))
+                for at, text in list(read.items())[:_MOST_FACTS]
+            },
+        )
+
+    def _readable(self, query: str, texts: Sequence[str]) -> tuple[str, dict[int, str]]:
+        """The query, and by place the texts to put in order. The models know only English."""
         query, *texts = [jsontext.well_formed(text[:_CHARS]) for text in (query, *texts)]
-        asked, *each = language.of([query, *texts], cross.tokenizer)
-        rows = np.flatnonzero(~language.beyond_english(asked, np.array(each, np.int8)))
-        rows = rows[: _MOST_FACTS if facts else None]
-        gains = np.zeros(len(texts))
-        if len(rows) > 1:
-            odds = np.array([cross.score(query, texts[row]) for row in rows])
-            if settings:
-                # Alone, a text may lack its subject. In its setting, it may get credit for another's words.
-                placed = [
-                    cross.score(query, jsontext.well_formed(settings[int(row)]) + texts[row]) for row in rows
-                ]
-                odds += _IN_SETTING * (placed - odds)
-            blended = own[rows] + (_ANSWERS if facts or settings else _PASSAGE_ANSWERS) * odds
-            if facts:
-                # One at a time, since a batch is padded to its longest.
-                vectors = np.concatenate(
-                    [self._deeper.load().embed([one]) for one in (query, *(texts[row] for row in rows))]
-                )
-                vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-                blended += _BEARS_ON * np.einsum("nd,d", vectors[1:], vectors[0])
-            order = rows[np.argsort(-blended, kind="stable")]
-            gains[order] = np.sort(own[rows])[::-1] - own[order]
-        return list(gains.tolist())
+        asked, *each = language.of([query, *texts], self._cross.load().tokenizer)
+        places = np.flatnonzero(~language.beyond_english(asked, np.array(each, np.int8))).tolist()
+        return query, {at: texts[at] for at in places if len(places) > 1}
+
+    def _vector(self, text: str) -> NDArray[np.float32]:
+        """One at a time, since a batch is padded to its longest."""
+        vector: NDArray[np.float32] = self._deeper.load().embed([text])[0]
+        return vector / np.float32(np.linalg.norm(vector))
+
+
+def _traded(scores: Sequence[float], verdicts: Mapping[int, float]) -> list[float]:
+    """The texts that have a verdict trade scores, so that these keep their scale."""
+    gains = [0.0] * len(scores)
+    best_first = sorted(verdicts, key=lambda at: -verdicts[at])
+    for at, score in zip(best_first, sorted((scores[at] for at in verdicts), reverse=True), strict=True):
+        gains[at] = score - scores[at]
+    return gains

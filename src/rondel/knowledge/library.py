@@ -111,7 +111,7 @@ class Library:
         baseline = (self._baseline or 0.0) if strong_only else None
         rerank = self._vectors.reranker
         rerank = rerank if rerank and await rerank.ready(degraded) else None
-        most = max(k, reranker.CANDIDATES) if rerank else k
+        most = max(k, reranker.PASSAGES) if rerank else k
         near = second = None
         if vector is not None:
             index, second = await self._second(index, query, names, most, degraded)
@@ -179,11 +179,13 @@ class Library:
 
 
 def _reranked(model: reranker.Reranker, query: str, found: list[Passage]) -> list[Passage]:
-    first = found[: reranker.CANDIDATES]
+    first = found[: reranker.PASSAGES]
     texts = [f"{one.place}\n{one.text}".strip() for one in first]
     first = [
         dataclasses.replace(one, score=round(one.score + gain, 4), why=one.why | {"rerank": round(gain, 4)})
-        for one, gain in zip(first, model.gains(query, texts, [one.score for one in first]), strict=True)
+        for one, gain in zip(
+            first, model.of_passages(query, texts, [one.score for one in first]), strict=True
+        )
     ]
     return sorted(first, key=lambda one: -one.score) + found[len(first) :]
 

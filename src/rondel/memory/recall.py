@@ -137,7 +137,7 @@ class Recall:
         if not second or not await second.ready(degraded):
             return await self._read(who, await asyncio.to_thread(lambda: choose(matching(), k)))
         match = await asyncio.to_thread(matching)
-        first = await self._read(who, await asyncio.to_thread(choose, match, reranker.CANDIDATES))
+        first = await self._read(who, await asyncio.to_thread(choose, match, reranker.MEMORIES))
         match.gains = await reranking.gains(self.db, who, second, match.index, query, first)
         return await self._read(who, await asyncio.to_thread(choose, match, k))
 

@@ -11,6 +11,9 @@ from rondel.store.database import Database
 from rondel.store.transaction import escape
 
 _BEFORE_CHARS = 120
+# The parts of an episode's score that the cross-encoder does not weigh, and what the others still count for.
+_UNREAD_PARTS = ("thread", "speaker", "length", "question")
+_READ_SHARE = 0.2
 
 
 async def gains(
@@ -19,23 +22,34 @@ async def gains(
     """By id. Facts are put in order among themselves, and so are episodes."""
     before = await asyncio.to_thread(index.before, {escape(hit.id) for hit in hits})
     lines = {escape(one.id): one for one in await db.read(rows.by_id, who, before.values())} if before else {}
-    found: dict[str, float] = {}
-    for kind in sorted({hit.kind for hit in hits}):
-        some = {escape(hit.id): hit for hit in hits if hit.kind == kind}
-        texts = [rows.spoken(hit.speaker, hit.text) for hit in some.values()]
-        settings = [_setting(hit, lines.get(before.get(id, ""))) for id, hit in some.items()]
-        # Which of two memories is the newer is settled again afterwards.
-        scores = [hit.score - hit.why.get("newer", 0) for hit in some.values()]
-        each = await asyncio.to_thread(
-            model.gains,
-            query,
-            texts,
-            scores,
-            facts=kind == "fact",
-            settings=settings if kind == "episode" else (),
-        )
-        found |= zip(some, each, strict=True)
-    return found
+
+    def judged() -> dict[str, float]:
+        facts, episodes = ([hit for hit in hits if hit.kind == kind] for kind in ("fact", "episode"))
+        settings = [_setting(hit, lines.get(before.get(escape(hit.id), ""))) for hit in episodes]
+        each = model.of_facts(query, _texts(facts), _scores(facts))
+        each += model.of_episodes(query, _texts(episodes), _scores(episodes), settings, _priors(episodes))
+        return {escape(hit.id): gain for hit, gain in zip([*facts, *episodes], each, strict=True)}
+
+    return await asyncio.to_thread(judged)
+
+
+def _texts(hits: list[Hit]) -> list[str]:
+    return [rows.spoken(hit.speaker, hit.text) for hit in hits]
+
+
+def _scores(hits: list[Hit]) -> list[float]:
+    """Which of two memories is the newer is settled again afterwards."""
+    return [hit.score - hit.why.get("newer", 0) for hit in hits]
+
+
+def _priors(episodes: list[Hit]) -> list[float]:
+    """The cross-encoder weighs words and neighbours better than the score does, so those count little."""
+    scores = _scores(episodes)
+    unread = [sum(hit.why.get(part, 0) for part in _UNREAD_PARTS) for hit in episodes]
+    best = max([1e-3, *scores])
+    return [
+        (whole + _READ_SHARE * (score - whole)) / best for score, whole in zip(scores, unread, strict=True)
+    ]
 
 
 def _setting(episode: Item, before: Item | None) -> str:
