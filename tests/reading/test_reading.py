@@ -11,6 +11,7 @@ from rondel import ConfigError
 from rondel.reading import read_text, unfenced
 from rondel.reading.rows import under_header
 
+# Not é: in Windows-1252, the bytes of "é€€" are UTF-8 as well, and no reader can tell which was meant.
 CELLS = st.text('ab,;\t|"\n ü€', max_size=8).map(str.strip)
 
 
@@ -21,7 +22,7 @@ def table(text):
 @given(
     st.lists(st.tuples(CELLS, CELLS), max_size=6),
     st.sampled_from(",;\t|"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["{}", "My notes, March\r\n\r\n{}", "sep={sep}\r\n{}", "```csv\n{}```\n", "{}\r\n\r\n"]),
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, rows, delimiter, encoding, frame):
@@ -44,6 +45,24 @@ def test_any_text_is_a_table_or_a_clear_error(text):
 def test_a_table_that_excel_saved_in_western_europe_is_read(tmp_path):
     (tmp_path / "a.csv").write_bytes("id;text\r\n1;Grüße aus Köln für 5 €\r\n".encode("cp1252"))
     assert table(read_text(tmp_path / "a.csv")) == [{"id": "1", "text": "Grüße aus Köln für 5 €"}]
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+@pytest.mark.parametrize(
+    ("encoding", "cell"),
+    [
+        *(("cp1252", cell) for cell in ("£120", "€5", "café", "Müller", "“fine”")),
+        ("cp1250", "Paweł Wałęsa"),
+        ("cp1251", "Палатка"),
+        ("cp1253", "Καλημέρα"),
+        ("cp932", "テントの価格"),
+        ("big5", "帳篷的價格"),
+    ],
+)
+def test_a_table_that_is_nearly_all_ascii_is_read(tmp_path, encoding, cell, rows):
+    text = "name,price\n" + f"Lamp,{cell}\n" * rows
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
 
 
 def test_under_a_lone_heading_a_comma_is_text():

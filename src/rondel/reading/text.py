@@ -10,6 +10,7 @@ from rondel.common import limits
 from rondel.common.errors import ConfigError
 
 _AS_BROWSERS_READ = {"ascii": "cp1252", "iso8859-1": "cp1252", "euc_kr": "cp949", "utf-8": None}
+_HEAD_START = {"Windows-1252": 0.01}  # chardet scores letters, so by a hair it reads £120 as Ł120.
 _OLDER = ("iso8859-2", "iso8859-5", "iso8859-7", "mac-roman", "mac-cyrillic")
 
 
@@ -62,4 +63,6 @@ def encoding_of(data: bytes, declared: str | None = None) -> str:
     everyday = [*(one.name for one in get_candidates(chardet.EncodingEra.MODERN_WEB)), *_OLDER]
     among = [codec, "utf-8", "utf-8-sig"] if codec else everyday
     how: Any = {"max_bytes": len(data) + 1, "prefer_superset": True, "no_match_encoding": None}
-    return chardet.detect(data, include_encodings=among, **how)["encoding"] or codec or "utf-8"
+    ranked = chardet.detect_all(data, ignore_threshold=True, include_encodings=among, **how)
+    best = max(ranked, key=lambda one: one["confidence"] + _HEAD_START.get(one["encoding"] or "", 0))
+    return best["encoding"] or codec or "utf-8"

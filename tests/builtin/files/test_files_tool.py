@@ -24,9 +24,6 @@ pytestmark = pytest.mark.only_on("sqlite")  # Workspaces lie beside the file.
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
-# Enough of one language to tell its encoding by.
-FRENCH = "Voilà où le garçon achète sa crème fraîche, près de la forêt.\n"
-
 
 @pytest.fixture
 def repo(tmp_path):
@@ -277,13 +274,13 @@ async def test_a_write_reports_what_it_changed(files, repo):
 )
 async def test_a_file_keeps_its_encoding_and_line_endings(files, repo, mark, codec, ending):
     def saved(text):
-        return mark + (FRENCH + text).replace("\n", ending).encode(codec)
+        return mark + text.replace("\n", ending).encode(codec)
 
     put(repo, {"menu": saved("café\ntea\nmilk")})
-    assert (await files("read_file", path="menu"))["content"] == FRENCH + "café\ntea\nmilk"
+    assert (await files("read_file", path="menu"))["content"] == "café\ntea\nmilk"
     await files("edit_file", path="menu", old_text="café\ntea", new_text="thé\n€5\nwater")
     assert (repo / "menu").read_bytes() == saved("thé\n€5\nwater\nmilk")
-    await files("write_file", path="menu", content=FRENCH + "crêpe\n")
+    await files("write_file", path="menu", content="crêpe\n")
     assert (repo / "menu").read_bytes() == saved("crêpe\n")
 
 
@@ -307,10 +304,10 @@ def test_an_edit_leaves_the_bytes_round_it_alone(head, tail, middle):
     ],
 )
 async def test_an_edit_that_cannot_be_made_changes_nothing(files, repo, old, new, why):
-    put(repo, {"f": (data := f"{FRENCH}aaa é\n".encode("cp1252"))})
+    put(repo, {"f": b"aaa \xe9\n"})
     with pytest.raises(ToolError, match=why):
         await files("edit_file", path="f", old_text=old, new_text=new)
-    assert (repo / "f").read_bytes() == data
+    assert (repo / "f").read_bytes() == b"aaa \xe9\n"
 
 
 @pytest.mark.parametrize("rest", [b"\xa3120", b"cr\xeape \x80", b"\xc3\xa9 \xe9\x81", "帳篷".encode("big5")])
