@@ -20,15 +20,22 @@ class Reach(NamedTuple):
     unlearned: frozenset[str] = frozenset()  # Runs that stated it, and were not learned from yet.
 
 
-def preview(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
-    """What `forget` would delete."""
-    return _listed(_reach_of(tx, who, id), id)
+class Preview(NamedTuple):
+    items: list[Item]
+    reach: Reach
+    as_of: object
 
 
-def forget(tx: Transaction, who: PersonKey, id: str) -> list[Item]:
-    """What was deleted, starting with the item itself."""
+def preview(tx: Transaction, who: PersonKey, id: str) -> Preview:
+    """What `forget` would delete. Finding it reads all of the person's memories."""
+    as_of, reach = _state_of(tx, who), _reach_of(tx, who, id)
+    return Preview(_listed(reach, id), reach, as_of)
+
+
+def forget(tx: Transaction, who: PersonKey, id: str, seen: Preview | None = None) -> list[Item]:
+    """What was deleted, starting with the item itself. A preview that still holds spares the search."""
     rows.lock(tx, who)
-    reach = _reach_of(tx, who, id)
+    reach = seen.reach if seen and seen.as_of == _state_of(tx, who) else _reach_of(tx, who, id)
     _delete(tx, who, gone := _listed(reach, id))
     _withhold(tx, who, reach)
     return gone
@@ -61,6 +68,12 @@ def forget_once(
     return reach._replace(
         related=[item for item in reach.related if item.current], unlearned=frozenset(unlearned)
     )
+
+
+def _state_of(tx: Transaction, who: PersonKey) -> object:
+    """It differs once a memory has been added, changed, deleted or said again."""
+    sources = f"SELECT count(*) FROM memory_sources WHERE {THEIRS}"
+    return [*tx.execute(f"SELECT version, next_n, ({sources}) FROM people WHERE {THEIRS}", (*who, *who))]
 
 
 def _reach_of(tx: Transaction, who: PersonKey, id: str) -> Reach:

@@ -134,9 +134,11 @@ class Memory:
         Gives what went. With `dry_run` it gives what would go, to be shown to the person first.
         """
         who = await self._person(tenant, user)
+        with heavy.under_way():
+            seen = await self._db.read(forgetting.preview, who, checks.text("id", id))
         if dry_run:
-            return await self._db.read(forgetting.preview, who, checks.text("id", id))
-        gone = await self._db.write(forgetting.forget, who, checks.text("id", id))
+            return seen.items
+        gone = await self._db.write(forgetting.forget, who, id, seen)
         self._indexes.drop(who)
         return gone
 
