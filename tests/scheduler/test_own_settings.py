@@ -137,7 +137,7 @@ async def test_a_runtime_for_each_customer_uses_only_its_own_key(agent, provider
             assert [(await a.wait(run.id)).output for run in runs] == [whose for whose, _ in asked]
             waiting = await b.run(agent, "Call helper", tenant=names["b"])
         await a.approve(waiting.approvals[0].id)
-        assert "none with those is running" in (await left(a, waiting)).explain()
+        assert "none with that is running" in (await left(a, waiting)).explain()
         async with runtime("b") as b:
             assert (await b.wait(waiting.id)).output == "b"
 
@@ -162,7 +162,7 @@ async def test_write_backs_and_summaries_wait_for_their_own_key(provider, db):
     assert set(map(payer, provider.requests)) == {"shop"}
 
 
-@pytest.mark.parametrize("where", ["agent", "tenant", "runtime", "runtime that lists its customer"])
+@pytest.mark.parametrize("where", ["agent", "tenant", "runtime that lists its customer"])
 async def test_a_deploy_with_a_new_model_and_key_takes_the_waiting_runs_on(agent, provider, db, where):
     tenant = "shop" if where.endswith(("tenant", "customer")) else None
 
@@ -179,20 +179,103 @@ async def test_a_deploy_with_a_new_model_and_key_takes_the_waiting_runs_on(agent
         assert (await asyncio.wait_for(rondel.wait(run.id), 30)).output == "new"
 
 
-async def test_after_a_rolling_change_of_key_the_old_runs_go_on_in_a_while(agent, provider, db, monkeypatch):
-    old, new = (Runtime([agent], db=db, model=keyed(provider, name)) for name in ("old", "new"))
-    await old.__aenter__()
-    run = await old.run(agent, "Call pay")
-    async with new:
-        await old.__aexit__()
-        await new.approve(run.approvals[0].id)
-        await left(new, run)
-        monkeypatch.setattr("rondel.deployment.ownership.GRACE_SECONDS", 0)
-        assert (await new.wait(run.id)).output == "new"
+async def test_a_closed_customers_runs_pass_to_no_other_key_until_they_are_adopted(agent, provider, db):
+    async with Runtime([agent], db=db, model=keyed(provider, "a")) as rondel:
+        runs = [await rondel.run(agent, "Call pay"), await rondel.run(agent, "Call helper")]
+    async with Runtime([agent], db=db) as rondel:
+        platforms = await rondel.run(agent, "Call pay")
+        for run in runs:
+            await rondel.approve(run.approvals[0].id)
+        await left(rondel, runs[0])
+    asked = len(provider.requests)
+    async with Runtime([agent], db=db, model=keyed(provider, "b")) as rondel:
+        await rondel.approve(platforms.approvals[0].id)
+        for run in (*runs, platforms):
+            assert "runtime.adopt" in (await left(rondel, run)).explain()
+        assert len(provider.requests) == asked
+        await rondel.adopt(runs[0].id)
+        assert [(await rondel.wait(run.id)).output for run in runs] == ["b", "b"]
+        await left(rondel, platforms)
 
 
-async def test_a_customers_runs_pass_only_to_a_runtime_for_that_customer(agent, provider, db, monkeypatch):
-    monkeypatch.setattr("rondel.deployment.ownership.GRACE_SECONDS", 0)
+async def test_a_platform_that_lists_a_customer_does_not_pay_for_its_runs(agent, provider, db):
+    async with Runtime([agent], db=db, model=keyed(provider, "a")) as rondel:
+        run = await rondel.run(agent, "Call pay", tenant="a")
+    async with Runtime([agent], db=db, tenants=[Tenant("a")]) as rondel:
+        await rondel.approve(run.approvals[0].id)
+        await left(rondel, run)
+
+
+async def test_a_new_model_and_fallback_on_the_same_key_take_the_runs_on(agent, provider, db):
+    async with Runtime([agent], db=db, model=keyed(provider, "a", name="old")) as rondel:
+        run = await rondel.run(agent, "Call pay")
+    models = [keyed(provider, "a", name="new"), keyed(provider, "spare")]
+    async with Runtime([agent], db=db, model=models) as rondel:
+        await rondel.approve(run.approvals[0].id)
+        assert (await asyncio.wait_for(rondel.wait(run.id), 30)).output == "a"
+
+
+@pytest.mark.parametrize("where", ["agent", "env"])
+async def test_runtimes_whose_agents_have_different_keys_keep_their_own_runs(provider, db, where):
+    says_who_paid(provider)
+
+    def runtime(whose):
+        if where == "agent":
+            return Runtime([Agent("a", model=keyed(provider, whose))], db=db)
+        env = {"OPENAI_API_KEY": f"key-of-{whose}-0001", "OPENAI_BASE_URL": provider.url}
+        return Runtime([Agent("a", model="openai-chat:x")], db=db, env=env)
+
+    async with runtime("a") as a, runtime("b") as b:
+        await a.idle(), await b.idle()
+        runs = [await one.submit("a", "Hi", delay=0.05) for one in (a, b) * 6]
+        assert [(await a.wait(run.id)).output for run in runs] == ["a", "b"] * 6
+
+
+async def test_a_run_that_names_nobody_is_the_platforms_and_no_customers(agent, provider, db):
+    a, b = (Runtime([agent], db=db, model=keyed(provider, name)) for name in "ab")
+    async with a, b:
+        await a.idle(), await b.idle()
+        runs = [await left(a, Client(db).submit("a", "Hi"))]
+        async with Runtime([agent], db=db) as platform:
+            runs += [Client(db).submit("a", "Hi") for _ in range(4)]
+            assert {(await platform.wait(run.id)).output for run in runs} == {"platform"}
+
+
+async def test_a_tick_goes_out_on_the_key_of_the_runtime_that_has_the_trigger(agent, provider, db):
+    nightly = Trigger("nightly", agent="a", cron="0 3 * * *", input="Go", missed="latest")
+    customer = {"db": db, "model": keyed(provider, "a"), "triggers": [nightly]}
+    async with Runtime([agent], worker=False, **customer) as rondel:
+        await rondel.triggers.catch_up()
+        sql(db, "UPDATE schedules SET settled = settled - 200000")
+        assert await rondel.triggers.catch_up() == 1
+        [run] = await rondel.runs()
+    async with Runtime([agent], db=db) as platform:
+        await left(platform, run)
+    async with Runtime([agent], **customer) as rondel:
+        assert (await rondel.wait(run.id)).output == "a"
+
+
+async def test_a_worker_leaves_a_run_whose_model_or_agent_it_does_not_know(provider, db, caplog):
+    provider.play(calls("transfer_to_billing"), calls("pay"))
+    old = Agent("a", model=keyed(provider, "platform"))
+    new = Agent("a", model=old.models, handoffs=[Agent("billing", model=old.models, tools=[pay])])
+    models = {"fast": keyed(provider, "fast")}
+    async with Runtime([new], db=db) as rondel:
+        handed = await rondel.run("a", "Refund me")
+    says_who_paid(provider)
+    async with Runtime([new], db=db, models=models, worker=False) as rondel:
+        await rondel.approve(handed.approvals[0].id)
+        chosen = await rondel.submit("a", "Hi", model="fast")
+    async with Runtime([old], db=db) as rondel:
+        assert "'billing'" in (await left(rondel, handed)).explain()
+        assert "'fast'" in (await left(rondel, chosen)).explain()
+        assert caplog.text.count(f"leaves {chosen.id} queued") == 1
+        assert (await rondel.wait(Client(db).submit("a", "Hi").id)).output == "platform"
+        async with Runtime([new], db=db, models=models) as newer:
+            assert [(await newer.wait(run.id)).output for run in (handed, chosen)] == ["platform", "fast"]
+
+
+async def test_a_customers_runs_pass_only_to_a_runtime_for_that_customer(agent, provider, db):
     async with Runtime([agent], db=db, model=keyed(provider, "a")) as rondel:
         run = await rondel.run(agent, "Call pay", tenant="a")
     async with Runtime([agent], db=db, model=keyed(provider, "b")) as rondel:

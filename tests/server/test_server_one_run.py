@@ -41,7 +41,9 @@ async def test_a_clients_choices_hold_for_its_run_and_its_retry_and_for_no_other
         again = await runtime.retry((await runtime.wait(queued.id)).id)
 
         assert (again.output, (await budget_of(runtime, again.id))["passes"]) == ("Fast.", 3)
-        assert "a name from the runtime's models" in (await runtime.wait(unknown.id)).error
+        await runtime.idle()
+        left = await runtime.get(unknown.id)
+        assert left.status == "queued" and "a name from the runtime's models" in left.error
         assert (await runtime.run("a", "Hi")).output == "Own."
 
 

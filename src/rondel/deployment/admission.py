@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 
 from rondel.common.errors import ConfigError, LookupFailed, StoreError
 from rondel.core.entries import Identity
+from rondel.core.state import RunState
 from rondel.deployment.ownership import NotOurs, Ownership
 from rondel.deployment.resources import Deployment
+from rondel.deployment.setup import is_of_agents
 from rondel.settings.tenant import Tenant
 from rondel.store.database import Database
 from rondel.store.journals.journal import RunRef
 from rondel.store.work import setups
-from rondel.store.work.workers import PLAIN
 from rondel.turn.retrieval import Sources
 
 log = logging.getLogger("rondel")
@@ -40,11 +42,32 @@ class Admission:
         self._ownership = ownership
         self._sources_for = sources_for
         self._left: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._skipped: deque[int] = deque(maxlen=_MOST_LEFT)
 
     @property
     def left(self) -> list[tuple[str, str]]:
         """The tenants and stamps whose runs and jobs are not to be claimed for now."""
         return list(self._left)
+
+    @property
+    def skipped(self) -> list[int]:
+        """The runs that this worker will not claim again."""
+        return list(self._skipped)
+
+    def require_choices(self, run: RunRef, state: RunState) -> None:
+        """Raises NotOurs if the run's `model`, or the agent that it was handed to, is not known here."""
+        try:
+            if state.started and state.shown.agent not in self._deployment.agents:
+                raise ConfigError(
+                    f"It was handed to the agent {state.shown.agent!r}, which is not known here."
+                )
+            if state.model:
+                self._deployment.models.require(state.model)
+        except ConfigError as error:
+            why = self._deployment.secrets.redact(str(error))
+            self._skipped.append(run.n)
+            log.warning("This worker leaves %s queued. %s", run.identity.id, why)
+            raise NotOurs(why) from None
 
     @contextlib.asynccontextmanager
     async def admitted(self, run: RunRef, stamp: str | None) -> AsyncIterator[Deployment]:
@@ -60,7 +83,7 @@ class Admission:
             self._leave(who, stamp, refusal.why)
             raise
         own = await self._ownership.stamp(self._db, who.tenant, tenant)
-        if own != stamp and (stamp or own != PLAIN):
+        if own != stamp and (stamp or not is_of_agents(self.setup) or setups.Stamp.read(own).declared):
             await self._db.write(setups.restamp, run, own)
         if not deployment.tenancy.was_looked_up(tenant):
             yield deployment

@@ -154,6 +154,11 @@ class ModelPool:
             raise ConfigError(f"model must be a name from the runtime's models, not {name[:100]!r}. {hint}")
         return name
 
+    def require(self, name: str) -> None:
+        """Raises ConfigError unless the name is among the runtime's `models`, and its key is set."""
+        if self.listed(name) not in self._named:
+            self._model_named(name)
+
     def named(self, name: str, tenant: Tenant) -> Endpoint:
         """A fork's model. Its journal holds only the name, so each worker finds the model for itself."""
         model = self._named.get(name) or self._model_named(name)

@@ -53,6 +53,7 @@ class Runner:
         try:
             try:
                 async with self.admission.admitted(claim.run, claim.stamp) as deployment:
+                    self.admission.require_choices(claim.run, claim.state)
                     await self._drive(claim, deployment, draining, more_is_due)
             except NotOurs as refusal:
                 why = refusal.why and note_of(refusal.why)

@@ -1,47 +1,88 @@
-"""Names the `model` that a runtime was given, so that runtimes on one database can tell each other apart."""
+"""Names the models and keys that a runtime was given, so that runtimes on one database can be told apart.
+
+A setup is one of these, and is the same in every process with the same settings:
+
+- `plain`: the agents' own models, with the process's keys.
+- `agents_KEYS`: the agents' own models, with keys or addresses from the agents or from `env`.
+- `named_MODELS`: a `model` in their place, with the deployment's keys.
+- `keyed_ACCOUNT-MODELS`: a `model` with a key or an address of its own, which may be one customer's.
+"""
 
 import functools
+import hashlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 
 from rondel.common.ids import digest
 from rondel.models.endpoint import Transport
-from rondel.models.providers import provider_of
+from rondel.models.providers import provider_keys, provider_of
+from rondel.settings.agent import AgentSettings
 from rondel.settings.model import Model
 from rondel.store.work.workers import PLAIN
 
-_KEYED = "keyed_"
+_KEYED, _OF_AGENTS = "keyed_", "agents_"
 
 
 class ByName(list[Model]):
     """Models that an operator chose by name from the settings file. Their keys are the deployment's."""
 
 
-def setup_of(models: list[Model], env: Mapping[str, str], *, by_name: bool, own_env: bool) -> str:
-    """The same in every process that has the same models, addresses and keys."""
+def setup_of(
+    models: list[Model],
+    agents: Collection[AgentSettings],
+    env: Mapping[str, str],
+    *,
+    by_name: bool,
+    own_env: bool,
+) -> str:
     if not models:
-        return PLAIN
-    accounts = [
-        (one.api_key, one.base_url, one.headers, one.via, one.project, one.location) for one in models
-    ]
-    described = [
-        (one.name, _described(account, 4), [] if one.api_key or one.via else _keys(one, env))
-        for one, account in zip(models, accounts, strict=True)
-    ]
-    described += [(one.name, _described(one, 5), []) for one in models if type(one) is not Model]
-    is_real = not all(isinstance(one, Transport) for one in models)
-    has_own_account = not by_name and (own_env or any(map(any, accounts)))
-    return (_KEYED if is_real and has_own_account else "named_") + digest(described)[:20]
+        keys = {str(_account(one, {})) for agent in agents for one in agent.models if _has_account(one)}
+        keys.update(provider_keys(env) if own_env else ())
+        return _OF_AGENTS + _fingerprint(sorted(keys)) if keys else PLAIN
+    whole = _fingerprint([(one.name, _account(one, env)) for one in models])
+    own = [one for one in models if _has_account(one) or (own_env and not isinstance(one, Transport))]
+    if by_name or not own:
+        return f"named_{whole}"
+    return f"{_KEYED}{_fingerprint(_account(own[0], env))}-{whole}"
 
 
 def is_keyed(setup: str) -> bool:
-    """Whether it brought a key or an address of its own, which may be one customer's."""
     return setup.startswith(_KEYED)
 
 
-def _keys(model: Model, env: Mapping[str, str]) -> list[str | None]:
-    return [] if isinstance(model, Transport) else [env.get(name) for name in provider_of(model).keys]
+def is_of_agents(setup: str) -> bool:
+    return setup == PLAIN or setup.startswith(_OF_AGENTS)
+
+
+def account_of(setup: str) -> str:
+    """The part that stays when a deploy changes the model, or adds a fallback, and keeps the key."""
+    return setup.partition("-")[0]
+
+
+def _access(model: Model) -> tuple[object, ...]:
+    return model.api_key, model.base_url, model.headers, model.via, model.project, model.location
+
+
+def _has_account(model: Model) -> bool:
+    return not isinstance(model, Transport) and any(_access(model))
+
+
+def _account(model: Model, env: Mapping[str, str]) -> object:
+    if type(model) is not Model:
+        return _described(model, 5)
+    variables = () if model.api_key or model.via else provider_of(model).keys
+    return _described(_access(model), 4), [env.get(name) for name in variables]
+
+
+def _fingerprint(described: object) -> str:
+    return _stretched(digest(described))
+
+
+@functools.lru_cache(1_024)
+def _stretched(fast_digest: str) -> str:
+    """A gateway's key may be as weak as a password, so each guess at it is made to cost some milliseconds."""
+    return hashlib.scrypt(fast_digest.encode(), salt=b"rondel setup", n=2**11, r=8, p=1, dklen=10).hex()
 
 
 def _described(value: object, depth: int) -> object:

@@ -107,7 +107,8 @@ class Worker:
 
     def scope(self) -> Scope:
         threads = list(self._own_threads) if self._settings.own_only else None
-        return Scope(self._settings.agents, threads, self._runner.admission.left)
+        admission = self._runner.admission
+        return Scope(self._settings.agents, threads, admission.left, admission.skipped)
 
     async def is_idle(self) -> bool:
         return self._announced and await self._db.read(jobs.all_idle, self.scope(), self._jobs.kinds)

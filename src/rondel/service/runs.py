@@ -21,7 +21,7 @@ from rondel.store.journals import commit, files, journal, retries, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted, Where
 from rondel.store.transaction import Transaction
-from rondel.store.work import write_backs
+from rondel.store.work import setups, write_backs
 from rondel.trace.events import events_of
 from rondel.trace.views import Role, Viewer
 
@@ -106,6 +106,15 @@ class Runs(Base):
                 self._db, who, queued, None, attached, awaiting if wait else None, tenant=rules
             )
             return self._parts.view(await follow.to_rest(self._db, self._feed, run) if wait else state)
+
+    async def adopt(self, id: str) -> None:
+        """Takes on a run that another key accepted, with all that key's other unfinished work.
+
+        For a change of the key in `Runtime(model=)`, which no worker can tell from another customer's.
+        """
+        run = await self._db.read(runs.find, submission.where(checks.text("An id", id), None, None))
+        await self._db.write(setups.adopt, run.top, self._parts.work.ownership.setup)
+        self._parts.work.wake()
 
     async def _submit(
         self,

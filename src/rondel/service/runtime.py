@@ -99,7 +99,9 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             models=models,
             env=self._env,
             tenancy=self._tenancy,
-            setup=setup_of(override, self._env, by_name=isinstance(model, ByName), own_env=env is not None),
+            setup=setup_of(
+                override, every, self._env, by_name=isinstance(model, ByName), own_env=env is not None
+            ),
             lease_seconds=checks.seconds("lease_seconds", lease_seconds),
             drain_seconds=checks.pause("drain_seconds", drain_seconds),
             concurrency=checks.whole("concurrency", concurrency),
@@ -198,7 +200,13 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             memory=lambda: self._memory._recall if self._memory else None,
         )
         stack.push_async_callback(self._records.stop)
-        self._triggers = Triggers(database, self._trigger_settings, self.agents, self._work.wake)
+        self._triggers = Triggers(
+            database,
+            self._trigger_settings,
+            self.agents,
+            self._work.wake,
+            self._work.ownership.triggers_stamp,
+        )
         stack.push_async_callback(self._triggers.stop)
         if self._work.takes_all:
             self._triggers.start()

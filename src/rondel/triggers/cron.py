@@ -27,11 +27,14 @@ _ROW = "tenant = ? AND agent = ? AND source = ?"
 
 
 class Cron:
-    def __init__(self, db: Database, trigger: Trigger, schedule: Schedule, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, db: Database, trigger: Trigger, schedule: Schedule, wake: Callable[[], None], stamp: str
+    ) -> None:
         self._db = db
         self._trigger = trigger
         self._schedule = schedule
         self._wake = wake
+        self._stamp = stamp
         self._row = (escape(trigger.tenant), trigger.agent, trigger.source)
         self._registered = False
         self._look_at = 0.0
@@ -106,7 +109,7 @@ class Cron:
             if self._trigger.overlap == "skip" and self._busy(tx):
                 notes.append(f"skipped the tick of {tick}, because its last run has not ended.")
                 continue
-            fired = firings.fire(tx, self._trigger, firing)
+            fired = firings.fire(tx, self._trigger, firing, self._stamp)
             started += fired.outcome == "started"
             if fired.error:
                 notes.append(f"could not start a run for {tick}. {fired.error}")

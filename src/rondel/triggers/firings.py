@@ -26,12 +26,14 @@ class Fired(NamedTuple):
     error: RondelError | None = None
 
 
-def submit(tx: Transaction, who: Identity, queued: RunQueued, key: str | None = None) -> str | RondelError:
+def submit(
+    tx: Transaction, who: Identity, queued: RunQueued, key: str | None = None, stamp: str = ""
+) -> str | RondelError:
     """The run's id, or a refusal that has left the rest of the transaction as it was."""
     outcome: str | RondelError
     tx.execute("SAVEPOINT submission")
     try:
-        outcome = runs.submit(tx, who, queued, key).run.identity.id
+        outcome = runs.submit(tx, who, queued, key, stamp=stamp).run.identity.id
     except (ConfigError, Conflict, ThreadFull) as refusal:
         tx.execute("ROLLBACK TO submission")
         outcome = refusal
@@ -39,7 +41,7 @@ def submit(tx: Transaction, who: Identity, queued: RunQueued, key: str | None = 
     return outcome
 
 
-def fire(tx: Transaction, trigger: Trigger, firing: Firing) -> Fired:
+def fire(tx: Transaction, trigger: Trigger, firing: Firing, stamp: str) -> Fired:
     """A run's own key would not do here: it belongs to a user, whom a changed template may name anew."""
     key = (escape(trigger.tenant), trigger.source, firing.key)
     # The upsert also locks the row.
@@ -52,7 +54,7 @@ def fire(tx: Transaction, trigger: Trigger, firing: Firing) -> Fired:
         return Fired("duplicate", earlier)
     message = firing.message
     user = firing.user if isinstance(message, RondelError) else message[0].user
-    outcome = message if isinstance(message, RondelError) else submit(tx, *message)
+    outcome = message if isinstance(message, RondelError) else submit(tx, *message, stamp=stamp)
     fired = Fired("started", outcome) if isinstance(outcome, str) else Fired("rejected", error=outcome)
     kept = (escape(str(fired.error)[:SHOWN_CHARS]), pack(firing.text)) if fired.error else (None, None)
     tx.execute(

@@ -35,14 +35,18 @@ class Triggers:
         triggers: Sequence[Trigger],
         agents: Mapping[str, AgentSettings],
         wake: Callable[[], None],
+        stamp: str,
     ) -> None:
-        """`wake` tells this process's worker that a run was stored."""
+        """`wake` tells this process's worker that a run was stored. Each run gets the `stamp`."""
         self._db = db
         self._triggers = by_name(triggers, agents)
         self._agents = list(agents)
         self._max_chars = {name: agent.max_input_chars for name, agent in agents.items()}
         self._wake = wake
-        self._crons = [Cron(db, one, one.schedule, wake) for one in self._triggers.values() if one.schedule]
+        self._stamp = stamp
+        self._crons = [
+            Cron(db, one, one.schedule, wake, stamp) for one in self._triggers.values() if one.schedule
+        ]
         self._registered = False
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -73,7 +77,7 @@ class Triggers:
         if trigger is None or not trigger.webhook:
             return webhooks.refusal(404, "There is no such webhook.")
         return await webhooks.receive(
-            self._db, trigger, self._max_chars[trigger.agent], headers, body, self._wake
+            self._db, trigger, self._max_chars[trigger.agent], headers, body, self._wake, self._stamp
         )
 
     async def describe(self, *, tenant: str | None = None) -> list[dict[str, Any]]:

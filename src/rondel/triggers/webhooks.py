@@ -37,6 +37,7 @@ async def receive(
     headers: Mapping[str, str],
     body: bytes,
     wake: Callable[[], None],
+    stamp: str,
 ) -> Receipt:
     assert trigger.webhook
     if len(body) > limits.BODY_BYTES:
@@ -45,7 +46,7 @@ async def receive(
     if isinstance(read, Receipt):
         return read
     try:
-        fired = await db.write(firings.fire, trigger, read)
+        fired = await db.write(firings.fire, trigger, read, stamp)
     except StoreError as error:
         log.error("The trigger %s could not store an event. %s", trigger.name, error)
         return refusal(503, "The event could not be stored. Send it again later.")

@@ -26,11 +26,15 @@ class Scope(NamedTuple):
     agents: Sequence[str]
     threads: Sequence[int] | None = None
     left: Sequence[tuple[str, str]] = ()  # The tenants and stamps whose settings it does not have.
+    skipped: Sequence[int] = ()  # The runs that need a model or an agent that it does not have.
 
     def heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
         test, values = self._heads(status)
-        known, pairs = self.known() if status == "queued" else ("", ())
-        return test + known, (*values, *pairs)
+        if status != "queued":
+            return test, values
+        known, pairs = self.known()
+        others = f" AND runs.n NOT IN ({marks(self.skipped)})" if self.skipped else ""
+        return test + known + others, (*values, *pairs, *self.skipped)
 
     def known(self) -> tuple[str, Sequence[str]]:
         """The end of a test of `runs`."""
@@ -140,7 +144,7 @@ def suspects(tx: Transaction, scope: Scope) -> list[tuple[int, Suspicion]]:
         for n, suspicion, agent, thread, status, head, due_at, tenant, stamp in sorted(rows)
         if status == "queued" and head and due_at <= tx.now() and agent in scope.agents
         if scope.threads is None or thread in scope.threads
-        if (unescape(tenant), stamp) not in scope.left
+        if (unescape(tenant), stamp) not in scope.left and n not in scope.skipped
     ]
 
 

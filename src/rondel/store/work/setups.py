@@ -1,16 +1,17 @@
 """What runtimes on one database tell each other about their settings. No key is stored, only a digest.
 
-A setup is the `model` that a runtime was given in place of its agents' own, with its keys.
+`rondel.deployment.setup` says what a setup is.
 """
 
 from collections.abc import Collection
 from typing import NamedTuple
 
+from rondel.store import signals
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, unescape
-from rondel.store.work import workers
 
 DECLARED = "declared"
+OPENED = ""  # In a tenant's place, it says that the setup has been opened.
 
 
 class Stamp(NamedTuple):
@@ -35,21 +36,9 @@ def note(tx: Transaction, id: str, tenants: Collection[str]) -> None:
     )
 
 
-def opened(tx: Transaction, id: str) -> str | None:
-    """Gives the setup that this one follows: the last to be opened, if this is new and no other runs."""
-    is_new = not tx.execute("SELECT 1 FROM setups WHERE id = ? AND tenant = ''", (id,))
-    last = tx.execute("SELECT id FROM setups WHERE tenant = '' ORDER BY at DESC LIMIT 1")
-    tx.execute(
-        "INSERT INTO setups (id, tenant, at) VALUES (?, '', ?) "
-        "ON CONFLICT (id, tenant) DO UPDATE SET at = excluded.at",
-        (id, tx.now()),
-    )
-    return str(last[0][0]) if is_new and last and not workers.live_setups(tx) - {id, workers.PLAIN} else None
-
-
-def opened_at(tx: Transaction, id: str) -> float:
-    rows = tx.execute("SELECT at FROM setups WHERE id = ? AND tenant = ''", (id,))
-    return float(rows[0][0]) if rows else 0
+def any_opened_but(tx: Transaction, prefix: str) -> bool:
+    sql = "SELECT 1 FROM setups WHERE tenant = ? AND substr(id, 1, ?) <> ? LIMIT 1"
+    return bool(tx.execute(sql, (OPENED, len(prefix), prefix)))
 
 
 def tenants_of(tx: Transaction, id: str, most: int, after: str = "") -> list[str]:
@@ -70,6 +59,20 @@ def stamp_of(tx: Transaction, run: RunRef) -> str:
 
 def restamp(tx: Transaction, run: RunRef, stamp: str) -> None:
     tx.execute("UPDATE runs SET stamp = ? WHERE n = ?", (stamp, run.n))
+
+
+def adopt(tx: Transaction, run: RunRef, setup: str) -> None:
+    """Gives `setup` all the work that is left of this run's setup, or only this run if it has none."""
+    old = Stamp.read(stamp_of(tx, run)).setup
+    if not old:
+        restamp(tx, run, setup)
+    unfinished = "SELECT n FROM runs WHERE ended_at IS NULL UNION SELECT run FROM jobs"
+    for declared in (False, True) if old else ():
+        tx.execute(
+            f"UPDATE runs SET stamp = ?, left_because = NULL WHERE stamp = ? AND n IN ({unfinished})",
+            (str(Stamp(setup, declared)), str(Stamp(old, declared))),
+        )
+    signals.look(tx)
 
 
 def explain(tx: Transaction, tenant: str, stamp: str, why: str, most: int = 200) -> None:

@@ -22,11 +22,13 @@ def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float
     )
 
 
-def live_setups(tx: Transaction, agent: str | None = None) -> set[str]:
-    """A plain worker for a few threads is left out, since it would not take the others' runs."""
-    rows = tx.execute("SELECT id, agent FROM workers WHERE alive_until > ?", (tx.now(),))
-    found = [(id, id.partition(".")[2]) for id, its in rows if agent in (None, its)]
-    return {setup for id, setup in found if setup and (setup != PLAIN or id.startswith(FOR_ALL))}
+def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:
+    """For each, whether one of its workers takes any run of the agent, and not only its own threads'."""
+    found: dict[str, bool] = {}
+    for (id,) in tx.execute("SELECT id FROM workers WHERE agent = ? AND alive_until > ?", (agent, tx.now())):
+        setup = id.partition(".")[2] or PLAIN
+        found[setup] = found.get(setup, False) or id.startswith(FOR_ALL)
+    return found
 
 
 def any_alive(tx: Transaction, agent: str) -> bool:
