@@ -275,6 +275,16 @@ async def test_a_worker_leaves_a_run_whose_model_or_agent_it_does_not_know(provi
             assert [(await newer.wait(run.id)).output for run in (handed, chosen)] == ["platform", "fast"]
 
 
+async def test_a_worker_that_lacks_a_runs_model_does_not_keep_it_from_one_that_has(provider, db):
+    says_who_paid(provider)
+    shared = {"db": db, "tenants": [Tenant("shop")]}
+    old, new = (Agent("a", model=keyed(provider, name)) for name in ("old", "new"))
+    async with Runtime([old], **shared) as rondel:
+        run = await left(rondel, Client(db).submit("a", "Hi", tenant="shop", model="fast"))
+        async with Runtime([new], models={"fast": keyed(provider, "fast")}, **shared) as newer:
+            assert (await asyncio.wait_for(newer.wait(run.id), 30)).output == "fast"
+
+
 async def test_a_customers_runs_pass_only_to_a_runtime_for_that_customer(agent, provider, db):
     async with Runtime([agent], db=db, model=keyed(provider, "a")) as rondel:
         run = await rondel.run(agent, "Call pay", tenant="a")

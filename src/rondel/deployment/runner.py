@@ -52,8 +52,9 @@ class Runner:
         """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
         try:
             try:
+                # First, because admission may mark the run as this worker's.
+                self.admission.require_choices(claim.run, claim.state)
                 async with self.admission.admitted(claim.run, claim.stamp) as deployment:
-                    self.admission.require_choices(claim.run, claim.state)
                     await self._drive(claim, deployment, draining, more_is_due)
             except NotOurs as refusal:
                 why = refusal.why and note_of(refusal.why)
