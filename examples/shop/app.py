@@ -84,6 +84,8 @@ def create_app(
 
     @app.post("/signup", status_code=201)
     def sign_up(form: SignUp, request: Request, response: Response) -> None:
+        if form.name == "default":  # It is the tenant of the shop's own runs.
+            raise HTTPException(409, "That name is taken.")
         salt = secrets.token_bytes(16)
         customer = Customer(
             name=form.name,

@@ -120,3 +120,8 @@ async def test_only_the_shops_login_opens_the_assistant(sign_up):
     for password, status in (("a wrong one", 401), ("a long one", 200)):
         await ana.post("/login", json={"name": "ana", "password": password})
         assert (await ana.get("/assistant/v1/runs")).status_code == status
+
+
+async def test_no_customer_becomes_the_shops_own_tenant(sign_up):
+    with pytest.raises(httpx2.HTTPStatusError, match="409"):
+        await sign_up("default", model_key="their-key-0001")
