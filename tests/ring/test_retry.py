@@ -58,7 +58,9 @@ async def test_a_retry_keeps_finished_legs_and_is_made_once(provider, db, refund
 
 
 async def test_a_chain_of_retries_loses_nothing_even_if_one_never_started(provider, db, refund, paid):
-    provider.play(calls("refund", order=1), DOWN, calls("refund", order=2), DOWN, "Both.", "Bye.")
+    # After a 400, a long request is sent again in a smaller form, which would take the next reply.
+    shut = error(403, "The account is suspended.")
+    provider.play(calls("refund", order=1), shut, calls("refund", order=2), shut, "Both.", "Bye.")
     agent = Agent("a", model=provider.model(), tools=[refund])
     async with Runtime([agent], db=db) as rondel:
         first = await rondel.run(
