@@ -1,20 +1,18 @@
 """`python -m mcp_client.killed_while_asking DB FOLDER before|after` kills a worker at each journal write of
-a run that waits for a question, and prints how each run ended. Workers are forked, to spare the imports.
+a run that waits for a question, and prints how each run ended.
 """
 
-import asyncio
+import functools
 import itertools
 import json
-import os
-import runpy
 import sys
 from pathlib import Path
-from unittest import mock
 
 import rondel.mcp.hub  # noqa: F401
 from rondel import Client, Runtime
 
 from .rig import Odd, obeying
+from helpers.forked import is_killed
 
 DB, FOLDER, MOMENT = sys.argv[1:]
 ODD = Odd(Path(FOLDER)).plan(modern=True)
@@ -27,24 +25,10 @@ async def work(id):
                 await runtime.answer(question.id, "work")
 
 
-def is_killed(id, write):
-    if child := os.fork():
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert code in (0, -9)
-        return code != 0
-    try:
-        sys.argv[1:] = [str(write), MOMENT]
-        with mock.patch("rondel.cli.main", lambda: asyncio.run(work(id))):
-            runpy.run_module("helpers.dies")
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
 for write in itertools.count(1):
     id, effects = Client(DB).submit("a", "odd__ask").id, len(ODD.seen("effects"))
-    if killed := is_killed(id, write):
-        assert not is_killed(id, 0)
+    if killed := is_killed(functools.partial(work, id), write, MOMENT):
+        assert not is_killed(functools.partial(work, id), 0, MOMENT)
     run = Client(DB).get(id)
     print(json.dumps([run.status, run.output, len(ODD.seen("effects")) - effects]), flush=True)
     if not killed:

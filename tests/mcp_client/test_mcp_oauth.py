@@ -5,6 +5,8 @@ import json
 import logging
 import socket
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx2
@@ -216,3 +218,29 @@ async def test_a_public_server_cannot_send_discovery_to_a_private_name(monkeypat
     await oauth._check_host({"crm.example"}, httpx2.Request("GET", "https://login.example/"))
     with pytest.raises(OAuthError, match="not a public host"):
         await oauth._check_host({"crm.example"}, httpx2.Request("GET", "https://inner.example/"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["before", "after"])
+async def test_sigkill_at_every_write_loses_no_sign_in_and_repeats_no_effect(crm, db, moment):
+    command = [sys.executable, "-m", "mcp_client.killed_while_signing_in", str(db), crm.url, moment]
+    done = await asyncio.to_thread(
+        subprocess.run, command, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    ends = [json.loads(line) for line in done.stdout.splitlines()]
+    in_doubt = [said for user, said in ends if said != user]
+    assert len(ends) > 5 and len(in_doubt) <= 1 and all("Outcome unknown" in said for said in in_doubt)
+    assert len(set(crm.effects)) == len(crm.effects) and crm.grants == ["authorization_code"] * len(ends)
+
+
+async def test_the_agent_that_is_handed_to_waits_for_its_own_sign_in(crm):
+    sales = Agent(
+        "sales",
+        model=ScriptedModel([call("crm__whoami"), "Done."]),
+        tools=[MCP("crm", url=crm.url, oauth=True, approval=False)],
+    )
+    first = Agent("a", model=ScriptedModel([call("transfer_to_sales")]), handoffs=[sales])
+    async with live([first], env=KEY) as server:
+        run = await signed_in(server.runtime, "Ana", user="ana")
+    assert (run.output, run.answered_by, crm.effects) == ("Done.", "sales", ["Ana"])

@@ -1,5 +1,6 @@
 """A server's questions become waits."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -138,3 +139,19 @@ def test_sigkill_at_every_write_loses_no_answer_and_repeats_no_effect(odd, db, m
     assert all(
         status == "done" and "Outcome unknown" in said and effects <= 1 for status, said, effects in in_doubt
     )
+
+
+async def test_questions_are_listed_answered_and_declined_on_the_command_line(odd, project):
+    def questions(*arguments, code=0):
+        return asyncio.to_thread(project.write().rondel, "questions", *arguments, code=code)
+
+    async with Runtime([obeying(odd.plan(modern=True).mcp())], db=project.db) as rondel:
+        ana, bob = [await rondel.run("a", "odd__ask", user=user) for user in ("ana", "bob")]
+        listed = (await questions("list", "--user=ana")).stdout
+        assert "Which account?" in listed and ana.questions[0].id in listed
+        assert bob.questions[0].id not in listed
+        await questions("answer", ana.questions[0].id, "work")
+        await questions("decline", bob.questions[0].id)
+        answers = [json.loads((await rondel.wait(run.id)).output) for run in (ana, bob)]
+        assert answers == [[WORK], [{"action": "decline"}]]
+        project.config.unlink()  # Its agent is not the one that made these runs, so it cannot replay them.
