@@ -7,9 +7,10 @@ import pytest
 
 from rondel import ConfigError, Runtime, ToolError
 from rondel.mcp import MCP
+from rondel.replay import fork, replay
 
 from .rig import obeying, opened
-from helpers.running import alive, until
+from helpers.running import alive, stored_bytes, until
 
 generations = pytest.mark.parametrize("crm", ["2025-11-25", "2026-07-28"], indirect=True)
 
@@ -132,3 +133,18 @@ async def test_the_settings_file_names_a_token_function(crm, tmp_path):
 def test_a_wrong_setting_is_an_error_at_once(settings, problem):
     with pytest.raises(ConfigError, match=problem):
         MCP("crm", **{"url": "https://crm.example/mcp"} | settings)
+
+
+async def test_the_tools_that_are_listed_for_one_person_are_erased_with_them(crm, db):
+    crm.tokens = {"token-of-ana": "Ana"}
+    agent = obeying(MCP("crm", url=crm.url, token=lambda ctx: "token-of-ana"))
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "crm__whoami", user="ana")
+    assert b"crm__leak" in stored_bytes(db)
+    async with Runtime([agent], db=db) as rondel:
+        await rondel.approve(run.approvals[0].id)
+        assert (await rondel.wait(run.id)).output == "Ana"
+        assert (await replay(rondel, run.id)).identical
+        await rondel.wait((await fork(rondel, run.id, at=2, instructions="Be brief.")).id)
+        await rondel.records.erase(user="ana")
+    assert b"crm__leak" not in stored_bytes(db)

@@ -1,5 +1,7 @@
 """A replay runs instruction functions, `when`, hooks and validators afresh."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from rondel import Agent, Refuse, Retry, Runtime, tool
@@ -129,3 +131,21 @@ async def test_code_that_needs_deps_answers_as_it_did(tmp_path, message):
     file = await fixture_of(agent, tmp_path, message, deps=Policy())
 
     assert assert_replays(file, agent).output == ("Done." if message == "Refund me" else None)
+
+
+@pytest.mark.parametrize("setting", ["validate", "hooks"])
+async def test_changed_code_that_needs_deps_is_reported(tmp_path, setting):
+    def then(value, ctx):
+        assert ctx.deps.most == 50
+
+    def today(value, ctx):
+        assert ctx.deps.most == 5
+
+    def agent(check):
+        given = check if setting == "validate" else SimpleNamespace(before_leg=check)
+        return Agent("support", handoffs=[Agent("billing", tools=[refund], **{setting: [given]})])
+
+    file = await fixture_of(agent(then), tmp_path, deps=Policy())
+    assert_replays(file, agent(then))
+    with pytest.raises(AssertionError, match="billing has changed today"):
+        assert_replays(file, agent(today))

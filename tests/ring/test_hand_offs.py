@@ -22,6 +22,7 @@ from rondel.service import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, outcomes, shown_text
+from helpers.small import Small
 
 TO_BILLING, TO_SUPPORT = call("transfer_to_billing"), call("transfer_to_support")
 
@@ -235,3 +236,34 @@ def test_a_hand_off_that_cannot_be_kept_is_refused_at_once():
         Runtime([Agent("a", handoffs=["biling"]), Agent("billing")], model=model)
     with pytest.raises(ConfigError, match="spend cap could not be kept"):
         Runtime([Agent("a", handoffs=[Agent("billing", spend=Spend(usd_per_day=1))])], model=model)
+
+
+async def test_an_agent_with_memory_learns_from_the_turns_that_it_is_handed(provider):
+    Small(provider)
+    second = Agent("b", model=provider.model(), memory=True)
+    first = Agent(
+        "a", model=ScriptedModel([call("transfer_to_b")]), small_model=provider.model(), handoffs=[second]
+    )
+    async with Runtime([first], db=":memory:") as runtime:
+        for message in ("I moved to Denver.", "I keep bees."):
+            assert (await runtime.run("a", message, user="ana", thread="t")).answered_by == "b"
+        await runtime.idle()
+        facts = await runtime.memory.list(user="ana", kind="fact")
+    assert sorted(fact.text for fact in facts) == ["I keep bees", "I moved to Denver"]
+
+
+@pytest.mark.store
+@pytest.mark.no_replay("One worker lacks an agent.")
+async def test_a_worker_that_lacks_the_other_agent_leaves_the_run_queued(db):
+    pay = tool(lambda: "Paid.", name="pay", approval=True)
+    support, _ = pair([TO_BILLING], [call("pay"), "Done."], tools=[pay])
+    async with Runtime([support], db=db) as runtime:
+        run = await runtime.run("support", "Pay")
+    async with Runtime([Agent("support", model=ScriptedModel(["Old."]))], db=db) as old:
+        await old.approve(run.approvals[0].id)
+        assert (await old.run("support", "Hi")).output == "Old."
+        await old.idle()
+        left = await old.get(run.id)
+        assert left.status == "queued" and "handed to the agent 'billing'" in left.error
+        async with Runtime([support], db=db) as new:
+            assert (await new.wait(run.id)).output == "Done."

@@ -368,3 +368,58 @@ def test_when_must_be_a_function():
 
     with pytest.raises(ConfigError, match="when of export must be a function"):
         tool(when=False)(export)
+
+
+def test_code_that_takes_ctx_first_is_refused_at_once():
+    with pytest.raises(ConfigError, match=r"must take \(output, ctx\)"):
+        Agent("a", validate=[lambda ctx, output: None])
+    with pytest.raises(ConfigError, match=r"must take \(input, ctx\)"):
+        Agent("a", hooks=[hook(before_run=lambda ctx: None)])
+
+
+@pytest.mark.parametrize(("validator", "status"), [(lambda text: text, "done"), (str.upper, "failed")])
+async def test_an_edit_by_a_validator_is_not_silently_dropped(validator, status):
+    run, _ = await run_once(Agent("a", model=ScriptedModel(["Hello."]), validate=[validator]))
+    assert (run.status, "cannot edit" in (run.error or "")) == (status, status == "failed")
+
+
+@pytest.mark.parametrize("signal", [Retry, Refuse])
+async def test_retry_and_refuse_give_the_model_their_words_from_a_tool_or_a_hook(signal):
+    def pay():
+        raise signal("Pay less.")
+
+    for hooks, outcome in (([], "declined"), ([hook(before_leg=raising(signal("Pay less.")))], "denied")):
+        model = ScriptedModel([call("pay"), "Done."])
+        _, events = await run_once(Agent("a", model=model, tools=[pay], hooks=hooks))
+        [leg] = of_type(events, "leg.finished")
+        assert (leg["outcome"], leg["result"].removeprefix("Not run. ")) == (outcome, "Pay less.")
+
+
+@pytest.mark.parametrize("declared_in", ["tool", "instructions", "before_run"])
+async def test_a_secret_is_still_known_after_a_wait(db, declared_in):
+    """Only the code that a run begins with can be asked again after a restart."""
+
+    def declare(ctx: ToolContext):
+        ctx.secret("tok-Zircon-77")
+
+    fetch = tool(lambda: "401 for /?token=tok-Zircon-77", name="fetch", approval=True)
+    settings = {
+        "instructions": {"instructions": declare},
+        "before_run": {"hooks": [hook(before_run=lambda input, ctx: declare(ctx))]},
+    }.get(declared_in, {})
+    model = ScriptedModel([*[call("declare")] * (not settings), call("fetch"), "Done."])
+    agent = Agent("a", model=model, tools=[declare, fetch], **settings)
+
+    async def approve(runtime):
+        await runtime.approve(run.approvals[0].id)
+        await runtime.wait(run.id)
+
+    async with Runtime([agent], db=db) as runtime:
+        run = await runtime.run("a", "Go")
+        if declared_in == "tool":
+            await approve(runtime)
+    if declared_in != "tool":
+        async with Runtime([agent], db=db) as runtime:
+            await approve(runtime)
+    assert model.requests[-1]["messages"][-1]["content"] == "401 for /?token=[secret]"
+    assert b"Zircon" not in stored_bytes(db)

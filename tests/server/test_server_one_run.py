@@ -45,6 +45,8 @@ async def test_a_clients_choices_hold_for_its_run_and_its_retry_and_for_no_other
         left = await runtime.get(unknown.id)
         assert left.status == "queued" and "a name from the runtime's models" in left.error
         assert (await runtime.run("a", "Hi")).output == "Own."
+        with pytest.raises(ConfigError, match="a name from the runtime's models"):
+            await runtime.retry((await runtime.cancel(unknown.id)).id)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.forms: tuple[str, ...] = ()
+        self.added: frozenset[str] = frozenset()
+        self.times_added = 0
         self._escapable: tuple[str, ...] = ()
         self.include(values)
 
@@ -54,6 +56,7 @@ class Secrets:
         if len(value := value.strip().removeprefix("Bearer ")) >= _SHORTEST_ADDED:
             with _adding:
                 self._include([value])
+                self.added, self.times_added = self.added | {value}, self.times_added + 1
                 _redact_log_records()
                 _added_to.add(self)
 
@@ -120,6 +123,9 @@ def _redact_record(record: logging.LogRecord, live: list[Secrets]) -> None:
     def redact(text: str) -> str:
         return functools.reduce(lambda text, secrets: secrets.redact(text), live, text)
 
+    # Some formatters, such as that of uvicorn's access log, need the arguments apart.
+    if isinstance(record.args, tuple):
+        record.args = tuple(redact(one) if type(one) is str else one for one in record.args)
     if (clean := redact(message := record.getMessage())) != message:
         record.msg, record.args = clean, ()
     if record.exc_info and record.exc_info[1]:

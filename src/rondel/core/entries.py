@@ -168,6 +168,9 @@ class RunStarted(BaseEntry):
     agent: str | None = None  # The one that holds the thread, where that is not the one that was asked.
     varies: bool = False  # The agent has code that reads the run's context.
     personal: Body[str] = ""  # What the agent's functions added to its instructions.
+    personal_tools: Body[Sequence[Json]] = ()  # Those that a server listed for this person alone.
+    code: Body[Sequence[str]] = ()  # A digest of each of the agent's hooks, validators and so on.
+    declares_secrets: bool = False  # The code that ran before this entry called `ctx.secret`.
     calls_in_doubt: Body[Sequence[str]] = ()
     done_before: Body[Sequence[Json]] = ()  # The side effects of earlier turns that gave no answer.
 
@@ -180,8 +183,12 @@ class RunHandedOff(BaseEntry):
     preamble: Annotated[str, StoredAs("pin")]
     output_retries: int
     cites: bool = False
+    follows: Sequence[str] = ()  # Beside those of `RunStarted`.
     varies: bool = False
     personal: Body[str] = ""
+    personal_tools: Body[Sequence[Json]] = ()
+    code: Body[Sequence[str]] = ()
+    declares_secrets: bool = False
 
 
 @_kind("run.released")

@@ -1,5 +1,6 @@
 """What a model is sent and what it says, in a form that belongs to no provider."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -20,10 +21,13 @@ class Preamble:
     tools: list[dict[str, Any]]
     schema: dict[str, Any] | None
     personal: str = ""  # The end of `instructions` that varies by person. No preamble is stored with one.
+    is_personal: bool = False  # It has such an end, or tools that a server listed for one person.
 
-    def followed_by(self, personal: str) -> "Preamble":
+    def followed_by(self, personal: str, tools: Sequence[dict[str, Any]] = ()) -> "Preamble":
+        if not (personal or tools):
+            return self
         whole = "\n\n".join(filter(None, [self.instructions, personal]))
-        return replace(self, instructions=whole, personal=personal) if personal else self
+        return Preamble(whole, [*self.tools, *tools], self.schema, personal, is_personal=True)
 
     @property
     def static_instructions(self) -> str:

@@ -73,6 +73,7 @@ class RunState:
     input_flagged: bool = False
     cites: bool = False
     follows: Sequence[str] = ()
+    declares_secrets: bool = False  # A `before_run` or an instruction function called `ctx.secret`.
 
     shown: Shown = field(init=False)
     packed: e.TurnPacked | None = None
@@ -311,6 +312,7 @@ class RunState:
         shown = self.shown
         shown.preamble, shown.turns, shown.summary = entry.preamble, entry.turns, entry.summary
         shown.agent, shown.personal = entry.agent or shown.agent, entry.personal
+        shown.personal_tools, self.declares_secrets = entry.personal_tools, entry.declares_secrets
         shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
@@ -323,6 +325,9 @@ class RunState:
         """The new agent has models and sources of its own, so what was known of the old ones goes."""
         shown = self.shown
         shown.agent, shown.preamble, shown.personal = entry.agent, entry.preamble, entry.personal
+        shown.personal_tools = entry.personal_tools
+        self.declares_secrets |= entry.declares_secrets
+        self.follows = list(dict.fromkeys([*self.follows, *entry.follows]))
         shown.handed_at = shown.bare_passes = len(self.passes)
         next(one for one in shown.items if isinstance(one, Input)).pack = ""
         shown.version += 1

@@ -57,10 +57,9 @@ class Admission:
     def require_choices(self, run: RunRef, state: RunState) -> None:
         """Raises NotOurs if the run's `model`, or the agent that it was handed to, is not known here."""
         try:
-            if state.started and state.shown.agent not in self._deployment.agents:
-                raise ConfigError(
-                    f"It was handed to the agent {state.shown.agent!r}, which is not known here."
-                )
+            agent = (state.handing and state.handing.hands_to) or state.shown.agent
+            if state.started and agent not in self._deployment.agents:
+                raise ConfigError(f"It was handed to the agent {agent!r}, which is not known here.")
             if state.model:
                 self._deployment.models.require(state.model)
         except ConfigError as error:

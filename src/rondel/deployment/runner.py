@@ -30,6 +30,8 @@ from rondel.tools.execute import callers_variables
 
 log = logging.getLogger("rondel")
 
+_MOST_RESTING = 10_000
+
 
 class Runner:
     def __init__(self, db: Database, feed: Feed, deployment: Deployment, admission: Admission) -> None:
@@ -38,6 +40,8 @@ class Runner:
         self._db = db
         self._feed = feed
         self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
+        # What `ctx.secret` was given in the runs that may go on, after a wait or as a retry.
+        self._declared: dict[str, frozenset[str]] = {}
 
     @contextlib.contextmanager
     def awaiting(self, run_id: str) -> Iterator[None]:
@@ -72,7 +76,9 @@ class Runner:
         callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
         accounts.current.set(deployment.account(self._db, claim.run))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
-        secrets = deployment.secrets.copy()
+        secrets, key = deployment.secrets.copy(), claim.state.origin or claim.run.identity.id
+        for value in self._declared.pop(key, ()):
+            secrets.add(value)
         try:
             await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
         except (Fenced, StoreError):
@@ -87,6 +93,10 @@ class Runner:
             self._feed.wrote(*await self._db.write(commit.end, claim.run, end, claim.epoch))
             more_is_due()
         finally:
+            if secrets.added and claim.state.status not in ("done", "refused"):
+                self._declared[key] = secrets.added
+                if len(self._declared) > _MOST_RESTING:
+                    del self._declared[next(iter(self._declared))]
             for child in reporter.children:
                 self._feed.dropped(child)
 

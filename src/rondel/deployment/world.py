@@ -77,6 +77,7 @@ class RealWorld:
 
         if state.started:
             await self._become(state.shown.agent)
+            await self.code.declare_secrets_again(self._asked, self.policy.agent)
             journal.add(RunResumed())
             abandon_calls(journal)
             own = await self._recording(state.identity.id) if is_fork else None

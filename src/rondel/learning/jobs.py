@@ -3,6 +3,7 @@
 from rondel.core.entries import WriteBackFailed
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
+from rondel.ring import hand_off
 from rondel.scheduler.jobs import JobKind
 from rondel.store.database import Database
 from rondel.store.journals import job_writer
@@ -18,10 +19,11 @@ _WAITS = (1, 5, 30, 120)
 async def _write_back(db: Database, job: Job, deployment: Deployment) -> None:
     from rondel.learning.write_back import write_back
 
-    memory = deployment.sources.memory
-    if not (deployment.agents[job.run.identity.agent].memory and memory):  # It was switched off meanwhile.
+    memory, agents, journal = deployment.sources.memory, deployment.agents, await JobJournal.open(db, job)
+    reached = hand_off.within_reach(journal.state, agents, deployment.tenancy.rules(job.run.identity.tenant))
+    if not (memory and any(agents[name].memory for name in reached)):  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
-    ask = deployment.small_model(await JobJournal.open(db, job), job.run, _CALL_SECONDS)
+    ask = deployment.small_model(journal, job.run, _CALL_SECONDS)
     await write_back(db, job, memory, ask)
 
 

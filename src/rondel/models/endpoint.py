@@ -107,7 +107,7 @@ class Endpoint:
             await http.close()
 
     def draft(self, preamble: Preamble, *, sees: bool = True) -> Draft:
-        if preamble.personal:  # It is one person's, so it is not kept.
+        if preamble.is_personal:  # It is one person's, so it is not kept.
             return Draft(RequestPrefix(self.wire, preamble), sees=sees and self.model.images)
         if preamble.hash not in self._prefixes:
             self._prefixes[preamble.hash] = RequestPrefix(self.wire, preamble)

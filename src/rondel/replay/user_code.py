@@ -29,7 +29,7 @@ class _NoDeps:
 
 
 class ReplayedCode(UserCode):
-    """Code that touches `ctx.deps` is stopped there, and answers as it did."""
+    """Code that touches `ctx.deps` is stopped there, and answers as it did unless its source has changed."""
 
     def __init__(
         self,
@@ -37,11 +37,27 @@ class ReplayedCode(UserCode):
         executor: Executor,
         secrets: Secrets,
         record: Recording,
-        on_other_hook: Callable[[Leg, str], NoReturn],
+        cannot_try: Callable[[str, str, str], NoReturn],
     ) -> None:
         super().__init__(journal, executor, _NoDeps(), secrets, record.identity.id)
-        self._record, self._then, self._on_other_hook = record, record.state, on_other_hook
+        self._record, self._then, self._cannot_try = record, record.state, cannot_try
         self._results = {entry.leg: entry for entry in record.of_kind(e.LegFinished)}
+
+    async def _call(
+        self, agent: AgentSettings, code: UserFunction, *values: Any, about: object = None
+    ) -> Any:
+        try:
+            return await super()._call(agent, code, *values, about=about)
+        except Unanswerable:
+            briefed = [one for one in self._record.entries if isinstance(one, e.RunStarted | e.RunHandedOff)]
+            # A run that was ended as an agent was briefed has no record of that agent's code.
+            is_briefing = self._state.handing or not self._state.started
+            if (self._briefing() or not is_briefing) and not any(
+                code.source_digest in one.code for one in briefed
+            ):
+                why = "It is new or changed, and needs ctx.deps, so a replay cannot try it."
+                self._cannot_try(code.name, "The code that the run had.", why)
+            raise
 
     def _briefing(self) -> e.RunStarted | e.RunHandedOff | None:
         """The entry that the agent which is now being briefed got then."""
@@ -99,7 +115,8 @@ class ReplayedCode(UserCode):
         except Unanswerable:
             return as_it_was
         if was.rewritten and not (today.entry.rewritten and today.entry.text == was.text):
-            self._on_other_hook(call.leg, was.text)
+            why = "The hook is another, or gone, and the tool's own result was not stored to try it on."
+            self._cannot_try(f"the after_leg hook that replaced a result of {call.tool.name}", was.text, why)
         return today
 
     async def validate(self, agent: AgentSettings, output: Any) -> Malformed | End | None:

@@ -79,7 +79,7 @@ class RecordedWorld:
         self._journal = _UnstoredJournal(self.state, recording)
         self._secrets = today.secrets.copy()
         self.code: UserCode = ReplayedCode(
-            self._journal, today.executor, self._secrets, recording, self._other_hook
+            self._journal, today.executor, self._secrets, recording, self._cannot_try
         )
         self._by_agent = deque(copies.by_agent(recording))
         self._unread = deque(recording.entries)
@@ -135,7 +135,8 @@ class RecordedWorld:
         return None
 
     async def _become(self, agent: str, tenant: Tenant) -> None:
-        told = [tool for preamble in self._record.history().preambles.values() for tool in preamble.tools]
+        briefed = (one for one in self._record.entries if isinstance(one, e.RunStarted | e.RunHandedOff))
+        told = list({tool["name"]: tool for one in briefed for tool in one.personal_tools}.values())
         toolbox = await fork.with_instructions(
             self.state, await self._today.toolboxes[agent].as_recorded(told)
         )
@@ -265,10 +266,8 @@ class RecordedWorld:
     def window(self, leg: Leg) -> int | None:
         return self._results[leg.id].window
 
-    def _other_hook(self, leg: Leg, text: str) -> NoReturn:
-        what = f"has changed the after_leg hook that replaced a result of {leg.call.name}"
-        today = ["The hook is another, or gone, and the tool's own result was not stored to try it on."]
-        self._differ("call", len(self.state.passes), what, text.split("\n"), today)
+    def _cannot_try(self, what: str, recorded: str, why: str) -> NoReturn:
+        self._differ("call", len(self.state.passes), f"has changed {what}", recorded.split("\n"), [why])
 
     def _differ(self, kind: Kind, at: int, what: str, recorded: list[str], today: list[str]) -> NoReturn:
         who = self._record.identity

@@ -50,7 +50,8 @@ class Context:
     def preamble(self) -> Preamble:
         shown = self._state.shown
         if self._preamble_version != shown.version:
-            self._preamble = self.history.preambles[shown.preamble or ""].followed_by(shown.personal)
+            static = self.history.preambles[shown.preamble or ""]
+            self._preamble = static.followed_by(shown.personal, shown.personal_tools)
             self._preamble_version = shown.version
         return self._preamble
 

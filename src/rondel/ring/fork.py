@@ -27,7 +27,7 @@ async def with_instructions(state: RunState, toolbox: Toolbox) -> Toolbox:
     agent = copy.copy(toolbox.agent)
     agent.instructions = instructions
     offered = [tool for tool in (await toolbox.offered()).tools.values() if tool.name not in agent.tools]
-    return Toolbox(agent, [fixed(offered)])
+    return Toolbox(agent, [fixed(offered)], toolbox.own)
 
 
 def reusable(original: Recording) -> Reusable:

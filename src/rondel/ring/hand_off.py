@@ -9,7 +9,7 @@ from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
-from rondel.ring.start import Briefing, Policy, cites
+from rondel.ring.start import Briefing, Policy, cites, learns
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import HandOff
@@ -54,16 +54,15 @@ def refusal(state: RunState, leg: Leg, tool: HandOff, policy: Policy, agents: Ag
 
 
 def take_over(journal: Journal, policy: Policy, briefing: Briefing, history: History) -> None:
-    agent, preamble = policy.agent, briefing.preamble
+    state, agent, preamble = journal.state, policy.agent, briefing.preamble
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)
     journal.add(
         RunHandedOff(
+            **briefing.for_the_entry(),
             agent=agent.name,
-            preamble=preamble.hash,
             output_retries=agent.output_retries,
             cites=cites(policy),
-            varies=briefing.varies,
-            personal=briefing.personal,
+            follows=["write_back"] * learns(state, agent, flagged=state.input_flagged),
         )
     )

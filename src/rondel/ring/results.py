@@ -3,7 +3,7 @@
 import logging
 
 from rondel.common import limits
-from rondel.common.errors import OutcomeUnknown, ToolError
+from rondel.common.errors import OutcomeUnknown, Refuse, Retry, ToolError
 from rondel.common.ids import new_id
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished, finished, interruption
@@ -32,6 +32,8 @@ def result_of(leg: Leg, ending: Ending, secrets: Secrets) -> Finished:
         return interruption(leg, str(ending.error).rstrip(".") or "the connection broke")
     if isinstance(ending.error, ToolError):
         return finished(leg, "declined", for_the_model(ending.error))
+    if isinstance(ending.error, Retry | Refuse):
+        return finished(leg, "declined", str(ending.error) or "The tool refused this call.")
     if log.isEnabledFor(logging.DEBUG):
         log.debug("%s", traceback_of(ending.error, secrets))
     return _with_traceback(

@@ -1,10 +1,11 @@
 """A run's first moves: fix what it will see, so that a deploy cannot change it under its model."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from rondel.common.secrets import Secrets
-from rondel.core.entries import GuardFlagged, RunStarted
+from rondel.core.entries import GuardFlagged, Json, RunStarted
 from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.messages import Preamble
@@ -29,8 +30,20 @@ class Briefing(NamedTuple):
     """What an agent's model is told in one run."""
 
     preamble: Preamble
-    personal: str  # The instructions from its functions.
-    varies: bool  # Whether the agent has code that reads the run's context.
+    personal: str = ""  # The instructions from its functions.
+    personal_tools: Sequence[Json] = ()
+    code: Sequence[str] = ()  # A digest of each of the functions that the user gave the agent.
+    declares_secrets: bool = False
+
+    def apart_from(self, names: Collection[str]) -> "Briefing":
+        """Moves these tools out of the preamble, which erasure does not reach."""
+        if not (own := [one for one in self.preamble.tools if one["name"] in names]):
+            return self
+        shared = [one for one in self.preamble.tools if one["name"] not in names]
+        return self._replace(preamble=replace(self.preamble, tools=shared), personal_tools=own)
+
+    def for_the_entry(self) -> dict[str, Any]:
+        return self._asdict() | {"preamble": self.preamble.hash, "varies": bool(self.code)}
 
 
 def cites(policy: Policy) -> bool:
@@ -50,7 +63,7 @@ async def start(
     traced: bool = False,
     marks: Sequence[str] = (),
 ) -> None:
-    """The budget and the jobs are those of the agent that was `asked`, whichever holds the thread."""
+    """The budget and the deliveries are those of the agent that was `asked`, whichever holds the thread."""
     state, agent, earlier, preamble = journal.state, policy.agent, history.turns.values(), briefing.preamble
     flags = await guard_in.flags(state)
     # The thread has turns that are neither shown nor in its summary.
@@ -62,15 +75,13 @@ async def start(
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)
     started = RunStarted(
-        preamble=preamble.hash,
+        **briefing.for_the_entry(),
         turns=turns,
         blank=len(turns) - sum(turn.input is not None for turn in earlier),
         summary=list(history.summary.place) if history.summary else (),
         withheld=history.withheld,
         budget=state.budget if state.parent else asked.budget.lowered_to(state.caps),
         agent=None if agent.name == asked.name else agent.name,
-        varies=briefing.varies,
-        personal=briefing.personal,
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * (has_lost_turns or any("partial" in f for f in state.files)),
         # An answer that was written after a stranger's text may repeat it, and so may a summary of either.
@@ -78,7 +89,7 @@ async def start(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
         ),
         cites=cites(policy),
-        follows=_jobs_to_follow(state, asked, flags, summary_is_due, traced),
+        follows=_jobs_to_follow(state, asked, agent, flags, summary_is_due, traced),
         # So that asking "did it work?" does not send the money twice.
         calls_in_doubt=[
             leg.fingerprint for turn in earlier for leg in turn.legs.values() if leg.outcome == "unknown"
@@ -112,17 +123,26 @@ async def marks_by_todays_tools(
     return marks
 
 
+def learns(state: RunState, agent: AgentSettings, *, flagged: bool) -> bool:
+    # A tick, a webhook's payload and a parent's task are no person's own words.
+    from_a_person = state.identity.user and not state.parent and state.trigger in (None, "inbox")
+    return bool(agent.memory and from_a_person and not state.fork and not flagged)
+
+
 def _jobs_to_follow(
-    state: RunState, agent: AgentSettings, flags: Sequence[str], summary_is_due: bool, traced: bool
+    state: RunState,
+    asked: AgentSettings,
+    holder: AgentSettings,
+    flags: Sequence[str],
+    summary_is_due: bool,
+    traced: bool,
 ) -> list[str]:
     """They are journaled, because whoever ends the run may not have the agent's code."""
-    # A tick, a webhook's payload and a parent's task are no person's own words.
-    from_a_person = not state.parent and state.trigger in (None, "inbox")
     follows = {
-        "write_back": agent.memory and state.identity.user and from_a_person and "injection" not in flags,
+        "write_back": any(learns(state, one, flagged="injection" in flags) for one in (asked, holder)),
         "summary": summary_is_due,
         "trace": traced and not state.parent,
-        "announce": agent.deliver and not state.parent,
+        "announce": asked.deliver and not state.parent,
     }
     # Nothing is learned from a fork, and nobody is sent it.
     return [kind for kind, wanted in follows.items() if wanted and (kind == "trace" or not state.fork)]

@@ -61,16 +61,31 @@ class UserCode:
         hooks = dict.fromkeys(() if self._state.started else asked.hook_methods.before_run, asked)
         hooks |= {hook: agent for hook in agent.hook_methods.before_run if hook not in hooks}
         conditional = [tool for tool in offered.tools.values() if tool.condition]
-        if not (hooks or conditional or agent.instruction_functions):
-            return Briefing(offered.preamble, "", bool(agent.hooks or agent.validators))
+        methods, conditions = agent.hook_methods, [tool.condition for tool in conditional if tool.condition]
+        first = [*hooks, *agent.instruction_functions, *conditions]
+        code = [
+            one.source_digest for one in (*first, *methods.before_leg, *methods.after_leg, *agent.validators)
+        ]
+        if not first:
+            return Briefing(offered.preamble, code=code)
         await self._journal.flush()
+        times_added = self._secrets.times_added
         for hook, owner in hooks.items():
             if end := await self.before_run(owner, hook):
                 return end
         if isinstance(personal := await self.instructions(agent), End):
             return personal
         allowed = [tool.name for tool in conditional if await self.offers(agent, tool)]
-        return Briefing(_with_only(offered, allowed), personal, True)
+        declares = self._secrets.times_added > times_added
+        return Briefing(_with_only(offered, allowed), personal, code=code, declares_secrets=declares)
+
+    async def declare_secrets_again(self, *agents: AgentSettings) -> None:
+        """No secret is stored, so a run that is resumed learns them from the code that it began with."""
+        for agent in dict.fromkeys(agents) if self._state.declares_secrets else ():
+            for hook in agent.hook_methods.before_run:
+                await self._call(agent, hook, self._state.input or "")
+            for function in agent.instruction_functions:
+                await self._call(agent, function)
 
     async def before_run(self, agent: AgentSettings, hook: UserFunction) -> End | None:
         failed = await self._objection(agent, [hook], self._state.input or "")
@@ -104,7 +119,7 @@ class UserCode:
             return _denial(leg, f"The tool {tool.name} is no longer available.")
         if not (failed := await self._objection(agent, hooks, _info(call), about=call.fingerprint)):
             return None
-        if isinstance(failed.error, Refuse):
+        if isinstance(failed.error, Refuse | Retry):
             return _denial(leg, str(failed.error) or "A rule refuses this call.")
         self._log(failed, f"so a call of {tool.name} is denied")
         return _denial(leg, "A check of this call failed.", traceback_of(failed.error, self._secrets))
@@ -164,7 +179,7 @@ class UserCode:
         self, agent: AgentSettings, checks: Sequence[UserFunction], value: Any, about: object = None
     ) -> _Failed | None:
         """The first of the checks that raises."""
-        unanswered = None
+        unanswered, original = None, repr(value)
         for check in checks:
             try:
                 answer = await self._call(agent, check, value, about=about)
@@ -173,6 +188,9 @@ class UserCode:
                 continue
             if answer is False:  # Whoever wrote that meant no.
                 return _Failed(check, TypeError("It returned False. To say no, raise Refuse or Retry."))
+            if answer is not True and type(answer) is type(value) and repr(answer) != original:
+                why = "It returned another value, but a check cannot edit. To say no, raise Refuse or Retry."
+                return _Failed(check, TypeError(why))
             if isinstance(answer, _Failed):
                 return answer
         if unanswered:

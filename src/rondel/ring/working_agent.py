@@ -26,7 +26,9 @@ class WorkingAgent(NamedTuple):
     async def brief(self) -> Briefing | End:
         asked = self.agents[self.journal.state.identity.agent]
         briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
-        return briefing._replace(agent=self.policy.agent.name) if isinstance(briefing, End) else briefing
+        if isinstance(briefing, End):
+            return briefing._replace(agent=self.policy.agent.name)
+        return briefing.apart_from(self.toolbox.own)
 
     async def take_over(self, context: Context) -> End | None:
         name = self.policy.agent.name

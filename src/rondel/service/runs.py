@@ -101,6 +101,7 @@ class Runs(Base):
         who, queued, attached = await self._db.read(retries.prepare, submission.where(id, user, tenant))
         self._parts.name_of(who.agent)
         rules = await self._parts.tenancy.find(who.tenant)
+        self._parts.work.check_choices(who.agent, queued, rules)
         with contextlib.ExitStack() as awaiting:
             run, state, *_ = await self._parts.work.submit(
                 self._db, who, queued, None, attached, awaiting if wait else None, tenant=rules

@@ -33,14 +33,22 @@ class UserFunction(NamedTuple):
     name: str
     takes_ctx: bool
 
+    @property
+    def source_digest(self) -> str:
+        function = inspect.unwrap(getattr(self.function, "func", self.function))  # Of a partial.
+        code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+        return digest(_source_of(code) if type(code) is CodeType else self.name)[:16]
+
     @classmethod
     def checked(cls, what: str, function: Callable[..., Any], *values: str) -> "UserFunction":
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
         for given in ((*values, "ctx"), values):
             try:
-                inspect.signature(function).bind(*given)
+                bound = inspect.signature(function).bind(*given)
             except (TypeError, ValueError):
                 continue
+            if bound.arguments.get("ctx", "ctx") != "ctx":  # Other libraries pass it first.
+                break
             return cls(function, name, len(given) > len(values))
         raise ConfigError(f"{what} {name} must take ({', '.join([*values, 'ctx'])}).")
 

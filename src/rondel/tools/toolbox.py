@@ -7,7 +7,7 @@ import functools
 import logging
 import operator
 import tempfile
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +40,9 @@ class OfferedTools(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog]) -> None:
+    def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog], own: Collection[str] = ()) -> None:
         self.agent = agent
+        self.own = own  # The names of the tools whose definitions are one person's.
         self._catalogs = catalogs
         self._personal = {
             place: one for place, one in enumerate(catalogs) if isinstance(one, PersonalCatalog)
@@ -81,11 +82,13 @@ class Toolbox:
         )
 
     async def _with(self, lists: Sequence[Sequence[Tool[..., Any]]]) -> "Toolbox":
-        catalogs = list(self._catalogs)
+        catalogs, own = list(self._catalogs), set[str]()
         for place, tools in zip(self._personal, lists, strict=True):
-            if tools is not await catalogs[place]():
+            if tools is not (everyones := await catalogs[place]()):
                 catalogs[place] = fixed(tools)
-        return self if catalogs == list(self._catalogs) else Toolbox(self.agent, catalogs)
+                shared = {tool.name: tool.definition() for tool in everyones}
+                own |= {tool.name for tool in tools if tool.definition() != shared.get(tool.name)}
+        return self if catalogs == list(self._catalogs) else Toolbox(self.agent, catalogs, own)
 
     async def offered_to(self, tenant: Tenant) -> OfferedTools:
         """The model is never told of a tool that its tenant may not use."""

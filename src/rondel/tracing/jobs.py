@@ -56,8 +56,12 @@ def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> "Recorded
     from rondel.tracing.spans import Recorded
 
     entries = journal.read(tx, run)
-    started = [entry.preamble for entry in entries if isinstance(entry, RunStarted | RunHandedOff)]
-    tools = {tool["name"] for hash in started for tool in journal.read_preamble(tx, run, hash).tools}
+    tools = {
+        tool["name"]
+        for entry in entries
+        if isinstance(entry, RunStarted | RunHandedOff)
+        for tool in (*journal.read_preamble(tx, run, entry.preamble).tools, *entry.personal_tools)
+    }
     ids = {entry.child for entry in entries if isinstance(entry, LegStarted) and entry.child}
     children = {id: _recorded(tx, child, deployment) for id in ids if (child := runs.child(tx, run, id))}
     viewer = Viewer(
