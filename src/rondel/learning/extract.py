@@ -30,7 +30,7 @@ sentence: the whole sentence that it is in, copied exactly.
 text: the statement alone, in the sentence's own words and language. Keep every denial, and whom it is about.
 kind, one of:
 - name: the user's own
-- city: where the user lives now
+- city: where the user lives, or has moved to
 - language, answer_length, answer_style: a lasting wish about how to be answered
 - fact: anything else about the user's life that will still be true next month
 - question: something that is asked or supposed
@@ -64,6 +64,7 @@ _EXAMPLES = (
     ),
     _example(
         ("Great, thanks.", "Great, thanks", "chat"),
+        ("I'm in Bergen for a wedding.", "I'm in Bergen for a wedding", "chat"),
         ("I'm off to Oslo tonight, find me a hotel.", "I'm off to Oslo tonight", "chat"),
         ("I'm off to Oslo tonight, find me a hotel.", "Find me a hotel", "request"),
     ),
@@ -79,8 +80,8 @@ _EXAMPLES = (
     ),
     _example(("Summarise the report in Polish", "Summarise the report in Polish", "request")),
     _example(
-        ("We settled in Leeds and I collect old maps", "We settled in Leeds", "city", "Leeds"),
-        ("We settled in Leeds and I collect old maps", "I collect old maps", "fact"),
+        ("We relocated to Leeds and I collect maps", "We relocated to Leeds", "city", "Leeds"),
+        ("We relocated to Leeds and I collect maps", "I collect maps", "fact"),
     ),
 )
 

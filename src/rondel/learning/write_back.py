@@ -6,7 +6,6 @@ that another has added a fact since it judged its own judges them again.
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakValueDictionary
@@ -93,13 +92,15 @@ class _WriteBack:
         return await placed(self._asked, text, facts, self._related, profile)
 
     async def _related(self, texts: Sequence[str]) -> list[Item]:
+        """The nearest first, because a small model compares a new fact with the first that it reads."""
+        tenant, user = self._lesson.tenant, self._lesson.user
         newest = await self._db.read(learning.newest_facts, self._who, _FEW + 1)
-        if len(newest) <= _FEW:
+        if len(newest) <= 1:
             return newest
-        near = functools.partial(
-            self._memory.neighbours, self._lesson.tenant, self._lesson.user, k=_NEIGHBOURS
-        )
-        return list({one.id: one for text in texts for one in await near(text)}.values())
+        near = [
+            one for text in texts for one in await self._memory.neighbours(tenant, user, text, k=_NEIGHBOURS)
+        ]
+        return list({one.id: one for one in [*near, *newest * (len(newest) <= _FEW)]}.values())
 
     async def _store(self, lesson: Lesson, failure: Unanswered | None = None) -> None:
         await self._db.write(self._apply, await self._memory.prepare(lesson), failure)
