@@ -146,6 +146,18 @@ async def test_a_value_alone_is_no_fact_so_its_sentence_serves(script):
     ]
 
 
+async def test_a_piece_of_another_fact_is_no_fact(script):
+    said = "I took up rowing last year"
+    assert await texts(script(found((said, said), (said, "last year"))), said) == [said]
+
+
+async def test_a_question_within_a_sentence_is_no_fact(script):
+    said = "I keep bees, so which hive is best?"
+    assert await texts(script(found((said, "I keep bees"), (said, "Which hive is best?"))), said) == [
+        "I keep bees"
+    ]
+
+
 async def test_a_text_counts_once(script):
     assert await texts(script(found(("I ski", "I ski"), ("I ski", "i ski."))), "I ski") == ["I ski"]
 

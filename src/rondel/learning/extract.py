@@ -127,7 +127,13 @@ def _read(reply: str, message: str, piece: range) -> list[Fact]:
         others = [other.text for other, theirs in located if theirs == span and other.text != one.text]
         if one.kind in _LASTING and (fact := _fact(one, message, span, set(words(" ".join(others))))):
             facts.append(fact)
-    return [fact for fact in facts if not _only_joins(fact, facts)]
+    facts = [fact for fact in facts if not _only_joins(fact, facts)]
+    return [fact for fact in facts if not any(_is_part_of(fact, other) for other in facts)]
+
+
+def _is_part_of(fact: Fact, other: Fact) -> bool:
+    is_inside = fact.sentence == other.sentence and set(words(fact.text)) < set(words(other.text))
+    return is_inside and fact.attribute in (None, other.attribute)
 
 
 def _only_joins(fact: Fact, facts: list[Fact]) -> bool:
@@ -163,7 +169,7 @@ def _fact(found: _Statement, message: str, span: range, taken: set[str]) -> Fact
     if has_value and (words(text) == words(value) or not quoting.names(text, value)):  # It is a fragment.
         text = sentence
     only_asks = sentence.endswith(QUESTION_MARKS) and words(text) == words(sentence)
-    if only_asks and found.kind in ("fact", "city"):
+    if (only_asks or text.endswith(QUESTION_MARKS)) and found.kind in ("fact", "city"):
         return None
     if REDACTED in text or REMOVED in text or holds_private(text):
         return None
