@@ -169,7 +169,7 @@ def _fact(found: _Statement, message: str, span: range, taken: set[str]) -> Fact
     if has_value and (words(text) == words(value) or not quoting.names(text, value)):  # It is a fragment.
         text = sentence
     only_asks = sentence.endswith(QUESTION_MARKS) and words(text) == words(sentence)
-    if (only_asks or text.endswith(QUESTION_MARKS)) and found.kind in ("fact", "city"):
+    if (only_asks or found.text.endswith(QUESTION_MARKS)) and found.kind in ("fact", "city"):
         return None
     if REDACTED in text or REMOVED in text or holds_private(text):
         return None
