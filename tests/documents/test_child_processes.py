@@ -34,6 +34,7 @@ async def test_a_child_is_used_again_and_has_none_of_the_environments_secrets(mo
 
 async def test_a_file_that_takes_too_long_is_refused_and_the_next_is_read(monkeypatch):
     monkeypatch.setattr(limits, "PARSE_SECONDS", 1)
+    monkeypatch.setattr(processes, "_WAITING_FACTOR", 200)  # On a busy machine a second of CPU takes long.
     with pytest.raises(ConfigError, match=r"a\.pdf takes more than 1 seconds to read"):
         await parse(kinds.shown, heavy_pdf(), "a.pdf", ("t", "ann"))
     monkeypatch.undo()

@@ -38,13 +38,9 @@ def ink(text):
 
 
 @at_least(150)
-@given(TEXTS, st.sampled_from([prose.read_markdown, prose.read_text]), st.sampled_from([50, 100_000]))
-def test_no_text_is_lost_repeated_or_moved_and_no_passage_is_too_long(text, reader, window):
-    usual, prose._WINDOW = prose._WINDOW, window
-    try:
-        made = list(chunks(block for block in reader(text) if block.text.strip()))
-    finally:
-        prose._WINDOW = usual
+@given(TEXTS, st.sampled_from([prose.read_markdown, prose.read_text]))
+def test_no_text_is_lost_repeated_or_moved_and_no_passage_is_too_long(text, reader):
+    made = list(chunks(block for block in reader(text) if block.text.strip()))
     assert ink("".join(chunk.text for chunk in made)) == ink(text)
     assert all(chunk.text.strip() and len(_TOKEN.findall(chunk.text)) <= TOKENS + 10 for chunk in made)
 

@@ -327,7 +327,7 @@ def test_the_commands(project, docs):
     (docs / "scan.pdf").write_bytes(pdf(""))
     [best] = project.json("knowledge", "search", "Can I bring my puppy?", "-k", "1")
     assert (best["source"], best["place"], best["text"]) == ("terms.pdf", "page 2", "Dogs are welcome.")
-    done = project.rondel("knowledge", "sync")
+    done = project.rondel("knowledge", "sync", code=1)
     assert done.stdout == "shop: 1 unchanged, 1 skipped; 2 passages, 0 newly embedded.\n"
     assert done.stderr.startswith("skipped: scan.pdf has no text")
     listed = project.json("knowledge", "list")

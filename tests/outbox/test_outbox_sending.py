@@ -94,7 +94,10 @@ async def test_each_approval_request_goes_guarded_to_webhooks_only(receiver):
         sent = sorted(
             (got.verified() for got in receiver.got), key=lambda one: str(one["approvals"][0]["arguments"])
         )
-        assert sent == [run.to_json() | {"approvals": [one.to_json()]} for one in run.approvals]
+        assert sent == [
+            run.to_json() | {"approvals": [one.to_json()], "waiting_for": [wait.to_json()]}
+            for one, wait in zip(run.approvals, run.waiting_for, strict=True)
+        ]
         assert receiver.secret not in str(sent)
         assert called == []
         for one in run.approvals:

@@ -136,11 +136,11 @@ async def test_fault_24_a_run_that_ends_early_leaves_no_call_without_a_result(
 
 
 async def test_a_message_that_no_model_could_answer_does_not_spoil_its_thread(provider):
-    provider.play("Hi.", error(400, "Not allowed."), "Fine.")
+    provider.answer = lambda request: error(400, "Not allowed.") if "bad" in texts(request) else "Hi."
     agent = Agent("a", model=provider.model())
     async with Runtime([agent], db=":memory:") as rondel:
         statuses = [(await rondel.run(agent, text, thread="t")).status for text in ("one", "bad", "three")]
-    assert (statuses, texts(provider.requests[2])) == (["done", "failed", "done"], ["one", "Hi.", "three"])
+    assert (statuses, texts(provider.requests[-1])) == (["done", "failed", "done"], ["one", "Hi.", "three"])
 
 
 @tool(effect="read")

@@ -22,7 +22,7 @@ log = logging.getLogger("rondel")
 T = TypeVar("T")
 
 _PAST_THE_DRAIN = 4.25  # With the time to say so, the process is gone five seconds after its drain.
-_LAST_WORDS_SECONDS = 0.25
+_LAST_WORDS_SECONDS = 0.4
 _UNTIL_THE_KILL = 0.5
 
 

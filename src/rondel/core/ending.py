@@ -99,7 +99,8 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         if made:
             risky["calls_in_doubt"] = sorted({*child.risky_calls.calls_in_doubt, *made})
         why = f"It reached its cap on {child.reason}." if child.reason else f"It was {child.status}."
-        text = f"The agent gave no answer. {child.error or why}{effects_in_words(child)}"
+        why = f"{why} {child.error}" if child.reason and child.error else child.error or why
+        text = f"The agent gave no answer. {why}{effects_in_words(child)}"
     return LegFinished(
         leg=leg.id,
         outcome="ok" if child.status == "done" else "error",

@@ -64,8 +64,9 @@ class Admission:
                 self._deployment.models.require(state.model)
         except ConfigError as error:
             why = self._deployment.secrets.redact(str(error))
-            self._skipped.append(run.n)
-            log.warning("This worker leaves %s queued. %s", run.identity.id, why)
+            if run.n not in self._skipped:  # A claim that was already under way may take it once more.
+                self._skipped.append(run.n)
+                log.warning("This worker leaves %s queued. %s", run.identity.id, why)
             raise NotOurs(why) from None
 
     @contextlib.asynccontextmanager

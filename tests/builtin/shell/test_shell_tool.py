@@ -149,7 +149,7 @@ async def test_a_live_database_in_the_workspace_is_hidden_and_unharmed(repo):
     run, _ = await run_once(agent, db=repo / "rondel.db")
     result = json.loads(model.requests[1]["messages"][-1]["content"])
     assert (run.status, result["stdout"], result["changes"]) == ("done", "", [])
-    assert result["stderr"].count("Permission denied") == 4
+    assert result["stderr"].count("Permission denied") == 5  # With its three side files and its key.
     assert sql(repo / "rondel.db", "PRAGMA integrity_check") == [("ok",)]
 
 

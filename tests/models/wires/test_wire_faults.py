@@ -494,7 +494,9 @@ async def test_fault_23_an_empty_reply_is_not_sent_back_and_has_a_defined_end(pr
     run, _, _ = await drive(provider.model(wire))
 
     before, after = provider.requests[1].messages, provider.requests[2].messages
-    assert after == [*before, {"role": "user", "content": "The answer was empty. Answer again."}]
+    # Some servers of this wire refuse a user's message straight after a tool's.
+    between = [{"role": "assistant", "content": "Go on."}] * (wire == "chat")
+    assert after == [*before, *between, {"role": "user", "content": "The answer was empty. Answer again."}]
     assert (run.status, run.output) == ("failed", None)
     assert "empty" in run.error
 
