@@ -40,7 +40,7 @@ async def test_a_server_that_is_parsing_stops_at_sigterm_and_leaves_no_child(pro
         posts = asyncio.gather(
             *(client.post("/v1/runs", json=one) for one in messages), return_exceptions=True
         )
-        await until(lambda: len(children()) == 2)
+        await until(lambda: len(children()) == 3)  # Two parse, and one watches for a stop that hangs.
         parsing = children()
         process.send_signal(signal.SIGTERM)
         assert await asyncio.to_thread(process.wait, 60) == 0
