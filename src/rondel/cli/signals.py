@@ -22,7 +22,7 @@ log = logging.getLogger("rondel")
 T = TypeVar("T")
 
 _PAST_THE_DRAIN = 4.25  # With the time to say so, the process is gone five seconds after its drain.
-_LAST_WORDS_SECONDS = 0.4
+_LAST_WORDS_SECONDS = 0.2
 _UNTIL_THE_KILL = 0.5
 
 
@@ -130,9 +130,8 @@ def _enforce(watcher: subprocess.Popen[bytes], seconds: float) -> None:
     time.sleep(seconds)
     # Standard error may be the very thing that is stuck.
     words = "The stop took too long, and was cut short. Another worker will take over this one's runs."
-    saying = threading.Thread(target=log.error, args=[words], daemon=True)
-    saying.start()
-    saying.join(_LAST_WORDS_SECONDS)
+    threading.Thread(target=log.error, args=[words], daemon=True).start()
+    time.sleep(_LAST_WORDS_SECONDS)  # The server's log is written by yet another thread.
     os._exit(128 + signal.SIGTERM)
 
 
