@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from rondel.store.database import Database
 
-from helpers import pgbouncer, postgres
+from helpers import pgbouncer, postgres, services
 from helpers.project import Project
 from helpers.provider import Provider
 from helpers.small import Script
@@ -134,6 +134,31 @@ def new_pgbouncer(postgres_server):
         yield lambda **settings: stack.enter_context(
             contextlib.closing(pgbouncer.PgBouncer(postgres_server, **settings))
         )
+
+
+def _service(kind, **settings):
+    if not services.program(kind.name):
+        _lacks(f"{kind.name} is missing. Run: {services.INSTALL}")
+    return contextlib.closing(kind(**settings))
+
+
+@pytest.fixture(scope="session")
+def temporal_server():
+    with _service(services.Temporal) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def valkey_server():
+    with _service(services.Valkey) as server:
+        yield server
+
+
+@pytest.fixture
+def new_service():
+    """Starts a `services.Temporal` or a `services.Valkey` that this test may kill."""
+    with contextlib.ExitStack() as stack:
+        yield lambda kind, **settings: stack.enter_context(_service(kind, **settings))
 
 
 @pytest.fixture(autouse=True)

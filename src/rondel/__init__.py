@@ -26,6 +26,7 @@ from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
 from rondel.runtime import Runtime
 from rondel.settings.embedder import Embedder
+from rondel.settings.fleet import Fleet
 from rondel.settings.hooks import LegInfo
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
@@ -61,6 +62,7 @@ __all__ = [
     "Embedder",
     "Event",
     "File",
+    "Fleet",
     "Knowledge",
     "LegInfo",
     "Model",

@@ -20,6 +20,7 @@ from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
 from rondel.settings.embedder import Embedder
+from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
@@ -173,6 +174,7 @@ class Config:
             "tones": self.tones,
             "timezone": self.timezone,
             "otel": self.otel,
+            "fleet": self.fleet,
             "tenants": lambda: [*self.tenants(with_models=with_models), *self.tenant_finders()],
             "regions": functools.partial(self.regions, with_models=bool(works)),
         }
@@ -259,6 +261,14 @@ class Config:
 
     def otel(self) -> Otel | None:
         return self._made(Otel, "otel", self._settings) if "otel" in self._settings else None
+
+    def fleet(self) -> Fleet | None:
+        if "fleet" not in self._settings:
+            return None
+        with self._within("fleet"):
+            settings = self._expand(checks.known_keys("It", self._settings["fleet"], keys_of(Fleet)))
+            files = {key: str(self._paths(key, settings[key])) for key in Fleet.paths if key in settings}
+            return Fleet(**settings | files)
 
     def server(self) -> Server:
         return self._made(Server, "server", self._settings)

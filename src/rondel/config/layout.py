@@ -7,6 +7,7 @@ from rondel.common.checks import Pause, Seconds, Whole
 from rondel.common.declare import setting, settings, written
 from rondel.settings.agent import AgentSettings
 from rondel.settings.embedder import Embedder
+from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
@@ -33,6 +34,7 @@ class TopLevel:
     timezone: str = setting(None, "The IANA time zone of a person whose profile names none.")
     embedder: Embedder = setting(None, "The model that turns text into vectors.")
     server: Server = setting(None, "The HTTP service.")
+    fleet: Fleet = setting(None, "Temporal and Valkey, for a large fleet.")
     otel: Otel = setting(None, "Where OpenTelemetry spans are sent.")
     models: dict[str, Annotated[Any, written(Model)]] = setting(None, "Models, by the names that agents use.")
     mcp: dict[str, Annotated[Any, written(MCP)]] = setting(None, "MCP servers, for tools such as mcp:NAME.")

@@ -41,6 +41,7 @@ class _Rig:
             )
         config.choose_region(None, suite.tenant)
         given = {"db": MEMORY, "model": variant.model, "triggers": [], "otel": None, "drain_seconds": 0}
+        given["fleet"] = None
         self._arguments = config.runtime_arguments(given, only=suite.agent or config.agent_names[0])
         self._arguments["regions"] = [_unstored(region) for region in self._arguments["regions"]]
         with site_of(config.db) as site:

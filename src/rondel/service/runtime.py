@@ -25,6 +25,7 @@ from rondel.service.work import Work, require_embedder_price
 from rondel.settings.agent import AgentSettings, Models, as_models, under
 from rondel.settings.delivery import secrets_of
 from rondel.settings.embedder import Embedder
+from rondel.settings.fleet import Fleet
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.server import Server
@@ -66,6 +67,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         embedder: Embedder | None = None,
         server: Server | None = None,
         otel: Otel | None = None,
+        fleet: Fleet | None = None,
         tones: Mapping[str, str] | None = None,
         timezone: str | None = None,
         tenants: Tenants = (),
@@ -82,6 +84,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         self._tenancy = Tenancy(tenants, regions, region)
         pinned = self._tenancy.region
         self._path = address.checked(pinned.db if pinned else db)
+        self._fleet = _checked(fleet, self._path)
         self._deps = deps
         self._per_call = None if deps_per_call is None else PerCall(deps_per_call)
         if worker not in (True, False, "own"):
@@ -142,6 +145,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         return [
             *found,
             *self._work.vault.secrets,
+            *self._fleet.secrets,
             *address.secrets_in(self._path),
             self._embedder.api_key or "",
             *provider_keys(self._env),
@@ -275,6 +279,14 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             if not (self._work.takes_all and await self.triggers.catch_up()) and idle:
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
+
+
+def _checked(fleet: Fleet | None, db: str) -> Fleet:
+    if not isinstance(fleet, Fleet | None):
+        raise ConfigError(f"fleet must be a Fleet, not a {type(fleet).__name__}.")
+    if fleet and (fleet.temporal or fleet.valkey) and not address.is_postgres(db):
+        raise ConfigError("A fleet needs PostgreSQL. Set db to a postgresql:// address, or leave fleet out.")
+    return fleet or Fleet()
 
 
 def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
