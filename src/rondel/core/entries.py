@@ -141,6 +141,7 @@ class RunQueued(BaseEntry):
     caps: Json = field(default_factory=dict)  # Those that its sender set, to lower the agent's budget.
     model: str | None = None  # The name that its sender chose, among the runtime's `models`.
     by_user: bool = False  # Its sender has the role `user`.
+    steers: bool = False  # Its agent has `busy="steer"`.
     input: Body[str | None]
     files: Body[Sequence[Json]] = ()  # A document has its `text`.
     history: Body[Sequence[dict[str, str]]] = ()
@@ -167,6 +168,7 @@ class RunStarted(BaseEntry):
     follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
     agent: str | None = None  # The one that holds the thread, where that is not the one that was asked.
     varies: bool = False  # The agent has code that reads the run's context.
+    steers: bool = False  # As in `RunQueued`, for senders that lack the agent's settings.
     personal: Body[str] = ""  # What the agent's functions added to its instructions.
     personal_tools: Body[Sequence[Json]] = ()  # Those that a server listed for this person alone.
     code: Body[Sequence[str]] = ()  # A digest of each of the agent's hooks, validators and so on.
@@ -189,6 +191,17 @@ class RunHandedOff(BaseEntry):
     personal_tools: Body[Sequence[Json]] = ()
     code: Body[Sequence[str]] = ()
     declares_secrets: bool = False
+
+
+@_kind("run.steered", has_text=True)
+class RunSteered(BaseEntry):
+    """A message that the person sent in mid-run, as it is taken from the mailbox between two passes."""
+
+    message: str  # Its id in the mailbox.
+    sent_at: float
+    by_user: bool = False
+    text: Body[str]
+    files: Body[Sequence[Json]] = ()
 
 
 @_kind("run.released")
@@ -366,6 +379,8 @@ class LegStarted(BaseEntry):
     reads_untrusted: bool = False  # Whatever the tool answers is a stranger's text.
     hands_to: str | None = None  # The agent that takes the run over, if this leg ends well.
     standing: str | None = None  # The standing approval that let it through the gate.
+    wait: str | None = None  # The id of the wait for its result, should its tool defer that,
+    handle: Body[str | None] = None  # and the secret that resolves the wait.
     call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
 
 
@@ -409,6 +424,7 @@ class LegFinished(BaseEntry):
     reused: bool = False  # A fork took the original's result, and made no call.
     replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
     refused: bool = False  # By a hook, or by the tool's `when`.
+    answered: bool = False  # Its text is the person's own answer to a question.
     rewritten: bool = False  # A hook gave this text in the result's place,
     rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
     traceback: Body[str | None] = None
@@ -469,6 +485,6 @@ Entry = (
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged
-    | LegPaused | LegResumed
+    | LegPaused | LegResumed | RunSteered
     | WriteBackApplied | WriteBackFailed | ThreadSummarised | Unknown
 )  # fmt: skip

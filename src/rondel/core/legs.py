@@ -1,7 +1,7 @@
 """A run's legs and passes, as its journal has left them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rondel.common import jsontext
@@ -45,6 +45,7 @@ class Leg:
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
     finished_after: float = 0  # Seconds of work into the run.
     child_effects: Sequence[Json] = ()
+    handle: str | None = field(default=None, repr=False)
     pause: LegPaused | None = None  # Its latest,
     resolution: LegResumed | None = None  # and how that ended.
     is_paused: bool = False  # Its tool has not been called since, so no call of it can be under way.

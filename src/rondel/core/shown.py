@@ -16,6 +16,14 @@ class Input:
     pack: str = ""
 
 
+@dataclass(slots=True)
+class Steering(Input):
+    """A message that came in mid-run. It is the person's own words, as the first one is."""
+
+    after: int = 0  # How many passes came before it.
+    message: str = ""
+
+
 class GivenAnswer(NamedTuple):
     """An answer in the history that came with the message."""
 

@@ -15,7 +15,7 @@ from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Call, Reply, Said
 from rondel.core.risky_calls import RiskyCalls
-from rondel.core.shown import GivenAnswer, Input, Shown
+from rondel.core.shown import GivenAnswer, Input, Shown, Steering
 from rondel.core.usage import Usage
 
 _UNTIL_STARTED = Budget()
@@ -66,6 +66,9 @@ class RunState:
     done_before: Sequence[Json] = ()
     handed_down: Json = field(default_factory=dict)
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
+    steering: Sequence[Steering] = ()  # The messages in mid-run that a model has been sent,
+    unsent: Sequence[Steering] = ()  # and those that none has yet. If it ends so, they become later turns.
+    follow_ups: Sequence[str] = ()  # The text of `steering`, and the answers to its questions, in order.
 
     # Fixed at the first claim.
     budget: Budget = _UNTIL_STARTED
@@ -173,6 +176,11 @@ class RunState:
         """Whether the agent that has the run is yet to make its first request, and has no pack."""
         return not self.packed and len(self.passes) == self.shown.handed_at
 
+    @property
+    def said(self) -> str:
+        """All that the person has said in this run."""
+        return "\n\n".join(filter(None, [self.input, *self.follow_ups]))
+
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""
         found: list[Json] = []
@@ -218,7 +226,9 @@ class RunState:
                 leg = self._note_leg(entry.leg, entry.call)
                 leg.effect, leg.child, leg.reads_untrusted = entry.effect, entry.child, entry.reads_untrusted
                 leg.hands_to = entry.hands_to
-                leg.is_paused = False
+                leg.is_paused, leg.handle = False, entry.handle
+            case e.RunSteered():
+                self._steered(entry)
             case e.LegPaused():
                 self._paused(entry)
             case e.LegResumed():
@@ -336,6 +346,19 @@ class RunState:
         self.failures, self.place, self.anchor, self.hidden_tokens = [], 0, None, 0
         self.refuse_schema, self.refuse_images = set(), set()
 
+    def _steered(self, entry: e.RunSteered) -> None:
+        steering = Steering(entry.text, entry.files, after=len(self.passes), message=entry.message)
+        self.shown.items.append(steering)
+        self.unsent, self.files = (*self.unsent, steering), [*self.files, *entry.files]
+        self.by_user |= entry.by_user
+        self.input_flagged |= "injection" in entry.flags
+        if entry.copied:
+            self._note_sent()
+
+    def _note_sent(self) -> None:
+        self.follow_ups = (*self.follow_ups, *(one.text or "" for one in self.unsent))
+        self.steering, self.unsent = (*self.steering, *self.unsent), ()
+
     def _shed(self, entry: e.ContextShed) -> None:
         shown = self.shown
         shown.turns = range(entry.first_turn, shown.turns.stop)
@@ -393,6 +416,8 @@ class RunState:
     def _settle(self, entry: e.Settled, *, passes: int) -> e.ModelRequested:
         request, self.request = self.request, None
         assert request is not None
+        if self.unsent:
+            self._note_sent()
         self.usage = self.usage.plus(passes, entry.tokens, entry.usd, entry.estimated)
         return request
 
@@ -451,6 +476,9 @@ class RunState:
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown
         leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
         leg.finished_after, leg.child_effects = self._worked_by(entry.at), entry.effects
+        if entry.answered:
+            self.follow_ups = (*self.follow_ups, entry.text)
+            self.input_flagged |= leg.flagged
         if entry.edited is not None:
             leg.decision = Decision("approved", arguments=entry.edited)
         self.crashes = 0

@@ -34,6 +34,9 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.RunStarted() | e.RunHandedOff():
             structure = "pin turns blank summary budget output_retries cites follows agent"
             workings = {"instructions": entry.personal} if entry.personal else {}
+        case e.RunSteered():
+            names = [{name: file[name] for name in ("id", "name", "media_type")} for file in entry.files]
+            structure, more = "message", {"input": entry.text, "files": names, "sent_at": iso(entry.sent_at)}
         case e.RunReleased():
             structure = "last_seen"
         case e.RunWaiting():

@@ -101,6 +101,7 @@ class _Reader:
             case (
                 e.RunStarted()
                 | e.RunHandedOff()
+                | e.RunSteered()
                 | e.RunWaiting()
                 | e.RunReleased()
                 | e.RunResumed()

@@ -38,6 +38,7 @@ class Story:
         self._guard_flags: Sequence[str] = []
         self._agent: str | None = None  # The one that has the run, where that is not the one that was asked.
         self._personal: str | None = None
+        self._steering: list[tuple[e.RunSteered, str]] = []  # What the next context is the first to hold.
 
     def _queued(self, entry: e.RunQueued, run: Run) -> None:
         said = self._viewer.guarded(run.input)
@@ -64,6 +65,8 @@ class Story:
                 self._briefed(entry.agent, data)
             case e.RunHandedOff():
                 self._briefed(entry.agent, data)
+            case e.RunSteered():
+                self._steering.append((entry, self._viewer.guarded(data["input"])))
             case e.RunReleased():
                 self._released(died=entry.last_seen is not None)
             case e.RunResumed():
@@ -219,7 +222,19 @@ class Story:
         context.mark("shed" if self._shed else "built", "warn" if self._shed else "ok")
         context.know({"Left out": self._shed})
         self._shed = None
+        if self._steering:
+            self._steered(context)
         return trail.go("breaker", say, "context")
+
+    def _steered(self, context: Visit) -> None:
+        entries, texts = zip(*self._steering, strict=True)
+        self._steering = []
+        messages = words.count(len(texts), "new message")
+        self.trail.resay(context, f"The person steers the run: the context gains {messages}.")
+        flags = ", ".join(dict.fromkeys(flag for one in entries for flag in one.flags))
+        context.mark("steered", "warn").know({"Steering": messages, "Flags": flags})
+        context.show("Steering", "\n\n".join(texts))
+        self.trail.distrust(context, [one for entry in entries for one in entry.untrusted], "The message")
 
     def _requested(self, entry: e.ModelRequested, most_passes: int) -> None:
         trail = self.trail
