@@ -92,7 +92,7 @@ async def test_each_cap_counts_only_its_own_and_starts_anew_each_day(provider, d
             "done",
             "stopped",
         ]
-        for table in ("spend", "spend_totals"):
+        for table in ("spend", "spend_totals", "spend_slices"):
             sql(db, f"UPDATE {table} SET day = day - 1")
         assert await status(a, user="ana") == "done"
         rows = await rondel.spend(user="ana")

@@ -36,7 +36,8 @@ async def test_runs_at_once_on_two_workers_never_pass_a_monthly_cap(provider, db
         assert Decimal("0.2") <= sum(charges) == sum(run.usage.usd for run in runs) <= Decimal("0.25")
         assert {(run.status, run.reason) for run in runs} == {("done", None), ("stopped", "spend_cap")}
         assert (await one.run(agent, "Go", user="ana")).status == "done"
-    totals = sql(db, "SELECT pico FROM spend_totals WHERE tenant = 'shop'")
+    sliced = "SELECT coalesce(sum(spent), 0) FROM spend_slices WHERE tenant = 'shop'"
+    totals = sql(db, f"SELECT pico + ({sliced}) FROM spend_totals WHERE tenant = 'shop'")
     assert totals == [(sum(run.usage.usd for run in runs) * 10**12,)]
 
 

@@ -45,7 +45,7 @@ RULES = {
     **dict.fromkeys(
         (
             *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
-            *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors"),
+            *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
         ),
         "It holds nothing of any person.",
     ),

@@ -4,7 +4,6 @@ import base64
 import calendar
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -14,6 +13,7 @@ from rondel.common.errors import ConfigError
 from rondel.core.budget import SpendCap
 from rondel.core.entries import Settled
 from rondel.core.money import usd_to_json
+from rondel.store import slices
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
@@ -24,6 +24,7 @@ GROUPS = ("day", "tenant", "user", "agent")
 _DAY = 86_400
 _PICO = 10**12
 _MOST = 10**18  # So that one absurd count from a provider cannot overflow a column.
+_NEAR = 8  # With room for fewer calls than this, what is left shapes the call.
 _OWNER = ("tenant", '"user"', "agent")
 COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 KEY = f"day, {', '.join(_OWNER)}"
@@ -77,15 +78,15 @@ def hold(
     day = int(tx.now() // _DAY)
     scopes = _scopes(caps, day)
     _start_totals(tx, [scope for scope, _ in scopes])
-    left = [most - tx.lock(_TOTAL, scope)[0][0] for scope, most in scopes]
-    # A dead worker's call will be charged its reservation, so nobody need wait for it.
-    orphaned = [_sum(tx, "reservations", scope, orphaned=True) for scope, _ in scopes]
-    call, usd = plan(Decimal(min(map(operator.sub, left, orphaned))) / _PICO)
+    left = {scope: most - _settled(tx, scope) for scope, most in scopes}
+    spare = {scope: room - _sum(tx, "reservations", scope) for scope, room in left.items()}
+    call, usd = plan(Decimal(min(left.values())) / _PICO)
+    if min(spare.values()) < _NEAR * _pico(usd):
+        # A dead worker's call will be charged its reservation, so nobody need wait for it.
+        least = min(room - _sum(tx, "reservations", scope, orphaned=True) for scope, room in left.items())
+        call, usd = plan(Decimal(least) / _PICO)
     if pico := _pico(usd):
-        if any(
-            _sum(tx, "reservations", scope) + pico > room
-            for (scope, _), room in zip(scopes, left, strict=True)
-        ):
+        if pico > min(spare.values()) or not _take_from_slices(tx, scopes, pico):
             return None
         tx.execute(
             f"INSERT INTO reservations (run, job, {KEY}, pico) VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -94,8 +95,28 @@ def hold(
     return call
 
 
+def _is_sliced(tx: Transaction, scope: _Total) -> bool:
+    """A person has few calls at once, and SQLite has one writer."""
+    return tx.dialect == "postgres" and not scope.user
+
+
+def _settled(tx: Transaction, scope: _Total, *, lock: bool = True) -> int:
+    """A total that is sliced is never locked here."""
+    if _is_sliced(tx, scope):
+        return int(tx.execute(slices.SETTLED, scope * 2)[0][0])
+    return int((tx.lock if lock else tx.execute)(_TOTAL, scope)[0][0])
+
+
+def _take_from_slices(tx: Transaction, scopes: Sequence[tuple[_Total, int]], pico: int) -> bool:
+    return all(
+        slices.take(tx, scope, most, _summing(tx, "reservations", scope), pico)
+        for scope, most in scopes
+        if pico and _is_sliced(tx, scope)
+    )
+
+
 def _scopes(caps: Sequence[SpendCap], day: int) -> list[tuple[_Total, int]]:
-    """In one order, so that no two transactions deadlock."""
+    """In one order, so that no two transactions deadlock. Those that are sliced are locked after the rest."""
     return sorted(
         (
             _Total(_month_of(day) if cap.monthly else day, *(escape(name or "") for name in cap[:3])),
@@ -126,30 +147,40 @@ def advance(
         _start_totals(tx, [scope for scope, _ in scopes])
         return True
     key = day, escape(payer[0]), escape(payer[1] or ""), payer[2] or ""
-    if any(tx.execute(_TOTAL, scope)[0][0] + pico > most for scope, most in scopes):
+    if any(_settled(tx, scope, lock=False) + pico > most for scope, most in scopes):
         return False
     _share_totals(tx, key[1:])
     tx.execute(_CHARGE, (*key, int(usd is None), tokens, 0, 0, pico))
-    _add_to_totals(tx, key, pico)
+    sliced = _add_to_unsliced(tx, key, pico) if pico else []
     charged = Advance(key, tokens, pico)
     # Only now are the totals locked, and with them the reservations.
-    for scope, most in scopes:
-        if tx.execute(_TOTAL, scope)[0][0] + _sum(tx, "reservations", scope) > most:
-            correct(tx, charged, 0, Decimal(0), calls=0)
-            return True
+    if any(
+        _settled(tx, scope) + _sum(tx, "reservations", scope) > most
+        for scope, most in scopes
+        if not _is_sliced(tx, scope)
+    ) or not _take_from_slices(tx, scopes, pico):
+        _recount(tx, charged, calls=-1, tokens=-tokens, pico=-pico)
+        _add_to_unsliced(tx, key, -pico)
+        return True
+    for scope in sliced:
+        slices.add(tx, scope, pico, 0)
     return charged
 
 
-def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None, calls: int = 1) -> None:
+def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None) -> None:
     """To what the call did cost."""
     more = _pico(usd or Decimal(0)) - charged.pico
     _share_totals(tx, charged.key[1:])
+    _recount(tx, charged, calls=0, tokens=tokens - charged.tokens, pico=more)
+    _add_to_totals(tx, charged.key, more, 0)
+
+
+def _recount(tx: Transaction, charged: Advance, *, calls: int, tokens: int, pico: int) -> None:
     tx.execute(
         "UPDATE spend SET calls = calls + ?, input_tokens = input_tokens + ?, pico = pico + ? "
         f"WHERE ({KEY}) = (?, ?, ?, ?)",
-        (calls - 1, tokens - charged.tokens, more, *charged.key),
+        (calls, tokens, pico, *charged.key),
     )
-    _add_to_totals(tx, charged.key, more)
 
 
 def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
@@ -158,11 +189,20 @@ def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
         tx.lock_name(name, shared=True)
 
 
-def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int) -> None:
-    key = (_month_of(key[0]), *key)
-    # Locked in the order that `hold` takes.
-    if pico and tx.lock(f"SELECT 1 FROM spend_totals WHERE {_THEIR_TOTALS} ORDER BY {KEY}", key):
-        tx.execute(f"UPDATE spend_totals SET pico = pico + ? WHERE {_THEIR_TOTALS}", (pico, *key))
+def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int, reserved: int) -> None:
+    for scope in _add_to_unsliced(tx, key, pico) if pico or reserved else ():
+        slices.add(tx, scope, pico, max(0, reserved - pico))
+
+
+def _add_to_unsliced(tx: Transaction, key: Sequence[Any], pico: int) -> list[_Total]:
+    """Gives the payer's other totals."""
+    found = tx.execute(f"SELECT {KEY} FROM spend_totals WHERE {_THEIR_TOTALS}", (_month_of(key[0]), *key))
+    totals = sorted(map(_Total._make, found))  # They are locked in the order that `hold` takes.
+    tx.execute_many(
+        f"UPDATE spend_totals SET pico = pico + ? WHERE ({KEY}) = (?, ?, ?, ?)",
+        [(pico, *scope) for scope in totals if pico and not _is_sliced(tx, scope)],
+    )
+    return [scope for scope in totals if _is_sliced(tx, scope)]
 
 
 def release(tx: Transaction, run: RunRef, job: str) -> None:
@@ -176,15 +216,15 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     pico = _pico(entry.usd or Decimal(0))
     if pico:
         _share_totals(tx, payer)
-    [(held_on, capped)] = tx.execute(
-        "SELECT (SELECT day FROM reservations WHERE run = ? AND job = ?), "
-        "EXISTS (SELECT 1 FROM spend_totals)",
+    [(held_on, reserved, capped)] = tx.execute(
+        "SELECT max(day), max(pico), EXISTS (SELECT 1 FROM spend_totals) FROM reservations "
+        "WHERE run = ? AND job = ?",
         (run.n, job),
     )
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
     tx.execute(_CHARGE, (*key, int(entry.usd is None), *tokens, pico))
     if capped:
-        _add_to_totals(tx, key, pico)
+        _add_to_totals(tx, key, pico, reserved or 0)
     if held_on is not None:
         release(tx, run, job)
 
@@ -282,6 +322,8 @@ def _start_totals(tx: Transaction, scopes: Sequence[_Total]) -> None:
             f"INSERT INTO spend_totals ({KEY}, pico) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             (*scope, _sum(tx, "spend", scope)),
         )
+        if _is_sliced(tx, scope):
+            slices.drop_old(tx, scope)
 
 
 def _lock_name(tenant: str, user: str) -> str:
@@ -290,11 +332,15 @@ def _lock_name(tenant: str, user: str) -> str:
 
 
 def _sum(tx: Transaction, table: str, scope: _Total, *, orphaned: bool = False) -> int:
+    return int(tx.execute(*_summing(tx, table, scope, orphaned=orphaned))[0][0])
+
+
+def _summing(tx: Transaction, table: str, scope: _Total, *, orphaned: bool = False) -> slices.Query:
     days, (test, values) = scope.days, _matching(scope[1:])
     test, times = (f"{test} AND {_ORPHANED}", [tx.now()] * 2) if orphaned else (test, [])
     # Listed, and not as a range, so that the index leads to one payer's rows.
-    sql = f"SELECT sum(pico) FROM {table} WHERE day IN ({marks(days)}){test}"
-    return int(tx.execute(sql, (*days, *values, *times))[0][0] or 0)
+    sql = f"SELECT coalesce(sum(pico), 0) FROM {table} WHERE day IN ({marks(days)}){test}"
+    return sql, (*days, *values, *times)
 
 
 def _matching(scope: Sequence[str]) -> tuple[str, list[str]]:
