@@ -22,6 +22,7 @@ from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
 from rondel.core.pauses import Question, Wait
+from rondel.core.reminder import Reminder
 from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
 from rondel.runtime import Runtime
@@ -73,6 +74,7 @@ __all__ = [
     "Question",
     "Refuse",
     "Region",
+    "Reminder",
     "Retry",
     "RondelError",
     "Run",

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from rondel import Agent, ConfigError, Runtime
+from rondel.common.cron import Schedule
 from rondel.testing import ScriptedModel
-from rondel.triggers.schedule import Schedule
 from rondel.triggers.settings import Trigger
 
 import helpers
@@ -284,7 +284,7 @@ async def test_an_idle_runtime_neither_polls_nor_writes(db, monkeypatch):
         ({"cron": None}, "either cron"),
         ({"webhook": "github"}, "not both"),
         ({"timezone": "Europe/Berln"}, "Did you mean 'Europe/Berlin'"),
-        ({"timezone": "../zone"}, "no time zone"),
+        ({"timezone": "../zone"}, "must be a time zone"),
         ({"missed": "lastest"}, "Did you mean 'latest'"),
         ({"missed": "all", "overlap": "skip"}, "would drop"),
         ({"secret": "s"}, "only to a trigger with webhook"),

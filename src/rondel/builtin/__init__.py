@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["Browser", "Files", "Http", "Shell"]
+__all__ = ["Browser", "Files", "Http", "Reminders", "Shell"]
 
 if TYPE_CHECKING:
     from rondel.builtin.browser.tool import Browser
     from rondel.builtin.files.tool import Files
     from rondel.builtin.http.tool import Http
+    from rondel.builtin.reminders.tool import Reminders
     from rondel.builtin.shell.tool import Shell
 else:
 

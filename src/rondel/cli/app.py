@@ -17,6 +17,7 @@ from rondel.cli.commands import (
     messages,
     questions,
     records,
+    reminders,
     runs,
     scaffold,
     serve,
@@ -37,6 +38,7 @@ app.add_typer(serve.app)
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(questions.app, name="questions")
+app.add_typer(reminders.app, name="schedules")
 app.add_typer(memory.app, name="memory")
 app.add_typer(memory.profile_app, name="profile")
 app.add_typer(knowledge.app, name="knowledge")

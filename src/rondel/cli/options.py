@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.runtime import Runtime
 from rondel.service.databases import MEMORY
@@ -37,6 +38,15 @@ def read_config(context: typer.Context, config: ConfigPath = None) -> Config:
     os.environ.update({name: settings.env[name] for name in settings.dotenv if name != "RONDEL_DB"})
     settings.choose_region(context.params.get("region"), context.params.get("tenant"))
     return settings
+
+
+def only_agent(config: Config, agent: str | None) -> str | None:
+    """For a command that works with one agent."""
+    if agent is None and len(config.agent_names) > 1:
+        raise ConfigError(
+            f"Choose an agent with --agent. {config.name} has: {', '.join(config.agent_names)}."
+        )
+    return agent
 
 
 def reader(config: Config) -> Runtime:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, GetPydanticSchema, TypeAdapter
@@ -89,6 +90,10 @@ Count = Annotated[int, at_least(0)]
 Seconds = Annotated[float, duration()]
 Pause = Annotated[float, duration(zero=True)]
 Filled = Annotated[str, rule(str.strip, "is empty.")]
+Moment = Annotated[
+    datetime,
+    must_be("a date and time, such as 2031-05-17T09:00", core_schema.datetime_schema(strict=False)),
+]
 # A list or a tuple, kept as a list. Pydantic's own Sequence would let text pass for a list of letters.
 Many = Annotated[
     Sequence[T],

@@ -27,6 +27,12 @@ def checked(label: str, value: object) -> ZoneInfo:
     raise ConfigError(f"{label} must be a time zone, and there is none named {name[:100]!r}. {hint}")
 
 
+def of_machine() -> ZoneInfo:
+    import tzlocal
+
+    return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+
+
 def of_profile(profile: Mapping[str, str]) -> ZoneInfo | None:
     """A value that was learned from a conversation may name no zone, and is then passed over."""
     return next(filter(None, (find(value) for key, value in profile.items() if is_profile_key(key))), None)

@@ -142,7 +142,9 @@ class RunQueued(BaseEntry):
     model: str | None = None  # The name that its sender chose, among the runtime's `models`.
     by_user: bool = False  # Its sender has the role `user`.
     steers: bool = False  # Its agent has `busy="steer"`.
+    is_check: bool = False  # A reminder whose model is told that it may stay silent.
     input: Body[str | None]
+    note: Body[str] = ""  # What the model is told of an input that is no message from the person.
     files: Body[Sequence[Json]] = ()  # A document has its `text`.
     history: Body[Sequence[dict[str, str]]] = ()
     context: Body[Json] = field(default_factory=dict)

@@ -19,7 +19,7 @@ OutputT = TypeVar("OutputT", default=Any)
 # docs/runs.md says what each means.
 FLAGS = (
     *("injection", "identifier", "leak", "ungrounded_citation", "outcome_unknown", "tool_changed"),
-    *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped", "untrusted"),
+    *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped", "untrusted", "silent"),
 )
 
 
@@ -58,7 +58,7 @@ class Run(Generic[OutputT]):
     questions: list[Question] = field(default_factory=list)  # The open ones.
     waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions and sign-ins.
     files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
-    trigger: str | None = None  # cron:NAME, webhook:NAME or inbox, where it was no person or program.
+    trigger: str | None = None  # cron:NAME, webhook:NAME, inbox or reminder, where nobody sent it.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
     retry_of: str | None = None  # For a retry, the run that it goes on from.

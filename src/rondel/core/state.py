@@ -54,6 +54,8 @@ class RunState:
     files: Sequence[Json] = ()
     given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
     trigger: str | None = None
+    note: str = ""  # This and the next are as in `RunQueued`.
+    is_check: bool = False
     parent: str | None = None
     depth: int = 0
     fork: Fork | None = None
@@ -191,6 +193,15 @@ class RunState:
                 found.append(made | {"run_id": self.identity.id})
         return found
 
+    def carried(self) -> Json:
+        """What its sender chose, which holds for the later runs that it sets off too."""
+        return {"context": self.context, "caps": self.caps, "model": self.model, "by_user": self.by_user}
+
+    @property
+    def prompt(self) -> str | None:
+        """The input as a model is shown it."""
+        return f"[{self.note}]\n{self.input}" if self.note else self.input
+
     @property
     def answer(self) -> str:
         """The output as text."""
@@ -303,6 +314,7 @@ class RunState:
         self.created_at, self.trigger, self.delayed = entry.at, entry.trigger, entry.due is not None
         self.input, self.context, self.sent_chars = entry.input, entry.context, entry.sent_chars
         self.files, self.given_history = entry.files, entry.history
+        self.note, self.is_check = entry.note, entry.is_check
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user
@@ -315,7 +327,7 @@ class RunState:
         self.risky_calls.learn(entry.risky_calls)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
-        self.shown.items.append(Input(entry.input, entry.files))
+        self.shown.items.append(Input(self.prompt, entry.files))
 
     def _started(self, entry: e.RunStarted) -> None:
         self.status, self.working_since = "running", entry.at

@@ -13,6 +13,7 @@ from rondel.core.budget import SpendCap
 from rondel.core.entries import Identity
 from rondel.core.journal import CallJournal
 from rondel.deployment.models import AgentModels, ModelPool
+from rondel.reminders.calendar import Calendar
 from rondel.settings.agent import AgentSettings
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
@@ -72,6 +73,7 @@ async def open_deployment(
     *,
     db: str,
     vault: Vault,
+    calendar: Calendar,
     deps: Any,
     per_call: dependencies.PerCall | None,
     secrets: Secrets,
@@ -80,7 +82,9 @@ async def open_deployment(
     otel: Otel | None,
 ) -> Deployment:
     deps = await stack.enter_async_context(dependencies.opened(deps, secrets))
-    toolboxes = await open_toolboxes(stack, agents.values(), db, sources.memory, sources.zone, vault)
+    toolboxes = await open_toolboxes(
+        stack, agents.values(), db, sources.memory, sources.zone, vault, calendar
+    )
     executor = Executor(per_call)
     stack.push_async_callback(executor.close)
     await _open_sources(agents, sources, tenancy)
@@ -96,9 +100,10 @@ async def open_toolboxes(
     memory: "Recall | None",
     zone: tzinfo | None = None,
     vault: Vault | None = None,
+    calendar: Calendar | None = None,
 ) -> dict[str, Toolbox]:
     toolsets = dict.fromkeys(one for agent in agents for one in agent.toolsets)
-    site = stack.enter_context(site_of(db)).shared_by(toolsets)._replace(vault=vault)
+    site = stack.enter_context(site_of(db)).shared_by(toolsets)._replace(vault=vault, calendar=calendar)
     catalogs = {one: await stack.enter_async_context(one.open(site)) for one in toolsets}
     toolboxes = {
         agent.name: Toolbox(

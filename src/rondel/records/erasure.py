@@ -25,6 +25,7 @@ DELETED = (
     "spend_totals",
     "api_keys",
     "credentials",
+    "reminders",
 )
 RULES = {
     **dict.fromkeys(DELETED, "Their rows are deleted."),
@@ -78,6 +79,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     """Given `earlier`, it is a second look, which is audited only if it finds more."""
     # These first, so that a row which is just becoming a run is either stopped or found as that run.
     events = _blank_events(tx, who)
+    reminders = tx.execute(f"DELETE FROM reminders WHERE {THEIRS} RETURNING 1", who.stored)
     threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
     signatures = _signatures(tx, who, threads)
     cleared = blanking.clear(tx, threads)
@@ -103,6 +105,8 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
         "keys": gone["api_keys"],
         "decisions": len(decisions),
     }
+    if cancelled := len(reminders) + gone["reminders"]:
+        counts["reminders"] = cancelled
     pseudonym = None
     if earlier is None or any(counts.values()):
         pseudonym = audit.record(tx, "erase", tenant=who.tenant, user=who.user, by=by, details=counts)
@@ -118,6 +122,9 @@ def delete_thread(
     from rondel.memory import rows
 
     owner = escape(tenant), escape(user or "")
+    # These first, so that one which is just becoming a run is either stopped or found as that run.
+    reminders = f"DELETE FROM reminders WHERE {THEIRS} AND thread = ? AND agent = coalesce(?, agent)"
+    tx.execute(reminders, (*owner, escape(name), agent))
     # All of a person's threads, since any may have recalled this one. With no user there is no memory.
     every = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", owner)] if user else []
     named = tx.lock(f"SELECT n, agent FROM threads WHERE {THEIRS} AND name = ?", (*owner, escape(name)))
@@ -128,6 +135,7 @@ def delete_thread(
         raise Conflict(f"The agents {', '.join(sorted(found.values()))} each have such a thread. Name one.")
     if among(tx, "SELECT 1 FROM runs WHERE thread IN ({}) AND root IS NOT NULL LIMIT 1", list(found)):
         raise Conflict("This is a sub-agent's thread. Delete the thread of the run that it worked for.")
+    tx.execute(reminders, (*owner, escape(name), agent))  # A tool may have added one before the lock.
     said = quotes.said_in(tx, list(found))
     cleared = blanking.clear(tx, [*found, *_forks(tx, owner, list(found))])
     among(tx, f"{_BLANK_INBOX} WHERE run_id IN ({{}})", cleared.run_ids)

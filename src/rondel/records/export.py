@@ -6,12 +6,13 @@ import functools
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from typing import Any, TypeVar
 
-from rondel.common import heavy
+from rondel.common import heavy, limits
 from rondel.common.clock import iso
 from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
+from rondel.reminders import rows as reminders
 from rondel.store import audit, keys, spend, vault
 from rondel.store.database import Database
 from rondel.store.journals import approvals, journal, standing
@@ -73,6 +74,7 @@ class Export:
             "standing_approvals": self._standing_approvals,
             "decisions": self._decisions,
             "events": self._events,
+            "reminders": self._reminders,
             "deliveries": self._deliveries,
             "spend": self._spend,
             "keys": self._keys,
@@ -149,6 +151,15 @@ class Export:
             yield await self._each(viewer.guarded, await self._read(_firing, key, viewer))
         for id in await self._read(inbox_rows, self._who):
             yield await self._each(viewer.guarded, await self._read(_inbox_row, id))
+
+    async def _reminders(self) -> AsyncIterator[list[Json]]:
+        def show(row: reminders.Row) -> Json:
+            return self._viewer_of(row.reminder.agent).guarded(row.reminder.to_json())
+
+        found = await self._read(
+            reminders.search, reminders.Which(None, *self._who), limits.REMINDERS_PER_PERSON
+        )
+        yield await self._each(show, [row for row in found if self._is_open(row.reminder.agent)])
 
     async def _deliveries(self) -> AsyncIterator[list[Json]]:
         which, before = deliveries.Which(None, *self._who), None

@@ -70,6 +70,7 @@ async def fork(
         by_user=then.by_user,
         untrusted=then.input_sources,
         input=then.input,
+        note=then.note,
         history=then.given_history,
         context=then.context,
         files=labels,

@@ -150,7 +150,7 @@ class Context:
         return Said(text or "(no text)", images)
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
-        yield self._input(Input(earlier.input, earlier.files))
+        yield self._input(Input(earlier.prompt, earlier.files))
         again = saying_again(earlier)
         # Some providers refuse a history with calls in it from an agent that has no tools.
         for one in earlier.passes if self.preamble.tools else ():

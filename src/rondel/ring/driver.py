@@ -29,7 +29,7 @@ from rondel.ring.context import Context
 from rondel.ring.decide import Ask, Dispatch, TakeOver, Validate, Wait, decide
 from rondel.ring.gate import Ready
 from rondel.ring.untrusted import says_only_choices
-from rondel.ring.validate import Malformed, validate
+from rondel.ring.validate import Malformed, is_silence, validate
 from rondel.ring.world import World
 from rondel.settings.tools.sub_agent import HandOff, SubAgent
 from rondel.tools.execute import Ending, Raised
@@ -171,6 +171,8 @@ class Driver:
 
     async def _validate(self, final: Pass) -> None:
         """Steps 9 and 10. A malformed answer goes back for another pass, and never becomes an output."""
+        if is_silence(final.reply, self._state, self._context.preamble):
+            return await self._end(End("done", final.last, "", flags=("silent",)))
         agent, tenant, secrets = self._world.policy
         guard, preamble = await self._context.guard(secrets), self._context.preamble
         verdict = validate(final.reply, preamble, agent, guard)

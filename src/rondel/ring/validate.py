@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from rondel.common import jsontext
 from rondel.core.messages import Preamble, Reply
+from rondel.core.reminder import is_scheduled, says_nothing
+from rondel.core.state import RunState
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
 from rondel.settings.output import type_digest, without_validators
@@ -33,6 +35,13 @@ class Valid(NamedTuple):
 
 class Malformed(NamedTuple):
     problem: str
+
+
+def is_silence(reply: Reply, state: RunState, preamble: Preamble) -> bool:
+    """A scheduled run may choose to say nothing. Outside a check, an empty answer is a fault."""
+    if preamble.schema is not None or reply.stop == "cut_off" or not is_scheduled(state.trigger):
+        return False
+    return says_nothing(reply.answer) or (state.is_check and not reply.answer.strip())
 
 
 def validate(reply: Reply, preamble: Preamble, agent: AgentSettings, guard: Guard) -> Valid | Malformed:

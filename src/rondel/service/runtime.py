@@ -15,11 +15,13 @@ from rondel.deployment.setup import ByName, setup_of
 from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
+from rondel.reminders.calendar import Calendar
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
+from rondel.service.reminders import Reminders
 from rondel.service.runs import Runs
 from rondel.service.work import Work, require_embedder_price
 from rondel.settings.agent import AgentSettings, Models, as_models, under
@@ -50,7 +52,7 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Runs, Approvals, Questions, SignOuts, Load):
+class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(
@@ -183,12 +185,14 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         self._database = self._work.vault.db = database
         await stack.enter_async_context(self._feed.linked(database))
         secrets = self._parts.secrets
+        self._calendar = Calendar(database, list(self.agents), self._zone, self._work.wake)
         await self._work.ownership.open(database, [one.tenant for one in self._trigger_settings])
         if self._work.wanted:
             await self._work.start(
                 stack,
                 database,
                 self._feed,
+                calendar=self._calendar,
                 deps=self._deps,
                 per_call=self._per_call,
                 secrets=secrets,
@@ -210,6 +214,7 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             self.agents,
             self._work.wake,
             self._work.ownership.triggers_stamp,
+            self._calendar,
         )
         stack.push_async_callback(self._triggers.stop)
         if self._work.takes_all:
@@ -220,7 +225,9 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
         agents = self._parts.every_agent.values()
         tenants = [found] if found else list(self._tenancy.served.values())
         segments = {segment for tones in (self._tones, *(one.tones for one in tenants)) for segment in tones}
-        personal = segments - {"default"} or any(agent.memory or agent.model_by_segment for agent in agents)
+        personal = segments - {"default"} or any(
+            agent.memory or agent.model_by_segment or agent.needs_the_time for agent in agents
+        )
         general = [one for agent in agents for one in agent.knowledge]
         general += [one for tenant in tenants for one in tenant.knowledge]
         return Sources(
@@ -277,7 +284,9 @@ class Service(Runs, Approvals, Questions, SignOuts, Load):
             # A tick that waits for an earlier run can fire only once that run has ended.
             idle = await self._work.is_idle(self._db)
             if not (self._work.takes_all and await self.triggers.catch_up()) and idle:
-                return
+                # The triggers' own loops may have started a run between the two looks.
+                if await self._work.is_idle(self._db):
+                    return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
 
 

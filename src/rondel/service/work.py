@@ -16,6 +16,7 @@ from rondel.learning import jobs as learning
 from rondel.live.feed import Feed
 from rondel.models.endpoint import Endpoint
 from rondel.outbox import jobs as outbox
+from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Scheduler
 from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
@@ -84,6 +85,7 @@ class Work:
         db: Database,
         feed: Feed,
         *,
+        calendar: Calendar,
         deps: Any,
         per_call: PerCall | None,
         secrets: Secrets,
@@ -97,6 +99,7 @@ class Work:
             self._models,
             db=db.path,
             vault=self.vault,
+            calendar=calendar,
             deps=deps,
             per_call=per_call,
             secrets=secrets,

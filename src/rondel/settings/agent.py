@@ -107,6 +107,10 @@ class AgentSettings(Named, Generic[OutputT]):
         self.preamble = self.preamble_with(self.tools.values())
 
     @property
+    def needs_the_time(self) -> bool:
+        return any(one.needs_the_time for one in self.toolsets)
+
+    @property
     def hand_offs(self) -> list[HandOff]:
         return [tool for tool in self.tools.values() if isinstance(tool, HandOff)]
 

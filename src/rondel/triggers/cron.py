@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 
 from rondel.common.clock import iso
+from rondel.common.cron import Schedule
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
 from rondel.triggers import firings
 from rondel.triggers.firings import Firing
-from rondel.triggers.schedule import Schedule
 from rondel.triggers.settings import Trigger
 
 log = logging.getLogger("rondel")

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from rondel.common.clock import iso
-from rondel.common.errors import ConfigError, Conflict, RondelError, ThreadFull
+from rondel.common.errors import RondelError
 from rondel.core.entries import Identity, RunQueued
 from rondel.store.journals import runs
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
@@ -26,21 +26,6 @@ class Fired(NamedTuple):
     error: RondelError | None = None
 
 
-def submit(
-    tx: Transaction, who: Identity, queued: RunQueued, key: str | None = None, stamp: str = ""
-) -> str | RondelError:
-    """The run's id, or a refusal that has left the rest of the transaction as it was."""
-    outcome: str | RondelError
-    tx.execute("SAVEPOINT submission")
-    try:
-        outcome = runs.submit(tx, who, queued, key, stamp=stamp).run.identity.id
-    except (ConfigError, Conflict, ThreadFull) as refusal:
-        tx.execute("ROLLBACK TO submission")
-        outcome = refusal
-    tx.execute("RELEASE submission")
-    return outcome
-
-
 def fire(tx: Transaction, trigger: Trigger, firing: Firing, stamp: str) -> Fired:
     """A run's own key would not do here: it belongs to a user, whom a changed template may name anew."""
     key = (escape(trigger.tenant), trigger.source, firing.key)
@@ -54,7 +39,9 @@ def fire(tx: Transaction, trigger: Trigger, firing: Firing, stamp: str) -> Fired
         return Fired("duplicate", earlier)
     message = firing.message
     user = firing.user if isinstance(message, RondelError) else message[0].user
-    outcome = message if isinstance(message, RondelError) else submit(tx, *message, stamp=stamp)
+    outcome = (
+        message if isinstance(message, RondelError) else runs.submit_or_refuse(tx, *message, stamp=stamp)
+    )
     fired = Fired("started", outcome) if isinstance(outcome, str) else Fired("rejected", error=outcome)
     kept = (escape(str(fired.error)[:SHOWN_CHARS]), pack(firing.text)) if fired.error else (None, None)
     tx.execute(

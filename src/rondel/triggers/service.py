@@ -1,4 +1,4 @@
-"""`Runtime.triggers`: fires cron ticks, takes webhooks and empties the inbox."""
+"""`Runtime.triggers`: fires cron ticks and reminders, takes webhooks and empties the inbox."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from rondel.common import checks
 from rondel.common.clock import iso
 from rondel.common.errors import StoreError
 from rondel.intake import submission
+from rondel.reminders.calendar import Calendar
 from rondel.settings.agent import AgentSettings
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
@@ -36,6 +37,7 @@ class Triggers:
         agents: Mapping[str, AgentSettings],
         wake: Callable[[], None],
         stamp: str,
+        calendar: Calendar,
     ) -> None:
         """`wake` tells this process's worker that a run was stored. Each run gets the `stamp`."""
         self._db = db
@@ -44,6 +46,7 @@ class Triggers:
         self._max_chars = {name: agent.max_input_chars for name, agent in agents.items()}
         self._wake = wake
         self._stamp = stamp
+        self._calendar = calendar
         self._crons = [
             Cron(db, one, one.schedule, wake, stamp) for one in self._triggers.values() if one.schedule
         ]
@@ -52,13 +55,15 @@ class Triggers:
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
-        """Starts firing ticks and reading the inbox."""
+        """Starts firing ticks and reminders, and reading the inbox."""
         loops = [_repeat(self._drain_inbox, self._next_change), *map(_tick, self._crons)]
+        loops.append(_repeat(self._calendar.fire_due, self._calendar.sleep))
         self._tasks += map(asyncio.create_task, loops)
 
     def changed_elsewhere(self) -> None:
         """Another process has written to the database."""
         self._changed.set()
+        self._calendar.changed()
 
     async def stop(self) -> None:
         tasks, self._tasks = self._tasks, []
@@ -67,9 +72,10 @@ class Triggers:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def catch_up(self) -> int:
-        """Fires the ticks that are due and empties the inbox. Says how many runs that started."""
+        """Fires the due ticks and reminders, and empties the inbox. Says how many runs that started."""
         now = time.time()
-        return sum([await cron.fire_due(now) for cron in self._crons]) + await self._drain_inbox()
+        ticks = sum([await cron.fire_due(now) for cron in self._crons])
+        return ticks + await self._calendar.fire_due() + await self._drain_inbox()
 
     async def receive(self, name: str, headers: Mapping[str, str], body: bytes) -> Receipt:
         """Takes a webhook request, whose `body` must be the bytes as sent. A run is durable by the return."""

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from rondel.common import checks
 from rondel.common.checks import Many, Seconds, rule
+from rondel.common.cron import Schedule
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
 from rondel.settings import signing
 from rondel.settings.agent import AgentSettings
-from rondel.triggers.schedule import Schedule
 
 Missed = Literal["latest", "all", "skip"]
 Overlap = Literal["wait", "skip", "allow"]

@@ -29,7 +29,7 @@ def exchanges(history: History, state: RunState) -> list[tuple[str, str]]:
 
 
 def exchange_of(turn: RunState) -> tuple[str, str]:
-    return turn.input or "", answer_of(turn) or (without_answer(turn) if turn.effects() else "")
+    return turn.prompt or "", answer_of(turn) or (without_answer(turn) if turn.effects() else "")
 
 
 def without_answer(turn: RunState) -> str:

@@ -37,7 +37,9 @@ _MOST_UNLEARNED = 8
 
 
 def has_stages(agent: AgentSettings, sources: Sources) -> bool:
-    return bool(agent.memory or sources.knowledge or agent.model_by_segment or sources.tones)
+    return bool(
+        agent.memory or sources.knowledge or agent.model_by_segment or sources.tones or agent.needs_the_time
+    )
 
 
 class Stages:
@@ -95,7 +97,7 @@ class Stages:
                 memories=[*recent, *memories],
                 knowledge=knowledge,
                 pending=pending,
-                now=time.time() if self._memory else None,
+                now=time.time() if self._memory or agent.needs_the_time else None,
                 zone=zones.of_profile(profile) or self._sources.zone,
                 memory_slots=agent.memory_slots + len(recent),
                 knowledge_slots=agent.knowledge_slots,
@@ -117,7 +119,7 @@ class Stages:
         memory, (tenant, user) = self._sources.memory, (self._who.tenant, self._who.user)
         if memory is None or user is None:
             return {}, {}, False
-        if self._memory is None:  # Only for the segment.
+        if self._memory is None:  # Only for the segment and the time zone.
             return await memory.profile(tenant, user), {}, False
         card, remembers = await asyncio.gather(memory.card(tenant, user), memory.has_any(tenant, user))
         return card.profile, {item.id: item.text for item in card.hot}, remembers

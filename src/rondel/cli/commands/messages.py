@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 from rondel.cli import asking, consent, keyboard, show
-from rondel.cli.options import AgentName, Id, ModelName, reader
+from rondel.cli.options import AgentName, Id, ModelName, only_agent, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
-from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.config import Config
 from rondel.core.run import Event, Run
@@ -102,11 +101,9 @@ async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
 async def conversation_with(
     terminal: Terminal, config: Config, agent: str | None, model: str | None
 ) -> AsyncIterator[Conversation]:
-    if agent is None and len(config.agent_names) > 1:
-        raise ConfigError(
-            f"Choose an agent with --agent. {config.name} has: {', '.join(config.agent_names)}."
-        )
-    runtime = Runtime(**config.runtime_arguments({"worker": "own", "model": model}, only=agent))
+    runtime = Runtime(
+        **config.runtime_arguments({"worker": "own", "model": model}, only=only_agent(config, agent))
+    )
     async with interruptible(runtime) as signals:
         # A name from [models] is stored with the run, so that it holds after a wait, on any worker.
         yield Conversation(terminal, runtime, signals, model if model in config.model_names else None)

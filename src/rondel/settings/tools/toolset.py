@@ -35,6 +35,7 @@ class Site(NamedTuple):
     private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
     downloads: Sequence[Path] = ()  # The folders in which a toolset may leave a stranger's text.
     vault: Any = None  # The store's `Vault`, where the runtime is open.
+    calendar: Any = None  # Its `Calendar` of reminders, likewise.
 
     def shared_by(self, toolsets: Iterable["Toolset"]) -> "Site":
         return self._replace(downloads=[folder for one in toolsets for folder in one.downloads_to(self)])
@@ -45,6 +46,8 @@ class Toolset(ABC):
 
     # The settings that are paths, or lists of paths. In rondel.toml they are relative to the file.
     paths: ClassVar[tuple[str, ...]] = ()
+    # Whether its agent is told the person's date and time, which otherwise takes memory.
+    needs_the_time: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return type(self).__name__

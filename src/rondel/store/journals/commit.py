@@ -112,6 +112,8 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
             end(tx, child, End("cancelled"))
     # A message that no model could answer would fail every later turn too, so it stays out.
     joins = bool(state.passes) or (state.status == "cancelled" and state.started)
+    # So does a check that found nothing and did nothing, or an hourly one would crowd the conversation out.
+    joins = joins and not ("silent" in state.flags and not state.effects())
     first = state.shown.turns.start if joins else 0
     [(unfinished, next_turn)] = tx.execute(
         "UPDATE threads SET unfinished = unfinished - 1, next_turn = next_turn + ?, "
@@ -138,6 +140,8 @@ def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     kinds = ["announce"] if _is_unannounced(run, state) else list(state.follows)
     if "write_back" in kinds and state.status not in ("done", "stopped"):
         kinds.remove("write_back")
+    if "announce" in kinds and "silent" in state.flags:
+        kinds.remove("announce")
     for kind in kinds:
         subject = jobs.person(run.identity) if kind == "write_back" else ""
         jobs.add(tx, run, kind, subject=subject, lock=f"thread {run.thread}" if kind == "summary" else None)

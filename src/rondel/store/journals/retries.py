@@ -39,6 +39,8 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         at=time.time(),
         retry=retry,
         trigger=then.trigger,
+        note=then.note,
+        is_check=then.is_check,
         caps=then.caps,
         model=then.model,
         by_user=then.by_user,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common import limits
-from rondel.common.errors import Conflict, NotFound, ThreadFull
+from rondel.common.errors import ConfigError, Conflict, NotFound, RondelError, ThreadFull
 from rondel.common.ids import digest, new_id
 from rondel.core.entries import Identity, RunQueued, Status
 from rondel.core.files import File
@@ -98,10 +98,7 @@ def submit(
         (*names, FORK_MARK),
     )
     if is_apart and not root:
-        raise Conflict(
-            f"{who.thread} holds a fork or a sub-agent's run, and takes no messages. "
-            "Write to the original run's thread, or start a new one."
-        )
+        raise holds_no_conversation(who.thread)
     if unfinished > limits.THREAD_BACKLOG:
         raise ThreadFull(
             f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "
@@ -138,6 +135,41 @@ def submit(
     elif head and not lease:
         signals.due(tx, who.agent)
     return Submitted(run, RunState.fold(who, [queued]), due, range(first_turn, next_turn), unfinished > 1)
+
+
+def submit_or_refuse(
+    tx: Transaction, who: Identity, queued: RunQueued, key: str | None = None, stamp: str = ""
+) -> str | RondelError:
+    """The run's id, or a refusal that has left the rest of the transaction as it was."""
+    outcome: str | RondelError
+    tx.execute("SAVEPOINT submission")
+    try:
+        outcome = submit(tx, who, queued, key, stamp=stamp).run.identity.id
+    except (ConfigError, Conflict, ThreadFull) as refusal:
+        tx.execute("ROLLBACK TO submission")
+        outcome = refusal
+    tx.execute("RELEASE submission")
+    return outcome
+
+
+def holds_no_conversation(thread: str | None) -> Conflict:
+    return Conflict(
+        f"{thread} holds a fork or a sub-agent's run, and takes no messages. "
+        "Write to the original run's thread, or start a new one."
+    )
+
+
+def top_of(tx: Transaction, id: str) -> RunRef:
+    """The run itself, or for a sub-agent's the one at the top, which is the person's."""
+    top = "SELECT coalesce(own.root, own.n) FROM runs AS own WHERE own.id = ?"
+    for row in tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ({top})", (id,)):
+        return ref(row)
+    raise NotFound(f"There is no run {id!r}.")
+
+
+def with_key(tx: Transaction, tenant: str, agent: str, user: str | None, key: str) -> RunState | None:
+    sql = f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?"
+    return next((_load(tx, row)[1] for row in tx.execute(sql, (digest(tenant, agent, user, key),))), None)
 
 
 def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:

@@ -68,9 +68,11 @@ def adopt(tx: Transaction, run: RunRef, setup: str) -> None:
         restamp(tx, run, setup)
     unfinished = "SELECT n FROM runs WHERE ended_at IS NULL UNION SELECT run FROM jobs"
     for declared in (False, True) if old else ():
+        stamps = str(Stamp(setup, declared)), str(Stamp(old, declared))
+        tx.execute("UPDATE reminders SET stamp = ? WHERE stamp = ?", stamps)
         tx.execute(
             f"UPDATE runs SET stamp = ?, left_because = NULL WHERE stamp = ? AND n IN ({unfinished})",
-            (str(Stamp(setup, declared)), str(Stamp(old, declared))),
+            stamps,
         )
     signals.look(tx)
 

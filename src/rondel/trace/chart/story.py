@@ -47,7 +47,9 @@ class Story:
         visit.mark(kind if run.trigger or not said else words.line(said))
         visit.know({"Trigger": kind, "Agent": run.agent, "At": f"{run.created_at:%Y-%m-%d %H:%M:%S} UTC"})
         names = [file["name"] or file["media_type"] for file in run.files]
-        visit.show("Input", said).show("Files", self._viewer.guarded("\n".join(names)))
+        visit.show("Input", said).show("Note", entry.note).show(
+            "Files", self._viewer.guarded("\n".join(names))
+        )
         if run.parent:
             visit.more["run"] = run.parent
         way = "The parent run" if run.parent else "The earlier run" if run.retry_of else "The message"

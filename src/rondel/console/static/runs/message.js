@@ -25,6 +25,7 @@ export function message(run) {
     return h("li", {}, shown);
   });
   return [
+    run.trigger === "reminder" && h("p", { class: "hint" }, "Reminder"),
     files.length > 0 && h("ul", { class: "chips", "aria-label": "Attached files" }, files),
     run.input === null && h("p", { class: "said muted" }, "This message has been erased."),
     run.input ? folded(run.input) : null,

@@ -36,7 +36,7 @@ export const canRetry = (run) =>
 
 /** @param {Run} run */
 export function flags(run) {
-  return run.flags.map((flag) => tag(FLAGS[flag] ?? words(flag), "warn"));
+  return run.flags.map((flag) => tag(FLAGS[flag] ?? words(flag), flag === "silent" ? undefined : "warn"));
 }
 
 /** What a reader must know of how the run ended. @param {Run} run */
@@ -47,6 +47,7 @@ export function ending(run) {
     run.status === "done" && cap ? notice("", `This answer may be incomplete, because ${cap}.`) : null,
     run.status === "stopped" &&
       notice("warn", `There is no answer, because ${cap ?? "a limit was reached"}.`),
+    run.flags.includes("silent") && notice("", "Nothing to report."),
     run.status === "cancelled" && notice("", "Stopped before it had an answer."),
     run.status === "refused" && notice("warn", run.error ?? "This message was refused."),
     run.status === "failed" && notice("danger", run.error ?? "The run failed."),

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from rondel.common.errors import ConfigError, nearest
+from rondel.common import zones
+from rondel.common.errors import ConfigError
 
 _DAY = 86_400
 _ALIASES = {
@@ -33,7 +33,7 @@ class Schedule:
         from cronsim import CronSim, CronSimError
 
         self.cron = " ".join(cron.split())
-        self.zone = _zone(zone)
+        self.zone = zones.checked("timezone", zone)
         self._expression = _unwrapped(_ALIASES.get(self.cron.lower(), self.cron))
         try:
             next(CronSim(self._expression, datetime.now()))
@@ -120,12 +120,3 @@ def _listed(term: str, values: range, names: tuple[str, ...]) -> str:
         return term
     wrapped = [*range(first, values.stop), *range(values.start, last + 1)]
     return ",".join(map(str, wrapped[:: int(found[3] or 1)]))
-
-
-def _zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = nearest(name, available_timezones())
-        hint = hint if hint.startswith("Did") else "Name one as Region/City, such as Europe/Berlin."
-        raise ConfigError(f"There is no time zone {name!r}. {hint}") from None
