@@ -24,7 +24,11 @@ _LEAST_CHARS = 3
 _DESTINATION = re.compile(
     r"""https?://[^\s<>"']+|[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|www\.[^\s<>"']+|\b[A-Za-z]{0,4}\d[\dA-Za-z-]{5,}"""
 )
-_UNNAMED = {"reminder": "a reminder that was set after such text", "file": "an attached file", "history": "earlier answers that came with the message"}
+_UNNAMED = {
+    "reminder": "a reminder that was set after such text",
+    "file": "an attached file",
+    "history": "earlier answers that came with the message",
+}
 _WORD = re.compile(r"""[^\s<>"',;()]+""")
 _SPACING = re.compile(r"[\s-]")
 

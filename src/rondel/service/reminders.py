@@ -87,7 +87,9 @@ class Reminders(Base):
         """The soonest first. For the next page, give the last one as `after`."""
         name = agent.name if isinstance(agent, AgentSettings) else submission.name("agent", agent)
         which = _which(None, user, tenant)._replace(agent=name, thread=submission.name("thread", thread))
-        return await search(self, which, "service", checks.whole("limit", limit), place_of(after) if after else None)
+        return await search(
+            self, which, "service", checks.whole("limit", limit), place_of(after) if after else None
+        )
 
     async def unschedule(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Reminder:
         """Given a `user` or a `tenant`, someone else's raises NotFound. A run that it has started goes on."""
