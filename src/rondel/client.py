@@ -108,9 +108,9 @@ class Client:
         tenant: str | None = None,
     ) -> None:
         """Answers one of a run's `questions`. A second answer raises Conflict."""
-        which = pauses.Which(*submission.where(checks.text("A question's id", id), user, tenant)[:3])
+        which = submission.question(id, user, tenant)
         pauses.check_open(found := self._run(lambda tx: pauses.get(tx, which), write=False))
-        said, by = answers.checked(found.pause, answer), submission.name("by", by)
+        said, by = answers.checked(found.asked, answer), submission.name("by", by)
         self._run(lambda tx: pauses.resolve(tx, which, *said, by), write=True)
 
     @_unforked
@@ -124,7 +124,7 @@ class Client:
         tenant: str | None = None,
     ) -> None:
         """Lets the run go on without the answer or the sign-in that it waits for."""
-        which = pauses.Which(*submission.where(checks.text("A question's id", id), user, tenant)[:3])
+        which = submission.question(id, user, tenant)
         reason, by = decisions.reason(reason), submission.name("by", by)
         self._run(lambda tx: pauses.resolve(tx, which, "declined", reason, by), write=True)
 

@@ -402,6 +402,11 @@ class LegPaused(BaseEntry):
     url: Body[str | None] = None
     state: Body[Any] = None
 
+    @property
+    def takes_any_text(self) -> bool:
+        """Whether it is a question that the person's next message answers."""
+        return (self.kind, self.then, self.schema) == ("question", "result", None)
+
 
 @_kind("leg.resumed", has_text=True)
 class LegResumed(BaseEntry):

@@ -43,7 +43,7 @@ class SignIn(NamedTuple):
 
     async def start(self, browser: str) -> tuple[str, str]:
         """The page to send the browser to, and the `state` that it will come back with."""
-        return await self.account.start(self.found.pause.state, browser)
+        return await self.account.start(self.found.asked.state, browser)
 
     async def finish(self, issuer_hash: str, query: str, browser: str) -> bool:
         """Lets each of the person's runs that waits for this server go on. False if they said no."""
@@ -52,11 +52,11 @@ class SignIn(NamedTuple):
         if await service._parts.work.vault.is_erased(who.id):  # It happened while the tokens were fetched.
             await self.account.sign_out()
             raise Conflict("This sign-in is closed.")
-        theirs = pauses.Which(None, who.tenant, who.user, None if agreed else who.id, "sign_in")
+        theirs = pauses.Which(None, who.tenant, who.user, None if agreed else who.id, kinds=["sign_in"])
         for one in await service._db.read(pauses.still_open, theirs, _AT_ONCE):
             if _server_of(service, one) is self.server:
                 with contextlib.suppress(Conflict, NotFound):
-                    which = pauses.Which(one.pause.wait)
+                    which = pauses.Which(one.asked.wait)
                     await questions.resolve(
                         service, which, "answered" if agreed else "declined", None, who.user
                     )
@@ -65,8 +65,8 @@ class SignIn(NamedTuple):
 
 async def behind_link(service: Base, id: str, key: str) -> SignIn:
     """Raises NotFound unless the link is whole, and Conflict if nothing waits for it any more."""
-    found = await questions.get(service, pauses.Which(id, kind="sign_in"))
-    real, who = (found.pause.url or "").rpartition("/")[2], found.who
+    found = await questions.get(service, pauses.Which(id, kinds=["sign_in"]))
+    real, who = (found.asked.url or "").rpartition("/")[2], found.who
     if not (real and who.user and hmac.compare_digest(real.encode(), key.encode(errors="replace"))):
         raise NotFound("There is no such sign-in.")
     pauses.check_open(found)
@@ -78,7 +78,7 @@ async def behind_link(service: Base, id: str, key: str) -> SignIn:
 
 def _server_of(service: Base, found: pauses.Found) -> "MCP | None":
     """The run may have been handed to another agent than its own."""
-    state = found.pause.state
+    state = found.asked.state
     servers = (one for agent in service._parts.every_agent for one in _servers(service, agent))
     return next(
         (one for one in servers if (one.name, digest(one.url)) == (state["server"], state["at"])), None

@@ -27,7 +27,7 @@ class Questions(Base):
         role: Role = "service",
     ) -> list[Question]:
         """The open ones, newest first."""
-        which = _which(None, user, tenant)._replace(run_id=submission.name("run_id", run_id))
+        which = submission.question(None, user, tenant)._replace(run_id=submission.name("run_id", run_id))
         return await search(
             self, which, role, checks.whole("limit", limit), submission.name("before", before)
         )
@@ -42,9 +42,9 @@ class Questions(Base):
         tenant: str | None = None,
     ) -> None:
         """Text, or for a question with a `schema` its fields. A second answer raises Conflict."""
-        which = _which(checks.text("A question's id", id), user, tenant)
+        which = submission.question(id, user, tenant)
         pauses.check_open(found := await get(self, which))
-        await resolve(self, which, *await asyncio.to_thread(answers.checked, found.pause, answer), by)
+        await resolve(self, which, *await asyncio.to_thread(answers.checked, found.asked, answer), by)
 
     async def decline(
         self,
@@ -56,7 +56,7 @@ class Questions(Base):
         tenant: str | None = None,
     ) -> None:
         """Lets the run go on without the answer or the sign-in that it waits for."""
-        which = _which(checks.text("A question's id", id), user, tenant)
+        which = submission.question(id, user, tenant)
         await resolve(self, which, "declined", decisions.reason(reason), by)
 
 
@@ -65,16 +65,12 @@ async def get(service: Base, which: Which) -> Found:
 
 
 async def search(service: Base, which: Which, role: Role, limit: int, before: str | None) -> list[Question]:
-    which = which._replace(kind="question", forks=role != "user")
+    which = which._replace(kinds=["question"], forks=role != "user")
     found = await service._db.read(pauses.still_open, which, limit, before)
-    return [question_of(one.who.id, one.pause, service._parts.viewer(one.agent, role)) for one in found]
+    return [question_of(one.who.id, one.asked, service._parts.viewer(one.agent, role)) for one in found]
 
 
 async def resolve(service: Base, which: Which, status: PauseStatus, answer: Any, by: str | None) -> None:
     written = service._db.write(pauses.resolve, which, status, answer, submission.name("by", by))
     written.add_done_callback(lambda _: service._parts.work.wake())
     await asyncio.shield(written)
-
-
-def _which(id: str | None, user: str | None, tenant: str | None) -> Which:
-    return Which(*submission.where(id, user, tenant)[:3])

@@ -9,9 +9,11 @@ from rondel.core.encoding import decode, encode
 from rondel.core.entries import Entry, Identity
 from rondel.core.journal import E
 from rondel.core.messages import Preamble
-from rondel.store.transaction import Transaction, escape, marks, pack, unpack
+from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
 COLUMNS = "seq, type, at, data, body"
+REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
+FORK_MARK = '%"fork":%'
 _IDS_AT_ONCE = 500
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -29,6 +31,13 @@ class RunRef(NamedTuple):
     @property
     def top(self) -> "RunRef":
         return self.root or self
+
+
+def ref(row: Sequence[Any]) -> RunRef:
+    n, thread, run_id, agent, tenant, user, name = row[:7]
+    return RunRef(
+        n, thread, Identity(run_id, agent, unescape(tenant), unescape(user) or None, unescape(name))
+    )
 
 
 def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:

@@ -12,10 +12,12 @@ from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
 from rondel.store.journals import files, journal, newest, waits
+from rondel.store.journals.journal import FORK_MARK as FORK_MARK
+from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.journal import ref as ref
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
-REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
 _CLOCK_SLACK = 0.25
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 # True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
@@ -25,7 +27,6 @@ IS_APART = (
     "WHERE opener.n = (SELECT min(own.n) FROM runs AS own WHERE own.thread = threads.n) "
     "AND (opener.root IS NOT NULL OR journal.data LIKE ?))"
 )
-FORK_MARK = '%"fork":%'
 
 
 class Where(NamedTuple):
@@ -53,13 +54,6 @@ class Submitted(NamedTuple):
 def person_of(who: Identity) -> int:
     """The number by which users take turns. Two who share one only share their turns."""
     return zlib.crc32(f"{who.tenant} {who.user or ''}".encode("utf-8", "surrogatepass")) >> 1
-
-
-def ref(row: Sequence[Any]) -> RunRef:
-    n, thread, run_id, agent, tenant, user, name = row[:7]
-    return RunRef(
-        n, thread, Identity(run_id, agent, unescape(tenant), unescape(user) or None, unescape(name))
-    )
 
 
 def submit(

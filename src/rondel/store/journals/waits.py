@@ -5,15 +5,59 @@ takes the resolution, because the run's driver may be writing the journal just t
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from rondel.core.entries import ApprovalStatus, Json, PauseKind, PauseStatus
+from rondel.common.errors import Conflict
+from rondel.core.entries import (
+    ApprovalRequested,
+    ApprovalStatus,
+    Identity,
+    Json,
+    LegPaused,
+    PauseKind,
+    PauseStatus,
+)
 from rondel.store import signals
-from rondel.store.journals import queue
-from rondel.store.journals.journal import RunRef
+from rondel.store.journals import journal, queue
+from rondel.store.journals.journal import FORK_MARK, REF_COLUMNS, RunRef, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
 WaitKind = Literal["approval", "timer"] | PauseKind
+Asked = TypeVar("Asked", bound=ApprovalRequested | LegPaused)
+
+WITH_ROOTS = "waits JOIN runs ON runs.n = waits.root JOIN threads ON threads.n = runs.thread"
+
+
+class Which(NamedTuple):
+    """Narrows a search. None matches everything."""
+
+    id: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    run_id: str | None = None
+    approver: str | None = None
+    status: ApprovalStatus | None = None
+    forks: bool = True  # Whether those of forks are found too.
+    agents: Sequence[str] | None = None  # Only those that these agents' runs wait for.
+    kinds: Sequence[PauseKind] | None = None
+
+
+_WHERE_COLUMNS = ("waits.id", "waits.tenant", '"user"', "runs.id", "approver", "waits.status")
+# Where a person or a run is named. The empty text keeps a planner from the indexes of all people's waits.
+_OWN_COLUMNS = ("waits.id", "threads.tenant", '"user"', "runs.id", "approver", "waits.status || ''")
+
+
+class Found(NamedTuple, Generic[Asked]):
+    root: RunRef
+    agent: str  # The one whose leg waits, which may be a sub-agent.
+    asked: Asked
+    status: Any
+    resolution: Json
+    resolved_at: float | None
+
+    @property
+    def who(self) -> Identity:
+        return self.root.identity
 
 
 class Resolved(NamedTuple):
@@ -26,12 +70,60 @@ class Resolved(NamedTuple):
 def open(
     tx: Transaction, run: RunRef, id: str, kind: WaitKind, seq: int, deadline: float, approver: str = ""
 ) -> None:
-    """`seq` is the entry that says what is waited for."""
+    """`seq` is the entry that says what is waited for. A result that came early has made its row already."""
     tx.execute(
         "INSERT INTO waits (id, tenant, run, seq, root, kind, approver, status, deadline, set_at) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, 'open', ?, ?)",
+        "VALUES (?, ?, ?, ?, ?, ?, ?, 'open', ?, ?) ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
         (id, escape(run.identity.tenant), run.n, seq, run.top.n, kind, approver, deadline, tx.now()),
     )
+
+
+def search(
+    tx: Transaction, entry: type[Asked], which: Which, limit: int, before: str | None = None
+) -> list[Found[Asked]]:
+    """The waits that this kind of entry asked for, newest first."""
+    is_own, now = which.user or which.run_id, tx.now()
+    named = zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which, strict=False)
+    pairs = [*((f"{column} = ?", value) for column, value in named)]
+    pairs += [("waits.n < (SELECT n FROM waits WHERE id = ?)", before)]
+    tests: dict[str, Sequence[Any]] = {test: [escape(value)] for test, value in pairs if value is not None}
+    # Approvals have indexes of their own. Any other kind is found among the waits that are open.
+    if entry is ApprovalRequested:
+        tests["kind = 'approval'"] = ()
+    else:
+        tests["journal.type = ?"] = [entry.type]
+        tests |= {"waits.status = 'open'": ()} if which.status == "open" and not is_own else {}
+    if which.status == "open":
+        tests["deadline + 0 > ?"] = [now]
+    if not which.forks:
+        tests["(SELECT data FROM journal WHERE run = waits.root AND seq = 1) NOT LIKE ?"] = [FORK_MARK]
+    for column, among in (("threads.agent", which.agents), ("kind", which.kinds)):
+        tests |= {} if among is None else {f"{column} IN ({marks(among) or 'NULL'})": among}
+    rows = tx.execute(
+        f"SELECT {REF_COLUMNS}, (SELECT agent FROM runs AS asking WHERE asking.n = waits.run), "
+        "waits.status, resolution, resolved_at, deadline, journal.seq, at, data, body "
+        f"FROM {WITH_ROOTS} JOIN journal ON journal.run = waits.run AND journal.seq = waits.seq "
+        f"WHERE {' AND '.join(tests)} ORDER BY waits.n {'+ 0' if is_own else ''} DESC LIMIT ?",
+        (*(value for values in tests.values() for value in values), limit),
+    )
+    found = []
+    for *run, agent, status, said, resolved_at, deadline, seq, at, data, body in rows:
+        asked = journal.entry(seq, entry.type, at, data, body)
+        assert isinstance(asked, entry)
+        status = as_of(now, status, deadline)
+        found.append(Found(ref(run), agent, asked, status, unpack(said) if said else {}, resolved_at))
+    return found
+
+
+def as_of(now: float, status: str, deadline: float) -> str:
+    """A wait expires on time even if no worker is there to mark it."""
+    return "expired" if status == "open" and deadline <= now else status
+
+
+def check_open(name: str, status: str) -> None:
+    if status != "open":
+        how = "closed, because its run ended" if status == "closed" else status
+        raise Conflict(f"{name} is already {how}.")
 
 
 def resolve(
