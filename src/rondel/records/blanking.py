@@ -55,6 +55,8 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
     live = among(
         tx, f"SELECT {REF_COLUMNS}, status {of_threads} AND ended_at IS NULL AND root IS NULL", threads
     )
+    # Otherwise the messages that these runs leave unanswered would start new ones.
+    among(tx, "DELETE FROM mailbox WHERE run IN ({})", [row[0] for row in live])
     # The newest first, so that no queued run is made the head of its thread on the way.
     for row in sorted(live, key=lambda row: -row[0]):
         commit.end(tx, ref(row), End("cancelled"))
@@ -91,6 +93,7 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
             [(*row[:5], _untelling(*row[4:])) for row in sorted(rows)],
         )
     among(tx, "UPDATE waits SET resolution = NULL WHERE run IN ({})", runs)
+    among(tx, "UPDATE mailbox SET data = '{{}}', body = NULL WHERE run IN ({})", runs)
     among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM reservations WHERE run IN ({})", runs)
     return len(among(tx, "DELETE FROM files WHERE run IN ({}) RETURNING id", runs))

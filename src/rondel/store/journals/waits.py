@@ -5,7 +5,7 @@ takes the resolution, because the run's driver may be writing the journal just t
 """
 
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 
 from rondel.common.errors import Conflict
 from rondel.core.entries import (
@@ -83,8 +83,8 @@ def search(
 ) -> list[Found[Asked]]:
     """The waits that this kind of entry asked for, newest first."""
     is_own, now = which.user or which.run_id, tx.now()
-    named = zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which, strict=False)
-    pairs = [*((f"{column} = ?", value) for column, value in named)]
+    named = zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which[:6], strict=True)
+    pairs = [(f"{column} = ?", value) for column, value in named]
     pairs += [("waits.n < (SELECT n FROM waits WHERE id = ?)", before)]
     tests: dict[str, Sequence[Any]] = {test: [escape(value)] for test, value in pairs if value is not None}
     # Approvals have indexes of their own. Any other kind is found among the waits that are open.
@@ -106,10 +106,9 @@ def search(
         f"WHERE {' AND '.join(tests)} ORDER BY waits.n {'+ 0' if is_own else ''} DESC LIMIT ?",
         (*(value for values in tests.values() for value in values), limit),
     )
-    found = []
+    found: list[Found[Asked]] = []
     for *run, agent, status, said, resolved_at, deadline, seq, at, data, body in rows:
-        asked = journal.entry(seq, entry.type, at, data, body)
-        assert isinstance(asked, entry)
+        asked = cast(Asked, journal.entry(seq, entry.type, at, data, body))
         status = as_of(now, status, deadline)
         found.append(Found(ref(run), agent, asked, status, unpack(said) if said else {}, resolved_at))
     return found
