@@ -21,6 +21,7 @@ from rondel.core.approval import Approval, StandingApproval
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
+from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
 from rondel.core.reminder import Reminder
 from rondel.core.run import Citation, Event, Run
@@ -70,6 +71,7 @@ __all__ = [
     "NotFound",
     "Otel",
     "OutcomeUnknown",
+    "OutputFile",
     "Price",
     "Question",
     "Refuse",

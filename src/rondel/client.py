@@ -18,7 +18,7 @@ from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, submission
 from rondel.settings.agent import AgentSettings
 from rondel.store import address
-from rondel.store.journals import pauses, retries, runs
+from rondel.store.journals import fetching, pauses, retries, runs
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
@@ -96,6 +96,13 @@ class Client:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
+
+    @_unforked
+    def file(self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None) -> File:
+        """One of a run's `outputs` or `files`."""
+        where = submission.where(checks.text("A run's id", run_id), user, tenant)
+        checks.text("A file's id", file_id)
+        return self._run(lambda tx: fetching.file_of(tx, where, file_id), write=False)
 
     @_unforked
     def answer(

@@ -58,6 +58,7 @@ def context(
         idempotency_key=idempotency_key or new_id("key"),
         deps=deps,
         context=dict(context or {}),
+        attached=[],
     )
 
 

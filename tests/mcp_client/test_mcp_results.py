@@ -85,9 +85,29 @@ def test_fault_48_other_binary_parts_leave_a_short_note():
         {"type": "image", "data": "a", "mimeType": "image/png"},
     ]
     assert output(*parts, structuredContent={"sound": sound}).value.splitlines() == [
-        "[Left out: 3,000 bytes of audio/wav.]",
+        "[A file of 3,000 bytes.]",
         *["file:///a.png:", "[Image 1]", "file:///a.txt:", "Hello", "b: file:///b"],
         "[Left out: image/png that is not valid base64.]",
+    ]
+
+
+def test_a_servers_files_go_to_the_person_and_its_images_only_if_it_says_so():
+    def resource(uri, audience=None, **contents):
+        marked = {"annotations": {"audience": audience}} if audience else {}
+        return {"type": "resource", "resource": {"uri": uri, **contents}} | marked
+
+    found = output(
+        resource("file:///out/June%20sales.pdf?v=2", blob=b64(b"%PDF-1"), mimeType="application/pdf"),
+        resource("file:///internal.bin", ["assistant"], blob=b64(b"\x00\x01")),
+        resource("file:///screen.png", blob=b64(PNG)),
+        resource("file:///chart.png", ["user"], blob=b64(PNG), mimeType="image/png"),
+        resource("file:///source.py", text="pass"),
+        resource("file:///rows.csv", ["user", "assistant"], text="a,b", mimeType="text/csv"),
+    )
+    assert [(one.name, one.media_type, one.data) for one in found.files] == [
+        ("June sales.pdf", "application/pdf", b"%PDF-1"),
+        ("chart.png", "image/png", PNG),
+        ("rows.csv", "text/csv", b"a,b"),
     ]
 
 
@@ -116,7 +136,7 @@ def test_structured_content_is_sent_only_if_it_adds_something(said, structured, 
 
 def test_text_that_only_looks_encoded_is_kept():
     plain = f"/9j/ is a path, {'ab12' * 500} a digest, and {b64(b'just some words ' * 9)} a file."
-    assert output(text(plain)) == (plain, [], ())
+    assert output(text(plain)) == (plain, [], (), [])
 
 
 async def test_broken_unicode_from_a_child_is_mended(odd):

@@ -53,7 +53,7 @@ async def test_an_image_survives_a_restart_and_is_not_sent_again_in_later_turns(
 
 
 @pytest.mark.parametrize("value", [File(b"%PDF" * 9999, "image/png"), {"inner": File(PNG, "image/png")}])
-async def test_any_other_file_becomes_a_few_words(value):
+async def test_the_model_is_told_of_any_other_file_in_a_few_words(value):
     model = ScriptedModel([call("get"), "Done."])
     await run_once(Agent("a", model=model, tools=[tool(lambda: value, name="get")]))
     assert "bytes" in (told := model.requests[1]["messages"][-1]["content"]) and len(told) < 100

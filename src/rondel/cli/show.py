@@ -22,6 +22,7 @@ _FLAG_WARNINGS = {
     "tool_changed": "A tool was removed or changed while its call waited for approval.",
     "leak": "The guard removed something from the answer.",
     "images_dropped": "The model was not shown some images.",
+    "files_dropped": "A tool's file was not handed over.",
     "context_dropped": "The model was not shown all of the results or earlier turns.",
     "stale_memory": "Earlier messages were not learned from yet, and did not all fit in the pack.",
     "degraded": "A search of memory or knowledge failed, and the answer was made without it.",

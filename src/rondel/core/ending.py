@@ -1,7 +1,7 @@
 """How a run ends, whoever ends it: nothing is left reserved, and no call is left without a result."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -18,10 +18,12 @@ ABANDONED = "The call was abandoned before it ended."
 
 
 class Finished(NamedTuple):
-    """How a leg ended: its entry, not yet cut or guarded, and the images that the entry names."""
+    """How a leg ended: its entry, not yet cut or guarded, and its files."""
 
     entry: LegFinished
-    images: Mapping[str, File] = {}
+    images: Mapping[str, File] = {}  # Those that the entry names,
+    outputs: Mapping[str, File] = {}  # and the same of its outputs, where it is a copy.
+    attached: Sequence[File] = ()  # New outputs, which the entry does not name yet.
 
 
 def finished(leg: Leg, outcome: Outcome, text: str) -> Finished:
@@ -46,6 +48,7 @@ def end_run(journal: Appender, end: End) -> None:
             error=end.error,
             citations=end.citations,
             changes=_changes(state),
+            outputs=state.outputs,
             only_choices=end.only_choices,
             answered_by=None if agent == state.identity.agent else agent,
             rebuilds=end.rebuilds,
@@ -112,6 +115,7 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         untrusted=() if child.only_choices else child.untrusted,
         risky_calls=risky,
         changes=_changes(child),
+        outputs=child.outputs,
         effects=child.effects(),
     )
 

@@ -240,6 +240,7 @@ class RunEnded(BaseEntry):
     error: Body[str | None] = None
     citations: Body[Sequence[Json]] = ()
     changes: Body[Sequence[Any]] = ()
+    outputs: Body[Sequence[Json]] = ()
 
 
 @_kind("turn.packed", has_text=True)
@@ -439,6 +440,8 @@ class LegFinished(BaseEntry):
     call: Body[str | None] = None
     edited: Body[Json | None] = None  # A person's edit, which a copy has without its approval.
     changes: Body[Sequence[Any]] = ()
+    outputs: Body[Sequence[Json]] = ()  # The files that it hands to the person, each an `OutputFile`,
+    about_outputs: Body[str] = ""  # and what the model is told of them.
     effects: Body[Sequence[Json]] = ()  # This and the next come up from a sub-agent.
     risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
 

@@ -17,7 +17,7 @@ _IMAGE_MARKS = {
 
 @dataclass(frozen=True)
 class File:
-    """An image or a document. Attach one to a message, or return an image from a tool."""
+    """An image or a document. Attach one to a message, or to a run with `ctx.attach`."""
 
     data: bytes = field(repr=False)
     media_type: str
@@ -60,5 +60,6 @@ class Output(NamedTuple):
     """A tool's result, with what goes beside its text."""
 
     value: Any
-    images: Sequence[File] = ()
+    images: Sequence[File] = ()  # For the model.
     changes: Sequence[Change] = ()
+    files: Sequence[File] = ()  # For the person.

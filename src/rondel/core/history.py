@@ -43,6 +43,7 @@ class Recording:
     images: dict[str, File] = field(default_factory=dict)
     children: dict[str, "Recording"] = field(default_factory=dict)  # Its sub-agents' runs, by id.
     earlier_preambles: list[Preamble] = field(default_factory=list)  # Of the agents that handed it off.
+    outputs: dict[str, File] = field(default_factory=dict)  # Read only for a run that is to copy them.
 
     @cached_property
     def state(self) -> RunState:

@@ -11,6 +11,7 @@ from rondel.common.errors import RunError
 from rondel.core.approval import Approval
 from rondel.core.entries import Status
 from rondel.core.files import Change
+from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
 from rondel.core.usage import Usage
 
@@ -20,6 +21,7 @@ OutputT = TypeVar("OutputT", default=Any)
 FLAGS = (
     *("injection", "identifier", "leak", "ungrounded_citation", "outcome_unknown", "tool_changed"),
     *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped", "untrusted", "silent"),
+    "files_dropped",
 )
 
 
@@ -54,6 +56,7 @@ class Run(Generic[OutputT]):
     usage: Usage
     citations: list[Citation] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    outputs: list[OutputFile] = field(default_factory=list)  # The files that it hands back.
     approvals: list[Approval] = field(default_factory=list)  # The open ones.
     questions: list[Question] = field(default_factory=list)  # The open ones.
     waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions and sign-ins.
@@ -104,6 +107,7 @@ class Run(Generic[OutputT]):
             "flags": self.flags,
             "citations": [dict(vars(citation)) for citation in self.citations],
             "changes": [change._asdict() for change in self.changes],
+            "outputs": [one.to_json() for one in self.outputs],
             "approvals": [approval.to_json() for approval in self.approvals],
             **{
                 name: [one.to_json() for one in value]

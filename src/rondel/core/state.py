@@ -115,6 +115,7 @@ class RunState:
     repeated_failure: bool = False
     risky_calls: RiskyCalls = field(default_factory=RiskyCalls)
     changes: dict[str, Any] = field(default_factory=dict)  # The kind of change, by path.
+    outputs: Sequence[Json] = ()
 
     worked: float = 0
     working_since: float | None = None
@@ -261,6 +262,7 @@ class RunState:
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
                 self.changes, self.only_choices = dict(entry.changes), entry.only_choices
+                self.outputs = entry.outputs
             case e.TurnPacked():
                 self.packed = entry
                 next(one for one in self.shown.items if isinstance(one, Input)).pack = entry.text
@@ -491,6 +493,9 @@ class RunState:
         if entry.answered:
             self.follow_ups = (*self.follow_ups, entry.text)
             self.input_flagged |= leg.flagged
+        if entry.outputs or entry.about_outputs:
+            self.outputs = [*self.outputs, *entry.outputs]
+            leg.text = "\n".join(filter(None, [entry.text, entry.about_outputs]))
         if entry.edited is not None:
             leg.decision = Decision("approved", arguments=entry.edited)
         self.crashes = 0

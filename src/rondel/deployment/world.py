@@ -196,7 +196,7 @@ class RealWorld:
 
     async def _recording(self, id: str) -> Recording | None:
         try:
-            return await self._db.read(recordings.read, Where(id))
+            return await self._db.read(recordings.read_to_copy, Where(id))
         except NotFound:
             return None
 

@@ -1,12 +1,13 @@
-"""From a server's result to text and images. No picture is left in the text, wherever it was put."""
+"""From a server's result to text, images and files. No picture is left in the text, wherever it was put."""
 
 import base64
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 from mcp import types
 
@@ -14,6 +15,7 @@ from rondel.common import jsontext
 from rondel.common.limits import IMAGE_BYTES, IMAGES_PER_RESULT
 from rondel.common.secrets import Secrets
 from rondel.core.files import File, Output, image_type
+from rondel.core.outputs import UNKNOWN_TYPE
 from rondel.mcp import limits
 from rondel.tools.results import in_part
 
@@ -39,12 +41,13 @@ def output_of(result: types.CallToolResult, secrets: Secrets) -> Output:
         if not text or not (data == text or _repeats(structured, texts, text, media)):
             text = f"{text}\n{data}" if text else data
     # Redacted here too, because a cut could leave half of a secret that nothing later would know.
-    return Output(in_part(secrets.redact(text), limits.RESULT_CHARS), images=media.images)
+    return Output(in_part(secrets.redact(text), limits.RESULT_CHARS), images=media.images, files=media.files)
 
 
 class _Media:
     def __init__(self) -> None:
         self.images: list[File] = []
+        self.files: list[File] = []
         self._notes: dict[str, str] = {}
 
     def text_of(self, part: types.ContentBlock) -> str:
@@ -52,11 +55,17 @@ class _Media:
             case types.TextContent():
                 return part.text
             case types.ImageContent() | types.AudioContent():
-                return self._part(part.data, part.mime_type)
+                return self._part(part.data, part.mime_type, None, _audience(part))
             case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+                if "user" in _audience(part):
+                    data = jsontext.well_formed(resource.text).encode()
+                    self.files.append(
+                        File(data, resource.mime_type or "text/plain", name=_name(resource.uri))
+                    )
                 return f"{resource.uri}:\n{resource.text}"
             case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
-                return f"{resource.uri}:\n{self._part(resource.blob, resource.mime_type)}"
+                note = self._part(resource.blob, resource.mime_type, _name(resource.uri), _audience(part))
+                return f"{resource.uri}:\n{note}"
             case types.ResourceLink():
                 return " ".join(filter(None, [f"{part.name}: {part.uri}", part.description]))
         return f"[Left out: {part.type}.]"
@@ -68,17 +77,20 @@ class _Media:
             text = text.replace(encoded, note)
         return text
 
-    def _part(self, encoded: str, label: str | None) -> str:
-        note = self._note(encoded.rpartition(",")[2], label)
+    def _part(self, encoded: str, label: str | None, name: str | None, audience: Sequence[str]) -> str:
+        """Unless the server says whom it is for, an image is for the model and the rest for the person."""
+        bare = encoded.rpartition(",")[2]
+        note = self._note(bare, label)
+        if (data := _decoded(bare)) and ("user" in audience or not (audience or image_type(data))):
+            self.files.append(File(data, label or UNKNOWN_TYPE, name=name))
+            note = note if image_type(data) else f"[A file of {len(data):,} bytes.]"
         if len(encoded) > 100 and len(self._notes) < _SAMPLE:
             self._notes[encoded] = note
         return note
 
     def _note(self, encoded: str, label: str | None) -> str:
         label = re.sub(r"[^\w.+/-]", "", label or "")[:100] or "binary data"
-        try:
-            data = base64.urlsafe_b64decode(encoded.replace("\\r", "").replace("\\n", "") + "==")
-        except ValueError:
+        if (data := _decoded(encoded)) is None:
             return f"[Left out: {label} that is not valid base64.]"
         if not (media_type := image_type(data)):
             return f"[Left out: {len(data):,} bytes of {label}.]"
@@ -89,6 +101,21 @@ class _Media:
                 return f"[Left out: an image after the first {IMAGES_PER_RESULT}.]"
             self.images.append(image)
         return f"[Image {self.images.index(image) + 1}]"
+
+
+def _decoded(encoded: str) -> bytes | None:
+    try:
+        return base64.urlsafe_b64decode(encoded.replace("\\r", "").replace("\\n", "") + "==")
+    except ValueError:
+        return None
+
+
+def _audience(part: types.ContentBlock) -> Sequence[str]:
+    return (part.annotations and part.annotations.audience) or ()
+
+
+def _name(uri: object) -> str:
+    return unquote(re.split("[?#]", str(uri))[0].rpartition("/")[2])
 
 
 def _repeats(structured: Any, parts: list[str], text: str, media: _Media) -> bool:

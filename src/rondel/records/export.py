@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from rondel.common import heavy, limits
 from rondel.common.clock import iso
 from rondel.common.paged import PagedObject, Pages
-from rondel.core.entries import Entry
+from rondel.core.entries import Entry, LegFinished
 from rondel.core.state import RunState
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
@@ -214,12 +214,19 @@ def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[
     if not tx.execute(still_theirs, (*who.stored, run.n)):
         return [], []
     files = tx.execute("SELECT id, label, data FROM files WHERE run = ? ORDER BY id", (run.n,))
-    return journal.read(tx, run), files
+    entries = journal.read(tx, run)
+    # A sub-agent's files are stored with its own run, which a user is not shown.
+    passed_up = (
+        one for entry in entries if isinstance(entry, LegFinished) and entry.child for one in entry.outputs
+    )
+    for one in passed_up:
+        files += tx.execute("SELECT id, label, data FROM files WHERE id = ?", (one["id"],))
+    return entries, files
 
 
 def _run(run: RunRef, entries: list[Entry], files: list[Any], viewer: Viewer) -> Json:
     state = RunState.fold(run.identity, entries)
-    attached = {file["id"]: file for file in state.files}
+    attached = {file["id"]: file for file in (*state.files, *state.outputs)}
     stored = {
         id: {"id": id, "media_type": unpack(label)[0], "name": unpack(label)[1]}
         | {"data": base64.b64encode(data).decode()}

@@ -107,7 +107,8 @@ class ReplayedCode(UserCode):
     async def after_leg(self, agent: AgentSettings, call: Checked, result: Finished) -> Finished:
         """What a hook replaced was never stored, so a changed hook must give the stored text again."""
         was = self._results[call.leg.id]
-        as_it_was = result._replace(entry=replace(result.entry, text=was.text))
+        entry = replace(result.entry, text=was.text, outputs=was.outputs, about_outputs=was.about_outputs)
+        as_it_was = result._replace(entry=entry)
         if was.refused or was.rewritten_by == code_digest(agent.hook_methods.after_leg):
             return as_it_was
         try:

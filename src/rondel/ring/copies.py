@@ -88,7 +88,7 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
                 effects=was.effects,
                 risky_calls=was.risky_calls,
             )
-            results.finish(journal, _copy_of(Finished(entry, result.images), old), policy, window)
+            results.finish(journal, _copy_of(result._replace(entry=entry), old), policy, window)
             images |= result.images
     return images
 
@@ -125,12 +125,17 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         flags=was.flags,
         untrusted=was.untrusted,
         images=was.images,
+        outputs=was.outputs,
+        about_outputs=was.about_outputs,
         refused=was.refused,
     )
-    return Finished(entry, {id: recording.images[id] for id in was.images if id in recording.images})
+    images = {id: recording.images[id] for id in was.images if id in recording.images}
+    return Finished(entry, images, recording.outputs)
 
 
 def with_own_images(result: Finished) -> Finished:
     """A file belongs to one run."""
     images = {new_id("file"): image for image in result.images.values()}
-    return Finished(replace(result.entry, images=list(images)), images)
+    kept = {new_id("file"): one for one in result.entry.outputs if one["id"] in result.outputs}
+    entry = replace(result.entry, images=list(images), outputs=[one | {"id": id} for id, one in kept.items()])
+    return Finished(entry, images, {id: result.outputs[one["id"]] for id, one in kept.items()})

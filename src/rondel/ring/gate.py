@@ -116,6 +116,7 @@ class Gate:
             standing = await self._outside.standing(self._call, self._approver)
         if why and not standing:
             return await self._request(why, again=again)
+        ctx = dataclasses.replace(ctx, attached=[])
         return Ready(self._call, tool.signature.bind(tool.function, self._arguments, ctx), standing)
 
     @property

@@ -12,6 +12,7 @@ from rondel.core.files import File, Output, image_type
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.guard.incoming import suspicious
+from rondel.ring import outputs
 from rondel.ring.start import Policy
 from rondel.tools.errors import for_the_model, traceback_of
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
@@ -78,7 +79,7 @@ def _returned(leg: Leg, output: Output) -> Finished:
         flags=["images_dropped"] * (len(images) < len(output.images)),
         changes=[list(change) for change in output.changes],
     )
-    return Finished(entry, images)
+    return Finished(entry, images, attached=output.files)
 
 
 def finish(journal: Journal, result: Finished, policy: Policy, window: int | None) -> None:
@@ -98,5 +99,6 @@ def finish(journal: Journal, result: Finished, policy: Policy, window: int | Non
         entry.flags = [*entry.flags, "injection"]
     if leg.reads_untrusted:
         entry.untrusted = [f"tool:{leg.call.name}"]
+    files = outputs.admit(result, journal.state.outputs, policy.secrets)
     journal.add(entry)
-    journal.keep(files=result.images)
+    journal.keep(files={**result.images, **files})

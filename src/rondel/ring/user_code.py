@@ -149,6 +149,8 @@ class UserCode:
         if text == original:
             return result
         frames = entry.traceback and _frames_in(entry.traceback)
+        if result.attached or entry.outputs:  # They may hold what the hook took out of the text.
+            entry.flags, entry.outputs, entry.about_outputs = [*entry.flags, "files_dropped"], (), ""
         return Finished(dataclasses.replace(entry, text=text, images=(), traceback=trace or frames))
 
     async def validate(self, agent: AgentSettings, output: Any) -> Malformed | End | None:

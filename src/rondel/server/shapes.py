@@ -170,6 +170,13 @@ class Wait(_Out):
     url: str | None = Field(description="For a sign-in, the link that the run's person opens.")
 
 
+class OutputFile(_Out):
+    id: str = Field(description="GET /v1/runs/{id}/files/{file_id} gives its bytes.")
+    name: str
+    media_type: str
+    size: int
+
+
 class Run(_Out):
     id: str
     agent: str
@@ -186,6 +193,7 @@ class Run(_Out):
     flags: list[str]
     citations: list[Any]
     changes: list[dict[str, str]]
+    outputs: list[OutputFile]
     approvals: list[Approval]
     questions: list[Question] = []
     waiting_for: list[Wait] = []

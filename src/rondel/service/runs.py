@@ -17,7 +17,7 @@ from rondel.intake import attachments, submission
 from rondel.live import follow
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import commit, files, journal, retries, runs
+from rondel.store.journals import commit, fetching, journal, retries, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted, Where
 from rondel.store.transaction import Transaction
@@ -195,14 +195,18 @@ class Runs(Base):
         return await heavy.run(run.identity.person, lambda: list(events))
 
     async def file(
-        self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None
+        self,
+        run_id: str,
+        file_id: str,
+        *,
+        user: str | None = None,
+        tenant: str | None = None,
+        role: Role = "service",
     ) -> File:
-        """One of the files that came with a run's message."""
-        state = await self._db.read(runs.get, where := submission.where(run_id, user, tenant))
-        wanted = [file["id"] for file in state.files if file["id"] == file_id]
-        if wanted and (found := await self._db.read(lambda tx: files.read(tx, runs.find(tx, where), wanted))):
-            return found[file_id]
-        raise NotFound(f"The run {run_id} has no file {file_id!r}.")
+        """One of a run's `outputs` or `files`. Except for the role "user", also an image that a tool gave."""
+        where, file_id = submission.where(run_id, user, tenant), checks.text("A file's id", file_id)
+        await self._db.read(_find_for, where, role)
+        return await self._db.read(fetching.file_of, where, file_id, workings=role != "user")
 
     async def cancel(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run:
         """Ends the run now, whichever process holds it. One that has already ended is returned as it is."""

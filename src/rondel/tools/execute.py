@@ -183,7 +183,8 @@ class _Job:
         return self._rendered(value)
 
     def _rendered(self, value: Any) -> Any:
-        return rendered(value, lambda: not self.ending.done())
+        output, ctx = rendered(value, lambda: not self.ending.done()), context_in(self._call)
+        return output._replace(files=[*ctx.attached, *output.files]) if ctx and ctx.attached else output
 
     def _settle(self, how: Ending) -> None:
         if not self.ending.done():

@@ -44,6 +44,7 @@ class Flattener:
 
     def __init__(self, wanted: Callable[[], bool]) -> None:
         self.cut = False
+        self.files: list[File] = []  # Those that it has met.
         self._wanted = wanted
         self._values = self._chars = 0
         self._enclosing: list[int] = []
@@ -76,6 +77,8 @@ class Flattener:
             return self._list(value)
         if isinstance(value, Mapping):
             return self._object(value.items())
+        if isinstance(value, File):
+            self.files.append(value)
         if (single := _single(value)) is not value:
             return self.plain(single)
         if isinstance(value, BaseModel):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import ToolError
-from rondel.core.files import File, Output
+from rondel.core.files import File, Output, image_type
 from rondel.tools.plain import Flattener
 from rondel.tools.tables import Table
 
@@ -18,17 +18,23 @@ _BATCH_ROWS = 500
 
 
 def rendered(value: Any, wanted: Callable[[], bool]) -> Output:
-    """A result as text, and the images that it is or lists. This may block, and may raise anything."""
+    """A result as text, and the files that it is or holds. This may block, and may raise anything.
+
+    An image is for the model to look at. Any other file is for the person.
+    """
     if isinstance(value, Output):
-        return value._replace(value=_render(value.value, wanted))
-    items = value if isinstance(value, list | tuple) else [value]
-    if not (images := [item for item in items if isinstance(item, File)]):
-        return Output(_render(value, wanted))
-    return Output("\n".join(_render(item, wanted) for item in items if not isinstance(item, File)), images)
+        return value._replace(value=_render(value.value, Flattener(wanted)))
+    items, flattener = value if isinstance(value, list | tuple) else [value], Flattener(wanted)
+    if listed := [item for item in items if isinstance(item, File)]:
+        text = "\n".join(_render(item, flattener) for item in items if not isinstance(item, File))
+    else:
+        text = _render(value, flattener)
+    images = [file for file in listed if image_type(file.data)]
+    others = [file for file in (*listed, *flattener.files) if not image_type(file.data)]
+    return Output(text, images, files=others)
 
 
-def _render(value: Any, wanted: Callable[[], bool]) -> str:
-    flattener = Flattener(wanted)
+def _render(value: Any, flattener: Flattener) -> str:
     plain = flattener.plain(value)
     text = str(plain) if isinstance(value, str) else json.dumps(plain, ensure_ascii=False)
     return (

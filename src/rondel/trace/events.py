@@ -83,6 +83,8 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
                 "arguments": viewer.guarded(leg.arguments, state),
             }
             if isinstance(entry, e.LegFinished):
+                if entry.outputs and not viewer.is_kept_from(state):
+                    more["outputs"] = [dict(one) for one in entry.outputs]
                 workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
                 workings |= {"traceback": entry.traceback} if is_admin and entry.traceback else {}
         case e.LegPaused():

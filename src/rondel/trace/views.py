@@ -12,6 +12,7 @@ from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.entries import LegPaused
 from rondel.core.files import Change
+from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Run
 from rondel.core.state import RunState
@@ -127,6 +128,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = copy.copy(state)
         state.input = state.output = state.error = None
+        state.outputs = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
     who = state.identity
     output, misfit = _typed_output(state, viewer)
@@ -149,6 +151,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         usage=state.usage,
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
+        outputs=[OutputFile(**one) for one in state.outputs],
         approvals=[approval_of(Approval.of(who, one), viewer, state) for one in asked],
         questions=[question_of(who.id, one, viewer) for one in paused if one.kind == "question"],
         waiting_for=[

@@ -194,7 +194,7 @@ async def _ending(api: Api, caller: Caller, id: str) -> Event:
 async def get_file(api: Shared, caller: Anyone, id: str, file_id: str) -> Response:
     """An image is served as what its bytes say. Anything else is a download, whatever it was labelled."""
     await visible(api, caller, id)
-    file = await api.runtime.file(id, file_id, **caller.reach)
+    file = await api.runtime.file(id, file_id, **caller.view)
     image = image_type(file.data)
     name = quote(re.sub(r"[\x00-\x1f/\\]", "_", jsontext.well_formed(file.name or file_id))[-200:], safe="")
     headers = {

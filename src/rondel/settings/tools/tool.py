@@ -17,6 +17,7 @@ from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver, Effect
+from rondel.core.files import File
 from rondel.core.pauses import Resumed
 from rondel.settings.hooks import UserFunction
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
@@ -54,6 +55,16 @@ class ToolContext(Generic[DepsT]):
     preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
     _resumed: Resumed | None = field(default=None, repr=False, compare=False)  # After a `Pause`.
     _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
+    # The files that this call has attached. None in code that is no tool.
+    attached: list[File] | None = field(default=None, repr=False, compare=False)
+
+    def attach(self, file: File) -> None:
+        """Hands a file to the person. It is in `run.outputs` once this call has returned."""
+        if not isinstance(file, File):
+            raise ConfigError(f"attach takes a File(data, media_type, name=), not {type(file).__name__}.")
+        if self.attached is None:
+            raise ConfigError("Only a tool can attach a file, since it is stored with the tool's result.")
+        self.attached.append(file)
 
     def secret(self, value: SecretT) -> SecretT:
         """Gives the value back, and keeps it out of logs and of this run's results, errors and answer."""

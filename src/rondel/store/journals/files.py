@@ -1,6 +1,7 @@
-"""The bytes of attached files and of images from tools. Each belongs to one run."""
+"""The bytes of attached files, of images from tools and of outputs. Each belongs to one run."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rondel.common.ids import new_id
 from rondel.core.entries import Json
@@ -24,6 +25,22 @@ def read(tx: Transaction, run: RunRef, ids: Sequence[str]) -> dict[str, File]:
         f"WHERE thread = ? AND files.id IN ({marks(ids)})",
         (run.thread, *map(escape, ids)),
     )
+    return _by_id(rows)
+
+
+def listed(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, File]:
+    """For ids that were read from a run's own journal. Such a file may be stored with its sub-agent's run."""
+    sql = f"SELECT id, label, data FROM files WHERE tenant = ? AND id IN ({marks(ids)})"
+    return _by_id(tx.execute(sql, (escape(tenant), *map(escape, ids))) if ids else [])
+
+
+def of_run(tx: Transaction, run: RunRef, id: str) -> dict[str, File]:
+    return _by_id(
+        tx.execute("SELECT id, label, data FROM files WHERE id = ? AND run = ?", (escape(id), run.n))
+    )
+
+
+def _by_id(rows: Sequence[Any]) -> dict[str, File]:
     return {id: File(data, unpack(label)[0], name=unpack(label)[1]) for id, label, data in rows}
 
 

@@ -37,6 +37,14 @@ def read(tx: Transaction, where: Where) -> Recording:
     return found
 
 
+def read_to_copy(tx: Transaction, where: Where) -> Recording:
+    """With the files that it handed back, which a fork or a retry takes over."""
+    found = read(tx, where)
+    for one in found.tree():
+        one.outputs = files.listed(tx, one.identity.tenant, [label["id"] for label in one.state.outputs])
+    return found
+
+
 def _history(tx: Transaction, run: RunRef, which: range) -> dict[int, list[Entry]]:
     rows = tx.execute(
         f"SELECT turn, {journal.COLUMNS} FROM runs JOIN journal ON journal.run = runs.n "

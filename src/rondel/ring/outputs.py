@@ -1,0 +1,70 @@
+"""The files that a leg hands to the person: without secrets, and within the limits."""
+
+import codecs
+from collections.abc import Sequence
+
+from rondel.common import limits
+from rondel.common.ids import new_id
+from rondel.common.secrets import Secrets
+from rondel.core.ending import Finished
+from rondel.core.entries import Json, LegFinished
+from rondel.core.files import File, image_type
+from rondel.core.outputs import OutputFile, plain_type, safe_name, why_no_room
+
+_MOST_REFUSALS_TOLD = 5
+
+
+def admit(result: Finished, so_far: Sequence[Json], secrets: Secrets) -> dict[str, File]:
+    """Lists the files in the result's entry, with what the model is told of them. Gives those to store."""
+    entry, stored = result.entry, dict(result.outputs)
+    if entry.child and entry.outputs:
+        _pass_up(entry, so_far)
+    if not result.attached:
+        return stored
+    labels: list[Json] = []
+    notes, refusals = [], []
+    for file in result.attached:
+        media_type = image_type(file.data) or plain_type(secrets.redact(file.media_type))
+        name = safe_name(secrets.redact(file.name or ""), media_type)
+        why = why_no_room(len(file.data), [*so_far, *labels])
+        if why or (data := _without_secrets(file.data, secrets)) is None:
+            refusals.append(f"[{name} was not given to the person: {why or 'it holds a secret'}.]")
+            continue
+        stored[id := new_id("file")] = File(data, media_type, name=name)
+        labels.append(OutputFile(id=id, name=name, media_type=media_type, size=len(data)).to_json())
+        notes.append(f"[The person is given the file {name}: {media_type}, {len(data):,} bytes.]")
+    if (untold := len(refusals) - _MOST_REFUSALS_TOLD) > 0:
+        refusals[_MOST_REFUSALS_TOLD:] = [f"[Nor were {untold:,} more files.]"]
+    entry.outputs, entry.about_outputs = labels, "\n".join([*notes, *refusals])
+    entry.flags = [*entry.flags, *["files_dropped"] * bool(refusals)]
+    return stored
+
+
+def _pass_up(entry: LegFinished, so_far: Sequence[Json]) -> None:
+    """A sub-agent's files stay stored with its run. Their names are free text, so its parent gets a count."""
+    kept: list[Json] = []
+    for label in entry.outputs:
+        kept += [] if why_no_room(label["size"], [*so_far, *kept]) else [label]
+    notes = [f"[The person is given {len(kept)} of this agent's files.]"]
+    if len(kept) < len(entry.outputs):
+        entry.flags = [*entry.flags, "files_dropped"]
+        notes.append(
+            f"[The rest are past the limit of {limits.OUTPUTS_PER_RUN} files or "
+            f"{limits.OUTPUT_BYTES_PER_RUN:,} bytes for a run.]"
+        )
+    entry.outputs, entry.about_outputs = kept, "\n".join(notes)
+
+
+def _without_secrets(data: bytes, secrets: Secrets) -> bytes | None:
+    """None for a binary file that holds one, since an edit would break it."""
+    if not secrets.forms:
+        return data
+    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(data[:2])
+    if encoding and len(data) % 2 == 0:
+        return secrets.redact(data.decode(encoding, "surrogatepass")).encode(encoding, "surrogatepass")
+    # Bytes that are not UTF-8 come back as they were, so text in an older encoding keeps it.
+    text = data.decode(errors="surrogateescape")
+    if b"\x00" not in data and not data.startswith(b"%PDF-"):
+        return secrets.redact(text).encode(errors="surrogateescape")
+    wide = (form.encode(one, "surrogatepass") for form in secrets.forms for one in ("utf-16-le", "utf-16-be"))
+    return None if secrets.redact(text) != text or any(form in data for form in wide) else data
