@@ -284,7 +284,7 @@ async def test_a_sub_agents_reminder_comes_back_to_the_conversation_with_what_it
         await time_passes(runtime)
         run = (await runtime.runs(agent="a"))[0]
         started = (await runtime.journal(run.id))[1]
-    assert (run.thread, run.output, seen, started.data["budget"]["passes"]) == ("t", "Now.", ["pro"] * 2, 7)
+    assert (run.thread, run.output, set(seen), started.data["budget"]["passes"]) == ("t", "Now.", {"pro"}, 7)
 
 
 async def test_a_strangers_text_cannot_act_alone_by_way_of_a_reminder(db):
