@@ -44,7 +44,7 @@ async def call_model(
     `can_shed` says whether the conversation has anything to leave out for a fault.
     """
     throttle, who = attempt.endpoint.throttle, journal.state.identity.person
-    if not throttle.take():
+    if not await throttle.take(who):
         # The wait comes before the request is journaled, so that a call never sent is never charged.
         await journal.flush()
         try:

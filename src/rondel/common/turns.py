@@ -16,6 +16,9 @@ class Turns(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self._tenants)
 
+    def __len__(self) -> int:
+        return sum(len(items) for users in self._tenants.values() for items in users.values())
+
     def add(self, who: Person, item: T) -> None:
         tenant, user = who
         self._tenants.setdefault(tenant, OrderedDict()).setdefault(user, deque()).append(item)

@@ -63,6 +63,7 @@ class ModelPool:
         self._endpoints: dict[object, Endpoint] = {}
         self._connected: set[Endpoint] = set()
         self._connecting = asyncio.Lock()
+        self.on_connect: Callable[[Endpoint], None] = lambda endpoint: None
         self._listed_tenants: dict[str, Tenant] = {}
         self._lent: dict[object, Model] = {}  # By their settings, the one used longest ago first.
         self._borrowers: Counter[object] = Counter()
@@ -183,6 +184,7 @@ class ModelPool:
                 if endpoint.is_local:
                     await threads.run(endpoint.start_local)
                 endpoint.connect()
+                self.on_connect(endpoint)
                 self._connected.add(endpoint)
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING
 
 from rondel.common.errors import RondelError, StoreError
 from rondel.core.entries import Entry
@@ -16,6 +17,9 @@ from rondel.store import address
 from rondel.store.database import Database
 from rondel.store.journals import journal
 from rondel.store.sqlite.connection import Busy
+
+if TYPE_CHECKING:
+    from rondel.live.valkey.connection import Valkey
 
 log = logging.getLogger("rondel")
 
@@ -51,9 +55,9 @@ class Feed:
         self._last_trouble = ""
 
     @contextlib.asynccontextmanager
-    async def linked(self, db: Database) -> AsyncIterator[None]:
+    async def linked(self, db: Database, valkey: "Valkey | None") -> AsyncIterator[None]:
         """While the runtime is open."""
-        self._relay = relay = Relay(db.path, self) if address.is_postgres(db.path) else None
+        self._relay = relay = Relay(db.path, valkey, self) if address.is_postgres(db.path) else None
         self._changed = asyncio.Event()
         self._sweep = Sweep(self._changed.set)
         comparing = asyncio.create_task(self._compare_when_changed(db))

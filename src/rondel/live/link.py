@@ -1,13 +1,12 @@
 """One PostgreSQL connection that carries short notes between processes, by LISTEN and NOTIFY."""
 
+import asyncio
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
+from rondel.live.notes import Note, notes_in
 from rondel.store.postgres.connection import Connector
 from rondel.store.postgres.listening import Listener
-
-Note = Sequence[Any]  # JSON: what kind it is, and then what it says.
 
 _PAYLOAD_BYTES = 7_900  # PostgreSQL allows 8,000.
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
@@ -36,11 +35,14 @@ class Link(Listener):
     def send(self, by_channel: Mapping[str, list[Note]]) -> None:
         self._post(_payloads(by_channel))
 
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
     def _on_joined(self) -> None:
         self._tell_joined()
 
     def _on_payloads(self, payloads: list[bytes]) -> None:
-        self._tell_notes([note for payload in payloads for note in _notes(payload)])
+        self._tell_notes([note for payload in payloads for note in notes_in(payload)])
 
     def _on_commit(self) -> None:
         self._tell_commit()
@@ -57,11 +59,3 @@ def _payloads(by_channel: Mapping[str, list[Note]]) -> Iterator[tuple[str, str]]
             parts.append(part)
             size += len(part) + 1
         yield channel, f"[{','.join(parts)}]"
-
-
-def _notes(payload: bytes) -> list[Note]:
-    try:
-        notes = json.loads(payload)
-    except (ValueError, RecursionError):  # Another program has used the channel.
-        return []
-    return notes if isinstance(notes, list) else []

@@ -13,10 +13,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rondel.common.threads import from_thread
+from rondel.live.notes import Carrier, Note
 from rondel.store.signals import EVERYONE, WORKERS
 
 if TYPE_CHECKING:
-    from rondel.live.link import Link, Note
+    from rondel.live.valkey.connection import Valkey
 
 _BATCH_SECONDS = 0.025  # After a quiet spell, text goes at once.
 _PIECE_CHARS = 600  # As JSON, a character may take 12 bytes.
@@ -64,12 +65,13 @@ class Hearer(Protocol):
 
 
 class Relay:
-    def __init__(self, db: str, hearer: Hearer) -> None:
+    def __init__(self, db: str, valkey: "Valkey | None", hearer: Hearer) -> None:
+        self._valkey = valkey
         self._db = db
         self._hearer = hearer
         self._loop = asyncio.get_running_loop()
         self._own = f".{os.urandom(6).hex()}"  # A channel's whole name has at most 63 bytes.
-        self._link: Link | None = None
+        self._link: Carrier | None = None
         self._works = False
         self._notes: defaultdict[str, list[Note]] = defaultdict(list)
         self._flushing: asyncio.Handle | None = None
@@ -85,18 +87,25 @@ class Relay:
 
     def start(self, *, works: bool = False) -> None:
         """A process that neither works nor follows never connects."""
-        from rondel.live.link import Link
-
         if self._link is None:
             self._works = works
-            self._link = Link(
-                self._db,
-                [EVERYONE, self._own, *([WORKERS] if works else [])],
-                functools.partial(from_thread, self._loop, self._joined),
-                lambda notes: from_thread(self._loop, functools.partial(self._receive, notes)),
-                functools.partial(from_thread, self._loop, self._hearer.rejoined),
-            )
+            self._link = self._connect([EVERYONE, self._own, *([WORKERS] if works else [])])
             self._tick()
+
+    def _connect(self, channels: list[str]) -> Carrier:
+        if self._valkey:
+            from rondel.live.valkey.link import ValkeyLink
+
+            return ValkeyLink(self._valkey, channels, self._joined, self._receive)
+        from rondel.live.link import Link
+
+        return Link(
+            self._db,
+            channels,
+            functools.partial(from_thread, self._loop, self._joined),
+            lambda notes: from_thread(self._loop, functools.partial(self._receive, notes)),
+            functools.partial(from_thread, self._loop, self._hearer.rejoined),
+        )
 
     async def close(self) -> None:
         if self._link:
@@ -104,7 +113,7 @@ class Relay:
             link, self._link = self._link, None
             if self._ticking:
                 self._ticking.cancel()
-            await asyncio.to_thread(link.close)
+            await link.aclose()
 
     def want(self, run_id: str, everything: bool | None) -> None:
         """None ends the wish."""
@@ -188,7 +197,7 @@ class Relay:
         for run_id, everything in self._wanted.items():
             self._send(WORKERS, "want", self._own, run_id, everything)
 
-    def _receive(self, notes: Iterable["Note"]) -> None:
+    def _receive(self, notes: Iterable[Note]) -> None:
         for note in notes if self._link else ():
             match note:  # A kind that is not known here may come from a later release.
                 case ["due", str(agent)]:
@@ -236,7 +245,7 @@ class Relay:
             self._hearer.heard(run_id, new)
 
 
-def _joined_up(notes: list["Note"]) -> list["Note"]:
+def _joined_up(notes: list[Note]) -> list[Note]:
     """Makes one note of the pieces of a reply that follow each other."""
     joined: list[Any] = []
     latest: dict[str, list[Any]] = {}

@@ -5,29 +5,54 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator
+from typing import Protocol
 
 from rondel.common.turns import NOBODY, Person, Turns
 
 _LONGEST_PAUSE = 60
-_FORGOTTEN_SECONDS = 300
+FORGOTTEN_SECONDS = 300
+_ASKING_SECONDS = 0.05
+
+
+class FleetPlaces(Protocol):
+    """The same limits for all workers together. It calls `let_in` for those who wait."""
+
+    share: float  # Of the places, for each worker that uses the model.
+
+    def changed(self) -> None: ...
+
+    def answered(self) -> None: ...
+
+    def refused(self, pause: float, *, cut: bool) -> None: ...
 
 
 class Throttle:
     def __init__(self, most: int | None) -> None:
         self.era = 0  # Calls that were sent before the last cut say nothing about the new limit.
         self.answered_at = -math.inf
+        self.taken = 0
+        self.fleet: FleetPlaces | None = None
         self._most = most or math.inf
         self._learned = math.inf
         self._refused_at = self._paused_until = -math.inf
-        self._taken = 0
         self._waiting: Turns[asyncio.Future[None]] = Turns()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def limit(self) -> float:
-        if self._learned < math.inf and time.monotonic() - self._refused_at > _FORGOTTEN_SECONDS:
+        if self._learned < math.inf and time.monotonic() - self._refused_at > FORGOTTEN_SECONDS:
             self._learned = math.inf
         return min(self._most, self._learned)
+
+    @property
+    def share(self) -> float:
+        """The places that this process can expect."""
+        return min(self.limit, self.fleet.share) if self.fleet else self.limit
+
+    @property
+    def wanted(self) -> int:
+        """How many of those who wait this process's own limit would let in."""
+        return 0 if self.paused_for else int(max(0, min(len(self._waiting), self.limit - self.taken)))
 
     @property
     def paused_for(self) -> float:
@@ -38,14 +63,18 @@ class Throttle:
         return bool(self._waiting) or not self._has_free_place()
 
     def _has_free_place(self) -> bool:
-        return self._taken + 1 <= self.limit and not self.paused_for
+        return self.taken + 1 <= self.limit and not self.paused_for
 
-    def take(self) -> bool:
+    async def take(self, who: Person) -> bool:
         """Takes a place if one is free. Whoever gets one must `leave`."""
-        if self.is_full:
-            return False
-        self._taken += 1
-        return True
+        if not self.fleet:
+            self.taken += (is_free := not self.is_full)
+            return is_free
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ASKING_SECONDS):
+                await self.wait_for_place(who)
+            return True
+        return False
 
     async def wait_for_place(self, who: Person) -> None:
         """Tenants take turns, and so do the users of each."""
@@ -54,19 +83,19 @@ class Throttle:
         try:
             await turn
         except asyncio.CancelledError:
-            self._taken -= not turn.cancelled()  # The cancelled waiter may have just been given a place.
+            self.taken -= not turn.cancelled()  # The cancelled waiter may have just been given a place.
             self._waiting.discard(who, turn)
             self._admit()
             raise
 
     def leave(self, who: Person) -> None:
-        self._taken -= 1
+        self.taken -= 1
         self._waiting.to_the_back(who)
         self._admit()
 
     @contextlib.asynccontextmanager
     async def place(self, who: Person = NOBODY) -> AsyncIterator[None]:
-        if not self.take():
+        if not await self.take(who):
             await self.wait_for_place(who)
         try:
             yield
@@ -74,24 +103,41 @@ class Throttle:
             self.leave(who)
 
     def refused(self, era: int, retry_after: float | None) -> None:
-        self._refused_at = now = time.monotonic()
-        self._paused_until = max(self._paused_until, now + min(retry_after or 0, _LONGEST_PAUSE))
+        self._refused_at = time.monotonic()
+        self.pause(pause := min(retry_after or 0, _LONGEST_PAUSE))
+        if self.fleet:
+            self.fleet.refused(pause, cut=era == self.era)
         if era == self.era:
             self.era += 1
-            self._learned = max(1, min(self.limit, self._taken) / 2)
+            self._learned = max(1, min(self.limit, self.taken) / 2)
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def answered(self) -> None:
         """One more place for each full round of replies."""
         self._learned += 1 / self._learned
         self.answered_at = time.monotonic()
+        if self.fleet:
+            self.fleet.answered()
 
     def _admit(self) -> None:
-        while self._waiting and self._has_free_place():
+        if self.fleet:
+            self.fleet.changed()
+        else:
+            self.let_in(math.inf)
+
+    def let_in(self, most: float) -> int:
+        """Says how many it let in."""
+        before = self.taken
+        while self._waiting and self.taken - before < most and self._has_free_place():
             turn = self._waiting.pop()
             if not turn.cancelled():
-                self._taken += 1
+                self.taken += 1
                 turn.set_result(None)
         if self._timer:
             self._timer.cancel()
-        if self._waiting and self._taken + 1 <= self.limit:
-            self._timer = asyncio.get_running_loop().call_later(self.paused_for, self._admit)
+        if self._waiting and self.taken + 1 <= self.limit:
+            pause = max(self.paused_for, _ASKING_SECONDS) if self.fleet else self.paused_for
+            self._timer = asyncio.get_running_loop().call_later(pause, self._admit)
+        return self.taken - before

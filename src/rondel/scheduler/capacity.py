@@ -26,7 +26,7 @@ class Capacity:
         for first in deployment.models.every():
             if first.throttle.paused_for:
                 self._left[first] = 0
-            elif (limit := first.throttle.limit) < math.inf:
+            elif (limit := first.throttle.share) < math.inf:
                 self._left[first] = _RUNS_PER_PLACE * int(limit) - promised
         # A run that is in its tools has no need of the model for now.
         asking = [state.identity for state in (held if self._left else ()) if not state.open_legs]

@@ -1,6 +1,7 @@
 """What the routes of one application share."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
@@ -10,13 +11,13 @@ from rondel.server.answers import Problem
 from rondel.server.auth.caller import Caller
 from rondel.server.auth.login import Authenticate, Login
 from rondel.server.auth.public import public_agents
-from rondel.server.auth.rates import Rates, UnderWay
+from rondel.server.auth.rates import Limiter, UnderWay
 from rondel.server.auth.tokens import Tokens
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
 from rondel.server.shares import Shares
 from rondel.service import keys
-from rondel.service.runtime import Service
+from rondel.service.runtime import Service, count_request
 from rondel.settings.server import Server
 
 CSRF_HEADER = "X-CSRF-Token"
@@ -34,7 +35,7 @@ class Api:
         # Asked in turn about a request that has no Authorization header.
         self.authenticators: list[Authenticator] = []
         self._login = None if authenticate is None else Login(authenticate, settings.cors)
-        self.rates = Rates()
+        self.rates = Limiter(functools.partial(count_request, runtime))
         self.shares = Shares()
         self.repeats = Repeats()
         self.metrics = Metrics()

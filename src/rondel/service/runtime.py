@@ -34,7 +34,7 @@ from rondel.settings.server import Server
 from rondel.settings.tenancy import Tenancy, Tenants
 from rondel.settings.tenant import Region, Tenant, as_tones
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.store import address
+from rondel.store import address, signals
 from rondel.store.database import Database
 from rondel.store.vault import Vault
 from rondel.tools.deps import PerCall
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from rondel.embedding.vectors import Vectors
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
+    from rondel.service.valkey import Shared
 
 
 _IDLE_POLL_SECONDS = 0.05
@@ -137,6 +138,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
         self._library: Library | None = None
         self._triggers: Triggers | None = None
         self._records: Records | None = None
+        self._valkey: Shared | None = None
         self._stack: contextlib.AsyncExitStack | None = None
 
     def _own_secrets(self, agents: Collection[AgentSettings]) -> list[str]:
@@ -180,10 +182,18 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
 
     async def _open(self, stack: contextlib.AsyncExitStack) -> None:
         on_change = functools.partial(from_thread, asyncio.get_running_loop(), self._changed_elsewhere)
-        database = await asyncio.to_thread(Database, self._path, on_change)
+        valkey = self._valkey = _valkey_of(self._fleet)
+        database = await asyncio.to_thread(
+            Database, self._path, on_change, valkey.server.signal if valkey else None
+        )
         stack.push_async_callback(asyncio.to_thread, database.close)
         self._database = self._work.vault.db = database
-        await stack.enter_async_context(self._feed.linked(database))
+        if valkey:
+            await valkey.open(stack, database, self._changed_elsewhere)
+            self._work.share_models(valkey.share_places)
+        if self._work.takes_all and database.dialect == "postgres":
+            await database.write(signals.set_heard, not valkey)
+        await stack.enter_async_context(self._feed.linked(database, valkey.server if valkey else None))
         secrets = self._parts.secrets
         self._calendar = Calendar(database, list(self.agents), self._zone, self._work.wake)
         await self._work.ownership.open(database, [one.tenant for one in self._trigger_settings])
@@ -296,6 +306,19 @@ def _checked(fleet: Fleet | None, db: str) -> Fleet:
     if fleet and (fleet.temporal or fleet.valkey) and not address.is_postgres(db):
         raise ConfigError("A fleet needs PostgreSQL. Set db to a postgresql:// address, or leave fleet out.")
     return fleet or Fleet()
+
+
+async def count_request(service: Service, who: object, per_minute: int) -> float | None:
+    """0, or the seconds until the fleet has room for it. None if the fleet keeps no count now."""
+    return await service._valkey.rates.take(who, per_minute) if service._valkey else None
+
+
+def _valkey_of(fleet: Fleet) -> "Shared | None":
+    if not fleet.valkey:
+        return None
+    from rondel.service.valkey import Shared
+
+    return Shared(fleet)
 
 
 def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings]:

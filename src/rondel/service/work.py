@@ -79,6 +79,10 @@ class Work:
     def secrets(self) -> list[str]:
         return [secret for endpoint in self._models.every() for secret in endpoint.secrets]
 
+    def share_models(self, share: Callable[[Endpoint], None]) -> None:
+        """Before it is started. `share` is given each model as it is connected."""
+        self._models.on_connect = share
+
     async def start(
         self,
         stack: contextlib.AsyncExitStack,

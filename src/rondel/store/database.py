@@ -12,6 +12,7 @@ from rondel.core.entries import Identity
 from rondel.store import address
 from rondel.store.journals.journal import RunRef
 from rondel.store.patience import Patience
+from rondel.store.signals import Publish
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.sqlite.readers import Readers
 from rondel.store.sqlite.thread import TransactionThread
@@ -34,8 +35,14 @@ class Database:
     thread. To order any others, wait for each.
     """
 
-    def __init__(self, path: str, on_change: Callable[[], None] = lambda: None) -> None:
-        """Blocks while it opens. `on_change` is called, from a thread, after another process has written."""
+    def __init__(
+        self, path: str, on_change: Callable[[], None] = lambda: None, publish: Publish | None = None
+    ) -> None:
+        """Blocks while it opens. `on_change` is called, from a thread, after another process has written.
+
+        With `publish`, PostgreSQL carries no news between processes, and `on_change` is never called.
+        """
+        self._publish = publish
         self.path = path
         self.patience = Patience()
         self.dialect = "postgres" if address.is_postgres(path) else "sqlite"
@@ -64,11 +71,12 @@ class Database:
         from rondel.store.postgres import connection as postgres
         from rondel.store.postgres import listening, pool
 
-        server = postgres.Connector(self.path, self.patience)
+        server = postgres.Connector(self.path, self.patience, self._publish)
         with contextlib.closing(postgres.ThreadSession(server)) as session:
             session.migrate()
             session.tidy()
-        stack.callback(listening.ChangeListener(server, on_change).close)
+        if not self._publish:
+            stack.callback(listening.ChangeListener(server, on_change).close)
         self._write, self._write_at_once, self._read, self._read_heavy = (
             stack.enter_context(contextlib.closing(pool.Pool(server, size, write=write))).put
             # A heartbeat has a connection to itself, so that it never queues behind the runs' writes.

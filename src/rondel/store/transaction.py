@@ -14,11 +14,14 @@ NAMES_TOO_LONG = (
     "Use shorter ones."
 )
 
+Signal = tuple[str, tuple[str, ...]]  # To whom, and the note.
+
 
 class Transaction(Protocol):
     """SQL is written once, with `?` for parameters, in what SQLite and PostgreSQL have in common."""
 
     dialect: str  # "sqlite" or "postgres"
+    signals: list[Signal] | None  # Those for after the commit, where Valkey carries them.
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 

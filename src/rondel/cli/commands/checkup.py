@@ -153,6 +153,11 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
             ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
+    with findings.about("valkey") as ok:
+        if (fleet := config.fleet()) and fleet.valkey:
+            from rondel.service import valkey
+
+            ok(await valkey.check(fleet))
     return reachable
 
 

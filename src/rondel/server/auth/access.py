@@ -38,7 +38,7 @@ async def authenticate(request: Request) -> Caller:
         request.scope["rondel.caller"] = caller
         if per_minute := api.settings.requests_per_minute.get(caller.role):
             try:
-                api.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
+                await api.rates.take((caller.tenant, caller.user) if caller.user else caller.id, per_minute)
             except Problem:
                 await api.repeats.note_turned_away(request)
                 raise

@@ -1,14 +1,36 @@
-"""Counts for the limits on callers, kept in this process."""
+"""Counts for the limits on callers."""
 
 import contextlib
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 
 from rondel.server.answers import Problem
 
 _MINUTE = 60
+
+
+class Limiter:
+    """The fleet's count where it keeps one, and otherwise this process's."""
+
+    def __init__(self, count: Callable[[Hashable, int], Awaitable[float | None]]) -> None:
+        self._count = count
+        self._own = Rates()
+
+    async def take(self, who: Hashable, per_minute: int) -> None:
+        if (wait := await self._count(who, per_minute)) is None:
+            self._own.take(who, per_minute)
+        elif wait:
+            raise _too_many(per_minute, wait)
+
+
+def _too_many(per_minute: int, wait: float) -> Problem:
+    return Problem(
+        429,
+        f"The limit is {per_minute:,} requests a minute. Try again in {math.ceil(wait)} s.",
+        headers={"Retry-After": str(math.ceil(wait))},
+    )
 
 
 class Rates:
@@ -26,12 +48,7 @@ class Rates:
         tokens = min(per_minute, tokens + (now - then) * per_minute / _MINUTE)
         self._buckets[who] = tokens - (tokens >= 1), now
         if tokens < 1:
-            seconds = math.ceil((1 - tokens) * _MINUTE / per_minute)
-            raise Problem(
-                429,
-                f"The limit is {per_minute:,} requests a minute. Try again in {seconds} s.",
-                headers={"Retry-After": str(seconds)},
-            )
+            raise _too_many(per_minute, (1 - tokens) * _MINUTE / per_minute)
 
 
 class UnderWay:

@@ -107,7 +107,7 @@ async def come_back(request: Request, api: Shared, issuer_hash: str, state: str 
 
 async def _send_on(api: Api, sign_in: oauth.SignIn, key: str) -> Response:
     id, browser = sign_in.found.asked.wait, secrets.token_hex(16)
-    api.rates.take(("sign-in", id), _STARTS_PER_MINUTE)
+    await api.rates.take(("sign-in", id), _STARTS_PER_MINUTE)
     url, state = await sign_in.start(browser)
     response = RedirectResponse(url, 303)
     _set_cookie(response, api, f"{_COOKIE}_{digest(state)[:16]}", f"{id}.{key}.{browser}")

@@ -15,8 +15,9 @@ from rondel.common.secrets import Secrets
 from rondel.store import address
 from rondel.store.patience import Patience
 from rondel.store.postgres import schema
+from rondel.store.signals import Publish
 from rondel.store.sqlite.connection import Busy
-from rondel.store.transaction import NAMES_TOO_LONG, Transaction
+from rondel.store.transaction import NAMES_TOO_LONG, Signal, Transaction
 
 try:
     import psycopg
@@ -68,7 +69,8 @@ class Unsure(Unreachable):
 class Connector:
     """What one process's connections to a database share."""
 
-    def __init__(self, db: str, patience: Patience | None = None) -> None:
+    def __init__(self, db: str, patience: Patience | None = None, publish: Publish | None = None) -> None:
+        self.publish = publish  # With this, nothing is sent by NOTIFY.
         self.url = address.url(db)
         self.id = new_id("prc")
         self.patience = patience or Patience()
@@ -201,6 +203,7 @@ class ThreadSession:
         self._server = server
         self._connection: PostgresConnection | None = None
         self._silences = 0
+        self._signals: list[Signal] = []  # Of the latest transaction.
 
     def migrate(self) -> None:
         shown = self._server.url.shown
@@ -220,10 +223,11 @@ class ThreadSession:
 
         def attempt(connection: PostgresConnection) -> T:
             nonlocal value
+            self._signals = []
+            connection.signals = self._signals if self._server.publish else None
             with connection.transaction(write=write):
                 value = work(connection)
-            if connection.changed:
-                connection.notify(self._server.id)
+            self._announce(connection, changed=connection.changed)
             return value  # type: ignore[no-any-return]
 
         for _ in range(_MOST_TRIES):
@@ -245,13 +249,21 @@ class ThreadSession:
 
         def ask(connection: PostgresConnection) -> bool:
             if committed := connection.committed(unsure.doubt):
-                connection.notify(self._server.id)
+                self._announce(connection, changed=True)
             return committed
 
         try:
             return self._attempts(ask)
         except StoreError:
             raise unsure from None
+
+    def _announce(self, connection: PostgresConnection, *, changed: bool) -> None:
+        """After a commit."""
+        if self._server.publish:
+            self._server.publish(list(dict.fromkeys(self._signals)))
+            self._signals = []
+        elif changed:
+            connection.notify(self._server.id)
 
     def _attempts(self, attempt: Callable[[PostgresConnection], T]) -> T:
         server, tries = self._server, 0

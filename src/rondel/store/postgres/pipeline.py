@@ -27,6 +27,7 @@ from rondel.common.ids import digest, new_id
 from rondel.store.postgres.clock import Clock
 from rondel.store.postgres.plain import Selector
 from rondel.store.postgres.silence import GLANCE_SECONDS, Watchdog
+from rondel.store.transaction import Signal
 
 _MOST_PREPARED = 500
 _MOST_PREPARED_PARAMETERS = 32  # Longer lists of values seldom come twice.
@@ -51,6 +52,7 @@ class PostgresConnection:
     """A `Transaction` on PostgreSQL."""
 
     dialect = "postgres"
+    signals: list[Signal] | None = None
 
     def __init__(
         self, opened: psycopg.Connection[Any], schema: str, clock: Clock, watchdog: Watchdog, settings: str
@@ -192,7 +194,8 @@ class PostgresConnection:
     def notify(self, payload: str) -> None:
         """After a commit, not within it: there NOTIFY would make all commits take turns at the disk."""
         with contextlib.suppress(psycopg.Error):
-            self._tell(b'SELECT pg_notify(name, $1) FROM "%s".channel' % self.schema.encode(), [payload])
+            statement = b'SELECT pg_notify(name, $1) FROM "%s".channel WHERE heard = 1' % self.schema.encode()
+            self._tell(statement, [payload])
 
     @property
     def broken(self) -> bool:

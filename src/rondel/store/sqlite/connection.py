@@ -9,6 +9,7 @@ from typing import Any
 
 from rondel.common.errors import StoreError
 from rondel.store.patience import Patience
+from rondel.store.transaction import Signal
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30
@@ -25,6 +26,7 @@ class SqliteConnection:
     """A `Transaction` on SQLite."""
 
     dialect = "sqlite"
+    signals: list[Signal] | None = None
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -1,0 +1,34 @@
+"""A runtime's use of Valkey, where its fleet has one."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable
+
+from rondel.live.valkey import connection, places
+from rondel.live.valkey.rates import FleetRates
+from rondel.settings.fleet import Fleet
+from rondel.store import signals
+from rondel.store.database import Database
+
+_LOOK_SECONDS = 1
+
+check = connection.verify
+
+
+class Shared:
+    def __init__(self, fleet: Fleet) -> None:
+        self.server = connection.Valkey(fleet)
+        self.rates = FleetRates(self.server)
+        self.share_places = functools.partial(places.share, self.server)
+
+    async def open(self, stack: contextlib.AsyncExitStack, db: Database, look: Callable[[], None]) -> None:
+        """`look` is called each second, for what no signal told: Valkey may be down, or the writer dead."""
+
+        async def keep_looking() -> None:
+            while True:
+                await asyncio.sleep(_LOOK_SECONDS)
+                look()
+
+        await stack.enter_async_context(self.server.opened(await db.read(signals.secret_word)))
+        stack.callback(asyncio.create_task(keep_looking()).cancel)
