@@ -65,7 +65,7 @@ async def behind_procrastinate(rondel, db, slots):
 
     def claim_one(tx, n):
         rows = tx.lock(f"{leases._TO_CLAIM} WHERE runs.n = ? AND head = 1 AND status = 'queued'", [n])
-        return leases._claims(tx, rows, 15)
+        return leases.take(tx, rows, 15)
 
     @app.task(name="drive")
     async def drive(n):

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rondel import Fleet
+from rondel.service.runtime import Service
 from rondel.store.database import Database
 
-from helpers import pgbouncer, postgres, services
+from helpers import behaviours, pgbouncer, postgres, services
 from helpers.project import Project
 from helpers.provider import Provider
 from helpers.small import Script
@@ -61,6 +63,12 @@ def pytest_addoption(parser):
         default="store",
         help="Which tests run on PostgreSQL too. The default is those that lean on the store.",
     )
+    parser.addoption(
+        "--temporal",
+        choices=["none", "behaviours", "all"],
+        default="behaviours",
+        help="Which tests run under Temporal too. The default is those in helpers/behaviours.py.",
+    )
     parser.addoption("--all", action="store_true", help="Run the slow tests too.")
     parser.addoption("--fuzz", type=int, metavar="N", help="Give property tests N unseeded examples each.")
 
@@ -97,8 +105,13 @@ def pytest_generate_tests(metafunc):
     elif not getattr(test.function, "is_hypothesis_test", False):
         opens_one = "db" in metafunc.fixturenames or inspect.iscoroutinefunction(test.function)
         by_default = test.get_closest_marker("store") or (opens_one and _leans_on_the_store(test))
+        by_default = by_default or behaviours.include(test)
         if (wanted != "none" and by_default) or (wanted == "all" and opens_one):
-            metafunc.parametrize("backend", ["sqlite", "postgres"], indirect=True)
+            backends = ["sqlite", "postgres"]
+            wanted = metafunc.config.getoption("temporal")
+            if wanted == "all" or (wanted == "behaviours" and behaviours.include(test)):
+                backends.append(pytest.param("temporal", marks=pytest.mark.slow))
+            metafunc.parametrize("backend", backends, indirect=True)
 
 
 def _leans_on_the_store(test):
@@ -163,8 +176,21 @@ def new_service():
 
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch):
-    """The test's database: "sqlite" or "postgres". On PostgreSQL, each ":memory:" is an empty schema."""
+    """The test's database: "sqlite" or "postgres". On PostgreSQL, each ":memory:" is an empty schema.
+
+    The parameter "temporal" is PostgreSQL too. Each runtime and project then has that fleet by default.
+    """
     name = getattr(request, "param", "sqlite")
+    if name == "temporal":
+        name, made = "postgres", Service.__init__
+        fleet = Fleet(temporal=request.getfixturevalue("temporal_server").address)
+        new_db = request.getfixturevalue("new_postgres_db")
+
+        def with_fleet(self, agents, *, db="rondel.db", **rest):
+            db = new_db() if db == ":memory:" else db
+            made(self, agents, db=db, **{"fleet": fleet if "://" in str(db) else None} | rest)
+
+        monkeypatch.setattr(Service, "__init__", with_fleet)
     if name == "postgres":
         new_db, real = request.getfixturevalue("new_postgres_db"), Database.__init__
 
@@ -230,9 +256,12 @@ def no_backoff(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, provider, db, backend, monkeypatch):
+def project(request, tmp_path, provider, db, backend, monkeypatch):
     if backend == "postgres":
         monkeypatch.setenv("RONDEL_DB", db)
-    made = Project(tmp_path, provider, db)
+    fleet = ""
+    if getattr(request.node, "callspec", None) and request.node.callspec.params.get("backend") == "temporal":
+        fleet = f"[fleet]\ntemporal = '{request.getfixturevalue('temporal_server').address}'"
+    made = Project(tmp_path, provider, db, fleet)
     yield made
     made.close()

@@ -17,6 +17,7 @@ from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, submission
 from rondel.settings.agent import AgentSettings
+from rondel.settings.fleet import Fleet
 from rondel.store import address
 from rondel.store.journals import fetching, pauses, retries, runs
 from rondel.store.sqlite import connection as sqlite
@@ -43,11 +44,13 @@ class Client:
     """
 
     @_unforked
-    def __init__(self, db: str | os.PathLike[str] = "rondel.db") -> None:
+    def __init__(self, db: str | os.PathLike[str] = "rondel.db", *, fleet: Fleet | None = None) -> None:
         path = address.checked(db)
         if path == sqlite.MEMORY:
             raise ConfigError("A client's db must be the SQLite file or the PostgreSQL database of a worker.")
-        self._run = _on_postgres(path) if address.is_postgres(path) else _on_sqlite(Path(path).absolute())
+        self._run = (
+            _on_postgres(path, fleet) if address.is_postgres(path) else _on_sqlite(Path(path).absolute())
+        )
         self._run(lambda tx: None, write=False)
 
     def __enter__(self) -> Self:
@@ -152,7 +155,8 @@ def _on_sqlite(path: Path) -> _Run:
     return run
 
 
-def _on_postgres(url: str) -> _Run:
+def _on_postgres(url: str, fleet: Fleet | None) -> _Run:
+    from rondel.scheduler.temporal.post import hand_over_now
     from rondel.store.postgres import connection as postgres
 
     server = postgres.Connector(url)
@@ -163,6 +167,7 @@ def _on_postgres(url: str) -> _Run:
                 session.migrate()
             return session.run(work, write=write)
 
+    server.on_owed = lambda notes: hand_over_now(fleet or Fleet(), notes, functools.partial(run, write=True))
     return run
 
 

@@ -10,11 +10,12 @@ RONDEL = [sys.executable, "-m", "rondel"]
 
 
 class Project:
-    def __init__(self, folder, provider, db=None):
+    def __init__(self, folder, provider, db=None, fleet=""):
         self.folder = Path(folder)
         self.provider = provider
         self.db = db or self.folder / "rondel.db"
         self.config = self.folder / "rondel.toml"
+        self._fleet = fleet
         self._started = []
 
     def write(self, agent="", *, top="", tools=None, model=""):
@@ -27,7 +28,8 @@ class Project:
             )
             (self.folder / "tools.py").write_text(preamble + textwrap.dedent(tools))
         self.config.write_text(
-            f"{top}\n[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{self.provider.url}'\n"
+            f"{top}\n{self._fleet}\n"
+            f"[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{self.provider.url}'\n"
             f"price = {{ input = 2, output = 10 }}\n{model}\n[agents.a]\nmodel = 'main'\n{agent}\n"
         )
         return self

@@ -52,14 +52,18 @@ class Runner:
         finally:
             del self._awaited[run_id]
 
-    async def run(self, claim: Claim, draining: asyncio.Event, more_is_due: Callable[[], None]) -> None:
-        """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on."""
+    async def run(self, claim: Claim, draining: asyncio.Event, more_is_due: Callable[[], None]) -> bool:
+        """Returns when the run has ended or waits, is no longer this worker's, or is to be handed on.
+
+        False if it was not driven that far: it was put back, or a write was refused or has failed.
+        """
         try:
             try:
                 # First, because admission may mark the run as this worker's.
                 self.admission.require_choices(claim.run, claim.state)
                 async with self.admission.admitted(claim.run, claim.stamp) as deployment:
                     await self._drive(claim, deployment, draining, more_is_due)
+                return True
             except NotOurs as refusal:
                 why = refusal.why and note_of(refusal.why)
                 await self._db.write(leases.put_back, claim.run, claim.epoch, why)
@@ -69,6 +73,7 @@ class Runner:
         except StoreError as error:
             # Its lease is left to run out, and the run is taken over from what its journal holds.
             self._feed.trouble(error, claim.run.identity.id)
+        return False
 
     async def _drive(
         self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]

@@ -4,7 +4,6 @@ A search checks its cache against the store, so they are never used. This is so 
 """
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -20,17 +19,30 @@ if TYPE_CHECKING:
 POLL_SECONDS = 2.0
 
 
-async def watch(db: Database, memory_in_use: Callable[[], "Recall | None"]) -> None:
-    # An erasure is looked into twice, since a search that began before it may fill the cache after it.
-    seen: list[int | None] = [None, None]
-    while True:
-        await asyncio.sleep(POLL_SECONDS)
-        if (memory := memory_in_use()) and (versions := memory.indexes.versions()):
-            with contextlib.suppress(StoreError):
-                if (latest := await db.read(_latest_erasure)) != seen[0]:
-                    for who in await db.read(_outdated, versions):
-                        memory.indexes.drop(who)
-                seen = [seen[1], latest]
+class Caches:
+    def __init__(self, db: Database, memory_in_use: Callable[[], "Recall | None"]) -> None:
+        self.polls = True  # Otherwise it looks only when it is asked to.
+        self._db = db
+        self._memory_in_use = memory_in_use
+        self._looks = 0
+
+    def ask(self) -> None:
+        self._looks = 2
+
+    async def watch(self) -> None:
+        # An erasure is looked into twice, since a search that began before it may fill the cache after it.
+        seen: list[int | None] = [None, None]
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            is_due, self._looks = self.polls or self._looks, max(self._looks - 1, 0)
+            if is_due and (memory := self._memory_in_use()) and (versions := memory.indexes.versions()):
+                try:
+                    if (latest := await self._db.read(_latest_erasure)) != seen[0]:
+                        for who in await self._db.read(_outdated, versions):
+                            memory.indexes.drop(who)
+                    seen = [seen[1], latest]
+                except StoreError:
+                    self.ask()
 
 
 def _latest_erasure(tx: Transaction) -> int | None:

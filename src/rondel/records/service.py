@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
@@ -59,14 +59,27 @@ class Records:
         self._agents = agents
         self._changed = changed
         self._secrets = secrets
-        self._loops = [asyncio.create_task(caches.watch(db, memory))]
+        self._caches = caches.Caches(db, memory)
+        self._loops = [asyncio.create_task(self._caches.watch())]
         self._under_way: set[asyncio.Task[Any]] = set()
         self._compacting = asyncio.Lock()
 
     def start(self) -> None:
         """Starts sweeping."""
-        if self._tenancy.looks_up or any(any(one.retention) for one in self._tenancy.served.values()):
+        if self.duties():
             self._loops.append(asyncio.create_task(self._keep_sweeping()))
+
+    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+        """In place of `start`, for a scheduler that keeps the timers."""
+        kept = sorted(
+            (one.name, *one.retention) for one in self._tenancy.served.values() if any(one.retention)
+        )
+        return {f"retention {kept}": self._sweep_once} if kept or self._tenancy.looks_up else {}
+
+    def wait_for_news(self) -> Callable[[], None]:
+        """From now on it looks for other processes' erasures only when this is called."""
+        self._caches.polls = False
+        return self._caches.ask
 
     async def stop(self) -> None:
         for loop in self._loops:
@@ -193,18 +206,21 @@ class Records:
         return {"tenant": tenant.name, **counts, "held_back": held}
 
     async def _keep_sweeping(self) -> None:
-        periods = (period for one in self._tenancy.served.values() for period in one.retention if period)
-        shortest = min(periods, default=_SWEEP_SECONDS)
         if not any(any(one.retention) for one in self._tenancy.served.values()):
             await asyncio.sleep(_FIRST_LOOKUPS_SECONDS)
         while True:
-            try:
-                await self.sweep()
-            except StoreError as error:
-                log.error("Old runs and memories could not be removed. %s", error)
-            except Exception:
-                log.exception("Old runs and memories could not be removed.")
-            await asyncio.sleep(min(shortest, _SWEEP_SECONDS) * random.uniform(0.5, 1))
+            await asyncio.sleep(await self._sweep_once())
+
+    async def _sweep_once(self) -> float:
+        """Says in how many seconds to sweep again."""
+        try:
+            await self.sweep()
+        except StoreError as error:
+            log.error("Old runs and memories could not be removed. %s", error)
+        except Exception:
+            log.exception("Old runs and memories could not be removed.")
+        periods = (period for one in self._tenancy.served.values() for period in one.retention if period)
+        return min([_SWEEP_SECONDS, *periods]) * random.uniform(0.5, 1)
 
     async def compact(self) -> None:
         """On SQLite, rewrites the file without a trace of what was deleted. Writers wait meanwhile."""

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 
 from rondel.common.errors import StoreError
-from rondel.common.ids import new_id
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, leases, steps, workers
@@ -31,7 +30,7 @@ class Heartbeat:
         job_holds: Callable[[], list[Job]],
         scope: Callable[[], Scope],
         on_taken_back: Callable[[], None],
-        setup: str = workers.PLAIN,
+        id: str,
     ) -> None:
         self._db = db
         self._lease = lease
@@ -39,7 +38,7 @@ class Heartbeat:
         self._job_holds = job_holds
         self._scope = scope
         self._on_taken_back = on_taken_back
-        self._id = new_id(workers.FOR_ALL if scope().threads is None else workers.FOR_ITS_OWN) + f".{setup}"
+        self._id = id
         self._renewed_at = self._announced_at = self._truce_until = float("-inf")
         self._beat_at = time.monotonic()
         self._missed: set[Hold] = set()

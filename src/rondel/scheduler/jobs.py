@@ -41,6 +41,31 @@ class JobKind(NamedTuple):
     give_up: Callable[[Transaction, Job, str], None] = jobs.fail
 
 
+async def attempt(db: Database, admission: Admission, kind: JobKind, job: Job) -> None:
+    """Does a claimed job, or notes its failure. Raises NotOurs, Fenced or StoreError if it did neither."""
+    stamp = await db.read(setups.stamp_of, job.run)
+    async with admission.admitted(job.run, stamp) as deployment:
+        accounts.current.set(deployment.account(db, job.run)._replace(job=job))
+        try:
+            if job.failures > len(kind.waits):
+                raise RondelError("Its worker died during the last attempt.")
+            await kind.work(db, job, deployment)
+        except (Fenced, StoreError):
+            raise
+        except Exception as error:
+            said = str(error) if isinstance(error, RondelError) else describe_error(error)
+            least = error.seconds if isinstance(error, NotBefore) else 0
+            await _failed(db, job, kind, deployment.secrets.redact(said)[:_LONGEST_ERROR], least)
+
+
+async def _failed(db: Database, job: Job, kind: JobKind, error: str, least_wait: float) -> None:
+    if job.failures < len(kind.waits):
+        wait = max(least_wait, kind.waits[job.failures] * random.uniform(0.8, 1))
+        return await db.write(jobs.retry, job, wait, error)
+    await db.write(kind.give_up, job, error)
+    log.error("The %s job of %s has failed for good.", job.kind.replace("_", "-"), job.run.identity.id)
+
+
 class JobRunner:
     def __init__(
         self,
@@ -115,9 +140,7 @@ class JobRunner:
     async def _work(self, job: Job) -> None:
         try:
             try:
-                stamp = await self._db.read(setups.stamp_of, job.run)
-                async with self._admission.admitted(job.run, stamp) as deployment:
-                    await self._attempt(job, deployment)
+                await attempt(self._db, self._admission, self.kinds[job.kind], job)
             except NotOurs:
                 await self._db.write(jobs.retry, job, 0)
         except Fenced:
@@ -126,27 +149,6 @@ class JobRunner:
             log.error(
                 "A %s job will be taken again when its lease ends. %s", job.kind.replace("_", "-"), error
             )
-
-    async def _attempt(self, job: Job, deployment: Deployment) -> None:
-        kind = self.kinds[job.kind]
-        accounts.current.set(deployment.account(self._db, job.run)._replace(job=job))
-        try:
-            if job.failures > len(kind.waits):
-                raise RondelError("Its worker died during the last attempt.")
-            await kind.work(self._db, job, deployment)
-        except (Fenced, StoreError):
-            raise
-        except Exception as error:
-            said = str(error) if isinstance(error, RondelError) else describe_error(error)
-            least = error.seconds if isinstance(error, NotBefore) else 0
-            await self._failed(job, kind, deployment.secrets.redact(said)[:_LONGEST_ERROR], least)
-
-    async def _failed(self, job: Job, kind: JobKind, error: str, least_wait: float) -> None:
-        if job.failures < len(kind.waits):
-            wait = max(least_wait, kind.waits[job.failures] * random.uniform(0.8, 1))
-            return await self._db.write(jobs.retry, job, wait, error)
-        await self._db.write(kind.give_up, job, error)
-        log.error("The %s job of %s has failed for good.", job.kind.replace("_", "-"), job.run.identity.id)
 
     async def stop(self, seconds: float) -> None:
         """Does the jobs that are due, for a while, and hands the rest on."""

@@ -1,11 +1,19 @@
 """All that the rest of Rondel asks of a scheduler."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple, Protocol
 
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
 from rondel.store.journals.runs import Submitted
+
+
+class Timers(NamedTuple):
+    """For a scheduler that keeps every timer. Each function says in how many seconds it is next due."""
+
+    duties: Mapping[str, Callable[[], Awaitable[float | None]]]  # By a name that changes with its settings.
+    by_kind: Mapping[str, Callable[[str], Awaitable[float | None]]]  # For a hand-over, given its key.
+    on_erasure: Callable[[], None]  # Someone may have been erased.
 
 
 class Scheduler(Protocol):
@@ -26,3 +34,6 @@ class Scheduler(Protocol):
 
     async def is_idle(self) -> bool:
         """No run or job of this process's agents is due or held."""
+
+    async def stop(self) -> None:
+        """Lets the calls and legs in flight finish, for a while, and then hands every run and job on."""

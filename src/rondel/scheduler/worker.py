@@ -36,6 +36,7 @@ _CROWDED_SECONDS = 0.1
 
 
 class WorkerSettings(NamedTuple):
+    id: str
     agents: list[str]
     own_only: bool  # Only the threads that were submitted to through this worker.
     lease_seconds: float
@@ -45,7 +46,7 @@ class WorkerSettings(NamedTuple):
 
 class _Held(NamedTuple):
     claim: Claim
-    task: asyncio.Task[None]
+    task: asyncio.Task[bool]
 
 
 class _Found(NamedTuple):
@@ -95,7 +96,7 @@ class Worker:
             self._jobs.holds,
             self.scope,
             wake,
-            runner.admission.setup,
+            settings.id,
         )
         runner.admission.on_change = self._look_again
         self._signalled = feed.serve(self._on_signal)
@@ -272,10 +273,9 @@ class Worker:
         self._held[claim.run.n] = _Held(claim, task)
         task.add_done_callback(functools.partial(self._finished, claim))
 
-    def _finished(self, claim: Claim, task: asyncio.Task[None]) -> None:
-        who, state = claim.run.identity, claim.state
-        if state.ended and not task.cancelled():
-            log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
+    def _finished(self, claim: Claim, task: asyncio.Task[bool]) -> None:
+        if not task.cancelled():
+            log_end(claim)
         if (held := self._held.get(claim.run.n)) and held.task is task:
             del self._held[claim.run.n]
             self._suspects.finished(claim)
@@ -306,6 +306,12 @@ class Worker:
             for _, task in self._held.values():
                 task.cancel()
             await asyncio.to_thread(self._heartbeat.stop)
+
+
+def log_end(claim: Claim) -> None:
+    who, state = claim.run.identity, claim.state
+    if state.ended:
+        log.info("%s (%s) %s", who.id, who.agent, " ".join(filter(None, (state.status, state.reason))))
 
 
 def _submit_and_claim(

@@ -16,6 +16,7 @@ from rondel.models.endpoint import Transport
 from rondel.models.providers import provider_keys
 from rondel.records.service import Records
 from rondel.reminders.calendar import Calendar
+from rondel.scheduler.protocol import Timers
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.load import Load
@@ -112,6 +113,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
             drain_seconds=checks.pause("drain_seconds", drain_seconds),
             concurrency=checks.whole("concurrency", concurrency),
             vault=Vault(self._path, self._env, self._server.public_url),
+            fleet=self._fleet,
         )
         self._embedder = pinned.embedder if pinned else embedder or Embedder()
         if worker and not pinned:
@@ -188,6 +190,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
         )
         stack.push_async_callback(asyncio.to_thread, database.close)
         self._database = self._work.vault.db = database
+        self._work.open(stack, database)
         if valkey:
             await valkey.open(stack, database, self._changed_elsewhere)
             self._work.share_models(valkey.share_places)
@@ -227,7 +230,11 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
             self._calendar,
         )
         stack.push_async_callback(self._triggers.stop)
-        if self._work.takes_all:
+        if self._work.is_under_temporal:
+            duties = self._triggers.duties() | self._records.duties() if self._work.takes_all else {}
+            by_kind = await self._triggers.by_kind(self._work.takes_all)
+            await self._work.join_temporal(Timers(duties, by_kind, self._records.wait_for_news()))
+        elif self._work.takes_all:
             self._triggers.start()
             self._records.start()
 

@@ -17,10 +17,12 @@ from rondel.live.feed import Feed
 from rondel.models.endpoint import Endpoint
 from rondel.outbox import jobs as outbox
 from rondel.reminders.calendar import Calendar
-from rondel.scheduler.protocol import Scheduler
+from rondel.scheduler.protocol import Scheduler, Timers
+from rondel.scheduler.temporal.post import Post
 from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
 from rondel.settings.embedder import Embedder
+from rondel.settings.fleet import Fleet
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.tenancy import Tenancy
@@ -30,7 +32,7 @@ from rondel.store.journals import runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted
 from rondel.store.vault import Vault
-from rondel.store.work import jobs, leases
+from rondel.store.work import dispatch, jobs, leases, workers
 from rondel.tools.deps import PerCall
 from rondel.tools.toolbox import Toolbox
 from rondel.tracing import jobs as tracing
@@ -57,14 +59,16 @@ class Work:
         drain_seconds: float,
         concurrency: int,
         vault: Vault,
+        fleet: Fleet,
     ) -> None:
         self.vault = vault
+        self._fleet = fleet
         self.wanted = bool(worker)
         self.takes_all = self.wanted and worker != "own"
         self.scheduler: Scheduler | None = None
         self._agents, self._tenancy = every_agent, tenancy
         self._settings = WorkerSettings(
-            list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
+            "", list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
         )
         self.ownership = Ownership(tenancy, setup, works=self.wanted)
         self._models = ModelPool(model, models, env, tenancy.region)
@@ -82,6 +86,12 @@ class Work:
     def share_models(self, share: Callable[[Endpoint], None]) -> None:
         """Before it is started. `share` is given each model as it is connected."""
         self._models.on_connect = share
+
+    def open(self, stack: contextlib.AsyncExitStack, db: Database) -> None:
+        """Whatever its settings, a runtime may be writing to a database that is under Temporal."""
+        if db.dialect == "postgres":
+            self._post = Post(db, self._fleet)
+            stack.push_async_callback(self._post.close)
 
     async def start(
         self,
@@ -114,8 +124,24 @@ class Work:
         admission = Admission(db, deployment, self.ownership, sources)
         stack.push_async_callback(admission.close)
         self._runner = Runner(db, feed, deployment, admission)
-        self.scheduler = worker = Worker(db, feed, self._runner, JOB_KINDS, self._settings)
-        stack.push_async_callback(worker.stop)
+        id = workers.new_worker(admission.setup, own_only=self._settings.own_only)
+        parts = db, feed, self._runner, JOB_KINDS, self._settings._replace(id=id)
+        if self._fleet.temporal:
+            from rondel.scheduler.temporal.worker import TemporalWorker
+
+            self.scheduler = self._temporal = TemporalWorker(*parts, self._post.courier())
+        else:
+            if db.dialect == "postgres":
+                await db.write(dispatch.leave, id, self._settings.agents, self._settings.lease_seconds)
+            self.scheduler = Worker(*parts)
+        stack.push_async_callback(self.scheduler.stop)
+
+    @property
+    def is_under_temporal(self) -> bool:
+        return self.wanted and bool(self._fleet.temporal)
+
+    async def join_temporal(self, timers: Timers) -> None:
+        await self._temporal.start(self._fleet, timers)
 
     async def submit(
         self,

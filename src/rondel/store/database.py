@@ -18,6 +18,7 @@ from rondel.store.sqlite.readers import Readers
 from rondel.store.sqlite.thread import TransactionThread
 from rondel.store.task import Task
 from rondel.store.transaction import Transaction
+from rondel.store.work.handovers import Handover
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
@@ -45,6 +46,8 @@ class Database:
         self._publish = publish
         self.path = path
         self.patience = Patience()
+        # Called, from a thread, with what a write has noted for Temporal.
+        self.on_owed: Callable[[list[Handover]], None] = lambda notes: None
         self.dialect = "postgres" if address.is_postgres(path) else "sqlite"
         self._write: Callable[[Task], None]
         self._write_at_once: Callable[[Task], None]
@@ -72,6 +75,7 @@ class Database:
         from rondel.store.postgres import listening, pool
 
         server = postgres.Connector(self.path, self.patience, self._publish)
+        server.on_owed = lambda notes: self.on_owed(notes)
         with contextlib.closing(postgres.ThreadSession(server)) as session:
             session.migrate()
             session.tidy()

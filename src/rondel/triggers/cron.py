@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -38,6 +39,15 @@ class Cron:
         self._row = (escape(trigger.tenant), trigger.agent, trigger.source)
         self._registered = False
         self._look_at = 0.0
+
+    @property
+    def name(self) -> str:
+        return f"cron {self._row} {self._schedule}"
+
+    async def keep_up(self) -> float | None:
+        """Fires what is due, and says in how many seconds to do so again."""
+        await self.fire_due(time.time())
+        return None if math.isinf(self._look_at) else max(self._look_at - time.time(), 0)
 
     async def sleep(self) -> None:
         await asyncio.sleep(min(self._look_at - time.time(), _LONGEST_SLEEP))

@@ -60,6 +60,20 @@ class Triggers:
         loops.append(_repeat(self._calendar.fire_due, self._calendar.sleep))
         self._tasks += map(asyncio.create_task, loops)
 
+    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+        """In place of `start`, for a scheduler that keeps the timers."""
+        return {cron.name: cron.keep_up for cron in self._crons}
+
+    async def by_kind(self, takes_all: bool) -> dict[str, Callable[[str], Awaitable[float | None]]]:
+        """What such a scheduler calls when a row has fallen due."""
+
+        async def empty_inbox(_: str) -> None:
+            if takes_all:
+                await self._drain_inbox()
+
+        await empty_inbox("")  # It lists this runtime's agents, and takes the rows that waited for them.
+        return {"inbox": empty_inbox}
+
     def changed_elsewhere(self) -> None:
         """Another process has written to the database."""
         self._changed.set()

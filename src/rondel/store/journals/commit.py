@@ -66,6 +66,8 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
     state = RunState.fold(run.identity, journal.read(tx, run))
     if state.ended:
         return state, []
+    if epoch is None:
+        queue.dismiss_driver(tx, run)
     ending = Appender(state)
     for leg in state.open_legs:
         if leg.child and (child := runs.child(tx, run, leg.child)):

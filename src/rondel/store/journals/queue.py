@@ -12,6 +12,12 @@ def lock(tx: Transaction, run: RunRef) -> None:
         tx.lock("SELECT 1 FROM runs WHERE n = ?", (run.n,))
 
 
+def dismiss_driver(tx: Transaction, run: RunRef) -> None:
+    """Under Temporal, this change has the run's worker told that the run is being taken from it."""
+    if tx.dialect == "postgres":
+        tx.execute("UPDATE runs SET worker = NULL WHERE n = ? AND worker IS NOT NULL", (run.n,))
+
+
 def advance(tx: Transaction, thread: int) -> bool:
     """Gives a thread that has no head to its oldest queued run. Says whether there was one."""
     promoted = tx.execute(

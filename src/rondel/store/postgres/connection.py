@@ -18,6 +18,7 @@ from rondel.store.postgres import schema
 from rondel.store.signals import Publish
 from rondel.store.sqlite.connection import Busy
 from rondel.store.transaction import NAMES_TOO_LONG, Signal, Transaction
+from rondel.store.work.handovers import Handover
 
 try:
     import psycopg
@@ -78,6 +79,8 @@ class Connector:
         self.down_since: float | None = None
         self.refused = -math.inf, ""  # When an outage was last found too long, and what was said of it.
         self.patient = False  # An address that has never worked is more likely wrong than down.
+        # Called after their commit. With none, a broken connection may have lost some.
+        self.on_owed: Callable[[list[Handover]], None] = lambda notes: None
         self._secrets = Secrets(address.secrets_in(db))
         self._clock = Clock()
         try:
@@ -227,6 +230,8 @@ class ThreadSession:
             connection.signals = self._signals if self._server.publish else None
             with connection.transaction(write=write):
                 value = work(connection)
+            if connection.owed:
+                self._server.on_owed([*connection.owed])
             self._announce(connection, changed=connection.changed)
             return value  # type: ignore[no-any-return]
 
@@ -249,6 +254,7 @@ class ThreadSession:
 
         def ask(connection: PostgresConnection) -> bool:
             if committed := connection.committed(unsure.doubt):
+                self._server.on_owed([])
                 self._announce(connection, changed=True)
             return committed
 

@@ -28,6 +28,7 @@ from rondel.store.postgres.clock import Clock
 from rondel.store.postgres.plain import Selector
 from rondel.store.postgres.silence import GLANCE_SECONDS, Watchdog
 from rondel.store.transaction import Signal
+from rondel.store.work import handovers
 
 _MOST_PREPARED = 500
 _MOST_PREPARED_PARAMETERS = 32  # Longer lists of values seldom come twice.
@@ -60,6 +61,7 @@ class PostgresConnection:
         """Behind a pooler, `settings` is the statement that starts each transaction. Otherwise it is ''."""
         self.schema = schema
         self.changed = False  # Whether the last transaction changed a row.
+        self.owed: list[handovers.Handover] = []  # What the last transaction noted for Temporal.
         self.silences = 0  # How many connections in a row went silent on the work that this one is given.
         self._settings = settings
         self._pooled = bool(settings)
@@ -71,6 +73,7 @@ class PostgresConnection:
         self._libpq = opened.pgconn
         self._clock = clock
         opened.adapters.register_loader("numeric", _Number)
+        opened.add_notice_handler(functools.partial(_keep_if_owed, self.owed))
         self._loader = Transformer(opened)
         self._selector = Selector()
         self._selector.register(self._libpq.socket, selectors.EVENT_READ)
@@ -131,6 +134,7 @@ class PostgresConnection:
             self.define("DEALLOCATE ALL")
             self._wait()
         self._wrote = self.changed = False
+        self.owed.clear()
         with self._begun(write=write):
             yield
             if write:
@@ -289,6 +293,11 @@ class PostgresConnection:
             raise error
         assert last is not None
         return last
+
+
+def _keep_if_owed(owed: list[handovers.Handover], notice: psycopg.errors.Diagnostic) -> None:
+    if notice.sqlstate == handovers.NOTICE:
+        owed.append(handovers.from_notice(notice.message_primary or ""))
 
 
 class _Number(NumericBinaryLoader):

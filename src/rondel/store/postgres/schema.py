@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rondel.store.postgres.pipeline import PostgresConnection
 
 _FIRST_TABLES = ("migrations", "receipts")
-OWN_TABLES = (*_FIRST_TABLES, "channel")  # They have no counterpart in SQLite.
+OWN_TABLES = (*_FIRST_TABLES, "channel", "dispatch", "handovers")  # They have no counterpart in SQLite.
 # For a transaction that takes as long as its tables are large.
 UNHURRIED = (
     "SELECT set_config(name, '0', true) FROM pg_settings "

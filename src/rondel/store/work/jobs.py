@@ -29,6 +29,7 @@ _FIRST_OF_ITS_LOCK = (
     "AND other.due_at > ?))"
 )
 
+_TO_CLAIM = f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, kind, subject, failures, jobs.status FROM {WITH_RUNS}"
 _OF_A_KIND = "kind = ? AND due_at IS NOT NULL"
 _IS_DUE = "jobs.due_at <= ? ORDER BY jobs.due_at"  # The order keeps PostgreSQL to the index of due times.
 
@@ -99,26 +100,14 @@ def claim(
     *,
     turns: Mapping[str, Turns] | None = None,
 ) -> list[Job]:
-    claimed = []
+    claimed: list[Job] = []
 
     def persons_turn(kind: str, tenant: str, turn: Share) -> int:
         now = tx.now()
         (test, values), (theirs, more) = _ready(scope, kind, now), turn.select("jobs", now)
-        rows = tx.lock(
-            f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, subject, failures, jobs.status FROM {WITH_RUNS} "
-            f"WHERE {test} AND jobs.tenant = ? AND {theirs}",
-            (*values, tenant, *more),
-            wait=False,
-        )
-        for *run, n, epoch, subject, failures, status in rows:
-            # One that is still marked as running has outlived a worker, and may have killed it.
-            job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))
-            tx.execute(
-                "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ?, set_at = ? "
-                "WHERE n = ?",
-                (job.epoch, job.failures, now + lease, now, n),
-            )
-            claimed.append(job)
+        sql = f"{_TO_CLAIM} WHERE {test} AND jobs.tenant = ? AND {theirs}"
+        rows = tx.lock(sql, (*values, tenant, *more), wait=False)
+        claimed.extend(_take(tx, row, lease, None) for row in rows)
         return len(rows)
 
     def tenants_turn(people: Fairness, turn: Share) -> int:
@@ -131,6 +120,25 @@ def claim(
         line = Line("jobs", _OF_A_KIND, [kind])
         among.tenants.serve(tx, {kind: line}, most, functools.partial(tenants_turn, among.people))
     return claimed
+
+
+def claim_one(tx: Transaction, n: int, kind: str, scope: Scope, lease: float, worker: str) -> Job | None:
+    """One that the caller has locked. None if it is out of scope, or another of its lock goes first."""
+    test, values = _ready(scope, kind, tx.now())
+    rows = tx.execute(f"{_TO_CLAIM} WHERE {test} AND jobs.n = ?", (*values, n))
+    return _take(tx, rows[0], lease, worker) if rows else None
+
+
+def _take(tx: Transaction, row: Sequence[Any], lease: float, worker: str | None) -> Job:
+    *run, n, epoch, kind, subject, failures, status = row
+    # One that is still marked as running has outlived a worker, and may have killed it.
+    job = Job(n, epoch + 1, kind, subject, failures + (status == "running"), ref(run))
+    tx.execute(
+        "UPDATE jobs SET status = 'running', epoch = ?, failures = ?, due_at = ?, set_at = ?, worker = ? "
+        "WHERE n = ?",
+        (job.epoch, job.failures, tx.now() + lease, tx.now(), worker, n),
+    )
+    return job
 
 
 def renew(tx: Transaction, held: Sequence[Job], lease: float) -> None:

@@ -17,7 +17,8 @@ from rondel.store.work.fairness import Fairness, Line, Share
 log = logging.getLogger("rondel")
 
 _UNREADABLE_SECONDS = 60
-_TO_CLAIM = f"SELECT {REF_COLUMNS}, epoch, unfinished, first_turn, next_turn, stamp FROM {WITH_THREADS}"
+CLAIM_COLUMNS = "epoch, unfinished, first_turn, next_turn, stamp"
+_TO_CLAIM = f"SELECT {REF_COLUMNS}, {CLAIM_COLUMNS} FROM {WITH_THREADS}"
 
 
 class Scope(NamedTuple):
@@ -86,7 +87,7 @@ FreeSlots = Callable[[str, str, int | None, Sequence[Claim]], int]
 
 _TAKE = (
     "UPDATE runs SET status = 'running', epoch = epoch + 1, renewed_at = ?, lease_until = ?, lapsed = 0, "
-    "suspect = 0, held = 0, left_because = NULL WHERE n = ?"
+    "suspect = 0, held = 0, left_because = NULL, worker = ? WHERE n = ?"
 )
 # A gap that is negative, or longer than the lease, is a step of the clock or a freeze, and no work.
 _HELD = "held + CASE WHEN ? BETWEEN renewed_at AND {} THEN ? - renewed_at ELSE 0 END"
@@ -119,7 +120,7 @@ def claim(
                 return 0
             theirs, more = own._replace(most=most).select("runs", tx.now())
             rows = tx.lock(f"{_TO_CLAIM} WHERE {line.test} AND {theirs}", (*line.values, *more), wait=False)
-            claims.extend(_claims(tx, rows, lease))
+            claims.extend(take(tx, rows, lease))
             return len(rows)
 
         return people.serve(tx, {f"{agent} {tenant}": line}, within_capacity(turn.most, None), persons_turn)
@@ -151,10 +152,10 @@ def suspects(tx: Transaction, scope: Scope) -> list[tuple[int, Suspicion]]:
 def claim_suspects(tx: Transaction, numbers: Sequence[int], lease: float) -> list[Claim]:
     """Those that no other worker has taken since they were listed."""
     sql = f"{_TO_CLAIM} WHERE runs.n = ? AND status = 'queued' AND head = 1"
-    return _claims(tx, [row for n in numbers for row in tx.lock(sql, (n,), wait=False)], lease)
+    return take(tx, [row for n in numbers for row in tx.lock(sql, (n,), wait=False)], lease)
 
 
-def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]:
+def take(tx: Transaction, locked: Sequence[Any], lease: float, worker: str | None = None) -> list[Claim]:
     now, claims = tx.now(), []
     for *row, epoch, unfinished, first_turn, next_turn, stamp in locked:
         run = ref(row)
@@ -165,7 +166,7 @@ def _claims(tx: Transaction, locked: Sequence[Any], lease: float) -> list[Claim]
             log.error("The journal of %s makes no sense (%s).", run.identity.id, type(error).__name__)
             tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
         else:
-            tx.execute(_TAKE, (now, now + lease, run.n))
+            tx.execute(_TAKE, (now, now + lease, worker, run.n))
             claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1, stamp))
     return claims
 
@@ -215,7 +216,7 @@ def _kept(holds: Sequence[Hold], select: Callable[[str, list[int]], list[Any]]) 
 def release(tx: Transaction, run: RunRef, epoch: int) -> None:
     """Hands a run on. It keeps its place at the head of its thread."""
     journal.fence(tx, run, epoch)
-    _requeue(tx, run, None)
+    requeue(tx, run, None)
 
 
 def put_back(tx: Transaction, run: RunRef, epoch: int, why: str | None) -> None:
@@ -245,13 +246,13 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     for *row, lapsed, renewed_at in expired:
         run = ref(row)
         if lapsed:
-            _requeue(tx, run, max(renewed_at, journal.last_at(tx, run)))
+            requeue(tx, run, max(renewed_at, journal.last_at(tx, run)))
         else:
             tx.execute("UPDATE runs SET lapsed = 1, lease_until = ? WHERE n = ?", (now + grace, run.n))
     return any(row[-2] for row in expired)
 
 
-def _requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
+def requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
     sql = f"SELECT held, {_HELD.format('lease_until')} FROM runs WHERE n = ?"
     [(until_renewed, until_now)] = tx.execute(sql, (tx.now(), tx.now(), run.n))
     held = round(until_now if last_seen is None else until_renewed, 3)

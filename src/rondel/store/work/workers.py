@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rondel.common.ids import new_id
 from rondel.store.transaction import Transaction
 
 # The start of a worker's id says whether it takes any run of its agents, or only those of its own threads.
@@ -10,16 +11,24 @@ FOR_ALL, FOR_ITS_OWN = "wrk", "own"
 PLAIN = "plain"
 
 
+def new_worker(setup: str, *, own_only: bool) -> str:
+    return f"{new_id(FOR_ITS_OWN if own_only else FOR_ALL)}.{setup}"
+
+
 def announce(tx: Transaction, worker: str, agents: Sequence[str], seconds: float) -> None:
     now = tx.now()
     # A frozen worker may hold its own rows, and is not waited for.
     gone = tx.lock("SELECT id, agent FROM workers WHERE alive_until < ?", (now,), wait=False)
     tx.execute_many("DELETE FROM workers WHERE id = ? AND agent = ?", gone)
-    tx.execute("DELETE FROM workers WHERE id = ?", (worker,))
+    strike_off(tx, worker)
     tx.execute_many(
         "INSERT INTO workers (id, agent, alive_until, set_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
         [(worker, agent, now + seconds, now) for agent in agents],
     )
+
+
+def strike_off(tx: Transaction, worker: str) -> None:
+    tx.execute("DELETE FROM workers WHERE id = ?", (worker,))
 
 
 def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:

@@ -1,0 +1,115 @@
+"""A connection to Temporal, and the one request that Rondel makes over it."""
+
+import functools
+import os
+from datetime import timedelta
+from pathlib import Path
+
+from rondel.common.errors import ConfigError, RondelError, missing_extra
+from rondel.common.ids import digest
+from rondel.common.secrets import Secrets
+from rondel.settings.fleet import Fleet
+from rondel.store.work.dispatch import Dispatch, Place
+from rondel.store.work.handovers import COMMON, Handover
+
+try:
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.client import Client, TLSConfig
+    from temporalio.common import Priority
+    from temporalio.runtime import Runtime, TelemetryConfig
+    from temporalio.service import RPCError, RPCStatusCode
+except ImportError:
+    raise missing_extra("Temporal", "temporal") from None
+
+from rondel.scheduler.temporal import errand
+
+TIMEOUT = timedelta(seconds=5)
+
+
+class Unreachable(RondelError):
+    """Temporal does not answer, or has refused."""
+
+
+@functools.cache
+def _runtime(pid: int) -> Runtime:
+    """One for each process, since its threads do not outlive a fork. It reports nothing about the host."""
+    return Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
+
+
+class Connection:
+    def __init__(self, fleet: Fleet, client: Client) -> None:
+        self.client = client
+        self._fleet = fleet
+
+    @classmethod
+    async def open(cls, fleet: Fleet) -> "Connection":
+        assert fleet.temporal
+        tls = fleet.tls and TLSConfig(
+            server_root_ca_cert=_read("tls_ca", fleet.tls_ca),
+            client_cert=_read("tls_cert", fleet.tls_cert),
+            client_private_key=_read("tls_key", fleet.tls_key),
+        )
+        try:
+            client = await Client.connect(
+                fleet.temporal,
+                namespace=fleet.namespace,
+                api_key=fleet.api_key,
+                tls=tls,
+                identity="rondel",
+                runtime=_runtime(os.getpid()),
+                connect_timeout=TIMEOUT,
+            )
+        except (RuntimeError, ValueError) as error:
+            raise explain(fleet, error) from None
+        return cls(fleet, client)
+
+    async def place(self) -> Place:
+        fleet, request = self._fleet, DescribeNamespaceRequest(namespace=self._fleet.namespace)
+        try:
+            found = await self.client.workflow_service.describe_namespace(request, timeout=TIMEOUT)
+        except RPCError as error:
+            raise explain(fleet, error) from None
+        return Place(str(fleet.temporal), fleet.namespace, int(bool(fleet.tls)), found.namespace_info.id)
+
+    async def hand_over(self, dispatch: Dispatch, note: Handover) -> None:
+        """Starts the note's workflow, unless that is running, and signals it."""
+        try:
+            await self.client.start_workflow(
+                errand.WORKFLOW,
+                args=[note.kind, note.key, queue_name(dispatch, note.queue), None],
+                id=note.errand,
+                task_queue=queue_name(dispatch, COMMON),
+                start_signal=errand.SIGNAL,
+                start_signal_args=[note.n, note.at, note.worker, note.lease],
+                task_timeout=timedelta(seconds=max(errand.heartbeat_seconds(note.lease), 2)),
+                priority=Priority(fairness_key=digest(dispatch.salt, note.tenant)),
+                rpc_timeout=TIMEOUT,
+            )
+        except RPCError as error:
+            raise explain(self._fleet, error) from None
+
+
+def queue_name(dispatch: Dispatch, queue: str) -> str:
+    """Of a queue that workers share. A worker's own is named by its id."""
+    return dispatch.id if queue == COMMON else queue and f"{dispatch.id}/{queue}"
+
+
+def explain(fleet: Fleet, error: Exception) -> Unreachable:
+    status, said = getattr(error, "status", None), Secrets(fleet.secrets).redact(str(error))
+    if status == RPCStatusCode.NOT_FOUND:
+        return Unreachable(
+            f"Temporal at {fleet.temporal} has no namespace {fleet.namespace!r}. Make it, or mend the name."
+        )
+    if status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
+        return Unreachable(f"Temporal at {fleet.temporal} refused this client. Check api_key and namespace.")
+    return Unreachable(
+        f"Temporal cannot be reached at {fleet.temporal}: {said.rstrip('.')}. "
+        "Check the address and the TLS settings, and that the server is running."
+    )
+
+
+def _read(setting: str, path: str | None) -> bytes | None:
+    try:
+        return Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise ConfigError(f"{setting} cannot be read from {path}: {error.strerror}.") from None

@@ -1,0 +1,61 @@
+"""Joins a writer to Temporal. It costs nothing until a transaction notes a hand-over."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rondel.common.errors import RondelError
+from rondel.common.threads import run_blocking
+from rondel.scheduler.temporal.courier import HELD_UP, Courier, Sender
+from rondel.settings.fleet import Fleet
+from rondel.store.database import Database
+from rondel.store.transaction import Transaction
+from rondel.store.work.handovers import Handover
+
+log = logging.getLogger("rondel")
+
+
+class Post:
+    """For a runtime, whose writes do not wait for Temporal."""
+
+    def __init__(self, db: Database, fleet: Fleet) -> None:
+        self._db = db
+        self._fleet = fleet
+        self._guard = threading.Lock()
+        self._courier: Courier | None = None
+        db.on_owed = self._take
+
+    def _take(self, notes: Sequence[Handover]) -> None:
+        if notes or self._fleet.temporal:
+            self.courier().take(notes)
+
+    def courier(self) -> Courier:
+        with self._guard:
+            self._courier = self._courier or Courier(self._fleet, self._db.read, self._db.write)
+        return self._courier
+
+    async def close(self) -> None:
+        self._db.on_owed = lambda notes: None
+        if self._courier:
+            await self._courier.close()
+
+
+def hand_over_now(
+    fleet: Fleet, notes: Sequence[Handover], transact: Callable[[Callable[[Transaction], Any]], Any]
+) -> None:
+    """For a writer that keeps no thread and no connection."""
+
+    async def run(work: Callable[[Transaction], Any]) -> Any:
+        return transact(work)
+
+    async def hand_over() -> None:
+        sender = Sender(fleet, run)
+        await sender.send(notes)
+        await sender.confirm(run)
+
+    try:
+        if notes:
+            run_blocking(hand_over)
+    except RondelError as error:
+        log.warning(HELD_UP, error)

@@ -1,0 +1,105 @@
+"""Which scheduler a PostgreSQL database is under. The table `dispatch` has a row while that is Temporal."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rondel.common.errors import ConfigError
+from rondel.common.ids import digest
+from rondel.store.postgres.schema import UNHURRIED
+from rondel.store.transaction import Transaction
+from rondel.store.work import handovers, workers
+
+# Workers under Temporal renew nothing. Each of the fleet's rounds vouches for those that are still listed.
+VOUCHED_SECONDS = 150
+
+
+class Place(NamedTuple):
+    """Where Temporal is. It holds no secret."""
+
+    address: str
+    namespace: str
+    tls: int
+    namespace_id: str = ""  # Temporal's own, which is the same by whatever address it is reached.
+
+    def __str__(self) -> str:
+        return f"Temporal at {self.address} (namespace {self.namespace})"
+
+
+class Dispatch(NamedTuple):
+    id: str  # Tells this database's queues from those of others in the namespace.
+    salt: str  # Keeps a tenant's name from being guessed from its fairness key.
+    triggers: str  # A digest of their definitions.
+    place: Place
+
+
+def read(tx: Transaction) -> Dispatch | None:
+    rows = tx.execute(f"SELECT id, salt, triggers, {', '.join(Place._fields)} FROM dispatch")
+    return Dispatch(rows[0][0], rows[0][1], rows[0][2], Place(*rows[0][3:])) if rows else None
+
+
+def join(tx: Transaction, place: Place, worker: str, agents: Sequence[str], lease: float) -> Dispatch:
+    """Lists a worker, and first moves the database to this Temporal if no live worker stands against it."""
+    tx.lock_name("dispatch")
+    [(schema, word)] = tx.execute("SELECT current_schema(), name FROM channel")
+    triggers, before = handovers.triggers(schema), read(tx)
+    now = Dispatch(f"rondel-{digest('id', word)[:12]}", digest("salt", word), digest(*triggers), place)
+    is_same = before is not None and before.place.namespace_id == place.namespace_id
+    # The same address with another id is a Temporal that has lost its data.
+    if not is_same and not (before and before.place[:2] == place[:2]):
+        _require_no_workers(tx, before and before.place, place)
+    tx.execute("DELETE FROM dispatch")
+    tx.execute("INSERT INTO dispatch VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*now[:3], *place, lease))
+    if not is_same:
+        tx.execute("DELETE FROM workers")
+    if not (is_same and before and before.triggers == now.triggers):
+        # Making a trigger waits for the table's writers, so each row is either noted here or by the trigger.
+        tx.execute(UNHURRIED)
+        handovers.stop_noting(tx)
+        for statement in triggers:
+            tx.execute(statement)
+        handovers.note_all(tx)
+    workers.announce(tx, worker, agents, VOUCHED_SECONDS)
+    return now
+
+
+def leave(tx: Transaction, worker: str, agents: Sequence[str], lease: float) -> None:
+    """Lists a worker that claims rows, and first takes the database from Temporal, on the same condition."""
+    tx.lock_name("dispatch")
+    if before := read(tx):
+        _require_no_workers(tx, before.place, None)
+        handovers.stop_noting(tx)
+        tx.execute("DELETE FROM dispatch")
+        # What a dead worker held under Temporal has a lease that would never end.
+        now = tx.now()
+        held = "status = 'running' AND worker IS NOT NULL"
+        tx.execute(f"UPDATE runs SET lease_until = ?, worker = NULL WHERE head = 1 AND {held}", [now])
+        tx.execute(f"UPDATE jobs SET due_at = ?, worker = NULL WHERE {held}", [now])
+    workers.announce(tx, worker, agents, lease)
+
+
+def _require_no_workers(tx: Transaction, theirs: Place | None, ours: Place | None) -> None:
+    [(until,)] = tx.execute("SELECT max(alive_until) FROM workers")
+    if until and (left := until - tx.now()) > 0:
+        raise ConfigError(
+            f"The workers on this database use {theirs or 'no Temporal'}, and this one is set to use "
+            f"{ours or 'none'}. Give all of them the same [fleet]. To change it, stop them all first. "
+            f"If they were killed, wait {left + 1:.0f} seconds."
+        )
+
+
+def make_round(tx: Transaction) -> bool:
+    """Vouches for the listed workers, since the dead are struck off. Says whether the inbox is in use."""
+    now = tx.now()
+    tx.execute(
+        "UPDATE workers SET alive_until = ?, set_at = ? WHERE alive_until < ?",
+        (now + VOUCHED_SECONDS, now, now + VOUCHED_SECONDS - 10),
+    )
+    return bool(tx.execute("SELECT 1 FROM inbox LIMIT 1"))
+
+
+def take_thread(tx: Transaction, worker: str, thread: int) -> None:
+    """From now on this thread's work is offered to this worker first."""
+    tx.execute(
+        "INSERT INTO workers (id, agent, alive_until, set_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (worker, f"{handovers.OF_THREAD}{thread}", tx.now() + VOUCHED_SECONDS, tx.now()),
+    )

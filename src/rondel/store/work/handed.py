@@ -1,0 +1,108 @@
+"""Takes up one run, job or deadline that Temporal has handed to this worker.
+
+Temporal may hand over the same one twice, late or in vain, so the row decides. A claim raises the epoch as
+any other does, but it names its worker in place of a lease.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rondel.store.journals import journal, queue
+from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.transaction import Transaction
+from rondel.store.work import deadlines, jobs, leases, steps
+from rondel.store.work.jobs import Job
+from rondel.store.work.leases import Claim, Scope, Suspicion
+
+_FOR_GOOD = 1e10  # Seconds. What reads a lease takes the holder to be alive.
+
+
+class Answer(NamedTuple):
+    """What Temporal is to do next. With no field set, nothing."""
+
+    after: float | None = None  # Hand it over again in this many seconds.
+    refused: bool = False  # Offer it again after a pause, to any worker.
+    holder: str = ""  # Hand it to this worker, which has claimed it.
+
+
+DONE, AGAIN, REFUSED = Answer(), Answer(after=0), Answer(refused=True)
+
+
+class Taker(NamedTuple):
+    worker: str
+    scope: Scope
+    silent: str  # A worker that was asked first and did not answer, if any.
+
+
+class Due(NamedTuple):
+    run: RunRef
+    suspicion: Suspicion
+
+
+def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -> Claim | Due | Answer:
+    """A run that the worker has no room for is not claimed."""
+    known, pairs = taker.scope.known()
+    rows = tx.lock(
+        f"SELECT {REF_COLUMNS}, {leases.CLAIM_COLUMNS}, status, due_at, worker, lease_until, renewed_at, "
+        f"suspect, TRUE{known} FROM {WITH_THREADS} WHERE runs.id = ? AND head = 1",
+        (*pairs, id),
+    )
+    if not rows:
+        return DONE
+    *row, status, due_at, worker, lease_until, renewed_at, suspect, is_ours = rows[0]
+    one = ref(row)
+    if status == "running":
+        if answer := _still_held(tx, taker, worker, lease_until):
+            return answer
+        queue.dismiss_driver(tx, one)
+        leases.requeue(tx, one, max(renewed_at, journal.last_at(tx, one)))
+        return run(tx, id, taker, admits)
+    if due_at > tx.now():
+        return _not_yet(tx, due_at)
+    if not is_ours or one.n in taker.scope.skipped or one.identity.agent not in taker.scope.agents:
+        return REFUSED
+    if not admits(due := Due(one, Suspicion(suspect))):
+        return due
+    claims = leases.take(tx, [row], _FOR_GOOD, taker.worker)
+    return claims[0] if claims else REFUSED
+
+
+def job(tx: Transaction, n: int, kind: str, taker: Taker) -> Job | Answer:
+    rows = tx.lock("SELECT status, due_at, worker FROM jobs WHERE n = ? AND due_at IS NOT NULL", [n])
+    if not rows:
+        return DONE
+    [(status, due_at, worker)] = rows
+    if status == "running" and (answer := _still_held(tx, taker, worker, due_at)):
+        return answer
+    if status == "queued" and due_at > tx.now():
+        return _not_yet(tx, due_at)
+    return jobs.claim_one(tx, n, kind, taker.scope, _FOR_GOOD, taker.worker) or REFUSED
+
+
+def put_job_back(tx: Transaction, job: Job) -> None:
+    """Undoes a claim under which nothing was done."""
+    jobs.fence(tx, job)
+    sql = "UPDATE jobs SET status = 'queued', epoch = epoch - 1, due_at = ? WHERE n = ?"
+    tx.execute(sql, (tx.now(), job.n))
+
+
+def deadline(tx: Transaction, n: int) -> Answer:
+    its = "SELECT thread, deadline FROM waits JOIN runs ON runs.n = waits.root WHERE waits.n = ?"
+    for thread, at in tx.execute(f"{its} AND waits.status = 'open'", [n]):
+        if at > tx.now():
+            return _not_yet(tx, at)
+        deadlines.expire(tx, [thread])
+    return AGAIN if tx.execute(f"{its} AND waits.status = 'open'", [n]) else DONE
+
+
+def _still_held(tx: Transaction, taker: Taker, worker: str | None, lease_until: float) -> Answer | None:
+    if worker is None:  # It was claimed before the move to Temporal.
+        return Answer(after=lease_until - tx.now()) if lease_until > tx.now() else None
+    # Temporal may only have been away. A worker is not taken for dead until it has been asked.
+    return None if worker in (taker.worker, taker.silent) else Answer(holder=worker)
+
+
+def _not_yet(tx: Transaction, at: float) -> Answer:
+    steps.mend(tx)  # The database's clock may have been put back. What this moves is handed over anew.
+    return Answer(after=at - tx.now())
