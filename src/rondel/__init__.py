@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rondel.agent import Agent
+from rondel.agent import Agent, Workflow, workflow
 from rondel.client import Client
 from rondel.common.errors import (
     ConfigError,
@@ -38,6 +38,7 @@ from rondel.settings.spend import Spend
 from rondel.settings.tenant import Region, Tenant
 from rondel.settings.tools.tool import Tool, ToolContext, tool
 from rondel.triggers.settings import Trigger
+from rondel.workflows.flow import Flow
 
 if TYPE_CHECKING:
     from rondel.server.auth.caller import Caller
@@ -65,6 +66,7 @@ __all__ = [
     "Event",
     "File",
     "Fleet",
+    "Flow",
     "Knowledge",
     "LegInfo",
     "Model",
@@ -94,5 +96,7 @@ __all__ = [
     "Trigger",
     "Usage",
     "Wait",
+    "Workflow",
     "tool",
+    "workflow",
 ]

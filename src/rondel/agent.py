@@ -1,17 +1,20 @@
-"""An agent that can be run with one call."""
+"""An agent or a workflow that can be run with one call."""
 
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Unpack, overload
 
 from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import OutputT, Run
+from rondel.service.runs import Input
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings
+from rondel.settings.workflow import WorkflowOptions, WorkflowSettings
+from rondel.workflows.flow import Flow
 
 
 class Agent(AgentSettings[OutputT]):
@@ -27,7 +30,7 @@ class Agent(AgentSettings[OutputT]):
 
     def run_sync(
         self,
-        input: str,
+        input: Input,
         *,
         user: str | None = None,
         tenant: str | None = None,
@@ -67,3 +70,28 @@ class Agent(AgentSettings[OutputT]):
             warnings.warn(f"The run was dropped. {lost}", RuntimeWarning, stacklevel=2)
             return dataclasses.replace(run, error=lost)
         return run
+
+
+class Workflow(WorkflowSettings[OutputT], Agent[OutputT]):
+    """What `@workflow` makes of a function. It goes wherever an agent does."""
+
+
+_Function = Callable[[Flow, Any], Awaitable[OutputT]]
+
+
+@overload
+def workflow(function: _Function[OutputT], /, **options: Unpack[WorkflowOptions]) -> Workflow[OutputT]: ...
+@overload
+def workflow(**options: Unpack[WorkflowOptions]) -> Callable[[_Function[OutputT]], Workflow[OutputT]]: ...
+def workflow(function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+    """Makes a workflow of an async function of a `Flow` and an input, which is text or a pydantic model.
+
+    After a wait or a crash the function runs again from the top, and finished steps give the same values.
+    `agents` brings those that it runs, and `tools` those that it calls by name. With `on_unknown="ask"`,
+    a person is asked what became of an interrupted `write` step. The other options are as for an agent.
+    """
+    if function is None:
+        return lambda function: workflow(function, **options)
+    if isinstance(function, Workflow):
+        return Workflow(function.function, **function.options | options)
+    return Workflow(function, **options)

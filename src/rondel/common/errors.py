@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class RondelError(Exception):
@@ -33,7 +34,11 @@ class StoreError(RondelError):
 
 
 class RunError(RondelError):
-    """`Run.result()` was asked of a run that has no output."""
+    """`Run.result()` was asked of a run that has no output, or a workflow's sub-agent gave none."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run  # The sub-agent's.
 
 
 class ToolError(RondelError):

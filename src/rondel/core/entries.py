@@ -26,7 +26,8 @@ Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["staff", "user"]
 # `closed` says that the run ended before anyone decided.
 ApprovalStatus = Literal["open", "approved", "denied", "expired", "closed"]
-PauseKind = Literal["question", "sign_in", "result"]
+PauseKind = Literal["question", "sign_in", "result", "timer"]
+StepKind = Literal["tool", "run", "sleep", "ask"]
 PauseStatus = Literal["answered", "declined", "expired"]
 AfterPause = Literal[
     "result",  # The resolution is the leg's result, and the tool is not called again.
@@ -169,6 +170,7 @@ class RunStarted(BaseEntry):
     cites: bool = False  # Whether the model is shown a marker on each result.
     follows: Sequence[str] = ()  # The kinds of job that its commit calls for.
     agent: str | None = None  # The one that holds the thread, where that is not the one that was asked.
+    workflow: bool = False  # A function takes the model's place.
     varies: bool = False  # The agent has code that reads the run's context.
     steers: bool = False  # As in `RunQueued`, for senders that lack the agent's settings.
     personal: Body[str] = ""  # What the agent's functions added to its instructions.
@@ -336,6 +338,26 @@ class SmallModelFailed(Settled):
     text: Body[str | None]
 
 
+@_kind("step.asked", has_text=True)
+class StepAsked(BaseEntry):
+    """A workflow's function asks for a leg, as a model does in a reply."""
+
+    leg: str  # Its place: see places.py.
+    kind: StepKind
+    name: str  # The tool's or the agent's.
+    budget: Budget | None = None  # What its sub-agent is lent.
+    arguments: Body[str]  # As JSON, for people to read.
+    call: Body[str]  # The fingerprint of the very values.
+
+
+@_kind("flow.noted", has_text=True)
+class FlowNoted(BaseEntry):
+    """Something that a workflow's function must find the same each time that it runs, such as the time."""
+
+    place: str
+    value: Body[Any]
+
+
 @_kind("approval.requested", has_text=True)
 class ApprovalRequested(BaseEntry):
     leg: str
@@ -437,6 +459,7 @@ class LegFinished(BaseEntry):
     rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
     traceback: Body[str | None] = None
     text: Body[str]
+    value: Body[Json | None] = None  # A step's, whole and typed. It may hold secrets, so no view shows it.
     call: Body[str | None] = None
     edited: Body[Json | None] = None  # A person's edit, which a copy has without its approval.
     changes: Body[Sequence[Any]] = ()
@@ -495,6 +518,6 @@ Entry = (
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged
-    | LegPaused | LegResumed | RunSteered
+    | StepAsked | FlowNoted | LegPaused | LegResumed | RunSteered
     | WriteBackApplied | WriteBackFailed | ThreadSummarised | Unknown
 )  # fmt: skip

@@ -62,4 +62,5 @@ class Output(NamedTuple):
     value: Any
     images: Sequence[File] = ()  # For the model.
     changes: Sequence[Change] = ()
+    stored: Any = None  # For a workflow's step, the value as its entry is to hold it.
     files: Sequence[File] = ()  # For the person.

@@ -69,4 +69,7 @@ class Journal(CallJournal, Protocol):
     async def wait(self) -> None:
         """Journals what has been resolved. If the run cannot go on yet, it waits, and leaves its worker."""
 
+    async def look(self) -> None:
+        """Journals what has been resolved, and never waits."""
+
     async def end(self, how: End) -> None: ...

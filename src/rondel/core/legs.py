@@ -8,7 +8,7 @@ from rondel.common import jsontext
 from rondel.common.ids import digest
 from rondel.core.approval import Decision
 from rondel.core.budget import Cap
-from rondel.core.entries import ApprovalRequested, Effect, Json, LegPaused, LegResumed, Outcome
+from rondel.core.entries import ApprovalRequested, Effect, Json, LegPaused, LegResumed, Outcome, StepAsked
 from rondel.core.messages import Call, Reply
 from rondel.core.pauses import Resumed
 from rondel.core.usage import Usage
@@ -18,7 +18,7 @@ UNUSED = Usage()
 
 @dataclass
 class Leg:
-    """One call of a tool. It belongs to the run, and a model's reply is one thing that can start some."""
+    """One call of a tool. It belongs to the run, and a model's reply or a workflow's step asks for it."""
 
     id: str
     call: Call
@@ -28,6 +28,8 @@ class Leg:
         str
     ] = ()  # The sources of the untrusted text that had been read when it was asked for.
     agent: str = ""  # Whose model asked for it.
+    step: StepAsked | None = None
+    value: Json | None = None  # A step's.
     hands_to: str | None = None
     reads_untrusted: bool = False
     sources: Sequence[str] = ()  # Of the untrusted text in its result.
@@ -44,6 +46,8 @@ class Leg:
     child: str | None = None  # The id of the sub-agent's run.
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
     finished_after: float = 0  # Seconds of work into the run.
+    finished_seq: int = 0
+    woken: int = 0  # The entry that last resolved a wait of its sub-agent's, until its run next waits.
     child_effects: Sequence[Json] = ()
     handle: str | None = field(default=None, repr=False)
     pause: LegPaused | None = None  # Its latest,

@@ -83,7 +83,11 @@ class Run(Generic[OutputT]):
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
         if self.status == "waiting" and not self.error and self.waiting_for and not self.approvals:
-            wanted = {"question": "an answer to a question from", "sign_in": "a sign-in for"}
+            wanted = {
+                "question": "an answer to a question from",
+                "sign_in": "a sign-in for",
+                "timer": "the end of a",
+            }
             waits = (f"{wanted.get(one.kind, 'the result of')} {one.tool}" for one in self.waiting_for)
             return f"It waits for {', and '.join(dict.fromkeys(waits))}."
         if self.status == "waiting" and not self.error:

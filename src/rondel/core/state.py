@@ -78,6 +78,7 @@ class RunState:
     input_flagged: bool = False
     cites: bool = False
     follows: Sequence[str] = ()
+    is_workflow: bool = False
     declares_secrets: bool = False  # A `before_run` or an instruction function called `ctx.secret`.
 
     shown: Shown = field(init=False)
@@ -88,6 +89,7 @@ class RunState:
     passes: list[Pass] = field(default_factory=list)
     kept_passes: int = 0  # Those that a retry took over, which its budget does not pay for.
     legs: dict[str, Leg] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)  # A workflow's, by place.
     open_legs: list[Leg] = field(default_factory=list)
     waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # With no resolution journaled.
     pauses: dict[str, e.LegPaused] = field(default_factory=dict)  # The same, of those that tools asked for.
@@ -113,6 +115,7 @@ class RunState:
 
     failed_calls: Counter[str] = field(default_factory=Counter)
     repeated_failure: bool = False
+    given_risks: RiskyCalls = field(default_factory=RiskyCalls)  # Those that it came with.
     risky_calls: RiskyCalls = field(default_factory=RiskyCalls)
     changes: dict[str, Any] = field(default_factory=dict)  # The kind of change, by path.
     outputs: Sequence[Json] = ()
@@ -213,6 +216,8 @@ class RunState:
     def images_shown(self, earlier: Iterable["RunState"]) -> list[str]:
         """Those attached to it or to the earlier turns, and those in its own results."""
         attached = [file["id"] for turn in (*earlier, self) for file in turn.files if "text" not in file]
+        if self.is_workflow:  # Its function is given the documents' bytes too.
+            attached = [file["id"] for file in self.files]
         return attached + [id for leg in self.legs.values() for id in leg.images]
 
     def marked_legs(self) -> dict[str, Leg]:
@@ -241,12 +246,18 @@ class RunState:
                 leg.is_paused, leg.handle = False, entry.handle
             case e.RunSteered():
                 self._steered(entry)
+            case e.StepAsked():
+                self._step_asked(entry)
+            case e.FlowNoted():
+                self.notes[entry.place] = entry.value
             case e.LegPaused():
                 self._paused(entry)
             case e.LegResumed():
                 del self.pauses[entry.wait]
                 if entry.leg and not entry.via:
                     self.legs[entry.leg].resolution = entry
+                elif entry.leg:
+                    self.legs[entry.leg].woken = entry.seq
             case e.LegFinished():
                 self._finished(entry)
             case e.RunQueued():
@@ -287,6 +298,8 @@ class RunState:
             case e.RunWaiting():
                 self.worked = self._worked_by(self.worked_until)
                 self.status, self.working_since, self.crashes = "waiting", None, 0
+                for leg in self.open_legs:
+                    leg.woken = 0
             case e.RunReleased():
                 if entry.held is None:
                     self.worked = self._worked_by(entry.last_seen or entry.at)
@@ -327,6 +340,7 @@ class RunState:
             entry.untrusted,
         )
         self.risky_calls.learn(entry.risky_calls)
+        self.given_risks.learn(entry.risky_calls)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
         self.shown.items.append(Input(self.prompt, entry.files))
@@ -340,7 +354,7 @@ class RunState:
         shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
-        self.cites, self.follows = entry.cites, entry.follows
+        self.cites, self.follows, self.is_workflow = entry.cites, entry.follows, entry.workflow
         self.input_flagged = "injection" in entry.flags
         self.done_before = entry.done_before or self.done_before
         self.risky_calls.calls_in_doubt.update(entry.calls_in_doubt)
@@ -408,9 +422,10 @@ class RunState:
 
     def _decided(self, entry: e.ApprovalDecided) -> None:
         asked = self.waits.pop(entry.approval)
-        if entry.via:
-            return
         leg = self.legs[entry.leg]
+        if entry.via:
+            leg.woken = entry.seq
+            return
         # A second approver was shown the first one's edit.
         arguments = leg.edited if entry.arguments is None else entry.arguments
         leg.decision = Decision(entry.decision, entry.by, entry.reason, arguments)
@@ -446,6 +461,11 @@ class RunState:
         self.legs.update(zip(group, legs, strict=True))
         self.open_legs = self.open_legs + legs
         return legs
+
+    def _step_asked(self, entry: e.StepAsked) -> None:
+        call = Call("", entry.name, entry.arguments)
+        leg = Leg(entry.leg, call, [entry.leg], False, self.untrusted, self.shown.agent, entry)
+        leg.validated, self.legs[leg.id], self.open_legs = entry.call, leg, [*self.open_legs, leg]
 
     def _replied(self, entry: e.ModelReplied) -> None:
         request = self._settle(entry, passes=0 if entry.copied else 1)
@@ -488,6 +508,7 @@ class RunState:
         # A new list, because callers finish legs as they walk through the old one.
         self.open_legs = [one for one in self.open_legs if one is not leg]
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown
+        leg.value, leg.finished_seq = entry.value, entry.seq
         leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
         leg.finished_after, leg.child_effects = self._worked_by(entry.at), entry.effects
         if entry.answered:

@@ -64,10 +64,13 @@ class Admission:
                 self._deployment.models.require(state.model)
         except ConfigError as error:
             why = self._deployment.secrets.redact(str(error))
-            if run.n not in self._skipped:  # A claim that was already under way may take it once more.
-                self._skipped.append(run.n)
-                log.warning("This worker leaves %s queued. %s", run.identity.id, why)
+            self.skip(run, why)
             raise NotOurs(why) from None
+
+    def skip(self, run: RunRef, why: str) -> None:
+        if run.n not in self._skipped:  # A claim that was already under way may take it once more.
+            self._skipped.append(run.n)
+            log.warning("This worker leaves %s queued. %s", run.identity.id, why)
 
     @contextlib.asynccontextmanager
     async def admitted(self, run: RunRef, stamp: str | None) -> AsyncIterator[Deployment]:

@@ -37,6 +37,9 @@ class AgentModels(NamedTuple):
         return [*self.main, *self.small, *(one for tier in self.by_segment.values() for one in tier)]
 
 
+_NONE = AgentModels([], [], {})
+
+
 def window_of(endpoints: Iterable[Endpoint]) -> int | None:
     return min((one.window for one in endpoints if one.window), default=None)
 
@@ -72,9 +75,10 @@ class ModelPool:
     def choose(self, agents: Collection[AgentSettings], tenants: Collection[Tenant]) -> None:
         """For a worker's agents and its known tenants. Raises ConfigError, and connects nothing."""
         self._require_region(self._override)
-        has_all = self._override or self._region or all(agent.models for agent in agents)
+        has_all = self._override or self._region or all(agent.models or agent.is_workflow for agent in agents)
         default = [] if has_all else [_default(self._env)]
-        for agent in agents:
+        self._by_agent |= {agent.name: _NONE for agent in agents if agent.is_workflow}
+        for agent in (agent for agent in agents if not agent.is_workflow):
             self._by_agent[agent.name] = AgentModels(
                 self._find(agent.models or default),
                 self._find(agent.small_models or agent.models or default),
@@ -98,13 +102,15 @@ class ModelPool:
             require_price(f"The tenant {tenant.name}", [self.of(name, tenant) for name in named])
 
     def of(self, agent: str, tenant: Tenant | None) -> AgentModels:
-        if not (tenant and tenant.models):
+        if not (tenant and tenant.models) or self._by_agent.get(agent) is _NONE:
             return self._by_agent[agent]
         self._require_region(tenant.models)
         return AgentModels(own := self._find(tenant.models), own, {})
 
     def main(self, agent: str, tenant: str) -> list[Endpoint]:
         """Where a run is expected to go, before its tenant is looked up again. Any thread may ask."""
+        if self._by_agent.get(agent) is _NONE:
+            return []
         return self._latest.get(tenant) or self.of(agent, self._listed_tenants.get(tenant)).main
 
     async def check(self, tenant: Tenant, agents: Mapping[str, AgentSettings], agent: str) -> None:

@@ -27,6 +27,7 @@ from rondel.store.work import leases
 from rondel.store.work.leases import Claim
 from rondel.tools.errors import traceback_of
 from rondel.tools.execute import callers_variables
+from rondel.workflows.function import Parted
 
 log = logging.getLogger("rondel")
 
@@ -88,6 +89,11 @@ class Runner:
             await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
         except (Fenced, StoreError):
             raise
+        except Parted as parted:
+            why = secrets.redact(f"It is held until a worker's code matches its journal. {parted}")
+            self.admission.skip(claim.run, why)
+            await self._db.write(leases.hold, claim.run, claim.epoch, why)
+            more_is_due()
         except Exception as error:
             # Taking it over would only meet the same fault again.
             # Its message may quote a person, so that goes only to the journal, where erasure reaches.

@@ -7,38 +7,51 @@ from typing import Any
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.secrets import Secrets
-from rondel.core.ending import Finished, abandon_calls
-from rondel.core.entries import Approver, Json, RunResumed
+from rondel.core.ending import Finished, abandon_calls, finished
+from rondel.core.entries import Approver, Json, RetryOf, RunResumed
+from rondel.core.files import File
 from rondel.core.history import History, Recording
 from rondel.core.journal import End
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
+from rondel.intake import attachments
 from rondel.models.endpoint import Endpoint
-from rondel.ring import copies, delegate, fork, hand_off, sign_ins
+from rondel.ring import copies, delegate, fork, hand_off, sign_ins, steps
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
+from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.store.journals import commit, history, pauses, recordings, standing
+from rondel.store.journals import commit, files, history, pauses, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
 from rondel.store.work import leases, write_backs
 from rondel.tools.execute import Ending
 from rondel.turn import guard_in, stages
+from rondel.workflows import retries
+from rondel.workflows.driver import WorkflowDriver
+from rondel.workflows.function import Parted
 
 
 async def drive(
     journal: StoredJournal, deployment: Deployment, draining: asyncio.Event, secrets: Secrets
 ) -> None:
     """A run shares its `secrets` with its sub-agents."""
-    await Driver(journal, RealWorld(journal, deployment, draining, secrets), draining).drive()
+    state, world = journal.state, RealWorld(journal, deployment, draining, secrets)
+    is_workflow = deployment.agents[state.identity.agent].is_workflow
+    if state.started and state.is_workflow != is_workflow:
+        kinds = ("a workflow", "an agent") if state.is_workflow else ("an agent", "a workflow")
+        raise Parted("It began as {}, and is now {}.".format(*kinds))
+    if is_workflow:
+        return await WorkflowDriver(journal, world, draining, deployment.agents).drive()
+    await Driver(journal, world, draining).drive()
 
 
 class _Waits(Exception):
@@ -91,19 +104,33 @@ class RealWorld:
                 return end
             copies.pack_for_fork(journal, original)
             past.images.update(copies.for_fork(journal, original, self.policy, window_of(self._endpoints)))
-        elif end := await self._start(past := await self._history(journal.claim.turns), journal.claim.turns):
-            return end
+        else:
+            turns = range(0) if self._asked.is_workflow else journal.claim.turns
+            if end := await self._start(past := await self._history(turns), turns):
+                return end
 
+        if self._asked.is_workflow:
+            return await self._workflow_context(past)
         if state.lacks_pack and (state.shown.handed_at or not is_fork):
             await self._pack(past)
         if state.retry and not state.passes:
-            source = await self._recording(state.retry.source)
-            if source is None or source.state.input is None:
-                raise ConfigError(
-                    f"The run {state.retry.of} can no longer be tried again: its text has been erased."
-                )
+            source = await self._tried_before(state.retry)
             past.images.update(copies.for_retry(journal, source, self.policy, window_of(self._endpoints)))
         return Context(state, past)
+
+    async def _workflow_context(self, past: History) -> WorkflowContext:
+        state, ids = self._state, [label["id"] for label in self._state.files]
+        if state.retry and not state.legs:
+            retries.take_over(self._journal, await self._tried_before(state.retry), self.policy)
+        stored = await self._db.read(files.read, self._run, ids) if ids else {}
+        tools = (await self._agent.toolbox.offered()).tools
+        return WorkflowContext(state, past, steps.attached(state, stored), tools)
+
+    async def _tried_before(self, retry: RetryOf) -> Recording:
+        source = await self._recording(retry.source)
+        if source is None or source.state.input is None:
+            raise ConfigError(f"The run {retry.of} can no longer be tried again: its text has been erased.")
+        return source
 
     async def _become(self, agent: str) -> None:
         """Takes up an agent's tools and models, as a fork or the run's sender has changed them."""
@@ -241,12 +268,24 @@ class RealWorld:
     def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Any]:
         if isinstance(ready.tool, SubAgent):
             return asyncio.create_task(self._delegate(leg, ready.tool.agent, context))
-        return self._deployment.executor.start(ready.call, ready.tool.timeout, render=True)
+        step = steps.step_of(leg, context)
+        return self._deployment.executor.start(
+            ready.call, ready.tool.timeout, render=(step and step.render) or True
+        )
 
-    async def _delegate(self, leg: Leg, agent: str, context: Context) -> RunState:
+    async def _delegate(self, leg: Leg, agent: str, context: Context) -> RunState | Finished:
         """A sub-agent goes round the same loop, until its run ends or waits."""
-        child = delegate.child_of(self._state, leg, self._deployment.agents[agent], context)
-        claim = await self._journal.write(leases.child_claim, *child)
+        who, queued = delegate.child_of(
+            self._state, leg, self._deployment.agents[agent], context, self.code.key
+        )
+        attached: dict[str, File] = {}
+        if (step := steps.step_of(leg, context)) and step.files:
+            try:
+                queued.files, attached = await attachments.read(step.files, who.tenant, who.user)
+            except ConfigError as error:
+                return finished(leg, "declined", str(error))
+            queued.untrusted = [*queued.untrusted, *["file"] * any(file.untrusted for file in step.files)]
+        claim = await self._journal.write(leases.child_claim, who, queued, attached)
         if not claim.state.ended:
             await drive(
                 StoredJournal(self._db, claim, self._journal.listener),

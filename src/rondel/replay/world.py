@@ -27,15 +27,16 @@ from rondel.core.legs import Leg
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
-from rondel.replay import differences
+from rondel.replay import differences, workflows
 from rondel.replay.differences import Difference, Kind
 from rondel.replay.user_code import ReplayedCode
-from rondel.ring import copies, delegate, fork, hand_off
+from rondel.ring import copies, delegate, fork, hand_off, steps
 from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
+from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.agent import AgentSettings
@@ -44,6 +45,7 @@ from rondel.settings.tools.sub_agent import SubAgent
 from rondel.tools.execute import Ending, Executor, Returned
 from rondel.tools.toolbox import Toolbox
 from rondel.turn import guard_in
+from rondel.workflows.function import Parted
 
 T = TypeVar("T")
 OfALeg = TypeVar("OfALeg", e.ApprovalRequested, e.ApprovalDecided)
@@ -91,11 +93,36 @@ class RecordedWorld:
 
     async def replay(self) -> None:
         """Raises Diverged at the first difference."""
-        await Driver(self._journal, self, asyncio.Event()).drive()
+        if self._today.agents[self.state.identity.agent].is_workflow:
+            await self._follow_steps()
+        else:
+            await Driver(self._journal, self, asyncio.Event()).drive()
         asked_again = any(isinstance(entry, e.ModelRequested) and not entry.copied for entry in self._unread)
         recorded = [_ASKS] if asked_again else differences.ending(self._record.state)
         if recorded != (today := differences.ending(self.state)):
             self._differ("ending", len(self.state.passes), "ends otherwise", recorded, today)
+
+    async def _follow_steps(self) -> None:
+        if isinstance(begun := await self.begin(), End):
+            return await self._journal.end(begun)
+        files = steps.attached(self.state, self._record.images)
+        context = WorkflowContext(
+            self.state, begun.history, files, (await self._agent.toolbox.offered()).tools
+        )
+
+        async def judge(leg: Leg) -> None:
+            verdict = await self.judge(leg, context)
+            if isinstance(verdict, Ready) and (child := self._record.state.legs[leg.id].child):
+                leg.child = child
+                await self.start(leg, verdict, context)
+
+        try:
+            end = await workflows.follow(
+                self._record, self._journal, context, self.policy, self._today.agents, judge
+            )
+        except Parted as parted:
+            self._differ("call", 0, "asks for other steps", ["The recorded steps."], [str(parted)])
+        await self._journal.end(end)
 
     async def begin(self) -> Context | End:
         record, state, today = self._record, self.state, self._today
@@ -120,7 +147,8 @@ class RecordedWorld:
         marks = await marks_by_todays_tools(state, past, tenant, today.toolboxes)
         await start(self._journal, self.policy, asked, briefing, past, record.turns, marks=marks)
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
-        self._take_pack_and_copies()
+        if not asked.is_workflow:
+            self._take_pack_and_copies()
         return Context(state, past)
 
     async def take_over(self, agent: str, context: Context) -> End | None:
@@ -237,11 +265,11 @@ class RecordedWorld:
         record = self._record.children.get(self._results[leg.id].child or "")
         child = None
         if record and isinstance(ready.tool, SubAgent):
-            child = RecordedWorld(
-                record,
-                self._today,
-                *delegate.child_of(self.state, leg, self._today.agents[ready.tool.agent], context),
-            )
+            agent = self._today.agents[ready.tool.agent]
+            who, queued = delegate.child_of(self.state, leg, agent, context, self.code.key)
+            if leg.step:  # The step's fingerprint has shown that they are the same files.
+                queued.files, queued.untrusted = record.state.files, record.state.input_sources
+            child = RecordedWorld(record, self._today, who, queued)
         task = asyncio.create_task(self._ending(leg, child))
         # The driver leaves at the first difference, and hears of no other.
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
@@ -276,6 +304,8 @@ class RecordedWorld:
         summary = f"{whose} {what}" + (
             f", at pass {at} of {who.id}." if at else f", at the start of {who.id}."
         )
+        if self.state.is_workflow:
+            summary = f"The workflow {agent} {what}, in {who.id}."
         diff = differences.diff(*([*map(self._secrets.redact, side)] for side in (recorded, today)))
         raise Diverged(Difference(run_id=who.id, agent=agent, at=at, kind=kind, summary=summary, diff=diff))
 
@@ -324,6 +354,9 @@ class _UnstoredJournal(Appender):
             if not (decisions := self._decisions[asked.leg]):
                 return await self.end(_from_outside(self._recorded) or End("cancelled"))
             self.add(replace(decisions.popleft(), approval=id))
+
+    async def look(self) -> None:
+        pass
 
     async def end(self, how: End) -> None:
         end_run(self, how)

@@ -122,6 +122,7 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         leg=was.leg,
         outcome=was.outcome,
         text=was.text,
+        value=was.value,
         flags=was.flags,
         untrusted=was.untrusted,
         images=was.images,

@@ -28,13 +28,19 @@ class Validate(NamedTuple):
     final: Pass
 
 
+def given_up(state: RunState) -> End | None:
+    if state.crashes < limits.CRASHES_WITHOUT_PROGRESS:
+        return None
+    return End(
+        "failed",
+        error=f"Its worker died {state.crashes} times in a row at the same step, so it was given up. "
+        "Check whether one of its tools ends the process or runs out of memory.",
+    )
+
+
 def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Validate | End:
-    if state.crashes >= limits.CRASHES_WITHOUT_PROGRESS:
-        return End(
-            "failed",
-            error=f"Its worker died {state.crashes} times in a row at the same step, so it was given up. "
-            "Check whether one of its tools ends the process or runs out of memory.",
-        )
+    if end := given_up(state):
+        return end
     latest = state.passes[-1] if state.passes else None
     if latest and latest.reply.stop == "refused":
         return End("refused", "model", error=f"The model refused to answer. {latest.reply.text}".strip())

@@ -4,7 +4,7 @@ import time
 from decimal import Decimal
 from typing import Any
 
-from rondel.common.ids import new_id
+from rondel.common.ids import digest, new_id
 from rondel.core.budget import Budget
 from rondel.core.ending import Finished, child_result
 from rondel.core.entries import Fork, Identity, RunQueued
@@ -13,16 +13,19 @@ from rondel.core.state import RunState
 from rondel.ring.context import Context
 from rondel.ring.untrusted import Provenance
 from rondel.settings.agent import AgentSettings
+from rondel.settings.workflow import as_text
 from rondel.turn.session import answer_of
 
 # The rest is for the parent to answer in.
 _SHARE_OF_TIME = 0.9
 
 
-def child_of(state: RunState, leg: Leg, agent: AgentSettings, context: Context) -> tuple[Identity, RunQueued]:
-    """Who the child is, and its first entry. `agent` is the child's."""
+def child_of(
+    state: RunState, leg: Leg, agent: AgentSettings, context: Context, key: str
+) -> tuple[Identity, RunQueued]:
+    """Who the child is, and its first entry. `agent` is the child's, and `key` is `UserCode.key`."""
     assert leg.child
-    task = str(leg.arguments["input"])
+    task = as_text(leg.arguments["input"])
     siblings = sum(bool(state.legs[id].child) for id in leg.group)
     queued = RunQueued(
         seq=1,
@@ -32,9 +35,9 @@ def child_of(state: RunState, leg: Leg, agent: AgentSettings, context: Context) 
         flags=state.shared_flags,
         untrusted=leg.marked_by,
         handed_down=Provenance(state, context).to_hand_down(task) if leg.marked_by else {},
-        budget=_allowance(state, agent.budget, siblings),
+        budget=(leg.step and leg.step.budget) or _allowance(state, agent.budget, siblings),
         fork=state.fork and Fork(state.fork.of, state.fork.at),
-        origin=state.origin,
+        origin=_origin(state, leg, agent, key),
         by_user=state.by_user,
         input=task,
         context=state.context,
@@ -42,6 +45,13 @@ def child_of(state: RunState, leg: Leg, agent: AgentSettings, context: Context) 
         done_before=state.done_before,
     )
     return state.identity._replace(id=leg.child, agent=agent.name, thread=new_id("thr")), queued
+
+
+def _origin(state: RunState, leg: Leg, agent: AgentSettings, key: str) -> str | None:
+    """Each step's sub-agent, and each call of a workflow, has idempotency keys of its own."""
+    if leg.step or agent.is_workflow:
+        return digest(key, leg.id if leg.step else leg.fingerprint)
+    return state.origin
 
 
 def result_of(leg: Leg, child: RunState) -> Finished:

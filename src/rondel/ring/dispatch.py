@@ -39,8 +39,12 @@ def check(
     preamble: Preamble,
     tenant: Tenant,
     agents: Mapping[str, AgentSettings],
+    given: Mapping[str, Any] | None = None,
 ) -> Checked | Finished:
-    """Whether the call is in scope, which is asked again after a wait or a crash. The gate comes next."""
+    """Whether the call is in scope, which is asked again after a wait or a crash. The gate comes next.
+
+    A workflow's step is `given` its arguments as they are, and not as JSON.
+    """
     state = journal.state
     if leg.decision and leg.decision.status != "approved":
         return finished(leg, "denied", _refusal(leg.decision))
@@ -48,11 +52,14 @@ def check(
         return result
     if (
         (leg.decision or leg.child)
+        and not leg.step
         and "tool_changed" not in state.flags
         and _has_changed(leg, tool, preamble)
     ):
         journal.add(GuardFlagged(flags=["tool_changed"]))
-    arguments = _arguments(leg, tool, preamble)
+    arguments = (
+        _validated(leg, tool, given) if tool and given is not None else _arguments(leg, tool, preamble)
+    )
     started = leg.effect is not None
     # A worker died with this leg running. It runs again only if it was safe then, and still is.
     if started and (tool is None or isinstance(arguments, str)):
@@ -68,6 +75,8 @@ def check(
         return finished(
             leg, "denied", f"Not run. Sub-agents go only {limits.SUB_AGENT_DEPTH} deep. Do it yourself."
         )
+    if leg.step:
+        return Checked(leg, tool, arguments, leg.fingerprint)
     fingerprint = leg.fingerprint if started else _fingerprint(tool, leg.arguments, arguments)
     if (
         not (started or leg.decision)
@@ -82,7 +91,10 @@ def _may_write(tool: Tool[..., Any], agents: Mapping[str, AgentSettings]) -> boo
     if not isinstance(tool, SubAgent):
         return tool.effect == "write"
     below = under(agents[tool.agent], agents)
-    return any(one.toolsets or any(own.effect == "write" for own in one.tools.values()) for one in below)
+    return any(
+        one.is_workflow or one.toolsets or any(own.effect == "write" for own in one.tools.values())
+        for one in below
+    )
 
 
 def _is_repeat(state: RunState, leg: Leg, tool: Tool[..., Any], fingerprint: str) -> bool:
@@ -130,12 +142,16 @@ def _arguments(leg: Leg, tool: Tool[..., Any] | None, preamble: Preamble) -> dic
         given = call.parse() if leg.edited is None else leg.edited
     except ValueError as error:
         return f"The arguments are not valid JSON: {error}."
+    return _validated(leg, tool, given)
+
+
+def _validated(leg: Leg, tool: Tool[..., Any], given: Mapping[str, Any]) -> dict[str, Any] | str:
     try:
         return tool.signature.validate(given)
     except WrongArguments as error:
         return f"Wrong arguments: {error}."
     except Exception as error:  # From a validator of the user's own.
-        return f"Wrong arguments: {for_the_model(error, call.arguments)}."
+        return f"Wrong arguments: {for_the_model(error, leg.call.arguments)}."
 
 
 def tool_context(state: RunState, deps: Any, idempotency_key: str, secrets: Secrets) -> ToolContext:

@@ -56,6 +56,10 @@ class Driver:
             await self._journal.end(begun)
         elif begun:
             self._context = begun
+        await self._go_round()
+        await self._journal.flush()
+
+    async def _go_round(self) -> None:
         while self._state.status == "running":
             match action := decide(self._state, time.time()):  # Step 5
                 case Ask() | Dispatch() | TakeOver() if self._draining.is_set():
@@ -76,7 +80,6 @@ class Driver:
                     await self._end(action)
                 case _:
                     assert_never(action)
-        await self._journal.flush()
 
     async def _dispatch(self, legs: list[Leg]) -> list[tuple[Leg, Ready]]:
         """Step 6. All are judged before any starts. One that may not run is finished here, or waits."""
@@ -91,10 +94,7 @@ class Driver:
                     self._returned(leg, verdict)
         return ready if self._state.seconds_left(time.time()) else []
 
-    async def _execute(self, ready: list[tuple[Leg, Ready]]) -> None:
-        """Step 7. The legs run side by side, and each result is journaled as it comes."""
-        if not ready:
-            return None
+    async def _note_starts(self, ready: list[tuple[Leg, Ready]]) -> None:
         for leg, ((_, tool, _, fingerprint), _, standing) in ready:
             if not leg.child:
                 child = new_id("run") if isinstance(tool, SubAgent) else None
@@ -112,6 +112,12 @@ class Driver:
                     )
                 )
         await self._journal.flush()
+
+    async def _execute(self, ready: list[tuple[Leg, Ready]]) -> None:
+        """Step 7. The legs run side by side, and each result is journaled as it comes."""
+        if not ready:
+            return None
+        await self._note_starts(ready)
         running = {self._start(leg, verdict): leg for leg, verdict in ready}
         try:
             while running and (left := self._state.seconds_left(time.time())):
@@ -158,8 +164,9 @@ class Driver:
         elif isinstance(ending, Pause):
             self._journal.add(pauses.entry_for(ending, leg.id, leg.call.name, self._world.policy))
         elif ending.status == "waiting":
-            waits: list[ApprovalRequested | LegPaused] = [*ending.waits.values(), *ending.pauses.values()]
-            for asked in waits:
+            waits: dict[str, ApprovalRequested | LegPaused] = {**ending.waits, **ending.pauses}
+            known = self._state.waits.keys() | self._state.pauses.keys()
+            for asked in (asked for id, asked in waits.items() if id not in known):
                 self._journal.add(
                     replace(asked, leg=leg.id, via=leg.child, flags=ending.shared_flags, usage=ending.usage)
                 )

@@ -81,10 +81,16 @@ class Gate:
         call: Checked,
         ctx: ToolContext,
         outside: Outside,
+        *,
+        starts_steps: bool = False,
     ) -> None:
+        """The mark does not gate a workflow's steps, so it gates a model's call that `starts_steps`."""
         self._journal, self._state, self._policy = journal, journal.state, policy
         self._leg, self._tool, self._arguments, self._fingerprint = call
         self._call, self._ctx, self._outside = call, ctx, outside
+        self._changes = self._tool.effect != "read" or starts_steps
+        # A workflow's code was told how its own steps ended, and has chosen this one all the same.
+        self._risky = self._state.given_risks if self._leg.step else self._state.risky_calls
         self._provenance = Provenance(self._state, context)
 
     async def judge(self, *, preview_changed: bool | None = None) -> Verdict:
@@ -97,7 +103,7 @@ class Gate:
             leg.approver == "user" and self._policy.tenant.must_approve(tool.name)
         )
         if leg.effect is None and not approved:
-            if self._fingerprint in self._state.risky_calls.denied_calls:
+            if self._fingerprint in self._risky.denied_calls:
                 return finished(
                     leg, "denied", "Not run. This very call was already denied. Change it, or do without."
                 )
@@ -128,7 +134,7 @@ class Gate:
 
     def _why_each_time(self) -> str | None:
         """The reasons that no standing approval answers."""
-        risky, name = self._state.risky_calls, self._tool.name
+        risky, name = self._risky, self._tool.name
         if name in risky.tools_in_doubt:
             return "An earlier call of this tool has an unknown outcome."
         if self._fingerprint in risky.calls_in_doubt:
@@ -139,10 +145,10 @@ class Gate:
     def _why_marked(self) -> str | None:
         """A stranger's text cannot act alone."""
         tool, sources = self._tool, self._leg.marked_by
-        if not sources or tool.unattended:
+        if not sources or tool.unattended or self._leg.step:
             return None
         read = f"The run has read untrusted text, from {in_words(sources)}"
-        if tool.effect != "read":
+        if self._changes:
             return f"{read}, and this call changes something."
         url = tool.fetches(self._arguments) if tool.fetches else None
         if tool.sends or url is True:
@@ -158,7 +164,7 @@ class Gate:
             return "This run is a fork, and the original did not make this call. It would really be made."
         if why := self._why_each_time():
             return why
-        if "injection" in state.flags and tool.effect != "read" and not tool.unattended:
+        if "injection" in state.flags and self._changes and not (tool.unattended or self._leg.step):
             return "The run is flagged for suspected injection."
         if self._why_marked and tool.approval is not True:
             return self._why_marked

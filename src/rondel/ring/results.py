@@ -75,6 +75,7 @@ def _returned(leg: Leg, output: Output) -> Finished:
         leg=leg.id,
         outcome="ok",
         text="\n".join(filter(None, lines)),
+        value=output.stored,
         images=list(images),
         flags=["images_dropped"] * (len(images) < len(output.images)),
         changes=[list(change) for change in output.changes],

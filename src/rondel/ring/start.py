@@ -82,6 +82,7 @@ async def start(
         withheld=history.withheld,
         budget=state.budget if state.parent else asked.budget.lowered_to(state.caps),
         agent=None if agent.name == asked.name else agent.name,
+        workflow=agent.is_workflow,
         output_retries=agent.output_retries,
         flags=flags + ["context_dropped"] * (has_lost_turns or any("partial" in f for f in state.files)),
         # An answer that was written after a stranger's text may repeat it, and so may a summary of either.

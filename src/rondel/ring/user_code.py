@@ -32,7 +32,7 @@ from rondel.tools.toolbox import OfferedTools
 log = logging.getLogger("rondel")
 
 _MOST_SECONDS, _LEAST_SECONDS = 60, 1
-_WITHHELD = "The tool ran, and any effect that it had stands. Its result is withheld: a check of it failed."
+WITHHELD = "The tool ran, and any effect that it had stands. Its result is withheld: a check of it failed."
 
 
 class Unanswerable(BaseException):
@@ -49,10 +49,10 @@ class UserCode:
 
     def __init__(self, journal: Journal, executor: Executor, deps: Any, secrets: Secrets, key: str) -> None:
         self._journal, self._state = journal, journal.state
-        self._executor, self._deps, self._secrets, self._key = executor, deps, secrets, key
+        self._executor, self._deps, self._secrets, self.key = executor, deps, secrets, key
 
     def context(self, *about: object) -> ToolContext:
-        return tool_context(self._state, self._deps, digest(self._key, *about), self._secrets)
+        return tool_context(self._state, self._deps, digest(self.key, *about), self._secrets)
 
     async def brief(
         self, agent: AgentSettings, offered: OfferedTools, asked: AgentSettings
@@ -136,11 +136,11 @@ class UserCode:
             other = await self._text_from(agent, hook, _info(call), text, about=call.fingerprint)
             entry.rewritten |= other is not None
             if isinstance(other, _Failed) and isinstance(other.error, Refuse):
-                text = f"{_WITHHELD} {other.error}".strip()
+                text = f"{WITHHELD} {other.error}".strip()
             elif isinstance(other, _Failed):
                 self._log(other, f"so a result of {call.tool.name} is withheld")
                 # Its message may quote the very result that it was to keep out of the journal.
-                text, trace = _WITHHELD, traceback_of(other.error, self._secrets, messages=False)
+                text, trace = WITHHELD, traceback_of(other.error, self._secrets, messages=False)
             elif other is not None:
                 text = other
             if isinstance(other, _Failed):
@@ -151,7 +151,9 @@ class UserCode:
         frames = entry.traceback and _frames_in(entry.traceback)
         if result.attached or entry.outputs:  # They may hold what the hook took out of the text.
             entry.flags, entry.outputs, entry.about_outputs = [*entry.flags, "files_dropped"], (), ""
-        return Finished(dataclasses.replace(entry, text=text, images=(), traceback=trace or frames))
+        return Finished(
+            dataclasses.replace(entry, text=text, value=None, images=(), traceback=trace or frames)
+        )
 
     async def validate(self, agent: AgentSettings, output: Any) -> Malformed | End | None:
         await self._journal.flush()

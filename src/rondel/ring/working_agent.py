@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from rondel.core import places
 from rondel.core.ending import Finished
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring import dispatch, fork, hand_off, pauses
+from rondel.ring import dispatch, fork, hand_off, pauses, steps
 from rondel.ring.context import Context
 from rondel.ring.gate import Checked, Gate, Outside, Verdict
 from rondel.ring.start import Briefing, Policy
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import AgentSettings
-from rondel.settings.tools.sub_agent import HandOff
+from rondel.settings.tools.sub_agent import HandOff, SubAgent
 from rondel.tools.toolbox import OfferedTools, Toolbox
 
 
@@ -59,8 +60,10 @@ class WorkingAgent(NamedTuple):
     ) -> Verdict:
         """Scope, then the user's code, then a fork's rules, then the gate."""
         journal, state, policy = self.journal, self.journal.state, self.policy
-        tool = (await self.toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
-        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents)
+        step = steps.step_of(leg, context)
+        tool = step.tool if step else (await self.toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
+        given = step.arguments_of(leg) if step else None
+        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents, given)
         if isinstance(call, Finished):
             # A result that came during a wait has not been through the hooks.
             if tool and pauses.result_after(leg) and self.code.reviews(policy.agent, leg):
@@ -78,5 +81,8 @@ class WorkingAgent(NamedTuple):
                 return result
         if state.fork and (result := fork.in_place_of(state, policy.agent, reusable, call)):
             return result
-        gate = Gate(journal, context, policy, call, self.code.context(call.fingerprint), outside)
+        # Two equal steps are two calls, so a step's idempotency key comes from its place.
+        ctx = self.code.context(places.step_at(leg.id) if step else call.fingerprint)
+        starts_steps = isinstance(tool, SubAgent) and self.agents[tool.agent].is_workflow
+        gate = Gate(journal, context, policy, call, ctx, outside, starts_steps=starts_steps)
         return await gate.judge(preview_changed=preview_changed)

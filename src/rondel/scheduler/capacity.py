@@ -4,6 +4,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rondel.core.state import RunState
 from rondel.deployment.resources import Deployment
@@ -50,5 +51,6 @@ class Capacity:
             return left
         return left if left > 0 and person is not None else left + _FOR_A_NEWCOMER
 
-    def _models(self, agent: str, tenant: str) -> list[Endpoint]:
-        return self._deployment.models.main(agent, tenant)
+    def _models(self, agent: str, tenant: str) -> Sequence[Any]:
+        """A workflow has none, and so never waits for one."""
+        return self._deployment.models.main(agent, tenant) or [None]

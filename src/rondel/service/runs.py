@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, get_args
 
+from pydantic import BaseModel
+
 from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.budget import Budget
@@ -17,6 +19,7 @@ from rondel.intake import attachments, submission
 from rondel.live import follow
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
+from rondel.settings.workflow import as_text
 from rondel.store.journals import commit, fetching, journal, retries, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Submitted, Where
@@ -24,6 +27,9 @@ from rondel.store.transaction import Transaction
 from rondel.store.work import setups, write_backs
 from rondel.trace.events import events_of
 from rondel.trace.views import Role, Viewer
+
+# Only a workflow takes more than text.
+Input = str | BaseModel | Mapping[str, Any] | Sequence[Any] | float
 
 
 class Reach(TypedDict):
@@ -59,7 +65,7 @@ class Submission(TypedDict, total=False):
 
 class Runs(Base):
     async def run(
-        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
+        self, agent: AgentSettings[OutputT] | str, input: Input, **options: Unpack[Submission]
     ) -> Run[OutputT]:
         """Submits a message and returns when its run has ended or waits for a person. No status raises."""
         with contextlib.ExitStack() as awaiting:
@@ -68,7 +74,7 @@ class Runs(Base):
             return self._parts.view(rested, options.get("role", "service"))
 
     async def stream(
-        self, agent: AgentSettings | str, input: str, **options: Unpack[Submission]
+        self, agent: AgentSettings | str, input: Input, **options: Unpack[Submission]
     ) -> AsyncGenerator[Event]:
         """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
         with contextlib.ExitStack() as awaiting:
@@ -84,7 +90,7 @@ class Runs(Base):
                         return
 
     async def submit(
-        self, agent: AgentSettings[OutputT] | str, input: str, **options: Unpack[Submission]
+        self, agent: AgentSettings[OutputT] | str, input: Input, **options: Unpack[Submission]
     ) -> Run[OutputT]:
         """Returns as soon as the run is stored. The same `key` gives the same run."""
         return self._parts.view(
@@ -120,7 +126,7 @@ class Runs(Base):
     async def _submit(
         self,
         agent: AgentSettings | str,
-        input: str,
+        input: Input,
         options: Submission,
         awaiting: contextlib.ExitStack | None = None,
     ) -> Submitted:
@@ -137,7 +143,9 @@ class Runs(Base):
         given = options.get("files")
         labels, attached = await attachments.read(given, who.tenant, who.user) if given else ([], {})
         queued = submission.first_entry(
-            input,
+            as_text(input)
+            if self._parts.agents[who.agent].is_workflow
+            else checks.text("The message", input),
             options.get("context"),
             delay=options.get("delay") or 0,
             files=labels,

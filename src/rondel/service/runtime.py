@@ -122,7 +122,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
                 self._embedder, self._env, every, [found]
             )
         # With only scripted models, nothing is downloaded.
-        mains = [override or agent.models for agent in every]
+        mains = [override or agent.models for agent in every if not agent.is_workflow]
         self._scripted = bool(mains) and all(main and isinstance(main[0], Transport) for main in mains)
         self._trigger_settings = [
             one
@@ -336,6 +336,8 @@ def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings
         for name in (tool.agent for tool in agent.hand_offs):
             if name not in every:
                 raise ConfigError(f"There is no agent {name!r} to hand off to. {nearest(name, every)}")
+            if every[name].is_workflow:
+                raise ConfigError(f"{name} is a workflow, and cannot hold a conversation. Make it a tool.")
             if every[name].spend and name not in named:
                 raise ConfigError(
                     f"{name} only takes hand-offs, which are charged to the agent that was asked, so its own "

@@ -60,6 +60,8 @@ _Wait = Annotated[float, duration(most=limits.LONGEST_WAIT)]
 class AgentSettings(Named, Generic[OutputT]):
     """What a user declares of an agent. `rondel.Agent` adds a way to run it."""
 
+    is_workflow = False
+
     model: Models | None = setting(None, "A model, or a list in fallback order.")
     instructions: Kept[str, _Instructions] = setting("", "The system prompt: texts, and functions of ctx.")
     description: str = setting("", "What a parent agent's model is told of it.")
@@ -114,6 +116,9 @@ class AgentSettings(Named, Generic[OutputT]):
     def hand_offs(self) -> list[HandOff]:
         return [tool for tool in self.tools.values() if isinstance(tool, HandOff)]
 
+    def as_tool(self) -> SubAgent:
+        return SubAgent(self.name, self.description)
+
     def preamble_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Preamble:
         schema = output_schema(self.output)
         instructions = f"{self.instructions}\n\n{rule}".lstrip() if rule else self.instructions
@@ -148,7 +153,7 @@ def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[Agen
 
 def _as_tool(given: Any) -> Tool[..., Any]:
     if isinstance(given, AgentSettings):
-        return SubAgent(given.name, given.description)
+        return given.as_tool()
     if isinstance(given, str) and given.startswith("agent:"):
         return SubAgent(given.removeprefix("agent:"))
     if isinstance(given, str):

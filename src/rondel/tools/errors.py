@@ -20,8 +20,8 @@ def for_the_model(error: BaseException, written: str = "") -> str:
     """Without a database's SQL, parameters and rows, but for values that the model has `written`."""
     text = describe_error(error)
     if not isinstance(error, ToolError):  # Its words were chosen for the model.
-        for cause in filter(_is_from_a_database, causes := list(_causes(error))):
-            text = text.replace(str(cause) or "\0", _in_brief(cause, causes, written))
+        for cause in filter(_is_from_a_database, found := list(causes(error))):
+            text = text.replace(str(cause) or "\0", _in_brief(cause, found, written))
     return text
 
 
@@ -33,7 +33,7 @@ def traceback_of(error: BaseException, secrets: Secrets, *, messages: bool = Tru
     return in_part(secrets.redact("".join(lines)), _TRACEBACK_CHARS)
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def causes(error: BaseException) -> Iterator[BaseException]:
     """The outermost first. A message often repeats that of the error which it wraps."""
     found = [error]
     for one in found:

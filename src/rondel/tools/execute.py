@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
+from rondel.core.files import Output
 from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
 from rondel.tools.deps import Manager, PerCall, context_in, with_deps
@@ -33,6 +34,7 @@ class TimedOut(NamedTuple):
 
 
 Ending = Returned | Raised | TimedOut
+Render = Callable[[Any, Callable[[], bool]], Output]
 
 
 class NotRendered(Exception):
@@ -49,11 +51,11 @@ class Executor:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(
-        self, call: Callable[[], Any], timeout: float, *, render: bool = False
+        self, call: Callable[[], Any], timeout: float, *, render: bool | Render = False
     ) -> asyncio.Future[Ending]:
         """The future is done within the time-out, even if the code ignores being cancelled.
 
-        With `render`, the value that it returns is an `Output` that holds text.
+        With `render`, the value that it returns is an `Output` that holds text. A function may make it.
         """
         loop = asyncio.get_running_loop()
         job = _Job(call, render, self.threads, loop.create_future())
@@ -90,11 +92,11 @@ def _variables() -> contextvars.Context:
 
 class _Job:
     def __init__(
-        self, call: Callable[[], Any], render: bool, threads: Threads, ending: asyncio.Future[Ending]
+        self, call: Callable[[], Any], render: bool | Render, threads: Threads, ending: asyncio.Future[Ending]
     ) -> None:
         self.ending = ending
         self._call = call
-        self._render = render
+        self._render = rendered if render is True else render or None
         self._threads = threads
         self._rendering = False
         self._failure: BaseException | None = None
@@ -183,7 +185,10 @@ class _Job:
         return self._rendered(value)
 
     def _rendered(self, value: Any) -> Any:
-        output, ctx = rendered(value, lambda: not self.ending.done()), context_in(self._call)
+        output, ctx = (
+            (self._render or rendered)(value, lambda: not self.ending.done()),
+            context_in(self._call),
+        )
         return output._replace(files=[*ctx.attached, *output.files]) if ctx and ctx.attached else output
 
     def _settle(self, how: Ending) -> None:

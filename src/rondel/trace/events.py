@@ -32,7 +32,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.RunQueued():
             structure = "trigger traceparent due parent depth budget fork retry origin caps model"
         case e.RunStarted() | e.RunHandedOff():
-            structure = "pin turns blank summary budget output_retries cites follows agent"
+            structure = "pin turns blank summary budget output_retries cites follows agent workflow"
             workings = {"instructions": entry.personal} if entry.personal else {}
         case e.RunSteered():
             names = [{name: file[name] for name in ("id", "name", "media_type")} for file in entry.files]
@@ -87,6 +87,9 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
                     more["outputs"] = [dict(one) for one in entry.outputs]
                 workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
                 workings |= {"traceback": entry.traceback} if is_admin and entry.traceback else {}
+        case e.StepAsked():
+            structure = "leg kind name budget"
+            more = {"arguments": viewer.guarded(state.legs[entry.leg].arguments, state)}
         case e.LegPaused():
             structure, more = "leg wait kind tool via usage", {"expires_at": iso(entry.expires_at)}
             more |= viewer.guarded({"question": entry.text, "choices": list(entry.choices)})
@@ -100,7 +103,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             workings = {"error": entry.error} if entry.error else {}
         case e.ThreadSummarised():
             structure, workings = "first_turn since", {"summary": entry.text}
-        case e.RunResumed() | e.GuardFlagged() | e.Unknown():
+        case e.RunResumed() | e.FlowNoted() | e.GuardFlagged() | e.Unknown():
             structure = ""
         case _:
             assert_never(entry)

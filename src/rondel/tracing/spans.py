@@ -102,6 +102,8 @@ class _Reader:
                 e.RunStarted()
                 | e.RunHandedOff()
                 | e.RunSteered()
+                | e.StepAsked()
+                | e.FlowNoted()
                 | e.RunWaiting()
                 | e.RunReleased()
                 | e.RunResumed()

@@ -22,9 +22,12 @@ class AgentTool(Tool[..., Any]):
 class SubAgent(AgentTool):
     """Handing a task over changes nothing, so it counts as `read`. The child's own legs pass the gate."""
 
-    def __init__(self, agent: str, description: str = "") -> None:
+    def __init__(self, agent: str, description: str = "", takes: Any = str) -> None:
+        def typed_task(input: takes) -> str:
+            return _task(input)
+
         super().__init__(
-            _task,
+            _task if takes is str else typed_task,
             name=_as_name(agent),
             description=description or f"Give a task to the agent {agent}, and get its answer.",
             effect="read",

@@ -47,7 +47,7 @@ def wait(tx: Transaction, run: RunRef, epoch: int, ids: Sequence[str]) -> list[R
     """The resolutions that the run can go on with. With none it now waits, and this entry says so."""
     queue.lock(tx, run.top)
     journal.fence(tx, run, epoch)
-    resolved, still_open = waits.to_take(tx, ids)
+    resolved, still_open = waits.to_take(tx, run, ids)
     if resolved:
         return resolved
     entry = journal.add(tx, run, RunWaiting(waits=still_open))

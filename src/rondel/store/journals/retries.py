@@ -4,7 +4,8 @@ import time
 
 from rondel.common.errors import Conflict
 from rondel.common.ids import new_id
-from rondel.core.entries import Identity, RetryOf, RunQueued
+from rondel.core import places
+from rondel.core.entries import Identity, Json, RetryOf, RunQueued
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.core.withheld import ANSWER
@@ -25,7 +26,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
     retry = RetryOf(
         of=id,
         first=chain.first,
-        source=id if then.passes else chain.source,
+        source=id if then.passes or then.legs else chain.source,
         turns=[*chain.turns, *([] if turn is None else [turn])],
     )
     if any(withheld.of_run(tx, run.identity._replace(id=one)) >= ANSWER for one in {id, retry.source}):
@@ -44,6 +45,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         caps=then.caps,
         model=then.model,
         by_user=then.by_user,
+        risky_calls=_risks_in_steps(then),
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
         untrusted=then.untrusted,
@@ -54,6 +56,14 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         files=labels,
     )
     return run.identity._replace(id=new_id("run")), queued, attached
+
+
+def _risks_in_steps(then: RunState) -> Json:
+    """A workflow's retry leaves out the steps that it does again, so it is told what they may have done."""
+    if not then.is_workflow:
+        return {}
+    places.to_do_again(then)
+    return {"calls_in_doubt": sorted(then.risky_calls.calls_in_doubt)}
 
 
 def submit(tx: Transaction, where: Where) -> runs.Submitted:

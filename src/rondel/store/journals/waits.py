@@ -4,6 +4,7 @@ Resolving is a single change of that row, so it happens once however many try. T
 takes the resolution, because the run's driver may be writing the journal just then.
 """
 
+import json
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 
@@ -22,7 +23,7 @@ from rondel.store.journals import journal, queue
 from rondel.store.journals.journal import FORK_MARK, REF_COLUMNS, RunRef, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
-WaitKind = Literal["approval", "timer"] | PauseKind
+WaitKind = Literal["approval"] | PauseKind
 Asked = TypeVar("Asked", bound=ApprovalRequested | LegPaused)
 
 WITH_ROOTS = "waits JOIN runs ON runs.n = waits.root JOIN threads ON threads.n = runs.thread"
@@ -137,26 +138,39 @@ def resolve(
     # One pass's approvals wait for each other. Any other resolution wakes the run at once.
     # The empty text keeps a planner from the index of all open approvals.
     others = "SELECT 1 FROM waits WHERE root = ? AND status = 'open' AND kind || '' = 'approval' LIMIT 1"
-    if kinds and not (kinds[0][0] == "approval" and tx.execute(others, (root.n,))):
+    if kinds and not (
+        kinds[0][0] == "approval" and tx.execute(others, (root.n,)) and not _has_branches(tx, root, id)
+    ):
         if not queue.come_back(tx, root):
             signals.due(tx, root.identity.agent)
     return bool(kinds)
 
 
-def to_take(tx: Transaction, ids: Sequence[str]) -> tuple[list[Resolved], list[str]]:
+def to_take(tx: Transaction, run: RunRef, ids: Sequence[str]) -> tuple[list[Resolved], list[str]]:
     """The resolutions among these that the run can go on with, and the waits that are still open."""
     rows = tx.execute(
         f"SELECT id, status, resolution, resolved_at, kind FROM waits WHERE id IN ({marks(ids)}) ORDER BY n",
         ids,
     )
     still_open = {id: kind for id, status, _, _, kind in rows if status == "open"}
-    held = "approval" in still_open.values()
+    held = "approval" in still_open.values() and not _is_workflow(tx, run)
     resolved = [
         Resolved(id, status, unpack(resolution) if resolution else {}, at)
         for id, status, resolution, at, kind in rows
         if status != "open" and not (held and kind == "approval")
     ]
     return resolved, [id for id in ids if id in still_open]
+
+
+def _has_branches(tx: Transaction, root: RunRef, id: str) -> bool:
+    """A workflow's approvals belong to no one pass, so each lets its own branch go on."""
+    [(asking,)] = tx.execute("SELECT run FROM waits WHERE id = ?", (id,))
+    return _is_workflow(tx, root) or (asking != root.n and _is_workflow(tx, root._replace(n=asking)))
+
+
+def _is_workflow(tx: Transaction, run: RunRef) -> bool:
+    sql = "SELECT data FROM journal WHERE run = ? AND type = 'run.started' ORDER BY seq LIMIT 1"
+    return any(json.loads(data).get("workflow") for (data,) in tx.execute(sql, (run.n,)))
 
 
 def close(tx: Transaction, run: RunRef) -> None:

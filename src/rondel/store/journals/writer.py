@@ -17,7 +17,7 @@ from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import spend
 from rondel.store.database import Database
-from rondel.store.journals import commit
+from rondel.store.journals import commit, waits
 from rondel.store.journals.journal import RunRef, fence
 from rondel.store.transaction import Transaction
 from rondel.store.work.leases import Claim
@@ -81,7 +81,16 @@ class StoredJournal(Appender):
         answer = await self.write(commit.wait, [*self.state.waits, *self.state.pauses])
         if isinstance(answer, RunWaiting):
             return self._stored([answer])
-        for id, status, resolution, at in answer:
+        self._take(answer)
+
+    async def look(self) -> None:
+        resolved, _ = await self.db.read(
+            waits.to_take, self.claim.run, [*self.state.waits, *self.state.pauses]
+        )
+        self._take(resolved)
+
+    def _take(self, resolved: Sequence[waits.Resolved]) -> None:
+        for id, status, resolution, at in resolved:
             if pause := self.state.pauses.get(id):
                 self.add(
                     LegResumed(

@@ -1,11 +1,12 @@
 """Who holds which run. A claim raises the run's epoch, and every later write must name it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from rondel.core.entries import Identity, RunQueued, RunReleased
+from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.store import signals
 from rondel.store.journals import journal, runs
@@ -182,10 +183,20 @@ def next_due(tx: Transaction, scope: Scope, after: float) -> float | None:
     return float(min(times)[0]) if times else None
 
 
-def child_claim(tx: Transaction, parent: RunRef, epoch: int, who: Identity, queued: RunQueued) -> Claim:
+def child_claim(
+    tx: Transaction,
+    parent: RunRef,
+    epoch: int,
+    who: Identity,
+    queued: RunQueued,
+    attached: Mapping[str, File],
+) -> Claim:
     """A sub-agent's run, new or as it was left, under its parent's claim."""
     journal.fence(tx, parent, epoch)
-    run = runs.child(tx, parent, who.id) or runs.submit(tx, who, queued, None, parent.top).run
+    run = (
+        runs.child(tx, parent, who.id)
+        or runs.submit(tx, who, queued, None, parent.top, attached=attached).run
+    )
     tx.execute("UPDATE runs SET status = 'running' WHERE n = ? AND status = 'waiting'", (run.n,))
     return Claim(run, epoch, RunState.fold(run.identity, journal.read(tx, run)), range(0))
 
@@ -227,6 +238,13 @@ def put_back(tx: Transaction, run: RunRef, epoch: int, why: str | None) -> None:
         "left_because = ? WHERE n = ?",
         (int(_suspicion(tx, run)), why and escape(why), run.n),
     )
+    signals.look(tx)
+
+
+def hold(tx: Transaction, run: RunRef, epoch: int, why: str) -> None:
+    """Hands on a run that this worker's code does not fit, and notes why."""
+    release(tx, run, epoch)
+    tx.execute("UPDATE runs SET left_because = ? WHERE n = ?", (escape(why), run.n))
     signals.look(tx)
 
 

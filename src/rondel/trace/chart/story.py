@@ -120,7 +120,7 @@ class Story:
                     "summary", "The oldest turns are folded away.", "commit"
                 )
                 visit.mark("turns folded").show("Summary", data.get("summary"))
-            case e.RunWaiting() | e.Unknown():
+            case e.RunWaiting() | e.StepAsked() | e.FlowNoted() | e.Unknown():
                 pass
             case _:
                 assert_never(entry)

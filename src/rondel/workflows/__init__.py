@@ -1,0 +1,1 @@
+"""Workflows: runs in which a plain async function takes the model's place."""
