@@ -18,7 +18,7 @@ from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, submission
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
-from rondel.store import address
+from rondel.store import address, signals
 from rondel.store.journals import fetching, pauses, retries, runs
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
@@ -167,6 +167,10 @@ def _on_postgres(url: str, fleet: Fleet | None) -> _Run:
                 session.migrate()
             return session.run(work, write=write)
 
+    if fleet and fleet.valkey:
+        from rondel.live.valkey.connection import signal_at_once
+
+        server.publish = functools.partial(signal_at_once, fleet, run(signals.secret_word, write=False))
     server.on_owed = lambda notes: hand_over_now(fleet or Fleet(), notes, functools.partial(run, write=True))
     return run
 

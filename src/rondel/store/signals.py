@@ -12,7 +12,7 @@ from rondel.store.transaction import Signal, Transaction
 EVERYONE = ".all"
 WORKERS = ".workers"
 
-Publish = Callable[[Sequence[Signal]], None]  # Passes signals on in PostgreSQL's place. It must not block.
+Publish = Callable[[Sequence[Signal]], None]  # Passes signals on in PostgreSQL's place.
 
 
 def due(tx: Transaction, agent: str) -> None:

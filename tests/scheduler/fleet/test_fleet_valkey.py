@@ -76,13 +76,14 @@ def refund() -> str:
 
 
 async def test_behind_pgbouncer_text_and_wake_ups_cross_processes(
-    new_pgbouncer, start, provider, db, gate, only_signals
+    new_pgbouncer, start, provider, db, valkey_server, gate, only_signals
 ):
     provider.play(calls("refund"), in_parts("Ünï \x00 🦉 first. ", gate, "Last."))
     agent, pooled = Agent("a", model=provider.model(), tools=[refund]), new_pgbouncer().to(db)
     await start(agent, db=pooled)
     api = await start(agent, db=pooled, worker=False)
-    run = await api.run(agent, "Hi")
+    client = Client(pooled, fleet=Fleet(valkey=valkey_server.url))
+    run = await api.wait((await asyncio.to_thread(client.submit, agent, "Hi")).id)
     events, follower = following(api, run)
     await api.approve(run.approvals[0].id)
     await until(lambda: "🦉 first." in shown_text(events))
@@ -92,11 +93,13 @@ async def test_behind_pgbouncer_text_and_wake_ups_cross_processes(
 
 
 @pytest.mark.slow
-async def test_postgresql_is_sent_no_listen_and_no_notify(start, provider, valkey_server):
+@pytest.mark.parametrize("with_temporal", [False, True], ids=["alone", "with temporal"])
+async def test_postgresql_is_sent_no_listen_and_no_notify(provider, valkey_server, with_temporal, request):
+    temporal = request.getfixturevalue("temporal_server").address if with_temporal else None
     provider.answer = lambda request: "Done." if request.results else calls("refund")
     agent = Agent("a", model=provider.model(), tools=[refund])
     with contextlib.closing(postgres.Server(log_statement="all")) as server:
-        db, fleet = server.new_url(), Fleet(valkey=valkey_server.url)
+        db, fleet = server.new_url(), Fleet(temporal=temporal, valkey=valkey_server.url)
         async with (
             Runtime([agent], db=db, fleet=fleet),
             Runtime([agent], db=db, fleet=fleet, worker=False) as api,
@@ -105,7 +108,8 @@ async def test_postgresql_is_sent_no_listen_and_no_notify(start, provider, valke
             run = await api.run(agent, "Hi")
             await api.approve(run.approvals[0].id)
             assert [event async for event in api.events(run.id)][-1].type == "run.ended"
-            await api.cancel((await api.run(agent, "Hi")).id)
+            run = await asyncio.to_thread(Client(db, fleet=fleet).submit, "a", "Hi")
+            await api.cancel((await api.wait(run.id)).id)
             sent = (server.folder / "log").read_text()
             assert "INSERT INTO journal" in sent[made:] and "notify" not in sent[made:].lower()
             assert not re.search("LISTEN", sent)
@@ -116,7 +120,8 @@ async def test_postgresql_is_sent_no_listen_and_no_notify(start, provider, valke
                     spy.execute(f'LISTEN "{word}{suffix}"')
                 sql(db, "INSERT INTO inbox (agent, input) VALUES ('a', 'Hi')")
                 await asyncio.to_thread(Client(db).submit, "a", "Hi")
-                await until(lambda: len(sql(db, "SELECT 1 FROM runs WHERE status = 'waiting'")) == 2)
+                if not with_temporal:  # Workers find both by looking.
+                    await until(lambda: len(sql(db, "SELECT 1 FROM runs WHERE status = 'waiting'")) == 2)
                 spy.execute(f'''NOTIFY "{word}", 'the first' ''')
                 assert [one.payload for one in spy.notifies(stop_after=1)] == ["the first"]
 

@@ -17,6 +17,7 @@ from rondel.common.ids import digest, new_id
 from rondel.common.secrets import Secrets
 from rondel.common.threads import from_thread
 from rondel.settings.fleet import Fleet
+from rondel.store.signals import WORKERS
 from rondel.store.transaction import Signal
 
 log = logging.getLogger("rondel")
@@ -34,7 +35,7 @@ class Valkey:
         """Connects nothing."""
         assert fleet.valkey
         self.id = new_id("prc")
-        self.shown = shown(fleet.valkey)
+        self.shown = _shown(fleet.valkey)
         self.is_up = True
         self.on_back: list[Callable[[], None]] = []  # What was published before may have been lost.
         try:
@@ -44,7 +45,7 @@ class Valkey:
             raise ConfigError(
                 f"The address of Valkey, {self.shown}, has an unknown or wrong option."
             ) from None
-        self._secrets = Secrets(fleet.secrets)
+        self._fleet = fleet
         self._word = ""
         self._loop = asyncio.get_running_loop()
         self._connections = asyncio.Semaphore(_CONNECTIONS)
@@ -70,7 +71,7 @@ class Valkey:
 
     def name(self, *parts: object) -> str:
         """Of a key or a channel. Without the database, nobody can tell whose it is."""
-        return name_of(self._word, *parts)
+        return _name(self._word, *parts)
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """The task ends with the connections, if not before."""
@@ -94,13 +95,9 @@ class Valkey:
             log.warning(
                 "%s Runs go on. Until it is back, text is not streamed between processes, "
                 "and each process keeps the limits by itself.",
-                self.explain(error),
+                _explain(self._fleet, error),
             )
             self.start(self._wait_until_back())
-
-    def explain(self, error: Exception) -> str:
-        said = self._secrets.redact(str(error)).rstrip(".") or f"no answer in {ANSWER_SECONDS:g} s"
-        return f"Valkey cannot be used at {self.shown}: {said}."
 
     async def try_out(self) -> None:
         """Raises unless it takes each kind of command. A replica, or a user with few rights, would not."""
@@ -125,7 +122,7 @@ class Valkey:
 
     def signal(self, signals: Sequence[Signal]) -> None:
         """For the store, which calls it from a thread once a transaction has committed."""
-        for to, note in signals:
+        for to, note in _wanted(self._fleet, signals):
             from_thread(self._loop, functools.partial(self.publish, to, [note]))
 
     def publish(self, to: str, notes: Sequence[Sequence[Any]]) -> None:
@@ -143,11 +140,32 @@ class Valkey:
             await self.ask(pipeline.execute)
 
 
-def name_of(word: str, *parts: object) -> str:
+def signal_at_once(fleet: Fleet, word: str, signals: Sequence[Signal]) -> None:
+    """For a writer that keeps no connection. It blocks. A failure only makes the others a second late."""
+    timeouts = {"socket_timeout": ANSWER_SECONDS, "socket_connect_timeout": ANSWER_SECONDS}
+    try:
+        with valkey.Valkey.from_url(fleet.valkey or "", **timeouts) as client:
+            for to, note in _wanted(fleet, signals):
+                client.publish(_name(word, to), json.dumps([note]))
+    except (*FAILURES, ValueError, TypeError) as error:  # The last two are for an option in the address.
+        log.warning("%s", _explain(fleet, error))
+
+
+def _wanted(fleet: Fleet, signals: Sequence[Signal]) -> list[Signal]:
+    """Temporal itself tells a worker what to do."""
+    return [(to, note) for to, note in signals if not (fleet.temporal and to == WORKERS)]
+
+
+def _explain(fleet: Fleet, error: Exception) -> str:
+    said = Secrets(fleet.secrets).redact(str(error)).rstrip(".") or f"no answer in {ANSWER_SECONDS:g} s"
+    return f"Valkey cannot be used at {_shown(fleet.valkey or '')}: {said}."
+
+
+def _name(word: str, *parts: object) -> str:
     return f"rondel:{digest(word, *parts)}"
 
 
-def shown(url: str) -> str:
+def _shown(url: str) -> str:
     """With no user, password or option."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -162,5 +180,5 @@ async def verify(fleet: Fleet) -> str:
                 await listener.subscribe(server.name("trial"))
                 await listener.get_message(timeout=ANSWER_SECONDS)
         except FAILURES as error:
-            raise ConfigError(f"{server.explain(error)} Check valkey under [fleet].") from None
+            raise ConfigError(f"{_explain(fleet, error)} Check valkey under [fleet].") from None
     return f"{server.shown} answers, and takes scripts and subscriptions"

@@ -265,10 +265,10 @@ class ThreadSession:
 
     def _announce(self, connection: PostgresConnection, *, changed: bool) -> None:
         """After a commit."""
-        if self._server.publish:
-            self._server.publish(list(dict.fromkeys(self._signals)))
-            self._signals = []
-        elif changed:
+        signals, self._signals = self._signals, []
+        if self._server.publish and signals:
+            self._server.publish(list(dict.fromkeys(signals)))
+        elif changed and not self._server.publish:
             connection.notify(self._server.id)
 
     def _attempts(self, attempt: Callable[[PostgresConnection], T]) -> T:
