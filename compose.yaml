@@ -1,4 +1,5 @@
-# A small fleet: PostgreSQL, one API process and two workers. docs/fleet.md says how to use it.
+# A small fleet: PostgreSQL, one API process and two workers. The profile `large` adds Temporal and Valkey.
+# docs/fleet.md says how to use it.
 name: rondel
 
 x-rondel: &rondel
@@ -16,6 +17,12 @@ x-rondel: &rondel
   depends_on:
     postgres:
       condition: service_healthy
+    temporal:
+      condition: service_healthy
+      required: false
+    valkey:
+      condition: service_healthy
+      required: false
 
 services:
   postgres:
@@ -30,6 +37,39 @@ services:
     healthcheck:
       # Over TCP, because the server that sets the database up listens only on a socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, rondel]
+      interval: 2s
+      retries: 30
+
+  # Temporal's development server, which is one process on SQLite. In production, use a cluster or Temporal Cloud.
+  temporal:
+    profiles: [large]
+    image: temporalio/temporal:1.7.0
+    restart: unless-stopped
+    command:
+      - server
+      - start-dev
+      - --ip=0.0.0.0
+      - --db-filename=/home/temporal/temporal.db
+      - --dynamic-config-value=matching.enableFairness=true
+      - --dynamic-config-value=matching.useNewMatcher=true
+    environment:
+      TEMPORAL_VERSION_CHECK_DISABLED: "1"
+    ports:
+      - 127.0.0.1:8233:8233 # Its UI, which asks for no password.
+    volumes:
+      - temporal:/home/temporal
+    healthcheck:
+      test: [CMD, temporal, operator, cluster, health]
+      interval: 2s
+      retries: 30
+
+  valkey:
+    profiles: [large]
+    image: valkey/valkey:9
+    restart: unless-stopped
+    command: [valkey-server, --save, "", --appendonly, "no"] # It holds nothing that must be kept.
+    healthcheck:
+      test: [CMD, valkey-cli, ping]
       interval: 2s
       retries: 30
 
@@ -52,3 +92,4 @@ services:
 volumes:
   data:
   models:
+  temporal:
