@@ -77,6 +77,8 @@ def shop(tmp_path, monkeypatch):
     (tmp_path / "rondel.toml").write_text("[agents.support]\nmodel = 'anthropic:claude-sonnet-5-5'")
     for name in ("ANTHROPIC_API_KEY", "SHOP_TOKEN", "OUT_SECRET", "HOOK_SECRET"):
         monkeypatch.setenv(name, "stand-in-secret-0001")
+    for name in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"):
+        monkeypatch.setenv(name, "stand-in-secret-0002")
     monkeypatch.setattr(sys, "path", [*sys.path])
     return tmp_path
 

@@ -27,6 +27,7 @@ from rondel.core.reminder import Reminder
 from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
 from rondel.runtime import Runtime
+from rondel.settings.channel import Channel
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
 from rondel.settings.hooks import LegInfo
@@ -58,6 +59,7 @@ __all__ = [
     "Approval",
     "Budget",
     "Caller",
+    "Channel",
     "Citation",
     "Client",
     "ConfigError",

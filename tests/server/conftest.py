@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rondel import Agent, Trigger, tool
+from rondel import Agent, Channel, Trigger, tool
 from rondel.core.pauses import Pause
 
 from helpers.provider import calls
@@ -43,6 +43,19 @@ def obedient(request):
     return calls(text.split()[1], item=PRIVATE) if text.startswith("call ") else f"Echo {text[:200]}"
 
 
+# Nothing here has it call Telegram.
+CHAT = Channel(
+    "acme-chat",
+    kind="telegram",
+    agent="a",
+    token="1:the-token",
+    secret="the-chat-secret",
+    users=["*"],
+    tenant="acme",
+    base_url="http://127.0.0.1:9",
+)
+
+
 @pytest.fixture
 async def start(provider, db, tmp_path):
     """Starts a server with the agent `a`. Keywords are the server's settings."""
@@ -58,7 +71,7 @@ async def start(provider, db, tmp_path):
                 public=True,
             )
             hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
-            options = {"db": db, "triggers": [hook]} | (runtime or {})
+            options = {"db": db, "triggers": [hook], "channels": [CHAT]} | (runtime or {})
             made = await stack.enter_async_context(live([agent, *more_agents], server=server, **options))
             made.folder = tmp_path
             return made

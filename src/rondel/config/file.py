@@ -19,6 +19,7 @@ from rondel.deployment.setup import ByName
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
 from rondel.reading.toml import read_toml
+from rondel.settings.channel import Channel
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
@@ -81,6 +82,7 @@ class Config:
             self._toolset_tables = {section: self._tables(section) for section in ("mcp", "builtin")}
             self._knowledge_tables = self._tables("knowledge", keys_of(Knowledge))
             self._trigger_tables = self._tables("triggers", keys_of(Trigger))
+            self._channel_tables = self._tables("channels", keys_of(Channel))
             self._region_tables = self._tables("regions", keys_of(Region))
             self._tenant_tables = self._tables("tenants", keys_of(Tenant))
             self._agent_tables = self._tables("agents", keys_of(Agent))
@@ -180,7 +182,7 @@ class Config:
         }
         # A command that works on one thread needs no webhook's secret.
         if works != "own" and not only:
-            parts |= {"triggers": self.triggers, "server": self.server}
+            parts |= {"triggers": self.triggers, "channels": self.channels, "server": self.server}
         given |= {key: read() for key, read in parts.items() if key not in given}
         secrets = [*self.secrets(), *checks.listed("secrets", given.get("secrets", []))]
         return {**self.worker_settings(), **given, "env": self.env, "secrets": secrets}
@@ -290,6 +292,20 @@ class Config:
             with self._within(f"triggers.{name}"):
                 made.append(Trigger(name, **self._expand(table)))
         return made
+
+    @property
+    def channel_names(self) -> list[str]:
+        return list(self._channel_tables)
+
+    def channels(self) -> list[Channel]:
+        return [*map(self.channel, self._channel_tables)]
+
+    def channel(self, name: str) -> Channel:
+        with self._within(f"channels.{name}"):
+            settings = self._expand(self._channel_tables[name])
+            if isinstance(kind := settings.get("kind"), str) and ":" in kind:
+                settings["kind"] = self._hook(kind)
+            return Channel(name, **settings)
 
     def secrets(self) -> list[str]:
         with self._within("secrets"):

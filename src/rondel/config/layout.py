@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from rondel.common.checks import Pause, Seconds, Whole
 from rondel.common.declare import setting, settings, written
 from rondel.settings.agent import AgentSettings
+from rondel.settings.channel import Channel
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
@@ -43,6 +44,7 @@ class TopLevel:
     builtin: Annotated[Any, written(BUILT_IN_TOOLS)] = setting(None, "For tools such as builtin:shell.")
     knowledge: dict[str, Annotated[Any, written(Knowledge)]] = setting(None, "Bodies of documents, by name.")
     triggers: dict[str, Annotated[Any, written(Trigger)]] = setting(None, "Schedules and webhooks, by name.")
+    channels: dict[str, Annotated[Any, written(Channel)]] = setting(None, "Chat services, by name.")
     regions: dict[str, Annotated[Any, written(Region)]] = setting(None, "Regions to pin tenants to, by name.")
     tenants: dict[str, Annotated[Any, written(Tenant)]] = setting(None, "Tenants and their rules, by name.")
     agents: dict[str, Annotated[Any, written(AgentSettings)]] = setting(None, "Agents, by name.")

@@ -142,6 +142,7 @@ class RunQueued(BaseEntry):
     caps: Json = field(default_factory=dict)  # Those that its sender set, to lower the agent's budget.
     model: str | None = None  # The name that its sender chose, among the runtime's `models`.
     by_user: bool = False  # Its sender has the role `user`.
+    in_group: bool = False  # It works for, or is a fork of, a run in a group chat.
     steers: bool = False  # Its agent has `busy="steer"`.
     is_check: bool = False  # A reminder whose model is told that it may stay silent.
     input: Body[str | None]

@@ -10,6 +10,7 @@ from rondel.common.clock import Steps
 from rondel.core import entries as e
 from rondel.core.approval import Decision
 from rondel.core.budget import Budget
+from rondel.core.chats import is_in_a_group
 from rondel.core.entries import Entry, Fault, Fork, Identity, Json, RetryOf, Status
 from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
@@ -65,6 +66,7 @@ class RunState:
     caps: Json = field(default_factory=dict)  # These three are as in `RunQueued`.
     model: str | None = None
     by_user: bool = False
+    in_group: bool = False  # Others read its answer, so it is kept from its person's memory.
     done_before: Sequence[Json] = ()
     handed_down: Json = field(default_factory=dict)
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
@@ -333,6 +335,7 @@ class RunState:
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user
+        self.in_group = entry.in_group or is_in_a_group(self.identity)
         self.origin = entry.retry.first if entry.retry else entry.origin
         self.done_before, self.handed_down, self.input_sources = (
             entry.done_before,

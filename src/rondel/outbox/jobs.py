@@ -27,7 +27,7 @@ from rondel.trace.views import Viewer, run_of
 log = logging.getLogger("rondel")
 
 _HOUR = 3600
-_WAITS = (1, 2, 5, 15, 60, 300, 900, _HOUR, 2 * _HOUR, 4 * _HOUR, 8 * _HOUR, 10 * _HOUR)
+WAITS = (1, 2, 5, 15, 60, 300, 900, _HOUR, 2 * _HOUR, 4 * _HOUR, 8 * _HOUR, 10 * _HOUR)
 
 # A target gets only some of the slots. When those stay taken, its other deliveries make way for a while.
 _SLOTS = 256
@@ -136,6 +136,6 @@ async def _call(target: Function, id: str, state: RunState, deployment: Deployme
 
 
 KINDS = {
-    "announce": JobKind(_announce, slots=16, waits=_WAITS),
-    deliveries.KIND: JobKind(_deliver, slots=_SLOTS, waits=_WAITS),
+    "announce": JobKind(_announce, slots=16, waits=WAITS),
+    deliveries.KIND: JobKind(_deliver, slots=_SLOTS, waits=WAITS),
 }

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.errors import Conflict, NotFound
+from rondel.core.chats import PREFIX
 from rondel.intake.submission import DEFAULT_TENANT
-from rondel.records import blanking, quotes
+from rondel.records import blanking, quoted, quotes
 from rondel.records.blanking import among
 from rondel.store import audit, spend
 from rondel.store.journals.runs import FORK_MARK
@@ -25,6 +26,7 @@ DELETED = (
     "spend_totals",
     "api_keys",
     "credentials",
+    "chat_posts",
     "reminders",
 )
 RULES = {
@@ -33,6 +35,7 @@ RULES = {
         ("files", "jobs", "deliveries", "reservations", "standing_approvals"),
         "The rows of their runs are deleted.",
     ),
+    "chat_quotes": "Their words go from the runs that were given them. The rows of their runs are deleted.",
     "threads": "Theirs lose the user and the name.",
     "runs": "Theirs are cancelled and stay, with the hash of their key. They hold no text and no name.",
     "journal": "Their runs' entries are blanked. Their name goes from decisions in other runs.",
@@ -48,6 +51,7 @@ RULES = {
         (
             *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
+            "chat_listeners",
         ),
         "It holds nothing of any person.",
     ),
@@ -84,6 +88,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
     signatures = _signatures(tx, who, threads)
     cleared = blanking.clear(tx, threads)
+    quoted_in = quoted.erase(tx, who.stored)
     _keep_spend_without(tx, who)
     keys = tx.execute(f"SELECT id FROM api_keys WHERE {THEIRS}", who.stored)
     tx.execute_many("DELETE FROM console_sessions WHERE key_id = ?", keys)
@@ -108,6 +113,8 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     }
     if cancelled := len(reminders) + gone["reminders"]:
         counts["reminders"] = cancelled
+    if quoted_in:
+        counts["quoted_in"] = quoted_in
     pseudonym = None
     if earlier is None or any(counts.values()):
         pseudonym = audit.record(tx, "erase", tenant=who.tenant, user=who.user, by=by, details=counts)
@@ -140,6 +147,8 @@ def delete_thread(
     said = quotes.said_in(tx, list(found))
     cleared = blanking.clear(tx, [*found, *_forks(tx, owner, list(found))])
     among(tx, f"{_BLANK_INBOX} WHERE run_id IN ({{}})", cleared.run_ids)
+    if user and name.startswith(PREFIX):
+        quoted.erase(tx, owner, escape(name))
     # An episode is a copy of a message.
     episodes: list[Any] = []
     if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):

@@ -11,9 +11,10 @@ from rondel.common.clock import iso
 from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry, LegFinished
 from rondel.core.state import RunState
+from rondel.records import quoted
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
-from rondel.store import audit, keys, spend, vault
+from rondel.store import audit, chats, keys, spend, vault
 from rondel.store.database import Database
 from rondel.store.journals import approvals, journal, standing
 from rondel.store.journals.journal import RunRef
@@ -79,6 +80,7 @@ class Export:
             "spend": self._spend,
             "keys": self._keys,
             "sign_ins": self._sign_ins,
+            "chats": self._chats,
             "audit": self._audit,
             "workspace": functools.partial(self._files, workspace),
         }
@@ -179,6 +181,13 @@ class Export:
 
     async def _sign_ins(self) -> AsyncIterator[list[Json]]:
         yield await self._read(vault.held_for, *self._who)
+
+    async def _chats(self) -> AsyncIterator[list[Json]]:
+        """The bot's messages to them that may still change, and theirs that others' runs were given."""
+        yield await self._read(chats.held_for, *self._who)
+        yield await self._each(
+            self._viewer_of("").guarded, await self._read(quoted.exported, self._who.stored)
+        )
 
     async def _keys(self) -> AsyncIterator[list[Json]]:
         tenant, user = self._who

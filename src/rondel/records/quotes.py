@@ -70,7 +70,7 @@ def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
     for some in pages(sorted(shown)):
         tx.execute_many(_REWRITE, _without_recalls(tx, some, said))
     for home in {runs[top][1] for top in tops}:
-        _unquote(tx, [n for n, (top, _) in runs.items() if runs[top][1] == home], said.messages)
+        unquote(tx, [n for n, (top, _) in runs.items() if runs[top][1] == home], said.messages)
     return len(running)
 
 
@@ -119,7 +119,7 @@ def _opening(message: str) -> str:
     return f'{line}"' if len(line) <= _OPENING_CHARS else line[:_OPENING_CHARS]
 
 
-def _unquote(tx: Transaction, runs: Sequence[int], messages: Collection[str]) -> None:
+def unquote(tx: Transaction, runs: Sequence[int], messages: Collection[str]) -> None:
     """Removes the messages where one thread's answers and summaries repeat them word for word."""
     sql = f"{_BODIES} AND type = 'run.queued' AND (SELECT root FROM runs WHERE n = run) IS NULL"
     own = [unpack(row[-1]).get("input") or "" for row in among(tx, sql, runs)]

@@ -68,6 +68,7 @@ async def fork(
         caps=then.caps,
         model=then.model,
         by_user=then.by_user,
+        in_group=then.in_group,
         untrusted=then.input_sources,
         input=then.input,
         note=then.note,

@@ -39,6 +39,7 @@ def child_of(
         fork=state.fork and Fork(state.fork.of, state.fork.at),
         origin=_origin(state, leg, agent, key),
         by_user=state.by_user,
+        in_group=state.in_group,
         input=task,
         context=state.context,
         risky_calls=state.risky_calls.to_json(),

@@ -12,7 +12,7 @@ from rondel.ring.context import Context
 from rondel.ring.gate import Checked, Gate, Outside, Verdict
 from rondel.ring.start import Briefing, Policy
 from rondel.ring.user_code import UserCode
-from rondel.settings.agent import AgentSettings
+from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 from rondel.settings.tools.sub_agent import HandOff, SubAgent
 from rondel.tools.toolbox import OfferedTools, Toolbox
 
@@ -41,9 +41,15 @@ class WorkingAgent(NamedTuple):
         hand_off.take_over(self.journal, self.policy, briefing, context.history)
         return None
 
+    async def _allowed(self) -> OfferedTools:
+        offered, agent = await self.toolbox.offered_to(self.policy.tenant), self.policy.agent
+        if self.journal.state.in_group and agent.memory:
+            return offered.without({name for name in MEMORY_TOOLS if name not in agent.tools})
+        return offered
+
     async def _offered(self) -> OfferedTools:
         """The model is not told of a hand-off that the run could not take."""
-        offered, (agent, tenant, _) = await self.toolbox.offered_to(self.policy.tenant), self.policy
+        offered, (agent, tenant, _) = await self._allowed(), self.policy
         if not (self.journal.state.by_user and agent.handoffs):
             return offered
         reach = hand_off.within_reach(self.journal.state, self.agents, tenant)
@@ -61,7 +67,7 @@ class WorkingAgent(NamedTuple):
         """Scope, then the user's code, then a fork's rules, then the gate."""
         journal, state, policy = self.journal, self.journal.state, self.policy
         step = steps.step_of(leg, context)
-        tool = step.tool if step else (await self.toolbox.offered_to(policy.tenant)).tools.get(leg.call.name)
+        tool = step.tool if step else (await self._allowed()).tools.get(leg.call.name)
         given = step.arguments_of(leg) if step else None
         call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents, given)
         if isinstance(call, Finished):

@@ -14,6 +14,7 @@ from rondel.server.edge import Edge
 from rondel.server.openai import chat
 from rondel.server.routes import (
     approvals,
+    channels,
     deliveries,
     forks,
     oauth,
@@ -55,6 +56,7 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
         chat,
         people,
         triggers,
+        channels,
         deliveries,
         records,
         overview,

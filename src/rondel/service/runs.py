@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.budget import Budget
+from rondel.core.chats import chat_of
 from rondel.core.entries import Identity, Status
 from rondel.core.files import File
 from rondel.core.journal import End
@@ -129,7 +130,10 @@ class Runs(Base):
         input: Input,
         options: Submission,
         awaiting: contextlib.ExitStack | None = None,
+        *,
+        quoted: tuple[list[dict[str, Any]], dict[str, File]] | None = None,
     ) -> Submitted:
+        """Only a channel gives `quoted`: the labels and files of the chat's other messages."""
         checks.known_keys("A submission", options, Submission.__annotations__)
         db, key = self._db, submission.name("key", options.get("key"))
         who = submission.identity(
@@ -142,6 +146,10 @@ class Runs(Base):
         checks.choice("role", role := options.get("role", "service"), get_args(Role))
         given = options.get("files")
         labels, attached = await attachments.read(given, who.tenant, who.user) if given else ([], {})
+        if quoted is not None:
+            labels, attached = [*quoted[0], *labels], quoted[1] | attached
+        elif role == "user" and chat_of(who):  # Its answer would be posted in whichever chat they had named.
+            raise Conflict("This thread is a channel's. Write to it in that chat.")
         queued = submission.first_entry(
             as_text(input)
             if self._parts.agents[who.agent].is_workflow

@@ -25,7 +25,9 @@ from rondel.service.questions import Questions
 from rondel.service.reminders import Reminders
 from rondel.service.runs import Runs
 from rondel.service.work import Work, require_embedder_price
+from rondel.settings import channel
 from rondel.settings.agent import AgentSettings, Models, as_models, under
+from rondel.settings.channel import Channel
 from rondel.settings.delivery import secrets_of
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from rondel.embedding.vectors import Vectors
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
+    from rondel.service.channels import Channels
     from rondel.service.valkey import Shared
 
 
@@ -65,6 +68,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
         deps: Any = None,
         deps_per_call: Callable[..., Any] | None = None,
         triggers: Sequence[Trigger] = (),
+        channels: Sequence[Channel] = (),
         worker: bool | Literal["own"] = True,
         model: Models | None = None,
         models: Mapping[str, Model] | Callable[[str], Model] | None = None,
@@ -129,12 +133,26 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
             for one in by_name(triggers, self.agents).values()
             if not self._tenancy.is_elsewhere(one.tenant)
         ]
-        for trigger in () if self._tenancy.looks_up else self._trigger_settings:
-            self._tenancy.rules(trigger.tenant)
+        self._channel_settings = [
+            one
+            for one in channel.by_name(channels, self.agents).values()
+            if not self._tenancy.is_elsewhere(one.tenant)
+        ]
+        for tenant in [one.tenant for one in self._trigger_settings] + [
+            one.tenant for one in self._channel_settings
+        ]:
+            if not self._tenancy.looks_up:
+                self._tenancy.rules(tenant)
         self._otel = otel
         listed = checks.texts("secrets", secrets)
         hidden = Secrets(listed + self._own_secrets(every))
         super().__init__(Parts(self.agents, all_agents, self._tenancy, hidden, self._work))
+        self._channels: Channels | None = None
+        if self._channel_settings:
+            from rondel.service import channels as chat_services
+
+            self._channels = chat_services.Channels(self, self._channel_settings, self._server)
+            self._work.job_kinds = self._work.job_kinds | self._channels.job_kinds()
         self._vectors: Vectors | None = None
         self._memory: Memory | None = None
         self._library: Library | None = None
@@ -145,6 +163,7 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
 
     def _own_secrets(self, agents: Collection[AgentSettings]) -> list[str]:
         holders: list[Any] = [*filter(None, [self._otel]), self._server, self._work, *self._trigger_settings]
+        holders += self._channel_settings
         holders += [toolset for agent in agents for toolset in agent.toolsets]
         found = [secret for holder in holders for secret in holder.secrets]
         found += [secret for agent in agents for secret in secrets_of(agent.deliver)]
@@ -200,6 +219,8 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
         secrets = self._parts.secrets
         self._calendar = Calendar(database, list(self.agents), self._zone, self._work.wake)
         await self._work.ownership.open(database, [one.tenant for one in self._trigger_settings])
+        if self._channels:
+            stack.push_async_callback(self._channels.close)
         if self._work.wanted:
             await self._work.start(
                 stack,
@@ -230,6 +251,8 @@ class Service(Runs, Approvals, Questions, Reminders, SignOuts, Load):
             self._calendar,
         )
         stack.push_async_callback(self._triggers.stop)
+        if self._channels:
+            self._channels.start(stack, listens=self._work.takes_all, lease=self._work.lease_seconds)
         if self._work.is_under_temporal:
             duties = self._triggers.duties() | self._records.duties() if self._work.takes_all else {}
             by_kind = await self._triggers.by_kind(self._work.takes_all)
@@ -326,6 +349,10 @@ def _valkey_of(fleet: Fleet) -> "Shared | None":
     from rondel.service.valkey import Shared
 
     return Shared(fleet)
+
+
+def channels_of(service: Service) -> "Channels | None":
+    return service._channels
 
 
 def _with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings]:

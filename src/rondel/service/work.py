@@ -66,6 +66,7 @@ class Work:
         self.wanted = bool(worker)
         self.takes_all = self.wanted and worker != "own"
         self.scheduler: Scheduler | None = None
+        self.job_kinds = JOB_KINDS
         self._agents, self._tenancy = every_agent, tenancy
         self._settings = WorkerSettings(
             "", list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
@@ -74,6 +75,10 @@ class Work:
         self._models = ModelPool(model, models, env, tenancy.region)
         if worker:
             self._models.choose(every_agent.values(), tenancy.served.values())
+
+    @property
+    def lease_seconds(self) -> float:
+        return self._settings.lease_seconds
 
     @property
     def drain_seconds(self) -> float:
@@ -125,7 +130,7 @@ class Work:
         stack.push_async_callback(admission.close)
         self._runner = Runner(db, feed, deployment, admission)
         id = workers.new_worker(admission.setup, own_only=self._settings.own_only)
-        parts = db, feed, self._runner, JOB_KINDS, self._settings._replace(id=id)
+        parts = db, feed, self._runner, self.job_kinds, self._settings._replace(id=id)
         if self._fleet.temporal:
             from rondel.scheduler.temporal.worker import TemporalWorker
 
@@ -176,7 +181,7 @@ class Work:
     async def is_idle(self, db: Database) -> bool:
         if self.scheduler:
             return await self.scheduler.is_idle()
-        return await db.read(jobs.all_idle, leases.Scope(self._settings.agents), JOB_KINDS)
+        return await db.read(jobs.all_idle, leases.Scope(self._settings.agents), self.job_kinds)
 
     @property
     def slots(self) -> tuple[int, int]:

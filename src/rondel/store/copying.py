@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import psycopg
 
 # A worker leaves rows here merely by starting, so they do not make a database one that is in use.
-_WRITTEN_AT_START = ("workers", "inbox_agents", "setups")
+_WRITTEN_AT_START = ("workers", "inbox_agents", "setups", "chat_listeners")
 
 
 def copy(source: str, target: str) -> dict[str, int]:

@@ -23,7 +23,7 @@ _SUBSCRIPTIONS = {
     "app_home": "app_home",
 }
 # The subtypes that are a person's new message, and not an edit or a notice.
-_NEW_MESSAGES = ("", "file_share", "thread_broadcast", "me_message")
+NEW_MESSAGES = ("", "file_share", "thread_broadcast", "me_message")
 
 Headers = Mapping[str, str]
 
@@ -112,16 +112,16 @@ def _read_slack(headers: Headers, body: bytes) -> WebhookEvent:
     if _text(payload, "type") != "event_callback":
         return WebhookEvent(payload, reply={"ignored": "not an event"})
     payload.pop("token", None)  # The app's verification token, which no model should be shown.
-    if _from_a_bot(payload):
+    if from_a_bot(payload):
         return WebhookEvent(payload, reply={"ignored": "from a bot"})
     kind, subtype, place = (_text(payload, "event", key) for key in ("type", "subtype", "channel_type"))
-    is_new = kind == "message" and subtype in _NEW_MESSAGES and place in _SUBSCRIPTIONS
+    is_new = kind == "message" and subtype in NEW_MESSAGES and place in _SUBSCRIPTIONS
     alias = f"message.{_SUBSCRIPTIONS[place]}" if is_new else None
     name = ".".join(filter(None, (kind, subtype)))
     return WebhookEvent(payload, [name], _text(payload, "event_id"), alias=alias)
 
 
-def _from_a_bot(payload: dict[str, Any]) -> bool:
+def from_a_bot(payload: dict[str, Any]) -> bool:
     """Any bot, since two that answer each other loop as surely as one that answers itself."""
     listed = payload.get("authorizations")
     grants = [grant for grant in listed if isinstance(grant, dict)] if isinstance(listed, list) else []

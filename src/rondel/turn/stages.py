@@ -46,7 +46,8 @@ class Stages:
     def __init__(self, journal: Journal, agent: AgentSettings, sources: Sources, ask: SmallModel) -> None:
         self._journal, self._agent, self._sources, self._ask = journal, agent, sources, ask
         self._state, self._who = journal.state, journal.state.identity
-        self._memory = sources.memory if agent.memory and self._who.user else None
+        remembers = agent.memory and self._who.user and not self._state.in_group
+        self._memory = sources.memory if remembers else None
         self._seconds: dict[str, float] = {}
         self._errors: dict[str, str] = {}
         self._flags: list[str] = []

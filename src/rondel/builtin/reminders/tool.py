@@ -15,6 +15,7 @@ from rondel.common.cron import Schedule
 from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ConfigError, Conflict, NotFound, ToolError
 from rondel.common.ids import new_id
+from rondel.core.chats import is_in_a_group
 from rondel.core.reminder import TRIGGER, Reminder
 from rondel.core.state import RunState
 from rondel.reminders import rows
@@ -147,9 +148,10 @@ def _conversation(tx: Transaction, ctx: ToolContext) -> tuple[RunState, RunState
 
 
 def _theirs(tx: Transaction, ctx: ToolContext) -> rows.Which:
-    """Someone with no name has only the reminders of their thread."""
+    """Someone with no name has only the reminders of their thread. So has someone in front of a group."""
     who = runs.top_of(tx, ctx.run_id).identity
-    return rows.Which(None, who.tenant, who.user or "", who.agent, None if who.user else who.thread)
+    thread = None if who.user and not is_in_a_group(who) else who.thread
+    return rows.Which(None, who.tenant, who.user or "", who.agent, thread)
 
 
 def _moment(at: str | None, in_minutes: float | None, cron: str | None, now: datetime) -> datetime | None:

@@ -23,6 +23,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
 from rondel.service import databases, waiting
 from rondel.service.work import endpoints_of
+from rondel.settings import channel
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import Tenant
@@ -54,7 +55,7 @@ class _Findings(list[Finding]):
 async def check(
     terminal: Terminal,
     context: typer.Context,
-    offline: Annotated[bool, typer.Option("--offline", help="Contact no provider.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Contact no provider or chat service.")] = False,
     live: Annotated[
         bool,
         typer.Option("--live", help="Try streaming, tools, a schema and usage on each model. It is billed."),
@@ -116,6 +117,7 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
         config.embedder()
     with findings.about("triggers"):
         by_name(triggers := config.triggers(), config.agent_names)
+    await _check_channels(findings, config, offline)
     with findings.about("tenants"):
         tenants = config.tenants(with_models=False)
         config.tenant_finders()
@@ -159,6 +161,20 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
 
             ok(await valkey.check(fleet))
     return reachable
+
+
+async def _check_channels(findings: _Findings, config: Config, offline: bool) -> None:
+    sound: list[channel.Channel] = []
+    for name in config.channel_names:
+        from rondel.service import channels
+
+        with findings.about(f"channel {name}") as ok:
+            channel.by_name([*sound, one := config.channel(name)], config.agent_names)
+            sound.append(one)
+            if not config.tenant_finders():
+                config.choose_region(None, one.tenant)
+                config.choose_region(None)
+            ok(await channels.check(one, offline=offline))
 
 
 async def _try_live(findings: _Findings, config: Config, endpoints: list[Endpoint]) -> None:

@@ -153,7 +153,13 @@ def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
         raise ConfigError(
             f"There is no database at {config.db}. Go to the project's folder, or give --config."
         )
-    light: dict[str, Any] = {"worker": False, "triggers": [], "server": None, "embedder": None}
+    light: dict[str, Any] = {
+        "worker": False,
+        "triggers": [],
+        "channels": [],
+        "server": None,
+        "embedder": None,
+    }
     return Runtime(**config.runtime_arguments(light if with_agents else light | {"agents": []}))
 
 

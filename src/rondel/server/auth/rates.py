@@ -2,13 +2,11 @@
 
 import contextlib
 import math
-import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 
+from rondel.common.buckets import Buckets
 from rondel.server.answers import Problem
-
-_MINUTE = 60
 
 
 class Limiter:
@@ -16,12 +14,12 @@ class Limiter:
 
     def __init__(self, count: Callable[[Hashable, int], Awaitable[float | None]]) -> None:
         self._count = count
-        self._own = Rates()
+        self._own = Buckets()
 
     async def take(self, who: Hashable, per_minute: int) -> None:
         if (wait := await self._count(who, per_minute)) is None:
-            self._own.take(who, per_minute)
-        elif wait:
+            wait = self._own.take(who, per_minute)
+        if wait:
             raise _too_many(per_minute, wait)
 
 
@@ -31,24 +29,6 @@ def _too_many(per_minute: int, wait: float) -> Problem:
         f"The limit is {per_minute:,} requests a minute. Try again in {math.ceil(wait)} s.",
         headers={"Retry-After": str(math.ceil(wait))},
     )
-
-
-class Rates:
-    """A token bucket for each caller. It holds a minute's requests, and fills evenly."""
-
-    def __init__(self) -> None:
-        self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
-
-    def take(self, who: Hashable, per_minute: int) -> None:
-        now = time.monotonic()
-        # A bucket that has been left alone for a minute is full, which is the same as none.
-        while self._buckets and now - next(iter(self._buckets.values()))[1] > _MINUTE:
-            self._buckets.popitem(last=False)
-        tokens, then = self._buckets.pop(who, (per_minute, now))
-        tokens = min(per_minute, tokens + (now - then) * per_minute / _MINUTE)
-        self._buckets[who] = tokens - (tokens >= 1), now
-        if tokens < 1:
-            raise _too_many(per_minute, (1 - tokens) * _MINUTE / per_minute)
 
 
 class UnderWay:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rondel.core.chats import chat_of
 from rondel.core.ending import child_result, end_run
 from rondel.core.entries import ApprovalRequested, Entry, LegPaused, LegStarted, RunWaiting, Settled
 from rondel.core.files import File
@@ -14,7 +15,7 @@ from rondel.store.journals import files, journal, queue, runs, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs
+from rondel.store.work import jobs, posts
 
 
 class Batch(NamedTuple):
@@ -39,8 +40,9 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     asked += [entry.wait for entry in batch.entries if isinstance(entry, LegPaused)]
     for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
+    is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, batch.entries, state)
     # An approval has a timer, for its expiry.
-    return _commit(tx, run, state) if state.ended else bool(asked)
+    return _commit(tx, run, state) if state.ended else bool(asked or is_posted)
 
 
 def wait(tx: Transaction, run: RunRef, epoch: int, ids: Sequence[str]) -> list[Resolved] | RunWaiting:
@@ -147,4 +149,6 @@ def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     for kind in kinds:
         subject = jobs.person(run.identity) if kind == "write_back" else ""
         jobs.add(tx, run, kind, subject=subject, lock=f"thread {run.thread}" if kind == "summary" else None)
-    return bool(kinds)
+    if chat := chat_of(run.identity):
+        posts.add(tx, run, chat)
+    return bool(kinds or chat)

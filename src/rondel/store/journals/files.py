@@ -18,6 +18,15 @@ def save(tx: Transaction, run: RunRef, files: Mapping[str, File]) -> None:
     )
 
 
+def note_authors(tx: Transaction, run: RunRef, labels: Sequence[Json]) -> None:
+    """Of the files that are other messages of a chat, so that erasing an author finds them."""
+    for label in (one for one in labels if "author" in one):
+        tx.execute(
+            'INSERT INTO chat_quotes (run, file, tenant, "user", quote) VALUES (?, ?, ?, ?, ?)',
+            (run.n, label["id"], escape(run.identity.tenant), escape(label["author"]), label["digest"]),
+        )
+
+
 def read(tx: Transaction, run: RunRef, ids: Sequence[str]) -> dict[str, File]:
     """Only those of the run's own thread. One that was erased is left out."""
     rows = tx.execute(

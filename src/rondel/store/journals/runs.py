@@ -123,6 +123,7 @@ def submit(
     journal.insert(tx, run, [queued])
     if attached:
         files.save(tx, run, attached)
+        files.note_authors(tx, run, queued.files)
     if delay:
         waits.open(tx, run, new_id("timer"), "timer", 1, now + delay)
         signals.look(tx)

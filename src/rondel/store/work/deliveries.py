@@ -7,7 +7,7 @@ from rondel.common.errors import NotFound
 from rondel.common.ids import new_id
 from rondel.settings.delivery import Delivery, DeliveryStatus, Occasion, Target, Webhook
 from rondel.store import audit
-from rondel.store.journals.journal import Fenced
+from rondel.store.journals.journal import Fenced, RunRef
 from rondel.store.transaction import Transaction, escape, unescape, unpack
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
@@ -44,23 +44,41 @@ class Address(NamedTuple):
 def fan_out(tx: Transaction, announce: Job, targets: Sequence[Target], body: bytes | None) -> None:
     """Turns an announcement into one delivery for each target."""
     jobs.finish(tx, announce)
-    run, who = announce.run, announce.run.identity
+    run = announce.run
     # After a crash, a parent may repeat its sub-agent's request.
     known = tx.execute(
         "SELECT target FROM deliveries WHERE run = ? AND approval = ?", (run.n, announce.subject)
     )
     for target in (one for one in targets if (one.key,) not in known):
-        id = new_id("dlv")
-        jobs.add(tx, run, KIND, subject=id)
-        [(job,)] = tx.execute("SELECT n FROM jobs WHERE run = ? AND subject = ?", (run.n, id))
-        tx.execute(
-            'INSERT INTO deliveries (id, tenant, "user", run, job, approval, target, label, body) '
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(id, escape(who.tenant), escape(who.user or ""), run.n, job, announce.subject),
-                *(target.key, escape(target.label), body if isinstance(target, Webhook) else None),
-            ),
-        )
+        sent = body if isinstance(target, Webhook) else None
+        add(tx, run, KIND, announce.subject, target.key, target.label, body=sent)
+
+
+def add(
+    tx: Transaction,
+    run: RunRef,
+    kind: str,
+    wait: str,
+    target: str,
+    label: str,
+    *,
+    body: bytes | None = None,
+    lock: str | None = None,
+) -> None:
+    """With a job of this kind. Without a `wait`, it is of the run's end."""
+    id, who = new_id("dlv"), run.identity
+    jobs.add(tx, run, kind, subject=id, lock=lock)
+    [(job,)] = tx.execute("SELECT n FROM jobs WHERE run = ? AND subject = ?", (run.n, id))
+    tx.execute(
+        'INSERT INTO deliveries (id, tenant, "user", run, job, approval, target, label, body) '
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (id, escape(who.tenant), escape(who.user or ""), run.n, job, wait, target, escape(label), body),
+    )
+
+
+def awaited(tx: Transaction, job: Job) -> str:
+    """The id of the wait that it tells of, if any."""
+    return str(_row(tx, job, "approval")[0])
 
 
 def address(tx: Transaction, job: Job) -> Address:

@@ -1,0 +1,137 @@
+"""What a chat is shown of a run: its answer, and a card for each thing that it waits for."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rondel.channels.protocol import Button
+from rondel.channels.text import Writer
+from rondel.core.approval import Approval
+from rondel.core.chats import Chat
+from rondel.core.pauses import Question
+from rondel.core.run import Run
+from rondel.ring.untrusted import in_words
+from rondel.store.journals.pauses import Found
+from rondel.trace.views import Viewer, approval_of, question_of
+
+YES, NO = "yes", "no"
+_MOST_CHOICES = 24  # Slack shows 25 buttons together.
+_LABEL_CHARS = 40
+_NO_ANSWER = {
+    "failed": "Something went wrong, and there is no answer. Please try again.",
+    "stopped": "I had to stop before I had an answer.",
+    "refused": "I cannot help with that.",
+    "cancelled": "This was cancelled.",
+}
+_OUTCOMES = {"expired": "This has expired.", "closed": "This is no longer needed."}
+
+
+class Card(NamedTuple):
+    to: str | None  # The person whose private chat gets it. With none, it goes to the run's own chat.
+    words: Writer
+    buttons: Sequence[Button] = ()
+
+
+def answer(run: Run) -> Writer:
+    """`run` is as the role `user` sees it."""
+    words, output = Writer(), run.to_json()["output"]
+    if "silent" in run.flags:
+        return words
+    if run.status != "done":
+        # Only a refusal's text is written for the person.
+        words.paragraph((run.status == "refused" and run.error) or _NO_ANSWER[run.status])
+    elif not isinstance(output, str):
+        words.paragraph(_as_json(output), "block", "json")
+    else:
+        words.markdown(output)
+    if sources := [f"[{one.marker}] {one.source}" for one in run.citations if one.kind == "knowledge"]:
+        words.paragraph("\n".join(sources))
+    return words
+
+
+def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: Viewer) -> list[Card]:
+    is_open = asked.status == "open"
+    buttons = [Button("Approve", f"{asked.id}:{YES}"), Button("Deny", f"{asked.id}:{NO}")] * is_open
+
+    def words(viewer: Viewer, asks: str) -> Writer:
+        shown, written = approval_of(asked, viewer), Writer()
+        written.paragraph(asks, "bold")
+        written.add(" ")
+        written.add(shown.tool, "code")
+        written.paragraph(_as_json(shown.edited or shown.arguments), "block", "json")
+        if shown.preview:
+            written.paragraph(shown.preview, "block")
+        written.paragraph(shown.why)
+        for one in shown.from_sources:
+            written.paragraph(f"Its {one['argument']} came from {in_words([one['source']])}.")
+        if shown.done_before:
+            written.paragraph("Already done, by turns that gave no answer:")
+            written.paragraph(_as_json(shown.done_before), "block", "json")
+        if not is_open:
+            written.paragraph(outcome(asked.status), "bold")
+        return written
+
+    if asked.approver == "user":
+        return [
+            Card(
+                None,
+                words(viewer, f"{chat.sender} is asked to approve" if chat.is_group else "Approve"),
+                buttons,
+            )
+        ]
+    for_staff = viewer._replace(role="approver")
+    if chat.sender in approvers and not chat.is_group:
+        here = Card(None, words(for_staff, "Approve"), buttons)
+        approvers = [one for one in approvers if one != chat.sender]
+    else:
+        here = Card(
+            None, words(viewer, "Staff are asked to approve"), buttons * (chat.is_group and bool(approvers))
+        )
+    return [here, *(Card(one, words(for_staff, f"For {chat.user}, approve"), buttons) for one in approvers)]
+
+
+def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[Card]:
+    words, is_open = Writer(), found.status == "open"
+    if found.asked.kind == "result":
+        words.paragraph("This will take a while. I will answer here." * is_open)
+        return [Card(None, words)]
+    asked = question_of(found.who.id, found.asked, viewer)
+    words.paragraph(asked.text)
+    if not is_open:
+        is_signed_in = (found.asked.kind, found.status) == ("sign_in", "answered")
+        words.paragraph("Signed in." if is_signed_in else outcome(found.status), "bold")
+    buttons = _choices(asked, words) if is_open else []
+    private = Writer()
+    if asked.url and is_open:
+        # Whoever opens the link acts as the person.
+        (private if chat.is_group else words).paragraph(asked.url)
+        if chat.is_group:
+            words.paragraph("The link is in your private chat with me.")
+    return [
+        Card(None, words, buttons),
+        *([Card(chat.sender, private)] if asked.url and chat.is_group else []),
+    ]
+
+
+def _choices(asked: Question, words: Writer) -> list[Button]:
+    """Adds to `words` what does not fit on a button."""
+    labels = [" ".join(one.split()) for one in asked.choices]
+    if len(labels) > _MOST_CHOICES or not all(0 < len(one) <= _LABEL_CHARS for one in labels):
+        words.paragraph("\n".join(f"{at + 1}. {one}" for at, one in enumerate(labels)))
+        labels = [f"{at + 1}. {one}"[:_LABEL_CHARS] for at, one in enumerate(labels[:_MOST_CHOICES])]
+    buttons = [Button(label, f"{asked.id}:{at}") for at, label in enumerate(labels)]
+    if asked.schema is not None and not buttons:
+        if len(fields := asked.schema.get("properties") or ()) > 1:
+            words.paragraph("Answer with these fields filled in:")
+            words.paragraph(_as_json(dict.fromkeys(fields, "")), "block", "json")
+        elif not fields:
+            buttons.append(Button("Accept", f"{asked.id}:{YES}"))
+    return [*buttons, Button("Decline", f"{asked.id}:{NO}")]
+
+
+def outcome(status: str) -> str:
+    return _OUTCOMES.get(status) or f"{status.capitalize()}."
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,0 +1,55 @@
+"""The jobs that a run on a channel's thread calls for, added in the transactions that move it on."""
+
+from collections.abc import Sequence
+
+from rondel.common.ids import digest, new_id
+from rondel.core.chats import Chat
+from rondel.core.entries import (
+    ApprovalDecided,
+    ApprovalRequested,
+    Entry,
+    LegPaused,
+    LegResumed,
+    ModelRequested,
+)
+from rondel.core.state import RunState
+from rondel.store.journals import queue
+from rondel.store.journals.journal import RunRef
+from rondel.store.transaction import Transaction
+from rondel.store.work import deliveries, jobs
+
+POST, STREAM = "post", "stream"
+
+
+def follow(tx: Transaction, run: RunRef, chat: Chat, entries: Sequence[Entry], state: RunState) -> bool:
+    """Says whether it added any."""
+    added = False
+    for entry in entries:
+        match entry:
+            # A reminder may choose to say nothing, so it is not shown until it has ended.
+            case ModelRequested() if entry is state.request and not state.trigger:
+                jobs.add(tx, run, STREAM, subject=str(entry.seq), lock=_lock(run))
+            case ApprovalRequested() | ApprovalDecided() if not entry.copied:
+                add(tx, run, chat, entry.approval)
+            case LegPaused() | LegResumed() if not entry.copied:
+                add(tx, run, chat, entry.wait)
+            case _:
+                continue
+        added = True
+    return added
+
+
+def add(tx: Transaction, run: RunRef, chat: Chat, wait: str = "") -> None:
+    """A delivery of how this wait now stands, or with none, of the run's end."""
+    target = digest(new_id(POST))  # One wait is posted more than once.
+    deliveries.add(tx, run, POST, wait, target, f"the channel {chat.channel}", lock=_lock(run))
+
+
+def add_unless_ended(tx: Transaction, run: RunRef, chat: Chat, wait: str) -> None:
+    queue.lock(tx, run)
+    if tx.execute("SELECT 1 FROM runs WHERE n = ? AND ended_at IS NULL", (run.n,)):
+        add(tx, run, chat, wait)
+
+
+def _lock(run: RunRef) -> str:
+    return f"chat {run.thread}"
