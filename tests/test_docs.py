@@ -84,6 +84,7 @@ def shop(tmp_path, monkeypatch):
 
 
 PRINTED = {
+    "waiting.md": "It waits for the result of render.\nIt is ready.\n",
     "approvals.md": "I have refunded 20.",
     "knowledge.md": "['refunds.md'] {}",
     "mcp.md": "It is late in Tokyo.",

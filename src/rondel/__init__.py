@@ -22,7 +22,7 @@ from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.money import Price
 from rondel.core.outputs import OutputFile
-from rondel.core.pauses import Question, Wait
+from rondel.core.pauses import Deferred, Question, Wait
 from rondel.core.reminder import Reminder
 from rondel.core.run import Citation, Event, Run
 from rondel.core.usage import Usage
@@ -64,6 +64,7 @@ __all__ = [
     "Client",
     "ConfigError",
     "Conflict",
+    "Deferred",
     "Embedder",
     "Event",
     "File",

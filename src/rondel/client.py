@@ -6,6 +6,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -15,11 +16,11 @@ from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.intake import answers, attachments, decisions, submission
+from rondel.intake import answers, attachments, decisions, results, submission
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
 from rondel.store import address, signals
-from rondel.store.journals import fetching, pauses, retries, runs
+from rondel.store.journals import deferred, fetching, pauses, retries, runs, steering
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
@@ -84,9 +85,32 @@ class Client:
         most = agent.max_input_chars if isinstance(agent, AgentSettings) else None
         queued = submission.first_entry(input, context, delay=delay, files=labels, max_chars=most)
         submission.for_this_run(queued, budget, model)
+        queued.steers = isinstance(agent, AgentSettings) and agent.busy == "steer"
         key = submission.name("key", key)
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
-        return run_of(submitted.state, Viewer())
+        return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)
+
+    @_unforked
+    def steer(
+        self,
+        id: str,
+        input: str,
+        *,
+        key: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> Run[Any]:
+        """Sends a message to a run that is under way. One that comes too late is the thread's next turn."""
+        where = submission.where(checks.text("A run's id", id), user, tenant)
+        queued, key = submission.first_entry(input, None), submission.name("key", key)
+        submitted = self._run(lambda tx: steering.steer(tx, where, queued, key, {}), write=True)
+        return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)
+
+    @_unforked
+    def resolve(self, handle: str, result: Any = None, *, error: str | None = None) -> None:
+        """Gives the result of the call whose `ctx.handle` this is. A second one raises Conflict."""
+        handle, given = checks.text("A handle", handle), results.checked(result, error)
+        self._run(lambda tx: deferred.resolve(tx, handle, *given), write=True)
 
     @_unforked
     def retry(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:

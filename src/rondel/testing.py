@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from rondel.common import checks
+from rondel.common import checks, handles
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.common.threads import run_blocking
@@ -49,10 +49,12 @@ def context(
     idempotency_key: str | None = None,
 ) -> ToolContext[Any]:
     """For calling a tool, a hook or a validator directly, with no run."""
+    handle = handles.new(run_id := new_id("run"))
     return ToolContext(
         user=user,
         tenant=tenant,
-        run_id=new_id("run"),
+        run_id=run_id,
+        _handle=lambda: handle,
         agent=agent,
         thread=thread or new_id("thr"),
         idempotency_key=idempotency_key or new_id("key"),

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rondel import Agent, Channel, Trigger, tool
+from rondel import Agent, Channel, Deferred, ToolContext, Trigger, tool
 from rondel.core.pauses import Pause
 
 from helpers.provider import calls
@@ -59,7 +59,13 @@ CHAT = Channel(
 @pytest.fixture
 async def start(provider, db, tmp_path):
     """Starts a server with the agent `a`. Keywords are the server's settings."""
-    provider.answer = obedient
+    provider.answer, handles = obedient, []
+
+    def render(item: str, ctx: ToolContext) -> Deferred:
+        """Start a job."""
+        handles.append(ctx.handle)
+        return Deferred()
+
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(*more_agents, runtime=None, **server):
@@ -67,13 +73,13 @@ async def start(provider, db, tmp_path):
                 "a",
                 model=provider.model(),
                 instructions="Help.",
-                tools=[refund, share, look_up, choose],
+                tools=[refund, share, look_up, choose, render],
                 public=True,
             )
             hook = Trigger("acme-hook", agent="a", webhook="github", secret="the-hook-secret", tenant="acme")
             options = {"db": db, "triggers": [hook], "channels": [CHAT]} | (runtime or {})
             made = await stack.enter_async_context(live([agent, *more_agents], server=server, **options))
-            made.folder = tmp_path
+            made.folder, made.handles = tmp_path, handles
             return made
 
         yield start

@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["Browser", "Files", "Http", "Reminders", "Shell"]
+__all__ = ["Ask", "Browser", "Files", "Http", "Reminders", "Shell"]
 
 if TYPE_CHECKING:
+    from rondel.builtin.ask.tool import Ask
     from rondel.builtin.browser.tool import Browser
     from rondel.builtin.files.tool import Files
     from rondel.builtin.http.tool import Http

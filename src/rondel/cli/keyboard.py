@@ -1,8 +1,11 @@
 """Lines from standard input, read so that a signal can interrupt the wait."""
 
+import asyncio
 import contextlib
 import io
+import os
 import sys
+from collections.abc import Callable, Iterator
 
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal
@@ -12,6 +15,7 @@ from rondel.common.threads import Threads
 from rondel.reading import decode
 
 MOST_BYTES = 4 * limits.INPUT_CHARS
+_TYPED_BYTES = 65_536  # More than a terminal holds of one line.
 
 
 async def read_line(terminal: Terminal, signals: Signals, prompt: str) -> str | None:
@@ -24,6 +28,32 @@ async def read_line(terminal: Terminal, signals: Signals, prompt: str) -> str | 
     if not data and sys.stdin.isatty():
         terminal.note()
     return text_of(data) if data else None
+
+
+@contextlib.contextmanager
+def listening(on_line: Callable[[str], None]) -> Iterator[None]:
+    """Passes on each line that is typed meanwhile. A line that is not ended stays for the next prompt."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        yield
+        return
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        if not (data := os.read(0, _TYPED_BYTES)):
+            loop.remove_reader(0)
+        elif (line := text_of(data)).strip():
+            on_line(line)
+
+    loop.add_reader(0, read)
+    try:
+        yield
+    finally:
+        loop.remove_reader(0)
+
+
+def argument(given: str) -> str:
+    """A text from the command line, where - stands for standard input."""
+    return text_of(sys.stdin.buffer.read(MOST_BYTES + 1)) if given == "-" else given
 
 
 def discard_typed() -> None:

@@ -75,6 +75,8 @@ class Progress:
                 terminal.end_line()
             case "leg.started" | "leg.finished":
                 self._leg(event)
+            case "run.steered":
+                terminal.note((f"  ↳ read: {one_line(_steering(data), 100)}", "cyan"))
             case "approval.decided" if data["decision"] == "expired":
                 terminal.note((f"  The approval of {data['tool']} expired.", "yellow"))
             case "model.failed" | "answer.rejected" if data.get("fault") != "abandoned":
@@ -94,6 +96,18 @@ class Progress:
         if event.type == "leg.finished":
             mark, style = ("←", "dim") if data["outcome"] == "ok" else ("✗", "yellow")
             self._terminal.note((f"  {mark} {one_line(data['tool'] + ': ' + data['result'], width)}", style))
+
+
+def _steering(data: dict[str, Any]) -> str:
+    return " ".join(filter(None, [data["input"], *(f"[{one['name'] or 'file'}]" for one in data["files"])]))
+
+
+def steered(run: Run) -> str:
+    if not run.joined:
+        return f"The run had ended, so the message is the thread's next turn, {run.id}."
+    return (
+        f"{run.id} reads it {'once its wait is over' if run.status == 'waiting' else 'before its next pass'}."
+    )
 
 
 def question(asked: Question) -> list[str]:
@@ -126,6 +140,9 @@ def outcome(terminal: Terminal, run: Run) -> None:
     for wait in run.waiting_for:
         if wait.kind == "sign_in":
             terminal.note(f"  {wait.text} {wait.url}")
+        elif wait.kind == "result":
+            about = one_line(wait.text, _SHORT) or wait.tool
+            terminal.note(f"  {about}, until {wait.until.astimezone():%Y-%m-%d %H:%M:%S} at the latest")
     for one in run.citations:
         terminal.note((f"[{one.marker}] {one_line(one.source or one.text, _SHORT)}", "dim"))
     for change in run.changes:
@@ -220,6 +237,7 @@ def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
     if sources := event.data.get("untrusted"):
         first = "the parent run" if run.parent else "the earlier run" if run.retry_of else "the message"
         places = {"run.queued": first, "run.started": "an earlier turn", "turn.packed": "the pack"}
+        places["run.steered"] = "a later message"
         place = places.get(event.type) or f"the result of {event.data.get('leg')}"
         yield "untrusted", f"text from {in_words(sources)} came in with {place}", "yellow"
 
@@ -238,6 +256,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 f"{counted(len(range(*data['turns'])), 'earlier turn')}; budget: {caps}",
                 "dim",
             )
+        case "run.steered":
+            yield "steer", _steering(data), "cyan"
         case "run.handed_off":
             yield "hand-off", f"{data['agent']} takes the run over", "cyan"
         case "aside.replied" | "aside.failed":
@@ -281,7 +301,7 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         case "approval.decided":
             yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
         case "leg.paused":
-            yield "wait", f"{data['tool']}: {data['question']}", "yellow"
+            yield "wait", f"{data['tool']}: {data['question'] or 'its result comes later'}", "yellow"
         case "leg.resumed":
             said = "" if data["answer"] is None else f": {data['answer']}"
             yield "wait", f"{data['status']}{said}", "green" if data["status"] == "answered" else "yellow"

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from rondel.common import handles
+
 # Shorter values are placeholders such as "ollama", and would match ordinary words.
 _SHORTEST = 8
 _SHORTEST_ADDED = 4  # What code declares to be secret is no placeholder, and may be a PIN.
@@ -65,7 +67,8 @@ class Secrets:
             text = text.replace(form, REDACTED)
         for value in self._escapable if "%" in text else ():
             text = re.sub(_however_escaped(value), REDACTED, text)
-        return text
+        # A handle is known by its form, since a tool may come across that of another run.
+        return handles.FORM.sub(REDACTED, text) if handles.PREFIX in text else text
 
     def _include(self, values: list[str]) -> None:
         forms = {

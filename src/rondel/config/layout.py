@@ -19,7 +19,8 @@ from rondel.triggers.settings import Trigger
 # Toolsets are named by text, so that only a file that uses one imports it.
 MCP = "rondel.mcp:MCP"
 BUILT_IN_TOOLS = {
-    name: f"rondel.builtin:{name.title()}" for name in ("shell", "files", "http", "browser", "reminders")
+    name: f"rondel.builtin:{name.title()}"
+    for name in ("shell", "files", "http", "browser", "reminders", "ask")
 }
 
 

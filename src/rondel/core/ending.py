@@ -47,6 +47,7 @@ def end_run(journal: Appender, end: End) -> None:
             source=end.source,
             error=end.error,
             citations=end.citations,
+            mid_run=() if state.steering and not state.joins_history else state.mid_run,
             changes=_changes(state),
             outputs=state.outputs,
             only_choices=end.only_choices,
@@ -94,6 +95,7 @@ def interruption(leg: Leg, cause: str) -> Finished:
 def child_result(leg: Leg, child: RunState) -> LegFinished:
     """What a sub-agent's ended run gives its parent: its answer, its cost, and what to be careful of."""
     risky, text = child.risky_calls.to_json(), child.answer
+    answers = () if child.input_flagged else child.mid_run
     if child.status != "done":
         # A sub-agent that is given the task again starts afresh, and would not know what this one has done.
         made = [
@@ -117,6 +119,8 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         changes=_changes(child),
         outputs=child.outputs,
         effects=child.effects(),
+        answered=bool(answers),
+        answers=answers,
     )
 
 

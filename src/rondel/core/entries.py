@@ -242,6 +242,7 @@ class RunEnded(BaseEntry):
     source: Body[Any] = None  # The model's own JSON, where validating `output` again would not do.
     error: Body[str | None] = None
     citations: Body[Sequence[Json]] = ()
+    mid_run: Body[Sequence[Json]] = ()  # As in `RunState`.
     changes: Body[Sequence[Any]] = ()
     outputs: Body[Sequence[Json]] = ()
 
@@ -455,7 +456,9 @@ class LegFinished(BaseEntry):
     reused: bool = False  # A fork took the original's result, and made no call.
     replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
     refused: bool = False  # By a hook, or by the tool's `when`.
-    answered: bool = False  # Its text is the person's own answer to a question.
+    answered: bool = False  # It has `answers`.
+    # The `question` and the `text` of what the person answered, to this leg or within its sub-agent.
+    answers: Body[Sequence[Json]] = ()
     rewritten: bool = False  # A hook gave this text in the result's place,
     rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
     traceback: Body[str | None] = None

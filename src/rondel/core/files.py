@@ -1,6 +1,6 @@
 """Files that come with a message or a tool's result, and the files that a tool has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +54,11 @@ def note_change(changes: dict[str, Any], path: str, kind: str) -> None:
         del changes[path]
     elif before != "created":
         changes[path] = "modified" if (before, kind) == ("deleted", "created") else kind
+
+
+def described(labels: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """What is shown of a message's files, without a document's text."""
+    return [{name: label[name] for name in ("id", "name", "media_type")} for label in labels]
 
 
 class Output(NamedTuple):

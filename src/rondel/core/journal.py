@@ -43,6 +43,12 @@ class Appender:
         self.unwritten.append(entry)
         return entry
 
+    def withdraw_request(self) -> None:
+        """Undoes the last entry, a model request that was neither stored nor sent."""
+        request = self.unwritten.pop()
+        assert request is self.state.request
+        self.state.seq, self.state.request = request.seq - 1, None
+
 
 class CallJournal(Protocol):
     """As much of a journal as a model call needs. A job that writes to an ended run has only this."""

@@ -3,11 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
+from rondel.common import checks, limits
 from rondel.common.clock import iso
 from rondel.common.ids import new_id
 from rondel.core.entries import AfterPause, Json, PauseKind, PauseStatus
+
+LongWait = Annotated[float, checks.duration(most=limits.LONGEST_WAIT)]
+_check_seconds = checks.checker(LongWait)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Return it from a tool whose result comes later, through `runtime.resolve(ctx.handle, result)`."""
+
+    seconds: float | None = None  # How long to wait. By default, the agent's `approval_seconds`.
+    text: str = ""  # What is waited for, in words that the person may read.
+
+    def __post_init__(self) -> None:
+        checks.text("The text of a Deferred", self.text)
+        if self.seconds is not None:
+            object.__setattr__(self, "seconds", _check_seconds("The seconds of a Deferred", self.seconds))
 
 
 @dataclass(eq=False)
@@ -22,6 +39,7 @@ class Pause(Exception):
     url: str | None = None  # Where the person is to go.
     state: Any = None  # JSON that the tool is given back. No model and no person sees it.
     seconds: float | None = None  # By default, as long as an approval may take.
+    by_model: bool = False  # A model wrote its text and choices, so they are guarded as an answer is.
     id: str = field(default_factory=lambda: new_id("wait"))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal, NamedTuple, cast
 
 from typing_extensions import TypeVar
 
@@ -36,6 +36,17 @@ class Citation:
     text: str
 
 
+JoinedAs = Literal["answer", "steering"]
+
+
+class Joined(NamedTuple):
+    """What became of a message that started no run of its own."""
+
+    kind: JoinedAs
+    message: str  # Its id. If it comes too late for the run, the turn that it becomes has this id.
+    after: int  # The run's events up to this id came before it.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run(Generic[OutputT]):
     """One trip from a trigger to a committed outcome, as it stood when it was read."""
@@ -59,12 +70,16 @@ class Run(Generic[OutputT]):
     outputs: list[OutputFile] = field(default_factory=list)  # The files that it hands back.
     approvals: list[Approval] = field(default_factory=list)  # The open ones.
     questions: list[Question] = field(default_factory=list)  # The open ones.
-    waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions and sign-ins.
+    waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions, sign-ins and results.
     files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
+    # What the person has said since `input`. Each has `text`, and may have `files`, the `question` that it
+    # answers, or `unread` while no model has been sent it.
+    follow_ups: list[dict[str, Any]] = field(default_factory=list)
     trigger: str | None = None  # cron:NAME, webhook:NAME, inbox or reminder, where nobody sent it.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
     retry_of: str | None = None  # For a retry, the run that it goes on from.
+    joined: Joined | None = None  # Only from `submit` and `steer`, where the message went to this run.
     _stored_output: Any = field(default=None, repr=False, compare=False)
     _misfit: str | None = field(default=None, repr=False)  # Why the agent's type now refuses that output.
 
@@ -119,9 +134,10 @@ class Run(Generic[OutputT]):
                 if (value := getattr(self, name))
             },
             "usage": self.usage.to_json(),
+            **({"joined": self.joined._asdict()} if self.joined else {}),
             **{
                 name: value
-                for name in ("files", "trigger", "parent", "fork", "retry_of")
+                for name in ("files", "follow_ups", "trigger", "parent", "fork", "retry_of")
                 if (value := getattr(self, name))
             },
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rondel.core.entries import Json
+from rondel.core.files import described
 from rondel.core.legs import Pass
 from rondel.core.messages import Said
 
@@ -22,6 +23,9 @@ class Steering(Input):
 
     after: int = 0  # How many passes came before it.
     message: str = ""
+
+    def to_json(self) -> Json:
+        return {"text": self.text, **({"files": described(self.files)} if self.files else {})}
 
 
 class GivenAnswer(NamedTuple):

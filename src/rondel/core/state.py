@@ -72,7 +72,9 @@ class RunState:
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
     steering: Sequence[Steering] = ()  # The messages in mid-run that a model has been sent,
     unsent: Sequence[Steering] = ()  # and those that none has yet. If it ends so, they become later turns.
-    follow_ups: Sequence[str] = ()  # The text of `steering`, and the answers to its questions, in order.
+    unread: Sequence[Steering] = ()  # Those still in its mailbox. Only for whoever looks at the run.
+    # `steering` and the person's answers, in order. Each has `text`, and may have `files` or a `question`.
+    mid_run: Sequence[Json] = ()
 
     # Fixed at the first claim.
     budget: Budget = _UNTIL_STARTED
@@ -185,6 +187,21 @@ class RunState:
         return not self.packed and len(self.passes) == self.shown.handed_at
 
     @property
+    def joins_history(self) -> bool:
+        """Once it has ended. A message that no model could answer would fail every later turn too."""
+        return bool(self.passes) or (self.status == "cancelled" and self.started)
+
+    @property
+    def first_files(self) -> list[Json]:
+        """Those that came with `input`. `files` has those of later messages too."""
+        later = {file["id"] for one in (*self.steering, *self.unsent) for file in one.files}
+        return [file for file in self.files if file["id"] not in later]
+
+    @property
+    def follow_ups(self) -> list[str]:
+        return [one["text"] for one in self.mid_run if one["text"]]
+
+    @property
     def said(self) -> str:
         """All that the person has said in this run."""
         return "\n\n".join(filter(None, [self.input, *self.follow_ups]))
@@ -270,7 +287,7 @@ class RunState:
                 self._handed_off(entry)
             case e.RunEnded():
                 self.shown.agent = entry.answered_by or self.shown.agent
-                self.rebuilds = entry.rebuilds
+                self.rebuilds, self.mid_run = entry.rebuilds, entry.mid_run
                 self.worked, self.working_since, self.usage = entry.seconds, None, entry.usage
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
@@ -387,7 +404,7 @@ class RunState:
             self._note_sent()
 
     def _note_sent(self) -> None:
-        self.follow_ups = (*self.follow_ups, *(one.text or "" for one in self.unsent))
+        self.mid_run = (*self.mid_run, *(one.to_json() for one in self.unsent))
         self.steering, self.unsent = (*self.steering, *self.unsent), ()
 
     def _shed(self, entry: e.ContextShed) -> None:
@@ -514,8 +531,8 @@ class RunState:
         leg.value, leg.finished_seq = entry.value, entry.seq
         leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
         leg.finished_after, leg.child_effects = self._worked_by(entry.at), entry.effects
-        if entry.answered:
-            self.follow_ups = (*self.follow_ups, entry.text)
+        if entry.answers:
+            self.mid_run = (*self.mid_run, *entry.answers)
             self.input_flagged |= leg.flagged
         if entry.outputs or entry.about_outputs:
             self.outputs = [*self.outputs, *entry.outputs]

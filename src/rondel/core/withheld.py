@@ -23,4 +23,4 @@ def without(turn: RunState, extent: int) -> RunState:
     waits = {id: replace(asked, arguments={}) for id, asked in turn.waits.items()}
     answer = _NOTE + effects_in_words(turn)
     turn = replace(turn, status="done", output=answer, citations=(), passes=[], waits=waits)
-    return replace(turn, input=_NOTE, files=()) if extent == MESSAGE else turn
+    return replace(turn, input=_NOTE, files=(), steering=(), mid_run=()) if extent == MESSAGE else turn

@@ -14,6 +14,7 @@ from rondel.core.history import History, Recording
 from rondel.core.journal import End
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
+from rondel.deployment.arrivals import Arrivals
 from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
 from rondel.intake import attachments
@@ -29,7 +30,7 @@ from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.store.journals import commit, files, history, pauses, recordings, standing
+from rondel.store.journals import commit, files, history, mailbox, pauses, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
 from rondel.store.work import leases, write_backs
@@ -243,10 +244,20 @@ class RealWorld:
             if shed := await self._db.read(history.forgotten_since, self._run, state):
                 self._journal.add(shed)
         caps = self._deployment.spend_caps(self._run)
-        return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
+        try:
+            return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
+        except mailbox.Unread:
+            await self._arrivals.read_mail(context.history)
+            return None
+
+    @property
+    def _arrivals(self) -> Arrivals:
+        asked = self._deployment.agents[self._run.top.identity.agent]
+        return Arrivals(self._journal, self.policy, self.code, asked)
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
-        verdict = await self._agent.judge(leg, context, self._reusable, self)
+        judge = functools.partial(self._agent.judge, context=context, reusable=self._reusable, outside=self)
+        verdict = await (self._arrivals.judge(leg, judge) if leg.effect else judge(leg))
         if isinstance(verdict, Finished) and leg.child:
             return await self._journal.write(commit.end_child, leg.child) or verdict
         return verdict

@@ -43,7 +43,7 @@ async def write_back(db: Database, job: Job, memory: Recall, ask: SmallModel) ->
     while True:
         # The answers that still apply after a change are in the journal, and cost nothing.
         with contextlib.suppress(_Changed):
-            return await _WriteBack(db, job, memory, ask, state.identity.user, state.input).attempt()
+            return await _WriteBack(db, job, memory, ask, state.identity.user, state.said).attempt()
 
 
 class _Changed(Exception):

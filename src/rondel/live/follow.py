@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Iterator
 
 from rondel.common import heavy
 from rondel.core.entries import ApprovalDecided, Entry, ModelFailed, ModelRequested, RunEnded, RunWaiting
-from rondel.core.run import Event
+from rondel.core.run import Event, Joined
 from rondel.core.state import RunState
 from rondel.live.feed import Delta, Feed
 from rondel.store.database import Database
-from rondel.store.journals import journal, runs
+from rondel.store.journals import journal, runs, steering
 from rondel.store.journals.journal import RunRef
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer
@@ -17,7 +17,7 @@ from rondel.trace.views import Viewer
 _CHARS_ON_THE_LOOP = 5_000
 
 
-async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
+async def to_rest(db: Database, feed: Feed, run: RunRef, *, through_waits: bool = False) -> RunState:
     """Until it has ended or waits."""
     with feed.watch(run.identity.id, everything=False) as watch:
         while watch.ended is None:
@@ -25,9 +25,28 @@ async def to_rest(db: Database, feed: Feed, run: RunRef) -> RunState:
                 await watch.next_news()
                 continue
             watch.stale = False
-            if state := await db.read(runs.if_at_rest, run):
+            if (state := await db.read(runs.if_at_rest, run)) and (state.ended or not through_waits):
                 return state
         return watch.ended
+
+
+async def to_reply(db: Database, feed: Feed, run: RunRef, joined: Joined | None) -> RunState:
+    """As `to_rest`, for the run that answers a message. One that joined `run` too late has its own."""
+    rested = await to_rest(db, feed, run)
+    turn = await db.read(steering.own_turn, joined) if joined else None
+    return await to_rest(db, feed, turn) if turn else rested
+
+
+async def to_place(db: Database, feed: Feed, run: RunRef, joined: Joined) -> tuple[RunRef, int]:
+    """Until it is known which run answers a message. Gives that, and its last event before the answer."""
+    with feed.watch(run.identity.id, everything=True) as watch:
+        while True:
+            has_moved = watch.stale or any(not isinstance(item, Delta) for item in watch.items)
+            watch.stale = False
+            watch.items.clear()
+            if has_moved and (place := await db.read(steering.place_of, run, joined)):
+                return place
+            await watch.next_news()
 
 
 async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: int) -> AsyncGenerator[Event]:

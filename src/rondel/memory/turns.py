@@ -1,7 +1,7 @@
 """Finds the runs that hold something forgotten or corrected, and marks how much of each no model may see."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from rondel.memory.subject import Subject, sentences
 from rondel.store.journals import journal
 from rondel.store.transaction import Transaction, marks
 
-_READ = "'run.queued', 'turn.packed', 'model.replied', 'leg.finished'"
+_READ = "'run.queued', 'turn.packed', 'model.replied', 'leg.finished', 'run.steered'"
 _RUNS_AT_ONCE = 200
 
 
@@ -89,7 +89,7 @@ def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> set
         if run.id == traces.asked_in and not ids:
             continue  # Nothing was found, and the person may need this turn to say what they meant.
         subjects = [*[traces.said] * (run.id not in traces.unrelated), *[traces.unlearned] * is_due]
-        message = next((one.input or "" for one in entries if isinstance(one, e.RunQueued)), "")
+        message = said_in(entries)
         if run.id in traces.stated_in or run.id == traces.asked_in or _any_in(subjects, message):
             extent = MESSAGE
             ids.add(run.id)  # Until it was learned, later turns were given the message under this id.
@@ -108,6 +108,17 @@ def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> set
             clean = _clean(message, [traces.said, traces.unlearned]) if is_due else []
             _store(tx, who, run.id, Mark(extent, clean, now))
     return caught
+
+
+def said_in(entries: Iterable[e.Entry]) -> str:
+    """As `RunState.said`, from only the entries that hold the person's words."""
+    texts: list[str | None] = []
+    for one in entries:
+        if isinstance(one, e.RunQueued | e.RunSteered):
+            texts.append(one.input if isinstance(one, e.RunQueued) else one.text)
+        elif isinstance(one, e.LegFinished):
+            texts += (answer["text"] for answer in one.answers)
+    return "\n\n".join(filter(None, texts))
 
 
 def _journals(tx: Transaction, runs: list[_Run]) -> Iterator[tuple[_Run, list[e.Entry]]]:
@@ -140,6 +151,9 @@ def _extent(entries: list[e.Entry], ids: Collection[str], subjects: list[Subject
                     return MESSAGE
                 if _any_in(subjects, "\n".join(one["content"] for one in entry.history)):
                     extent = ANSWER
+            case e.RunSteered():
+                if _any_in(subjects[:1], "\n".join(one.get("text", "") for one in entry.files)):
+                    return MESSAGE
             case e.TurnPacked():
                 was_given = _gave(entry, ids, subjects[0])
                 if was_given or _any_in(subjects, entry.text):

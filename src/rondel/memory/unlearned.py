@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from rondel.common.secrets import Secrets
-from rondel.core.entries import Identity, RunQueued
+from rondel.core.entries import Identity
 from rondel.guard.incoming import without_private
 from rondel.memory import rows, turns
 from rondel.memory.items import TEXT_CHARS
@@ -31,9 +31,9 @@ def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) ->
     due = tx.execute(f"{sql} ORDER BY jobs.n DESC LIMIT ?", (jobs.person(who), most + len(shown)))
     found = []
     for n, id in [(n, id) for n, id in due if id not in shown][:most]:
-        first = f"SELECT {journal.COLUMNS} FROM journal WHERE run = ? ORDER BY seq LIMIT 1"
-        for entry in (journal.entry(*row) for row in tx.execute(first, (n,))):
-            if isinstance(entry, RunQueued) and entry.input:
-                text = turns.learnable(tx, rows.person(who.tenant, who.user), id, entry.input, entry.at)
-                found += [Message(id, entry.at, text)] * bool(text.strip())
+        sql = f"SELECT {journal.COLUMNS} FROM journal WHERE run = ? AND {journal.PERSONS_WORDS} ORDER BY seq"
+        entries = [journal.entry(*row) for row in tx.execute(sql, (n, journal.ANSWER_MARK))]
+        if said := turns.said_in(entries):
+            text = turns.learnable(tx, rows.person(who.tenant, who.user), id, said, entries[0].at)
+            found += [Message(id, entries[0].at, text)] * bool(text.strip())
     return found

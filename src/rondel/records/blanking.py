@@ -18,6 +18,7 @@ from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, marks
 
 _IN_ONE_QUERY = 200
+_BLANK_MAIL = "UPDATE mailbox SET data = '{{}}', body = NULL WHERE run IN ({})"
 _QUESTION = {"key": ""}  # A digest of the question, by which a guess could be confirmed.
 # What an entry's data tells of a person: the ids of their memories, which an application may have chosen,
 # the keys of their profile, their segment, and the caller's trace.
@@ -56,7 +57,7 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
         tx, f"SELECT {REF_COLUMNS}, status {of_threads} AND ended_at IS NULL AND root IS NULL", threads
     )
     # Otherwise the messages that these runs leave unanswered would start new ones.
-    among(tx, "DELETE FROM mailbox WHERE run IN ({})", [row[0] for row in live])
+    among(tx, _BLANK_MAIL, [row[0] for row in live])
     # The newest first, so that no queued run is made the head of its thread on the way.
     for row in sorted(live, key=lambda row: -row[0]):
         commit.end(tx, ref(row), End("cancelled"))
@@ -93,7 +94,7 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
             [(*row[:5], _untelling(*row[4:])) for row in sorted(rows)],
         )
     among(tx, "UPDATE waits SET resolution = NULL WHERE run IN ({})", runs)
-    among(tx, "UPDATE mailbox SET data = '{{}}', body = NULL WHERE run IN ({})", runs)
+    among(tx, _BLANK_MAIL, runs)
     among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM reservations WHERE run IN ({})", runs)
     among(tx, "DELETE FROM chat_posts WHERE run IN ({})", runs)

@@ -40,7 +40,7 @@ RULES = {
     "runs": "Theirs are cancelled and stay, with the hash of their key. They hold no text and no name.",
     "journal": "Their runs' entries are blanked. Their name goes from decisions in other runs.",
     "waits": "The decisions in their runs are blanked. Their name goes from those in other runs.",
-    "mailbox": "Those of their ended runs are blanked, and the others are deleted.",
+    "mailbox": "Theirs are blanked, and an unread one never becomes a run. The hash of the key stays.",
     "spend": "Their rows are added to those that have no user.",
     "firings": "Theirs lose the user and the payload. The hash of the event stays.",
     "inbox": "Theirs are blanked, and one that has not become a run never will.",

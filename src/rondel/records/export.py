@@ -10,13 +10,14 @@ from rondel.common import heavy, limits
 from rondel.common.clock import iso
 from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry, LegFinished
+from rondel.core.shown import Steering
 from rondel.core.state import RunState
 from rondel.records import quoted
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
 from rondel.store import audit, chats, keys, spend, vault
 from rondel.store.database import Database
-from rondel.store.journals import approvals, journal, standing
+from rondel.store.journals import approvals, journal, mailbox, standing
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
@@ -218,10 +219,10 @@ def _refs(tx: Transaction, who: Person, after: int) -> list[RunRef]:
     return [ref(row) for row in tx.execute(f"{sql} LIMIT ?", (*who.stored, after, _PAGE))]
 
 
-def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[Any]]:
+def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[Any], list[Steering]]:
     still_theirs = f"SELECT 1 FROM {WITH_THREADS} WHERE threads.{THEIRS} AND runs.n = ?"
     if not tx.execute(still_theirs, (*who.stored, run.n)):
-        return [], []
+        return [], [], []
     files = tx.execute("SELECT id, label, data FROM files WHERE run = ? ORDER BY id", (run.n,))
     entries = journal.read(tx, run)
     # A sub-agent's files are stored with its own run, which a user is not shown.
@@ -230,12 +231,13 @@ def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[
     )
     for one in passed_up:
         files += tx.execute("SELECT id, label, data FROM files WHERE id = ?", (one["id"],))
-    return entries, files
+    return entries, files, [one.as_steering for one in mailbox.unread(tx, run)]
 
 
-def _run(run: RunRef, entries: list[Entry], files: list[Any], viewer: Viewer) -> Json:
+def _run(run: RunRef, entries: list[Entry], files: list[Any], unread: list[Steering], viewer: Viewer) -> Json:
     state = RunState.fold(run.identity, entries)
-    attached = {file["id"]: file for file in (*state.files, *state.outputs)}
+    state.unread, later = unread, [file for one in unread for file in one.files]
+    attached = {file["id"]: file for file in (*state.files, *later, *state.outputs)}
     stored = {
         id: {"id": id, "media_type": unpack(label)[0], "name": unpack(label)[1]}
         | {"data": base64.b64encode(data).decode()}

@@ -33,9 +33,9 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
     """To be read before the threads are blanked."""
     sql = (
         "SELECT runs.id, type, data, body FROM runs JOIN journal ON journal.run = runs.n "
-        "WHERE thread IN ({}) AND type IN ('run.queued', 'write_back.applied')"
+        "WHERE thread IN ({}) AND type IN ('run.queued', 'run.ended', 'write_back.applied')"
     )
-    episodes, messages, facts = set(), set(), set[str]()
+    episodes, messages, facts = set(), set[str](), set[str]()
     for id, type, data, body in among(tx, sql, threads):
         if type == "write_back.applied":
             report = json.loads(data)
@@ -43,7 +43,9 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
             facts.update(report.get("added", ()), report.get("dropped", ()))
         elif body:
             episodes.add(id)
-            messages.add((unpack(body).get("input") or "").strip())
+            said = unpack(body)
+            texts = [said.get("input") or "", *(one["text"] for one in said.get("mid_run", ()))]
+            messages.update(text.strip() for text in texts)
     # One whose facts are still to be found has no entry that names it.
     sql = (
         "SELECT memories.id FROM threads JOIN runs ON runs.thread = threads.n "

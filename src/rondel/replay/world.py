@@ -207,7 +207,7 @@ class RecordedWorld:
             self._then.apply(entry := self._unread.popleft())
             if isinstance(entry, e.ModelRequested) and not entry.copied:
                 return entry
-            if isinstance(entry, e.ContextShed) and not entry.copied:
+            if isinstance(entry, e.ContextShed | e.RunSteered) and not entry.copied:
                 self._journal.add(replace(entry))
         return None
 
@@ -287,7 +287,8 @@ class RecordedWorld:
 
     def _result(self, leg: Leg) -> Finished:
         result = copies.as_recorded(self._results[leg.id], self._record)
-        if leg.effect and not leg.child:  # Today's guard reads it afresh, and today's tool says whose it is.
+        # Today's guard reads it afresh, and today's tool says whose it is.
+        if leg.effect and not (leg.child or result.entry.answered):
             result.entry.flags = result.entry.untrusted = ()
         return result
 

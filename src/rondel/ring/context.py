@@ -1,6 +1,6 @@
 """Step 2: what the model is shown, built from the journal. Static parts first, and only ever added to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from rondel.core.messages import (
     Text,
     with_placeholders,
 )
-from rondel.core.shown import GivenAnswer, Input
+from rondel.core.shown import GivenAnswer, Input, Steering
 from rondel.core.state import RunState, replaced_turns
 from rondel.core.withheld import as_shown
 from rondel.guard.outgoing import Guard
@@ -76,6 +76,8 @@ class Context:
             # Some providers refuse calls in a request that has no tools, as after a hand-off.
             if isinstance(message, Exchange) and self._passes <= shown.handed_at and not self.preamble.tools:
                 self._messages += _in_words(message)
+            elif isinstance(item, Steering) and isinstance(self._messages[-1], Said):
+                self._join_last(message)
             else:
                 self._messages.append(message)
         self._items = len(shown.items)
@@ -118,8 +120,11 @@ class Context:
         for turn, earlier in as_shown(turns, shown.withheld).items():
             if turn in shown.turns and turn not in replaced and earlier.input is not None:
                 self._turn_starts[turn] = len(self._messages)
-                self._messages += self._earlier_turn(earlier)
+                self._messages += _alternating(self._earlier_turn(earlier))
         self._input_at = len(self._messages)
+
+    def _join_last(self, message: Message) -> None:
+        self._messages[-1:], self._drafts = _alternating([self._messages[-1], message]), {}
 
     def _own(self, item: Input | Said | GivenAnswer | Pass) -> Message:
         match item:
@@ -150,12 +155,16 @@ class Context:
         return Said(text or "(no text)", images)
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
-        yield self._input(Input(earlier.prompt, earlier.files))
+        yield self._input(Input(earlier.prompt, earlier.first_files))
         again = saying_again(earlier)
+        steering = list(earlier.steering)
         # Some providers refuse a history with calls in it from an agent that has no tools.
-        for one in earlier.passes if self.preamble.tools else ():
+        for number, one in enumerate(earlier.passes if self.preamble.tools else ()):
+            while steering and steering[0].after <= number:
+                yield self._input(steering.pop(0))
             if one.legs:
                 yield self._exchange(_reworded(one.reply.bare(), again), one.legs, own=False)
+        yield from map(self._input, steering)
         answer = answer_of(earlier) or without_answer(earlier)
         final = earlier.passes[-1].reply.parts if earlier.answer and earlier.passes else ()
         phased = any(part.extra.get("phase") == "final_answer" for part in final)
@@ -247,6 +256,17 @@ class Context:
         return ContextShed(
             why="reasoning", first_turn=state.shown.turns.start, passes=state.shown.shed_passes
         )
+
+
+def _alternating(messages: Iterable[Message]) -> list[Message]:
+    """Some chat templates refuse two messages in a row from the user, so these become one."""
+    joined: list[Message] = []
+    for message in messages:
+        if isinstance(message, Said) and joined and isinstance(before := joined[-1], Said):
+            joined[-1] = Said(f"{before.text}\n\n{message.text}", (*before.images, *message.images))
+        else:
+            joined.append(message)
+    return joined
 
 
 def _answer(text: str, extra: dict[str, Any]) -> Exchange:

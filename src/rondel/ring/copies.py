@@ -10,6 +10,7 @@ from rondel.core.files import File
 from rondel.core.history import Recording
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg, Pass
+from rondel.core.state import RunState
 from rondel.ring import results
 from rondel.ring.start import Policy
 
@@ -38,10 +39,12 @@ def for_fork(journal: Journal, original: Recording, policy: Policy, window: int 
         match entry:
             case e.ContextShed() | e.AnswerRejected():
                 journal.add(replace(entry, copied=True))
+            case e.RunSteered():
+                _copy_steering(journal, entry)
             case e.ModelReplied():
                 _copy_reply(journal, then.passes[len(state.passes)])
             case e.LegStarted() if state.legs[entry.leg].effect is None:
-                journal.add(replace(entry, child=None, copied=True))
+                journal.add(replace(entry, child=None, wait=None, handle=None, copied=True))
             case e.LegFinished():
                 result = with_own_images(as_recorded(entry, original))
                 if entry.leg in other_texts:
@@ -62,7 +65,10 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
     assert state.retry
     is_latest_turn = state.shown.turns.stop - 1 in state.retry.turns
     recorded = {entry.leg: entry for entry in source.of_kind(e.LegFinished)}
-    for then in (one for one in source.state.passes if one.legs):
+    steering = _steering_for_retry(state, source)
+    for number, then in ((at, one) for at, one in enumerate(source.state.passes) if one.legs):
+        while steering and steering[0][0] <= number:
+            _copy_steering(journal, steering.pop(0)[1])
         _copy_reply(
             journal,
             replace(
@@ -90,7 +96,22 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
             )
             results.finish(journal, _copy_of(result._replace(entry=entry), old), policy, window)
             images |= result.images
+    for _, last in steering:
+        _copy_steering(journal, last)
     return images
+
+
+def _steering_for_retry(state: RunState, source: Recording) -> list[tuple[int, e.RunSteered]]:
+    """Each with the number of passes before it. Any other has become a turn of its own."""
+    if state.steering or not source.state.joins_history:
+        return []
+    after = {one.message: one.after for one in source.state.steering}
+    return [(after[one.message], one) for one in source.of_kind(e.RunSteered) if one.message in after]
+
+
+def _copy_steering(journal: Journal, entry: e.RunSteered) -> None:
+    """Its files are among those that the copy's first message came with."""
+    journal.add(replace(entry, files=(), copied=True))
 
 
 def _copy_reply(journal: Journal, then: Pass) -> None:
@@ -129,6 +150,8 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         outputs=was.outputs,
         about_outputs=was.about_outputs,
         refused=was.refused,
+        answered=was.answered,
+        answers=was.answers,
     )
     images = {id: recording.images[id] for id in was.images if id in recording.images}
     return Finished(entry, images, recording.outputs)

@@ -17,6 +17,7 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any, assert_never
 
+from rondel.common import handles
 from rondel.common.ids import new_id
 from rondel.core.ending import Finished
 from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegPaused, LegStarted
@@ -32,7 +33,7 @@ from rondel.ring.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, is_silence, validate
 from rondel.ring.world import World
 from rondel.settings.tools.sub_agent import HandOff, SubAgent
-from rondel.tools.execute import Ending, Raised
+from rondel.tools.execute import Ending
 from rondel.turn import guard_out
 
 _Came = Ending | Finished | RunState | Pause  # What a leg that was started can come back with.
@@ -95,10 +96,11 @@ class Driver:
         return ready if self._state.seconds_left(time.time()) else []
 
     async def _note_starts(self, ready: list[tuple[Leg, Ready]]) -> None:
-        for leg, ((_, tool, _, fingerprint), _, standing) in ready:
+        for leg, ((_, tool, _, fingerprint), call, standing) in ready:
             if not leg.child:
                 child = new_id("run") if isinstance(tool, SubAgent) else None
                 respelt = fingerprint if fingerprint != leg.fingerprint else None
+                handle = leg.handle or pauses.new_handle(self._state, tool, call)
                 self._journal.add(
                     LegStarted(
                         leg=leg.id,
@@ -108,6 +110,8 @@ class Driver:
                         hands_to=tool.agent if isinstance(tool, HandOff) else None,
                         reads_untrusted=tool.untrusted,
                         standing=standing,
+                        wait=handle and handles.wait_of(handle),
+                        handle=handle,
                         call=respelt,
                     )
                 )
@@ -152,17 +156,16 @@ class Driver:
         """A state is that of a sub-agent that has not ended."""
         if isinstance(ending, RunState):
             return delegate.result_of(leg, ending) if ending.ended else ending
-        if isinstance(ending, Raised) and isinstance(ending.error, Pause):
-            return ending.error
         if isinstance(ending, Finished | Pause):
             return ending
-        return results.result_of(leg, ending, self._world.policy.secrets)
+        return pauses.asked_for(leg, ending) or results.result_of(leg, ending, self._world.policy.secrets)
 
     def _returned(self, leg: Leg, ending: _Came) -> None:
         if isinstance(ending := self._result(leg, ending), Finished):
             self._finish(leg, ending)
         elif isinstance(ending, Pause):
-            self._journal.add(pauses.entry_for(ending, leg.id, leg.call.name, self._world.policy))
+            pause = pauses.guarded(ending, self._state, self._context, self._world.policy)
+            self._journal.add(pauses.entry_for(pause, leg.id, leg.call.name, self._world.policy))
         elif ending.status == "waiting":
             waits: dict[str, ApprovalRequested | LegPaused] = {**ending.waits, **ending.pauses}
             known = self._state.waits.keys() | self._state.pauses.keys()

@@ -122,7 +122,7 @@ class Gate:
             standing = await self._outside.standing(self._call, self._approver)
         if why and not standing:
             return await self._request(why, again=again)
-        ctx = dataclasses.replace(ctx, attached=[])
+        ctx = dataclasses.replace(ctx, attached=[], _handle=lambda: leg.handle)
         return Ready(self._call, tool.signature.bind(tool.function, self._arguments, ctx), standing)
 
     @property

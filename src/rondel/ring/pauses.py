@@ -1,14 +1,23 @@
 """A leg that waits in mid-call, and what becomes of it once its wait is resolved."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-from rondel.common import jsontext, limits
+from rondel.common import handles, jsontext, limits
 from rondel.core.ending import Finished, finished
 from rondel.core.entries import LegPaused
 from rondel.core.legs import Leg
-from rondel.core.pauses import Pause
+from rondel.core.pauses import Deferred, Pause
+from rondel.core.state import RunState
+from rondel.ring.context import Context
 from rondel.ring.start import Policy
+from rondel.settings.tools.tool import SchemaTool, Tool
+from rondel.tools.deps import context_in
+from rondel.tools.execute import Ending, Raised, Returned
 from rondel.tools.results import in_part
+from rondel.turn.guard_out import guard_for
 
 _NOT_GIVEN = {
     ("question", "declined"): "The person declined to answer.",
@@ -18,6 +27,32 @@ _NOT_GIVEN = {
     ("result", "declined"): "The work failed.",
     ("result", "expired"): "No result came in time.",
 }
+
+
+def new_handle(state: RunState, tool: Tool[..., Any], call: Callable[[], Any]) -> str | None:
+    """Only a function that takes `ctx` can read one."""
+    return handles.new(state.identity.id) if context_in(call) and not isinstance(tool, SchemaTool) else None
+
+
+def asked_for(leg: Leg, ending: Ending) -> Pause | None:
+    if isinstance(ending, Raised) and isinstance(ending.error, Pause):
+        return ending.error
+    if isinstance(ending, Returned) and isinstance(deferred := ending.value.value, Deferred):
+        return for_result(leg, deferred)
+    return None
+
+
+def for_result(leg: Leg, deferred: Deferred) -> Pause:
+    pause = Pause("result", deferred.text, seconds=deferred.seconds)
+    return replace(pause, id=handles.wait_of(leg.handle)) if leg.handle else pause
+
+
+def guarded(pause: Pause, state: RunState, context: Context, policy: Policy) -> Pause:
+    """A model's question reaches the person as its answer does, so it could carry the same things out."""
+    if not pause.by_model:
+        return pause
+    guard = guard_for(state, context.preamble.static_instructions, policy.secrets, context.history)
+    return replace(pause, text=guard.text(pause.text), choices=[*map(guard.text, pause.choices)])
 
 
 def entry_for(pause: Pause, leg: str, tool: str, policy: Policy) -> LegPaused:
@@ -43,8 +78,13 @@ def result_after(leg: Leg) -> Finished | None:
         return None
     pause, status, answer = leg.pause, leg.resolution.status, leg.resolution.answer
     said = answer if isinstance(answer, str) else "" if answer is None else jsontext.dumps(answer)
+    if status == "answered" and pause.then == "result":
+        result = finished(leg, "ok", said)
+        if pause.takes_any_text:
+            result.entry.answered, result.entry.answers = True, [{"question": pause.text, "text": said}]
+        return result
     if status == "answered":
-        return finished(leg, "ok", said) if pause.then == "result" else None
+        return None
     why = f"{_NOT_GIVEN[pause.kind, status]} {said}".strip()
     if pause.then == "start":
         return finished(leg, "declined", f"Not run. {why}")

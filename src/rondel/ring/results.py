@@ -96,8 +96,10 @@ def finish(journal: Journal, result: Finished, policy: Policy, window: int | Non
     if len(entry.text) > shown:
         entry.shown, entry.window = shown, window  # A replay has no model to ask for its window.
         entry.flags = [*entry.flags, "context_dropped"]
-    if leg.effect and suspicious(in_part(entry.text, shown)):
+    if leg.effect and "injection" not in entry.flags and suspicious(in_part(entry.text, shown)):
         entry.flags = [*entry.flags, "injection"]
+    if entry.rewritten:  # They may hold what the hook took out.
+        entry.answered, entry.answers = False, ()
     if leg.reads_untrusted:
         entry.untrusted = [f"tool:{leg.call.name}"]
     files = outputs.admit(result, journal.state.outputs, policy.secrets)

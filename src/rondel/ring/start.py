@@ -90,6 +90,7 @@ async def start(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
         ),
         cites=cites(policy),
+        steers=asked.busy == "steer",
         follows=_jobs_to_follow(state, asked, agent, flags, summary_is_due, traced),
         # So that asking "did it work?" does not send the money twice.
         calls_in_doubt=[

@@ -121,7 +121,7 @@ class Provenance:
             for turn in self._turns:
                 # A marked parent's model wrote the task, and may have made up an address in it.
                 is_handed_down = turn.parent and turn.input_sources
-                yield from turn.handed_down.get("links", ()) if is_handed_down else [turn.input or ""]
+                yield from turn.handed_down.get("links", ()) if is_handed_down else [turn.said]
                 yield from (one["content"] for one in turn.given_history if one["role"] == "user")
                 yield from (file.get("text", "") for file in turn.files)
                 yield from (item["text"] for item in turn.packed.sources.values()) if turn.packed else ()
@@ -133,6 +133,7 @@ class Provenance:
         own = [turn for turn in self._turns if not (turn.parent or _payload_sources(turn))]
         earlier = (one["content"] for turn in own for one in turn.given_history if one["role"] == "user")
         said = [self._context.preamble.instructions, *(turn.input or "" for turn in own), *earlier]
+        said += (text for turn in self._turns for text in turn.follow_ups)
         return "\n".join(said).casefold()
 
     @cached_property

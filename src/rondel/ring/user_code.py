@@ -91,6 +91,13 @@ class UserCode:
         failed = await self._objection(agent, [hook], self._state.input or "")
         return failed and self._end(failed)
 
+    async def before_message(self, text: str, *agents: AgentSettings) -> End | None:
+        """Steering and answers are shown to `before_run` too, or they would be a way round it."""
+        for hook, agent in {hook: one for one in agents for hook in one.hook_methods.before_run}.items():
+            if failed := await self._objection(agent, [hook], text, about=text):
+                return self._end(failed)
+        return None
+
     async def instructions(self, agent: AgentSettings) -> str | End:
         texts = []
         for function in agent.instruction_functions:

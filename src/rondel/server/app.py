@@ -14,6 +14,7 @@ from rondel.server.edge import Edge
 from rondel.server.openai import chat
 from rondel.server.routes import (
     approvals,
+    callbacks,
     channels,
     deliveries,
     forks,
@@ -52,6 +53,7 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
         threads,
         approvals,
         questions,
+        callbacks,
         reminders,
         chat,
         people,

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Request
@@ -16,7 +17,7 @@ from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.service import load, receipts
+from rondel.service import load, receipts, steering
 from rondel.service.runs import Submission
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
@@ -89,7 +90,20 @@ async def submit(
     ):
         run = await api.runtime.submit(agent, input, **options)
     request.scope["rondel.run"] = run.id
-    return await api.runtime.get(run.id, **caller.view)
+    return replace(await api.runtime.get(run.id, **caller.view), joined=run.joined)
+
+
+async def steer(
+    request: Request, caller: Caller, run: Run[Any], input: str, key: str | None, files: Sequence[File]
+) -> Run[Any]:
+    """Like `submit`, for a message to a run that the caller may see. It may become a run, too."""
+    api = await api_of(request)
+    async with _admitted(
+        api, caller, run.tenant, lambda: receipts.has_run(api.runtime, run.tenant, run.agent, run.user, key)
+    ):
+        steered = await api.runtime.steer(run.id, input, key=key, files=files, **caller.view)
+    request.scope["rondel.run"] = steered.id
+    return steered
 
 
 async def retry(request: Request, caller: Caller, ended: Run[Any]) -> Run[Any]:
@@ -127,6 +141,6 @@ async def _admitted(
 async def at_rest(request: Request, caller: Caller, run: Run[Any]) -> Run[Any] | None:
     """The run once it has ended or waits. None if the server stops first, or the client leaves."""
     runtime = (await api_of(request)).runtime
-    if rested := await hold(request, runtime.wait(run.id, **caller.view)):
+    if rested := await hold(request, steering.reply_to(runtime, run, caller.role)):
         await answering(request)
     return rested

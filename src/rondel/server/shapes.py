@@ -50,6 +50,11 @@ class Message(Answering):
     model: str | None = Field(None, description="A name from the server's `models`. Not for `user` keys.")
 
 
+class Steering(Answering):
+    input: str
+    files: Annotated[list[Attachment], Field(max_length=limits.FILES_PER_MESSAGE)] | None = None
+
+
 class Submission(Message):
     thread: str | None = None
 
@@ -198,6 +203,8 @@ class Run(_Out):
     questions: list[Question] = []
     waiting_for: list[Wait] = []
     files: list[dict[str, str | None]] = []
+    follow_ups: list[dict[str, Any]] = Field([], description="The person's steering and answers.")
+    joined: dict[str, Any] | None = Field(None, description="Where a message started no run of its own.")
     fork: dict[str, Any] | None = None
     retry_of: str | None = None
     usage: Usage

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any, TypedDict, Unpack, get_args
+from dataclasses import replace
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from pydantic import BaseModel
 
@@ -71,7 +72,7 @@ class Runs(Base):
         """Submits a message and returns when its run has ended or waits for a person. No status raises."""
         with contextlib.ExitStack() as awaiting:
             submitted = await self._submit(agent, input, options, awaiting)
-            rested = await follow.to_rest(self._db, self._feed, submitted.run)
+            rested = await follow.to_reply(self._db, self._feed, submitted.run, submitted.joined)
             return self._parts.view(rested, options.get("role", "service"))
 
     async def stream(
@@ -79,11 +80,14 @@ class Runs(Base):
     ) -> AsyncGenerator[Event]:
         """Submits a message and gives its run's events until it ends or waits. Leaving cancels nothing."""
         with contextlib.ExitStack() as awaiting:
-            run, state, *_ = await self._submit(agent, input, options, awaiting)
+            submitted = await self._submit(agent, input, options, awaiting)
+            run, state, after = submitted.run, submitted.state, 0
+            if submitted.joined:
+                run, after = await follow.to_place(self._db, self._feed, run, submitted.joined)
             # A key may name a run that has waited before.
-            waits_from = state.seq + (state.status != "waiting")
+            waits_from = state.seq + (state.status != "waiting") if run == submitted.run else 0
             viewer = self._parts.viewer(run.identity.agent, options.get("role", "service"))
-            events = follow.events(self._db, self._feed, run, viewer, 0)
+            events = follow.events(self._db, self._feed, run, viewer, after)
             async with contextlib.aclosing(events):
                 async for event in events:
                     yield event
@@ -94,9 +98,9 @@ class Runs(Base):
         self, agent: AgentSettings[OutputT] | str, input: Input, **options: Unpack[Submission]
     ) -> Run[OutputT]:
         """Returns as soon as the run is stored. The same `key` gives the same run."""
-        return self._parts.view(
-            (await self._submit(agent, input, options)).state, options.get("role", "service")
-        )
+        submitted = await self._submit(agent, input, options)
+        run = self._parts.view(submitted.state, options.get("role", "service"))
+        return replace(run, joined=submitted.joined) if submitted.joined else run
 
     async def retry(
         self, id: str, *, user: str | None = None, tenant: str | None = None, wait: bool = True
@@ -162,7 +166,7 @@ class Runs(Base):
             max_chars=self._parts.agents[who.agent].max_input_chars,
         )
         submission.for_this_run(queued, options.get("budget"), options.get("model"))
-        queued.by_user = role == "user"
+        queued.by_user, queued.steers = role == "user", self._parts.agents[who.agent].busy == "steer"
         self._parts.work.check_choices(who.agent, queued, rules)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting, tenant=rules)
 
@@ -177,11 +181,19 @@ class Runs(Base):
         return await heavy.if_under_way(state.identity.person, lambda: self._parts.view(state, role))
 
     async def wait(
-        self, id: str, *, user: str | None = None, tenant: str | None = None, role: Role = "service"
+        self,
+        id: str,
+        *,
+        until: Literal["waiting", "ended"] = "waiting",
+        user: str | None = None,
+        tenant: str | None = None,
+        role: Role = "service",
     ) -> Run:
-        """Returns when the run has ended, or waits for a person."""
+        """Returns when the run has ended or waits. With `until="ended"`, it goes on through any waits."""
+        checks.choice("until", until, ("waiting", "ended"))
         run = await self._db.read(_find_for, submission.where(id, user, tenant), role)
-        return self._parts.view(await follow.to_rest(self._db, self._feed, run), role)
+        rested = await follow.to_rest(self._db, self._feed, run, through_waits=until == "ended")
+        return self._parts.view(rested, role)
 
     async def events(
         self,

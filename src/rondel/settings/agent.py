@@ -7,12 +7,13 @@ from typing import Annotated, Any, Generic, Literal, Union, cast
 
 from pydantic import BaseModel
 
-from rondel.common import jsontext, limits
-from rondel.common.checks import Count, Many, Pause, Whole, at_least, duration
+from rondel.common import jsontext
+from rondel.common.checks import Count, Many, Pause, Whole, at_least
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.core.budget import Budget
 from rondel.core.messages import Preamble
+from rondel.core.pauses import LongWait
 from rondel.core.run import OutputT
 from rondel.settings.delivery import Targets
 from rondel.settings.hooks import Hooks, UserFunction
@@ -53,7 +54,6 @@ _Other = Annotated[Union["AgentSettings", str], written(str)]
 _Output = Annotated[type[OutputT] | Mapping[str, Any], written(str | dict[str, Any])]
 _Budget = Kept[Budget, Annotated[Budget, table_of(Budget)] | None]
 _Size = Annotated[int, at_least(100)]
-_Wait = Annotated[float, duration(most=limits.LONGEST_WAIT)]
 
 
 @settings
@@ -84,7 +84,10 @@ class AgentSettings(Named, Generic[OutputT]):
     max_input_chars: Whole = setting(100_000, "Of a message. With its history, ten times as many.")
     output_retries: Count = setting(1, "Further passes for an answer that does not fit.")
     max_result_chars: _Size = setting(20_000, "The most of one result that the model is shown.")
-    approval_seconds: _Wait = setting(86_400.0, "The seconds until an approval expires.")
+    approval_seconds: LongWait = setting(86_400.0, "The seconds until an approval or another wait expires.")
+    busy: Literal["queue", "steer"] = setting(
+        "queue", "What a message does while its thread has a running run."
+    )
     public: bool | None = setting(None, "Whether callers with the role user may reach it.")
 
     def __post_init__(self) -> None:

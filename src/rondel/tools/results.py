@@ -9,6 +9,7 @@ from typing import Any
 from rondel.common import limits
 from rondel.common.errors import ToolError
 from rondel.core.files import File, Output, image_type
+from rondel.core.pauses import Deferred
 from rondel.tools.plain import Flattener
 from rondel.tools.tables import Table
 
@@ -46,7 +47,7 @@ def is_small(value: Any) -> bool:
     """Whether it is so little plain data that rendering it costs less than a thread would."""
     if isinstance(value, Output):
         value = value.value
-    if type(value) is str:
+    if type(value) in (str, Deferred):
         return True
     found = [value]
     for one in found:

@@ -8,6 +8,7 @@ from rondel.core import entries as e
 from rondel.core.approval import Approval, Decision
 from rondel.core.encoding import encode
 from rondel.core.entries import Entry, Identity, Json
+from rondel.core.files import described
 from rondel.core.run import Event
 from rondel.core.state import RunState
 from rondel.tools.results import in_part
@@ -35,7 +36,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             structure = "pin turns blank summary budget output_retries cites follows agent workflow"
             workings = {"instructions": entry.personal} if entry.personal else {}
         case e.RunSteered():
-            names = [{name: file[name] for name in ("id", "name", "media_type")} for file in entry.files]
+            names = described(entry.files)
             structure, more = "message", {"input": entry.text, "files": names, "sent_at": iso(entry.sent_at)}
         case e.RunReleased():
             structure = "last_seen"

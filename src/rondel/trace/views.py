@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.entries import LegPaused
-from rondel.core.files import Change
+from rondel.core.files import Change, described
 from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Run
@@ -129,11 +129,14 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         state = copy.copy(state)
         state.input = state.output = state.error = None
         state.outputs = ()
+        state.mid_run = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
     who = state.identity
     output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.waits.values()
     paused = [] if state.ended else state.pauses.values()
+    pending = [] if state.ended else [*state.unsent, *state.unread]
+    follow_ups = [*map(dict, state.mid_run), *(one.to_json() | {"unread": True} for one in pending)]
     return Run(
         id=who.id,
         agent=who.agent,
@@ -167,7 +170,8 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
             ),
             *(_wait_of(one, viewer) for one in paused),
         ],
-        files=[{name: file[name] for name in ("id", "name", "media_type")} for file in state.files],
+        files=described(state.first_files),
+        follow_ups=follow_ups,
         parent=state.parent,
         fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,
         retry_of=state.retry.of if state.retry else None,

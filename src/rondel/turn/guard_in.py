@@ -1,7 +1,10 @@
 """Stage 1, guard in: rules only. A flag travels with the run, and blocks nothing."""
 
+from collections.abc import Sequence
+
 from rondel.common import heavy, limits
 from rondel.core import input_size
+from rondel.core.entries import Identity, Json
 from rondel.core.journal import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of, in_pieces
@@ -29,9 +32,17 @@ async def flags(state: RunState) -> list[str]:
     """For the message, its attached documents, and the earlier messages that came with it."""
     texts = [
         state.input or "",
-        *(f"{file['name'] or ''}\n{file.get('text', '')}" for file in state.files),
+        *texts_of(state.files),
         *(message["content"] for message in state.given_history),
     ]
+    return await flags_in(texts, state.identity)
+
+
+def texts_of(files: Sequence[Json]) -> list[str]:
+    return [f"{file['name'] or ''}\n{file.get('text', '')}" for file in files]
+
+
+async def flags_in(texts: Sequence[str], who: Identity) -> list[str]:
     if len(texts) <= _TEXTS_ON_THE_LOOP and sum(map(len, texts)) <= _CHARS_ON_THE_LOOP:
         return sorted({flag for text in texts for flag in flags_of(text)}, reverse=True)
     found: set[str] = set()
@@ -46,6 +57,6 @@ async def flags(state: RunState) -> list[str]:
                 return True
         return False
 
-    while await heavy.run(state.identity.person, check_some):
+    while await heavy.run(who.person, check_some):
         pass
     return sorted(found, reverse=True)

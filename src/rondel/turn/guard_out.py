@@ -70,7 +70,8 @@ def guard_for(state: RunState, instructions: str, secrets: Secrets, earlier: His
 
 def typed_in(turn: RunState) -> Iterator[str]:
     """The words and the files of whoever asked."""
-    yield turn.input or ""
+    yield turn.said
+    yield from (one.text or "" for one in turn.unsent)
     yield from (message["content"] for message in turn.given_history if message["role"] == "user")
     yield from (f"{file['name'] or ''}\n{file.get('text', '')}" for file in turn.files)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rondel.common import jsontext
 from rondel.core.ending import effects_in_words
-from rondel.core.entries import ApprovalRequested
+from rondel.core.entries import ApprovalRequested, Json
 from rondel.core.history import History
 from rondel.core.state import RunState
 from rondel.core.withheld import as_shown
@@ -14,6 +14,7 @@ LEAST_KEPT = 2
 MOST_CHARS = 100_000
 _MOST_TURNS = 30
 _CALLS_OF_A_RUN = 5
+_AWAITED = {"question": "the person's answer", "sign_in": "the person's sign-in"}
 
 
 def exchanges(history: History, state: RunState) -> list[tuple[str, str]]:
@@ -29,7 +30,12 @@ def exchanges(history: History, state: RunState) -> list[tuple[str, str]]:
 
 
 def exchange_of(turn: RunState) -> tuple[str, str]:
-    return turn.prompt or "", answer_of(turn) or (without_answer(turn) if turn.effects() else "")
+    said = "\n\n".join(filter(None, [turn.prompt, *map(_in_mid_run, turn.mid_run)]))
+    return said, answer_of(turn) or (without_answer(turn) if turn.effects() else "")
+
+
+def _in_mid_run(said: Json) -> str:
+    return f"[Asked: {said['question']}]\n{said['text']}" if "question" in said else str(said["text"])
 
 
 def without_answer(turn: RunState) -> str:
@@ -52,8 +58,7 @@ def pending(waiting: Collection[RunState]) -> list[str]:
         for asked in list(one.waits.values())[:_CALLS_OF_A_RUN]
     ] + [
         # A question is a stranger's text, so only its tool is named.
-        f"{pause.tool}, which waits for the person's {'sign-in' if pause.kind == 'sign_in' else 'answer'}."
-        + effects_in_words(one)
+        f"{pause.tool}, which waits for {_AWAITED.get(pause.kind, 'its result')}." + effects_in_words(one)
         for one in waiting
         for pause in list(one.pauses.values())[:_CALLS_OF_A_RUN]
     ]
@@ -78,9 +83,4 @@ def summary_is_due(turns: Collection[RunState], window: int | None) -> bool:
 
 def _size(turn: RunState) -> int:
     results = sum(len(leg.call.arguments) + (leg.shown or len(leg.text)) for leg in turn.legs.values())
-    return (
-        len(turn.input or "")
-        + len(turn.answer)
-        + results
-        + sum(len(file.get("text", "")) for file in turn.files)
-    )
+    return len(turn.said) + len(turn.answer) + results + sum(len(file.get("text", "")) for file in turn.files)

@@ -6,8 +6,10 @@ for the function alone: `is` what it returned, `raised` an error, and `run` how 
 
 import contextlib
 import functools
+import operator
+import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import TypeAdapter
 
@@ -17,6 +19,7 @@ from rondel.common.secrets import Secrets
 from rondel.core.entries import Json, LegFinished
 from rondel.core.files import Output
 from rondel.core.legs import Leg
+from rondel.core.pauses import Deferred
 from rondel.core.state import RunState
 from rondel.core.usage import Usage
 from rondel.ring.steps import Step
@@ -79,11 +82,18 @@ def complete(entry: LegFinished, leg: Leg, step: Step, secrets: Secrets) -> None
 
 def as_returned(given: Any, tool: Tool[..., Any] | None) -> Any:
     """Text or JSON that stands in for a tool's value, as the tool's return type if it fits that."""
-    returns = values.returned_by(tool.function) if tool else Any
+    returns = _without_deferred(values.returned_by(tool.function)) if tool else Any
     for text in (jsontext.dumps(given), given) if returns is not Any else ():
         with contextlib.suppress(Exception):  # The type's own validators may raise anything.
             return _adapter(returns).validate_json(text)
     return given
+
+
+def _without_deferred(returns: Any) -> Any:
+    """A result that comes later is of the other types that its tool may return."""
+    members = get_args(returns) if get_origin(returns) in (Union, types.UnionType) else (returns,)
+    others = [one for one in members if one is not Deferred]
+    return functools.reduce(operator.or_, others) if others else Any
 
 
 @functools.lru_cache(256)

@@ -1,5 +1,6 @@
 """`rondel run`, `rondel chat` and `rondel runs retry`."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Awaitable
@@ -11,14 +12,17 @@ from rondel.cli import asking, consent, keyboard, show
 from rondel.cli.options import AgentName, Id, ModelName, only_agent, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
+from rondel.common.errors import NotFound, RondelError
 from rondel.common.ids import new_id
 from rondel.config import Config
 from rondel.core.run import Event, Run
 from rondel.intake.submission import first_entry
 from rondel.runtime import Runtime
+from rondel.service import steering
 from rondel.service.runs import Reach, Submission, check_retry
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
+_LEAVE = ("/exit", "/quit")
 
 
 class Conversation:
@@ -30,6 +34,9 @@ class Conversation:
         self.runtime = runtime
         self.signals = signals
         self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
+        self.typed_steers = False  # Whether a line that is typed in mid-run steers that run.
+        self.is_leaving = False
+        self._steered: list[Run] = []
 
     async def turn(self, message: str, options: Submission) -> Run:
         if not options.get("tenant"):  # A run may not name a model that is not its tenant's.
@@ -39,7 +46,8 @@ class Conversation:
     async def follow(self, run: Run) -> Run:
         """Ctrl-C cancels the run. SIGTERM is a shutdown, which hands it on."""
         try:
-            run = await self._to_rest(run.id)
+            id, after = await self.signals.race(steering.events_from(self.runtime, run))
+            run = await self._to_rest(id, after)
         except Interrupted as signal:
             if not signal.by_a_person:
                 self.terminal.note(f"Stopping. `rondel worker --until-idle` carries on with {run.id}.")
@@ -65,10 +73,46 @@ class Conversation:
         with contextlib.suppress(Interrupted):
             await self.signals.race(self.runtime.idle())
 
-    async def _to_rest(self, run_id: str) -> Run:
+    async def late_turns(self) -> AsyncIterator[Run]:
+        """Follows the turns that have come of lines which were typed too late to steer."""
+        while self._steered:
+            steered = self._steered.pop(0)
+            with contextlib.suppress(NotFound):
+                yield await self.follow(
+                    await self.runtime.get(steered.joined.message) if steered.joined else steered
+                )
+
+    @contextlib.asynccontextmanager
+    async def _steering(self, run_id: str) -> AsyncIterator[None]:
+        in_order, sending = asyncio.Lock(), list[asyncio.Task[None]]()
+
+        async def send(line: str) -> None:
+            if line.strip() in _LEAVE:
+                self.is_leaving = True
+                return
+            async with in_order:
+                try:
+                    self._steered.append(await self.runtime.steer(run_id, line))
+                except RondelError as error:
+                    self.terminal.note((str(error), "yellow"))
+
+        with contextlib.ExitStack() as stack:
+            if self.typed_steers:
+                stack.enter_context(
+                    keyboard.listening(lambda line: sending.append(asyncio.create_task(send(line))))
+                )
+            yield
+        await asyncio.gather(*sending)
+
+    async def _to_rest(self, run_id: str, after: int) -> Run:
         progress = show.Progress(self.terminal)
-        async with contextlib.aclosing(self.runtime.events(run_id)) as events:
-            while (run := await self.signals.race(_follow(events, progress))).status == "waiting":
+
+        async def to_next_rest() -> Run:
+            async with self._steering(run_id):
+                return await self.signals.race(_follow(events, progress))
+
+        async with contextlib.aclosing(self.runtime.events(run_id, after=after)) as events:
+            while (run := await to_next_rest()).status == "waiting":
                 # With a key, this may be a wait that is long over.
                 run = await self.runtime.get(run_id, role="admin")
                 if run.status == "waiting" and not await self._decide(run):
@@ -118,8 +162,7 @@ async def run(
     model: ModelName = None,
 ) -> int:
     """Send an agent one message and print its answer."""
-    if message == "-":
-        message = keyboard.text_of(sys.stdin.buffer.read(keyboard.MOST_BYTES + 1))
+    message = keyboard.argument(message)
     # A bad message is refused before a model is fetched for it.
     first_entry(message, None, files=[{}] * len(options["files"]))
     async with conversation_with(terminal, config, agent, model) as conversation:
@@ -141,28 +184,33 @@ async def chat(
 ) -> int:
     """Talk with an agent, a line at a time, on one thread."""
     thread, key = options.get("thread") or new_id("thr"), options.get("key")
-    turns: list[Run] = []
-    code = 0
+    turns: dict[str, Run] = {}  # A line that answers a question goes on with that question's run.
+    code = lines = 0
     async with conversation_with(terminal, config, agent, model) as conversation:
         terminal.note(
             (f"Talking with {conversation.agent} on the thread {thread}. Ctrl-D or /exit leaves.", "dim")
         )
+        conversation.typed_steers = conversation.runtime.agents[conversation.agent].busy == "steer"
         try:
             async for line in _lines(terminal, conversation.signals):
+                lines += 1
                 # With a key, a script that is played again gets the same runs.
                 own = Submission(
                     thread=thread,
                     files=[] if turns else options["files"],
-                    key=key and f"{key}:{len(turns) + 1}",
+                    key=key and f"{key}:{lines}",
                 )
-                turns.append(await conversation.turn(line, options | own))
+                turn = await conversation.turn(line, options | own)
+                turns |= {turn.id: turn} | {one.id: one async for one in conversation.late_turns()}
+                if conversation.is_leaving:
+                    break
         except Interrupted as signal:
             code = 128 + signal.number
         # A person has seen what went wrong. A script needs to be told.
         if not code and not sys.stdin.isatty():
-            code = max((EXIT_CODES[turn.status] for turn in turns), default=0)
+            code = max((EXIT_CODES[turn.status] for turn in turns.values()), default=0)
         if terminal.as_json:
-            terminal.json([turn.to_json() for turn in turns])
+            terminal.json([turn.to_json() for turn in turns.values()])
         if code < 128:
             await conversation.finish()
     return code
@@ -170,7 +218,7 @@ async def chat(
 
 async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:
     while (line := await keyboard.read_line(terminal, signals, "> ")) is not None:
-        if line.strip() in ("/exit", "/quit"):
+        if line.strip() in _LEAVE:
             break
         if line.strip():
             yield line

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import show
+from rondel.cli import keyboard, show
 from rondel.cli.command import command
 from rondel.cli.commands import chart, messages, replay
 from rondel.cli.options import Before, Id, Limit, Thread, reader
@@ -12,7 +12,7 @@ from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.service.runs import Reach
 
-app = typer.Typer(help="List, show, draw, replay, fork, cancel and retry runs.", no_args_is_help=True)
+app = typer.Typer(help="List, show, draw, replay, fork, steer, cancel and retry runs.", no_args_is_help=True)
 app.add_typer(chart.app)
 app.add_typer(replay.app)
 
@@ -51,6 +51,36 @@ async def runs_show(
 
 
 command(app)(messages.retry)
+
+
+@command(app, "steer")
+async def runs_steer(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    id: Id,
+    message: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")],
+    key: Annotated[str | None, typer.Option(help="The same key sends it only once.")] = None,
+) -> None:
+    """Send a message to a run that is under way."""
+    async with reader(config) as runtime:
+        run = await runtime.steer(id, keyboard.argument(message), key=key, **whose)
+    terminal.result(run.to_json(), show.steered(run))
+
+
+@command(app, "resolve")
+async def runs_resolve(
+    terminal: Terminal,
+    config: Config,
+    handle: Annotated[str, typer.Argument(help="The call's ctx.handle.")],
+    result: Annotated[str, typer.Argument(help="The result, or - to read it from standard input.")],
+    error: Annotated[bool, typer.Option("--error", help="The work failed, and the text says why.")] = False,
+) -> None:
+    """Give the result that a tool deferred. A worker carries its run on."""
+    text = keyboard.argument(result)
+    async with reader(config) as runtime:
+        await (runtime.resolve(handle, error=text) if error else runtime.resolve(handle, text))
+    terminal.result({"resolved": True}, "Resolved.")
 
 
 @command(app, "cancel")

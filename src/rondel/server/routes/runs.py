@@ -1,4 +1,4 @@
-"""Starting, reading, following, cancelling and retrying runs."""
+"""Starting, reading, following, steering, cancelling and retrying runs."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ from rondel.server.api import Api, Shared, api_of
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.intake import IdempotencyKey
-from rondel.service import lists
+from rondel.service import lists, steering
 
 router = routes("runs")
 
@@ -48,8 +48,7 @@ async def start(
         raise Problem(403, "A user's key cannot set `context` or `delay`.")
     if caller.user and message.model is not None:
         raise Problem(403, "A user's key cannot choose the `model`.")
-    if caller.user and not all(file.untrusted for file in message.files or ()):
-        raise Problem(403, "A user's key cannot attach a file as trusted. Leave `untrusted` out.")
+    _check_files(caller, message.files)
     agent = intake.agent_named(api, caller, message.agent)
     key = await intake.key_of(request, caller, agent, caller.user_for(message.user), key)
     if message.wait or message.stream:
@@ -71,13 +70,18 @@ async def start(
     return await _answer(request, caller, run, message)
 
 
+def _check_files(caller: Caller, files: list[shapes.Attachment] | None) -> None:
+    if caller.user and not all(file.untrusted for file in files or ()):
+        raise Problem(403, "A user's key cannot attach a file as trusted. Leave `untrusted` out.")
+
+
 async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.Answering) -> Response:
     api = await api_of(request)
     headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
     if how.stream or not how.wait:
         await intake.answering(request)
     if how.stream:
-        return streams.Stream(api, _frames(api, caller, run.id, 0), headers=headers)
+        return streams.Stream(api, _frames_for(api, caller, run), headers=headers)
     if how.wait and (rested := await intake.at_rest(request, caller, run)):
         return Json(rested.to_json(), 200, headers)
     return Json(run.to_json(), 202, headers)
@@ -142,6 +146,25 @@ async def retry_run(
     return await _answer(request, caller, await intake.retry(request, caller, ended), how)
 
 
+@router.post("/v1/runs/{id}/steer", status_code=202, response_model=shapes.Run, responses=STARTED)
+async def steer_run(
+    request: Request,
+    api: Shared,
+    caller: Actor,
+    id: str,
+    body: shapes.Steering,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """The run's next pass is shown the message. One that comes too late is the thread's next turn."""
+    run = await visible(api, caller, id)
+    _check_files(caller, body.files)
+    if body.wait or body.stream:
+        streams.make_room(request, api, caller)
+    files = await intake.decoded(body.files or [])
+    steered = await intake.steer(request, caller, run, body.input, idempotency_key, files)
+    return await _answer(request, caller, steered, body)
+
+
 @router.get("/v1/runs/{id}/journal", response_model=shapes.Page[shapes.Event])
 async def get_journal(api: Shared, caller: Anyone, id: str) -> Response:
     """The events that are stored so far."""
@@ -170,6 +193,14 @@ async def follow_run(
         return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
     streams.make_room(request, api, caller)
     return streams.Stream(api, _frames(api, caller, id, after))
+
+
+async def _frames_for(api: Api, caller: Caller, submitted: Run[Any]) -> AsyncGenerator[bytes]:
+    """Of the run that answers a message, from that message on."""
+    id, after = await steering.events_from(api.runtime, submitted)
+    async with contextlib.aclosing(_frames(api, caller, id, after)) as frames:
+        async for frame in frames:
+            yield frame
 
 
 async def _frames(api: Api, caller: Caller, id: str, after: int) -> AsyncGenerator[bytes]:

@@ -54,6 +54,7 @@ class ToolContext(Generic[DepsT]):
     context: Mapping[str, Any] = field(default_factory=dict)
     preview: str | None = None  # Of an approved call, as it stood when the gate let the call through.
     _resumed: Resumed | None = field(default=None, repr=False, compare=False)  # After a `Pause`.
+    _handle: Callable[[], str | None] | None = field(default=None, repr=False, compare=False)
     _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
     # The files that this call has attached. None in code that is no tool.
     attached: list[File] | None = field(default=None, repr=False, compare=False)
@@ -65,6 +66,13 @@ class ToolContext(Generic[DepsT]):
         if self.attached is None:
             raise ConfigError("Only a tool can attach a file, since it is stored with the tool's result.")
         self.attached.append(file)
+
+    @property
+    def handle(self) -> str:
+        """The secret by which this call's result can be given later, if the tool returns `Deferred`."""
+        if not (handle := self._handle and self._handle()):
+            raise ConfigError("Only a tool has a handle, and only once its call has started.")
+        return self.secret(handle)
 
     def secret(self, value: SecretT) -> SecretT:
         """Gives the value back, and keeps it out of logs and of this run's results, errors and answer."""

@@ -5,13 +5,23 @@ from typing import NamedTuple
 
 from rondel.core.chats import chat_of
 from rondel.core.ending import child_result, end_run
-from rondel.core.entries import ApprovalRequested, Entry, LegPaused, LegStarted, RunWaiting, Settled
+from rondel.core.entries import (
+    ApprovalRequested,
+    Entry,
+    LegFinished,
+    LegPaused,
+    LegStarted,
+    ModelRequested,
+    RunSteered,
+    RunWaiting,
+    Settled,
+)
 from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import signals, spend
-from rondel.store.journals import files, journal, queue, runs, standing, waits
+from rondel.store.journals import deferred, files, journal, mailbox, queue, runs, standing, steering, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction
@@ -26,23 +36,28 @@ class Batch(NamedTuple):
 
 
 def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
-    """A worker's write. Says whether other work became due."""
+    """A worker's write. Says whether other work became due. Raises `mailbox.Unread`."""
     state = batch.state
     if state.ended:
         queue.lock(tx, run.top)
-    journal.fence(tx, run, epoch)
+    if journal.fence(tx, run, epoch) and isinstance(batch.entries[-1], ModelRequested):
+        raise mailbox.Unread
     record(tx, run, batch.entries)
+    for leg in (state.legs[entry.leg] for entry in batch.entries if isinstance(entry, LegFinished)):
+        if leg.pause and leg.pause.kind == "result":
+            deferred.drop_value(tx, leg.pause.wait)
     for preamble in batch.preambles:
         journal.save_preamble(tx, run, preamble)
     if batch.files:
         files.save(tx, run, batch.files)
     asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
-    asked += [entry.wait for entry in batch.entries if isinstance(entry, LegPaused)]
+    paused = [entry for entry in batch.entries if isinstance(entry, LegPaused)]
+    asked += [entry.wait for entry in paused if entry.kind != "result"]  # No person can give a result.
     for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
     is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, batch.entries, state)
-    # An approval has a timer, for its expiry.
-    return _commit(tx, run, state) if state.ended else bool(asked or is_posted)
+    # A wait has a timer, for its deadline.
+    return _commit(tx, run, state) if state.ended else bool(asked or paused or is_posted)
 
 
 def wait(tx: Transaction, run: RunRef, epoch: int, ids: Sequence[str]) -> list[Resolved] | RunWaiting:
@@ -96,14 +111,20 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     for entry in entries:
         # A sub-agent's approval is repeated in the journals above it, and has one row.
         if isinstance(entry, ApprovalRequested) and not entry.via:
-            deadline = tx.now() + entry.expires_at - entry.at  # The worker's clock may not be the database's.
-            waits.open(tx, run, entry.approval, "approval", entry.seq, deadline, entry.approver)
+            waits.open(tx, run, entry.approval, "approval", entry.seq, _deadline(tx, entry), entry.approver)
         elif isinstance(entry, LegPaused) and not entry.via:
-            waits.open(tx, run, entry.wait, entry.kind, entry.seq, entry.expires_at)
+            waits.open(tx, run, entry.wait, entry.kind, entry.seq, _deadline(tx, entry))
+        elif isinstance(entry, RunSteered) and not entry.copied:
+            mailbox.note_read(tx, run, entry)
         elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:
             standing.note_use(tx, run.top, entry.standing, entry.tool)
         elif isinstance(entry, Settled) and not entry.copied:
             spend.settle(tx, run, entry)
+
+
+def _deadline(tx: Transaction, entry: ApprovalRequested | LegPaused) -> float:
+    """The worker's clock may not be the database's."""
+    return tx.now() + entry.expires_at - entry.at
 
 
 def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
@@ -114,8 +135,7 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
     for leg in (leg for leg in state.legs.values() if leg.outcome == "interrupted"):
         if leg.child and (child := runs.child(tx, run, leg.child)):
             end(tx, child, End("cancelled"))
-    # A message that no model could answer would fail every later turn too, so it stays out.
-    joins = bool(state.passes) or (state.status == "cancelled" and state.started)
+    joins = state.joins_history
     # So does a check that found nothing and did nothing, or an hourly one would crowd the conversation out.
     joins = joins and not ("silent" in state.flags and not state.effects())
     first = state.shown.turns.start if joins else 0
@@ -125,14 +145,18 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         "WHERE n = ? RETURNING unfinished, next_turn",
         (int(joins), first, first, run.thread),
     )
-    tx.execute(
+    [(mail,)] = tx.execute(
         "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ?, person = 0, "
-        "suspect = 0 WHERE n = ?",
+        "suspect = 0 WHERE n = ? RETURNING mail",
         (state.status, next_turn - 1 if joins else None, tx.now(), run.n),
     )
     spend.release(tx, run, "")  # One that was held, and never journaled.
     has_jobs = _add_jobs(tx, run, state)
-    return (bool(unfinished) and queue.advance(tx, run.thread)) or has_jobs
+    # The steering that the thread's history will not hold came too late, and so did what is unread.
+    left = [one.message for one in (*state.unsent, *(() if joins else state.steering))]
+    late = mailbox.remove(tx, run, left, and_unread=True) if mail or left else []
+    steering.as_turns(tx, run, late)
+    return (bool(unfinished) and queue.advance(tx, run.thread)) or has_jobs or bool(late)
 
 
 def _is_unannounced(run: RunRef, state: RunState) -> bool:
@@ -142,7 +166,7 @@ def _is_unannounced(run: RunRef, state: RunState) -> bool:
 
 def _add_jobs(tx: Transaction, run: RunRef, state: RunState) -> bool:
     kinds = ["announce"] if _is_unannounced(run, state) else list(state.follows)
-    if "write_back" in kinds and state.status not in ("done", "stopped"):
+    if "write_back" in kinds and (state.status not in ("done", "stopped") or state.input_flagged):
         kinds.remove("write_back")
     if "announce" in kinds and "silent" in state.flags:
         kinds.remove("announce")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.errors import RondelError
 from rondel.core.encoding import decode, encode
-from rondel.core.entries import Entry, Identity
+from rondel.core.entries import Entry, Identity, RunQueued
 from rondel.core.journal import E
 from rondel.core.messages import Preamble
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
@@ -14,6 +14,9 @@ from rondel.store.transaction import Transaction, escape, marks, pack, unescape,
 COLUMNS = "seq, type, at, data, body"
 REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
 FORK_MARK = '%"fork":%'
+# True of the entries that hold what a run's person has said. Its one parameter is ANSWER_MARK.
+PERSONS_WORDS = "(type IN ('run.queued', 'run.steered') OR type = 'leg.finished' AND data LIKE ?)"
+ANSWER_MARK = '%"answered":true%'
 _IDS_AT_ONCE = 500
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -44,11 +47,14 @@ def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
     tenant = escape(run.identity.tenant)
     tx.execute_many(
         f"INSERT INTO journal (run, tenant, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [
-            (run.n, tenant, seq, type, at, _dumps(data), None if body is None else pack(body))
-            for seq, type, at, data, body in map(encode, entries)
-        ],
+        [(run.n, tenant, *stored(entry)) for entry in entries],
     )
+
+
+def stored(entry: Entry) -> tuple[int, str, float, str, bytes | None]:
+    """Its values for `COLUMNS`."""
+    seq, type, at, data, body = encode(entry)
+    return seq, type, at, _dumps(data), None if body is None else pack(body)
 
 
 def add(tx: Transaction, run: RunRef, entry: E) -> E:
@@ -58,11 +64,14 @@ def add(tx: Transaction, run: RunRef, entry: E) -> E:
     return entry
 
 
-def fence(tx: Transaction, run: RunRef, epoch: int) -> None:
-    if not tx.lock("SELECT 1 FROM runs WHERE n = ? AND epoch = ? AND status = 'running'", (run.top.n, epoch)):
+def fence(tx: Transaction, run: RunRef, epoch: int) -> bool:
+    """Says whether the run's mailbox has unread messages, which costs nothing more to find out here."""
+    sql = "SELECT mail FROM runs WHERE n = ? AND epoch = ? AND status = 'running'"
+    if not (held := tx.lock(sql, (run.top.n, epoch))):
         raise Fenced(run.identity.id)
     if run.root and not tx.execute("SELECT 1 FROM runs WHERE n = ? AND status = 'running'", (run.n,)):
         raise Fenced(run.identity.id)
+    return bool(held[0][0]) and not run.root
 
 
 def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:
@@ -79,6 +88,12 @@ def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
     ends = tx.execute(f"{select} seq = 1", (run.n,))
     ends += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
     return [entry(*row) for row in ends]
+
+
+def read_first(tx: Transaction, run: RunRef) -> RunQueued:
+    queued = entry(*tx.execute(f"SELECT {COLUMNS} FROM journal WHERE run = ? AND seq = 1", (run.n,))[0])
+    assert isinstance(queued, RunQueued)
+    return queued
 
 
 def last_seq(tx: Transaction, run: RunRef) -> int:

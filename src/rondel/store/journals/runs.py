@@ -9,9 +9,10 @@ from rondel.common.errors import ConfigError, Conflict, NotFound, RondelError, T
 from rondel.common.ids import digest, new_id
 from rondel.core.entries import Identity, RunQueued, Status
 from rondel.core.files import File
+from rondel.core.run import Joined
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
-from rondel.store.journals import files, journal, newest, waits
+from rondel.store.journals import files, journal, mailbox, newest, waits
 from rondel.store.journals.journal import FORK_MARK as FORK_MARK
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
@@ -49,6 +50,7 @@ class Submitted(NamedTuple):
     due: bool  # It is new, and nothing on its thread is before it.
     turns: range
     crowded: bool = False
+    joined: Joined | None = None  # The message went to `run`, which was there before it.
 
 
 def person_of(who: Identity) -> int:
@@ -66,10 +68,15 @@ def submit(
     attached: Mapping[str, File] | None = None,
     lease: float | None = None,
     stamp: str = "",
+    steer: RunRef | None = None,
+    late: bool = False,
 ) -> Submitted:
     """Step 1: a trigger becomes one stored run. With a `lease`, one that is due is claimed, at epoch 1.
 
     With no `stamp` of its settings, a sub-agent's run has its root's, and a retry its original's.
+
+    A person's message may join a run of its thread instead: see mailbox.py. With `steer` it joins that run,
+    unless it has ended. A `late` one comes back out of a mailbox, and nothing may turn it away.
     """
     key_hash = None if key is None else digest(who.tenant, who.agent, who.user, key)
     if retry := queued.retry:
@@ -79,7 +86,7 @@ def submit(
     if key_hash:
         tx.lock_name(f"key {key_hash}")
         if earlier := _with_key(tx, key_hash, queued):
-            return earlier if retry else _latest_try(tx, earlier, queued)
+            return earlier if retry else _latest_try(tx, earlier)
     tenant = escape(who.tenant)
     names = (tenant, escape(who.user or ""), who.agent, escape(who.thread))
     if not root:
@@ -93,7 +100,11 @@ def submit(
     )
     if is_apart and not root:
         raise holds_no_conversation(who.thread)
-    if unfinished > limits.THREAD_BACKLOG:
+    if unfinished > 1 and not (root or late) and (host := _host(tx, thread, queued, steer)):
+        tx.execute("UPDATE threads SET unfinished = unfinished - 1 WHERE n = ?", (thread,))
+        joined = mailbox.post(tx, host, who.id, queued, key_hash, attached or {})
+        return Submitted(host.run, get(tx, Where(host.run.identity.id)), False, range(0), joined=joined)
+    if unfinished > limits.THREAD_BACKLOG and not late:
         raise ThreadFull(
             f"This thread already has {limits.THREAD_BACKLOG:,} unanswered messages. "
             "Wait for some to be answered, or use another thread."
@@ -167,37 +178,58 @@ def with_key(tx: Transaction, tenant: str, agent: str, user: str | None, key: st
     return next((_load(tx, row)[1] for row in tx.execute(sql, (digest(tenant, agent, user, key),))), None)
 
 
+def _host(tx: Transaction, thread: int, queued: RunQueued, steer: RunRef | None) -> mailbox.Host | None:
+    if steer is None:
+        return mailbox.host_for(tx, thread, queued)
+    is_open = tx.execute("SELECT 1 FROM runs WHERE n = ? AND ended_at IS NULL", (steer.n,))
+    return mailbox.Host(steer) if is_open else None
+
+
 def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
     rows = _rows(tx, Where(id), 1)
     return ref(rows[0])._replace(root=parent.top) if rows else None
 
 
 def _with_key(tx: Transaction, key_hash: str, queued: RunQueued) -> Submitted | None:
-    rows = tx.execute(f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?", (key_hash,))
+    # One statement, so that a message is found even as it leaves a mailbox and becomes a run.
+    rows = tx.execute(
+        f"SELECT {REF_COLUMNS}, status, key_hash FROM {WITH_THREADS} WHERE runs.n = coalesce("
+        "(SELECT n FROM runs WHERE key_hash = ?), (SELECT run FROM mailbox WHERE key_hash = ?))",
+        (key_hash, key_hash),
+    )
     if not rows:
         return None
-    run, state = _load(tx, rows[0])
-    if state.input is not None and _message(state) != _message(RunState.fold(run.identity, [queued])):
+    (run, state), joined = _load(tx, rows[0]), None
+    if rows[0][-1] == key_hash:
+        first = journal.read_first(tx, run)
+    elif message := mailbox.with_key(tx, key_hash):
+        first, joined = message.queued, message.joined
+    else:
+        return _with_key(tx, key_hash, queued)
+    if first.input is not None and _message(first) != _message(queued):
         raise Conflict(
             f"This key was already used for the run {run.identity.id}, with a different input. "
             "Use a new key for a new message."
         )
-    return Submitted(run, state, False, range(0))
+    return Submitted(run, state, False, range(0), joined=joined)
 
 
 def retry_key(id: str) -> str:
     return digest("retry", id)
 
 
-def _latest_try(tx: Transaction, found: Submitted, queued: RunQueued) -> Submitted:
+def _latest_try(tx: Transaction, found: Submitted) -> Submitted:
     """A key names a piece of work, so it leads on from a run to its retry."""
-    while found.state.status != "done" and (retry := _with_key(tx, retry_key(found.run.identity.id), queued)):
-        found = retry
+    while found.state.status != "done" and not found.joined:
+        sql = f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?"
+        if not (rows := tx.execute(sql, (retry_key(found.run.identity.id),))):
+            break
+        found = Submitted(*_load(tx, rows[0]), False, range(0))
     return found
 
 
-def _message(state: RunState) -> object:
-    return state.input, [file["digest"] for file in state.files], list(state.given_history)
+def _message(queued: RunQueued) -> object:
+    return queued.input, [file["digest"] for file in queued.files], list(queued.history)
 
 
 def search(tx: Transaction, where: Where, limit: int, before: str | None = None) -> list[RunState]:
@@ -245,6 +277,8 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     if status == "queued":
         for (why,) in tx.execute("SELECT left_because FROM runs WHERE n = ?", (run.n,)):
             state.error = unescape(why) if why else state.error
+    if not state.ended and not state.parent:
+        state.unread = [one.as_steering for one in mailbox.unread(tx, run)]
     if asked := [*state.waits, *state.pauses]:
         still_open = tx.execute(
             f"SELECT id FROM waits WHERE status = 'open' AND id IN ({marks(asked)})", asked

@@ -153,7 +153,7 @@ def to_take(tx: Transaction, run: RunRef, ids: Sequence[str]) -> tuple[list[Reso
         ids,
     )
     still_open = {id: kind for id, status, _, _, kind in rows if status == "open"}
-    held = "approval" in still_open.values() and not _is_workflow(tx, run)
+    held = "approval" in still_open.values() and not is_workflow(tx, run)
     resolved = [
         Resolved(id, status, unpack(resolution) if resolution else {}, at)
         for id, status, resolution, at, kind in rows
@@ -165,10 +165,10 @@ def to_take(tx: Transaction, run: RunRef, ids: Sequence[str]) -> tuple[list[Reso
 def _has_branches(tx: Transaction, root: RunRef, id: str) -> bool:
     """A workflow's approvals belong to no one pass, so each lets its own branch go on."""
     [(asking,)] = tx.execute("SELECT run FROM waits WHERE id = ?", (id,))
-    return _is_workflow(tx, root) or (asking != root.n and _is_workflow(tx, root._replace(n=asking)))
+    return is_workflow(tx, root) or (asking != root.n and is_workflow(tx, root._replace(n=asking)))
 
 
-def _is_workflow(tx: Transaction, run: RunRef) -> bool:
+def is_workflow(tx: Transaction, run: RunRef) -> bool:
     sql = "SELECT data FROM journal WHERE run = ? AND type = 'run.started' ORDER BY seq LIMIT 1"
     return any(json.loads(data).get("workflow") for (data,) in tx.execute(sql, (run.n,)))
 

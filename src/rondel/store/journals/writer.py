@@ -17,7 +17,7 @@ from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import spend
 from rondel.store.database import Database
-from rondel.store.journals import commit, waits
+from rondel.store.journals import commit, mailbox, waits
 from rondel.store.journals.journal import RunRef, fence
 from rondel.store.transaction import Transaction
 from rondel.store.work.leases import Claim
@@ -62,9 +62,12 @@ class StoredJournal(Appender):
 
     async def flush(self) -> None:
         if entries := self.unwritten:
-            due = await self.write(
-                commit.append, commit.Batch(entries, self._preambles, self._files, self.state)
-            )
+            batch = commit.Batch(entries, self._preambles, self._files, self.state)
+            try:
+                due = await self.write(commit.append, batch)
+            except mailbox.Unread:
+                self.withdraw_request()
+                raise
             self.unwritten, self._preambles, self._files = [], [], {}
             self.listener.wrote(self.state, entries, due)
 
@@ -81,17 +84,19 @@ class StoredJournal(Appender):
         answer = await self.write(commit.wait, [*self.state.waits, *self.state.pauses])
         if isinstance(answer, RunWaiting):
             return self._stored([answer])
-        self._take(answer)
+        self.take(answer)
 
     async def look(self) -> None:
         resolved, _ = await self.db.read(
             waits.to_take, self.claim.run, [*self.state.waits, *self.state.pauses]
         )
-        self._take(resolved)
+        self.take(resolved)
 
-    def _take(self, resolved: Sequence[waits.Resolved]) -> None:
+    def take(self, resolved: Sequence[waits.Resolved]) -> None:
         for id, status, resolution, at in resolved:
             if pause := self.state.pauses.get(id):
+                # A deferred result is journaled only as the leg's result, after redaction and the hooks.
+                resolution = {} if pause.kind == "result" else resolution
                 self.add(
                     LegResumed(
                         leg=pause.leg, wait=id, via=pause.via, status=status, resolved_at=at, **resolution

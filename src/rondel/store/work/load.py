@@ -30,9 +30,8 @@ def queued(tx: Transaction, tenant: str, user: str | None) -> tuple[int, int]:
 
 def has_run(tx: Transaction, tenant: str, agent: str, user: str | None, key: str | None) -> bool:
     """Whether a submission with this key would find its run, and so add none."""
-    return key is not None and bool(
-        tx.execute("SELECT 1 FROM runs WHERE key_hash = ?", (digest(tenant, agent, user, key),))
-    )
+    sql = "SELECT 1 FROM runs WHERE key_hash = ? UNION ALL SELECT 1 FROM mailbox WHERE key_hash = ?"
+    return key is not None and bool(tx.execute(sql, [digest(tenant, agent, user, key)] * 2))
 
 
 def has_retry(tx: Transaction, id: str) -> bool:

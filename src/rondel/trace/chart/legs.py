@@ -130,17 +130,25 @@ class Legs:
         wanted = _WAITED_FOR[entry.kind]
         visit = self._started[entry.leg] if entry.leg else self._trail.latest["trigger"]
         visit.mark(f"waits for {wanted}", "active").know({"Waits for": wanted})
-        visit.show("Question", data["question"])
+        visit.know({"Until": data["expires_at"]}).show(
+            "Question" if entry.kind == "question" else "About", data["question"]
+        )
         sentence = f"{words.line(entry.tool)} waits for {wanted}"
         self._trail.resay(visit, f"{sentence}.")
         self._paused[entry.wait] = visit, self._trail.now, sentence
 
     def resumed(self, entry: LegResumed, data: dict[str, Any]) -> None:
         visit, since, sentence = self._paused.pop(entry.wait)
-        visit.mark(entry.status, "ok" if entry.status == "answered" else "warn")
+        is_job = visit.facts["Waits for"] == _WAITED_FOR["result"]
+        status = (
+            {"answered": "it came", "declined": "it failed"}.get(entry.status, entry.status)
+            if is_job
+            else entry.status
+        )
+        visit.mark(status, "ok" if entry.status == "answered" else "warn")
         visit.know({"Answered by": data.get("by"), "Waited": words.duration(self._trail.now - since)})
         visit.show("Answer", data["answer"])
-        self._trail.resay(visit, f"{sentence}: {entry.status}.")
+        self._trail.resay(visit, f"{sentence}: {status}.")
 
     def _node(self, tool: str) -> str:
         self._calls[tool] += 1

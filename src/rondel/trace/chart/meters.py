@@ -26,7 +26,7 @@ _SPANS: dict[type[Entry], tuple[str, str]] = {
     e.LegFinished: ("Legs, pass {}", "leg"),
     e.RunWaiting: ("Legs, pass {}", "leg"),
     e.ApprovalDecided: ("Waiting for a person", "wait"),
-    e.LegResumed: ("Waiting for a person", "wait"),
+    e.LegResumed: ("Waiting", "wait"),
     e.RunReleased: ("Take-over", "wait"),
 }
 

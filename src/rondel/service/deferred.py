@@ -1,0 +1,24 @@
+"""Giving a tool's result after the tool has returned `Deferred`."""
+
+import asyncio
+from typing import Any
+
+from rondel.common import checks
+from rondel.intake import results
+from rondel.service.base import Base
+from rondel.store.journals import deferred
+
+
+class DeferredResults(Base):
+    async def resolve(self, handle: str, result: Any = None, *, error: str | None = None) -> None:
+        """Gives the result of the call whose `ctx.handle` this is. A second one raises Conflict."""
+        await check(self, handle)
+        status, value = await asyncio.to_thread(results.checked, result, error)
+        written = self._db.write(deferred.resolve, handle, status, value)
+        written.add_done_callback(lambda _: self._parts.work.wake())
+        await asyncio.shield(written)
+
+
+async def check(service: Base, handle: str) -> None:
+    """Raises NotFound or Conflict unless a call awaits its result under this handle."""
+    await service._db.read(deferred.check, checks.text("A handle", handle))

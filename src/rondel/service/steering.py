@@ -1,0 +1,65 @@
+"""Sending a message to a run that is under way, and following a message that has joined one."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rondel.common import checks
+from rondel.common.errors import ConfigError
+from rondel.core import input_size
+from rondel.core.files import File
+from rondel.core.run import Run
+from rondel.intake import attachments, submission
+from rondel.live import follow
+from rondel.service.base import Base
+from rondel.service.runs import get_for
+from rondel.store.journals import runs, steering
+from rondel.trace.views import Role
+
+
+class Steering(Base):
+    async def steer(
+        self,
+        id: str,
+        input: str,
+        *,
+        key: str | None = None,
+        files: Sequence[File] = (),
+        user: str | None = None,
+        tenant: str | None = None,
+        role: Role = "service",
+    ) -> Run:
+        """Has the run's next request to its model hold this message. Returns once the message is stored.
+
+        One that comes too late for that becomes the thread's next turn. If the run has ended already, that
+        turn is what is returned.
+        """
+        where = submission.where(checks.text("A run's id", id), user, tenant)
+        who = (await self._db.read(get_for, where, role)).identity
+        labels, attached = await attachments.read(files, who.tenant, who.user) if files else ([], {})
+        queued = submission.first_entry(input, None, files=labels)
+        agent = self._parts.viewer(who.agent, role).agent
+        if agent and agent.is_workflow:
+            raise steering.not_steerable(who.id)
+        if agent and (why := input_size.excess(input, (), agent.max_input_chars)):
+            raise ConfigError(why)
+        queued.by_user = role == "user"
+        written = self._db.write(steering.steer, where, queued, submission.name("key", key), attached)
+        written.add_done_callback(lambda _: self._parts.work.wake())
+        submitted = await asyncio.shield(written)
+        return replace(self._parts.view(submitted.state, role), joined=submitted.joined)
+
+
+async def reply_to(service: Base, submitted: Run, role: Role) -> Run:
+    """What `run` would have returned for the message for which `submit` or `steer` returned this."""
+    run = await service._db.read(runs.find, runs.Where(submitted.id))
+    return service._parts.view(await follow.to_reply(service._db, service._feed, run, submitted.joined), role)
+
+
+async def events_from(service: Base, submitted: Run) -> tuple[str, int]:
+    """The same for `stream`: the `id` and the `after` to give to `events`."""
+    if not submitted.joined:
+        return submitted.id, 0
+    run = await service._db.read(runs.find, runs.Where(submitted.id))
+    run, after = await follow.to_place(service._db, service._feed, run, submitted.joined)
+    return run.identity.id, after

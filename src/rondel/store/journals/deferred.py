@@ -1,0 +1,93 @@
+"""Deferred results: the waits that a handle resolves.
+
+A leg's handle is stored with `leg.started`, and that is all that a result needs to be taken. The wait's row
+is made by whichever comes first, the result or `leg.paused`, so a tool that never defers needs none.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+from rondel.common import handles
+from rondel.common.errors import Conflict, NotFound
+from rondel.core.entries import PauseStatus
+from rondel.store.journals import journal, pauses, queue, waits
+from rondel.store.journals.journal import REF_COLUMNS, RunRef, ref
+from rondel.store.journals.runs import WITH_THREADS
+from rondel.store.journals.waits import Resolved
+from rondel.store.transaction import Transaction, unpack
+
+_TOO_LATE = {"expired": "its deadline has passed", "closed": "it has ended"}
+
+
+class _Started(NamedTuple):
+    run: RunRef
+    seq: int
+    leg: str
+    tool: str
+    wait: str
+
+
+def check(tx: Transaction, handle: str) -> None:
+    """Raises what `resolve` would."""
+    _check_open(tx, _find(tx, handle))
+
+
+def resolve(tx: Transaction, handle: str, status: PauseStatus, value: Any) -> None:
+    started = _find(tx, handle)
+    queue.lock(tx, started.run.top)
+    if not _check_open(tx, started):
+        waits.open(tx, started.run, started.wait, "result", started.seq, tx.now())
+    pauses.record(tx, started.run.top, started.wait, "result", started.tool, status, value, None)
+
+
+def _find(tx: Transaction, handle: str) -> _Started:
+    named, wait = handles.FORM.fullmatch(handle), handles.wait_of(handle)
+    rows = named and tx.execute(
+        f"SELECT {REF_COLUMNS}, root, seq, data FROM {WITH_THREADS} JOIN journal ON journal.run = runs.n "
+        "WHERE runs.id = ? AND type = 'leg.started' AND data LIKE ? ORDER BY seq LIMIT 1",
+        (named[1], f'%"wait":"{wait}"%'),
+    )
+    if not rows:
+        raise NotFound("No call has this handle.")
+    run, (root, seq, data) = ref(rows[0]), rows[0][-3:]
+    if root:
+        [row] = tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ?", (root,))
+        run = run._replace(root=ref(row))
+    started = json.loads(data)
+    return _Started(run, seq, started["leg"], started["tool"], wait)
+
+
+def _check_open(tx: Transaction, started: _Started) -> bool:
+    """Says whether the wait has its row."""
+    if rows := tx.execute("SELECT status, deadline FROM waits WHERE id = ?", (started.wait,)):
+        status = waits.as_of(tx.now(), *rows[0])
+    else:
+        sql = "SELECT data FROM journal WHERE run = ? AND seq > ? AND type = 'leg.finished'"
+        ended = (json.loads(data)["leg"] for (data,) in tx.execute(sql, (started.run.n, started.seq)))
+        status = "closed" if started.leg in ended else "open"
+    if status != "open":
+        why = _TOO_LATE.get(status, "it has been given one already")
+        raise Conflict(f"This call of {started.tool} takes no result: {why}.")
+    return bool(rows)
+
+
+def after_crash(tx: Transaction, run: RunRef, epoch: int, handle: str, *, give_up: bool) -> Resolved | None:
+    """A result that came though its tool never returned. With `give_up`, none is taken from now on."""
+    journal.fence(tx, run, epoch)
+    wait = handles.wait_of(handle)
+    if found := waits.to_take(tx, run, [wait])[0]:
+        return None if found[0].status == "closed" else found[0]
+    if give_up:
+        waits.open(tx, run, wait, "result", _find(tx, handle).seq, tx.now())
+        tx.execute("UPDATE waits SET status = 'closed', resolved_at = ? WHERE id = ?", (tx.now(), wait))
+    return None
+
+
+def value(tx: Transaction, wait: str) -> Any:
+    """It stays out of the journal until it has been redacted, and the hooks have seen it."""
+    [(resolution,)] = tx.execute("SELECT resolution FROM waits WHERE id = ?", (wait,))
+    return unpack(resolution).get("answer") if resolution else None
+
+
+def drop_value(tx: Transaction, wait: str) -> None:
+    tx.execute("UPDATE waits SET resolution = NULL WHERE id = ?", (wait,))
