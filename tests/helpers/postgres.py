@@ -88,12 +88,14 @@ class Server:
     def take_back(self, url):
         with connect(url) as connection:
             connection.execute("DROP TABLE IF EXISTS knowledge_points")  # A new schema has none.
-            ours = "pronamespace = to_regnamespace(current_schema()) AND starts_with(proname, 'owe_')"
-            for (name,) in connection.execute(f"SELECT proname FROM pg_proc WHERE {ours}").fetchall():
-                connection.execute(f"DROP FUNCTION {name} CASCADE")
-            # Temporal's queues are named after this word, and may hold the last test's work.
-            connection.execute("UPDATE channel SET name = md5(name) WHERE EXISTS (TABLE dispatch)")
-            tables = set(tables_of(connection)) - set(schema.OWN_TABLES) | {"dispatch", "handovers"}
+            tables = set(tables_of(connection))
+            if "dispatch" in tables and connection.execute("DELETE FROM dispatch").rowcount:
+                ours = "pronamespace = to_regnamespace(current_schema()) AND starts_with(proname, 'owe_')"
+                for (name,) in connection.execute(f"SELECT proname FROM pg_proc WHERE {ours}").fetchall():
+                    connection.execute(f"DROP FUNCTION {name} CASCADE")
+                # Temporal's queues are named after this word, and may hold the last test's work.
+                connection.execute("UPDATE channel SET name = md5(name); DELETE FROM handovers")
+            tables -= set(schema.OWN_TABLES)
             connection.execute(
                 "SET session_replication_role = replica;"  # No foreign keys, and no triggers.
                 + "".join(f'DELETE FROM "{table}";' for table in tables)
