@@ -25,8 +25,15 @@ class Agent(AgentSettings[OutputT]):
     may only if it is the sole agent that no other calls.
 
     `instructions` may hold functions of `ctx`. `handoffs` are agents, or their names, that may take the
-    conversation over.
+    conversation over. `skills` are folders that hold a SKILL.md, or folders of those.
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.skills or any(one.has_workspace for one in self.toolsets):
+            from rondel.builtin import implied
+
+            implied.add_to(self)
 
     def run_sync(
         self,

@@ -7,12 +7,13 @@ import os
 import re
 import stat
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from pathlib import Path
 
 from rondel.builtin.walk import BULKY, FOLDER, walk
 from rondel.common.errors import ConfigError, ToolError
 from rondel.common.ids import digest
+from rondel.core.attachments import FOLDER as ATTACHMENTS
 from rondel.settings.tools.toolset import Site
 
 # Where the sandbox shows the workspace. The file tools take such paths too.
@@ -62,7 +63,7 @@ class Workspaces:
         default = site.folder / _DEFAULT
         self.site = site
         self.root = root_of(site, root)
-        self._shared = shared
+        self.shared = shared
         self._whole = shared and root is not None
         self._settings_folders = {site.folder, Path.cwd()}
         # The users' own folders are private too, where a shared folder or a mount holds them.
@@ -76,14 +77,14 @@ class Workspaces:
             )
 
     def describe(self) -> str:
-        whose = "shared" if self._whole else "a folder per tenant" if self._shared else "a folder per user"
+        whose = "shared" if self._whole else "a folder per tenant" if self.shared else "a folder per user"
         return f"{self.root} ({whose})"
 
     def folder(self, tenant: str, user: str | None) -> Path:
         if self._whole:
             return self.root
         # No id gives a name that starts with @.
-        owner = "@shared" if self._shared else "@nobody" if user is None else folder_name(user)
+        owner = "@shared" if self.shared else "@nobody" if user is None else folder_name(user)
         return self.root / folder_name(tenant) / owner
 
     def make(self, tenant: str, user: str | None) -> Path:
@@ -109,9 +110,10 @@ class Workspaces:
                 elif path.parent.is_dir():
                     _make_root(path)
 
-    def private(self, folder: Path) -> set[Inode]:
+    def private(self, folder: Path, attachments: Collection[str] = ()) -> set[Inode]:
         """What must stay hidden under any name: a link may give it another, and `.env` may be a link.
 
+        So must the attached files of other threads, which are those outside the folders in `attachments`.
         Nothing is opened, since closing the database's file would drop this process's locks on it.
         """
         dotenvs = [place / ".env" for place in self._settings_folders]
@@ -124,7 +126,17 @@ class Workspaces:
                 # Some people call their virtual environment .env.
                 if path in self._reserved or not stat.S_ISDIR(status.st_mode):
                     found.add(inode(status))
-        return found
+        return found | _others_attachments(folder / ATTACHMENTS, attachments)
+
+
+def _others_attachments(top: Path, own: Collection[str]) -> set[Inode]:
+    if top.is_symlink() or not top.is_dir():
+        return set()
+    found = set()
+    for path in [one for one in top.iterdir() if one.name not in own] if own else [top]:
+        with contextlib.suppress(FileNotFoundError):
+            found.add(inode(path.lstat()))
+    return found
 
 
 def _make_root(root: Path) -> None:

@@ -12,6 +12,7 @@ from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
 from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
+from rondel.ring.workspace import NOTES_SOURCE
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
@@ -229,6 +230,10 @@ def _details_of(event: Event) -> Iterator[tuple[str, str, str]]:
         yield "hand-off", f"{event.data['agent']} holds the thread", "cyan"
     if instructions := event.data.get("instructions"):
         yield "context", f"from functions: {instructions}", "dim"
+    if notes := event.data.get("notes"):
+        yield "context", f"from AGENTS.md: {notes}", "dim"
+    for output in event.data.get("outputs", ()):
+        yield "output", f"{output['name']} ({output['media_type']}, {output['size']:,} bytes)", "green"
     if traceback := event.data.get("traceback"):
         yield "raised", traceback.rstrip(), "dim"
 
@@ -239,6 +244,8 @@ def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         places = {"run.queued": first, "run.started": "an earlier turn", "turn.packed": "the pack"}
         places["run.steered"] = "a later message"
         place = places.get(event.type) or f"the result of {event.data.get('leg')}"
+        if event.type == "run.handed_off" or sources == [NOTES_SOURCE]:
+            place = "the workspace"
         yield "untrusted", f"text from {in_words(sources)} came in with {place}", "yellow"
 
 

@@ -329,6 +329,7 @@ class Config:
                 settings |= self._models_by_key(models) | {"model_by_segment": self._models_by_key(tiers)}
             names = checks.listed("knowledge", settings.get("knowledge", []))
             settings["knowledge"] = [self.knowledge(name) for name in names]
+            settings["skills"] = self._paths("skills", checks.listed("skills", settings.get("skills", [])))
             settings["deliver"] = [
                 self._target(one) for one in checks.listed("deliver", settings.get("deliver", []))
             ]

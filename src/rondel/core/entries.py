@@ -148,6 +148,7 @@ class RunQueued(BaseEntry):
     input: Body[str | None]
     note: Body[str] = ""  # What the model is told of an input that is no message from the person.
     files: Body[Sequence[Json]] = ()  # A document has its `text`.
+    attachments: Body[Sequence[Json]] = ()  # A sub-agent has its parent's. See `RunStarted`.
     history: Body[Sequence[dict[str, str]]] = ()
     context: Body[Json] = field(default_factory=dict)
     risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
@@ -178,6 +179,9 @@ class RunStarted(BaseEntry):
     personal_tools: Body[Sequence[Json]] = ()  # Those that a server listed for this person alone.
     code: Body[Sequence[str]] = ()  # A digest of each of the agent's hooks, validators and so on.
     declares_secrets: bool = False  # The code that ran before this entry called `ctx.secret`.
+    notes: Body[str] = ""  # The workspace's AGENTS.md.
+    # The `id` and the `folder` of each of the thread's files that is in the workspace.
+    attachments: Body[Sequence[Json]] = ()
     calls_in_doubt: Body[Sequence[str]] = ()
     done_before: Body[Sequence[Json]] = ()  # The side effects of earlier turns that gave no answer.
 
@@ -196,6 +200,7 @@ class RunHandedOff(BaseEntry):
     personal_tools: Body[Sequence[Json]] = ()
     code: Body[Sequence[str]] = ()
     declares_secrets: bool = False
+    notes: Body[str] = ""
 
 
 @_kind("run.steered", has_text=True)

@@ -45,6 +45,7 @@ class Shown:
     preamble: str | None = None  # By its hash. It is outside erasure, so it holds nothing of a person's.
     personal: str = ""  # The instructions that follow the preamble's,
     personal_tools: Sequence[Json] = ()  # and the tools.
+    notes: str = ""  # The workspace's AGENTS.md, which goes before the first message.
     handed_at: int = 0  # The passes before this one were other agents'.
     summary: Sequence[int] = ()  # Where the summary of the turns before `turns` is.
     turns: range = range(0)

@@ -9,6 +9,7 @@ from rondel.common import jsontext
 from rondel.common.clock import Steps
 from rondel.core import entries as e
 from rondel.core.approval import Decision
+from rondel.core.attachments import as_placed
 from rondel.core.budget import Budget
 from rondel.core.chats import is_in_a_group
 from rondel.core.entries import Entry, Fault, Fork, Identity, Json, RetryOf, Status
@@ -53,6 +54,7 @@ class RunState:
     sent_chars: int = 0  # Where `input` is only the start of a message that is too long.
     context: Json = field(default_factory=dict)
     files: Sequence[Json] = ()
+    attachments: Sequence[Json] = ()  # As in `RunStarted`.
     given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
     trigger: str | None = None
     note: str = ""  # This and the next are as in `RunQueued`.
@@ -347,7 +349,7 @@ class RunState:
     def _queued(self, entry: e.RunQueued) -> None:
         self.created_at, self.trigger, self.delayed = entry.at, entry.trigger, entry.due is not None
         self.input, self.context, self.sent_chars = entry.input, entry.context, entry.sent_chars
-        self.files, self.given_history = entry.files, entry.history
+        self.files, self.given_history, self.attachments = entry.files, entry.history, entry.attachments
         self.note, self.is_check = entry.note, entry.is_check
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
@@ -371,6 +373,10 @@ class RunState:
         shown.preamble, shown.turns, shown.summary = entry.preamble, entry.turns, entry.summary
         shown.agent, shown.personal = entry.agent or shown.agent, entry.personal
         shown.personal_tools, self.declares_secrets = entry.personal_tools, entry.declares_secrets
+        shown.notes = entry.notes
+        if entry.attachments:
+            self.attachments, self.files = entry.attachments, as_placed(self.files, entry.attachments)
+            next(one for one in shown.items if isinstance(one, Input)).files = self.files
         shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
@@ -383,7 +389,7 @@ class RunState:
         """The new agent has models and sources of its own, so what was known of the old ones goes."""
         shown = self.shown
         shown.agent, shown.preamble, shown.personal = entry.agent, entry.preamble, entry.personal
-        shown.personal_tools = entry.personal_tools
+        shown.personal_tools, shown.notes = entry.personal_tools, entry.notes
         self.declares_secrets |= entry.declares_secrets
         self.follows = list(dict.fromkeys([*self.follows, *entry.follows]))
         shown.handed_at = shown.bare_passes = len(self.passes)

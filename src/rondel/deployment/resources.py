@@ -1,5 +1,6 @@
 """Opens all that a worker's agents need: their deps, toolsets, models, memory and knowledge."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Collection, Mapping
@@ -113,6 +114,8 @@ async def open_toolboxes(
     }
     for toolbox in toolboxes.values():
         await toolbox.offered(strict=True)
+        for one in toolbox.agent.toolsets:
+            toolbox.workspace = toolbox.workspace or await asyncio.to_thread(one.declared.workspace_at, site)
     return toolboxes
 
 

@@ -30,6 +30,7 @@ from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.toolset import Notes
 from rondel.store.journals import commit, files, history, mailbox, pauses, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
@@ -112,6 +113,7 @@ class RealWorld:
 
         if self._asked.is_workflow:
             return await self._workflow_context(past)
+        await self._place_attachments()
         if state.lacks_pack and (state.shown.handed_at or not is_fork):
             await self._pack(past)
         if state.retry and not state.passes:
@@ -152,7 +154,23 @@ class RealWorld:
         if tenant.models or chosen:
             await deployment.models.connect(self._models.every(), deployment.executor.threads)
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
-        self._agent = WorkingAgent(self._journal, self.policy, toolbox, deployment.agents, self.code)
+        self._agent = WorkingAgent(
+            self._journal, self.policy, toolbox, deployment.agents, self.code, self._notes
+        )
+        self._workspace = deployment.toolboxes[agent].workspace
+
+    async def _notes(self) -> Notes | None:
+        return await self._workspace.notes(*self._state.identity.person) if self._workspace else None
+
+    async def _place_attachments(self) -> None:
+        """At every claim, since this worker's disk may not be the last one's."""
+        who = self._state.identity
+
+        async def read(id: str) -> File | None:
+            return (await self._db.read(files.listed, who.tenant, [id])).get(id)
+
+        if self._workspace and self._state.attachments:
+            await self._workspace.place(*who.person, self._state.attachments, read)
 
     async def _become_signed_in(self, agent: str) -> None:
         await self._become(agent)
@@ -176,6 +194,7 @@ class RealWorld:
             briefing,
             past,
             turns,
+            deployment.agents,
             window=window_of(self._endpoints),
             traced=deployment.otel is not None,
             marks=await marks_by_todays_tools(state, past, self._tenant, deployment.toolboxes),
@@ -185,6 +204,7 @@ class RealWorld:
     async def take_over(self, agent: str, context: Context) -> End | None:
         try:
             await self._become_signed_in(agent)
+            await self._place_attachments()
         except _Waits:
             return None
         except ConfigError as error:
@@ -292,7 +312,10 @@ class RealWorld:
         attached: dict[str, File] = {}
         if (step := steps.step_of(leg, context)) and step.files:
             try:
-                queued.files, attached = await attachments.read(step.files, who.tenant, who.user)
+                whole = attachments.whole_bytes_for(
+                    self._deployment.agents[who.agent], self._deployment.agents
+                )
+                queued.files, attached = await attachments.read(step.files, *who.person, whole)
             except ConfigError as error:
                 return finished(leg, "declined", str(error))
             queued.untrusted = [*queued.untrusted, *["file"] * any(file.untrusted for file in step.files)]

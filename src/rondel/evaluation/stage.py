@@ -130,8 +130,9 @@ class _Toolset(Toolset):
     def secrets(self) -> list[str]:
         return self._real.secrets
 
-    def downloads_to(self, site: Site) -> list[Path]:
-        return self._real.downloads_to(site)
+    @property
+    def declared(self) -> Toolset:
+        return self._real
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:

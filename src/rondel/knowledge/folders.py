@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
+from rondel.core.attachments import FOLDER as ATTACHMENTS
 from rondel.documents import parse
 from rondel.documents.blocks import Block
 from rondel.documents.kinds import SUFFIXES, SUPPORTED, blocks_of
@@ -27,7 +28,7 @@ _FORMAT = 2
 _MOST_PASSAGES = 200_000
 # Some file systems keep times no finer than this, so a second edit within it could go unseen.
 _TICK_SECONDS = 2
-_CLUTTER = {"node_modules", "__pycache__", "__MACOSX"}
+_CLUTTER = {"node_modules", "__pycache__", "__MACOSX", ATTACHMENTS}
 # People expect these formats to be read, so a sync reports them as skipped.
 _UNSUPPORTED = {".doc", ".ppt", ".pages", ".numbers", ".epub", ".msg"}
 _CALLER = (None, None)  # Syncs share one turn at the readers, apart from every tenant's.

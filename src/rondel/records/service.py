@@ -133,11 +133,23 @@ class Records:
         """Removes one conversation, and cancels its runs. The facts that were learned from it stay."""
         whose = await self._tenant(tenant), name("user", user)
         agent = agent.name if isinstance(agent, AgentSettings) else name("agent", agent)
-        written = self._db.write(
-            erasure.delete_thread, *whose, agent, checks.text("thread", thread), name("by", by)
-        )
-        written.add_done_callback(lambda _: self._changed())
-        return await asyncio.shield(written)
+        which = *whose, agent, checks.text("thread", thread)
+        return await asyncio.shield(self._delete_thread(*which, name("by", by)))
+
+    async def _delete_thread(
+        self, tenant: str, user: str | None, agent: str | None, thread: str, by: str | None
+    ) -> dict[str, int]:
+        from rondel.records import folders
+
+        has_copies = any(one.takes_attachments for one in self._agents)
+        copies = await self._db.read(folders.attached_to, tenant, user, agent, thread) if has_copies else ()
+        try:
+            counts = await self._db.write(erasure.delete_thread, tenant, user, agent, thread, by)
+        finally:
+            self._changed()
+        if copies:
+            await folders.remove_attached(self._db.path, self._agents, tenant, user, tuple(copies))
+        return counts
 
     async def export(
         self, *, user: str, tenant: str | None = None, role: Role = "service", by: str | None = None
@@ -202,6 +214,10 @@ class Records:
                 counts[kind.name] += await db.write(kind.sweep, *whose)
                 await asyncio.sleep(_BETWEEN_BATCHES)
         period = tenant.retention.runs
+        if not dry_run:
+            from rondel.records import folders
+
+            await asyncio.to_thread(folders.remove_unused_attachments, db.path, self._agents, tenant.name)
         held = await db.read(retention.held_back, tenant.name, period) if period else 0
         return {"tenant": tenant.name, **counts, "held_back": held}
 

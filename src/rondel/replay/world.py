@@ -39,9 +39,11 @@ from rondel.ring.start import Policy, marks_by_todays_tools, start
 from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
 from rondel.ring.working_agent import WorkingAgent
+from rondel.ring.workspace import NOTES_SOURCE
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import SubAgent
+from rondel.settings.tools.toolset import Notes
 from rondel.tools.execute import Ending, Executor, Returned
 from rondel.tools.toolbox import Toolbox
 from rondel.turn import guard_in
@@ -145,7 +147,9 @@ class RecordedWorld:
         if isinstance(briefing := await self._agent.brief(), End):
             return briefing
         marks = await marks_by_todays_tools(state, past, tenant, today.toolboxes)
-        await start(self._journal, self.policy, asked, briefing, past, record.turns, marks=marks)
+        await start(
+            self._journal, self.policy, asked, briefing, past, record.turns, today.agents, marks=marks
+        )
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
         if not asked.is_workflow:
             self._take_pack_and_copies()
@@ -169,7 +173,15 @@ class RecordedWorld:
             self.state, await self._today.toolboxes[agent].as_recorded(told)
         )
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
-        self._agent = WorkingAgent(self._journal, self.policy, toolbox, self._today.agents, self.code)
+        self._agent = WorkingAgent(
+            self._journal, self.policy, toolbox, self._today.agents, self.code, self._notes
+        )
+
+    async def _notes(self) -> Notes | None:
+        """AGENTS.md came from outside, so it is as it was then."""
+        entries = self._by_agent[0] if self._by_agent else ()
+        then = next((one for one in entries if isinstance(one, e.RunStarted | e.RunHandedOff)), None)
+        return Notes(then.notes, NOTES_SOURCE in then.untrusted) if then and then.notes else None
 
     def _take_pack_and_copies(self) -> None:
         for entry in self._by_agent.popleft() if self._by_agent else ():

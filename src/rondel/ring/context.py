@@ -30,7 +30,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.settings.agent import MEMORY_TOOLS
 from rondel.tools.results import in_part
 from rondel.turn.guard_out import given_answers, guard_for, saying_again
-from rondel.turn.pack import attached, summarised
+from rondel.turn.pack import about_file, attached, noted, summarised
 from rondel.turn.session import answer_of, without_answer
 
 _BYTES_PER_TOKEN = 3
@@ -85,6 +85,10 @@ class Context:
         if is_new and summary and not shown.summary_withheld and isinstance(first := self._messages[0], Said):
             text = summarised(summary.text, cites=self._state.cites)
             self._messages[0] = replace(first, text=f"{text}\n\n{first.text}")
+        if is_new and shown.notes and isinstance(first := self._messages[0], Said):
+            self._messages[0] = replace(
+                first, text=f"{noted(shown.notes, cites=self._state.cites)}\n\n{first.text}"
+            )
         return self._messages
 
     def is_long_to_draft(self, place: int) -> bool:
@@ -144,11 +148,7 @@ class Context:
                 return item
 
     def _input(self, given: Input) -> Said:
-        documents = [
-            attached(file["name"] or "unnamed", file["text"], cites=self._state.cites)
-            for file in given.files
-            if "text" in file
-        ]
+        documents = [about_file(file, cites=self._state.cites) for file in given.files]
         known = self.history.images
         images = tuple(known[file["id"]] for file in given.files if file["id"] in known)
         text = "\n\n".join(part for part in (given.pack, *documents, given.text) if part and part.strip())

@@ -44,6 +44,7 @@ def child_of(
         context=state.context,
         risky_calls=state.risky_calls.to_json(),
         done_before=state.done_before,
+        attachments=state.attachments,
     )
     return state.identity._replace(id=leg.child, agent=agent.name, thread=new_id("thr")), queued
 

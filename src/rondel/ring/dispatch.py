@@ -167,4 +167,5 @@ def tool_context(state: RunState, deps: Any, idempotency_key: str, secrets: Secr
         deps=deps,
         context=copy.deepcopy(state.context) if state.context else {},
         _secrets=secrets,
+        _attachments=[one["folder"] for one in state.attachments],
     )

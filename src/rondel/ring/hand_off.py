@@ -60,6 +60,8 @@ def take_over(journal: Journal, policy: Policy, briefing: Briefing, history: His
     journal.add(
         RunHandedOff(
             **briefing.for_the_entry(),
+            flags=briefing.flags,
+            untrusted=briefing.marks,
             agent=agent.name,
             output_retries=agent.output_retries,
             cites=cites(policy),

@@ -9,7 +9,7 @@ from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished
 from rondel.core.entries import Json, LegFinished
 from rondel.core.files import File, image_type
-from rondel.core.outputs import OutputFile, plain_type, safe_name, why_no_room
+from rondel.core.outputs import UNKNOWN_TYPE, OutputFile, plain_type, safe_name, why_no_room
 
 _MOST_REFUSALS_TOLD = 5
 
@@ -24,7 +24,7 @@ def admit(result: Finished, so_far: Sequence[Json], secrets: Secrets) -> dict[st
     labels: list[Json] = []
     notes, refusals = [], []
     for file in result.attached:
-        media_type = image_type(file.data) or plain_type(secrets.redact(file.media_type))
+        media_type = image_type(file.data) or _claimed_type(secrets.redact(file.media_type))
         name = safe_name(secrets.redact(file.name or ""), media_type)
         why = why_no_room(len(file.data), [*so_far, *labels])
         if why or (data := _without_secrets(file.data, secrets)) is None:
@@ -38,6 +38,12 @@ def admit(result: Finished, so_far: Sequence[Json], secrets: Secrets) -> dict[st
     entry.outputs, entry.about_outputs = labels, "\n".join([*notes, *refusals])
     entry.flags = [*entry.flags, *["files_dropped"] * bool(refusals)]
     return stored
+
+
+def _claimed_type(label: str) -> str:
+    """A front end shows these four in the page, so only the bytes may say that a file is one."""
+    claimed = plain_type(label)
+    return UNKNOWN_TYPE if claimed in ("image/png", "image/jpeg", "image/gif", "image/webp") else claimed
 
 
 def _pass_up(entry: LegFinished, so_far: Sequence[Json]) -> None:

@@ -10,6 +10,7 @@ from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState, replaced_turns
+from rondel.ring import workspace
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.tenant import Tenant
 from rondel.tools.toolbox import Toolbox
@@ -34,6 +35,9 @@ class Briefing(NamedTuple):
     personal_tools: Sequence[Json] = ()
     code: Sequence[str] = ()  # A digest of each of the functions that the user gave the agent.
     declares_secrets: bool = False
+    notes: str = ""  # The workspace's AGENTS.md,
+    flags: Sequence[str] = ()  # and what it brings on the run.
+    marks: Sequence[str] = ()
 
     def apart_from(self, names: Collection[str]) -> "Briefing":
         """Moves these tools out of the preamble, which erasure does not reach."""
@@ -43,7 +47,8 @@ class Briefing(NamedTuple):
         return self._replace(preamble=replace(self.preamble, tools=shared), personal_tools=own)
 
     def for_the_entry(self) -> dict[str, Any]:
-        return self._asdict() | {"preamble": self.preamble.hash, "varies": bool(self.code)}
+        fields = {name: value for name, value in self._asdict().items() if name not in ("flags", "marks")}
+        return fields | {"preamble": self.preamble.hash, "varies": bool(self.code)}
 
 
 def cites(policy: Policy) -> bool:
@@ -58,6 +63,7 @@ async def start(
     briefing: Briefing,
     history: History,
     turns: range,
+    agents: Mapping[str, AgentSettings],
     *,
     window: int | None = None,
     traced: bool = False,
@@ -72,10 +78,13 @@ async def start(
     unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
     in_view = (source for turn in earlier if turn.input is not None for source in turn.untrusted)
     summary_is_due = history.summary_is_void or session.summary_is_due(earlier, window)
+    attachments = workspace.attachments_for(state, history, agent, agents)
+    marks = [*marks, *briefing.marks, *workspace.marks(attachments)]
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)
     started = RunStarted(
         **briefing.for_the_entry(),
+        attachments=attachments,
         turns=turns,
         blank=len(turns) - sum(turn.input is not None for turn in earlier),
         summary=list(history.summary.place) if history.summary else (),
@@ -99,6 +108,8 @@ async def start(
         done_before=[effect for turn in unanswered for effect in turn.effects()][-_MOST_DONE_BEFORE:],
     )
     journal.add(started)
+    if briefing.flags:  # Apart from the message's own, which later turns inherit.
+        journal.add(GuardFlagged(flags=briefing.flags))
     # A message or a document that held orders is still in view.
     if "injection" not in state.flags and any(turn.input_flagged for turn in earlier):
         journal.add(GuardFlagged(flags=["injection"]))

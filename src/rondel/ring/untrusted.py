@@ -13,6 +13,7 @@ from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
 from rondel.guard.incoming import unescaped
 from rondel.ring.context import Context
+from rondel.ring.workspace import NOTES_SOURCE
 from rondel.tools.results import in_part
 from rondel.turn.session import answer_of
 
@@ -117,6 +118,7 @@ class Provenance:
         def texts() -> Iterator[str]:
             history = self._context.history
             yield self._context.preamble.instructions
+            yield self._state.shown.notes
             yield from (answer_of(turn) for turn in history.turns.values() if not turn.untrusted)
             for turn in self._turns:
                 # A marked parent's model wrote the task, and may have made up an address in it.
@@ -143,6 +145,7 @@ class Provenance:
             found += turn.handed_down.get("words", {}).items()
             found += ((source, turn.input or "") for source in _payload_sources(turn))
             found += (("file", file.get("text", "")) for file in turn.files if file.get("untrusted"))
+            found += [(NOTES_SOURCE, turn.shown.notes)] * (NOTES_SOURCE in turn.untrusted)
             if "history" in turn.untrusted:
                 found += (("history", one["content"]) for one in turn.given_history if one["role"] != "user")
             if turn.packed:

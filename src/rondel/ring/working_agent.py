@@ -1,19 +1,20 @@
 """What the agent that has a run is told, and which of its legs may start. A run and its replay share it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from rondel.core import places
 from rondel.core.ending import Finished
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring import dispatch, fork, hand_off, pauses, steps
+from rondel.ring import dispatch, fork, hand_off, pauses, steps, workspace
 from rondel.ring.context import Context
 from rondel.ring.gate import Checked, Gate, Outside, Verdict
 from rondel.ring.start import Briefing, Policy
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 from rondel.settings.tools.sub_agent import HandOff, SubAgent
+from rondel.settings.tools.toolset import Notes
 from rondel.tools.toolbox import OfferedTools, Toolbox
 
 
@@ -23,13 +24,17 @@ class WorkingAgent(NamedTuple):
     toolbox: Toolbox
     agents: Mapping[str, AgentSettings]
     code: UserCode
+    read_notes: Callable[[], Awaitable[Notes | None]]
 
     async def brief(self) -> Briefing | End:
         asked = self.agents[self.journal.state.identity.agent]
+        if refusal := workspace.refusal(self.journal.state, self.policy.agent, self.agents):
+            return refusal
         briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
         if isinstance(briefing, End):
             return briefing._replace(agent=self.policy.agent.name)
-        return briefing.apart_from(self.toolbox.own)
+        notes = workspace.from_notes(await self.read_notes(), self.policy.secrets)
+        return briefing._replace(**notes).apart_from(self.toolbox.own)
 
     async def take_over(self, context: Context) -> End | None:
         name = self.policy.agent.name

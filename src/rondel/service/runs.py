@@ -149,7 +149,9 @@ class Runs(Base):
         rules = await self._parts.tenancy.find(who.tenant)
         checks.choice("role", role := options.get("role", "service"), get_args(Role))
         given = options.get("files")
-        labels, attached = await attachments.read(given, who.tenant, who.user) if given else ([], {})
+        agents = self._parts.agents
+        whole = attachments.whole_bytes_for(agents[who.agent], agents) if given else None
+        labels, attached = await attachments.read(given, *who.person, whole) if given else ([], {})
         if quoted is not None:
             labels, attached = [*quoted[0], *labels], quoted[1] | attached
         elif role == "user" and chat_of(who):  # Its answer would be posted in whichever chat they had named.

@@ -20,6 +20,7 @@ from rondel.settings.hooks import Hooks, UserFunction
 from rondel.settings.knowledge import KnowledgeList
 from rondel.settings.model import Model
 from rondel.settings.output import type_digest, without_validators
+from rondel.settings.paths import Paths
 from rondel.settings.spend import Spend, SpendSetting
 from rondel.settings.tools.schema import output_schema
 from rondel.settings.tools.sub_agent import AgentTool, HandOff, SubAgent
@@ -78,6 +79,7 @@ class AgentSettings(Named, Generic[OutputT]):
     memory: bool = setting(False, "Whether it remembers each user.")
     memory_wait: Pause = setting(0.0, "The seconds that a turn waits for earlier turns' write-backs.")
     knowledge: KnowledgeList = setting((), "The knowledge that it searches.")
+    skills: Paths = setting((), "Folders that hold a SKILL.md, or folders of those.")
     memory_slots: Count = setting(3, "The most memories in the pack.")
     knowledge_slots: Count = setting(2, "The most passages in the pack.")
     pack_tokens: _Size = setting(1500, "The size of the pack.")
@@ -101,6 +103,7 @@ class AgentSettings(Named, Generic[OutputT]):
         self.budget, self.spend = self.budget or Budget(), self.spend or Spend()
         given: Iterable[object] = self.tools
         self.toolsets = [one for one in given if isinstance(one, Toolset)]
+        self.takes_attachments = False  # Whether it has a workspace in which to put them.
         self.sub_agents: list[AgentSettings] = [
             one for one in (*given, *self.handoffs) if isinstance(one, AgentSettings)
         ]
@@ -124,7 +127,9 @@ class AgentSettings(Named, Generic[OutputT]):
 
     def preamble_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Preamble:
         schema = output_schema(self.output)
-        instructions = f"{self.instructions}\n\n{rule}".lstrip() if rule else self.instructions
+        tools = list(tools)
+        more = "\n\n".join(filter(None, [*(tool.instructions for tool in tools), rule]))
+        instructions = f"{self.instructions}\n\n{more}".lstrip() if more else self.instructions
         if schema is not None:
             # Said in words too: not every server takes a schema, and some that do never show it to the model.
             wanted = f"Give your final answer as JSON only, matching this schema:\n{jsontext.dumps(schema)}"

@@ -17,7 +17,7 @@ from rondel.core.pauses import Pause
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool, ToolContext
-from rondel.settings.tools.toolset import Catalog, PersonalCatalog, Site, fixed
+from rondel.settings.tools.toolset import Catalog, PersonalCatalog, Site, Workspace, fixed
 from rondel.store import address
 from rondel.store.sqlite.connection import MEMORY
 from rondel.store.vault import KEY_FILE_ENDING
@@ -43,6 +43,7 @@ class Toolbox:
     def __init__(self, agent: AgentSettings, catalogs: Sequence[Catalog], own: Collection[str] = ()) -> None:
         self.agent = agent
         self.own = own  # The names of the tools whose definitions are one person's.
+        self.workspace: Workspace | None = None  # Set only on the one that an agent is opened with.
         self._catalogs = catalogs
         self._personal = {
             place: one for place, one in enumerate(catalogs) if isinstance(one, PersonalCatalog)

@@ -35,6 +35,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.RunStarted() | e.RunHandedOff():
             structure = "pin turns blank summary budget output_retries cites follows agent workflow"
             workings = {"instructions": entry.personal} if entry.personal else {}
+            workings |= {"notes": entry.notes} if entry.notes else {}
         case e.RunSteered():
             names = described(entry.files)
             structure, more = "message", {"input": entry.text, "files": names, "sent_at": iso(entry.sent_at)}

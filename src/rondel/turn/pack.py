@@ -8,6 +8,8 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from rondel.common.jsontext import well_formed
+from rondel.core.attachments import whereabouts
+from rondel.core.entries import Json
 from rondel.guard import framing
 
 _BYTES_PER_TOKEN = 3
@@ -86,6 +88,17 @@ def pack(
 def attached(name: str, text: str, *, cites: bool = True) -> str:
     name = f"{framing.FILE_NAME} {_line(name)}"
     return framing.framed(framing.DOCUMENT, framing.ABOUT_DOCUMENT, _data(f"{name}\n\n{text}", cites))
+
+
+def about_file(file: Json, *, cites: bool) -> str:
+    """A document's text, and where an agent with a workspace finds the file."""
+    text = attached(file["name"] or "unnamed", file["text"], cites=cites) if file.get("text") else ""
+    return f"{text}\n{_data(whereabouts(file), cites=False)}".lstrip() if "path" in file else text
+
+
+def noted(text: str, *, cites: bool) -> str:
+    """AGENTS.md is no part of the instructions, since whoever talks to the agent may have had it written."""
+    return framing.framed(framing.CONTEXT, framing.ABOUT_NOTES, _data(text, cites))
 
 
 def summarised(text: str, *, cites: bool = True) -> str:

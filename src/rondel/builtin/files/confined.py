@@ -7,14 +7,16 @@ that swaps a folder for a link meanwhile cannot lead it astray.
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from rondel.builtin.walk import DEPTH, FOLDER
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv, refusing
+from rondel.common import limits
 from rondel.common.errors import ToolError
 from rondel.common.ids import new_id
+from rondel.core.attachments import FOLDER as ATTACHMENTS
 
 FILE_BYTES = 10_000_000
 _PATH_BYTES = 4_000
@@ -62,6 +64,8 @@ def _check_writable(path: str, names: list[str]) -> None:
         raise _private(path)
     if any(name.casefold() == ".git" for name in names):
         raise ToolError(f"{path} belongs to git, which runs programs that are named there. It is read-only.")
+    if names[0].casefold() == ATTACHMENTS:
+        raise ToolError(f"{path} is among the attached files, which are read-only. Write a copy elsewhere.")
     if len(names) > DEPTH or any(len(os.fsencode(name)) > _NAME_BYTES for name in names):
         raise ToolError("That path is too deep, or a name in it is too long.")
 
@@ -71,7 +75,14 @@ def _private(path: str) -> ToolError:
 
 
 @contextlib.contextmanager
-def locate(workspaces: Workspaces, folder: Path, path: str, *, writing: bool = False) -> Iterator[Place]:
+def locate(
+    workspaces: Workspaces,
+    folder: Path,
+    path: str,
+    *,
+    writing: bool = False,
+    attachments: Collection[str] = (),
+) -> Iterator[Place]:
     ahead = names_in(path, writing=writing)
     with refusing(path), contextlib.ExitStack() as stack:
 
@@ -80,7 +91,7 @@ def locate(workspaces: Workspaces, folder: Path, path: str, *, writing: bool = F
             stack.callback(os.close, descriptor)
             return descriptor
 
-        private = workspaces.private(folder)
+        private = workspaces.private(folder, attachments)
         parents, behind, links = [enter(folder, None)], list[str](), 0
         status: os.stat_result | None = None
         outside = ToolError(f"{path} leads outside the workspace.")
@@ -132,27 +143,29 @@ def is_private(name: str, status: os.stat_result, private: set[Inode]) -> bool:
     return inode(status) in private or _is_dotenv_file(name, status)
 
 
-def read(place: Place) -> bytes:
+def read(place: Place, most_bytes: int | None = None) -> bytes:
     if place.status is None:
         raise ToolError(f"{place.path or '.'} is a folder. List it instead.")
     # Checked before opening, which a device may act on, and after, since the file may have been swapped.
-    _check_readable(place, place.status)
+    # An attached file may be larger than the tools can write, and must be read all the same.
+    most = most_bytes or (limits.DOCUMENT_BYTES if place.path.startswith(f"{ATTACHMENTS}/") else FILE_BYTES)
+    _check_readable(place, place.status, most)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with os.fdopen(os.open(place.rest[0], flags, dir_fd=place.parent), "rb") as file:
         status = os.fstat(file.fileno())
-        _check_readable(place, status)
+        _check_readable(place, status, most)
         return file.read(status.st_size)
 
 
-def _check_readable(place: Place, status: os.stat_result) -> None:
+def _check_readable(place: Place, status: os.stat_result, most: int) -> None:
     if is_private(place.rest[0], status, place.private):
         raise _private(place.path)
     if not stat.S_ISREG(status.st_mode):
         raise ToolError(f"{place.path} is not an ordinary file.")
     if status.st_nlink > 1:
         raise ToolError(f"{place.path} is a hard link, and its other name may be private. It is off limits.")
-    if status.st_size > FILE_BYTES:
-        raise ToolError(f"{place.path} is larger than {FILE_BYTES:,} bytes.")
+    if status.st_size > most:
+        raise ToolError(f"{place.path} is larger than {most:,} bytes.")
 
 
 def write(place: Place, data: bytes) -> None:

@@ -33,6 +33,12 @@ def listing(place: Place, glob: str | None, recursive: bool, offset: int) -> dic
     return {"entries": entries[:ENTRIES], "next_offset": offset + ENTRIES if len(entries) > ENTRIES else None}
 
 
+def files_under(place: Place) -> Iterator[str]:
+    return (
+        one.path for one, status in _under(place, None, recursive=True) if not stat.S_ISDIR(status.st_mode)
+    )
+
+
 def search(place: Place, pattern: str, glob: str | None, literal: bool, ignore_case: bool) -> dict[str, Any]:
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("matcher.py"))]
     skipped = 0

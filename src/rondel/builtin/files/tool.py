@@ -41,6 +41,7 @@ class Files(Toolset):
     """
 
     paths = ("workspace",)
+    has_workspace = True
 
     workspace: OptionalPath = setting(None, "The folder to work in.")
     shared: bool = setting(
@@ -53,6 +54,7 @@ class Files(Toolset):
         None, "Whether its files mark a run. By default, if a shell with a network shares the workspace."
     )
     unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
+    attach: bool = setting(True, "Whether the agent may give the person a file from the workspace.")
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -188,7 +190,7 @@ class _FileTools:
 
     def _locate(self, ctx: ToolContext, path: str, *, writing: bool = False) -> AbstractContextManager[Place]:
         folder = self._workspaces.make(ctx.tenant, ctx.user)
-        return confined.locate(self._workspaces, folder, path, writing=writing)
+        return confined.locate(self._workspaces, folder, path, writing=writing, attachments=ctx._attachments)
 
     def _preview(self, ctx: ToolContext, path: str, plan: _Plan) -> str:
         try:

@@ -2,13 +2,14 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from rondel.builtin.shell import process
 from rondel.builtin.shell.scan import FolderScan, scan
 from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv
 from rondel.common.errors import ConfigError, RondelError
+from rondel.core.attachments import FOLDER as ATTACHMENTS
 
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
@@ -64,14 +65,24 @@ class Sandbox:
         )
 
     def command(
-        self, folder: Path, found: FolderScan, private: set[Inode], *, read_only: bool, guard_git: bool
+        self,
+        folder: Path,
+        found: FolderScan,
+        private: set[Inode],
+        *,
+        read_only: bool,
+        guard_git: bool,
+        attachments: Sequence[str],
+        skills: Mapping[str, Path],
     ) -> list[str]:
         """Everything up to the program. The workspace must stay locked, or its paths could be swapped."""
         argv = [str(self._program), *self._base]
         for own in sorted({self._workspaces.site.folder, self._workspaces.root, Path.cwd()}, reverse=True):
             if own.is_dir() and any(path in own.parents for path in self._system):
                 argv += ["--size", "4096", "--tmpfs", str(own)]  # Not read-only: a mount may go inside.
-        for mount, source in self._mounts.items():
+        # A skill may be inside a shared workspace, where a command can remove it or swap it for a link.
+        unmoved = {Path(at): one for at, one in skills.items() if one.is_dir() and one.resolve() == one}
+        for mount, source in (self._mounts | unmoved).items():
             argv += ["--ro-bind", str(source), str(mount)]
             if source.is_dir():
                 for path, is_folder in scan(source, self._workspaces.private(source)).hidden.items():
@@ -86,7 +97,10 @@ class Sandbox:
             for path in found.git if guard_git else ():
                 argv += ["--ro-bind", str(folder / path), f"{MOUNT}/{path}"]
         for path, is_folder in found.hidden.items():
-            argv += _hide(f"{MOUNT}/{path}", is_folder=is_folder)
+            if path == ATTACHMENTS and is_folder:
+                argv += _only_these(folder, attachments)
+            else:
+                argv += _hide(f"{MOUNT}/{path}", is_folder=is_folder)
         return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT, "--"]
 
 
@@ -108,6 +122,15 @@ def _anchors(found: FolderScan) -> list[str]:
     """The folders above whatever is private by its path. A mount cannot be renamed, so each becomes one."""
     paths = [PurePosixPath(path) for path in found.hidden]
     return sorted({str(up) for path in paths if not is_dotenv(path.name) for up in path.parents[:-1]})
+
+
+def _only_these(folder: Path, attachments: Sequence[str]) -> list[str]:
+    """Shows the thread's own attached files, read-only, and no other thread's."""
+    argv = ["--tmpfs", f"{MOUNT}/{ATTACHMENTS}"]
+    for path in (f"{ATTACHMENTS}/{name}" for name in (".gitignore", *attachments)):
+        if not (folder / path).is_symlink():
+            argv += ["--ro-bind-try", str(folder / path), f"{MOUNT}/{path}"]
+    return [*argv, "--remount-ro", f"{MOUNT}/{ATTACHMENTS}"]
 
 
 def _hide(path: str, *, is_folder: bool) -> list[str]:

@@ -12,6 +12,8 @@ from typing import Annotated, Any
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
 from rondel.builtin.shell.scan import FolderScan, changes, scan
+from rondel.builtin.skills import finding
+from rondel.builtin.skills.tool import Skills
 from rondel.builtin.workspace import (
     MOUNT,
     Inode,
@@ -49,6 +51,7 @@ class Shell(Toolset):
     """
 
     paths = ("workspace", "mounts")
+    has_workspace = True
 
     workspace: OptionalPath = setting(None, "The folder to work in.")
     shared: bool = setting(
@@ -68,6 +71,7 @@ class Shell(Toolset):
     env: Table[str] = setting(None, "Variables for commands.")
     write_git: bool = setting(False, "Whether commands may change .git.")
     sandbox: bool = setting(True, "With false, commands run unconfined, and each needs approval.")
+    attach: bool = setting(True, "Whether the agent may give the person a file from the workspace.")
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -116,6 +120,7 @@ class _Runner:
         memory = min(settings.memory_mb << 20, 1 << 60)
         self._limits = process.Limits(settings.timeout, memory, settings.max_output_bytes)
         self._sandbox = Sandbox(self.workspaces, settings.mounts, memory) if settings.sandbox else None
+        self._skills = _skills_by_agent(site) if settings.sandbox else {}
         self._shell = shutil.which("bash", path=PATH) or "/bin/sh"
         self._fault: str | None = None
 
@@ -157,7 +162,7 @@ class _Runner:
         settings = self._settings
         folder = await asyncio.to_thread(self.workspaces.make, ctx.tenant, ctx.user)
         async with locked(folder, settings.timeout, reading=settings.read_only) as lock:
-            wrapper, private, before = await asyncio.to_thread(self._prepare, folder)
+            wrapper, private, before = await asyncio.to_thread(self._prepare, folder, ctx)
             env = {"PATH": PATH, "HOME": "/tmp", "USER": "agent", "LANG": "C.UTF-8", "TERM": "dumb"}
             if not self._sandbox:
                 env |= {"PATH": os.environ.get("PATH", PATH), "HOME": str(folder)}
@@ -173,7 +178,7 @@ class _Runner:
             result | {"changed_files": len(changed), "changes": shown}, changes=changed[:_CHANGES_KEPT]
         )
 
-    def _prepare(self, folder: Path) -> tuple[list[str], set[Inode], FolderScan]:
+    def _prepare(self, folder: Path, ctx: ToolContext) -> tuple[list[str], set[Inode], FolderScan]:
         settings = self._settings
         with refusing("Not run. The workspace or a mount cannot be checked"):
             if self._sandbox and not settings.read_only:
@@ -186,9 +191,26 @@ class _Runner:
                 _check_links(folder, found)
             guard_git = settings.shared and not settings.write_git
             wrapper = self._sandbox.command(
-                folder, found, private, read_only=settings.read_only, guard_git=guard_git
+                folder,
+                found,
+                private,
+                read_only=settings.read_only,
+                guard_git=guard_git,
+                attachments=ctx._attachments,
+                skills=self._skills.get(ctx.agent, {}),
             )
         return wrapper, private, found
+
+
+def _skills_by_agent(site: Site) -> dict[str, dict[str, Path]]:
+    """The folder of each skill, by the path at which the sandbox shows it."""
+    found = {}
+    for one in site.toolsets:
+        if isinstance(one, Skills):
+            with contextlib.suppress(ConfigError):  # The skills' own toolset reports it.
+                skills = finding.find(one.folders).skills.values()
+                found[one.agent] = {f"{finding.MOUNT}/{skill.name}": skill.folder for skill in skills}
+    return found
 
 
 def _check(command: str) -> None:

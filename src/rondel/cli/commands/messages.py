@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Awaitable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rondel.cli import asking, consent, keyboard, show
+from rondel.cli import asking, consent, keyboard, saving, show
 from rondel.cli.options import AgentName, Id, ModelName, only_agent, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.terminal import Terminal
@@ -27,10 +28,18 @@ _LEAVE = ("/exit", "/quit")
 
 class Conversation:
     def __init__(
-        self, terminal: Terminal, runtime: Runtime, signals: Signals, model: str | None = None
+        self,
+        terminal: Terminal,
+        runtime: Runtime,
+        signals: Signals,
+        model: str | None = None,
+        outputs: Path = saving.DEFAULT,
     ) -> None:
         self.terminal = terminal
         self.model = model
+        self.outputs = outputs
+        self.saved: dict[str, str] = {}  # The path of each output, by its id.
+        self.has_unsaved = False
         self.runtime = runtime
         self.signals = signals
         self.agent = next(iter(runtime.agents))  # The others are its sub-agents.
@@ -55,6 +64,11 @@ class Conversation:
             run = await self.runtime.cancel(run.id)
             self.signals.dealt_with()
         show.outcome(self.terminal, run)
+        try:
+            self.saved |= await saving.save(self.terminal, self.runtime, run, self.outputs)
+        except RondelError as error:
+            self.terminal.note((str(error), "red"))
+            self.has_unsaved = True
         return run
 
     async def conclude(self, following: Awaitable[Run]) -> int:
@@ -64,9 +78,9 @@ class Conversation:
         except Interrupted as signal:
             return 128 + signal.number
         if self.terminal.as_json:
-            self.terminal.json(ended.to_json())
+            self.terminal.json(saving.with_paths(ended, self.saved))
         await self.finish()
-        return EXIT_CODES[ended.status]
+        return EXIT_CODES[ended.status] or int(self.has_unsaved)
 
     async def finish(self) -> None:
         """The answer is out. The write-back and the deliveries are done before the process exits."""
@@ -143,14 +157,16 @@ async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
 
 @contextlib.asynccontextmanager
 async def conversation_with(
-    terminal: Terminal, config: Config, agent: str | None, model: str | None
+    terminal: Terminal, config: Config, agent: str | None, model: str | None, outputs: Path = saving.DEFAULT
 ) -> AsyncIterator[Conversation]:
     runtime = Runtime(
         **config.runtime_arguments({"worker": "own", "model": model}, only=only_agent(config, agent))
     )
     async with interruptible(runtime) as signals:
         # A name from [models] is stored with the run, so that it holds after a wait, on any worker.
-        yield Conversation(terminal, runtime, signals, model if model in config.model_names else None)
+        yield Conversation(
+            terminal, runtime, signals, model if model in config.model_names else None, outputs
+        )
 
 
 async def run(
@@ -160,33 +176,46 @@ async def run(
     message: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")],
     agent: AgentName = None,
     model: ModelName = None,
+    outputs: saving.Folder = saving.DEFAULT,
 ) -> int:
     """Send an agent one message and print its answer."""
     message = keyboard.argument(message)
     # A bad message is refused before a model is fetched for it.
     first_entry(message, None, files=[{}] * len(options["files"]))
-    async with conversation_with(terminal, config, agent, model) as conversation:
+    async with conversation_with(terminal, config, agent, model, outputs) as conversation:
         return await conversation.conclude(conversation.turn(message, options))
 
 
-async def retry(terminal: Terminal, config: Config, whose: Reach, id: Id, model: ModelName = None) -> int:
+async def retry(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    id: Id,
+    model: ModelName = None,
+    outputs: saving.Folder = saving.DEFAULT,
+) -> int:
     """Go on from where a failed, stopped or cancelled run ended, and print its answer."""
     # A run that cannot be tried again is refused before a model is fetched for it.
     async with reader(config) as runtime:
         agent = await check_retry(runtime, id, **whose)
-    async with conversation_with(terminal, config, agent, model) as conversation:
+    async with conversation_with(terminal, config, agent, model, outputs) as conversation:
         again = await conversation.runtime.retry(id, wait=False)
         return await conversation.conclude(conversation.follow(again))
 
 
 async def chat(
-    terminal: Terminal, config: Config, options: Submission, agent: AgentName = None, model: ModelName = None
+    terminal: Terminal,
+    config: Config,
+    options: Submission,
+    agent: AgentName = None,
+    model: ModelName = None,
+    outputs: saving.Folder = saving.DEFAULT,
 ) -> int:
     """Talk with an agent, a line at a time, on one thread."""
     thread, key = options.get("thread") or new_id("thr"), options.get("key")
     turns: dict[str, Run] = {}  # A line that answers a question goes on with that question's run.
     code = lines = 0
-    async with conversation_with(terminal, config, agent, model) as conversation:
+    async with conversation_with(terminal, config, agent, model, outputs) as conversation:
         terminal.note(
             (f"Talking with {conversation.agent} on the thread {thread}. Ctrl-D or /exit leaves.", "dim")
         )
@@ -209,8 +238,9 @@ async def chat(
         # A person has seen what went wrong. A script needs to be told.
         if not code and not sys.stdin.isatty():
             code = max((EXIT_CODES[turn.status] for turn in turns.values()), default=0)
+            code = code or int(conversation.has_unsaved)
         if terminal.as_json:
-            terminal.json([turn.to_json() for turn in turns.values()])
+            terminal.json([saving.with_paths(turn, conversation.saved) for turn in turns.values()])
         if code < 128:
             await conversation.finish()
     return code

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rondel.cli import keyboard, show
+from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
 from rondel.cli.commands import chart, messages, replay
 from rondel.cli.options import Before, Id, Limit, Thread, reader
@@ -48,6 +48,20 @@ async def runs_show(
     async with reader(config) as runtime:
         events = await runtime.journal(id, **whose, role="admin")
         show.steps(terminal, await runtime.get(id), events, full)
+
+
+@command(app, "save")
+async def runs_save(
+    terminal: Terminal, config: Config, whose: Reach, id: Id, outputs: saving.Folder = saving.DEFAULT
+) -> None:
+    """Save the files that a run handed back."""
+    async with reader(config) as runtime:
+        run = await runtime.get(id, **whose)
+        paths = await saving.save(terminal, runtime, run, outputs)
+    if terminal.as_json:
+        terminal.json(saving.with_paths(run, paths)["outputs"])
+    elif not paths:
+        terminal.note(f"{run.id} has no outputs.")
 
 
 command(app)(messages.retry)

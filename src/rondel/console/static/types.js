@@ -5,7 +5,7 @@
  * @typedef {{ role: Role, tenant: string | null, user: string | null, id: string, name: string | null }} Me
  * @typedef {{ name: string, description: string, output_schema: object | null }} Agent
  * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
- * @typedef {{ id: string, name: string | null, media_type: string }} StoredFile
+ * @typedef {{ id: string, name: string | null, media_type: string, size?: number }} StoredFile
  * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent
  * @typedef {{ id: string, kind: string, tool: string, text: string, url: string | null }} Wait
  * @typedef {Omit<Wait, "kind"> & { choices: string[], schema: Schema | null }} Question
@@ -39,6 +39,7 @@
  * @property {string[]} flags
  * @property {Citation[]} citations
  * @property {{ path: string, kind: string }[]} changes
+ * @property {StoredFile[]} outputs
  * @property {Usage} usage
  * @property {{ of: string, at: number }} [fork]
  * @property {Approval[]} approvals The open ones.

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, ParamSpec, Self, TypedDict, Unpack, cast, overload
 
@@ -56,6 +56,7 @@ class ToolContext(Generic[DepsT]):
     _resumed: Resumed | None = field(default=None, repr=False, compare=False)  # After a `Pause`.
     _handle: Callable[[], str | None] | None = field(default=None, repr=False, compare=False)
     _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
+    _attachments: Sequence[str] = field(default=(), repr=False, compare=False)  # Its thread's, by folder.
     # The files that this call has attached. None in code that is no tool.
     attached: list[File] | None = field(default=None, repr=False, compare=False)
 
@@ -102,6 +103,7 @@ class Tool(Generic[Parameters, ResultT]):
 
     # True where the preview changes only with what the call would do, so that every change is asked about.
     exact_preview = False
+    instructions = ""  # Added to those of an agent that is offered it.
 
     function: Callable[Parameters, ResultT] = field(kw_only=False)
     name: Kept[str, str | None] = setting(None, "By default, the function's.")

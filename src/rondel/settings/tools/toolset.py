@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
+from rondel.core.files import File
 from rondel.settings.tools.tool import Tool, ToolContext
 
 # Asked whenever a run is claimed, so it answers from memory where it can. It never raises, and gives the
@@ -28,6 +29,28 @@ class PersonalCatalog(Protocol):
         """Its own among those that a model was told of, under today's settings. They cannot be called."""
 
 
+class Notes(NamedTuple):
+    """A workspace's AGENTS.md."""
+
+    text: str
+    untrusted: bool
+
+
+class Workspace(Protocol):
+    """An agent's, as a run needs it apart from its tools."""
+
+    async def notes(self, tenant: str, user: str | None) -> Notes | None: ...
+
+    async def place(
+        self,
+        tenant: str,
+        user: str | None,
+        attachments: Sequence[dict[str, Any]],
+        read: Callable[[str], Awaitable[File | None]],
+    ) -> None:
+        """Puts there those that this worker's disk lacks. Raises ConfigError if it cannot."""
+
+
 class Site(NamedTuple):
     """Where a runtime keeps its things."""
 
@@ -36,9 +59,12 @@ class Site(NamedTuple):
     downloads: Sequence[Path] = ()  # The folders in which a toolset may leave a stranger's text.
     vault: Any = None  # The store's `Vault`, where the runtime is open.
     calendar: Any = None  # Its `Calendar` of reminders, likewise.
+    toolsets: Sequence["Toolset"] = ()  # Those of all its agents.
 
     def shared_by(self, toolsets: Iterable["Toolset"]) -> "Site":
-        return self._replace(downloads=[folder for one in toolsets for folder in one.downloads_to(self)])
+        every = [one.declared for one in toolsets]
+        downloads = [folder for one in every for folder in one.downloads_to(self)]
+        return self._replace(downloads=downloads, toolsets=every)
 
 
 class Toolset(ABC):
@@ -48,9 +74,19 @@ class Toolset(ABC):
     paths: ClassVar[tuple[str, ...]] = ()
     # Whether its agent is told the person's date and time, which otherwise takes memory.
     needs_the_time: ClassVar[bool] = False
+    has_workspace: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return type(self).__name__
+
+    @property
+    def declared(self) -> "Toolset":
+        """The one that the user declared, where this stands in for it."""
+        return self
+
+    def workspace_at(self, site: Site) -> Workspace | None:
+        """It may block."""
+        return None
 
     @property
     def secrets(self) -> list[str]:

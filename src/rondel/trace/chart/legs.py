@@ -165,6 +165,7 @@ class Legs:
             return
         visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
         visit.show("Result", data.get("result")).show("Traceback", data.get("traceback"))
+        visit.show("Files", words.files(data.get("outputs", ())))
         visit.know({"Hook": "refused it" if entry.refused else entry.rewritten and "replaced its result"})
         self._trail.distrust(visit, entry.untrusted, "The sub-agent" if entry.child else "A result")
         self._back[visit.node] = None

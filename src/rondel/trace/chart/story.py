@@ -6,6 +6,7 @@ from typing import Any, assert_never
 from rondel.core import entries as e
 from rondel.core.run import Run
 from rondel.core.state import RunState
+from rondel.ring.workspace import NOTES_SOURCE
 from rondel.trace.chart import words
 from rondel.trace.chart.legs import Legs
 from rondel.trace.chart.trail import Tone, Trail, Visit
@@ -38,6 +39,7 @@ class Story:
         self._guard_flags: Sequence[str] = []
         self._agent: str | None = None  # The one that has the run, where that is not the one that was asked.
         self._personal: str | None = None
+        self._notes: str | None = None
         self._steering: list[tuple[e.RunSteered, str]] = []  # What the next context is the first to hold.
 
     def _queued(self, entry: e.RunQueued, run: Run) -> None:
@@ -136,10 +138,12 @@ class Story:
         session = trail.go("session", "The thread's history is read.", "guard_in")
         session.mark(words.count(turns, "earlier turn") if turns else "first turn")
         session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
-        trail.distrust(session, entry.untrusted, "An earlier turn")
+        way = "The workspace" if list(entry.untrusted) == [NOTES_SOURCE] else "An earlier turn"
+        trail.distrust(session, entry.untrusted, way)
 
     def _briefed(self, agent: str | None, data: Data) -> None:
         self._agent, self._personal = agent and words.line(agent), data.get("instructions")
+        self._notes = data.get("notes")
 
     def _released(self, *, died: bool) -> None:
         why = "Its worker died" if died else "Its worker shut down"
@@ -221,6 +225,7 @@ class Story:
         whose = f" for {self._agent}" if self._agent else ""
         context = trail.go("context", f"The context is built{whose} from the journal.", *sources)
         context.know({"Agent": self._agent}).show("Instructions from functions", self._personal)
+        context.show("AGENTS.md", self._notes)
         context.mark("shed" if self._shed else "built", "warn" if self._shed else "ok")
         context.know({"Left out": self._shed})
         self._shed = None
@@ -362,6 +367,7 @@ class Story:
         reply = trail.go("reply", "The answer goes out." if done else "There is no answer.", "commit")
         reply.mark(words.line(output or "answered") if done else "no answer", tone)
         reply.show("Output", output).show("Why", None if done else guarded(run.explain()))
+        reply.show("Files", words.files(run.to_json()["outputs"]))
         cited = (f"[{one.marker}] {one.source or one.kind}: {one.text}" for one in run.citations)
         reply.show("Citations", guarded("\n".join(cited)))
 

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -67,3 +68,7 @@ def fitted(text: str, room: float, size: float, *, bold: bool = False, mono: boo
         kept = kept[:-1].rstrip()
         shown = f"{kept}…"
     return shown
+
+
+def files(outputs: Iterable[Mapping[str, Any]]) -> str:
+    return "\n".join(f"{one['name']} ({one['media_type']}, {count(one['size'], 'byte')})" for one in outputs)

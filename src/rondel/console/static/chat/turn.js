@@ -10,7 +10,7 @@ import { pretty } from "../json.js";
 import { link } from "../router.js";
 import { answer } from "../runs/answer.js";
 import { legList } from "../runs/legs.js";
-import { message } from "../runs/message.js";
+import { message, outputs } from "../runs/message.js";
 import { canRetry, flags, hasEnded, isLive } from "../runs/state.js";
 import { latest, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
@@ -45,11 +45,13 @@ export function turn(
   const cards = approvalCards(first.id, me, sync);
   const asked = questionCards(me, sync);
   const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
+  const drafts = h("div");
   const reply = h(
     "div",
     { class: "reply", tabindex: -1 },
     legs.element,
     body,
+    drafts,
     cards.element,
     asked.element,
     progress,
@@ -91,6 +93,8 @@ export function turn(
     const ended = hasEnded(run);
     reply.ariaBusy = `${isLive(run)}`;
     if (ended) fill(body, answer(run, me, signal));
+    // A person who is asked about a draft must be able to open it.
+    fill(drafts, !ended && outputs(run));
     if (run.status !== "waiting") cards.clear();
     asked.show(run);
     drawProgress();

@@ -1,4 +1,4 @@
-// A run's answer, with the sources that it cites and the files that it changed.
+// A run's answer, with the sources that it cites, and the files that it hands back or changed.
 
 /** @import { Citation, Me, Run, RunEvent } from "../types.js" */
 import { get, hasStatus, path } from "../api.js";
@@ -10,6 +10,7 @@ import { dialog } from "../ui/dialog.js";
 import { markdown } from "../ui/markdown.js";
 import { code, notice, tag } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
+import { outputs } from "./message.js";
 import { ending } from "./state.js";
 
 /** @type {Record<string, string>} */
@@ -40,6 +41,7 @@ export function answer(run, me, signal) {
     typeof output === "string" && h("div", { class: "prose" }, markdown(output, cite)),
     typeof output !== "string" && output !== null && code(pretty(output)),
     ending(run),
+    outputs(run),
     sources.length > 0 && h("ul", { class: "chips", "aria-label": "Sources" }, sources),
     changes.length > 0 && h("ul", { class: "changes", "aria-label": "Changes" }, changes),
   ];

@@ -3,7 +3,7 @@
 /** @import { Run, StoredFile } from "../types.js" */
 import { path } from "../api.js";
 import { fill, h } from "../dom.js";
-import { clipped, count } from "../format.js";
+import { clipped, count, plural } from "../format.js";
 import { button } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 
@@ -15,18 +15,38 @@ export const fileAddress = (run, file) => path`v1/runs/${run.id}/files/${file.id
 /** @param {string} type */
 export const isImage = (type) => /^image\/(png|jpeg|gif|webp)$/.test(type);
 
-/** @param {Run} run */
-export function message(run) {
-  const files = (run.files ?? []).map((file) => {
+/**
+ * Only a picture is shown in the page. Anything else, HTML and SVG too, is a download.
+ * @param {Run} run
+ * @param {StoredFile[]} files
+ * @param {string} label
+ */
+function fileList(run, files, label) {
+  const items = files.map((file) => {
     const [href, name] = [fileAddress(run, file), file.name ?? "File"];
+    const size = file.size !== undefined && h("small", { class: "muted" }, bytes(file.size));
     const shown = isImage(file.media_type)
       ? h("a", { class: "thumbnail", href, target: "_blank" }, h("img", { src: href, alt: name }))
-      : h("a", { class: "chip", href, download: true }, icon("file"), h("span", {}, name));
+      : h("a", { class: "chip", href, download: true }, icon("file"), h("span", {}, name), size);
     return h("li", {}, shown);
   });
+  return items.length > 0 && h("ul", { class: "chips", "aria-label": label }, items);
+}
+
+/** @param {Run} run */
+export const outputs = (run) => fileList(run, run.outputs, "Files from the agent");
+
+/** @param {number} size */
+function bytes(size) {
+  if (size < 1_000) return plural(size, "byte");
+  return size < 999_500 ? `${Math.round(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
+/** @param {Run} run */
+export function message(run) {
   return [
     run.trigger === "reminder" && h("p", { class: "hint" }, "Reminder"),
-    files.length > 0 && h("ul", { class: "chips", "aria-label": "Attached files" }, files),
+    fileList(run, run.files ?? [], "Attached files"),
     run.input === null && h("p", { class: "said muted" }, "This message has been erased."),
     run.input ? folded(run.input) : null,
   ];

@@ -1,0 +1,1 @@
+"""Skills, by the Agent Skills specification."""

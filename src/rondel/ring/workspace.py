@@ -1,0 +1,82 @@
+"""What a run takes from its agent's workspace at the start, and which attached files it is to find there."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rondel.common import limits
+from rondel.common.secrets import Secrets
+from rondel.core import attachments
+from rondel.core.entries import Json
+from rondel.core.history import History
+from rondel.core.journal import End
+from rondel.core.state import RunState
+from rondel.guard.incoming import suspicious
+from rondel.settings.agent import AgentSettings, under
+from rondel.settings.tools.toolset import Notes
+
+NOTES_SOURCE = "file:AGENTS.md"
+_MOST_ATTACHMENTS = 100
+# A PDF or an office file may be beyond the agent's tools, and so is any file where only another agent has
+# the workspace. Such a text is shown whole until few models could take it.
+_PASTED_IF_HARD_TO_READ = 500_000
+
+
+def reaches_one(agent: AgentSettings, agents: Mapping[str, AgentSettings]) -> bool:
+    """Whether the agent, or one that it can bring in, has a workspace for attached files."""
+    return any(one.takes_attachments for one in under(agent, agents))
+
+
+def refusal(state: RunState, agent: AgentSettings, agents: Mapping[str, AgentSettings]) -> End | None:
+    """For a file that was accepted by a `Client`, which cannot know what tools an agent has."""
+    why = next((file["needs_workspace"] for file in state.files if "needs_workspace" in file), None)
+    if state.started or why is None or agent.is_workflow or reaches_one(agent, agents):
+        return None
+    return End("refused", "input", error=f"{why} An agent with a shell or file tools could take it.")
+
+
+def attachments_for(
+    state: RunState, history: History, agent: AgentSettings, agents: Mapping[str, AgentSettings]
+) -> list[Json]:
+    """Those of the thread so far, and then the message's own."""
+    turns = [turn for _, turn in sorted(history.turns.items()) if turn.attachments]
+    if agent.is_workflow or not (turns or state.files) or not reaches_one(agent, agents):
+        return []
+    earlier = turns[-1].attachments if turns else state.attachments  # A sub-agent has its parent's.
+    found = {one["folder"]: one for one in (*earlier, *_own(state, agent))}
+    own = {file["id"] for file in state.files}
+    newest_last = sorted(found.values(), key=lambda one: one["id"] in own)
+    return newest_last[-_MOST_ATTACHMENTS:]
+
+
+def _own(state: RunState, agent: AgentSettings) -> list[Json]:
+    found, documents = [], set()
+    for file in state.files:
+        if "text" in file:
+            documents.add(file["digest"])
+        elif file["digest"] in documents:  # A scanned page of one.
+            continue
+        is_readable = agent.takes_attachments and "converted" not in file
+        most = limits.PASTED_CHARS if is_readable else _PASTED_IF_HARD_TO_READ
+        found.append(
+            {"id": file["id"], "folder": attachments.folder_for(*state.identity.person, file)}
+            | ({"untrusted": True} if file.get("untrusted") else {})
+            | ({"cut": True} if len(file.get("text", "")) > most else {})
+        )
+    return found
+
+
+def marks(attached: Sequence[Json]) -> list[str]:
+    """A file stays within the tools' reach after its turn has left the model's view."""
+    return ["file"] * any(one.get("untrusted") for one in attached)
+
+
+def from_notes(notes: Notes | None, secrets: Secrets) -> dict[str, Any]:
+    """The fields of a briefing that follow from AGENTS.md."""
+    if notes is None:
+        return {}
+    text = secrets.redact(notes.text)
+    flags = ["context_dropped"] * (len(text) > limits.NOTES_CHARS)
+    if flags:
+        text = f"{text[: limits.NOTES_CHARS]}\n[The rest is left out. Read the file for more.]"
+    flags += ["injection"] * suspicious(text)
+    return {"notes": text, "flags": flags, "marks": [NOTES_SOURCE] * notes.untrusted}
