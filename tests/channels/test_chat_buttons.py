@@ -1,8 +1,11 @@
 """Approvals and questions in a chat."""
 
+import json
+
 import pytest
 
-from rondel import Agent, Runtime, tool
+from rondel import Agent, Deferred, Runtime, ToolContext, tool
+from rondel.builtin import Ask
 from rondel.core.pauses import Pause
 from rondel.testing import ScriptedModel, call
 
@@ -147,3 +150,48 @@ async def test_a_link_to_sign_in_is_never_shown_to_a_group(chat, bot):
         assert await chat.press(chat.ana, card, card.buttons["Decline"]) == "Declined."
         await runtime.idle()
     assert (chat.texts(chat.private(chat.ana)), chat.texts(chat.group)[-1]) == ([], "Thanks.")
+
+
+async def test_the_next_message_answers_a_question_once(chat, bot):
+    model = ScriptedModel([call("ask_user", question="Which?"), call("ask_user", question="Why?"), "Fine."])
+    async with bot(Agent("a", model=model, tools=[Ask()])) as runtime:
+        for event in (chat.message(chat.ana, "Go"), *[chat.message(chat.ana, "SQLite")] * 2):
+            await chat.deliver(event)
+            await runtime.idle()
+        assert [one.text for one in await runtime.questions()] == ["Why?"]
+        await chat.say(chat.ana, "It is small")
+        await runtime.idle()
+    assert [one.text for one in chat.posts] == ["Which?\n\nAnswered.", "Why?\n\nAnswered.", "Fine."]
+
+
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
+async def test_a_form_is_answered_by_filling_in_its_lines(chat, bot):
+    fields = {"guests": {"type": "integer"}, "note": {"type": "string"}}
+    agent = pausing(kind="question", text="How many?", schema={"type": "object", "properties": fields})
+    async with bot(agent) as runtime:
+        await chat.say(chat.ana, "Book it")
+        [form] = (await chat.card("DANA")).code
+        await chat.say(chat.ana, form.replace("guests:", "guests: many"))
+        await chat.deliver(await chat.say(chat.ana, f"```{form.replace('guests:', 'guests: 3')}```"))
+        await runtime.idle()
+        assert len(await runtime.runs()) == 1
+    assert ["does not fit" in one for one in chat.notices] == [True]
+    assert json.loads(agent.models[0].requests[-1]["messages"][-1]["content"]) == {"guests": 3}
+
+
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
+async def test_a_deferred_result_arrives_later(chat, bot):
+    handles = []
+
+    @tool
+    def render(ctx: ToolContext) -> Deferred:
+        handles.append(ctx.handle)
+        return Deferred(seconds=60)
+
+    async with bot(Agent("a", model=ScriptedModel([call("render"), "Ready."]), tools=[render])) as runtime:
+        await chat.say(chat.ana, "Render it")
+        await runtime.idle()
+        assert [one.text for one in chat.posts] == ["This will take a while. I will answer here."]
+        await runtime.resolve(handles[0], "done")
+        await runtime.idle()
+    assert [one.text for one in chat.posts] == ["Ready."]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rondel import Agent, tool
-from rondel.builtin import Reminders
+from rondel.builtin import Ask, Reminders
 from rondel.testing import ScriptedModel, call
 
 from helpers.chats import Slack
@@ -76,13 +76,19 @@ async def quoting(chat, said):
 
 
 @pytest.mark.store
-async def test_a_persons_words_in_others_runs_are_exported_and_erased_with_them(chat, bot, db):
+@pytest.mark.parametrize("in_mid_run", [False, True])
+async def test_a_persons_words_in_others_runs_are_exported_and_erased_with_them(chat, bot, db, in_mid_run):
     said, ana, ben = "My passport number is in the blue drawer", f"team:{chat.ana}", f"team:{chat.ben}"
-    model = ScriptedModel([f"He said: {said}.", "Fine."])
-    async with bot(Agent("a", model=model)) as runtime:
+    model = ScriptedModel(
+        [*[call("ask_user", question="With what?")] * in_mid_run, f"He said: {said}.", "Fine."]
+    )
+    async with bot(Agent("a", model=model, tools=[Ask()])) as runtime:
+        if in_mid_run:
+            await chat.say(chat.ana, "Help", group=True)
+            await runtime.idle()
         await quoting(chat, said)
         await runtime.idle()
-        assert said in json.dumps(model.requests[0])
+        assert said in json.dumps(model.requests[-1])
         assert "untrusted" in (await runtime.runs())[0].flags
         assert (await runtime.records.export(user=ben))["chats"] == [{"text": said}]
         await runtime.records.erase(user=ben)

@@ -95,3 +95,8 @@ def test_cutting_loses_only_white_space(source, limit):
             at for mark in post.marks if mark.kind in ("code", "block") for at in range(mark.start, mark.end)
         }
         assert all(one.start() in code for one in regex.finditer(r"(?<![\p{L}\d])@a", post.text))
+
+
+def test_an_address_that_markdown_had_disguised_is_no_link():
+    [post] = posts(r"https:\/\/a.example/x and **https://b.example/y** and [c](https://c.example)")
+    assert marked(post) == [("code", "https://a.example/x"), ("bold", "https://b.example/y")]

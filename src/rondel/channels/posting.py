@@ -27,7 +27,7 @@ from rondel.outbox.jobs import WAITS
 from rondel.scheduler.jobs import JobKind
 from rondel.store import chats
 from rondel.store.database import Database
-from rondel.store.journals import approvals, files, pauses, runs
+from rondel.store.journals import approvals, fetching, pauses, runs
 from rondel.store.work import deliveries, jobs, posts
 from rondel.store.work.jobs import Job
 from rondel.trace.views import Viewer, run_of
@@ -135,15 +135,17 @@ class _Shown:
         text = await heavy.run(state.identity.person, lambda: words.answer(run))
         await self.show(_ANSWER, text)
         for output in run.outputs:
-            await self._upload(output.id)
+            with contextlib.suppress(NotFound):  # Retention has removed it.
+                await self._upload(output.id)
         for wait in await self.db.read(chats.waits_of, self.job.run):
             with contextlib.suppress(Rejected):
                 await self.wait(wait)
 
     async def _upload(self, id: str) -> None:
         sent, refused = f"{id} sent", f"{id} refused"
-        if await self.has(sent) or not (file := (await self.db.read(files.read, self.job.run, [id])).get(id)):
+        if await self.has(sent):
             return
+        file = await self.db.read(fetching.file_of, runs.Where(self.job.run.identity.id), id)
         try:
             await self.db.write(jobs.fence, self.job)
             await self.channel.call_in(self.chat.id, "upload", self.chat.id, file)

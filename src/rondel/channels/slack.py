@@ -95,6 +95,7 @@ class Slack(Messenger):
         return await self._events(payload)
 
     async def listen(self, take: Take) -> None:
+        await self._own_id()  # Asked for later, it could change the order of the first events.
         url = text_at(await self._call("apps.connections.open", self._settings.app_token), "url")
 
         async def acknowledged(envelope: Json) -> None:

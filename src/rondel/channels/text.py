@@ -30,6 +30,7 @@ class Writer:
         self._pieces: list[str] = []
         self._marks: list[Mark] = []
         self._size = 0
+        self._inert: list[tuple[int, int]] = []
 
     def add(self, text: str, kind: Any = None, language: str = "") -> None:
         self._pieces.append(text := jsontext.well_formed(text).replace("\0", "\ufffd"))
@@ -43,6 +44,7 @@ class Writer:
     def markdown(self, source: str) -> None:
         """Lists and quotations read well as they are written, and stay so."""
         source = source.replace("\r\n", "\n").replace("\r", "\n")
+        first = self._size
         lines, tokens = source.split("\n"), _parser().parse(source)
         for before, token in zip([None, *tokens], tokens, strict=False):
             if token.type == "fence":
@@ -56,6 +58,10 @@ class Writer:
                 start = self._size
                 self._inline(token.children or ())
                 self._mark("bold" if before.type == "heading_open" else None, start)
+        # The guard has not seen an address that comes together only once its Markdown is gone.
+        self._inert += (
+            one.span() for one in ADDRESS.finditer("".join(self._pieces), first) if one[0] not in source
+        )
 
     def _inline(self, tokens: Sequence[Token]) -> None:
         opened: list[tuple[Token, int, int]] = []
@@ -79,7 +85,7 @@ class Writer:
 
     def posts(self, limit: int) -> list[Post]:
         text = "".join(self._pieces)
-        return list(_split(text, _untangled(text, self._marks), limit))
+        return list(_split(text, _untangled(text, self._marks, self._inert), limit))
 
 
 @functools.cache
@@ -90,15 +96,15 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def _untangled(text: str, marks: Sequence[Mark]) -> list[Mark]:
-    """In order, with each mention as code, and no style across code."""
+def _untangled(text: str, marks: Sequence[Mark], inert: Sequence[tuple[int, int]]) -> list[Mark]:
+    """In order, with each mention and each `inert` span as code, and no style across code."""
     is_code = bytearray(len(text))
     found = [mark for mark in marks if mark.kind in ("code", "block")]
     for mark in found:
         is_code[mark.start : mark.end] = b"\1" * (mark.end - mark.start)
     plain = re.compile(b"\0+")
-    for mention in _MENTION.finditer(text):
-        for start, end in [one.span() for one in plain.finditer(is_code, *mention.span())]:
+    for span in (*inert, *(mention.span() for mention in _MENTION.finditer(text))):
+        for start, end in [one.span() for one in plain.finditer(is_code, *span)]:
             found.append(Mark("code", start, end))
             is_code[start:end] = b"\1" * (end - start)
     for mark in marks:

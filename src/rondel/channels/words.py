@@ -1,6 +1,7 @@
 """What a chat is shown of a run: its answer, and a card for each thing that it waits for."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from rondel.channels.protocol import Button
 from rondel.channels.text import Writer
 from rondel.core.approval import Approval
 from rondel.core.chats import Chat
+from rondel.core.entries import Json
 from rondel.core.pauses import Question
 from rondel.core.run import Run
 from rondel.ring.untrusted import in_words
@@ -17,6 +19,9 @@ from rondel.trace.views import Viewer, approval_of, question_of
 YES, NO = "yes", "no"
 _MOST_CHOICES = 24  # Slack shows 25 buttons together.
 _LABEL_CHARS = 40
+_CODE_CHARS = 6
+# A server's form is not answered by whatever the person writes next, so an answer names its form.
+FORM_ANSWER = re.compile(rf"(?is)`*\s*answer ([0-9a-f]{{{_CODE_CHARS}}}):(.*)")
 _NO_ANSWER = {
     "failed": "Something went wrong, and there is no answer. Please try again.",
     "stopped": "I had to stop before I had an answer.",
@@ -101,6 +106,11 @@ def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[Card]:
         is_signed_in = (found.asked.kind, found.status) == ("sign_in", "answered")
         words.paragraph("Signed in." if is_signed_in else outcome(found.status), "bold")
     buttons = _choices(asked, words) if is_open else []
+    if is_open and found.asked.kind == "question" and not found.asked.takes_any_text and len(buttons) == 1:
+        fields = list((asked.schema or {}).get("properties") or ())
+        words.paragraph("To answer, send this, filled in:")
+        lines = [f"{name}:" for name in fields] if len(fields) > 1 else []
+        words.paragraph("\n".join([f"answer {asked.id[-_CODE_CHARS:]}:", *lines]), "block")
     private = Writer()
     if asked.url and is_open:
         # Whoever opens the link acts as the person.
@@ -120,13 +130,18 @@ def _choices(asked: Question, words: Writer) -> list[Button]:
         words.paragraph("\n".join(f"{at + 1}. {one}" for at, one in enumerate(labels)))
         labels = [f"{at + 1}. {one}"[:_LABEL_CHARS] for at, one in enumerate(labels[:_MOST_CHOICES])]
     buttons = [Button(label, f"{asked.id}:{at}") for at, label in enumerate(labels)]
-    if asked.schema is not None and not buttons:
-        if len(fields := asked.schema.get("properties") or ()) > 1:
-            words.paragraph("Answer with these fields filled in:")
-            words.paragraph(_as_json(dict.fromkeys(fields, "")), "block", "json")
-        elif not fields:
-            buttons.append(Button("Accept", f"{asked.id}:{YES}"))
+    if asked.schema is not None and not (buttons or asked.schema.get("properties")):
+        buttons.append(Button("Accept", f"{asked.id}:{YES}"))
     return [*buttons, Button("Decline", f"{asked.id}:{NO}")]
+
+
+def filled_in(text: str, schema: Json | None) -> str | dict[str, str]:
+    """The fields of a form, if each line starts with one's name."""
+    text, fields = text.strip().strip("`").strip(), (schema or {}).get("properties") or {}
+    lines = [line.partition(":") for line in text.splitlines() if line.strip()]
+    if lines and all(colon and name.strip() in fields for name, colon, _ in lines):
+        return {name.strip(): value.strip() for name, _, value in lines if value.strip()}
+    return text
 
 
 def outcome(status: str) -> str:

@@ -83,7 +83,9 @@ class Recording:
             return "the summary of its thread"
         if not self.images.keys() >= set(self.state.images_shown(self.earlier.values())):
             return "an image that it was shown"
-        if any(file.get("erased") for turn in (self.state, *self.earlier.values()) for file in turn.files):
+        turns = (self.state, *self.earlier.values())
+        later = (file for turn in turns for one in turn.mid_run for file in one.get("files", ()))
+        if any(file.get("erased") for file in (*later, *(file for turn in turns for file in turn.files))):
             return "a message that it was shown"
         if any(child.gap() for child in self.children.values()):
             return "the text of a sub-agent's run"

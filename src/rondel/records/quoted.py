@@ -1,5 +1,8 @@
 """A person's messages in a group chat, where they were given to other people's runs."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from rondel.core.entries import Json
 from rondel.core.journal import End
 from rondel.guard.framing import REMOVED
@@ -7,9 +10,10 @@ from rondel.records import quotes
 from rondel.records.blanking import among
 from rondel.store.journals import commit
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
-from rondel.store.transaction import Transaction, pack, unpack
+from rondel.store.transaction import Transaction, pack, unescape, unpack
 
 _THEIRS = 'chat_quotes.tenant = ? AND chat_quotes."user" = ?'
+_BLANK = {"name": None, "digest": "", "text": REMOVED, "erased": True}
 
 
 def exported(tx: Transaction, person: tuple[str, str]) -> list[Json]:
@@ -20,31 +24,49 @@ def exported(tx: Transaction, person: tuple[str, str]) -> list[Json]:
 
 def erase(tx: Transaction, person: tuple[str, str], thread: str | None = None) -> int:
     """All of them, or those on threads of this name. Says how many runs held one."""
-    sql = (
-        f"SELECT run, file, thread, name FROM {WITH_THREADS} JOIN chat_quotes ON run = runs.n WHERE {_THEIRS}"
-    )
-    found = [row for row in tx.execute(sql, person) if thread in (None, row[3])]
-    files, said = {row[1] for row in found}, set()
-    threads = sorted({row[2] for row in found})
+    if not (threads := sorted({row[2] for row in _held(tx, person, thread)})):
+        return 0
     for n in threads:
         tx.lock("SELECT 1 FROM threads WHERE n = ?", (n,))
     # A worker holds its thread's turns in memory, and would go on showing them to its model.
     running = f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE thread IN ({{}}) AND status = 'running'"
     for row in among(tx, running, threads):
         commit.end(tx, ref(row), End("cancelled"))
-    holders = sorted({row[0] for row in found})
-    for run, stored in among(tx, "SELECT run, body FROM journal WHERE run IN ({}) AND seq = 1", holders):
-        body = unpack(stored)
-        for at, label in enumerate(body["files"]):
-            if label["id"] in files:
-                said.add(label["text"])
-                blank = {"name": None, "digest": "", "text": REMOVED, "erased": True}
-                body["files"][at] = {key: one for key, one in label.items() if key != "author"} | blank
-        tx.execute("UPDATE journal SET body = ? WHERE run = ? AND seq = 1", (pack(body), run))
-    among(tx, "DELETE FROM files WHERE id IN ({})", sorted(files))
+    found = _held(tx, person, thread)  # A message that such a run had not read is now a run too.
+    among(tx, "DELETE FROM files WHERE id IN ({})", [row[1] for row in found])
     tx.execute_many("DELETE FROM chat_quotes WHERE run = ? AND file = ?", [row[:2] for row in found])
     for n in threads:
         runs = [run for (run,) in tx.execute("SELECT n FROM runs WHERE thread = ?", (n,))]
-        below = among(tx, "SELECT n FROM runs WHERE root IN ({})", runs)
-        quotes.unquote(tx, [*runs, *(run for (run,) in below)], said)
-    return len(holders)
+        runs += [run for (run,) in among(tx, "SELECT n FROM runs WHERE root IN ({})", runs)]
+        quotes.unquote(tx, runs, _blank(tx, runs, unescape(person[1])))
+    return len({row[0] for row in found})
+
+
+def _held(tx: Transaction, person: tuple[str, str], thread: str | None) -> list[Any]:
+    sql = f"SELECT run, file, thread, name FROM {WITH_THREADS} JOIN chat_quotes ON run = runs.n"
+    return [row for row in tx.execute(f"{sql} WHERE {_THEIRS}", person) if thread in (None, row[3])]
+
+
+def _blank(tx: Transaction, runs: Sequence[int], author: str) -> set[str]:
+    """Blanks their files' labels, wherever these runs have one, and gives the texts that those held."""
+    said = set()
+
+    def without(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(without, value)]
+        if not isinstance(value, dict):
+            return value
+        if value.get("author") == author and value.keys() >= {"id", "digest", "text"}:
+            said.add(value["text"])
+            return {key: one for key, one in value.items() if key != "author"} | _BLANK
+        return {key: without(one) for key, one in value.items()}
+
+    for table, key in (("journal", "seq"), ("mailbox", "id")):
+        rows = among(
+            tx, f"SELECT body, run, {key} FROM {table} WHERE run IN ({{}}) AND body IS NOT NULL", runs
+        )
+        tx.execute_many(
+            f"UPDATE {table} SET body = ? WHERE run = ? AND {key} = ?",
+            [(pack(without(unpack(body))), *place) for body, *place in rows if pack(author) in bytes(body)],
+        )
+    return said

@@ -23,15 +23,15 @@ from rondel.common.errors import (
 from rondel.common.retry_after import NotBefore
 from rondel.common.secrets import Secrets
 from rondel.core.chats import Chat, chat_of, user_of
-from rondel.core.entries import Identity
-from rondel.intake import answers, submission
+from rondel.core.entries import Identity, LegPaused
+from rondel.intake import submission
 from rondel.scheduler.jobs import JobKind
-from rondel.service import load, questions, receipts
+from rondel.service import load, receipts
 from rondel.service.runs import Submission
 from rondel.service.runtime import Service, count_request
 from rondel.settings.channel import Channel
 from rondel.settings.server import Server
-from rondel.store.journals import approvals, pauses, runs
+from rondel.store.journals import approvals, pauses, runs, waits
 from rondel.store.work import posts
 from rondel.triggers.senders import Unverified
 from rondel.triggers.webhooks import Receipt, refusal
@@ -42,6 +42,7 @@ _NOTICES_PER_MINUTE = 20
 _FETCH_WAITS = (0.5, 2)
 _LONGEST_WAIT = 30
 _MOST_REMEMBERED = 1_000
+_QUESTIONS_SEARCHED = 50
 _BUSY = "I have too many messages waiting. Please send that again later."
 _NOT_YOURS = "This is not yours to decide."
 
@@ -141,13 +142,15 @@ class Channels:
             return None
         try:
             await self._admit(who)
+            if (form := words.FORM_ANSWER.match(message.text)) and await self._fill_in(who, *form.groups()):
+                return None
             message = await self._completed(channel, message)
             options: Submission = {"user": who.user, "tenant": who.tenant, "thread": who.thread, "key": key}
             options |= {"files": message.files, "role": "user"}
             await service._submit(
                 who.agent, message.text, options, quoted=await self._quoted(who, chat, message)
             )
-        except Conflict:  # Another process has just stored it.
+        except Conflict:  # Another process has just stored it, or its form has been answered.
             pass
         except (ConfigError, Rejected, ThreadFull) as error:
             self._turned_away[key] = None
@@ -165,6 +168,17 @@ class Channels:
         queued, own = await load.queued(self._service, who.tenant, who.user)
         if queued >= self._server.max_queued or own >= self._server.max_queued_per_user:
             raise Rejected(_BUSY)
+
+    async def _fill_in(self, who: Identity, code: str, text: str) -> bool:
+        """Says whether the code is that of one of the sender's questions."""
+        which = pauses.Which(None, who.tenant, who.user, kinds=["question"])
+        for found in await self._service._db.read(waits.search, LegPaused, which, _QUESTIONS_SEARCHED):
+            if found.asked.wait.endswith(code.lower()) and found.who.thread == who.thread:
+                pauses.check_open(found)
+                filled = words.filled_in(text, found.asked.schema)
+                await self._service.answer(found.asked.wait, filled, by=who.user)
+                return True
+        return False
 
     async def _completed(self, channel: OpenChannel, message: Message) -> Message:
         for wait in (*_FETCH_WAITS, None):
@@ -233,9 +247,11 @@ class Channels:
             offered[words.YES] = "accept"
         if choice != words.NO and choice not in offered:
             return _NOT_YOURS
-        status, answer = ("declined", None) if choice == words.NO else answers.checked(pause, offered[choice])
-        await questions.resolve(self._service, pauses.Which(pause.wait), status, answer, by)  # type: ignore[arg-type]
-        return words.outcome(status)
+        if choice == words.NO:
+            await self._service.decline(pause.wait, by=by)
+        else:
+            await self._service.answer(pause.wait, offered[choice], by=by)
+        return words.outcome("declined" if choice == words.NO else "answered")
 
 
 async def check(settings: Channel, *, offline: bool) -> str:

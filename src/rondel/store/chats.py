@@ -63,11 +63,12 @@ def held_for(tx: Transaction, tenant: str, user: str) -> list[Json]:
 def others_turns(tx: Transaction, who: Identity, most: int) -> list[str]:
     """The ids of the newest runs that other people have had in this group."""
     rows = tx.execute(
-        "SELECT runs.id FROM threads JOIN runs ON runs.thread = threads.n "
+        "SELECT runs.id FROM threads JOIN runs ON runs.n IN "
+        "(SELECT n FROM runs AS own WHERE own.thread = threads.n ORDER BY n DESC LIMIT ?) "
         # With the condition of the index `threads_of_channels`.
         f"WHERE substr(name, 1, {len(PREFIX)}) = '{PREFIX}' AND name = ? AND threads.tenant || '' = ? "
         'AND "user" <> ? ORDER BY runs.n DESC LIMIT ?',
-        (escape(who.thread), escape(who.tenant), escape(who.user or ""), most),
+        (most, escape(who.thread), escape(who.tenant), escape(who.user or ""), most),
     )
     return [id for (id,) in rows]
 
