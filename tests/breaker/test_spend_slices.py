@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from rondel.core.budget import SpendCap
+from rondel.core.budget import SpendCap, WorstCase
 from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
@@ -42,7 +42,9 @@ def new_run(tx, user):
 
 def hold(tx, run, caps, usd):
     """True if it is reserved, False if it is refused, and None if it must wait."""
-    return spend.hold(tx, run, "", caps, lambda left: (usd <= left, Decimal(usd * (usd <= left))))
+    return spend.hold(
+        tx, run, "", caps, lambda left: (usd <= left.usd, WorstCase(Decimal(usd * (usd <= left.usd))))
+    )
 
 
 def settle(tx, run, usd):
@@ -107,7 +109,7 @@ async def test_two_hundred_calls_leave_the_totals_alone(db, store):
         assert await store.write(hold, run, [DAY, MONTH], 5)
         await store.write(settle, run, 1)
     assert sql(db, "SELECT xmin::text, xmax::text FROM spend_totals ORDER BY day") == untouched
-    assert await store.write(spend.hold, run, "", [DAY, MONTH], lambda left: (left, Decimal(0))) == 800
+    assert await store.write(spend.hold, run, "", [DAY, MONTH], lambda left: (left.usd, WorstCase())) == 800
 
 
 async def test_calls_go_on_beside_a_worker_that_froze_in_its_transaction(db, opened):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from rondel.core.budget import Cap, SpendCap
+from rondel.core.budget import Cap, Spendable, SpendCap, WorstCase
 from rondel.core.journal import Journal
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
@@ -21,6 +21,7 @@ _ROOM_FOR_RESULTS = 512
 # Of what a cap has left, the most that room to reason may take: as a rule, and where it must be spared.
 _USUAL_SHARE, _SPARING_SHARE = Decimal("0.75"), Decimal("0.25")
 _BYTES_PER_TOKEN = 3  # Few texts are denser.
+_UNSHARED = Spendable()
 
 
 class Reservation(NamedTuple):
@@ -44,7 +45,7 @@ class _Purse(NamedTuple):
 
     def room_to_reason(self, bound: int, most: int, *, after_a_loss: bool) -> int:
         """A call that breaks off is charged its reservation, and a spend cap has to last the day."""
-        share = _SPARING_SHARE if after_a_loss or self.cap == "spend_cap" else _USUAL_SHARE
+        share = _SPARING_SHARE if after_a_loss or self.cap in ("spend_cap", "batch") else _USUAL_SHARE
         room = _how_many((self.left - bound * self.per_input) * share, self.per_output, most)
         return max(room, min(most, SAFE_OUTPUT))
 
@@ -64,12 +65,14 @@ async def reserve_within(
     caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft, place: int
 ) -> Reservation | Cap | None:
     """As `reserve`, and held in the database too. None while other runs' reservations are in the way."""
-    if not caps:
+    if not (caps or journal.state.batch):
         return reserve(journal.state, endpoint, draft, time.time(), place=place)
 
-    def plan(spendable: Decimal) -> tuple[Reservation | Cap, Decimal]:
+    def plan(spendable: Spendable) -> tuple[Reservation | Cap, WorstCase]:
         planned = reserve(journal.state, endpoint, draft, time.time(), spendable, place=place)
-        return planned, (planned.usd if isinstance(planned, Reservation) else None) or Decimal(0)
+        if not isinstance(planned, Reservation):
+            return planned, WorstCase()
+        return planned, WorstCase(planned.usd or Decimal(0), planned.input + planned.output)
 
     return await journal.hold(caps, plan)
 
@@ -79,7 +82,7 @@ def reserve(
     endpoint: Endpoint,
     draft: Draft,
     now: float,
-    spendable: Decimal | None = None,
+    spendable: Spendable = _UNSHARED,
     *,
     place: int = 0,
 ) -> Reservation | Cap:
@@ -101,10 +104,14 @@ def reserve(
         if rates is None or state.usage.usd is None:
             return "usd"  # The model was changed, in mid-run, for one without a price.
         purses.append(_Purse("usd", budget.usd - state.usage.usd, *rates))
-    if spendable is not None:
-        if rates is None:
-            return "spend_cap"
-        purses.append(_Purse("spend_cap", spendable, *rates))
+    shared: dict[Cap, Decimal | None] = {"spend_cap": spendable.usd, "batch": spendable.batch_usd}
+    for cap, left in shared.items():
+        if left is not None:
+            if rates is None:
+                return cap
+            purses.append(_Purse(cap, left, *rates))
+    if spendable.batch_tokens is not None:
+        purses.append(_Purse("batch", spendable.batch_tokens, 1, 1))
 
     most = _output_wanted(state, endpoint, place, bound)
     if not (endpoint.model.max_output_tokens or state.cut_offs):
@@ -116,10 +123,14 @@ def reserve(
     limits: dict[Cap | None, int] = {None: most}
     if draft.preamble.tools and not last:
         answer = min(most, _ROOM_FOR_AN_ANSWER)
-        limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in purses}
+        # A batch's run is stopped, to go on when the budget is raised, and is not hurried to a worse answer.
+        own = [one for one in purses if one.cap != "batch"]
+        limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in own}
         last = next((cap for cap, limit in limits.items() if limit < answer), None)
     if last or not draft.preamble.tools:
         limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
+    if of_batch := [one.output_for(bound, most) for one in purses if one.cap == "batch"]:
+        limits["batch"] = min(of_batch)
 
     lowered = min(limits, key=limits.__getitem__)
     output = limits[lowered]

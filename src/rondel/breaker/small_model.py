@@ -12,7 +12,7 @@ from rondel.breaker.call import charge, charge_for_failure
 from rondel.breaker.cures import cure_for
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
-from rondel.core.budget import SpendCap
+from rondel.core.budget import Spendable, SpendCap, WorstCase
 from rondel.core.ending import ABANDONED, reservation, unanswered
 from rondel.core.entries import Charge, Fault, SmallModelReplied, SmallModelRequested
 from rondel.core.journal import CallJournal
@@ -146,15 +146,20 @@ class SmallModel:
         if not self.journal.job and not _affords(self.journal.state, bound + output, usd):
             raise Unanswered("The run's budget has no room for it.")
 
-        def plan(left: Decimal) -> tuple[bool, Decimal]:
+        def plan(spendable: Spendable) -> tuple[bool, WorstCase]:
             nonlocal output, usd
-            if rates and rates[1]:
+            left = min((one for one in (spendable.usd, spendable.batch_usd) if one is not None), default=None)
+            if left is not None and rates and rates[1]:
                 affordable = int((left - bound * rates[0]) // rates[1])
                 output = min(how.output, max(how.least_output, affordable))
                 usd = bound * rates[0] + output * rates[1]
-            return (True, usd) if usd is not None and usd <= left else (False, Decimal(0))
+            worst = WorstCase(usd or Decimal(0), bound + output)
+            fits = spendable.covers(worst) and (usd is not None or left is None)
+            return fits, worst if fits else WorstCase()
 
-        while self.caps and not (fits := await self.journal.hold(self.caps, plan)):
+        while (self.caps or self.journal.state.batch) and not (
+            fits := await self.journal.hold(self.caps, plan)
+        ):
             if fits is False or asyncio.get_running_loop().time() > deadline:
                 raise Unanswered("A spend cap leaves no room for it.", transient=fits is None)
             await asyncio.sleep(random.uniform(0.02, 0.2))

@@ -7,6 +7,7 @@ import typer
 from rondel.cli.command import command
 from rondel.cli.commands import (
     approvals,
+    batch,
     checkup,
     db,
     deliveries,
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 for work in (scaffold.init, checkup.check, messages.run, messages.chat):
     command(app)(work)
+command(app, json=False)(batch.batch)
 app.command()(scaffold.schema)
 app.add_typer(serve.app)
 app.add_typer(runs.app, name="runs")

@@ -1,7 +1,6 @@
 """Makes a command of an async function, and gives it the options that many commands share."""
 
 import inspect
-import mimetypes
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,12 +9,11 @@ import typer
 
 from rondel.cli.options import Tenant, Thread, User, read_config
 from rondel.cli.terminal import Terminal, run_and_exit
-from rondel.common import checks, limits
+from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.core.budget import Budget
-from rondel.core.files import File
-from rondel.reading import read_bytes
+from rondel.reading import read_file
 from rondel.service.runs import Person, Reach, Submission
 
 Work = TypeVar("Work", bound=Callable[..., Awaitable[int | None]])
@@ -56,14 +54,14 @@ def _submission(
     trusted_file: TrustedFiles = None,
     budget: Caps = None,
 ) -> Submission:
-    files = [_file(path, untrusted=True) for path in file or ()]
-    files += [_file(path, untrusted=False) for path in trusted_file or ()]
+    files = [read_file(path, untrusted=True) for path in file or ()]
+    files += [read_file(path, untrusted=False) for path in trusted_file or ()]
     return Submission(
-        user=user, tenant=tenant, thread=thread, key=key, files=files, budget=_budget(budget or ())
+        user=user, tenant=tenant, thread=thread, key=key, files=files, budget=budget_of(budget or ())
     )
 
 
-def _budget(given: Iterable[str]) -> Budget:
+def budget_of(given: Iterable[str]) -> Budget:
     caps: dict[str, Any] = {}
     for cap in (cap for one in given for cap in one.split(",")):
         name, _, number = cap.strip().partition("=")
@@ -72,11 +70,6 @@ def _budget(given: Iterable[str]) -> Budget:
         except ValueError:
             raise ConfigError(f"--budget takes a cap and a number, such as usd=0.05, not {cap!r}.") from None
     return Budget(**checks.known_keys("--budget", caps, Budget.__annotations__))
-
-
-def _file(path: Path, *, untrusted: bool) -> File:
-    media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
-    return File(read_bytes(path, limits.DOCUMENT_BYTES), media_type, name=path.name, untrusted=untrusted)
 
 
 # A parameter of one of these types stands for the options of the function that makes it.

@@ -51,6 +51,20 @@ def listening(on_line: Callable[[str], None]) -> Iterator[None]:
         loop.remove_reader(0)
 
 
+async def is_typed_within(seconds: float) -> bool:
+    """Whether a whole line comes by then. It is left for the next read. A pipe is taken to have one."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        return True
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(0, typed.set)
+    try:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(typed.wait(), seconds)
+        return typed.is_set()
+    finally:
+        loop.remove_reader(0)
+
+
 def argument(given: str) -> str:
     """A text from the command line, where - stands for standard input."""
     return text_of(sys.stdin.buffer.read(MOST_BYTES + 1)) if given == "-" else given

@@ -1,15 +1,17 @@
 """The ceilings on one run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from rondel.common.checks import Seconds, Whole
 from rondel.common.declare import check_fields, frozen_settings, setting
 from rondel.core.money import Limit, usd_to_json
 
-Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap"]
+T = TypeVar("T")
+
+Cap = Literal["passes", "tokens", "usd", "seconds", "repeated_failure", "spend_cap", "batch"]
 
 
 class _DefaultPasses(int):
@@ -47,6 +49,27 @@ class Budget:
         return replace(
             self, **{name: asked[name] for name in given if own[name] is None or asked[name] < own[name]}
         )
+
+
+class Spendable(NamedTuple):
+    """What is left under the ceilings that a run shares with others. None is no ceiling."""
+
+    usd: Decimal | None = None  # Under the spend caps.
+    batch_usd: Decimal | None = None
+    batch_tokens: int | None = None
+
+    def covers(self, worst: "WorstCase") -> bool:
+        needs: list[Any] = [worst.usd, worst.usd, worst.tokens]
+        return all(left is None or not need or need <= left for need, left in zip(needs, self, strict=True))
+
+
+class WorstCase(NamedTuple):
+    usd: Decimal = Decimal(0)
+    tokens: int = 0
+
+
+# Fits a model call to what is left, and gives the call and the most that it can cost.
+Plan = Callable[[Spendable], tuple[T, WorstCase]]
 
 
 class SpendCap(NamedTuple):

@@ -143,6 +143,7 @@ class RunQueued(BaseEntry):
     model: str | None = None  # The name that its sender chose, among the runtime's `models`.
     by_user: bool = False  # Its sender has the role `user`.
     in_group: bool = False  # It works for, or is a fork of, a run in a group chat.
+    batch: str | None = None  # The one whose budget it shares.
     steers: bool = False  # Its agent has `busy="steer"`.
     is_check: bool = False  # A reminder whose model is told that it may stay silent.
     input: Body[str | None]

@@ -1,11 +1,10 @@
 """All that the ring asks of a journal. store/journals/writer.py is the one that is stored."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rondel.core.budget import SpendCap
+from rondel.core.budget import Plan, SpendCap
 from rondel.core.entries import Entry, Json, Status
 from rondel.core.files import File
 from rondel.core.messages import Preamble
@@ -61,8 +60,8 @@ class CallJournal(Protocol):
     async def flush(self) -> None:
         """Call it before anything depends on an entry. Those that nothing separates share one write."""
 
-    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
-        """Reserves a call under the spend caps. None while other calls' reservations are in the way."""
+    async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
+        """Reserves a call under the spend caps and its batch's budget. None while others' are in the way."""
 
 
 class Journal(CallJournal, Protocol):

@@ -95,6 +95,8 @@ class Run(Generic[OutputT]):
             return "It was stopped because the same tool call kept failing."
         if self.status == "stopped" and self.reason == "spend_cap":
             return "It was stopped because a spend cap left no room for an answer."
+        if self.status == "stopped" and self.reason == "batch":
+            return "It was stopped because its batch's budget left no room. Raise that, and run it again."
         if self.status == "stopped":
             return f"It was stopped because its budget of {self.reason} left no room for an answer."
         if self.status == "waiting" and not self.error and self.waiting_for and not self.approvals:

@@ -65,10 +65,11 @@ class RunState:
     fork_changes: Json = field(default_factory=dict)  # Its `instructions`, and its `results` by leg.
     retry: RetryOf | None = None
     origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
-    caps: Json = field(default_factory=dict)  # These three are as in `RunQueued`.
+    caps: Json = field(default_factory=dict)  # These four are as in `RunQueued`.
     model: str | None = None
     by_user: bool = False
     in_group: bool = False  # Others read its answer, so it is kept from its person's memory.
+    batch: str | None = None
     done_before: Sequence[Json] = ()
     handed_down: Json = field(default_factory=dict)
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
@@ -350,7 +351,7 @@ class RunState:
         self.created_at, self.trigger, self.delayed = entry.at, entry.trigger, entry.due is not None
         self.input, self.context, self.sent_chars = entry.input, entry.context, entry.sent_chars
         self.files, self.given_history, self.attachments = entry.files, entry.history, entry.attachments
-        self.note, self.is_check = entry.note, entry.is_check
+        self.note, self.is_check, self.batch = entry.note, entry.is_check, entry.batch
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user

@@ -56,6 +56,25 @@ def under_header(
     return header, found
 
 
+def ragged(text: str, known: str, heading: Heading) -> tuple[list[str], Iterator[Row]]:
+    """The headings, and the rows below them as they are. The header may stand below a title.
+
+    A header that has the `known` heading says how the rows are split, and otherwise the rows do.
+    """
+    try:
+        at, delimiter, header = _header("", text, [known], heading)
+        return header, _rows(_without_hint(text)[0], delimiter, strict=True, after=at)
+    except ConfigError:
+        sample = [*itertools.islice(every_row(text), SAMPLE_ROWS)]
+    titles = next((place for place, (_, cells) in enumerate(sample) if any(cells[1:])), len(sample))
+    widths = [len(cells) for _, cells in sample[titles:]]
+    # Commas that split only some of the rows, under a lone heading, are part of the text.
+    if titles and widths.count(max(widths[:1], default=0)) < max(2, 0.9 * len(widths)):
+        titles, text = 0, f"sep={_NO_DELIMITER}\n{_without_hint(text)[0]}"
+    rows = itertools.islice(every_row(text), titles, None)
+    return [*map(heading, next(rows, (0, []))[1])], rows
+
+
 def _header(name: str, text: str, needed: Sequence[str], heading: Heading) -> tuple[int, str, list[str]]:
     """Its line's number, the delimiter and the headings. It may stand below a title."""
     text, delimiters = _without_hint(text[:_SAMPLE_CHARS])

@@ -1,6 +1,7 @@
 """From a file's bytes to its text."""
 
 import contextlib
+import mimetypes
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from rondel.common import limits
 from rondel.common.errors import ConfigError
+from rondel.core.files import File
 
 _AS_BROWSERS_READ = {"ascii": "cp1252", "iso8859-1": "cp1252", "euc_kr": "cp949", "utf-8": None}
 _HEAD_START = {"Windows-1252": 0.01}  # chardet scores letters, so by a hair it reads £120 as Ł120.
@@ -35,6 +37,12 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
     if len(data) > most_bytes:
         raise ConfigError(f"{path} is larger than {most_bytes:,} bytes.")
     return data
+
+
+def read_file(path: Path, *, untrusted: bool) -> File:
+    """To attach it to a message."""
+    media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
+    return File(read_bytes(path, limits.DOCUMENT_BYTES), media_type, name=path.name, untrusted=untrusted)
 
 
 def read_text(path: Path, most_bytes: int = limits.SETTINGS_FILE_BYTES) -> str:

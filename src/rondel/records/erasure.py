@@ -49,7 +49,16 @@ RULES = {
     "audit": "It stays, under a pseudonym that no longer leads to them.",
     **dict.fromkeys(
         (
-            *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
+            *(
+                "audit_secrets",
+                "batches",
+                "pins",
+                "workers",
+                "setups",
+                "schedules",
+                "inbox_agents",
+                "console_links",
+            ),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
             "chat_listeners",
         ),

@@ -1,4 +1,4 @@
-"""The audit as JSON Lines and as CSV."""
+"""The audit as JSON Lines and as CSV, and the lines of any CSV file."""
 
 import csv
 import io
@@ -18,13 +18,18 @@ _FORMULA = re.compile(r"""(^|[;,\t\r\n])(?=[\s"\x00-\x1f]*[=+\-@\uff1d\uff0b\uff
 
 async def lines(rows: AsyncIterable[dict[str, Any]], format: Format) -> AsyncIterator[str]:
     if format == "csv":
-        yield _csv(FIELDS)
+        yield csv_line(FIELDS)
     async for row in rows:
-        yield _csv(row.values()) if format == "csv" else json.dumps(row) + "\n"
+        yield csv_line(row.values()) if format == "csv" else json.dumps(row) + "\n"
 
 
-def _csv(values: Iterable[Any]) -> str:
-    cells = ["" if one is None else one if isinstance(one, str) else json.dumps(one) for one in values]
+def csv_line(values: Iterable[Any]) -> str:
     line = io.StringIO()
-    csv.writer(line).writerow(_FORMULA.sub(r"\1'", jsontext.well_formed(cell)) for cell in cells)
+    csv.writer(line).writerow(map(_cell, values))
     return line.getvalue()
+
+
+def _cell(value: Any) -> str:
+    """No text can pass for a formula. A number below zero is still a number."""
+    text = "" if value is None else value if isinstance(value, str) else jsontext.dumps(value)
+    return text if isinstance(value, int | float) else _FORMULA.sub(r"\1'", jsontext.well_formed(text))

@@ -11,14 +11,13 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from rondel.breaker.reserve import Reservation, reserve
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
 from rondel.core import entries as e
-from rondel.core.budget import Budget, SpendCap
+from rondel.core.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.ending import Finished, end_run
 from rondel.core.files import File, Output
 from rondel.core.history import Recording
@@ -52,7 +51,7 @@ from rondel.workflows.function import Parted
 T = TypeVar("T")
 OfALeg = TypeVar("OfALeg", e.ApprovalRequested, e.ApprovalDecided)
 
-_OUTSIDE_CAPS = ("tokens", "usd", "seconds", "spend_cap")
+_OUTSIDE_CAPS = ("tokens", "usd", "seconds", "spend_cap", "batch")
 _NO_DEADLINE = 86_400
 _ASKS = "The model is asked for another reply."
 
@@ -359,8 +358,8 @@ class _UnstoredJournal(Appender):
     async def flush(self) -> None:
         await asyncio.sleep(0)
 
-    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T:
-        return plan(Decimal("Infinity"))[0]
+    async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T:
+        return plan(Spendable())[0]
 
     async def wait(self) -> None:
         for id, asked in list(self.state.waits.items()):

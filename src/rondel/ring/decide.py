@@ -59,6 +59,8 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Va
     # The content decides. Real replies mix text with calls, and mislabel their stop reason.
     if not latest or latest.legs or latest.reply.stop == "paused":
         return Ask()
+    if latest.reply.stop == "cut_off" and latest.lowered == "batch":
+        return End("stopped", "batch")  # It is answered whole when the batch is given more.
     if latest.problem is None:
         return Validate(latest)
     if latest.uncited:

@@ -40,6 +40,7 @@ def child_of(
         origin=_origin(state, leg, agent, key),
         by_user=state.by_user,
         in_group=state.in_group,
+        batch=state.batch,
         input=task,
         context=state.context,
         risky_calls=state.risky_calls.to_json(),

@@ -19,6 +19,7 @@ from rondel.live.pacing import Sweep
 from rondel.scheduler.capacity import Capacity
 from rondel.scheduler.heartbeat import Heartbeat
 from rondel.scheduler.jobs import JobKind, JobRunner
+from rondel.scheduler.own_threads import OwnThreads
 from rondel.scheduler.suspects import Plan, Suspects
 from rondel.store.database import Database
 from rondel.store.journals import runs
@@ -70,7 +71,7 @@ class Worker:
         # threads is opened by a caller, whose variables are not for other people's runs on those threads.
         self._variables = contextvars.Context() if settings.own_only else contextvars.copy_context()
         self._held: dict[int, _Held] = {}
-        self._own_threads: set[int] = set()
+        self._own_threads = OwnThreads()
         self._claiming = 0  # Slots promised to transactions that are under way.
         self._submissions: set[asyncio.Future[tuple[Submitted, Claim | None]]] = set()
         self._backlog = True  # Runs may be due, and a new one must not overtake them.
@@ -107,7 +108,7 @@ class Worker:
         return self._settings.concurrency, len(self._held)
 
     def scope(self) -> Scope:
-        threads = list(self._own_threads) if self._settings.own_only else None
+        threads = list(self._own_threads.all) if self._settings.own_only else None
         admission = self._runner.admission
         return Scope(self._settings.agents, threads, admission.left, admission.skipped)
 
@@ -148,6 +149,7 @@ class Worker:
         self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File], stamp: str
     ) -> Submitted:
         """Stores a run and, if a slot is free, claims it in the same write."""
+        await self._own_threads.drop_finished(self._db)
         fits = self._free > 0 and not self._backlog and self._capacity().has_room(who.agent, who.tenant)
         lease = self._settings.lease_seconds if fits else None
         written = self._db.write(_submit_and_claim, who, queued, key, attached, stamp, lease)
@@ -162,7 +164,7 @@ class Worker:
         self._claiming -= promised
         submitted, claim = (None, None) if written.exception() else written.result()
         if submitted and self._settings.own_only:
-            self._own_threads.add(submitted.run.thread)
+            self._own_threads.add(submitted.run)
         if claim:
             self._start(claim)
         else:

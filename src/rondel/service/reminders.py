@@ -113,6 +113,12 @@ async def remove(service: Base, which: Which, role: Role) -> Reminder:
     return _shown(service, await service._db.write(rows.remove, which), role)
 
 
+async def next_after(service: Base, turn: Run) -> Reminder | None:
+    """The soonest on that run's thread."""
+    which = Which(None, turn.tenant, turn.user or "", turn.agent, turn.thread)
+    return next(iter(await search(service, which, "service", 1, None)), None)
+
+
 async def bring_due(service: Reminders, reminder: Reminder) -> Run | None:
     """For a worker of a few threads, which fires none by itself: the run for a time that has come."""
     await service._calendar.fire(reminder.id)

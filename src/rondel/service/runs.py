@@ -136,6 +136,7 @@ class Runs(Base):
         awaiting: contextlib.ExitStack | None = None,
         *,
         quoted: tuple[list[dict[str, Any]], dict[str, File]] | None = None,
+        batch: str | None = None,
     ) -> Submitted:
         """Only a channel gives `quoted`: the labels and files of the chat's other messages."""
         checks.known_keys("A submission", options, Submission.__annotations__)
@@ -169,6 +170,8 @@ class Runs(Base):
         )
         submission.for_this_run(queued, options.get("budget"), options.get("model"))
         queued.by_user, queued.steers = role == "user", self._parts.agents[who.agent].busy == "steer"
+        if batch:
+            queued.trigger, queued.batch = "batch", batch
         self._parts.work.check_choices(who.agent, queued, rules)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting, tenant=rules)
 

@@ -19,12 +19,12 @@ from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Timers
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
+from rondel.service.batches import Batches
 from rondel.service.deferred import DeferredResults
 from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
 from rondel.service.reminders import Reminders
-from rondel.service.runs import Runs
 from rondel.service.steering import Steering
 from rondel.service.work import Work, require_embedder_price
 from rondel.settings import channel
@@ -59,7 +59,7 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Runs, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Load):
+class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(

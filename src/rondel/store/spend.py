@@ -4,13 +4,13 @@ import base64
 import calendar
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 from rondel.common.errors import ConfigError
-from rondel.core.budget import SpendCap
+from rondel.core.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.entries import Settled
 from rondel.core.money import usd_to_json
 from rondel.store import slices
@@ -68,9 +68,10 @@ def hold(
     run: RunRef,
     job: str,
     caps: Sequence[SpendCap],
-    plan: Callable[[Decimal], tuple[T, Decimal]],
+    plan: Plan[T],
+    batch: str | None = None,
 ) -> T | None:
-    """Reserves a call. `plan` is told what settled calls have left, and gives the call and its worst case.
+    """Reserves a call. `plan` is told what settled calls have left.
 
     None says that only other calls' reservations are in the way.
     """
@@ -78,21 +79,64 @@ def hold(
     day = int(tx.now() // _DAY)
     scopes = _scopes(caps, day)
     _start_totals(tx, [scope for scope, _ in scopes])
+    in_batch, spare_in_batch = _left_in_batch(tx, batch) if batch else (Spendable(), Spendable())
     left = {scope: most - _settled(tx, scope) for scope, most in scopes}
     spare = {scope: room - _sum(tx, "reservations", scope) for scope, room in left.items()}
-    call, usd = plan(Decimal(min(left.values())) / _PICO)
-    if min(spare.values()) < _NEAR * _pico(usd):
+    call, worst = plan(in_batch._replace(usd=_usd(min(left.values(), default=None))))
+    if scopes and min(spare.values()) < _NEAR * _pico(worst.usd):
         # A dead worker's call will be charged its reservation, so nobody need wait for it.
         least = min(room - _sum(tx, "reservations", scope, orphaned=True) for scope, room in left.items())
-        call, usd = plan(Decimal(least) / _PICO)
-    if pico := _pico(usd):
-        if pico > min(spare.values()) or not _take_from_slices(tx, scopes, pico):
+        call, worst = plan(in_batch._replace(usd=_usd(least)))
+    if (pico := _pico(worst.usd)) or (batch and worst.tokens):
+        spare_now = spare_in_batch._replace(usd=_usd(min(spare.values(), default=None)))
+        if not spare_now.covers(worst) or not _take_from_slices(tx, scopes, pico):
             return None
         tx.execute(
-            f"INSERT INTO reservations (run, job, {KEY}, pico) VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (run.n, job, day, *_payer(run), pico),
+            f"INSERT INTO reservations (run, job, {KEY}, pico, batch, tokens) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (run.n, job, day, *_payer(run), pico, batch, worst.tokens),
         )
     return call
+
+
+def open_batch(tx: Transaction, id: str, tenant: str, budget: Budget) -> None:
+    """One that is run again keeps what it has spent, under the budget that it is given now."""
+    tx.execute(
+        "INSERT INTO batches (id, tenant, pico, tokens, most_pico, most_tokens) VALUES (?, ?, 0, 0, ?, ?) "
+        "ON CONFLICT (id) DO UPDATE SET most_pico = excluded.most_pico, most_tokens = excluded.most_tokens",
+        (
+            id,
+            escape(tenant),
+            None if budget.usd is None else min(_MOST, int(budget.usd * _PICO)),
+            budget.tokens,
+        ),
+    )
+
+
+def of_batch(tx: Transaction, id: str) -> Decimal:
+    return Decimal(tx.execute("SELECT pico FROM batches WHERE id = ?", (id,))[0][0]) / _PICO
+
+
+def _left_in_batch(tx: Transaction, id: str) -> tuple[Spendable, Spendable]:
+    """Once the calls of dead workers are charged, and once every call that is under way is."""
+    [(pico, tokens)] = tx.lock(
+        "SELECT most_pico - pico, most_tokens - tokens FROM batches WHERE id = ?", (id,)
+    )
+
+    def without(test: str, *values: float) -> Spendable:
+        [(held_pico, held_tokens)] = tx.execute(
+            f"SELECT coalesce(sum(pico), 0), coalesce(sum(tokens), 0) FROM reservations "
+            f"WHERE batch = ? AND {test}",
+            (id, *values),
+        )
+        return Spendable(
+            batch_usd=None if pico is None else _usd(pico - int(held_pico)),
+            batch_tokens=None if tokens is None else tokens - int(held_tokens),
+        )
+
+    if pico is None and tokens is None:
+        return Spendable(), Spendable()
+    return without(_ORPHANED, tx.now(), tx.now()), without("TRUE")
 
 
 def _is_sliced(tx: Transaction, scope: _Total) -> bool:
@@ -216,11 +260,14 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     pico = _pico(entry.usd or Decimal(0))
     if pico:
         _share_totals(tx, payer)
-    [(held_on, reserved, capped)] = tx.execute(
-        "SELECT max(day), max(pico), EXISTS (SELECT 1 FROM spend_totals) FROM reservations "
+    [(held_on, reserved, batch, capped)] = tx.execute(
+        "SELECT max(day), max(pico), max(batch), EXISTS (SELECT 1 FROM spend_totals) FROM reservations "
         "WHERE run = ? AND job = ?",
         (run.n, job),
     )
+    if batch:  # Before the totals, as `hold` locks them.
+        sql = "UPDATE batches SET pico = pico + ?, tokens = tokens + ? WHERE id = ?"
+        tx.execute(sql, (pico, sum(tokens[:2]), batch))
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
     tx.execute(_CHARGE, (*key, int(entry.usd is None), *tokens, pico))
     if capped:
@@ -310,6 +357,10 @@ def _payer(run: RunRef) -> tuple[str, str, str]:
 
 def _pico(usd: Decimal) -> int:
     return min(_MOST, math.ceil(usd * _PICO))
+
+
+def _usd(pico: int | None) -> Decimal | None:
+    return None if pico is None else Decimal(pico) / _PICO
 
 
 def _start_totals(tx: Transaction, scopes: Sequence[_Total]) -> None:

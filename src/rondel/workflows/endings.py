@@ -20,7 +20,7 @@ from rondel.tools.execute import Raised
 from rondel.workflows.flow import Flow
 from rondel.workflows.function import Function, Parted
 
-_SHARED_CAPS = ("usd", "tokens", "seconds", "spend_cap")
+_SHARED_CAPS = ("usd", "tokens", "seconds", "spend_cap", "batch")
 
 
 async def begin(function: Function, policy: Policy, agents: Mapping[str, AgentSettings]) -> End | None:

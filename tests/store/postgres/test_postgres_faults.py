@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Runtime, StoreError
-from rondel.core.budget import SpendCap
+from rondel.core.budget import SpendCap, WorstCase
 from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
@@ -382,7 +382,7 @@ async def test_a_caps_first_total_counts_a_call_that_is_being_settled(db, opened
         database,
         lambda tx: spend.settle(tx, one, reply),
         lambda tx: spend.hold(
-            tx, other, "", [SpendCap(*scope, Decimal(10))], lambda left: (left, Decimal(1))
+            tx, other, "", [SpendCap(*scope, Decimal(10))], lambda left: (left.usd, WorstCase(Decimal(1)))
         ),
     )
     assert left == 7

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Awaitable
+import time
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -12,18 +13,20 @@ import typer
 from rondel.cli import asking, consent, keyboard, saving, show
 from rondel.cli.options import AgentName, Id, ModelName, only_agent, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
-from rondel.cli.terminal import Terminal
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import NotFound, RondelError
 from rondel.common.ids import new_id
 from rondel.config import Config
 from rondel.core.run import Event, Run
 from rondel.intake.submission import first_entry
 from rondel.runtime import Runtime
-from rondel.service import steering
+from rondel.service import reminders, steering
 from rondel.service.runs import Reach, Submission, check_retry
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 _LEAVE = ("/exit", "/quit")
+_PROMPT = "> "
+_MOMENT = 0.05
 
 
 class Conversation:
@@ -221,7 +224,7 @@ async def chat(
         )
         conversation.typed_steers = conversation.runtime.agents[conversation.agent].busy == "steer"
         try:
-            async for line in _lines(terminal, conversation.signals):
+            async for line in _lines(conversation, turns):
                 lines += 1
                 # With a key, a script that is played again gets the same runs.
                 own = Submission(
@@ -246,9 +249,26 @@ async def chat(
     return code
 
 
-async def _lines(terminal: Terminal, signals: Signals) -> AsyncIterator[str]:
-    while (line := await keyboard.read_line(terminal, signals, "> ")) is not None:
-        if line.strip() in _LEAVE:
-            break
+async def _lines(conversation: Conversation, turns: Mapping[str, Run]) -> AsyncIterator[str]:
+    while True:
+        prompt = await _show_reminders(conversation, next(iter(turns.values()))) if turns else _PROMPT
+        line = await keyboard.read_line(conversation.terminal, conversation.signals, prompt)
+        if line is None or line.strip() in _LEAVE:
+            return
         if line.strip():
             yield line
+
+
+async def _show_reminders(conversation: Conversation, turn: Run) -> str:
+    """Follows each that comes due on the thread, until a line is typed. Gives the prompt still to show."""
+    terminal, runtime = conversation.terminal, conversation.runtime
+    while sys.stdin.isatty() and (soonest := await reminders.next_after(runtime, turn)):
+        terminal.note((_PROMPT, "cyan"), end="")
+        seconds = soonest.next_at.timestamp() - time.time()
+        if await conversation.signals.race(keyboard.is_typed_within(max(seconds, _MOMENT))):
+            return ""
+        terminal.note()
+        if run := await reminders.bring_due(runtime, soonest):
+            terminal.note((f"Reminder: {one_line(soonest.input, 200)}", "dim"))
+            await conversation.follow(run)
+    return _PROMPT

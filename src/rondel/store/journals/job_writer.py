@@ -1,11 +1,10 @@
 """An ended run's journal, as a job goes on writing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 from typing import Self, TypeVar
 
-from rondel.core.budget import SpendCap
+from rondel.core.budget import Plan, SpendCap
 from rondel.core.entries import Entry
 from rondel.core.journal import Appender
 from rondel.core.state import RunState
@@ -37,10 +36,10 @@ class JobJournal(Appender):
             await self._db.write(_append, self._claim, entries)
             self.unwritten = []
 
-    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
+    async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction) -> T | None:
             jobs.fence(tx, self._claim)
-            return spend.hold(tx, self._claim.run, self.job, caps, plan)
+            return spend.hold(tx, self._claim.run, self.job, caps, plan, self.state.batch)
 
         await self.flush()
         return await self._db.write(fenced)

@@ -46,6 +46,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         model=then.model,
         by_user=then.by_user,
         risky_calls=_risks_in_steps(then),
+        batch=then.batch,
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
         untrusted=then.untrusted,

@@ -20,6 +20,7 @@ from rondel.store.journals.journal import ref as ref
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
 _CLOCK_SLACK = 0.25
+BATCH_THREAD = "batch"  # How the name of each thread of a batch starts.
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 # True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
 # Its one parameter is FORK_MARK.
@@ -54,8 +55,16 @@ class Submitted(NamedTuple):
 
 
 def person_of(who: Identity) -> int:
-    """The number by which users take turns. Two who share one only share their turns."""
-    return zlib.crc32(f"{who.tenant} {who.user or ''}".encode("utf-8", "surrogatepass")) >> 1
+    """The number by which users take turns. Two who share one only share their turns.
+
+    Someone's batches take turns apart from their chats, so that the chats do not queue behind them.
+    """
+    name = f"{who.tenant} {who.user or ''}{' batch' * is_of_a_batch(who)}"
+    return zlib.crc32(name.encode("utf-8", "surrogatepass")) >> 1
+
+
+def is_of_a_batch(who: Identity) -> bool:
+    return who.thread.startswith(f"{BATCH_THREAD}_")
 
 
 def submit(
@@ -174,8 +183,8 @@ def top_of(tx: Transaction, id: str) -> RunRef:
 
 
 def with_key(tx: Transaction, tenant: str, agent: str, user: str | None, key: str) -> RunState | None:
-    sql = f"SELECT {REF_COLUMNS}, status FROM {WITH_THREADS} WHERE key_hash = ?"
-    return next((_load(tx, row)[1] for row in tx.execute(sql, (digest(tenant, agent, user, key),))), None)
+    found = _with_key(tx, digest(tenant, agent, user, key), None)
+    return _latest_try(tx, found).state if found else None
 
 
 def _host(tx: Transaction, thread: int, queued: RunQueued, steer: RunRef | None) -> mailbox.Host | None:
@@ -190,7 +199,7 @@ def child(tx: Transaction, parent: RunRef, id: str) -> RunRef | None:
     return ref(rows[0])._replace(root=parent.top) if rows else None
 
 
-def _with_key(tx: Transaction, key_hash: str, queued: RunQueued) -> Submitted | None:
+def _with_key(tx: Transaction, key_hash: str, queued: RunQueued | None) -> Submitted | None:
     # One statement, so that a message is found even as it leaves a mailbox and becomes a run.
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, status, key_hash FROM {WITH_THREADS} WHERE runs.n = coalesce("
@@ -206,7 +215,7 @@ def _with_key(tx: Transaction, key_hash: str, queued: RunQueued) -> Submitted | 
         first, joined = message.queued, message.joined
     else:
         return _with_key(tx, key_hash, queued)
-    if first.input is not None and _message(first) != _message(queued):
+    if queued and first.input is not None and _message(first) != _message(queued):
         raise Conflict(
             f"This key was already used for the run {run.identity.id}, with a different input. "
             "Use a new key for a new message."

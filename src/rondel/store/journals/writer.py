@@ -3,12 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from rondel.common.clock import Steps
 from rondel.common.errors import StoreError
-from rondel.core.budget import SpendCap
+from rondel.core.budget import Plan, SpendCap
 from rondel.core.ending import end_run
 from rondel.core.entries import ApprovalDecided, Entry, LegResumed, RunWaiting
 from rondel.core.files import File
@@ -71,10 +70,10 @@ class StoredJournal(Appender):
             self.unwritten, self._preambles, self._files = [], [], {}
             self.listener.wrote(self.state, entries, due)
 
-    async def hold(self, caps: Sequence[SpendCap], plan: Callable[[Decimal], tuple[T, Decimal]]) -> T | None:
+    async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction, run: RunRef, epoch: int) -> T | None:
             fence(tx, run, epoch)
-            return spend.hold(tx, run, self.job, caps, plan)
+            return spend.hold(tx, run, self.job, caps, plan, self.state.batch)
 
         await self.flush()  # The last call is settled first.
         return await self.write(fenced)

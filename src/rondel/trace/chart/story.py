@@ -23,7 +23,12 @@ _TASKS = {
     "summary": "summarises the oldest turns",
 }
 _SEARCHES = {"personal": "memory", "general": "knowledge"}
-_CAPS = {"usd": "dollars", "repeated_failure": "repeated failure", "spend_cap": "spend cap"}
+_CAPS = {
+    "usd": "dollars",
+    "repeated_failure": "repeated failure",
+    "spend_cap": "spend cap",
+    "batch": "batch budget",
+}
 
 
 class Story:

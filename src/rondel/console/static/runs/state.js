@@ -14,6 +14,7 @@ const CAPS = {
   seconds: "its time ran out",
   repeated_failure: "the same tool call kept failing",
   spend_cap: "a spend cap was reached",
+  batch: "its batch's budget ran out",
 };
 
 /** @type {Record<string, string>} */

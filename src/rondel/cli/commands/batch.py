@@ -1,0 +1,206 @@
+"""`rondel batch`."""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from rondel.cli import batch_inputs
+from rondel.cli.command import budget_of
+from rondel.cli.commands.messages import EXIT_CODES, conversation_with
+from rondel.cli.options import AgentName, ModelName
+from rondel.cli.signals import Interrupted
+from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.common.errors import ConfigError
+from rondel.config import Config
+from rondel.records.formats import csv_line
+from rondel.service.batches import Batch, BatchOptions, Result
+from rondel.service.runs import Reach
+
+_MOST_LISTED = 20
+_COST_SECONDS = 0.5
+
+
+async def batch(
+    terminal: Terminal,
+    config: Config,
+    whose: Reach,
+    source: Annotated[Path, typer.Argument(metavar="FILE_OR_FOLDER", help="A folder, CSV or JSON Lines.")],
+    agent: AgentName = None,
+    output: Annotated[
+        Path | None, typer.Option(help="A .jsonl or .csv file.", show_default="standard output")
+    ] = None,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CAP=N", help="usd or tokens for the whole, passes or seconds for each run."),
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="How many runs at once.")] = 8,
+    key: Annotated[
+        str | None,
+        typer.Option(help="Names the batch. A new one does it all again.", show_default="its path"),
+    ] = None,
+    model: ModelName = None,
+) -> int:
+    """Run an agent or a workflow on each input. Run again, it does only what is not done."""
+    if output and output.resolve() == source.resolve():
+        raise ConfigError("--output would overwrite the inputs. Name another file.")
+    own = [str(Path(path).resolve()) for path in (output, config.db) if path]
+    inputs, caps = batch_inputs.read(source, own), budget_of(budget or ())
+    # This first reading also refuses a file that is broken as a whole, before anything is spent on it.
+    if not (total := sum(1 for _ in inputs.items())):
+        raise ConfigError(f"{source} holds no inputs.")
+    tally = _Tally(terminal)
+    async with conversation_with(terminal, config, agent, model) as conversation:
+        runtime, name = conversation.runtime, conversation.agent
+        options = BatchOptions(
+            key=key or str(source.resolve()),
+            budget=caps,
+            concurrency=concurrency,
+            model=conversation.model,
+            context=None,
+            **whose,
+        )
+        opened = await Batch.open(runtime, name, options)
+        fields = _fields_of(runtime.agents[name].output)
+
+        async def work() -> None:
+            with _writing(terminal, output, inputs.columns, fields) as write:
+                async with (
+                    _bar(opened, total) as advance,
+                    contextlib.aclosing(opened.results(inputs.items())) as results,
+                ):
+                    async for result in results:
+                        write(result)
+                        tally.add(result)
+                        advance(result)
+
+        try:
+            await conversation.signals.race(work())
+        except Interrupted as signal:
+            terminal.note("Stopping. The same command carries on from here.")
+            return 128 + signal.number
+        tally.show(await opened.spent())
+        await conversation.finish()
+    return 1 if tally.statuses["failed"] else max(EXIT_CODES[status] for status in +tally.statuses)
+
+
+class _Tally:
+    def __init__(self, terminal: Terminal) -> None:
+        self.statuses: Counter[str] = Counter()
+        self._terminal = terminal
+        self._old = 0
+        self._listed: list[str] = []
+
+    def add(self, result: Result) -> None:
+        run = result.run
+        self.statuses[run.status] += 1
+        self._old += result.is_old and run.status == "done"
+        if run.status != "done" and len(self._listed) < _MOST_LISTED:
+            self._listed.append(f"{result.item.source}: {one_line(run.explain(), 200)} {run.id}".rstrip())
+
+    def show(self, usd: Decimal) -> None:
+        note, total = self._terminal.note, self.statuses.total()
+        for line in self._listed:
+            note((line, "yellow"))
+        if more := total - self.statuses["done"] - len(self._listed):
+            note((f"The results list {more:,} more that are not done.", "yellow"))
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
+        note(f"{counted(total, 'input')}: {counts}. The batch has cost ${usd:,.4f}.")
+        if self._old:
+            note((f"{self._old:,} had been done before. To do them again, give a new --key.", "dim"))
+
+
+def _fields_of(output: Any) -> list[str]:
+    """Each field of a typed output has a column of its own."""
+    from rondel.settings.tools.schema import output_schema
+
+    return list((output_schema(output) or {}).get("properties", ()))
+
+
+def _draft_of(output: Path) -> Path:
+    return output.with_name(f"{output.name}.partial")
+
+
+@contextlib.contextmanager
+def _writing(
+    terminal: Terminal, output: Path | None, columns: list[str], fields: list[str]
+) -> Iterator[Callable[[Result], object]]:
+    """The file takes its name only when it is whole, so that a stop leaves the last results as they were."""
+    if output is None:
+        yield lambda result: terminal.print(_json_line(result))
+        return
+    is_csv = output.suffix.lower() == ".csv"
+    try:
+        # Without the mark at its start, Excel would misread every letter outside ASCII.
+        with _draft_of(output).open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as file:
+            yield _as_csv(file, columns, fields) if is_csv else lambda one: file.write(_json_line(one) + "\n")
+        _draft_of(output).replace(output)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}. What is done is kept.") from None
+
+
+def _json_line(result: Result) -> str:
+    item, run, _ = result
+    why = None if run.status == "done" else run.explain()
+    return json.dumps({"source": item.source, **run.to_json(), "error": why, "context": item.context or {}})
+
+
+def _as_csv(file: TextIO, columns: list[str], fields: list[str]) -> Callable[[Result], object]:
+    outputs = [f"output.{name}" for name in fields] or ["output"]
+    own = ["source", "input", "status", *outputs, "error", "flags", "usd", "run_id"]
+    file.write(csv_line([*own[:2], *(f"input.{one}" if one in own else one for one in columns), *own[2:]]))
+
+    def write(result: Result) -> None:
+        (item, run, _), row = result, result.run.to_json()
+        given = [(item.context or {}).get(name) for name in columns]
+        output = row["output"]
+        said = [output.get(name) if isinstance(output, dict) else None for name in fields] or [output]
+        why = None if run.status == "done" else run.explain()
+        rest = [why, " ".join(run.flags), row["usage"]["usd"], run.id]
+        file.write(csv_line([item.source, item.text, *given, run.status, *said, *rest]))
+
+    return write
+
+
+@contextlib.asynccontextmanager
+async def _bar(batch: Batch, total: int) -> AsyncIterator[Callable[[Result], None]]:
+    """Drawn only on a terminal. What was done before leaves the count, or it would spoil the estimate."""
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+    task = bar.add_task("", total=total)
+
+    def advance(result: Result) -> None:
+        nonlocal total
+        total -= result.is_old
+        bar.update(task, total=total, advance=int(not result.is_old))
+
+    async def show_cost() -> None:
+        while not bar.disable:
+            bar.update(task, description=f"${await batch.spent():,.4f}")
+            await asyncio.sleep(_COST_SECONDS)
+
+    costing = asyncio.create_task(show_cost())
+    try:
+        with bar:
+            yield advance
+    finally:
+        costing.cancel()
