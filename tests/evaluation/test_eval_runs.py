@@ -335,6 +335,10 @@ GOOD_ANSWERS = {
         *(calls("current_time", timezone="Asia/Tokyo"), None),
         *("Nice.", "Biscuit."),
     ],
+    "coder": [
+        *(calls("shell", command="python3 -m unittest"), None, calls("read_file", path="bills.py"), None),
+        *(calls("read_skill", name="release-notes"), None, calls("attach_file", path="CHANGES.md"), None),
+    ],
     "companion": [
         *(calls("find_trails", city="Boulder"), None, calls("find_trails", city="Seattle"), None),
         *("Nice.", None, "Half a litre an hour [K1]."),

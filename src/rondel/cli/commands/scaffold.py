@@ -42,7 +42,7 @@ async def init(
         raise ConfigError(f"Cannot make the folder {folder}: {error.strerror}.") from None
     made = [target for target in files if target not in taken]
     for target in made:
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(files[target].read_bytes())
 
     if terminal.as_json:
