@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
-from rondel.common import checks, limits
+from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
@@ -79,10 +79,7 @@ class Client:
         """Returns once the run is stored. The same `key` gives the same run. `delay` is in seconds."""
         name = (agent if isinstance(agent, AgentSettings) else AgentSettings(agent)).name
         who = submission.identity(name, user=user, tenant=tenant, thread=thread)
-        # An agent that is only named may have a workspace. If it has none, its worker refuses the run.
-        whole = (
-            attachments.whole_bytes_for(agent, {}) if isinstance(agent, AgentSettings) else limits.INPUT_CHARS
-        )
+        whole = attachments.whole_bytes_for(agent if isinstance(agent, AgentSettings) else None, {})
         labels, attached = (
             run_blocking(lambda: attachments.read(files, *who.person, whole)) if files else ([], {})
         )

@@ -138,6 +138,18 @@ async def test_a_sub_agent_a_retry_and_a_fork_find_the_file_at_the_same_path(pro
     assert len({path_in(provider.requests[at]) for at in (0, 1, 5)}) == 1
 
 
+async def test_a_file_that_comes_in_mid_run_is_put_there_too(provider, db):
+    provider.play(calls("go"), COUNT, "Done.")
+    go = tool(lambda: "ok", name="go", approval=True)
+    async with Runtime([worker(provider, Shell(), go)], db=db) as rondel:
+        run = await rondel.run("a", "Start", files=[SMALL])
+        await rondel.steer(run.id, "Count this one", files=[large(untrusted=False)])
+        await rondel.approve(run.approvals[0].id)
+        assert (await rondel.wait(run.id, until="ended")).status == "done"
+    assert path_in(provider.requests[1]).endswith("big.csv") and len(provider.requests[1].raw) < 9_000
+    assert printed(provider.requests[2]) == f"{ROWS + 1}\n"
+
+
 async def test_a_workflow_passes_a_large_file_on_and_has_the_result(provider):
     counter = worker(provider, Shell())
 

@@ -7,6 +7,7 @@ from rondel import Agent, Client, File, NotFound, Refuse, Runtime, ToolContext, 
 from rondel.common import limits
 from rondel.core.outputs import safe_name
 from rondel.replay import fork
+from rondel.service import charts
 from rondel.testing import ScriptedModel, call, context
 
 from helpers.provider import Says, calls, error
@@ -115,6 +116,19 @@ async def test_outputs_outlast_a_wait_and_are_copied_by_a_retry_and_a_fork(provi
         for run in (again, forked):
             assert [await rondel.file(run.id, one.id) for one in run.outputs] == [SALES]
     assert all("sales.csv" in request.results[0] for request in provider.requests[1:])
+
+
+async def test_a_delivery_names_the_outputs_and_the_chart_shows_them():
+    delivered = []
+    agent = agent_with(report, deliver=[lambda run, ctx: delivered.append(run.to_json()["outputs"])])
+    async with live([agent]) as server:
+        run = await server.runtime.run("a", "Go")
+        await server.runtime.idle()
+        chart = await charts.load(
+            server.runtime, await charts.find(server.runtime, run.id, None, None), "service"
+        )
+    assert delivered == [[run.outputs[0].to_json()]]
+    assert "sales.csv (text/csv, 21 bytes)" in json.dumps(chart)
 
 
 async def test_a_fork_that_reuses_a_write_has_its_file(provider):

@@ -213,6 +213,7 @@ class RunSteered(BaseEntry):
     by_user: bool = False
     text: Body[str]
     files: Body[Sequence[Json]] = ()
+    attachments: Body[Sequence[Json]] = ()  # As in `RunStarted`, if it adds to them.
 
 
 @_kind("run.released")

@@ -402,9 +402,13 @@ class RunState:
         self.refuse_schema, self.refuse_images = set(), set()
 
     def _steered(self, entry: e.RunSteered) -> None:
-        steering = Steering(entry.text, entry.files, after=len(self.passes), message=entry.message)
+        files, self.attachments = (
+            as_placed(entry.files, entry.attachments),
+            entry.attachments or self.attachments,
+        )
+        steering = Steering(entry.text, files, after=len(self.passes), message=entry.message)
         self.shown.items.append(steering)
-        self.unsent, self.files = (*self.unsent, steering), [*self.files, *entry.files]
+        self.unsent, self.files = (*self.unsent, steering), [*self.files, *files]
         self.by_user |= entry.by_user
         self.input_flagged |= "injection" in entry.flags
         if entry.copied:

@@ -1,6 +1,6 @@
 """What reaches a run from outside while it is under way: steering, answers and deferred results."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from rondel.core.entries import RunSteered
 from rondel.core.history import History
 from rondel.core.legs import Leg
 from rondel.core.pauses import Deferred
-from rondel.ring import pauses
+from rondel.ring import pauses, workspace
 from rondel.ring.gate import Verdict
 from rondel.ring.start import Policy
 from rondel.ring.user_code import UserCode
@@ -29,19 +29,22 @@ class Arrivals(NamedTuple):
     code: UserCode
     asked: AgentSettings  # The agent that the person wrote to, also where a sub-agent has the run.
 
-    async def read_mail(self, history: History) -> None:
+    async def read_mail(self, history: History, agents: Mapping[str, AgentSettings]) -> None:
         """Moves the unread messages into the journal, each through the input guard."""
         journal, run = self.journal, self.journal.claim.run
         await journal.flush()
         for message in await journal.db.read(mailbox.unread, run):
-            queued = message.queued
-            if await self._refusal(queued.input or ""):
+            queued, agent, state = message.queued, self.policy.agent, journal.state
+            if workspace.why_refused(queued.files, agent, agents) or await self._refusal(queued.input or ""):
                 await journal.write(steering.pass_over, message.id)
                 continue
             text = message.as_steering.text or ""
             flags = await guard_in.flags_in([text, *guard_in.texts_of(queued.files)], run.identity)
             if images := [file["id"] for file in queued.files if "text" not in file]:
                 history.images.update(await journal.db.read(files.read, run, images))
+            placed = queued.files and workspace.attachments_with(
+                state.attachments, queued.files, state.identity, agent, agents
+            )
             journal.add(
                 RunSteered(
                     message=message.id,
@@ -49,6 +52,7 @@ class Arrivals(NamedTuple):
                     by_user=queued.by_user,
                     text=text,
                     files=queued.files,
+                    attachments=placed,
                     flags=flags + ["context_dropped"] * any("partial" in file for file in queued.files),
                     untrusted=queued.untrusted,
                 )

@@ -267,8 +267,12 @@ class RealWorld:
         try:
             return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
         except mailbox.Unread:
-            await self._arrivals.read_mail(context.history)
-            return None
+            await self._arrivals.read_mail(context.history, self._deployment.agents)
+        try:
+            await self._place_attachments()
+        except ConfigError as error:
+            return End("failed", error=str(error))
+        return None
 
     @property
     def _arrivals(self) -> Arrivals:

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 _START_BYTES = 4 * EXCERPT_CHARS
 
 
-def whole_bytes_for(agent: AgentSettings, agents: Mapping[str, AgentSettings]) -> int | None:
+def whole_bytes_for(agent: AgentSettings | None, agents: Mapping[str, AgentSettings]) -> int | None:
     """The size past which only the start of a text is read. None if the agent reaches no workspace."""
+    if agent is None:  # It may have one. If it has none, its worker refuses the run.
+        return limits.INPUT_CHARS
     if agent.takes_attachments:
         return 4 * limits.PASTED_CHARS
     # A workflow's code is given the bytes, and may pass them to any agent.

@@ -111,7 +111,7 @@ def _steering_for_retry(state: RunState, source: Recording) -> list[tuple[int, e
 
 def _copy_steering(journal: Journal, entry: e.RunSteered) -> None:
     """Its files are among those that the copy's first message came with."""
-    journal.add(replace(entry, files=(), copied=True))
+    journal.add(replace(entry, files=(), attachments=(), copied=True))
 
 
 def _copy_reply(journal: Journal, then: Pass) -> None:

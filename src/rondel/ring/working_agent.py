@@ -28,8 +28,9 @@ class WorkingAgent(NamedTuple):
 
     async def brief(self) -> Briefing | End:
         asked = self.agents[self.journal.state.identity.agent]
-        if refusal := workspace.refusal(self.journal.state, self.policy.agent, self.agents):
-            return refusal
+        files = () if self.journal.state.started else self.journal.state.files
+        if why := workspace.why_refused(files, self.policy.agent, self.agents):
+            return End("refused", "input", error=why)
         briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
         if isinstance(briefing, End):
             return briefing._replace(agent=self.policy.agent.name)

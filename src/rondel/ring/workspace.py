@@ -6,9 +6,8 @@ from typing import Any
 from rondel.common import limits
 from rondel.common.secrets import Secrets
 from rondel.core import attachments
-from rondel.core.entries import Json
+from rondel.core.entries import Identity, Json
 from rondel.core.history import History
-from rondel.core.journal import End
 from rondel.core.state import RunState
 from rondel.guard.incoming import suspicious
 from rondel.settings.agent import AgentSettings, under
@@ -26,31 +25,42 @@ def reaches_one(agent: AgentSettings, agents: Mapping[str, AgentSettings]) -> bo
     return any(one.takes_attachments for one in under(agent, agents))
 
 
-def refusal(state: RunState, agent: AgentSettings, agents: Mapping[str, AgentSettings]) -> End | None:
+def why_refused(
+    files: Sequence[Json], agent: AgentSettings, agents: Mapping[str, AgentSettings]
+) -> str | None:
     """For a file that was accepted by a `Client`, which cannot know what tools an agent has."""
-    why = next((file["needs_workspace"] for file in state.files if "needs_workspace" in file), None)
-    if state.started or why is None or agent.is_workflow or reaches_one(agent, agents):
+    why = next((file["needs_workspace"] for file in files if "needs_workspace" in file), None)
+    if why is None or agent.is_workflow or reaches_one(agent, agents):
         return None
-    return End("refused", "input", error=f"{why} An agent with a shell or file tools could take it.")
+    return f"{why} An agent with a shell or file tools could take it."
 
 
-def attachments_for(
+def attachments_at_start(
     state: RunState, history: History, agent: AgentSettings, agents: Mapping[str, AgentSettings]
 ) -> list[Json]:
-    """Those of the thread so far, and then the message's own."""
     turns = [turn for _, turn in sorted(history.turns.items()) if turn.attachments]
-    if agent.is_workflow or not (turns or state.files) or not reaches_one(agent, agents):
-        return []
     earlier = turns[-1].attachments if turns else state.attachments  # A sub-agent has its parent's.
-    found = {one["folder"]: one for one in (*earlier, *_own(state, agent))}
-    own = {file["id"] for file in state.files}
-    newest_last = sorted(found.values(), key=lambda one: one["id"] in own)
-    return newest_last[-_MOST_ATTACHMENTS:]
+    return attachments_with(earlier, state.files, state.identity, agent, agents)
 
 
-def _own(state: RunState, agent: AgentSettings) -> list[Json]:
+def attachments_with(
+    earlier: Sequence[Json],
+    files: Sequence[Json],
+    who: Identity,
+    agent: AgentSettings,
+    agents: Mapping[str, AgentSettings],
+) -> list[Json]:
+    """Those of the thread so far, and then a new message's."""
+    if agent.is_workflow or not (earlier or files) or not reaches_one(agent, agents):
+        return []
+    new = _places_of(files, who, agent)
+    again = {one["folder"] for one in new}
+    return [*(one for one in earlier if one["folder"] not in again), *new][-_MOST_ATTACHMENTS:]
+
+
+def _places_of(files: Sequence[Json], who: Identity, agent: AgentSettings) -> list[Json]:
     found, documents = [], set()
-    for file in state.files:
+    for file in files:
         if "text" in file:
             documents.add(file["digest"])
         elif file["digest"] in documents:  # A scanned page of one.
@@ -58,7 +68,7 @@ def _own(state: RunState, agent: AgentSettings) -> list[Json]:
         is_readable = agent.takes_attachments and "converted" not in file
         most = limits.PASTED_CHARS if is_readable else _PASTED_IF_HARD_TO_READ
         found.append(
-            {"id": file["id"], "folder": attachments.folder_for(*state.identity.person, file)}
+            {"id": file["id"], "folder": attachments.folder_for(*who.person, file)}
             | ({"untrusted": True} if file.get("untrusted") else {})
             | ({"cut": True} if len(file.get("text", "")) > most else {})
         )

@@ -36,9 +36,10 @@ class Steering(Base):
         """
         where = submission.where(checks.text("A run's id", id), user, tenant)
         who = (await self._db.read(get_for, where, role)).identity
-        labels, attached = await attachments.read(files, who.tenant, who.user) if files else ([], {})
-        queued = submission.first_entry(input, None, files=labels)
         agent = self._parts.viewer(who.agent, role).agent
+        whole = attachments.whole_bytes_for(agent, self._parts.agents)
+        labels, attached = await attachments.read(files, *who.person, whole) if files else ([], {})
+        queued = submission.first_entry(input, None, files=labels)
         if agent and agent.is_workflow:
             raise steering.not_steerable(who.id)
         if agent and (why := input_size.excess(input, (), agent.max_input_chars)):
