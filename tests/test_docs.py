@@ -87,6 +87,8 @@ PRINTED = {
     "waiting.md": "It waits for the result of render.\nIt is ready.\n",
     "approvals.md": "I have refunded 20.",
     "knowledge.md": "['refunds.md'] {}",
+    "skills.md": "It goes back to your card.",
+    "tools.md2": "[('sales.csv', 21)]",
     "mcp.md": "It is late in Tokyo.",
     "memory.md": "Loves hiking.",
     "records.md": "1 1\nexport\nerase",
