@@ -100,7 +100,7 @@ PRINTED = {
 
 
 @pytest.mark.needs("bwrap")
-@pytest.mark.parametrize("source", examples("python", "README.md", "http.md"))
+@pytest.mark.parametrize("source", examples("python", "README.md", "front-ends.md"))
 def test_each_python_example_runs(source, shop, example, capsys, request):
     names = example(source)
     for name, test in names.items():
@@ -143,7 +143,7 @@ def test_the_openai_client_gets_an_answer(project, provider, example, monkeypatc
     project.write(top="[agents.support]\nmodel = 'main'")
     provider.play("It is on its way.")
     monkeypatch.setenv("KEY", project.json("keys", "create", "--role", "service")["key"])
-    example(blocks("docs/http.md", "python")[0].replace("http://127.0.0.1:8000", served(project)))
+    example(blocks("docs/front-ends.md", "python")[0].replace("http://127.0.0.1:8000", served(project)))
     assert capsys.readouterr().out == "It is on its way.\n"
 
 

@@ -29,4 +29,5 @@ class Row:
     by_id: bool = False  # It names something of the owner's, which is a 404 for anyone else.
     shows: str | None = None  # Text that is in the answer for the owner, and for no stranger.
     whose: str = "user"  # Or "tenant", where the tenant's other users are no strangers.
+    for_strangers: int | None = None  # Their status, where finding nothing is no 404.
     note: str = ""  # Tells two rows of one route apart.

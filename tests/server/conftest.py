@@ -57,6 +57,17 @@ CHAT = Channel(
 
 
 @pytest.fixture
+def first(provider):
+    """Gives the model its next replies, after which it is obedient again."""
+
+    def first(*replies):
+        left = [*replies]
+        provider.answer = lambda request: left.pop(0) if left else obedient(request)
+
+    return first
+
+
+@pytest.fixture
 async def start(provider, db, tmp_path):
     """Starts a server with the agent `a`. Keywords are the server's settings."""
     provider.answer, handles = obedient, []

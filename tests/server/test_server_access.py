@@ -55,7 +55,10 @@ async def test_only_the_right_callers_get_through(start, provider, row):
         if role not in row.roles or (is_bob and names_ana):
             assert answer.status_code in ((403, 404) if row.by_id else (403,)), role
         else:
-            assert answer.status_code == (404 if row.by_id else row.status), (role, answer.text)
+            assert answer.status_code == (404 if row.by_id else row.for_strangers or row.status), (
+                role,
+                answer.text,
+            )
         if not is_bob:
             assert (await send(stranger, request, tenant=OWNER["tenant"])).status_code == 403
 

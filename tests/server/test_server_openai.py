@@ -40,7 +40,7 @@ async def answer(chat, content, stream, model="a"):
         return (await parts.get_final_completion()).choices[0].message.content
 
 
-async def test_earlier_messages_are_history_and_system_messages_are_dropped(chat, provider):
+async def test_earlier_messages_are_history_and_system_messages_follow_the_instructions(chat, provider):
     assert [model.id async for model in chat.models.list()] == ["a", "shaped"]
     messages = [
         {"role": "system", "content": "You are a pirate."},
@@ -53,7 +53,9 @@ async def test_earlier_messages_are_history_and_system_messages_are_dropped(chat
     assert (done.choices[0].message.content, done.choices[0].finish_reason) == ("Echo Two", "stop")
     assert (done.usage.total_tokens, (await chat.live.runtime.get(done.id)).user) == (25, "ana")
     system, *rest = provider.requests[0].messages
-    assert system["content"].startswith("Help.") and b"pirate" not in provider.requests[0].raw
+    assert system["content"].startswith("Help.") and system["content"].endswith(
+        "pirate.\n\nTalk like a pirate."
+    )
     assert [one["content"] for one in rest] == ["One", "Uno", "Two"]
 
 

@@ -118,6 +118,8 @@ def reserve(
         for purse in purses:
             most = purse.room_to_reason(bound, most, after_a_loss=state.usage.estimated)
 
+    most = min(most, state.terms.max_output or most)
+
     # Without tools there is nothing to switch off, and no pass to save for.
     last = _forced_last(state, now) if draft.preamble.tools else None
     limits: dict[Cap | None, int] = {None: most}

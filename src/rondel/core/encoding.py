@@ -12,6 +12,7 @@ from rondel.core.budget import Budget
 from rondel.core.entries import Entry, Fork, Json, RetryOf, StoredAs, Unknown
 from rondel.core.messages import Part, parts_from_json, parts_to_json
 from rondel.core.money import Tokens, usd_to_json
+from rondel.core.terms import Terms
 from rondel.core.usage import Usage
 
 
@@ -29,6 +30,7 @@ _CODECS: dict[Any, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     Decimal: (usd_to_json, Decimal),
     Fork: (lambda fork: {k: v for k, v in fork._asdict().items() if v}, lambda stored: Fork(**stored)),
     RetryOf: (RetryOf._asdict, lambda stored: RetryOf(**stored)),
+    Terms: (Terms.to_json, lambda stored: Terms(**stored)),
     Tokens: (lambda tokens: list(tokens if any(tokens[2:]) else tokens[:2]), lambda stored: Tokens(*stored)),
     Usage: (Usage.to_json, Usage.from_json),
     range: (lambda turns: [turns.start, turns.stop], lambda stored: range(*stored)),

@@ -13,6 +13,7 @@ from rondel.core.budget import Budget, Cap
 from rondel.core.messages import Part, Stop
 from rondel.core.money import Tokens
 from rondel.core.question import Purpose
+from rondel.core.terms import Terms
 from rondel.core.usage import Usage
 
 T = TypeVar("T")
@@ -152,6 +153,7 @@ class RunQueued(BaseEntry):
     attachments: Body[Sequence[Json]] = ()  # A sub-agent has its parent's. See `RunStarted`.
     history: Body[Sequence[dict[str, str]]] = ()
     context: Body[Json] = field(default_factory=dict)
+    terms: Body[Terms | None] = None
     risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
     done_before: Body[Sequence[Json]] = ()
     # What a marked parent knows of its task: the `links` in it that were given, and the `words` by source.

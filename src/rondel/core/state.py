@@ -18,6 +18,7 @@ from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Call, Reply, Said
 from rondel.core.risky_calls import RiskyCalls
 from rondel.core.shown import GivenAnswer, Input, Shown, Steering
+from rondel.core.terms import NO_TERMS, Terms
 from rondel.core.usage import Usage
 
 _UNTIL_STARTED = Budget()
@@ -56,6 +57,7 @@ class RunState:
     files: Sequence[Json] = ()
     attachments: Sequence[Json] = ()  # As in `RunStarted`.
     given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
+    terms: Terms = NO_TERMS
     trigger: str | None = None
     note: str = ""  # This and the next are as in `RunQueued`.
     is_check: bool = False
@@ -208,6 +210,11 @@ class RunState:
     def said(self) -> str:
         """All that the person has said in this run."""
         return "\n\n".join(filter(None, [self.input, *self.follow_ups]))
+
+    @property
+    def kept_history(self) -> Sequence[dict[str, str]]:
+        """The earlier messages that came with its input and now open its thread."""
+        return self.given_history if self.terms.keeps_history else ()
 
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""
@@ -364,6 +371,10 @@ class RunState:
         )
         self.risky_calls.learn(entry.risky_calls)
         self.given_risks.learn(entry.risky_calls)
+        if entry.terms:
+            self.terms = entry.terms
+            for known in (self.risky_calls, self.given_risks):
+                known.pending_calls.update(entry.terms.pending_calls)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
         self.shown.items.append(Input(self.prompt, entry.files))
@@ -567,6 +578,11 @@ class RunState:
         if leg.outcome == "unknown":
             self.risky_calls.tools_in_doubt.add(leg.call.name)
             self._flag("outcome_unknown")
+
+
+def taken_back(runs: Iterable[RunState]) -> set[str]:
+    """The ids of the runs that an edit or Regenerate has put one of these in the place of."""
+    return {id for run in runs for id in run.terms.replaces}
 
 
 def replaced_turns(runs: Iterable[RunState]) -> set[int]:

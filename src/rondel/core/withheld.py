@@ -22,5 +22,5 @@ def without(turn: RunState, extent: int) -> RunState:
         return turn
     waits = {id: replace(asked, arguments={}) for id, asked in turn.waits.items()}
     answer = _NOTE + effects_in_words(turn)
-    turn = replace(turn, status="done", output=answer, citations=(), passes=[], waits=waits)
+    turn = replace(turn, status="done", output=answer, citations=(), passes=[], waits=waits, given_history=())
     return replace(turn, input=_NOTE, files=(), steering=(), mid_run=()) if extent == MESSAGE else turn

@@ -47,6 +47,7 @@ class Deployment(NamedTuple):
     secrets: Secrets
     sources: Sources
     otel: Otel | None
+    held: dict[str, asyncio.Event]  # The runs, by id, that may start no leg until their event is set.
 
     def models_for(self, who: Identity) -> AgentModels:
         return self.models.of(who.agent, self.tenancy.rules(who.tenant))
@@ -91,7 +92,7 @@ async def open_deployment(
     await _open_sources(agents, sources, tenancy)
     stack.push_async_callback(models.close)
     await models.connect(models.every(), executor.threads)
-    return Deployment(agents, tenancy, models, toolboxes, executor, deps, secrets, sources, otel)
+    return Deployment(agents, tenancy, models, toolboxes, executor, deps, secrets, sources, otel, {})
 
 
 async def open_toolboxes(

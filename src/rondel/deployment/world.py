@@ -280,6 +280,9 @@ class RealWorld:
         return Arrivals(self._journal, self.policy, self.code, asked)
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
+        if released := self._deployment.held.get(self._run.top.identity.id):
+            await self._journal.flush()
+            await released.wait()
         judge = functools.partial(self._agent.judge, context=context, reusable=self._reusable, outside=self)
         verdict = await (self._arrivals.judge(leg, judge) if leg.effect else judge(leg))
         if isinstance(verdict, Finished) and leg.child:

@@ -6,7 +6,7 @@ from rondel.breaker.small_model import SmallModel
 from rondel.core.entries import ThreadSummarised
 from rondel.core.history import Summary
 from rondel.core.question import Unanswered
-from rondel.core.state import RunState
+from rondel.core.state import RunState, taken_back
 from rondel.core.withheld import as_shown
 from rondel.learning.summary import summarise
 from rondel.store.database import Database
@@ -40,7 +40,7 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
     text = earlier.text if earlier else ""
     try:
         most = min(_SUMMARY_CHARS, (window or session.MOST_CHARS) // 8)
-        text = await summarise(ask, text, [session.exchange_of(one) for one in old], most_chars=most)
+        text = await summarise(ask, text, session.exchanges_in(old, taken_back(states)), most_chars=most)
     except Unanswered:
         # A later turn's job tries again. At twice the size, the turns are dropped unsummarised.
         if session.fullness(states, window) < 2:

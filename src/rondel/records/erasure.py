@@ -10,6 +10,7 @@ from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking, quoted, quotes
 from rondel.records.blanking import among
 from rondel.store import audit, spend
+from rondel.store.bookmarks import IS_BOOKMARK
 from rondel.store.journals.runs import FORK_MARK
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
@@ -42,7 +43,7 @@ RULES = {
     "waits": "The decisions in their runs are blanked. Their name goes from those in other runs.",
     "mailbox": "Theirs are blanked, and an unread one never becomes a run. The hash of the key stays.",
     "spend": "Their rows are added to those that have no user.",
-    "firings": "Theirs lose the user and the payload. The hash of the event stays.",
+    "firings": "Theirs lose the user and the payload. The hash of the event stays. Bookmarks of chats go.",
     "inbox": "Theirs are blanked, and one that has not become a run never will.",
     "console_sessions": "Those that their keys opened are deleted.",
     "pseudonyms": "Theirs is deleted.",
@@ -252,6 +253,7 @@ def _unsign(
 
 
 def _blank_events(tx: Transaction, who: Person) -> int:
+    tx.execute(f"""DELETE FROM firings WHERE {THEIRS} AND "user" <> '' AND {IS_BOOKMARK}""", who.stored)
     # With something in place of a run's id, an event that was refused counts as a duplicate too.
     firings = tx.execute(
         """UPDATE firings SET "user" = '', error = NULL, body = NULL, run_id = coalesce(run_id, 'erased') """

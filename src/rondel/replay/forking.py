@@ -74,6 +74,7 @@ async def fork(
         note=then.note,
         history=then.given_history,
         context=then.context,
+        terms=then.terms if any(then.terms) else None,
         files=labels,
         risky_calls=kept.risky_calls.to_json(),
     )

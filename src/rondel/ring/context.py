@@ -22,7 +22,7 @@ from rondel.core.messages import (
     with_placeholders,
 )
 from rondel.core.shown import GivenAnswer, Input, Steering
-from rondel.core.state import RunState, replaced_turns
+from rondel.core.state import RunState, replaced_turns, taken_back
 from rondel.core.withheld import as_shown
 from rondel.guard.outgoing import Guard
 from rondel.models.draft import IMAGE_ALLOWANCE, Draft
@@ -52,6 +52,7 @@ class Context:
         if self._preamble_version != shown.version:
             static = self.history.preambles[shown.preamble or ""]
             self._preamble = static.followed_by(shown.personal, shown.personal_tools)
+            self._preamble = self._state.terms.applied_to(self._preamble)
             self._preamble_version = shown.version
         return self._preamble
 
@@ -121,10 +122,16 @@ class Context:
         self._turn_starts: dict[int, int] = {}
         self._as_given = given_answers(self._state, self.preamble)
         replaced = replaced_turns([*turns.values(), self._state])
+        undone = taken_back([*turns.values(), self._state])
         for turn, earlier in as_shown(turns, shown.withheld).items():
             if turn in shown.turns and turn not in replaced and earlier.input is not None:
                 self._turn_starts[turn] = len(self._messages)
-                self._messages += _alternating(self._earlier_turn(earlier))
+                kept = (
+                    Said(one["content"]) if one["role"] == "user" else _answer(one["content"], {})
+                    for one in earlier.kept_history
+                )
+                own = () if earlier.identity.id in undone else self._earlier_turn(earlier)
+                self._messages += _alternating([*kept, *own])
         self._input_at = len(self._messages)
 
     def _join_last(self, message: Message) -> None:

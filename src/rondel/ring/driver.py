@@ -185,7 +185,7 @@ class Driver:
             return await self._end(End("done", final.last, "", flags=("silent",)))
         agent, tenant, secrets = self._world.policy
         guard, preamble = await self._context.guard(secrets), self._context.preamble
-        verdict = validate(final.reply, preamble, agent, guard)
+        verdict = validate(final.reply, preamble, agent, guard, self._state.terms.schema)
         if guard.flags:
             self._journal.add(GuardFlagged(flags=guard.flags))
         if isinstance(verdict, Malformed):

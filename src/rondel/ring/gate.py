@@ -23,6 +23,10 @@ from rondel.tools.results import in_part
 _PREVIEW_CHARS = 200_000
 # A preview that shows a clock or a live price is never the same after a wait, so the asking has to end.
 _MOST_REQUESTS = 3
+_PENDING = (
+    "Not run. An earlier message asked for this very call, and it was waiting for a person's approval. "
+    "No message can approve it."
+)
 _CHANGED = "What this call would do has changed since it was approved."
 _KEEPS_CHANGING = "Its preview keeps changing. If you approve now, it runs whatever the preview then says."
 
@@ -107,6 +111,8 @@ class Gate:
                 return finished(
                     leg, "denied", "Not run. This very call was already denied. Change it, or do without."
                 )
+            if self._fingerprint in self._risky.pending_calls:
+                return finished(leg, "skipped", _PENDING)
             why = await self._why_ask()
         elif leg.effect is None and tool.preview and leg.requests:
             if preview_changed is None:

@@ -44,9 +44,18 @@ def is_silence(reply: Reply, state: RunState, preamble: Preamble) -> bool:
     return says_nothing(reply.answer) or (state.is_check and not reply.answer.strip())
 
 
-def validate(reply: Reply, preamble: Preamble, agent: AgentSettings, guard: Guard) -> Valid | Malformed:
-    """The answer is held to the agent's type of today, even if its model was given an earlier one."""
-    schema = agent.preamble.schema
+def validate(
+    reply: Reply,
+    preamble: Preamble,
+    agent: AgentSettings,
+    guard: Guard,
+    asked: Mapping[str, Any] | None = None,
+) -> Valid | Malformed:
+    """The answer is held to the agent's type of today, even if its model was given an earlier one.
+
+    It is also held to the schema that the run's sender `asked` for. An agent with no type still gives text.
+    """
+    schema = asked if agent.preamble.schema is None else agent.preamble.schema
     text = reply.answer if schema is not None else guard.text(reply.answer)
     if reply.stop == "cut_off" and (schema is not None or not text.strip()):
         return Malformed("The answer was cut off at the output limit.")
@@ -58,7 +67,11 @@ def validate(reply: Reply, preamble: Preamble, agent: AgentSettings, guard: Guar
     if isinstance(verdict, Malformed) and schema != preamble.schema:
         changed = "The output's type changed during this run. It is now JSON of this schema:"
         return Malformed(f"{verdict.problem} {changed} {jsontext.dumps(schema)}")
-    return verdict
+    if isinstance(verdict, Malformed) or asked is None:
+        return verdict
+    if agent.preamble.schema is None:
+        return Valid(jsontext.dumps(verdict.output))
+    return _misfit(verdict.output, asked) or verdict
 
 
 def _typed(text: str, schema: Mapping[str, Any], agent: AgentSettings, guard: Guard) -> Valid | Malformed:
@@ -71,9 +84,13 @@ def _typed(text: str, schema: Mapping[str, Any], agent: AgentSettings, guard: Gu
         return Malformed(f"The answer holds what may not be sent: {summarize(objections)}.")
     if agent.output_model is not None:
         return _as_model(value, agent)
+    return _misfit(value, schema) or Valid(value)
+
+
+def _misfit(value: Any, schema: Mapping[str, Any]) -> Malformed | None:
     errors = islice(validator(schema).iter_errors(value), _MOST_ERRORS)
     problems = [(error.absolute_path, error.message) for error in errors]
-    return _mismatch(summarize(problems)) if problems else Valid(value)
+    return _mismatch(summarize(problems)) if problems else None
 
 
 def _json_in(text: str) -> Any:

@@ -17,7 +17,7 @@ from rondel.server.logs import log
 PROBLEM = "application/problem+json"
 
 _STATUSES = {NotFound: 404, Conflict: 409, ConfigError: 422, ThreadFull: 429}
-_OPENAI_PATHS = ("/v1/chat/", "/v1/models")
+_OPENAI_PATHS = ("/v1/chat/", "/v1/models", "/v1/responses")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _DETAIL_CHARS = 2_000
 _ERRORS_SHOWN = 10
@@ -31,8 +31,11 @@ class Json(JSONResponse):
 class Problem(HTTPException):
     """Raise it anywhere in a request. The caller reads `detail`."""
 
-    def __init__(self, status: int, detail: str, *, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, status: int, detail: str, *, headers: Mapping[str, str] | None = None, field: str | None = None
+    ) -> None:
         super().__init__(status, detail, headers)
+        self.field = field  # Of the request, for the `param` of an error in OpenAI's form.
 
 
 def page(items: list[Any], next: str | None = None) -> Json:
@@ -41,7 +44,9 @@ def page(items: list[Any], next: str | None = None) -> Json:
 
 async def explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(request.scope, error.status_code, error.detail, error.headers)
+        return refusal(
+            request.scope, error.status_code, error.detail, error.headers, getattr(error, "field", None)
+        )
     if isinstance(error, RequestValidationError):
         # Only the place and the rule, because the value may be a person's text or a secret.
         faults = [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:_ERRORS_SHOWN]]
@@ -56,7 +61,9 @@ async def explain(request: Request, error: Exception) -> Response:
     return refusal(request.scope, 503, f"{what} is not available. Try again. The server's log says why.")
 
 
-def refusal(scope: Scope, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def refusal(
+    scope: Scope, status: int, detail: str, headers: Mapping[str, str] | None = None, field: str | None = None
+) -> Response:
     sent = dict(headers or {})
     if status in (429, 503):
         sent.setdefault("Retry-After", "5")
@@ -69,14 +76,14 @@ def refusal(scope: Scope, status: int, detail: str, headers: Mapping[str, str] |
     detail = detail[:_DETAIL_CHARS]
     if scope["path"].removeprefix(scope.get("root_path", "")).startswith(_OPENAI_PATHS):
         status = 400 if status == 422 else status
-        return Json(openai_error(status, detail), status, sent)
+        return Json(openai_error(status, detail, field), status, sent)
     title = HTTPStatus(status).phrase
     return Json(
         {"type": "about:blank", "title": title, "status": status, "detail": detail}, status, sent, PROBLEM
     )
 
 
-def openai_error(status: int, message: str) -> dict[str, Any]:
+def openai_error(status: int, message: str, field: str | None = None) -> dict[str, Any]:
     type = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     code = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}.get(status)
-    return {"error": {"message": message, "type": type, "param": None, "code": code}}
+    return {"error": {"message": message, "type": type, "param": field, "code": None if field else code}}

@@ -11,7 +11,8 @@ from rondel.server.api import Api
 from rondel.server.auth.login import Authenticate
 from rondel.server.console import app as console
 from rondel.server.edge import Edge
-from rondel.server.openai import chat
+from rondel.server.fronts import ag_ui, ai_sdk
+from rondel.server.openai import chat, responses
 from rondel.server.routes import (
     approvals,
     callbacks,
@@ -56,6 +57,9 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
         callbacks,
         reminders,
         chat,
+        responses,
+        ai_sdk,
+        ag_ui,
         people,
         triggers,
         channels,
@@ -74,6 +78,13 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
             allow_origins=settings.cors,
             allow_methods=["GET", "POST", "PATCH", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["Location", "Retry-After", "X-Request-Id", "X-Rondel-Run", "X-Should-Retry"],
+            expose_headers=[
+                "Location",
+                "Retry-After",
+                "X-Request-Id",
+                "X-Rondel-Run",
+                "X-Rondel-Ignored",
+                "X-Should-Retry",
+            ],
         )
     return app

@@ -12,12 +12,13 @@ from fastapi import Header, Request
 from rondel.common.errors import nearest
 from rondel.core.files import File
 from rondel.core.run import Run
+from rondel.core.terms import NO_TERMS, Terms
 from rondel.server.answers import Problem
 from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.service import load, receipts, steering
+from rondel.service import chats, load, receipts, steering
 from rondel.service.runs import Submission
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
@@ -77,7 +78,12 @@ async def answering(request: Request) -> None:
 
 
 async def submit(
-    request: Request, caller: Caller, agent: str, input: str, **options: Unpack[Submission]
+    request: Request,
+    caller: Caller,
+    agent: str,
+    input: str,
+    terms: Terms = NO_TERMS,
+    **options: Unpack[Submission],
 ) -> Run[Any]:
     """The run as the caller may see it. It is durable by the return."""
     api = await api_of(request)
@@ -88,7 +94,7 @@ async def submit(
     async with _admitted(
         api, caller, tenant, lambda: receipts.has_run(api.runtime, tenant, agent, user, options.get("key"))
     ):
-        run = await api.runtime.submit(agent, input, **options)
+        run = await chats.submit(api.runtime, agent, input, terms, options)
     request.scope["rondel.run"] = run.id
     return replace(await api.runtime.get(run.id, **caller.view), joined=run.joined)
 

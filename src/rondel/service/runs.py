@@ -17,6 +17,7 @@ from rondel.core.files import File
 from rondel.core.journal import End
 from rondel.core.run import Event, OutputT, Run
 from rondel.core.state import RunState
+from rondel.core.terms import Terms
 from rondel.intake import attachments, submission
 from rondel.live import follow
 from rondel.service.base import Base
@@ -137,6 +138,7 @@ class Runs(Base):
         *,
         quoted: tuple[list[dict[str, Any]], dict[str, File]] | None = None,
         batch: str | None = None,
+        terms: Terms | None = None,
     ) -> Submitted:
         """Only a channel gives `quoted`: the labels and files of the chat's other messages."""
         checks.known_keys("A submission", options, Submission.__annotations__)
@@ -172,6 +174,7 @@ class Runs(Base):
         queued.by_user, queued.steers = role == "user", self._parts.agents[who.agent].busy == "steer"
         if batch:
             queued.trigger, queued.batch = "batch", batch
+        queued.terms = terms
         self._parts.work.check_choices(who.agent, queued, rules)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting, tenant=rules)
 

@@ -1,7 +1,8 @@
 """This process's part in working on runs. No other file of the service layer knows the scheduler."""
 
+import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal
 
 from rondel.common.secrets import Secrets
@@ -168,6 +169,18 @@ class Work:
         if awaiting:
             awaiting.enter_context(self._runner.awaiting(who.id))
         return await self.scheduler.submit(who, queued, key, attached, stamp)
+
+    @contextlib.contextmanager
+    def holding(self, run_id: str) -> Iterator[None]:
+        """Meanwhile this process starts none of the run's legs."""
+        held = self._runner.deployment.held if self.scheduler else {}
+        released = held[run_id] = asyncio.Event()
+        try:
+            yield
+        finally:
+            released.set()
+            if held.get(run_id) is released:
+                del held[run_id]
 
     def wake(self) -> None:
         if self.scheduler:

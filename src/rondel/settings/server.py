@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -38,6 +39,12 @@ def _origin(value: str) -> str:
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise ConfigError("An origin in cors has no path. Write it as https://app.example.com.")
     return f"{parts.scheme}://{parts.netloc}".lower()
+
+
+def _header(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise ConfigError("user_header is the name of a header, such as X-OpenWebUI-User-Id.")
+    return name
 
 
 # "${PORT}" in the settings file gives text.
@@ -107,6 +114,9 @@ class Server:
     max_streams_per_user: Whole = setting(50, "The most streams that one user may have open.")
     keep_alive_seconds: Seconds = setting(15.0, "How often a quiet stream is sent a comment.")
     stall_seconds: Seconds = setting(30.0, "How long a client may stall before it is dropped.")
+    user_header: Annotated[str, AfterValidator(_header)] | None = setting(
+        None, "The header in which a front end with a service key names the user."
+    )
     user_profile_keys: Kept[list[str], Many[Filled]] = setting((), "The profile keys that users may set.")
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
     match entry:
         case e.RunQueued():
             structure = "trigger traceparent due parent depth budget fork retry origin caps model"
+            workings = {"terms": entry.terms.to_json()} if entry.terms else {}
         case e.RunStarted() | e.RunHandedOff():
             structure = "pin turns blank summary budget output_retries cites follows agent workflow"
             workings = {"instructions": entry.personal} if entry.personal else {}

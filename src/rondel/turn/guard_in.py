@@ -32,6 +32,7 @@ async def flags(state: RunState) -> list[str]:
     """For the message, its attached documents, and the earlier messages that came with it."""
     texts = [
         state.input or "",
+        state.terms.instructions,
         *texts_of(state.files),
         *(message["content"] for message in state.given_history),
     ]

@@ -78,7 +78,7 @@ def typed_in(turn: RunState) -> Iterator[str]:
 
 def _read_in(turn: RunState) -> Iterator[str]:
     yield from (message["content"] for message in turn.given_history if message["role"] != "user")
-    yield from (turn.shown.personal, turn.shown.notes)
+    yield from (turn.shown.personal, turn.shown.notes, turn.terms.instructions)
     if turn.packed:
         yield turn.packed.text
         # As they were before the pack changed their brackets.

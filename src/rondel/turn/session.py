@@ -1,12 +1,12 @@
 """Stage 2, session: what a turn is told of the thread's other turns, and when they are to be summarised."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from rondel.common import jsontext
 from rondel.core.ending import effects_in_words
 from rondel.core.entries import ApprovalRequested, Json
 from rondel.core.history import History
-from rondel.core.state import RunState
+from rondel.core.state import RunState, taken_back
 from rondel.core.withheld import as_shown
 from rondel.guard.outgoing import without_markers
 
@@ -19,9 +19,22 @@ _AWAITED = {"question": "the person's answer", "sign_in": "the person's sign-in"
 
 def exchanges(history: History, state: RunState) -> list[tuple[str, str]]:
     """What the person said, and what they were answered."""
-    turns = as_shown(history.turns, state.shown.withheld)
-    pairs = [exchange_of(turn) for turn in turns.values() if turn.input is not None]
-    for message in state.given_history:
+    turns = as_shown(history.turns, state.shown.withheld).values()
+    return exchanges_in(turns, taken_back([*turns, state])) + _in_pairs(state.given_history)
+
+
+def exchanges_in(turns: Iterable[RunState], undone: Container[str]) -> list[tuple[str, str]]:
+    pairs = []
+    for turn in turns:
+        pairs += _in_pairs(turn.kept_history)
+        if turn.input is not None and turn.identity.id not in undone:
+            pairs.append(exchange_of(turn))
+    return pairs
+
+
+def _in_pairs(messages: Iterable[Mapping[str, str]]) -> list[tuple[str, str]]:
+    pairs: list[tuple[str, str]] = []
+    for message in messages:
         if message["role"] == "user" or not pairs:
             pairs.append((message["content"], ""))
         else:
@@ -83,4 +96,8 @@ def summary_is_due(turns: Collection[RunState], window: int | None) -> bool:
 
 def _size(turn: RunState) -> int:
     results = sum(len(leg.call.arguments) + (leg.shown or len(leg.text)) for leg in turn.legs.values())
-    return len(turn.said) + len(turn.answer) + results + sum(len(file.get("text", "")) for file in turn.files)
+    came_with = [
+        *(file.get("text", "") for file in turn.files),
+        *(one["content"] for one in turn.kept_history),
+    ]
+    return len(turn.said) + len(turn.answer) + results + sum(map(len, came_with))

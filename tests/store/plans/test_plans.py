@@ -11,7 +11,7 @@ import pytest
 from grown import Meter, fixed_statements, grow
 
 from rondel import Runtime, Tenant, Trigger
-from rondel.service import charts, deliveries, keys, load, receipts, sign_ins
+from rondel.service import charts, chats, deliveries, keys, load, receipts, sign_ins
 from rondel.store import audit
 from rondel.store.journals import journal, lists
 from rondel.store.work import deadlines, leases
@@ -120,6 +120,13 @@ async def tour(rondel, db):
     await receipts.arrive(
         rondel, receipts.Owner("acme", "a", "ana"), receipts.Attempt("ab12", 1, 9, False, False)
     )
+    owner = receipts.Owner("acme", "a", "ana")
+    await chats.add_bookmark(rondel, owner, "ab12", done.id)
+    await chats.bookmarks_at(rondel, owner, "ab12", 2)
+    await chats.remove_bookmark(rondel, owner, "ab12", done.id)
+    await chats.pending(rondel, owner, "home", [done.id], "user")
+    await chats.turns(rondel, owner, "home", "user", 2)
+    await chats.said_up_to(rondel, done.id)
     await sign_ins.find(rondel, "ana")
     await sign_ins.close(rondel, "ana")
     await sign_ins.new_link(rondel, "http://127.0.0.1")

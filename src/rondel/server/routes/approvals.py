@@ -49,7 +49,7 @@ async def get_approval(api: Shared, caller: Anyone, id: str) -> Response:
 async def decide(api: Shared, caller: Anyone, id: str, body: shapes.Decision) -> Response:
     """409 if it is already decided."""
     runtime = api.runtime
-    by = _decider(caller, await _visible(api, caller, id), caller.user_for(body.user))
+    by = decider(caller, await _visible(api, caller, id), caller.user_for(body.user))
     if body.decision == "approve":
         await runtime.approve(
             id, arguments=body.arguments, allow=body.allow, same=body.same, by=by, **caller.reach
@@ -100,7 +100,7 @@ async def _visible(api: Api, caller: Caller, id: str) -> Approval:
     return await approvals.get(api.runtime, _within_reach(caller)._replace(id=id), caller.role)
 
 
-def _decider(caller: Caller, approval: Approval, user: str | None) -> str:
+def decider(caller: Caller, approval: Approval, user: str | None) -> str:
     """Who goes on record. Raises a 403 if the decision is not theirs."""
     if approval.approver == "staff":
         if caller.role not in _STAFF:

@@ -56,6 +56,8 @@ def host_for(tx: Transaction, thread: int, queued: RunQueued) -> Host | None:
     """For an ordinary submission to a thread that the caller has locked."""
     if not _is_a_persons(queued) or queued.retry or queued.fork or queued.sent_chars:
         return None
+    if queued.terms and (queued.terms.schema or queued.terms.no_tools):  # No other run would keep to these.
+        return None
     if len(queued.input or "") <= limits.ANSWER_CHARS and (question := pauses.for_next_message(tx, thread)):
         return Host(question.root, question)
     rows = tx.execute(

@@ -54,6 +54,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         input=then.input,
         history=then.given_history,
         context=then.context,
+        terms=then.terms if any(then.terms) else None,
         files=labels,
     )
     return run.identity._replace(id=new_id("run")), queued, attached

@@ -1,0 +1,46 @@
+"""Files in chat protocols, which carry them as `data:` URLs."""
+
+import base64
+from collections.abc import AsyncIterator
+from typing import Any
+
+from rondel.common import limits
+from rondel.core.files import image_type
+from rondel.core.outputs import UNKNOWN_TYPE, OutputFile
+from rondel.core.run import Run
+from rondel.server.answers import Problem
+from rondel.server.fronts.conversation import Conversation
+from rondel.server.shapes import Attachment
+
+# A browser's <img> or link sends no key, so a file travels in the stream while there is room.
+_BYTES_IN_A_STREAM = 4_000_000
+
+
+def from_url(url: str, name: str | None = None) -> Attachment:
+    label, _, data = url.partition(",")
+    # Fetching an address would let any caller send this server's requests where they like.
+    if not (label.startswith("data:") and label.endswith(";base64")):
+        raise Problem(422, "Send an image or a file as data:TYPE;base64,DATA. No address is fetched.")
+    return attachment(data, label.removeprefix("data:").partition(";")[0], name)
+
+
+def attachment(data: str, media_type: str | None, name: str | None) -> Attachment:
+    if max(len(name or ""), len(media_type or "")) > limits.NAME_CHARS:
+        raise Problem(422, f"A file's name and media type may have at most {limits.NAME_CHARS:,} characters.")
+    return Attachment(data=data, media_type=media_type or UNKNOWN_TYPE, name=name or None)
+
+
+def link(talk: Conversation, run: Run[Any], output: OutputFile) -> str:
+    return f"{talk.base_url}/v1/runs/{run.id}/files/{output.id}"
+
+
+async def outputs(talk: Conversation, run: Run[Any]) -> AsyncIterator[tuple[OutputFile, str]]:
+    """Each with its URL. As in the API, only an image has a type that a browser would open."""
+    room = _BYTES_IN_A_STREAM
+    for output in run.outputs:
+        if output.size > room:
+            yield output, link(talk, run, output)
+            continue
+        room -= output.size
+        data = (await talk.api.runtime.file(run.id, output.id, **talk.caller.view)).data
+        yield output, f"data:{image_type(data) or UNKNOWN_TYPE};base64,{base64.b64encode(data).decode()}"

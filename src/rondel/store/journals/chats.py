@@ -1,0 +1,43 @@
+"""What a chat client's next message needs to know of the runs before it."""
+
+from typing import NamedTuple
+
+from rondel.core.entries import ApprovalRequested
+from rondel.core.state import RunState, taken_back
+from rondel.core.withheld import as_shown, without
+from rondel.store.journals import history, journal, runs, withheld
+from rondel.store.journals.runs import Where
+from rondel.store.transaction import Transaction
+
+
+class Conduct(NamedTuple):
+    """What it would mean to do a run a second time."""
+
+    acted: bool  # It has changed something, or may have, or a person has denied one of its calls.
+    asked: bool  # It has asked for an approval.
+    schema: object  # That its sender asked for.
+    last_at: float
+
+
+def conduct(tx: Transaction, id: str) -> Conduct:
+    run = runs.find(tx, Where(id))
+    state = RunState.fold(run.identity, entries := journal.read(tx, run))
+    under_way = any(leg.effect not in (None, "read") for leg in state.open_legs)
+    was_denied = any(leg.decision and leg.decision.status == "denied" for leg in state.legs.values())
+    return Conduct(
+        acted=bool(state.effects()) or under_way or was_denied,
+        asked=any(isinstance(entry, ApprovalRequested) for entry in entries),
+        schema=state.terms.schema,
+        last_at=entries[-1].at,
+    )
+
+
+def up_to(tx: Transaction, id: str) -> list[RunState]:
+    """The run after the turns that came before it, without what was forgotten or taken back."""
+    run = runs.find(tx, Where(id))
+    state = RunState.fold(run.identity, journal.read(tx, run))
+    before = range(state.shown.turns.stop) if state.started else range(history.unfolded(tx, run).stop)
+    earlier = as_shown(history.turns(tx, run, before), withheld.of_turns(tx, run, before))
+    turns = [*earlier.values(), without(state, withheld.of_run(tx, run.identity))]
+    gone = taken_back(turns) | {turn.retry.of for turn in turns if turn.retry}
+    return [turn for turn in turns if turn.input is not None and turn.identity.id not in gone]
