@@ -1,5 +1,6 @@
 """What many commands share: their options, their settings, and a runtime that works on nothing."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.runtime import Runtime
 from rondel.service.databases import MEMORY
+from rondel.settings.fleet import Fleet
 
 _DEFAULT_CONFIG = Path("rondel.toml")
 
@@ -49,12 +51,22 @@ def only_agent(config: Config, agent: str | None) -> str | None:
     return agent
 
 
+def fleet_of(config: Config) -> Fleet | None:
+    """For a command that works on nothing. It needs none of the fleet's secrets, but is slower without."""
+    with contextlib.suppress(ConfigError):
+        return config.fleet() if "://" in config.db else None
+    return None
+
+
 def reader(config: Config) -> Runtime:
     """Works on nothing, imports no tool, and makes no database where there is none."""
     db = config.db
-    return Runtime([], db=db if "://" in db or Path(db).exists() else MEMORY, worker=False)
+    db = db if "://" in db or Path(db).exists() else MEMORY
+    return Runtime([], db=db, worker=False, fleet=fleet_of(config))
 
 
 def writer(config: Config) -> Runtime:
     """Works on nothing and imports no tool. It has the embedder, for memory and knowledge."""
-    return Runtime([], db=config.db, worker=False, embedder=config.embedder(), env=config.env)
+    return Runtime(
+        [], db=config.db, worker=False, embedder=config.embedder(), env=config.env, fleet=fleet_of(config)
+    )

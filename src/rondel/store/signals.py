@@ -37,6 +37,8 @@ def _send(tx: Transaction, to: str, *note: str) -> None:
     elif tx.dialect == "postgres":
         # Unlike `execute`, this waits for no answer.
         sql = "SELECT pg_notify(name || ?, ?) FROM channel WHERE heard = 1"
+        if to == WORKERS:  # Under Temporal they hear from that, and a NOTIFY would make commits take turns.
+            sql += " AND NOT EXISTS (SELECT 1 FROM dispatch)"
         tx.execute_many(sql, [(to, json.dumps([note]))])
 
 

@@ -71,8 +71,12 @@ class Triggers:
             if takes_all:
                 await self._drain_inbox()
 
+        async def remind(id: str) -> float | None:
+            await self._calendar.fire(id)
+            return await self._db.read(_due_in, id)
+
         await empty_inbox("")  # It lists this runtime's agents, and takes the rows that waited for them.
-        return {"inbox": empty_inbox}
+        return {"inbox": empty_inbox, "reminder": remind}
 
     def changed_elsewhere(self) -> None:
         """Another process has written to the database."""
@@ -131,6 +135,11 @@ class Triggers:
             if taken.marked:
                 log.warning("%d inbox rows could not become runs. Their error column says why.", taken.marked)
         return started
+
+
+def _due_in(tx: Transaction, reminder: str) -> float | None:
+    rows = tx.execute("SELECT next_at FROM reminders WHERE id = ?", [reminder])
+    return max(rows[0][0] - tx.now(), 0) if rows else None
 
 
 async def _tick(cron: Cron) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast, get_args
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Before, Id, Limit, Thread, reader
+from rondel.cli.options import Before, Id, Limit, Thread, fleet_of, reader
 from rondel.cli.show import value_from_source
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common import checks, jsontext
@@ -78,7 +78,7 @@ async def approve(
     # Only an edit needs the tool's own code, to check it.
     agents = config.with_sub_agents(asked.agent) if edited and asked.agent in config.agent_names else []
     loaded = [config.agent(name, with_models=False) for name in agents]
-    async with Runtime(loaded, db=config.db, worker=False) as runtime:
+    async with Runtime(loaded, db=config.db, worker=False, fleet=fleet_of(config)) as runtime:
         approved = await runtime.approve(
             id, arguments=edited, allow=cast(core.Reach | None, allow), same=same or (), by=by or login()
         )

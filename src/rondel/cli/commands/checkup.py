@@ -151,10 +151,18 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
                 ok("opens")
     for db, subject in subjects.items():
         with findings.about(subject) as ok:
-            Runtime([], db=db, worker=False)
+            Runtime([], db=db, worker=False, fleet=config.fleet())
             ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
+    with findings.about("temporal") as ok:
+        if (fleet := config.fleet()) and fleet.temporal:
+            from rondel.scheduler.temporal import check as temporal
+
+            said, is_fair = await temporal.verify(fleet)
+            ok(f"{said}, and its fairness is on" if is_fair else said)
+            if not is_fair:
+                findings.append(Finding("temporal", True, temporal.UNFAIR, warning=True))
     with findings.about("valkey") as ok:
         if (fleet := config.fleet()) and fleet.valkey:
             from rondel.service import valkey

@@ -23,7 +23,7 @@ except ImportError:
 
 from rondel.scheduler.temporal import errand
 
-TIMEOUT = timedelta(seconds=5)
+TIMEOUT = timedelta(seconds=10)
 
 
 class Unreachable(RondelError):

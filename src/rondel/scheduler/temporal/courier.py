@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -27,7 +28,7 @@ _AT_ONCE = 32
 _PAGE = 500
 _CONFIRM_SECONDS = 0.5  # A note that is confirmed late is at worst handed over twice.
 _RETRY_SECONDS = 1
-_CLOSING_SECONDS = 10
+_CLOSING_SECONDS = 5
 HELD_UP = "%s What is due is stored, and will be handed to Temporal later."
 
 
@@ -125,17 +126,16 @@ class Courier:
         self._trouble = str(error)
         self._behind.set()
 
-    async def sweep(self) -> list[Handover]:
-        """Hands over all that is owed, whoever owes it. Gives the last of that."""
-        page: list[Handover] = []
-        while True:
+    async def sweep(self) -> None:
+        """Hands over all that is owed, whoever owes it."""
+        after = 0
+        await self.sender.confirm(self._write)
+        while page := await self._read(functools.partial(handovers.owed, after=after, most=_PAGE)):
+            await self.sender.send(page)
             await self.sender.confirm(self._write)
-            after = page[-1].n if page else 0
-            if len(page) not in (0, _PAGE):
-                return page
-            if not (more := await self._read(lambda tx: handovers.owed(tx, after, _PAGE))):  # noqa: B023
-                return page
-            await self.sender.send(page := more)
+            if len(page) < _PAGE:
+                return
+            after = page[-1].n
 
     async def _catch_up(self) -> None:
         while await self._behind.wait():
@@ -165,10 +165,10 @@ class Courier:
             self.loop.close()
 
     async def _finish(self) -> None:
-        with contextlib.suppress(RondelError, TimeoutError):
-            async with asyncio.timeout(_CLOSING_SECONDS):
-                await asyncio.gather(*self._tasks)
-                await self.sender.confirm(self._write)
+        if self._tasks and (await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS))[1]:
+            log.warning(HELD_UP, "Temporal has not answered in time.")
+        with contextlib.suppress(RondelError):
+            await self.sender.confirm(self._write)
         left = asyncio.all_tasks() - {asyncio.current_task()}
         for task in left:
             task.cancel()

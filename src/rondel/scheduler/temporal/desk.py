@@ -45,7 +45,7 @@ class Desk:
         self._drivers: dict[int, asyncio.Task[bool]] = {}
         self._jobs: dict[Job, asyncio.Task[None]] = {}
         self._job_slots = {name: asyncio.Semaphore(kind.slots) for name, kind in kinds.items()}
-        self._draining = asyncio.Event()
+        self.draining = asyncio.Event()
         self._closed = False
 
     def scope(self) -> Scope:
@@ -54,7 +54,7 @@ class Desk:
         return Scope(self._settings.agents, threads, admission.left, admission.skipped)
 
     async def run(self, id: str, silent: str) -> Answer:
-        if self._draining.is_set() and ("run", id) not in self._under_way:
+        if self.draining.is_set() and ("run", id) not in self._under_way:
             return REFUSED
         return await self._once(("run", id), functools.partial(self._run, id, self._taker(silent)))
 
@@ -83,7 +83,7 @@ class Desk:
 
     async def _run(self, id: str, taker: Taker) -> Answer:
         claim = await self.gate.enter(
-            lambda admits: self._db.write(handed.run, id, taker, admits), self._draining
+            lambda admits: self._db.write(handed.run, id, taker, admits), self.draining
         )
         if isinstance(claim, Answer):
             return claim
@@ -95,18 +95,18 @@ class Desk:
             del self._drivers[claim.run.n]
             self.gate.leave(claim)
             self._feed.dropped(id, abruptly=driver.cancelled())
-        if not driver.cancelled() and driver.result() and claim.state.status not in ("queued", "running"):
+        if is_driven := not driver.cancelled() and driver.result():
             log_end(claim)
-            return DONE
-        if self._draining.is_set():
-            with contextlib.suppress(Fenced):
+        if self.draining.is_set():
+            with contextlib.suppress(Fenced):  # It has ended or waits.
                 await self._db.write(leases.release, claim.run, claim.epoch)
-        return AGAIN if driver.cancelled() else REFUSED
+            return DONE
+        return DONE if is_driven and claim.state.status != "running" else AGAIN
 
     async def _drive(self, claim: Claim) -> bool:
         if claim.state.delayed:  # The delay's own timer may not have fired yet.
             await self._db.write(deadlines.expire, [claim.run.thread])
-        return await self._runner.run(claim, self._draining, lambda: None)
+        return await self._runner.run(claim, self.draining, lambda: None)
 
     async def _job(self, key: str, silent: str) -> Answer:
         kind, _, n = key.rpartition("-")
@@ -122,19 +122,21 @@ class Desk:
                 if self._closed:
                     task.cancel()
                 await asyncio.wait([task])
-                with contextlib.suppress(Fenced):
-                    await self._settle(job, task)
-                return REFUSED if not task.cancelled() and task.exception() else DONE
+                return await self._settle(job, task)
+            except Fenced:
+                return DONE
             finally:
                 del self._jobs[job]
 
-    async def _settle(self, job: Job, task: asyncio.Task[None]) -> None:
+    async def _settle(self, job: Job, task: asyncio.Task[None]) -> Answer:
         if task.cancelled():
             await self._db.write(jobs.retry, job, 0)
         elif isinstance(task.exception(), NotOurs):
             await self._db.write(handed.put_job_back, job)
+            return AGAIN  # The next look finds it out of this worker's scope, and says whose it is.
         else:
             task.result()
+        return DONE
 
     def drop(self, n: int, epoch: int | None = None) -> None:
         claim, driver = self.gate.held.get(n), self._drivers.get(n)
@@ -150,7 +152,6 @@ class Desk:
 
     async def drain_runs(self, deadline: float) -> None:
         """Lets the calls and legs in flight finish, for a while, and then hands every run on."""
-        self._draining.set()
         while runs := [task for (kind, _), task in self._under_way.items() if kind == "run"]:
             await asyncio.wait(runs, timeout=max(deadline - time.monotonic(), 0) or _DRAIN_LOOK_SECONDS)
             for driver in self._drivers.values():

@@ -11,7 +11,7 @@ from temporalio.client import Client
 
 from rondel.common.threads import from_thread
 from rondel.scheduler.temporal import errand
-from rondel.store.work.handed import REFUSED, Answer
+from rondel.store.work.handed import AGAIN, REFUSED, Answer
 
 log = logging.getLogger("rondel")
 
@@ -122,7 +122,7 @@ class Queues:
         except asyncio.CancelledError:
             work.cancel()
             self._on_lost()
-            raise
+            return [*AGAIN]  # To raise would only put a traceback in the log.
         except Exception as error:  # It may quote a person, so it stays out of Temporal's history.
             if self._is_new(error):
                 log.exception("A %s from Temporal could not be seen to. It will be tried again.", kind)

@@ -121,6 +121,7 @@ class TemporalWorker:
     async def stop(self) -> None:
         if not (queues := self._queues):
             return
+        self._desk.draining.set()
         deadline, agents = time.monotonic() + self._settings.drain_seconds, self._run_queues
         stopping = await self._courier.call(_stop(queues, agents)) if agents else []
         try:
@@ -159,8 +160,8 @@ class TemporalWorker:
                 queues.serve(f"{queue}/{name}", kind.slots)
         if self._duties:
             queues.serve(queue_name(self._dispatch, self._duty_queue))
-        await self._start_timers()
         self._watcher = asyncio.create_task(self._stay_known())
+        await self._start_timers()
 
     async def _start_timers(self) -> None:
         """Each is started unless it is running."""

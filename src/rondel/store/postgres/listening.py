@@ -35,6 +35,7 @@ _LISTEN = (
     "DO $$ DECLARE one text; BEGIN FOR one IN SELECT name || suffix FROM {table}, unnest(ARRAY[{suffixes}]) "
     "AS suffix LOOP EXECUTE format('LISTEN %I', one); END LOOP; END $$"
 )
+_PING = 'SELECT NOT EXISTS (SELECT 1 FROM "{}".dispatch)'
 _SEND = "SELECT count(pg_notify(name || (x ->> 0), x ->> 1)) FROM {table}, json_array_elements($1) x"
 
 
@@ -129,7 +130,7 @@ class Listener:
         plain.ask(connection, _SEND.format(table=self._table), json.dumps(payloads))
 
     def _carry(self, connection: psycopg.Connection[Any]) -> None:
-        libpq, joined_at = connection.pgconn, time.monotonic()
+        libpq, joined_at, pings = connection.pgconn, time.monotonic(), True
         with selectors.DefaultSelector() as selector:
             for source in (libpq.socket, self._alarm):
                 selector.register(source, selectors.EVENT_READ)
@@ -147,7 +148,10 @@ class Listener:
                     self._on_payloads(heard)
                 if not (events := selector.select(_QUIET_SECONDS)):
                     self._on_quiet()
-                    plain.ask(connection, "SELECT")  # A silent connection is quiet too.
+                    # A silent connection is quiet too. Under Temporal no work hangs on this one, and an idle
+                    # process sends no query. TCP's keepalives, or the next note that is sent, find it out.
+                    if pings:
+                        pings = plain.ask(connection, _PING.format(self._server.url.schema)) == ["t"]
                 for ready, _ in events:
                     if ready.fileobj is self._alarm:
                         self._alarm.recv(4096)
@@ -177,6 +181,8 @@ class ChangeListener(Listener):
             self._on_change()
 
     def _on_payloads(self, payloads: list[bytes]) -> None:
+        if b"inbox" in payloads:  # Under Temporal, the program that wrote the row has handed nothing over.
+            self._server.on_owed([])
         if set(payloads) - {self._server.id.encode()}:
             self._on_change()
 

@@ -58,6 +58,8 @@ def join(tx: Transaction, place: Place, worker: str, agents: Sequence[str], leas
         for statement in triggers:
             tx.execute(statement)
         handovers.note_all(tx)
+    elif tx.execute("SELECT 1 FROM workers WHERE alive_until < ? LIMIT 1", [tx.now()]):
+        handovers.note_all(tx)  # The whole fleet was away. This database may have come from a backup.
     workers.announce(tx, worker, agents, VOUCHED_SECONDS)
     return now
 

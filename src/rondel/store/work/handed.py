@@ -4,6 +4,7 @@ Temporal may hand over the same one twice, late or in vain, so the row decides. 
 any other does, but it names its worker in place of a lease.
 """
 
+import random
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from rondel.store.journals import journal, queue
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction
-from rondel.store.work import deadlines, jobs, leases, steps
+from rondel.store.work import deadlines, jobs, leases, steps, workers
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Claim, Scope, Suspicion
+from rondel.store.work.setups import Stamp
 
 _FOR_GOOD = 1e10  # Seconds. What reads a lease takes the holder to be alive.
 
@@ -23,7 +25,7 @@ class Answer(NamedTuple):
 
     after: float | None = None  # Hand it over again in this many seconds.
     refused: bool = False  # Offer it again after a pause, to any worker.
-    holder: str = ""  # Hand it to this worker, which has claimed it.
+    holder: str = ""  # Hand it to this worker, which has claimed it or has its settings.
 
 
 DONE, AGAIN, REFUSED = Answer(), Answer(after=0), Answer(refused=True)
@@ -60,7 +62,9 @@ def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -
         return run(tx, id, taker, admits)
     if due_at > tx.now():
         return _not_yet(tx, due_at)
-    if not is_ours or one.n in taker.scope.skipped or one.identity.agent not in taker.scope.agents:
+    if not is_ours:
+        return _for_its_setup(tx, one.n, taker)
+    if one.n in taker.scope.skipped:
         return REFUSED
     if not admits(due := Due(one, Suspicion(suspect))):
         return due
@@ -69,15 +73,15 @@ def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -
 
 
 def job(tx: Transaction, n: int, kind: str, taker: Taker) -> Job | Answer:
-    rows = tx.lock("SELECT status, due_at, worker FROM jobs WHERE n = ? AND due_at IS NOT NULL", [n])
+    rows = tx.lock("SELECT run, status, due_at, worker FROM jobs WHERE n = ? AND due_at IS NOT NULL", [n])
     if not rows:
         return DONE
-    [(status, due_at, worker)] = rows
+    [(run, status, due_at, worker)] = rows
     if status == "running" and (answer := _still_held(tx, taker, worker, due_at)):
         return answer
     if status == "queued" and due_at > tx.now():
         return _not_yet(tx, due_at)
-    return jobs.claim_one(tx, n, kind, taker.scope, _FOR_GOOD, taker.worker) or REFUSED
+    return jobs.claim_one(tx, n, kind, taker.scope, _FOR_GOOD, taker.worker) or _for_its_setup(tx, run, taker)
 
 
 def put_job_back(tx: Transaction, job: Job) -> None:
@@ -101,6 +105,15 @@ def _still_held(tx: Transaction, taker: Taker, worker: str | None, lease_until: 
         return Answer(after=lease_until - tx.now()) if lease_until > tx.now() else None
     # Temporal may only have been away. A worker is not taken for dead until it has been asked.
     return None if worker in (taker.worker, taker.silent) else Answer(holder=worker)
+
+
+def _for_its_setup(tx: Transaction, run: int, taker: Taker) -> Answer:
+    """Offers it to a worker with the settings that the run was accepted under, if those are another's."""
+    [(agent, stamp)] = tx.execute("SELECT agent, stamp FROM runs WHERE n = ?", [run])
+    theirs = workers.with_setup(tx, agent, Stamp.read(stamp).setup)
+    if not theirs or taker.worker in theirs or taker.silent:
+        return REFUSED
+    return Answer(holder=random.choice(theirs))
 
 
 def _not_yet(tx: Transaction, at: float) -> Answer:

@@ -133,6 +133,16 @@ _SOURCES = {
         queue=f"'{COMMON}'",
         at="CASE WHEN it.status = 'open' THEN it.deadline END",
     ),
+    "reminder": _Source(
+        "reminders",
+        pending="TRUE",
+        events={"INSERT": "TRUE", "UPDATE": _changed("next_at"), "DELETE": "TRUE"},
+        errand="dispatch.id || '/' || it.id",
+        kind="'reminder'",
+        key="it.id",
+        queue="it.agent",
+        at="(SELECT next_at FROM reminders WHERE id = it.id)",
+    ),
     "lost_run": _NEWS,
     "erasure": _NEWS._replace(
         table="audit",
@@ -157,11 +167,12 @@ _SOURCES = {
     ),
 }
 _COLUMNS = ", ".join(Handover._fields)
+_LATEST = 10**11  # JSON has no infinity.
 _NOW = "date_part('epoch', clock_timestamp())"
 
 
 def _noting(source: _Source, rows: str) -> str:
-    at = f"CASE WHEN {source.at} > {_NOW} THEN {source.at} ELSE 0 END"
+    at = f"CASE WHEN {source.at} > {_NOW} THEN least({source.at}, {_LATEST}) ELSE 0 END"
     return (
         f"INSERT INTO handovers ({', '.join(Handover._fields[1:])}) "
         f"SELECT DISTINCT {source.errand}, {source.kind}, CAST({source.key} AS TEXT), {source.queue}, "

@@ -40,6 +40,12 @@ def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:
     return found
 
 
+def with_setup(tx: Transaction, agent: str, setup: str) -> list[str]:
+    """The live ones that take any run of the agent."""
+    rows = tx.execute("SELECT id FROM workers WHERE agent = ? AND alive_until > ?", (agent, tx.now()))
+    return [id for (id,) in rows if id.startswith(FOR_ALL) and id.partition(".")[2] == setup]
+
+
 def any_alive(tx: Transaction, agent: str) -> bool:
     sql = f"SELECT 1 FROM workers WHERE agent = ? AND alive_until > ? AND id LIKE '{FOR_ALL}%'"
     return bool(tx.execute(sql, (agent, tx.now())))
