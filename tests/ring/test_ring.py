@@ -61,6 +61,7 @@ async def test_a_run_as_json(provider):
         "flags": [],
         "citations": [],
         "changes": [],
+        "outputs": [],
         "approvals": [],
         "usage": {
             "passes": 1,
