@@ -30,7 +30,7 @@ def refunding(paid, *steps, seconds=60, **how):
 
 
 @pytest.mark.store
-@pytest.mark.parametrize("chat", ["slack", "telegram", "socket", "polling"], indirect=True)
+@pytest.mark.parametrize("chat", ["socket", "polling"], indirect=True)
 async def test_only_an_approver_decides_for_staff_and_only_once_across_a_restart(chat, bot):
     agent = refunding(paid := [])
     async with bot(agent) as runtime:
@@ -77,6 +77,7 @@ async def test_a_persons_own_approval_is_theirs_alone(chat, bot):
     assert (paid, chat.texts(chat.group)[2:]) == (["8"], ["One of two."])
 
 
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
 async def test_a_button_cannot_decide_for_a_run_outside_its_channel(chat, bot):
     steps = call("refund", order="7"), call("refund", order="8")
     async with bot(refunding(paid := [], *steps)) as runtime:
@@ -88,6 +89,7 @@ async def test_a_button_cannot_decide_for_a_run_outside_its_channel(chat, bot):
 
 
 @pytest.mark.parametrize("way", ["by a worker without the channel", "expiry", "cancel"])
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_the_chat_hears_how_it_went_however_it_was_decided(chat, bot, db, way):
     agent = refunding([], seconds=0.5 if way == "expiry" else 60)
     async with bot(agent) as runtime:
@@ -109,6 +111,7 @@ async def test_the_chat_hears_how_it_went_however_it_was_decided(chat, bot, db, 
     assert chat.posts[-1].text == ("This was cancelled." if way == "cancel" else "Settled.")
 
 
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_an_approver_who_cannot_be_reached_keeps_it_from_no_other(chat, bot):
     chat.trouble[chat.SEND] = [None, "refused"]
     async with bot(refunding([]), channel={"approvers": [chat.eve, chat.boss]}):

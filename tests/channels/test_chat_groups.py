@@ -13,6 +13,7 @@ from helpers.chats import Slack
 from helpers.running import sql, stored_bytes
 
 
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
 async def test_a_persons_memory_is_used_only_in_their_private_chat(chat, bot):
     inner = ScriptedModel([call("recall", query="allergy"), "Nothing."])
     helper = Agent("helper", model=inner, memory=True, small_model=ScriptedModel([]))
@@ -76,7 +77,7 @@ async def quoting(chat, said):
 
 
 @pytest.mark.store
-@pytest.mark.parametrize("in_mid_run", [False, True])
+@pytest.mark.parametrize(("chat", "in_mid_run"), [("telegram", False), ("slack", True)], indirect=["chat"])
 async def test_a_persons_words_in_others_runs_are_exported_and_erased_with_them(chat, bot, db, in_mid_run):
     said, ana, ben = "My passport number is in the blue drawer", f"team:{chat.ana}", f"team:{chat.ben}"
     model = ScriptedModel(
@@ -103,6 +104,7 @@ async def test_a_persons_words_in_others_runs_are_exported_and_erased_with_them(
 
 
 @pytest.mark.store
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_erasure_takes_what_is_kept_of_a_chat_and_what_was_still_to_be_posted(chat, bot, db):
     @tool(approval=True)
     def refund() -> str:

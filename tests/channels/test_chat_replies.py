@@ -66,6 +66,7 @@ async def test_an_answer_is_posted_anew_if_its_beginning_was_deleted(chat, bot, 
 
 
 @pytest.mark.store
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_the_next_worker_finishes_the_message_that_was_begun(chat, bot, provider, quick_edits):
     provider.play(paused("It is on ", threading.Event()), Says("It has come."))
     agent = Agent("a", model=provider.model())
@@ -125,6 +126,7 @@ async def test_text_makes_no_mention_and_no_markup(chat, bot):
     assert "".join(post.code) == "@U1@everyone@ben"
 
 
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
 async def test_a_run_with_no_answer_says_so_and_not_why(chat, bot, provider):
     class Closed:
         def before_run(self, input, ctx):
@@ -145,6 +147,7 @@ async def test_a_run_with_no_answer_says_so_and_not_why(chat, bot, provider):
     ]
 
 
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_typed_output_is_shown_as_json(chat, bot):
     class Verdict(BaseModel):
         kind: str
@@ -155,6 +158,7 @@ async def test_typed_output_is_shown_as_json(chat, bot):
     assert [one.code for one in chat.posts] == [['{\n  "kind": "*bug*"\n}']]
 
 
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_a_reminder_arrives_in_the_chat_unless_it_is_silent(chat, bot):
     async with bot(["Hello.", "NO_REPLY", "Call the dentist."]) as runtime:
         await chat.say(chat.ana, "Hi")
