@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from rondel import Agent, Runtime, tool
+from rondel import Agent, Deferred, Runtime, ToolContext, tool
+from rondel.builtin import Ask
 from rondel.testing import ScriptedModel, call
 
 ROUNDS, RUNS = 9, 100
@@ -18,12 +19,17 @@ async def refund(amount: int) -> str:
     return "Paid."
 
 
+async def render(ctx: ToolContext) -> Deferred:
+    return Deferred()
+
+
 def agent(waiting):
-    """Its first runs wait, and the rest answer."""
+    """Its first runs wait, for an approval, a result or an answer in turn. The rest answer."""
+    waits = [call("refund", amount=5), call("render"), call("ask_user", question="Which?")]
     return Agent(
         "a",
-        model=ScriptedModel([call("refund", amount=5)] * waiting + ["Done."] * ROUNDS * RUNS),
-        tools=[refund],
+        model=ScriptedModel((waits * waiting)[:waiting] + ["Done."] * ROUNDS * RUNS),
+        tools=[refund, render, Ask()],
     )
 
 

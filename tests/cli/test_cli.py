@@ -1,14 +1,13 @@
 """The commands, as real processes."""
 
-import contextlib
 import json
-import os
 import socket
 import sys
 import threading
 
 import pytest
 
+from helpers.project import terminal
 from helpers.provider import Raw, Says, calls, chunk, error, sse
 from helpers.running import until
 
@@ -63,26 +62,6 @@ def test_show_lays_a_run_out_step_by_step_and_needs_no_code(weather):
     )
     assert lines[-1] == "2 passes · 40 tokens in, 10 out · $0.00018"
     assert run["id"] in weather.rondel("runs", "list").stdout
-
-
-@contextlib.contextmanager
-def terminal(project, *arguments):
-    """Starts a command on a pseudo-terminal, and gives what it has shown so far and a way to type."""
-    ours, theirs = os.openpty()
-    process = project.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
-    os.close(theirs)
-    os.set_blocking(ours, False)
-    shown = bytearray()
-
-    def screen():
-        with contextlib.suppress(OSError):
-            shown.extend(os.read(ours, 65536))
-        return shown.decode(errors="replace")
-
-    try:
-        yield process, screen, lambda keys: os.write(ours, keys.encode())
-    finally:
-        os.close(ours)
 
 
 @pytest.mark.slow

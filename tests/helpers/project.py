@@ -1,6 +1,8 @@
 """A project in a folder, used through the real `rondel` command."""
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -65,3 +67,23 @@ class Project:
         for process in self._started:
             with process:
                 process.kill()
+
+
+@contextlib.contextmanager
+def terminal(project, *arguments):
+    """Starts a command on a pseudo-terminal, and gives what it has shown so far and a way to type."""
+    ours, theirs = os.openpty()
+    process = project.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    os.set_blocking(ours, False)
+    shown = bytearray()
+
+    def screen():
+        with contextlib.suppress(OSError):
+            shown.extend(os.read(ours, 65536))
+        return shown.decode(errors="replace")
+
+    try:
+        yield process, screen, lambda keys: os.write(ours, keys.encode())
+    finally:
+        os.close(ours)

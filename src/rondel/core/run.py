@@ -73,7 +73,7 @@ class Run(Generic[OutputT]):
     waiting_for: list[Wait] = field(default_factory=list)  # Approvals, questions, sign-ins and results.
     files: list[dict[str, Any]] = field(default_factory=list)  # The id, name and media_type of each.
     # What the person has said since `input`. Each has `text`, and may have `files`, the `question` that it
-    # answers, or `unread` while no model has been sent it.
+    # answers, or `unread` while it is in the mailbox.
     follow_ups: list[dict[str, Any]] = field(default_factory=list)
     trigger: str | None = None  # cron:NAME, webhook:NAME, inbox or reminder, where nobody sent it.
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.

@@ -135,8 +135,8 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
     output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.waits.values()
     paused = [] if state.ended else state.pauses.values()
-    pending = [] if state.ended else [*state.unsent, *state.unread]
-    follow_ups = [*map(dict, state.mid_run), *(one.to_json() | {"unread": True} for one in pending)]
+    follow_ups = [*map(dict, state.mid_run), *(one.to_json() for one in state.unsent if not state.ended)]
+    follow_ups += (one.to_json() | {"unread": True} for one in state.unread)
     return Run(
         id=who.id,
         agent=who.agent,

@@ -7,8 +7,9 @@
  * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
  * @typedef {{ id: string, name: string | null, media_type: string, size?: number }} StoredFile
  * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent
- * @typedef {{ id: string, kind: string, tool: string, text: string, url: string | null }} Wait
- * @typedef {Omit<Wait, "kind"> & { choices: string[], schema: Schema | null }} Question
+ * @typedef {{ id: string, kind: string, tool: string, text: string, url: string | null, until: string }} Wait
+ * @typedef {{ text: string, question?: string, files?: StoredFile[], unread?: boolean }} FollowUp
+ * @typedef {Omit<Wait, "kind" | "until"> & { choices: string[], schema: Schema | null }} Question
  * @typedef {Record<string, any>} Schema
  * @typedef {Record<string, string | null | undefined>} Query
  */
@@ -46,6 +47,8 @@
  * @property {Question[]} [questions] The open ones.
  * @property {Wait[]} [waiting_for]
  * @property {StoredFile[]} [files]
+ * @property {FollowUp[]} [follow_ups]
+ * @property {{ kind: string }} [joined] Only in the answer to a message that started no run.
  * @property {string} [trigger]
  * @property {string} [parent]
  * @property {string} [retry_of]

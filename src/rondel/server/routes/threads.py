@@ -55,5 +55,5 @@ async def list_turns(
 async def post_message(
     request: Request, caller: Actor, thread: str, body: shapes.Message, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """The message becomes the thread's next turn. A thread that does not exist is started."""
+    """It is the thread's next turn, unless it answers or steers a run. A new thread is started."""
     return await runs.start(request, caller, body, thread, idempotency_key)

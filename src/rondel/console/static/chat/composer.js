@@ -11,16 +11,19 @@ export function randomName() {
     .join("");
 }
 
+/** @typedef {(text: string, files: File[], key: string) => Promise<void>} Post */
+
 /**
  * @param {object} options
  * @param {string} options.agent
  * @param {string} options.draft
  * @param {string} options.draftKey
  * @param {(text: string, key: string) => void} options.onDraft
- * @param {(text: string, files: File[], key: string) => Promise<void>} options.onSend
+ * @param {Post} options.onSend
+ * @param {Post} options.onSteer
  * @param {() => unknown} options.onStop
  */
-export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
+export function composer({ agent, draft, draftKey, onDraft, onSend, onSteer, onStop }) {
   const text = h(
     "textarea",
     { rows: 1, dir: "auto", "aria-label": "Message", placeholder: `Message ${agent}` },
@@ -29,6 +32,8 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
   const picker = h("input", { type: "file", multiple: true, hidden: true });
   const send = button("Send", null, { look: "primary bare round", icon: "send" });
   const stop = button("Stop", onStop, { look: "ink bare round", icon: "stop" });
+  const steer = button("Steer", () => submit(onSteer).then(() => text.focus()), { look: "small" });
+  steer.title = "Give this to the run that is under way, without waiting for its answer";
   const attach = button("Attach files", () => picker.click(), { look: "quiet bare round", icon: "attach" });
   const attached = attachments((problem) => {
     fill(/** @type {Element} */ (element.querySelector(".problem")), problem || null);
@@ -39,9 +44,9 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
     "div",
     { class: "composer-box" },
     attached.element,
-    h("div", { class: "composer-row" }, attach, text, stop, send),
+    h("div", { class: "composer-row" }, attach, text, steer, stop, send),
   );
-  const element = form("composer", submit, box, picker);
+  const element = form("composer", () => submit(onSend), box, picker);
   // The same message keeps its key, through a reload too, so sending it again starts no second run.
   let key = (draft && draftKey) || randomName();
   let busy = false;
@@ -58,6 +63,7 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
     const stopHadFocus = document.activeElement === stop;
     stop.hidden = !busy;
     send.hidden = busy && isEmpty();
+    steer.hidden = !busy || isEmpty();
     send.ariaDisabled = `${isEmpty()}`;
     if (stopHadFocus && !busy) text.focus();
     if (!text.isConnected) return;
@@ -65,10 +71,11 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onStop }) {
     text.style.height = `${text.scrollHeight}px`;
   }
 
-  async function submit() {
+  /** @param {Post} post */
+  async function submit(post) {
     if (isEmpty()) return;
     const [sent, files] = [text.value, attached.files()];
-    await onSend(sent.trim(), files, key);
+    await post(sent.trim(), files, key);
     if (text.value.startsWith(sent)) text.value = text.value.slice(sent.length);
     attached.drop(files);
   }

@@ -52,9 +52,12 @@ export function conversation(place, { me, agent, signal, onChange }) {
       drafts.save(me.id, `key ${threadLink(place)}`, text && key);
     },
     onSend: send,
+    onSteer: steer,
     onStop: () => live()[0]?.stop(),
   });
   let [atEnd, loaded] = [true, !place.thread];
+  /** The runs that were steered from here. A message that came too late is a new turn. @type {Set<string>} */
+  const steered = new Set();
 
   /** @param {Run} run @param {boolean} newest */
   function make(run, newest) {
@@ -62,6 +65,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
       writing.setBusy(live().length > 0);
       if (isLive(made.run())) return;
       fill(announcer, announcement(made.run()));
+      if (steered.has(run.id)) poll().catch(() => {});
       onChange();
     };
     const made = turn(run, {
@@ -133,12 +137,23 @@ export function conversation(place, { me, agent, signal, onChange }) {
 
   /** @param {string} input @param {File[]} given @param {string} key */
   async function send(input, given, key) {
+    await post("v1/runs", { agent: place.agent, user: place.user, thread: name, input }, given, key);
+  }
+
+  /** @param {string} input @param {File[]} given @param {string} key */
+  async function steer(input, given, key) {
+    const run = live()[0]?.run();
+    await (run ? post(path`v1/runs/${run.id}/steer`, { input }, given, key) : send(input, given, key));
+  }
+
+  /** @param {string} address @param {object} message @param {File[]} given @param {string} key */
+  async function post(address, message, given, key) {
     const files = given.length ? await Promise.all(given.map(encoded)) : undefined;
-    const body = { agent: place.agent, user: place.user, thread: name, input, files };
-    const run = await call("POST", "v1/runs", {
+    /** @type {Run} */
+    const run = await call("POST", address, {
       query: { tenant: place.tenant },
       headers: { "Idempotency-Key": key },
-      body,
+      body: { ...message, files },
     });
     drafts.save(me.id, threadLink(place), "");
     if (signal.aborted) return;
@@ -146,8 +161,14 @@ export function conversation(place, { me, agent, signal, onChange }) {
     place.thread = name = run.thread;
     remember(threadLink(place));
     atEnd = true;
-    merge([run]);
+    if (run.joined?.kind === "steering") steered.add(run.id);
+    if (run.joined && turns.has(run.id)) turns.get(run.id)?.joined(run);
+    else merge([run]);
     onChange();
+  }
+
+  async function poll() {
+    if (loaded && place.thread) merge((await read(null)).items);
   }
 
   /** @param {Run} run */
@@ -184,7 +205,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
 
   if (place.thread) open();
   else fill(top, welcome(place, agent));
-  every(POLL_MS, signal, async () => loaded && place.thread && merge((await read(null)).items));
+  every(POLL_MS, signal, poll);
   const element = h(
     "div",
     { class: "conversation", ondragover: dropped, ondrop: dropped },
@@ -213,6 +234,7 @@ function welcome(place, agent) {
 /** For a screen reader, which is spared the answer's growing word by word. @param {Run} run */
 function announcement({ status, output, waiting_for }) {
   const asked = waiting_for?.find(({ kind }) => kind !== "approval");
-  if (status === "waiting") return asked?.text ?? "A tool call needs approval.";
+  if (status === "waiting")
+    return asked ? asked.text || `Waiting for ${asked.tool}.` : "A tool call needs approval.";
   return typeof output === "string" ? clipped(output, 2_000) : `The run is ${status}.`;
 }

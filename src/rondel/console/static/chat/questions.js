@@ -1,8 +1,9 @@
-// What a run asks of its person: an answer, or a sign-in.
+// What a run waits for, other than an approval: an answer, a sign-in or a result from elsewhere.
 
 /** @import { Me, Question, Run, Schema, Wait } from "../types.js" */
 import { call, hasStatus, path } from "../api.js";
 import { fill, h } from "../dom.js";
+import { moment } from "../format.js";
 import { button, field, form, input, select } from "../ui/controls.js";
 
 /** @param {Me} me @param {() => void} onAnswered */
@@ -21,7 +22,8 @@ export function questionCards(me, onAnswered) {
     }
     for (const wait of waits) {
       const question = run.questions?.find(({ id }) => id === wait.id);
-      if (cards.has(wait.id) || !(question || wait.url) || me.role === "approver") continue;
+      const mayAct = (question || wait.url) && me.role !== "approver";
+      if (cards.has(wait.id) || !(mayAct || wait.kind === "result")) continue;
       /** @param {object} body */
       const send = async (body) => {
         try {
@@ -31,7 +33,11 @@ export function questionCards(me, onAnswered) {
         }
         onAnswered();
       };
-      const card = question ? questionCard(question, send) : signInCard(wait, send);
+      const card = question
+        ? questionCard(question, send)
+        : wait.url
+          ? signInCard(wait, send)
+          : resultCard(wait);
       cards.set(wait.id, card);
       element.append(card);
     }
@@ -42,6 +48,16 @@ export function questionCards(me, onAnswered) {
 }
 
 /** @typedef {(body: object) => Promise<void>} Send */
+
+/** @param {Wait} wait */
+function resultCard({ tool, text, until }) {
+  return h(
+    "section",
+    { class: "approval open", "aria-label": "Work in progress" },
+    text && h("p", { class: "approval-title" }, text),
+    h("p", { class: "hint" }, "Waiting for the result of ", h("code", {}, tool), `, until ${moment(until)}`),
+  );
+}
 
 /** @param {Wait} wait @param {Send} send */
 function signInCard(wait, send) {

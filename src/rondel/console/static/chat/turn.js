@@ -10,7 +10,7 @@ import { pretty } from "../json.js";
 import { link } from "../router.js";
 import { answer } from "../runs/answer.js";
 import { legList } from "../runs/legs.js";
-import { message, outputs } from "../runs/message.js";
+import { followUps, message, outputs } from "../runs/message.js";
 import { canRetry, flags, hasEnded, isLive } from "../runs/state.js";
 import { latest, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
@@ -46,10 +46,12 @@ export function turn(
   const asked = questionCards(me, sync);
   const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
   const drafts = h("div");
+  const later = h("div", { class: "stack" });
   const reply = h(
     "div",
     { class: "reply", tabindex: -1 },
     legs.element,
+    later,
     body,
     drafts,
     cards.element,
@@ -68,7 +70,7 @@ export function turn(
   const element = h("article", { class: "turn" }, opening, reply);
   const renew = latest(signal);
   let [run, text, seen] = [first, "", 0];
-  let waitedFor = "";
+  let [waitedFor, shownLater, hasWaited] = ["", "", false];
   let [syncing, stale, connected] = [0, false, true];
 
   const drawText = throttled(REDRAW_MS, signal, () => {
@@ -124,6 +126,26 @@ export function turn(
   }
 
   /** @param {Run} fresh */
+  function drawLater(fresh) {
+    const before = shownLater;
+    shownLater = JSON.stringify(fresh.follow_ups ?? []);
+    if (shownLater !== before) fill(later, followUps(fresh));
+  }
+
+  const readLater = throttled(REDRAW_MS, signal, async () => {
+    const fresh = await get(address, signal).catch(() => null);
+    if (fresh && !hasEnded(run)) drawLater(fresh);
+  });
+
+  /** The run as it was when a message joined it. @param {Run} fresh */
+  function joined(fresh) {
+    if (hasEnded(run)) return;
+    drawLater(fresh);
+    if (isLive(run)) readLater();
+    else sync();
+  }
+
+  /** @param {Run} fresh */
   function become(fresh) {
     if (hasEnded(run)) return;
     asked.show(fresh);
@@ -140,6 +162,7 @@ export function turn(
       drawText();
     } else if (event.id > seen) {
       seen = event.id;
+      hasWaited ||= event.type === "leg.paused";
       legs.apply(event);
     }
   }
@@ -147,6 +170,10 @@ export function turn(
   /** @param {RunEvent} event */
   function hear(event) {
     apply(event);
+    if (event.type === "run.steered" || (event.type === "leg.finished" && hasWaited)) readLater();
+    // The run in an event comes from the journal, which has no unread messages.
+    if (event.run && hasEnded(event.run)) drawLater(event.run);
+    else if (event.run) readLater();
     if (event.run) become(event.run);
     else if (event.type === "run.started" || event.type === "run.resumed")
       become({ ...run, status: "running" });
@@ -174,7 +201,9 @@ export function turn(
     await readJournal(signal);
     if (hasEnded(run)) return;
     // Read after the journal, so that the stream holds whatever comes after this status.
-    become(await get(address, signal));
+    const fresh = await get(address, signal);
+    drawLater(fresh);
+    become(fresh);
     if (isLive(run)) {
       stale = streams >= MOST_STREAMS;
       if (stale) return;
@@ -199,12 +228,15 @@ export function turn(
   }
 
   async function stop() {
-    become(await call("POST", `${address}/cancel`));
+    const ended = await call("POST", `${address}/cancel`);
+    drawLater(ended);
+    become(ended);
     sync();
   }
 
   /** What a poll of the thread found. @param {Run} fresh */
   function update(fresh) {
+    if (!hasEnded(run)) drawLater(fresh);
     if (syncing || (hasEnded(run) && !stale) || (isLive(fresh) && streams >= MOST_STREAMS)) return;
     const waitsFor = (fresh.waiting_for ?? []).map(({ id }) => id).join();
     if (stale || fresh.status !== "waiting" || waitsFor !== waitedFor) sync();
@@ -212,6 +244,7 @@ export function turn(
   }
 
   draw();
+  drawLater(first);
   if (newest || !hasEnded(run)) sync();
-  return { element, update, stop, draw, run: () => run };
+  return { element, update, joined, stop, draw, run: () => run };
 }

@@ -1,4 +1,4 @@
-// The message that started a run, with its files.
+// The message that started a run, and those that joined it, with their files.
 
 /** @import { Run, StoredFile } from "../types.js" */
 import { path } from "../api.js";
@@ -50,6 +50,20 @@ export function message(run) {
     run.input === null && h("p", { class: "said muted" }, "This message has been erased."),
     run.input ? folded(run.input) : null,
   ];
+}
+
+/** The person's steering, and their answers under the questions. @param {Run} run */
+export function followUps(run) {
+  return (run.follow_ups ?? []).flatMap(({ text, question, files, unread }) => [
+    question && h("p", { class: "verbatim", dir: "auto" }, question),
+    h(
+      "div",
+      { class: "asked" },
+      fileList(run, files ?? [], "Attached files"),
+      text && folded(text),
+      unread && h("p", { class: "hint" }, "Not read yet"),
+    ),
+  ]);
 }
 
 /** @param {string} text */

@@ -18,7 +18,7 @@ import { answer } from "./answer.js";
 import { chartPanel } from "./chart.js";
 import { askToFork } from "./fork.js";
 import { titleOf } from "./list.js";
-import { message } from "./message.js";
+import { followUps, message } from "./message.js";
 import { flags, hasEnded, isLive } from "./state.js";
 
 const REDRAW_MS = 1_000;
@@ -72,7 +72,7 @@ export function runPage(context) {
     [rest.hidden, ended] = [false, hasEnded(run)];
     fill(
       exchange,
-      section("Message", h("div", { class: "card stack" }, message(run))),
+      section("Message", h("div", { class: "card stack" }, message(run), followUps(run))),
       hasEnded(run) && section("Outcome", h("div", { class: "card stack" }, answer(run, me, signal))),
     );
     const acts = me.role !== "approver" && !run.parent;
