@@ -249,3 +249,4 @@ async def test_agents_md_is_a_persons_own_and_no_link_leads_it_outside(provider,
     for user in ("ana", "ben", "cy"):
         await run_once(worker(provider, Files(workspace=work)), user=user)
     assert ["Ana's notes." in sent(one) for one in provider.requests] == [True, False, False]
+    assert "It cannot be read. AGENTS.md leads outside" in sent(provider.requests[1])

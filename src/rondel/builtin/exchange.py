@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import mimetypes
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,11 +98,15 @@ class _AgentsWorkspace:
         for workspaces, owners in self._all:
             folder = workspaces.folder(tenant, user)
             # Most workspaces have none, and looking for what is private in one takes a walk through it.
-            with contextlib.suppress(ToolError, OSError):
-                (folder / _NOTES).lstat()
+            if not os.path.lexists(folder / _NOTES):
+                continue
+            try:
                 with confined.locate(workspaces, folder, _NOTES) as place:
-                    if text := TextFile(confined.read(place), _NOTES).text.removesuffix("\x1a").strip():
-                        return Notes(text, any(map(self._may_be_a_strangers, owners)))
+                    text = TextFile(confined.read(place), _NOTES).text.removesuffix("\x1a").strip()
+            except ToolError as error:
+                text = f"[It cannot be read. {error}]"
+            if text:
+                return Notes(text, any(map(self._may_be_a_strangers, owners)))
         return None
 
     def _may_be_a_strangers(self, owner: Files | Shell) -> bool:
