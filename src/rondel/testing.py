@@ -88,12 +88,19 @@ class ScriptedModel(Model):
     are left. `requests` holds what it was sent, as Chat Completions bodies.
     """
 
-    def __init__(self, steps: Sequence[Step], *, price: Price | Mapping[str, Dollars] | None = None) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        *,
+        price: Price | Mapping[str, Dollars] | None = None,
+        context_window: int | None = None,
+    ) -> None:
         # The address is never used. Having one keeps API keys and the price table out of it.
         super().__init__(
             "openai-chat:scripted",
             base_url="http://scripted.invalid",
             price=price or Price(input=0, output=0),
+            context_window=context_window,
         )
         self.name = "scripted"
         self.requests: list[dict[str, Any]] = []

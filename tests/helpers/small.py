@@ -9,6 +9,7 @@ _PURPOSES = {
     "Rewrite the": "rewrite",
     "Split the": "extract",
     "Compare two": "judge",
+    "You keep the notes": "compaction",
     "You keep the": "summary",
 }
 
@@ -16,6 +17,11 @@ _PURPOSES = {
 def purpose(request):
     system = request.messages[0]["content"] if request.messages[0]["role"] == "system" else ""
     return next((name for start, name in _PURPOSES.items() if system.startswith(start)), "ring")
+
+
+def is_summary(request):
+    """A compaction's or a thread's, in any wire format."""
+    return b"You keep the " in request.raw
 
 
 def last(request):
@@ -53,6 +59,7 @@ class Small:
         self.ring, self.extract, self.judge = "Noted.", extracted, '{"verdicts": []}'
         self.rewrite = lambda request: last(request).rpartition(": ")[2]
         self.summary = lambda request: Says(" ".join(last(request).split()[3:60]))
+        self.compaction = "Notes on what came before."
         vars(self).update(replies)
         provider.answer = self._answer
 

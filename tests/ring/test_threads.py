@@ -14,6 +14,7 @@ from rondel.testing import ScriptedModel
 from helpers.clock import LONG_LEASE, skip
 from helpers.provider import WIRES, Says, calls, error, hang
 from helpers.running import of_type, run_once, sql, until
+from helpers.small import is_summary
 
 
 def texts(request):
@@ -153,6 +154,8 @@ def reads_pages(pages):
     numbers = itertools.count(1)
 
     def answer(request):
+        if is_summary(request):
+            return "Pages were read."
         usage, n = (len(request.raw) // 3, 10), next(numbers)
         return (
             Says(calls=[("page", {"n": n})], usage=usage) if n % (pages + 1) else Says("Read.", usage=usage)
@@ -162,7 +165,7 @@ def reads_pages(pages):
 
 
 def prefix_changes(requests):
-    pairs = itertools.pairwise(request.messages for request in requests)
+    pairs = itertools.pairwise(request.messages for request in requests if not is_summary(request))
     return sum(later[: len(earlier)] != earlier for earlier, later in pairs)
 
 
@@ -176,28 +179,30 @@ async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider,
     async with Runtime([agent], db=":memory:") as rondel:
         for turn in range(24):
             assert (await rondel.run(agent, f"turn {turn}", thread="t")).status == "done"
+            await rondel.idle()
 
     for request in provider.requests:
         assert_paired(request)
-        assert request.messages[0]["role"] == "user"
+        assert request.messages[0]["role"] == "user" or is_summary(request)
         assert len(request.raw) // 3 <= window - 100
-    assert 1 < prefix_changes(provider.requests) <= 8
+    # The prefix changes at a compaction, and once more when the thread's summary takes those turns in.
+    assert 1 < prefix_changes(provider.requests) <= 2 * 6
 
 
-async def test_a_long_run_sheds_its_oldest_results(provider):
+async def test_a_long_run_summarises_its_oldest_passes(provider):
     provider.answer = reads_pages(24)
     model = provider.model(context_window=4000, max_output_tokens=100)
     run, events = await run_once(Agent("a", model=model, tools=[page], budget=Budget(passes=50)), "Read")
 
-    assert (run.status, run.usage.passes, run.flags) == ("done", 25, ["context_dropped"])
-    assert 0 < len(of_type(events, "context.shed")) == prefix_changes(provider.requests) < 5
+    assert (run.status, run.usage.passes, run.flags) == ("done", 25, [])
+    assert 0 < len(of_type(events, "context.compacted")) == prefix_changes(provider.requests) < 5
     assert all(len(request.raw) // 3 <= 3900 for request in provider.requests)
     last = provider.requests[-1]
     assert_paired(last)
-    assert "removed to make room" in last.results[0] and last.results[-1].startswith("Page 24.")
+    assert "Pages were read." in texts(last)[0] and last.results[-1].startswith("Page 24.")
 
 
-async def test_where_the_window_is_unknown_the_providers_refusal_sheds(provider):
+async def test_where_the_window_is_unknown_the_providers_refusal_compacts(provider):
     reads = reads_pages(1)
     too_long = error(400, "This model's maximum context length is 2048 tokens.")
     provider.answer = lambda request: too_long if len(request.raw) > 6000 else reads(request)
@@ -208,11 +213,11 @@ async def test_where_the_window_is_unknown_the_providers_refusal_sheds(provider)
         await rondel.run(agent, "Still there?", thread="t")
 
     assert {run.status for run in runs} == {"done"}
-    # From the first turn that is left out, every later one lacks it too.
-    lost = [run.flags == ["context_dropped"] for run in runs]
-    assert lost == sorted(lost) and not lost[0] and lost[-1]
+    assert not any(run.flags for run in runs) and any(
+        b"rondel:summary" in one.raw for one in provider.requests
+    )
     assert (hopeless.status, "too long for the model" in hopeless.error) == ("failed", True)
-    assert "turn 11" in texts(provider.requests[-1])
+    assert "turn 11" in str(texts([one for one in provider.requests if not is_summary(one)][-1]))
 
 
 @pytest.mark.parametrize("wire", WIRES)

@@ -115,6 +115,8 @@ async def _call(
         endpoint.sizes.answered(draft.size, reservation.output, was_refused_more=was_refused_more)
         reply, tokens, raw_usage = received
         cut = bool(tokens and not state.input_cut and _looks_cut(body, tokens.input, endpoint.name))
+        if tokens and not (cut or state.input_cut or tools_off):
+            draft.counted(tokens.input)
         replied = ModelReplied(
             stop=reply.stop,
             legs=len(reply.calls),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from rondel.common import jsontext
 from rondel.core.budget import Cap, Spendable, SpendCap, WorstCase
 from rondel.core.journal import Journal
 from rondel.core.state import RunState
@@ -20,6 +21,7 @@ _ROOM_FOR_RESULTS = 512
 
 # Of what a cap has left, the most that room to reason may take: as a rule, and where it must be spared.
 _USUAL_SHARE, _SPARING_SHARE = Decimal("0.75"), Decimal("0.25")
+_MANY_TOOLS = 25
 _BYTES_PER_TOKEN = 3  # Few texts are denser.
 _UNSHARED = Spendable()
 
@@ -30,6 +32,11 @@ class Reservation(NamedTuple):
     usd: Decimal | None
     last: Cap | None  # The cap that makes this the last pass.
     lowered: Cap | None  # The cap that lowered the output limit.
+
+
+class Refusal(NamedTuple):
+    cap: Cap
+    why: str | None  # What was needed and what was left, for a cap on tokens or dollars.
 
 
 class _Purse(NamedTuple):
@@ -63,18 +70,59 @@ def _how_many(spare: Decimal | int, each: Decimal | int, most: int) -> int:
 
 async def reserve_within(
     caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft, place: int
-) -> Reservation | Cap | None:
+) -> Reservation | Refusal | None:
     """As `reserve`, and held in the database too. None while other runs' reservations are in the way."""
-    if not (caps or journal.state.batch):
-        return reserve(journal.state, endpoint, draft, time.time(), place=place)
 
-    def plan(spendable: Spendable) -> tuple[Reservation | Cap, WorstCase]:
+    def plan(spendable: Spendable) -> tuple[Reservation | Refusal, WorstCase]:
         planned = reserve(journal.state, endpoint, draft, time.time(), spendable, place=place)
-        if not isinstance(planned, Reservation):
-            return planned, WorstCase()
-        return planned, WorstCase(planned.usd or Decimal(0), planned.input + planned.output)
+        if isinstance(planned, Reservation):
+            return planned, WorstCase(planned.usd or Decimal(0), planned.input + planned.output)
+        return Refusal(planned, _shortfall(journal.state, endpoint, draft, planned, spendable)), WorstCase()
 
-    return await journal.hold(caps, plan)
+    return await journal.hold(caps, plan) if caps or journal.state.batch else plan(Spendable())[0]
+
+
+def _shortfall(
+    state: RunState, endpoint: Endpoint, draft: Draft, cap: Cap, spendable: Spendable
+) -> str | None:
+    if cap not in ("tokens", "usd", "spend_cap"):
+        return None
+    bound, _ = input_bound(state, endpoint, draft)
+    found = purses(state, endpoint.tariff.dearest(bound, time.time()), spendable)
+    if not (purse := next((one for one in found if one.cap == cap), None)):
+        return (
+            f"The price of {endpoint.name}, or of an earlier call, is not known, so the cap cannot be kept."
+        )
+    needed = bound * purse.per_input + min(_LEAST_OUTPUT, endpoint.max_output) * purse.per_output
+    amounts = [
+        f"{one:,} tokens" if cap == "tokens" else _dollars(one) for one in (needed, max(0, purse.left))
+    ]
+    whose = "a spend cap" if cap == "spend_cap" else "the budget"
+    why = (
+        f"The next call needed {amounts[0]} to be reserved, and {whose} had {amounts[1]} left. "
+        f"Its input of {draft.size:,} bytes may be up to {bound:,} tokens."
+    )
+    if len(draft.preamble.tools) > _MANY_TOOLS and len(jsontext.wire(draft.preamble.tools)) > draft.size / 2:
+        why += f" Most of it describes {len(draft.preamble.tools)} tools, which tool_search would leave out."
+    return why
+
+
+def _dollars(amount: Decimal | int) -> str:
+    return f"${Decimal(amount).quantize(Decimal('0.000001')).normalize():f}"
+
+
+def purses(state: RunState, rates: tuple[Decimal, Decimal] | None, spendable: Spendable) -> list[_Purse]:
+    """Without those that cannot be counted, for want of a price."""
+    budget, usage, found = state.budget, state.usage, []
+    if budget.tokens is not None:
+        found.append(_Purse("tokens", budget.tokens - usage.input_tokens - usage.output_tokens, 1, 1))
+    if rates and budget.usd is not None and usage.usd is not None:
+        found.append(_Purse("usd", budget.usd - usage.usd, *rates))
+    shared: dict[Cap, Decimal | None] = {"spend_cap": spendable.usd, "batch": spendable.batch_usd}
+    found += [_Purse(cap, left, *rates) for cap, left in shared.items() if rates and left is not None]
+    if spendable.batch_tokens is not None:
+        found.append(_Purse("batch", spendable.batch_tokens, 1, 1))
+    return found
 
 
 def reserve(
@@ -95,27 +143,15 @@ def reserve(
 
     bound, growth = input_bound(state, endpoint, draft)
     rates = endpoint.tariff.dearest(bound, now)
-    purses = []
-    if budget.tokens is not None:
-        purses.append(
-            _Purse("tokens", budget.tokens - state.usage.input_tokens - state.usage.output_tokens, 1, 1)
-        )
-    if budget.usd is not None:
-        if rates is None or state.usage.usd is None:
-            return "usd"  # The model was changed, in mid-run, for one without a price.
-        purses.append(_Purse("usd", budget.usd - state.usage.usd, *rates))
-    shared: dict[Cap, Decimal | None] = {"spend_cap": spendable.usd, "batch": spendable.batch_usd}
-    for cap, left in shared.items():
-        if left is not None:
-            if rates is None:
-                return cap
-            purses.append(_Purse(cap, left, *rates))
-    if spendable.batch_tokens is not None:
-        purses.append(_Purse("batch", spendable.batch_tokens, 1, 1))
+    if budget.usd is not None and (rates is None or state.usage.usd is None):
+        return "usd"  # The model was changed, in mid-run, for one without a price.
+    if rates is None and (spendable.usd, spendable.batch_usd) != (None, None):
+        return "batch" if spendable.usd is None else "spend_cap"
+    capped = purses(state, rates, spendable)
 
-    most = _output_wanted(state, endpoint, place, bound)
+    most = _output_wanted(state, endpoint, place, bound, draft.spared)
     if not (endpoint.model.max_output_tokens or state.cut_offs):
-        for purse in purses:
+        for purse in capped:
             most = purse.room_to_reason(bound, most, after_a_loss=state.usage.estimated)
 
     most = min(most, state.terms.max_output or most)
@@ -126,12 +162,12 @@ def reserve(
     if draft.preamble.tools and not last:
         answer = min(most, _ROOM_FOR_AN_ANSWER)
         # A batch's run is stopped, to go on when the budget is raised, and is not hurried to a worse answer.
-        own = [one for one in purses if one.cap != "batch"]
+        own = [one for one in capped if one.cap != "batch"]
         limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in own}
         last = next((cap for cap, limit in limits.items() if limit < answer), None)
     if last or not draft.preamble.tools:
-        limits |= {purse.cap: purse.output_for(bound, most) for purse in purses}
-    if of_batch := [one.output_for(bound, most) for one in purses if one.cap == "batch"]:
+        limits |= {purse.cap: purse.output_for(bound, most) for purse in capped}
+    if of_batch := [one.output_for(bound, most) for one in capped if one.cap == "batch"]:
         limits["batch"] = min(of_batch)
 
     lowered = min(limits, key=limits.__getitem__)
@@ -141,14 +177,14 @@ def reserve(
     return Reservation(bound, output, rates and bound * rates[0] + output * rates[1], last, lowered)
 
 
-def _output_wanted(state: RunState, endpoint: Endpoint, place: int, bound: int) -> int:
+def _output_wanted(state: RunState, endpoint: Endpoint, place: int, bound: int, spared: int) -> int:
     """Each reply that was cut off doubles the default, up to what the model takes and its window leaves."""
     if endpoint.model.max_output_tokens:
         return endpoint.max_output
     most = after_refusal(state.refused_output[place]) if place in state.refused_output else MOST_OUTPUT
     if window := endpoint.window:
         is_counted = state.anchor and state.anchor.model == endpoint.name
-        left = window - (bound if is_counted else bound // _BYTES_PER_TOKEN)
+        left = window - (bound if is_counted else (bound + spared) // _BYTES_PER_TOKEN)
         most = min(most, max(endpoint.least_output, min(left, window // 2)))
     return min(endpoint.max_output << state.cut_offs, most)
 
@@ -156,11 +192,11 @@ def _output_wanted(state: RunState, endpoint: Endpoint, place: int, bound: int) 
 def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int, int]:
     """The most input tokens that the request can be, and a guess at how many the next pass will add.
 
-    No tokenizer makes more than one token of a byte.
+    No tokenizer makes more than one token of a byte, and what the model has counted before is known.
     """
     bare, with_tools = endpoint.wire.framing
     framing = with_tools if draft.preamble.tools or draft.schema_size else bare
-    whole = draft.size + draft.schema_size + framing
+    whole = draft.size - draft.spared + draft.schema_size + framing
     anchor = state.anchor
     if anchor is None or anchor.model != endpoint.name or draft.size < anchor.size:
         return whole + state.hidden_tokens, max(_ROOM_FOR_RESULTS, draft.sizes[-1] if state.passes else 0)

@@ -13,6 +13,7 @@ from rondel.core.run import Event, Run
 from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
 from rondel.ring.workspace import NOTES_SOURCE
+from rondel.trace.sentences import compaction_in_words, tools_in_words
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
@@ -80,6 +81,10 @@ class Progress:
                 terminal.note((f"  ↳ read: {one_line(_steering(data), 100)}", "cyan"))
             case "approval.decided" if data["decision"] == "expired":
                 terminal.note((f"  The approval of {data['tool']} expired.", "yellow"))
+            case "context.compacted":
+                terminal.note((f"  {compaction_in_words(data)}", "dim" if data["summarised"] else "yellow"))
+            case "tools.loaded" if data.get("for_room") and not data.get("tools"):
+                terminal.note((f"  {tools_in_words(data)}", "dim"))
             case "model.failed" | "answer.rejected" if data.get("fault") != "abandoned":
                 # Held back until another try follows. The last failure is the run's own error.
                 self._failure = "The model call failed." if "fault" in data else data["error"]
@@ -243,6 +248,7 @@ def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
         first = "the parent run" if run.parent else "the earlier run" if run.retry_of else "the message"
         places = {"run.queued": first, "run.started": "an earlier turn", "turn.packed": "the pack"}
         places["run.steered"] = "a later message"
+        places["context.compacted"] = first
         place = places.get(event.type) or f"the result of {event.data.get('leg')}"
         if event.type == "run.handed_off" or sources == [NOTES_SOURCE]:
             place = "the workspace"
@@ -318,6 +324,11 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 "forgotten": "what was forgotten or corrected",
             }.get(data["why"], "old reasoning")
             yield "context", f"left out {what}", "yellow"
+        case "context.compacted":
+            texts = (compaction_in_words(data), data["error"], data["summary"], data["kept"])
+            yield "compact", "\n".join(filter(None, texts)), "dim" if data["summarised"] else "yellow"
+        case "tools.loaded":
+            yield "tools", tools_in_words(data), "dim"
         case "model.requested":
             last = f"; last pass, because of {data['last']}" if "last" in data else ""
             yield "breaker", f"reserved {_charge(data)}{last}", "dim"

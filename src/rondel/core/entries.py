@@ -281,6 +281,34 @@ class ContextShed(BaseEntry):
     memories: bool = False  # The pack, and what `recall` has given so far.
 
 
+@_kind("context.compacted", has_text=True)
+class ContextCompacted(BaseEntry):
+    """All that has left the window so far, and what the model is shown in its place."""
+
+    first_turn: int = 0  # The thread's turns before this one,
+    given: int = 0  # this many messages of the history that came with the input,
+    passes: int = 0  # and this many of the run's own passes.
+    partial: bool = False  # Some of those passes are in no summary.
+    failures: int = 0  # How many compactions in a row have lacked a summary.
+    earlier: Body[str] = ""  # A model's summary of those turns and messages,
+    summary: Body[str] = ""  # and of those passes.
+    earlier_calls: Body[str] = ""  # Code writes this and the next two.
+    calls: Body[str] = ""
+    said: Body[str] = ""  # The person's own words.
+    error: Body[str | None] = None  # Why this one lacks a summary.
+
+
+@_kind("tools.loaded")
+class ToolsLoaded(BaseEntry):
+    """The tools that the model is shown from here on. `finder` and `reader` name the ring's own two."""
+
+    reader: str | None = None
+    finder: str | None = None  # With one, the model is shown only `names` of its agent's tools,
+    always_shown: int = 0  # of which this many never make way for others.
+    for_room: bool = False  # The search was not asked for, but the tools did not fit.
+    names: Body[Sequence[str]] = ()
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Reserved(BaseEntry):
     """A model call that is about to be sent, with its worst case."""
@@ -468,6 +496,8 @@ class LegFinished(BaseEntry):
     answered: bool = False  # It has `answers`.
     # The `question` and the `text` of what the person answered, to this leg or within its sub-agent.
     answers: Body[Sequence[Json]] = ()
+    rereads: bool = False  # Its text is a page of what the run already had.
+    found: Body[Sequence[str]] = ()  # The tools that a search found.
     rewritten: bool = False  # A hook gave this text in the result's place,
     rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
     traceback: Body[str | None] = None
@@ -517,6 +547,7 @@ class ThreadSummarised(BaseEntry):
     since: float
     sources: Sequence[str] = ()  # Of the untrusted text in the turns that it covers.
     withheld: int = 0  # The sum of the extents to which those turns were withheld from it.
+    partial: bool = False  # Some of them were dropped without being summarised.
     text: Body[str | None] = None
 
 
@@ -531,6 +562,7 @@ Entry = (
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged
+    | ContextCompacted | ToolsLoaded
     | StepAsked | FlowNoted | LegPaused | LegResumed | RunSteered
     | WriteBackApplied | WriteBackFailed | ThreadSummarised | Unknown
 )  # fmt: skip

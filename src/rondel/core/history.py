@@ -9,7 +9,8 @@ from rondel.core.entries import Entry, Identity, RunStarted
 from rondel.core.files import File
 from rondel.core.journal import E
 from rondel.core.messages import Preamble
-from rondel.core.state import RunState
+from rondel.core.state import RunState, replaced_turns
+from rondel.core.withheld import as_shown
 
 
 class Summary(NamedTuple):
@@ -18,6 +19,7 @@ class Summary(NamedTuple):
     text: str
     covers: int = 0  # It stands for the turns before this one.
     sources: Sequence[str] = ()  # Of the untrusted text in those turns.
+    partial: bool = False  # Some of those turns were dropped without being summarised.
 
 
 class History(NamedTuple):
@@ -29,6 +31,15 @@ class History(NamedTuple):
     preambles: dict[str, Preamble]
     withheld: Sequence[Sequence[int]] = ()  # For a run that is to start: see `RunStarted`.
     summary_is_void: bool = False  # A forget has touched it, and it is to be written anew.
+
+    def shown_to(self, state: RunState) -> dict[int, RunState]:
+        """The turns that the run may see, without what has been forgotten."""
+        replaced = replaced_turns([*self.turns.values(), state])
+        return {
+            at: turn
+            for at, turn in as_shown(self.turns, state.shown.withheld).items()
+            if at in state.shown.turns and at not in replaced and turn.input is not None
+        }
 
 
 @dataclass

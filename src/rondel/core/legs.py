@@ -38,6 +38,9 @@ class Leg:
     text: str = ""
     shown: int | None = None  # How many characters of an oversized result the model sees.
     flagged: bool = False  # Its result seems to hold orders for the model.
+    answers: Sequence[Json] = ()  # This and the next two are as in `LegFinished`.
+    rereads: bool = False
+    found: Sequence[str] = ()
     images: Sequence[str] = ()
     validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
     decision: Decision | None = None
@@ -78,6 +81,12 @@ class Leg:
     def fingerprint(self) -> str:
         """Equal for the very same call. Calls of one tool that were cut off or unreadable count as one."""
         return self.validated or self._as_written
+
+    @cached_property
+    def result_id(self) -> str:
+        """What a model reads its result again by. It holds in later turns, in a fork and in a retry."""
+        assert self.outcome
+        return "r" + digest(self.call.name, self.call.arguments, self.text)[:8]
 
     @cached_property
     def _as_written(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from rondel.common.errors import RondelError
 
-Purpose = Literal["rewrite", "extract", "judge", "summary"]
+Purpose = Literal["rewrite", "extract", "judge", "summary", "compaction"]
 
 
 class Question(NamedTuple):

@@ -93,12 +93,11 @@ class Run(Generic[OutputT]):
         """The status in a sentence."""
         if self.status == "stopped" and self.reason == "repeated_failure":
             return "It was stopped because the same tool call kept failing."
-        if self.status == "stopped" and self.reason == "spend_cap":
-            return "It was stopped because a spend cap left no room for an answer."
         if self.status == "stopped" and self.reason == "batch":
             return "It was stopped because its batch's budget left no room. Raise that, and run it again."
         if self.status == "stopped":
-            return f"It was stopped because its budget of {self.reason} left no room for an answer."
+            cap = "a spend cap" if self.reason == "spend_cap" else f"its budget of {self.reason}"
+            return f"It was stopped because {cap} left no room for an answer. {self.error or ''}".rstrip()
         if self.status == "waiting" and not self.error and self.waiting_for and not self.approvals:
             wanted = {
                 "question": "an answer to a question from",

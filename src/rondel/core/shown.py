@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rondel.core.entries import Json
+from rondel.core.entries import ContextCompacted, Json, ToolsLoaded
 from rondel.core.files import described
 from rondel.core.legs import Pass
 from rondel.core.messages import Said
+
+NOTHING_COMPACTED, NOTHING_LOADED = ContextCompacted(), ToolsLoaded()
 
 
 @dataclass(slots=True)
@@ -55,4 +57,26 @@ class Shown:
     items: list[Input | Said | GivenAnswer | Pass] = field(default_factory=list)
     shed_passes: int = 0  # The passes before this one are sent without their results,
     bare_passes: int = 0  # and those before this one without their reasoning.
+    compacted: ContextCompacted = NOTHING_COMPACTED
+    first_item: int = 0  # The items between the input and this one have left the window,
+    results_gone: int = 0  # with this many results that have a marker.
+    loaded: ToolsLoaded = NOTHING_LOADED
     version: int = 0
+
+    def item_after(self, passes: int) -> int:
+        """The first item that stays when this many passes have left the window."""
+        count, after = self.compacted.passes, self.first_item
+        for at in range(self.first_item, len(self.items)):
+            if isinstance(self.items[at], Pass):
+                if count == passes:
+                    return at
+                count, after = count + 1, at + 1
+        return after
+
+    def compact(self, entry: ContextCompacted) -> None:
+        if entry.passes > self.compacted.passes:
+            first = self.item_after(entry.passes)
+            gone = (one for one in self.items[self.first_item : first] if isinstance(one, Pass))
+            self.results_gone += sum(leg.outcome == "ok" for one in gone for leg in one.legs)
+            self.first_item = first
+        self.compacted = entry

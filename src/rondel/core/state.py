@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, assert_never
 
 from rondel.common import jsontext
@@ -17,7 +17,7 @@ from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Call, Reply, Said
 from rondel.core.risky_calls import RiskyCalls
-from rondel.core.shown import GivenAnswer, Input, Shown, Steering
+from rondel.core.shown import NOTHING_LOADED, GivenAnswer, Input, Shown, Steering
 from rondel.core.terms import NO_TERMS, Terms
 from rondel.core.usage import Usage
 
@@ -111,6 +111,7 @@ class RunState:
     hand_offs: int = 0
 
     request: e.ModelRequested | None = None  # A model call that is reserved and not yet settled.
+    request_size: int = 0  # Of the latest.
     failures: list[Failure] = field(default_factory=list)  # Since the last reply.
     place: int = 0  # Of the model that replied last.
     anchor: Anchor | None = None
@@ -265,7 +266,7 @@ class RunState:
             self._flag("untrusted")
         match entry:
             case e.ModelRequested():
-                self.request, self.requested_at = entry, entry.at
+                self.request, self.requested_at, self.request_size = entry, entry.at, entry.size
             case e.ModelReplied():
                 self._replied(entry)
             case e.LegStarted():
@@ -303,6 +304,7 @@ class RunState:
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
                 self.changes, self.only_choices = dict(entry.changes), entry.only_choices
                 self.outputs = entry.outputs
+                self._fold_what_left()
             case e.TurnPacked():
                 self.packed = entry
                 next(one for one in self.shown.items if isinstance(one, Input)).pack = entry.text
@@ -315,6 +317,11 @@ class RunState:
                 self._failed(entry)
             case e.ContextShed():
                 self._shed(entry)
+            case e.ContextCompacted():
+                self.shown.compact(entry)
+                self._sends_less()
+            case e.ToolsLoaded():
+                self._loaded(entry)
             case e.ApprovalRequested():
                 self.waits[entry.approval] = entry
                 self._note_leg(entry.leg, None if entry.via else entry.call, entry.usage)
@@ -404,6 +411,7 @@ class RunState:
         shown.personal_tools, shown.notes = entry.personal_tools, entry.notes
         self.declares_secrets |= entry.declares_secrets
         self.follows = list(dict.fromkeys([*self.follows, *entry.follows]))
+        shown.loaded = NOTHING_LOADED
         shown.handed_at = shown.bare_passes = len(self.passes)
         next(one for one in shown.items if isinstance(one, Input)).pack = ""
         shown.version += 1
@@ -432,12 +440,36 @@ class RunState:
     def _shed(self, entry: e.ContextShed) -> None:
         shown = self.shown
         shown.turns = range(entry.first_turn, shown.turns.stop)
-        shown.shed_passes, shown.bare_passes = entry.passes, len(self.passes)
+        shown.shed_passes = entry.passes
         shown.withheld |= {one[0]: one[1] for one in entry.withheld}
         shown.summary_withheld |= entry.summary
         if entry.memories:
             shown.memories_from = len(self.passes)
-        shown.version += 1
+        # Nothing tells which of a summary's words came from the turn that is now withheld.
+        if any(one[0] < shown.compacted.first_turn for one in entry.withheld):
+            shown.compacted = replace(shown.compacted, earlier="", earlier_calls="")
+            self._flag("context_dropped")
+        self._sends_less()
+
+    def _fold_what_left(self) -> None:
+        """The thread's summary takes in the turns that left the window, so that later turns need not."""
+        gone = self.shown.compacted
+        if gone.first_turn and self.status == "done" and not (gone.failures or self.fork):
+            self.follows = list(dict.fromkeys([*self.follows, "summary"]))
+
+    def _loaded(self, entry: e.ToolsLoaded) -> None:
+        shown, before = self.shown, self.shown.loaded
+        shown.loaded, shown.version = entry, shown.version + 1
+        if has_reasoning := any(one.reply.has_reasoning for one in self.passes[shown.bare_passes :]):
+            shown.bare_passes = len(self.passes)
+        # A count of tokens still bounds a request that has only gained bytes.
+        if has_reasoning or entry.finder != before.finder or not set(before.names) <= set(entry.names):
+            self.anchor, self.hidden_tokens = None, 0
+
+    def _sends_less(self) -> None:
+        """Reasoning is signed for one exact prefix, so it goes too."""
+        self.shown.bare_passes = len(self.passes)
+        self.shown.version += 1
         self.tried_smaller |= any(one.fault == "too_large" for one in self.failures)
         cured = ("overflow", "too_large", "reasoning")
         self.failures, self.refused_output = [one for one in self.failures if one.fault not in cured], {}
@@ -552,6 +584,7 @@ class RunState:
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown
         leg.value, leg.finished_seq = entry.value, entry.seq
         leg.images, leg.flagged, leg.sources = entry.images, "injection" in entry.flags, entry.untrusted
+        leg.answers, leg.rereads, leg.found = entry.answers, entry.rereads, entry.found
         leg.finished_after, leg.child_effects = self._worked_by(entry.at), entry.effects
         if entry.answers:
             self.mid_run = (*self.mid_run, *entry.answers)

@@ -90,6 +90,7 @@ async def open_deployment(
     executor = Executor(per_call)
     stack.push_async_callback(executor.close)
     await _open_sources(agents, sources, tenancy)
+    await _open_tool_search(toolboxes.values(), sources)
     stack.push_async_callback(models.close)
     await models.connect(models.every(), executor.threads)
     return Deployment(agents, tenancy, models, toolboxes, executor, deps, secrets, sources, otel, {})
@@ -138,6 +139,15 @@ def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:
                 f"Two sets of knowledge are named {one.name!r}, with different paths. Rename one."
             )
     return list(found.values())
+
+
+async def _open_tool_search(toolboxes: Collection[Toolbox], sources: Sources) -> None:
+    try:
+        for toolbox in (one for one in toolboxes if one.agent.tool_search):
+            if sources.tool_search:
+                await sources.tool_search().warm((await toolbox.offered()).preamble.tools)
+    except RondelError as error:
+        log.warning("Tools are found only by their words for now. %s", error)
 
 
 async def _open_sources(agents: Mapping[str, AgentSettings], sources: Sources, tenancy: Tenancy) -> None:

@@ -4,7 +4,8 @@ import asyncio
 import functools
 from typing import Any
 
-from rondel.common import jsontext
+from rondel.breaker.small_model import SmallModel
+from rondel.common import heavy, jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished, abandon_calls, finished
@@ -19,7 +20,7 @@ from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
 from rondel.intake import attachments
 from rondel.models.endpoint import Endpoint
-from rondel.ring import copies, delegate, fork, hand_off, sign_ins, steps
+from rondel.ring import copies, delegate, fork, hand_off, results, sign_ins, steps
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
@@ -27,6 +28,7 @@ from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
 from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
+from rondel.ring.window import compaction, finder, own_tools, reader
 from rondel.ring.working_agent import WorkingAgent
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
@@ -265,7 +267,9 @@ class RealWorld:
                 self._journal.add(shed)
         caps = self._deployment.spend_caps(self._run)
         try:
-            return await ask(self._journal, context, self.policy, self._endpoints, caps, self._draining)
+            return await ask(
+                self._journal, context, self.policy, self._endpoints, caps, self._draining, self._summariser
+            )
         except mailbox.Unread:
             await self._arrivals.read_mail(context.history, self._deployment.agents)
         try:
@@ -278,6 +282,12 @@ class RealWorld:
     def _arrivals(self) -> Arrivals:
         asked = self._deployment.agents[self._run.top.identity.agent]
         return Arrivals(self._journal, self.policy, self.code, asked)
+
+    def _summariser(self) -> SmallModel:
+        """The run's own model stands in for a small one that fails."""
+        models = list(dict.fromkeys([*self._models.small, *self._endpoints]))
+        caps = self._deployment.spend_caps(self._run)
+        return SmallModel(self._journal, models, caps, self._secrets, compaction.SUMMARY_SECONDS)
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
         if released := self._deployment.held.get(self._run.top.identity.id):
@@ -306,9 +316,21 @@ class RealWorld:
     def start(self, leg: Leg, ready: Ready, context: Context) -> asyncio.Future[Any]:
         if isinstance(ready.tool, SubAgent):
             return asyncio.create_task(self._delegate(leg, ready.tool.agent, context))
+        if own_tools.named(self._state.shown.loaded, leg.call.name):
+            return asyncio.create_task(self._answer(leg, ready.checked.arguments, context))
         step = steps.step_of(leg, context)
         return self._deployment.executor.start(
             ready.call, ready.tool.timeout, render=(step and step.render) or True
+        )
+
+    async def _answer(self, leg: Leg, arguments: Json, context: Context) -> Finished:
+        """A call of one of the ring's own tools."""
+        state, search = self._state, self._deployment.sources.tool_search
+        if leg.call.name == state.shown.loaded.finder and search:
+            return await finder.search(state, context, leg, arguments["query"], search(), self._endpoints[0])
+        most = results.most_shown(leg, self.policy, self.window(leg))
+        return await heavy.run(
+            state.identity.person, lambda: reader.page(state, context.history, leg, most, **arguments)
         )
 
     async def _delegate(self, leg: Leg, agent: str, context: Context) -> RunState | Finished:

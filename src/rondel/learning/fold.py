@@ -25,18 +25,20 @@ _MOST_READ_AGAIN = 200
 async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> None:
     turns, earlier, again, extents, unmarked_until = await db.read(_read, job.run)
     is_due = session.summary_is_due(turns.values(), window)
-    if not (is_due or (turns and again is not None)):  # An earlier job has seen to it.
+    # The job's run had to leave these out of its window.
+    too_many = min(len(turns) - 1, sum(at < ask.journal.state.shown.compacted.first_turn for at in turns))
+    if not (is_due or too_many > 0 or (turns and again is not None)):  # An earlier job has seen to it.
         return await db.write(jobs.finish, job)
     numbers, states = list(turns), list(turns.values())
     cut = len(states) - session.LEAST_KEPT if is_due else 0
     while cut > 1 and session.fullness(states[cut - 1 :], window) <= _KEPT:
         cut -= 1
+    cut = max(cut, too_many)
     # An unmarked turn may hold something forgotten, and a flagged one may hold orders.
-    old = [
-        one
-        for one in [*(again or ()), *list(as_shown(turns, extents).values())[:cut]]
-        if one.created_at > unmarked_until and one.input and "injection" not in one.flags
-    ]
+    leaving = [one for one in [*(again or ()), *list(as_shown(turns, extents).values())[:cut]] if one.input]
+    old = [one for one in leaving if one.created_at > unmarked_until and "injection" not in one.flags]
+    # Turns may also be lacking from before: those that no summary covers, and that are not read again.
+    is_partial = len(old) < len(leaving) or (earlier.partial if earlier else numbers[0] > len(again or ()))
     text = earlier.text if earlier else ""
     try:
         most = min(_SUMMARY_CHARS, (window or session.MOST_CHARS) // 8)
@@ -45,6 +47,7 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
         # A later turn's job tries again. At twice the size, the turns are dropped unsummarised.
         if session.fullness(states, window) < 2:
             return await db.write(jobs.finish, job)
+        is_partial = True
     since = min([one.created_at for one in old] + ([earlier.since] if earlier else []), default=0)
     sources = list(
         dict.fromkeys(
@@ -55,7 +58,12 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
     def save(tx: Transaction) -> None:
         total = sum(extent for turn, extent in extents.items() if turn < numbers[cut])
         entry = ThreadSummarised(
-            first_turn=numbers[cut], since=since, sources=sources, withheld=total, text=text or None
+            first_turn=numbers[cut],
+            since=since,
+            sources=sources,
+            withheld=total,
+            partial=is_partial,
+            text=text or None,
         )
         job_writer.conclude(tx, job, entry)
         history.fold(tx, job.run, numbers[cut], entry.seq)

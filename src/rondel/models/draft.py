@@ -11,6 +11,9 @@ from rondel.models.wires.wire import Json, Wire
 
 # The most tokens that one image is taken to cost.
 IMAGE_ALLOWANCE = 12_000
+_WORTH_LEARNING = 4_096  # In bytes.
+# A lower count than this is not believed. The server may have cut the prompt, or left out its cache.
+_MOST_BYTES_PER_TOKEN = 6
 
 
 class RequestPrefix:
@@ -24,6 +27,7 @@ class RequestPrefix:
         # Gateways and clouds pass Anthropic's rule for names on.
         plain_names = wire.plain_names or "claude" in wire.target.model.id.lower()
         self._sent = with_portable_tools(preamble, plain_names=plain_names)
+        self.most_tokens: int | None = None  # The fewest that the model has counted in a request with it.
         self._forms: dict[tuple[bool, bool], bytes] = {}
 
     def form(self, *, tools_off: bool, native_schema: bool) -> bytes:
@@ -48,10 +52,22 @@ class Draft:
         self.has_images = self.lacks_images = False
         self.sizes: list[int] = []  # Of each message: its bytes, with an allowance in place of each image.
         self.size = len(prefix.form(tools_off=False, native_schema=False)) + len(prefix.opening)
+        self.static_size = self.size
         self.schema_size = prefix.schema_size
         self._prefix = prefix
         self._pieces = [prefix.opening] if prefix.opening else []
         self._role: str | None = None  # Of the last message on the wire.
+
+    @property
+    def spared(self) -> int:
+        """How many fewer tokens than bytes the static part is known to be."""
+        known = self._prefix.most_tokens
+        return 0 if known is None else max(0, self.static_size - known)
+
+    def counted(self, tokens: int) -> None:
+        """The static part is no more tokens than any request that held it, so other runs reserve less."""
+        if self.static_size >= _WORTH_LEARNING and tokens * _MOST_BYTES_PER_TOKEN >= self.size:
+            self._prefix.most_tokens = min(tokens, self._prefix.most_tokens or tokens)
 
     def extend(self, messages: Iterable[Message]) -> None:
         for message in messages:

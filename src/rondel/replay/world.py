@@ -37,6 +37,7 @@ from rondel.ring.gate import Checked, Ready, Rule, Verdict
 from rondel.ring.start import Policy, marks_by_todays_tools, start
 from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
+from rondel.ring.window import loading
 from rondel.ring.working_agent import WorkingAgent
 from rondel.ring.workspace import NOTES_SOURCE
 from rondel.settings.agent import AgentSettings
@@ -192,6 +193,8 @@ class RecordedWorld:
         request, endpoint = self._next_request(), self._today.endpoint
         if request is None and (end := _from_outside(self._record.state)):
             return end
+        if request and (switched := loading.as_set_today(self.state, context, self.policy.agent, endpoint)):
+            self._journal.add(switched)
         planned = reserve(self.state, endpoint, context.draft(0, endpoint), time.time())
         if not isinstance(planned, Reservation):
             if request:
@@ -218,7 +221,10 @@ class RecordedWorld:
             self._then.apply(entry := self._unread.popleft())
             if isinstance(entry, e.ModelRequested) and not entry.copied:
                 return entry
-            if isinstance(entry, e.ContextShed | e.RunSteered) and not entry.copied:
+            if (
+                isinstance(entry, e.ContextShed | e.ContextCompacted | e.ToolsLoaded | e.RunSteered)
+                and not entry.copied
+            ):
                 self._journal.add(replace(entry))
         return None
 

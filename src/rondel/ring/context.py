@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from rondel.common import heavy, jsontext
 from rondel.common.secrets import Secrets
@@ -21,38 +21,55 @@ from rondel.core.messages import (
     Text,
     with_placeholders,
 )
-from rondel.core.shown import GivenAnswer, Input, Steering
-from rondel.core.state import RunState, replaced_turns, taken_back
-from rondel.core.withheld import as_shown
+from rondel.core.shown import NOTHING_COMPACTED, GivenAnswer, Input, Steering
+from rondel.core.state import RunState, taken_back
 from rondel.guard.outgoing import Guard
-from rondel.models.draft import IMAGE_ALLOWANCE, Draft
+from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
+from rondel.ring.window import notes, own_tools
+from rondel.ring.window.ledger import Ledger
 from rondel.settings.agent import MEMORY_TOOLS
 from rondel.tools.results import in_part
 from rondel.turn.guard_out import given_answers, guard_for, saying_again
 from rondel.turn.pack import about_file, attached, noted, summarised
 from rondel.turn.session import answer_of, without_answer
 
-_BYTES_PER_TOKEN = 3
 _CHARS_DRAFTED_ON_THE_LOOP = 10_000
 _CHARS_SEARCHED_ON_THE_LOOP = 200_000
 _SHED_RESULT = "[This result was removed to make room.]"
 _WITHHELD = "[This result was removed, because it seemed to hold orders for you.]"
 
 
+Kind = Literal["first_turn", "given", "passes"]
+
+
+class Block(NamedTuple):
+    """Messages that leave the window together: a turn, a message with its answer, or a pass."""
+
+    kind: Kind  # The field of `ContextCompacted` that counts such blocks,
+    reach: int  # and its value once this one has left.
+    messages: range
+
+
 class Context:
     def __init__(self, state: RunState, history: History) -> None:
         self.history = history
+        self.ledger = Ledger()
         self._state = state
         self._version = self._items = self._preamble_version = -1
+
+    @property
+    def catalog(self) -> Preamble:
+        """The preamble with every tool that the run may use, loaded or not."""
+        shown = self._state.shown
+        static = self.history.preambles[shown.preamble or ""]
+        return self._state.terms.applied_to(static.followed_by(shown.personal, shown.personal_tools))
 
     @property
     def preamble(self) -> Preamble:
         shown = self._state.shown
         if self._preamble_version != shown.version:
-            static = self.history.preambles[shown.preamble or ""]
-            self._preamble = static.followed_by(shown.personal, shown.personal_tools)
-            self._preamble = self._state.terms.applied_to(self._preamble)
+            self._preamble = own_tools.shown(self.catalog, shown.loaded)
             self._preamble_version = shown.version
         return self._preamble
 
@@ -69,10 +86,12 @@ class Context:
         return bool(self.preamble.tools and (last or correcting))
 
     def messages(self) -> list[Message]:
-        shown, summary = self._state.shown, self.history.summary
-        if is_new := self._version != shown.version:
+        shown = self._state.shown
+        if self._version != shown.version:
             self._start_afresh()
         for item in shown.items[self._items :]:
+            if isinstance(item, Pass):
+                self._begin_block("passes", self._passes + 1)
             message = self._own(item)
             # Some providers refuse calls in a request that has no tools, as after a hand-off.
             if isinstance(message, Exchange) and self._passes <= shown.handed_at and not self.preamble.tools:
@@ -82,14 +101,6 @@ class Context:
             else:
                 self._messages.append(message)
         self._items = len(shown.items)
-        # Some chat templates refuse two messages in a row from the user.
-        if is_new and summary and not shown.summary_withheld and isinstance(first := self._messages[0], Said):
-            text = summarised(summary.text, cites=self._state.cites)
-            self._messages[0] = replace(first, text=f"{text}\n\n{first.text}")
-        if is_new and shown.notes and isinstance(first := self._messages[0], Said):
-            self._messages[0] = replace(
-                first, text=f"{noted(shown.notes, cites=self._state.cites)}\n\n{first.text}"
-            )
         return self._messages
 
     def is_long_to_draft(self, place: int) -> bool:
@@ -113,26 +124,44 @@ class Context:
         return draft
 
     def _start_afresh(self) -> None:
-        shown, turns = self._state.shown, self.history.turns
+        """Builds the messages up to the input. A note joins its neighbour, since some chat templates refuse
+        two messages in a row from the user."""
+        state, shown, gone = self._state, self._state.shown, self._state.shown.compacted
         self._version = shown.version
         self._messages: list[Message] = []
         self._drafts: dict[int, Draft] = {}
         self._wire_ids: set[str] = set()
-        self._calls = self._marked = self._items = self._passes = 0
-        self._turn_starts: dict[int, int] = {}
-        self._as_given = given_answers(self._state, self.preamble)
-        replaced = replaced_turns([*turns.values(), self._state])
-        undone = taken_back([*turns.values(), self._state])
-        for turn, earlier in as_shown(turns, shown.withheld).items():
-            if turn in shown.turns and turn not in replaced and earlier.input is not None:
-                self._turn_starts[turn] = len(self._messages)
+        self._blocks: list[Block] = []
+        self._calls, self._marked, self._passes = 0, shown.results_gone, gone.passes
+        self._as_given = given_answers(state, self.preamble)
+        undone = taken_back([*self.history.turns.values(), state])
+        for turn, earlier in self.history.shown_to(state).items():
+            if turn >= gone.first_turn:
+                self._begin_block("first_turn", turn + 1)
                 kept = (
                     Said(one["content"]) if one["role"] == "user" else _answer(one["content"], {})
                     for one in earlier.kept_history
                 )
-                own = () if earlier.identity.id in undone else self._earlier_turn(earlier)
-                self._messages += _alternating([*kept, *own])
-        self._input_at = len(self._messages)
+                its_own = () if earlier.identity.id in undone else self._earlier_turn(earlier)
+                self._messages += _alternating([*kept, *its_own])
+        given = len(state.given_history)
+        for at in range(gone.given, given):
+            # A message leaves with its answer, so that the first one that stays is the user's.
+            if at > gone.given and isinstance(shown.items[at], GivenAnswer):
+                self._blocks[-1] = self._blocks[-1]._replace(reach=at + 1)
+            else:
+                self._begin_block("given", at + 1)
+            self._messages.append(self._own(shown.items[at]))
+        self._input_at, self._items = len(self._messages), max(given + 1, shown.first_item)
+        own = notes.of_passes(gone, shown.loaded.reader, cites=state.cites)
+        self._messages.append(_with_notes(self._own(shown.items[given]), after=own))
+        self._first, summary = self._messages[0], None if shown.summary_withheld else self.history.summary
+        before = [noted(shown.notes, cites=state.cites)] if shown.notes else []
+        before += [summarised(summary.text, cites=state.cites)] if summary else []
+        self._messages[0] = _with_notes(self._first, *before, notes.of_earlier_turns(gone, cites=state.cites))
+
+    def _begin_block(self, kind: Kind, reach: int) -> None:
+        self._blocks.append(Block(kind, reach, range(len(self._messages), 0)))
 
     def _join_last(self, message: Message) -> None:
         self._messages[-1:], self._drafts = _alternating([self._messages[-1], message]), {}
@@ -162,11 +191,20 @@ class Context:
         return Said(text or "(no text)", images)
 
     def _earlier_turn(self, earlier: RunState) -> Iterator[Message]:
-        yield self._input(Input(earlier.prompt, earlier.first_files))
+        gone = earlier.shown.compacted if earlier.passes else NOTHING_COMPACTED  # A withheld turn has none.
+        note = notes.of_passes(
+            gone,
+            self._state.shown.loaded.reader,
+            cites=self._state.cites,
+            with_summary="injection" not in earlier.flags,
+        )
+        yield _with_notes(self._input(Input(earlier.prompt, earlier.first_files)), after=note)
         again = saying_again(earlier)
-        steering = list(earlier.steering)
+        steering = [one for one in earlier.steering if one.after >= gone.passes]  # The note has the others.
         # Some providers refuse a history with calls in it from an agent that has no tools.
-        for number, one in enumerate(earlier.passes if self.preamble.tools else ()):
+        for number, one in enumerate(
+            earlier.passes[gone.passes :] if self.preamble.tools else (), gone.passes
+        ):
             while steering and steering[0].after <= number:
                 yield self._input(steering.pop(0))
             if one.legs:
@@ -184,14 +222,19 @@ class Context:
         results = []
         for leg in legs:
             self._calls += 1
-            text, failed = in_part(leg.text, leg.shown), leg.outcome != "ok"
+            text, failed = self._result_of(leg), leg.outcome != "ok"
             text = min(text, _SHED_RESULT, key=len) if shed else text
             # A later turn is not flagged, so it must not be shown what flagged this one.
             text = _WITHHELD if leg.flagged and not own else text
             # What memory said belongs to its turn, as a pack does. It may have been forgotten since.
-            if not own and self._state.cites and leg.call.name in MEMORY_TOOLS and not failed:
+            if (
+                not own
+                and self._state.cites
+                and (leg.call.name in MEMORY_TOOLS or leg.rereads)
+                and not failed
+            ):
                 text = _SHED_RESULT
-            if outdated and leg.call.name == "recall" and not failed:
+            if outdated and (leg.call.name == "recall" or leg.rereads) and not failed:
                 text = _SHED_RESULT
             if failed:
                 text = f"Error: {text}"
@@ -211,49 +254,32 @@ class Context:
             results.append(Result(f"c{self._calls:08d}", text, failed, images))
         return Exchange(replace(reply, parts=parts), tuple(results))
 
+    def _result_of(self, leg: Leg) -> str:
+        if not (leg.shown and (reader := self._state.shown.loaded.reader)):
+            return in_part(leg.text, leg.shown)
+        return in_part(leg.text, leg.shown, lambda at: f' Use {reader}(id="{leg.result_id}", offset={at}).')
+
     def _unique(self, call: Call) -> Call:
         if call.id in self._wire_ids:
             return replace(call, id="")
         self._wire_ids.add(call.id)
         return call
 
-    def shedding(self, place: int, endpoint: Endpoint, *, overflowed: bool) -> ContextShed | None:
-        """What to leave out, if the request nears the window: the oldest turns, then the oldest results.
+    def blocks(self) -> list[Block]:
+        """What may leave the window, oldest first. The input stays."""
+        count = len(self.messages())
+        ends = [*(one.messages.start for one in self._blocks), count][1:]
+        return [
+            one._replace(
+                messages=range(one.messages.start, end if one.kind == "passes" else min(end, self._input_at))
+            )
+            for one, end in zip(self._blocks, ends, strict=True)
+        ]
 
-        It goes down to half, so that the new prefix serves many passes before it must change again.
-        """
-        draft, state = self.draft(place, endpoint), self._state
-        tokens = draft.size // _BYTES_PER_TOKEN
-        if (anchor := state.anchor) and anchor.model == endpoint.name:
-            tokens = anchor.tokens + (draft.size - anchor.size) // _BYTES_PER_TOKEN
-        room = max(endpoint.window - endpoint.least_output, endpoint.window // 4) if endpoint.window else None
-        if not overflowed and (room is None or tokens <= 0.9 * room):
-            return None
-        return self._down_to(draft, draft.size * min(1, (room or tokens) / max(1, tokens)) / 2)
-
-    def smaller(self, place: int, endpoint: Endpoint) -> ContextShed | None:
-        """For a refusal that may be about size: the model has never answered so large a request."""
-        draft = self.draft(place, endpoint)
-        anchors = [turn.anchor for turn in (*self.history.turns.values(), self._state)]
-        answered = [one.size for one in anchors if one and one.model == endpoint.name]
-        largest = max([endpoint.sizes.largest_request, *answered])
-        if self._state.tried_smaller or draft.size <= largest:
-            return None
-        return self._down_to(draft, min(draft.size / 2, largest or draft.size))
-
-    def _down_to(self, draft: Draft, size: float) -> ContextShed | None:
-        state, excess = self._state, draft.size - size
-        first_turn, passes = state.shown.turns.start, state.shown.shed_passes
-        ends = [*self._turn_starts.values(), self._input_at][1:]
-        for (turn, start), end in zip(self._turn_starts.items(), ends, strict=True):
-            if excess > 0:
-                first_turn, excess = turn + 1, excess - sum(draft.sizes[start:end])
-        # The newest results are what the model is about to read.
-        while excess > 0 and passes < len(state.passes) - 1:
-            passes, excess = passes + 1, excess - _results_size(state.passes[passes])
-        if (first_turn, passes) == (state.shown.turns.start, state.shown.shed_passes):
-            return None
-        return ContextShed(why="window", first_turn=first_turn, passes=passes, flags=["context_dropped"])
+    def messages_of(self, blocks: Iterable[Block]) -> list[Message]:
+        """Without the notes that the first message carries."""
+        messages = self.messages()
+        return [messages[at] if at else self._first for block in blocks for at in block.messages]
 
     def without_reasoning(self) -> ContextShed | None:
         """For a provider that no longer accepts the reasoning that it gave."""
@@ -274,6 +300,12 @@ def _alternating(messages: Iterable[Message]) -> list[Message]:
         else:
             joined.append(message)
     return joined
+
+
+def _with_notes(message: Message, *before: str, after: str = "") -> Message:
+    if not isinstance(message, Said):
+        return message
+    return replace(message, text="\n\n".join(filter(None, [*before, message.text, after])))
 
 
 def _answer(text: str, extra: dict[str, Any]) -> Exchange:
@@ -302,8 +334,3 @@ def _for_place(message: Message, place: int) -> Message:
     if isinstance(message, Exchange) and message.reply.place != place:
         return replace(message, reply=message.reply.bare())
     return message
-
-
-def _results_size(one: Pass) -> int:
-    texts = sum(max(0, (leg.shown or len(leg.text)) - len(_SHED_RESULT)) for leg in one.legs)
-    return texts + IMAGE_ALLOWANCE * sum(len(leg.images) for leg in one.legs)

@@ -13,6 +13,7 @@ from rondel.core.legs import Leg, Pass
 from rondel.core.state import RunState
 from rondel.ring import results
 from rondel.ring.start import Policy
+from rondel.ring.window import compaction
 
 
 def pack_for_fork(journal: Journal, original: Recording) -> None:
@@ -41,6 +42,11 @@ def for_fork(journal: Journal, original: Recording, policy: Policy, window: int 
                 journal.add(replace(entry, copied=True))
             case e.RunSteered():
                 _copy_steering(journal, entry)
+            # A summary of a result that the fork has replaced would tell of the old one.
+            case e.ContextCompacted() if not any(
+                leg.id in other_texts for one in state.passes[: entry.passes] for leg in one.legs
+            ):
+                journal.add(replace(entry, copied=True))
             case e.ModelReplied():
                 _copy_reply(journal, then.passes[len(state.passes)])
             case e.LegStarted() if state.legs[entry.leg].effect is None:
@@ -96,6 +102,8 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
             )
             results.finish(journal, _copy_of(result._replace(entry=entry), old), policy, window)
             images |= result.images
+    if compacted := compaction.for_retry(state, source):
+        journal.add(compacted)
     for _, last in steering:
         _copy_steering(journal, last)
     return images
@@ -152,6 +160,8 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         refused=was.refused,
         answered=was.answered,
         answers=was.answers,
+        rereads=was.rereads,
+        found=was.found,
     )
     images = {id: recording.images[id] for id in was.images if id in recording.images}
     return Finished(entry, images, recording.outputs)

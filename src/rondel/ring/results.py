@@ -83,16 +83,19 @@ def _returned(leg: Leg, output: Output) -> Finished:
     return Finished(entry, images, attached=output.files)
 
 
+def most_shown(leg: Leg, policy: Policy, window: int | None) -> int:
+    """A group's results share a window's worth of characters, which is about a third of its tokens."""
+    most = policy.agent.max_result_chars
+    return max(100, min(most, window // len(leg.group))) if window else most
+
+
 def finish(journal: Journal, result: Finished, policy: Policy, window: int | None) -> None:
     """Journals a result without secrets, within the limit, and marked if only part of it is shown."""
     entry, leg = result.entry, journal.state.legs[result.entry.leg]
     entry.text = policy.secrets.redact(entry.text)
     if len(entry.text) > limits.RESULT_CHARS:
         entry.text = f"{entry.text[: limits.RESULT_CHARS]}\n[Cut at {limits.RESULT_CHARS:,} characters.]"
-    # A group's results share a window's worth of characters, which is about a third of its tokens.
-    shown = policy.agent.max_result_chars
-    if window:
-        shown = max(100, min(shown, window // len(leg.group)))
+    shown = len(entry.text) if entry.rereads else most_shown(leg, policy, window)
     if len(entry.text) > shown:
         entry.shown, entry.window = shown, window  # A replay has no model to ask for its window.
         entry.flags = [*entry.flags, "context_dropped"]

@@ -73,7 +73,8 @@ async def start(
     state, agent, earlier, preamble = journal.state, policy.agent, history.turns.values(), briefing.preamble
     flags = await guard_in.flags(state)
     # The thread has turns that are neither shown nor in its summary.
-    has_lost_turns = turns.start > (history.summary.covers if history.summary else 0)
+    summary = history.summary
+    has_lost_turns = turns.start > (summary.covers if summary else 0) or bool(summary and summary.partial)
     retried = replaced_turns(earlier)
     unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
     in_view = (source for turn in earlier if turn.input is not None for source in turn.untrusted)

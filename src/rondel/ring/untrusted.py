@@ -83,6 +83,7 @@ class Provenance:
         return any(
             _inputs(leg.text).has_exactly(url) and not _inputs(leg.call.arguments).has_link(url)
             for leg in legs
+            if not leg.rereads  # It may repeat what the model wrote in an earlier call.
         )
 
     def from_sources(self, arguments: Json) -> list[Json]:

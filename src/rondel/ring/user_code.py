@@ -22,6 +22,7 @@ from rondel.ring.dispatch import tool_context
 from rondel.ring.gate import Checked
 from rondel.ring.start import Briefing
 from rondel.ring.validate import Malformed
+from rondel.ring.window import own_tools
 from rondel.settings.agent import AgentSettings
 from rondel.settings.hooks import LegInfo, UserFunction, code_digest
 from rondel.settings.tools.tool import Tool, ToolContext
@@ -132,7 +133,9 @@ class UserCode:
         return _denial(leg, "A check of this call failed.", traceback_of(failed.error, self._secrets))
 
     def reviews(self, agent: AgentSettings, leg: Leg) -> bool:
-        return bool(agent.hook_methods.after_leg)
+        return bool(agent.hook_methods.after_leg) and not own_tools.named(
+            self._state.shown.loaded, leg.call.name
+        )
 
     async def after_leg(self, agent: AgentSettings, call: Checked, result: Finished) -> Finished:
         """Each hook sees what the one before it left. Legs end side by side, so this writes nothing."""

@@ -9,13 +9,17 @@ from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
 from rondel.ring import dispatch, fork, hand_off, pauses, steps, workspace
 from rondel.ring.context import Context
-from rondel.ring.gate import Checked, Gate, Outside, Verdict
+from rondel.ring.gate import Checked, Gate, Outside, Ready, Verdict
 from rondel.ring.start import Briefing, Policy
 from rondel.ring.user_code import UserCode
+from rondel.ring.window import own_tools
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
+from rondel.settings.tenant import DEFAULT_TENANT, Tenant
 from rondel.settings.tools.sub_agent import HandOff, SubAgent
 from rondel.settings.tools.toolset import Notes
 from rondel.tools.toolbox import OfferedTools, Toolbox
+
+_WITHOUT_RULES = Tenant(DEFAULT_TENANT)
 
 
 class WorkingAgent(NamedTuple):
@@ -72,10 +76,14 @@ class WorkingAgent(NamedTuple):
     ) -> Verdict:
         """Scope, then the user's code, then a fork's rules, then the gate."""
         journal, state, policy = self.journal, self.journal.state, self.policy
+        if own := own_tools.named(state.shown.loaded, leg.call.name):
+            call = dispatch.check(journal, leg, own, context.preamble, _WITHOUT_RULES, self.agents)
+            return call if isinstance(call, Finished) else Ready(call, own)
         step = steps.step_of(leg, context)
         tool = step.tool if step else (await self._allowed()).tools.get(leg.call.name)
         given = step.arguments_of(leg) if step else None
-        call = dispatch.check(journal, leg, tool, context.preamble, policy.tenant, self.agents, given)
+        # A tool that is not loaded yet may be called all the same, and that loads it.
+        call = dispatch.check(journal, leg, tool, context.catalog, policy.tenant, self.agents, given)
         if isinstance(call, Finished):
             # A result that came during a wait has not been through the hooks.
             if tool and pauses.result_after(leg) and self.code.reviews(policy.agent, leg):

@@ -48,6 +48,7 @@ from rondel.triggers.settings import Trigger, by_name
 from rondel.turn.retrieval import Sources
 
 if TYPE_CHECKING:
+    from rondel.embedding.tool_search import ToolSearch
     from rondel.embedding.vectors import Vectors
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
@@ -156,6 +157,7 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
             self._channels = chat_services.Channels(self, self._channel_settings, self._server)
             self._work.job_kinds = self._work.job_kinds | self._channels.job_kinds()
         self._vectors: Vectors | None = None
+        self._tool_search: ToolSearch | None = None
         self._memory: Memory | None = None
         self._library: Library | None = None
         self._triggers: Triggers | None = None
@@ -198,7 +200,7 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
                 await self._stack.aclose()
         finally:
             self._stack = self._database = self._work.scheduler = self._triggers = None
-            self._vectors = self._memory = self._library = None
+            self._vectors = self._tool_search = self._memory = self._library = None
             self._feed.fail(
                 RondelError("The runtime was closed. The run is stored, and a worker will carry it on.")
             )
@@ -278,6 +280,7 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
             self._tones,
             untrusted={one.name for one in general if one.untrusted},
             zone=self._zone,
+            tool_search=self._open_tool_search,
         )
 
     def _changed_elsewhere(self) -> None:
@@ -294,6 +297,15 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
             self._vectors = Vectors(self._embedder, self._env, download=not self._scripted)
             self._stack.push_async_callback(self._vectors.close)
         return self._vectors
+
+    def _open_tool_search(self) -> "ToolSearch":
+        from rondel.embedding.tool_search import ToolSearch
+
+        if self._tool_search is None:
+            assert self._stack is not None
+            self._tool_search = ToolSearch(self._open_vectors())
+            self._stack.push_async_callback(self._tool_search.close)
+        return self._tool_search
 
     @property
     def memory(self) -> "Memory":

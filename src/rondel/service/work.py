@@ -225,7 +225,11 @@ def require_embedder_price(
     embedder: Embedder, env: Mapping[str, str], agents: Collection[AgentSettings], tenants: Collection[Tenant]
 ) -> None:
     is_capped = any(one.spend for one in agents) or any(one.spend for one in tenants)
-    if embedder.provider != "local" and is_capped and any(one.memory or one.knowledge for one in agents):
+    if (
+        embedder.provider != "local"
+        and is_capped
+        and any(one.memory or one.knowledge or one.tool_search for one in agents)
+    ):
         from rondel.embedding.hosted import Hosted
 
         Hosted(embedder, env).require_price()

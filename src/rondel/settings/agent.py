@@ -85,6 +85,7 @@ class AgentSettings(Named, Generic[OutputT]):
     pack_tokens: _Size = setting(1500, "The size of the pack.")
     max_input_chars: Whole = setting(100_000, "Of a message. With its history, ten times as many.")
     output_retries: Count = setting(1, "Further passes for an answer that does not fit.")
+    tool_search: bool | None = setting(None, "Whether tools are loaded by a search. By default, if too many.")
     max_result_chars: _Size = setting(20_000, "The most of one result that the model is shown.")
     approval_seconds: LongWait = setting(86_400.0, "The seconds until an approval or another wait expires.")
     busy: Literal["queue", "steer"] = setting(

@@ -101,10 +101,11 @@ def _text_of(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-def in_part(text: str, shown: int | None) -> str:
+def in_part(text: str, shown: int | None, hint: Callable[[int], str] = lambda offset: "") -> str:
     """The start and the end of an oversized result, since logs and tracebacks end on what matters."""
     if shown is None or len(text) <= shown:
         return text
     tail = shown // 4
-    note = f"[{len(text) - shown:,} of this result's {len(text):,} characters are left out here.]"
+    gap = f"{len(text) - shown:,} of this result's {len(text):,} characters are left out here."
+    note = f"[{gap}{hint(shown - tail)}]"
     return f"{text[: shown - tail]}\n{note}\n{text[len(text) - tail :]}"

@@ -56,6 +56,13 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             workings |= {"pack": None if entry.erased else entry.text} if is_admin else {}
         case e.ContextShed():
             structure = "why first_turn passes"
+        case e.ContextCompacted():
+            structure, more = "first_turn given passes", {"summarised": not entry.failures}
+            summary = "\n\n".join(filter(None, [entry.earlier, entry.summary]))
+            kept = "\n\n".join(filter(None, [entry.earlier_calls, entry.calls, entry.said]))
+            workings = {"summary": summary, "kept": kept, "error": entry.error}
+        case e.ToolsLoaded():
+            structure, workings = "finder reader for_room", {"tools": list(entry.names)}
         case e.ModelRequested():
             structure = "model size tokens usd place last lowered tools_off"
         case e.ModelReplied():
@@ -105,7 +112,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             structure = "added dropped replaced profile episode skipped"
             workings = {"error": entry.error} if entry.error else {}
         case e.ThreadSummarised():
-            structure, workings = "first_turn since", {"summary": entry.text}
+            structure, workings = "first_turn since partial", {"summary": entry.text}
         case e.RunResumed() | e.FlowNoted() | e.GuardFlagged() | e.Unknown():
             structure = ""
         case _:

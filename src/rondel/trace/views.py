@@ -12,6 +12,7 @@ from rondel.common.secrets import Secrets
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.entries import LegPaused
 from rondel.core.files import Change, described
+from rondel.core.money import usd_to_json
 from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Run
@@ -203,4 +204,17 @@ def _error(state: RunState, viewer: Viewer) -> str | None:
     """An end user is not told which provider failed, or what it said."""
     if viewer.role == "user" and state.status in ("failed", "stopped", "queued"):
         return _FAILED if state.status == "failed" else None
-    return state.error
+    return state.error or (_what_ran_out(state) if state.status == "stopped" else None)
+
+
+def _what_ran_out(state: RunState) -> str | None:
+    """For a run that the breaker did not have to refuse: its last pass asked for more, or its time was up."""
+    budget, usage = state.budget, state.usage
+    amounts = {
+        "passes": f"{usage.passes:,} of its {budget.passes:,} passes",
+        "seconds": f"{state.worked:,.1f} of its {budget.seconds:,g} seconds",
+        "tokens": f"{usage.input_tokens + usage.output_tokens:,} of its {budget.tokens or 0:,} tokens",
+        "usd": f"${usd_to_json(usage.usd)} of its ${usd_to_json(budget.usd)}",
+    }
+    used = amounts.get(state.reason or "")
+    return used and f"It needed another call of the model, and had used {used}."

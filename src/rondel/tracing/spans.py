@@ -108,6 +108,8 @@ class _Reader:
                 | e.RunReleased()
                 | e.RunResumed()
                 | e.ContextShed()
+                | e.ContextCompacted()
+                | e.ToolsLoaded()
                 | e.AnswerRejected()
             ):
                 self._moments.append((entry.type, entry.at))

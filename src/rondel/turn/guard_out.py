@@ -83,7 +83,8 @@ def _read_in(turn: RunState) -> Iterator[str]:
         yield turn.packed.text
         # As they were before the pack changed their brackets.
         yield from (item["text"] for item in turn.packed.sources.values())
-    for leg in turn.legs.values():
+    # A page that was read again adds nothing, and may repeat what the model wrote.
+    for leg in (one for one in turn.legs.values() if not one.rereads):
         if leg.edited is not None:
             yield jsontext.dumps(leg.edited)
         if leg.outcome == "ok" and not leg.child:

@@ -13,6 +13,7 @@ from rondel.turn.pack import Item
 from rondel.turn.words import words
 
 if TYPE_CHECKING:
+    from rondel.embedding.tool_search import ToolSearch
     from rondel.knowledge.library import Library
     from rondel.memory.items import Hit
     from rondel.memory.recall import Recall
@@ -27,6 +28,7 @@ class Sources(NamedTuple):
     knowledge: Sequence[str] = ()  # The names that one agent, for one tenant, may search.
     untrusted: Collection[str] = ()  # The names of the knowledge that is a stranger's text.
     zone: tzinfo | None = None  # For a person whose profile names none. None is the machine's.
+    tool_search: "Callable[[], ToolSearch] | None" = None  # It is opened when a run first needs it.
 
     def of(self, agent: AgentSettings, tenant: Tenant) -> "Sources":
         knowledge = [one.name for one in (*agent.knowledge, *tenant.knowledge)]

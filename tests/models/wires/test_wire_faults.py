@@ -451,13 +451,13 @@ async def test_fault_21_each_request_is_the_last_one_and_a_tail(provider, wire):
 
 
 async def test_fault_21_thinking_is_dropped_when_what_came_before_it_changes(provider):
-    """Shedding old results rewrites the prefix that the thinking was signed over."""
+    """A compaction rewrites the prefix that the thinking was signed over."""
     too_long = error(400, "prompt is too long")
-    provider.play(reasoned_call("anthropic"), reasoned_call("anthropic"), too_long, "Done.")
+    provider.play(reasoned_call("anthropic"), reasoned_call("anthropic"), too_long, "Notes.", "Done.")
     run, events, _ = await drive(provider.model("anthropic"))
 
-    assert [request.raw.count(b"sig-1") for request in provider.requests] == [0, 1, 2, 0]
-    assert (run.output, len(of_type(events, "context.shed"))) == ("Done.", 1)
+    assert [request.raw.count(b"sig-1") for request in provider.requests] == [0, 1, 2, 0, 0]
+    assert (run.output, len(of_type(events, "context.compacted"))) == ("Done.", 1)
 
 
 async def test_fault_21_an_earlier_turns_thinking_is_not_sent_after_a_deploy(provider, db):

@@ -12,7 +12,7 @@ from rondel import Agent, Budget, Runtime
 from helpers.clock import LONG_LEASE, skip
 from helpers.provider import WIRES, Raw, Says, chunk, error, hang, sse
 from helpers.running import of_type, run_once, until
-from helpers.small import Small
+from helpers.small import Small, is_summary
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
@@ -56,7 +56,9 @@ async def test_a_refusal_with_a_known_cause_is_not_sent_again(provider, refusal)
 
 
 def takes_at_most(size, words="Prompt exceeds max length"):
-    return lambda request: error(400, words) if len(request.raw) > size else "Fine."
+    return lambda request: (
+        error(400, words) if len(request.raw) > size else Says("Fine.", usage=(len(request.raw) // 4, 2))
+    )
 
 
 @pytest.mark.parametrize("words", ["Prompt exceeds max length", "输入过长", "Input is over 8,000 units", ""])
@@ -64,8 +66,10 @@ async def test_a_thread_that_outgrows_its_model_goes_on(provider, words):
     provider.answer = takes_at_most(5000, words)
     runs = await converse(Agent("a", model=provider.model()), *["word " * 300] * 6)
     assert [run.status for run in runs] == ["done"] * 6
-    assert ("context_dropped" in runs[0].flags, "context_dropped" in runs[-1].flags) == (False, True)
-    assert {limit(request) for request in provider.requests} == {16_384}
+    assert not any(run.flags for run in runs) and any(
+        b"rondel:summary" in one.raw for one in provider.requests
+    )
+    assert {limit(request) for request in provider.requests if not is_summary(request)} == {16_384}
 
 
 async def test_messages_that_were_too_long_do_not_spoil_the_thread_after_a_restart(provider, db):
@@ -79,7 +83,7 @@ async def test_messages_that_were_too_long_do_not_spoil_the_thread_after_a_resta
 async def test_an_unexplained_refusal_is_tried_smaller_only_once(provider):
     provider.play(*["Fine."] * 6, *[error(400, "Bad")] * 9)
     runs = await converse(Agent("a", model=provider.model()), *["word " * 300] * 7)
-    whole, smaller = provider.requests[6:]
+    whole, smaller = (one for one in provider.requests[6:] if not is_summary(one))
     assert len(smaller.raw) <= len(whole.raw) / 2
     assert "It said: Bad." in runs[-1].error
 

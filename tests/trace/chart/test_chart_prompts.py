@@ -68,19 +68,18 @@ async def test_history_pack_edits_and_retries_even_after_a_deploy(provider, db, 
     assert "city: Austin" in str(prompts[-1]) and "A person changed the arguments" in str(prompts[-1])
 
 
-async def test_a_context_that_was_shed_and_a_last_pass(provider, db):
-    provider.play(
-        *(Says(calls=[("echo", {"text": f"{n} word" * 150})], usage=None) for n in range(9)), "Done."
-    )
+async def test_a_context_that_was_compacted_and_a_last_pass(provider, db):
+    steps = (Says(calls=[("echo", {"text": f"{n} word" * 150})], usage=None) for n in range(9))
+    small = Small(provider, ring=lambda _: next(steps, "Done."))
     model = provider.model(context_window=6000, max_output_tokens=200)
     agent = Agent("a", model=model, instructions="Help.", tools=[echo])
     async with Runtime([agent], db=db) as rondel:
         run = await rondel.run(agent, "Go.")
-        assert of_type(await rondel.journal(run.id), "context.shed")
+        assert of_type(await rondel.journal(run.id), "context.compacted")
         prompts = await rebuilt(rondel, [run])
         every = await requests.prompts(rondel._db, await find(rondel, run.id))
-    assert prompts == [as_sent(request) for request in provider.requests] == list(map(as_rebuilt, every))
-    assert prompts[-1][-1] and "removed to make room" in str(prompts[-1])
+    assert prompts == [as_sent(request) for request in small.asked()] == list(map(as_rebuilt, every))
+    assert prompts[-1][-1] and "Notes on what came before." in str(prompts[-1])
 
 
 async def test_erased_text_is_owned_up_to_and_another_entry_is_not_found(provider, db):

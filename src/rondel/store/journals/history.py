@@ -99,7 +99,8 @@ def summary(tx: Transaction, run: RunRef, place: Sequence[int] | None = None) ->
     if not (row := _summary_row(tx, run, place)):
         return None
     data = json.loads(row[1])
-    return Summary(row[0], data["since"], unpack(row[2])["text"], data["first_turn"], data.get("sources", ()))
+    text, sources = unpack(row[2])["text"], data.get("sources", ())
+    return Summary(row[0], data["since"], text, data["first_turn"], sources, data.get("partial", False))
 
 
 def _summary_row(

@@ -86,6 +86,8 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
         elif entry.copied:
             number += isinstance(entry, e.ModelReplied)
             continue
+        elif isinstance(entry, e.ContextCompacted):
+            bars.append(Bar("Compaction", "model", since, end))
         elif type(entry) in _SPANS:
             number += isinstance(entry, e.ModelReplied)
             label, kind = _SPANS[type(entry)]

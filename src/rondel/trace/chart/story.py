@@ -10,6 +10,7 @@ from rondel.ring.workspace import NOTES_SOURCE
 from rondel.trace.chart import words
 from rondel.trace.chart.legs import Legs
 from rondel.trace.chart.trail import Tone, Trail, Visit
+from rondel.trace.chart.window import Window
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer, run_of
 
@@ -37,6 +38,7 @@ class Story:
         self.staged = False  # Whether the turn has stages 3 to 6.
         self._viewer = viewer
         self._legs = Legs(self.trail)
+        self._window = Window()
         self._small_calls: dict[str, Visit] = {}
         self._passes = 0
         self._from = "session"  # The node that the next request comes from.
@@ -81,6 +83,10 @@ class Story:
             case e.RunResumed():
                 if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":
                     visit.mark("resumed", "warn").know({"Idle": words.duration(entry.at - visit.at)})
+            case e.SmallModelRequested() | e.SmallModelReplied() | e.SmallModelFailed() if (
+                entry.purpose == "compaction"
+            ):
+                self._window.tell(entry, data)
             case e.SmallModelRequested():
                 self._small_model_asked(entry, data)
             case e.SmallModelReplied() | e.SmallModelFailed():
@@ -91,6 +97,8 @@ class Story:
                 self._shed = {"reasoning": "reasoning", "forgotten": "what was forgotten"}.get(
                     entry.why, "the oldest turns and results"
                 )
+            case e.ContextCompacted() | e.ToolsLoaded():
+                self._window.tell(entry, data)
             case e.ModelRequested():
                 self._requested(entry, state.budget.passes + state.kept_passes)
             case e.ModelReplied():
@@ -218,7 +226,7 @@ class Story:
     def _to_breaker(self, say: str) -> Visit:
         trail = self.trail
         self.staged = "rewrite" in trail.latest
-        if self._from == "retry" and not self._shed:
+        if self._from == "retry" and not (self._shed or self._window.has_news):
             return trail.go("breaker", say, "retry")
         sources = [] if self._from in ("retry", "decide") else [self._from]
         if self._legs.go_back():
@@ -234,6 +242,7 @@ class Story:
         context.mark("shed" if self._shed else "built", "warn" if self._shed else "ok")
         context.know({"Left out": self._shed})
         self._shed = None
+        self._window.show_on(context, trail)
         if self._steering:
             self._steered(context)
         return trail.go("breaker", say, "context")

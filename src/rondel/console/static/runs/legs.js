@@ -28,6 +28,7 @@ export function legList({ showChildren }) {
 
   /** @param {RunEvent} event */
   function apply(event) {
+    if (event.type === "context.compacted") element.append(compactionRow(event));
     if (!/^(leg|approval)\./.test(event.type) || !event.leg) return;
     const row = rows.get(event.leg) ?? legRow(showChildren);
     if (!rows.has(event.leg)) element.append(row.element);
@@ -36,6 +37,22 @@ export function legList({ showChildren }) {
   }
 
   return { element, apply, size: () => rows.size };
+}
+
+/** @param {RunEvent} event */
+function compactionRow({ summarised, summary, kept, error }) {
+  const heading = h(
+    "summary",
+    {},
+    h("span", { class: "leg-gist" }, "Older messages left the window to make room"),
+    summarised ? status("done", "Summarised") : status("stopped", "Not summarised"),
+  );
+  const told = facts("stacked", [
+    ["Why", error],
+    ["Summary", summary ? code(summary) : null],
+    ["Kept exactly", kept ? code(kept) : null],
+  ]);
+  return h("li", {}, h("details", {}, heading, h("div", { class: "leg-body" }, told)));
 }
 
 /** @param {boolean} showChildren */

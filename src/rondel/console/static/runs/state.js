@@ -47,7 +47,10 @@ export function ending(run) {
   return [
     run.status === "done" && cap ? notice("", `This answer may be incomplete, because ${cap}.`) : null,
     run.status === "stopped" &&
-      notice("warn", `There is no answer, because ${cap ?? "a limit was reached"}.`),
+      notice(
+        "warn",
+        `There is no answer, because ${cap ?? "a limit was reached"}. ${run.error ?? ""}`.trim(),
+      ),
     run.flags.includes("silent") && notice("", "Nothing to report."),
     run.status === "cancelled" && notice("", "Stopped before it had an answer."),
     run.status === "refused" && notice("warn", run.error ?? "This message was refused."),

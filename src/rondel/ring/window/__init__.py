@@ -1,0 +1,1 @@
+"""Keeps a long run inside its model's window: compaction, reading stored results again, and tool search."""
