@@ -5,6 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from rondel.common import limits
 from rondel.common.checks import Seconds, Whole
 from rondel.common.declare import check_fields, frozen_settings, setting
 from rondel.core.money import Limit, usd_to_json
@@ -36,6 +37,11 @@ class Budget:
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "usd": usd_to_json(self.usd)}
+
+    @property
+    def has_deadline(self) -> bool:
+        """A workflow's has none, unless one was set."""
+        return self.seconds < limits.LONGEST_WAIT
 
     def given(self) -> dict[str, Any]:
         """As JSON, the caps that were set, so that `Budget(usd=1)` for one run lowers no other."""

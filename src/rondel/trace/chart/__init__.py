@@ -11,7 +11,7 @@ from rondel.store.database import Database
 from rondel.store.journals import journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
-from rondel.trace.chart import meters, scene, words
+from rondel.trace.chart import meters, scene, words, workflow
 from rondel.trace.chart.layout import Layout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
 from rondel.trace.chart.story import Story
@@ -45,28 +45,50 @@ def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
 
 
 def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_left: bool = False) -> Json:
+    known = [entry for entry in entries if not isinstance(entry, Unknown)]
+    state = RunState.fold(identity, known)
+    if viewer.is_kept_from(state):
+        raise NotFound(f"There is no run {identity.id!r}.")
+    is_workflow = state.is_workflow if state.started else bool(viewer.agent and viewer.agent.is_workflow)
+    parts, trail = workflow.parts(state, known, viewer) if is_workflow else _ring(identity, known, viewer)
+    for visit in trail.visits if viewer.role == "user" else ():
+        visit.more.pop("run", None)
+    drawn, summary = {edge["id"] for edge in parts["edges"]}, _summary(state, trail, entries[-1].at)
+    if is_workflow:
+        summary |= {"workflow": True, "figures": workflow.figures(state) + summary["figures"][3:]}
+    chart = parts | {
+        "run": summary,
+        "seq": entries[-1].seq,
+        "more": jobs_left or not state.ended,
+        "steps": [
+            {
+                "time": words.duration(max(0, step.at - state.created_at)),
+                "pass": step.number,
+                "say": step.say,
+                "edges": [id for edge in step.edges if (id := edge_id(*edge)) in drawn],
+            }
+            for step in trail.steps
+        ],
+        "details": _details(trail, {node["id"]: node for node in parts["nodes"]}),
+    }
+    return chart | {"scene": scene.scene(chart)}
+
+
+def _ring(identity: Identity, entries: Sequence[Entry], viewer: Viewer) -> tuple[Json, Trail]:
     state, story = RunState(identity), Story(viewer)
     readings: dict[int, meters.Reading] = {}
-    known = [entry for entry in entries if not isinstance(entry, Unknown)]
-    for entry in known:
+    for entry in entries:
         was_over = state.ended
         state.apply(entry)
-        if viewer.is_kept_from(state):
-            raise NotFound(f"There is no run {identity.id!r}.")
         story.tell(entry, state)
         if state.passes and not was_over:
             readings[len(state.passes)] = meters.Reading(state.usage, state.seconds_used(entry.at))
 
     trail = story.trail
-    for visit in trail.visits if viewer.role == "user" else ():
-        visit.more.pop("run", None)
     taken = {edge for step in trail.steps for edge in step.edges}
     layout = Layout(trail.legs, trail.latest, taken, story.staged)
-    nodes, drawn = layout.nodes(), {edge["id"] for edge in layout.edges}
-    chart = {
-        "run": _summary(state, trail),
-        "seq": entries[-1].seq,
-        "more": jobs_left or not state.ended,
+    nodes = layout.nodes()
+    return {
         "frame": layout.frame(),
         "nodes": nodes,
         "edges": layout.edges,
@@ -79,23 +101,12 @@ def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_l
             }
             for id, (label, caption, kinds) in VIEWS.items()
         ],
-        "steps": [
-            {
-                "time": words.duration(max(0, step.at - state.created_at)),
-                "pass": step.number,
-                "say": step.say,
-                "edges": [id for edge in step.edges if (id := edge_id(*edge)) in drawn],
-            }
-            for step in trail.steps
-        ],
-        "details": _details(trail, {node["id"]: node for node in nodes}),
-        "waterfall": meters.waterfall(known),
+        "waterfall": meters.waterfall(entries),
         "budget": meters.budget(state.budget, list(readings.values())),
-    }
-    return chart | {"scene": scene.scene(chart)}
+    }, trail
 
 
-def _summary(state: RunState, trail: Trail) -> Json:
+def _summary(state: RunState, trail: Trail, now: float) -> Json:
     usage, calls = state.usage, sum("call" in visit.more for visit in trail.visits)
     figures = [
         words.count(len(state.passes), "pass", "passes"),
@@ -103,7 +114,7 @@ def _summary(state: RunState, trail: Trail) -> Json:
         words.count(len(state.legs), "leg"),
         words.count(usage.input_tokens + usage.output_tokens, "token"),
         words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
-        words.duration(state.seconds_used(trail.now)),
+        words.duration(state.seconds_used(now)),
     ]
     return {
         "id": state.identity.id,

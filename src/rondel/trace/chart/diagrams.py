@@ -1,11 +1,11 @@
 """A chart for programs that lay it out themselves: Mermaid, and the stackmap viewer's workflow JSON."""
 
-from collections import Counter
 from typing import Any
 
 from rondel.trace.chart import words
 from rondel.trace.chart.files import title_of
-from rondel.trace.chart.nodes import KINDS, LANES, PHASES, kind_of
+from rondel.trace.chart.nodes import LANES, PHASES, about
+from rondel.trace.chart.scene import tallies
 
 Json = dict[str, Any]
 
@@ -18,15 +18,15 @@ _MOST_NOTES = 12
 
 def _cards(chart: Json) -> dict[str, Json]:
     latest = {visit["node"]: visit for visit in chart["details"]}
-    visits = Counter(visit["node"] for visit in chart["details"])
-    calls = Counter(visit["node"] for visit in chart["details"] if visit.get("call"))
+    visits, calls = tallies(chart)
+    called = "run" if chart["run"].get("workflow") else "model call"
     cards = {}
     for node in chart["nodes"]:
         id = node["id"]
         note = latest[id].get("note", latest[id].get("card", "")) if id in latest else "not taken"
         cards[id] = {"title": words.line(node["title"], 40), "subtitle": words.line(note, 40)}
         if calls[id] or visits[id] > 1:
-            cards[id]["tag"] = words.count(calls[id], "model call") if calls[id] else f"{visits[id]} times"
+            cards[id]["tag"] = words.count(calls[id], called) if calls[id] else f"{visits[id]:,} times"
     return cards
 
 
@@ -64,7 +64,7 @@ def workflow(chart: Json) -> Json:
         "phases": [phase for phase in phases if phase["nodes"]],
         "groups": [{"id": id, **look} for id, (look, _) in _GROUPS.items() if id in grouped.values()],
         "nodes": [
-            {"id": id, "type": KINDS[kind_of(id)].type, "lane": node["lane"], "card": cards[id]}
+            {"id": id, "type": about(id).type, "lane": node["lane"], "card": cards[id]}
             | ({"group": grouped[id]} if id in grouped else {})
             for id, node in zip(ids, nodes, strict=True)
         ],

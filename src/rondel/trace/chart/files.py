@@ -16,7 +16,15 @@ Json = dict[str, Any]
 # Each imports only from those before it.
 _MODULES = ("build", "route", "stage", "inspector", "meters", "player", "file")
 _HEAD, _FOOT = 52, 44
+_WORKFLOW_KEY = (
+    ("rc-node is-call", "agent"),
+    ("rc-node", "code"),
+    ("rc-edge is-on", "next"),
+    ("rc-edge is-on is-return", "round a loop"),
+)
 _KEY = (
+    ("rc-node is-call", "model call"),
+    ("rc-node", "code"),
     ("rc-edge is-on", "taken"),
     ("rc-edge is-on is-return", "back round the ring"),
     ("rc-edge is-on is-async", "after the answer"),
@@ -48,7 +56,7 @@ def svg(chart: Json) -> str:
         element("text", "rc-figures", figures, x=width - 22, y=32),
         element("path", "rc-rule", d=f"M0 {_HEAD}H{width}M0 {_HEAD + inner}H{width}"),
         element("g", "", *chart["scene"], transform=f"translate(0 {_HEAD})"),
-        element("g", "", *_key(), transform=f"translate(22 {height - _FOOT // 2})"),
+        element("g", "", *_key(chart), transform=f"translate(22 {height - _FOOT // 2})"),
         element("rect", "rc-rule", fill="none", **outline),
         xmlns="http://www.w3.org/2000/svg",
         viewBox=f"0 0 {width} {height}",
@@ -59,9 +67,9 @@ def svg(chart: Json) -> str:
     return _written(root) + "\n"
 
 
-def _key() -> list[Element]:
+def _key(chart: Json) -> list[Element]:
     made, x = [], 0
-    for look, label in (("rc-node is-call", "model call"), ("rc-node", "code"), *_KEY):
+    for look, label in _WORKFLOW_KEY if chart["run"].get("workflow") else _KEY:
         card = element("rect", "rc-card", x=x, y=-8, width=32, height=16, rx=5)
         line = edge_shape({"id": "key", "points": [(x, 0), (x + 34, 0)]}, look)
         made.append(element("g", look, card, data_tone="ok") if "rc-node" in look else line)

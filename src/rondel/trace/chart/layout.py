@@ -45,11 +45,11 @@ class Box(NamedTuple):
         return self.x + self.w, self.y + self.h // 2 + off
 
 
-def _by_x(start: Point, x: int, end: Point) -> list[Point]:
+def by_x(start: Point, x: int, end: Point) -> list[Point]:
     return [start, (x, start[1]), (x, end[1]), end]
 
 
-def _by_y(start: Point, y: int, end: Point) -> list[Point]:
+def by_y(start: Point, y: int, end: Point) -> list[Point]:
     return [start, (start[0], y), (end[0], y), end]
 
 
@@ -166,20 +166,20 @@ class Layout:
 
     def _intake(self) -> None:
         at, x = self.boxes, self._x
-        self._add("trigger", "guard_in", _by_x(at["trigger"].left(), x[0] - 20, at["guard_in"].left()))
+        self._add("trigger", "guard_in", by_x(at["trigger"].left(), x[0] - 20, at["guard_in"].left()))
         self._join("guard_in", "session")
         if "takeover" in at:
-            way = _by_x(at["takeover"].right(), x[2] - 38, at["context"].left(16))
+            way = by_x(at["takeover"].right(), x[2] - 38, at["context"].left(16))
             self._add("takeover", "context", way, tone="error")
         if "pack" not in at:
             return self._join("session", "context")
         self._join("session", "rewrite")
         self._join("rewrite", "pack")
         for search in ("memory", "knowledge"):
-            self._add("rewrite", search, _by_x(at["rewrite"].right(), x[1] - 26, at[search].left()))
-            way = _by_x(at[search].right(), x[1] + _W + 14, (x[1] + _W // 2, _TOOLS - 22))
+            self._add("rewrite", search, by_x(at["rewrite"].right(), x[1] - 26, at[search].left()))
+            way = by_x(at[search].right(), x[1] + _W + 14, (x[1] + _W // 2, _TOOLS - 22))
             if "takeover" in at:
-                way += _by_x(way.pop(), x[1] - 13, (x[1] + _W // 2, _POLICY - 20))[1:]
+                way += by_x(way.pop(), x[1] - 13, (x[1] + _W // 2, _POLICY - 20))[1:]
             self._add(search, "pack", [*way, at["pack"].bottom()])
         return self._join("pack", "context")
 
@@ -188,13 +188,13 @@ class Layout:
         self._join("context", "breaker")
         self._join("breaker", "model")
         self._join("model", "decide")
-        failed = _by_y(at["model"].bottom(-_PORT), _LOWER - 22, at["retry"].top(_PORT))
+        failed = by_y(at["model"].bottom(-_PORT), _LOWER - 22, at["retry"].top(_PORT))
         self._add("model", "retry", failed, tone="error", label=("failed", self._x[4] - 21, _LOWER - 28))
         self._join("retry", "breaker", tone="error", kind="return")
         self._join("decide", "gate", "tool calls")
         self._join("gate", "blocked", "ask", tone="security")
         self._join("blocked", "revise", "deny", tone="security")
-        refused = _by_y(at["gate"].top(-_PORT), _POLICY - 20, at["revise"].top(_PORT))
+        refused = by_y(at["gate"].top(-_PORT), _POLICY - 20, at["revise"].top(_PORT))
         label = "refused", at["blocked"].top()[0], _POLICY - 25
         self._add("gate", "revise", refused, tone="security", label=label)
         self._join("revise", "return", tone="security")
@@ -213,20 +213,20 @@ class Layout:
             labelled = next((leg for leg in legs if (source, leg) in self._taken), legs[0])
             for leg in legs:
                 end = at[leg].top()
-                way = _by_y(start, bus, end)
+                way = by_y(start, bus, end)
                 if end[1] > _TOOLS:
-                    way = [start, *_by_x((start[0], bus), spine, (end[0], end[1] - 22)), end]
+                    way = [start, *by_x((start[0], bus), spine, (end[0], end[1] - 22)), end]
                 elif abs(end[0] - start[0]) < _PORT:  # Too near for two bends.
                     way = [start, (start[0], end[1])]
                 label = leg == labelled and _beside(word, start[0], start[1] + 21)
                 self._add(source, leg, way, tone=tone, label=label)
         for leg in self._legs:
             x, y = start = at[leg].bottom()
-            self._add(leg, "return", [start, *_by_x((x, y + 16), self._x[2] - 24, at["return"].left())])
+            self._add(leg, "return", [start, *by_x((x, y + 16), self._x[2] - 24, at["return"].left())])
 
     def _exit(self) -> None:
         at, x, taken = self.boxes, self._x, self._taken
-        final = _by_x(at["decide"].right(), x[5] - 24, at["guard_out"].left())
+        final = by_x(at["decide"].right(), x[5] - 24, at["guard_out"].left())
         self._add("decide", "guard_out", final, label=_beside("answer", x[5] - 24, _LOWER + _H))
         self._join("guard_out", "validate")
         self._join("validate", "commit")
@@ -236,21 +236,21 @@ class Layout:
         # These two would cross, so each is drawn only if the other has no better claim.
         halted = ("breaker", "commit") in taken
         if ("validate", "context") in taken or not halted:
-            way = _by_y(at["validate"].top(), _UPPER - 38, at["context"].top())
+            way = by_y(at["validate"].top(), _UPPER - 38, at["context"].top())
             label = "sent back", at["breaker"].top(-_W // 2)[0], _UPPER - 44
             self._add("validate", "context", way, tone="error", kind="return", label=label)
         if halted:
-            way = _by_y(at["breaker"].top(), _UPPER - 50, at["commit"].top(-_PORT))
+            way = by_y(at["breaker"].top(), _UPPER - 50, at["commit"].top(-_PORT))
             self._add("breaker", "commit", way, tone="error", label=("stop", x[6] - 21, _UPPER - 36))
         if "cancel" in at:
-            way = _by_y(at["cancel"].bottom(_PORT), _UPPER - 52, at["commit"].top(-_PORT))
+            way = by_y(at["cancel"].bottom(_PORT), _UPPER - 52, at["commit"].top(-_PORT))
             self._add("cancel", "commit", way, tone="error")
         if "summary" in at:
-            way = _by_x(at["commit"].right(), x[6] + _W + 18, at["summary"].right())
+            way = by_x(at["commit"].right(), x[6] + _W + 18, at["summary"].right())
             self._add("commit", "summary", way, kind="async")
         if ("guard_in", "commit") in taken:
             start = at["guard_in"].bottom()
-            way = [start, *_by_x((start[0], self.height - 12), x[6] + _W + 18, at["commit"].right())]
+            way = [start, *by_x((start[0], self.height - 12), x[6] + _W + 18, at["commit"].right())]
             self._add(
                 "guard_in", "commit", way, tone="error", label=_beside("refused", start[0], start[1] + 21)
             )

@@ -27,7 +27,12 @@ _OUTCOMES: dict[str, tuple[str, Tone]] = {
 }
 _OTHER: tuple[str, Tone] = ("no result", "warn")
 _LET_THROUGH = {"allowed", "standing", "kept"}
-_WAITED_FOR = {"question": "an answer", "sign_in": "a sign-in", "result": "its result"}
+WAITED_FOR = {
+    "question": "an answer",
+    "sign_in": "a sign-in",
+    "result": "its result",
+    "timer": "a sleep to end",
+}
 
 
 class Legs:
@@ -127,7 +132,7 @@ class Legs:
         self._started[leg] = visit
 
     def paused(self, entry: LegPaused, data: dict[str, Any]) -> None:
-        wanted = _WAITED_FOR[entry.kind]
+        wanted = WAITED_FOR[entry.kind]
         visit = self._started[entry.leg] if entry.leg else self._trail.latest["trigger"]
         visit.mark(f"waits for {wanted}", "active").know({"Waits for": wanted})
         visit.know({"Until": data["expires_at"]}).show(

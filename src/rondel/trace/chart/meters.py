@@ -56,12 +56,16 @@ def waterfall(entries: Sequence[Entry]) -> dict[str, Any]:
     if len(bars) > _MOST_BARS:
         head, middle, tail = bars[: _MOST_BARS - 4], bars[_MOST_BARS - 4 : -3], bars[-3:]
         bars = [*head, Bar(f"{len(middle)} more stages", "wait", middle[0].start, middle[-1].end), *tail]
-    origin = entries[0].at
+    title = "Time to the first token" if timed or not last else "Time to the model's last reply"
+    return as_json(title, bars, entries[0].at) | ({} if last else {"text": ""})
+
+
+def as_json(title: str, bars: Sequence[Bar], origin: float) -> dict[str, Any]:
     total = max((bar.end - origin for bar in bars), default=0)
     return {
-        "title": "Time to the first token" if timed or not last else "Time to the model's last reply",
+        "title": title,
         "seconds": round(total, 4),
-        "text": words.duration(total) if last else "",
+        "text": words.duration(total),
         "bars": [
             {
                 "label": label,

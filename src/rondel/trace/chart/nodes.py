@@ -74,6 +74,22 @@ KINDS = {
     "summary": Kind("Summary", "tools", "database", "spark",
         "The thread's oldest turns are folded into a summary."),
 }
+OF_WORKFLOWS = {
+    "step": Kind("Step", "tools", "external", "tool",
+        "One call of a tool. Its value is journaled, and it is not made again."),
+    "agent": Kind("Agent", "runtime", "service", "spark",
+        "A run of an agent or of another workflow, under this one's budget. It has a chart of its own."),
+    "approval": Kind("Approval", "policy", "security", "person",
+        "The step waits for a person, and holds no worker."),
+    "ask": Kind("Question", "interface", "client", "chat",
+        "The function waits for a person's answer, and holds no worker."),
+    "sleep": Kind("Sleep", "policy", "queue", "clock",
+        "The function waits for a time, and holds no worker."),
+    "gather": Kind("Gather", "runtime", "gateway", "fork",
+        "Its branches run side by side."),
+    "join": Kind("Join", "runtime", "gateway", "check",
+        "The function goes on once every branch has ended."),
+}
 # fmt: on
 
 VIEWS = {
@@ -98,3 +114,7 @@ VIEWS = {
 
 def kind_of(node: str) -> str:
     return node.partition("-")[0]
+
+
+def about(node: str) -> Kind:
+    return KINDS.get(kind_of(node)) or OF_WORKFLOWS[kind_of(node)]

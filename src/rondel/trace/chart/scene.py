@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from rondel.trace.chart import words
-from rondel.trace.chart.nodes import KINDS, PHASES, kind_of
+from rondel.trace.chart.nodes import PHASES, about, kind_of
 
 Json = dict[str, Any]
 # A tag, its attributes, and then its children or its text.
@@ -35,6 +35,7 @@ _ICONS = {
     "tool": "M5 4 1.5 8 5 12M11 4l3.5 4-3.5 4",
     "back": "M6 2.5 2.5 6 6 9.5M2.5 6h7a3.7 3.7 0 0 1 0 7.5H7",
     "check": "M2.5 8.5 6 12l7.5-8",
+    "clock": "M8 1.7a6.3 6.3 0 1 0 .01 0zM8 4.5V8l2.5 1.7",
     "stop": "M3.5 3.5l9 9M12.5 3.5l-9 9",
 }
 
@@ -48,14 +49,22 @@ def note_on_card(note: str, node: Json) -> str:
     return words.fitted(note, node["w"] - 18, _NOTE_SIZE)
 
 
+def tallies(chart: Json) -> tuple[Counter[str], Counter[str]]:
+    """Each node's visits, and those of them that call a model."""
+    visits, calls = Counter[str](), Counter[str]()
+    for visit in chart["details"]:
+        for tally in (visits, calls) if visit.get("call") else (visits,):
+            tally[visit["node"]] += visit.get("times", 1)
+    return visits, calls
+
+
 def scene(chart: Json) -> list[Element]:
     """As it stands after the last step."""
     latest = {visit["node"]: visit for visit in chart["details"]}
-    visits = Counter(visit["node"] for visit in chart["details"])
-    calls = Counter(visit["node"] for visit in chart["details"] if visit.get("call"))
+    visits, calls = tallies(chart)
     edges = chart["edges"]
     return [
-        element("g", "rc-back", *_background(chart)),
+        element("g", "rc-back", *(_background(chart) if "lanes" in chart["frame"] else ())),
         # Edges share stretches, so those that are taken lie over all the faint ones.
         element("g", "rc-tracks", *(edge_shape(edge, "rc-track") for edge in edges)),
         element("g", "", *(edge_shape(edge, "rc-edge" + " is-on" * edge["taken"]) for edge in edges)),
@@ -119,18 +128,18 @@ def _label(edge: Json) -> Element:
 
 def _card(node: Json, visit: Json | None, visits: int, calls: int) -> Element:
     kind, w, h = kind_of(node["id"]), node["w"], node["h"]
-    is_leg = kind == "leg" and visit is not None
+    is_leg = (kind == "leg" and visit is not None) or kind in ("step", "agent")
     title = (
         words.fitted(node["title"].partition(" #")[0], w - 38, 11.5, mono=True) if is_leg else node["title"]
     )
-    tally = words.count(calls, "call") if calls else f"×{visits}" if visits > 1 else ""  # noqa: RUF001
+    tally = words.count(calls, "call") if calls else f"×{visits:,}" if visits > 1 else ""  # noqa: RUF001
     pill = 12 + 6 * len(tally)
     return element(
         "g",
         f"rc-node rc-{node['lane']}" + " is-call" * bool(calls),
         element("rect", "rc-halo", x=-4, y=-4, width=w + 8, height=h + 8, rx=14),
         element("rect", "rc-card", width=w, height=h, rx=10),
-        element("path", "rc-icon", d=_ICONS[KINDS[kind].icon], transform="translate(10 11) scale(.94)"),
+        element("path", "rc-icon", d=_ICONS[about(node["id"]).icon], transform="translate(10 11) scale(.94)"),
         element("text", "rc-title" + " is-code" * is_leg, title, x=31, y=23),
         element("text", "rc-note", visit["card"] if visit else "", x=11, y=42),
         element(

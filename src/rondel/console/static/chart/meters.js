@@ -25,8 +25,8 @@ export function waterfallPanel({ waterfall: { title, text, seconds, bars } }) {
 }
 
 /** Under a cap, each column is what was left after a pass. With none, it is what had been used.
- * @param {Gauge} gauge @param {number} pass */
-function gaugeBlock({ label, cap, cap_text, used, texts }, pass) {
+ * @param {Gauge} gauge @param {number} pass @param {string} unit */
+function gaugeBlock({ label, cap, cap_text, used, texts }, pass, unit) {
   const most = Math.max(...used) || 1;
   const shares = cap === null ? used.map((one) => one / most) : used.map((one) => 1 - one / (cap || 1));
   const slot = 100 / Math.max(6, shares.length);
@@ -38,7 +38,7 @@ function gaugeBlock({ label, cap, cap_text, used, texts }, pass) {
     return svg(
       "rect",
       { class: look, ...place },
-      svg("title", {}, `After pass ${index + 1}: ${texts[index]} used`),
+      svg("title", {}, `After ${unit} ${index + 1}: ${texts[index]} used`),
     );
   });
   const now = texts[pass - 1] ?? "0";
@@ -57,10 +57,12 @@ function gaugeBlock({ label, cap, cap_text, used, texts }, pass) {
 }
 
 /** @param {Chart} chart @param {number} step */
-export function budgetPanel({ budget, steps }, step) {
+export function budgetPanel({ budget, steps, run }, step) {
   const passes = budget[0]?.used.length ?? 0;
-  const pass = Math.min(passes, steps.slice(0, step + 1).findLast((one) => one.pass)?.pass ?? 0);
-  const gauges = html("div", { class: "rc-gauges" }, ...budget.map((gauge) => gaugeBlock(gauge, pass)));
+  const unit = run.workflow ? "step" : "pass";
+  const reached = run.workflow ? step + 1 : steps.slice(0, step + 1).findLast((one) => one.pass)?.pass;
+  const pass = Math.min(passes, reached ?? 0);
+  const gauges = html("div", { class: "rc-gauges" }, ...budget.map((gauge) => gaugeBlock(gauge, pass, unit)));
   const content = passes ? gauges : small("No pass has ended.");
-  return meterPanel("Budget, pass by pass", pass ? `after pass ${pass}` : "", content);
+  return meterPanel(`Budget, ${unit} by ${unit}`, pass ? `after ${unit} ${pass}` : "", content);
 }

@@ -28,7 +28,7 @@ class Player {
     this.timer = 0;
     this.telling = 0;
     this.untold = false;
-    this.stage = new Stage(chart, (node, extend) => this.choose(node, extend));
+    this.stage = new Stage(chart, (node, extend) => this.choose(node, extend), runLink);
     /** @param {number} index */
     const turnTo = (index) => this.change({ visit: String(index + 1) });
     this.inspector = new Inspector({ loadPrompt, runLink }, () => this.deselect(), turnTo);
@@ -281,7 +281,7 @@ export function mountChart(element, options) {
   element.replaceChildren(player.element);
   if (player.state.node) player.stage.reveal(player.state.node);
   else if (player.state.step || options.chart.more) player.revealStep();
-  else player.stage.reveal("breaker");
+  else player.stage.reveal(options.chart.run.workflow ? "trigger" : "breaker");
   return {
     update: (chart) => player.update(chart),
     destroy() {

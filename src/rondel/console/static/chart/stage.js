@@ -1,5 +1,5 @@
 // The drawing. Python lays it out and draws its last step; this shows any other.
-/** @import { Chart, ChartNode, Edge, Shape, View, Visit } from "./types.js" */
+/** @import { Chart, ChartNode, Edge, Links, Shape, View, Visit } from "./types.js" */
 import { html, svg } from "./build.js";
 
 /** @type {Record<string, [number, number]>} */
@@ -19,8 +19,13 @@ function partOf(card, selector) {
 }
 
 export class Stage {
-  /** @param {Chart} chart @param {(node: string, extend: boolean) => void} choose */
-  constructor(chart, choose) {
+  /**
+   * @param {Chart} chart @param {(node: string, extend: boolean) => void} choose
+   * @param {Links["runLink"]} runLink
+   */
+  constructor(chart, choose, runLink) {
+    this.runLink = runLink;
+    this.links = svg("g", {});
     this.chart = chart;
     this.drawing = svg("svg", { class: "rc-drawing", role: "group", "aria-label": "Flow chart" });
     this.element = html("div", { class: "rc-stage" }, this.drawing);
@@ -78,7 +83,7 @@ export class Stage {
   draw(chart) {
     const hadFocus = this.drawing.contains(document.activeElement);
     this.chart = chart;
-    this.drawing.replaceChildren(...chart.scene.map(drawn));
+    this.drawing.replaceChildren(...chart.scene.map(drawn), this.links);
     this.cards.clear();
     for (const node of chart.nodes) {
       const card = /** @type {SVGElement} */ (partOf(this.drawing, `[data-node="${node.id}"]`));
@@ -102,10 +107,13 @@ export class Stage {
   show({ step, marked, selected, view, route }) {
     const { chart } = this;
     const near = route?.flatMap((edge) => [edge.from, edge.to]) ?? view?.nodes;
+    this.links.replaceChildren();
     for (const node of chart.nodes) {
       const visits = chart.details.filter((one) => one.node === node.id && one.step <= step);
       const card = /** @type {SVGElement} */ (this.cards.get(node.id));
       showCard(card, node, visits);
+      const run = node.id.startsWith("agent") && visits.at(-1)?.run;
+      if (run && this.runLink) this.links.append(linkOn(node, this.runLink(run)));
       card.setAttribute("aria-pressed", String(node.id === selected));
       card.classList.toggle("is-now", marked && visits.at(-1)?.step === step);
       card.classList.toggle("is-away", !!near && !near.includes(node.id));
@@ -151,12 +159,21 @@ export class Stage {
   }
 }
 
+/** From a workflow's card straight to its agent's own chart. @param {ChartNode} node @param {string} href */
+function linkOn({ x, y, w, h, title }, href) {
+  const area = svg("rect", { x: x + w - 62, y: y + h - 29, width: 58, height: 25, rx: 8 });
+  const text = svg("text", { x: x + w - 10, y: y + h - 12 }, "Chart →");
+  return svg("a", { class: "rc-open", href, "aria-label": `Chart of ${title}` }, area, text);
+}
+
 /** @param {SVGElement} card @param {ChartNode} node @param {Visit[]} visits */
 function showCard(card, node, visits) {
   const last = visits.at(-1);
-  const calls = visits.filter((one) => one.call).length;
-  const repeats = visits.length > 1 ? `×${visits.length}` : "";
-  const tally = calls ? `${calls} ${calls === 1 ? "call" : "calls"}` : repeats;
+  // In a long workflow, one visit may stand for many.
+  const count = (/** @type {Visit[]} */ some) => some.reduce((sum, one) => sum + (one.times ?? 1), 0);
+  const calls = count(visits.filter((one) => one.call));
+  const repeats = visits.length > 1 ? `×${count(visits).toLocaleString("en")}` : "";
+  const tally = calls ? `${calls.toLocaleString("en")} ${calls === 1 ? "call" : "calls"}` : repeats;
   const pill = 12 + 6 * tally.length;
   // The name has the words that are seen, for those who speak to their browser.
   const title = partOf(card, ".rc-title").textContent;

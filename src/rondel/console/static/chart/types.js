@@ -8,13 +8,13 @@
  * @typedef {{ time: string, pass: number, say: string, edges: string[] }} Step
  * @typedef {{ marker: string | null, kind: string, text: string, source: string, score: number,
  *   why: Record<string, number> }} Item
- * @typedef {{ node: string, step: number, tone: string, card?: string, note?: string, call?: boolean,
+ * @typedef {{ node: string, step: number, tone: string, card?: string, note?: string, call?: boolean, times?: number,
  *   facts?: [string, string][], texts?: [string, string][], items?: Item[], prompt?: number, run?: string }} Visit
  * @typedef {{ label: string, kind: string, start: number, seconds: number, text: string }} Bar
  * @typedef {{ label: string, cap: number | null, cap_text: string | null, used: number[], texts: string[] }} Gauge
  *
  * @typedef {object} Chart
- * @property {{ id: string, agent: string, status: string, figures: string[] }} run
+ * @property {{ id: string, agent: string, status: string, figures: string[], workflow?: boolean }} run
  * @property {number} seq The last entry that it shows.
  * @property {boolean} more Whether more entries may come.
  * @property {{ width: number, height: number }} frame
