@@ -92,7 +92,10 @@ async def with_langgraph(measure, style):
 
     async def run(steps):
         # Only with this durability is each node stored before the next one starts, as the others' steps are.
-        given = {"n": 0, "steps": steps}, {"recursion_limit": steps + 9, "configurable": {"thread_id": uuid4().hex}}
+        given = (
+            {"n": 0, "steps": steps},
+            {"recursion_limit": steps + 9, "configurable": {"thread_id": uuid4().hex}},
+        )
         if style == "async":
             return (await compiled.ainvoke(*given, durability="sync"))["n"]
         return compiled.invoke(*given, durability="sync")["n"]

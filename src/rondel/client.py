@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
+from pydantic import BaseModel
+
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.threads import run_blocking
@@ -19,6 +21,7 @@ from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, results, submission
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
+from rondel.settings.workflow import as_text
 from rondel.store import address, signals
 from rondel.store.journals import deferred, fetching, pauses, retries, runs, steering
 from rondel.store.sqlite import connection as sqlite
@@ -64,7 +67,7 @@ class Client:
     def submit(
         self,
         agent: AgentSettings[Any] | str,
-        input: str,
+        input: str | BaseModel,
         *,
         user: str | None = None,
         tenant: str | None = None,
@@ -83,8 +86,9 @@ class Client:
         labels, attached = (
             run_blocking(lambda: attachments.read(files, *who.person, whole)) if files else ([], {})
         )
+        text = as_text(input) if isinstance(input, BaseModel) else input  # For a workflow.
         most = agent.max_input_chars if isinstance(agent, AgentSettings) else None
-        queued = submission.first_entry(input, context, delay=delay, files=labels, max_chars=most)
+        queued = submission.first_entry(text, context, delay=delay, files=labels, max_chars=most)
         submission.for_this_run(queued, budget, model)
         queued.steers = isinstance(agent, AgentSettings) and agent.busy == "steer"
         key = submission.name("key", key)

@@ -146,6 +146,8 @@ def outcome(terminal: Terminal, run: Run) -> None:
     for wait in run.waiting_for:
         if wait.kind == "sign_in":
             terminal.note(f"  {wait.text} {wait.url}")
+        elif wait.kind == "timer":
+            terminal.note(f"  A worker goes on with it at {wait.until.astimezone():%Y-%m-%d %H:%M:%S}.")
         elif wait.kind == "result":
             about = one_line(wait.text, _SHORT) or wait.tool
             terminal.note(f"  {about}, until {wait.until.astimezone():%Y-%m-%d %H:%M:%S} at the latest")
@@ -262,6 +264,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "trigger", run.input or "", ""
             if run.retry_of:
                 yield "retry", f"goes on from {run.retry_of}", "dim"
+        case "run.started" if data.get("workflow"):
+            yield "workflow", "the function starts", "dim"
         case "run.started":
             caps = ", ".join(f"{value} {name}" for name, value in data["budget"].items() if value is not None)
             yield (
@@ -313,6 +317,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "gate", f"waits for {', '.join(data['approvals'])}", "yellow"
         case "approval.decided":
             yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
+        case "leg.paused" if data["kind"] == "timer":
+            yield "wait", f"{data['leg']} sleeps until {data['expires_at']}", "yellow"
         case "leg.paused":
             yield "wait", f"{data['tool']}: {data['question'] or 'its result comes later'}", "yellow"
         case "leg.resumed":

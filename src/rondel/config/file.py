@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from rondel.agent import Agent
+from rondel.agent import Agent, workflow
 from rondel.common import checks, jsontext, zones
 from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets, named_as_secret
 from rondel.config import code
 from rondel.config.environment import expand, read_dotenv
-from rondel.config.layout import BUILT_IN_TOOLS, MCP, TopLevel, keys_of
+from rondel.config.layout import BUILT_IN_TOOLS, MCP, TopLevel, WorkflowTable, keys_of
 from rondel.deployment.setup import ByName
 from rondel.models.providers import provider_of
 from rondel.reading import read_text
@@ -37,7 +37,13 @@ T = TypeVar("T")
 
 _WORKER_KEYS = ("lease_seconds", "drain_seconds", "concurrency")
 _TOP_KEYS = keys_of(TopLevel)
-_OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {"mcp", "builtin", "knowledge", "find_tenant"}
+_OVERRIDES = {*_TOP_KEYS, "worker", "model", "env", "region"} - {
+    "mcp",
+    "builtin",
+    "knowledge",
+    "find_tenant",
+    "workflows",
+}
 _BUILT_IN = {"agents": {"assistant": {"instructions": "You are a helpful assistant. Answer briefly."}}}
 
 
@@ -86,6 +92,10 @@ class Config:
             self._region_tables = self._tables("regions", keys_of(Region))
             self._tenant_tables = self._tables("tenants", keys_of(Tenant))
             self._agent_tables = self._tables("agents", keys_of(Agent))
+            self._workflow_tables = self._tables("workflows", keys_of(WorkflowTable))
+            if both := self._agent_tables.keys() & self._workflow_tables.keys():
+                raise ConfigError(f"{min(both)} names both an agent and a workflow. Rename one.")
+            self._agent_tables = self._agent_tables | self._workflow_tables
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -190,8 +200,12 @@ class Config:
     def with_sub_agents(self, name: str) -> list[str]:
         names = [name]
         for one in names:
-            tools = self.agent(one, with_models=False).tools.values()
-            names += [tool.agent for tool in tools if isinstance(tool, AgentTool) and tool.agent not in names]
+            agent = self.agent(one, with_models=False)
+            below = [tool.agent for tool in agent.tools.values() if isinstance(tool, AgentTool)]
+            # A workflow's function may run any agent.
+            names += [
+                other for other in (self.agent_names if agent.is_workflow else below) if other not in names
+            ]
         return names
 
     def require_agents(self) -> list[str]:
@@ -320,6 +334,8 @@ class Config:
     def agent(self, name: str, *, with_models: bool = True) -> Agent:
         if name not in self._agent_tables:
             raise ConfigError(f"{self.name} has no agent {name!r}. {nearest(name, self._agent_tables)}")
+        if name in self._workflow_tables:
+            return self._workflow(name)
         with self._within(f"agents.{name}"):
             table = dict(self._agent_tables[name])
             models: dict[str, Any] = {key: table.pop(key) for key in ("model", "small_model") if key in table}
@@ -341,6 +357,20 @@ class Config:
             for key, read in (("validate", self._code), ("hooks", self._hook), ("handoffs", self._hand_off)):
                 settings[key] = [*map(read, checks.texts(key, settings.get(key, [])))]
             return Agent(name, **settings)
+
+    def _workflow(self, name: str) -> Agent:
+        with self._within(f"workflows.{name}"):
+            settings = self._expand(self._workflow_tables[name])
+            if "function" not in settings:
+                raise ConfigError('It needs a function, such as function = "flows.py:invoice".')
+            function = self._code(checks.text("function", settings.pop("function")))
+            for key, read in (("tools", self._tool), ("hooks", self._hook)):
+                settings |= {key: [*map(read, checks.texts(key, settings[key]))]} if key in settings else {}
+            if "deliver" in settings:
+                settings["deliver"] = [*map(self._target, checks.listed("deliver", settings["deliver"]))]
+            for other in checks.texts("agents", settings.get("agents", [])):
+                checks.choice("Each of agents", other, self._agent_tables)
+            return workflow(function, name=name, **settings)  # type: ignore[no-any-return]
 
     def _code(self, reference: str) -> Any:
         return code.load(reference, self._folder)
@@ -380,6 +410,8 @@ class Config:
         section, _, name = reference.partition(":")
         if section == "agent":
             checks.choice("The name after agent:", name, self._agent_tables)
+            if name in self._workflow_tables:
+                return self._workflow(name).as_tool()
             return SubAgent(name, self._description(name))
         if section not in self._toolset_tables:
             return code.load(reference, self._folder)

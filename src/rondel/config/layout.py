@@ -5,15 +5,19 @@ from typing import Annotated, Any
 
 from rondel.common.checks import Pause, Seconds, Whole
 from rondel.common.declare import setting, settings, written
+from rondel.core.budget import Budget
 from rondel.settings.agent import AgentSettings
 from rondel.settings.channel import Channel
+from rondel.settings.delivery import Targets
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.server import Server
+from rondel.settings.spend import SpendSetting
 from rondel.settings.tenant import Region, Tenant
+from rondel.settings.workflow import OnUnknown
 from rondel.triggers.settings import Trigger
 
 # Toolsets are named by text, so that only a file that uses one imports it.
@@ -22,6 +26,24 @@ BUILT_IN_TOOLS = {
     name: f"rondel.builtin:{name.title()}"
     for name in ("shell", "files", "http", "browser", "reminders", "ask")
 }
+
+
+@settings
+class WorkflowTable:
+    """A key that is left out keeps what `@workflow` was given."""
+
+    function: str = dataclasses.field(metadata={"description": "The workflow, as file.py:name."})
+    description: str = setting(None, "What an agent's model is told of it.")
+    agents: list[str] = setting(None, "The agents and workflows that it runs.")
+    tools: list[str] = setting(None, "The toolsets whose tools its steps call by name.")
+    hooks: list[str] = setting(None, "Objects with before_run, before_leg or after_leg.")
+    budget: Annotated[Any, written(Budget)] = setting(None, "The most that one run may use, with its agents.")
+    spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
+    deliver: Targets = setting(None, "Where its results and approval requests are sent.")
+    on_unknown: OnUnknown = setting(None, "Whether an interrupted write step raises, or staff are asked.")
+    approval_seconds: Seconds = setting(None, "The seconds until an approval or a question expires.")
+    max_input_chars: Whole = setting(None, "Of an input.")
+    public: bool = setting(None, "Whether callers with the role user may reach it.")
 
 
 @settings
@@ -49,6 +71,7 @@ class TopLevel:
     regions: dict[str, Annotated[Any, written(Region)]] = setting(None, "Regions to pin tenants to, by name.")
     tenants: dict[str, Annotated[Any, written(Tenant)]] = setting(None, "Tenants and their rules, by name.")
     agents: dict[str, Annotated[Any, written(AgentSettings)]] = setting(None, "Agents, by name.")
+    workflows: dict[str, Annotated[Any, written(WorkflowTable)]] = setting(None, "Workflows, by name.")
 
 
 def keys_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:

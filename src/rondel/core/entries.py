@@ -454,6 +454,7 @@ class LegPaused(BaseEntry):
     wait: str
     kind: PauseKind
     then: AfterPause
+    for_staff: bool = False  # The run's own person may not answer it.
     tool: str
     expires_at: float
     via: str | None = None  # The sub-agent's run that passed it up,

@@ -50,7 +50,7 @@ class Leg:
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
     finished_after: float = 0  # Seconds of work into the run.
     finished_seq: int = 0
-    woken: int = 0  # The entry that last resolved a wait of its sub-agent's, until its run next waits.
+    is_woken: bool = False  # A wait of its sub-agent's is over, and the sub-agent has not gone on yet.
     child_effects: Sequence[Json] = ()
     handle: str | None = field(default=None, repr=False)
     pause: LegPaused | None = None  # Its latest,

@@ -36,6 +36,7 @@ class Pause(Exception):
     then: AfterPause = "result"
     choices: Sequence[str] = ()
     schema: Json | None = None  # Of a form, whose fields are flat.
+    for_staff: bool = False
     url: str | None = None  # Where the person is to go.
     state: Any = None  # JSON that the tool is given back. No model and no person sees it.
     seconds: float | None = None  # By default, as long as an approval may take.

@@ -102,6 +102,7 @@ class RunState:
     open_legs: list[Leg] = field(default_factory=list)
     waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # With no resolution journaled.
     pauses: dict[str, e.LegPaused] = field(default_factory=dict)  # The same, of those that tools asked for.
+    inner_waits: set[str] = field(default_factory=set)  # Its sleeps and its questions to staff.
     sign_ins_asked: Sequence[str] = ()  # The toolsets whose sign-in it waited for before its start.
     usage: Usage = field(default_factory=Usage)
     flags: list[str] = field(default_factory=list)
@@ -217,6 +218,17 @@ class RunState:
         """The earlier messages that came with its input and now open its thread."""
         return self.given_history if self.terms.keeps_history else ()
 
+    def is_held(self, leg: Leg) -> bool:
+        return leg.id in self._held()
+
+    def free_legs(self) -> list[Leg]:
+        """The open ones that can go on. A sub-agent can as soon as any one of its waits is over."""
+        held = self._held()
+        return [leg for leg in self.open_legs if leg.id not in held or leg.is_woken]
+
+    def _held(self) -> set[str]:
+        return {one.leg for one in self.waits.values()} | {one.leg for one in self.pauses.values()}
+
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""
         found: list[Json] = []
@@ -287,7 +299,7 @@ class RunState:
                 if entry.leg and not entry.via:
                     self.legs[entry.leg].resolution = entry
                 elif entry.leg:
-                    self.legs[entry.leg].woken = entry.seq
+                    self.legs[entry.leg].is_woken = True
             case e.LegFinished():
                 self._finished(entry)
             case e.RunQueued():
@@ -334,8 +346,6 @@ class RunState:
             case e.RunWaiting():
                 self.worked = self._worked_by(self.worked_until)
                 self.status, self.working_since, self.crashes = "waiting", None, 0
-                for leg in self.open_legs:
-                    leg.woken = 0
             case e.RunReleased():
                 if entry.held is None:
                     self.worked = self._worked_by(entry.last_seen or entry.at)
@@ -485,7 +495,7 @@ class RunState:
 
     def _note_leg(self, id: str, fingerprint: str | None, child_usage: Usage | None = None) -> Leg:
         leg = self.legs[id]
-        leg.validated = fingerprint or leg.validated
+        leg.validated, leg.is_woken = fingerprint or leg.validated, False
         if child_usage:
             self.usage, leg.child_usage = self.usage.including(child_usage, leg.child_usage), child_usage
         return leg
@@ -498,7 +508,7 @@ class RunState:
         asked = self.waits.pop(entry.approval)
         leg = self.legs[entry.leg]
         if entry.via:
-            leg.woken = entry.seq
+            leg.is_woken = True
             return
         # A second approver was shown the first one's edit.
         arguments = leg.edited if entry.arguments is None else entry.arguments
@@ -509,6 +519,8 @@ class RunState:
 
     def _paused(self, entry: e.LegPaused) -> None:
         self.pauses[entry.wait] = entry
+        if entry.kind == "timer" or entry.for_staff:
+            self.inner_waits.add(entry.wait)
         if not entry.leg:
             self.sign_ins_asked = (*self.sign_ins_asked, entry.tool)
             return

@@ -11,13 +11,14 @@ from rondel.common import limits
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import without_named_secrets
 from rondel.core.encoding import Stored, decode, encode
-from rondel.core.entries import Entry, Identity, RunHandedOff, RunQueued, RunStarted, Unknown
+from rondel.core.entries import Entry, Identity, LegFinished, RunHandedOff, RunQueued, RunStarted, Unknown
 from rondel.core.files import File
 from rondel.core.history import Recording, Summary
 from rondel.core.messages import Preamble
 from rondel.reading import read_text
 from rondel.replay.replaying import ended
 from rondel.service.runtime import Service
+from rondel.workflows.results import without_secrets
 
 FORMAT = "rondel-run"
 VERSION = 1
@@ -96,6 +97,7 @@ def _reads_context(recording: Recording) -> bool:
     """Whether its replay runs a user's code that is given the context."""
     return any(
         run.state.reason == "policy"
+        or run.state.is_workflow
         or any(isinstance(entry, RunStarted | RunHandedOff) and entry.varies for entry in run.entries)
         for run in recording.tree()
     )
@@ -104,6 +106,8 @@ def _reads_context(recording: Recording) -> bool:
 def _entry(entry: Entry, *, with_context: bool = False) -> dict[str, Any]:
     stored = encode(entry)
     body = stored.body and {name: value for name, value in stored.body.items() if name not in _LEFT_OUT}
+    if body and isinstance(entry, LegFinished) and entry.value:
+        body["value"] = without_secrets(entry.value)
     # The context is the application's own data, and may hold credentials.
     if body and (context := body.pop("context", None)) and with_context:
         body["context"] = without_named_secrets(context)

@@ -41,6 +41,8 @@ async def fork(
     """
     original = await whole(runtime, id, user, tenant, "forked")
     then, db, parts = original.state, database_of(runtime), parts_of(runtime)
+    if then.is_workflow:
+        raise Conflict(f"{id} is a workflow's run, which has no pass to fork at. Retry it, or start it anew.")
     _check_pass(then, checks.whole("at", at))
     if await db.read(recordings.holds_forgotten, original):
         raise Conflict(

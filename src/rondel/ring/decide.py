@@ -52,8 +52,7 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Va
     if state.open_legs:
         if not state.seconds_left(now):
             return End("stopped", "seconds")
-        held = {wait.leg for wait in state.waits.values()} | {one.leg for one in state.pauses.values()}
-        free = [leg for leg in state.open_legs if leg.id not in held]
+        free = state.free_legs()
         return Dispatch(free) if free else Wait()
 
     # The content decides. Real replies mix text with calls, and mislabel their stop reason.

@@ -97,8 +97,9 @@ class Driver:
 
     async def _note_starts(self, ready: list[tuple[Leg, Ready]]) -> None:
         for leg, ((_, tool, _, fingerprint), call, standing) in ready:
-            if not leg.child:
-                child = new_id("run") if isinstance(tool, SubAgent) else None
+            # A sub-agent that goes on while it still has waits needs an entry, to say that it is awake.
+            if not leg.child or self._state.is_held(leg):
+                child = leg.child or (new_id("run") if isinstance(tool, SubAgent) else None)
                 respelt = fingerprint if fingerprint != leg.fingerprint else None
                 handle = leg.handle or pauses.new_handle(self._state, tool, call)
                 self._journal.add(

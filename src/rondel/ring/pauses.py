@@ -62,6 +62,7 @@ def entry_for(pause: Pause, leg: str, tool: str, policy: Policy) -> LegPaused:
         wait=pause.id,
         kind=pause.kind,
         then=pause.then,
+        for_staff=pause.for_staff,
         tool=tool,
         expires_at=time.time() + (pause.seconds or policy.agent.approval_seconds),
         text=in_part(redact(pause.text), limits.QUESTION_CHARS),

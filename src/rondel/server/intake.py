@@ -19,7 +19,7 @@ from rondel.server.auth.caller import Caller
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
 from rondel.service import chats, load, receipts, steering
-from rondel.service.runs import Submission
+from rondel.service.runs import Input, Submission
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 
@@ -81,7 +81,7 @@ async def submit(
     request: Request,
     caller: Caller,
     agent: str,
-    input: str,
+    input: Input,
     terms: Terms = NO_TERMS,
     **options: Unpack[Submission],
 ) -> Run[Any]:

@@ -41,7 +41,7 @@ class Caps(_In):
 
 class Message(Answering):
     agent: str | None = Field(None, description="May be left out where the caller can reach only one.")
-    input: str
+    input: str | dict[str, Any] | list[Any] = Field(description="Text. A workflow also takes JSON.")
     user: str | None = None
     files: Annotated[list[Attachment], Field(max_length=limits.FILES_PER_MESSAGE)] | None = None
     context: dict[str, Any] | None = Field(None, description="For tools. Not for `user` keys.")
@@ -168,7 +168,7 @@ class Question(_Out):
 
 class Wait(_Out):
     id: str
-    kind: Literal["approval", "question", "sign_in", "result"]
+    kind: Literal["approval", "question", "sign_in", "result", "timer"]
     tool: str
     text: str
     until: str

@@ -65,7 +65,7 @@ async def get(service: Base, which: Which) -> Found:
 
 
 async def search(service: Base, which: Which, role: Role, limit: int, before: str | None) -> list[Question]:
-    which = which._replace(kinds=["question"], forks=role != "user")
+    which = which._replace(kinds=["question"], forks=role != "user", approver="" if role == "user" else None)
     found = await service._db.read(pauses.still_open, which, limit, before)
     return [question_of(one.who.id, one.asked, service._parts.viewer(one.agent, role)) for one in found]
 

@@ -157,7 +157,11 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         changes=[Change(*change) for change in state.changes.items()],
         outputs=[OutputFile(**one) for one in state.outputs],
         approvals=[approval_of(Approval.of(who, one), viewer, state) for one in asked],
-        questions=[question_of(who.id, one, viewer) for one in paused if one.kind == "question"],
+        questions=[
+            question_of(who.id, one, viewer)
+            for one in paused
+            if one.kind == "question" and not (one.for_staff and viewer.role == "user")
+        ],
         waiting_for=[
             *(
                 Wait(

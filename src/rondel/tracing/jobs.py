@@ -4,7 +4,7 @@ import asyncio
 import functools
 from typing import TYPE_CHECKING
 
-from rondel.core.entries import LegStarted, RunHandedOff, RunStarted, ToolsLoaded
+from rondel.core.entries import LegStarted, RunHandedOff, RunStarted, StepAsked, ToolsLoaded
 from rondel.deployment.resources import Deployment
 from rondel.learning import jobs as learning
 from rondel.scheduler.jobs import JobKind
@@ -63,6 +63,7 @@ def _recorded(tx: Transaction, run: RunRef, deployment: Deployment) -> "Recorded
         for tool in (*journal.read_preamble(tx, run, entry.preamble).tools, *entry.personal_tools)
     }
     tools |= {name for one in entries if isinstance(one, ToolsLoaded) for name in (one.finder, one.reader)}
+    tools |= {entry.name for entry in entries if isinstance(entry, StepAsked)}
     ids = {entry.child for entry in entries if isinstance(entry, LegStarted) and entry.child}
     children = {id: _recorded(tx, child, deployment) for id in ids if (child := runs.child(tx, run, id))}
     viewer = Viewer(

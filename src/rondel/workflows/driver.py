@@ -32,6 +32,7 @@ from rondel.workflows.shares import share_for
 _LOOK_SECONDS = 0.25  # While some steps run, this often it looks whether another's wait is over.
 # A branch may await a lock that a waiting branch holds, so it keeps the run from waiting only this long.
 _PATIENCE_SECONDS = 1
+_TURNS_OF_A_LOOP, _QUICK_SECONDS = 32, 0.05
 _STUCK = (
     f"The function awaited something other than its flow for {BUSY_SECONDS} seconds. "
     "Make slow work a step, and wait with flow.sleep."
@@ -51,7 +52,7 @@ class WorkflowDriver(Driver):
         self._came_back: deque[asyncio.Future[Any]] = deque()
         self._to_give: deque[Leg] = deque()  # Finished, in the journal's order.
         self._without_a_share: deque[str] = deque()
-        self._started_at: dict[str, int] = {}  # How far the journal was as each sub-agent was last driven.
+        self._quick_turns = 0  # How often in a row the function has gone straight on from a result.
         self._look_at = 0.0
         self._parted: Parted | None = None  # Raised once the legs under way have ended.
 
@@ -126,12 +127,8 @@ class WorkflowDriver(Driver):
         return False
 
     def _find_due(self) -> None:
-        state = self._state
-        held = {one.leg for one in state.waits.values()} | {one.leg for one in state.pauses.values()}
         running = {leg.id for leg in self._running.values()}
-        for leg in state.open_legs:
-            if leg.id not in running and (leg.id not in held or leg.woken > self._started_at.get(leg.id, 0)):
-                self._due[leg.id] = leg
+        self._due |= {leg.id: leg for leg in self._state.free_legs() if leg.id not in running}
 
     def _take_asked(self) -> bool:
         """Journals as many of the function's new steps as there is room for. Says whether any leg is due."""
@@ -167,15 +164,18 @@ class WorkflowDriver(Driver):
 
     async def _start_due(self) -> None:
         legs, self._due = list(self._due.values()), {}
-        self._started_at |= {leg.id: self._state.seq for leg in legs if leg.child}
         for leg in legs:
             if not self._context.steps[leg.id].tool:
                 self._wait_step(leg)
         if ready := await self._dispatch([leg for leg in legs if self._context.steps[leg.id].tool]):
             await self._note_starts(ready)
-        for leg, verdict in ready:
-            self._running[ending := self._start(leg, verdict)] = leg
-            ending.add_done_callback(self._on_return)
+        self._running |= (started := {self._start(leg, verdict): leg for leg, verdict in ready})
+        await asyncio.sleep(0)  # A tool that waits for nothing has then ended.
+        for ending in started:
+            if ending.done():
+                self._came_back.append(ending)
+            else:
+                ending.add_done_callback(self._on_return)
 
     def _wait_step(self, leg: Leg) -> None:
         """A sleep or a question calls no tool, so it meets no gate."""
@@ -185,7 +185,7 @@ class WorkflowDriver(Driver):
         elif leg.resolution or not step.arguments["seconds"]:
             self._finish(leg, finished(leg, "ok", ""))
         else:
-            self._returned(leg, Pause("timer", "The workflow sleeps.", **step.arguments))
+            self._returned(leg, Pause("timer", "It sleeps.", **step.arguments))
 
     def _on_return(self, ending: asyncio.Future[Any]) -> None:
         self._came_back.append(ending)
@@ -198,11 +198,15 @@ class WorkflowDriver(Driver):
                 self._returned(self._running.pop(ending), ending.result())
             except Parted as parted:  # The code of a workflow below this one.
                 self._parted = parted
-        # Whatever the function does next, this result is not lost.
-        await self._journal.flush()
+        # The function's own code may be slow, or end the process, and the result must not be lost with it.
+        # In a loop that has shown itself to be neither, the result shares the next step's write, as a pass's does.
+        if self._quick_turns < _TURNS_OF_A_LOOP:
+            await self._journal.flush()
+        began = time.monotonic()
         while self._to_give and not self._parted:
             await self._function.give(self._to_give.popleft())
         self._to_give.clear()
+        self._quick_turns = self._quick_turns + 1 if time.monotonic() - began < _QUICK_SECONDS else 0
 
     def _result(self, leg: Leg, ending: Any) -> Finished | RunState | Pause:
         result = super()._result(leg, ending)

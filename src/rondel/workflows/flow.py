@@ -249,7 +249,7 @@ def _as_tool(agent: str) -> SubAgent:
 def _what_happened(tool: str, leg: Leg) -> Step:
     """The question that follows a step whose outcome is unknown."""
     text = f"The call {tool} {leg.call.arguments} was interrupted. Did it take effect?"
-    return Step("ask", "ask", {"text": text, "schema": _WHAT_HAPPENED})
+    return Step("ask", "ask", {"text": text, "schema": _WHAT_HAPPENED, "for_staff": True})
 
 
 def _named(tool: Tool[..., Any], args: Sequence[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.ids import digest
+from rondel.common.secrets import REDACTED
 from rondel.core.entries import FlowNoted
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
@@ -94,9 +95,16 @@ class Function:
             await self.until_moved(1)
 
     def compare(self, leg: Leg) -> None:
-        """For a step that was journaled after the function had asked for it."""
+        """For a replay, which journals each step after the function has asked for it."""
         self.fresh.remove(leg.id)
-        if how := _difference(leg, self.context.steps[leg.id]):
+        step = self.context.steps[leg.id]
+        # A fixture holds no secret, so a step that was given one is compared as it was shown.
+        if REDACTED in (shown := as_shown(step)) and (step.name, shown) == (
+            leg.call.name,
+            leg.call.arguments,
+        ):
+            return
+        if how := _difference(leg, step):
             raise Parted(f"At step {leg.id}, {how}.")
 
     async def until_moved(self, seconds: float) -> bool:

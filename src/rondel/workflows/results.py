@@ -6,7 +6,9 @@ for the function alone: `is` what it returned, `raised` an error, and `run` how 
 
 import contextlib
 import functools
+import json
 import operator
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, Union, get_args, get_origin
@@ -30,6 +32,7 @@ from rondel.tools.results import in_part, rendered
 from rondel.workflows import values
 from rondel.workflows.values import Classes
 
+_SECRET_STR = re.compile(r'\{"\$":"SecretStr","is":("(?:[^"\\]|\\.)*")')
 _SHOWN_CHARS = 2_000
 _OF_A_RUN = (
     *("created_at", "status", "reason", "error", "flags", "output"),
@@ -71,13 +74,33 @@ def complete(entry: LegFinished, leg: Leg, step: Step, secrets: Secrets) -> None
         entry.value = {"is": values.write(as_returned(given, step.tool), classes.name_of)}
     elif resolution and resolution.status == "expired" and entry.outcome != "unknown":
         entry.value = of_error(TimeoutError(entry.text), step)
-    # After a restart the tool is not called again, so nothing else would say that these are secrets.
-    if entry.value and secrets.added:
+    # The tool is not called again after a restart, so nothing else would say that these are secrets.
+    if entry.value:
         text = jsontext.dumps(entry.value)
-        entry.value |= {
-            "secrets": [one for one in sorted(secrets.added) if jsontext.dumps(one)[1:-1] in text]
-        }
+        for declared in map(json.loads, _SECRET_STR.findall(text)):
+            secrets.add(declared)
+        if held := [form for form in secrets.forms if jsontext.dumps(form)[1:-1] in text]:
+            entry.value |= {"secrets": held}
     entry.text = in_part(secrets.redact(entry.text), _SHOWN_CHARS)
+
+
+def without_secrets(value: Json) -> Json:
+    """For a fixture. Only text is edited, so that the value keeps its shape."""
+    secrets = Secrets()
+    secrets.forms = tuple(value.get("secrets", ()))
+
+    def cleaned(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {secrets.redact(key): cleaned(one) for key, one in part.items()}
+        return (
+            [*map(cleaned, part)]
+            if isinstance(part, list)
+            else secrets.redact(part)
+            if isinstance(part, str)
+            else part
+        )
+
+    return cleaned(value) if secrets.forms else value
 
 
 def as_returned(given: Any, tool: Tool[..., Any] | None) -> Any:

@@ -23,6 +23,8 @@ class Exposure:
         self._under = {agent: under(agent, named) for agent in tools}
 
     def describe(self, agent: AgentSettings) -> str:
+        if agent.is_workflow:
+            return "gates none of its steps, which code chooses. It marks the agents that it runs"
         gated = [*self._gated(agent)]
         gated += [f"{name} (of {one.name})" for one in self._under[agent][1:] for name in self._gated(one)]
         then = f"Then these wait for a person: {', '.join(gated)}" if gated else "It gates no tool"

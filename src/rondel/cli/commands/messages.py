@@ -5,6 +5,7 @@ import contextlib
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,7 @@ from rondel.runtime import Runtime
 from rondel.service import reminders, steering
 from rondel.service.runs import Reach, Submission, check_retry
 
+_LONGEST_SLEEP = timedelta(minutes=1)
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 _LEAVE = ("/exit", "/quit")
 _PROMPT = "> "
@@ -137,7 +139,8 @@ class Conversation:
         return run
 
     async def _decide(self, run: Run) -> bool:
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        needs_a_person = any(wait.kind != "timer" for wait in run.waiting_for)
+        if needs_a_person and not (sys.stdin.isatty() and sys.stderr.isatty()):
             return False
         for approval in run.approvals:
             if not await consent.ask(self.terminal, self.signals, self.runtime, approval):
@@ -148,7 +151,11 @@ class Conversation:
         for wait in run.waiting_for:
             if wait.kind == "sign_in":
                 await asking.see_signed_in(self.terminal, self.signals, self.runtime, run, wait)
-        return all(wait.kind != "result" for wait in run.waiting_for)
+        # A short sleep is waited out, and a worker takes the run on after a long one.
+        soon = datetime.now(UTC) + _LONGEST_SLEEP
+        return not any(
+            one.kind == "result" or (one.kind == "timer" and one.until > soon) for one in run.waiting_for
+        )
 
 
 async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:

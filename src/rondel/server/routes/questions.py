@@ -43,7 +43,10 @@ async def list_questions(
 async def answer_question(api: Shared, caller: Actor, id: str, body: Answer) -> Response:
     """409 if it is already answered."""
     which = Which(id, **caller.reach, agents=caller.agents, forks=caller.role != "user")
-    asked, named = (await questions.get(api.runtime, which)).who.user, caller.user_for(body.user)
+    found = await questions.get(api.runtime, which)
+    if found.asked.for_staff and caller.role == "user":
+        raise Problem(403, "This question is for staff.")
+    asked, named = None if found.asked.for_staff else found.who.user, caller.user_for(body.user)
     # An application speaks for its users. An admin is a person, who must not answer for one by a slip.
     if named != asked and not (named is None and caller.role == "service"):
         raise Problem(403, "This question is for the run's user. An admin key must name them in `user`.")

@@ -52,7 +52,7 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
         files.save(tx, run, batch.files)
     asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
     paused = [entry for entry in batch.entries if isinstance(entry, LegPaused)]
-    asked += [entry.wait for entry in paused if entry.kind != "result"]  # No person can give a result.
+    asked += [entry.wait for entry in paused if entry.kind in ("question", "sign_in")]  # Those for people.
     for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
     is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, batch.entries, state)
@@ -113,7 +113,9 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         if isinstance(entry, ApprovalRequested) and not entry.via:
             waits.open(tx, run, entry.approval, "approval", entry.seq, _deadline(tx, entry), entry.approver)
         elif isinstance(entry, LegPaused) and not entry.via:
-            waits.open(tx, run, entry.wait, entry.kind, entry.seq, _deadline(tx, entry))
+            waits.open(
+                tx, run, entry.wait, entry.kind, entry.seq, _deadline(tx, entry), "staff" * entry.for_staff
+            )
         elif isinstance(entry, RunSteered) and not entry.copied:
             mailbox.note_read(tx, run, entry)
         elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:

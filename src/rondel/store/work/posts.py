@@ -31,7 +31,7 @@ def follow(tx: Transaction, run: RunRef, chat: Chat, entries: Sequence[Entry], s
                 jobs.add(tx, run, STREAM, subject=str(entry.seq), lock=_lock(run))
             case ApprovalRequested() | ApprovalDecided() if not entry.copied:
                 add(tx, run, chat, entry.approval)
-            case LegPaused() | LegResumed() if not entry.copied:
+            case LegPaused() | LegResumed() if not entry.copied and entry.wait not in state.inner_waits:
                 add(tx, run, chat, entry.wait)
             case _:
                 continue

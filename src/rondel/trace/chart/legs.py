@@ -144,7 +144,7 @@ class Legs:
 
     def resumed(self, entry: LegResumed, data: dict[str, Any]) -> None:
         visit, since, sentence = self._paused.pop(entry.wait)
-        is_job = visit.facts["Waits for"] == _WAITED_FOR["result"]
+        is_job = visit.facts["Waits for"] == WAITED_FOR["result"]
         status = (
             {"answered": "it came", "declined": "it failed"}.get(entry.status, entry.status)
             if is_job

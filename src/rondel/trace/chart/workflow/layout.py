@@ -1,6 +1,7 @@
 """Where a workflow's cards go: a branch runs down the page, and a gather's branches stand side by side."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from rondel.trace.chart.layout import Box, Point, by_x, by_y, edge_id
@@ -31,7 +32,7 @@ class Layout:
         )
 
     def _width(self, column: Sequence[Card]) -> int:
-        above = {card.id: before.exit.id for before, card in zip(column, column[1:], strict=False)}
+        above = {card.id: before.exit.id for before, card in pairwise(column)}
         own = {card.exit.id for card in column}
         has_loops = any(
             source in own and source != above.get(card.id)
@@ -44,7 +45,7 @@ class Layout:
     def _place(self, column: Sequence[Card], middle: int, y: int) -> int:
         """Gives where the next card would go."""
         side = middle + self._inner_width(column) // 2
-        self._forks |= {(one.exit.id, other.id) for one, other in zip(column, column[1:], strict=False)}
+        self._forks |= {(one.exit.id, other.id) for one, other in pairwise(column)}
         for card in column:
             self.boxes[card.id], y = Box(middle - _W // 2, y, _W, _H), y + _H + _DOWN
             self._sides[card.id] = self._sides[card.exit.id] = side
