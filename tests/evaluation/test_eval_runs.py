@@ -347,6 +347,10 @@ GOOD_ANSWERS = {
         *(calls("find_order", order_id="1041"), None, calls("refund", order_id="1042", amount=80)),
         *(calls("refund", order_id="1041", amount=18), None, calls("find_order", order_id="1043"), None),
     ],
+    "invoices": [
+        json.dumps({"vendor": "Acme Supplies", "number": number, "lines": [], "total": total})
+        for number, total in [("A-7", "48"), ("A-8", "90"), ("A-9", "1250"), ("A-10", "30")]
+    ],
     "triage": [
         calls("label_issue", kind="bug"),
         *(verdict(12, "bug"), verdict(13, "feature"), verdict(14, "question")),

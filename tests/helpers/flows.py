@@ -1,13 +1,6 @@
 """Waiting for workflows."""
 
 import asyncio
-import inspect
-
-
-async def until(check):
-    async with asyncio.timeout(30):
-        while not (await found if inspect.isawaitable(found := check()) else found):
-            await asyncio.sleep(0.01)
 
 
 async def finish(runtime, run):

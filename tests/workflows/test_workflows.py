@@ -28,7 +28,8 @@ from rondel import (
 )
 from rondel.testing import ScriptedModel, call
 
-from helpers.flows import finish, until
+from helpers.flows import finish
+from helpers.running import until
 
 pytestmark = pytest.mark.store
 

@@ -96,7 +96,7 @@ class Function:
 
     def compare(self, leg: Leg) -> None:
         """For a replay, which journals each step after the function has asked for it."""
-        self.fresh.remove(leg.id)
+        self.fresh = deque(place for place in self.fresh if place != leg.id)
         step = self.context.steps[leg.id]
         # A fixture holds no secret, so a step that was given one is compared as it was shown.
         if REDACTED in (shown := as_shown(step)) and (step.name, shown) == (

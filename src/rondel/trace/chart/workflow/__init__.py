@@ -39,6 +39,10 @@ def parts(state: RunState, entries: Sequence[e.Entry], viewer: Viewer) -> tuple[
     for card, stop, sources, times in sorted(shown, key=lambda one: tell.order(one[1])):
         if visit := tell.stop(card.id, stop, sources):
             visit.more |= {"times": times} if times > 1 else {}
+    for card in cards.all:
+        odd = sum(bool(stop.leg and stop.leg.outcome not in ("ok", None)) for stop, _ in card.stops)
+        if odd and len(card.stops) > 1 and (visit := trail.latest.get(card.id)) and visit.tone == "ok":
+            visit.mark(f"{odd:,} not ok · last {visit.note}", "warn")
     tell.reply(last, entries)
 
     taken = dict.fromkeys(edge for step in trail.steps for edge in step.edges)
