@@ -1,4 +1,4 @@
-"""`steps.py NAME COUNT...` runs a loop of that many trivial steps on SQLite, and prints the CPU of each loop."""
+"""`steps.py NAME COUNT...` runs loops of that many trivial steps on SQLite, and prints the CPU of each."""
 
 import asyncio
 import json

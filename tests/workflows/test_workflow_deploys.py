@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import signal
-from collections import Counter
 
 import pytest
 
@@ -179,9 +178,7 @@ def test_a_kill_at_every_write_gives_the_same_output_and_no_payment_twice(reques
         was_killed = is_killed(lambda db=db, bank=bank: see_through(db, bank), write, moment)
         run = asyncio.run(see_through(db, bank))
         assert run.output == "[['paid ana', 'paid bo'], [['Checked.', ('bo', 2)], 'paid bonus']]", write
-        assert Counter(line.split()[0] for line in bank.read_text().splitlines()) == dict(
-            ana=1, bo=1, bonus=1
-        )
+        assert sorted(line.split()[0] for line in bank.read_text().splitlines()) == ["ana", "bo", "bonus"]
         assert is_sound(db)
         if not was_killed:
             break

@@ -11,6 +11,9 @@ import pytest
 from pydantic import BaseModel
 
 from rondel import Agent, Client, Conflict, File, OutcomeUnknown, Runtime, Trigger, tool, workflow
+from rondel.config import Config
+from rondel.evaluation import files as eval_files
+from rondel.evaluation.runner import Variant, evaluate
 from rondel.replay import fork
 from rondel.service import charts
 from rondel.testing import ScriptedModel
@@ -64,7 +67,7 @@ async def test_a_customer_cannot_say_that_their_payment_did_not_happen(db):
         ana, staff = await server.client("user", user="ana"), await server.client("admin")
         run = (await ana.post("/v1/runs", json={"input": "go", "wait": True})).json()
         [question] = await server.runtime.questions()
-        assert "questions" not in run and (await ana.get("/v1/questions")).json()["data"] == []
+        assert "questions" not in run and (await ana.get("/v1/questions")).json()["items"] == []
         assert (await ana.post(f"/v1/questions/{question.id}", json={"answer": "no"})).status_code == 403
         assert (await staff.post(f"/v1/questions/{question.id}", json={"answer": "yes"})).is_success
 
@@ -150,6 +153,36 @@ async def test_a_long_runs_chart_stays_small_and_still_shows_its_one_failure(db)
     assert re.search("divide<br>1 not ok.*<br>300 times", mermaid) and "200 times" in mermaid
 
 
+@pytest.mark.no_replay("An eval stores nothing.")
+async def test_an_eval_runs_no_write_step_and_types_its_stand_in(project, provider):
+    tools = """
+        from pydantic import BaseModel
+        from rondel import workflow
+
+        class Receipt(BaseModel):
+            number: int
+
+        def pay() -> Receipt:
+            did("pay")
+
+        def unlisted():
+            did("unlisted")
+
+        @workflow(tools=[pay])
+        async def job(flow, input):
+            return f"Receipt {(await flow.step(pay if input == 'pay' else unlisted)).number}"
+    """
+    project.write("[workflows.job]\nfunction = 'tools.py:job'", tools=tools)
+    cases = [
+        {"name": input, "input": input, "expect": {"contains": "Receipt 7"}} for input in ("pay", "other")
+    ]
+    suite = {"agent": "job", "defaults": {"stand_ins": {"pay": {"returns": {"number": 7}}}}, "cases": cases}
+    (path := project.folder / "eval.yaml").write_text(json.dumps(suite))
+    [score] = await evaluate(eval_files.read(path), [Variant("", Config.read(project.config), None)])
+    assert score.trials[0].problems == [] and "it was not run" in str(score.trials[1].problems)
+    assert project.effects == []
+
+
 def extraction(request):
     """What a model that reads well would say, from the text of the PDF that it was sent."""
     text = request.messages[-1]["content"]
@@ -168,7 +201,8 @@ def extraction(request):
 def test_the_invoices_template_checks_asks_above_an_amount_and_pays_once(project, provider):
     project.rondel("init", "--template", "invoices")
     provider.answer = extraction
-    model = f"[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{provider.url}'\nprice = {{ input = 1, output = 1 }}"
+    model = f"[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{provider.url}'\n"
+    model += "price = { input = 1, output = 1 }"
     settings = re.sub("# model = .*", "model = 'main'", project.config.read_text())
     project.config.write_text(f"{settings}\n{model}")
 

@@ -370,7 +370,7 @@ class Config:
                 settings["deliver"] = [*map(self._target, checks.listed("deliver", settings["deliver"]))]
             for other in checks.texts("agents", settings.get("agents", [])):
                 checks.choice("Each of agents", other, self._agent_tables)
-            return workflow(function, name=name, **settings)  # type: ignore[no-any-return]
+            return workflow(function, name=name, **settings)
 
     def _code(self, reference: str) -> Any:
         return code.load(reference, self._folder)

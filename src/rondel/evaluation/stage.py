@@ -18,6 +18,7 @@ from rondel.settings.hooks import Hooks, UserFunction
 from rondel.settings.tools.sub_agent import AgentTool
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
+from rondel.settings.workflow import WorkflowSettings
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Stage:
         if real not in self._agents:
             self._agents[real] = staged = copy.copy(real)
             staged.deliver = []
+            if isinstance(staged, WorkflowSettings):
+                staged.staging = self.tool
             staged.tools = {name: self.tool(tool) for name, tool in real.tools.items()}
             staged.instruction_functions = [*map(self._code, real.instruction_functions)]
             staged.validators = [*map(self._code, real.validators)]
@@ -53,7 +56,7 @@ class Stage:
         return self._agents[real]
 
     def tool(self, real: Tool[..., Any]) -> Tool[..., Any]:
-        if isinstance(real, AgentTool):
+        if isinstance(real, AgentTool) or real.function is _never:
             return real
         self.replaceable.add(real.name)
         staged = copy.copy(real)

@@ -12,7 +12,7 @@ from rondel.core.terms import Terms
 from rondel.intake import submission
 from rondel.service.base import Base
 from rondel.service.receipts import Owner
-from rondel.service.runs import Runs, Submission
+from rondel.service.runs import Input, Runs, Submission
 from rondel.store import bookmarks
 from rondel.store.journals import chats, runs
 from rondel.store.transaction import Transaction
@@ -37,7 +37,7 @@ class Said(NamedTuple):
     files: Sequence[tuple[str, str]] = ()  # The id of the run and of the file, for each.
 
 
-async def submit(service: Runs, agent: str, input: str, terms: Terms, options: Submission) -> Run[Any]:
+async def submit(service: Runs, agent: str, input: Input, terms: Terms, options: Submission) -> Run[Any]:
     submitted = await service._submit(agent, input, options, terms=terms if any(terms) else None)
     return replace(service._parts.view(submitted.state), joined=submitted.joined)
 

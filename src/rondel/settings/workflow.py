@@ -44,6 +44,8 @@ class WorkflowSettings(AgentSettings[OutputT]):
     """What a user declares of a workflow. `rondel.Workflow` adds a way to run it."""
 
     is_workflow = True
+    # In an eval, what each step's tool is replaced with, so that nothing is changed.
+    staging: Callable[[Tool[..., Any]], Tool[..., Any]] | None = None
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[WorkflowOptions]) -> None:
         given = checks.known_keys("@workflow", options, WorkflowOptions.__annotations__)

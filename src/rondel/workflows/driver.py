@@ -199,7 +199,7 @@ class WorkflowDriver(Driver):
             except Parted as parted:  # The code of a workflow below this one.
                 self._parted = parted
         # The function's own code may be slow, or end the process, and the result must not be lost with it.
-        # In a loop that has shown itself to be neither, the result shares the next step's write, as a pass's does.
+        # In a loop that has shown itself to be neither, the result shares the next step's write.
         if self._quick_turns < _TURNS_OF_A_LOOP:
             await self._journal.flush()
         began = time.monotonic()

@@ -89,6 +89,8 @@ class Flow:
         branch, found = self._branches.current, self._tool(tool)
         classes = _classes.get(found) or _classes.setdefault(found, Classes(found.function))
         step = Step("tool", found.name, _named(found, args, arguments), found, results.renderer(classes))
+        if stage := self._workflow.staging:
+            step = step._replace(tool=stage(found), render=results.renderer(classes, standing_in_for=found))
         leg = await self._ask(branch, place := branch.next_place(), step)
         state = self._function.state
         for number in itertools.count(1, 2):

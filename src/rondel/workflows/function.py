@@ -130,7 +130,11 @@ class Function:
 
 def as_shown(step: Step) -> str:
     """Its arguments as people see them."""
-    return jsontext.dumps(Flattener(lambda: True).plain(step.arguments))
+    return jsontext.dumps(step.arguments if _is_flat(step) else Flattener(lambda: True).plain(step.arguments))
+
+
+def _is_flat(step: Step) -> bool:
+    return all(type(value) in values.AS_JSON for value in step.arguments.values())
 
 
 def _does(leg: Leg) -> str:

@@ -40,12 +40,25 @@ _OF_A_RUN = (
 )
 
 
-def renderer(classes: Classes) -> Callable[[Any, Callable[[], bool]], Output]:
+def renderer(
+    classes: Classes, standing_in_for: Tool[..., Any] | None = None
+) -> Callable[[Any, Callable[[], bool]], Output]:
     def render(returned: Any, wanted: Callable[[], bool]) -> Output:
         output = returned if isinstance(returned, Output) else Output(returned)
+        if standing_in_for and type(output.value) in (
+            dict,
+            list,
+            str,
+            int,
+            float,
+        ):  # An eval's file holds JSON.
+            with contextlib.suppress(TypeError):
+                output = output._replace(value=as_returned(output.value, standing_in_for))
         if isinstance(output.value, Iterator):
             raise NoPlainForm("an iterator can be read only once. Return a list")
         stored = {"is": values.write(output.value, classes.name_of)}
+        if type(returned) in values.AS_JSON:
+            return Output(returned if type(returned) is str else jsontext.dumps(returned), stored=stored)
         # A file that a step returns is its value. No model looks at it, and the person is not handed it.
         return output._replace(value=rendered(Output(output.value), wanted).value, images=(), stored=stored)
 

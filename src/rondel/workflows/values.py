@@ -30,6 +30,7 @@ _BYTES: dict[str, Any] = {kind.__name__: kind for kind in (bytes, bytearray)}
 _SECRETS: dict[str, Any] = {kind.__name__: kind for kind in (SecretStr, SecretBytes)}
 _FACTORIES = (list, dict, set, int, float, str)
 _LARGEST_PLAIN_INT = 10**100
+AS_JSON = (str, int, bool, type(None))  # They need no flattening to be shown.
 
 
 class Unreadable(Exception):
