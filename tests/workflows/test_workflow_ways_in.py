@@ -69,7 +69,9 @@ async def test_a_customer_cannot_say_that_their_payment_did_not_happen(db):
         [question] = await server.runtime.questions()
         assert "questions" not in run and (await ana.get("/v1/questions")).json()["items"] == []
         assert (await ana.post(f"/v1/questions/{question.id}", json={"answer": "no"})).status_code == 403
-        assert (await staff.post(f"/v1/questions/{question.id}", json={"answer": "yes"})).is_success
+        assert (
+            await staff.post(f"/v1/questions/{question.id}", json={"answer": "yes", "user": "ana"})
+        ).is_success
 
 
 @pytest.mark.store

@@ -48,7 +48,7 @@ async def answer_question(api: Shared, caller: Actor, id: str, body: Answer) -> 
         raise Problem(403, "This question is for staff.")
     asked, named = None if found.asked.for_staff else found.who.user, caller.user_for(body.user)
     # An application speaks for its users. An admin is a person, who must not answer for one by a slip.
-    if named != asked and not (named is None and caller.role == "service"):
+    if named != asked and not found.asked.for_staff and not (named is None and caller.role == "service"):
         raise Problem(403, "This question is for the run's user. An admin key must name them in `user`.")
     by = caller.user or (on_behalf(caller.signature, asked) if asked else caller.signature)
     if not body.decline:

@@ -23,7 +23,7 @@ export function questionCards(me, onAnswered) {
     for (const wait of waits) {
       const question = run.questions?.find(({ id }) => id === wait.id);
       const mayAct = (question || wait.url) && me.role !== "approver";
-      if (cards.has(wait.id) || !(mayAct || wait.kind === "result")) continue;
+      if (cards.has(wait.id) || !(mayAct || wait.kind === "result" || wait.kind === "timer")) continue;
       /** @param {object} body */
       const send = async (body) => {
         try {
@@ -50,7 +50,8 @@ export function questionCards(me, onAnswered) {
 /** @typedef {(body: object) => Promise<void>} Send */
 
 /** @param {Wait} wait */
-function resultCard({ tool, text, until }) {
+function resultCard({ kind, tool, text, until }) {
+  if (kind === "timer") return h("p", { class: "hint" }, `It sleeps until ${moment(until)}.`);
   return h(
     "section",
     { class: "approval open", "aria-label": "Work in progress" },
