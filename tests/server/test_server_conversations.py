@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import threading
 
 import openai
@@ -9,7 +10,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from rondel import Agent, tool
+from rondel import Agent, Flow, tool, workflow
 from rondel.builtin import Ask
 from rondel.server.openai import answer
 from rondel.testing import ScriptedModel
@@ -103,20 +104,18 @@ async def test_parse_gets_json_that_fits_its_schema(client, provider, first):
     assert waiting.parsed is None and "approval of refund" in waiting.refusal
 
 
-@pytest.mark.parametrize(
-    ("schema", "status"),
-    [
+async def test_a_users_schema_must_be_quick_to_check(client, provider):
+    cases = [
         ({"type": "string", "pattern": "(a+)+$"}, 400),
         ({"$defs": {"a": {"allOf": [{"$ref": "#/$defs/a"}]}}, "$ref": "#/$defs/a"}, 400),
         ({"type": "no such type"}, 400),
         ({"$defs": {"a": {"type": "integer"}}, "properties": {"pattern": {"$ref": "#/$defs/a"}}}, 200),
-    ],
-)
-async def test_a_users_schema_must_be_quick_to_check(client, provider, schema, status):
-    provider.answer, ana = lambda request: "{}", await client.live.client("user", user="ana")
-    format = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
-    body = {"model": "till", "messages": [user("Hi")], "response_format": format}
-    assert (await ana.post("/v1/chat/completions", json=body)).status_code == status
+    ]
+    for schema, status in cases:
+        provider.answer, ana = lambda request: "{}", await client.live.client("user", user="ana")
+        format = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+        body = {"model": "till", "messages": [user("Hi")], "response_format": format}
+        assert (await ana.post("/v1/chat/completions", json=body)).status_code == status
 
 
 async def test_a_title_runs_no_tool_and_is_no_turn_of_the_chat(client, provider):
@@ -129,9 +128,8 @@ async def test_a_title_runs_no_tool_and_is_no_turn_of_the_chat(client, provider)
     assert chat.thread == first != title.thread
 
 
-@pytest.mark.parametrize(
-    "field",
-    [
+async def test_what_is_not_honoured_is_refused_by_name(client):
+    cases = [
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"tool_choice": "required"},
         {"n": 2},
@@ -139,18 +137,16 @@ async def test_a_title_runs_no_tool_and_is_no_turn_of_the_chat(client, provider)
         {"logprobs": True},
         {"modalities": ["audio"]},
         {"respones_format": {}},
-    ],
-    ids=lambda field: next(iter(field)),
-)
-async def test_what_is_not_honoured_is_refused_by_name(client, field):
-    for create in (
-        lambda: client.chat.completions.create(model="till", messages=[user("Hi")], extra_body=field),
-        lambda: client.responses.create(model="till", input="Hi", extra_body=field),
-    ):
-        with pytest.raises(openai.BadRequestError) as refused:
-            await create()
-        assert refused.value.param in field and refused.value.param in refused.value.message
-    assert not await client.runtime.runs()
+    ]
+    for field in cases:
+        for create in (
+            functools.partial(client.chat.completions.create, messages=[user("Hi")]),
+            functools.partial(client.responses.create, input="Hi"),
+        ):
+            with pytest.raises(openai.BadRequestError) as refused:
+                await create(model="till", extra_body=field)
+            assert refused.value.param in field and refused.value.param in refused.value.message
+        assert not await client.runtime.runs()
 
 
 async def test_hints_that_are_not_taken_are_named(client):
@@ -212,6 +208,35 @@ async def test_a_pending_request_is_not_repeated_and_the_next_turn_knows_the_out
     assert shown(provider)[1].endswith("Done.")
     assert (await Chat(client, **whose).say("call refund")).startswith("Done.\n\n[This is the answer")
     assert len(client.paid) == len(await client.runtime.approvals(status=None)) == 1
+
+
+async def test_a_chat_that_came_with_its_history_keeps_it_through_an_approval(client, provider, first):
+    chat = Chat(client, user("I am Ana."), assistant("Hello."))
+    await chat.say("call refund")
+    [approval] = await client.runtime.approvals()
+    for text in ("Yes, approve it", "Please"):
+        first(calls("refund", item=approval.arguments["item"]))
+        assert approval.id in await chat.say(text) and shown(provider)[0] == "I am Ana."
+    await client.runtime.approve(approval.id)
+    await client.runtime.wait(approval.run_id)
+    for text in ("Did it work?", "Sure?"):
+        await chat.say(text)
+        assert shown(provider)[0] == "I am Ana." and shown(provider)[3].endswith("ended.]\n\nDone.")
+    assert len(client.paid) == len(await client.runtime.approvals(status=None)) == 1
+
+
+async def test_a_workflow_has_no_model_for_a_format(start):
+    @workflow
+    async def shout(flow: Flow, input: str) -> str:
+        return input.upper()
+
+    app = await (await start(shout)).client()
+    made = (
+        await app.post("/v1/responses", json={"model": "shout", "input": "a", "instructions": "b"})
+    ).json()
+    assert (made["output"][0]["content"][0]["text"], made["rondel"]["ignored"]) == ("A", ["instructions"])
+    refused = await app.post("/v1/responses", json={"model": "shout", "input": "a", "tool_choice": "none"})
+    assert refused.json()["error"]["param"] == "tool_choice"
 
 
 async def test_one_persons_pending_request_is_not_anothers(client):

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import functools
 import http.server
+import itertools
 import os
 import shutil
 import subprocess
@@ -139,15 +140,14 @@ async def test_ai_sdk_the_thread_is_the_truth_and_regenerate_pays_once(chat, liv
     assert [text_in(one["parts"]) for one in stored] == ["Uno", "Echo Uno", "call charge", "Done."]
 
 
-@pytest.mark.parametrize(("approved", "state"), [(True, "output-available"), (False, "output-denied")])
-@pytest.mark.parametrize("by_clerk", [False, True])
-async def test_ai_sdk_consent(chat, live, first, approved, state, by_clerk):
-    first(*[calls("clerk", task="call share")] * by_clerk)
-    await chat.say("call share")
-    await chat("chat.regenerate()")
-    parts = await chat(APPROVE, approved)
-    assert [one["state"] for one in of_type(parts, "tool-share")] == [state] and text_in(parts) == "Done."
-    assert len(live.done) == approved and len(await live.runtime.approvals(status=None)) == 1
+async def test_ai_sdk_consent(chat, live, first):
+    for approved, by_clerk in itertools.product([False, True], repeat=2):
+        first(*[calls("clerk", task="call share")] * by_clerk, calls("share", item=f"{approved} {by_clerk}"))
+        await chat.say("Share it")
+        await chat("chat.regenerate()")
+        parts, state = await chat(APPROVE, approved), "output-available" if approved else "output-denied"
+        assert [one["state"] for one in of_type(parts, "tool-share")] == [state] and text_in(parts) == "Done."
+    assert live.done == ["True False", "True True"] and len(await live.runtime.approvals(status=None)) == 4
 
 
 async def test_ai_sdk_a_user_cannot_decide_for_staff_and_gets_the_outcome_later(chat, live, node):

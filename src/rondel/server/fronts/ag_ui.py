@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from fastapi import Request, Response
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
 from rondel.common import jsontext
@@ -29,7 +29,6 @@ from rondel.server.shapes import Attachment
 router = routes("front ends")
 
 Json = dict[str, Any]
-M = TypeVar("M", bound=BaseModel)
 
 _MOST_ITEMS = 200
 _RECENT_TURNS = 30
@@ -120,7 +119,7 @@ async def _take(talk: Conversation, body: AgUiInput) -> tuple[Reply | None, list
         return unfinished[-1] if unfinished else None, [
             {"id": id, "role": role, "content": text} for id, role, text in said
         ]
-    message = _message(_read(AgUiUserMessage, body.messages[last], "messages"))
+    message = _message(named_threads.read(AgUiUserMessage, body.messages[last], "messages"))
     if not await named_threads.reply_so_far(talk, thread, message):
         waiting = await talk.pending(thread)
         if ids := [a.id for one in waiting for a in one.run.approvals if decisions.is_theirs(talk, a)]:
@@ -145,14 +144,6 @@ def _attachment(part: AgUiPart) -> Attachment:
     if part.source.type == "data":
         return files.attachment(part.source.value, part.source.mime_type, name)
     return files.from_url(part.source.value, name)
-
-
-def _read(shape: type[M], value: Any, where: str) -> M:
-    try:
-        return shape.model_validate(value)
-    except ValidationError as error:
-        [first, *_] = error.errors()
-        raise Problem(422, f"{'.'.join(map(str, [where, *first['loc']]))}: {first['msg']}.") from None
 
 
 async def _resume(talk: Conversation, body: AgUiInput) -> Reply:
@@ -195,7 +186,7 @@ async def _interrupted(talk: Conversation, thread: str, ids: list[str]) -> Run[A
 
 def _decision(entry: AgUiResume) -> AgUiDecision:
     try:
-        return _read(
+        return named_threads.read(
             AgUiDecision, {"approved": False} if entry.status == "cancelled" else entry.payload, "payload"
         )
     except Problem as problem:

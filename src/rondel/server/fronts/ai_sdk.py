@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
-from pydantic import BaseModel, Field, StrictBool, ValidationError
+from pydantic import BaseModel, Field, StrictBool
 
 from rondel.common.errors import Conflict
 from rondel.core.approval import Approval
@@ -72,11 +72,7 @@ class UIChat(BaseModel):
     def newest(self) -> UIMessage:
         """The last, or an earlier one in which the person has just decided something."""
         named = (one for one in self.messages if self.message_id and one.get("id") == self.message_id)
-        try:
-            return UIMessage.model_validate(next(named, self.messages[-1]))
-        except ValidationError as error:
-            [first, *_] = error.errors()
-            raise Problem(422, f"messages: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        return named_threads.read(UIMessage, next(named, self.messages[-1]), "messages")
 
 
 @router.post("/v1/ai-sdk/{agent}", response_class=Response, responses=_STREAM)

@@ -58,7 +58,8 @@ async def events(talk: Conversation, run: Run[Any]) -> AsyncGenerator[Event]:
     """From the run's start. The last one has the run, which has ended or waits."""
     runtime, view = talk.api.runtime, talk.caller.view
     # Reading the run afresh is not enough to know an old wait, since the run may be in a later one.
-    last_wait = max((event.id for event in await waits_of(talk, run)), default=0)
+    waited = [] if run.id in talk.listening else await waits_of(talk, run)
+    last_wait = max((event.id for event in waited), default=0)
     async with contextlib.aclosing(talk.listening.get(run.id) or runtime.events(run.id, **view)) as followed:
         async for event in followed:
             if event.type != "run.waiting":
@@ -72,11 +73,7 @@ async def events(talk: Conversation, run: Run[Any]) -> AsyncGenerator[Event]:
 
 async def waits_of(talk: Conversation, run: Run[Any]) -> list[Event]:
     """An event for each time that the run has come to wait."""
-    stored = (
-        await talk.api.runtime.journal(run.id, **talk.caller.view)
-        if run.usage.passes or run.status == "waiting"
-        else []
-    )
+    stored = await talk.api.runtime.journal(run.id, **talk.caller.view)
     return [event for event in stored if event.type == "run.waiting"]
 
 

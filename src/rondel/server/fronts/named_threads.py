@@ -1,15 +1,21 @@
 """For protocols that name the thread and each message. Of the messages, only the last one is read."""
 
+import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from rondel.common.ids import digest
 from rondel.core.terms import NO_TERMS, Terms
 from rondel.server import intake
+from rondel.server.answers import Problem
 from rondel.server.fronts import notices
 from rondel.server.fronts.conversation import OPEN, Conversation, Reply
 from rondel.server.shapes import Attachment
 from rondel.service import chats
+
+M = TypeVar("M", bound=BaseModel)
 
 MOST_TURNS = 100
 
@@ -18,6 +24,15 @@ class Message(NamedTuple):
     id: str
     text: str
     files: Sequence[Attachment] = ()
+
+
+def read(shape: type[M], value: Any, where: str) -> M:
+    """For the one part of a body that counts, so that no other can fail the request."""
+    try:
+        return shape.model_validate(value)
+    except ValidationError as error:
+        [first, *_] = error.errors()
+        raise Problem(422, f"{'.'.join(map(str, [where, *first['loc']]))}: {first['msg']}.") from None
 
 
 async def stored_messages(talk: Conversation, thread: str) -> list[tuple[str, str, str]]:
@@ -35,7 +50,7 @@ async def reply_to(
     talk: Conversation, thread: str, message: Message, *, regenerate: bool = False, terms: Terms = NO_TERMS
 ) -> Reply:
     """A message that comes twice has one run. One that was edited takes the place of the turns from it on."""
-    place, content = talk.place("message", thread, message.id), digest(message.text)
+    place, content = talk.place("message", thread, message.id), await _content(message)
     earlier, is_same = await reply_so_far(talk, thread, message) or (None, False)
     reply = None
     if earlier and is_same:
@@ -62,7 +77,11 @@ async def reply_so_far(talk: Conversation, thread: str, message: Message) -> tup
     reply = await talk.reply(keys[0] if keys else message.id)
     if not reply or reply.run.thread != thread:
         return None
-    return reply, keys[0].endswith(digest(message.text)) if keys else reply.run.input == message.text
+    return reply, keys[0].endswith(await _content(message)) if keys else reply.run.input == message.text
+
+
+async def _content(message: Message) -> str:
+    return await asyncio.to_thread(digest, message.text, [file.data for file in message.files])
 
 
 async def _taken_back(talk: Conversation, first: Reply) -> list[str]:

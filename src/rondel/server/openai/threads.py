@@ -116,15 +116,36 @@ class _Finder:
             new = turn.messages
         else:
             raise _no_such_reply("previous_response_id", turn.previous)
-        if last := regenerated or before:
-            replaces = [regenerated.run.id] if regenerated else []
-            # A regenerated turn that began its thread holds the history too, so its thread is of no more use.
-            is_on_one_thread = before and before.run.thread == last.run.thread
-            async with self._claiming(last) if is_on_one_thread else contextlib.nullcontext(False) as is_next:
+        last = regenerated or before
+        # A regenerated turn that began its thread holds the history too, so that thread is of no more use.
+        if (
+            before
+            and last
+            and before.run.thread == last.run.thread
+            and await self._shows_all(before, mentioned)
+        ):
+            async with self._claiming(last) as is_next:
                 if is_next:
+                    replaces = [regenerated.run.id] if regenerated else []
                     return await self._submit(last.run.thread, await self._said(new), mentioned, replaces)
         stored = await self._stored(before) if before and turn.previous else []
         return await self._submit(None, [*stored, *await self._said(turn.messages)], mentioned)
+
+    async def _shows_all(self, before: Reply, mentioned: Sequence[str]) -> bool:
+        """Whether the thread would tell a model all that the client's own messages can."""
+        runtime, run = self._talk.api.runtime, before.run
+        if any(question.schema is None for question in run.questions):
+            return True  # The message is the answer.
+        if run.status != "done" and (await chats.conduct(runtime, run.id)).holds_history:
+            return False
+        # A branch has only the notice of a run that waited on another thread, and not its outcome.
+        for id in mentioned:
+            other = await self._talk.reply(id)
+            if other and other.run.thread != run.thread and other.run.status not in OPEN:
+                ended_at = (await chats.conduct(runtime, other.run.id)).last_at
+                if ended_at > run.created_at.timestamp():
+                    return False
+        return True
 
     async def _answered_before(self, places: list[str]) -> Reply | None:
         """The reply that the last message follows, if only one thread can have given it."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rondel.core.entries import ApprovalRequested
+from rondel.core.entries import ApprovalRequested, RunEnded
 from rondel.core.state import RunState, taken_back
 from rondel.core.withheld import as_shown, without
 from rondel.store.journals import history, journal, runs, withheld
@@ -11,12 +11,13 @@ from rondel.store.transaction import Transaction
 
 
 class Conduct(NamedTuple):
-    """What it would mean to do a run a second time."""
+    """What it would mean to do a run a second time, or to go on from it."""
 
     acted: bool  # It has changed something, or may have, or a person has denied one of its calls.
     asked: bool  # It has asked for an approval.
     schema: object  # That its sender asked for.
     last_at: float
+    holds_history: bool  # Earlier messages came with it, which its thread does not show until it is a turn.
 
 
 def conduct(tx: Transaction, id: str) -> Conduct:
@@ -28,7 +29,8 @@ def conduct(tx: Transaction, id: str) -> Conduct:
         acted=bool(state.effects()) or under_way or was_denied,
         asked=any(isinstance(entry, ApprovalRequested) for entry in entries),
         schema=state.terms.schema,
-        last_at=entries[-1].at,
+        last_at=next((one.at for one in entries if isinstance(one, RunEnded)), entries[-1].at),
+        holds_history=bool(state.kept_history) and not (state.ended and state.passes),
     )
 
 
