@@ -46,7 +46,6 @@ _REFUSED: dict[str, tuple[str, tuple[Any, ...]]] = {
     "web_search_options": (_OWN_TOOLS, ()),
     "function_call": ("Use `tool_choice`.", ("auto",)),
     "max_tool_calls": ("The agent's budget bounds its calls.", ()),
-    "n": ("A run has one answer.", (1,)),
     "stop": ("An answer is checked and stored whole.", ([], "")),
     "logprobs": ("An answer is not one call's tokens.", (False,)),
     "top_logprobs": ("An answer is not one call's tokens.", (0,)),
@@ -71,12 +70,15 @@ class CommonRequest(BaseModel):
     model: str = Field(description="An agent's name.")
     stream: bool | None = None
     tool_choice: Any = Field(None, description="`auto`, or `none` for a run with no tools.")
+    n: int | None = Field(None, description="Only 1.")
     user: str | None = Field(None, description="Whom a service key acts for.")
 
     def hints(self) -> list[str]:
         """Those that it has. Raises a Problem for any field that is neither a hint nor honoured."""
         if self.tool_choice not in (None, "auto", "none"):
             refuse("tool_choice", "It can be `auto` or `none`.")
+        if self.n not in (None, 1):
+            refuse("n", "A run has one answer.")
         given = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
         for name, value in given.items():
             if name in _REFUSED:
