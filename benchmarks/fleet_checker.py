@@ -3,83 +3,193 @@
 import itertools
 import json
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
-KINDS = ("lost", "repeated", "unapproved", "second commit", "out of order", "over a cap")
+KINDS = ("lost", "repeated", "unapproved", "second commit", "out of order", "over a cap", "miscounted")
+
+_WITH_EFFECTS = ("pay", "refund", "render", "lapse")
+_CHARGED = ("model.replied", "model.failed", "aside.replied", "aside.failed")
+_OF_JOBS = ("aside.", "write_back.", "thread.")
+_COUNTED = {
+    "approvals": lambda type, data: type == "approval.decided",
+    "questions": lambda type, data: type == "leg.paused" and data["kind"] == "question",
+    "deferred results": lambda type, data: type == "leg.paused" and data["kind"] == "result",
+    "expired waits": lambda type, data: type == "leg.resumed" and data["status"] == "expired",
+    "workflows": lambda type, data: type == "run.started" and bool(data.get("workflow")),
+    "write-backs": lambda type, data: type == "write_back.applied",
+    "takeovers": lambda type, data: type == "run.released" and "last_seen" in data,
+    "unknown outcomes": lambda type, data: type == "leg.finished" and data["outcome"] == "unknown",
+    "stopped by a cap": lambda type, data: type == "run.ended" and data["reason"] == "spend_cap",
+}
+
+
+@dataclass
+class Seen:
+    """What the people know, by REF. A REF is USER-THREAD-PLACE, where PLACE is the order of submission."""
+
+    accepted: dict = field(default_factory=dict)  # The run's id, or None for a reminder.
+    not_before: dict = field(default_factory=dict)
+    answered: set = field(default_factory=set)  # A result or an answer was accepted.
+    followed: dict = field(default_factory=dict)  # Whether the stream ended, with the run's answer.
+
+
+class Limits(NamedTuple):
+    user_cap: Decimal
+    tenant_caps: dict
+    price: dict
+    passes: int
+    delivering: set  # The agents whose results are delivered.
 
 
 class Run(NamedTuple):
-    ref: str  # USER-THREAD-PLACE, where PLACE is its place in the order of submission.
+    id: str
+    agent: str
+    tenant: str
+    is_root: bool
     status: str
     turn: int | None
     entries: list
+
+    @property
+    def ref(self):
+        return self.entries[0][3]["input"].split()[-1]
 
     def of_type(self, *types):
         return [(at, data) for _, type, at, data in self.entries if type in types]
 
 
-def check(connection, accepted, effects, bill, *, cap, price, passes):
-    """`accepted` has the id that each REF was given. Gives what is wrong, by kind, and some counts."""
-    wrong = {kind: [] for kind in KINDS}
+def check(connection, seen, effects, deliveries, bill, limits):
+    """Gives what is wrong, by kind, and some counts."""
     journals = defaultdict(list)
-    for id, seq, type, at, data in connection.execute(
-        "SELECT id, seq, type, at, data FROM journal JOIN runs ON runs.n = run ORDER BY run, seq"
+    for id, seq, type, at, data, body in connection.execute(
+        "SELECT id, seq, type, at, data, body FROM journal JOIN runs ON runs.n = run ORDER BY run, seq"
     ):
-        journals[id].append((seq, type, at, json.loads(data)))
-    rows = {id: rest for id, *rest in connection.execute("SELECT id, status, turn FROM runs")}
-    wrong["lost"] += [ref for ref, id in accepted.items() if id not in rows]
-    wrong["repeated"] += [f"{id} was never accepted" for id in rows.keys() - set(accepted.values())]
-    runs = [Run(ref, *rows[id], journals[id]) for ref, id in accepted.items() if id in rows]
+        journals[id].append((seq, type, at, json.loads(data) | json.loads(body or "{}")))
+    rows = connection.execute("SELECT id, agent, tenant, root IS NULL, status, turn FROM runs")
+    every = [Run(*row, journals[row[0]]) for row in rows]
+    runs = [run for run in every if run.is_root]
 
-    done = Counter(line.split()[1] for line in effects)
-    refunded = {line.split()[1] for line in effects if line.startswith("refund")}
-    threads = defaultdict(list)
-    for run in runs:
-        threads[run.ref.rpartition("-")[0]].append(run)
-        for kind in _faults_of(run, done[run.ref], run.ref in refunded, passes):
-            wrong[kind].append(run.ref)
-    wrong["out of order"] += [name for name, theirs in threads.items() if not _in_order(theirs)]
-    for name, unfinished, turns in connection.execute("SELECT name, unfinished, next_turn FROM threads"):
-        theirs = threads[name]
-        still_open = sum(not run.of_type("run.ended") for run in theirs)
-        if unfinished < still_open or turns > sum(run.turn is not None for run in theirs):
-            wrong["second commit"].append(f"thread {name}")
-
-    billed = Counter()
-    for at, ref, tokens_in, tokens_out in map(str.split, bill):
-        usd = Decimal(int(tokens_in) * price["input"] + int(tokens_out) * price["output"]) / 10**6
-        billed[ref.partition("-")[0], float(at) // 86_400] += usd
-    wrong["over a cap"] += [f"{user} was billed ${usd}" for (user, _), usd in billed.items() if usd > cap]
+    wrong = {kind: [] for kind in KINDS}
+    for kind, what in itertools.chain(
+        _of_messages(every, seen),
+        _of_runs(runs, seen, effects, limits.passes),
+        _of_threads(connection, runs),
+        _of_jobs(connection, runs, deliveries, limits.delivering),
+        _of_money(connection, every, bill, limits),
+    ):
+        wrong[kind].append(what)
 
     counts = Counter(run.status for run in runs)
-    counts["effects"] = len(effects)
-    for run in runs:
-        counts["approvals"] += len(run.of_type("approval.decided"))
-        counts["takeovers"] += sum("last_seen" in data for _, data in run.of_type("run.released"))
-        counts["unknown outcomes"] += sum(
-            data["outcome"] == "unknown" for _, data in run.of_type("leg.finished")
-        )
-        counts["stopped by a cap"] += any(
-            data["reason"] == "spend_cap" for _, data in run.of_type("run.ended")
-        )
+    counts.update(effects=len(effects), deliveries=len(set(deliveries)), streams=len(seen.followed))
+    counts["deliveries sent again"] = len(deliveries) - len(set(deliveries))
+    counts["reminders"] = sum(id is None for id in seen.accepted.values())
+    counts["delays"] = len(seen.not_before) - counts["reminders"]
+    for name, is_one in _COUNTED.items():
+        counts[name] = sum(is_one(type, data) for run in runs for _, type, _, data in run.entries)
     return wrong, counts
 
 
+def _of_messages(runs, seen):
+    """Each is one run, and a workflow's is one sub-agent's too."""
+    found = Counter((run.ref, run.is_root) for run in runs)
+    yield from (("repeated", f"{ref} is {count} runs") for (ref, _), count in found.items() if count > 1)
+    ids = {run.ref: run.id for run in runs if run.is_root}
+    yield from (("repeated", f"{ref} was never accepted") for ref in ids.keys() - seen.accepted.keys())
+    yield from (
+        ("lost", ref) for ref, id in seen.accepted.items() if ref not in ids or id not in (None, ids[ref])
+    )
+    yield from (("lost", f"the stream of {ref}") for ref, is_whole in seen.followed.items() if not is_whole)
+
+
+def _of_runs(runs, seen, effects, passes):
+    done = Counter(line.split()[1] for line in effects)
+    refunded = {line.split()[1] for line in effects if line.startswith("refund")}
+    for run in runs:
+        faults = _faults_of(run, done[run.ref], run.ref in refunded, passes)
+        yield from ((kind, run.ref) for kind in faults)
+        results = [data.get("text") or "" for _, data in run.of_type("leg.finished")]
+        if run.ref in seen.answered and not any(f"The answer for {run.ref}." in text for text in results):
+            yield "lost", f"the answer for {run.ref}"
+        if any(at < seen.not_before.get(run.ref, 0) for at, _ in run.of_type("run.started")):
+            yield "out of order", f"{run.ref} was early"
+
+
 def _faults_of(run, effects, refunded, passes):
-    ends, starts = run.of_type("run.ended"), run.of_type("leg.started")
-    worked = any(data["outcome"] == "ok" for _, data in run.of_type("leg.finished"))
+    ends = run.of_type("run.ended")
+    legs = [data["leg"] for _, data in run.of_type("leg.started") if data["tool"] in _WITH_EFFECTS]
+    worked = sum(data["outcome"] == "ok" and data["leg"] in legs for _, data in run.of_type("leg.finished"))
     whole = [entry[0] for entry in run.entries] == list(range(1, len(run.entries) + 1))
-    if not ends or not whole or ends[0][1]["status"] != run.status or (worked and not effects):
+    allowed = 2 if run.agent == "payroll" else 1
+    if not ends or not whole or ends[0][1]["status"] != run.status or worked > effects:
         yield "lost"
-    if effects > len(starts) or len(starts) > 1:
+    if run.status == "failed" or (run.agent == "payroll" and run.status == "done" and len(legs) < allowed):
+        yield "lost"
+    if effects > len(legs) or len(legs) > min(allowed, len(set(legs))):
+        yield "repeated"
+    if len(resumed := [data["wait"] for _, data in run.of_type("leg.resumed")]) > len(set(resumed)):
         yield "repeated"
     if refunded and [data["decision"] for _, data in run.of_type("approval.decided")] != ["approved"]:
         yield "unapproved"
-    if len(ends) > 1 or (ends and run.entries[-1][1] != "run.ended"):
+    own = [type for _, type, _, _ in run.entries if not type.startswith(_OF_JOBS)]
+    if len(ends) > 1 or (ends and own[-1] != "run.ended"):
         yield "second commit"
     if len(run.of_type("model.replied")) > passes:
         yield "over a cap"
+
+
+def _of_threads(connection, runs):
+    threads = defaultdict(list)
+    for run in runs:
+        threads[run.ref.rpartition("-")[0]].append(run)
+    yield from (("out of order", name) for name, theirs in threads.items() if not _in_order(theirs))
+    for name, unfinished, turns in connection.execute("SELECT name, unfinished, next_turn FROM threads"):
+        if theirs := threads.get(name):
+            still_open = sum(not run.of_type("run.ended") for run in theirs)
+            if unfinished < still_open or turns > sum(run.turn is not None for run in theirs):
+                yield "second commit", f"thread {name}"
+
+
+def _of_jobs(connection, runs, deliveries, delivering):
+    """A delivery may come again, but only under the same key."""
+    yield from (
+        ("lost", f"a {status} {kind}") for kind, status in connection.execute("SELECT kind, status FROM jobs")
+    )
+    keys = Counter(line.split()[0] for line in set(deliveries))
+    episodes = Counter(
+        id for (id,) in connection.execute("SELECT run_id FROM memories WHERE kind = 'episode'")
+    )
+    for run in runs:
+        learns = any("write_back" in data.get("follows", ()) for _, data in run.of_type("run.started"))
+        for what, wanted, times in (
+            ("delivery", run.agent in delivering, keys[run.id]),
+            ("write-back", learns, len(run.of_type("write_back.applied"))),
+            ("episode", learns, episodes[run.id]),
+        ):
+            if times != wanted:
+                yield "lost" if times < wanted else "repeated", f"the {what} of {run.ref}"
+
+
+def _of_money(connection, runs, bill, limits):
+    tenants = {run.ref.partition("-")[0]: run.tenant for run in runs}
+    of_users, of_tenants, journaled = Counter(), Counter(), Counter()
+    for at, ref, tokens_in, tokens_out in map(str.split, bill):
+        usd = (
+            Decimal(int(tokens_in) * limits.price["input"] + int(tokens_out) * limits.price["output"]) / 10**6
+        )
+        of_users[user := ref.partition("-")[0], float(at) // 86_400] += usd
+        of_tenants[tenants[user]] += usd
+    over = [(user, usd) for (user, _), usd in of_users.items() if usd > limits.user_cap]
+    over += [(name, of_tenants[name]) for name, cap in limits.tenant_caps.items() if of_tenants[name] > cap]
+    yield from (("over a cap", f"{who} was billed ${usd}") for who, usd in over)
+
+    for run in runs:
+        journaled[run.tenant] += sum(Decimal(data["usd"]) for _, data in run.of_type(*_CHARGED))
+    reported = dict(connection.execute("SELECT tenant, sum(pico) FROM spend GROUP BY tenant"))
+    for tenant, billed in of_tenants.items():
+        if not billed <= (usd := Decimal(reported.get(tenant, 0)) / 10**12) == journaled[tenant]:
+            yield "miscounted", f"{tenant}: ${billed} billed, ${usd} reported, ${journaled[tenant]} journaled"
 
 
 def _in_order(runs):

@@ -18,6 +18,7 @@ from aiohttp import web
 
 DELAY = float(sys.argv[1])
 BILL = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_APPEND) if sys.argv[2:] else None
+REQUEST = re.compile(r"(\w+) (u\d+-\w+-\d+)")  # The chaos benchmark's may be amid other text.
 ANSWER = ["That", " is", " all", " done", " now."]
 
 
@@ -35,12 +36,12 @@ async def complete(request):
     body = json.loads(raw)
     messages = body["messages"]
     said = next(one["content"] for one in reversed(messages) if one["role"] == "user")
-    tool, ref = ["", "", *said.split()][-2:]
+    tool, ref = (REQUEST.findall(said) or [["", "", *said.split()][-2:]])[-1]
     deltas, finish = [{"content": token} for token in ANSWER], "stop"
     if aside := small_model(messages[0]["content"], said):
         deltas = [{"content": aside}]
-    elif messages[-1]["role"] == "user" and body.get("tool_choice") != "none":
-        function = {"name": tool, "arguments": json.dumps({"ref": ref})}
+    elif messages[-1]["role"] == "user" and body.get("tools") and body.get("tool_choice") != "none":
+        function = {"name": tool, "arguments": json.dumps({"question" if tool == "ask_user" else "ref": ref})}
         call = {"index": 0, "id": f"call_{len(messages)}", "type": "function", "function": function}
         deltas, finish = [{"tool_calls": [call]}], "tool_calls"
     usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 5, "total_tokens": len(raw) // 4 + 5}

@@ -9,7 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
-from helpers import pgbouncer, postgres  # noqa: E402
+from helpers import pgbouncer, postgres, services  # noqa: E402
 
 PRICE = {"input": 2, "output": 10}
 
@@ -22,10 +22,16 @@ def database(**settings):
         yield server
 
 
-def pooled(server):
+def pooled(server, **settings):
     if not pgbouncer.program():
         sys.exit(pgbouncer.MISSING)
-    return contextlib.closing(pgbouncer.PgBouncer(server))
+    return contextlib.closing(pgbouncer.PgBouncer(server, **settings))
+
+
+def service(kind):
+    if not services.program(kind.name):
+        sys.exit(f"{kind.name} is missing. Run: {services.INSTALL}")
+    return contextlib.closing(kind())
 
 
 @contextlib.asynccontextmanager

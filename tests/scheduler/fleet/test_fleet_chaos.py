@@ -1,6 +1,7 @@
 """The chaos benchmark, in short."""
 
 import importlib
+import json
 from pathlib import Path
 
 import pytest
@@ -18,16 +19,17 @@ def chaos(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.only_on("postgres")
-@pytest.mark.parametrize("pgbouncer", [False, True], ids=["direct", "pgbouncer"])
-async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_database_crashes(
-    chaos, pgbouncer, request
+@pytest.mark.parametrize("using", [(), ("pgbouncer", "temporal", "valkey")], ids=["small", "large"])
+async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_services_crash(
+    chaos, using, request
 ):
-    if pgbouncer:
-        request.getfixturevalue("new_pgbouncer")  # It skips the test where the program is missing.
-    wrong, counts = await chaos.chaos(150, chaos.FAULTS, model_seconds=0.2, pgbouncer=pgbouncer)
+    for fixture in ("new_pgbouncer", "temporal_server", "valkey_server") if using else ():
+        request.getfixturevalue(fixture)  # It skips the test where the program is missing.
+    wrong, counts = await chaos.chaos(120, [*chaos.FAULTS, *using[1:]], using=using, model_seconds=0.2)
     assert not any(wrong.values()), wrong
-    assert counts["done"] + counts["stopped"] == counts["runs"] == 150
-    assert all(counts[name] for name in ("takeovers", "approvals", "effects", "stopped by a cap")), counts
+    assert counts["done"] + counts["stopped"] == counts["runs"] == 120
+    met = "takeovers,approvals,effects,stopped by a cap,deliveries,write-backs,workflows,deferred results"
+    assert all(counts[name] for name in f"{met},questions,expired waits,delays,reminders".split(",")), counts
     assert not counts["workers that died by themselves"]
 
 
@@ -48,55 +50,90 @@ async def test_without_fencing_the_checker_finds_the_damage(chaos, monkeypatch):
 
 
 class Tables:
-    def __init__(self, journals, turns):
+    def __init__(self, case):
         self.rows = {
             "journal": [
-                (id, seq, type, at, data)
-                for id, entries in journals.items()
-                for seq, (type, at, data) in enumerate(entries, 1)
+                (id, seq, type, at, json.dumps(data), None)
+                for id in "ab"
+                for seq, (type, at, data) in enumerate(case[id], 1)
             ],
-            "runs": [(id, "done", turn) for id, turn in zip(journals, turns, strict=True)],
+            "runs": [
+                (id, agent, "t", True, "done", turn)
+                for (id, agent), turn in zip(AGENTS, case["turns"], strict=True)
+            ],
             "threads": [("u-t", 0, 2)],
+            **{table: case[table] for table in ("jobs", "memories", "spend")},
         }
 
     def execute(self, sql):
         return self.rows[sql.partition(" FROM ")[2].split()[0]]
 
 
-def paid(start):
-    ended = ("run.ended", start + 1, '{"status": "done", "reason": null}')
+AGENTS = [("a", "diary"), ("b", "till")]
+LEARNED = ("write_back.applied", 9, {})
+RESUMED = ("leg.resumed", 0, {"wait": "w", "status": "answered"})
+
+
+def paid(start, place=1, *more, follows=()):
     return [
-        ("run.started", start, "{}"),
-        ("leg.started", 0, "{}"),
-        ("leg.finished", 0, '{"outcome": "ok"}'),
-        ended,
+        ("run.queued", 0, {"input": f"pay u-t-{place}"}),
+        ("run.started", start, {"follows": follows}),
+        ("model.replied", 0, {"usd": "0.25"}),
+        ("leg.started", 0, {"leg": "1.1", "tool": "pay"}),
+        *more,
+        ("leg.finished", 0, {"leg": "1.1", "outcome": "ok"}),
+        ("run.ended", start + 1, {"status": "done", "reason": None}),
     ]
+
+
+def learning(start):
+    return [*paid(start, 0, follows=["write_back"]), LEARNED]
 
 
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
         (None, {}),
+        (None, {"deliveries": ["a key", "a key"]}),
         ("lost", {"effects": ["pay u-t-0"]}),
         ("lost", {"b": paid(3)[:-1]}),
+        ("lost", {"deliveries": []}),
+        ("lost", {"a": learning(1)[:-1]}),
+        ("lost", {"jobs": [("deliver", "queued")]}),
+        ("lost", {"seen": {"answered": {"u-t-1"}}}),
+        ("lost", {"seen": {"followed": {"u-t-1": None}}}),
+        ("lost", {"seen": {"accepted": {"u-t-0": "a", "u-t-1": "b", "u-r-0": None}}}),
         ("repeated", {"effects": ["pay u-t-0", "pay u-t-1", "pay u-t-1"]}),
+        ("repeated", {"deliveries": ["a key", "a another"]}),
+        ("repeated", {"a": [*learning(1), LEARNED]}),
+        ("repeated", {"memories": [("a",), ("a",)]}),
+        ("repeated", {"b": paid(3, 0)}),
+        ("repeated", {"b": paid(3, 1, RESUMED, RESUMED)}),
         ("unapproved", {"effects": ["pay u-t-0", "refund u-t-1"]}),
         ("second commit", {"b": [*paid(3), paid(3)[-1]]}),
-        ("out of order", {"a": paid(5)}),
+        ("out of order", {"a": learning(5)}),
         ("out of order", {"b": paid(1.5)}),
         ("out of order", {"turns": [1, 0]}),
+        ("out of order", {"seen": {"not_before": {"u-t-1": 4}}}),
         ("over a cap", {"bill": ["0 u-t-0 600000 0", "0 u-t-1 600000 0"]}),
+        ("over a cap", {"bill": ["0 u-t-0 800000 0", "86400 u-t-1 800000 0"]}),
+        ("miscounted", {"spend": [("t", 10**12)]}),
+        ("miscounted", {"bill": ["0 u-t-0 600000 0"]}),
     ],
 )
 def test_the_checker_sees_each_kind_of_damage(chaos, kind, change):
     case = {
-        "a": paid(1),
+        "a": learning(1),
         "b": paid(3),
         "turns": [0, 1],
         "effects": ["pay u-t-0", "pay u-t-1"],
-        "bill": [],
+        "deliveries": ["a key"],
+        "bill": ["0 u-t-0 100 0"],
+        "jobs": [],
+        "memories": [("a",)],
+        "spend": [("t", 10**12 // 2)],
     } | change
-    tables, accepted = Tables({id: case[id] for id in "ab"}, case["turns"]), {"u-t-0": "a", "u-t-1": "b"}
-    limits = {"cap": 1, "price": {"input": 1, "output": 1}, "passes": 3}
-    wrong, _ = chaos.check(tables, accepted, case["effects"], case["bill"], **limits)
+    seen = chaos.Seen(**{"accepted": {"u-t-0": "a", "u-t-1": "b"}} | change.get("seen", {}))
+    limits = chaos.Limits(1, {"t": 1.5}, {"input": 1, "output": 1}, passes=3, delivering={"diary"})
+    wrong, _ = chaos.check(Tables(case), seen, case["effects"], case["deliveries"], case["bill"], limits)
     assert wrong[kind] if kind else not any(wrong.values())
