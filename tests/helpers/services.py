@@ -65,6 +65,8 @@ class Temporal(_Service):
         yield from ("--db-filename", self.folder / "temporal.db", "--log-level", "error")
         # A killed process loses nothing by this. Only a power cut would.
         yield from ("--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=off")
+        for side in ("Read", "Write"):  # A small machine takes long to make four partitions of each queue.
+            yield from ("--dynamic-config-value", f"matching.numTaskqueue{side}Partitions=1")
         for name in ("enableFairness", "useNewMatcher") if self._fair else ():
             yield from ("--dynamic-config-value", f"matching.{name}=true")
 
