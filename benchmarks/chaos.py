@@ -90,7 +90,7 @@ class People:
         chance = zlib.crc32(ref.encode())
         verb, options = _VERBS[chance % len(_VERBS)] if agent == "till" else "pay", {"key": ref, **who}
         # Any later message on the thread would be taken for the answer.
-        if agent == "till" and place == RUNS_OF_A_THREAD - 1 and chance % 2:
+        if agent == "till" and place == RUNS_OF_A_THREAD - 1 and who["thread"].endswith("t0"):
             verb = "ask_user"
         elif verb == "delay":
             verb, options["delay"], self.seen.not_before[ref] = "pay", DELAY, time.time() + DELAY
@@ -157,6 +157,12 @@ class Chaos:
             await asyncio.sleep(0.4)
         return True
 
+    async def until_busy(self):
+        """Under Temporal, runs start a moment after they are stored."""
+        deadline = time.monotonic() + 5
+        while len(await self.rows(_RUNNING)) < 2 * len(self.workers) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
     async def kill(self):
         self.workers.pop(0).kill()
         self.starting.append(asyncio.create_task(self.add_worker()))
@@ -195,6 +201,7 @@ class Chaos:
                 wave = every[number * size : (number + 1) * size]
                 await asyncio.gather(*self.starting)
                 await asyncio.gather(*(people.send(*thread) for thread in wave))
+                await self.until_busy()
                 await (self.kill_service(fault) if fault in SERVICES else getattr(self, fault)())
                 self.faults[fault] += 1
                 sent = len(people.seen.accepted)
