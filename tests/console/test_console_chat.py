@@ -153,6 +153,17 @@ async def test_a_denial_leads_to_a_revision_which_is_approved(page, enter, shop)
 
 
 @pytest.mark.slow
+async def test_a_reminder_arrives_in_an_open_chat_and_is_told_from_a_message(page, enter, server):
+    await enter("chat", "user", user="ana")
+    await say(page, "Hello")
+    await expect(page.locator(".prose")).to_have_text("Noted.")
+    [first] = await server.runtime.runs()
+    await server.runtime.schedule("support", "Stretch", at=first.created_at, user="ana", thread=first.thread)
+    await expect(page.locator(".turns")).to_contain_text(
+        re.compile(r"Reminder\s*Stretch.*Noted", re.S), timeout=30_000
+    )
+
+
 async def test_on_a_phone_a_user_waits_for_staff_and_sees_the_changes(page, enter, shop, server):
     await server.runtime.run("support", "An older thread", user="ana")
     await server.runtime.run("support", "Somebody else's thread", user="bob")

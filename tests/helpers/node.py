@@ -1,4 +1,4 @@
-"""Node, with the npm packages of tests/server/clients."""
+"""Node, with the MCP conformance suite and the npm packages of tests/server/clients."""
 
 import asyncio
 import json
@@ -13,13 +13,20 @@ ROOT = Path(__file__).parents[2]
 CLIENTS = ROOT / "tests" / "server" / "clients"
 
 
-def program():
+def program(packages=CLIENTS):
     node = shutil.which("node", path=f"{ROOT / '.tools' / 'node' / 'bin'}{os.pathsep}{os.environ['PATH']}")
     version = node and subprocess.run([node, "-p", "process.versions.node"], capture_output=True).stdout
-    if not (version and int(version.split(b".")[0]) >= 22 and (CLIENTS / "node_modules").exists()):
+    if not (version and int(version.split(b".")[0]) >= 22 and (packages / "node_modules").exists()):
         lacks = pytest.fail if os.environ.get("RONDEL_NO_SKIP") else pytest.skip
-        lacks("This needs Node 22 or later. Then run: npm ci --ignore-scripts --prefix tests/server/clients")
+        lacks(f"This needs Node 22 or later. Then run: npm ci --ignore-scripts --prefix {packages}")
     return node
+
+
+def mcp_conformance(*arguments):
+    suite = ROOT / "node_modules" / "@modelcontextprotocol" / "conformance" / "dist" / "index.js"
+    return subprocess.run(
+        [program(ROOT), suite, *arguments], cwd=ROOT / "tests", capture_output=True, text=True
+    )
 
 
 class Node:

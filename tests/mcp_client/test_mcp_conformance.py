@@ -1,19 +1,15 @@
 """The client scenarios of the protocol's own conformance suite, which starts its servers on this machine."""
 
-import os
 import re
 import shlex
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from helpers.node import mcp_conformance
+
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
-SUITE = ROOT / "node_modules" / "@modelcontextprotocol" / "conformance" / "dist" / "index.js"
 AUTH = """
     metadata-default metadata-var1 metadata-var2 metadata-var3 basic-cimd pre-registration resource-mismatch
     scope-from-www-authenticate scope-from-scopes-supported scope-omitted-when-undefined scope-step-up
@@ -34,28 +30,16 @@ NOT_PASSED = {
 }
 
 
-@pytest.fixture(scope="module")
-def suite():
-    node = shutil.which("node", path=f"{ROOT / '.tools' / 'node' / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    version = node and subprocess.run([node, "-p", "process.versions.node"], capture_output=True).stdout
-    if not (version and int(version.split(b".")[0]) >= 22 and SUITE.exists()):
-        lacks = pytest.fail if os.environ.get("RONDEL_NO_SKIP") else pytest.skip
-        lacks("The MCP conformance suite needs Node 22 or later. Then run: npm ci")
-
-    def run(*arguments):
-        return subprocess.run([node, SUITE, *arguments], cwd=ROOT / "tests", capture_output=True, text=True)
-
-    return run
-
-
-def test_every_scenario_for_oauth_and_elicitation_is_run(suite):
-    assert set(re.findall(r"- (auth/\S+|elicitation\S+)", suite("list", "--client").stdout)) == set(SCENARIOS)
+def test_every_scenario_for_oauth_and_elicitation_is_run():
+    assert set(re.findall(r"- (auth/\S+|elicitation\S+)", mcp_conformance("list", "--client").stdout)) == set(
+        SCENARIOS
+    )
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_scenario(suite, scenario):
+def test_a_scenario(scenario):
     client = f"{shlex.quote(sys.executable)} -m mcp_client.conformance_client"
-    done = suite("client", "--command", client, "--scenario", scenario, "--timeout", "200000")
+    done = mcp_conformance("client", "--command", client, "--scenario", scenario, "--timeout", "200000")
     said = done.stdout + done.stderr
     assert "Traceback" not in said, said
     if scenario in NOT_PASSED:

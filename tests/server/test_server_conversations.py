@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from rondel import Agent, Flow, tool, workflow
 from rondel.builtin import Ask
-from rondel.server.openai import answer
+from rondel.server.fronts import leaving
 from rondel.testing import ScriptedModel
 
 from helpers.provider import Raw, Says, calls, chunk, error, sse
@@ -297,7 +297,7 @@ def charging_after(go):
 async def test_a_closed_stream_cancels_its_run_unless_a_repeat_joins(
     client, provider, first, monkeypatch, then
 ):
-    monkeypatch.setattr(answer, "SECONDS_TO_REJOIN", 60 if then == "repeat" else 0.5)
+    monkeypatch.setattr(leaving, "SECONDS_TO_REJOIN", 60 if then == "repeat" else 0.5)
     first(charging_after(go := threading.Event()))
     app, body = await client.live.client(), {"model": "till", "messages": [user("Pay")], "stream": True}
     headers = {} if then == "plain client" else {"x-stainless-retry-count": "0"}

@@ -52,13 +52,17 @@ async def explain(request: Request, error: Exception) -> Response:
         faults = [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:_ERRORS_SHOWN]]
         return refusal(request.scope, 422, "; ".join(faults) + ".")
     assert isinstance(error, RondelError)
+    return refusal(request.scope, *status_and_detail(error))
+
+
+def status_and_detail(error: RondelError) -> tuple[int, str]:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return refusal(request.scope, status, str(error))
+            return status, str(error)
     # The message may name paths and hosts, which are for the operator.
     log.error("A request could not be served. %s", error)
     what = "The database" if isinstance(error, StoreError) else "The service"
-    return refusal(request.scope, 503, f"{what} is not available. Try again. The server's log says why.")
+    return 503, f"{what} is not available. Try again. The server's log says why."
 
 
 def refusal(

@@ -12,6 +12,7 @@ from rondel.server.auth.login import Authenticate
 from rondel.server.console import app as console
 from rondel.server.edge import Edge
 from rondel.server.fronts import ag_ui, ai_sdk
+from rondel.server.mcp import http as mcp
 from rondel.server.openai import chat, responses
 from rondel.server.routes import (
     approvals,
@@ -60,6 +61,7 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
         responses,
         ai_sdk,
         ag_ui,
+        mcp,
         people,
         triggers,
         channels,

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import ModelName, reader
+from rondel.cli.options import AgentName, ModelName, reader
 from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError
@@ -18,6 +18,7 @@ from rondel.runtime import Runtime
 from rondel.server import logs
 from rondel.service import databases, keys, sign_ins
 from rondel.service.base import parts_of
+from rondel.service.runs import Reach
 from rondel.settings.server import check_port, is_loopback
 from rondel.settings.web import check_url
 
@@ -77,6 +78,20 @@ async def serve(
                 await signals.race(asyncio.Event().wait())
             log.info(_STOPPING)
             await listener.stop_accepting()
+
+
+@command(app, json=False)
+async def mcp(
+    terminal: Terminal, config: Config, whose: Reach, agent: AgentName = None, model: ModelName = None
+) -> None:
+    """Serve the agents as MCP tools, over standard input and output."""
+    from rondel.server.mcp import stdio
+
+    only = {"only": agent} if agent else {}
+    arguments = config.runtime_arguments({"model": model, "worker": "own"}, **only)
+    async with Runtime(**arguments) as runtime:
+        await stdio.serve(runtime, arguments["server"], terminal.out, whose["user"], whose["tenant"])
+        await runtime.idle()
 
 
 @command(app)

@@ -96,11 +96,14 @@ class _Route(APIRoute):
                 kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
                 if not (kind == "application/json" or kind.endswith("+json")):
                     raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
-                small = len(body) <= _PARSED_IN_PLACE
-                request._json = _parse(body) if small else await asyncio.to_thread(_parse, body)
+                request._json = await parsed(body)
             return await handle(request)
 
         return with_body if self.body_field else handle
+
+
+async def parsed(body: bytes) -> Any:
+    return _parse(body) if len(body) <= _PARSED_IN_PLACE else await asyncio.to_thread(_parse, body)
 
 
 def _parse(body: bytes) -> Any:

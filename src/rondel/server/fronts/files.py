@@ -34,13 +34,21 @@ def link(talk: Conversation, run: Run[Any], output: OutputFile) -> str:
     return f"{talk.base_url}/v1/runs/{run.id}/files/{output.id}"
 
 
-async def outputs(talk: Conversation, run: Run[Any]) -> AsyncIterator[tuple[OutputFile, str]]:
-    """Each with its URL. As in the API, only an image has a type that a browser would open."""
+async def inlined(talk: Conversation, run: Run[Any]) -> AsyncIterator[tuple[OutputFile, bytes | None]]:
+    """Each of its outputs, with the bytes of those that there is room for."""
     room = _BYTES_IN_A_STREAM
     for output in run.outputs:
         if output.size > room:
-            yield output, link(talk, run, output)
+            yield output, None
             continue
         room -= output.size
-        data = (await talk.api.runtime.file(run.id, output.id, **talk.caller.view)).data
-        yield output, f"data:{image_type(data) or UNKNOWN_TYPE};base64,{base64.b64encode(data).decode()}"
+        yield output, (await talk.api.runtime.file(run.id, output.id, **talk.caller.view)).data
+
+
+async def outputs(talk: Conversation, run: Run[Any]) -> AsyncIterator[tuple[OutputFile, str]]:
+    """Each with its URL. As in the API, only an image has a type that a browser would open."""
+    async for output, data in inlined(talk, run):
+        if data is None:
+            yield output, link(talk, run, output)
+        else:
+            yield output, f"data:{image_type(data) or UNKNOWN_TYPE};base64,{base64.b64encode(data).decode()}"

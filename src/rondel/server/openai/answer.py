@@ -1,35 +1,25 @@
 """One request of either of OpenAI's APIs, from its turn to its text. Closing its stream cancels the run."""
 
-import asyncio
 import contextlib
-import time
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fastapi import Request
 
-from rondel.common.errors import RondelError
-from rondel.common.ids import new_id
 from rondel.core.run import Run
 from rondel.core.terms import NO_TERMS
 from rondel.server import intake, streams
 from rondel.server.answers import Problem
 from rondel.server.api import Api
 from rondel.server.auth.caller import Caller
-from rondel.server.fronts import files, following, notices
+from rondel.server.fronts import files, following, leaving, notices
 from rondel.server.fronts.conversation import Conversation, Reply
-from rondel.server.logs import log
 from rondel.server.openai import threads
 from rondel.server.openai.append_only import AppendOnlyText
 from rondel.server.openai.fields import refuse
 from rondel.server.openai.request import ChatRequest, ResponseRequest, Turn
 from rondel.service import chats
-
-# OpenAI's clients send their first three repeats within this time of losing the attempt before.
-SECONDS_TO_REJOIN = 3.0
-_SECONDS_BETWEEN_LOOKS = 0.2
-_MOST_JOINS = 20
 
 
 @dataclass
@@ -60,8 +50,7 @@ class Answer:
         is_json = bool(turn.terms.schema) or api.runtime.agents[talk.agent].preamble.schema is not None
         answer = cls(talk, reply, turn.hints, is_json, bool(turn.terms.schema), mentioned)
         if is_joined:
-            await talk.bookmark(answer._place_of_joins, new_id("request"))
-            answer._joins = set(await talk.bookmarks(answer._place_of_joins, _MOST_JOINS))
+            answer._joins = await leaving.join(talk, reply.run.id)
         # Whoever only looks in on a run that a person has approved does not take that back by leaving.
         looks_in = is_joined and (await chats.conduct(api.runtime, reply.run.id)).asked
         # A client that has timed out on a whole answer may come back for it at any time.
@@ -133,27 +122,9 @@ class Answer:
     def _rest(self, run: Run[Any]) -> None:
         self.reply, self._has_rested = self.reply._replace(run=run), True
 
-    @property
-    def _place_of_joins(self) -> str:
-        return self.talk.place("joins", self.run.id)
-
     async def _cancel_if_left(self, may_repeat: bool) -> None:
-        """A server that stops has not been left, and its runs go on."""
-        talk, runtime = self.talk, self.talk.api.runtime
-        if self._has_rested or not talk.request.scope.get("rondel.left"):
-            return
-        until = time.monotonic() + SECONDS_TO_REJOIN * may_repeat
-        try:
-            with chats.holding(runtime, self.run.id):
-                while self._joins.issuperset(await talk.bookmarks(self._place_of_joins, _MOST_JOINS)):
-                    if time.monotonic() >= until:
-                        await runtime.cancel(self.run.id, **talk.caller.reach)
-                        return
-                    await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        except RondelError as error:
-            log.warning(
-                "The client of %s has left, and the run could not be cancelled. %s", self.run.id, error
-            )
+        if not self._has_rested:
+            await leaving.cancel_if_left(self.talk, self.run.id, self._joins, may_repeat=may_repeat)
 
 
 def _for_a_workflow(turn: Turn) -> Turn:

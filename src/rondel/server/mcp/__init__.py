@@ -1,0 +1,1 @@
+"""Serving MCP: each agent is a tool. The SDK is imported at the first request."""
