@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import contextlib
+import json
 import os
 import re
 import sys
@@ -62,24 +63,22 @@ async def test_each_agent_and_workflow_is_a_tool_with_its_types(db, mode):
         return Sum(total=2 * input.total)
 
     model = ScriptedModel(["One.", "Two.", "Three."])
-    async with live([Agent("the desk", model=model, description="Helps."), double], db=db) as server:
-        async with connected(server, (await server.client()).key, mode) as client:
-            tools = {one.name: one for one in (await client.list_tools()).tools}
-            assert (list(tools), tools["the_desk"].description) == (["double", "the_desk"], "Helps.")
-            assert tools["the_desk"].input_schema["required"] == ["input"]
-            assert (await client.call_tool("double", {"input": {"total": 4}})).structured_content == {
-                "total": 8
-            }
-            for thread, said in (("t", "One."), ("t", "Two."), (None, "Three.")):
-                result = await client.call_tool("the_desk", {"input": "Hello", "thread": thread})
-                assert (words(result), result.is_error) == (said, False)
-            for arguments, why in (
-                ({}, "needs `input`"),
-                ({"input": " "}, "empty"),
-                ({"input": "x", "user": "bo"}, "user"),
-            ):
-                result = await client.call_tool("the_desk", arguments)
-                assert result.is_error and why in words(result)
+    agents = [Agent("the desk", model=model, description="Helps."), double]
+    async with live(agents, db=db) as server, connected(server, (await server.client()).key, mode) as client:
+        tools = {one.name: one for one in (await client.list_tools()).tools}
+        assert (list(tools), tools["the_desk"].description) == (["double", "the_desk"], "Helps.")
+        assert tools["the_desk"].input_schema["required"] == ["input"]
+        assert (await client.call_tool("double", {"input": {"total": 4}})).structured_content == {"total": 8}
+        for thread, said in (("t", "One."), ("t", "Two."), (None, "Three.")):
+            result = await client.call_tool("the_desk", {"input": "Hello", "thread": thread})
+            assert (words(result), result.is_error) == (said, False)
+        for arguments, why in (
+            ({}, "needs `input`"),
+            ({"input": " "}, "empty"),
+            ({"input": "x", "user": "bo"}, "user"),
+        ):
+            result = await client.call_tool("the_desk", arguments)
+            assert result.is_error and why in words(result)
     assert [len(request["messages"]) for request in model.requests] == [1, 3, 1]
 
 
@@ -156,11 +155,11 @@ async def test_a_call_that_is_dropped_cancels_its_run_unless_it_comes_back(
 
 async def test_a_question_is_answered_by_the_next_call_on_its_thread(db):
     model = ScriptedModel([call("ask_user", question="Which?", choices=["Red", "Blue"]), "Blue it is."])
-    async with live([Agent("a", model=model, tools=[Ask()])], db=db) as server:
-        async with connected(server, (await server.client()).key) as client:
-            asked = words(await client.call_tool("a", {"input": "Paint it"}))
-            assert "Which?" in asked and "- Blue" in asked
-            result = await client.call_tool("a", {"input": "Blue", "thread": asked.split('"')[-2]})
+    agent = Agent("a", model=model, tools=[Ask()])
+    async with live([agent], db=db) as server, connected(server, (await server.client()).key) as client:
+        asked = words(await client.call_tool("a", {"input": "Paint it"}))
+        assert "Which?" in asked and "- Blue" in asked
+        result = await client.call_tool("a", {"input": "Blue", "thread": asked.split('"')[-2]})
     assert words(result) == "Blue it is."
 
 
@@ -173,7 +172,7 @@ def test_over_stdio_a_waiting_call_is_decided_elsewhere_and_survives_a_restart(p
 
     async def ask():
         target = mcp.StdioServerParameters(command=sys.executable, args=command, env=dict(os.environ))
-        async with mcp.Client(target, read_timeout_seconds=90) as client:
+        async with mcp.Client(target, mode="legacy", read_timeout_seconds=90) as client:
             return await client.call_tool("a", {"input": "Refund"})
 
     assert "waiting" in words(asyncio.run(ask()))
@@ -219,11 +218,10 @@ async def test_the_conformance_suites_server_scenarios():
         key = (await server.client()).key
 
         async def with_key_and_input(scope, receive, send):
-            body = [
-                (await Request(scope, receive).body()).replace(
-                    b'"arguments":{}', b'"arguments":{"input":"Go"}'
-                )
-            ]
+            sent = json.loads(await Request(scope, receive).body() or "{}")
+            if sent.get("method") == "tools/call":
+                sent["params"]["arguments"] = {"input": "Go"}
+            body = [json.dumps(sent).encode()]
 
             async def changed():
                 return {"type": "http.request", "body": body.pop()} if body else await receive()

@@ -87,10 +87,8 @@ async def mcp(
     """Serve the agents as MCP tools, over standard input and output."""
     from rondel.server.mcp import stdio
 
-    only = {"only": agent} if agent else {}
-    arguments = config.runtime_arguments({"model": model, "worker": "own"}, **only)
-    async with Runtime(**arguments) as runtime:
-        await stdio.serve(runtime, arguments["server"], terminal.out, whose["user"], whose["tenant"])
+    async with Runtime(**config.runtime_arguments({"model": model, "worker": "own"}, only=agent)) as runtime:
+        await stdio.serve(runtime, config.server(), terminal.out, agent, **whose)
         await runtime.idle()
 
 

@@ -18,10 +18,10 @@ from rondel.settings.server import Server
 
 
 async def serve(
-    runtime: Service, settings: Server, out: TextIO, user: str | None, tenant: str | None
+    runtime: Service, settings: Server, out: TextIO, only: str | None, user: str | None, tenant: str | None
 ) -> None:
-    """Until the client closes its end."""
-    caller = Caller("service", tenant, id="stdio")
+    """Until the client closes its end. `only` names the one agent to offer."""
+    caller = Caller("service", tenant, id="stdio", agents=(only,) if only else None)
     app = build(runtime, settings, lambda _: caller)
     endings: set[asyncio.Task[None]] = set()
 

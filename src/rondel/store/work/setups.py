@@ -69,12 +69,16 @@ def adopt(tx: Transaction, run: RunRef, setup: str) -> None:
     unfinished = "SELECT n FROM runs WHERE ended_at IS NULL UNION SELECT run FROM jobs"
     for declared in (False, True) if old else ():
         stamps = str(Stamp(setup, declared)), str(Stamp(old, declared))
-        tx.execute("UPDATE reminders SET stamp = ? WHERE stamp = ?", stamps)
+        _restamp_reminders(tx, *stamps)
         tx.execute(
             f"UPDATE runs SET stamp = ?, left_because = NULL WHERE stamp = ? AND n IN ({unfinished})",
             stamps,
         )
     signals.look(tx)
+
+
+def _restamp_reminders(tx: Transaction, new: str, old: str) -> None:
+    tx.execute("UPDATE reminders SET stamp = ? WHERE stamp = ?", (new, old))
 
 
 def explain(tx: Transaction, tenant: str, stamp: str, why: str, most: int = 200) -> None:
