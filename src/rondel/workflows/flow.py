@@ -8,7 +8,7 @@ import random
 import secrets
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast, overload
 
@@ -75,7 +75,9 @@ class Flow:
         self._tools: dict[object, Tool[..., Any]] = {}
 
     @overload
-    async def step(self, tool: Callable[..., Awaitable[T]], /, *args: Any, **arguments: Any) -> T: ...
+    async def step(
+        self, tool: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **arguments: Any
+    ) -> T: ...
     @overload
     async def step(self, tool: Callable[..., T], /, *args: Any, **arguments: Any) -> T: ...
     @overload

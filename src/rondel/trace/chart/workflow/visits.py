@@ -128,7 +128,7 @@ class Teller:
                 )
                 visit.more |= {"run": entry.child} if entry.child else {}
             case e.LegPaused() if entry.kind == "timer":
-                visit.mark(f"sleeps until {data['expires_at'][:19].replace('T', ' ')}", "active")
+                visit.mark(f"sleeps until {data['expires_at'][:16].replace('T', ' ')} UTC", "active")
                 visit.know({"Until": data["expires_at"]})
             case e.LegPaused():
                 visit.mark(f"waits for {WAITED_FOR[entry.kind]}", "active").show("Question", data["question"])
