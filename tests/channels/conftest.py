@@ -2,8 +2,9 @@ import contextlib
 
 import pytest
 
-from rondel import Agent, Channel
+from rondel import Agent, Channel, Runtime, Server
 from rondel.channels import posting
+from rondel.service.runtime import channels_of
 from rondel.testing import ScriptedModel
 
 from helpers.chats import Slack, Telegram
@@ -32,17 +33,30 @@ def short_waits(monkeypatch):
 
 @pytest.fixture
 def bot(chat, db):
-    """Serves an agent, or a script, on the channel `team`. Keywords are the runtime's."""
+    """Serves an agent, or a script, on the channel `team`. Keywords are the runtime's.
+
+    Building the HTTP application takes most of a test's time, so only one with `http` gets it.
+    """
 
     @contextlib.asynccontextmanager
-    async def bot(agent, *others, channel=None, **options):
-        agent = agent if isinstance(agent, Agent) else Agent("a", model=ScriptedModel(agent))
+    async def bot(agent, *others, channel=None, server=None, http=False, **options):
+        agent = Agent("a", model=ScriptedModel(agent)) if isinstance(agent, list) else agent
         settings = (
             {"users": [chat.ana, chat.ben], "approvers": [chat.boss]} | chat.settings() | (channel or {})
         )
-        channels = [Channel("team", agent=agent, **settings)]
-        async with live([agent, *others], db=db, channels=channels, **options) as served:
-            chat.bot_url, served.runtime.served = served.url, served
-            yield served.runtime
+        options |= {"db": db, "channels": [Channel("team", agent=agent, **settings)], "drain_seconds": 0}
+        if http:
+            async with live([agent, *others], server=server, **options) as served:
+
+                async def receive(name, headers, body):
+                    response = await client.post(f"/channels/{name}", content=body, headers=headers)
+                    return response.status_code, response.json()
+
+                client, chat.receive, served.runtime.served = served.using(), receive, served
+                yield served.runtime
+        else:
+            async with Runtime([agent, *others], server=Server(**server or {}), **options) as runtime:
+                chat.receive = channels_of(runtime).receive
+                yield runtime
 
     return bot

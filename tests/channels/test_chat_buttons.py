@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from rondel import Agent, Deferred, Runtime, ToolContext, tool
+from rondel import Agent, Deferred, Runtime, ToolContext, tool, workflow
 from rondel.builtin import Ask
 from rondel.core.pauses import Pause
 from rondel.testing import ScriptedModel, call
 
+from helpers.chats import Posted
 from helpers.running import until
 
 NOT_YOURS = "This is not yours to decide."
@@ -180,6 +181,40 @@ async def test_a_form_is_answered_by_filling_in_its_lines(chat, bot):
         assert len(await runtime.runs()) == 1
     assert ["does not fit" in one for one in chat.notices] == [True]
     assert json.loads(agent.models[0].requests[-1]["messages"][-1]["content"]) == {"guests": 3}
+
+
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
+async def test_a_question_for_staff_is_not_the_senders_to_answer(chat, bot):
+    schema = {"type": "object", "properties": {"paid": {"type": "string"}}}
+    async with bot(pausing(kind="question", text="Was it paid?", schema=schema, for_staff=True)) as runtime:
+        await chat.say(chat.ana, "Pay")
+        await runtime.idle()
+        [asked] = await runtime.questions()
+        assert await chat.press(chat.ana, Posted("1", "DANA"), f"{asked.id}:no") == NOT_YOURS
+        await chat.say(chat.ana, f"answer {asked.id[-6:]}: paid: yes")
+        assert await runtime.questions() == [asked]
+
+
+async def test_a_workflow_asks_waits_and_has_its_agents_approved_in_a_group(chat, bot):
+    agent = refunding(paid := [])
+
+    @workflow
+    async def returns(flow, input: str) -> None:
+        if input == "Return":
+            await flow.sleep(0.01)
+            await flow.run(agent, f"Refund {await flow.ask('Which order?')}")
+
+    async with bot(returns, agent) as runtime:
+        await chat.say(chat.ana, "Return", group=True)
+        await chat.card(chat.group)
+        await chat.say(chat.ben, "Hello", group=True)
+        await runtime.idle()
+        await chat.say(chat.ana, "7", group=True)
+        card = await chat.card(chat.private(chat.boss))
+        assert await chat.press(chat.boss, card, card.buttons["Approve"]) == "Approved."
+        await runtime.idle()
+    asked, bens, _, end = chat.texts(chat.group)
+    assert (paid, asked, bens, end) == (["7"], "Which order?\n\nAnswered.", "Done.", "Done.")
 
 
 @pytest.mark.parametrize("chat", ["telegram"], indirect=True)

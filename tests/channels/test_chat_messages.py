@@ -7,14 +7,15 @@ import time
 
 import pytest
 
-from rondel import Agent, Conflict, File, Spend, ToolContext, tool
+from rondel import Agent, Conflict, File, Fleet, Spend, ToolContext, tool
+from rondel.builtin import Ask
 from rondel.channels import web
 from rondel.common.errors import StoreError
 from rondel.store.journals import runs
 from rondel.testing import ScriptedModel, call
 
 from helpers.chats import Slack
-from helpers.running import stored_bytes, until
+from helpers.running import sql, stored_bytes, until
 
 EVERY_WAY = pytest.mark.parametrize("chat", ["slack", "telegram", "socket", "polling"], indirect=True)
 LISTENING = pytest.mark.parametrize("chat", ["socket", "polling"], indirect=True)
@@ -30,7 +31,7 @@ def told(chat):
 @EVERY_WAY
 async def test_a_conversation_is_a_thread_and_an_event_that_comes_twice_makes_one_run(chat, bot):
     model = ScriptedModel(["Hello, Ana.", "Still here.", "Hello, Ben."])
-    async with bot(Agent("a", model=model)) as runtime:
+    async with bot(Agent("a", model=model), http=not chat.listens) as runtime:
         first = chat.message(chat.ana, "Hi")
         await asyncio.gather(chat.deliver(first), chat.deliver(first))
         await chat.say(chat.ana, "And now?")
@@ -49,7 +50,7 @@ async def test_a_conversation_is_a_thread_and_an_event_that_comes_twice_makes_on
 
 
 async def test_a_request_needs_the_secret(chat, bot):
-    async with bot([]) as runtime:
+    async with bot([], http=True) as runtime:
         assert (await chat.request(chat.message(chat.ana, "Hi"), "another-secret"))[0] == 401
         client = runtime.served.using()
         assert (await client.post("/channels/team", json=chat.message(chat.ana, "Hi"))).status_code == 401
@@ -59,14 +60,14 @@ async def test_a_request_needs_the_secret(chat, bot):
 
 @LISTENING
 async def test_a_channel_that_listens_takes_no_requests(chat, bot):
-    async with bot([]) as runtime:
+    async with bot([]):
         assert (await chat.request(chat.message(chat.ana, "Hi")))[0] == 401
-        assert (await runtime.served.using().post("/channels/team", json={})).status_code == 401
+        assert (await chat.receive("team", {}, b"{}"))[0] == 401
 
 
 @SLACK
 async def test_slacks_challenge_stale_requests_and_odd_payloads(chat, bot):
-    async with bot([]) as runtime:
+    async with bot([], http=True) as runtime:
         assert await chat.request({"type": "url_verification", "challenge": "c"}) == (200, {"challenge": "c"})
         body, headers = chat.signed(chat.message(chat.ana, "Hi"), chat.secret, at=time.time() - 600)
         stale = await runtime.served.using().post("/channels/team", content=body, headers=headers)
@@ -137,6 +138,26 @@ async def test_an_event_is_acknowledged_only_once_its_run_is_stored(chat, bot, m
     assert chat.texts(chat.private(chat.ana)) == ["Hello."]
 
 
+@pytest.mark.slow
+@pytest.mark.only_on("postgres")
+@pytest.mark.parametrize("chat", ["socket"], indirect=True)
+async def test_under_temporal_one_worker_listens_with_no_lease_and_another_takes_over(
+    chat, bot, temporal_server, db
+):
+    agent = Agent("a", model=ScriptedModel(["One.", "Two."]))
+    options = {"fleet": Fleet(temporal=temporal_server.address), "lease_seconds": 6}
+    first = bot(agent, **options)
+    await first.__aenter__()
+    await until(lambda: chat.sockets)
+    async with bot(agent, **options):
+        await chat.say(chat.ana, "Hi")
+        await until(lambda: chat.posts)
+        assert (len(chat.sockets), sql(db, "SELECT * FROM chat_listeners")) == (1, [])
+        await first.__aexit__(None, None, None)
+        await chat.say(chat.ana, "Again")
+        await until(lambda: chat.texts("DANA") == ["One.", "Two."])
+
+
 @pytest.mark.store
 @LISTENING
 async def test_one_of_several_workers_listens_and_another_takes_over(chat, bot):
@@ -189,6 +210,48 @@ async def test_files_go_both_ways(chat, bot):
     assert chat.uploads == [(chat.private(chat.ana), "año 1.csv", b"a,b\n1,2\n")]
 
 
+@TELEGRAM
+@pytest.mark.parametrize("way", ["in private", "in a group", "as an answer"])
+async def test_an_album_is_one_turn(chat, bot, db, monkeypatch, way):
+    monkeypatch.setattr("rondel.service.channels._ALBUM_SECONDS", 600)
+    model = ScriptedModel([call("ask_user", question="Photos?")] * (way == "as an answer") + ["Three."])
+    agent, group = Agent("a", model=model, tools=[Ask()]), way == "in a group"
+    if way == "as an answer":
+        async with bot(agent) as runtime:
+            await chat.say(chat.ana, "It is broken")
+            await runtime.idle()
+
+    def part(n, album):
+        event = chat.message(chat.ana, "Count", group=group, media_group_id=album)
+        caption = {"caption": event["message"].pop("text")} if n == 0 else {}
+        event["message"].pop("text", None)
+        name = f"{album}-{n}"
+        chat.files[name] = b"\x89PNG\r\n\x1a\n" + name.encode() * 9
+        photo = {"file_id": name, "file_unique_id": name, "width": 1, "height": 1}
+        return event | {"message": event["message"] | caption | {"photo": [photo]}}
+
+    async with bot(agent, worker=False) as runtime:
+        parts = [part(n, "1") for n in range(3)]
+        for event in (*parts, *parts, *[part(1, "not for the bot")] * group):
+            await chat.deliver(event)
+        assert len(await runtime.runs()) == 1
+    [(put_off,)] = sql(db, "SELECT due_at > created_at + 500 FROM runs")
+    assert put_off == (way != "as an answer")
+    sql(db, "UPDATE runs SET due_at = created_at")
+    async with bot(agent) as runtime:
+        await runtime.idle()
+    assert (str(model.requests[-1]).count("data:image/png"), chat.posts[-1].text) == (3, "Three.")
+
+
+@SLACK
+async def test_a_link_that_slack_lists_as_a_file_does_not_stop_the_message(chat, bot):
+    link = {"name": "Plan", "is_external": True, "url_private": "https://docs.example/1"}
+    async with bot(["Seen."]) as runtime:
+        await chat.say(chat.ana, "See <https://docs.example/1>", files=[link])
+        await runtime.idle()
+    assert chat.texts("DANA") == ["Seen."]
+
+
 async def test_a_file_that_is_too_large_makes_no_run_and_one_notice(chat, bot, monkeypatch):
     for module in ("slack", "telegram"):
         monkeypatch.setattr(f"rondel.channels.{module}.FILE_BYTES", 10)
@@ -218,7 +281,7 @@ async def test_tokens_reach_no_log_error_or_journal(chat, bot, db, caplog):
         return f"token={chat.token}"
 
     model = ScriptedModel([call("settings"), "I cannot see it."])
-    async with bot(Agent("a", model=model, tools=[settings])) as runtime:
+    async with bot(Agent("a", model=model, tools=[settings]), http=True) as runtime:
         await chat.say(chat.ana, "What is your token?")
         admin = await runtime.served.client("admin")
 

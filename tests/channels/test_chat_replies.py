@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import BaseModel
 
-from rondel import Agent, Refuse
+from rondel import Agent, File, Refuse, ToolContext, tool
+from rondel.builtin import Reminders
 from rondel.channels import posting
-from rondel.testing import ScriptedModel
+from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, Says, chunk, error, sse
 from helpers.running import sql, until
@@ -124,6 +125,7 @@ async def test_text_makes_no_mention_and_no_markup(chat, bot):
     [post] = chat.posts
     assert post.text == "<!channel> <@U1> @everyone <b>x</b> & me (tg://user?id=1) a@b.example bold @ben"
     assert "".join(post.code) == "@U1@everyone@ben"
+    assert "<!channel>" not in str(post.sent.get("blocks"))
 
 
 @pytest.mark.parametrize("chat", ["slack"], indirect=True)
@@ -160,7 +162,13 @@ async def test_typed_output_is_shown_as_json(chat, bot):
 
 @pytest.mark.parametrize("chat", ["telegram"], indirect=True)
 async def test_a_reminder_arrives_in_the_chat_unless_it_is_silent(chat, bot):
-    async with bot(["Hello.", "NO_REPLY", "Call the dentist."]) as runtime:
+    @tool(effect="read")
+    def look(ctx: ToolContext) -> str:
+        ctx.attach(File(b"Nothing new", "text/plain", name="log.txt"))
+        return "Nothing new."
+
+    model = ScriptedModel(["Hello.", call("look"), "NO_REPLY", "Call the dentist."])
+    async with bot(Agent("a", model=model, tools=[look])) as runtime:
         await chat.say(chat.ana, "Hi")
         await runtime.idle()
         [run] = await runtime.runs()
@@ -171,3 +179,53 @@ async def test_a_reminder_arrives_in_the_chat_unless_it_is_silent(chat, bot):
             await runtime.idle()
             assert len(await runtime.runs()) == count
     assert [one.text for one in chat.posts] == ["Hello.", "Call the dentist."]
+    assert chat.uploads == []
+
+
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
+@pytest.mark.parametrize("group", [False, True])
+async def test_a_reminder_that_the_agent_sets_arrives_where_it_was_asked_for(chat, bot, group):
+    model = ScriptedModel([call("set_reminder", text="Tea", in_minutes=0.005), "I will.", "Your tea."])
+    async with bot(Agent("a", model=model, tools=[Reminders()])):
+        await chat.say(chat.ana, "Remind me", group=group)
+        await until(lambda: len(chat.posts) == 2)
+    assert chat.texts(chat.group if group else "DANA") == ["I will.", "Your tea."]
+
+
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
+async def test_a_message_that_steers_a_run_is_read_once_and_gets_no_answer_of_its_own(chat, bot):
+    working, go = asyncio.Event(), asyncio.Event()
+
+    @tool(effect="read")
+    async def work() -> str:
+        working.set()
+        await go.wait()
+        return "Worked."
+
+    model = ScriptedModel([call("work"), "With SQLite."])
+    async with bot(Agent("a", model=model, tools=[work], busy="steer")) as runtime:
+        await chat.say(chat.ana, "Set it up")
+        await working.wait()
+        await chat.deliver(await chat.say(chat.ana, "Use SQLite"))
+        go.set()
+        await runtime.idle()
+    assert str(model.requests[-1]).count("Use SQLite") == 1
+    assert [one.text for one in chat.posts] == ["With SQLite."]
+
+
+@pytest.mark.parametrize("chat", ["slack"], indirect=True)
+async def test_streaming_ends_at_the_first_edit_that_is_refused(chat, bot, provider, quick_edits):
+    gates = [threading.Event() for _ in range(3)]
+    pieces = [part for gate in gates for part in (sse(chunk(content="On its way. ")), gate)]
+    provider.play(Raw([*pieces, sse(chunk("stop"), "[DONE]")]))
+    chat.trouble[chat.EDIT] = ["refused"] * 9
+    async with bot(Agent("a", model=provider.model())) as runtime:
+        await chat.say(chat.ana, "Where is it?")
+        await shows(chat, "On")
+        gates[0].set()
+        await until(lambda: chat.times_of(chat.EDIT))
+        gates[1].set()
+        await asyncio.sleep(0.1)
+        gates[2].set()
+        await runtime.idle()
+    assert (chat.texts("DANA"), len(chat.times_of(chat.SEND))) == (["On its way. " * 2 + "On its way."], 2)

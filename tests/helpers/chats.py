@@ -12,7 +12,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
-import aiohttp
 import telegram
 from aiohttp import web
 from slack_sdk import WebClient
@@ -52,7 +51,9 @@ class Service:
         self.trouble, self.files = defaultdict(list), {}
         self.unacknowledged = {}
         self.ids = itertools.count(100)
-        self.bot_url = None
+        self.receive = None  # Takes a request for the bot.
+        self.only = None  # If set, the methods that it has. Any other is answered by `unknown()`.
+        self.unknown = lambda: web.Response(status=404)
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -63,8 +64,7 @@ class Service:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         try:
-            async with aiohttp.ClientSession() as self.client:
-                yield self
+            yield self
         finally:
             await runner.cleanup()
         assert not self.faults, self.faults[0]
@@ -80,6 +80,8 @@ class Service:
 
     async def answer(self, request, method, arguments):
         self.calls.append((method, arguments, time.monotonic()))
+        if self.only is not None and method not in self.only:
+            return self.unknown()
         trouble = self.trouble[method].pop(0) if self.trouble[method] else None
         if isinstance(trouble, int):
             return self.slow_down(trouble)
@@ -126,8 +128,7 @@ class Service:
 
     async def request(self, event, secret=None):
         body, headers = self.signed(event, secret or self.secret)
-        async with self.client.post(f"{self.bot_url}/channels/team", data=body, headers=headers) as response:
-            return response.status, await response.json()
+        return await self.receive("team", headers, body.encode())
 
 
 class Slack(Service):
@@ -139,6 +140,7 @@ class Slack(Service):
     def __init__(self, listens):
         super().__init__(listens)
         self.sockets, self.said, self.connections = [], [], 0
+        self.api = "/"  # The path that its methods are under.
 
     def settings(self):
         way = {"app_token": self.app_token} if self.listens else {"secret": self.secret}
@@ -206,7 +208,7 @@ class Slack(Service):
         return socket
 
     async def serve(self, request):
-        method, bearer = request.path[1:], request.headers.get("authorization")
+        method, bearer = request.path[1:].removeprefix("api/"), request.headers.get("authorization")
         if method == "socket":
             return await self._socket(request)
         if method.startswith("upload/"):
@@ -217,7 +219,9 @@ class Slack(Service):
             return self.refusal("invalid_auth")
         if method.startswith("files/"):
             return web.Response(body=self.files[method.removeprefix("files/")])
-        arguments = dict(await request.post())
+        if request.path != self.api + method:
+            return web.Response(status=404)
+        arguments = await request.json() if "json" in request.content_type else dict(await request.post())
         token = {"app_token": ""} if method == "apps.connections.open" else {}
         takes(getattr(WebClient, method.replace(".", "_")), arguments | token)
         return await self.answer(request, method, arguments)
@@ -232,13 +236,13 @@ class Slack(Service):
         return web.json_response({"ok": True, **answer})
 
     def _fill(self, post, sent):
-        blocks = json.loads(sent["blocks"])
+        blocks = sent["blocks"]
         for block in blocks:
             parsed = Block.parse(block)
             parsed.validate_json()
             assert parsed.to_dict() == block
         if "metadata" in sent:
-            assert Metadata(**json.loads(sent["metadata"])).to_dict() == json.loads(sent["metadata"])
+            assert Metadata(**sent["metadata"]).to_dict() == sent["metadata"]
         assert 0 < len(sent["text"]) <= 4_000 and not re.search("[<>]", sent["text"])
         rich, *actions = blocks
         texts, post.code, post.sent = [], [], sent
@@ -263,7 +267,7 @@ class Slack(Service):
         return self.ok(channel={"id": self.private(users)})
 
     async def chat_postMessage(self, channel, thread_ts=None, **sent):
-        assert (sent["unfurl_links"], sent["unfurl_media"], sent["mrkdwn"]) == ("false",) * 3
+        assert (sent["unfurl_links"], sent["unfurl_media"], sent["mrkdwn"]) == (False,) * 3
         channel = self.private(channel) if channel[0] == "U" else channel
         post = Posted(f"{time.time():.0f}.{next(self.ids):06}", "/".join(filter(None, (channel, thread_ts))))
         self.posts.append(self._fill(post, sent))
@@ -290,7 +294,7 @@ class Slack(Service):
         chat = "/".join(filter(None, (channel, ts)))
         ours = [
             {"ts": one.id, "user": "UBOT", "text": one.text}
-            | ({"metadata": json.loads(one.sent["metadata"])} if include_all_metadata else {})
+            | ({"metadata": one.sent["metadata"]} if include_all_metadata else {})
             for one in self.posts
             if one.chat == chat
         ]

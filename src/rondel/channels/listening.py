@@ -1,4 +1,4 @@
-"""Has one process at a time listen for a channel's events, under a lease."""
+"""Has one process at a time listen for a channel's events: under a lease, or as a duty from Temporal."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ log = logging.getLogger("rondel")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 
 
-async def in_turn(db: Database, channel: OpenChannel, take: Take, lease: float) -> None:
+async def under_a_lease(db: Database, channel: OpenChannel, take: Take, lease: float) -> None:
     """Until it is cancelled. Two that overlap do no harm, since an event that comes twice makes one run."""
     holder, listening = (channel.settings.tenant, channel.name, new_id("listener")), None
     try:
@@ -28,7 +28,7 @@ async def in_turn(db: Database, channel: OpenChannel, take: Take, lease: float) 
             except StoreError:  # No event could be stored either. The worker reports it.
                 left = lease / 3
             if not left:
-                listening = listening or asyncio.create_task(_listen(channel, take))
+                listening = listening or asyncio.create_task(listen(channel, take))
             elif listening:
                 await _stop(listening)
                 listening = None
@@ -45,7 +45,8 @@ async def _stop(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task])
 
 
-async def _listen(channel: OpenChannel, take: Take) -> None:
+async def listen(channel: OpenChannel, take: Take) -> None:
+    """Until it is cancelled."""
     pause, reported = _FIRST_PAUSE, None
     while True:
         began, least = time.monotonic(), 0.0

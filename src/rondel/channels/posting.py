@@ -87,6 +87,8 @@ class _Shown:
                     continue
                 except Rejected:  # Someone has deleted it. What follows it goes too, to keep the order.
                     await self._remove(place, slot, there, part)
+                    if self.job.kind == posts.STREAM:  # Otherwise each refused edit would be a new message.
+                        raise
             if new:
                 await self._send(place, slot, part, post, user)
         await self._remove(place, slot, there, len(wanted))
@@ -134,7 +136,7 @@ class _Shown:
         run = await heavy.run(state.identity.person, lambda: run_of(state, self.viewer(state.identity.agent)))
         text = await heavy.run(state.identity.person, lambda: words.answer(run))
         await self.show(_ANSWER, text)
-        for output in run.outputs:
+        for output in () if "silent" in run.flags else run.outputs:
             with contextlib.suppress(NotFound):  # Retention has removed it.
                 await self._upload(output.id)
         for wait in await self.db.read(chats.waits_of, self.job.run):

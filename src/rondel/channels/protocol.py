@@ -33,6 +33,8 @@ class Message:
     group: bool = False  # Whether anyone but the sender can read the chat.
     files: Sequence[File] = ()
     quotes: Sequence[Quote] = ()
+    album: str = ""  # The same in all the parts of what the sender sent as one. They make one run.
+    addressed: bool = True  # False for a part that is for the bot only if an earlier part was.
     raw: Any = field(default=None, repr=False)  # For the messenger's own use.
 
 

@@ -49,9 +49,14 @@ def quotes_of(turns: Sequence[RunState], view: Callable[[RunState], Run]) -> lis
 
 
 def new_to_the_thread(
-    tx: Transaction, who: Identity, chat: Chat, message: Message, seen: Sequence[tuple[str, Quote]]
+    tx: Transaction,
+    who: Identity,
+    chat: Chat,
+    message: Message,
+    seen: Sequence[tuple[str, Quote]],
+    is_later_part: bool,
 ) -> Quoted:
-    """The newest that fit, oldest first."""
+    """The newest that fit, oldest first. Each part of an album repeats what the first one quotes."""
     given = [
         (f"A message from {quote.sender or 'someone else'}", quote)
         for quote in message.quotes[-2 * _MOST :]
@@ -66,12 +71,12 @@ def new_to_the_thread(
     every = {key_of(chat, one[1].id): one for one in (*seen, *given) if one[1].text.strip()}
     in_order = sorted(every, key=lambda key: every[key][1].at or float("inf"))
     # A reply in a private chat points at its quote, however often that was given before.
-    known = chats.already_quoted(tx, who, in_order) if chat.is_group else set()
-    quoted, room = Quoted([], {}), _CHARS_OF_ALL
+    known = chats.already_quoted(tx, who, in_order) if chat.is_group or is_later_part else set()
+    quoted, chars_left = Quoted([], {}), _CHARS_OF_ALL
     for key in reversed(in_order[-_MOST:]):
         name, quote = every[key]
         text = quote.text[:_CHARS_OF_ONE] + "…" * (len(quote.text) > _CHARS_OF_ONE)
-        if (room := room - len(text)) < 0:
+        if (chars_left := chars_left - len(text)) < 0:
             break
         if key in known:
             continue

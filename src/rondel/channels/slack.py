@@ -18,7 +18,7 @@ from yarl import URL
 
 from rondel.channels.protocol import Event, Mark, Message, Messenger, Post, Press, Quote, Rejected, Take
 from rondel.channels.text import ADDRESS
-from rondel.channels.web import FILE_BYTES, TOO_LARGE, Web, at, list_at, text_at
+from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, Web, at, list_at, text_at
 from rondel.common import jsontext, limits
 from rondel.common.errors import RondelError
 from rondel.core.files import File
@@ -33,6 +33,7 @@ _PASSING = (
     *("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"),
     *("rate_limited", "team_added_to_org", "invalid_auth", "token_expired", "token_revoked"),
 )
+_SPECIAL = re.compile("<(?=[!@#])")
 _NOTIFICATION_CHARS = 3_900  # `chat.update` refuses a `text` of over 4,000.
 _LABEL_CHARS = 75
 _PAGES = 5
@@ -45,7 +46,7 @@ class Slack(Messenger):
     def __init__(self, settings: Channel) -> None:
         self._settings = settings
         self._api = (settings.base_url or _API).rstrip("/")
-        self._files = URL(settings.base_url or _FILES).origin()
+        self._files = URL(_FILES if URL(self._api).host == URL(_API).host else self._api)
         self._web = Web("Slack")
         self._me = ""
 
@@ -53,22 +54,37 @@ class Slack(Messenger):
         return bool(self._settings.app_token) if method == "listen" else super().can(method)
 
     async def _call(self, method: str, token: str | None = None, **arguments: Any) -> Json:
-        """As a form, which every method takes. Only some take JSON."""
-        form = {
-            name: value if isinstance(value, str) else jsontext.dumps(value)
-            for name, value in arguments.items()
-            if value is not None
-        }
-        headers = {"authorization": f"Bearer {token or self._settings.token}"}
-        _, answer = await self._web.call(f"{self._api}/{method}", data=form, headers=headers)
+        api = self._api
+        answer = await self._post(f"{api}/{method}", token, arguments)
+        # A `base_url` may name only the host. Slack's methods are under /api there.
+        if answer.get("error") == "unknown_method" and URL(api).path == "/":
+            answer = await self._post(f"{api}/api/{method}", token, arguments)
+            if answer.get("ok"):
+                self._api = f"{api}/api"
         if not answer.get("ok"):
             error, scope = text_at(answer, "error")[:100], text_at(answer, "needed")[:100]
             said = f"Slack refused {method}: {error}." + f" The app needs the scope {scope}." * bool(scope)
             raise (RondelError if error in _PASSING else Rejected)(said)
         return answer
 
-    async def _own_id(self) -> str:
-        self._me = self._me or text_at(await self._call("auth.test"), "user_id")
+    async def _post(self, url: str, token: str | None, arguments: Json) -> Json:
+        """A message goes as JSON, as from Slack's own SDK. Not every other method takes that."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        form = {name: one if isinstance(one, str) else jsontext.dumps(one) for name, one in given.items()}
+        headers = {"authorization": f"Bearer {token or self._settings.token}"}
+        if is_json := "blocks" in given:
+            headers["content-type"] = "application/json; charset=utf-8"
+        body = jsontext.dumps(given).encode() if is_json else form
+        status, answer = await self._web.call(url, data=body, headers=headers)
+        return {"error": "unknown_method"} if status in NO_SUCH_METHOD else answer
+
+    async def _own_id(self, payload: Any = None) -> str:
+        """Empty if Slack does not say. A direct message and an `app_mention` can be answered without it."""
+        for grant in list_at(payload, "authorizations"):
+            if at(grant, "is_bot"):
+                self._me = self._me or text_at(grant, "user_id")
+        with contextlib.suppress(RondelError):
+            self._me = self._me or text_at(await self._call("auth.test"), "user_id")
         return self._me
 
     async def check(self) -> str:
@@ -135,8 +151,11 @@ class Slack(Messenger):
             and not senders.from_a_bot(payload)
         ):
             return []
-        group, me = event.get("channel_type") != "im", await self._own_id()
-        if sender == me or (group and not re.search(f"<@{me}[|>]", text)):
+        # An `app_mention` has no `channel_type`. The id of a direct conversation starts with D.
+        group = event.get("channel_type") != "im" and not place.startswith("D")
+        me = await self._own_id(payload)
+        is_mentioned = event["type"] == "app_mention" or re.search(f"<@{re.escape(me)}[|>]", text)
+        if sender == me or (group and not is_mentioned):
             return []
         chat = _chat(place, text_at(event, "thread_ts") or ts * group)
         return [Message(id=ts, chat=chat, sender=sender, text=self._plain(text), group=group, raw=event)]
@@ -158,19 +177,21 @@ class Slack(Messenger):
         return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
 
     async def complete(self, message: Message) -> Message:
-        event, files, room = message.raw, [], FILE_BYTES
-        if len(listed := list_at(event, "files")) > limits.FILES_PER_MESSAGE:
+        event, files, bytes_left = message.raw, [], FILE_BYTES
+        # Slack lists a link to Google Drive and the like as a file too. The text has its address.
+        listed = [one for one in list_at(event, "files") if not at(one, "is_external")]
+        if len(listed) > limits.FILES_PER_MESSAGE:
             raise Rejected(f"A message may have at most {limits.FILES_PER_MESSAGE} files.")
         for one in listed:
             if at(one, "file_access") == "check_file_info":  # From another organisation.
                 one = at(await self._call("files.info", file=text_at(one, "id")), "file")
-            if isinstance(size := at(one, "size"), int) and size > room:
+            if isinstance(size := at(one, "size"), int) and size > bytes_left:
                 raise Rejected(TOO_LARGE)
             url = self._on_the_file_host(text_at(one, "url_private_download") or text_at(one, "url_private"))
             headers = {"authorization": f"Bearer {self._settings.token}"}
-            data = await self._web.transfer("GET", url, room, headers=headers)
+            data = await self._web.transfer("GET", url, bytes_left, headers=headers)
             files.append(File(data, text_at(one, "mimetype"), name=text_at(one, "name") or None))
-            room -= len(data)
+            bytes_left -= len(data)
         shared = [
             Quote(f"{message.id}/{at_}", text_at(one, "author_id"), self._plain(text_at(one, "text")))
             for at_, one in enumerate(list_at(event, "attachments"))
@@ -182,12 +203,8 @@ class Slack(Messenger):
     def _on_the_file_host(self, url: str) -> str:
         """A file may be a link to anywhere, and no token or file of ours is to go there."""
         with contextlib.suppress(ValueError):
-            given = URL(url)
-            if (given.scheme, given.host, given.port) == (
-                self._files.scheme,
-                self._files.host,
-                self._files.port,
-            ):
+            given, own = URL(url), self._files
+            if (given.scheme, given.host, given.port) == (own.scheme, own.host, own.port):
                 return str(given.with_user(None))
         raise Rejected("The file is not kept by Slack itself.")
 
@@ -198,7 +215,9 @@ class Slack(Messenger):
         return [
             Quote(ts, text_at(one, "user"), self._plain(text_at(one, "text")), float(ts))
             for one in earlier
-            if re.fullmatch(r"[0-9]+\.[0-9]+", ts := text_at(one, "ts")) and text_at(one, "user") != self._me
+            if re.fullmatch(r"[0-9]+\.[0-9]+", ts := text_at(one, "ts"))
+            and ts != message.id
+            and not (self._me and text_at(one, "user") == self._me)
         ]
 
     async def _messages(self, chat: str, **more: Any) -> list[Any]:
@@ -231,7 +250,7 @@ class Slack(Messenger):
             unfurl_media=False,
             **_content(post),
         )
-        return _chat(text_at(sent, "channel"), text_at(sent, "ts"))
+        return _chat(text_at(sent, "channel") or place, text_at(sent, "ts"))
 
     async def edit(self, chat: str, id: str, post: Post) -> None:
         place, _, ts = id.partition("/")
@@ -309,6 +328,8 @@ def _sections(post: Post) -> Iterator[Json]:
 def _styled(text: str, marks: Sequence[Mark], first: int, last: int) -> Iterator[Json]:
     links = list(ADDRESS.finditer(text, first, last))
     edges = {first, last, *(edge for link in links for edge in link.span())}
+    # Slack is not to parse these pieces. Even if it did, none would hold the whole of a `<!channel>`.
+    edges |= {sign.end() for sign in _SPECIAL.finditer(text, first, last)}
     edges |= {edge for mark in marks for edge in (mark.start, mark.end) if first < edge < last}
     for start, end in pairwise(sorted(edges)):
         style = {mark.kind: True for mark in marks if mark.start <= start < mark.end}

@@ -4,6 +4,7 @@ A chat is the chat's id, followed in a topic by `/` and the topic's.
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import hmac
 import re
@@ -15,7 +16,7 @@ import aiohttp
 
 from rondel.channels.protocol import Event, Message, Messenger, Post, Press, Quote, Rejected, Take
 from rondel.channels.text import units
-from rondel.channels.web import FILE_BYTES, TOO_LARGE, Web, at, list_at, text_at
+from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, Web, at, list_at, text_at
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, RondelError
 from rondel.core.files import File
@@ -28,6 +29,7 @@ _API = "https://api.telegram.org"
 _ENTITIES = {"strike": "strikethrough", "block": "pre"}
 _UNREAD = ("voice", "audio", "video", "video_note", "animation", "sticker", "location", "contact", "poll")
 _POLL_SECONDS = 25
+_PAUSE_SECONDS = 0.25
 _UPLOAD_BYTES = 50_000_000
 _NOTICE_CHARS = 200
 _LABEL_CHARS = 64
@@ -50,9 +52,10 @@ class Telegram(Messenger):
         body = {"data": form} if form else {"json": _given(arguments)}
         status, answer = await self._web.call(f"{self._api}/bot{self._settings.token}/{method}", **body)
         if not answer.get("ok"):
-            said = f"Telegram refused {method}: {text_at(answer, 'description')[:300]}"
+            said = f"Telegram refused {method}: {text_at(answer, 'description')[:300] or status}"
             # A wrong token is put right, and then works.
-            raise (Rejected if status in (400, 403, 413) else RondelError)(said)
+            is_final = answer.get("error_code", status) in (400, 403, 413, *NO_SUCH_METHOD)
+            raise (Rejected if is_final else RondelError)(said)
         return answer.get("result")
 
     async def _own_name(self) -> str:
@@ -81,9 +84,9 @@ class Telegram(Messenger):
         # Telegram keeps the offset. Asking with a higher one confirms all that came before.
         offset, wanted = None, ["message", "callback_query"]
         while True:
-            updates = await self._call(
-                "getUpdates", offset=offset, timeout=_POLL_SECONDS, allowed_updates=wanted
-            )
+            got = await self._call("getUpdates", offset=offset, timeout=_POLL_SECONDS, allowed_updates=wanted)
+            if not (updates := got if isinstance(got, list) else []):
+                await asyncio.sleep(_PAUSE_SECONDS)  # A proxy may end each long poll at once.
             events = [event for update in updates for event in await self._events(update)]
             for failure in await asyncio.gather(*map(take, events), return_exceptions=True):
                 if failure:
@@ -94,9 +97,8 @@ class Telegram(Messenger):
     async def _events(self, update: Any) -> list[Event]:
         if press := at(update, "callback_query"):
             sender, value = text_at(press, "from", "id"), text_at(press, "data")
-            return [Press(chat=_chat(at(press, "message")), sender=sender, value=value, raw=press)] * bool(
-                sender
-            )
+            chat = _chat(at(press, "message"))
+            return [Press(chat=chat, sender=sender, value=value, raw=press)] if sender else []
         message = at(update, "message")
         id, sender, chat = text_at(message, "message_id"), text_at(message, "from", "id"), _chat(message)
         # A message in the name of a chat has no person behind it, and one `from` for all its authors.
@@ -109,11 +111,12 @@ class Telegram(Messenger):
         is_to_us = text_at(replied, "from", "id") == self._me
         if not (text or any(kind in message for kind in ("photo", "document", *_UNREAD))):
             return []
+        album, addressed = text_at(message, "media_group_id"), True
         if group:
-            mention = rf"(?i)(?<![\w/])(/\w+)?@{re.escape(await self._own_name())}\b"
-            text, mentions = re.subn(mention, r"\1", text)
-            if not (is_to_us or (mentions and not message.get("forward_origin"))):
-                return []
+            text, mentions = await self._without_mentions(text)
+            addressed = is_to_us or (mentions > 0 and not message.get("forward_origin"))
+        if not (addressed or album):
+            return []
         quotes = []
         if replied and not (group and is_to_us):
             # Where only the sender and the bot are, what the bot wrote is part of the sender's own chat.
@@ -123,11 +126,15 @@ class Telegram(Messenger):
             quotes.append(Quote(f"{id}/quote", author, text_at(message, "quote", "text")))
         if message.get("forward_origin"):
             quotes, text = [_quote(message)._replace(id=f"{id}/forwarded")], ""
-        return [
-            Message(
-                id=id, chat=chat, sender=sender, text=text.strip(), group=group, quotes=quotes, raw=message
-            )
-        ]
+        read = Message(id=id, chat=chat, sender=sender, text=text.strip(), group=group, raw=message)
+        return [dataclasses.replace(read, quotes=quotes, album=album, addressed=addressed)]
+
+    async def _without_mentions(self, text: str) -> tuple[str, int]:
+        """Takes out the mentions of the bot, and counts them."""
+        name = ""
+        with contextlib.suppress(Rejected):  # To raise would hold up every update after this one.
+            name = await self._own_name() if "@" in text else ""
+        return re.subn(rf"(?i)(?<![\w/])(/\w+)?@{re.escape(name)}\b", r"\1", text) if name else (text, 0)
 
     async def complete(self, message: Message) -> Message:
         if any(kind in message.raw for kind in _UNREAD):
@@ -195,6 +202,8 @@ def _place(chat: str) -> Json:
 
 
 def _message(chat: str, id: str) -> Json:
+    if not id:
+        raise Rejected("Telegram gave the message no id.")
     return {"chat_id": _place(chat)["chat_id"], "message_id": int(id)}
 
 

@@ -15,6 +15,7 @@ from rondel.models.http import cause_of, proxy_for
 
 FILE_BYTES = 20_000_000  # Of one message's files together.
 TOO_LARGE = f"The files of one message may have {FILE_BYTES // 10**6} MB together."
+NO_SUCH_METHOD = (404, 405, 501)
 _ANSWER_BYTES = 30_000_000
 _SECONDS = 120
 
@@ -49,12 +50,14 @@ class Web:
                 return response, whole.partial
 
     async def call(self, url: str, **options: Any) -> tuple[int, dict[str, Any]]:
-        """The status, and the JSON that came with it."""
+        """The status, and the JSON that came with it. An unknown method may have none."""
         response, body = await self._exchange("POST", url, _ANSWER_BYTES, **options)
         try:
             answer = jsontext.parse(body.decode())
         except ValueError:
             answer = None
+        if response.status in NO_SUCH_METHOD:
+            return response.status, answer if isinstance(answer, dict) else {}
         self._raise_if_passing(response, at(answer, "parameters", "retry_after"))
         if not isinstance(answer, dict):
             raise RondelError(f"{self._service} answered {response.status}, with no JSON.")

@@ -45,6 +45,8 @@ def answer(run: Run) -> Writer:
     if run.status != "done":
         # Only a refusal's text is written for the person.
         words.paragraph((run.status == "refused" and run.error) or _NO_ANSWER[run.status])
+    elif output is None:  # A workflow need not return anything.
+        words.paragraph("Done.")
     elif not isinstance(output, str):
         words.paragraph(_as_json(output), "block", "json")
     else:

@@ -4,35 +4,36 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from rondel.channels import listening, posting, quoting, words
 from rondel.channels.opened import OpenChannel
 from rondel.channels.protocol import Event, Message, Press, Rejected
-from rondel.common import heavy, jsontext, limits
+from rondel.common import heavy, jsontext
 from rondel.common.buckets import Buckets
 from rondel.common.errors import (
     ConfigError,
     Conflict,
     LookupFailed,
-    NotFound,
     RondelError,
     StoreError,
     ThreadFull,
 )
+from rondel.common.ids import digest
 from rondel.common.retry_after import NotBefore
 from rondel.common.secrets import Secrets
-from rondel.core.chats import Chat, chat_of, user_of
+from rondel.core.chats import Chat
 from rondel.core.entries import Identity, LegPaused
 from rondel.intake import submission
 from rondel.scheduler.jobs import JobKind
-from rondel.service import load, receipts
+from rondel.service import chat_buttons, chats, load, receipts
 from rondel.service.runs import Submission
 from rondel.service.runtime import Service, count_request
 from rondel.settings.channel import Channel
 from rondel.settings.server import Server
-from rondel.store.journals import approvals, pauses, runs, waits
-from rondel.store.work import posts
+from rondel.store.journals import pauses, waits
 from rondel.triggers.senders import Unverified
 from rondel.triggers.webhooks import Receipt, refusal
 
@@ -43,8 +44,8 @@ _FETCH_WAITS = (0.5, 2)
 _LONGEST_WAIT = 30
 _MOST_REMEMBERED = 1_000
 _QUESTIONS_SEARCHED = 50
+_ALBUM_SECONDS = 3  # How long a run is put off, for the other parts of its album to come.
 _BUSY = "I have too many messages waiting. Please send that again later."
-_NOT_YOURS = "This is not yours to decide."
 
 
 class Channels:
@@ -54,7 +55,8 @@ class Channels:
         self._open = {one.name: OpenChannel(one, self._service._parts.secrets) for one in settings}
         self._rates = Buckets()
         self._places = heavy.Places()
-        self._taking: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()  # Those that listen, and those that take an event.
+        self._has_stopped = False
         self._turned_away: dict[str, None] = {}  # So that a message which comes twice gets one notice.
 
     def job_kinds(self) -> dict[str, JobKind]:
@@ -65,23 +67,44 @@ class Channels:
             with contextlib.suppress(RondelError):
                 await channel.call("close")
 
-    def start(self, stack: contextlib.AsyncExitStack, *, listens: bool, lease: float) -> None:
-        """It takes events until the stack is closed."""
-        listeners = [
-            asyncio.create_task(
-                listening.in_turn(self._service._db, one, functools.partial(self._take, one), lease)
+    @property
+    def _listening(self) -> list[OpenChannel]:
+        return [one for one in self._open.values() if one.messenger.can("listen")]
+
+    def start(self, lease: float) -> None:
+        """Listens to each channel that needs it, whenever no other process does."""
+        self._has_stopped = False
+        for one in self._listening:
+            self._begin(
+                listening.under_a_lease(self._service._db, one, functools.partial(self._take, one), lease)
             )
-            for one in self._open.values()
-            if listens and one.messenger.can("listen")
-        ]
 
-        async def stop() -> None:
-            # An event that is cut short was not acknowledged, and comes again.
-            for task in (tasks := [*listeners, *self._taking]):
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+        """In place of `start`. Temporal gives each to one worker, and to another if that stops or dies."""
+        self._has_stopped = False
 
-        stack.push_async_callback(stop)
+        async def listen(channel: OpenChannel) -> float:
+            if not self._has_stopped:
+                task = self._begin(listening.listen(channel, functools.partial(self._take, channel)))
+                try:
+                    await asyncio.wait([task])
+                finally:
+                    task.cancel()
+            return 1
+
+        return {f"channel {one.name}": functools.partial(listen, one) for one in self._listening}
+
+    async def stop(self) -> None:
+        """An event that is cut short was not acknowledged, and comes again."""
+        self._has_stopped = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _begin(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def receive(self, name: str, given: Mapping[str, str], body: bytes) -> Receipt:
         """Takes a request, whose `body` must be the bytes as sent. Its runs are durable by the return."""
@@ -105,17 +128,16 @@ class Channels:
 
     async def _take(self, channel: OpenChannel, event: Event) -> None:
         """Goes on if the service hangs up, as Slack does after three seconds."""
-        self._taking.add(task := asyncio.create_task(self._in_order(channel, event)))
-        task.add_done_callback(self._taking.discard)
-        await asyncio.shield(task)
+        await asyncio.shield(self._begin(self._in_order(channel, event)))
 
     async def _in_order(self, channel: OpenChannel, event: Event) -> None:
         """Raises only where the event is to come again."""
         async with self._places.one_of(1, (channel.name, event.chat, event.sender)):
             try:
-                said = await (
-                    self._press(channel, event) if isinstance(event, Press) else self._message(channel, event)
-                )
+                if isinstance(event, Press):
+                    said: str | None = await chat_buttons.decide(self._service, channel.settings, event)
+                else:
+                    said = await self._message(channel, event)
             except (StoreError, LookupFailed):
                 raise
             except Exception as error:  # It would fail again, and hold up all that come after it.
@@ -140,16 +162,18 @@ class Channels:
         key = quoting.key_of(chat, message.id)
         if key in self._turned_away or await receipts.has_run(service, who.tenant, who.agent, who.user, key):
             return None
+        album = message.album and digest("album", quoting.key_of(chat, message.album))
+        begun = await chats.bookmarks_at(service, _owner(who), album, 1) if album else []
+        if not (message.addressed or begun):
+            return None
         try:
             await self._admit(who)
             if (form := words.FORM_ANSWER.match(message.text)) and await self._fill_in(who, *form.groups()):
                 return None
             message = await self._completed(channel, message)
-            options: Submission = {"user": who.user, "tenant": who.tenant, "thread": who.thread, "key": key}
-            options |= {"files": message.files, "role": "user"}
-            await service._submit(
-                who.agent, message.text, options, quoted=await self._quoted(who, chat, message)
-            )
+            id = await self._submit(who, chat, message, key, begun[0] if begun else None)
+            if album and not begun:
+                await chats.add_bookmark(service, _owner(who), album, id)
         except Conflict:  # Another process has just stored it, or its form has been answered.
             pass
         except (ConfigError, Rejected, ThreadFull) as error:
@@ -158,6 +182,25 @@ class Channels:
                 del self._turned_away[next(iter(self._turned_away))]
             return _BUSY if isinstance(error, ThreadFull) else channel.explain(error)
         return None
+
+    async def _submit(self, who: Identity, chat: Chat, message: Message, key: str, begun: str | None) -> str:
+        """The id of its run. `begun` is the run of an earlier part of its album."""
+        service = self._service
+        is_workflow = service.agents[who.agent].is_workflow
+        # A workflow's code would take quotes for the sender's files, and its questions take no files.
+        if is_workflow and message.text:
+            message = replace(message, quotes=())
+        with_turns = chat.is_group and not (is_workflow or begun)
+        quoted = await self._quoted(who, chat, message, with_turns=with_turns, is_later_part=bool(begun))
+        if begun and not (is_workflow or quoted.labels):
+            await service.steer(begun, message.text, key=key, files=message.files, role="user")
+            return begun
+        options: Submission = {"user": who.user, "tenant": who.tenant, "thread": who.thread, "key": key}
+        options |= {"files": message.files, "role": "user"}
+        # A message that is put off would not answer an open question.
+        if message.album and not (begun or is_workflow or await self._is_asked(who)):
+            options["delay"] = _ALBUM_SECONDS
+        return (await service._submit(who.agent, message.text, options, quoted=quoted)).run.identity.id
 
     async def _admit(self, who: Identity) -> None:
         """The limits that the HTTP API has for a user."""
@@ -169,11 +212,19 @@ class Channels:
         if queued >= self._server.max_queued or own >= self._server.max_queued_per_user:
             raise Rejected(_BUSY)
 
+    async def _questions(self, who: Identity) -> list[pauses.Found]:
+        """The last that the sender was asked on this thread, open or not."""
+        which = pauses.Which(None, who.tenant, who.user, kinds=["question"])
+        found = await self._service._db.read(waits.search, LegPaused, which, _QUESTIONS_SEARCHED)
+        return [one for one in found if one.who.thread == who.thread and not one.asked.for_staff]
+
+    async def _is_asked(self, who: Identity) -> bool:
+        return any(one.status == "open" and one.asked.takes_any_text for one in await self._questions(who))
+
     async def _fill_in(self, who: Identity, code: str, text: str) -> bool:
         """Says whether the code is that of one of the sender's questions."""
-        which = pauses.Which(None, who.tenant, who.user, kinds=["question"])
-        for found in await self._service._db.read(waits.search, LegPaused, which, _QUESTIONS_SEARCHED):
-            if found.asked.wait.endswith(code.lower()) and found.who.thread == who.thread:
+        for found in await self._questions(who):
+            if found.asked.wait.endswith(code.lower()):
                 pauses.check_open(found)
                 filled = words.filled_in(text, found.asked.schema)
                 await self._service.answer(found.asked.wait, filled, by=who.user)
@@ -195,63 +246,19 @@ class Channels:
                 await asyncio.sleep(max(wait, least))
         raise Rejected("I could not fetch what came with that message. Please send it again.")
 
-    async def _quoted(self, who: Identity, chat: Chat, message: Message) -> quoting.Quoted:
+    async def _quoted(
+        self, who: Identity, chat: Chat, message: Message, *, with_turns: bool, is_later_part: bool
+    ) -> quoting.Quoted:
         db, view = self._service._db, functools.partial(self._service._parts.view, role="user")
-        if not (chat.is_group or message.quotes):
+        if not (with_turns or message.quotes):
             return quoting.Quoted([], {})
-        turns = await db.read(quoting.others_turns, who) if chat.is_group else []
+        turns = await db.read(quoting.others_turns, who) if with_turns else []
         seen = await heavy.run(who.person, lambda: quoting.quotes_of(turns, view))
-        return await db.read(quoting.new_to_the_thread, who, chat, message, seen)
+        return await db.read(quoting.new_to_the_thread, who, chat, message, seen, is_later_part)
 
-    async def _press(self, channel: OpenChannel, press: Press) -> str:
-        """A button says only what is pressed. Whether its presser may decide that is looked up."""
-        service, settings, sender = self._service, channel.settings, str(press.sender)
-        db, by = service._db, user_of(channel.name, sender)
-        id, _, choice = press.value[: limits.NAME_CHARS].rpartition(":")
-        try:
-            which = approvals.Which(id, settings.tenant)
-            asked = next(iter(await db.read(approvals.search, which, 1)), None)
-            found = None if asked else await db.read(pauses.get, pauses.Which(id, settings.tenant))
-            run = (
-                found.root if found else await db.read(runs.find, runs.Where(asked.run_id if asked else None))
-            )
-            chat = chat_of(run.identity)
-            if chat is None or chat.channel != channel.name:
-                return _NOT_YOURS
-            if asked and asked.approver == "staff":
-                may = sender in settings.approvers
-            else:
-                may = sender == chat.sender and settings.admits(sender)
-            if not may:
-                return _NOT_YOURS
-            if found:
-                said = await self._answer(found, choice, by)
-            elif choice in (words.YES, words.NO):
-                decide = service.approve if choice == words.YES else service.deny
-                said = words.outcome((await decide(id, by=by)).status)
-            else:
-                return _NOT_YOURS
-        except (NotFound, ConfigError):
-            return _NOT_YOURS
-        except Conflict:
-            return "This has already been settled, so nothing was done."
-        # The run may go on waiting for other decisions, and these buttons are to go now.
-        await db.write(posts.add_unless_ended, run, chat, id)
-        service._parts.work.wake()
-        return said
 
-    async def _answer(self, found: pauses.Found, choice: str, by: str) -> str:
-        pause = found.asked
-        offered = {str(at): one for at, one in enumerate(pause.choices)}
-        if pause.schema is not None and not pause.schema.get("properties"):
-            offered[words.YES] = "accept"
-        if choice != words.NO and choice not in offered:
-            return _NOT_YOURS
-        if choice == words.NO:
-            await self._service.decline(pause.wait, by=by)
-        else:
-            await self._service.answer(pause.wait, offered[choice], by=by)
-        return words.outcome("declined" if choice == words.NO else "answered")
+def _owner(who: Identity) -> receipts.Owner:
+    return receipts.Owner(tenant=who.tenant, agent=who.agent, user=who.user)
 
 
 async def check(settings: Channel, *, offline: bool) -> str:

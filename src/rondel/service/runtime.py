@@ -256,14 +256,18 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
         )
         stack.push_async_callback(self._triggers.stop)
         if self._channels:
-            self._channels.start(stack, listens=self._work.takes_all, lease=self._work.lease_seconds)
+            stack.push_async_callback(self._channels.stop)
         if self._work.is_under_temporal:
             duties = self._triggers.duties() | self._records.duties() if self._work.takes_all else {}
+            if self._channels and self._work.takes_all:
+                duties |= self._channels.duties()
             by_kind = await self._triggers.by_kind(self._work.takes_all)
             await self._work.join_temporal(Timers(duties, by_kind, self._records.wait_for_news()))
         elif self._work.takes_all:
             self._triggers.start()
             self._records.start()
+            if self._channels:
+                self._channels.start(self._work.lease_seconds)
 
     def _sources(self, found: Tenant | None) -> Sources:
         agents = self._parts.every_agent.values()
