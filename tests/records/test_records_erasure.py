@@ -66,7 +66,12 @@ async def plant(rondel, who, mark):
     for agent, context in (("a", None), ("a", mark), ("absent", None)):
         await query(rondel, insert, agent, mark, who["tenant"], who["user"], mark, f"k{mark}", context)
     await rondel.idle()
-    return [await say(f"child: pay: {mark}"), await rondel.submit("a", mark, **who, delay=3600)]
+    await rondel.schedule("a", mark, cron="@yearly", thread=mark, context={mark: mark}, **who)
+    waiting = await say(f"child: pay: {mark}")
+    await rondel.steer(waiting.id, mark, key=f"steer-{mark}")
+    posted = "INSERT INTO chat_posts SELECT n, '', 0, tenant, ?, NULL, '' FROM runs WHERE id = ?"
+    await query(rondel, posted, who["user"], waiting.id)
+    return [waiting, await rondel.submit("a", mark, **who, delay=3600)]
 
 
 @pytest.fixture
@@ -110,7 +115,7 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
     assert await tables_with(rondel, MARK) >= {
         *erasure.DELETED,
         *("jobs", "deliveries", "console_sessions"),
-        *("threads", "journal", "waits", "files", "spend", "reservations", "firings", "inbox"),
+        *("threads", "journal", "waits", "files", "spend", "reservations", "firings", "inbox", "mailbox"),
     }
     assert MARK.encode() in bytes_of(db)
     before = await rondel.records.export(**twin, role="admin")
@@ -148,12 +153,13 @@ async def test_an_export_holds_all_of_one_persons_data_as_the_role_may_see_it(fu
     await plant(rondel, {**ANA, "tenant": "globex"}, "quincepear")
     exported = await rondel.records.export(**ANA, role="admin")
     assert "quincepear" not in json.dumps(exported)
-    for part in ("profile", "memories", "threads", "runs", "approvals", "events", "keys"):
+    for part in ("profile", "memories", "threads", "runs", "approvals", "events", "keys", "reminders"):
         assert MARK in json.dumps(exported[part]), part
     assert {run["id"] for run in exported["runs"]} == {run.id for run in await rondel.runs(**ANA, limit=500)}
     assert any(not item["current"] for item in exported["memories"])
     assert any(thread["summary"] for thread in exported["threads"])
-    assert exported["workspace"] == [{"path": "notes.txt", "size": 8, "data": "emVicmFmaWc="}]
+    written = [file for file in exported["workspace"] if not file["path"].startswith("rondel-attachments/")]
+    assert written == [{"path": "notes.txt", "size": 8, "data": "emVicmFmaWc="}]
     assert (
         exported["spend"]
         and exported["deliveries"]

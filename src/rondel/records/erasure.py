@@ -50,18 +50,9 @@ RULES = {
     "audit": "It stays, under a pseudonym that no longer leads to them.",
     **dict.fromkeys(
         (
-            *(
-                "audit_secrets",
-                "batches",
-                "pins",
-                "workers",
-                "setups",
-                "schedules",
-                "inbox_agents",
-                "console_links",
-            ),
+            *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
-            "chat_listeners",
+            *("batches", "chat_listeners"),
         ),
         "It holds nothing of any person.",
     ),
@@ -120,9 +111,8 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
         "events": events,
         "keys": gone["api_keys"],
         "decisions": len(decisions),
+        "reminders": len(reminders) + gone["reminders"],
     }
-    if cancelled := len(reminders) + gone["reminders"]:
-        counts["reminders"] = cancelled
     if quoted_in:
         counts["quoted_in"] = quoted_in
     pseudonym = None
