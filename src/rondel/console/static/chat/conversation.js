@@ -13,6 +13,7 @@ import { mark } from "../ui/icons.js";
 import { failure, loading } from "../ui/parts.js";
 import { encoded } from "./attachments.js";
 import { composer, randomName } from "./composer.js";
+import { reminders } from "./reminders.js";
 import { turn } from "./turn.js";
 
 /**
@@ -35,7 +36,8 @@ export function conversation(place, { me, agent, signal, onChange }) {
   /** @type {Set<string>} */
   const retried = new Set();
   const [top, list] = [h("div", { class: "conversation-top" }), h("div", { class: "turns" })];
-  const column = h("div", { class: "column" }, top, list);
+  const toCome = reminders(place, signal);
+  const column = h("div", { class: "column" }, top, list, toCome.element);
   const scroller = h(
     "div",
     { class: "transcript", role: "region", "aria-label": "Conversation", tabindex: 0 },
@@ -66,6 +68,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
       if (isLive(made.run())) return;
       fill(announcer, announcement(made.run()));
       if (steered.has(run.id)) poll().catch(() => {});
+      else toCome.refresh().catch(() => {});
       onChange();
     };
     const made = turn(run, {
@@ -130,6 +133,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
       loaded = true;
       if (turns.size) offerEarlier(next);
       else fill(top, welcome(place, agent));
+      toCome.refresh().catch(() => {});
     } catch (error) {
       fill(top, failure(error, open));
     }
@@ -168,7 +172,9 @@ export function conversation(place, { me, agent, signal, onChange }) {
   }
 
   async function poll() {
-    if (loaded && place.thread) merge((await read(null)).items);
+    if (!loaded || !place.thread) return;
+    merge((await read(null)).items);
+    await toCome.refresh();
   }
 
   /** @param {Run} run */
