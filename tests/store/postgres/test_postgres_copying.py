@@ -63,6 +63,22 @@ async def test_a_deployment_moves_whole_and_its_waiting_runs_go_on(project, db, 
 
 
 @on_postgres
+async def test_outputs_and_reminders_move_too(db, file):
+    sales = File(bytes(range(256)), "application/zip", name="sales.zip")
+    model = ScriptedModel([call("report"), "Here.", "Stretch!"])
+    agent = Agent("a", model=model, tools=[tool(lambda: sales, name="report")])
+    async with Runtime([agent], db=file) as old:
+        run = await old.run(agent, "Go", user=ODD, thread="t")
+        made = await old.schedule(agent, ODD, cron="0 0 29 2 *", user=ODD, thread="t")
+    await asyncio.to_thread(copying.copy, str(file), db)
+    async with Runtime([agent], db=db) as new:
+        assert (await new.file(run.id, run.outputs[0].id), await new.schedules()) == (sales, [made])
+        sql(db, "UPDATE reminders SET next_at = 1000000000")
+        await new.idle()
+        assert [one.output for one in await new.runs(user=ODD)] == ["Stretch!", "Here."]
+
+
+@on_postgres
 async def test_a_database_in_use_is_refused_at_either_end(db, file):
     Client(file).submit("b", "Hi")
     agent = Agent("a", model=ScriptedModel([]))
