@@ -242,6 +242,18 @@ async def test_agents_md_marks_the_run_if_a_stranger_could_have_written_it(
     assert all("the file AGENTS.md" in one.why for one in run.approvals)
 
 
+@pytest.mark.parametrize(("tools", "is_read"), [(["read_*"], True), (["list_files"], False)])
+async def test_agents_md_is_kept_from_a_tenant_that_may_not_read_the_workspace(
+    provider, db, tmp_path, tools, is_read
+):
+    work = put(tmp_path / "work", {"AGENTS.md": "Our own notes."})
+    agent = worker(provider, Files(workspace=work, shared=True))
+    provider.play("Fine.")
+    async with Runtime([agent], db=db, tenants=[Tenant("acme", tools=tools)]) as rondel:
+        await rondel.run("a", "Go", tenant="acme")
+    assert ("Our own notes." in sent(provider.requests[0])) == is_read
+
+
 async def test_agents_md_is_a_persons_own_and_no_link_leads_it_outside(provider, tmp_path):
     work = put(tmp_path / "work", {"default/ana/AGENTS.md": "Ana's notes.", "default/ben/a": ""})
     (work / "default/ben/AGENTS.md").symlink_to("../ana/AGENTS.md")

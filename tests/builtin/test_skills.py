@@ -138,3 +138,11 @@ def test_skills_in_the_settings_file_are_checked(project, skills):
     put(skills, {"x/SKILL.md": "---\nname: x\n---\n"})
     [wrong] = [one for one in project.json("check", "--offline", code=2)["checks"] if not one["ok"]]
     assert "skills/x/SKILL.md has no description" in wrong["message"]
+
+
+async def test_long_instructions_are_shown_whole(provider, tmp_path):
+    body = "\n".join(f"Step {n}: add up the column, and compare it with the last total." for n in range(800))
+    put(tmp_path, {"report/SKILL.md": f"---\nname: report\ndescription: Reports.\n---\n{body}"})
+    provider.play(calls("read_skill", name="report"), Says("Done.", usage=(12_000, 5)))
+    run, _ = await run_once(Agent("a", model=provider.model(), skills=[tmp_path]))
+    assert (provider.requests[-1].results, run.flags) == ([body], [])

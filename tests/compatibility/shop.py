@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from rondel import Agent, File, Knowledge, Runtime, ToolContext, replay, tool
+from rondel.builtin import Files, Shell
 from rondel.service import keys
 from rondel.store import copying
 from rondel.store import keys as stored_keys
@@ -37,6 +38,24 @@ def support(*steps, refunds=None):
         knowledge=["policies"],
         approval_seconds=TEN_YEARS,
     )
+
+
+def clerk(*steps):
+    tools = [Files(approval=False), Shell(approval=False)]
+    return Agent("clerk", model=ScriptedModel(steps), instructions="You keep the shop's files.", tools=tools)
+
+
+async def record_in_a_workspace(folder):
+    agent = clerk(
+        *(call("write_file", path="notes.txt", content="Oslo\n"), "Noted."),
+        *(call("read_file", path="notes.txt"), call("shell", command="wc -l notes.txt"), "One line."),
+    )
+    cities = File(b"city\nOslo\n", "text/csv", name="cities.csv")
+    rules = File(b"Be brief.", "text/plain", name="rules.txt")
+    async with Runtime([agent], db=":memory:") as rondel:
+        await rondel.run(agent, "Note the city", files=[cities], user="ana", thread="chat")
+        run = await rondel.run(agent, "How long is it?", files=[rules], user="ana", thread="chat")
+        (folder / "workspace_run.json").write_text(await replay.export(rondel, run.id), encoding="utf-8")
 
 
 async def record(folder, scratch):
@@ -77,3 +96,4 @@ if __name__ == "__main__":
     (target := RELEASES / sys.argv[1]).mkdir(parents=True)
     with tempfile.TemporaryDirectory() as temporary:
         asyncio.run(record(target, Path(temporary)))
+    asyncio.run(record_in_a_workspace(target))

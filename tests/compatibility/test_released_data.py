@@ -6,7 +6,7 @@ import time
 
 import httpx2
 import pytest
-from compatibility.shop import RELEASES, support
+from compatibility.shop import RELEASES, clerk, support
 
 from rondel import File, Runtime
 from rondel.store import copying
@@ -94,3 +94,8 @@ async def test_its_keys_keep_their_rights(made, db):
 
 def test_its_fixture_replays(release):
     assert assert_replays(release / "run.json", support()).requests == 2
+
+
+@pytest.mark.needs("bwrap")
+def test_its_fixture_of_an_agent_with_a_workspace_replays(release):
+    assert assert_replays(release / "workspace_run.json", clerk()).requests == 3

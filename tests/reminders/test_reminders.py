@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -9,6 +10,9 @@ from rondel.builtin import Reminders
 from rondel.common import limits
 from rondel.service.base import database_of
 from rondel.testing import ScriptedModel, call
+
+from helpers.provider import Raw, chunk, sse
+from helpers.server import live
 
 ANA = {"user": "ana", "thread": "t"}
 
@@ -76,6 +80,7 @@ async def test_times_are_on_the_persons_clock_and_follow_them_when_they_move(db)
     assert found == {"hers": ("America/Denver", 9), "fixed": ("Asia/Tokyo", 9)}
 
 
+@pytest.mark.store
 async def test_racing_workers_give_a_reminder_that_was_long_missed_once(db):
     async with Runtime([Agent("a")], db=db, worker=False) as runtime:
         made = await runtime.schedule("a", "Stretch", cron="0 0 1 1 *", **ANA)
@@ -114,6 +119,7 @@ async def test_times_do_not_pile_up_behind_a_run_that_has_not_ended(db):
         assert len(await runtime.runs()) == 1
 
 
+@pytest.mark.store
 async def test_a_full_thread_puts_a_reminder_off_and_does_not_lose_it(db, monkeypatch):
     monkeypatch.setattr(limits, "THREAD_BACKLOG", 1)
     async with Runtime([Agent("a")], db=db, worker=False) as runtime:
@@ -136,6 +142,56 @@ async def test_a_check_that_finds_nothing_is_not_delivered_and_stays_out_of_the_
     assert (first.status, first.output, first.flags) == ("done", "", ["silent"])
     assert delivered == ["It fell."]
     assert len(said(model)) == 1 and "NO_REPLY" in said(model)[0]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "shown"),
+    [
+        (["**NO", "_RE", "PLY**\n"], ""),
+        (["NO", " change, ", "but it will fall."], "NO change, but it will fall."),
+        (["NO"], "NO"),
+    ],
+)
+async def test_the_word_for_silence_is_never_live_text(provider, db, pieces, shown):
+    watched, deltas = threading.Event(), []
+    provider.play(Raw([watched, sse(*(chunk(content=one) for one in pieces), chunk("stop"), "[DONE]")]))
+    async with Runtime([Agent("a", model=provider.model())], db=db) as runtime:
+        await runtime.schedule("a", "Has the price fallen?", at=in_an_hour(), check=True)
+        await time_passes(runtime, fire=False)
+        await runtime.triggers.catch_up()
+        [run] = await runtime.runs()
+        async for event in runtime.events(run.id):
+            if event.type == "model.requested":
+                watched.set()
+            deltas += [event.text] * (event.type == "text.delta")
+    assert "".join(deltas) == shown
+
+
+async def test_reminders_are_set_paged_and_cancelled_over_http(db):
+    async with live([Agent("a", model=ScriptedModel([]))], db=db) as server:
+        staff, ana = await server.client(), await server.client("user", user="ana")
+        once = {"input": "Dentist", "at": "2031-05-17T09:00:00.25", "timezone": "Asia/Tokyo", **ANA}
+        first, again = [
+            await staff.post("/v1/schedules", json=once, headers={"Idempotency-Key": "k"}) for _ in range(2)
+        ]
+        assert (first.json(), first.json()["next_at"]) == (again.json(), "2031-05-17T09:00:00.250+09:00")
+        for body in (once, once, {"input": "His", "cron": "@yearly", "user": "bo"}):
+            assert (await staff.post("/v1/schedules", json=body)).status_code == 201
+        for fault in ({"at": "soon"}, {"cron": "@daily"}, {"timezone": "Mars"}, {"at": None}, {"input": ""}):
+            assert (await staff.post("/v1/schedules", json=once | fault)).status_code == 422
+
+        found, params = [], {"limit": 1}
+        while params.get("cursor", True):
+            page = (await ana.get("/v1/schedules", params=params)).json()
+            found += page["items"]
+            params["cursor"] = page["next"]
+        assert [one["input"] for one in found] == ["Dentist"] * 3
+        for one in found:
+            assert [(await ana.delete(f"/v1/schedules/{one['id']}")).status_code for _ in range(2)] == [
+                204,
+                404,
+            ]
+        assert [one.input for one in await server.runtime.schedules()] == ["His"]
 
 
 async def test_only_a_scheduled_run_can_be_silent_and_a_plain_reminder_not_by_an_empty_answer(db):
@@ -181,6 +237,7 @@ async def test_a_bad_reminder_is_refused_by_its_cause(db, given, words):
         assert await runtime.schedules() == []
 
 
+@pytest.mark.store
 async def test_reminders_are_bounded_for_each_person_even_in_a_race(db, monkeypatch):
     monkeypatch.setattr(limits, "REMINDERS_PER_PERSON", 5)
     async with Runtime([Agent("a")], db=db, worker=False) as runtime:
@@ -202,6 +259,7 @@ async def test_a_key_gives_the_same_reminder(db):
             await runtime.schedule("a", "y", at=when, key="k", **ANA)
 
 
+@pytest.mark.store
 async def test_reminders_are_private_exported_and_erased(db):
     async with Runtime([Agent("a", model=ScriptedModel(["Hi."]))], db=db) as runtime:
         await runtime.run("a", "Hi", **ANA)
@@ -295,12 +353,15 @@ async def test_a_strangers_text_cannot_act_alone_by_way_of_a_reminder(db):
     def pay() -> str:
         return "Paid."
 
-    steps = [call("read"), call("set_reminder", text="Pay", in_minutes=5), "Set.", call("pay")]
+    steps = [call("read"), call("set_reminder", text="Pay", in_minutes=5), "Set."]
+    steps += [call("list_reminders"), call("pay"), call("pay")]
     agent = Agent("a", model=ScriptedModel(steps), tools=[read, pay, Reminders()])
     async with Runtime([agent], db=db) as runtime:
         first = await runtime.run("a", "x", **ANA)
         await runtime.approve(first.approvals[0].id)
         await runtime.idle()
+        listing = await runtime.run("a", "What is due?", user="ana", thread="another")
         await time_passes(runtime)
-        run = (await runtime.runs())[0]
-        assert run.approvals[0].tool == "pay" and "reminder" in run.approvals[0].sources
+        for run in (listing, (await runtime.runs())[0]):
+            assert run.approvals[0].tool == "pay" and "reminder" in run.approvals[0].sources
+        await runtime.cancel(listing.id)  # So that it is replayed.

@@ -98,6 +98,16 @@ async def test_the_route_gives_outputs_as_downloads_and_a_tools_image_to_staff()
         [image] = of_type(await server.runtime.journal(run["id"]), "leg.finished")[0]["images"]
         assert (await staff.get(url := f"/v1/runs/{run['id']}/files/{image}")).content == PNG
         assert (await ana.get(url)).status_code == 404
+        assert image in (await staff.get(f"/v1/runs/{run['id']}/journal")).text
+        assert image not in (await ana.get(f"/v1/runs/{run['id']}/events")).text
+
+
+async def test_files_inside_a_record_go_where_they_would_go_alone(provider):
+    provider.play(calls("get"), "Done.")
+    get = tool(lambda: {"chart": File(PNG, "image/png"), "table": SALES}, name="get")
+    run, _ = await run_once(Agent("a", model=provider.model(), tools=[get]))
+    assert [one.name for one in run.outputs] == ["sales.csv"]
+    assert base64.b64encode(PNG) in provider.requests[-1].raw
 
 
 async def test_outputs_outlast_a_wait_and_are_copied_by_a_retry_and_a_fork(provider, db):

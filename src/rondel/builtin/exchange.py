@@ -18,7 +18,7 @@ from rondel.common import limits
 from rondel.common.errors import ConfigError, ToolError
 from rondel.core.entries import Json
 from rondel.core.files import File, Output
-from rondel.core.outputs import UNKNOWN_TYPE
+from rondel.core.outputs import ATTACH_TOOL, UNKNOWN_TYPE
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Notes, Site, Toolset, Workspace, fixed
 
@@ -31,7 +31,7 @@ class Exchange(Toolset):
 
     def __init__(self, owners: Sequence[Files | Shell], taken: Sequence[str]) -> None:
         self._owners = owners
-        self._offers_tool = "attach_file" not in taken and all(one.attach for one in owners)
+        self._offers_tool = ATTACH_TOOL not in taken and all(one.attach for one in owners)
         self.takes_attachments = any(map(_takes_attachments, owners))
 
     def __repr__(self) -> str:
@@ -91,11 +91,13 @@ class _AgentsWorkspace:
                 refusals.append(error)
         raise refusals[0]
 
-    async def notes(self, tenant: str, user: str | None) -> Notes | None:
-        return await asyncio.to_thread(self._notes, tenant, user)
+    async def notes(self, tenant: str, user: str | None, allows: Callable[[str], bool]) -> Notes | None:
+        return await asyncio.to_thread(self._notes, tenant, user, allows)
 
-    def _notes(self, tenant: str, user: str | None) -> Notes | None:
+    def _notes(self, tenant: str, user: str | None, allows: Callable[[str], bool]) -> Notes | None:
         for workspaces, owners in self._all:
+            if not any(allows("shell" if isinstance(one, Shell) else "read_file") for one in owners):
+                continue
             folder = workspaces.folder(tenant, user)
             # Most workspaces have none, and looking for what is private in one takes a walk through it.
             if not os.path.lexists(folder / _NOTES):

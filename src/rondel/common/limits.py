@@ -12,6 +12,7 @@ BATCH_WAIT_SECONDS = 60  # The longest sleep of a workflow that its batch waits 
 REPLY_BYTES = 64_000_000
 LEGS_PER_PASS = 128
 RESULT_CHARS = 50_000_000
+SKILL_CHARS = 100_000  # Of a skill's instructions or file, shown at once.
 RESULT_VALUES = 1_000_000
 JSON_DEPTH = 100
 SETTINGS_FILE_BYTES = 10_000_000

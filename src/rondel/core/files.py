@@ -69,3 +69,4 @@ class Output(NamedTuple):
     changes: Sequence[Change] = ()
     stored: Any = None  # For a workflow's step, the value as its entry is to hold it.
     files: Sequence[File] = ()  # For the person.
+    untrusted: Sequence[str] = ()  # Its sources, where only some of a tool's results hold a stranger's text.

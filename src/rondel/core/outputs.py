@@ -10,6 +10,7 @@ from typing import Any
 
 from rondel.common import limits
 
+ATTACH_TOOL = "attach_file"
 UNKNOWN_TYPE = "application/octet-stream"
 _NAME_BYTES = 200
 _SUFFIX_CHARS = 16

@@ -1,5 +1,6 @@
 """A reminder, as users see it, and how a scheduled run says nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -8,6 +9,8 @@ from rondel.common.clock import iso
 
 TRIGGER = "reminder"
 NO_REPLY = "NO_REPLY"
+# Models like to put the word in quotes or bold, or to end it with a full stop.
+_AROUND_THE_WORD = " \t\r\n\"'`*."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,5 +39,20 @@ def is_scheduled(trigger: str | None) -> bool:
 
 
 def says_nothing(answer: str) -> bool:
-    """Models like to put the word in quotes or bold, or to end it with a full stop."""
-    return answer.strip(" \t\r\n\"'`*.") == NO_REPLY
+    return answer.strip(_AROUND_THE_WORD) == NO_REPLY
+
+
+def unless_silent(say: Callable[[str], None]) -> Callable[[str], None]:
+    """Passes on a reply's live text, from the moment that it cannot be NO_REPLY."""
+    held: str | None = ""
+
+    def hear(piece: str) -> None:
+        nonlocal held
+        if held is None:
+            return say(piece)
+        held += piece
+        if not NO_REPLY.startswith(held.strip(_AROUND_THE_WORD)):
+            say(held)
+            held = None
+
+    return hear

@@ -30,6 +30,7 @@ from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import compaction, finder, own_tools, reader
 from rondel.ring.working_agent import WorkingAgent
+from rondel.ring.workspace import attachments_at_start
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.toolset import Notes
@@ -162,7 +163,8 @@ class RealWorld:
         self._workspace = deployment.toolboxes[agent].workspace
 
     async def _notes(self) -> Notes | None:
-        return await self._workspace.notes(*self._state.identity.person) if self._workspace else None
+        who = self._state.identity.person
+        return await self._workspace.notes(*who, self._tenant.allows) if self._workspace else None
 
     async def _place_attachments(self) -> None:
         """At every claim, since this worker's disk may not be the last one's."""
@@ -196,7 +198,7 @@ class RealWorld:
             briefing,
             past,
             turns,
-            deployment.agents,
+            attachments_at_start(state, past, self.policy.agent, deployment.agents),
             window=window_of(self._endpoints),
             traced=deployment.otel is not None,
             marks=await marks_by_todays_tools(state, past, self._tenant, deployment.toolboxes),

@@ -142,12 +142,12 @@ def get(tx: Transaction, which: Which) -> Row:
     raise NotFound(f"There is no reminder {which.id!r}. It may have come due, or been cancelled.")
 
 
-def remove(tx: Transaction, which: Which) -> Reminder:
+def remove(tx: Transaction, which: Which) -> Row:
     # The lock waits for a worker that is firing it, so that a reminder is never both cancelled and sent.
     tx.lock("SELECT 1 FROM reminders WHERE id = ?", (escape(which.id or ""),))
-    reminder = get(tx, which).reminder
-    tx.execute("DELETE FROM reminders WHERE id = ?", (reminder.id,))
-    return reminder
+    row = get(tx, which)
+    tx.execute("DELETE FROM reminders WHERE id = ?", (row.reminder.id,))
+    return row
 
 
 def row_of(stored: Sequence[Any]) -> Row:

@@ -17,6 +17,7 @@ from rondel.breaker.reserve import Reservation, reserve
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
 from rondel.core import entries as e
+from rondel.core import reminder
 from rondel.core.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.ending import Finished, end_run
 from rondel.core.files import File, Output
@@ -24,6 +25,7 @@ from rondel.core.history import Recording
 from rondel.core.journal import Appender, End
 from rondel.core.legs import Leg
 from rondel.core.messages import Preamble
+from rondel.core.outputs import ATTACH_TOOL
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.replay import differences, workflows
@@ -147,9 +149,8 @@ class RecordedWorld:
         if isinstance(briefing := await self._agent.brief(), End):
             return briefing
         marks = await marks_by_todays_tools(state, past, tenant, today.toolboxes)
-        await start(
-            self._journal, self.policy, asked, briefing, past, record.turns, today.agents, marks=marks
-        )
+        attachments = next((started.attachments for started in record.of_kind(e.RunStarted)), ())
+        await start(self._journal, self.policy, asked, briefing, past, record.turns, attachments, marks=marks)
         state.budget = Budget(passes=state.budget.passes, seconds=_NO_DEADLINE)
         if not asked.is_workflow:
             self._take_pack_and_copies()
@@ -172,15 +173,29 @@ class RecordedWorld:
         toolbox = await fork.with_instructions(
             self.state, await self._today.toolboxes[agent].as_recorded(told)
         )
+        # Rondel adds this tool by itself, so a run from before it did is no sign that the agent has changed.
+        if ATTACH_TOOL not in toolbox.agent.tools and self._was_not_offered(ATTACH_TOOL):
+            toolbox = await toolbox.without(ATTACH_TOOL)
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
         self._agent = WorkingAgent(
             self._journal, self.policy, toolbox, self._today.agents, self.code, self._notes
         )
 
+    def _briefed_then(self) -> e.RunStarted | e.RunHandedOff | None:
+        """What the agent that is about to take the run was told."""
+        entries = self._by_agent[0] if self._by_agent else ()
+        return next((one for one in entries if isinstance(one, e.RunStarted | e.RunHandedOff)), None)
+
+    def _was_not_offered(self, tool: str) -> bool:
+        then = self._briefed_then()
+        preamble = self._record.history().preambles.get(then.preamble) if then else None
+        return bool(
+            then and preamble and all(one["name"] != tool for one in (*preamble.tools, *then.personal_tools))
+        )
+
     async def _notes(self) -> Notes | None:
         """AGENTS.md came from outside, so it is as it was then."""
-        entries = self._by_agent[0] if self._by_agent else ()
-        then = next((one for one in entries if isinstance(one, e.RunStarted | e.RunHandedOff)), None)
+        then = self._briefed_then()
         return Notes(then.notes, NOTES_SOURCE in then.untrusted) if then and then.notes else None
 
     def _take_pack_and_copies(self) -> None:
@@ -306,7 +321,8 @@ class RecordedWorld:
         result = copies.as_recorded(self._results[leg.id], self._record)
         # Today's guard reads it afresh, and today's tool says whose it is.
         if leg.effect and not (leg.child or result.entry.answered):
-            result.entry.flags = result.entry.untrusted = ()
+            result.entry.flags = ()
+            result.entry.untrusted = [one for one in result.entry.untrusted if one == reminder.TRIGGER]
         return result
 
     def window(self, leg: Leg) -> int | None:

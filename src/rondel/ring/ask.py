@@ -14,6 +14,7 @@ from rondel.common import heavy
 from rondel.core.budget import SpendCap
 from rondel.core.entries import ContextShed, Fault, GuardFlagged
 from rondel.core.journal import End, Journal
+from rondel.core.reminder import is_scheduled, unless_silent
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
@@ -86,14 +87,15 @@ async def ask(
         or tenant.require_citations
         or agent.validators
     )
+    say = unless_silent(journal.say) if is_scheduled(state.trigger) else journal.say
     in_time = await call_model(  # Step 4
         journal,
         attempt,
         draft,
         reservation,
         tools_off=context.tools_off(reservation.last),
-        on_text=lambda text: None if held else journal.say(guard.feed(text)),
-        on_reply=lambda: journal.say(guard.close()),
+        on_text=lambda text: None if held else say(guard.feed(text)),
+        on_reply=lambda: say(guard.close()),
         can_shed=lambda fault: bool(_less_for(fault, state, context, place, endpoint)),
         secrets=secrets,
     )

@@ -77,6 +77,7 @@ def _returned(leg: Leg, output: Output) -> Finished:
         text="\n".join(filter(None, lines)),
         value=output.stored,
         images=list(images),
+        untrusted=output.untrusted,
         flags=["images_dropped"] * (len(images) < len(output.images)),
         changes=[list(change) for change in output.changes],
     )
@@ -86,6 +87,8 @@ def _returned(leg: Leg, output: Output) -> Finished:
 def most_shown(leg: Leg, policy: Policy, window: int | None) -> int:
     """A group's results share a window's worth of characters, which is about a third of its tokens."""
     most = policy.agent.max_result_chars
+    if policy.agent.skills and leg.call.name == "read_skill":  # Instructions are no use without their middle.
+        most = max(most, limits.SKILL_CHARS)
     return max(100, min(most, window // len(leg.group))) if window else most
 
 

@@ -63,7 +63,7 @@ async def start(
     briefing: Briefing,
     history: History,
     turns: range,
-    agents: Mapping[str, AgentSettings],
+    attachments: Sequence[Json],
     *,
     window: int | None = None,
     traced: bool = False,
@@ -79,7 +79,6 @@ async def start(
     unanswered = [turn for at, turn in history.turns.items() if turn.status != "done" and at not in retried]
     in_view = (source for turn in earlier if turn.input is not None for source in turn.untrusted)
     summary_is_due = history.summary_is_void or session.summary_is_due(earlier, window)
-    attachments = workspace.attachments_at_start(state, history, agent, agents)
     marks = [*marks, *briefing.marks, *workspace.marks(attachments)]
     history.preambles[preamble.hash] = preamble
     journal.keep(preamble=preamble)

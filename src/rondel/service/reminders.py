@@ -110,7 +110,7 @@ async def search(
 
 
 async def remove(service: Base, which: Which, role: Role) -> Reminder:
-    return _shown(service, await service._db.write(rows.remove, which), role)
+    return _shown(service, (await service._db.write(rows.remove, which)).reminder, role)
 
 
 async def next_after(service: Base, turn: Run) -> Reminder | None:

@@ -30,8 +30,9 @@ def rendered(value: Any, wanted: Callable[[], bool]) -> Output:
         text = "\n".join(_render(item, flattener) for item in items if not isinstance(item, File))
     else:
         text = _render(value, flattener)
-    images = [file for file in listed if image_type(file.data)]
-    others = [file for file in (*listed, *flattener.files) if not image_type(file.data)]
+    files = [*listed, *flattener.files]
+    images = [file for file in files if image_type(file.data)]
+    others = [file for file in files if not image_type(file.data)]
     return Output(text, images, files=others)
 
 

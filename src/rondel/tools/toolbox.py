@@ -82,6 +82,11 @@ class Toolbox:
             ]
         )
 
+    async def without(self, name: str) -> "Toolbox":
+        """Leaves out a tool that one of the toolsets offers."""
+        kept = [[tool for tool in await catalog() if tool.name != name] for catalog in self._catalogs]
+        return Toolbox(self.agent, [*map(fixed, kept)], self.own)
+
     async def _with(self, lists: Sequence[Sequence[Tool[..., Any]]]) -> "Toolbox":
         catalogs, own = list(self._catalogs), set[str]()
         for place, tools in zip(self._personal, lists, strict=True):

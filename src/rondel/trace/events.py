@@ -85,7 +85,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
             structure, more = "leg approval tool via decision", {"decided_at": iso(entry.decided_at)}
             workings = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
         case e.LegStarted() | e.LegFinished():
-            structure = "leg effect child standing outcome images shown window usage reused edited"
+            structure = "leg effect child standing outcome shown window usage reused edited"
             structure += " hands_to refused rewritten"
             leg = state.legs[entry.leg]
             more = {
@@ -96,6 +96,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
                 if entry.outputs and not viewer.is_kept_from(state):
                     more["outputs"] = [dict(one) for one in entry.outputs]
                 workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
+                workings |= {"images": list(entry.images)} if entry.images else {}
                 workings |= {"traceback": entry.traceback} if is_admin and entry.traceback else {}
         case e.StepAsked():
             structure = "leg kind name budget"

@@ -16,6 +16,7 @@ from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ConfigError, Conflict, NotFound, ToolError
 from rondel.common.ids import new_id
 from rondel.core.chats import is_in_a_group
+from rondel.core.files import Output
 from rondel.core.reminder import TRIGGER, Reminder
 from rondel.core.state import RunState
 from rondel.reminders import rows
@@ -101,23 +102,24 @@ class Reminders(Toolset):
 
             return f"Set: {_line(await stored(add))}"
 
-        async def list_reminders(ctx: ToolContext) -> str:
+        async def list_reminders(ctx: ToolContext) -> Output:
             """List this person's reminders, with their ids."""
 
             def theirs(tx: Transaction) -> list[rows.Row]:
                 return rows.search(tx, _theirs(tx, ctx), limits.REMINDERS_PER_PERSON)
 
-            lines = [f"- {_line(row.reminder)}" for row in await stored(theirs)]
-            return "\n".join(lines) or "There are no reminders."
+            found = await stored(theirs)
+            lines = "\n".join(f"- {_line(row.reminder)}" for row in found)
+            return Output(lines or "There are no reminders.", untrusted=_marks(found))
 
-        async def cancel_reminder(id: str, ctx: ToolContext) -> str:
+        async def cancel_reminder(id: str, ctx: ToolContext) -> Output:
             """Cancel one of this person's reminders.
 
             Args:
                 id: From list_reminders.
             """
             gone = await stored(lambda tx: rows.remove(tx, _theirs(tx, ctx)._replace(id=id.strip())))
-            return f"Cancelled: {_line(gone)}"
+            return Output(f"Cancelled: {_line(gone.reminder)}", untrusted=_marks([gone]))
 
         return [Tool(set_reminder), Tool(list_reminders, effect="read"), Tool(cancel_reminder)]
 
@@ -167,6 +169,11 @@ def _moment(at: str | None, in_minutes: float | None, cron: str | None, now: dat
         if ":" in at and moment.timestamp() > now.timestamp():
             return moment
     raise ToolError(f"at must be a date and a time that is still to come. It is now {now:%Y-%m-%dT%H:%M}.")
+
+
+def _marks(shown: list[rows.Row]) -> list[str]:
+    """Reading a reminder's text marks a run, as being started by it would."""
+    return [TRIGGER] * any(row.plan.carried.get("untrusted") for row in shown)
 
 
 def _line(reminder: Reminder) -> str:

@@ -39,7 +39,8 @@ class Notes(NamedTuple):
 class Workspace(Protocol):
     """An agent's, as a run needs it apart from its tools."""
 
-    async def notes(self, tenant: str, user: str | None) -> Notes | None: ...
+    async def notes(self, tenant: str, user: str | None, allows: Callable[[str], bool]) -> Notes | None:
+        """Only where the tenant `allows` a tool that could read the file."""
 
     async def place(
         self,
