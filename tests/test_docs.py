@@ -84,7 +84,8 @@ def shop(tmp_path, monkeypatch):
 
 
 PRINTED = {
-    "waiting.md": "It waits for the result of render.\nIt is ready.\n",
+    "waiting.md0": "It waits for the result of render.\nIt is ready.\n",
+    "waiting.md1": "Stretch 09:00",
     "approvals.md": "I have refunded 20.",
     "knowledge.md": "['refunds.md'] {}",
     "skills.md": "It goes back to your card.",
