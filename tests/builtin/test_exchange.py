@@ -254,6 +254,16 @@ async def test_agents_md_is_kept_from_a_tenant_that_may_not_read_the_workspace(
     assert ("Our own notes." in sent(provider.requests[0])) == is_read
 
 
+async def test_a_tenant_that_may_not_read_the_workspace_is_shown_a_file_whole_or_refused(provider, tmp_path):
+    provider.play("Fine.")
+    agent, tenants = worker(provider, Files(workspace=tmp_path)), [Tenant("acme", tools=["list_files"])]
+    long, huge = (File(b"a line\n" * lines + b"The end", "text/plain") for lines in (10_000, 100_000))
+    async with Runtime([agent], db=":memory:", tenants=tenants) as rondel:
+        await rondel.run("a", "Go", tenant="acme", files=[long])
+        assert (await rondel.run("a", "Go", tenant="acme", files=[huge])).status == "refused"
+    assert "The end" in sent(provider.requests[0])
+
+
 async def test_agents_md_is_a_persons_own_and_no_link_leads_it_outside(provider, tmp_path):
     work = put(tmp_path / "work", {"default/ana/AGENTS.md": "Ana's notes.", "default/ben/a": ""})
     (work / "default/ben/AGENTS.md").symlink_to("../ana/AGENTS.md")

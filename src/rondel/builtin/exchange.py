@@ -32,7 +32,7 @@ class Exchange(Toolset):
     def __init__(self, owners: Sequence[Files | Shell], taken: Sequence[str]) -> None:
         self._owners = owners
         self._offers_tool = ATTACH_TOOL not in taken and all(one.attach for one in owners)
-        self.takes_attachments = any(map(_takes_attachments, owners))
+        self.attachment_readers = [_reader_of(one) for one in owners if _takes_attachments(one)]
 
     def __repr__(self) -> str:
         return "the workspace"
@@ -44,6 +44,10 @@ class Exchange(Toolset):
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         workspace = await asyncio.to_thread(_AgentsWorkspace, site, self._owners)
         yield fixed([workspace.tool()] if self._offers_tool else [])
+
+
+def _reader_of(owner: Files | Shell) -> str:
+    return "shell" if isinstance(owner, Shell) else "read_file"
 
 
 def _takes_attachments(owner: Files | Shell) -> bool:
@@ -96,7 +100,7 @@ class _AgentsWorkspace:
 
     def _notes(self, tenant: str, user: str | None, allows: Callable[[str], bool]) -> Notes | None:
         for workspaces, owners in self._all:
-            if not any(allows("shell" if isinstance(one, Shell) else "read_file") for one in owners):
+            if not any(allows(_reader_of(one)) for one in owners):
                 continue
             folder = workspaces.folder(tenant, user)
             # Most workspaces have none, and looking for what is private in one takes a walk through it.

@@ -12,7 +12,7 @@ def add_to(agent: AgentSettings) -> None:
     owners = [one for one in agent.toolsets if isinstance(one, Files | Shell)]
     if owners:
         agent.toolsets.append(exchange := Exchange(owners, list(agent.tools)))
-        agent.takes_attachments = exchange.takes_attachments
+        agent.attachment_readers = exchange.attachment_readers
     if agent.skills:
         mounts = (MOUNT if one.sandbox else "" for one in owners if isinstance(one, Shell))
         agent.toolsets.append(Skills(agent.name, agent.skills, next(mounts, None)))

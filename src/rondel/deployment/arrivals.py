@@ -34,8 +34,8 @@ class Arrivals(NamedTuple):
         journal, run = self.journal, self.journal.claim.run
         await journal.flush()
         for message in await journal.db.read(mailbox.unread, run):
-            queued, agent, state = message.queued, self.policy.agent, journal.state
-            if workspace.why_refused(queued.files, agent, agents) or await self._refusal(queued.input or ""):
+            queued, policy, state = message.queued, self.policy, journal.state
+            if workspace.why_refused(queued.files, policy, agents) or await self._refusal(queued.input or ""):
                 await journal.write(steering.pass_over, message.id)
                 continue
             text = message.as_steering.text or ""
@@ -43,7 +43,7 @@ class Arrivals(NamedTuple):
             if images := [file["id"] for file in queued.files if "text" not in file]:
                 history.images.update(await journal.db.read(files.read, run, images))
             placed = queued.files and workspace.attachments_with(
-                state.attachments, queued.files, state.identity, agent, agents
+                state.attachments, queued.files, state.identity, policy, agents
             )
             journal.add(
                 RunSteered(

@@ -198,7 +198,7 @@ class RealWorld:
             briefing,
             past,
             turns,
-            attachments_at_start(state, past, self.policy.agent, deployment.agents),
+            attachments_at_start(state, past, self.policy, deployment.agents),
             window=window_of(self._endpoints),
             traced=deployment.otel is not None,
             marks=await marks_by_todays_tools(state, past, self._tenant, deployment.toolboxes),

@@ -33,7 +33,7 @@ class WorkingAgent(NamedTuple):
     async def brief(self) -> Briefing | End:
         asked = self.agents[self.journal.state.identity.agent]
         files = () if self.journal.state.started else self.journal.state.files
-        if why := workspace.why_refused(files, self.policy.agent, self.agents):
+        if why := workspace.why_refused(files, self.policy, self.agents):
             return End("refused", "input", error=why)
         briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
         if isinstance(briefing, End):

@@ -104,7 +104,7 @@ class AgentSettings(Named, Generic[OutputT]):
         self.budget, self.spend = self.budget or Budget(), self.spend or Spend()
         given: Iterable[object] = self.tools
         self.toolsets = [one for one in given if isinstance(one, Toolset)]
-        self.takes_attachments = False  # Whether it has a workspace in which to put them.
+        self.attachment_readers: list[str] = []  # Its tools that can read an attached file in a workspace.
         self.sub_agents: list[AgentSettings] = [
             one for one in (*given, *self.handoffs) if isinstance(one, AgentSettings)
         ]
@@ -114,6 +114,10 @@ class AgentSettings(Named, Generic[OutputT]):
         self.validators = [_as_validator(one) for one in self.validate]
         self.hook_methods = Hooks.of(self.hooks)
         self.preamble = self.preamble_with(self.tools.values())
+
+    @property
+    def takes_attachments(self) -> bool:
+        return bool(self.attachment_readers)
 
     @property
     def needs_the_time(self) -> bool:
