@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rondel import Agent, Deferred, Runtime, ToolContext, tool
+from rondel import Agent, Deferred, Runtime, ToolContext, tool, workflow
 from rondel.builtin import Ask
 from rondel.testing import ScriptedModel, call
 
@@ -21,6 +21,11 @@ async def refund(amount: int) -> str:
 
 async def render(ctx: ToolContext) -> Deferred:
     return Deferred()
+
+
+@workflow
+async def nap(flow, input):
+    await flow.sleep(3600)
 
 
 def agent(waiting):
@@ -42,14 +47,15 @@ async def cost(rondel):
 
 
 async def main(count, folder):
+    names = ["nap" if n % 4 == 3 else "a" for n in range(count)]
     async with (
-        Runtime([agent(0)], db=folder / "empty.db") as empty,
-        Runtime([agent(count)], db=folder / "full.db") as full,
+        Runtime([agent(0), nap], db=folder / "empty.db") as empty,
+        Runtime([agent(names.count("a")), nap], db=folder / "full.db") as full,
     ):
         await full.idle()
         tasks = len(asyncio.all_tasks())
         for start in range(0, count, 200):
-            runs = [full.run("a", "Refund", user=f"u{n}") for n in range(start, min(count, start + 200))]
+            runs = [full.run(names[n], "Refund", user=f"u{n}") for n in range(start, min(count, start + 200))]
             assert {run.status for run in await asyncio.gather(*runs)} == {"waiting"}
         await full.idle()
         print(f"Tasks: {tasks} with no waiting run, {len(asyncio.all_tasks())} with {count:,}")

@@ -91,6 +91,7 @@ class Client:
         queued = submission.first_entry(text, context, delay=delay, files=labels, max_chars=most)
         submission.for_this_run(queued, budget, model)
         queued.steers = isinstance(agent, AgentSettings) and agent.busy == "steer"
+        queued.is_record = isinstance(input, BaseModel)
         key = submission.name("key", key)
         submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
         return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)

@@ -221,6 +221,7 @@ async def test_a_public_server_cannot_send_discovery_to_a_private_name(monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.store
 @pytest.mark.parametrize("moment", ["before", "after"])
 async def test_sigkill_at_every_write_loses_no_sign_in_and_repeats_no_effect(crm, db, moment):
     command = [sys.executable, "-m", "mcp_client.killed_while_signing_in", str(db), crm.url, moment]

@@ -126,6 +126,7 @@ async def test_over_http_each_question_finds_its_own_call(crm):
 
 
 @pytest.mark.slow
+@pytest.mark.store
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_sigkill_at_every_write_loses_no_answer_and_repeats_no_effect(odd, db, moment):
     command = [sys.executable, "-m", "mcp_client.killed_while_asking", str(db), str(odd.folder), moment]

@@ -62,6 +62,33 @@ async def test_a_result_that_comes_before_the_tool_returns_is_kept(db):
         assert (run.status, await legs_of(rondel, run)) == ("done", [("ok", '{"seconds":9}')])
 
 
+@pytest.mark.parametrize("ending", ["raises", "times out", "returns"])
+async def test_an_early_result_settles_a_call_that_fails_and_yields_to_the_tools_own(db, ending):
+    @tool(timeout=3 if ending == "times out" else 60)
+    async def render(ctx: ToolContext):
+        await rondel.resolve(ctx.handle, "Made with the-shop-token.")
+        if ending == "raises":
+            raise ConnectionError
+        return await asyncio.sleep(60 * (ending == "times out"), "Cached.")
+
+    agent = scripted([render], call("render"), "Done.")
+    async with Runtime([agent], db=db, secrets=["the-shop-token"]) as rondel:
+        expected = "Cached." if ending == "returns" else "Made with [secret]."
+        assert await legs_of(rondel, await rondel.run("a", "Go")) == [("ok", expected)]
+    assert sql(db, "SELECT resolution FROM waits") == [(None,)]
+
+
+async def test_a_call_that_attaches_and_defers_says_why_it_failed(db):
+    async def render(ctx: ToolContext):
+        ctx.attach(File(b"a,b", "text/csv", name="plan.csv"))
+        await rondel.resolve(ctx.handle, "early")
+        return Deferred()
+
+    async with Runtime([scripted([render], call("render"), "Done.")], db=db) as rondel:
+        [(outcome, text)] = await legs_of(rondel, await rondel.run("a", "Go"))
+    assert outcome == "error" and "attached files and returned Deferred" in text
+
+
 @pytest.mark.parametrize(("effect", "outcome"), [("write", "unknown"), ("read", "error")])
 async def test_a_missed_deadline_and_a_failure_are_data_for_the_model(db, effect, outcome):
     missed, failed = [], []

@@ -23,6 +23,7 @@ from rondel import (
     Spend,
     ThreadFull,
     tool,
+    workflow,
 )
 from rondel.replay import fork
 from rondel.service import charts
@@ -205,6 +206,25 @@ async def test_a_sub_agents_parent_is_steered_and_a_mailbox_is_bounded_and_erase
         with pytest.raises(NotFound):
             await rondel.steer(run.id, "Hello?")
     assert b"marmalade" not in stored_bytes(db)
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_steering_a_workflow_that_has_not_started_never_runs_it_again(db, is_cancelled):
+    paid = []
+
+    @workflow
+    async def payroll(flow, input):
+        await flow.step(tool(lambda: paid.append(input), name="pay"))
+
+    async with Runtime([], db=db, worker=False) as rondel:
+        run = await asyncio.to_thread(Client(db).submit, "payroll", "June", **ANA)
+        if is_cancelled:
+            await rondel.cancel(run.id)
+        await asyncio.to_thread(Client(db).steer, run.id, "Faster.")
+    async with Runtime([payroll], db=db) as rondel:
+        assert (await turns(rondel))[1:] == [("Faster.", "refused")]
+        assert "sent to steer a workflow" in (await rondel.runs())[0].error
+    assert paid == ([] if is_cancelled else ["June"])
 
 
 async def test_a_retry_and_a_fork_keep_it_in_its_place(db, provider):

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import threading
+import time
 
 import pytest
 
 from rondel import Agent, Runtime
 from rondel.builtin import Ask
+from rondel.store.journals import deferred
 from rondel.testing import call
 
 from helpers.project import terminal
@@ -55,6 +57,53 @@ async def test_a_job_reports_with_nothing_but_its_handle(caplog):
         assert await legs_of(rondel, run) == [("error", "The work failed. No disk.")]
     ours = " ".join(str(vars(one)) for one in caplog.records if one.name.startswith("rondel"))
     assert "/callbacks/{handle}" in ours and "hdl_" not in ours
+
+
+async def test_callers_with_no_key_get_one_connection_and_a_handle_holds_one_body(monkeypatch):
+    handles, under_way, counts, real = [], set(), [], deferred.check
+
+    def check(tx, handle):
+        under_way.add(handle)
+        try:
+            time.sleep(0.01)
+            counts.append(len(under_way))
+            real(tx, handle)
+        finally:
+            under_way.remove(handle)
+
+    async def slowly():
+        yield b"The first"
+        await may_end.wait()
+
+    monkeypatch.setattr(deferred, "check", check)
+    async with live([scripted([deferring(handles)], call("render"), "Done.")]) as server:
+        job, may_end = server.using(), asyncio.Event()
+        run = await server.runtime.run("a", "Go")
+        wrong = [*(f"hdl_{n:032}{run.id}" for n in range(10)), "none", "hdl_", "x" * 5000]
+        answers = await asyncio.gather(*(job.post(f"/callbacks/{one}", content="x") for one in wrong))
+        assert ({one.status_code for one in answers}, counts) == ({404}, [1] * 10)
+
+        first = asyncio.create_task(job.post(f"/callbacks/{handles[0]}", content=slowly()))
+        await until(lambda: len(counts) == 11)
+        second = asyncio.create_task(job.post(f"/callbacks/{handles[0]}", content="The second"))
+        assert (await job.post(f"/callbacks/{wrong[0]}")).status_code == 404
+        may_end.set()
+        assert [(await one).status_code for one in (first, second)] == [204, 409]
+        assert await legs_of(server.runtime, run) == [("ok", "The first")]
+
+
+@pytest.mark.store
+@pytest.mark.parametrize(
+    "body", [b"", b"null", b"a\x00b", b'"\\ud800"', b"[" * 5000, b"[" * 60 + b"]" * 60, b"1e999"], ids=len
+)
+async def test_an_odd_body_is_still_a_result(db, body):
+    handles = []
+    async with live([scripted([deferring(handles)], call("render"), "Done.")], db=db) as server:
+        run = await server.runtime.run("a", "Go")
+        given = await server.using().post(
+            f"/callbacks/{handles[0]}", content=body, headers={"content-type": "application/json"}
+        )
+        assert given.status_code == 204 and (await legs_of(server.runtime, run))[0][0] == "ok"
 
 
 async def test_a_user_answers_and_steers_and_gets_each_reply(provider):

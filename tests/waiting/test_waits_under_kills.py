@@ -1,4 +1,7 @@
-"""A run that waits in every way, and is steered, is killed at each write. Another worker finishes it."""
+"""A run that is delayed, waits and is steered is killed at each write. Another worker finishes it.
+
+Sleeps are killed in tests/workflows, and sign-ins in tests/mcp_client.
+"""
 
 import asyncio
 import contextlib
@@ -7,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from rondel import Agent, Conflict, Deferred, Runtime, ToolContext, tool
+from rondel import Agent, Conflict, Deferred, Runtime, ToolContext, tool, workflow
 from rondel.builtin import Ask
 from rondel.store.journals import journal, mailbox, waits
 from rondel.testing import ScriptedModel, call
@@ -68,7 +71,7 @@ class Story:
 
     async def play(self):
         async with Runtime([self.agent()], db=self.db, lease_seconds=0.15) as self.rondel:
-            run = await self.rondel.submit("a", "<go>", key="go", **self.whose)
+            run = await self.rondel.submit("a", "<go>", key="go", delay=0.01, **self.whose)
             while (run := await self.rondel.wait(run.id)).status == "waiting":
                 await asyncio.gather(*(self.settle(one) for one in run.waiting_for))
             await self.rondel.idle()
@@ -144,12 +147,18 @@ async def test_a_kill_at_any_write_loses_and_repeats_nothing(db, provider, tmp_p
 async def test_waits_of_every_kind_hold_no_task(db):
     waits = [call("render"), call("ask_user", question="Which?"), call("pay")]
     tools = [deferring([]), Ask(), tool(lambda: "paid", name="pay", approval=True)]
-    async with Runtime([Agent("a", model=ScriptedModel(waits * 31), tools=tools)], db=db) as rondel:
+
+    @workflow
+    async def nap(flow, input):
+        await flow.sleep(3600)
+
+    async with Runtime([Agent("a", model=ScriptedModel(waits * 11), tools=tools), nap], db=db) as rondel:
 
         async def tasks_after(count):
-            runs = await asyncio.gather(*(rondel.run("a", "Go") for _ in range(count)))
-            assert {run.waiting_for[0].kind for run in runs} == {"result", "question", "approval"}
+            await asyncio.gather(*(rondel.submit("a", "Go", delay=3600) for _ in range(count)))
+            runs = await asyncio.gather(*(rondel.run(name, "Go") for name in ["a", "a", "a", "nap"] * count))
+            assert {run.waiting_for[0].kind for run in runs} == {"result", "question", "approval", "timer"}
             await rondel.idle()
             return len(asyncio.all_tasks())
 
-        assert await tasks_after(3) + 5 > await tasks_after(90)
+        assert await tasks_after(1) + 5 > await tasks_after(10)

@@ -146,6 +146,8 @@ class RunQueued(BaseEntry):
     in_group: bool = False  # It works for, or is a fork of, a run in a group chat.
     batch: str | None = None  # The one whose budget it shares.
     steers: bool = False  # Its agent has `busy="steer"`.
+    was_steering: bool = False  # It was sent to steer another run, and came too late.
+    is_record: bool = False  # A workflow's input that has fields or items, and so answers no question.
     is_check: bool = False  # A reminder whose model is told that it may stay silent.
     input: Body[str | None]
     note: Body[str] = ""  # What the model is told of an input that is no message from the person.

@@ -59,8 +59,9 @@ class RunState:
     given_history: Sequence[dict[str, str]] = ()  # Earlier messages that came with the input.
     terms: Terms = NO_TERMS
     trigger: str | None = None
-    note: str = ""  # This and the next are as in `RunQueued`.
+    note: str = ""  # This and the next two are as in `RunQueued`.
     is_check: bool = False
+    was_steering: bool = False
     parent: str | None = None
     depth: int = 0
     fork: Fork | None = None
@@ -376,6 +377,7 @@ class RunState:
         self.input, self.context, self.sent_chars = entry.input, entry.context, entry.sent_chars
         self.files, self.given_history, self.attachments = entry.files, entry.history, entry.attachments
         self.note, self.is_check, self.batch = entry.note, entry.is_check, entry.batch
+        self.was_steering = entry.was_steering
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user

@@ -10,14 +10,15 @@ from rondel.core.ending import Finished, finished
 from rondel.core.entries import RunSteered
 from rondel.core.history import History
 from rondel.core.legs import Leg
-from rondel.core.pauses import Deferred
+from rondel.core.pauses import Deferred, Pause
 from rondel.ring import pauses, workspace
 from rondel.ring.gate import Verdict
 from rondel.ring.start import Policy
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import deferred, files, mailbox, steering
+from rondel.store.journals import deferred, files, mailbox, steering, waits
 from rondel.store.journals.writer import StoredJournal
+from rondel.tools.execute import Ending, NotRendered, Raised, TimedOut
 from rondel.turn import guard_in
 
 Judge = Callable[[Leg], Awaitable[Verdict]]
@@ -60,7 +61,7 @@ class Arrivals(NamedTuple):
             await journal.flush()
 
     async def judge(self, leg: Leg, judge: Judge) -> Verdict:
-        """For a leg that has been started before."""
+        """For a leg that has started or waited before."""
         pause, resolution = leg.pause, leg.resolution
         if pause and resolution and pause.kind == "result":
             value = await self.journal.db.read(deferred.value, pause.wait)
@@ -80,6 +81,18 @@ class Arrivals(NamedTuple):
         )
         self.journal.take([early])
         return await self.judge(leg, judge)
+
+    async def or_early_result(self, leg: Leg, call: Awaitable[Ending]) -> Ending | Pause:
+        """A tool may time out or fail after it has started its job. If the job has reported, that counts."""
+        ending = await call
+        has_failed = isinstance(ending, TimedOut) or (
+            isinstance(ending, Raised) and not isinstance(ending.error, Pause | NotRendered)
+        )
+        if has_failed:
+            pause = pauses.for_result(leg, Deferred())
+            if (await self.journal.db.read(waits.to_take, self.journal.claim.run, [pause.id]))[0]:
+                return pause
+        return ending
 
     async def _answered(self, leg: Leg, answer: object, judge: Judge) -> Verdict:
         """An answer is a message of the person's, so it meets the same guard."""

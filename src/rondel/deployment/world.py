@@ -296,7 +296,7 @@ class RealWorld:
             await self._journal.flush()
             await released.wait()
         judge = functools.partial(self._agent.judge, context=context, reusable=self._reusable, outside=self)
-        verdict = await (self._arrivals.judge(leg, judge) if leg.effect else judge(leg))
+        verdict = await (self._arrivals.judge(leg, judge) if leg.effect or leg.pause else judge(leg))
         if isinstance(verdict, Finished) and leg.child:
             return await self._journal.write(commit.end_child, leg.child) or verdict
         return verdict
@@ -321,9 +321,14 @@ class RealWorld:
         if own_tools.named(self._state.shown.loaded, leg.call.name):
             return asyncio.create_task(self._answer(leg, ready.checked.arguments, context))
         step = steps.step_of(leg, context)
-        return self._deployment.executor.start(
+        ending = self._deployment.executor.start(
             ready.call, ready.tool.timeout, render=(step and step.render) or True
         )
+        if not leg.handle:
+            return ending
+        outcome = asyncio.create_task(self._arrivals.or_early_result(leg, ending))
+        outcome.add_done_callback(lambda _: ending.cancel())
+        return outcome
 
     async def _answer(self, leg: Leg, arguments: Json, context: Context) -> Finished:
         """A call of one of the ring's own tools."""

@@ -45,6 +45,14 @@ class Shares:
         if _kind(request) == "upload":
             await self._take(request, "upload", {request.client and request.client.host: _FOR_NO_USER})
 
+    async def take_for_callback(self, request: Request, handle: str) -> None:
+        """A handle takes one result, so only one body for it is held at a time."""
+        await self._take(request, "write", {("callback", handle): 1})
+
+    def to_look_up_a_handle(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Anyone may ask for that, so all of them together get one of the database's connections."""
+        return self._places.one_of(1, "handles")
+
     async def _take(self, request: Request, kind: Kind, lines: dict[Hashable, int]) -> None:
         stack = await request.scope["rondel.until_end"].enter_async_context(contextlib.AsyncExitStack())
         for whose, most in lines.items():

@@ -21,4 +21,5 @@ class DeferredResults(Base):
 
 async def check(service: Base, handle: str) -> None:
     """Raises NotFound or Conflict unless a call awaits its result under this handle."""
-    await service._db.read(deferred.check, checks.text("A handle", handle))
+    deferred.run_named_by(checks.text("A handle", handle))  # What is no handle at all takes no connection.
+    await service._db.read(deferred.check, handle)

@@ -157,8 +157,8 @@ class Runs(Base):
         labels, attached = await attachments.read(given, *who.person, whole) if given else ([], {})
         if quoted is not None:
             labels, attached = [*quoted[0], *labels], quoted[1] | attached
-        elif role == "user" and chat_of(who):  # Its answer would be posted in whichever chat they had named.
-            raise Conflict("This thread is a channel's. Write to it in that chat.")
+        else:
+            check_not_a_channels(who, role)
         queued = submission.first_entry(
             as_text(input)
             if self._parts.agents[who.agent].is_workflow
@@ -172,6 +172,7 @@ class Runs(Base):
         )
         submission.for_this_run(queued, options.get("budget"), options.get("model"))
         queued.by_user, queued.steers = role == "user", self._parts.agents[who.agent].busy == "steer"
+        queued.is_record = not isinstance(input, str | int | float)
         if batch:
             queued.trigger, queued.batch = "batch", batch
         queued.terms = terms
@@ -305,6 +306,12 @@ async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
     who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
     await write_backs.are_done(service._db, who, seconds)
+
+
+def check_not_a_channels(who: Identity, role: Role) -> None:
+    """The answer would be posted in whichever chat a user had named, even one that they have left."""
+    if role == "user" and chat_of(who):
+        raise Conflict("This thread is a channel's. Write to it in that chat.")
 
 
 def get_for(tx: Transaction, where: Where, role: Role) -> RunState:

@@ -12,7 +12,7 @@ from rondel.core.run import Run
 from rondel.intake import attachments, submission
 from rondel.live import follow
 from rondel.service.base import Base
-from rondel.service.runs import get_for
+from rondel.service.runs import check_not_a_channels, get_for
 from rondel.store.journals import runs, steering
 from rondel.trace.views import Role
 
@@ -36,6 +36,7 @@ class Steering(Base):
         """
         where = submission.where(checks.text("A run's id", id), user, tenant)
         who = (await self._db.read(get_for, where, role)).identity
+        check_not_a_channels(who, role)
         agent = self._parts.viewer(who.agent, role).agent
         whole = attachments.whole_bytes_for(agent, self._parts.agents)
         labels, attached = await attachments.read(files, *who.person, whole) if files else ([], {})

@@ -18,7 +18,6 @@ from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
 from rondel.core.pauses import Pause
 from rondel.core.state import RunState
-from rondel.ring import pauses
 from rondel.ring.decide import given_up
 from rondel.ring.driver import Driver
 from rondel.ring.steps import WorkflowContext
@@ -164,10 +163,10 @@ class WorkflowDriver(Driver):
 
     async def _start_due(self) -> None:
         legs, self._due = list(self._due.values()), {}
-        for leg in legs:
-            if not self._context.steps[leg.id].tool:
-                self._wait_step(leg)
-        if ready := await self._dispatch([leg for leg in legs if self._context.steps[leg.id].tool]):
+        to_judge = [leg for leg in legs if self._is_judged(leg)]
+        for leg in [leg for leg in legs if not self._is_judged(leg)]:
+            self._wait_step(leg)
+        if ready := await self._dispatch(to_judge):
             await self._note_starts(ready)
         self._running |= (started := {self._start(leg, verdict): leg for leg, verdict in ready})
         await asyncio.sleep(0)  # A tool that waits for nothing has then ended.
@@ -177,11 +176,15 @@ class WorkflowDriver(Driver):
             else:
                 ending.add_done_callback(self._on_return)
 
+    def _is_judged(self, leg: Leg) -> bool:
+        """A call meets the gate, and the answer to a question meets the input guard."""
+        step = self._context.steps[leg.id]
+        return bool(step.tool or (step.kind == "ask" and leg.resolution))
+
     def _wait_step(self, leg: Leg) -> None:
-        """A sleep or a question calls no tool, so it meets no gate."""
         step = self._context.steps[leg.id]
         if step.kind == "ask":
-            self._returned(leg, pauses.result_after(leg) or Pause("question", **step.arguments))
+            self._returned(leg, Pause("question", **step.arguments))
         elif leg.resolution or not step.arguments["seconds"]:
             self._finish(leg, finished(leg, "ok", ""))
         else:

@@ -27,6 +27,9 @@ async def begin(function: Function, policy: Policy, agents: Mapping[str, AgentSe
     """Calls the function, unless its input is refused."""
     workflow, state = policy.agent, function.state
     assert isinstance(workflow, WorkflowSettings)
+    # A sender who lacks the code cannot tell a workflow's run from an agent's until that run has started.
+    if state.was_steering:
+        return End("refused", "input", error="This message was sent to steer a workflow, which has no model.")
     try:
         input = workflow.read_input(state.input or "")
     except Exception as error:  # The type's own validators may raise anything.

@@ -24,7 +24,7 @@ _NAMES = {"id", "user", "name", "run_id", "key", "key_hash", "hash", "name_hash"
 _NAMES |= {"pseudonym", "subject", "actor", "key_id", "fact", "salt"}
 # In the order in which they refer to each other.
 _COPIED = """
-    threads runs journal waits files jobs deliveries standing_approvals withheld people memories
+    threads runs journal waits mailbox files jobs deliveries standing_approvals withheld people memories
     memory_sources memory_receipts profiles spend spend_totals firings inbox api_keys console_sessions
     audit pseudonyms
 """

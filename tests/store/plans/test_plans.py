@@ -10,7 +10,8 @@ import time
 import pytest
 from grown import Meter, fixed_statements, grow
 
-from rondel import Runtime, Tenant, Trigger
+from rondel import Deferred, Runtime, Tenant, ToolContext, Trigger
+from rondel.core.pauses import Pause
 from rondel.service import charts, chats, deliveries, keys, load, receipts, sign_ins
 from rondel.store import audit
 from rondel.store.journals import journal, lists
@@ -32,12 +33,27 @@ MAY_SCAN = {
 }
 
 
+HANDLES = []
+
+
+async def render(input: str, ctx: ToolContext) -> Deferred:
+    HANDLES.append(ctx.handle)
+    return Deferred()
+
+
+async def ask(input: str) -> str:
+    raise Pause("question", input)
+
+
 @contextlib.asynccontextmanager
 async def opened(db, shop, **options):
     tenants = [Tenant("acme", retention={"runs": "30d", "memory": "30d"}), Tenant("globex")]
     triggers = [HOOK, Trigger("c", agent="a", cron="0 0 1 1 *", tenant="acme", input="Tick")]
     agent = shop.agent(
-        memory=True, deliver=[{"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}]
+        render,
+        ask,
+        memory=True,
+        deliver=[{"url": f"{shop.provider.url}/hook", "secret": "whsec_" + "A" * 32}],
     )
     async with Runtime(
         [agent], db=db, tenants=tenants, triggers=triggers, drain_seconds=0, **options
@@ -50,6 +66,14 @@ async def live_a_life(rondel, user):
     who = {"user": user, "tenant": "acme"}
     done = await rondel.run("a", "photo: I live in Lyon.", thread="home", key="first", **who)
     failed = await rondel.run("a", "fail: no", **who)
+    await rondel.run("a", "ask: Which?", thread="home", **who)
+    await rondel.questions(**who)
+    for _ in range(2):
+        await rondel.run("a", "This one.", thread="home", key="answer", **who)
+    deferred = await rondel.run("a", "render: intro", thread="home", **who)
+    await rondel.steer(deferred.id, "In colour.", key="steering")
+    await rondel.resolve(HANDLES[-1], "Made.")
+    await rondel.wait(deferred.id)
     for tool, decide in (("pay", rondel.approve), ("child", None)):
         run = await rondel.run("a", f"{tool}: pay: 5" if tool == "child" else "pay: 5", thread="home", **who)
         if decide:
@@ -142,7 +166,9 @@ async def tour(rondel, db):
     await until(lambda: sql(db, "SELECT 1 FROM runs WHERE id = ? AND status = 'running'", hanging.id))
     sql(db, "UPDATE runs SET lease_until = 1, lapsed = 1 WHERE id = ?", hanging.id)
     await rondel._db.write(leases.take_back, leases.Scope(["a"]), 0)
+    await rondel.steer(hanging.id, "Too late.", key="late")
     await rondel.cancel(hanging.id)
+    await rondel.idle()
 
     # Many old webhook events have left only their hashes, and one run and one memory have grown old.
     sql(db, """UPDATE firings SET "user" = '', at = 1 WHERE "user" LIKE 'seed%'""")

@@ -40,7 +40,9 @@ async def give_error(request: Request, api: Shared, handle: str) -> Response:
 
 async def _body(request: Request, api: Api, handle: str) -> str:
     """None of it is read for a handle that no call awaits."""
-    await deferred.check(api.runtime, handle)
+    await api.shares.take_for_callback(request, handle)
+    async with api.shares.to_look_up_a_handle():
+        await deferred.check(api.runtime, handle)
     body = bytearray()
     async for piece in request.stream():
         body += piece

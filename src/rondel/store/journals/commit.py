@@ -133,6 +133,8 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
     """Step 11: the run joins its thread's history, its jobs are added, and the thread goes on."""
     if state.waits or state.pauses or state.delayed:
         waits.close(tx, run)
+    if any(leg.handle for leg in state.legs.values()):
+        deferred.drop_values(tx, run)
     # A sub-agent that was removed from its agent in mid-run was never driven to its end.
     for leg in (leg for leg in state.legs.values() if leg.outcome == "interrupted"):
         if leg.child and (child := runs.child(tx, run, leg.child)):

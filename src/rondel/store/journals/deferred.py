@@ -16,6 +16,7 @@ from rondel.store.journals.runs import WITH_THREADS
 from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction, unpack
 
+_UNKNOWN = "No call has this handle."
 _TOO_LATE = {"expired": "its deadline has passed", "closed": "it has ended"}
 
 
@@ -40,15 +41,21 @@ def resolve(tx: Transaction, handle: str, status: PauseStatus, value: Any) -> No
     pauses.record(tx, started.run.top, started.wait, "result", started.tool, status, value, None)
 
 
+def run_named_by(handle: str) -> str:
+    if named := handles.FORM.fullmatch(handle):
+        return named[1]
+    raise NotFound(_UNKNOWN)
+
+
 def _find(tx: Transaction, handle: str) -> _Started:
-    named, wait = handles.FORM.fullmatch(handle), handles.wait_of(handle)
-    rows = named and tx.execute(
+    id, wait = run_named_by(handle), handles.wait_of(handle)
+    rows = tx.execute(
         f"SELECT {REF_COLUMNS}, root, seq, data FROM {WITH_THREADS} JOIN journal ON journal.run = runs.n "
         "WHERE runs.id = ? AND type = 'leg.started' AND data LIKE ? ORDER BY seq LIMIT 1",
-        (named[1], f'%"wait":"{wait}"%'),
+        (id, f'%"wait":"{wait}"%'),
     )
     if not rows:
-        raise NotFound("No call has this handle.")
+        raise NotFound(_UNKNOWN)
     run, (root, seq, data) = ref(rows[0]), rows[0][-3:]
     if root:
         [row] = tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ?", (root,))
@@ -91,3 +98,9 @@ def value(tx: Transaction, wait: str) -> Any:
 
 def drop_value(tx: Transaction, wait: str) -> None:
     tx.execute("UPDATE waits SET resolution = NULL WHERE id = ?", (wait,))
+
+
+def drop_values(tx: Transaction, run: RunRef) -> None:
+    """Those that no leg took: the tool gave a result of its own, or the run ended first."""
+    sql = "UPDATE waits SET resolution = NULL WHERE root = ? AND run = ? AND kind = 'result'"
+    tx.execute(sql, (run.top.n, run.n))

@@ -54,7 +54,7 @@ class Host(NamedTuple):
 
 def host_for(tx: Transaction, thread: int, queued: RunQueued) -> Host | None:
     """For an ordinary submission to a thread that the caller has locked."""
-    if not _is_a_persons(queued) or queued.retry or queued.fork or queued.sent_chars:
+    if not _is_a_persons(queued) or queued.retry or queued.fork or queued.sent_chars or queued.is_record:
         return None
     if queued.terms and (queued.terms.schema or queued.terms.no_tools):  # No other run would keep to these.
         return None

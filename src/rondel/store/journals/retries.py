@@ -42,6 +42,7 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
         trigger=then.trigger,
         note=then.note,
         is_check=then.is_check,
+        was_steering=then.was_steering,
         caps=then.caps,
         model=then.model,
         by_user=then.by_user,

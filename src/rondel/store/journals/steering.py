@@ -29,7 +29,7 @@ def steer(
     if waits.is_workflow(tx, run):
         raise not_steerable(id)
     queued = replace(queued, context=first.context, caps=first.caps, model=first.model, steers=first.steers)
-    queued.by_user |= first.by_user
+    queued.by_user, queued.was_steering = queued.by_user or first.by_user, True
     who = run.identity._replace(id=new_id("run"))
     return runs.submit(tx, who, queued, key, attached=attached, stamp=_stamp(tx, run), steer=run)
 
