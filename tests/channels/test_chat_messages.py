@@ -327,7 +327,9 @@ async def test_only_the_channels_own_tenant_users_and_operators_can_post_to_a_ch
         ana = {"user": "team:11", "thread": "channel:team:private:11"}
         with pytest.raises(Conflict, match="channel's"):
             await runtime.run("a", "Hi", **ana | {"thread": "channel:team:group:-100"}, role="user")
-        await runtime.run("a", "Hi", **ana)
+        run = await runtime.run("a", "Hi", **ana)
+        with pytest.raises(Conflict, match="channel's"):
+            await runtime.steer(run.id, "Hi", user=run.user, role="user")
         await runtime.run("a", "Hi", **ana, tenant="other")
         await runtime.run("a", "Hi", user="team:14", thread="channel:team:private:14")
         await runtime.idle()

@@ -6,6 +6,7 @@ import random
 import re
 import threading
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -29,9 +30,9 @@ from rondel.replay import fork
 from rondel.service import charts
 from rondel.testing import call
 
-from helpers.provider import Raw, calls, chunk, error, sse
+from helpers.provider import Raw, calls, chunk, error, hang, sse
 from helpers.running import of_type, shown_text, sql, stored_bytes, until
-from helpers.small import Small
+from helpers.small import Small, is_summary
 from helpers.waits import Work, deferring, said_to, scripted
 
 pytestmark = pytest.mark.store
@@ -91,6 +92,33 @@ async def test_one_that_comes_too_late_is_the_next_turn_however_the_run_ends(db,
         assert (turn.id, turn.output) == (late.joined.message, "Second.")
         assert (await rondel.file(turn.id, turn.files[0]["id"])).data == b"Schema"
         assert (await rondel.records.export(user="ana"))["runs"][1]["context"] == {"plan": "pro"}
+
+
+async def test_one_in_the_first_request_of_a_cancelled_run_stays_with_that_run(db, provider):
+    provider.play(hang(), "Next.")
+    agent = Agent("a", model=provider.model())
+    async with Runtime([agent], db=db, worker=False) as rondel:
+        run = await rondel.submit("a", "Build it", **ANA)
+        await rondel.steer(run.id, "Use SQLite.")
+    async with Runtime([agent], db=db) as rondel:
+        await until(lambda: provider.requests)
+        assert (await rondel.cancel(run.id)).follow_ups == [{"text": "Use SQLite."}]
+        await rondel.run("a", "And now?", **ANA)
+    assert said_to(provider.requests[-1].json) == ["Build it\n\nUse SQLite.", "And now?"]
+
+
+async def test_one_that_a_check_meets_with_silence_is_the_next_turn_and_only_that(db):
+    work = Work()
+    async with Runtime([scripted([work.tool], call("work"), "NO_REPLY", "Sunny.")], db=db) as rondel:
+        await rondel.schedule(
+            "a", "Any news?", at=datetime.now(UTC) + timedelta(seconds=1), check=True, **ANA
+        )
+        await work.begun.acquire()
+        [check] = await rondel.runs()
+        await rondel.steer(check.id, "The weather?")
+        work.may_end.release()
+        assert (await rondel.wait(check.id)).follow_ups == []
+        assert await turns(rondel) == [("Any news?", "done"), ("The weather?", "done")]
 
 
 async def test_one_that_leaves_no_budget_for_a_pass_is_the_next_turn_and_only_that(db):
@@ -227,6 +255,23 @@ async def test_steering_a_workflow_that_has_not_started_never_runs_it_again(db, 
     assert paid == ([] if is_cancelled else ["June"])
 
 
+async def test_a_later_turn_sees_it_once_though_its_run_was_compacted(db, provider):
+    work, replies = Work(), iter(["Hello.", calls("work"), calls("work"), error(400)])
+    provider.answer = lambda request: "A summary." if is_summary(request) else next(replies, "Done.")
+    async with Runtime([Agent("a", model=provider.model(), tools=[work.tool])], db=db) as rondel:
+        await rondel.run("a", "<0>", **ANA)
+        run = await rondel.submit("a", "<1>", **ANA)
+        for text in ("<2>", "<3>"):
+            await work.begun.acquire()
+            await rondel.steer(run.id, text)
+            work.may_end.release()
+        await rondel.wait(run.id)
+        assert of_type(await rondel.journal(run.id), "context.compacted")
+        await rondel.run("a", "<4>", **ANA)
+    last = [one for one in provider.requests if not is_summary(one)][-1]
+    assert re.findall(r"<([1-4])>", " ".join(said_to(last.json))) == ["1", "2", "3", "4"]
+
+
 async def test_a_retry_and_a_fork_keep_it_in_its_place(db, provider):
     work = Work()
     provider.play(calls("work"), error(400), "Done.", "Forked.")
@@ -287,6 +332,8 @@ async def test_no_message_is_lost_or_seen_twice(db, provider, seed):
         runs = await one.runs(limit=100)
     kept = [text for run in runs for text in (run.input, *(one["text"] for one in run.follow_ups))]
     assert Counter(kept) == Counter(sent)
-    seen = [Counter(re.findall(r"<\d+>", " ".join(said_to(one.json)))) for one in provider.requests]
+    # A request for a summary quotes the task beside the messages that it is to sum up.
+    asked = [one for one in provider.requests if not is_summary(one)]
+    seen = [Counter(re.findall(r"<\d+>", " ".join(said_to(one.json)))) for one in asked]
     assert all(max(one.values()) == 1 for one in seen)
     assert all(run.status == "cancelled" or any(run.input in one for one in seen) for run in runs)

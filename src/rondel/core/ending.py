@@ -36,6 +36,8 @@ def end_run(journal: Appender, end: End) -> None:
     abandon_calls(journal)
     for leg in state.open_legs:
         journal.add(interruption(leg, "the run ended").entry)
+    # Steering that the thread's history will not hold becomes a turn of its own.
+    gives_back = state.steering and not state.would_join_history(end.status, end.flags)
     journal.add(
         e.RunEnded(
             status=end.status,
@@ -47,7 +49,7 @@ def end_run(journal: Appender, end: End) -> None:
             source=end.source,
             error=end.error,
             citations=end.citations,
-            mid_run=() if state.steering and not state.joins_history else state.mid_run,
+            mid_run=() if gives_back else state.mid_run,
             changes=_changes(state),
             outputs=state.outputs,
             only_choices=end.only_choices,

@@ -196,8 +196,15 @@ class RunState:
 
     @property
     def joins_history(self) -> bool:
-        """Once it has ended. A message that no model could answer would fail every later turn too."""
-        return bool(self.passes) or (self.status == "cancelled" and self.started)
+        """Once it has ended."""
+        return self.would_join_history(self.status, self.flags)
+
+    def would_join_history(self, status: Status, flags: Sequence[str]) -> bool:
+        # An hourly check that found nothing and did nothing would crowd the conversation out.
+        if "silent" in flags and not self.effects():
+            return False
+        # A message that no model could answer would fail every later turn too.
+        return bool(self.passes) or (status == "cancelled" and self.started)
 
     @property
     def first_files(self) -> list[Json]:

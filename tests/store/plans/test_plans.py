@@ -66,11 +66,11 @@ async def live_a_life(rondel, user):
     who = {"user": user, "tenant": "acme"}
     done = await rondel.run("a", "photo: I live in Lyon.", thread="home", key="first", **who)
     failed = await rondel.run("a", "fail: no", **who)
-    await rondel.run("a", "ask: Which?", thread="home", **who)
+    await rondel.run("a", "ask: Which?", thread="work", **who)
     await rondel.questions(**who)
     for _ in range(2):
-        await rondel.run("a", "This one.", thread="home", key="answer", **who)
-    deferred = await rondel.run("a", "render: intro", thread="home", **who)
+        await rondel.run("a", "This one.", thread="work", key="answer", **who)
+    deferred = await rondel.run("a", "render: intro", thread="work", **who)
     await rondel.steer(deferred.id, "In colour.", key="steering")
     await rondel.resolve(HANDLES[-1], "Made.")
     await rondel.wait(deferred.id)
@@ -182,7 +182,8 @@ async def tour(rondel, db):
     await rondel.records.sweep(dry_run=True)
     await rondel.records.sweep()
     await rondel.records.export(**who)
-    await rondel.records.delete_thread("home", **who)
+    for thread in ("home", "work"):
+        await rondel.records.delete_thread(thread, **who)
     await rondel.records.erase(**who)
 
 

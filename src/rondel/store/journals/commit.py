@@ -140,8 +140,6 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         if leg.child and (child := runs.child(tx, run, leg.child)):
             end(tx, child, End("cancelled"))
     joins = state.joins_history
-    # So does a check that found nothing and did nothing, or an hourly one would crowd the conversation out.
-    joins = joins and not ("silent" in state.flags and not state.effects())
     first = state.shown.turns.start if joins else 0
     [(unfinished, next_turn)] = tx.execute(
         "UPDATE threads SET unfinished = unfinished - 1, next_turn = next_turn + ?, "
