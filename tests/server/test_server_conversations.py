@@ -10,7 +10,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from rondel import Agent, Flow, tool, workflow
+from rondel import Agent, Flow, Runtime, tool, workflow
 from rondel.builtin import Ask
 from rondel.server.fronts import leaving
 from rondel.testing import ScriptedModel
@@ -225,6 +225,43 @@ async def test_a_chat_that_came_with_its_history_keeps_it_through_an_approval(cl
     assert len(client.paid) == len(await client.runtime.approvals(status=None)) == 1
 
 
+async def test_a_request_with_other_arguments_warns_its_approver(client, first):
+    await (chat := Chat(client, user="ana")).say("call refund")
+    first(calls("refund", item="The same, in other words"))
+    await chat.say("Yes, approve it")
+    warned = ["may be the same request" in one.why for one in await client.runtime.approvals()]
+    assert warned == [True, False]
+
+
+async def test_no_branch_of_responses_asks_again_for_what_waits(client, provider, first):
+    async def after(response, text):
+        first(calls("refund", item=approval.arguments["item"]))
+        return await client.responses.create(model="till", input=text, previous_response_id=response.id)
+
+    waiting = await client.responses.create(model="till", input="call refund")
+    [approval] = await client.runtime.approvals()
+    on_thread, branch = await after(waiting, "Yes"), await after(waiting, "Do")
+    for response in (on_thread, branch):
+        await after(response, "Please")
+        last = await after(await after(response, "Now"), "Well?")
+        assert approval.id in last.output_text
+    assert await client.runtime.approvals(status=None) == [approval]
+    await client.runtime.approve(approval.id)
+    await client.runtime.wait(approval.run_id)
+    await client.responses.create(model="till", input="So?", previous_response_id=last.id)
+    assert b"has since ended" in provider.requests[-1].raw
+
+
+async def test_with_no_user_an_opening_gets_no_answer_to_what_another_added(client, first):
+    first(calls("ask_user", question="Which card?"), calls("refund", item="card 4242"), "Sent to card 4242.")
+    await (chat := Chat(client)).say("Refund me")
+    await chat.say("4242")
+    [approval] = await client.runtime.approvals()
+    await client.runtime.approve(approval.id)
+    await client.runtime.wait(approval.run_id)
+    assert await Chat(client).say("Refund me") == "Echo Refund me"
+
+
 async def test_a_workflow_has_no_model_for_a_format(start):
     @workflow
     async def shout(flow: Flow, input: str) -> str:
@@ -314,6 +351,35 @@ async def test_a_closed_stream_cancels_its_run_unless_a_repeat_joins(
         assert again.headers["x-rondel-run"] == id and "Done." in again.text
     outcome = (await client.runtime.wait(id)).status, client.paid
     assert outcome == (("done", ["x"]) if then in ("repeat", "server stops") else ("cancelled", []))
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("comes_back", [False, True])
+async def test_a_separate_worker_starts_no_call_while_a_repeat_may_come(
+    start, provider, first, db, monkeypatch, comes_back
+):
+    monkeypatch.setattr(leaving, "SECONDS_TO_REJOIN", 60 if comes_back else 2)
+    paid = []
+
+    def charge(item: str) -> None:
+        """Move money."""
+        paid.append(item)
+
+    till = Agent("till", model=provider.model(), tools=[charge])
+    live = await start(till, runtime={"worker": False})
+    first(charging_after(go := threading.Event()))
+    app, body = await live.client(), {"model": "till", "messages": [user("Pay")], "stream": True}
+    headers = {"Idempotency-Key": "one"}
+    async with Runtime([till], db=db):
+        async with app.stream("POST", "/v1/chat/completions", json=body, headers=headers) as response:
+            id = response.headers["x-rondel-run"]
+            await until(lambda: provider.requests)
+        await until(lambda: sql(db, "SELECT 1 FROM firings WHERE source = ?", f"chat:held:{id}"))
+        go.set()
+        if comes_back:
+            assert "Done." in (await app.post("/v1/chat/completions", json=body, headers=headers)).text
+        outcome = (await live.runtime.wait(id)).status, paid
+    assert outcome == (("done", ["x"]) if comes_back else ("cancelled", []))
 
 
 @pytest.mark.store

@@ -15,7 +15,7 @@ import openai
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from rondel import Agent, File, Tenant, ToolContext, tool
+from rondel import Agent, File, Retry, Tenant, ToolContext, tool
 from rondel.builtin import Ask
 from rondel.core.pauses import Pause
 
@@ -79,7 +79,7 @@ async def live(start, provider):
 
 @pytest.fixture(params=[6, 7])
 async def chat(request, node, live):
-    api = f"{live.url}/v1/ai-sdk/shop?version={request.param}"
+    api = f"{live.url}/v1/ai-sdk/shop" + "?version=7" * (request.param == 7)
     await node("void (globalThis.chat = newChat(%s, %s, %s, 'chat/1'))", request.param, api, live.ana.key)
 
     async def act(expression, *arguments):
@@ -200,6 +200,25 @@ async def test_ai_sdk_withdrawn_text(chat, first, no_backoff):
         one["text"] for one in texts if not one.get("providerMetadata", {}).get("rondel", {}).get("withdrawn")
     ]
     assert kept == ["Let me see.", "In stock."] and len(texts) == {6: 3, 7: 2}[chat.version]
+
+
+@pytest.mark.parametrize("version", [6, 7])
+async def test_ai_sdk_by_default_shows_no_secret_and_no_rejected_answer(
+    start, provider, first, node, no_backoff, version
+):
+    def polite(answer, ctx):
+        if "Go away" in answer:
+            raise Retry("Be polite.")
+
+    secret = "AKIA" + "Q7" * 8
+    live = await start(Agent("polite", model=provider.model(), validate=[polite]))
+    key = (await live.client()).key
+    for agent, withdrawn in (("polite", "Go away."), ("a", broken(f"It is {secret} and "))):
+        first(withdrawn, "Welcome.")
+        url = f"{live.url}/v1/ai-sdk/{agent}"
+        await node("(globalThis.chat = newChat(%s, %s, %s)).sendMessage({text: 'Hi'})", version, url, key)
+        said = text_in(await node(LAST))
+        assert said.endswith("Welcome.") and "Go away" not in said and secret not in said
 
 
 async def test_ai_sdk_reconnects_in_mid_answer(chat, provider, first, node):

@@ -22,6 +22,7 @@ from rondel.testing import ScriptedModel, call
 
 from helpers.node import mcp_conformance
 from helpers.provider import Says, calls, error
+from helpers.running import sql, until
 from helpers.server import http, live
 
 MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -63,21 +64,21 @@ async def test_each_agent_and_workflow_is_a_tool_with_its_types(db, mode):
         return Sum(total=2 * input.total)
 
     model = ScriptedModel(["One.", "Two.", "Three."])
-    agents = [Agent("the desk", model=model, description="Helps."), double]
+    agents = [Agent("the shop", model=model, description="Helps."), double]
     async with live(agents, db=db) as server, connected(server, (await server.client()).key, mode) as client:
         tools = {one.name: one for one in (await client.list_tools()).tools}
-        assert (list(tools), tools["the_desk"].description) == (["double", "the_desk"], "Helps.")
-        assert tools["the_desk"].input_schema["required"] == ["input"]
+        assert (list(tools), tools["the_shop"].description) == (["double", "the_shop"], "Helps.")
+        assert tools["the_shop"].input_schema["required"] == ["input"]
         assert (await client.call_tool("double", {"input": {"total": 4}})).structured_content == {"total": 8}
         for thread, said in (("t", "One."), ("t", "Two."), (None, "Three.")):
-            result = await client.call_tool("the_desk", {"input": "Hello", "thread": thread})
+            result = await client.call_tool("the_shop", {"input": "Hello", "thread": thread})
             assert (words(result), result.is_error) == (said, False)
         for arguments, why in (
             ({}, "needs `input`"),
             ({"input": " "}, "empty"),
             ({"input": "x", "user": "bo"}, "user"),
         ):
-            result = await client.call_tool("the_desk", arguments)
+            result = await client.call_tool("the_shop", arguments)
             assert result.is_error and why in words(result)
     assert [len(request["messages"]) for request in model.requests] == [1, 3, 1]
 
@@ -153,6 +154,67 @@ async def test_a_call_that_is_dropped_cancels_its_run_unless_it_comes_back(
         assert (paid, len(await server.runtime.runs())) == ([7] * comes_back, 1)
 
 
+def rpc(method, id=None, **params):
+    return {"jsonrpc": "2.0", "method": method, "params": params} | ({"id": id} if id else {})
+
+
+HELLO = rpc(
+    "initialize", 1, protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "x", "version": "1"}
+)
+
+
+async def test_an_older_client_cancels_its_own_call_by_notification(db, provider, monkeypatch):
+    monkeypatch.setattr(leaving, "SECONDS_TO_REJOIN", 0)
+    paid, go_on = [], threading.Event()
+    agent = refunding(provider, paid)
+    provider.play(*[Says(calls=[("refund", {"order": 7})], delay=go_on)] * 2, Says("Paid."))
+    async with live([agent], db=db) as server:
+        web = await server.client()
+        web.headers["Accept"] = "application/json, text/event-stream"
+        sessions = [(await web.post("/mcp", json=HELLO)).headers["mcp-session-id"] for _ in range(2)]
+
+        def post(session, message):
+            return web.post("/mcp", json=message, headers={"Mcp-Session-Id": session})
+
+        left, stays = (
+            asyncio.create_task(post(one, rpc("tools/call", 2, name="support", arguments={"input": one})))
+            for one in sessions
+        )
+        await until(lambda: len(provider.requests) == 2)
+        await until(lambda: len(sql(db, "SELECT 1 FROM firings WHERE substr(key, 1, 4) = 'run_'")) == 2)
+        assert (await post(sessions[0], rpc("notifications/cancelled", requestId=2))).status_code == 202
+        assert "cancelled" in (await left).text
+        go_on.set()
+        assert "Paid." in (await stays).text and paid == [7]
+
+
+async def test_two_identical_calls_at_once_are_told_that_they_share_a_run(db, provider):
+    paid, go_on, joined = [], threading.Event(), asyncio.Event()
+    agent = refunding(provider, paid)
+    provider.play(Says(calls=[("refund", {"order": 7})], delay=go_on), Says("Paid."))
+
+    async def progress(*_):
+        joined.set()
+
+    async with live([agent], db=db) as server, connected(server, (await server.client()).key) as client:
+        one = asyncio.create_task(client.call_tool("support", {"input": "Refund"}))
+        await until(lambda: provider.requests)
+        two = asyncio.create_task(
+            client.call_tool("support", {"input": "Refund"}, progress_callback=progress)
+        )
+        await joined.wait()
+        go_on.set()
+        assert words(await one) == "Paid." and "The work was done once" in words(await two) and paid == [7]
+
+
+async def test_the_same_words_answer_one_question_after_another(db):
+    model = ScriptedModel([*(call("ask_user", question=text) for text in ("Red?", "Gloss?")), "Painted."])
+    agent = Agent("a", model=model, tools=[Ask()])
+    async with live([agent], db=db) as server, connected(server, (await server.client()).key) as client:
+        for text, said in (("Paint it", "Red?"), ("Yes", "Gloss?"), ("Yes", "Painted.")):
+            assert words(await client.call_tool("a", {"input": text, "thread": "t"})).startswith(said)
+
+
 async def test_a_question_is_answered_by_the_next_call_on_its_thread(db):
     model = ScriptedModel([call("ask_user", question="Which?", choices=["Red", "Blue"]), "Blue it is."])
     agent = Agent("a", model=model, tools=[Ask()])
@@ -175,10 +237,46 @@ def test_over_stdio_a_waiting_call_is_decided_elsewhere_and_survives_a_restart(p
         async with mcp.Client(target, mode="legacy", read_timeout_seconds=90) as client:
             return await client.call_tool("a", {"input": "Refund"})
 
-    assert "waiting" in words(asyncio.run(ask()))
+    notice = words(asyncio.run(ask()))
+    assert "waiting" in notice and "rondel approvals list" in notice and "http" not in notice
     [approval] = project.json("approvals", "list", "--user", "ana")
     project.rondel("approvals", "approve", approval["id"])
     assert (asyncio.run(ask()).content[0].text, project.effects) == ("Zoë is paid.", ["paid"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["notification", "closed", "signal"])
+async def test_over_stdio_leaving_cancels_a_run_and_a_signal_hands_it_on(project, provider, how):
+    project.write("tools = ['tools.py:refund']", tools="@tool\ndef refund():\n    did('paid')\n")
+    provider.play(Says(calls=[("refund", {})], delay=(go_on := threading.Event())))
+    process = project.start("mcp")
+
+    def send(*messages):
+        process.stdin.write("".join(f"{json.dumps(one)}\n" for one in messages))
+        process.stdin.flush()
+
+    send(HELLO)
+    assert "rondel" in await asyncio.to_thread(process.stdout.readline)
+    send(rpc("notifications/initialized"), {"id": 5, "method": ["Private words"]})
+    send(
+        rpc("tools/call", 6, name=["Private words"]),
+        rpc("tools/call", 2, name="a", arguments={"input": "Go"}),
+    )
+    await until(lambda: provider.requests)
+    if how == "notification":
+        send(rpc("notifications/cancelled", requestId=2))
+        await until(lambda: sql(project.db, "SELECT 1 FROM runs WHERE status = 'cancelled'"))
+    if how == "closed":
+        process.stdin.close()
+        await until(lambda: sql(project.db, "SELECT 1 FROM firings WHERE substr(source, 1, 9) = 'chat:held'"))
+    process.terminate()
+    if how == "signal":
+        while "Stopping" not in await asyncio.to_thread(process.stderr.readline) and process.poll() is None:
+            pass
+    go_on.set()
+    assert await asyncio.to_thread(process.wait, 60) == 0 and "Private" not in process.stderr.read()
+    [(status,)] = sql(project.db, "SELECT status FROM runs")
+    assert (status == "cancelled", project.effects) == (how != "signal", [])
 
 
 SCENARIOS = """

@@ -12,6 +12,7 @@ class RiskyCalls:
     calls_in_doubt: set[str] = field(default_factory=set)  # They raised, and may have taken effect first.
     denied_calls: set[str] = field(default_factory=set)
     pending_calls: set[str] = field(default_factory=set)  # An earlier message's, which wait for approval.
+    pending_tools: set[str] = field(default_factory=set)  # The tools of those calls.
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(known) for name in self.__slots__ if (known := getattr(self, name))}

@@ -401,6 +401,7 @@ class RunState:
             self.terms = entry.terms
             for known in (self.risky_calls, self.given_risks):
                 known.pending_calls.update(entry.terms.pending_calls)
+                known.pending_tools.update(entry.terms.pending_tools)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
         self.shown.items.append(Input(self.prompt, entry.files))

@@ -18,6 +18,8 @@ class Terms(NamedTuple):
     keeps_history: bool = False  # The thread's later turns are also shown the history that came with it.
     replaces: Sequence[str] = ()  # The runs whose turns the person took back, by an edit or by Regenerate.
     pending_calls: Sequence[str] = ()  # The fingerprints of the conversation's calls that wait for approval.
+    pending_tools: Sequence[str] = ()  # The tools of those calls.
+    may_be_held: bool = False  # Its client may leave and come back, and no call should start in between.
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value}

@@ -34,6 +34,7 @@ from rondel.ring.workspace import attachments_at_start
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.toolset import Notes
+from rondel.store import bookmarks
 from rondel.store.journals import commit, files, history, mailbox, pauses, recordings, standing
 from rondel.store.journals.runs import Where
 from rondel.store.journals.writer import StoredJournal
@@ -43,6 +44,8 @@ from rondel.turn import guard_in, stages
 from rondel.workflows import retries
 from rondel.workflows.driver import WorkflowDriver
 from rondel.workflows.function import Parted
+
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 async def drive(
@@ -299,7 +302,18 @@ class RealWorld:
         verdict = await (self._arrivals.judge(leg, judge) if leg.effect or leg.pause else judge(leg))
         if isinstance(verdict, Finished) and leg.child:
             return await self._journal.write(commit.end_child, leg.child) or verdict
+        if isinstance(verdict, Ready) and verdict.checked.tool.effect != "read":
+            await self._while_held()
         return verdict
+
+    async def _while_held(self) -> None:
+        """For a run whose chat client has left another process's server, and may yet come back."""
+        top = self._run.top.identity
+        # A sub-agent does not have its root's terms.
+        may_be_held = self._state.terms.may_be_held or bool(self._state.parent)
+        while may_be_held and await self._db.read(bookmarks.is_held, top.tenant, top.id):
+            await self._journal.flush()
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def consult(self, what: Rule, rule: "functools.partial[Any]", timeout: float) -> asyncio.Future[Ending]:
         return self._deployment.executor.start(rule, timeout, render=what == "preview")

@@ -200,6 +200,8 @@ class Gate:
             why += f" What is in {', '.join(names)} came from untrusted text, and not from the person."
         if tools := ", ".join(dict.fromkeys(one["tool"] for one in state.done_before)):
             why += f" An earlier turn that gave no answer had already called {tools}."
+        if tool.name in self._risky.pending_tools:
+            why += " An earlier message's call of this tool was still waiting, and may be the same request."
         preview = await self._preview(self._arguments) if tool.preview else None
         return ApprovalRequested(
             leg=self._leg.id,

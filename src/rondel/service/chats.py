@@ -1,7 +1,7 @@
 """For chat clients: the ways back from their messages to runs, and a message with terms of its own."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -105,8 +105,15 @@ async def said_up_to(service: Base, id: str) -> list[Said]:
     return said
 
 
-def holding(service: Base, id: str) -> contextlib.AbstractContextManager[None]:
-    return service._parts.work.holding(id)
+@contextlib.asynccontextmanager
+async def holding(service: Base, owner: Owner, id: str) -> AsyncIterator[None]:
+    """The run starts no call meanwhile. This process's worker knows at once, and others read the database."""
+    with service._parts.work.holding(id):
+        key = await service._db.write(bookmarks.hold, owner, id)
+        try:
+            yield
+        finally:
+            await service._db.write(bookmarks.release, owner.tenant, id, key)
 
 
 def _where(owner: Owner, thread: str | None) -> runs.Where:

@@ -10,6 +10,7 @@ from rondel.store.transaction import Transaction, escape, pack, unpack
 IS_BOOKMARK = "substr(source, 1, 5) = 'chat:'"
 
 _PREFIX = "chat:"
+_LONGEST_HOLD = 15  # Seconds, in case the server that holds a run dies.
 _INSERT = (
     'INSERT INTO firings (tenant, source, key, agent, "user", at, body) VALUES (?, ?, ?, ?, ?, ?, ?) '
     "ON CONFLICT (tenant, source, key) DO UPDATE SET at = firings.at RETURNING body"
@@ -25,6 +26,20 @@ def add(tx: Transaction, owner: Owner, place: str, key: str, value: str = "") ->
 def remove(tx: Transaction, tenant: str, place: str, key: str) -> None:
     sql = "DELETE FROM firings WHERE tenant = ? AND source = ? AND key = ?"
     tx.execute(sql, (escape(tenant), _PREFIX + place, key))
+
+
+def hold(tx: Transaction, owner: Owner, run_id: str) -> str:
+    """Asks every worker to start none of the run's calls. Gives the key for `release`."""
+    add(tx, owner, f"held:{run_id}", until := str(tx.now() + _LONGEST_HOLD))
+    return until
+
+
+def release(tx: Transaction, tenant: str, run_id: str, key: str) -> None:
+    remove(tx, tenant, f"held:{run_id}", key)
+
+
+def is_held(tx: Transaction, tenant: str, run_id: str) -> bool:
+    return any(float(until) > tx.now() for until in at(tx, tenant, f"held:{run_id}", 1))
 
 
 def at(tx: Transaction, tenant: str, place: str, most: int) -> list[str]:

@@ -85,11 +85,16 @@ async def mcp(
     terminal: Terminal, config: Config, whose: Reach, agent: AgentName = None, model: ModelName = None
 ) -> None:
     """Serve the agents as MCP tools, over standard input and output."""
-    from rondel.server.mcp import stdio
+    from rondel.server.mcp.stdio import StdioServer
 
-    async with Runtime(**config.runtime_arguments({"model": model, "worker": "own"}, only=agent)) as runtime:
-        await stdio.serve(runtime, config.server(), terminal.out, agent, **whose)
-        await runtime.idle()
+    runtime = Runtime(**config.runtime_arguments({"model": model, "worker": "own"}, only=agent))
+    with logs.structured(parts_of(runtime).secrets):
+        async with interruptible(runtime) as signals:
+            try:
+                await signals.race(StdioServer(runtime, config.server(), agent, **whose).serve(terminal.out))
+                await signals.race(runtime.idle())
+            except Interrupted:
+                log.info(_STOPPING)
 
 
 @command(app)

@@ -82,6 +82,11 @@ class Conversation:
         seen = self.request.url.replace(path=self.request.scope.get("root_path", ""), query="")
         return (self.api.settings.url or str(seen)).rstrip("/")
 
+    @property
+    def has_left(self) -> bool:
+        """Whether the client went away. A server that stops has not been left, and its runs go on."""
+        return bool(self.request.scope.get("rondel.left"))
+
     def place(self, *parts: object) -> str:
         """For a bookmark that nobody else's request can find."""
         return digest(*self.owner, *parts)
@@ -136,7 +141,9 @@ class Conversation:
             self.agent,
             input,
             terms._replace(
-                keeps_history=bool(history), pending_calls=[call for one in waiting for call in one.calls]
+                keeps_history=bool(history),
+                pending_calls=[call for one in waiting for call in one.calls],
+                pending_tools=sorted({asked.tool for one in waiting for asked in one.run.approvals}),
             ),
             user=self.user,
             thread=thread,
@@ -150,7 +157,13 @@ class Conversation:
                 raise Problem(503, f"The connection was ended early. The run {run.id} has the message.")
             run, after = await self.api.runtime.get(place[0], **self.caller.view), place[1]
         await self._listen(run)
+        for one in waiting:
+            await self.bookmark(self.place("waiting before", run.id), one.run.id)
         return Reply(run, after)
+
+    async def waiting_before(self, reply: str, most: int) -> list[str]:
+        """The ids of the conversation's runs that were waiting when the reply's message was sent."""
+        return await self.bookmarks(self.place("waiting before", reply.partition(".")[0]), most)
 
     async def again(self, earlier: Reply) -> Reply | None:
         """For Regenerate. None where a new run would do nothing a second time."""

@@ -22,15 +22,11 @@ async def join(talk: Conversation, run_id: str) -> set[str]:
     return await _joins(talk, run_id)
 
 
-async def cancel_if_left(
-    talk: Conversation, run_id: str, joins: Collection[str], *, may_repeat: bool
-) -> None:
-    """A server that stops has not been left, and its runs go on."""
-    if not talk.request.scope.get("rondel.left"):
-        return
+async def cancel(talk: Conversation, run_id: str, joins: Collection[str], *, may_repeat: bool) -> None:
+    """`joins` are the requests that had joined the run when the one that has now left came."""
     runtime, until = talk.api.runtime, time.monotonic() + SECONDS_TO_REJOIN * may_repeat
     try:
-        with chats.holding(runtime, run_id):
+        async with chats.holding(runtime, talk.owner, run_id):
             while (await _joins(talk, run_id)).issubset(joins):
                 if time.monotonic() >= until:
                     await runtime.cancel(run_id, **talk.caller.reach)

@@ -59,7 +59,8 @@ def cut_short(run: Run[Any]) -> str:
 
 def _approval(talk: Conversation, approval: Approval, subject: str = "This is") -> str:
     who = "Staff decide" if approval.approver == "staff" else "You decide"
-    return (
-        f"{subject} waiting for a person's approval of {approval.tool}, which no message here can give. "
-        f"{who} it at {talk.base_url}/#/approvals or with POST /v1/approvals/{approval.id}."
-    )
+    where = f"{who} it at {talk.base_url}/#/approvals or with POST /v1/approvals/{approval.id}."
+    if talk.request.scope.get("rondel.stdio"):  # There may be no server.
+        where = f"The person decides it. `rondel approvals list` shows it as {approval.id}."
+    what = f"{subject} waiting for a person's approval of {approval.tool}, which no message here can give."
+    return f"{what} {where}"

@@ -19,11 +19,13 @@ from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.ids import digest, new_id
 from rondel.core.files import image_type
 from rondel.core.run import Run
+from rondel.core.terms import Terms
 from rondel.server.answers import Problem, status_and_detail
 from rondel.server.api import Api
 from rondel.server.auth.caller import Caller
 from rondel.server.fronts import files, following, leaving, notices
 from rondel.server.fronts.conversation import Conversation, Reply
+from rondel.server.mcp import cancelling
 from rondel.server.mcp.tools import agents_by_tool, structure_of
 from rondel.service import chats
 from rondel.settings.workflow import as_text
@@ -31,6 +33,10 @@ from rondel.settings.workflow import as_text
 Progress = Callable[[float, None, str], Awaitable[None]]
 
 _MOST_RACING = 20
+_SHARED = (
+    "[An identical call had not had its answer yet, and this is that answer. The work was done once. "
+    "To have it done once more, make the call again.]"
+)
 _STEPS = {"run.started": "Started", "model.requested": "Thinking", "leg.started": "Calling"}
 
 
@@ -61,6 +67,7 @@ class _Call:
         self._talk, self._input, self._thread = talk, input, thread
         self._place = talk.place("mcp", talk.caller.id, thread, input)
         self._has_rested = False
+        self._shares = False  # The answer is that of an identical call, which its client may not have meant.
 
     async def result(self, progress: Progress) -> types.CallToolResult:
         talk, (reply, is_joined) = self._talk, await self._take()
@@ -69,20 +76,22 @@ class _Call:
         joins = await leaving.join(talk, run.id) if is_joined else set[str]()
 
         async def cancel_if_left() -> None:
-            if not self._has_rested:
-                await leaving.cancel_if_left(talk, run.id, joins, may_repeat=True)
+            if talk.has_left and not self._has_rested:
+                await leaving.cancel(talk, run.id, joins, may_repeat=True)
 
         # Whoever only looks in on a run that a person has approved does not take that back by leaving.
         if not (is_joined and (await chats.conduct(talk.api.runtime, run.id)).asked):
             talk.request.scope["rondel.until_end"].push_async_callback(cancel_if_left)
+            await cancelling.allow(talk, run.id, joins)
         async with contextlib.aclosing(following.events(talk, run)) as events:
             async for event in events:
                 run = event.run or run
                 if doing := _STEPS.get(event.type):
                     await progress(event.id, None, f"{doing} {event.tool or ''}".rstrip())
         self._has_rested = True
-        result = await self._result_of(reply._replace(run=run))
-        if run.status in ("done", "refused"):
+        result = await self._result_of(run)
+        # A question is an answer too: the same words, such as "Yes", may be the reply to it.
+        if run.status in ("done", "refused") or (_asks_in_words(run) and not run.approvals):
             await talk.unbookmark(self._place, self._key)
         return result
 
@@ -96,22 +105,24 @@ class _Call:
             await talk.unbookmark(self._place, new)
         # A model chooses the name, so it must not reach the threads of other ways in, or of other keys.
         owner = "" if talk.user else f"{digest(talk.caller.id)[:8]}:"
-        reply = await talk.send(self._input, thread=f"mcp:{owner}{self._thread or self._key}", key=self._key)
+        thread = f"mcp:{owner}{self._thread or self._key}"
+        reply = await talk.send(self._input, thread=thread, key=self._key, terms=Terms(may_be_held=True))
         if self._key == new:
             return reply, False
         conduct = await chats.conduct(talk.api.runtime, reply.run.id)
         if reply.run.status in ("done", "refused") and conduct.asked:
             return reply, True  # It has come for the outcome, even if that is a denial.
         if again := await talk.again(reply):
+            self._shares = again.id == reply.id and not conduct.asked
             return again, True
         await talk.unbookmark(self._place, self._key)
         return await self._take()
 
-    async def _result_of(self, reply: Reply) -> types.CallToolResult:
-        talk, run = self._talk, reply.run
+    async def _result_of(self, run: Run[Any]) -> types.CallToolResult:
+        talk = self._talk
         meta = {"rondel/run": {"id": run.id, "status": run.status, "flags": run.flags}}
         said = [notices.text_of(talk, run)]
-        if any(question.schema is None for question in run.questions):
+        if _asks_in_words(run):
             name = jsontext.dumps(self._thread or self._key)
             said.append(
                 f"To answer, call this tool with the person's answer as input, and the thread {name}."
@@ -121,7 +132,7 @@ class _Call:
         elif run.status == "done":
             waiting = await talk.pending(run.thread)
             said += [notices.still_waiting(talk, one.run) for one in waiting if one.run.approvals]
-            said += [notices.NOT_DONE_AGAIN] * reply.is_stored
+            said += [_SHARED] * self._shares
             said += ["[This answer was cut off at a limit.]"] * ("cut_off" in run.flags)
         output = run.to_json()["output"]
         return types.CallToolResult(
@@ -147,6 +158,10 @@ class _Call:
             else:
                 blocks.append(types.EmbeddedResource(resource=_contents(uri, kind, data)))
         return blocks
+
+
+def _asks_in_words(run: Run[Any]) -> bool:
+    return any(question.schema is None for question in run.questions)
 
 
 def _contents(uri: str, kind: str, data: bytes) -> types.TextResourceContents | types.BlobResourceContents:

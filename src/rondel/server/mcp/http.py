@@ -1,4 +1,4 @@
-"""`/mcp`: Streamable HTTP, with no sessions, so that any server of a fleet can take any request."""
+"""`/mcp`: Streamable HTTP, stateless, so that any server of a fleet can take any request."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 from fastapi import Request, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from rondel.common.ids import new_id
 from rondel.server import streams
 from rondel.server.answers import Problem
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Actor, Named, parsed, routes
 from rondel.server.auth.caller import Caller
+from rondel.server.mcp import cancelling
 
 router = routes("mcp")
 
@@ -25,9 +27,15 @@ async def mcp(request: Request, api: Shared, caller: Actor, user: Named = None) 
     caller.user_for(user)
     if (origin := request.headers.get("origin")) and not _is_trusted(api, origin):
         raise Problem(403, "A page of another site cannot use this. List its origin under cors.")
-    await parsed(body := await request.body())  # Within the limits, before the SDK parses it.
-    streams.make_room(request, api, caller)
-    return _Exchange(request, api, caller, body)
+    sent = await parsed(body := await request.body())  # Within the limits, before the SDK parses it.
+    message = sent if isinstance(sent, dict) else {}
+    if "id" in message:  # A notification is answered at once, and may be what frees a place.
+        streams.make_room(request, api, caller)
+    cancelling.notice(request, api, caller, message)
+    exchange = _Exchange(request, api, caller, body)
+    if message.get("method") == "initialize":
+        exchange.headers[cancelling.SESSION_HEADER] = new_id("session")
+    return exchange
 
 
 def _is_trusted(api: Api, origin: str) -> bool:
@@ -44,6 +52,7 @@ class _Exchange(Response):
 
     def __init__(self, request: Request, api: Api, caller: Caller, body: bytes) -> None:
         super().__init__()
+        self.raw_headers = []  # Added to the SDK's own.
         self._request, self._api, self._caller, self._sent = request, api, caller, [body]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,6 +74,8 @@ class _Exchange(Response):
 
         async def sending(message: Message) -> None:
             nonlocal last
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), *self.raw_headers]}
             async with asyncio.timeout(api.settings.stall_seconds):
                 await send(last := message)
 

@@ -45,6 +45,7 @@ class Answer:
             turn = _for_a_workflow(turn)
         is_own_key, key = key is not None, await intake.key_of(request, caller, talk.agent, talk.user, key)
         streams.make_room(request, api, caller)
+        turn = turn._replace(terms=turn.terms._replace(may_be_held=bool(body.stream and key)))
         reply, is_joined, mentioned = await threads.take(talk, turn, key, is_own_key=is_own_key)
         request.scope["rondel.run"] = reply.run.id
         is_json = bool(turn.terms.schema) or api.runtime.agents[talk.agent].preamble.schema is not None
@@ -123,8 +124,8 @@ class Answer:
         self.reply, self._has_rested = self.reply._replace(run=run), True
 
     async def _cancel_if_left(self, may_repeat: bool) -> None:
-        if not self._has_rested:
-            await leaving.cancel_if_left(self.talk, self.run.id, self._joins, may_repeat=may_repeat)
+        if self.talk.has_left and not self._has_rested:
+            await leaving.cancel(self.talk, self.run.id, self._joins, may_repeat=may_repeat)
 
 
 def _for_a_workflow(turn: Turn) -> Turn:

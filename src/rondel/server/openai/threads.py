@@ -53,7 +53,7 @@ class _Finder:
         self._call = digest(key or new_id("call"))
         self._is_opening = len(turn.messages) == 1 and turn.previous is None and turn.thread is None
         # A request with no tools, as for a title, is no turn of the chat that it quotes.
-        self._is_aside = turn.terms.no_tools and turn.previous is None and turn.thread is None
+        self._stands_alone = turn.terms.no_tools and turn.previous is None and turn.thread is None
 
     async def take(self, is_own_key: bool) -> Taken:
         talk, turn = self._talk, self._turn
@@ -61,14 +61,16 @@ class _Finder:
         places = self._places() if chars <= _CHARS_ON_THE_LOOP else await asyncio.to_thread(self._places)
         named = (one.reply or one.text for one in turn.messages if one.role == "assistant")
         ids = [found[1] for text in named for found in REPLY_ID.finditer(text)]
-        mentioned = [*dict.fromkeys([*ids, *filter(None, [turn.previous])])][-_MOST_MENTIONED:]
+        if turn.previous:  # The client sends no earlier answers, so what they name was kept for it.
+            ids += [*await talk.waiting_before(turn.previous, _MOST_MENTIONED), turn.previous]
+        mentioned = [*dict.fromkeys(ids)][-_MOST_MENTIONED:]
 
         keys = await talk.bookmarks(places[-1], _MOST_ALIKE)
         if (own := next((one for one in keys if one.endswith(self._call)), None)) and (
             reply := await talk.reply(own)
         ):
             return Taken(reply, True, mentioned)
-        earlier = await talk.reply(keys[0]) if keys and not self._is_aside else None
+        earlier = await talk.reply(keys[0]) if keys and not self._stands_alone else None
         if earlier and not await self._is_regenerate(earlier, is_own_key):
             earlier = None
         reply = await talk.again(earlier) if earlier else None
@@ -83,7 +85,7 @@ class _Finder:
         talk, turn = self._talk, self._turn
         # With no user, only the key and the instructions can tell two people apart.
         whose = None if talk.user else (talk.caller.id, turn.terms.instructions)
-        place, places = talk.place(whose, turn.previous, turn.thread, self._is_aside), []
+        place, places = talk.place(whose, turn.previous, turn.thread, self._stands_alone), []
         for one in turn.messages:
             place = digest(place, one.role, one.reply or one.text.strip(), [file.data for file in one.files])
             places.append(place)
@@ -93,6 +95,9 @@ class _Finder:
         """Whether the same messages ask for this very turn again, and not for another like it."""
         conduct, status = await chats.conduct(self._talk.api.runtime, earlier.run.id), earlier.run.status
         if conduct.schema != self._turn.terms.schema:
+            return False
+        # With no user this may be someone else, who must not get an answer to what the first one added.
+        if conduct.was_told_more and not (self._talk.user or earlier.after or self._turn.thread):
             return False
         if status == "waiting" and conduct.asked:
             return True
@@ -111,7 +116,10 @@ class _Finder:
         if turn.thread is not None:
             return await self._submit(turn.thread, await self._said(turn.messages), mentioned)
         if turn.previous is None:
-            before, new = None if self._is_aside else await self._answered_before(places), turn.messages[-1:]
+            before, new = (
+                None if self._stands_alone else await self._answered_before(places),
+                turn.messages[-1:],
+            )
         elif before := await self._talk.reply(turn.previous):
             new = turn.messages
         else:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rondel.core.entries import ApprovalRequested, RunEnded
+from rondel.core.entries import ApprovalRequested, LegPaused, LegResumed, RunEnded, RunSteered
 from rondel.core.state import RunState, taken_back
 from rondel.core.withheld import as_shown, without
 from rondel.store.journals import history, journal, runs, withheld
@@ -15,6 +15,7 @@ class Conduct(NamedTuple):
 
     acted: bool  # It has changed something, or may have, or a person has denied one of its calls.
     asked: bool  # It has asked for an approval.
+    was_told_more: bool  # The person has since answered its question, or steered it.
     schema: object  # That its sender asked for.
     last_at: float
     holds_history: bool  # Earlier messages came with it, which its thread does not show until it is a turn.
@@ -25,9 +26,14 @@ def conduct(tx: Transaction, id: str) -> Conduct:
     state = RunState.fold(run.identity, entries := journal.read(tx, run))
     under_way = any(leg.effect not in (None, "read") for leg in state.open_legs)
     was_denied = any(leg.decision and leg.decision.status == "denied" for leg in state.legs.values())
+    questions = {one.wait for one in entries if isinstance(one, LegPaused) and one.kind == "question"}
     return Conduct(
         acted=bool(state.effects()) or under_way or was_denied,
         asked=any(isinstance(entry, ApprovalRequested) for entry in entries),
+        was_told_more=any(
+            isinstance(one, RunSteered) or (isinstance(one, LegResumed) and one.wait in questions)
+            for one in entries
+        ),
         schema=state.terms.schema,
         last_at=next((one.at for one in entries if isinstance(one, RunEnded)), entries[-1].at),
         holds_history=bool(state.kept_history) and not (state.ended and state.passes),
