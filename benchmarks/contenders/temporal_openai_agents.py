@@ -19,7 +19,9 @@ with workflow.unsafe.imports_passed_through():
 class Weather:
     @workflow.run
     async def run(self, question: str) -> str:
-        return (await Runner.run(script.agent, question)).final_output
+        # In parts, because with these versions the model's activity fails on plain text.
+        asked = [{"role": "user", "content": [{"type": "input_text", "text": question}]}]
+        return (await Runner.run(script.agent, asked)).final_output
 
 
 @contextlib.asynccontextmanager
