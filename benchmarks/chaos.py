@@ -10,129 +10,61 @@ import itertools
 import json
 import logging
 import os
-import random
 import signal
 import sys
 import tempfile
 import time
-import zlib
+import traceback
 from collections import Counter
-from datetime import UTC, datetime
 from pathlib import Path
 
+import psycopg
 from chaos_agents import PASSES, USER_CAP, Site
-from fleet_checker import Limits, Seen, check
+from chaos_people import RUNS_OF_A_THREAD, People, threads
+from fleet_checker import Limits, check
 from fleet_parts import PRICE, child, database, line_from, load, pooled, postgres, provider, service, services
-
-from rondel import Conflict, StoreError
 
 FAULTS = ("freeze", "restart", "kill")
 SERVICES = {"temporal": services.Temporal, "valkey": services.Valkey}
-RUNS_OF_A_THREAD = 5
-PATIENCE = 90  # With nothing ending for this long, the rest count as lost.
-DELAY = 1.5
+PATIENCE = 90  # With no progress for this long, the benchmark stops and the open runs count as lost.
+STARTING_SECONDS = 180
+REPORT_SECONDS = 10
 OUTAGE = 2.5
 
-_VERBS = ("refund", "refund", "render", "lapse", "delay", *["pay"] * 7)
-_SECOND_THREADS = {1: "diary", 2: "payroll", 3: "reminders", 5: "diary", 6: "payroll"}
-_OPEN = (
-    "SELECT (SELECT count(*) FROM runs WHERE ended_at IS NULL) + (SELECT count(*) FROM reminders) "
-    "+ (SELECT count(*) FROM jobs WHERE status <> 'failed')"
+_PROGRESS = (
+    "SELECT count(ended_at) FILTER (WHERE root IS NULL), count(*) - count(ended_at) "
+    "+ (SELECT count(*) FROM reminders) + (SELECT count(*) FROM jobs WHERE status <> 'failed') FROM runs"
 )
 _RUNNING = "SELECT n, epoch FROM runs WHERE status = 'running'"
 
 
 async def work(site, slots):
-    logging.basicConfig(filename=Path(site.folder, "log"), level=logging.WARNING)
-    async with site.runtime(lease_seconds=site.lease, concurrency=slots):
+    """For each line on its input, a worker prints how many runs it holds."""
+    logging.basicConfig(
+        filename=os.environ["CHAOS_LOG"], level=logging.WARNING, format="%(asctime)s %(process)d %(message)s"
+    )
+    async with site.runtime(lease_seconds=site.lease, concurrency=slots) as rondel:
         print("ready", flush=True)
-        await asyncio.to_thread(sys.stdin.read)
+        while await asyncio.to_thread(sys.stdin.readline):
+            print(rondel._work.slots[1], flush=True)
 
 
-def threads():
-    for user in itertools.count():
-        for thread in range(2 if user % 8 else 8):
-            kind = _SECOND_THREADS.get(user % 8, "till") if thread else "till"
-            yield kind, {"tenant": f"t{user % 3}", "user": f"u{user}", "thread": f"u{user}-t{thread}"}
-
-
-async def persistently(call, *arguments, **options):
-    while True:
-        try:
-            return await call(*arguments, **options)
-        except StoreError:
-            await asyncio.sleep(0.1)
-
-
-class People:
-    """They send messages, follow some of the answers, and settle whatever a run waits for."""
-
-    def __init__(self, client, folder):
-        self.client, self.effects = client, Path(folder, "effects")
-        self.seen, self.followers = Seen(), []
-        self.random = random.Random(0)
-
-    async def send(self, kind, who):
-        for place in range(RUNS_OF_A_THREAD):
-            if kind == "reminders":
-                await self._remind(who | {"thread": f"{who['user']}-r{place}"})
-            else:
-                await self._submit(kind, who, place)
-
-    async def _remind(self, who):
-        ref = f"{who['thread']}-0"
-        self.seen.accepted[ref], self.seen.not_before[ref] = None, int(time.time() + 2 * DELAY)
-        at = datetime.fromtimestamp(self.seen.not_before[ref], UTC)
-        await persistently(self.client.schedule, "till", f"pay {ref}", at=at, key=ref, **who)
-
-    async def _submit(self, agent, who, place):
-        ref = f"{who['thread']}-{place}"
-        chance = zlib.crc32(ref.encode())
-        verb, options = _VERBS[chance % len(_VERBS)] if agent == "till" else "pay", {"key": ref, **who}
-        # Any later message on the thread would be taken for the answer.
-        if agent == "till" and place == RUNS_OF_A_THREAD - 1 and who["thread"].endswith("t0"):
-            verb = "ask_user"
-        elif verb == "delay":
-            verb, options["delay"], self.seen.not_before[ref] = "pay", DELAY, time.time() + DELAY
-        message = f"I {verb} {ref}"
-        self.seen.accepted[ref] = id = (await persistently(self.client.submit, agent, message, **options)).id
-        if chance % 10 == 0:
-            self.seen.followed[ref] = None
-            self.followers.append(asyncio.create_task(persistently(self._follow, ref, id)))
-
-    async def _follow(self, ref, id):
-        text = ""
-        async for event in self.client.events(id):
-            text = "" if event.type == "text.reset" else text + event.text
-        self.seen.followed[ref] = text == ((await self.client.get(id)).output or "")
-
-    async def respond(self):
-        with self.effects.open() as effects:
-            while True:
-                for approval in await persistently(self.client.approvals):
-                    decide = self.client.approve if self.random.random() < 0.8 else self.client.deny
-                    with contextlib.suppress(Conflict):
-                        await persistently(decide, approval.id)
-                for question in await persistently(self.client.questions):
-                    await self._answer(self.client.answer, question.id, question.text)
-                for verb, ref, *handle in map(str.split, effects.readlines()):
-                    if verb == "render":
-                        await self._answer(self.client.resolve, *handle, ref)
-                await asyncio.sleep(0.2)
-
-    async def _answer(self, give, id, ref):
-        with contextlib.suppress(Conflict):
-            await persistently(give, id, f"The answer for {ref}.")
-            self.seen.answered.add(ref)
+async def runs_held(worker):
+    worker.stdin.write(b"\n")
+    return int(await line_from(worker))
 
 
 class Chaos:
-    def __init__(self, server, db, services, lease, start_worker):
-        self.lease = lease
-        self.server, self.db, self.services, self.start_worker = server, db, services, start_worker
+    def __init__(self, server, db, services, lease, start_worker, people):
+        self.server, self.db, self.services, self.lease = server, db, services, lease
+        self.start_worker, self.people = start_worker, people
         self.workers, self.starting = [], []
         self.faults = Counter()
-        self.random = random.Random(0)
+        self.connection = postgres.connect(db)
+        self.began, self.doing = time.monotonic(), ""
+
+    def say(self, text):
+        print(f"{time.monotonic() - self.began:4.0f} s  {text}", flush=True)
 
     async def add_worker(self):
         process = await self.start_worker()
@@ -140,45 +72,47 @@ class Chaos:
         self.workers.append(process)
 
     async def rows(self, query):
-        def ask():
-            with postgres.connect(self.db) as connection:
-                return connection.execute(query).fetchall()
+        """It waits for a database that is away."""
 
-        return await asyncio.to_thread(ask)
+        def ask():
+            if self.connection.closed:
+                self.connection = postgres.connect(self.db)
+            return self.connection.execute(query).fetchall()
+
+        while True:
+            with contextlib.suppress(psycopg.OperationalError):
+                return await asyncio.to_thread(ask)
+            await asyncio.sleep(0.5)
 
     async def until_open(self, most):
-        """False if the fleet has stopped getting anywhere."""
-        fewest, since = sys.maxsize, time.monotonic()
-        while (left := (await self.rows(_OPEN))[0][0]) > most:
-            if left < fewest:
-                fewest, since = left, time.monotonic()
-            if time.monotonic() - since > PATIENCE:
-                return False
+        while (await self.rows(_PROGRESS))[0][1] > most:
             await asyncio.sleep(0.4)
-        return True
 
-    async def until_busy(self):
+    async def busiest(self):
         """Under Temporal, runs start a moment after they are stored."""
-        deadline = time.monotonic() + 5
-        while len(await self.rows(_RUNNING)) < 2 * len(self.workers) and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+        deadline = time.monotonic() + 10
+        while True:
+            held = await asyncio.gather(*map(runs_held, self.workers))
+            if max(held) > 1 or time.monotonic() > deadline:
+                return self.workers[held.index(max(held))]
+            await asyncio.sleep(0.1)
 
-    async def kill(self):
-        self.workers.pop(0).kill()
+    async def kill(self, victim):
+        victim.kill()
+        self.workers.remove(victim)
         self.starting.append(asyncio.create_task(self.add_worker()))
 
-    async def freeze(self):
+    async def freeze(self, victim):
         """Until its runs have been taken over, and some way on."""
-        victim = self.random.choice(self.workers)
         victim.send_signal(signal.SIGSTOP)
-        held, deadline = set(await self.rows(_RUNNING)), time.monotonic() + PATIENCE
+        held = set(await self.rows(_RUNNING))
         await asyncio.sleep(self.lease)
-        while held & set(await self.rows(_RUNNING)) and time.monotonic() < deadline:
+        while held & set(await self.rows(_RUNNING)):
             await asyncio.sleep(0.4)
         await asyncio.sleep(1)
         victim.send_signal(signal.SIGCONT)
 
-    async def restart(self):
+    async def restart(self, _):
         """Of PostgreSQL. Every other one is a crash, and outlasts the lease."""
         crash = self.faults["restart"] % 2 == 0
         await asyncio.to_thread(self.server.stop, crash=crash)
@@ -190,34 +124,61 @@ class Chaos:
         await asyncio.sleep(OUTAGE)
         await asyncio.to_thread(self.services[name].start)
 
-    async def run(self, people, runs, faults):
+    async def send(self, runs, faults):
         """In waves, so that each fault meets a busy fleet on any machine."""
-        await asyncio.gather(*(self.add_worker() for _ in range(3)))
         every = list(itertools.islice(threads(), runs // RUNS_OF_A_THREAD))
-        size = -(-len(every) // len(faults))
-        responding = asyncio.create_task(people.respond())
+        ends = [len(every) * number // len(faults) for number in range(len(faults) + 1)]
+        for fault, (first, last) in zip(faults, itertools.pairwise(ends), strict=True):
+            self.doing = "waiting for the last wave"
+            await self.until_open(2 * (last - first))
+            self.doing = "waiting for a new worker"
+            await asyncio.gather(*self.starting)
+            self.doing = "sending"
+            await asyncio.gather(*(self.people.send(*thread) for thread in every[first:last]))
+            victim = await self.busiest()
+            self.doing = f"in the fault: {fault}"
+            self.say(f"fault {self.faults.total() + 1} of {len(faults)}: {fault}")
+            await (self.kill_service(fault) if fault in SERVICES else getattr(self, fault)(victim))
+            self.faults[fault] += 1
+        self.doing = "waiting for the last runs"
+        await self.until_open(0)
+        self.doing = "waiting for the streams"
+        await asyncio.gather(*self.people.followers)
+
+    async def watch(self):
+        """Prints the progress, and raises TimeoutError once there is none."""
+        loop, states, said = asyncio.get_running_loop(), set(), time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE) as patience:
+                while True:
+                    [(ended, left)], sent = await self.rows(_PROGRESS), len(self.people.seen.accepted)
+                    if (state := (sent, ended, left, self.doing)) not in states:
+                        states.add(state)
+                        patience.reschedule(loop.time() + PATIENCE)
+                    if time.monotonic() - said > REPORT_SECONDS:
+                        said = time.monotonic()
+                        self.say(f"{sent} sent, {ended} ended, {left} open; {self.doing}; {load()}")
+                    await asyncio.sleep(1)
+        raise TimeoutError(f"no progress for {PATIENCE} s")
+
+    async def run(self, runs, faults):
+        """Says what cut it short, if anything did."""
+        async with asyncio.timeout(STARTING_SECONDS):
+            await asyncio.gather(*(self.add_worker() for _ in range(3)))
+        self.say("three workers are ready")
+        tasks = [*map(asyncio.create_task, (self.send(runs, faults), self.people.respond(), self.watch()))]
         try:
-            for number, fault in enumerate(faults):
-                wave = every[number * size : (number + 1) * size]
-                await asyncio.gather(*self.starting)
-                await asyncio.gather(*(people.send(*thread) for thread in wave))
-                await self.until_busy()
-                await (self.kill_service(fault) if fault in SERVICES else getattr(self, fault)())
-                self.faults[fault] += 1
-                sent = len(people.seen.accepted)
-                print(
-                    f"{time.strftime('%X')} {sent} runs sent, then the fault: {fault}; {load()}", flush=True
-                )
-                if responding.done():
-                    responding.result()
-                if not await self.until_open(2 * size if number + 1 < len(faults) else 0):
-                    return
-            if people.followers:
-                await asyncio.wait(people.followers, timeout=PATIENCE)
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (tasks := [responding, *people.followers, *self.starting]):
+            for task in (tasks := [*tasks, *self.people.followers, *self.starting]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            self.connection.close()
+        errors = [error for task in ended if (error := task.exception())]
+        for error in errors:
+            traceback.print_exception(error)
+        died = ["a worker died by itself" for one in self.workers if one.returncode is not None]
+        return [f"{error!r}, {self.doing}" for error in errors] + died
 
 
 async def chaos(
@@ -244,21 +205,22 @@ async def chaos(
             )
             people = People(await stack.enter_async_context(site.runtime(worker=False)), folder)
             command = sys.executable, launcher, "--work", slots
-            env = os.environ | {"CHAOS_SITE": json.dumps(site)}
+            env = os.environ | {"CHAOS_SITE": json.dumps(site), "CHAOS_LOG": str(log or os.devnull)}
             trial = Chaos(
-                server, db, up, site.lease, lambda: stack.enter_async_context(child(*command, env=env))
+                server,
+                db,
+                up,
+                site.lease,
+                lambda: stack.enter_async_context(child(*command, env=env)),
+                people,
             )
-            await trial.run(people, runs, faults)
-            died = sum(process.returncode is not None for process in trial.workers)
-        if log:
-            log.write_text(Path(folder, "log").read_text())
+            cut_short = await trial.run(runs, faults)
         with postgres.connect(db) as connection:
             limits = Limits(USER_CAP, site.tenant_caps, PRICE, PASSES, delivering={"diary", "payroll"})
             lines = [file.read_text().splitlines() for file in files]
             wrong, counts = check(connection, people.seen, *lines, limits)
     counts.update(trial.faults, runs=len(people.seen.accepted))
-    counts["workers that died by themselves"] = died
-    return wrong, counts
+    return wrong | {"cut short": cut_short}, counts
 
 
 def main():
@@ -268,7 +230,7 @@ def main():
     parser.add_argument("--pgbouncer", action="store_true", help="connect through one, in transaction mode")
     for name in SERVICES:
         parser.add_argument(f"--{name}", action="store_true", help="use it, and kill and restart it too")
-    parser.add_argument("--log", type=Path, help="keep the workers' log in this file")
+    parser.add_argument("--log", type=Path, help="add the workers' log to this file")
     parser.add_argument("--work", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
@@ -281,7 +243,8 @@ def main():
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
     for kind, found in wrong.items():
         print(f"{kind:<14}{len(found):>5}  {', '.join(found[:5])}")
-    sys.exit(any(wrong.values()))
+    print("FAILED" if (failed := any(wrong.values())) else "PASSED")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,17 @@ KINDS = ("lost", "repeated", "unapproved", "second commit", "out of order", "ove
 _WITH_EFFECTS = ("pay", "refund", "render", "lapse")
 _CHARGED = ("model.replied", "model.failed", "aside.replied", "aside.failed")
 _OF_JOBS = ("aside.", "write_back.", "thread.")
+_OWNER = """(tenant, "user", agent) = (total.tenant, total."user", total.agent)"""
+# Those of a day, for a user or a whole tenant. An empty name stands for all.
+_WRONG_TOTALS = (
+    """SELECT tenant || ' ' || "user" FROM spend_totals AS total WHERE day > 0 AND pico + """
+    f"(SELECT coalesce(sum(spent), 0) FROM spend_slices WHERE day = total.day AND {_OWNER}) <> "
+    "(SELECT coalesce(sum(pico), 0) FROM spend WHERE (day, tenant) = (total.day, total.tenant) "
+    """AND total."user" IN ('', "user"))"""
+)
+_LEFT_RESERVED = (
+    "SELECT id FROM reservations JOIN runs ON runs.n = run WHERE job = '' AND ended_at IS NOT NULL"
+)
 _COUNTED = {
     "approvals": lambda type, data: type == "approval.decided",
     "questions": lambda type, data: type == "leg.paused" and data["kind"] == "question",
@@ -21,7 +32,6 @@ _COUNTED = {
     "write-backs": lambda type, data: type == "write_back.applied",
     "takeovers": lambda type, data: type == "run.released" and "last_seen" in data,
     "unknown outcomes": lambda type, data: type == "leg.finished" and data["outcome"] == "unknown",
-    "stopped by a cap": lambda type, data: type == "run.ended" and data["reason"] == "spend_cap",
 }
 
 
@@ -72,12 +82,13 @@ def check(connection, seen, effects, deliveries, bill, limits):
     runs = [run for run in every if run.is_root]
 
     wrong = {kind: [] for kind in KINDS}
+    of_users, of_tenants = _billed(every, bill, limits.price)
     for kind, what in itertools.chain(
         _of_messages(every, seen),
         _of_runs(runs, seen, effects, limits.passes),
         _of_threads(connection, runs),
         _of_jobs(connection, runs, deliveries, limits.delivering),
-        _of_money(connection, every, bill, limits),
+        _of_money(connection, every, of_users, of_tenants, limits),
     ):
         wrong[kind].append(what)
 
@@ -88,6 +99,11 @@ def check(connection, seen, effects, deliveries, bill, limits):
     counts["delays"] = len(seen.not_before) - counts["reminders"]
     for name, is_one in _COUNTED.items():
         counts[name] = sum(is_one(type, data) for run in runs for _, type, _, data in run.entries)
+    counts.update(
+        f"ended by {data['reason']}" for run in runs for _, data in run.of_type("run.ended") if data["reason"]
+    )
+    for tenant, cap in limits.tenant_caps.items():
+        counts[f"% of the cap of {tenant} billed"] = int(100 * of_tenants[tenant] / cap)
     return wrong, counts
 
 
@@ -171,25 +187,33 @@ def _of_jobs(connection, runs, deliveries, delivering):
                 yield "lost" if times < wanted else "repeated", f"the {what} of {run.ref}"
 
 
-def _of_money(connection, runs, bill, limits):
+def _billed(runs, bill, price):
+    """Dollars for each user and day, and for each tenant."""
     tenants = {run.ref.partition("-")[0]: run.tenant for run in runs}
-    of_users, of_tenants, journaled = Counter(), Counter(), Counter()
+    of_users, of_tenants = Counter(), Counter()
     for at, ref, tokens_in, tokens_out in map(str.split, bill):
-        usd = (
-            Decimal(int(tokens_in) * limits.price["input"] + int(tokens_out) * limits.price["output"]) / 10**6
-        )
+        usd = Decimal(int(tokens_in) * price["input"] + int(tokens_out) * price["output"]) / 10**6
         of_users[user := ref.partition("-")[0], float(at) // 86_400] += usd
-        of_tenants[tenants[user]] += usd
+        of_tenants[tenants.get(user)] += usd
+    return of_users, of_tenants
+
+
+def _of_money(connection, runs, of_users, of_tenants, limits):
     over = [(user, usd) for (user, _), usd in of_users.items() if usd > limits.user_cap]
     over += [(name, of_tenants[name]) for name, cap in limits.tenant_caps.items() if of_tenants[name] > cap]
     yield from (("over a cap", f"{who} was billed ${usd}") for who, usd in over)
 
+    journaled = Counter()
     for run in runs:
         journaled[run.tenant] += sum(Decimal(data["usd"]) for _, data in run.of_type(*_CHARGED))
     reported = dict(connection.execute("SELECT tenant, sum(pico) FROM spend GROUP BY tenant"))
     for tenant, billed in of_tenants.items():
         if not billed <= (usd := Decimal(reported.get(tenant, 0)) / 10**12) == journaled[tenant]:
             yield "miscounted", f"{tenant}: ${billed} billed, ${usd} reported, ${journaled[tenant]} journaled"
+    for (name,) in connection.execute(_WRONG_TOTALS):
+        yield "miscounted", f"the total that the cap of {name} is kept by"
+    for (ref,) in connection.execute(_LEFT_RESERVED):
+        yield "miscounted", f"a reservation outlived {ref}"
 
 
 def _in_order(runs):

@@ -32,6 +32,7 @@ class _Service:
     def start(self):
         # The Temporal server asks its makers for the newest version unless it is told not to.
         env = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", "HOME": str(self.folder)}
+        env["GOGC"] = "400"  # It spends less CPU on collecting garbage, and takes more memory.
         with self.log.open("a") as log:
             command = [program(self.name), *map(str, self._arguments())]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env, cwd=self.folder)

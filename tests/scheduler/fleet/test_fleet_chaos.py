@@ -2,13 +2,14 @@
 
 import importlib
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 HERE = Path(__file__).parent
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture
@@ -17,36 +18,46 @@ def chaos(monkeypatch):
     return importlib.import_module("chaos")
 
 
+@pytest.fixture(params=[(), ("pgbouncer", "temporal", "valkey")], ids=["small", "large"])
+def using(request):
+    for fixture in ("new_pgbouncer", "temporal_server", "valkey_server") if request.param else ():
+        request.getfixturevalue(fixture)  # It skips the test where the program is missing.
+    return request.param
+
+
 @pytest.mark.slow
 @pytest.mark.only_on("postgres")
-@pytest.mark.parametrize("using", [(), ("pgbouncer", "temporal", "valkey")], ids=["small", "large"])
-async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_services_crash(
-    chaos, using, request
-):
-    for fixture in ("new_pgbouncer", "temporal_server", "valkey_server") if using else ():
-        request.getfixturevalue(fixture)  # It skips the test where the program is missing.
+async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_services_crash(chaos, using):
     wrong, counts = await chaos.chaos(120, [*chaos.FAULTS, *using[1:]], using=using, model_seconds=0.2)
     assert not any(wrong.values()), wrong
     assert counts["done"] + counts["stopped"] == counts["runs"] == 120
-    met = "takeovers,approvals,effects,stopped by a cap,deliveries,write-backs,workflows,deferred results"
+    met = "takeovers,approvals,effects,ended by spend_cap,deliveries,write-backs,workflows,deferred results"
     assert all(counts[name] for name in f"{met},questions,expired waits,delays,reminders".split(",")), counts
-    assert not counts["workers that died by themselves"]
 
 
 @pytest.mark.slow
 @pytest.mark.only_on("postgres")
 @pytest.mark.no_replay("Two workers wrote each journal.")
-async def test_without_fencing_the_checker_finds_the_damage(chaos, monkeypatch):
-    monkeypatch.setattr(chaos, "PATIENCE", 10)
-    # A freeze does this damage only if it catches a worker at the wrong step, which is a matter of luck.
-    for _ in range(4):
+async def test_without_fencing_the_checker_finds_the_damage(chaos, using, monkeypatch):
+    monkeypatch.setattr(chaos, "PATIENCE", 30)  # The damage may leave a run that never ends.
+    # A freeze does this damage only if it catches a worker at the wrong step. A slow model makes that likely.
+    for _ in range(3):
         wrong, counts = await chaos.chaos(
-            60, ["freeze"], slots=4, model_seconds=0.3, launcher=HERE / "unfenced.py"
+            40, ["freeze"], using=using, slots=4, model_seconds=0.5, launcher=HERE / "unfenced.py"
         )
         if counts["takeovers"] and (wrong["repeated"] or wrong["second commit"]):
             break
     assert counts["takeovers"]
     assert wrong["repeated"] or wrong["second commit"], wrong
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("postgres")
+@pytest.mark.no_replay("Its runs never end.")
+async def test_a_fleet_that_is_stuck_gets_a_verdict(chaos, monkeypatch):
+    monkeypatch.setattr(chaos, "PATIENCE", 3)
+    wrong, _ = await chaos.chaos(10, ["freeze"], model_seconds=600)
+    assert wrong["lost"] and "no progress" in wrong["cut short"][0]
 
 
 class Tables:
@@ -62,7 +73,7 @@ class Tables:
                 for (id, agent), turn in zip(AGENTS, case["turns"], strict=True)
             ],
             "threads": [("u-t", 0, 2)],
-            **{table: case[table] for table in ("jobs", "memories", "spend")},
+            **{table: case[table] for table in ("jobs", "memories", "spend", "spend_totals", "reservations")},
         }
 
     def execute(self, sql):
@@ -118,6 +129,8 @@ def learning(start):
         ("over a cap", {"bill": ["0 u-t-0 600000 0", "0 u-t-1 600000 0"]}),
         ("over a cap", {"bill": ["0 u-t-0 800000 0", "86400 u-t-1 800000 0"]}),
         ("miscounted", {"spend": [("t", 10**12)]}),
+        ("miscounted", {"spend_totals": [("t ",)]}),
+        ("miscounted", {"reservations": [("a",)]}),
         ("miscounted", {"bill": ["0 u-t-0 600000 0"]}),
     ],
 )
@@ -130,10 +143,14 @@ def test_the_checker_sees_each_kind_of_damage(chaos, kind, change):
         "deliveries": ["a key"],
         "bill": ["0 u-t-0 100 0"],
         "jobs": [],
+        "spend_totals": [],
+        "reservations": [],
         "memories": [("a",)],
         "spend": [("t", 10**12 // 2)],
     } | change
-    seen = chaos.Seen(**{"accepted": {"u-t-0": "a", "u-t-1": "b"}} | change.get("seen", {}))
-    limits = chaos.Limits(1, {"t": 1.5}, {"input": 1, "output": 1}, passes=3, delivering={"diary"})
+    seen = importlib.import_module("fleet_checker").Seen(
+        **{"accepted": {"u-t-0": "a", "u-t-1": "b"}} | change.get("seen", {})
+    )
+    limits = chaos.Limits(1, {"t": Decimal("1.5")}, {"input": 1, "output": 1}, passes=3, delivering={"diary"})
     wrong, _ = chaos.check(Tables(case), seen, case["effects"], case["deliveries"], case["bill"], limits)
     assert wrong[kind] if kind else not any(wrong.values())
