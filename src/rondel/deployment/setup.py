@@ -60,6 +60,11 @@ def account_of(setup: str) -> str:
     return setup.partition("-")[0]
 
 
+def source_of_keys(model: Model) -> object:
+    """Tells apart the code that has a model's keys, such as two tenants' closures of one function."""
+    return _described((model.api_key if callable(model.api_key) else None, model.via), 4)
+
+
 def _access(model: Model) -> tuple[object, ...]:
     return model.api_key, model.base_url, model.headers, model.via, model.project, model.location
 

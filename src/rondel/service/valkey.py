@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Callable
 
+from rondel.deployment.setup import source_of_keys
 from rondel.live.valkey import connection, places
 from rondel.live.valkey.rates import FleetRates
+from rondel.models.endpoint import Endpoint
 from rondel.settings.fleet import Fleet
 from rondel.store import signals
 from rondel.store.database import Database
@@ -20,7 +21,9 @@ class Shared:
     def __init__(self, fleet: Fleet) -> None:
         self.server = connection.Valkey(fleet)
         self.rates = FleetRates(self.server)
-        self.share_places = functools.partial(places.share, self.server)
+
+    def share_places(self, endpoint: Endpoint) -> None:
+        places.share(self.server, endpoint, source_of_keys(endpoint.model))
 
     async def open(self, stack: contextlib.AsyncExitStack, db: Database, look: Callable[[], None]) -> None:
         """`look` is called each second, for what no signal told: Valkey may be down, or the writer dead."""

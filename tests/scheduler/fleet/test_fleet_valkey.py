@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import re
 import signal
@@ -195,12 +196,24 @@ async def test_a_models_concurrency_holds_for_the_fleet_and_workers_take_turns(s
     assert any(b"Late" in request.raw for request in provider.requests[2:4])
 
 
-async def test_one_workers_429_pauses_and_slows_the_others_but_not_another_account(start, provider):
+@pytest.mark.parametrize(
+    "given",
+    [str, lambda key: lambda: key, lambda key: functools.partial(str, key)],
+    ids=["key", "closure", "partial"],
+)
+async def test_one_workers_429_pauses_and_slows_the_others_but_not_another_account(
+    start, provider, new_service, given
+):
+    server = new_service(services.Valkey)  # It has learned nothing from another test.
     provider.answer = lambda request: (
         error(429, headers={"retry-after": "50"}) if b"First" in request.raw else "Done."
     )
-    models = [provider.model(api_key=key, concurrency=8) for key in ("sk-ours", "sk-ours", "sk-theirs")]
-    first, second, stranger = [await start(Agent("a", model=model), worker="own") for model in models]
+    models = [
+        provider.model(api_key=given(key), concurrency=8) for key in ("sk-ours", "sk-ours", "sk-theirs")
+    ]
+    first, second, stranger = [
+        await start(Agent("a", model=model), worker="own", server=server) for model in models
+    ]
     await first.submit("a", "First")
     await until(lambda: first._valkey.server.client.keys("*:learned"))
     await second.submit("a", "Second")

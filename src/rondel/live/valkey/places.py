@@ -73,12 +73,11 @@ return {given, limit < math.huge and math.ceil(limit / workers) or 0, era, math.
 """
 
 
-def share(server: Valkey, endpoint: Endpoint) -> None:
+def share(server: Valkey, endpoint: Endpoint, source_of_keys: object) -> None:
     """Workers share the places of a model that they reach in the same account, with the same setting."""
     model, target = endpoint.model, endpoint.target
     if not endpoint.is_local:  # Each worker has a local model to itself.
-        key = getattr(model.api_key, "__qualname__", target.api_key)
-        account = target.base_url, key, named_as_secret(model.headers)
+        account = target.base_url, target.api_key, source_of_keys, named_as_secret(model.headers)
         name = server.name("model", endpoint.name, *account, model.concurrency)
         endpoint.throttle.fleet = Places(server, name, endpoint.throttle, model.concurrency)
 
