@@ -68,7 +68,7 @@ async def test_the_ceiling_is_exact_whatever_the_workers_do(db, opened, seed):
 
     async def caller(worker, user, chance):
         run, most = await worker.write(new_run, user), 20
-        own = [*caps, SpendCap("shop", user, None, Decimal(cap))]
+        own = [*caps, SpendCap("shop", user, None, Decimal(cap))] if user else caps
         while most:
             worst = chance.randint(1, most)
             cost, fate = chance.randint(0, worst), chance.choice(["dies", "is lost", "embeds", *["ends"] * 5])
@@ -91,7 +91,10 @@ async def test_the_ceiling_is_exact_whatever_the_workers_do(db, opened, seed):
                 else:  # A dead worker's call is settled by whoever takes the run over.
                     await chance.choice(workers).write(settle, run, paid[-1])
 
-    await asyncio.gather(*(caller(workers[n % 3], f"u{n}", random.Random(chance.random())) for n in range(9)))
+    users = [*(f"u{n}" for n in range(6)), None, None, None]
+    await asyncio.gather(
+        *(caller(workers[n % 3], user, random.Random(chance.random())) for n, user in enumerate(users))
+    )
     assert sum(paid) <= cap
     # An embedding's worst case may have turned the last callers away. All that is left can still be had.
     last, left = await workers[0].write(new_run, "last"), cap - sum(paid)
@@ -110,6 +113,34 @@ async def test_two_hundred_calls_leave_the_totals_alone(db, store):
         await store.write(settle, run, 1)
     assert sql(db, "SELECT xmin::text, xmax::text FROM spend_totals ORDER BY day") == untouched
     assert await store.write(spend.hold, run, "", [DAY, MONTH], lambda left: (left.usd, WorstCase())) == 800
+
+
+async def test_runs_without_a_user_settle_side_by_side_and_are_reported_as_one(opened):
+    frozen, other = opened(), opened()
+    one, two = [await other.write(new_run, None) for _ in range(2)]
+    for run in (one, two):
+        assert await other.write(hold, run, [DAY], 5)
+    stuck, woken = threading.Event(), threading.Event()
+
+    def freeze(tx):
+        settle(tx, one, 1)
+        tx.execute("SELECT 1")  # PostgreSQL has then done all that was sent.
+        stuck.set()
+        woken.wait()
+
+    writing = frozen.write(freeze)
+    try:
+        await until(stuck.is_set)
+        await other.write(settle, two, 2)
+        assert sql(other.path, "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'")
+    finally:
+        woken.set()
+    await writing
+    for _ in range(3):
+        charged = await other.write(spend.advance, ("shop", None, "a"), [DAY], 1, Decimal(9))
+        await other.write(spend.correct, charged, 1, Decimal(4))
+    [row], _ = await other.read(spend.report, spend.Report(1, [None] * 3, spend.GROUPS), 10)
+    assert (row["user"], row["calls"], Decimal(row["usd"])) == (None, 5, 15)
 
 
 async def test_calls_go_on_beside_a_worker_that_froze_in_its_transaction(db, opened):

@@ -258,7 +258,6 @@ def _blank_events(tx: Transaction, who: Person) -> int:
 def _keep_spend_without(tx: Transaction, who: Person) -> None:
     columns = ("day", "tenant", "agent", *spend.COUNTS)
     tx.execute_many(
-        f"""INSERT INTO spend ("user", {", ".join(columns)}) VALUES ('', {marks(columns)}) """
-        f"ON CONFLICT ({spend.KEY}) DO UPDATE SET {spend.ADD_COUNTS}",
+        f"""INSERT INTO spend ("user", {", ".join(columns)}) VALUES ('', {marks(columns)}) {spend.OR_ADD}""",
         tx.execute(f"DELETE FROM spend WHERE {THEIRS} RETURNING {', '.join(columns)}", who.stored),
     )

@@ -4,6 +4,7 @@ import base64
 import calendar
 import contextlib
 import math
+import random
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -25,15 +26,17 @@ _DAY = 86_400
 _PICO = 10**12
 _MOST = 10**18  # So that one absurd count from a provider cannot overflow a column.
 _NEAR = 8  # With room for fewer calls than this, what is left shapes the call.
+_PARTS = 32
 _OWNER = ("tenant", '"user"', "agent")
 COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
 KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
 _THEIR_TOTALS = "day IN (?, ?) AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
-ADD_COUNTS = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in COUNTS)
+OR_ADD = f"ON CONFLICT ({KEY}, part) DO UPDATE SET " + ", ".join(
+    f"{count} = spend.{count} + excluded.{count}" for count in COUNTS
+)
 _CHARGE = (
-    f"INSERT INTO spend ({KEY}, {', '.join(COUNTS)}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) "
-    f"ON CONFLICT ({KEY}) DO UPDATE SET {ADD_COUNTS}"
+    f"INSERT INTO spend ({KEY}, part, {', '.join(COUNTS)}) VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?) {OR_ADD}"
 )
 _ORPHANED = (
     "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
@@ -119,9 +122,10 @@ def of_batch(tx: Transaction, id: str) -> Decimal:
 
 def _left_in_batch(tx: Transaction, id: str) -> tuple[Spendable, Spendable]:
     """Once the calls of dead workers are charged, and once every call that is under way is."""
-    [(pico, tokens)] = tx.lock(
-        "SELECT most_pico - pico, most_tokens - tokens FROM batches WHERE id = ?", (id,)
-    )
+    left = "SELECT most_pico - pico, most_tokens - tokens FROM batches WHERE id = ?"
+    if not (rows := tx.lock(f"{left} AND coalesce(most_pico, most_tokens) IS NOT NULL", (id,))):
+        return Spendable(), Spendable()
+    [(pico, tokens)] = rows
 
     def without(test: str, *values: float) -> Spendable:
         [(held_pico, held_tokens)] = tx.execute(
@@ -134,14 +138,17 @@ def _left_in_batch(tx: Transaction, id: str) -> tuple[Spendable, Spendable]:
             batch_tokens=None if tokens is None else tokens - int(held_tokens),
         )
 
-    if pico is None and tokens is None:
-        return Spendable(), Spendable()
     return without(_ORPHANED, tx.now(), tx.now()), without("TRUE")
 
 
 def _is_sliced(tx: Transaction, scope: _Total) -> bool:
     """A person has few calls at once, and SQLite has one writer."""
     return tx.dialect == "postgres" and not scope.user
+
+
+def _part(tx: Transaction, user: str, number: int) -> int:
+    """Calls that have no user are spread over several rows, so that they do not settle one at a time."""
+    return number % _PARTS if tx.dialect == "postgres" and not user else 0
 
 
 def _settled(tx: Transaction, scope: _Total, *, lock: bool = True) -> int:
@@ -172,6 +179,7 @@ def _scopes(caps: Sequence[SpendCap], day: int) -> list[tuple[_Total, int]]:
 
 class Advance(NamedTuple):
     key: tuple[int, str, str, str]
+    part: int
     tokens: int
     pico: int
 
@@ -194,9 +202,9 @@ def advance(
     if any(_settled(tx, scope, lock=False) + pico > most for scope, most in scopes):
         return False
     _share_totals(tx, key[1:])
-    tx.execute(_CHARGE, (*key, int(usd is None), tokens, 0, 0, pico))
+    charged = Advance(key, _part(tx, key[2], random.randrange(_PARTS)), tokens, pico)
+    tx.execute(_CHARGE, (*key, charged.part, int(usd is None), tokens, 0, 0, pico))
     sliced = _add_to_unsliced(tx, key, pico) if pico else []
-    charged = Advance(key, tokens, pico)
     # Only now are the totals locked, and with them the reservations.
     if any(
         _settled(tx, scope) + _sum(tx, "reservations", scope) > most
@@ -222,8 +230,8 @@ def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None)
 def _recount(tx: Transaction, charged: Advance, *, calls: int, tokens: int, pico: int) -> None:
     tx.execute(
         "UPDATE spend SET calls = calls + ?, input_tokens = input_tokens + ?, pico = pico + ? "
-        f"WHERE ({KEY}) = (?, ?, ?, ?)",
-        (calls, tokens, pico, *charged.key),
+        f"WHERE ({KEY}, part) = (?, ?, ?, ?, ?)",
+        (calls, tokens, pico, *charged.key, charged.part),
     )
 
 
@@ -269,7 +277,7 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
         sql = "UPDATE batches SET pico = pico + ?, tokens = tokens + ? WHERE id = ?"
         tx.execute(sql, (pico, sum(tokens[:2]), batch))
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
-    tx.execute(_CHARGE, (*key, int(entry.usd is None), *tokens, pico))
+    tx.execute(_CHARGE, (*key, _part(tx, payer[1], run.top.n), int(entry.usd is None), *tokens, pico))
     if capped:
         _add_to_totals(tx, key, pico, reserved or 0)
     if held_on is not None:
