@@ -124,7 +124,7 @@ def _of_runs(runs, seen, effects, passes):
     refunded = {line.split()[1] for line in effects if line.startswith("refund")}
     for run in runs:
         faults = _faults_of(run, done[run.ref], run.ref in refunded, passes)
-        yield from ((kind, run.ref) for kind in faults)
+        yield from ((kind, f"{run.ref} ({run.status} after {run.entries[-1][1]})") for kind in faults)
         results = [data.get("text") or "" for _, data in run.of_type("leg.finished")]
         if run.ref in seen.answered and not any(f"The answer for {run.ref}." in text for text in results):
             yield "lost", f"the answer for {run.ref}"
