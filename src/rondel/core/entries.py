@@ -294,8 +294,9 @@ class ContextCompacted(BaseEntry):
     failures: int = 0  # How many compactions in a row have lacked a summary.
     earlier: Body[str] = ""  # A model's summary of those turns and messages,
     summary: Body[str] = ""  # and of those passes.
-    earlier_calls: Body[str] = ""  # Code writes this and the next two.
+    earlier_calls: Body[str] = ""  # Code writes this and the next three.
     calls: Body[str] = ""
+    skills: Body[str] = ""  # The instructions of those that were read.
     said: Body[str] = ""  # The person's own words.
     error: Body[str | None] = None  # Why this one lacks a summary.
 

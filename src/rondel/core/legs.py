@@ -42,6 +42,7 @@ class Leg:
     rereads: bool = False
     found: Sequence[str] = ()
     images: Sequence[str] = ()
+    gave_files: bool = False  # To the person.
     validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
     decision: Decision | None = None
     approver: str | None = None  # Whose decision that is.

@@ -1,7 +1,7 @@
 """What the model is shown. It is part of the fold, so any entry can add to it or change it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rondel.core.entries import ContextCompacted, Json, ToolsLoaded
@@ -80,3 +80,12 @@ class Shown:
             self.results_gone += sum(leg.outcome == "ok" for one in gone for leg in one.legs)
             self.first_item = first
         self.compacted = entry
+
+    def void_summaries(self, withheld_turns: Sequence[int]) -> bool:
+        """Says whether any went. Nothing tells which of a summary's words hold what was forgotten."""
+        before = self.compacted
+        if before.summary:
+            self.compacted = replace(self.compacted, summary="", partial=True)
+        if any(turn < before.first_turn for turn in withheld_turns):
+            self.compacted = replace(self.compacted, earlier="", earlier_calls="")
+        return self.compacted is not before

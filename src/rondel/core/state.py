@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, assert_never
 
 from rondel.common import jsontext
@@ -465,9 +465,7 @@ class RunState:
         shown.summary_withheld |= entry.summary
         if entry.memories:
             shown.memories_from = len(self.passes)
-        # Nothing tells which of a summary's words came from the turn that is now withheld.
-        if any(one[0] < shown.compacted.first_turn for one in entry.withheld):
-            shown.compacted = replace(shown.compacted, earlier="", earlier_calls="")
+        if entry.why == "forgotten" and shown.void_summaries([one[0] for one in entry.withheld]):
             self._flag("context_dropped")
         self._sends_less()
 
@@ -612,7 +610,7 @@ class RunState:
             self.mid_run = (*self.mid_run, *entry.answers)
             self.input_flagged |= leg.flagged
         if entry.outputs or entry.about_outputs:
-            self.outputs = [*self.outputs, *entry.outputs]
+            self.outputs, leg.gave_files = [*self.outputs, *entry.outputs], bool(entry.outputs)
             leg.text = "\n".join(filter(None, [entry.text, entry.about_outputs]))
         if entry.edited is not None:
             leg.decision = Decision("approved", arguments=entry.edited)

@@ -59,7 +59,7 @@ def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
         case e.ContextCompacted():
             structure, more = "first_turn given passes", {"summarised": not entry.failures}
             summary = "\n\n".join(filter(None, [entry.earlier, entry.summary]))
-            kept = "\n\n".join(filter(None, [entry.earlier_calls, entry.calls, entry.said]))
+            kept = "\n\n".join(filter(None, [entry.earlier_calls, entry.calls, entry.skills, entry.said]))
             workings = {"summary": summary, "kept": kept, "error": entry.error}
         case e.ToolsLoaded():
             structure, workings = "finder reader for_room", {"tools": list(entry.names)}

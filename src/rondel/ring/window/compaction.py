@@ -6,6 +6,7 @@ from dataclasses import replace
 from rondel.breaker.small_model import SmallModel
 from rondel.core.entries import ContextCompacted
 from rondel.core.history import Recording
+from rondel.core.shown import Input
 from rondel.core.state import RunState
 from rondel.ring.context import Block, Context
 from rondel.ring.window import transcript
@@ -29,7 +30,8 @@ async def compact(state: RunState, context: Context, cut: Cut, ask: SmallModel) 
     if earlier := [block for block in cut.blocks if block.kind != "passes"]:
         entry.earlier, problem = await _summary(state, context, cut, ask, earlier, before.earlier)
         turns, ledger = context.history.shown_to(state), Ledger()
-        ledger.take(one for at, turn in turns.items() if at < entry.first_turn for one in turn.passes)
+        for turn in (turn for at, turn in turns.items() if at < entry.first_turn):
+            ledger.take([Input(turn.input, turn.files), *turn.passes])
         entry.earlier_calls = ledger.calls(cut.calls_bytes // 2, with_reads=False)
         problems.append(problem)
     if own := [block for block in cut.blocks if block.kind == "passes"]:
@@ -37,6 +39,7 @@ async def compact(state: RunState, context: Context, cut: Cut, ask: SmallModel) 
         ledger, shown = context.ledger, state.shown
         ledger.take(shown.items[len(state.given_history) + 1 + ledger.taken : shown.item_after(entry.passes)])
         entry.calls, (entry.said, has_all) = ledger.calls(cut.calls_bytes), ledger.said(cut.said_bytes)
+        entry.skills = ledger.skills(cut.skills_bytes)
         entry.partial |= problem is not None
         entry.flags = ["context_dropped"] * (not has_all)
         problems.append(problem)
@@ -71,7 +74,7 @@ def for_retry(state: RunState, source: Recording) -> ContextCompacted | None:
     passes = sum(bool(one.legs) for one in source.state.passes[: gone.passes])
     if not (passes := min(passes, len(state.passes) - bool(state.open_legs))):
         return None
-    entry = ContextCompacted(passes=passes, summary=gone.summary, calls=gone.calls, said=gone.said)
+    entry = ContextCompacted(summary=gone.summary, calls=gone.calls, skills=gone.skills, said=gone.said)
     marks = [one for one in source.state.untrusted if one not in state.untrusted]
     flags = ["context_dropped"] * gone.partial
-    return replace(entry, partial=gone.partial, untrusted=marks, flags=flags, copied=True)
+    return replace(entry, passes=passes, partial=gone.partial, untrusted=marks, flags=flags, copied=True)

@@ -6,15 +6,15 @@ from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Block, Context
-from rondel.ring.window.transcript import size_of
+from rondel.ring.window import notes
 
 BYTES_PER_TOKEN, _SPARSEST = 3, 4.5
 _FULL = 0.9
 # Of the room that instructions, tools and the task leave: what a request keeps, with its notes. A small
 # share makes the new prefix serve many passes before it must change again.
 _KEPT = 0.4
-# Of that room too. The person's words seldom need theirs.
-_SUMMARY, _CALLS, _SAID = 0.1, 0.15, 0.3
+# Of that room too. Skills and the person's words seldom need theirs.
+_SUMMARY, _CALLS, _SKILLS, _SAID = 0.1, 0.15, 0.2, 0.3
 _LEAST_GAIN = 0.1
 _LEAST_NOTE, _MOST_SUMMARY, _MOST_CALLS = 300, 12_000, 30_000
 
@@ -33,6 +33,10 @@ class Cut(NamedTuple):
     @property
     def calls_bytes(self) -> int:
         return _share(self.free * _CALLS, _MOST_CALLS)
+
+    @property
+    def skills_bytes(self) -> int:
+        return int(self.free * _SKILLS)
 
     @property
     def said_bytes(self) -> int:
@@ -99,10 +103,9 @@ def _cut(
     is_a_guess: bool = False,
 ) -> Cut | None:
     """The newest pass is what the model is about to read, so it leaves only if it cannot fit at all."""
-    blocks, gone = context.blocks(), state.shown.compacted
+    blocks, noted = context.blocks(), notes.size(state.shown.compacted)
     sizes = [sum(draft.sizes[block.messages.start : block.messages.stop]) for block in blocks]
-    notes = sum(map(size_of, (gone.earlier, gone.earlier_calls, gone.summary, gone.calls, gone.said)))
-    fixed = draft.size - sum(sizes) - notes
+    fixed = draft.size - sum(sizes) - noted
     cut = Cut(
         [], room, max(0, room - fixed), must, min(_SPARSEST, draft.size / _tokens(state, draft, endpoint))
     )
@@ -111,13 +114,13 @@ def _cut(
         blocks[-1].kind == "passes" or (sizes[-1] < cut.free / 2 and len(blocks) > 1)
     )
     older = len(blocks) - keeps_one
-    left, coming = sum(sizes), max(notes, cut.summary_bytes + cut.calls_bytes)
+    left, coming = sum(sizes), max(noted, cut.summary_bytes + cut.calls_bytes)
     for block, size in zip(blocks[:older], sizes, strict=False):
         if left + coming > _KEPT * cut.free:
             cut.blocks.append(block)
             left -= size
     # After a refusal the true room is not known, so the newest pass stays while anything else can go.
-    is_hopeless = not cut.blocks if must else left + notes > cut.free > coming
+    is_hopeless = not cut.blocks if must else left + noted > cut.free > coming
     if is_hopeless and not is_a_guess and older < len(blocks) and left > max(coming, fixed * must // 4):
         return cut._replace(blocks=blocks)
     gain = sum(sizes) - left

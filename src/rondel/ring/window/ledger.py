@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from rondel.common import jsontext
 from rondel.core.legs import Leg, Pass
-from rondel.core.shown import Steering
+from rondel.core.shown import Input, Steering
 from rondel.guard.framing import defused
 from rondel.ring.window.notes import HISTORY
-from rondel.ring.window.transcript import call_line, clipped, in_brief, short_values, size_of
+from rondel.ring.window.transcript import call_line, clipped, file_line, in_brief, short_values, size_of
 
 _EFFECTS = "Calls that changed something, or may have. They have been made, so do not make them again:"
 _DENIED = "Calls that were denied, and not made:"
 _READS = "Calls that only read:"
+_FILES = "Files that the person attached:"
 _SAID = "[What the person said meanwhile, oldest first. It still holds.]"
 _RESULT_CHARS = 300
 _HEADING_BYTES = 64  # Of a group, beside its tool's name.
@@ -33,15 +34,17 @@ class Ledger:
 
     def __init__(self) -> None:
         self.taken = 0
-        self._sections = {heading: _Section() for heading in (_DENIED, _EFFECTS, _READS)}
+        self._sections = {heading: _Section() for heading in (_DENIED, _FILES, _EFFECTS, _READS)}
         self._said: list[str] = []
+        self._skills: dict[str, str] = {}  # The instructions, by name.
 
     def take(self, items: Iterable[object]) -> None:
         for item in items:
             self.taken += 1
-            if isinstance(item, Steering):
-                files = "".join(f" [Attached: {defused(file['name'] or 'a file')}]" for file in item.files)
-                self._said.append(f"{item.text or ''}{files}")
+            if isinstance(item, Steering) and item.text:
+                self._said.append(item.text)
+            for line in map(file_line, item.files if isinstance(item, Input) else ()):
+                self._sections[_FILES].add(_Line(line, line, "attached", True))
             for leg in item.legs if isinstance(item, Pass) else ():
                 self._take(leg)
 
@@ -53,9 +56,13 @@ class Ledger:
             line = _Line(whole, short_values(made["arguments"]), group, made["outcome"] == "ok")
             self._sections[_EFFECTS].add(line)
         whole, is_ok = call_line(leg), leg.outcome == "ok"
+        if name := _skill_read_by(leg):
+            self._skills.pop(name, None)  # The one that was read last is kept first.
+            self._skills[name] = f"[The skill {name}, which you read. It still holds.]\n{defused(leg.text)}"
         if leg.outcome == "denied":
             heading, whole = _DENIED, f"{whole}: {clipped(leg.text, _RESULT_CHARS)}"
-        elif leg.took_effect or (is_ok and not leg.effect):  # A fork reuses a side effect without a start.
+        # A fork reuses a side effect without a start.
+        elif leg.took_effect or leg.gave_files or (is_ok and not leg.effect):
             heading = _EFFECTS
         elif leg.effect == "read" and not leg.rereads:
             heading, is_ok = _READS, True
@@ -67,20 +74,27 @@ class Ledger:
     def calls(self, most: int, *, with_reads: bool = True) -> str:
         """In about `most` bytes. Reads get what the others leave."""
         parts, left = [], most
-        shares = {_DENIED: most // 3, _EFFECTS: most, _READS: most // 3}
+        shares = {_DENIED: most // 3, _FILES: most // 4, _EFFECTS: most, _READS: most // 3}
         for heading, section in self._sections.items():
             if section.lines and (with_reads or heading != _READS):
                 parts.append(f"{heading}\n{section.text(min(shares[heading], left) - len(heading))}")
                 left -= size_of(parts[-1])
         return "\n".join(parts)
 
+    def skills(self, most: int) -> str:
+        """The instructions of those that fit in about `most` bytes, and the names of the others."""
+        kept = _those_that_fit(list(self._skills.values()), most)
+        others = ", ".join(name for name, text in self._skills.items() if text not in kept)
+        note = f"[You read these skills too. Read one again before you go on with it: {others}]"
+        return "\n\n".join([*kept, *[note] * bool(others)])
+
     def said(self, most: int) -> tuple[str, bool]:
         """The person's words in about `most` bytes, and whether that is all of them."""
         if not self._said:
             return "", True
-        kept = _newest(self._said, most)
+        kept = _those_that_fit(self._said, most)
         lacking = len(self._said) - len(kept)
-        note = f'[{lacking} earlier messages do not fit here. They are under the id "{HISTORY}".]'
+        note = f'[{lacking} of their messages do not fit here. They are under the id "{HISTORY}".]'
         return "\n".join([_SAID, *[note] * bool(lacking), *(f"- {one}" for one in kept)]), not lacking
 
 
@@ -127,6 +141,24 @@ def _newest(texts: Sequence[str], most: int) -> list[str]:
             break
         kept.append(text)
     return kept[::-1]
+
+
+def _those_that_fit(texts: Sequence[str], most: int) -> list[str]:
+    """As `_newest`, but one that is too long does not push out all those before it."""
+    kept = []
+    for text in reversed(texts):
+        if (size := size_of(text) + 2) <= most:
+            kept.append(text)
+            most -= size
+    return kept[::-1]
+
+
+def _skill_read_by(leg: Leg) -> str | None:
+    """Its name, if the result is a skill's instructions, and no stranger's text."""
+    if leg.call.name != "read_skill" or leg.outcome != "ok" or leg.sources or leg.flagged:
+        return None
+    name, path = leg.arguments.get("name"), leg.arguments.get("path")
+    return defused(name[:128]) if isinstance(name, str) and path in (None, "", ".", "SKILL.md") else None
 
 
 def _words_of_the_person(leg: Leg) -> Iterator[str]:

@@ -25,7 +25,7 @@ _OUTPUT_TO_AFFORD = 512
 # With fewer bytes of definitions, a search would save next to nothing.
 _MANY_TOOLS_BYTES = 12_000
 # A model would not think of searching for these.
-_ALWAYS_SHOWN = (*MEMORY_TOOLS, "ask_user", "read_skill")
+_ALWAYS_SHOWN = (*MEMORY_TOOLS, "ask_user", "read_skill", "attach_file")
 
 
 def size_of(tool: Json) -> int:
@@ -76,7 +76,7 @@ def for_want_of_room(
     planned = reserve(state, endpoint, draft, time.time(), place=place)
     cap = planned.last if isinstance(planned, Reservation) else planned
     room = (room_in(endpoint) or math.inf) * BYTES_PER_TOKEN
-    if not (refused or cap in ("usd", "tokens") or draft.static_size > 0.75 * room):
+    if not (refused or cap in ("usd", "tokens") or draft.static_size > room):
         return None
     size = sum(map(size_of, context.catalog.tools))
     if size < max(_MANY_TOOLS_BYTES, draft.static_size / 2) or len(context.catalog.tools) <= _MOST_LOADED / 2:

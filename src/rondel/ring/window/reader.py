@@ -71,6 +71,7 @@ def _why_withheld(state: RunState, leg: Leg) -> str | None:
     if leg.flagged and not is_own:
         return "That result was removed, because it seemed to hold orders for you."
     may_be_forgotten = not is_own or state.shown.memories_from is not None
-    if state.cites and (leg.call.name in MEMORY_TOOLS or leg.rereads) and may_be_forgotten:
+    # A copy of what memory said would reach a summary, where no forget or deletion could find it.
+    if state.cites and (leg.call.name in MEMORY_TOOLS or (leg.rereads and may_be_forgotten)):
         return "What memory said then is not kept. Search it again."
     return None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.entries import Json
 from rondel.core.history import History
 from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Message, Said
@@ -55,12 +56,17 @@ def whole(state: RunState, history: History) -> str:
 
 
 def _message(said: Input) -> list[str]:
-    files = [f"Attached file {file['name'] or 'unnamed'}: {file.get('text', '')}" for file in said.files]
+    files = [f"Attached file {file_line(file)}: {file.get('text', '')}" for file in said.files]
     return [f"User: {said.text}"] * bool(said.text) + files
 
 
 def _calls(one: Pass) -> list[str]:
     return [f"Call: {call_line(leg)}" for leg in one.legs if leg.outcome]
+
+
+def file_line(file: Json) -> str:
+    where = f", in the workspace at {file['path']}" if "path" in file else ""
+    return f"{file['name'] or 'unnamed'}{where}"
 
 
 def call_line(leg: Leg) -> str:
