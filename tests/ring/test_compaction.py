@@ -19,51 +19,7 @@ from rondel.testing import ScriptedModel, call
 from helpers.provider import WIRES, Says, calls, error, hang
 from helpers.running import of_type, run_once, stored_bytes, until
 from helpers.small import is_summary
-
-WINDOW = 16_000
-
-
-def write(path: str, content: str) -> str:
-    return f"Wrote {path}."
-
-
-def written(number):
-    return {"path": f"src/f{number}.txt", "content": f"line {number} " * 500}
-
-
-def of_the_ring(provider):
-    return [request for request in provider.requests if not is_summary(request)]
-
-
-class Works:
-    """A model with a real window. It takes one step for each request of the ring, and then answers."""
-
-    def __init__(self, provider, steps, summary="The notes say heron.", window=WINDOW):
-        self.steps, self.summary, self.window = iter(steps), summary, window
-        provider.answer = self
-
-    def __call__(self, request):
-        tokens = len(request.raw) // 4
-        if tokens > self.window:
-            return error(400, f"This model's maximum context length is {self.window} tokens.")
-        step = self.summary if is_summary(request) else next(self.steps, "Done.")
-        step = step(request) if callable(step) else step
-        step = Says(step) if isinstance(step, str) else step
-        step.usage = (tokens, 10)
-        return step
-
-
-def writes(count, first=1):
-    return [calls("write", **written(number)) for number in range(first, first + count)]
-
-
-def writer(provider, *tools, wire="chat", window=WINDOW, **settings):
-    settings = {"budget": Budget(passes=400)} | settings
-    return Agent("a", model=provider.model(wire, context_window=window), tools=[write, *tools], **settings)
-
-
-def opening(request):
-    return next(one["content"] for one in request.messages if one["role"] == "user")
+from helpers.window import WINDOW, Works, of_the_ring, opening, write, writer, writes, written
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -352,4 +308,4 @@ def test_the_ledger_stays_bounded_over_three_thousand_passes_and_counts_what_it_
     assert int(lacking) + len(listed.split("; ")) == 2998 and listed.endswith("f3000")
     assert ledger.said(10_000)[1] and "- Advice 10.\n" in ledger.said(10_000)[0]
     said, has_all = ledger.said(1_000)
-    assert not has_all and int(re.search(r"\[(\d+) earlier", said)[1]) + said.count("Advice") == 300
+    assert not has_all and int(re.search(r"\[(\d+) of their", said)[1]) + said.count("Advice") == 300

@@ -321,7 +321,8 @@ async def test_fault_28_an_oversized_result_is_stored_whole_and_shown_in_part(pr
 
     assert (run.status, of_type(events, "leg.finished")[0]["result"]) == ("done", huge)
     [shown] = provider.requests[1].results
-    assert shown.startswith("START") and shown.endswith("END") and len(shown) < 20_150
+    start, _note, end = shown.split("\n")
+    assert (start, end) == (huge[:15_000], huge[-5_000:])
     assert "4,980,008 of this result's 5,000,008 characters are left out" in shown
     assert provider.requests[2].results == [shown]
 

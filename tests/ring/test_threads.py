@@ -177,16 +177,20 @@ async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider,
     provider.answer = reads_pages(1)
     agent = Agent("a", model=provider.model(context_window=window, max_output_tokens=100), tools=[page])
     async with Runtime([agent], db=":memory:") as rondel:
+        events = []
         for turn in range(24):
-            assert (await rondel.run(agent, f"turn {turn}", thread="t")).status == "done"
+            run = await rondel.run(agent, f"turn {turn}", thread="t")
+            assert run.status == "done"
             await rondel.idle()
+            events += await rondel.journal(run.id)
 
     for request in provider.requests:
         assert_paired(request)
         assert request.messages[0]["role"] == "user" or is_summary(request)
         assert len(request.raw) // 3 <= window - 100
     # The prefix changes at a compaction, and once more when the thread's summary takes those turns in.
-    assert 1 < prefix_changes(provider.requests) <= 2 * 6
+    compactions, folds = (len(of_type(events, kind)) for kind in ("context.compacted", "thread.summarised"))
+    assert 1 < prefix_changes(provider.requests) <= compactions + folds and max(compactions, folds) <= 5
 
 
 async def test_a_long_run_summarises_its_oldest_passes(provider):

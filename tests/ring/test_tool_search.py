@@ -179,7 +179,13 @@ def costly(provider, window=None, **settings):
 
 @pytest.mark.parametrize(
     ("settings", "tools"),
-    [({"budget": Budget(usd=0.25)}, 1), ({"budget": Budget(usd=0.5)}, 1), ({"window": 16_000}, 1), ({}, 150)],
+    [
+        ({"budget": Budget(usd=0.25)}, 1),
+        ({"budget": Budget(usd=0.5)}, 1),
+        ({"window": 16_000}, 1),
+        ({"window": 56_000}, 150),
+        ({}, 150),
+    ],
 )
 async def test_by_default_the_search_comes_on_only_where_the_tools_leave_no_room(provider, settings, tools):
     run, _ = await run_once(costly(provider, **settings))
