@@ -186,7 +186,7 @@ def _on_sqlite(path: Path) -> _Run:
 
 
 def _on_postgres(url: str, fleet: Fleet | None) -> _Run:
-    from rondel.scheduler.temporal.post import hand_over_now
+    from rondel.scheduler.temporal.writers import hand_over_now
     from rondel.store.postgres import connection as postgres
 
     server = postgres.Connector(url)

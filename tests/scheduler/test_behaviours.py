@@ -99,12 +99,12 @@ async def test_a_cancel_or_an_erasure_elsewhere_stops_the_tool(provider, db):
             stopped.add(message)
 
     agent = calling(provider, work)
-    async with Runtime([agent], db=db, lease_seconds=600), Runtime([agent], db=db, worker=False) as desk:
-        first, _ = [await desk.submit(agent, user, user=user) for user in ("ann", "bob")]
+    async with Runtime([agent], db=db, lease_seconds=600), Runtime([agent], db=db, worker=False) as api:
+        first, _ = [await api.submit(agent, user, user=user) for user in ("ann", "bob")]
         await until(lambda: len(started) == 2)
-        await desk.cancel(first.id)
+        await api.cancel(first.id)
         await until(lambda: stopped == {"ann"})
-        await desk.records.erase(user="bob")
+        await api.records.erase(user="bob")
         await until(lambda: stopped == {"ann", "bob"})
 
 
@@ -153,8 +153,8 @@ async def test_a_killed_workers_run_and_job_are_taken_over(project):
     project.write(
         "tools = ['tools.py:look']\ndeliver = ['tools.py:send']", top="lease_seconds = 2", tools=tools
     )
-    async with Runtime.from_config(project.config, worker=False) as desk:
-        looking, _ = [await desk.submit("a", message) for message in ("look", "chat")]
+    async with Runtime.from_config(project.config, worker=False) as api:
+        looking, _ = [await api.submit("a", message) for message in ("look", "chat")]
         worker = project.start("worker")
         await until(lambda: len(project.effects) == 2, 100)
         worker.kill()

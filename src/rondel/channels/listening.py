@@ -1,4 +1,4 @@
-"""Has one process at a time listen for a channel's events: under a lease, or as a duty from Temporal."""
+"""Has one process at a time listen for a channel's events: under a lease, or as Temporal assigns it."""
 
 import asyncio
 import contextlib

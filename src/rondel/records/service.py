@@ -66,10 +66,10 @@ class Records:
 
     def start(self) -> None:
         """Starts sweeping."""
-        if self.duties():
+        if self.recurring():
             self._loops.append(asyncio.create_task(self._keep_sweeping()))
 
-    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+    def recurring(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
         """In place of `start`, for a scheduler that keeps the timers."""
         kept = sorted(
             (one.name, *one.retention) for one in self._tenancy.served.values() if any(one.retention)

@@ -11,7 +11,7 @@ from rondel.store.journals.runs import Submitted
 class Timers(NamedTuple):
     """For a scheduler that keeps every timer. Each function says in how many seconds it is next due."""
 
-    duties: Mapping[str, Callable[[], Awaitable[float | None]]]  # By a name that changes with its settings.
+    recurring: Mapping[str, Callable[[], Awaitable[float | None]]]  # A name changes with its settings.
     by_kind: Mapping[str, Callable[[str], Awaitable[float | None]]]  # For a hand-over, given its key.
     on_erasure: Callable[[], None]  # Someone may have been erased.
 

@@ -79,7 +79,7 @@ class Channels:
                 listening.under_a_lease(self._service._db, one, functools.partial(self._take, one), lease)
             )
 
-    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+    def recurring(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
         """In place of `start`. Temporal gives each to one worker, and to another if that stops or dies."""
         self._has_stopped = False
 

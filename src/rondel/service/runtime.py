@@ -258,11 +258,11 @@ class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminder
         if self._channels:
             stack.push_async_callback(self._channels.stop)
         if self._work.is_under_temporal:
-            duties = self._triggers.duties() | self._records.duties() if self._work.takes_all else {}
+            recurring = self._triggers.recurring() | self._records.recurring() if self._work.takes_all else {}
             if self._channels and self._work.takes_all:
-                duties |= self._channels.duties()
+                recurring |= self._channels.recurring()
             by_kind = await self._triggers.by_kind(self._work.takes_all)
-            await self._work.join_temporal(Timers(duties, by_kind, self._records.wait_for_news()))
+            await self._work.join_temporal(Timers(recurring, by_kind, self._records.wait_for_news()))
         elif self._work.takes_all:
             self._triggers.start()
             self._records.start()

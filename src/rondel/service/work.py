@@ -19,7 +19,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.outbox import jobs as outbox
 from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Scheduler, Timers
-from rondel.scheduler.temporal.post import Post
+from rondel.scheduler.temporal.writers import RuntimeHandovers
 from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
 from rondel.settings.embedder import Embedder
@@ -96,8 +96,8 @@ class Work:
     def open(self, stack: contextlib.AsyncExitStack, db: Database) -> None:
         """Whatever its settings, a runtime may be writing to a database that is under Temporal."""
         if db.dialect == "postgres":
-            self._post = Post(db, self._fleet)
-            stack.push_async_callback(self._post.close)
+            self._handovers = RuntimeHandovers(db, self._fleet)
+            stack.push_async_callback(self._handovers.close)
 
     async def start(
         self,
@@ -135,7 +135,7 @@ class Work:
         if self._fleet.temporal:
             from rondel.scheduler.temporal.worker import TemporalWorker
 
-            self.scheduler = self._temporal = TemporalWorker(*parts, self._post.courier())
+            self.scheduler = self._temporal = TemporalWorker(*parts, self._handovers.thread())
         else:
             if db.dialect == "postgres":
                 await db.write(dispatch.leave, id, self._settings.agents, self._settings.lease_seconds)

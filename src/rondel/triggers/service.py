@@ -60,7 +60,7 @@ class Triggers:
         loops.append(_repeat(self._calendar.fire_due, self._calendar.sleep))
         self._tasks += map(asyncio.create_task, loops)
 
-    def duties(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
+    def recurring(self) -> dict[str, Callable[[], Awaitable[float | None]]]:
         """In place of `start`, for a scheduler that keeps the timers."""
         return {cron.name: cron.keep_up for cron in self._crons}
 

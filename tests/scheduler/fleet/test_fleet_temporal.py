@@ -11,7 +11,7 @@ from temporalio.client import Client as Temporal
 from temporalio.client import WorkflowExecutionStatus
 
 from rondel import Agent, Client, ConfigError, Fleet, RondelError, Runtime, Trigger, tool
-from rondel.scheduler.temporal import check, desk, worker
+from rondel.scheduler.temporal import check, executor, worker
 from rondel.scheduler.temporal.connection import Connection
 from rondel.store.postgres.pipeline import PostgresConnection
 
@@ -60,7 +60,7 @@ async def test_a_runs_id_finds_it_and_temporal_holds_no_text(provider, db, new_s
     daily = Trigger("xyzzy-trigger", agent="a", cron="0 0 1 1 *", input="xyzzy-tick", tenant="xyzzy-tenant")
     who = {"user": "xyzzy-user", "tenant": "xyzzy-tenant", "thread": "xyzzy-thread"}
     async with Runtime([agent], db=db, fleet=Fleet(temporal=server.address), triggers=[daily]) as rondel:
-        monkeypatch.setattr(desk.Desk, "_run", faulty)
+        monkeypatch.setattr(executor.Executor, "_run", faulty)
         run = await rondel.run(agent, "xyzzy-message", key="xyzzy-key", **who)
         await rondel.approve(run.approvals[0].id, by="xyzzy-approver")
         await rondel.schedule(agent, "xyzzy-reminder", cron="0 0 1 1 *", key="xyzzy-key", **who)
@@ -120,8 +120,8 @@ async def test_the_round_hands_over_what_a_dead_writer_owed(provider, db, fleet,
     monkeypatch.setattr(worker, "ROUND_SECONDS", 1)
     agent = paying(provider)
     code = (
-        "import os, sys, rondel, rondel.scheduler.temporal.post as post\n"
-        "post.hand_over_now = lambda *_: os._exit(9)\n"
+        "import os, sys, rondel, rondel.scheduler.temporal.writers as writers\n"
+        "writers.hand_over_now = lambda *_: os._exit(9)\n"
         "rondel.Client(sys.argv[1]).submit('a', 'Hi')"
     )
     async with Runtime([agent], db=db, fleet=fleet) as rondel:

@@ -21,7 +21,7 @@ try:
 except ImportError:
     raise missing_extra("Temporal", "temporal") from None
 
-from rondel.scheduler.temporal import errand
+from rondel.scheduler.temporal import workflow
 
 TIMEOUT = timedelta(seconds=10)
 
@@ -75,13 +75,13 @@ class Connection:
         """Starts the note's workflow, unless that is running, and signals it."""
         try:
             await self.client.start_workflow(
-                errand.WORKFLOW,
+                workflow.WORKFLOW,
                 args=[note.kind, note.key, queue_name(dispatch, note.queue), None],
-                id=note.errand,
+                id=note.workflow_id,
                 task_queue=queue_name(dispatch, COMMON),
-                start_signal=errand.SIGNAL,
+                start_signal=workflow.SIGNAL,
                 start_signal_args=[note.n, note.at, note.worker, note.lease],
-                task_timeout=timedelta(seconds=max(errand.heartbeat_seconds(note.lease), 2)),
+                task_timeout=timedelta(seconds=max(workflow.heartbeat_seconds(note.lease), 2)),
                 priority=Priority(fairness_key=digest(dispatch.salt, note.tenant)),
                 rpc_timeout=TIMEOUT,
             )

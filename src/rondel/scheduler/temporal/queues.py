@@ -1,4 +1,4 @@
-"""Polls Temporal's task queues, and sends the heartbeats of what is under way, on the courier's loop."""
+"""Polls Temporal's task queues, and sends the heartbeats of what is under way, on the sender's loop."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from temporalio import activity, worker
 from temporalio.client import Client
 
 from rondel.common.threads import from_thread
-from rondel.scheduler.temporal import errand
+from rondel.scheduler.temporal import workflow
 from rondel.store.work.handed import AGAIN, REFUSED, Answer
 
 log = logging.getLogger("rondel")
@@ -24,7 +24,7 @@ Work = Callable[[str, str, str], Awaitable[Answer]]
 
 
 class _Slots(worker.CustomSlotSupplier):
-    """Asks for no more runs while the worker has no room for those that it was given."""
+    """Asks for no more runs while the worker has no slot for those that it was given."""
 
     def __init__(self, count: int, is_crowded: Callable[[], bool]) -> None:
         self._loop = asyncio.get_running_loop()
@@ -54,7 +54,7 @@ class Queues:
         """`on_lost` is called when Temporal no longer takes an activity to be this worker's."""
         self._client = client
         self._id = id
-        self._beat = errand.heartbeat_seconds(lease) / _BEATS
+        self._beat = workflow.heartbeat_seconds(lease) / _BEATS
         self._work = work
         self._on_lost = on_lost
         self._serving: dict[str, asyncio.Task[None]] = {}
@@ -76,7 +76,7 @@ class Queues:
                 task_queue=queue,
                 identity=self._id,
                 build_id="rondel",
-                workflows=[errand.Errand] if workflows else [],
+                workflows=[workflow.RondelWorkflow] if workflows else [],
                 workflow_runner=worker.UnsandboxedWorkflowRunner(),
                 activities=[self._activity],
                 tuner=worker.WorkerTuner.create_composite(
@@ -89,7 +89,7 @@ class Queues:
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
                 max_heartbeat_throttle_interval=timedelta(seconds=self._beat),
                 disable_eager_activity_execution=True,
-                graceful_shutdown_timeout=timedelta(days=1),  # The desk ends the work in its own time.
+                graceful_shutdown_timeout=timedelta(days=1),  # The executor ends the work in its own time.
             )
 
         self._serving[queue] = asyncio.create_task(self._keep_polling(new_worker))
@@ -110,7 +110,7 @@ class Queues:
             task.cancel()
         return tasks
 
-    @activity.defn(name=errand.ACTIVITY)
+    @activity.defn(name=workflow.ACTIVITY)
     async def _activity(self, kind: str, key: str, silent: str) -> Any:
         work = asyncio.ensure_future(self._work(kind, key, silent))
         timeout = activity.info().heartbeat_timeout

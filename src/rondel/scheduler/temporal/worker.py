@@ -17,11 +17,11 @@ from rondel.deployment.runner import Runner
 from rondel.live.feed import Feed
 from rondel.scheduler.jobs import JobKind
 from rondel.scheduler.protocol import Timers
-from rondel.scheduler.temporal import errand
+from rondel.scheduler.temporal import workflow
 from rondel.scheduler.temporal.connection import Connection, queue_name
-from rondel.scheduler.temporal.courier import Courier
-from rondel.scheduler.temporal.desk import Desk
+from rondel.scheduler.temporal.executor import Executor
 from rondel.scheduler.temporal.queues import Queues
+from rondel.scheduler.temporal.sender import SenderThread
 from rondel.scheduler.worker import WorkerSettings
 from rondel.settings.fleet import Fleet
 from rondel.store.database import Database
@@ -51,16 +51,16 @@ class TemporalWorker:
         runner: Runner,
         kinds: Mapping[str, JobKind],
         settings: WorkerSettings,
-        courier: Courier,
+        sending: SenderThread,
     ) -> None:
         self._db = db
         self._kinds = kinds
         self._settings = settings
-        self._courier = courier
-        self._desk = Desk(db, feed, runner, kinds, settings)
+        self._sending = sending
+        self._executor = Executor(db, feed, runner, kinds, settings)
         self._loop = asyncio.get_running_loop()
         self._queues: Queues | None = None
-        self._attended_at = float("inf")  # When Temporal last had a heartbeat from it, while it has none.
+        self._present_at = float("inf")  # When Temporal last had a heartbeat from it, while it has none.
         self._has_been_away = self._is_ousted = False
         self._leaving = asyncio.Event()
         self._tasks: set[asyncio.Task[Answer]] = set()
@@ -68,29 +68,29 @@ class TemporalWorker:
 
     async def start(self, fleet: Fleet, timers: Timers) -> None:
         self._timers = timers
-        self._duties = {digest(name)[:16]: duty for name, duty in timers.duties.items()}
-        self._connection = await self._courier.call(Connection.open(fleet))
-        self._dispatch = await self._db.write(self._join, await self._courier.call(self._connection.place()))
-        self._courier.sender.route = self._connection, self._dispatch
-        await self._courier.call(self._serve())
+        self._recurring = {digest(name)[:16]: timer for name, timer in timers.recurring.items()}
+        self._connection = await self._sending.call(Connection.open(fleet))
+        self._dispatch = await self._db.write(self._join, await self._sending.call(self._connection.place()))
+        self._sending.sender.route = self._connection, self._dispatch
+        await self._sending.call(self._serve())
 
     def _join(self, tx: Transaction, place: Place) -> Dispatch:
         settings = self._settings
         joined = dispatch.join(tx, place, settings.id, settings.agents, settings.lease_seconds)
-        for thread in list(self._desk.own_threads):
+        for thread in list(self._executor.own_threads):
             dispatch.take_thread(tx, settings.id, thread)
         return joined
 
     @property
     def slots(self) -> tuple[int, int]:
-        return self._settings.concurrency, len(self._desk.gate.held)
+        return self._settings.concurrency, len(self._executor.run_slots.held)
 
     async def submit(
         self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File], stamp: str
     ) -> Submitted:
         submitted = await self._db.write(self._submit, who, queued, key, attached, stamp)
         if self._settings.own_only:
-            self._desk.own_threads.add(submitted.run.thread)
+            self._executor.own_threads.add(submitted.run.thread)
         return submitted
 
     def _submit(
@@ -111,31 +111,31 @@ class TemporalWorker:
         """A write that makes work due has told Temporal so."""
 
     def drop(self, n: int) -> None:
-        self._desk.drop(n)
+        self._executor.drop(n)
 
     async def is_idle(self) -> bool:
-        scope = self._desk.scope()
+        scope = self._executor.scope()
         await self._db.write(deadlines.expire, scope.threads)  # Their timers may be a moment behind.
         return await self._db.read(jobs.all_idle, scope, self._kinds)
 
     async def stop(self) -> None:
         if not (queues := self._queues):
             return
-        self._desk.draining.set()
+        self._executor.draining.set()
         deadline, agents = time.monotonic() + self._settings.drain_seconds, self._run_queues
-        stopping = await self._courier.call(_stop(queues, agents)) if agents else []
+        stopping = await self._sending.call(_stop(queues, agents)) if agents else []
         try:
-            await self._desk.drain_runs(deadline)
-            await self._desk.drain_jobs(deadline)
+            await self._executor.drain_runs(deadline)
+            await self._executor.drain_jobs(deadline)
         finally:
             self._leaving.set()
             for task in self._tasks:
                 task.cancel()
             with contextlib.suppress(StoreError):
                 await self._db.write(workers.strike_off, self._settings.id)
-            await self._courier.call(self._stop_polling(queues, stopping))
+            await self._sending.call(self._stop_polling(queues, stopping))
 
-    # These run on the courier's loop.
+    # These run on the sender's loop.
 
     @property
     def _run_queues(self) -> list[str]:
@@ -143,42 +143,45 @@ class TemporalWorker:
         return [queue_name(self._dispatch, agent) for agent in agents]
 
     @property
-    def _duty_queue(self) -> str:
+    def _recurring_queue(self) -> str:
         """Workers share it if they have the same timers."""
-        return f"/timers-{digest(sorted(self._duties))[:16]}"
+        return f"/timers-{digest(sorted(self._recurring))[:16]}"
 
     async def _serve(self) -> None:
-        settings, gate = self._settings, self._desk.gate
+        settings, run_slots = self._settings, self._executor.run_slots
         self._queues = queues = Queues(
             self._connection.client, settings.id, settings.lease_seconds, self._work, self._on_lost
         )
         queues.serve(settings.id)
         queues.serve(queue_name(self._dispatch, COMMON), workflows=True)
         for agent, queue in zip(settings.agents, self._run_queues, strict=False):
-            queues.serve(queue, settings.concurrency, is_crowded=functools.partial(gate.is_crowded, agent))
+            queues.serve(
+                queue, settings.concurrency, is_crowded=functools.partial(run_slots.is_crowded, agent)
+            )
             for name, kind in self._kinds.items():
                 queues.serve(f"{queue}/{name}", kind.slots)
-        if self._duties:
-            queues.serve(queue_name(self._dispatch, self._duty_queue))
+        if self._recurring:
+            queues.serve(queue_name(self._dispatch, self._recurring_queue))
         self._watcher = asyncio.create_task(self._stay_known())
         await self._start_timers()
 
     async def _start_timers(self) -> None:
         """Each is started unless it is running."""
         me, fleet, lease = self._settings.id, self._dispatch.id, self._settings.lease_seconds
-        timers = [(me, "attend", me, COMMON, me), (f"{fleet}/round", "round", "", COMMON, "")]
+        timers = [(me, "presence", me, COMMON, me), (f"{fleet}/round", "round", "", COMMON, "")]
         timers += [
-            (f"{fleet}{self._duty_queue}/{key}", "duty", key, self._duty_queue, "") for key in self._duties
+            (f"{fleet}{self._recurring_queue}/{key}", "recurring", key, self._recurring_queue, "")
+            for key in self._recurring
         ]
-        self._attended_at = time.monotonic()
-        await self._courier.sender.send([Handover(0, *timer, "", 0, lease) for timer in timers])
+        self._present_at = time.monotonic()
+        await self._sending.sender.send([Handover(0, *timer, "", 0, lease) for timer in timers])
 
     async def _stay_known(self) -> None:
         """Temporal may have taken this worker for dead, or have lost its data."""
-        patience = 2 * errand.grace_seconds(min(self._settings.lease_seconds, 15))
+        patience = 2 * workflow.grace_seconds(min(self._settings.lease_seconds, 15))
         while True:
             await asyncio.sleep(patience / 2)
-            if time.monotonic() - self._attended_at > patience:
+            if time.monotonic() - self._present_at > patience:
                 self._has_been_away = True
                 with contextlib.suppress(RondelError):
                     await self._start_timers()
@@ -186,22 +189,22 @@ class TemporalWorker:
     async def _work(self, kind: str, key: str, silent: str) -> Answer:
         if kind == "round":
             return await self._round()
-        if kind == "attend":
-            return await (self._attend() if key == self._settings.id else self._bury(key))
-        return await self._at_home(self._see_to(kind, key, silent))
+        if kind == "presence":
+            return await (self._be_present() if key == self._settings.id else self._clear_up_after(key))
+        return await self._on_runtimes_loop(self._handle(kind, key, silent))
 
-    async def _attend(self) -> Answer:
+    async def _be_present(self) -> Answer:
         """An activity that lasts as long as the worker, so that Temporal notices its death."""
         was_away, self._has_been_away = self._has_been_away, True
-        self._attended_at = float("inf")
+        self._present_at = float("inf")
         try:
             if was_away and not self._leaving.is_set():
                 await self._rejoin()
-            await self._at_home(self._leaving.wait())
+            await self._on_runtimes_loop(self._leaving.wait())
         except RondelError:
             return AGAIN
         finally:
-            self._attended_at = time.monotonic()
+            self._present_at = time.monotonic()
         return DONE
 
     async def _rejoin(self) -> None:
@@ -210,12 +213,12 @@ class TemporalWorker:
         except ConfigError as error:
             self._is_ousted = True
             log.error("This worker takes no more work. %s", error)
-        self._courier.take(())
+        self._sending.take(())
 
-    async def _bury(self, worker: str) -> Answer:
+    async def _clear_up_after(self, worker: str) -> Answer:
         """Its runs and jobs have time-outs of their own. What it had not handed over has none."""
         await self._db.write(workers.strike_off, worker)
-        await self._courier.sweep()
+        await self._sending.sweep()
         return DONE
 
     async def _round(self) -> Answer:
@@ -223,7 +226,7 @@ class TemporalWorker:
             return REFUSED
         try:
             inbox_in_use = await self._db.write(dispatch.make_round)
-            await self._courier.sweep()
+            await self._sending.sweep()
         except RondelError:
             return REFUSED
         return Answer(after=_INBOX_ROUND_SECONDS if inbox_in_use else ROUND_SECONDS)
@@ -235,28 +238,28 @@ class TemporalWorker:
         self._watcher.cancel()
         await asyncio.wait([*stopping, *queues.stop()], timeout=_CLOSING_SECONDS)
 
-    def _at_home(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def _on_runtimes_loop(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     # These run on the runtime's loop.
 
-    async def _see_to(self, kind: str, key: str, silent: str) -> Answer:
+    async def _handle(self, kind: str, key: str, silent: str) -> Answer:
         if self._is_ousted:
             return REFUSED
         try:
             match kind:
                 case "run":
-                    return await self._desk.run(key, silent)
+                    return await self._executor.run(key, silent)
                 case "job":
-                    return await self._desk.job(key, silent)
+                    return await self._executor.job(key, silent)
                 case "wait":
                     return await self._db.write(handed.deadline, int(key))
                 case "news":
                     self._timers.on_erasure()
-                    await self._desk.drop_lost()
+                    await self._executor.drop_lost()
                     return DONE
-                case "duty":
-                    return Answer(after=await self._duties[key]())
+                case "recurring":
+                    return Answer(after=await self._recurring[key]())
                 case _:
                     return Answer(after=await self._timers.by_kind[kind](key))
         except StoreError:  # Its next try may find the database back.
@@ -264,7 +267,7 @@ class TemporalWorker:
 
     def _look_for_lost(self) -> None:
         if not self._tasks:
-            self._tasks.add(task := asyncio.create_task(self._see_to("news", "", "")))
+            self._tasks.add(task := asyncio.create_task(self._handle("news", "", "")))
             task.add_done_callback(self._tasks.discard)
 
 

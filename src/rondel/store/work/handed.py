@@ -43,7 +43,7 @@ class Due(NamedTuple):
 
 
 def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -> Claim | Due | Answer:
-    """A run that the worker has no room for is not claimed."""
+    """A run that the worker has no slot for is not claimed."""
     known, pairs = taker.scope.known()
     rows = tx.lock(
         f"SELECT {REF_COLUMNS}, {leases.CLAIM_COLUMNS}, status, due_at, worker, lease_until, renewed_at, "

@@ -19,7 +19,7 @@ OF_THREAD = "thread "
 
 class Handover(NamedTuple):
     n: int
-    errand: str  # The workflow's id.
+    workflow_id: str
     kind: str
     key: str
     queue: str  # If it is empty, only `worker` can do it.
@@ -35,7 +35,7 @@ class _Source(NamedTuple):
     table: str
     pending: str  # Which rows still have something to be done. If it is empty, only changes count.
     events: dict[str, str]  # The changes that Temporal must hear of, each with its condition.
-    errand: str
+    workflow_id: str
     kind: str
     key: str
     queue: str
@@ -69,7 +69,7 @@ _RUN = _Source(
         f"AND {_changed('head', 'status', 'due_at', 'stamp')}) "
         f"OR ({_is_next('OLD')} AND NEW.ended_at IS NOT NULL)",
     },
-    errand="it.id",
+    workflow_id="it.id",
     kind="'run'",
     key="it.id",
     queue="it.agent",
@@ -86,18 +86,18 @@ _JOB = _Source(
         "DELETE": "OLD.status = 'queued'",
     },
     joined="JOIN runs ON runs.n = it.run",
-    errand="runs.id || '/' || it.kind || '-' || it.n",
+    workflow_id="runs.id || '/' || it.kind || '-' || it.n",
     kind="'job'",
     key="it.kind || '-' || it.n",
     queue="runs.agent || '/' || it.kind",
     at="(SELECT due_at FROM jobs WHERE n = it.n AND status = 'queued')",
     worker=_own_worker("runs.thread"),
 )
-_NEWS = _Source(
+_RECHECK = _Source(
     "runs",
     pending="",
     events={"UPDATE": "OLD.worker IS NOT NULL AND NEW.worker IS NULL AND NEW.status = 'running'"},
-    errand="OLD.worker || '/news'",
+    workflow_id="OLD.worker || '/news'",
     kind="'news'",
     key="''",
     queue="''",
@@ -127,7 +127,7 @@ _SOURCES = {
         pending="it.status = 'open'",
         events={"INSERT": "TRUE", "UPDATE": f"NEW.status <> 'expired' AND {_changed('status', 'deadline')}"},
         joined="JOIN runs ON runs.n = it.root",
-        errand="runs.id || '/wait-' || it.n",
+        workflow_id="runs.id || '/wait-' || it.n",
         kind="'wait'",
         key="it.n",
         queue=f"'{COMMON}'",
@@ -137,18 +137,18 @@ _SOURCES = {
         "reminders",
         pending="TRUE",
         events={"INSERT": "TRUE", "UPDATE": _changed("next_at"), "DELETE": "TRUE"},
-        errand="dispatch.id || '/' || it.id",
+        workflow_id="dispatch.id || '/' || it.id",
         kind="'reminder'",
         key="it.id",
         queue="it.agent",
         at="(SELECT next_at FROM reminders WHERE id = it.id)",
     ),
-    "lost_run": _NEWS,
-    "erasure": _NEWS._replace(
+    "lost_run": _RECHECK,
+    "erasure": _RECHECK._replace(
         table="audit",
         events={"INSERT": "NEW.action = 'erase'"},
         joined="CROSS JOIN (SELECT DISTINCT id FROM workers) AS each",
-        errand="each.id || '/news'",
+        workflow_id="each.id || '/news'",
         worker="each.id",
         tenant="''",
     ),
@@ -158,7 +158,7 @@ _SOURCES = {
         pending="it.run_id IS NULL AND (it.error IS NULL OR it.unserved = 1)",
         events=dict.fromkeys(("INSERT", "UPDATE"), "NEW.run_id IS NULL AND NEW.error IS NULL"),
         joined="LEFT JOIN inbox_agents AS known ON known.agent = it.agent",
-        errand="dispatch.id || '/inbox/' || coalesce(known.agent, '')",
+        workflow_id="dispatch.id || '/inbox/' || coalesce(known.agent, '')",
         kind="'inbox'",
         key="''",
         queue=f"coalesce(known.agent, '{COMMON}')",
@@ -166,7 +166,8 @@ _SOURCES = {
         tells=False,
     ),
 }
-_COLUMNS = ", ".join(Handover._fields)
+_STORED = ("n", "errand", *Handover._fields[2:])  # The column `errand` holds the workflow's id.
+_COLUMNS = ", ".join(f"{column} AS {field}" for column, field in zip(_STORED, Handover._fields, strict=True))
 _LATEST = 10**11  # JSON has no infinity.
 _NOW = "date_part('epoch', clock_timestamp())"
 
@@ -174,8 +175,8 @@ _NOW = "date_part('epoch', clock_timestamp())"
 def _noting(source: _Source, rows: str) -> str:
     at = f"CASE WHEN {source.at} > {_NOW} THEN least({source.at}, {_LATEST}) ELSE 0 END"
     return (
-        f"INSERT INTO handovers ({', '.join(Handover._fields[1:])}) "
-        f"SELECT DISTINCT {source.errand}, {source.kind}, CAST({source.key} AS TEXT), {source.queue}, "
+        f"INSERT INTO handovers ({', '.join(_STORED[1:])}) "
+        f"SELECT DISTINCT {source.workflow_id}, {source.kind}, CAST({source.key} AS TEXT), {source.queue}, "
         f"{source.worker}, {source.tenant}, {at}, dispatch.lease "
         f"FROM ({rows}) AS it {source.joined} CROSS JOIN dispatch"
     )

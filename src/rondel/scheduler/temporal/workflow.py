@@ -22,7 +22,7 @@ _RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(second
 _LONGEST_BEAT = 7.5
 _LONGEST_PAUSE = 30
 # Then a timer that came from workers' settings ends, because no worker has those settings any more.
-_DUTY_SECONDS = 86_400
+_RECURRING_SECONDS = 86_400
 
 
 def heartbeat_seconds(lease: float) -> float:
@@ -35,7 +35,7 @@ def grace_seconds(lease: float) -> float:
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
-class Errand:
+class RondelWorkflow:
     def __init__(self) -> None:
         self._at: float | None = None
         self._latest = 0
@@ -80,7 +80,9 @@ class Errand:
         first = worker = self._worker
         silent = ""
         while worker or queue:
-            wait = grace_seconds(self._lease) if worker else _DUTY_SECONDS if kind == "duty" else None
+            wait = (
+                grace_seconds(self._lease) if worker else _RECURRING_SECONDS if kind == "recurring" else None
+            )
             activity = workflow.start_activity(
                 ACTIVITY,
                 args=[kind, key, silent],

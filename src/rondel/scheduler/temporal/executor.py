@@ -13,7 +13,7 @@ from rondel.deployment.ownership import NotOurs
 from rondel.deployment.runner import Runner
 from rondel.live.feed import Feed
 from rondel.scheduler.jobs import JobKind, attempt
-from rondel.scheduler.temporal.gate import Gate
+from rondel.scheduler.temporal.run_slots import RunSlots
 from rondel.scheduler.worker import WorkerSettings, log_end
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
@@ -27,14 +27,14 @@ log = logging.getLogger("rondel")
 _DRAIN_LOOK_SECONDS = 0.05
 
 
-class Desk:
+class Executor:
     """Work that has begun goes on when its activity is lost, as it is when Temporal is away for a while."""
 
     def __init__(
         self, db: Database, feed: Feed, runner: Runner, kinds: Mapping[str, JobKind], settings: WorkerSettings
     ) -> None:
         self.own_threads: set[int] = set()
-        self.gate = Gate(runner.deployment, settings.concurrency, lambda: bool(self._jobs))
+        self.run_slots = RunSlots(runner.deployment, settings.concurrency, lambda: bool(self._jobs))
         self._db = db
         self._feed = feed
         self._runner = runner
@@ -82,7 +82,7 @@ class Desk:
         return await asyncio.shield(task)
 
     async def _run(self, id: str, taker: Taker) -> Answer:
-        claim = await self.gate.enter(
+        claim = await self.run_slots.enter(
             lambda admits: self._db.write(handed.run, id, taker, admits), self.draining
         )
         if isinstance(claim, Answer):
@@ -93,7 +93,7 @@ class Desk:
             await asyncio.wait([driver])
         finally:
             del self._drivers[claim.run.n]
-            self.gate.leave(claim)
+            self.run_slots.leave(claim)
             self._feed.dropped(id, abruptly=driver.cancelled())
         if is_driven := not driver.cancelled() and driver.result():
             log_end(claim)
@@ -139,14 +139,14 @@ class Desk:
         return DONE
 
     def drop(self, n: int, epoch: int | None = None) -> None:
-        claim, driver = self.gate.held.get(n), self._drivers.get(n)
+        claim, driver = self.run_slots.held.get(n), self._drivers.get(n)
         # A run that has just committed is not running either, and its driver still has that to report.
         if claim and driver and epoch in (None, claim.epoch) and not claim.state.ended:
             driver.cancel()
 
     async def drop_lost(self) -> None:
         """Stops work on the runs that were cancelled or taken over."""
-        if holds := [Hold(n, claim.epoch) for n, claim in self.gate.held.items()]:
+        if holds := [Hold(n, claim.epoch) for n, claim in self.run_slots.held.items()]:
             for hold in await self._db.read(leases.lost, holds):
                 self.drop(*hold)
 

@@ -57,12 +57,12 @@ class Sender:
         return self.route
 
     async def send(self, notes: Sequence[Handover]) -> None:
-        """Raises the first failure. Notes about one errand go as one."""
+        """Raises the first failure. Notes about one workflow go as one."""
         if not (route := self.route or await self._connected()):
             return  # The database has left Temporal.
-        by_errand: dict[str, list[Handover]] = {}
+        by_workflow: dict[str, list[Handover]] = {}
         for note in notes:
-            by_errand.setdefault(note.errand, []).append(note)
+            by_workflow.setdefault(note.workflow_id, []).append(note)
         failures: list[RondelError] = []
 
         async def send_one(same: list[Handover]) -> None:
@@ -74,7 +74,7 @@ class Sender:
                     except RondelError as error:
                         failures.append(error)
 
-        await asyncio.gather(*map(send_one, by_errand.values()))
+        await asyncio.gather(*map(send_one, by_workflow.values()))
         if failures:
             raise failures[0]
 
@@ -84,7 +84,7 @@ class Sender:
             await write(lambda tx: handovers.confirm(tx, some))
 
 
-class Courier:
+class SenderThread:
     """It has an event loop of its own, so that a tool which blocks the runtime's cannot stop it."""
 
     def __init__(self, fleet: Fleet, read: Transact, write: Transact) -> None:
@@ -95,12 +95,12 @@ class Courier:
         self._behind = asyncio.Event()  # Something may be owed that only the table knows of.
         self._unconfirmed = asyncio.Event()
         self._trouble = ""
-        self._chores = [self.loop.create_task(one) for one in (self._catch_up(), self._confirm())]
+        self._loops = [self.loop.create_task(one) for one in (self._catch_up(), self._confirm())]
         self._thread = threading.Thread(target=self.loop.run_forever, name="rondel-temporal", daemon=True)
         self._thread.start()
 
     def call(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        """Runs it on the courier's loop, for a caller on another."""
+        """Runs it on the sender's loop, for a caller on another."""
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
 
     def take(self, notes: Sequence[Handover]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rondel.common.errors import RondelError
 from rondel.common.threads import run_blocking
-from rondel.scheduler.temporal.courier import HELD_UP, Courier, Sender
+from rondel.scheduler.temporal.sender import HELD_UP, Sender, SenderThread
 from rondel.settings.fleet import Fleet
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
@@ -16,29 +16,29 @@ from rondel.store.work.handovers import Handover
 log = logging.getLogger("rondel")
 
 
-class Post:
+class RuntimeHandovers:
     """For a runtime, whose writes do not wait for Temporal."""
 
     def __init__(self, db: Database, fleet: Fleet) -> None:
         self._db = db
         self._fleet = fleet
         self._guard = threading.Lock()
-        self._courier: Courier | None = None
+        self._sending: SenderThread | None = None
         db.on_owed = self._take
 
     def _take(self, notes: Sequence[Handover]) -> None:
         if notes or self._fleet.temporal:
-            self.courier().take(notes)
+            self.thread().take(notes)
 
-    def courier(self) -> Courier:
+    def thread(self) -> SenderThread:
         with self._guard:
-            self._courier = self._courier or Courier(self._fleet, self._db.read, self._db.write)
-        return self._courier
+            self._sending = self._sending or SenderThread(self._fleet, self._db.read, self._db.write)
+        return self._sending
 
     async def close(self) -> None:
         self._db.on_owed = lambda notes: None
-        if self._courier:
-            await self._courier.close()
+        if self._sending:
+            await self._sending.close()
 
 
 def hand_over_now(

@@ -17,13 +17,13 @@ from rondel.store.work.handed import REFUSED, Answer, Due
 from rondel.store.work.leases import Claim
 
 _LOOK_SECONDS = 0.1
-_PATIENCE_SECONDS = 2  # Then the run goes back to Temporal, and another worker may have room.
+_PATIENCE_SECONDS = 2  # Then the run goes back to Temporal, and another worker may have a slot.
 _MOST_WAITING = 2
 
 Admits = Callable[[Due], bool]
 
 
-class Gate:
+class RunSlots:
     def __init__(self, deployment: Deployment, concurrency: int, has_jobs: Callable[[], bool]) -> None:
         self.held: dict[int, Claim] = {}
         self._deployment = deployment
@@ -32,7 +32,7 @@ class Gate:
         self._claiming = 0
         self._waiting: dict[int, Due] = {}
         self._suspects = Suspects()
-        self._room = asyncio.Event()
+        self._freed = asyncio.Event()
 
     def is_crowded(self, agent: str) -> bool:
         """From any thread. Meanwhile the agent's runs are better left with Temporal."""
@@ -48,16 +48,16 @@ class Gate:
                 while not (admits := self._admits())(found):
                     if draining.is_set() or (time.monotonic() > until and not found.suspicion):
                         return REFUSED
-                    self._room.clear()
+                    self._freed.clear()
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._room.wait(), _LOOK_SECONDS)
+                        await asyncio.wait_for(self._freed.wait(), _LOOK_SECONDS)
                 found = await self._try(claim, admits)
         return found
 
     def leave(self, claim: Claim) -> None:
         del self.held[claim.run.n]
         self._suspects.finished(claim)
-        self._room.set()
+        self._freed.set()
 
     async def _try(
         self, claim: Callable[[Admits], Awaitable[Claim | Due | Answer]], admits: Admits
@@ -67,7 +67,7 @@ class Gate:
             found = await claim(admits)
         finally:
             self._claiming -= 1
-            self._room.set()
+            self._freed.set()
         if isinstance(found, Claim):
             self.held[found.run.n] = found
             self._suspects.started(found)
