@@ -203,7 +203,10 @@ async def test_a_run_that_a_cap_stops_says_what_was_needed_and_what_was_left(pro
 
 async def test_a_run_whose_last_pass_asks_for_more_says_what_it_had_used():
     model = ScriptedModel([call("send_email")])
-    run, _ = await run_once(Agent("a", model=model, tools=catalog(), budget=Budget(passes=1)))
+    agent = Agent("a", model=model, tools=catalog(), budget=Budget(passes=1))
+    async with Runtime([agent], db=":memory:") as runtime:
+        run = await runtime.run("a", "Go")
+        assert (await runtime.runs())[0].error == run.error
 
     assert run.error == "It needed another call of the model, and had used 1 of its 1 passes."
 

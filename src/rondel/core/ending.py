@@ -44,6 +44,7 @@ def end_run(journal: Appender, end: End) -> None:
             reason=end.reason,
             flags=list(dict.fromkeys([*state.flags, *end.flags])),
             usage=state.usage,
+            budget=state.budget if end.status == "stopped" else None,
             seconds=round(state.seconds_used(time.time()), 3),
             output=end.output,
             source=end.source,

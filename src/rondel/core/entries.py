@@ -245,6 +245,7 @@ class RunEnded(BaseEntry):
     flags: Sequence[str]
     usage: Usage
     seconds: float
+    budget: Budget | None = None  # Only where a cap stopped it.
     only_choices: bool = False  # A marked sub-agent's output has no free text, so it passes no mark up.
     answered_by: str | None = None  # Only after a hand-off.
     rebuilds: Sequence[str] = ()  # A digest of the output's type, and the field that gives it unvalidated.

@@ -143,6 +143,7 @@ class RunState:
     output: Any = None
     source: Any = None
     rebuilds: Sequence[str] = ()
+    stopped_under: Budget | None = None
     only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
@@ -319,6 +320,7 @@ class RunState:
             case e.RunEnded():
                 self.shown.agent = entry.answered_by or self.shown.agent
                 self.rebuilds, self.mid_run = entry.rebuilds, entry.mid_run
+                self.stopped_under = entry.budget
                 self.worked, self.working_since, self.usage = entry.seconds, None, entry.usage
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations

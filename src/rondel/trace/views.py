@@ -213,7 +213,9 @@ def _error(state: RunState, viewer: Viewer) -> str | None:
 
 def _what_ran_out(state: RunState) -> str | None:
     """For a run that the breaker did not have to refuse: its last pass asked for more, or its time was up."""
-    budget, usage = state.budget, state.usage
+    budget, usage = state.stopped_under, state.usage
+    if budget is None:
+        return None
     amounts = {
         "passes": f"{usage.passes:,} of its {budget.passes:,} passes",
         "seconds": f"{state.worked:,.1f} of its {budget.seconds:,g} seconds",
