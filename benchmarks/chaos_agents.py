@@ -44,8 +44,8 @@ class Site(NamedTuple):
 
     @property
     def tenant_caps(self):
-        """Each is for the day and for the month. Only the second is reached, towards the end."""
-        return {"t1": Decimal(self.runs) / 100, "t2": Decimal(self.runs) * Decimal("0.0004")}
+        """Each is for the day and for the month. Only the second is meant to be reached."""
+        return {"t1": Decimal(self.runs) / 100, "t2": Decimal(self.runs) * Decimal("0.00025")}
 
     def runtime(self, **settings):
         tenants = [

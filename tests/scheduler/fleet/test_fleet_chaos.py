@@ -55,7 +55,7 @@ async def test_without_fencing_the_checker_finds_the_damage(chaos, using, monkey
 @pytest.mark.only_on("postgres")
 @pytest.mark.no_replay("Its runs never end.")
 async def test_a_fleet_that_is_stuck_gets_a_verdict(chaos, monkeypatch):
-    monkeypatch.setattr(chaos, "PATIENCE", 3)
+    monkeypatch.setattr(chaos, "PATIENCE", 5)
     wrong, _ = await chaos.chaos(10, ["freeze"], model_seconds=600)
     assert wrong["lost"] and "no progress" in wrong["cut short"][0]
 
