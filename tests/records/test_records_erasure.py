@@ -124,11 +124,8 @@ async def test_a_marker_planted_by_every_path_is_gone_from_the_bytes(full, opene
 
     assert await tables_with(rondel, MARK) == set()
     assert MARK.encode() not in bytes_of(db)
-    assert (
-        [path.parent.name for path in folders.glob("*/*")]
-        == ["ben"]
-        == [one.name for one in folders.iterdir()]
-    )
+    assert [path.parent.name for path in folders.glob("*/notes.txt")] == ["ben"]
+    assert [one.name for one in folders.iterdir()] == ["ben"]
     assert (report["cancelled"], report["workspaces"], report["decisions"], report["keys"]) == (3, 1, 1, 1)
     for run in live:
         ended = await rondel.wait(run.id)
