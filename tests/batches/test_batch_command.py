@@ -71,11 +71,13 @@ def test_a_folder_gives_its_files_but_no_clutter_and_nothing_outside(tmp_path):
     (folder / "sub").mkdir(parents=True)
     for name in ("b.txt", "sub/a.txt", ".env", "~$b.docx", "Thumbs.db", "out.csv.partial", "../secret"):
         (folder / name).write_text("x")
+    (folder / "out.csv notes.txt").write_text("x")
     (folder / "link").symlink_to(tmp_path / "secret")
     items = batch_inputs.read(folder, [str(folder / "out.csv")]).items()
     assert [(one.source, bool(one.file)) for one in items] == [
         ("b.txt", True),
         ("link", False),
+        ("out.csv notes.txt", True),
         ("sub/a.txt", True),
     ]
 

@@ -105,8 +105,8 @@ async def test_a_held_run_can_be_cancelled_also_where_the_changed_workflow_is_be
         await flow.run("order", input)
 
     def top(order):
-        desk = Agent("top", model=ScriptedModel([call("order", input="go")]), tools=[order])
-        return {"nothing": order, "agent": desk, "workflow": workflow(outer, name="top", agents=[order])}[
+        agent = Agent("top", model=ScriptedModel([call("order", input="go")]), tools=[order])
+        return {"nothing": order, "agent": agent, "workflow": workflow(outer, name="top", agents=[order])}[
             above
         ]
 
@@ -117,6 +117,20 @@ async def test_a_held_run_can_be_cancelled_also_where_the_changed_workflow_is_be
         assert "At step 2.1.1" in await held(runtime, run)
         assert (await runtime.cancel(run.id)).status == "cancelled"
     assert made == ["reserve tea", "reserve cups"]
+
+
+@pytest.mark.no_replay("The code has changed.")
+async def test_waiting_for_a_held_run_returns_it_and_a_batch_goes_on(db, monkeypatch):
+    monkeypatch.setattr("rondel.live.follow._HELD_SECONDS", 0.05)
+    code = versions([])
+    async with Runtime([code["old"]], db=db) as runtime:
+        [run] = await runtime.batch("order", ["go"], key="june")
+    async with Runtime([code["other_arguments"]], db=db) as runtime, asyncio.timeout(60):
+        await runtime.approve(run.approvals[0].id)
+        run = await runtime.wait(run.id)
+        assert run.status == "queued" and "At step 2.1.1" in run.explain()
+        again, other = await runtime.batch("order", ["go", "more"], key="june")
+        assert (again.id, again.status, other.status) == (run.id, "queued", "waiting")
 
 
 def payroll(bank):
@@ -187,7 +201,8 @@ def test_a_kill_at_every_write_gives_the_same_output_and_no_payment_twice(reques
 
 @pytest.mark.slow
 @pytest.mark.only_on("sqlite")
-def test_a_result_is_stored_before_the_functions_own_code_goes_on(db):
+@pytest.mark.parametrize("payments", [1, 50])
+def test_a_result_is_stored_before_the_functions_own_code_goes_on(db, payments):
     here = os.getpid()
 
     def pay() -> int:
@@ -195,7 +210,8 @@ def test_a_result_is_stored_before_the_functions_own_code_goes_on(db):
 
     @workflow
     async def job(flow, input):
-        payer = await flow.step(pay)
+        for _ in range(payments):
+            payer = await flow.step(pay)
         if os.getpid() != here:
             os.kill(os.getpid(), signal.SIGKILL)
         return payer
@@ -204,7 +220,7 @@ def test_a_result_is_stored_before_the_functions_own_code_goes_on(db):
         async with Runtime([job], db=db, lease_seconds=0.2) as runtime:
             return await runtime.run(job, "go", key="k")
 
-    assert is_killed(work, 99, "after")
+    assert is_killed(work, 999, "after")
     assert asyncio.run(work()).result() != here
 
 

@@ -514,3 +514,21 @@ async def test_mistakes_are_named(db):
         workflow(double.function)
     with pytest.raises(ConfigError, match="cannot hold a conversation"):
         Runtime([Agent("desk", model=ScriptedModel([]), handoffs=[job])])
+
+
+async def test_the_time_and_chance_may_be_awaited_and_reach_a_step_as_plain_values(db):
+    def kinds(values: list) -> list[str]:
+        return [type(one).__name__ for one in values]
+
+    @workflow
+    async def job(flow, input):
+        values = [await flow.now(), flow.now() + timedelta(days=1), await flow.random(), flow.random()]
+        found = await flow.step(kinds, values=values)
+        await flow.sleep(0.01)
+        return [*found, flow.now().tzname(), flow.now(), flow.random()]
+
+    async with Runtime([job], db=db) as runtime:
+        run = await runtime.wait((await runtime.submit(job, "go")).id, until="ended")
+    *found, moment, chance = run.result()
+    assert found == ["datetime", "datetime", "float", "float", "UTC"]
+    assert datetime.fromisoformat(moment) <= datetime.now(UTC) and 0 <= chance < 1

@@ -14,6 +14,7 @@ from rondel.intake.batch import Item, item_of
 from rondel.reading import naming, read_text, rows, unfenced, values
 
 _CLUTTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini|__MACOSX|__pycache__", re.IGNORECASE | re.DOTALL)
+_OWN_ENDINGS = ("", ".partial", "-wal", "-shm", "-journal")  # A draft of the results, and SQLite's files.
 _LINE = re.compile("[^\n]*\n|[^\n]+")
 
 
@@ -23,7 +24,7 @@ class Inputs(NamedTuple):
 
 
 def read(path: Path, leave_out: Collection[str]) -> Inputs:
-    """`leave_out` has how the paths of Rondel's own files start, which may be in the folder."""
+    """`leave_out` has the paths of the results and the database, which may be in the folder."""
     if path.is_dir():
         names = sorted(_names_in(path, leave_out))
         return Inputs(lambda: (_file(path, name) for name in names), [])
@@ -42,11 +43,12 @@ def _names_in(folder: Path, leave_out: Collection[str]) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.")
 
+    own = {path + ending for path in leave_out for ending in _OWN_ENDINGS}
     for place, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = itertools.filterfalse(_CLUTTER.fullmatch, folders)
         for path in (Path(place, name) for name in itertools.filterfalse(_CLUTTER.fullmatch, files)):
             # Reading a pipe would never end. A broken link is listed, as an input that failed.
-            if (path.is_file() or not path.exists()) and not str(path.resolve()).startswith(tuple(leave_out)):
+            if (path.is_file() or not path.exists()) and str(path.resolve()) not in own:
                 yield path.relative_to(folder).as_posix()
 
 

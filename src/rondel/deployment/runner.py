@@ -92,6 +92,7 @@ class Runner:
         except Parted as parted:
             why = secrets.redact(f"It is held until a worker's code matches its journal. {parted}")
             self.admission.skip(claim.run, why)
+            self._feed.held.append(claim.run.identity.id)
             await self._db.write(leases.hold, claim.run, claim.epoch, why)
             more_is_due()
         except Exception as error:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rondel")
 
 _RETRY_SECONDS = 1
+_MOST_HELD = 2_000
 _GONE = 0, "gone"
 
 
@@ -48,6 +49,7 @@ class Feed:
         self._watches: dict[str, set[Watch]] = {}
         self._live: dict[str, Reply] = {}  # The runs that are driven here.
         self._seen: dict[str, int] = {}  # For those followed and driven elsewhere, the last entry known of.
+        self.held: deque[str] = deque(maxlen=_MOST_HELD)  # Runs that this process's code does not fit.
         self._relay: Relay | None = None
         self._on_work: Callable[[str | None], None] | None = None
         self._changed = asyncio.Event()

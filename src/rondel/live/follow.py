@@ -1,5 +1,6 @@
 """Following a run to its end, whichever process works on it."""
 
+import asyncio
 import functools
 from collections.abc import AsyncGenerator, Iterator
 
@@ -7,7 +8,7 @@ from rondel.common import heavy
 from rondel.core.entries import ApprovalDecided, Entry, ModelFailed, ModelRequested, RunEnded, RunWaiting
 from rondel.core.run import Event, Joined
 from rondel.core.state import RunState
-from rondel.live.feed import Delta, Feed
+from rondel.live.feed import Delta, Feed, Watch
 from rondel.store.database import Database
 from rondel.store.journals import journal, runs, steering
 from rondel.store.journals.journal import RunRef
@@ -15,19 +16,30 @@ from rondel.trace.events import event_of
 from rondel.trace.views import Viewer
 
 _CHARS_ON_THE_LOOP = 5_000
+_HELD_SECONDS = 3  # How long a worker with the old code is given to take a held run.
 
 
 async def to_rest(db: Database, feed: Feed, run: RunRef, *, through_waits: bool = False) -> RunState:
-    """Until it has ended or waits."""
+    """Until it has ended or waits, or is held because this process has other code than its journal."""
     with feed.watch(run.identity.id, everything=False) as watch:
         while watch.ended is None:
             if not watch.stale:
-                await watch.next_news()
+                if through_waits or run.identity.id not in feed.held:
+                    await watch.next_news()
+                elif state := await _if_still_held(db, watch, run):
+                    return state
                 continue
             watch.stale = False
             if (state := await db.read(runs.if_at_rest, run)) and (state.ended or not through_waits):
                 return state
         return watch.ended
+
+
+async def _if_still_held(db: Database, watch: Watch, run: RunRef) -> RunState | None:
+    try:
+        return await asyncio.wait_for(watch.next_news(), _HELD_SECONDS)
+    except TimeoutError:
+        return await db.read(runs.if_held, run)
 
 
 async def to_reply(db: Database, feed: Feed, run: RunRef, joined: Joined | None) -> RunState:

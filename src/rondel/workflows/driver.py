@@ -130,7 +130,7 @@ class WorkflowDriver(Driver):
         self._due |= {leg.id: leg for leg in self._state.free_legs() if leg.id not in running}
 
     def _take_asked(self) -> bool:
-        """Journals as many of the function's new steps as there is room for. Says whether any leg is due."""
+        """Journals as many of the function's new steps as may run at once. Says whether any leg is due."""
         fresh, branches = self._function.fresh, self._function.branches
         for queue in (self._without_a_share, fresh):
             while queue and len(self._due) + len(self._running) < limits.LEGS_PER_PASS:
@@ -202,8 +202,8 @@ class WorkflowDriver(Driver):
             except Parted as parted:  # The code of a workflow below this one.
                 self._parted = parted
         # The function's own code may be slow, or end the process, and the result must not be lost with it.
-        # In a loop that has shown itself to be neither, the result shares the next step's write.
-        if self._quick_turns < _TURNS_OF_A_LOOP:
+        # In a loop that has shown itself to be neither, a step that is safe to repeat shares the next write.
+        if self._quick_turns < _TURNS_OF_A_LOOP or not all(map(_is_safe_to_repeat, self._to_give)):
             await self._journal.flush()
         began = time.monotonic()
         while self._to_give and not self._parted:
@@ -226,3 +226,7 @@ class WorkflowDriver(Driver):
         results.complete(result.entry, leg, self._context.steps[leg.id], self._world.policy.secrets)
         super()._finish(leg, result)
         self._to_give.append(leg)
+
+
+def _is_safe_to_repeat(leg: Leg) -> bool:
+    return leg.effect in ("read", "idempotent")

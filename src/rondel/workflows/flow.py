@@ -9,7 +9,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast, overload
 
 from rondel.common import checks, limits
@@ -30,6 +30,7 @@ from rondel.trace.views import Viewer, run_of
 from rondel.workflows import results, values
 from rondel.workflows.branches import Branch, close_all
 from rondel.workflows.function import Function
+from rondel.workflows.readings import Chance, Moment
 from rondel.workflows.values import Classes, Unreadable
 
 A = TypeVar("A")
@@ -181,21 +182,21 @@ class Flow:
                 raise error
         return [one[0] for one in endings]
 
-    def now(self) -> datetime:
+    def now(self) -> Moment:
         """The time in UTC at which the function first came here."""
         branch = self._branches.current
         branch.notes += 1
         place = f"{branch.prefix}{branch.calls + 1}?now{branch.notes}"
-        return datetime.fromtimestamp(self._function.note(place, time.time), UTC)
+        return Moment.fromtimestamp(self._function.note(place, time.time), UTC)
 
-    def random(self) -> float:
+    def random(self) -> Chance:
         """From 0 up to 1, and the same each time that the function comes here."""
         branch = self._branches.current
         if branch.chance is None:
             branch.chance = random.Random(
                 f"{self._function.note(places.SEED, secrets.token_hex)} {branch.prefix}"
             )
-        return float(branch.chance.random())
+        return Chance(branch.chance.random())
 
     async def _ask(self, branch: Branch, place: str, step: Step) -> Leg:
         leg = await self._function.ask(branch, place, step)

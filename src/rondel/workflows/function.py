@@ -37,9 +37,8 @@ class Function:
     def __init__(self, journal: Journal, context: WorkflowContext) -> None:
         self.state, self.context, self.branches = journal.state, context, Branches()
         self.fresh: deque[str] = deque()  # The places of the steps that are not journaled yet.
-        self.errors: dict[
-            int, tuple[str, Exception]
-        ] = {}  # Those that steps have raised, by id, with their places.
+        # Those that steps have raised, by id, with their places.
+        self.errors: dict[int, tuple[str, Exception]] = {}
         self.moved = asyncio.Event()
         self.branches.on_move = self.moved.set
         self._journal = journal

@@ -45,13 +45,8 @@ def renderer(
 ) -> Callable[[Any, Callable[[], bool]], Output]:
     def render(returned: Any, wanted: Callable[[], bool]) -> Output:
         output = returned if isinstance(returned, Output) else Output(returned)
-        if standing_in_for and type(output.value) in (
-            dict,
-            list,
-            str,
-            int,
-            float,
-        ):  # An eval's file holds JSON.
+        # An eval's file holds JSON.
+        if standing_in_for and type(output.value) in (dict, list, str, int, float):
             with contextlib.suppress(TypeError):
                 output = output._replace(value=as_returned(output.value, standing_in_for))
         if isinstance(output.value, Iterator):
@@ -105,13 +100,9 @@ def without_secrets(value: Json) -> Json:
     def cleaned(part: Any) -> Any:
         if isinstance(part, dict):
             return {secrets.redact(key): cleaned(one) for key, one in part.items()}
-        return (
-            [*map(cleaned, part)]
-            if isinstance(part, list)
-            else secrets.redact(part)
-            if isinstance(part, str)
-            else part
-        )
+        if isinstance(part, list):
+            return [*map(cleaned, part)]
+        return secrets.redact(part) if isinstance(part, str) else part
 
     return cleaned(value) if secrets.forms else value
 

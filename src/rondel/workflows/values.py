@@ -23,6 +23,7 @@ from pydantic import BaseModel, SecretBytes, SecretStr, TypeAdapter
 
 from rondel.common import jsontext, limits
 from rondel.tools.plain import NoPlainForm
+from rondel.workflows.readings import Chance, Moment
 
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _TABLES: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
@@ -103,6 +104,8 @@ def write(value: Any, name_of: Callable[[type], str], depth: int = 0) -> Any:
         return value
     if kind is int:
         return value if abs(value) < _LARGEST_PLAIN_INT else {"$": "int", "is": hex(value)}
+    if kind in (Moment, Chance):
+        return write(value.plain(), name_of)
     if depth > limits.JSON_DEPTH:
         raise NoPlainForm(f"it holds itself, or is nested more than {limits.JSON_DEPTH} levels deep")
     inner = functools.partial(write, name_of=name_of, depth=depth + 1)

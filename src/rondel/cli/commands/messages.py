@@ -25,7 +25,7 @@ from rondel.service import reminders, steering
 from rondel.service.runs import Reach, Submission, check_retry
 
 _LONGEST_SLEEP = timedelta(minutes=1)
-EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "refused": 4, "cancelled": 4}
+EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "queued": 3, "stopped": 4, "refused": 4, "cancelled": 4}
 _LEAVE = ("/exit", "/quit")
 _PROMPT = "> "
 _MOMENT = 0.05

@@ -260,6 +260,12 @@ def if_at_rest(tx: Transaction, run: RunRef) -> RunState | None:
     return None if status in ("queued", "running") else _state(tx, run, status)
 
 
+def if_held(tx: Transaction, run: RunRef) -> RunState | None:
+    """The run's state if a worker has left it queued, and no other has claimed it since."""
+    [(status, why)] = tx.execute("SELECT status, left_because FROM runs WHERE n = ?", (run.n,))
+    return _state(tx, run, status) if status == "queued" and why else None
+
+
 def _one(tx: Transaction, where: Where) -> Any:
     if where.id is not None and (rows := _rows(tx, where, 1)):
         return rows[0]
