@@ -1,5 +1,6 @@
 import csv
 import json
+import signal
 import threading
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from rondel import ConfigError
 from rondel.cli import batch_inputs
 
+from helpers.project import terminal
 from helpers.provider import Says, calls
+from helpers.running import until
 
 
 def read(folder, name, data):
@@ -132,3 +135,21 @@ def test_after_a_kill_the_same_command_does_only_the_rest(project, provider):
     rows = [json.loads(line) for line in (project.folder / "out.jsonl").read_text().splitlines()]
     assert [(row["source"], row["output"]) for row in rows] == [(name, f"Paid {name}") for name in names]
     assert project.effects == names
+
+
+@pytest.mark.slow
+async def test_a_terminal_shows_the_progress_and_ctrl_c_loses_nothing(project, provider, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    stopped = threading.Event()
+    provider.answer = lambda request: Says("Ok.", delay=stopped if len(provider.requests) == 2 else 0)
+    project.write("")
+    (project.folder / "in.txt").write_text("a\nb\nc\n")
+    command = ("batch", "in.txt", "--output", "out.jsonl", "--concurrency", "1")
+    with terminal(project, *command) as (process, screen, _):
+        await until(lambda: all(part in screen() for part in ("1/3", "$0.", "left")), 100)
+        process.send_signal(signal.SIGINT)
+        await until(lambda: "carries on" in screen(), 100)
+        stopped.set()
+        assert process.wait(100) == 130
+    assert "3 done" in project.rondel(*command).stderr
+    assert len(provider.requests) == 3

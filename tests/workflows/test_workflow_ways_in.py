@@ -20,7 +20,7 @@ from rondel.testing import ScriptedModel
 from rondel.trace.chart import diagrams, files
 
 from helpers.flows import finish
-from helpers.running import stored_bytes, until
+from helpers.running import sql, stored_bytes, until
 from helpers.server import live
 
 
@@ -38,7 +38,7 @@ async def pack(flow, input: Order) -> Order:
     return Order(item=await flow.step(echo, text=input.item))
 
 
-async def test_http_a_webhook_a_tick_and_a_client_start_it_and_only_its_result_is_delivered(db):
+async def test_http_a_webhook_a_tick_a_row_and_a_client_start_it_and_only_its_result_is_delivered(db):
     delivered = []
     packing = workflow(pack, deliver=[lambda run, ctx: delivered.append((run.status, run.output))])
     triggers = [
@@ -51,7 +51,9 @@ async def test_http_a_webhook_a_tick_and_a_client_start_it_and_only_its_result_i
         assert (await client.post("/v1/runs", json={"input": {"item": "http"}})).is_success
         assert (await client.post("/hooks/hook", content=body, headers=signed)).is_success
         Client(db).submit("pack", Order(item="client"))
-        await until(lambda: {order.item for _, order in delivered} == {"http", "hook", "tick", "client"})
+        sql(db, "INSERT INTO inbox (agent, input) VALUES ('pack', ?)", '{"item": "row"}')
+        ways = {"http", "hook", "tick", "row", "client"}
+        await until(lambda: {order.item for _, order in delivered} == ways)
     assert {status for status, _ in delivered} == {"done"}
 
 

@@ -5,6 +5,8 @@ import json
 import os
 import time
 
+BATCH_THREAD = "batch"  # How the name of each thread of a batch starts.
+
 
 def new_id(prefix: str) -> str:
     """Starts with the time, so that an index grows at its end."""

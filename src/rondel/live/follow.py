@@ -37,9 +37,10 @@ async def to_rest(db: Database, feed: Feed, run: RunRef, *, through_waits: bool 
 
 async def _if_still_held(db: Database, watch: Watch, run: RunRef) -> RunState | None:
     try:
-        return await asyncio.wait_for(watch.next_news(), _HELD_SECONDS)
+        await asyncio.wait_for(watch.next_news(), _HELD_SECONDS)
     except TimeoutError:
         return await db.read(runs.if_held, run)
+    return None
 
 
 async def to_reply(db: Database, feed: Feed, run: RunRef, joined: Joined | None) -> RunState:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError, Conflict
-from rondel.common.ids import digest, new_id
+from rondel.common.ids import BATCH_THREAD, digest, new_id
 from rondel.core.budget import Budget
 from rondel.core.entries import RunQueued, Status
 from rondel.core.files import File
@@ -150,7 +150,7 @@ class Batch:
         options = Submission(
             user=who.user,
             tenant=who.tenant,
-            thread=new_id(runs.BATCH_THREAD),
+            thread=new_id(BATCH_THREAD),
             key=key,
             files=[item.file] if isinstance(item.file, File) else [],
             context={**(item.context or {}), **chosen.context},

@@ -13,6 +13,7 @@ from rondel.deployment.ownership import NotOurs
 from rondel.deployment.runner import Runner
 from rondel.live.feed import Feed
 from rondel.scheduler.jobs import JobKind, attempt
+from rondel.scheduler.own_threads import OwnThreads
 from rondel.scheduler.temporal.run_slots import RunSlots
 from rondel.scheduler.worker import WorkerSettings, log_end
 from rondel.store.database import Database
@@ -33,7 +34,7 @@ class Executor:
     def __init__(
         self, db: Database, feed: Feed, runner: Runner, kinds: Mapping[str, JobKind], settings: WorkerSettings
     ) -> None:
-        self.own_threads: set[int] = set()
+        self.own_threads = OwnThreads()
         self.run_slots = RunSlots(runner.deployment, settings.concurrency, lambda: bool(self._jobs))
         self._db = db
         self._feed = feed
@@ -49,7 +50,7 @@ class Executor:
         self._closed = False
 
     def scope(self) -> Scope:
-        threads = list(self.own_threads) if self._settings.own_only else None
+        threads = list(self.own_threads.all) if self._settings.own_only else None
         admission = self._runner.admission
         return Scope(self._settings.agents, threads, admission.left, admission.skipped)
 

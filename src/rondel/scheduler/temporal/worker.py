@@ -77,7 +77,7 @@ class TemporalWorker:
     def _join(self, tx: Transaction, place: Place) -> Dispatch:
         settings = self._settings
         joined = dispatch.join(tx, place, settings.id, settings.agents, settings.lease_seconds)
-        for thread in list(self._executor.own_threads):
+        for thread in list(self._executor.own_threads.all):
             dispatch.take_thread(tx, settings.id, thread)
         return joined
 
@@ -88,9 +88,10 @@ class TemporalWorker:
     async def submit(
         self, who: Identity, queued: RunQueued, key: str | None, attached: Mapping[str, File], stamp: str
     ) -> Submitted:
+        await self._executor.own_threads.drop_finished(self._db)
         submitted = await self._db.write(self._submit, who, queued, key, attached, stamp)
         if self._settings.own_only:
-            self._executor.own_threads.add(submitted.run.thread)
+            self._executor.own_threads.add(submitted.run)
         return submitted
 
     def _submit(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rondel.common import limits
 from rondel.common.errors import ConfigError, Conflict, NotFound, RondelError, ThreadFull
-from rondel.common.ids import digest, new_id
+from rondel.common.ids import BATCH_THREAD, digest, new_id
 from rondel.core.entries import Identity, RunQueued, Status
 from rondel.core.files import File
 from rondel.core.run import Joined
@@ -20,7 +20,6 @@ from rondel.store.journals.journal import ref as ref
 from rondel.store.transaction import Transaction, check_key, escape, marks, unescape
 
 _CLOCK_SLACK = 0.25
-BATCH_THREAD = "batch"  # How the name of each thread of a batch starts.
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 # True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
 # Its one parameter is FORK_MARK.

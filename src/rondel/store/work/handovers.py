@@ -9,6 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rondel.common.ids import BATCH_THREAD
 from rondel.store.transaction import Transaction, marks
 
 NOTICE = "RD001"  # The SQLSTATE of the message by which a trigger tells the writer.
@@ -24,7 +25,7 @@ class Handover(NamedTuple):
     key: str
     queue: str  # If it is empty, only `worker` can do it.
     worker: str  # The one to ask first, if any.
-    tenant: str
+    tenant: str  # Whose turn it takes in Temporal's queues.
     at: float  # 0 is at once.
     lease: float
 
@@ -75,6 +76,9 @@ _RUN = _Source(
     queue="it.agent",
     at="CASE WHEN it.ended_at IS NULL THEN it.due_at END",
     worker=_own_worker("it.thread"),
+    # A tenant's batches take turns apart from its chats, so that the chats do not queue behind them.
+    tenant="it.tenant || coalesce((SELECT ' batch' FROM threads "
+    f"WHERE threads.n = it.thread AND starts_with(name, '{BATCH_THREAD}_')), '')",
 )
 _JOB = _Source(
     "jobs",
