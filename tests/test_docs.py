@@ -87,6 +87,7 @@ PRINTED = {
     "waiting.md0": "It waits for the result of render.\nIt is ready.\n",
     "waiting.md1": "Stretch 09:00",
     "approvals.md": "I have refunded 20.",
+    "batches.md": "['glad', 'cross']",
     "knowledge.md": "['refunds.md'] {}",
     "skills.md": "It goes back to your card.",
     "tools.md2": "[('sales.csv', 21)]",

@@ -164,14 +164,19 @@ async def test_a_chat_does_not_queue_behind_the_same_persons_batch(db, provider)
     assert "Hello" in [request.messages[-1]["content"] for request in provider.requests[:3]]
 
 
-async def test_a_worker_of_its_own_threads_lets_the_finished_go_and_delivers_them_all(db, provider):
+async def test_a_worker_of_its_own_threads_lets_the_finished_go_and_delivers_them_all(
+    db, provider, monkeypatch
+):
+    monkeypatch.setattr("rondel.scheduler.own_threads._LOOKED_OVER_AT", 4)
     delivered, provider.answer = [], echo
     agent = Agent("a", model=provider.model(), deliver=[lambda run, ctx: delivered.append(run.id)])
     async with Runtime([agent], db=db, worker="own") as runtime:
-        await runtime.batch("a", map(str, range(200)))
-        await runtime.idle()
-        assert len(parts_of(runtime).work.scheduler.scope().threads) < 150
-    assert len(set(delivered)) == 200
+        for count in (10, 5):
+            await runtime.batch("a", map(str, range(count)), concurrency=2)
+            await runtime.idle()
+        scheduler = parts_of(runtime).work.scheduler
+        assert len(getattr(scheduler, "_executor", scheduler).scope().threads) <= 5
+    assert len(set(delivered)) == 15
 
 
 @pytest.mark.parametrize(
