@@ -52,7 +52,10 @@ class Bench:
         return process
 
     def statements(self):
-        return int(self.counter.execute(f"SELECT coalesce(sum(calls), 0) {OTHERS}").fetchone()[0])
+        counts = Counter()
+        for query, calls in self.counter.execute(f"SELECT query, calls {OTHERS}"):
+            counts[query.rpartition("*/")[2].strip()[:60]] += calls
+        return counts
 
     def temporals_cpu(self):
         fields = Path(f"/proc/{self.temporal.process.pid}/stat").read_text().split()
@@ -90,14 +93,14 @@ class Bench:
         for _ in range(batches):
             await self.batch("rondel")
         await self.settled()
-        return (self.statements() - before) / (batches * AT_ONCE)
+        return Counter({sql: n / (batches * AT_ONCE) for sql, n in (self.statements() - before).items()})
 
     async def while_idle(self, seconds):
         """The statements in each second that had any."""
-        counts, last, until = [], self.statements(), time.monotonic() + seconds
+        counts, last, until = [], self.statements().total(), time.monotonic() + seconds
         while time.monotonic() < until:
             await asyncio.sleep(1)
-            counts.append(-last + (last := self.statements()))
+            counts.append(-last + (last := self.statements().total()))
         return [count for count in counts if count]
 
 
@@ -124,9 +127,14 @@ async def measure(bench, batches, idle):
             f"{own['rondel'] / own[name]:.2f} of that), and {server:.0f} ms of Temporal's",
             flush=True,
         )
+    found = {}
     for count, more in ((2, 1), (8, 6)):
         await asyncio.gather(*(bench.worker("rondel") for _ in range(more)))
-        print(f"{count} workers: {await bench.statements_a_run(batches):.1f} statements a run", flush=True)
+        found[count] = await bench.statements_a_run(batches)
+        print(f"{count} workers: {found[count].total():.1f} statements a run", flush=True)
+    for sql in found[2] | found[8]:
+        if abs(found[2][sql] - found[8][sql]) >= 0.05:
+            print(f"    {found[2][sql]:.2f} and {found[8][sql]:.2f}: {sql}")
     bursts = await bench.while_idle(idle)
     print(f"8 idle workers, {idle} s: {sum(bursts)} statements in all, in {len(bursts)} of the seconds")
 

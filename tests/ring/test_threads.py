@@ -252,5 +252,6 @@ async def test_a_delayed_run_starts_when_it_is_due_and_keeps_its_place_on_its_th
         await rondel.idle()
         sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", soon := time.time() + 0.3, first.id)
         sql(db, "UPDATE waits SET deadline = ? WHERE run = (SELECT n FROM runs WHERE id = ?)", soon, first.id)
+        rondel._db.on_owed([])  # Temporal would hear of these edits only at its next round.
         assert [(await rondel.wait(run.id)).output for run in (first, second)] == ["First.", "Second."]
         assert (await rondel.get(never.id)).status == "queued"

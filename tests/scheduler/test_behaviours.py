@@ -37,7 +37,8 @@ async def in_temporals_queue(address, run, db):
     await until(is_queued, 100)
 
 
-async def test_a_tenants_backlog_does_not_hold_up_another(provider, db):
+@pytest.mark.parametrize("owner", ["tenant", "user"])
+async def test_a_backlog_does_not_hold_up_someone_else(provider, db, owner):
     order, go = [], asyncio.Event()
 
     async def work(message: str) -> str:
@@ -47,8 +48,8 @@ async def test_a_tenants_backlog_does_not_hold_up_another(provider, db):
 
     agent = calling(provider, work)
     async with Runtime([agent], db=db, concurrency=1, drain_seconds=0) as rondel:
-        for tenant in ["loud"] * 40 + ["quiet"]:
-            last = await rondel.submit(agent, tenant, tenant=tenant)
+        for name in ["loud"] * 40 + ["quiet"]:
+            last = await rondel.submit(agent, name, **{owner: name})
         if rondel._fleet.temporal:
             await in_temporals_queue(rondel._fleet.temporal, last, db)
         go.set()

@@ -19,6 +19,7 @@ from rondel.models.endpoint import Endpoint
 from rondel.outbox import jobs as outbox
 from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Scheduler, Timers
+from rondel.scheduler.temporal import dead_fleet
 from rondel.scheduler.temporal.writers import RuntimeHandovers
 from rondel.scheduler.worker import Worker, WorkerSettings
 from rondel.settings.agent import AgentSettings
@@ -138,6 +139,8 @@ class Work:
             self.scheduler = self._temporal = TemporalWorker(*parts, self._handovers.thread())
         else:
             if db.dialect == "postgres":
+                if before := await db.read(dispatch.read):
+                    await dead_fleet.strike_off_if_dead(db, before.place)
                 await db.write(dispatch.leave, id, self._settings.agents, self._settings.lease_seconds)
             self.scheduler = Worker(*parts)
         stack.push_async_callback(self.scheduler.stop)

@@ -1,6 +1,7 @@
 """What is particular to Temporal. helpers/behaviours.py lists what it shares with the other schedulers."""
 
 import asyncio
+import contextlib
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from temporalio.client import Client as Temporal
 from temporalio.client import WorkflowExecutionStatus
 
 from rondel import Agent, Client, ConfigError, Fleet, RondelError, Runtime, Trigger, tool
-from rondel.scheduler.temporal import check, executor, worker
+from rondel.scheduler.temporal import check, dead_fleet, executor, worker
 from rondel.scheduler.temporal.connection import Connection
 from rondel.store.postgres.pipeline import PostgresConnection
 
@@ -128,6 +129,79 @@ async def test_the_round_hands_over_what_a_dead_writer_owed(provider, db, fleet,
         died = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", code, db])
         [run] = await rondel.runs()
         assert (died.returncode, (await rondel.wait(run.id)).status) == (9, "done")
+
+
+async def test_an_idle_fleets_round_is_one_query_and_an_inbox_row_quickens_it_for_a_while(
+    provider, db, fleet, valkey_server, monkeypatch
+):
+    monkeypatch.setattr(worker, "ROUND_SECONDS", 2)
+    pauses, sent, make, execute = [], [], worker.TemporalWorker._round, PostgresConnection.execute
+
+    async def noted(self):
+        sent.clear()
+        answer = await make(self)
+        pauses.append((answer.after, len(sent)))
+        return answer
+
+    monkeypatch.setattr(worker.TemporalWorker, "_round", noted)
+    monkeypatch.setattr(PostgresConnection, "execute", lambda *a: sent.append(a[1]) or execute(*a))
+    both = Fleet(temporal=fleet.temporal, valkey=valkey_server.url)
+    async with Runtime([paying(provider)], db=db, fleet=both):
+        sql(db, "INSERT INTO inbox (agent, input) VALUES ('a', 'Hi')")
+        await until(lambda: sql(db, "SELECT 1 FROM runs WHERE status = 'done'"), 100)
+        await until(lambda: pauses and pauses[-1] == (1, 1), 100)
+        sql(db, "UPDATE inbox SET created_at = created_at - 3600")
+        await until(lambda: pauses[-1] == (2, 1), 100)
+
+
+async def test_a_temporal_that_has_lost_its_data_is_told_everything_again(provider, db, new_service):
+    server, agent = new_service(services.Temporal), paying(provider)
+    async with Runtime([agent], db=db, fleet=Fleet(temporal=server.address), lease_seconds=2) as rondel:
+        waiting, later = await rondel.run(agent, "pay"), await rondel.submit(agent, "later", delay=3)
+        await confirmed(db)
+        server.kill()
+        for file in server.folder.glob("temporal.db*"):
+            file.unlink()
+        await asyncio.to_thread(server.start)
+        assert (await rondel.wait(later.id)).status == "done"
+        await rondel.approve(waiting.approvals[0].id)
+        assert (await rondel.wait(waiting.id)).status == "done"
+
+
+async def test_a_client_hands_over_on_both_sides_of_a_fork(provider, db, fleet):
+    code = (
+        "import os, sys, rondel\n"
+        "client = rondel.Client(sys.argv[1])\n"
+        "client.submit('a', 'before')\n"
+        "child = os.fork()\n"
+        "client.submit('a', 'after')\n"
+        "sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    async with Runtime([paying(provider)], db=db, fleet=fleet):
+        command = [sys.executable, "-c", code, db]
+        ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=60)
+        assert (ended.returncode, "later" in ended.stderr) == (0, False), ended.stderr
+        await until(lambda: sql(db, "SELECT count(*) FROM runs WHERE status = 'done'") == [(3,)], 100)
+
+
+async def test_a_killed_fleet_does_not_hold_up_the_move_back(project, db, fleet, monkeypatch):
+    monkeypatch.setattr(dead_fleet, "_SECOND_LOOK_SECONDS", 0)
+    project.write(top=f"lease_seconds = 2\n[fleet]\ntemporal = '{fleet.temporal}'")
+    connection = await Connection.open(fleet)
+    async with Runtime([], db=db, worker=False):
+        killed = project.start("worker")
+    await until(lambda: sql(db, "SELECT id FROM workers"), 100)
+    [(id,)] = sql(db, "SELECT id FROM workers")
+
+    async def is_heard(wanted):
+        with contextlib.suppress(RondelError):  # Its workflow has not started yet.
+            return await connection.hears_from(id) == wanted
+
+    await until(lambda: is_heard(True), 100)
+    killed.kill()
+    await until(lambda: is_heard(False), 100)
+    async with Runtime([paying(project.provider)], db=db) as rondel:
+        assert (await rondel.run("a", "Hi")).status == "done"
 
 
 async def test_a_deployment_moves_to_temporal_and_back_with_nothing_lost(provider, db, fleet):

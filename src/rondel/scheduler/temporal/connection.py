@@ -1,5 +1,6 @@
-"""A connection to Temporal, and the one request that Rondel makes over it."""
+"""A connection to Temporal, and the requests that Rondel makes over it."""
 
+import ctypes
 import functools
 import os
 from datetime import timedelta
@@ -13,6 +14,7 @@ from rondel.store.work.dispatch import Dispatch, Place
 from rondel.store.work.handovers import COMMON, Handover
 
 try:
+    from temporalio.api.enums.v1 import PendingActivityState
     from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
     from temporalio.client import Client, TLSConfig
     from temporalio.common import Priority
@@ -33,7 +35,11 @@ class Unreachable(RondelError):
 @functools.cache
 def _runtime(pid: int) -> Runtime:
     """One for each process, since its threads do not outlive a fork. It reports nothing about the host."""
-    return Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
+    runtime = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
+    # It is never freed. A forked child that freed it at exit would wait for threads that it does not have,
+    # and hang or abort.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))
+    return runtime
 
 
 class Connection:
@@ -71,16 +77,30 @@ class Connection:
             raise explain(fleet, error) from None
         return Place(str(fleet.temporal), fleet.namespace, int(bool(fleet.tls)), found.namespace_info.id)
 
+    @classmethod
+    async def open_at(cls, place: Place) -> "Connection":
+        """With no key and no certificate, because the database holds none."""
+        return await cls.open(Fleet(temporal=place.address, namespace=place.namespace, tls=bool(place.tls)))
+
+    async def hears_from(self, worker: str) -> bool:
+        """Whether the activity that lasts as long as this worker still has its heartbeats."""
+        try:
+            found = await self.client.get_workflow_handle(worker).describe(rpc_timeout=TIMEOUT)
+        except RPCError as error:
+            raise explain(self._fleet, error) from None
+        started = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+        return any(one.state == started for one in found.raw_description.pending_activities)
+
     async def hand_over(self, dispatch: Dispatch, note: Handover) -> None:
         """Starts the note's workflow, unless that is running, and signals it."""
         try:
             await self.client.start_workflow(
                 workflow.WORKFLOW,
-                args=[note.kind, note.key, queue_name(dispatch, note.queue), None],
+                [note.kind, note.key, queue_name(dispatch, note.queue), None],
                 id=note.workflow_id,
                 task_queue=queue_name(dispatch, COMMON),
                 start_signal=workflow.SIGNAL,
-                start_signal_args=[note.n, note.at, note.worker, note.lease],
+                start_signal_args=[[note.n, note.at, note.worker, note.lease]],
                 task_timeout=timedelta(seconds=max(workflow.heartbeat_seconds(note.lease), 2)),
                 priority=Priority(fairness_key=digest(dispatch.salt, note.tenant)),
                 rpc_timeout=TIMEOUT,

@@ -35,7 +35,9 @@ class Executor:
         self, db: Database, feed: Feed, runner: Runner, kinds: Mapping[str, JobKind], settings: WorkerSettings
     ) -> None:
         self.own_threads = OwnThreads()
-        self.run_slots = RunSlots(runner.deployment, settings.concurrency, lambda: bool(self._jobs))
+        self.run_slots = RunSlots(
+            runner.deployment, settings.concurrency, settings.lease_seconds, lambda: bool(self._jobs)
+        )
         self._db = db
         self._feed = feed
         self._runner = runner
@@ -68,7 +70,7 @@ class Executor:
     async def _once(self, key: tuple[str, str], work: Callable[[], Awaitable[Answer]]) -> Answer:
         if earlier := self._under_way.get(key):
             await asyncio.wait([earlier])
-            return AGAIN  # This activity may have come for a later change than the one that was seen to.
+            return AGAIN  # This activity may have come for a later change than the one that was handled.
 
         async def tracked() -> Answer:
             try:

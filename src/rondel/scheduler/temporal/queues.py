@@ -78,6 +78,9 @@ class Queues:
                 build_id="rondel",
                 workflows=[workflow.RondelWorkflow] if workflows else [],
                 workflow_runner=worker.UnsandboxedWorkflowRunner(),
+                # Workflow code then runs on this loop. Otherwise each step goes to a thread and back, and
+                # fails as a deadlock if a busy machine holds it up for two seconds.
+                debug_mode=workflows,
                 activities=[self._activity],
                 tuner=worker.WorkerTuner.create_composite(
                     workflow_supplier=plenty,
@@ -111,7 +114,8 @@ class Queues:
         return tasks
 
     @activity.defn(name=workflow.ACTIVITY)
-    async def _activity(self, kind: str, key: str, silent: str) -> Any:
+    async def _activity(self, task: Any) -> Any:
+        kind, key, silent = task
         work = asyncio.ensure_future(self._work(kind, key, silent))
         timeout = activity.info().heartbeat_timeout
         beat = min(self._beat, timeout.total_seconds() / _BEATS) if timeout else self._beat
@@ -125,7 +129,7 @@ class Queues:
             return [*AGAIN]  # To raise would only put a traceback in the log.
         except Exception as error:  # It may quote a person, so it stays out of Temporal's history.
             if self._is_new(error):
-                log.exception("A %s from Temporal could not be seen to. It will be tried again.", kind)
+                log.exception("A %s from Temporal could not be handled. It will be tried again.", kind)
             return [*REFUSED]
 
     def _is_new(self, error: Exception) -> bool:

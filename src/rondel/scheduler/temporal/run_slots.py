@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from rondel.deployment.resources import Deployment
 from rondel.scheduler.capacity import Capacity
 from rondel.scheduler.suspects import Plan, Suspects
+from rondel.scheduler.temporal.workflow import heartbeat_seconds
 from rondel.store.journals.runs import person_of
 from rondel.store.work.handed import REFUSED, Answer, Due
 from rondel.store.work.leases import Claim
@@ -24,11 +25,16 @@ Admits = Callable[[Due], bool]
 
 
 class RunSlots:
-    def __init__(self, deployment: Deployment, concurrency: int, has_jobs: Callable[[], bool]) -> None:
+    def __init__(
+        self, deployment: Deployment, concurrency: int, lease: float, has_jobs: Callable[[], bool]
+    ) -> None:
         self.held: dict[int, Claim] = {}
         self._deployment = deployment
         self._concurrency = concurrency
         self._has_jobs = has_jobs
+        # A dead worker's runs come back one by one, as each one's heartbeat times out. A suspect waits this
+        # long for the others, so that those which are no suspects go before it.
+        self._gathering_seconds = max(heartbeat_seconds(lease) / 2, 1.5)
         self._claiming = 0
         self._waiting: dict[int, Due] = {}
         self._suspects = Suspects()
@@ -43,6 +49,10 @@ class RunSlots:
         self, claim: Callable[[Admits], Awaitable[Claim | Due | Answer]], draining: asyncio.Event
     ) -> Claim | Answer:
         found, until = await self._try(claim, self._admits()), time.monotonic() + _PATIENCE_SECONDS
+        if isinstance(found, Due) and found.suspicion:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(draining.wait(), self._gathering_seconds)
+                return REFUSED
         while isinstance(found, Due):
             with self._kept_waiting(found):
                 while not (admits := self._admits())(found):

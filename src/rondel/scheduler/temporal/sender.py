@@ -48,9 +48,10 @@ class Sender:
             if not self.route and (found := await self._read(dispatch.read)):
                 from rondel.scheduler.temporal.connection import Connection
 
-                address, namespace, tls, _ = found.place
-                theirs = Fleet(temporal=address, namespace=namespace, tls=bool(tls))
-                connection = await Connection.open(self._fleet if self._fleet.temporal else theirs)
+                fleet = self._fleet
+                connection = await (
+                    Connection.open(fleet) if fleet.temporal else Connection.open_at(found.place)
+                )
                 if (place := await connection.place()).namespace_id != found.place.namespace_id:
                     raise RondelError(f"This process is set to use {place}, and the workers use another.")
                 self.route = connection, found
@@ -126,11 +127,11 @@ class SenderThread:
         self._trouble = str(error)
         self._behind.set()
 
-    async def sweep(self) -> None:
-        """Hands over all that is owed, whoever owes it."""
+    async def sweep(self, kind: str = "") -> None:
+        """Hands over all that is owed, or all of one kind, whoever owes it."""
         after = 0
         await self.sender.confirm(self._write)
-        while page := await self._read(functools.partial(handovers.owed, after=after, most=_PAGE)):
+        while page := await self._read(functools.partial(handovers.owed, after=after, most=_PAGE, kind=kind)):
             await self.sender.send(page)
             await self.sender.confirm(self._write)
             if len(page) < _PAGE:

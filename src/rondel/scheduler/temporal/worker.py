@@ -37,9 +37,11 @@ log = logging.getLogger("rondel")
 
 T = TypeVar("T")
 
-# One worker of the fleet makes a round this often, for notes whose writer could not hand them over.
+# Nothing but the table tells of a note whose writer died, cannot reach Temporal, or is a program that fills
+# the inbox. So one worker of the whole fleet makes a round this often.
 ROUND_SECONDS = 60
-_INBOX_ROUND_SECONDS = 1  # A program that fills the inbox hands nothing over.
+# Rounds come each second after an inbox row, and then slow down: the pause is this share of the row's age.
+_INBOX_PAUSE = 1 / 60
 _CLOSING_SECONDS = 3
 
 
@@ -163,7 +165,7 @@ class TemporalWorker:
                 queues.serve(f"{queue}/{name}", kind.slots)
         if self._recurring:
             queues.serve(queue_name(self._dispatch, self._recurring_queue))
-        self._watcher = asyncio.create_task(self._stay_known())
+        self._watcher = asyncio.create_task(self._stay_present())
         await self._start_timers()
 
     async def _start_timers(self) -> None:
@@ -177,7 +179,7 @@ class TemporalWorker:
         self._present_at = time.monotonic()
         await self._sending.sender.send([Handover(0, *timer, "", 0, lease) for timer in timers])
 
-    async def _stay_known(self) -> None:
+    async def _stay_present(self) -> None:
         """Temporal may have taken this worker for dead, or have lost its data."""
         patience = 2 * workflow.grace_seconds(min(self._settings.lease_seconds, 15))
         while True:
@@ -226,11 +228,15 @@ class TemporalWorker:
         if self._is_ousted:
             return REFUSED
         try:
-            inbox_in_use = await self._db.write(dispatch.make_round)
-            await self._sending.sweep()
+            found = await self._db.write(dispatch.make_round)
+            if found.is_any_owed:
+                # In a busy fleet most notes are on their way, and quick rounds would send them all twice.
+                is_quick = found.inbox_age is not None and not found.has_vouched
+                await self._sending.sweep("inbox" if is_quick else "")
         except RondelError:
             return REFUSED
-        return Answer(after=_INBOX_ROUND_SECONDS if inbox_in_use else ROUND_SECONDS)
+        pause = ROUND_SECONDS if found.inbox_age is None else max(found.inbox_age * _INBOX_PAUSE, 1)
+        return Answer(after=min(pause, ROUND_SECONDS))
 
     def _on_lost(self) -> None:
         from_thread(self._loop, self._look_for_lost)

@@ -1,7 +1,9 @@
-"""Rondel's one workflow. It sees to one run, job or timer, and holds nothing but ids and times.
+"""Rondel's one workflow. It follows one run, job or timer, and holds nothing but ids and times.
 
 A signal says when to look. The workflow sleeps until then, and has a worker look by an activity. So a signal
 that comes twice, or late, costs a look and no more.
+
+Arguments travel as one list, because the SDK converts each payload at some cost.
 
 Running workflows are replayed against this code. Guard any change in its steps with `workflow.patched`.
 """
@@ -21,7 +23,7 @@ _YEAR = 365 * 86_400
 _RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(seconds=1))
 _LONGEST_BEAT = 7.5
 _LONGEST_PAUSE = 30
-# Then a timer that came from workers' settings ends, because no worker has those settings any more.
+# A recurring timer that no worker takes for this long ends: none has its settings any more.
 _RECURRING_SECONDS = 86_400
 
 
@@ -43,7 +45,8 @@ class RondelWorkflow:
         self._lease = 0.0
 
     @workflow.signal(name=SIGNAL)
-    def look(self, n: int, at: float, worker: str, lease: float) -> None:
+    def look(self, signal: Any) -> None:
+        n, at, worker, lease = signal
         self._look_at(at)
         if n >= self._latest:
             self._latest, self._worker, self._lease = n, worker, lease
@@ -52,15 +55,14 @@ class RondelWorkflow:
         self._at = at if self._at is None else min(at, self._at)
 
     @workflow.run
-    async def run(self, kind: str, key: str, queue: str, carried: Any) -> None:
+    async def run(self, start: Any) -> None:
+        kind, key, queue, carried = start
         if carried:
-            self.look(*carried)
+            self.look(carried)
         pause = 0.2
         while (at := self._at) is not None:
             if workflow.info().is_continue_as_new_suggested():
-                workflow.continue_as_new(
-                    args=[kind, key, queue, (self._latest, at, self._worker, self._lease)]
-                )
+                workflow.continue_as_new([kind, key, queue, (self._latest, at, self._worker, self._lease)])
             if await self._sleep_until(at):
                 self._at = None
                 after, refused = await self._hand_over(kind, key, queue)
@@ -77,6 +79,7 @@ class RondelWorkflow:
         return self._at == at
 
     async def _hand_over(self, kind: str, key: str, queue: str) -> tuple[float | None, bool]:
+        """In how many seconds to look again, if at all, and whether the worker refused."""
         first = worker = self._worker
         silent = ""
         while worker or queue:
@@ -85,7 +88,7 @@ class RondelWorkflow:
             )
             activity = workflow.start_activity(
                 ACTIVITY,
-                args=[kind, key, silent],
+                [kind, key, silent],
                 task_queue=worker or queue,
                 schedule_to_start_timeout=timedelta(seconds=wait) if wait else None,
                 start_to_close_timeout=timedelta(seconds=10 * _YEAR),

@@ -64,7 +64,7 @@ class PostgresConnection:
         self.owed: list[handovers.Handover] = []  # What the last transaction noted for Temporal.
         self.silences = 0  # How many connections in a row went silent on the work that this one is given.
         self._settings = settings
-        self._pooled = bool(settings)
+        self.pooled = bool(settings)
         self._watchdog = watchdog
         self._opened_at = time.monotonic()
         self._tag = b"/* rondel %s */ " % os.urandom(8).hex().encode()
@@ -93,6 +93,13 @@ class PostgresConnection:
         result = self._wait()
         self._loader.set_pgresult(result)
         return self._loader.load_rows(0, result.ntuples, tuple) if result.ntuples else []
+
+    def repeatable(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """A write that may be lost or made twice. By itself it leaves no receipt."""
+        wrote = self._wrote
+        rows = self.execute(sql, parameters)
+        self._wrote = wrote
+        return rows
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         statement = _translated(sql)[0]
@@ -146,7 +153,7 @@ class PostgresConnection:
     def _begun(self, *, write: bool) -> Iterator[None]:
         self._last = []
         self.define(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if write else 'REPEATABLE READ READ ONLY'}")
-        if self._pooled:
+        if self.pooled:
             self.define(self._settings)
         try:
             yield
@@ -224,7 +231,7 @@ class PostgresConnection:
         values, types, formats = (
             zip(*map(_parameter, parameters), strict=True) if parameters else ((), (), ())
         )
-        if self._pooled or len(values) > _MOST_PREPARED_PARAMETERS:
+        if self.pooled or len(values) > _MOST_PREPARED_PARAMETERS:
             return self._libpq.send_query_params(self._tag + statement, values, types, formats, Format.BINARY)
         if not (name := self._prepared.get(key := (statement, types))):
             self._names += 1
@@ -238,7 +245,7 @@ class PostgresConnection:
         if self._unanswered:
             self._wait()
         self._libpq.send_query_params(self._tag + statement, [value.encode() for value in parameters])
-        if self._pooled:  # A pooler that gets this answer amid the next statements would let the server go.
+        if self.pooled:  # A pooler that gets this answer amid the next statements would let the server go.
             self._wait()
         else:
             self._flush()

@@ -1,13 +1,16 @@
 """Which scheduler a PostgreSQL database is under. The table `dispatch` has a row while that is Temporal."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
 from rondel.store.postgres.schema import UNHURRIED
 from rondel.store.transaction import Transaction
 from rondel.store.work import handovers, workers
+
+if TYPE_CHECKING:
+    from rondel.store.postgres.pipeline import PostgresConnection
 
 # Workers under Temporal renew nothing. Each of the fleet's rounds vouches for those that are still listed.
 VOUCHED_SECONDS = 150
@@ -85,18 +88,30 @@ def _require_no_workers(tx: Transaction, theirs: Place | None, ours: Place | Non
         raise ConfigError(
             f"The workers on this database use {theirs or 'no Temporal'}, and this one is set to use "
             f"{ours or 'none'}. Give all of them the same [fleet]. To change it, stop them all first. "
-            f"If they were killed, wait {left + 1:.0f} seconds."
+            f"If they were killed, wait up to {left + 1:.0f} seconds."
         )
 
 
-def make_round(tx: Transaction) -> bool:
-    """Vouches for the listed workers, since the dead are struck off. Says whether the inbox is in use."""
-    now = tx.now()
-    tx.execute(
-        "UPDATE workers SET alive_until = ?, set_at = ? WHERE alive_until < ?",
-        (now + VOUCHED_SECONDS, now, now + VOUCHED_SECONDS - 10),
+class Round(NamedTuple):
+    has_vouched: bool  # It does so at most every ten seconds.
+    is_any_owed: bool
+    inbox_age: (
+        float | None
+    )  # Seconds since its newest row came. None with no row, or if NOTIFY tells of them.
+
+
+def make_round(tx: Transaction) -> Round:
+    """Vouches for the listed workers, since the dead are struck off. An idle fleet sends no other query."""
+    postgres, now = cast("PostgresConnection", tx), "date_part('epoch', statement_timestamp())"
+    [(has_vouched, is_any_owed, inbox_age, is_heard)] = postgres.repeatable(
+        f"WITH vouched AS (UPDATE workers SET alive_until = {now} + ?, set_at = {now} "
+        f"WHERE alive_until < {now} + ? RETURNING 1) "
+        "SELECT EXISTS (SELECT 1 FROM vouched), EXISTS (SELECT 1 FROM handovers), "
+        f"(SELECT {now} - created_at FROM inbox ORDER BY id DESC LIMIT 1), heard FROM channel",
+        (VOUCHED_SECONDS, VOUCHED_SECONDS - 10),
     )
-    return bool(tx.execute("SELECT 1 FROM inbox LIMIT 1"))
+    # Behind a pooler, LISTEN may not work.
+    return Round(has_vouched, is_any_owed, None if is_heard and not postgres.pooled else inbox_age)
 
 
 def take_thread(tx: Transaction, worker: str, thread: int) -> None:

@@ -61,6 +61,14 @@ def _is_next(row: str) -> str:
     return f"({row}.head = 1 AND {row}.status = 'queued')"
 
 
+_NOW = "date_part('epoch', clock_timestamp())"
+# Temporal has one level of fairness. So a tenant's batches, and each person's runs after the first, take
+# turns under keys of their own. Then nobody's first run waits behind a batch or somebody's backlog.
+_IS_BATCH = f"EXISTS (SELECT 1 FROM threads WHERE n = it.thread AND starts_with(name, '{BATCH_THREAD}_'))"
+_IS_BACKLOG = (
+    "EXISTS (SELECT 1 FROM runs WHERE head = 1 AND status = 'queued' AND agent = it.agent "
+    "AND tenant = it.tenant AND person = it.person AND (due_at, n) < (it.due_at, it.n))"
+)
 _RUN = _Source(
     "runs",
     pending="it.head = 1",
@@ -76,9 +84,7 @@ _RUN = _Source(
     queue="it.agent",
     at="CASE WHEN it.ended_at IS NULL THEN it.due_at END",
     worker=_own_worker("it.thread"),
-    # A tenant's batches take turns apart from its chats, so that the chats do not queue behind them.
-    tenant="it.tenant || coalesce((SELECT ' batch' FROM threads "
-    f"WHERE threads.n = it.thread AND starts_with(name, '{BATCH_THREAD}_')), '')",
+    tenant=f"it.tenant || CASE WHEN {_IS_BATCH} THEN ' batch' WHEN {_IS_BACKLOG} THEN ' backlog' ELSE '' END",
 )
 _JOB = _Source(
     "jobs",
@@ -173,7 +179,6 @@ _SOURCES = {
 _STORED = ("n", "errand", *Handover._fields[2:])  # The column `errand` holds the workflow's id.
 _COLUMNS = ", ".join(f"{column} AS {field}" for column, field in zip(_STORED, Handover._fields, strict=True))
 _LATEST = 10**11  # JSON has no infinity.
-_NOW = "date_part('epoch', clock_timestamp())"
 
 
 def _noting(source: _Source, rows: str) -> str:
@@ -224,8 +229,9 @@ def from_notice(message: str) -> Handover:
     return Handover(**json.loads(message))
 
 
-def owed(tx: Transaction, after: int, most: int) -> list[Handover]:
-    rows = tx.execute(f"SELECT {_COLUMNS} FROM handovers WHERE n > ? ORDER BY n LIMIT ?", (after, most))
+def owed(tx: Transaction, after: int, most: int, kind: str = "") -> list[Handover]:
+    sql = f"SELECT {_COLUMNS} FROM handovers WHERE n > ? AND ? IN ('', kind) ORDER BY n LIMIT ?"
+    rows = tx.execute(sql, (after, kind, most))
     return [Handover(*row) for row in rows]
 
 

@@ -31,6 +31,10 @@ def strike_off(tx: Transaction, worker: str) -> None:
     tx.execute("DELETE FROM workers WHERE id = ?", (worker,))
 
 
+def listed(tx: Transaction) -> list[str]:
+    return [id for (id,) in tx.execute("SELECT DISTINCT id FROM workers WHERE alive_until > ?", [tx.now()])]
+
+
 def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:
     """For each, whether one of its workers takes any run of the agent, and not only its own threads'."""
     found: dict[str, bool] = {}
