@@ -12,6 +12,8 @@ from rondel.common.turns import NOBODY, Person, Turns
 _LONGEST_PAUSE = 60
 FORGOTTEN_SECONDS = 300
 _ASKING_SECONDS = 0.05
+# With no limit, a late answer means a busy machine. To give up on it would cost the run another write.
+_UNLIMITED_SECONDS = 0.5
 
 
 class FleetPlaces(Protocol):
@@ -70,8 +72,9 @@ class Throttle:
         if not self.fleet:
             self.taken += (is_free := not self.is_full)
             return is_free
+        is_unlimited = self.share == math.inf and not self.paused_for
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_ASKING_SECONDS):
+            async with asyncio.timeout(_UNLIMITED_SECONDS if is_unlimited else _ASKING_SECONDS):
                 await self.wait_for_place(who)
             return True
         return False
