@@ -193,7 +193,7 @@ class Channels:
         with_turns = chat.is_group and not (is_workflow or begun)
         quoted = await self._quoted(who, chat, message, with_turns=with_turns, is_later_part=bool(begun))
         if begun and not (is_workflow or quoted.labels):
-            await service.steer(begun, message.text, key=key, files=message.files, role="user")
+            await service._steer(who._replace(id=begun), message.text, key, message.files, "user")
             return begun
         options: Submission = {"user": who.user, "tenant": who.tenant, "thread": who.thread, "key": key}
         options |= {"files": message.files, "role": "user"}

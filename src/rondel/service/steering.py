@@ -7,6 +7,7 @@ from dataclasses import replace
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.core import input_size
+from rondel.core.entries import Identity
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.intake import attachments, submission
@@ -37,6 +38,12 @@ class Steering(Base):
         where = submission.where(checks.text("A run's id", id), user, tenant)
         who = (await self._db.read(get_for, where, role)).identity
         check_not_a_channels(who, role)
+        return await self._steer(who, input, key, files, role)
+
+    async def _steer(
+        self, who: Identity, input: str, key: str | None, files: Sequence[File], role: Role
+    ) -> Run:
+        where = runs.Where(who.id, who.tenant, who.user)
         agent = self._parts.viewer(who.agent, role).agent
         whole = attachments.whole_bytes_for(agent, self._parts.agents)
         labels, attached = await attachments.read(files, *who.person, whole) if files else ([], {})
