@@ -32,9 +32,18 @@ class Unreachable(RondelError):
     """Temporal does not answer, or has refused."""
 
 
+class Forked(RondelError):
+    """This process cannot use Temporal's SDK."""
+
+
 @functools.cache
 def _runtime(pid: int) -> Runtime:
-    """One for each process, since its threads do not outlive a fork. It reports nothing about the host."""
+    """It reports nothing about the host."""
+    if _runtime.cache_info().currsize:  # The SDK's locks still name the parent's threads, and it would crash.
+        raise Forked(
+            "This process was forked from one that had used Temporal, whose SDK does not survive a fork. "
+            "Fork before the first use, or start the process with 'spawn'."
+        )
     runtime = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
     # It is never freed. A forked child that freed it at exit would wait for threads that it does not have,
     # and hang or abort.

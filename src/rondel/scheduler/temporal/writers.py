@@ -1,6 +1,9 @@
 """Joins a writer to Temporal. It costs nothing until a transaction notes a hand-over."""
 
 import logging
+import pickle
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +14,8 @@ from rondel.scheduler.temporal.sender import HELD_UP, Sender, SenderThread
 from rondel.settings.fleet import Fleet
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
+from rondel.store.work import dispatch
+from rondel.store.work.dispatch import Dispatch
 from rondel.store.work.handovers import Handover
 
 log = logging.getLogger("rondel")
@@ -50,8 +55,14 @@ def hand_over_now(
         return transact(work)
 
     async def hand_over() -> None:
+        from rondel.scheduler.temporal.connection import Forked
+
         sender = Sender(fleet, run)
-        await sender.send(notes)
+        try:
+            await sender.send(notes)
+        except Forked:
+            _send_from_a_new_process(fleet, transact(dispatch.read), notes)
+            sender.sent = [note.n for note in notes]
         await sender.confirm(run)
 
     try:
@@ -59,3 +70,21 @@ def hand_over_now(
             run_blocking(hand_over)
     except RondelError as error:
         log.warning(HELD_UP, error)
+
+
+def _send_from_a_new_process(fleet: Fleet, found: Dispatch | None, notes: Sequence[Handover]) -> None:
+    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _send_input; _send_input()"
+    given = pickle.dumps((fleet, found, notes))
+    try:
+        subprocess.run([sys.executable, "-c", code], input=given, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise RondelError("This forked process could not reach Temporal through a new one.") from None
+
+
+def _send_input() -> None:
+    fleet, found, notes = pickle.load(sys.stdin.buffer)
+
+    async def read(_: object) -> Any:
+        return found
+
+    run_blocking(lambda: Sender(fleet, read).send(notes))
