@@ -136,7 +136,8 @@ def test_structured_content_is_sent_only_if_it_adds_something(said, structured, 
 
 def test_text_that_only_looks_encoded_is_kept():
     plain = f"/9j/ is a path, {'ab12' * 500} a digest, and {b64(b'just some words ' * 9)} a file."
-    assert output(text(plain)) == (plain, [], (), [])
+    kept = output(text(plain))
+    assert (kept.value, kept.images, kept.files) == (plain, [], [])
 
 
 async def test_broken_unicode_from_a_child_is_mended(odd):
