@@ -52,7 +52,7 @@ async def test_an_image_survives_a_restart_and_is_not_sent_again_in_later_turns(
     assert [request.raw.count(ENCODED) for request in provider.requests] == [0, 1, 0]
 
 
-@pytest.mark.parametrize("value", [File(b"%PDF" * 9999, "image/png"), {"inner": File(PNG, "image/png")}])
+@pytest.mark.parametrize("value", [File(b"%PDF" * 9999, "image/png"), {"inner": File(b"a,b", "text/csv")}])
 async def test_the_model_is_told_of_any_other_file_in_a_few_words(value):
     model = ScriptedModel([call("get"), "Done."])
     await run_once(Agent("a", model=model, tools=[tool(lambda: value, name="get")]))
