@@ -234,7 +234,7 @@ def test_a_file_that_cannot_grow_gives_one_message_and_the_run_goes_on_later(pro
     project.write(top="lease_seconds = 0.3")
 
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (750_000, 750_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
 
     done = project.rondel("run", "Hi", code=1, preexec_fn=limit_files)
     assert "Free some space" in done.stderr and done.stderr.count("\n") == 1
