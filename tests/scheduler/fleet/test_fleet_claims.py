@@ -194,9 +194,9 @@ async def test_consecutive_turns_on_different_workers_behave_as_on_one(provider,
     async def prompts(user, runtimes):
         before = len(small.asked())
         for rondel, message in zip(runtimes, said, strict=True):
-            rondel._work.scheduler._own_threads.clear()
+            rondel._work.scheduler._own_threads.all.clear()
             run = await rondel.run(agent, message, user=user, thread="chat")
-            rondel._work.scheduler._own_threads.clear()  # It takes no part in the next turn.
+            rondel._work.scheduler._own_threads.all.clear()  # It takes no part in the next turn.
             assert (run.status, run.flags) == ("done", [])
         return [request.messages for request in small.asked()[before:]]
 
