@@ -9,7 +9,7 @@ import pytest
 
 HERE = Path(__file__).parent
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture
@@ -28,11 +28,16 @@ def using(request):
 @pytest.mark.slow
 @pytest.mark.only_on("postgres")
 async def test_nothing_is_lost_or_repeated_when_workers_freeze_and_die_and_the_services_crash(chaos, using):
-    wrong, counts = await chaos.chaos(120, [*chaos.FAULTS, *using[1:]], using=using, model_seconds=0.2)
-    assert not any(wrong.values()), wrong
-    assert counts["done"] + counts["stopped"] == counts["runs"] == 120
-    met = "takeovers,approvals,effects,ended by spend_cap,deliveries,write-backs,workflows,deferred results"
-    assert all(counts[name] for name in f"{met},questions,expired waits,delays,reminders".split(",")), counts
+    kinds = "takeovers,approvals,effects,ended by spend_cap,deliveries,write-backs,workflows,deferred results"
+    unmet = set(f"{kinds},questions,expired waits,delays,reminders".split(","))
+    # The faults use up caps by chance, so one try may never meet some kind. Every try must be clean.
+    for _ in range(4):
+        wrong, counts = await chaos.chaos(120, [*chaos.FAULTS, *using[1:]], using=using, model_seconds=0.2)
+        assert not any(wrong.values()), wrong
+        assert counts["done"] + counts["stopped"] == counts["runs"] == 120
+        if not (unmet := {kind for kind in unmet if not counts[kind]}):
+            break
+    assert not unmet
 
 
 @pytest.mark.slow
