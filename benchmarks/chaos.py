@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections import Counter
@@ -60,7 +61,7 @@ class Chaos:
         self.start_worker, self.people = start_worker, people
         self.workers, self.starting = [], []
         self.faults = Counter()
-        self.connection = postgres.connect(db)
+        self.connection, self.asking = postgres.connect(db), threading.Lock()
         self.began, self.doing = time.monotonic(), ""
 
     def say(self, text):
@@ -75,9 +76,10 @@ class Chaos:
         """It waits for a database that is away."""
 
         def ask():
-            if self.connection.closed:
-                self.connection = postgres.connect(self.db)
-            return self.connection.execute(query).fetchall()
+            with self.asking:  # Two that connected again at once would leave one connection open.
+                if self.connection.closed:
+                    self.connection = postgres.connect(self.db)
+                return self.connection.execute(query).fetchall()
 
         while True:
             with contextlib.suppress(psycopg.OperationalError):
@@ -173,7 +175,8 @@ class Chaos:
             for task in (tasks := [*tasks, *self.people.followers, *self.starting]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            self.connection.close()
+            with self.asking:
+                self.connection.close()
         errors = [error for task in ended if (error := task.exception())]
         for error in errors:
             traceback.print_exception(error)
