@@ -61,7 +61,10 @@ class Keys:
 
     def of(self, item: Item) -> str:
         """Equal inputs are numbered, since two equal payments are two payments. It blocks."""
-        said = json.dumps([item.text, item.context or {}], sort_keys=True).encode()
-        content = hashlib.sha256(item.file.data if isinstance(item.file, File) else said).digest()[:16]
+        if isinstance(item.file, File):
+            held = item.file.data
+        else:
+            held = json.dumps([item.text, item.context or {}], sort_keys=True).encode()
+        content = hashlib.sha256(held).digest()[:16]
         self._seen[content] += 1
         return f"{self._batch} {content.hex()} {self._seen[content]}"

@@ -47,10 +47,8 @@ class Reminders(Base):
         Times are on the person's clock, unless they have a zone or `timezone` names one. A `check` that finds
         nothing may stay silent. The same `key` gives the same reminder.
         """
-        db, who = (
-            self._db,
-            submission.identity(self._parts.name_of(agent), user=user, tenant=tenant, thread=thread),
-        )
+        db = self._db
+        who = submission.identity(self._parts.name_of(agent), user=user, tenant=tenant, thread=thread)
         if (at is None) == (cron is None):
             raise ConfigError('A reminder needs either `at` or cron="0 9 * * *", and not both.')
         most = min(limits.REMINDER_CHARS, self._parts.agents[who.agent].max_input_chars)
