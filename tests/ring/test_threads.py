@@ -214,14 +214,16 @@ async def test_where_the_window_is_unknown_the_providers_refusal_compacts(provid
     async with Runtime([agent], db=":memory:") as rondel:
         runs = [await rondel.run(agent, f"turn {turn}", thread="t") for turn in range(12)]
         hopeless = await rondel.run(agent, "word " * 2000, thread="t")
-        await rondel.run(agent, "Still there?", thread="t")
+        runs.append(await rondel.run(agent, "Still there?", thread="t"))
 
     assert {run.status for run in runs} == {"done"}
     assert not any(run.flags for run in runs) and any(
         b"rondel:summary" in one.raw for one in provider.requests
     )
     assert (hopeless.status, "too long for the model" in hopeless.error) == ("failed", True)
-    assert "turn 11" in str(texts([one for one in provider.requests if not is_summary(one)][-1]))
+    # The next turn starts with what the failed one compacted away. Its own later passes may compact again.
+    following = next(texts(one) for one in provider.requests if texts(one)[-1] == "Still there?")
+    assert "turn 11" in str(following)
 
 
 @pytest.mark.parametrize("wire", WIRES)

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
+from rondel.server.shares import _DOWNLOADS
+
 from helpers.provider import calls
 
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
@@ -27,9 +29,11 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     [memory] = await live.runtime.memory.add([{"text": "Has a cat."}], user="ana")
     real = {"/v1/runs": run.id, "/v1/approvals": run.approvals[0].id, "/v1/memory": memory}
     schema = schemathesis.openapi.from_dict((await admin.get("/openapi.json")).json())
-    statuses = Counter()
+    statuses, fuzzed = Counter(), [""]
 
     def fuzz(operation):
+        fuzzed.append(operation.path)
+
         @settings(max_examples=12, derandomize=True, phases=[Phase.generate])
         @given(
             st.one_of(*(operation.as_strategy(mode) for mode in schemathesis.GenerationMode)), st.booleans()
@@ -51,10 +55,10 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
         send()
 
     async def let_go():
-        """A stream of a run that waits or is delayed would never end."""
+        """A stream of a run that waits or is delayed would never end. A download ends by itself."""
         while True:
             await asyncio.sleep(0.5)
-            if not await live.runtime.runs(status="running"):
+            if not await live.runtime.runs(status="running") and fuzzed[-1] not in _DOWNLOADS:
                 live.api.let_go()
 
     letting_go = asyncio.create_task(let_go())

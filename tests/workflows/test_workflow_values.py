@@ -18,6 +18,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, HttpUrl, SecretStr, field_validator
 
 from rondel import File, Runtime, ToolContext, workflow
+from rondel.config import code
 from rondel.replay import fixtures
 from rondel.testing import assert_replays
 from rondel.workflows import values
@@ -129,6 +130,20 @@ async def test_a_value_that_is_no_data_fails_its_step_and_says_that_the_tool_ran
     async with Runtime([job], db=db) as runtime:
         run = await runtime.run(job, "go")
     assert words in run.error and "The tool ran" in run.error
+
+
+def test_a_stored_class_is_the_tools_own_when_another_project_has_a_file_of_the_same_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tools = []
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        folder.mkdir()
+        (folder / "twin_billing.py").write_text("class Bill: ...\ndef bill() -> Bill: ...\n")
+        tools.append(code.load("twin_billing.py:bill", folder))
+
+    found = [values.Classes(one).find("twin_billing:Bill") for one in tools]
+    assert found == [one.__annotations__["return"] for one in tools] and found[0] is not found[1]
 
 
 def test_a_model_may_gain_a_field_that_has_a_default():

@@ -12,6 +12,7 @@ import functools
 import importlib
 import inspect
 import math
+import sys
 import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -72,7 +73,8 @@ class Classes:
     def find(self, name: str) -> Any:
         module, _, path = name.partition(":")
         own = self._named_by_the_tool.get(path)
-        if own and own.__module__ == module:
+        # A file is imported under a made-up name in a process where another module has its name.
+        if own and module in (own.__module__, _file_name(own.__module__)):
             return own
         try:
             found: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
@@ -81,6 +83,10 @@ class Classes:
         if not inspect.isclass(found):
             raise Unreadable(f"the class {path} has gone")
         return found
+
+
+def _file_name(module: str) -> str | None:
+    return inspect.getmodulename(getattr(sys.modules.get(module), "__file__", None) or "")
 
 
 def returned_by(function: Any) -> Any:
