@@ -18,7 +18,9 @@ from rondel.common.errors import (
     ToolError,
 )
 from rondel.core.approval import Approval, StandingApproval
+from rondel.core.bill import Bill
 from rondel.core.budget import Budget
+from rondel.core.feedback import Feedback
 from rondel.core.files import File
 from rondel.core.money import Price
 from rondel.core.outputs import OutputFile
@@ -57,6 +59,7 @@ else:
 __all__ = [
     "Agent",
     "Approval",
+    "Bill",
     "Budget",
     "Caller",
     "Channel",
@@ -67,6 +70,7 @@ __all__ = [
     "Deferred",
     "Embedder",
     "Event",
+    "Feedback",
     "File",
     "Fleet",
     "Flow",

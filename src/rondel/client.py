@@ -16,14 +16,16 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
+from rondel.core.feedback import Rating
 from rondel.core.files import File
 from rondel.core.run import Run
 from rondel.intake import answers, attachments, decisions, results, submission
+from rondel.intake import feedback as ratings
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
 from rondel.settings.workflow import as_text
 from rondel.store import address, signals
-from rondel.store.journals import deferred, fetching, pauses, retries, runs, steering
+from rondel.store.journals import deferred, feedback, fetching, pauses, retries, runs, steering
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
@@ -129,6 +131,22 @@ class Client:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
+
+    @_unforked
+    def feedback(
+        self,
+        id: str,
+        rating: Rating | None,
+        *,
+        comment: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> Run[Any]:
+        """Rates a run "up" or "down". A run keeps only its latest rating, and None takes that back."""
+        where = submission.where(checks.text("A run's id", id), user, tenant)
+        said = ratings.checked(rating, comment)
+        self._run(lambda tx: feedback.give(tx, runs.find(tx, where), *said), write=True)
+        return self.get(id)
 
     @_unforked
     def file(self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None) -> File:

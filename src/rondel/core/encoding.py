@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from rondel.core import entries
+from rondel.core.bill import Bill
 from rondel.core.budget import Budget
 from rondel.core.entries import Entry, Fork, Json, RetryOf, StoredAs, Unknown
 from rondel.core.messages import Part, parts_from_json, parts_to_json
@@ -26,6 +27,7 @@ class Stored(NamedTuple):
 
 # For each type that is not JSON already: how it is written, and how it is read.
 _CODECS: dict[Any, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    Bill: (Bill.to_json, Bill.from_json),
     Budget: (Budget.to_json, lambda stored: Budget(**stored)),
     Decimal: (usd_to_json, Decimal),
     Fork: (lambda fork: {k: v for k, v in fork._asdict().items() if v}, lambda stored: Fork(**stored)),

@@ -44,6 +44,7 @@ def end_run(journal: Appender, end: End) -> None:
             reason=end.reason,
             flags=list(dict.fromkeys([*state.flags, *end.flags])),
             usage=state.usage,
+            bill=state.bill.unless_implied_by(state.usage),
             budget=state.budget if end.status == "stopped" else None,
             seconds=round(state.seconds_used(time.time()), 3),
             output=end.output,
@@ -115,6 +116,7 @@ def child_result(leg: Leg, child: RunState) -> LegFinished:
         text=text,
         child=child.identity.id,
         usage=child.usage,
+        bill=child.bill.unless_implied_by(child.usage),
         # An answer in choices can carry no orders up.
         flags=[flag for flag in child.shared_flags if flag != "injection" or not child.only_choices],
         untrusted=() if child.only_choices else child.untrusted,

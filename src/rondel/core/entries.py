@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypedDict, TypeVar, dataclass_transform
 
+from rondel.core.bill import Bill
 from rondel.core.budget import Budget, Cap
 from rondel.core.messages import Part, Stop
 from rondel.core.money import Tokens
@@ -244,6 +245,7 @@ class RunEnded(BaseEntry):
     reason: str | None
     flags: Sequence[str]
     usage: Usage
+    bill: Bill | None = None  # Only where `usage` does not imply it.
     seconds: float
     budget: Budget | None = None  # Only where a cap stopped it.
     only_choices: bool = False  # A marked sub-agent's output has no free text, so it passes no mark up.
@@ -330,6 +332,12 @@ class Settled(BaseEntry):
     usd: Decimal | None
     estimated: bool = False  # It is charged its worst case.
     job: str = ""  # The kind of job that made it, after the run's end.
+
+    @property
+    def is_billed(self) -> bool:
+        """A request that the provider turned away is not, and nor is the copy of a reply."""
+        has_replied = isinstance(self, ModelReplied | SmallModelReplied)
+        return not self.copied and (has_replied or self.estimated or any(self.tokens))
 
 
 @_kind("model.requested")
@@ -494,7 +502,8 @@ class LegFinished(BaseEntry):
     shown: int | None = None  # How many characters of an oversized result the model sees,
     window: int | None = None  # and the window that this was worked out for.
     child: str | None = None
-    usage: Usage | None = None  # The sub-agent's.
+    usage: Usage | None = None  # The sub-agent's,
+    bill: Bill | None = None  # and as in `RunEnded`.
     reused: bool = False  # A fork took the original's result, and made no call.
     replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
     refused: bool = False  # By a hook, or by the tool's `when`.

@@ -7,6 +7,7 @@ from functools import cached_property
 from rondel.common import jsontext
 from rondel.common.ids import digest
 from rondel.core.approval import Decision
+from rondel.core.bill import Bill
 from rondel.core.budget import Cap
 from rondel.core.entries import ApprovalRequested, Effect, Json, LegPaused, LegResumed, Outcome, StepAsked
 from rondel.core.messages import Call, Reply
@@ -49,6 +50,7 @@ class Leg:
     requests: Sequence[ApprovalRequested] = ()  # Its requests for approval that have been decided.
     child: str | None = None  # The id of the sub-agent's run.
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
+    child_bill: Bill | None = None  # Once it has ended.
     finished_after: float = 0  # Seconds of work into the run.
     finished_seq: int = 0
     is_woken: bool = False  # A wait of its sub-agent's is over, and the sub-agent has not gone on yet.

@@ -9,7 +9,9 @@ from typing_extensions import TypeVar
 from rondel.common.clock import iso
 from rondel.common.errors import RunError
 from rondel.core.approval import Approval
+from rondel.core.bill import Bill
 from rondel.core.entries import Status
+from rondel.core.feedback import Feedback
 from rondel.core.files import Change
 from rondel.core.outputs import OutputFile
 from rondel.core.pauses import Question, Wait
@@ -64,7 +66,9 @@ class Run(Generic[OutputT]):
     output: OutputT | None
     error: str | None
     flags: list[str]
-    usage: Usage
+    usage: Usage  # What its budget counts.
+    bill: Bill = field(default_factory=Bill)  # What providers charge for it, its write-back too.
+    feedback: Feedback | None = None
     citations: list[Citation] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     outputs: list[OutputFile] = field(default_factory=list)  # The files that it hands back.
@@ -135,6 +139,8 @@ class Run(Generic[OutputT]):
                 if (value := getattr(self, name))
             },
             "usage": self.usage.to_json(),
+            "bill": self.bill.to_json(),
+            "feedback": self.feedback and self.feedback.to_json(),
             **({"joined": self.joined._asdict()} if self.joined else {}),
             **{
                 name: value

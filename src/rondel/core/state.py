@@ -10,9 +10,11 @@ from rondel.common.clock import Steps
 from rondel.core import entries as e
 from rondel.core.approval import Decision
 from rondel.core.attachments import as_placed
+from rondel.core.bill import Bill
 from rondel.core.budget import Budget
 from rondel.core.chats import is_in_a_group
 from rondel.core.entries import Entry, Fault, Fork, Identity, Json, RetryOf, Status
+from rondel.core.feedback import Feedback
 from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
 from rondel.core.messages import Call, Reply, Said
@@ -22,6 +24,7 @@ from rondel.core.terms import NO_TERMS, Terms
 from rondel.core.usage import Usage
 
 _UNTIL_STARTED = Budget()
+_NO_CALLS = Bill()
 # Timers fire a little off the clock, and nothing useful fits in less.
 _MOMENT = 0.02
 
@@ -106,6 +109,7 @@ class RunState:
     inner_waits: set[str] = field(default_factory=set)  # Its sleeps and its questions to staff.
     sign_ins_asked: Sequence[str] = ()  # The toolsets whose sign-in it waited for before its start.
     usage: Usage = field(default_factory=Usage)
+    bill: Bill = _NO_CALLS
     flags: list[str] = field(default_factory=list)
     untrusted: tuple[str, ...] = ()  # The sources of all the untrusted text that it has read: its mark.
     rejections: int = 0
@@ -147,6 +151,7 @@ class RunState:
     only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
+    feedback: Feedback | None = None  # It is in no entry. Only for whoever looks at the run.
 
     def __post_init__(self) -> None:
         self.shown = Shown(self.identity.agent)
@@ -321,6 +326,8 @@ class RunState:
                 self.shown.agent = entry.answered_by or self.shown.agent
                 self.rebuilds, self.mid_run = entry.rebuilds, entry.mid_run
                 self.stopped_under = entry.budget
+                if not self.bill.calls:  # An ended run is mostly read without the entries in between.
+                    self.bill = entry.bill or Bill.implied_by(entry.usage)
                 self.worked, self.working_since, self.usage = entry.seconds, None, entry.usage
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
@@ -499,9 +506,14 @@ class RunState:
         self.small_requests.pop(entry.key, None)
         if isinstance(entry, e.SmallModelReplied) and entry.text is not None:
             self.small_answers[entry.key] = entry.text
-        # A job's calls count against the spend caps only.
+        self._charge(entry)
+        # A job's calls count against the spend caps, and not the run's budget.
         if not entry.job:
             self.usage = self.usage.plus(0, entry.tokens, entry.usd, entry.estimated)
+
+    def _charge(self, entry: e.Settled) -> None:
+        if entry.is_billed:
+            self.bill = self.bill.with_call(entry.tokens, entry.usd, entry.estimated)
 
     def _note_leg(self, id: str, fingerprint: str | None, child_usage: Usage | None = None) -> Leg:
         leg = self.legs[id]
@@ -544,6 +556,7 @@ class RunState:
         if self.unsent:
             self._note_sent()
         self.usage = self.usage.plus(passes, entry.tokens, entry.usd, entry.estimated)
+        self._charge(entry)
         return request
 
     def _add_legs(self, number: int, calls: Sequence[Call], *, cut_off: bool) -> list[Leg]:
@@ -601,6 +614,9 @@ class RunState:
 
     def _finished(self, entry: e.LegFinished) -> None:
         leg = self._note_leg(entry.leg, entry.call, entry.usage)
+        if entry.usage:
+            leg.child_bill = entry.bill or Bill.implied_by(entry.usage)
+            self.bill = self.bill.plus(leg.child_bill)
         # A new list, because callers finish legs as they walk through the old one.
         self.open_legs = [one for one in self.open_legs if one is not leg]
         leg.outcome, leg.text, leg.shown = entry.outcome, entry.text, entry.shown

@@ -97,6 +97,7 @@ def blank(tx: Transaction, runs: Sequence[int]) -> int:
     among(tx, _BLANK_MAIL, runs)
     among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM reservations WHERE run IN ({})", runs)
+    among(tx, "DELETE FROM feedback WHERE run IN ({})", runs)
     among(tx, "DELETE FROM chat_posts WHERE run IN ({})", runs)
     among(tx, "DELETE FROM chat_quotes WHERE run IN ({})", runs)
     return len(among(tx, "DELETE FROM files WHERE run IN ({}) RETURNING id", runs))

@@ -12,7 +12,7 @@ from rondel.records.blanking import among
 from rondel.store import audit, spend
 from rondel.store.bookmarks import IS_BOOKMARK
 from rondel.store.journals.runs import FORK_MARK
-from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
+from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
 THEIRS = 'tenant = ? AND "user" = ?'
 
@@ -33,7 +33,7 @@ DELETED = (
 RULES = {
     **dict.fromkeys(DELETED, "Their rows are deleted."),
     **dict.fromkeys(
-        ("files", "jobs", "deliveries", "reservations", "standing_approvals"),
+        ("files", "jobs", "deliveries", "reservations", "standing_approvals", "feedback"),
         "The rows of their runs are deleted.",
     ),
     "chat_quotes": "Their words go from the runs that were given them. The rows of their runs are deleted.",
@@ -52,7 +52,7 @@ RULES = {
         (
             *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
-            *("batches", "chat_listeners"),
+            *("batches", "chat_listeners", "tool_errors"),
         ),
         "It holds nothing of any person.",
     ),
@@ -256,8 +256,6 @@ def _blank_events(tx: Transaction, who: Person) -> int:
 
 
 def _keep_spend_without(tx: Transaction, who: Person) -> None:
-    columns = ("day", "tenant", "agent", *spend.COUNTS)
-    tx.execute_many(
-        f"""INSERT INTO spend ("user", {", ".join(columns)}) VALUES ('', {marks(columns)}) {spend.OR_ADD}""",
-        tx.execute(f"DELETE FROM spend WHERE {THEIRS} RETURNING {', '.join(columns)}", who.stored),
-    )
+    columns = ", ".join(("day", "tenant", "''", "agent", "0", *spend.COUNTS))
+    rows = tx.execute(f"DELETE FROM spend WHERE {THEIRS} RETURNING {columns}", who.stored)
+    tx.execute_many(spend.adding(spend.COUNTS), rows)

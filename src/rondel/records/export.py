@@ -10,6 +10,7 @@ from rondel.common import heavy, limits
 from rondel.common.clock import iso
 from rondel.common.paged import PagedObject, Pages
 from rondel.core.entries import Entry, LegFinished
+from rondel.core.feedback import Feedback
 from rondel.core.shown import Steering
 from rondel.core.state import RunState
 from rondel.records import quoted
@@ -17,7 +18,7 @@ from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
 from rondel.store import audit, chats, keys, spend, vault
 from rondel.store.database import Database
-from rondel.store.journals import approvals, journal, mailbox, standing
+from rondel.store.journals import approvals, feedback, journal, mailbox, standing
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
@@ -219,10 +220,12 @@ def _refs(tx: Transaction, who: Person, after: int) -> list[RunRef]:
     return [ref(row) for row in tx.execute(f"{sql} LIMIT ?", (*who.stored, after, _PAGE))]
 
 
-def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[Any], list[Steering]]:
+def _read(
+    tx: Transaction, who: Person, run: RunRef
+) -> tuple[list[Entry], list[Any], list[Steering], Feedback | None]:
     still_theirs = f"SELECT 1 FROM {WITH_THREADS} WHERE threads.{THEIRS} AND runs.n = ?"
     if not tx.execute(still_theirs, (*who.stored, run.n)):
-        return [], [], []
+        return [], [], [], None
     files = tx.execute("SELECT id, label, data FROM files WHERE run = ? ORDER BY id", (run.n,))
     entries = journal.read(tx, run)
     # A sub-agent's files are stored with its own run, which a user is not shown.
@@ -231,11 +234,19 @@ def _read(tx: Transaction, who: Person, run: RunRef) -> tuple[list[Entry], list[
     )
     for one in passed_up:
         files += tx.execute("SELECT id, label, data FROM files WHERE id = ?", (one["id"],))
-    return entries, files, [one.as_steering for one in mailbox.unread(tx, run)]
+    return entries, files, [one.as_steering for one in mailbox.unread(tx, run)], feedback.of(tx, run)
 
 
-def _run(run: RunRef, entries: list[Entry], files: list[Any], unread: list[Steering], viewer: Viewer) -> Json:
+def _run(
+    run: RunRef,
+    entries: list[Entry],
+    files: list[Any],
+    unread: list[Steering],
+    rated: Feedback | None,
+    viewer: Viewer,
+) -> Json:
     state = RunState.fold(run.identity, entries)
+    state.feedback = rated
     state.unread, later = unread, [file for one in unread for file in one.files]
     attached = {file["id"]: file for file in (*state.files, *later, *state.outputs)}
     stored = {

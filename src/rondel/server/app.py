@@ -19,6 +19,7 @@ from rondel.server.routes import (
     callbacks,
     channels,
     deliveries,
+    feedback,
     forks,
     oauth,
     overview,
@@ -52,6 +53,7 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
     for module in (
         runs,
         forks,
+        feedback,
         threads,
         approvals,
         questions,

@@ -155,6 +155,26 @@ class Usage(_Out):
     usd: str | None
 
 
+class Tally(_Out):
+    calls: int
+    unpriced: int = Field(description="Calls of models that have no price, which `usd` leaves out.")
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    usd: str
+
+
+class Bill(_Out):
+    reported: Tally
+    unreported: Tally = Field(description="The worst case of calls that ended with no word of their usage.")
+
+
+class Feedback(_Out):
+    rating: Literal["up", "down"]
+    comment: str | None
+    at: str
+
+
 class Question(_Out):
     id: str
     run_id: str
@@ -207,7 +227,9 @@ class Run(_Out):
     joined: dict[str, Any] | None = Field(None, description="Where a message started no run of its own.")
     fork: dict[str, Any] | None = None
     retry_of: str | None = None
-    usage: Usage
+    usage: Usage = Field(description="What its budget counts.")
+    bill: Bill = Field(description="What providers charge for it, with its sub-agents and its write-back.")
+    feedback: Feedback | None
 
 
 class Event(_Out):

@@ -21,6 +21,7 @@ from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.batches import Batches
 from rondel.service.deferred import DeferredResults
+from rondel.service.feedback import Ratings
 from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
@@ -60,7 +61,7 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Load):
+class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Ratings, Load):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(

@@ -11,9 +11,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 from rondel.common.errors import ConfigError
+from rondel.core.bill import Bill, Tally
 from rondel.core.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.entries import Settled
-from rondel.core.money import usd_to_json
 from rondel.store import slices
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
@@ -28,22 +28,39 @@ _MOST = 10**18  # So that one absurd count from a provider cannot overflow a col
 _NEAR = 8  # With room for fewer calls than this, what is left shapes the call.
 _PARTS = 32
 _OWNER = ("tenant", '"user"', "agent")
-COUNTS = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
+_TALLY = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens", "pico")
+# The share of each that is a worst case. A worst case has no cached tokens.
+_UNREPORTED = tuple(f"unreported_{count}" for count in _TALLY if count != "cached_tokens")
+COUNTS = (*_UNREPORTED, *_TALLY)
 KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
 _THEIR_TOTALS = "day IN (?, ?) AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
-OR_ADD = f"ON CONFLICT ({KEY}, part) DO UPDATE SET " + ", ".join(
-    f"{count} = spend.{count} + excluded.{count}" for count in COUNTS
-)
-_CHARGE = (
-    f"INSERT INTO spend ({KEY}, part, {', '.join(COUNTS)}) VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?) {OR_ADD}"
-)
 _ORPHANED = (
     "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
     "WHERE own.n = reservations.run AND top.status = 'running' AND top.lease_until >= ?) "
     "AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.run = reservations.run AND jobs.kind = reservations.job "
     "AND jobs.status = 'running' AND jobs.due_at >= ?)"
 )
+
+
+def adding(counts: Sequence[str]) -> str:
+    """SQL that adds to a row. Its values are those of KEY, the part, and these counts."""
+    sums = ", ".join(f"{count} = spend.{count} + excluded.{count}" for count in counts)
+    return (
+        f"INSERT INTO spend ({KEY}, part, {', '.join(counts)}) VALUES (?, ?, ?, ?, ?, {marks(counts)}) "
+        f"ON CONFLICT ({KEY}, part) DO UPDATE SET {sums}"
+    )
+
+
+_ADD_REPORTED, _ADD_UNREPORTED = adding(_TALLY), adding(COUNTS)
+
+
+def _add(tx: Transaction, row: Sequence[Any], counts: Sequence[int], *, reported: bool) -> None:
+    """`row` is a key and a part, and `counts` are those of _TALLY."""
+    if reported:
+        tx.execute(_ADD_REPORTED, (*row, *counts))
+    else:
+        tx.execute(_ADD_UNREPORTED, (*row, *counts[:4], counts[5], *counts))
 
 
 class _Total(NamedTuple):
@@ -86,11 +103,11 @@ def hold(
     left = {scope: most - _settled(tx, scope) for scope, most in scopes}
     spare = {scope: room - _sum(tx, "reservations", scope) for scope, room in left.items()}
     call, worst = plan(in_batch._replace(usd=_usd(min(left.values(), default=None))))
-    if scopes and min(spare.values()) < _NEAR * _pico(worst.usd):
+    if scopes and min(spare.values()) < _NEAR * to_pico(worst.usd):
         # A dead worker's call will be charged its reservation, so nobody need wait for it.
         least = min(room - _sum(tx, "reservations", scope, orphaned=True) for scope, room in left.items())
         call, worst = plan(in_batch._replace(usd=_usd(least)))
-    if (pico := _pico(worst.usd)) or (batch and worst.tokens):
+    if (pico := to_pico(worst.usd)) or (batch and worst.tokens):
         spare_now = spare_in_batch._replace(usd=_usd(min(spare.values(), default=None)))
         if not spare_now.covers(worst) or not _take_from_slices(tx, scopes, pico):
             return None
@@ -180,8 +197,13 @@ def _scopes(caps: Sequence[SpendCap], day: int) -> list[tuple[_Total, int]]:
 class Advance(NamedTuple):
     key: tuple[int, str, str, str]
     part: int
+    unpriced: int
     tokens: int
     pico: int
+
+    def add(self, tx: Transaction, times: int, *, reported: bool = False) -> None:
+        counts = (1, self.unpriced, self.tokens, 0, 0, self.pico)
+        _add(tx, (*self.key, self.part), [times * count for count in counts], reported=reported)
 
 
 def advance(
@@ -193,7 +215,7 @@ def advance(
 ) -> Advance | bool:
     """Charges a call's worst case at once. Where it cannot, says whether to ask again."""
     day = int(tx.now() // _DAY)
-    scopes, pico = _scopes(caps, day), _pico(usd or Decimal(0))
+    scopes, pico = _scopes(caps, day), to_pico(usd or Decimal(0))
     if not all(tx.execute(_TOTAL, scope) for scope, _ in scopes):
         # Starting a total takes locks in another order than charging does.
         _start_totals(tx, [scope for scope, _ in scopes])
@@ -202,8 +224,8 @@ def advance(
     if any(_settled(tx, scope, lock=False) + pico > most for scope, most in scopes):
         return False
     _share_totals(tx, key[1:])
-    charged = Advance(key, _part(tx, key[2], random.randrange(_PARTS)), tokens, pico)
-    tx.execute(_CHARGE, (*key, charged.part, int(usd is None), tokens, 0, 0, pico))
+    charged = Advance(key, _part(tx, key[2], random.randrange(_PARTS)), int(usd is None), tokens, pico)
+    charged.add(tx, 1)
     sliced = _add_to_unsliced(tx, key, pico) if pico else []
     # Only now are the totals locked, and with them the reservations.
     if any(
@@ -211,7 +233,7 @@ def advance(
         for scope, most in scopes
         if not _is_sliced(tx, scope)
     ) or not _take_from_slices(tx, scopes, pico):
-        _recount(tx, charged, calls=-1, tokens=-tokens, pico=-pico)
+        charged.add(tx, -1)
         _add_to_unsliced(tx, key, -pico)
         return True
     for scope in sliced:
@@ -220,19 +242,14 @@ def advance(
 
 
 def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None) -> None:
-    """To what the call did cost."""
-    more = _pico(usd or Decimal(0)) - charged.pico
+    """To what the call did cost. With no tokens, the provider turned it away and it was no call."""
+    actual = charged._replace(tokens=tokens, pico=to_pico(usd or Decimal(0)))
     _share_totals(tx, charged.key[1:])
-    _recount(tx, charged, calls=0, tokens=tokens - charged.tokens, pico=more)
-    _add_to_totals(tx, charged.key, more, 0)
-
-
-def _recount(tx: Transaction, charged: Advance, *, calls: int, tokens: int, pico: int) -> None:
-    tx.execute(
-        "UPDATE spend SET calls = calls + ?, input_tokens = input_tokens + ?, pico = pico + ? "
-        f"WHERE ({KEY}, part) = (?, ?, ?, ?, ?)",
-        (calls, tokens, pico, *charged.key, charged.part),
-    )
+    # If its person has been erased meanwhile, the row is gone and must not come back.
+    if tx.lock(f"SELECT 1 FROM spend WHERE ({KEY}, part) = (?, ?, ?, ?, ?)", (*charged.key, charged.part)):
+        charged.add(tx, -1)
+        actual.add(tx, int(bool(tokens)), reported=True)
+    _add_to_totals(tx, charged.key, actual.pico - charged.pico, 0)
 
 
 def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
@@ -265,7 +282,7 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     """A call that ends after midnight is charged to the day and month whose caps allowed it."""
     job, payer = entry.job, _payer(run)
     tokens = [min(count, _PICO) for count in entry.tokens[:3]]
-    pico = _pico(entry.usd or Decimal(0))
+    pico = to_pico(entry.usd or Decimal(0))
     if pico:
         _share_totals(tx, payer)
     [(held_on, reserved, batch, capped)] = tx.execute(
@@ -277,7 +294,9 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
         sql = "UPDATE batches SET pico = pico + ?, tokens = tokens + ? WHERE id = ?"
         tx.execute(sql, (pico, sum(tokens[:2]), batch))
     key = (int(tx.now() // _DAY) if held_on is None else held_on, *payer)
-    tx.execute(_CHARGE, (*key, _part(tx, payer[1], run.top.n), int(entry.usd is None), *tokens, pico))
+    if entry.is_billed:
+        row = (*key, _part(tx, payer[1], run.top.n))
+        _add(tx, row, (1, int(entry.usd is None), *tokens, pico), reported=not entry.estimated)
     if capped:
         _add_to_totals(tx, key, pico, reserved or 0)
     if held_on is not None:
@@ -353,8 +372,20 @@ def _row(row: dict[str, Any]) -> dict[str, Any]:
     }
     if "day" in row:
         row["day"] = datetime.fromtimestamp(row["day"] * _DAY, UTC).date().isoformat()
-    usd = usd_to_json(Decimal(row.pop("pico")) / _PICO)
-    return row | {"usd": usd}
+    counts = [row.pop(name) for name in COUNTS]
+    bill = bill_of(counts)
+    return row | _tally(counts[len(_UNREPORTED) :]).to_json() | bill.to_json()
+
+
+def bill_of(counts: Sequence[int]) -> Bill:
+    """From the values of COUNTS."""
+    calls, unpriced, input, output, pico, *whole = counts
+    unreported = [calls, unpriced, input, output, 0, pico]
+    return Bill(_tally([one - part for one, part in zip(whole, unreported, strict=True)]), _tally(unreported))
+
+
+def _tally(counts: Sequence[int]) -> Tally:
+    return Tally._make([*counts[:-1], from_pico(counts[-1])])
 
 
 def _payer(run: RunRef) -> tuple[str, str, str]:
@@ -363,12 +394,16 @@ def _payer(run: RunRef) -> tuple[str, str, str]:
     return escape(who.tenant), escape(who.user or ""), who.agent
 
 
-def _pico(usd: Decimal) -> int:
+def to_pico(usd: Decimal) -> int:
     return min(_MOST, math.ceil(usd * _PICO))
 
 
+def from_pico(pico: int) -> Decimal:
+    return Decimal(pico) / _PICO
+
+
 def _usd(pico: int | None) -> Decimal | None:
-    return None if pico is None else Decimal(pico) / _PICO
+    return None if pico is None else from_pico(pico)
 
 
 def _start_totals(tx: Transaction, scopes: Sequence[_Total]) -> None:

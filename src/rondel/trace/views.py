@@ -128,11 +128,11 @@ def _moment(at: float) -> datetime:
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = copy.copy(state)
-        state.input = state.output = state.error = None
+        state.input = state.output = state.error = state.feedback = None
         state.outputs = ()
         state.mid_run = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
-    who = state.identity
+    who, rated = state.identity, state.feedback
     output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.waits.values()
     paused = [] if state.ended else state.pauses.values()
@@ -153,6 +153,8 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         error=_error(state, viewer),
         flags=list(state.flags),
         usage=state.usage,
+        bill=state.bill,
+        feedback=rated and replace(rated, comment=viewer.guarded(rated.comment, state)),
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
         outputs=[OutputFile(**one) for one in state.outputs],

@@ -147,6 +147,7 @@ def child_of(leg: Leg, parent: RunState) -> RunState:
     for name in _OF_A_RUN:
         setattr(child, name, values.read(values.write(stored[name], str), Classes()))
     child.usage = Usage.from_json({name: stored[name] for name in Usage().to_json()})
+    child.bill = leg.child_bill or child.bill
     child.input, child.parent = leg.arguments.get("input"), parent.identity.id
     child.shown.agent = stored["by"]
     return child

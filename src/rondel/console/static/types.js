@@ -15,6 +15,19 @@
  */
 
 /**
+ * @typedef {object} Tally
+ * @property {number} calls
+ * @property {number} unpriced
+ * @property {number} input_tokens
+ * @property {number} output_tokens
+ * @property {number} cached_tokens
+ * @property {string} usd
+ */
+
+/** @typedef {{ reported: Tally, unreported: Tally }} Bill The second part is a worst case. */
+/** @typedef {{ rating: "up" | "down", comment: string | null, at: string }} Feedback */
+
+/**
  * @typedef {object} Usage
  * @property {number} passes
  * @property {number} input_tokens
@@ -41,7 +54,9 @@
  * @property {Citation[]} citations
  * @property {{ path: string, kind: string }[]} changes
  * @property {StoredFile[]} outputs
- * @property {Usage} usage
+ * @property {Usage} usage What its budget counts.
+ * @property {Bill} bill What providers charge for it.
+ * @property {Feedback | null} feedback
  * @property {{ of: string, at: number }} [fork]
  * @property {Approval[]} approvals The open ones.
  * @property {Question[]} [questions] The open ones.

@@ -1,6 +1,7 @@
 """The writes that move a run on: a worker's append, going to wait, and the commit."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.core.chats import chat_of
@@ -21,7 +22,18 @@ from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import signals, spend
-from rondel.store.journals import deferred, files, journal, mailbox, queue, runs, standing, steering, waits
+from rondel.store.journals import (
+    deferred,
+    files,
+    journal,
+    mailbox,
+    queue,
+    runs,
+    standing,
+    steering,
+    tool_errors,
+    waits,
+)
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.waits import Resolved
 from rondel.store.transaction import Transaction
@@ -43,7 +55,8 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     if journal.fence(tx, run, epoch) and isinstance(batch.entries[-1], ModelRequested):
         raise mailbox.Unread
     record(tx, run, batch.entries)
-    for leg in (state.legs[entry.leg] for entry in batch.entries if isinstance(entry, LegFinished)):
+    for finished in (entry for entry in batch.entries if isinstance(entry, LegFinished)):
+        tool_errors.note(tx, run, finished, leg := state.legs[finished.leg])
         if leg.pause and leg.pause.kind == "result":
             deferred.drop_value(tx, leg.pause.wait)
     for preamble in batch.preambles:
@@ -121,7 +134,15 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         elif isinstance(entry, LegStarted) and entry.standing and not entry.copied:
             standing.note_use(tx, run.top, entry.standing, entry.tool)
         elif isinstance(entry, Settled) and not entry.copied:
+            if entry.job and entry.usd:
+                _add_to_bill(tx, run, entry.usd, entry.estimated)
             spend.settle(tx, run, entry)
+
+
+def _add_to_bill(tx: Transaction, run: RunRef, usd: Decimal, estimated: bool) -> None:
+    """For a call that a job makes after the commit."""
+    column = "unreported_pico" if estimated else "pico"
+    tx.execute(f"UPDATE runs SET {column} = {column} + ? WHERE n = ?", (spend.to_pico(usd), run.n))
 
 
 def _deadline(tx: Transaction, entry: ApprovalRequested | LegPaused) -> float:
@@ -147,10 +168,11 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         "WHERE n = ? RETURNING unfinished, next_turn",
         (int(joins), first, first, run.thread),
     )
+    bill = [spend.to_pico(part.usd) for part in state.bill]
     [(mail,)] = tx.execute(
         "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ?, person = 0, "
-        "suspect = 0 WHERE n = ? RETURNING mail",
-        (state.status, next_turn - 1 if joins else None, tx.now(), run.n),
+        "suspect = 0, pico = ?, unreported_pico = ?, millis = ? WHERE n = ? RETURNING mail",
+        (state.status, next_turn - 1 if joins else None, tx.now(), *bill, round(state.worked * 1000), run.n),
     )
     spend.release(tx, run, "")  # One that was held, and never journaled.
     has_jobs = _add_jobs(tx, run, state)

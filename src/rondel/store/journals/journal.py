@@ -83,10 +83,12 @@ def rows(tx: Transaction, run: RunRef, after: int = 0) -> list[Any]:
 
 
 def read_ends(tx: Transaction, run: RunRef) -> list[Entry]:
-    """The first entry and the commit's, which are enough to describe a run that has ended."""
+    """What is enough to describe an ended run: the first entry, the commit's, and its jobs' charges."""
     select = f"SELECT {COLUMNS} FROM journal WHERE run = ? AND"
     ends = tx.execute(f"{select} seq = 1", (run.n,))
-    ends += tx.execute(f"{select} type = 'run.ended' ORDER BY seq DESC LIMIT 1", (run.n,))
+    commit = "SELECT seq FROM journal WHERE run = ? AND type = 'run.ended' ORDER BY seq DESC LIMIT 1"
+    kinds = "'run.ended', 'aside.replied', 'aside.failed'"
+    ends += tx.execute(f"{select} seq >= ({commit}) AND type IN ({kinds}) ORDER BY seq", (run.n, run.n))
     return [entry(*row) for row in ends]
 
 

@@ -12,7 +12,7 @@ from rondel.core.files import File
 from rondel.core.run import Joined
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
-from rondel.store.journals import files, journal, mailbox, newest, waits
+from rondel.store.journals import feedback, files, journal, mailbox, newest, waits
 from rondel.store.journals.journal import FORK_MARK as FORK_MARK
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
@@ -288,6 +288,10 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
     read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
+    state.feedback = feedback.of(tx, run)
+    for leg in state.open_legs:  # A sub-agent's bill is journaled here only when it has ended.
+        for row in _rows(tx, Where(leg.child), 1) if leg.child else ():
+            state.bill = state.bill.plus(_load(tx, row)[1].bill)
     if status == "queued":
         for (why,) in tx.execute("SELECT left_because FROM runs WHERE n = ?", (run.n,)):
             state.error = unescape(why) if why else state.error
