@@ -65,6 +65,18 @@ def test_show_lays_a_run_out_step_by_step_and_needs_no_code(weather):
 
 
 @pytest.mark.slow
+async def test_on_a_terminal_a_silent_model_is_shown_as_awaited_until_it_answers(project, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    go_on = threading.Event()
+    project.provider.play(Raw([go_on, sse(chunk("stop", content="At last."))]))
+    with terminal(project.write(), "run", "Tell") as (process, screen, _):
+        await until(lambda: "Waiting for the model" in screen())
+        go_on.set()
+        await until(lambda: "\r\x1b[KAt" in screen())
+        assert process.wait(timeout=30) == 0
+
+
+@pytest.mark.slow
 async def test_on_a_terminal_the_answer_streams_and_cannot_drive_it(project):
     go_on = threading.Event()
     project.provider.play(

@@ -22,6 +22,7 @@ _BLANK = re.compile(
 )
 # Some scripts and emoji need a joiner or a selector after a character of their own.
 _OUTSIDE_ASCII = re.compile("([^\x00-\x7f])(\ufe0f?[\u200c\u200d]?)")
+_ERASE_LINE = "\r\x1b[K"
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
@@ -62,6 +63,7 @@ class Terminal:
         self.as_json = as_json
         self.live = out.isatty() and not as_json
         self._mid_line = False
+        self._has_status = False
 
     def json(self, value: Any) -> None:
         self._write(self.out, json.dumps(value, indent=2 if self.out.isatty() else None) + "\n")
@@ -100,7 +102,16 @@ class Terminal:
         self.end_line()
         self._write(sys.stderr, "".join(_styled(sys.stderr, piece) for piece in pieces) + end)
 
+    def status(self, text: str) -> None:
+        """A line that shows until anything else is written. A file or a pipe gets none."""
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not self._mid_line:
+            self._write(sys.stderr, text and _styled(sys.stderr, (text, "dim")))
+            self._has_status = bool(text)
+
     def _write(self, stream: TextIO, text: str) -> None:
+        if self._has_status:
+            self._has_status = False
+            self._write(sys.stderr, _ERASE_LINE)
         encoding = stream.encoding or "utf-8"
         try:
             stream.write(text.encode(encoding, "replace").decode(encoding))

@@ -19,6 +19,7 @@ from rondel.models.dialect import NO_TEMPERATURE, Dialect
 from rondel.models.draft import Draft, RequestPrefix, limit_in
 from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
+from rondel.models.local.wire import LocalChat, with_progress
 from rondel.models.own import OwnTransport
 from rondel.models.prices import Tariff
 from rondel.models.sizes import SAFE_OUTPUT, Sizes
@@ -91,7 +92,7 @@ class Endpoint:
         self._server = server = local.start(self.gguf, self.model.context_window)
         self.window = server.window
         self.target = replace(self.target, base_url=server.base_url, api_key=server.api_key)
-        self.wire = Chat(self.target)
+        self.wire = LocalChat(self.target)
 
     def connect(self) -> None:
         idle = self.model.idle_timeout or (_LOCAL_IDLE_SECONDS if self.is_local else _IDLE_SECONDS)
@@ -132,7 +133,8 @@ class Endpoint:
         async def attempt(body: bytes) -> Received:
             assert self._transport is not None
             reader = self.wire.reader(self.name, on_text)
-            await watch.over(reader, self._transport.post(body, reader))
+            sent = with_progress(body) if self._server else body
+            await watch.over(reader, self._transport.post(sent, reader))
             return reader.finish()
 
         try:

@@ -18,12 +18,13 @@ from urllib.parse import urlsplit
 import pytest
 from test_local_convert import SPECIAL, write_checkpoint, write_model
 
+from rondel import Agent, Model
 from rondel.common.errors import ConfigError
 from rondel.models import local
 from rondel.models.local import fetch
 from rondel.models.local.cpus import usable_cores
 
-from helpers.running import alive, until
+from helpers.running import alive, run_once, until
 
 pytest.importorskip("xllamacpp")
 
@@ -71,6 +72,17 @@ def test_it_streams_a_reply_with_usage(server):
         *chunks, last = [line.removeprefix(b"data: ") for line in response if line.startswith(b"data: ")]
     assert last.strip() == b"[DONE]"
     assert json.loads(chunks[-1])["usage"]["completion_tokens"] == 3
+
+
+async def test_a_run_says_how_much_of_its_prompt_the_model_has_read(model, caplog):
+    caplog.set_level("DEBUG", "rondel.progress")
+    options = {"grammar": "root ::= [a-z]+", "ignore_eos": True}
+    agent = Agent("a", model=Model(f"local:{model}", max_output_tokens=3, options=options))
+    run, _ = await run_once(agent, "abc " * 100)
+
+    *reading, last = [one.getMessage() for one in caplog.records if one.name == "rondel.progress"]
+    assert run.status == "done" and last == "The model is writing"
+    assert f"The model is reading its prompt: 128 of {run.usage.input_tokens} tokens" in reading
 
 
 def test_it_needs_the_key_and_has_no_web_page(server):

@@ -14,6 +14,7 @@ import typer
 from rondel.cli import asking, consent, keyboard, saving, show
 from rondel.cli.options import AgentName, Id, ModelName, only_agent, reader
 from rondel.cli.signals import Interrupted, Signals, interruptible
+from rondel.cli.status_line import StatusLine
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import NotFound, RondelError
 from rondel.common.ids import new_id
@@ -89,7 +90,8 @@ class Conversation:
 
     async def finish(self) -> None:
         """The answer is out. The write-back and the deliveries are done before the process exits."""
-        with contextlib.suppress(Interrupted):
+        with contextlib.suppress(Interrupted), StatusLine(self.terminal) as status:
+            status.wait_for("Remembering and delivering")
             await self.signals.race(self.runtime.idle())
 
     async def late_turns(self) -> AsyncIterator[Run]:
@@ -128,7 +130,8 @@ class Conversation:
 
         async def to_next_rest() -> Run:
             async with self._steering(run_id):
-                return await self.signals.race(_follow(events, progress))
+                with StatusLine(self.terminal, shown=not self.typed_steers) as status:
+                    return await self.signals.race(_follow(events, progress, status))
 
         async with contextlib.aclosing(self.runtime.events(run_id, after=after)) as events:
             while (run := await to_next_rest()).status == "waiting":
@@ -158,9 +161,10 @@ class Conversation:
         )
 
 
-async def _follow(events: AsyncIterator[Event], progress: show.Progress) -> Run:
+async def _follow(events: AsyncIterator[Event], progress: show.Progress, status: StatusLine) -> Run:
     while True:
-        progress.event(event := await anext(events))
+        status.event(event := await anext(events))
+        progress.event(event)
         if event.run is not None:
             return event.run
 
