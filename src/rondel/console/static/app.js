@@ -3,7 +3,7 @@
 import { applyTheme } from "./account.js";
 import { ApiError, call, get, session } from "./api.js";
 import { fill, h } from "./dom.js";
-import { current, remember } from "./router.js";
+import { current, forgetPlaces, remember } from "./router.js";
 import { shell } from "./shell.js";
 import { signIn, signInPage } from "./sign-in.js";
 import { browser, drafts } from "./storage.js";
@@ -17,6 +17,7 @@ const renew = latest(new AbortController().signal);
 
 async function start() {
   const signal = renew();
+  forgetPlaces();
   const { name, params } = current();
   let problem = "";
   if (name === "sign-in") {

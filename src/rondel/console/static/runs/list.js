@@ -57,9 +57,11 @@ export function runsPage({ me, agents, params, signal }) {
   const renew = latest(signal);
   async function changed() {
     const mine = renew();
+    remember(link("runs", null, chosen()));
+    list.element.ariaBusy = "true";
     await sleep(TYPING_MS, mine);
     if (mine.aborted) return;
-    remember(link("runs", null, chosen()));
+    list.element.ariaBusy = null;
     list.reload();
   }
 

@@ -7,7 +7,7 @@ import { questionCards } from "../chat/questions.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
 import { count, dollars, moment, percent, whose } from "../format.js";
-import { link, setTitle, threadLink } from "../router.js";
+import { link, listLink, setTitle, threadLink } from "../router.js";
 import { every, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
@@ -111,7 +111,7 @@ export function runPage(context) {
 
   const top = remote(signal, { load, draw });
   every(POLL_MS, signal, async () => (!ended || chart.mayGrow()) && !following && update());
-  const back = h("a", { class: "back", href: link("runs") }, icon("back"), "Runs");
+  const back = h("a", { class: "back", href: listLink("runs") }, icon("back"), "Runs");
   return {
     element: h("div", { class: "page broad" }, back, top.element, cards.element, asked.element, rest),
   };
