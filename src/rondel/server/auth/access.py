@@ -11,6 +11,7 @@ from fastapi.security import HTTPBearer
 
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError
+from rondel.server import parameters
 from rondel.server.answers import PROBLEM, Json, Problem
 from rondel.server.api import api_of
 from rondel.server.auth.caller import Caller
@@ -53,6 +54,7 @@ def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
         found = await authenticate(request)
         if found.role not in roles:
             raise Problem(403, f"This needs the role {' or '.join(roles)}, and yours is {found.role}.")
+        parameters.check(request)
         if found.tenant is None:
             found = dataclasses.replace(found, tenant=tenant)
         elif tenant not in (None, found.tenant):
