@@ -28,6 +28,10 @@ class ByName(list[Model]):
     """Models that an operator chose by name from the settings file. Their keys are the deployment's."""
 
 
+class OwnEnvironment(dict[str, str]):
+    """The process's variables with those of .env, as a settings file reads them. They are no customer's."""
+
+
 def setup_of(
     models: list[Model],
     agents: Collection[AgentSettings],
