@@ -223,3 +223,23 @@ def test_the_invoices_template_checks_asks_above_an_amount_and_pays_once(project
     with closing(sqlite3.connect(project.folder / "ledger.db")) as ledger:
         paid = ledger.execute("SELECT number, amount FROM payments").fetchall()
     assert paid == [("A-1041", "144.00"), ("B-77", "2400.00")]
+
+
+@pytest.mark.slow
+def test_the_command_says_why_a_run_is_held_and_leaves(project):
+    def deploy(step):
+        tools = f"""
+            def pay(amount: int): did('paid')
+            async def job(flow, input):
+                await flow.step(pay, amount={step})
+                await flow.ask('More?')
+        """
+        project.write("[workflows.job]\nfunction = 'tools.py:job'", tools=tools)
+
+    deploy(5)
+    run = project.json("run", "--agent", "job", "--key", "once", "Go", code=3)
+    project.rondel("questions", "answer", run["questions"][0]["id"], "No")
+    deploy(500)
+    held = project.rondel("run", "--agent", "job", "--key", "once", "Go", code=3)
+    assert "queued: It is held until a worker's code matches" in held.stderr
+    assert project.effects == ["paid"]

@@ -88,15 +88,16 @@ class Signals:
         self._number = None
         self._came.clear()
 
-    async def race(self, work: Awaitable[T]) -> T:
-        """Raises Interrupted, and cancels the work, if a signal comes first."""
-        working = asyncio.ensure_future(work)
-        tasks: list[asyncio.Future[Any]] = [working, asyncio.ensure_future(self._came.wait())]
+    async def race(self, *work: Awaitable[T]) -> T:
+        """The result of the work that ends first. Raises Interrupted if a signal comes before that."""
+        working = [asyncio.ensure_future(one) for one in work]
+        tasks: list[asyncio.Future[Any]] = [*working, asyncio.ensure_future(self._came.wait())]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if not working.done() and self._number is not None:
+            ended = [one for one in working if one.done()]
+            if not ended and self._number is not None:
                 raise Interrupted(self._number)
-            return working.result()
+            return ended[0].result()
         finally:
             for task in tasks:
                 task.cancel()

@@ -34,6 +34,8 @@ from rondel.trace.views import Role, Viewer
 # Only a workflow takes more than text.
 Input = str | BaseModel | Mapping[str, Any] | Sequence[Any] | float
 
+_HELD_POLL_SECONDS = 1
+
 
 class Reach(TypedDict):
     user: str | None
@@ -301,6 +303,13 @@ async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping
     rules = await runs._parts.tenancy.find(who.tenant)
     await runs._parts.work.submit(runs._db, who, queued, None, {}, tenant=rules)
     return await runs.wait(who.id)
+
+
+async def until_held(service: Runs, id: str) -> Run:
+    """Returns only if the run is left queued, because this process has other code than its journal."""
+    while (run := await service.wait(id)).status != "queued":
+        await asyncio.sleep(_HELD_POLL_SECONDS)
+    return run
 
 
 async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:

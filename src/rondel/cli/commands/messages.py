@@ -23,7 +23,7 @@ from rondel.core.run import Event, Run
 from rondel.intake.submission import first_entry
 from rondel.runtime import Runtime
 from rondel.service import reminders, steering
-from rondel.service.runs import Reach, Submission, check_retry
+from rondel.service.runs import Reach, Submission, check_retry, until_held
 
 _LONGEST_SLEEP = timedelta(minutes=1)
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "queued": 3, "stopped": 4, "refused": 4, "cancelled": 4}
@@ -131,7 +131,8 @@ class Conversation:
         async def to_next_rest() -> Run:
             async with self._steering(run_id):
                 with StatusLine(self.terminal, shown=not self.typed_steers) as status:
-                    return await self.signals.race(_follow(events, progress, status))
+                    held = until_held(self.runtime, run_id)  # No event says that a run is held.
+                    return await self.signals.race(_follow(events, progress, status), held)
 
         async with contextlib.aclosing(self.runtime.events(run_id, after=after)) as events:
             while (run := await to_next_rest()).status == "waiting":
