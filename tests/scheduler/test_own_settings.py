@@ -231,6 +231,42 @@ async def test_runtimes_whose_agents_have_different_keys_keep_their_own_runs(pro
         assert [(await a.wait(run.id)).output for run in runs] == ["a", "b"] * 6
 
 
+@pytest.mark.parametrize("where", ["agent", "env"])
+async def test_a_short_lived_runtime_does_not_take_on_another_customers_runs(provider, db, where):
+    says_who_paid(provider)
+
+    def runtime(whose):
+        if where == "agent":
+            return Runtime([Agent("a", model=keyed(provider, whose), tools=[pay])], db=db)
+        env = {"OPENAI_API_KEY": f"key-of-{whose}-0001", "OPENAI_BASE_URL": provider.url}
+        return Runtime([Agent("a", model="openai-chat:x", tools=[pay])], db=db, env=env)
+
+    async with runtime("a") as a:
+        run = await a.run("a", "Call pay", tenant="a")
+    async with runtime("b") as b:
+        await b.approve(run.approvals[0].id)
+        assert "another key" in (await left(b, run)).explain()
+        assert (await b.run("a", "Hi", tenant="b")).output == "b"
+    async with runtime("rotated") as a:
+        await a.run("a", "Hi", tenant="a")
+        assert (await asyncio.wait_for(a.wait(run.id), 30)).output == "rotated"
+
+
+async def test_a_new_key_in_the_settings_file_takes_on_the_runs_of_its_one_tenant(provider, project):
+    says_who_paid(provider)
+
+    def version(key):
+        tools = "@tool(approval=True)\ndef pay(): return 'Paid.'"
+        project.write("tools = ['tools.py:pay']", tools=tools, model=f"api_key = 'key-of-{key}-0001'")
+        return Runtime.from_config(project.config)
+
+    async with version("old") as rondel:
+        run = await rondel.run("a", "Call pay", tenant="shop")
+    async with version("new") as rondel:
+        await rondel.approve(run.approvals[0].id)
+        assert (await asyncio.wait_for(rondel.wait(run.id), 30)).output == "new"
+
+
 async def test_a_run_that_names_nobody_is_the_platforms_and_no_customers(agent, provider, db):
     a, b = (Runtime([agent], db=db, model=keyed(provider, name)) for name in "ab")
     async with a, b:

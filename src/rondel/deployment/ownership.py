@@ -3,11 +3,12 @@
 A run stays with the setup that accepted it for as long as a worker has that setup. After that, a change in
 the agents' own models is taken for a deploy. But a new key in `Runtime(model=)` looks just like another
 customer's, so its runs pass on only to the same key, to their tenant's own runtime, or by `adopt`.
+The same goes for keys in agents or in `env` that have only ever served one named tenant.
 """
 
 from collections.abc import Collection
 
-from rondel.deployment.setup import account_of, is_keyed, is_of_agents
+from rondel.deployment.setup import account_of, has_agents_keys, is_keyed, is_of_agents
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import DEFAULT_TENANT, Tenant
 from rondel.store.database import Database
@@ -17,6 +18,7 @@ from rondel.store.work.setups import DECLARED, Stamp
 
 _MOST_REMEMBERED = 10_000
 _ADOPT = "If it is this runtime's, as after a change of key, call runtime.adopt(run.id)."
+_ANOTHER_KEY = f"It was accepted by a runtime with another key, and none with that is running. {_ADOPT}"
 
 
 class NotOurs(Exception):
@@ -25,8 +27,10 @@ class NotOurs(Exception):
 
 
 class Ownership:
-    def __init__(self, tenancy: Tenancy, setup: str, *, works: bool) -> None:
+    def __init__(self, tenancy: Tenancy, setup: str, *, works: bool, is_from_file: bool) -> None:
         self.setup = setup
+        # A program may make a runtime for each customer, with their key in its agents or in `env`.
+        self._may_be_a_customers = has_agents_keys(setup) and not is_from_file
         self._tenancy = tenancy
         self._works = works
         self._noted: set[tuple[str, str]] = set()
@@ -49,7 +53,8 @@ class Ownership:
     async def stamp(self, db: Database, name: str, tenant: Tenant) -> str:
         """For a run that this runtime accepts, or takes over."""
         declared = self._tenancy.has_settings(tenant)
-        for id in (DECLARED,) * declared + (self.setup,) * is_keyed(self.setup):
+        notes_tenants = is_keyed(self.setup) or self._may_be_a_customers
+        for id in (DECLARED,) * declared + (self.setup,) * notes_tenants:
             if (id, name) not in self._noted:
                 await db.write(setups.note, id, [name])
                 if len(self._noted) > _MOST_REMEMBERED:
@@ -84,11 +89,17 @@ class Ownership:
                 return NotOurs(
                     f"It is for the agents' own models, and this runtime has its own key. {_ADOPT}"
                 )
+            if self._is_another_customers(tx, name, tenant, setup):
+                return NotOurs(_ANOTHER_KEY)
         elif account_of(setup) != account_of(self.setup) and not self._serves(tx, name, tenant):
-            return NotOurs(
-                f"It was accepted by a runtime with another key, and none with that is running. {_ADOPT}"
-            )
+            return NotOurs(_ANOTHER_KEY)
         return None
+
+    def _is_another_customers(self, tx: Transaction, name: str, tenant: Tenant, setup: str) -> bool:
+        """Whether the keys of `setup` have served this one tenant alone, and ours have never served it."""
+        if not self._may_be_a_customers or name == DEFAULT_TENANT or self._tenancy.has_settings(tenant):
+            return False
+        return setups.tenants_of(tx, setup, 2) == [name] and self.setup not in setups.of_tenant(tx, name)
 
     def _refuse_unstamped(self, tx: Transaction, agent: str, name: str, tenant: Tenant) -> NotOurs | None:
         """A run from `Client` or the inbox says nothing of its settings but its tenant."""
@@ -96,7 +107,7 @@ class Ownership:
             theirs = setups.of_tenant(tx, name)
             if DECLARED in theirs and not self._tenancy.has_settings(tenant):
                 return _undeclared(name)
-            if self.setup in theirs:
+            if is_keyed(self.setup) and self.setup in theirs:
                 return None
             for setup in filter(is_keyed, theirs):
                 if setups.tenants_of(tx, setup, 2) == [name]:

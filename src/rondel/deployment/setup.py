@@ -55,8 +55,12 @@ def is_keyed(setup: str) -> bool:
     return setup.startswith(_KEYED)
 
 
+def has_agents_keys(setup: str) -> bool:
+    return setup.startswith(_OF_AGENTS)
+
+
 def is_of_agents(setup: str) -> bool:
-    return setup == PLAIN or setup.startswith(_OF_AGENTS)
+    return setup == PLAIN or has_agents_keys(setup)
 
 
 def account_of(setup: str) -> str:

@@ -13,6 +13,7 @@ from rondel.deployment.models import AgentModels, ModelPool, require_price
 from rondel.deployment.ownership import Ownership
 from rondel.deployment.resources import open_deployment
 from rondel.deployment.runner import Runner
+from rondel.deployment.setup import OwnEnvironment
 from rondel.learning import jobs as learning
 from rondel.live.feed import Feed
 from rondel.models.endpoint import Endpoint
@@ -73,7 +74,9 @@ class Work:
         self._settings = WorkerSettings(
             "", list(agents), worker == "own", lease_seconds, drain_seconds, concurrency
         )
-        self.ownership = Ownership(tenancy, setup, works=self.wanted)
+        self.ownership = Ownership(
+            tenancy, setup, works=self.wanted, is_from_file=isinstance(env, OwnEnvironment)
+        )
         self._models = ModelPool(model, models, env, tenancy.region)
         if worker:
             self._models.choose(every_agent.values(), tenancy.served.values())
