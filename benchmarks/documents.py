@@ -1,4 +1,4 @@
-"""What a PDF costs as it grows, and what heavy PDFs cost other users. See docs/knowledge.md. It needs Linux.
+"""What a PDF costs as it grows, and what heavy PDFs cost other users. It needs Linux.
 
 python benchmarks/documents.py [PAGES]
 """

@@ -2,7 +2,7 @@
 
 scripts/uv run --extra postgres benchmarks/fleet.py start|cpu|scale|size [--quick]
 
-With `--with procrastinate` before the script, that is measured too. docs/sizing.md has the figures.
+With `--with procrastinate` before the script, that is measured too. docs/performance.md has the figures.
 Contenders take turns, so that load falls on all alike.
 """
 

@@ -1,4 +1,4 @@
-"""How the cost of input grows below the limits, and how soon it is refused past them. See docs/limits.md.
+"""How the cost of input grows below the limits, and how soon it is refused past them.
 
 Each case runs in a process of its own, with 2 GB of memory and 120 seconds of CPU at most. It needs Linux.
 """

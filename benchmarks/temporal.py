@@ -1,4 +1,4 @@
-"""What Rondel costs under Temporal and Valkey, and its CPU beside its peers'. docs/fleet.md has the figures.
+"""What Rondel costs under Temporal and Valkey, and its CPU beside its peers'.
 
 scripts/uv run --all-extras benchmarks/temporal.py [--runs 100] [--idle 65]
 

@@ -1,26 +1,55 @@
-"""The manual's links lead somewhere, and its examples run."""
+"""The manual stays short, its links lead somewhere, what it names exists, and its examples run."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import os
 import re
 import runpy
+import shlex
+import sqlite3
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
-from rondel import Runtime
+from rondel import Agent, Runtime
+from rondel.cli.app import app
 from rondel.config import Config
+from rondel.evaluation import files as eval_files
+from rondel.testing import ScriptedModel
 
 from helpers.provider import calls
 from helpers.running import until
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", *ROOT.glob("examples/*/README.md")]
+
+
+def each_page(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def test_the_manual_can_be_read_in_an_evening():
+    assert len(MANUAL) <= 37
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 37_500
+
+
+def test_each_page_for_users_opens_with_an_example():
+    openings = {page.name: page.read_text().partition("```")[0] for page in MANUAL}
+    late = {name for name, opening in openings.items() if len(opening.split()) > 120}
+    assert late - {"code.md", "performance.md"} == set()
+
+
+def test_the_reference_is_current():
+    written = runpy.run_path(ROOT / "scripts/reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == written, "Run: scripts/uv run scripts/reference.py"
 
 
 def prose(page):
@@ -36,7 +65,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page([*PAGES, *OTHER_PAGES])
 def test_links_lead_to_files_and_headings_that_exist(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
@@ -45,6 +74,54 @@ def test_links_lead_to_files_and_headings_that_exist(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_code_names_only_pages_that_exist():
+    files = [ROOT / "compose.yaml", *ROOT.glob("scripts/*"), *ROOT.glob("benchmarks/**/*.py")]
+    files += [file for kind in ("py", "js", "toml", "md") for file in ROOT.glob(f"src/**/*.{kind}")]
+    named = {
+        (page, file.name)
+        for file in files
+        if file.is_file()
+        for page in re.findall(r"(?<![\w/.])docs/[\w-]+\.md", file.read_text())
+    }
+    assert named and {(page, file) for page, file in named if not (ROOT / page).exists()} == set()
+
+
+def commands_in(page):
+    """The words after `rondel`, in code blocks and in code within a sentence."""
+    text = page.read_text()
+    shell = "\n".join(re.findall(r"(?s)```(?:sh|console)\n(.*?)```", text)).replace("\\\n", " ")
+    lines = re.findall(r"(?m)(?:^|\$ |\$\()rondel ([^\n)]*)", shell) + re.findall(r"`rondel ([^`]*)`", text)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def unknown_in(words, command):
+    """The subcommands and options among `words` that `command` does not have."""
+    while words and hasattr(command, "commands") and not words[0].startswith("-"):
+        if words[0] not in command.commands:
+            return words[:1]
+        command, words = command.commands[words[0]], words[1:]
+    known = {"--help", *(flag for one in command.params for flag in (*one.opts, *one.secondary_opts))}
+    return [word for word in words if word.startswith("--") and word.partition("=")[0] not in known]
+
+
+def test_the_commands_and_options_that_it_shows_exist():
+    rondel = typer.main.get_command(app)
+    assert unknown_in(["runs", "lst"], rondel) and unknown_in(["runs", "list", "--stauts"], rondel)
+    shown = [(page.name, words) for page in PAGES for words in commands_in(page)]
+    assert len(shown) > 50
+    assert [(name, unknown) for name, words in shown if (unknown := unknown_in(words, rondel))] == []
+
+
+def test_the_routes_that_it_shows_exist():
+    paths = Runtime([], db=":memory:", worker=False).asgi().openapi()["paths"]
+    # The schema leaves out its own route and the console's.
+    served = {"GET /openapi.json", "POST /console/session", "DELETE /console/session"}
+    served |= {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    pattern = r"`((?:GET|POST|PUT|PATCH|DELETE) /[^`? ]*)"
+    shown = {route for page in PAGES for route in re.findall(pattern, page.read_text())}
+    assert len(shown) > 10 and shown - served == set()
 
 
 def blocks(page, language):
@@ -73,7 +150,9 @@ def shop(tmp_path, monkeypatch):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/refunds.md").write_text("Money goes back to your card within five days.")
     functions = "def save_result(run, ctx): ...\ndef plan(ctx): ...\ndef no_promises(output): ...\n"
-    (tmp_path / "shop.py").write_text(f"{functions}class Policy:\n    def before_run(self, input): ...")
+    workflow = "import rondel\n@rondel.workflow\nasync def invoice(flow, input: str) -> str: ...\n"
+    policy = "class Policy:\n    def before_run(self, input): ..."
+    (tmp_path / "shop.py").write_text(functions + workflow + policy)
     (tmp_path / "rondel.toml").write_text("[agents.support]\nmodel = 'anthropic:claude-sonnet-5-5'")
     for name in ("ANTHROPIC_API_KEY", "SHOP_TOKEN", "OUT_SECRET", "HOOK_SECRET"):
         monkeypatch.setenv(name, "stand-in-secret-0001")
@@ -83,33 +162,32 @@ def shop(tmp_path, monkeypatch):
     return tmp_path
 
 
-PRINTED = {
-    "waiting.md0": "It waits for the result of render.\nIt is ready.\n",
-    "waiting.md1": "Stretch 09:00",
-    "approvals.md": "I have refunded 20.",
-    "batches.md": "['glad', 'cross']",
-    "knowledge.md": "['refunds.md'] {}",
-    "skills.md": "It goes back to your card.",
-    "tools.md2": "[('sales.csv', 21)]",
-    "mcp.md": "It is late in Tokyo.",
-    "memory.md": "Loves hiking.",
-    "records.md": "1 1\nexport\nerase",
-    "triggers.md": "queued",
-    "untrusted.md": "The run has read untrusted text, from the tool read_inbox",
-    "shell-and-files.md": "done [Change(path='n.txt', kind='created')]",
-    "outbox.md1": "['On its way.']",
-}
-
-
 @pytest.mark.needs("bwrap")
 @pytest.mark.parametrize("source", examples("python", "README.md", "front-ends.md"))
-def test_each_python_example_runs(source, shop, example, capsys, request):
+def test_each_python_example_runs_and_prints_what_its_comments_say(source, shop, example, capsys):
     names = example(source)
     for name, test in names.items():
         if name.startswith("test_") and not inspect.signature(test).parameters:
             test()
-    printed = capsys.readouterr().out
-    assert printed.startswith(PRINTED[id]) if (id := request.node.callspec.id) in PRINTED else not printed
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", source)
+
+
+@pytest.mark.parametrize("kind", ["yaml", "csv"])
+def test_each_example_of_an_eval_loads(kind, tmp_path):
+    sources = blocks("docs/eval.md", kind)
+    assert sources
+    for source in sources:
+        (file := tmp_path / f"eval.{kind}").write_text(source)
+        assert eval_files.read(file).cases
+
+
+async def test_the_example_of_an_inbox_row_becomes_a_run(tmp_path):
+    [insert], db = blocks("docs/triggers.md", "sql"), tmp_path / "rondel.db"
+    async with Runtime([Agent("support", model=ScriptedModel([]))], db=db, worker=False) as runtime:
+        with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as other_program:
+            other_program.execute(insert)
+        await runtime.triggers.catch_up()
+        assert [(run.user, run.input) for run in await runtime.runs()] == [("ana", "Where is order 1042?")]
 
 
 @pytest.mark.slow
@@ -131,8 +209,9 @@ def test_each_example_of_settings_loads(source, shop):
     given.setdefault("builtin", {}).setdefault("http", {"hosts": ["example.com"]})
     config = Config(given, shop, "The example")
     runtime = Runtime(**config.runtime_arguments({"worker": False}))
-    assert list(runtime.agents) == list(given["agents"])
-    assert [config.agent(name).name for name in runtime.agents] == list(given["agents"])
+    declared = [*given["agents"], *given.get("workflows", ())]
+    assert list(runtime.agents) == declared
+    assert [config.agent(name).name for name in runtime.agents] == declared
 
 
 def served(project):

@@ -1,8 +1,6 @@
 """The shell and the file tools behind the gate."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 
@@ -72,10 +70,3 @@ async def test_the_model_is_sent_an_image_that_it_reads(repo):
     model = ScriptedModel([call("read_file", path="logo.png"), "A logo."])
     await run_once(Agent("a", model=model, tools=[Files(workspace=repo, shared=True)]))
     assert '"url": "data:image/png;base64,' in json.dumps(model.requests[1])
-
-
-@pytest.mark.needs("bwrap")
-def test_the_manuals_example_runs(capsys):
-    manual = (Path(__file__).parents[3] / "docs/shell-and-files.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
-    assert re.match(r"done .*n\.txt.*created", capsys.readouterr().out)
