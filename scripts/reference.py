@@ -183,21 +183,10 @@ def python():
     calls += ["", call("Runtime", rondel.Runtime), *methods("runtime", rondel.Runtime, "rondel.Runtime")]
     for part, cls in PARTS.items():
         calls += methods(f"runtime.{part}", cls, f"rondel.Runtime.{part}")
-    yield (
-        "\n```text\n" + "\n".join(calls) + "\n```\n"
-    yield "The fields of their results, and of a tool's context:\n"
-    )
+    yield from ("\n```text", *calls, "```\n", "The fields of their results, and of a tool's context:\n")
     results = (rondel.Run, rondel.Usage, rondel.Approval, rondel.Question, rondel.Wait, rondel.Citation)
-    for cls in (
-        *results,
-        rondel.OutputFile,
-        rondel.Reminder,
-        rondel.ToolContext,
-        Hit,
-        Passage,
-        Document,
-        Report,
-    ):
+    results += (rondel.OutputFile, rondel.Reminder, rondel.ToolContext, Hit, Passage, Document, Report)
+    for cls in results:
         names = promised(f"rondel.{cls.__name__}") or promised(cls.__name__)
         yield wrapped(f"- `{cls.__name__}`: {code(name for name in names if name != 'to_json')}")
     yield ""
