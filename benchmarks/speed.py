@@ -37,12 +37,12 @@ NAMES = {
 CLIENT = "openai[aiohttp]==3.76.1"
 PEERS = {
     "agno": ["agno==3.1.10", "sqlalchemy[asyncio]==2.1.10", CLIENT],
-    "openai_agents": ["openai-agents==0.28.0", CLIENT],
+    "openai_agents": ["openai-agents==0.30.0", CLIENT],
     "langgraph": [
         *("langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11"),
-        *("langgraph-checkpoint-sqlite==3.1.2", CLIENT),
+        *("langgraph-checkpoint-sqlite==3.2.0", CLIENT),
     ],
-    "pydantic_ai": ["pydantic-ai-slim[openai,dbos]==2.82.0", "dbos==3.9.0", CLIENT],
+    "pydantic_ai": ["pydantic-ai-slim[openai,dbos]==2.85.0", "dbos==3.9.0", CLIENT],
     "mem0": ["mem0ai==2.2.1", "qdrant-client==1.21.0", "fastembed==0.10.0"],
 }
 NO_TELEMETRY = {
