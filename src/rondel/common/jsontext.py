@@ -55,6 +55,16 @@ def _depth(value: Any) -> int:
     return depth
 
 
+def is_strict(value: dict[str, Any] | list[Any], depth: int = limits.JSON_DEPTH) -> bool:
+    """Whether `parse` would take this value, which a more lenient parser has read."""
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, float) and not math.isfinite(item):
+            return False
+        if isinstance(item, (dict, list)) and not (depth > 1 and is_strict(item, depth - 1)):
+            return False
+    return True
+
+
 def canonical(value: Any) -> Any:
     """One spelling for equal JSON values: sorted keys, and 20 for 20.0."""
     if isinstance(value, dict):

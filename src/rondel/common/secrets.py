@@ -1,7 +1,6 @@
 """Keeps secrets out of the journal and the logs."""
 
 import contextlib
-import copy
 import functools
 import json
 import logging
@@ -45,13 +44,16 @@ class Secrets:
         self.added: frozenset[str] = frozenset()
         self.times_added = 0
         self._escapable: tuple[str, ...] = ()
-        self.include(values)
+        if values:
+            self.include(values)
 
     def include(self, configured: Iterable[str]) -> None:
         self._include([value for value in configured if len(value) >= _SHORTEST])
 
     def copy(self) -> "Secrets":
-        return copy.copy(self)
+        twin = Secrets()
+        vars(twin).update(vars(self))
+        return twin
 
     def add(self, value: str) -> None:
         """From now on it is also kept out of every log record of the process, for as long as this lives."""

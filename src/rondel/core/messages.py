@@ -29,7 +29,7 @@ class Preamble:
         whole = "\n\n".join(filter(None, [self.instructions, personal]))
         return Preamble(whole, [*self.tools, *tools], self.schema, personal, is_personal=True)
 
-    @property
+    @cached_property
     def static_instructions(self) -> str:
         return self.instructions.removesuffix(self.personal).removesuffix("\n\n" * bool(self.personal))
 

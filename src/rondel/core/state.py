@@ -1,6 +1,5 @@
 """A run's state: a fold over its journal. `RunState.apply` is the only place where it changes."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, assert_never
@@ -27,6 +26,7 @@ _UNTIL_STARTED = Budget()
 _NO_CALLS = Bill()
 # Timers fire a little off the clock, and nothing useful fits in less.
 _MOMENT = 0.02
+_TIMED_BY_THE_DATABASE = (e.RunWaiting, e.RunReleased)
 
 
 class Failure(NamedTuple):
@@ -122,14 +122,14 @@ class RunState:
     place: int = 0  # Of the model that replied last.
     anchor: Anchor | None = None
     hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
-    refuse_schema: set[int] = field(default_factory=set)  # The places of models that cannot enforce it.
-    refuse_images: set[int] = field(default_factory=set)
+    refuse_schema: frozenset[int] = frozenset()  # The places of models that cannot enforce it.
+    refuse_images: frozenset[int] = frozenset()
     refused_output: dict[int, int] = field(default_factory=dict)  # The lowest limit refused, by place.
     cut_offs: int = 0  # Replies that reached an output limit which no cap had lowered.
     tried_smaller: bool = False  # Since the last reply, on a guess.
     input_cut: bool = False
 
-    failed_calls: Counter[str] = field(default_factory=Counter)
+    failed_calls: set[str] = field(default_factory=set)  # By fingerprint.
     repeated_failure: bool = False
     given_risks: RiskyCalls = field(default_factory=RiskyCalls)  # Those that it came with.
     risky_calls: RiskyCalls = field(default_factory=RiskyCalls)
@@ -241,7 +241,7 @@ class RunState:
         return [leg for leg in self.open_legs if leg.id not in held or leg.is_woken]
 
     def _held(self) -> set[str]:
-        return {one.leg for one in self.waits.values()} | {one.leg for one in self.pauses.values()}
+        return {one.leg for one in (*self.waits.values(), *self.pauses.values())}
 
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""
@@ -379,7 +379,7 @@ class RunState:
                 pass
             case _:
                 assert_never(entry)
-        if not isinstance(entry, e.RunWaiting | e.RunReleased):  # These are timed by the database's clock.
+        if not isinstance(entry, _TIMED_BY_THE_DATABASE):
             self.worked_until = entry.at
 
     def _shift(self, seconds: float) -> None:
@@ -409,8 +409,8 @@ class RunState:
         if entry.terms:
             self.terms = entry.terms
             for known in (self.risky_calls, self.given_risks):
-                known.pending_calls.update(entry.terms.pending_calls)
-                known.pending_tools.update(entry.terms.pending_tools)
+                known.pending_calls |= set(entry.terms.pending_calls)
+                known.pending_tools |= set(entry.terms.pending_tools)
         for given in entry.history:
             self.shown.items.append((Said if given["role"] == "user" else GivenAnswer)(given["content"]))
         self.shown.items.append(Input(self.prompt, entry.files))
@@ -431,7 +431,7 @@ class RunState:
         self.cites, self.follows, self.is_workflow = entry.cites, entry.follows, entry.workflow
         self.input_flagged = "injection" in entry.flags
         self.done_before = entry.done_before or self.done_before
-        self.risky_calls.calls_in_doubt.update(entry.calls_in_doubt)
+        self.risky_calls.calls_in_doubt |= set(entry.calls_in_doubt)
 
     def _handed_off(self, entry: e.RunHandedOff) -> None:
         """The new agent has models and sources of its own, so what was known of the old ones goes."""
@@ -447,7 +447,7 @@ class RunState:
         self.handing, self.packed, self.cites = None, None, entry.cites
         self.output_retries, self.rejections = entry.output_retries, 0
         self.failures, self.place, self.anchor, self.hidden_tokens = [], 0, None, 0
-        self.refuse_schema, self.refuse_images = set(), set()
+        self.refuse_schema = self.refuse_images = frozenset()
 
     def _steered(self, entry: e.RunSteered) -> None:
         files, self.attachments = (
@@ -537,7 +537,7 @@ class RunState:
         leg.decision = Decision(entry.decision, entry.by, entry.reason, arguments)
         leg.approver, leg.requests = asked.approver, (*leg.requests, asked)
         if entry.decision != "approved":
-            self.risky_calls.denied_calls.add(leg.fingerprint)
+            self.risky_calls.denied_calls |= {leg.fingerprint}
 
     def _paused(self, entry: e.LegPaused) -> None:
         self.pauses[entry.wait] = entry
@@ -600,11 +600,11 @@ class RunState:
     def _failed(self, entry: e.ModelFailed) -> None:
         request = self._settle(entry, passes=0)
         if entry.fault == "schema":
-            self.refuse_schema.add(request.place)
+            self.refuse_schema |= {request.place}
         elif entry.fault == "output":
             self.refused_output[request.place] = request.tokens.output
         elif entry.fault == "images":
-            self.refuse_images.add(request.place)
+            self.refuse_images |= {request.place}
             self.anchor = None
         elif entry.fault != "abandoned":
             retry_at, seconds = entry.at + (entry.wait or 0), entry.at - request.at
@@ -642,12 +642,12 @@ class RunState:
             return
         # A retry gives the calls that failed before a fresh chance.
         if len(self.passes) > self.kept_passes:
-            self.failed_calls[leg.fingerprint] += 1
-            self.repeated_failure |= self.failed_calls[leg.fingerprint] >= 2
+            self.repeated_failure |= leg.fingerprint in self.failed_calls
+            self.failed_calls.add(leg.fingerprint)
         if leg.outcome == "error" and leg.effect == "write":
-            self.risky_calls.calls_in_doubt.add(leg.fingerprint)
+            self.risky_calls.calls_in_doubt |= {leg.fingerprint}
         if leg.outcome == "unknown":
-            self.risky_calls.tools_in_doubt.add(leg.call.name)
+            self.risky_calls.tools_in_doubt |= {leg.call.name}
             self._flag("outcome_unknown")
 
 

@@ -160,14 +160,13 @@ class RealWorld:
         if tenant.models or chosen:
             await deployment.models.connect(self._models.every(), deployment.executor.threads)
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
-        self._agent = WorkingAgent(
-            self._journal, self.policy, toolbox, deployment.agents, self.code, self._notes
-        )
-        self._workspace = deployment.toolboxes[agent].workspace
+        self._workspace = workspace = deployment.toolboxes[agent].workspace
 
-    async def _notes(self) -> Notes | None:
-        who = self._state.identity.person
-        return await self._workspace.notes(*who, self._tenant.allows) if self._workspace else None
+        # No method, because a cycle would keep all of an ended run in memory until the next collection.
+        async def notes() -> Notes | None:
+            return await workspace.notes(*state.identity.person, tenant.allows) if workspace else None
+
+        self._agent = WorkingAgent(self._journal, self.policy, toolbox, deployment.agents, self.code, notes)
 
     async def _place_attachments(self) -> None:
         """At every claim, since this worker's disk may not be the last one's."""

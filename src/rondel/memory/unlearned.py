@@ -32,7 +32,7 @@ def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) ->
     found = []
     for n, id in [(n, id) for n, id in due if id not in shown][:most]:
         sql = f"SELECT {journal.COLUMNS} FROM journal WHERE run = ? AND {journal.PERSONS_WORDS} ORDER BY seq"
-        entries = [journal.entry(*row) for row in tx.execute(sql, (n, journal.ANSWER_MARK))]
+        entries = [journal.entry(*row) for row in tx.execute(sql, (n,))]
         if said := turns.said_in(entries):
             text = turns.learnable(tx, rows.person(who.tenant, who.user), id, said, entries[0].at)
             found += [Message(id, entries[0].at, text)] * bool(text.strip())

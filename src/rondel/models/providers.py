@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -74,7 +75,7 @@ class Target:
     def has_key(self) -> bool:
         return bool(self.api_key or self.credentials or named_as_secret(self.model.headers))
 
-    @property
+    @cached_property
     def host(self) -> str:
         return urlsplit(self.base_url).hostname or ""
 

@@ -11,7 +11,7 @@ from rondel.records import blanking, quoted, quotes
 from rondel.records.blanking import among
 from rondel.store import audit, spend
 from rondel.store.bookmarks import IS_BOOKMARK
-from rondel.store.journals.runs import FORK_MARK
+from rondel.store.journals.journal import OPENS_A_FORK
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
 THEIRS = 'tenant = ? AND "user" = ?'
@@ -176,8 +176,8 @@ def _forks(tx: Transaction, owner: tuple[str, str], threads: Sequence[int]) -> l
     for id, thread, data in tx.execute(
         "SELECT id, thread, data FROM threads JOIN runs ON runs.thread = threads.n "
         "JOIN journal ON journal.run = runs.n AND seq = 1 "
-        f"WHERE threads.{THEIRS} AND root IS NULL AND data LIKE ? ORDER BY runs.n",
-        (*owner, FORK_MARK),
+        f"WHERE threads.{THEIRS} AND root IS NULL AND {OPENS_A_FORK} ORDER BY runs.n",
+        owner,
     ):
         fork = json.loads(data).get("fork") or {}
         if copied & {fork.get("of"), fork.get("history_of")}:

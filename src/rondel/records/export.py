@@ -20,7 +20,7 @@ from rondel.store import audit, chats, keys, spend, vault
 from rondel.store.database import Database
 from rondel.store.journals import approvals, feedback, journal, mailbox, standing
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.runs import FORK_MARK, IS_APART, REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.runs import IS_APART, REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries
 from rondel.trace.events import events_of
@@ -268,7 +268,7 @@ def _thread_rows(tx: Transaction, who: Person, after: int) -> list[Any]:
     return tx.execute(
         "SELECT n, agent, name, body FROM threads LEFT JOIN journal ON run = summary_run "
         f"AND seq = summary_seq WHERE threads.{THEIRS} AND n > ? AND NOT {IS_APART} ORDER BY n LIMIT ?",
-        (*who.stored, after, FORK_MARK, _PAGE),
+        (*who.stored, after, _PAGE),
     )
 
 

@@ -11,7 +11,7 @@ from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.core.entries import Json
 from rondel.core.reminder import Reminder
 from rondel.store import conditions, signals
-from rondel.store.journals.runs import FORK_MARK, IS_APART, holds_no_conversation
+from rondel.store.journals.runs import IS_APART, holds_no_conversation
 from rondel.store.transaction import Transaction, check_key, escape, marks, pack, unescape, unpack
 
 COLUMNS = 'id, tenant, "user", agent, thread, next_at, timezone, created_at, last_run, stamp, body'
@@ -84,7 +84,7 @@ def add(
         return earlier[0].reminder
     _check_room(tx, owner, min(most or limits.REMINDERS_PER_PERSON, limits.REMINDERS_PER_PERSON))
     sql = f'SELECT 1 FROM threads WHERE tenant = ? AND "user" = ? AND agent = ? AND name = ? AND {IS_APART}'
-    if thread and tx.execute(sql, (*names, FORK_MARK)):
+    if thread and tx.execute(sql, names):
         raise holds_no_conversation(owner.thread)
     zone = ZoneInfo(plan.timezone) if plan.timezone else zone_of(tx, owner.tenant, owner.user, default_zone)
     body = plan._asdict() | {"at": plan.at and plan.at.isoformat()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from rondel.common import heavy, jsontext
@@ -54,9 +55,14 @@ class Block(NamedTuple):
 class Context:
     def __init__(self, state: RunState, history: History) -> None:
         self.history = history
-        self.ledger = Ledger()
         self._state = state
         self._version = self._items = self._preamble_version = -1
+        earlier = sum(_chars_of_documents(turn) for turn in history.turns.values())
+        self._chars_before = earlier + sum(len(one["content"]) for one in state.given_history)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger()
 
     @property
     def catalog(self) -> Preamble:
@@ -111,16 +117,15 @@ class Context:
 
     def _chars_sent_along(self) -> int:
         """Of the documents in view, and of the history that came with the message."""
-        turns = [*self.history.turns.values(), self._state]
-        chars = sum(len(file.get("text", "")) for turn in turns for file in turn.files)
-        return chars + sum(len(one["content"]) for one in self._state.given_history)
+        return self._chars_before + _chars_of_documents(self._state)
 
     def draft(self, place: int, endpoint: Endpoint) -> Draft:
         messages, sees = self.messages(), place not in self._state.refuse_images
         if place not in self._drafts or (self._drafts[place].sees and not sees):
             self._drafts[place] = endpoint.draft(self.preamble, sees=sees)
         draft = self._drafts[place]
-        draft.extend(_for_place(message, place) for message in messages[len(draft.sizes) :])
+        for message in messages[len(draft.sizes) :]:
+            draft.extend([_for_place(message, place)])
         return draft
 
     def _start_afresh(self) -> None:
@@ -254,7 +259,7 @@ class Context:
             text = with_placeholders(text, len(leg.images) - len(images))
             # Nine letters and digits, as Mistral demands.
             results.append(Result(f"c{self._calls:08d}", text, failed, images))
-        return Exchange(replace(reply, parts=parts), tuple(results))
+        return Exchange(reply if parts == reply.parts else replace(reply, parts=parts), tuple(results))
 
     def _result_of(self, leg: Leg) -> str:
         if not (leg.shown and (reader := self._state.shown.loaded.reader)):
@@ -293,6 +298,10 @@ class Context:
         )
 
 
+def _chars_of_documents(turn: RunState) -> int:
+    return sum(len(file.get("text", "")) for file in turn.files) if turn.files else 0
+
+
 def _alternating(messages: Iterable[Message]) -> list[Message]:
     """Some chat templates refuse two messages in a row from the user, so these become one."""
     joined: list[Message] = []
@@ -307,7 +316,7 @@ def _alternating(messages: Iterable[Message]) -> list[Message]:
 def _with_notes(message: Message, *before: str, after: str = "") -> Message:
     if not isinstance(message, Said):
         return message
-    return replace(message, text="\n\n".join(filter(None, [*before, message.text, after])))
+    return Said("\n\n".join(filter(None, [*before, message.text, after])), message.images)
 
 
 def _answer(text: str, extra: dict[str, Any]) -> Exchange:

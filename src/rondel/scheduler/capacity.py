@@ -29,14 +29,15 @@ class Capacity:
                 self._left[first] = 0
             elif (limit := first.throttle.share) < math.inf:
                 self._left[first] = _RUNS_PER_PLACE * int(limit) - promised
-        # A run that is in its tools has no need of the model for now.
-        asking = [state.identity for state in (held if self._left else ()) if not state.open_legs]
-        self._asking = Counter(self._models(who.agent, who.tenant)[0] for who in asking)
-        self._people = set(map(person_of, asking))
+        if self._left:
+            # A run that is in its tools has no need of the model for now.
+            asking = [state.identity for state in held if not state.open_legs]
+            self._asking = Counter(self._models(who.agent, who.tenant)[0] for who in asking)
+            self._people = set(map(person_of, asking))
 
     def has_room(self, agent: str, tenant: str) -> bool:
         """For anyone at all."""
-        return self.left(agent, tenant, None, ()) > _FOR_A_NEWCOMER
+        return not self._left or self.left(agent, tenant, None, ()) > _FOR_A_NEWCOMER
 
     def left(self, agent: str, tenant: str, person: int | None, claimed: Sequence[Claim]) -> int:
         """With no `person`, it is the most that anyone of the tenant could have."""

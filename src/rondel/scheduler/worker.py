@@ -12,7 +12,6 @@ from rondel.common.errors import StoreError
 from rondel.common.threads import from_thread
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
-from rondel.core.state import RunState
 from rondel.deployment.runner import Runner
 from rondel.live.feed import Feed
 from rondel.live.pacing import Sweep
@@ -328,6 +327,4 @@ def _submit_and_claim(
     submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease, stamp=stamp)
     if lease is None or not submitted.due:
         return submitted, None
-    return submitted, Claim(
-        submitted.run, 1, RunState.fold(who, [queued]), submitted.turns, submitted.crowded
-    )
+    return submitted, Claim(submitted.run, 1, submitted.state, submitted.turns, submitted.crowded)

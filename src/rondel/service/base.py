@@ -15,7 +15,7 @@ from rondel.settings.tenancy import Tenancy
 from rondel.store.database import Database
 from rondel.trace.views import Role, Viewer, run_of
 
-_ROLES = get_args(Role)
+ROLES = get_args(Role)
 
 
 class Parts(NamedTuple):
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
         return run_of(state, self.viewer(state.identity.agent, role))
 
     def viewer(self, agent: str, role: Role = "service") -> Viewer:
-        checks.choice("role", role, _ROLES)
+        checks.choice("role", role, ROLES)
         return Viewer(self.every_agent.get(agent), role, self.secrets, self.every_agent)
 
     def name_of(self, agent: AgentSettings | str) -> str:

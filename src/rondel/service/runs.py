@@ -20,7 +20,7 @@ from rondel.core.state import RunState
 from rondel.core.terms import Terms
 from rondel.intake import attachments, submission
 from rondel.live import follow
-from rondel.service.base import Base
+from rondel.service.base import ROLES, Base
 from rondel.settings.agent import AgentSettings
 from rondel.settings.workflow import as_text
 from rondel.store.journals import commit, fetching, journal, retries, runs
@@ -117,10 +117,11 @@ class Runs(Base):
         rules = await self._parts.tenancy.find(who.tenant)
         self._parts.work.check_choices(who.agent, queued, rules)
         with contextlib.ExitStack() as awaiting:
-            run, state, *_ = await self._parts.work.submit(
+            submitted = await self._parts.work.submit(
                 self._db, who, queued, None, attached, awaiting if wait else None, tenant=rules
             )
-            return self._parts.view(await follow.to_rest(self._db, self._feed, run) if wait else state)
+            state = await follow.to_rest(self._db, self._feed, submitted.run) if wait else submitted.state
+            return self._parts.view(state)
 
     async def adopt(self, id: str) -> None:
         """Takes on a run that another key accepted, with all that key's other unfinished work.
@@ -152,7 +153,7 @@ class Runs(Base):
             thread=options.get("thread"),
         )
         rules = await self._parts.tenancy.find(who.tenant)
-        checks.choice("role", role := options.get("role", "service"), get_args(Role))
+        checks.choice("role", role := options.get("role", "service"), ROLES)
         given = options.get("files")
         agents = self._parts.agents
         whole = attachments.whole_bytes_for(agents[who.agent], agents) if given else None

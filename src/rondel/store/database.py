@@ -101,8 +101,8 @@ class Database:
     ) -> asyncio.Future[T]:
         """Resolves once the work is durable."""
         future = asyncio.get_running_loop().create_future()
+        order = _conversation(args) if self.dialect == "postgres" else None  # SQLite has one writer.
         call = (work, *args, *kwargs.values())
-        order = _conversation(args)
         self._write(Task(lambda tx: work(tx, *args, **kwargs), future, order, call, time.monotonic()))
         return future
 

@@ -45,7 +45,7 @@ def texts_of(files: Sequence[Json]) -> list[str]:
 
 async def flags_in(texts: Sequence[str], who: Identity) -> list[str]:
     if len(texts) <= _TEXTS_ON_THE_LOOP and sum(map(len, texts)) <= _CHARS_ON_THE_LOOP:
-        return sorted({flag for text in texts for flag in flags_of(text)}, reverse=True)
+        return sorted({flag for text in texts if text for flag in flags_of(text)}, reverse=True)
     found: set[str] = set()
     pieces = (piece for text in texts for piece in in_pieces(text))
 

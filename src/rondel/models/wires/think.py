@@ -51,9 +51,11 @@ class ThinkFilter:
 
 def set_apart(parts: list[Part]) -> list[Part]:
     """The same parts, with the reasoning that opens their text as a part of its own."""
-    places = [place for place, part in enumerate(parts) if isinstance(part, Text)]
     texts = [part for part in parts if isinstance(part, Text)]
-    whole, think = "".join(part.text for part in texts), ThinkFilter()
+    whole = "".join(part.text for part in texts)
+    if _OPEN not in whole and _CLOSE not in whole:
+        return parts
+    places, think = [place for place, part in enumerate(parts) if isinstance(part, Text)], ThinkFilter()
     answer = think.feed(whole) + think.close()
     if not think.has_thought:
         rest = _after_a_lone_close(whole)

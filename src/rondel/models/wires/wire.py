@@ -2,9 +2,9 @@
 
 import base64
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
@@ -30,6 +30,7 @@ FILLER = "Go on."  # A turn that is there only because an API demands one.
 
 # What reading a reply of the wrong shape raises.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_NOT_IN_A_NAME = re.compile("[^A-Za-z0-9_-]")
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 _SSE_FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
 # For each token of the output limit. Some servers stream letter by letter, or leave reasoning uncounted.
@@ -176,7 +177,7 @@ class Reader(ABC):
                 self._unsaid.append(text[-1])
                 text = text[:-1]
             text = jsontext.join_pairs(text)
-        if text := self._think.feed(text):
+        if text and (text := self._think.feed(text)):
             self.on_text(text)
 
     def _take(self, name: bytes, data: bytes) -> None:
@@ -238,7 +239,7 @@ def _checked(parts: list[Part]) -> Iterator[Part]:
         if part.extra and not _is_plain(part.extra):
             raise ValueError("a field is not finite, or is nested too deeply")
         if isinstance(part, Text):
-            yield replace(part, text=_string(part.text))
+            yield Text(_string(part.text), part.extra)
         elif isinstance(part, Call):
             yield Call(_string(part.id), _string(part.name), _string(part.arguments), part.extra)
         elif part.extra:
@@ -252,10 +253,7 @@ def _string(value: Any) -> str:
 
 
 def _is_plain(value: Any) -> bool:
-    try:
-        return isinstance(jsontext.parse(jsontext.dumps(value)), dict)
-    except (ValueError, RecursionError):
-        return False
+    return isinstance(value, dict) and jsontext.is_strict(value)
 
 
 def arguments_text(arguments: Any) -> str:
@@ -381,8 +379,5 @@ class Wire(ABC):
 
 def _replayable(call: Call, wire_id: str) -> Call:
     """A provider refuses a history that holds a call which it could not have run."""
-    legal = (
-        letter if letter.isascii() and (letter.isalnum() or letter == "-") else "_" for letter in call.name
-    )
     arguments = call.arguments if call.parsed_or_empty() else "{}"
-    return Call(wire_id, "".join(legal)[:64] or "unnamed", arguments, call.extra)
+    return Call(wire_id, _NOT_IN_A_NAME.sub("_", call.name[:64]) or "unnamed", arguments, call.extra)

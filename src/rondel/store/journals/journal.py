@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from rondel.common.errors import RondelError
 from rondel.core.encoding import decode, encode
 from rondel.core.entries import Entry, Identity, RunQueued
@@ -13,10 +15,11 @@ from rondel.store.transaction import Transaction, escape, marks, pack, unescape,
 
 COLUMNS = "seq, type, at, data, body"
 REF_COLUMNS = 'runs.n, thread, runs.id, runs.agent, runs.tenant, "user", name'
-FORK_MARK = '%"fork":%'
-# True of the entries that hold what a run's person has said. Its one parameter is ANSWER_MARK.
-PERSONS_WORDS = "(type IN ('run.queued', 'run.steered') OR type = 'leg.finished' AND data LIKE ?)"
-ANSWER_MARK = '%"answered":true%'
+# These patterns are not parameters, because SQLite compiles a statement again for each one that is bound.
+OPENS_A_FORK = """data LIKE '%"fork":%'"""  # True of a fork's first entry.
+_HAS_ANSWERS = """data LIKE '%"answered":true%'"""
+# True of the entries that hold what a run's person has said.
+PERSONS_WORDS = f"(type IN ('run.queued', 'run.steered') OR type = 'leg.finished' AND {_HAS_ANSWERS})"
 _IDS_AT_ONCE = 500
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -54,7 +57,11 @@ def insert(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
 def stored(entry: Entry) -> tuple[int, str, float, str, bytes | None]:
     """Its values for `COLUMNS`."""
     seq, type, at, data, body = encode(entry)
-    return seq, type, at, _dumps(data), None if body is None else pack(body)
+    try:
+        structure = to_json(data, ensure_ascii=True).decode()
+        return seq, type, at, structure, None if body is None else to_json(body)
+    except PydanticSerializationError:  # The quick encoder refuses half a surrogate pair.
+        return seq, type, at, _dumps(data), None if body is None else pack(body)
 
 
 def add(tx: Transaction, run: RunRef, entry: E) -> E:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rondel.store.conditions import Conditions
 from rondel.store.journals import newest
-from rondel.store.journals.runs import FORK_MARK, IS_APART
+from rondel.store.journals.runs import IS_APART
 from rondel.store.transaction import Transaction, unescape, unpack
 
 # What one page may read. All reads share a connection, so a long one would hold up every other.
@@ -95,4 +95,4 @@ def _narrowed(which: Filter, before: str | None) -> tuple[newest.Among, Conditio
         agents = [agent] if agents is None or agent in agents else []
     # A sub-agent's run is a leg of another, and is found from there.
     among = newest.Among(tenant, user, agents, thread, status, since, until, before, sub_agents=False)
-    return among, {} if forks else {f"NOT {IS_APART}": [FORK_MARK]}
+    return among, {} if forks else {f"NOT {IS_APART}": []}

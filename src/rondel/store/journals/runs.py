@@ -13,7 +13,6 @@ from rondel.core.run import Joined
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
 from rondel.store.journals import feedback, files, journal, mailbox, newest, waits
-from rondel.store.journals.journal import FORK_MARK as FORK_MARK
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.journal import ref as ref
@@ -22,11 +21,10 @@ from rondel.store.transaction import Transaction, check_key, escape, marks, unes
 _CLOCK_SLACK = 0.25
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"
 # True of a row of `threads` that holds a fork or a sub-agent's run, and so is no conversation.
-# Its one parameter is FORK_MARK.
 IS_APART = (
     "EXISTS (SELECT 1 FROM runs AS opener JOIN journal ON journal.run = opener.n AND journal.seq = 1 "
     "WHERE opener.n = (SELECT min(own.n) FROM runs AS own WHERE own.thread = threads.n) "
-    "AND (opener.root IS NOT NULL OR journal.data LIKE ?))"
+    f"AND (opener.root IS NOT NULL OR {journal.OPENS_A_FORK}))"
 )
 
 
@@ -46,11 +44,17 @@ _WHERE_COLUMNS = ("id", "threads.tenant", '"user"', "threads.agent", "name", "st
 
 class Submitted(NamedTuple):
     run: RunRef
-    state: RunState
+    found: RunState | RunQueued  # The state of a run that was there already, or a new one's first entry.
     due: bool  # It is new, and nothing on its thread is before it.
     turns: range
     crowded: bool = False
     joined: Joined | None = None  # The message went to `run`, which was there before it.
+
+    @property
+    def state(self) -> RunState:
+        """As it was stored. For a new run, each caller gets a state of its own."""
+        found = self.found
+        return found if isinstance(found, RunState) else RunState.fold(self.run.identity, [found])
 
 
 def person_of(who: Identity) -> int:
@@ -104,7 +108,7 @@ def submit(
         'INSERT INTO threads (tenant, "user", agent, name, unfinished) VALUES (?, ?, ?, ?, 1) '
         'ON CONFLICT (tenant, "user", agent, name) DO UPDATE SET unfinished = threads.unfinished + 1 '
         f"RETURNING n, unfinished, first_turn, next_turn, {IS_APART}",
-        (*names, FORK_MARK),
+        names,
     )
     if is_apart and not root:
         raise holds_no_conversation(who.thread)
@@ -148,7 +152,7 @@ def submit(
         signals.look(tx)
     elif head and not lease:
         signals.due(tx, who.agent)
-    return Submitted(run, RunState.fold(who, [queued]), due, range(first_turn, next_turn), unfinished > 1)
+    return Submitted(run, queued, due, range(first_turn, next_turn), unfinished > 1)
 
 
 def submit_or_refuse(

@@ -20,7 +20,7 @@ from rondel.core.entries import (
 )
 from rondel.store import signals
 from rondel.store.journals import journal, queue
-from rondel.store.journals.journal import FORK_MARK, REF_COLUMNS, RunRef, ref
+from rondel.store.journals.journal import OPENS_A_FORK, REF_COLUMNS, RunRef, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
 
 WaitKind = Literal["approval"] | PauseKind
@@ -97,7 +97,7 @@ def search(
     if which.status == "open":
         tests["deadline + 0 > ?"] = [now]
     if not which.forks:
-        tests["(SELECT data FROM journal WHERE run = waits.root AND seq = 1) NOT LIKE ?"] = [FORK_MARK]
+        tests[f"NOT (SELECT {OPENS_A_FORK} FROM journal WHERE run = waits.root AND seq = 1)"] = []
     for column, among in (("threads.agent", which.agents), ("kind", which.kinds)):
         tests |= {} if among is None else {f"{column} IN ({marks(among) or 'NULL'})": among}
     rows = tx.execute(

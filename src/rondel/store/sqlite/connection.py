@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rondel.common.errors import StoreError
 from rondel.store.patience import Patience
@@ -86,15 +86,26 @@ class SqliteConnection:
             else:
                 return
 
-    @contextlib.contextmanager
-    def transaction(self, *, write: bool) -> Iterator[None]:
+    def transaction(self, *, write: bool) -> Self:
+        """Begins one, for a `with` block to end."""
         self.when_free("BEGIN IMMEDIATE" if write else "BEGIN")
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
-            yield
-            self._sqlite.execute("COMMIT")
-        except BaseException:
-            self._sqlite.rollback()
-            raise
+            if failure is None:
+                self._sqlite.execute("COMMIT")
+        finally:
+            if self._sqlite.in_transaction:
+                self._sqlite.rollback()
+
+    @property
+    def rows_changed(self) -> int:
+        """Since it was opened."""
+        return self._sqlite.total_changes
 
     def close(self) -> None:
         self._sqlite.close()

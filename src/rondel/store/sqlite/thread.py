@@ -43,18 +43,26 @@ class TransactionThread:
         self._thread.join()
 
     def _serve(self) -> None:
-        closing = False
-        while not closing:
-            taken: list[Task | None] = []
-            with contextlib.suppress(queue.Empty):
-                taken.append(self._tasks.get(timeout=_POLL_SECONDS if self._on_change else None))
-                while len(taken) < _LARGEST_BATCH and not self._tasks.empty():
-                    taken.append(self._tasks.get())
-            closing = None in taken
-            if batch := [task for task in taken if task]:
+        while (batch := self._next_batch()) is not None:
+            if batch:
                 deliver(self._commit(batch))
             self._poll()
         self.connection.close()
+
+    def _next_batch(self) -> list[Task] | None:
+        """Empty if it is only time to poll, and None once the thread is to end."""
+        try:
+            task = self._tasks.get(timeout=_POLL_SECONDS if self._on_change else None)
+        except queue.Empty:
+            return []
+        batch = []
+        while task:
+            batch.append(task)
+            if self._tasks.empty() or len(batch) == _LARGEST_BATCH:
+                return batch
+            task = self._tasks.get()
+        self._tasks.put(None)  # The end comes after this batch.
+        return batch or None
 
     def _commit(self, batch: list[Task]) -> list[Outcome]:
         try:
@@ -64,20 +72,20 @@ class TransactionThread:
                 return [self._attempt(task) for task in batch]
         except Exception as error:
             if len(batch) > 1 and not isinstance(self._explain(error), sqlite.Busy):
-                # One task that is too large for the disk, or meets a bad page, must not fail the others.
-                return [outcome for task in batch for outcome in self._commit([task])]
+                # A task that refuses halfway, or is too large for the disk, must not fail the others.
+                half = len(batch) // 2
+                return self._commit(batch[:half]) + self._commit(batch[half:])
             return [(task, None, self._explain(error)) for task in batch]
 
     def _attempt(self, task: Task) -> Outcome:
-        """A task that refuses undoes only its own part of the shared transaction."""
-        self.connection.execute("SAVEPOINT task")
+        """Most refusals come before any change, and so leave nothing to undo in the shared transaction."""
+        before = self.connection.rows_changed
         try:
-            outcome: Outcome = task, task.work(self.connection), None
+            return task, task.work(self.connection), None
         except RondelError as refusal:
-            self.connection.execute("ROLLBACK TO task")
-            outcome = task, None, refusal
-        self.connection.execute("RELEASE task")
-        return outcome
+            if self.connection.rows_changed != before:
+                raise
+            return task, None, refusal
 
     def _explain(self, error: Exception) -> Exception:
         return explained(self.connection.path, error)
