@@ -1,20 +1,28 @@
-"""The program whose data the folders under releases/ hold. Run it, with a version, to add this release's."""
+"""The program whose data the folders under releases/ hold.
+
+To add a release's, run this in tests/: python -m compatibility.shop VERSION
+"""
 
 import asyncio
+import contextlib
 import json
 import sys
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
-from rondel import Agent, File, Knowledge, Runtime, ToolContext, replay, tool
-from rondel.builtin import Files, Shell
+from rondel import Agent, Deferred, File, Flow, Knowledge, Runtime, ToolContext, replay, tool, workflow
+from rondel.builtin import Ask, Files, Shell
 from rondel.service import keys
 from rondel.store import copying
 from rondel.store import keys as stored_keys
 from rondel.testing import ScriptedModel, call
 
+from helpers import postgres
+
 RELEASES = Path(__file__).with_name("releases")
 TEN_YEARS = 315_360_000
+FAR_AHEAD = datetime(2036, 1, 1, tzinfo=UTC)
 
 
 def support(*steps, refunds=None):
@@ -45,6 +53,43 @@ def clerk(*steps):
     return Agent("clerk", model=ScriptedModel(steps), instructions="You keep the shop's files.", tools=tools)
 
 
+def back_office(*steps, handles=None, paid=None):
+    """An agent and a workflow, for the kinds of wait that 0.2.0 added."""
+
+    def print_label(order_id: str, ctx: ToolContext) -> Deferred:
+        """Have the carrier print a label."""
+        handles.append(ctx.handle)
+        return Deferred(seconds=TEN_YEARS)
+
+    @tool(approval=lambda amount: amount > 100)
+    def pay(amount: int) -> int:
+        paid.append(amount)
+        return amount
+
+    @workflow(approval_seconds=TEN_YEARS)
+    async def payroll(flow: Flow, input: str) -> int:
+        return await flow.step(pay, amount=50) + await flow.step(pay, amount=500)
+
+    model = ScriptedModel(steps)
+    return [Agent("packer", model=model, tools=[print_label, Ask()], approval_seconds=TEN_YEARS), payroll]
+
+
+async def record_waits(db):
+    handles, paid = [], []
+    steps = call("print_label", order_id="1042"), call("ask_user", question="Gift wrap?")
+    async with Runtime(back_office(*steps, handles=handles, paid=paid), db=db) as rondel:
+        runs = {
+            "deferred": await rondel.run("packer", "Ship it", user="cy", thread="label"),
+            "asking": await rondel.run("packer", "Pack it", user="cy", thread="wrap"),
+            "workflow": await rondel.run("payroll", "June"),
+        }
+        reminder = await rondel.schedule("packer", "Count the stock", at=FAR_AHEAD, user="cy", thread="stock")
+    return {name: run.to_json() for name, run in runs.items()} | {
+        "handle": handles[0],
+        "reminder": reminder.id,
+    }
+
+
 async def record_in_a_workspace(folder):
     agent = clerk(
         *(call("write_file", path="notes.txt", content="Oslo\n"), "Noted."),
@@ -53,13 +98,15 @@ async def record_in_a_workspace(folder):
     cities = File(b"city\nOslo\n", "text/csv", name="cities.csv")
     rules = File(b"Be brief.", "text/plain", name="rules.txt")
     async with Runtime([agent], db=":memory:") as rondel:
-        await rondel.run(agent, "Note the city", files=[cities], user="ana", thread="chat")
-        run = await rondel.run(agent, "How long is it?", files=[rules], user="ana", thread="chat")
+        for message, file in (("Note the city", cities), ("How long is it?", rules)):
+            run = await rondel.run(agent, message, files=[file], user="ana", thread="chat")
+            await rondel.approve(run.approvals[0].id)  # An attached file is a stranger's text.
+            await rondel.wait(run.id, until="ended")
         (folder / "workspace_run.json").write_text(await replay.export(rondel, run.id), encoding="utf-8")
 
 
-async def record(folder, scratch):
-    db, policy = scratch / "rondel.db", scratch / "returns.md"
+async def record(db, folder, scratch):
+    waits, policy = await record_waits(db), scratch / "returns.md"
     policy.write_text("# Returns\n\nJackets may be returned within 30 days.\n")
     agent = support(
         call("find_order", order_id="1042"),
@@ -76,6 +123,7 @@ async def record(folder, scratch):
         waiting = await rondel.run(agent, "Refund it", context={"ticket": 7}, **ana)
         await rondel.idle()
         made = {
+            "waits": waits,
             "done": done.to_json(),
             "waiting": waiting.to_json(),
             "memory": await rondel.memory.export(user="ana"),
@@ -88,12 +136,22 @@ async def record(folder, scratch):
         (folder / "run.json").write_text(await replay.export(rondel, done.id), encoding="utf-8")
     async with Runtime([agent], db=db, worker=False) as rondel:
         made["queued"] = (await rondel.submit(agent, "Hello", user="ben")).id
+    return json.dumps(made, indent=2) + "\n"
+
+
+async def record_release(folder, scratch):
+    db = scratch / "rondel.db"
+    (folder / "made.json").write_text(await record(db, folder, scratch), encoding="utf-8")
     copying.backup(str(db), folder / "rondel.sqlite")
-    (folder / "made.json").write_text(json.dumps(made, indent=2) + "\n", encoding="utf-8")
+    with contextlib.closing(postgres.Server()) as server:
+        (folder / "made_postgres.json").write_text(
+            await record(server.url, folder, scratch), encoding="utf-8"
+        )
+        (folder / "rondel.sql").write_text(postgres.dump(server.url), encoding="utf-8")
+    await record_in_a_workspace(folder)
 
 
 if __name__ == "__main__":
     (target := RELEASES / sys.argv[1]).mkdir(parents=True)
     with tempfile.TemporaryDirectory() as temporary:
-        asyncio.run(record(target, Path(temporary)))
-    asyncio.run(record_in_a_workspace(target))
+        asyncio.run(record_release(target, Path(temporary)))

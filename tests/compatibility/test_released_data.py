@@ -6,23 +6,38 @@ import time
 
 import httpx2
 import pytest
-from compatibility.shop import RELEASES, clerk, support
+from compatibility.shop import FAR_AHEAD, RELEASES, back_office, clerk, support
 
 from rondel import File, Runtime
 from rondel.store import copying
 from rondel.testing import assert_replays
 
+from helpers import postgres
 from helpers.running import sql
 
-pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+FIRST, *LATER = sorted(one.name for one in RELEASES.iterdir())
+
+
+@pytest.fixture(params=[FIRST, *LATER])
+def release(request):
+    return RELEASES / request.param
 
 
 @pytest.fixture
-def made(release, db, backend, tmp_path):
-    shutil.copy(release / "rondel.sqlite", tmp_path / "rondel.db")
+def db(request, release, backend, tmp_path):
+    """As that release left it."""
     if backend == "postgres":
-        copying.copy(str(tmp_path / "rondel.db"), db)
-    return json.loads((release / "made.json").read_text(encoding="utf-8"))
+        dumped = (release / "rondel.sql").read_text(encoding="utf-8")
+        with postgres.restored(request.getfixturevalue("postgres_server"), dumped) as url:
+            yield url
+    else:
+        yield shutil.copy(release / "rondel.sqlite", tmp_path / "rondel.db")
+
+
+@pytest.fixture
+def made(release, backend):
+    name = "made_postgres.json" if backend == "postgres" else "made.json"
+    return json.loads((release / name).read_text(encoding="utf-8"))
 
 
 def holds(now, then):
@@ -51,6 +66,36 @@ async def test_its_runs_memory_knowledge_and_spend_are_whole(made, db):
         assert again.id == made["done"]["id"]
 
 
+@pytest.mark.only_on("postgres")
+async def test_its_sqlite_file_moves_to_postgresql(release, new_postgres_db, tmp_path):
+    copying.copy(str(shutil.copy(release / "rondel.sqlite", tmp_path)), url := new_postgres_db())
+    await test_its_runs_memory_knowledge_and_spend_are_whole(
+        json.loads((release / "made.json").read_text(encoding="utf-8")), url
+    )
+
+
+@pytest.mark.store
+@pytest.mark.no_replay
+@pytest.mark.parametrize("release", LATER, indirect=True)
+async def test_its_results_questions_workflows_and_reminders_still_wait_and_go_on(made, db):
+    waits, paid = made["waits"], []
+    async with Runtime(back_office("Shipped.", "Wrapped.", paid=paid), db=db) as rondel:
+
+        async def output_of(name):
+            return (await rondel.wait(waits[name]["id"], until="ended")).output
+
+        for name in ("deferred", "asking", "workflow"):
+            assert holds((await rondel.get(waits[name]["id"])).to_json(), waits[name])
+        await rondel.resolve(waits["handle"], "label 7")
+        assert await output_of("deferred") == "Shipped."
+        await rondel.answer(waits["asking"]["questions"][0]["id"], "Yes")
+        assert await output_of("asking") == "Wrapped."
+        await rondel.approve(waits["workflow"]["approvals"][0]["id"])
+        assert (await output_of("workflow"), paid) == (550, [500])
+        [reminder] = await rondel.schedules(user="cy")
+        assert (reminder.id, reminder.next_at) == (waits["reminder"], FAR_AHEAD)
+
+
 @pytest.mark.store
 @pytest.mark.no_replay
 async def test_its_queued_and_waiting_runs_go_on(made, db):
@@ -70,6 +115,7 @@ async def test_its_queued_and_waiting_runs_go_on(made, db):
 
 @pytest.mark.only_on("sqlite")
 @pytest.mark.no_replay
+@pytest.mark.parametrize("release", [FIRST], indirect=True)
 async def test_its_delayed_run_gets_a_timer_and_starts_when_it_is_due(made, db):
     own = "(SELECT n FROM runs WHERE id = ?)"
     sql(db, "UPDATE runs SET due_at = ? WHERE id = ?", due := time.time() + 1, made["queued"])

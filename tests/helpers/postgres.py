@@ -105,6 +105,30 @@ class Server:
         self._spare.append(url)
 
 
+def dump(url):
+    """The whole database as SQL, without the lines that only psql or a newer server takes."""
+    command = [programs() / "pg_dump", "--no-owner", "--inserts", url]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines(
+        keepends=True
+    )
+    return "".join(
+        one for one in lines if not one.startswith(("\\restrict", "\\unrestrict", "SET transaction_t"))
+    )
+
+
+@contextlib.contextmanager
+def restored(server, dumped):
+    """Gives the URL of a new database that holds a dump."""
+    name = f"d{secrets.token_hex(6)}"
+    url = server.url.removesuffix("postgres") + name
+    with connect(server.url) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        with connect(url) as connection:
+            connection.execute(dumped)
+        yield url
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
 def connect(url, **options):
     """As another program would."""
     import psycopg
