@@ -154,7 +154,7 @@ async def test_a_long_runs_chart_stays_small_and_still_shows_its_one_failure(db)
     }
     assert len(chart["details"]) < 250 and sum(visit["tone"] == "failed" for visit in chart["details"]) == 1
     mermaid = diagrams.mermaid(chart)
-    assert re.search("divide<br>1 not ok.*<br>300 times", mermaid) and "200 times" in mermaid
+    assert re.search("divide<br>1 failed.*<br>300 times", mermaid) and "200 times" in mermaid
 
 
 @pytest.mark.no_replay("An eval stores nothing.")

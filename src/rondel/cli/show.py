@@ -13,7 +13,13 @@ from rondel.core.run import Event, Run
 from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
 from rondel.ring.workspace import NOTES_SOURCE
-from rondel.trace.sentences import compaction_in_words, tools_in_words
+from rondel.trace.sentences import (
+    compaction_in_words,
+    fork_in_words,
+    pack_items,
+    result_not_from_tool,
+    tools_in_words,
+)
 
 _STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
 _SHORT = 200
@@ -101,7 +107,9 @@ class Progress:
                 self._terminal.note((f"    under the standing approval {data['standing']}", "dim"))
         if event.type == "leg.finished":
             mark, style = ("←", "dim") if data["outcome"] == "ok" else ("✗", "yellow")
-            self._terminal.note((f"  {mark} {one_line(data['tool'] + ': ' + data['result'], width)}", style))
+            how = f" ({origin[0]})" if (origin := result_not_from_tool(data)) else ""
+            said = one_line(f"{data['tool']}{how}: {data['result']}", width)
+            self._terminal.note((f"  {mark} {said}", style))
 
 
 def _steering(data: dict[str, Any]) -> str:
@@ -264,6 +272,10 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "trigger", run.input or "", ""
             if run.retry_of:
                 yield "retry", f"goes on from {run.retry_of}", "dim"
+            if run.fork:
+                yield "fork", fork_in_words(data), "cyan"
+            if "other_instructions" in data:
+                yield "fork", f"instructions: {data['other_instructions']}", "dim"
         case "run.started" if data.get("workflow"):
             yield "workflow", "the function starts", "dim"
         case "run.started":
@@ -282,10 +294,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield data["purpose"], f"{_charge(data)}: {said}", "dim" if "said" in data else "yellow"
         case "turn.packed":
             yield from ((stage, f"failed: {error}", "yellow") for stage, error in data["errors"].items())
-            for marker, item in data["items"].items():
-                text = data["sources"].get(marker, {}).get("text", "")
-                yield "retrieve", f"[{marker}] scored {item['score']:.2f}: {text}", "dim"
-            yield "pack", data["pack"] or "nothing to tell", "dim"
+            yield from (("retrieve", _item(one), "dim") for one in pack_items(data))
+            yield "kept" if data.get("copied") else "pack", data["pack"] or "nothing to tell", "dim"
         case "guard.flagged":
             yield "guard", ", ".join(data["flags"]), "yellow"
         case "write_back.applied":
@@ -335,7 +345,7 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "compact", "\n".join(filter(None, texts)), "dim" if data["summarised"] else "yellow"
         case "tools.loaded":
             yield "tools", tools_in_words(data), "dim"
-        case "model.requested":
+        case "model.requested" if not data.get("copied"):
             last = f"; last pass, because of {data['last']}" if "last" in data else ""
             yield "breaker", f"reserved {_charge(data)}{last}", "dim"
         case "model.failed":
@@ -350,6 +360,11 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "execute", f"{data['leg']} {_call(data)} [{data.get('child') or data['effect']}]", "cyan"
         case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):
             yield "dispatch", f"{data['leg']} {_call(data)}: {data['result']}", "yellow"
+        case "leg.finished" if origin := result_not_from_tool(data):
+            how, sentence = origin
+            if how != "kept":
+                yield how, f"{data['leg']} {sentence} {_call(data)}", "yellow"
+            yield "return", f"{data['leg']} {data['outcome']}, {how}: {data['result']}", "dim"
         case "leg.finished":
             part = (
                 f" (the model saw {data['shown']:,} of {len(data['result']):,} characters)"
@@ -370,6 +385,12 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
             yield "commit", run.explain(), _STATUS_STYLES.get(run.status, "yellow")
 
 
+def _item(item: dict[str, Any]) -> str:
+    cut = ", shortened" if item.get("shortened") else ""
+    scored = f"scored {item['score']:.2f}{cut}: {item.get('text', '')}"
+    return f"[{item['marker']}] {scored}" if item["marker"] else f"{item['fate']} It {scored}"
+
+
 def _decision(data: dict[str, Any]) -> str:
     by = f" by {data['by']}" if "by" in data else ""
     edit = f", edited to {_call(data)}" if "arguments" in data else ""
@@ -378,7 +399,10 @@ def _decision(data: dict[str, Any]) -> str:
 
 def _reply_steps(data: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     stop = "" if data["stop"] == "end" else f", {data['stop'].replace('_', ' ')}"
-    yield "model", f"pass {data['pass']}, {data['model']}: {_charge(data)}{stop}", ""
+    if data.get("copied"):
+        yield "kept", f"pass {data['pass']}, {data['model']}: the earlier run's reply, at no cost", "dim"
+    else:
+        yield "model", f"pass {data['pass']}, {data['model']}: {_charge(data)}{stop}", ""
     if data.get("input_cut"):
         yield (
             "model",

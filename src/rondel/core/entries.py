@@ -264,7 +264,7 @@ class RunEnded(BaseEntry):
 @_kind("turn.packed", has_text=True)
 class TurnPacked(BaseEntry):
     items: dict[str, Json]  # By marker: the kind, id and scores of each.
-    left_out: list[Json]
+    left_out: list[Json]  # Each also has its `reason`: "slots" or "tokens".
     seconds: dict[str, float]
     failed: list[str]
     tier: str | None
@@ -273,6 +273,8 @@ class TurnPacked(BaseEntry):
     query: Body[str | None]
     sources: Annotated[Body[dict[str, Json]], StoredAs("items")]  # By marker: the text and source of each.
     errors: Body[dict[str, str]]
+    # The start of the text, and the source, of each item that was left out. No model was shown these.
+    left_out_sources: Body[Sequence[Json]] = ()
 
 
 @_kind("context.shed")

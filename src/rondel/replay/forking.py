@@ -14,7 +14,7 @@ from rondel.deployment.models import AgentModels, require_price
 from rondel.intake import submission
 from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
-from rondel.ring.copies import before
+from rondel.ring.copies import before, last_pass_to_fork_at
 from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings
@@ -84,14 +84,12 @@ async def fork(
 
 
 def _check_pass(then: RunState, at: int) -> None:
-    id, passes = then.identity.id, then.passes
+    id = then.identity.id
     if then.parent:
         raise Conflict(f"{id} is a sub-agent's run. Fork the run that it works for, {then.parent}.")
     if not then.started:
         raise Conflict(f"The run {id} has not started, so there is nothing to fork. It is {then.status}.")
-    # A run that broke off between two passes can be taken up there.
-    broke_off = not passes or (passes[-1].legs and not then.open_legs and not passes[-1].last)
-    if at > (most := len(passes) + bool(broke_off)):
+    if at > (most := last_pass_to_fork_at(then)):
         choices = "pass 1 only" if most == 1 else f"passes 1 to {most}"
         raise ConfigError(f"The run {id} can be forked at {choices}, not at {at}.")
 

@@ -135,6 +135,15 @@ def _copy_of(result: Finished, leg: Leg) -> Finished:
     return result._replace(entry=replace(result.entry, copied=True, call=leg.fingerprint, edited=leg.edited))
 
 
+def last_pass_to_fork_at(state: RunState) -> int:
+    """0 for a run that cannot be forked. One that broke off between two passes can be taken up there."""
+    if state.is_workflow or state.parent or not state.started:
+        return 0
+    passes = state.passes
+    broke_off = not passes or state.failures or (passes[-1].legs and not (state.open_legs or passes[-1].last))
+    return len(passes) + bool(broke_off)
+
+
 def before(original: Recording, at: int) -> list[Entry]:
     """The entries up to the request for pass `at`."""
     replies = 0
@@ -157,6 +166,7 @@ def as_recorded(was: e.LegFinished, recording: Recording) -> Finished:
         images=was.images,
         outputs=was.outputs,
         about_outputs=was.about_outputs,
+        replaced=was.replaced,
         refused=was.refused,
         answered=was.answered,
         answers=was.answers,

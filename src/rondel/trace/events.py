@@ -1,7 +1,7 @@
 """The one mapping from entries to public events. A field that is not named here is not published."""
 
-from collections.abc import Iterable, Iterator
-from typing import assert_never
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, assert_never
 
 from rondel.common.clock import iso
 from rondel.core import entries as e
@@ -9,12 +9,34 @@ from rondel.core.approval import Approval, Decision
 from rondel.core.encoding import encode
 from rondel.core.entries import Entry, Identity, Json
 from rondel.core.files import described
-from rondel.core.run import Event
+from rondel.core.run import Event, Run
 from rondel.core.state import RunState
 from rondel.tools.results import in_part
 from rondel.trace.views import Viewer, approval_of, run_of
 
 _CHARGE = "tokens usd estimated"
+
+_OfRun = (
+    e.RunQueued | e.RunStarted | e.RunHandedOff | e.RunSteered | e.RunReleased | e.RunWaiting | e.RunEnded
+)
+_OfContext = e.TurnPacked | e.ContextShed | e.ContextCompacted | e.ToolsLoaded
+_OfCall = (
+    e.ModelRequested | e.ModelReplied | e.ModelFailed
+    | e.SmallModelRequested | e.SmallModelReplied | e.SmallModelFailed
+)  # fmt: skip
+_OfWait = e.ApprovalRequested | e.ApprovalDecided | e.LegPaused | e.LegResumed
+_OfLeg = e.StepAsked | e.LegStarted | e.LegFinished
+_OfJob = e.WriteBackApplied | e.WriteBackFailed | e.ThreadSummarised
+
+
+class _Fields(NamedTuple):
+    """What an event holds, by who may see it."""
+
+    structure: str = ""  # The names of the stored fields that are published as they are.
+    everyone: Mapping[str, Any] = {}
+    staff: Mapping[str, Any] = {}  # The agent's inner workings. They pass the guard on the way out.
+    admin: Mapping[str, Any] = {}
+    run: Run[Any] | None = None
 
 
 def events_of(identity: Identity, entries: Iterable[Entry], viewer: Viewer) -> Iterator[Event]:
@@ -26,106 +48,151 @@ def events_of(identity: Identity, entries: Iterable[Entry], viewer: Viewer) -> I
 
 def event_of(entry: Entry, state: RunState, viewer: Viewer) -> Event:
     """`state` is the fold up to and including this entry."""
-    is_admin, run = viewer.role == "admin", None
-    more: Json = {}  # For everyone, beside the entry's structure.
-    workings: Json = {}  # Not for the role `user`.
+    fields, stored = _fields(entry, state, viewer), encode(entry).data
+    names = (*fields.structure.split(), "flags", "untrusted", "copied")
+    data = {"at": iso(entry.at), **{name: stored[name] for name in names if name in stored}}
+    data |= fields.everyone
+    if viewer.role != "user":
+        data |= viewer.guarded(fields.staff, state)
+    if viewer.role == "admin":
+        data |= fields.admin
+    return Event(entry.type, entry.seq, state.identity.id, data=data, run=fields.run)
+
+
+def _fields(entry: Entry, state: RunState, viewer: Viewer) -> _Fields:
+    if isinstance(entry, _OfRun):
+        return _of_run(entry, state, viewer)
+    if isinstance(entry, _OfContext):
+        return _of_context(entry)
+    if isinstance(entry, _OfCall):
+        return _of_call(entry, state, viewer)
+    if isinstance(entry, _OfWait):
+        return _of_wait(entry, state, viewer)
+    if isinstance(entry, _OfLeg):
+        return _of_leg(entry, state, viewer)
+    if isinstance(entry, _OfJob):
+        return _of_job(entry)
+    if isinstance(entry, e.AnswerRejected):
+        return _Fields("uncited", staff={"error": entry.problem or None})
+    if isinstance(entry, e.RunResumed | e.FlowNoted | e.GuardFlagged | e.Unknown):
+        return _Fields()
+    assert_never(entry)
+
+
+def _present(**values: Any) -> Json:
+    return {name: value for name, value in values.items() if value}
+
+
+def _of_run(entry: _OfRun, state: RunState, viewer: Viewer) -> _Fields:
     match entry:
         case e.RunQueued():
-            structure = "trigger traceparent due parent depth budget fork retry origin caps model"
-            workings = {"terms": entry.terms.to_json()} if entry.terms else {}
+            changes = entry.fork_changes
+            return _Fields(
+                "trigger traceparent due parent depth budget fork retry origin caps model",
+                staff=_present(
+                    terms=entry.terms and entry.terms.to_json(),
+                    has_other_instructions="instructions" in changes,
+                    edited_legs=list(changes.get("results", ())),
+                ),
+                admin=_present(other_instructions=changes.get("instructions")),
+            )
         case e.RunStarted() | e.RunHandedOff():
             structure = "pin turns blank summary budget output_retries cites follows agent workflow"
-            workings = {"instructions": entry.personal} if entry.personal else {}
-            workings |= {"notes": entry.notes} if entry.notes else {}
+            return _Fields(structure, staff=_present(instructions=entry.personal, notes=entry.notes))
         case e.RunSteered():
-            names = described(entry.files)
-            structure, more = "message", {"input": entry.text, "files": names, "sent_at": iso(entry.sent_at)}
+            said = {"input": entry.text, "files": described(entry.files), "sent_at": iso(entry.sent_at)}
+            return _Fields("message", said)
         case e.RunReleased():
-            structure = "last_seen"
+            return _Fields("last_seen")
         case e.RunWaiting():
-            structure, run = "approvals", run_of(state, viewer)
+            run = run_of(state, viewer)
             run.approvals[:] = [one for one in run.approvals if one.id in entry.waits]
             run.questions[:] = [one for one in run.questions if one.id in entry.waits]
             run.waiting_for[:] = [one for one in run.waiting_for if one.id in entry.waits]
+            return _Fields("approvals", run=run)
         case e.RunEnded():
-            structure, run = "status reason usage seconds answered_by", run_of(state, viewer)
-            workings = {"traceback": entry.traceback} if is_admin and entry.traceback else {}
+            structure = "status reason usage seconds answered_by"
+            return _Fields(structure, admin=_present(traceback=entry.traceback), run=run_of(state, viewer))
+
+
+def _of_context(entry: _OfContext) -> _Fields:
+    match entry:
         case e.TurnPacked():
-            structure = "items left_out seconds failed tier"
-            workings = {"query": entry.query, "sources": entry.sources, "errors": entry.errors}
-            workings |= {"pack": None if entry.erased else entry.text} if is_admin else {}
+            found = {"query": entry.query, "sources": entry.sources, "errors": entry.errors}
+            return _Fields(
+                "items left_out seconds failed tier",
+                staff=found | _present(left_out_sources=list(entry.left_out_sources)),
+                admin={"pack": None if entry.erased else entry.text},
+            )
         case e.ContextShed():
-            structure = "why first_turn passes"
+            return _Fields("why first_turn passes")
         case e.ContextCompacted():
-            structure, more = "first_turn given passes", {"summarised": not entry.failures}
             summary = "\n\n".join(filter(None, [entry.earlier, entry.summary]))
             kept = "\n\n".join(filter(None, [entry.earlier_calls, entry.calls, entry.skills, entry.said]))
-            workings = {"summary": summary, "kept": kept, "error": entry.error}
+            texts = {"summary": summary, "kept": kept, "error": entry.error}
+            return _Fields("first_turn given passes", {"summarised": not entry.failures}, texts)
         case e.ToolsLoaded():
-            structure, workings = "finder reader for_room", {"tools": list(entry.names)}
+            return _Fields("finder reader for_room", staff={"tools": list(entry.names)})
+
+
+def _of_call(entry: _OfCall, state: RunState, viewer: Viewer) -> _Fields:
+    match entry:
         case e.ModelRequested():
-            structure = "model size tokens usd place last lowered tools_off"
+            return _Fields("model size tokens usd place last lowered tools_off")
         case e.ModelReplied():
-            structure, reply = f"stop legs first_token input_cut {_CHARGE}", state.passes[-1].reply
+            reply = state.passes[-1].reply
             tools = viewer.guarded([call.name[:100] for call in reply.calls])
-            more = {"model": reply.model, "pass": len(state.passes), "tools": tools}
-            workings = {"said": reply.text} if is_admin else {}
+            return _Fields(
+                f"stop legs first_token input_cut {_CHARGE}",
+                {"model": reply.model, "pass": len(state.passes), "tools": tools},
+                admin={"said": reply.text},
+            )
         case e.ModelFailed():
-            structure, workings = f"fault wait {_CHARGE}", {"error": entry.message}
-            more = {} if entry.fault == "abandoned" else {"status": entry.status}
+            status = {} if entry.fault == "abandoned" else {"status": entry.status}
+            return _Fields(f"fault wait {_CHARGE}", status, {"error": entry.message})
         case e.SmallModelRequested() | e.SmallModelReplied():
-            structure, workings = f"purpose key job model {_CHARGE}", {"said": entry.text} if is_admin else {}
+            return _Fields(f"purpose key job model {_CHARGE}", admin={"said": entry.text})
         case e.SmallModelFailed():
-            structure, workings = f"purpose key job {_CHARGE}", {"error": entry.text}
+            return _Fields(f"purpose key job {_CHARGE}", staff={"error": entry.text})
+
+
+def _of_wait(entry: _OfWait, state: RunState, viewer: Viewer) -> _Fields:
+    match entry:
         case e.ApprovalRequested():
-            structure = "leg agent tool why approver fork again via usage sources"
             asked = approval_of(Approval.of(state.identity, entry), viewer, state).to_json()
-            more = {"approval": asked, "arguments": asked["arguments"], "expires_at": asked["expires_at"]}
+            return _Fields(
+                "leg agent tool why approver fork again via usage sources",
+                {"approval": asked, "arguments": asked["arguments"], "expires_at": asked["expires_at"]},
+            )
         case e.ApprovalDecided():
-            structure, more = "leg approval tool via decision", {"decided_at": iso(entry.decided_at)}
-            workings = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
-        case e.LegStarted() | e.LegFinished():
-            structure = "leg effect child standing outcome shown window usage reused edited"
-            structure += " hands_to refused rewritten"
-            leg = state.legs[entry.leg]
-            more = {
-                "tool": viewer.guarded(leg.call.name[:100]),
-                "arguments": viewer.guarded(leg.arguments, state),
-            }
-            if isinstance(entry, e.LegFinished):
-                if entry.outputs and not viewer.is_kept_from(state):
-                    more["outputs"] = [dict(one) for one in entry.outputs]
-                workings = {"result": leg.text if is_admin else in_part(leg.text, leg.shown)}
-                workings |= {"images": list(entry.images)} if entry.images else {}
-                workings |= {"traceback": entry.traceback} if is_admin and entry.traceback else {}
-        case e.StepAsked():
-            structure = "leg kind name budget"
-            more = {"arguments": viewer.guarded(state.legs[entry.leg].arguments, state)}
+            decision = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
+            return _Fields("leg approval tool via decision", {"decided_at": iso(entry.decided_at)}, decision)
         case e.LegPaused():
-            structure, more = "leg wait kind tool via usage", {"expires_at": iso(entry.expires_at)}
-            more |= viewer.guarded({"question": entry.text, "choices": list(entry.choices)})
+            asked = viewer.guarded({"question": entry.text, "choices": list(entry.choices)})
+            return _Fields("leg wait kind tool via usage", {"expires_at": iso(entry.expires_at), **asked})
         case e.LegResumed():
-            structure, workings = "leg wait via status", {"by": entry.by}
-            more = {"resolved_at": iso(entry.resolved_at), "answer": viewer.guarded(entry.answer, state)}
-        case e.AnswerRejected():
-            structure, workings = "uncited", {"error": entry.problem or None}
-        case e.WriteBackApplied() | e.WriteBackFailed():
-            structure = "added dropped replaced profile episode skipped"
-            workings = {"error": entry.error} if entry.error else {}
-        case e.ThreadSummarised():
-            structure, workings = "first_turn since partial", {"summary": entry.text}
-        case e.RunResumed() | e.FlowNoted() | e.GuardFlagged() | e.Unknown():
-            structure = ""
-        case _:
-            assert_never(entry)
-    stored = encode(entry).data
-    data = {
-        name: stored[name] for name in (*structure.split(), "flags", "untrusted", "copied") if name in stored
-    }
-    data = (
-        {"at": iso(entry.at)}
-        | data
-        | more
-        | ({} if viewer.role == "user" else viewer.guarded(workings, state))
+            answer = {"resolved_at": iso(entry.resolved_at), "answer": viewer.guarded(entry.answer, state)}
+            return _Fields("leg wait via status", answer, {"by": entry.by})
+
+
+def _of_leg(entry: _OfLeg, state: RunState, viewer: Viewer) -> _Fields:
+    leg = state.legs[entry.leg]
+    arguments = viewer.guarded(leg.arguments, state)
+    if isinstance(entry, e.StepAsked):
+        return _Fields("leg kind name budget", {"arguments": arguments})
+    call = {"tool": viewer.guarded(leg.call.name[:100]), "arguments": arguments}
+    if isinstance(entry, e.LegStarted):
+        return _Fields("leg effect child standing hands_to", call)
+    outputs = [] if viewer.is_kept_from(state) else [dict(one) for one in entry.outputs]
+    return _Fields(
+        "leg child outcome shown window usage reused edited refused rewritten",
+        call | _present(outputs=outputs),
+        staff={"result": in_part(leg.text, leg.shown), **_present(images=list(entry.images))},
+        admin={"result": leg.text, **_present(traceback=entry.traceback)},
     )
-    return Event(entry.type, entry.seq, state.identity.id, data=data, run=run)
+
+
+def _of_job(entry: _OfJob) -> _Fields:
+    if isinstance(entry, e.ThreadSummarised):
+        return _Fields("first_turn since partial", staff={"summary": entry.text})
+    return _Fields("added dropped replaced profile episode skipped", staff=_present(error=entry.error))

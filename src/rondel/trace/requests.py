@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import cast
 
 from rondel.common.errors import NotFound
-from rondel.core.entries import Entry, ModelRequested
+from rondel.core.entries import Entry, Json, ModelRequested
 from rondel.core.files import File
 from rondel.core.history import History
 from rondel.core.messages import Message, Preamble, Said, without_images
@@ -15,8 +15,6 @@ from rondel.ring.context import Context
 from rondel.store.database import Database
 from rondel.store.journals import history, journal
 from rondel.store.journals.journal import RunRef
-
-Json = dict[str, Any]
 
 
 class _Recorder:

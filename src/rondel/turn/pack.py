@@ -39,6 +39,7 @@ class Pack:
     registry: dict[str, Item]  # by marker, such as "M1"
     left_out: list[Item]
     shortened: list[Item]
+    crowded_out: list[Item]  # Those of `left_out` that had a slot, and did not fit in the budget.
 
 
 def pack(
@@ -82,7 +83,8 @@ def pack(
     shown = {id(item) for item in draft.registry.values()}
     left_out = [item for item in (*memories, *knowledge) if id(item) not in shown]
     shortened = [item for item, body in zip(items, bodies, strict=True) if _size(body) > share]
-    return Pack(draft.text(), draft.registry, left_out, shortened)
+    crowded_out = [item for item in items if id(item) not in shown]
+    return Pack(draft.text(), draft.registry, left_out, shortened, crowded_out)
 
 
 def attached(name: str, text: str, *, cites: bool = True) -> str:

@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 REWRITE_SECONDS = 5
 _RETRIEVAL_SECONDS = 30
+_LEFT_OUT_CHARS = 600  # Enough to tell which item it was.
 _MOST_UNLEARNED = 8
 
 
@@ -185,8 +186,17 @@ class Stages:
         flags += ["injection"] * any(suspicious(item.text) for item in made.registry.values())
         redact = self._ask.secrets.redact
         packed = TurnPacked(
-            items={marker: _choice(item) for marker, item in made.registry.items()},
-            left_out=[_choice(item) for item in made.left_out],
+            items={
+                marker: _choice(item) | ({"shortened": True} if item in made.shortened else {})
+                for marker, item in made.registry.items()
+            },
+            left_out=[
+                _choice(item) | {"reason": "tokens" if item in made.crowded_out else "slots"}
+                for item in made.left_out
+            ],
+            left_out_sources=[
+                {"text": redact(item.text)[:_LEFT_OUT_CHARS], "source": item.source} for item in made.left_out
+            ],
             seconds=self._seconds,
             failed=list(self._errors),
             tier=tier,

@@ -83,8 +83,10 @@ def test_two_passes_are_two_model_calls_and_one_dashed_return(shapes):
     assert (first["Cost"], first["prompt"]) == (f"${encode(reply).data['usd']}", reply.seq - 1)
 
     usage, gauges = encode(run.entries[-1]).data["usage"], {one["label"]: one for one in chart["budget"]}
-    assert (gauges["Passes"]["used"], gauges["Dollars"]["cap"]) == ([1, 2], 0.25)
-    assert gauges["Dollars"]["used"] == [float(reply.usd), float(usage["usd"])]
+    # Nothing is used before the step of the first call, and nothing more before that of the second.
+    assert gauges["Passes"]["left"] == ["10"] * 5 + ["9"] * 7 + ["8"] * 6
+    assert gauges["Dollars"]["used"] == [0] * 5 + [float(reply.usd)] * 7 + [float(usage["usd"])] * 6
+    assert gauges["Dollars"]["cap"] == 0.25
     assert gauges["Tokens"]["used"][-1] == usage["input_tokens"] + usage["output_tokens"]
 
 
@@ -129,7 +131,7 @@ async def test_a_hundred_passes_with_long_results_stay_small(shapes):
     ]
     chart = Recorded(run.identity, padded).chart()
     assert chart["nodes"] == shapes["two passes"].chart()["nodes"]
-    assert chart["run"]["model_calls"] == len(chart["budget"][0]["used"]) == 100
+    assert chart["run"]["model_calls"] == chart["budget"][0]["used"][-1] == 100
     assert len(json.dumps(chart)) < 500_000
     assert visits(chart, "leg-1")[0]["Result"].endswith(" more characters")
 
@@ -176,6 +178,7 @@ async def test_a_retry_and_a_fallback(provider, fallback, no_backoff):
     assert [visit["tone"] for visit in visits(chart, "model")] == ["failed", "failed", "ok"]
     assert [visit["card"] for visit in visits(chart, "retry")] == ["HTTP 503", "fell back"]
     assert chart["run"]["model_calls"] == 3
+    assert visits(chart, "model")[-1]["look"]["note"] == "2 failed · last spare"
     assert [bar["kind"] for bar in chart["waterfall"]["bars"]].count("failed") == 2
 
 

@@ -2,29 +2,27 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
 
 from rondel.common.errors import NotFound
-from rondel.core.entries import Entry, Identity, Unknown
+from rondel.core.entries import Entry, Identity, Json, LegFinished, Settled, Unknown
 from rondel.core.state import RunState
+from rondel.ring.copies import last_pass_to_fork_at
 from rondel.store.database import Database
 from rondel.store.journals import journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
 from rondel.trace.chart import meters, scene, words, workflow
+from rondel.trace.chart.details import details
 from rondel.trace.chart.layout import Layout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
 from rondel.trace.chart.story import Story
 from rondel.trace.chart.trail import Trail
+from rondel.trace.chart.window import is_compaction
+from rondel.trace.events import event_of
+from rondel.trace.sentences import fork_in_words
 from rondel.trace.views import Viewer
 
 __all__ = ["draw", "load"]
-
-Json = dict[str, Any]
-
-# The texts of a chart share this many characters, so that a long run's chart stays small.
-_ALL_TEXT = 200_000
-_LEAST_TEXT, _MOST_TEXT = 120, 20_000
 
 
 async def load(db: Database, run: RunRef, viewer: Viewer) -> Json:
@@ -53,7 +51,10 @@ def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_l
     parts, trail = workflow.parts(state, known, viewer) if is_workflow else _ring(identity, known, viewer)
     for visit in trail.visits if viewer.role == "user" else ():
         visit.more.pop("run", None)
+    if not state.started:
+        parts["budget"] = []  # It is fixed at the start.
     drawn, summary = {edge["id"] for edge in parts["edges"]}, _summary(state, trail, entries[-1].at)
+    summary |= _origin(known[0], state, viewer)
     if is_workflow:
         summary |= {"workflow": True, "figures": workflow.figures(state) + summary["figures"][3:]}
     chart = parts | {
@@ -69,24 +70,27 @@ def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_l
             }
             for step in trail.steps
         ],
-        "details": _details(trail, {node["id"]: node for node in parts["nodes"]}),
+        "details": details(trail, {node["id"]: node for node in parts["nodes"]}),
     }
     return chart | {"scene": scene.scene(chart)}
 
 
 def _ring(identity: Identity, entries: Sequence[Entry], viewer: Viewer) -> tuple[Json, Trail]:
     state, story = RunState(identity), Story(viewer)
-    readings: dict[int, meters.Reading] = {}
+    trail, readings = story.trail, list[meters.Reading]()
     for entry in entries:
-        was_over = state.ended
         state.apply(entry)
         story.tell(entry, state)
-        if state.passes and not was_over:
-            readings[len(state.passes)] = meters.Reading(state.usage, state.seconds_used(entry.at))
+        now = meters.reading(state, entry.at)
+        # A call or a leg is one step, which shows how it ended. A compaction is shown on the next context.
+        if isinstance(entry, Settled | LegFinished) and not is_compaction(entry):
+            readings[-1] = now
+        readings += [now] * (len(trail.steps) - len(readings))
 
-    trail = story.trail
     taken = {edge for step in trail.steps for edge in step.edges}
-    layout = Layout(trail.legs, trail.latest, taken, story.staged)
+    # Until its first pass, a run that may cite is expected to search and pack.
+    has_pack = "rewrite" in trail.latest or (state.cites and "context" not in trail.latest)
+    layout = Layout(trail.legs, trail.latest, taken, has_pack)
     nodes = layout.nodes()
     return {
         "frame": layout.frame(),
@@ -102,8 +106,19 @@ def _ring(identity: Identity, entries: Sequence[Entry], viewer: Viewer) -> tuple
             for id, (label, caption, kinds) in VIEWS.items()
         ],
         "waterfall": meters.waterfall(entries),
-        "budget": meters.budget(state.budget, list(readings.values())),
+        "budget": meters.budget(state.budget, readings),
     }, trail
+
+
+def _origin(first: Entry, state: RunState, viewer: Viewer) -> Json:
+    said = fork_in_words(event_of(first, state, viewer).data) if state.fork else None
+    if state.retry:
+        said = f"A retry, which goes on from {state.retry.of}."
+    return {
+        "origin": said and words.line(said, 300),
+        "is_fork": bool(state.fork),
+        "last_pass_to_fork_at": last_pass_to_fork_at(state),
+    }
 
 
 def _summary(state: RunState, trail: Trail, now: float) -> Json:
@@ -124,27 +139,3 @@ def _summary(state: RunState, trail: Trail, now: float) -> Json:
         "model_calls": calls,
         "figures": figures,
     }
-
-
-def _details(trail: Trail, nodes: dict[str, Json]) -> list[Json]:
-    most = _share([len(text) for visit in trail.visits for _, text in visit.texts])
-    details = []
-    for visit in trail.visits:
-        note = words.line(visit.note)
-        texts = [
-            [label, text if len(text) <= most else f"{text[:most]}\n… {len(text) - most:,} more characters"]
-            for label, text in visit.texts
-        ]
-        card = scene.note_on_card(note, nodes[visit.node])
-        always = {"node": visit.node, "step": visit.step, "tone": visit.tone, "card": card}
-        rest = {"note": note != card and note, "facts": list(map(list, visit.facts.items())), "texts": texts}
-        details.append(always | {name: value for name, value in (rest | visit.more).items() if value})
-    return details
-
-
-def _share(sizes: list[int]) -> int:
-    """The most that one text may take. Short ones stay whole."""
-    most = _MOST_TEXT
-    while most > _LEAST_TEXT and sum(min(size, most) for size in sizes) > _ALL_TEXT:
-        most = max(_LEAST_TEXT, most * 3 // 4)
-    return most

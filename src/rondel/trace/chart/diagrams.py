@@ -1,13 +1,10 @@
 """A chart for programs that lay it out themselves: Mermaid, and the stackmap viewer's workflow JSON."""
 
-from typing import Any
-
+from rondel.core.entries import Json
 from rondel.trace.chart import words
 from rondel.trace.chart.files import title_of
 from rondel.trace.chart.nodes import LANES, PHASES, about
-from rondel.trace.chart.scene import tallies
-
-Json = dict[str, Any]
+from rondel.trace.chart.scene import as_it_ends, tallies
 
 _GROUPS = {
     "ring": ({"label": "The ring"}, ("context", "breaker", "model", "retry", "decide", "return")),
@@ -17,7 +14,7 @@ _MOST_NOTES = 12
 
 
 def _cards(chart: Json) -> dict[str, Json]:
-    latest = {visit["node"]: visit for visit in chart["details"]}
+    latest = as_it_ends(chart)
     visits, calls = tallies(chart)
     called = "run" if chart["run"].get("workflow") else "model call"
     cards = {}
@@ -49,6 +46,7 @@ def workflow(chart: Json) -> Json:
         if visit["tone"] in ("warn", "failed")
     )
     notes = {
+        "Origin": [origin] if (origin := chart["run"]["origin"]) else [],
         "Totals": chart["run"]["figures"],
         chart["waterfall"]["title"]: bars,
         "Off the usual path": list(troubles)[:_MOST_NOTES],
@@ -90,7 +88,7 @@ def mermaid(chart: Json) -> str:
             f"  {_name(edge['from'])} {'-.->' if 'kind' in edge else '-->'}{label} {_name(edge['to'])}"
         )
 
-    latest = {visit["node"]: visit for visit in chart["details"]}
+    latest = as_it_ends(chart)
     looks = {
         "model": ("fill:#0d6b62,stroke:#0d6b62,color:#fff", [id for id in latest if latest[id].get("call")]),
         "failed": (

@@ -6,16 +6,14 @@ import json
 import re
 from html import escape
 from importlib import resources
-from typing import Any
 
+from rondel.core.entries import Json
 from rondel.trace.chart import words
 from rondel.trace.chart.scene import Element, edge_shape, element
 
-Json = dict[str, Any]
-
 # Each imports only from those before it.
 _MODULES = ("build", "route", "stage", "inspector", "meters", "player", "file")
-_HEAD, _FOOT = 52, 44
+_HEAD, _LINE, _FOOT = 52, 18, 44
 _WORKFLOW_KEY = (
     ("rc-node is-call", "agent"),
     ("rc-node", "code"),
@@ -37,13 +35,16 @@ def _static(name: str) -> str:
 
 
 def title_of(chart: Json) -> str:
-    return f"{chart['run']['agent']}: {chart['run']['status']}"
+    run = chart["run"]
+    return f"{run['agent']}{' (fork)' * run['is_fork']}: {run['status']}"
 
 
 def svg(chart: Json) -> str:
     """It has its own background, so it reads on any page, and it follows the reader's colour scheme."""
     width, inner = chart["frame"]["width"], chart["frame"]["height"]
-    height, figures = _HEAD + inner + _FOOT, " · ".join(chart["run"]["figures"])
+    origin, figures = chart["run"]["origin"], " · ".join(chart["run"]["figures"])
+    head = _HEAD + _LINE * bool(origin)
+    height = head + inner + _FOOT
     heading = words.fitted(title_of(chart), width - 70 - words.width(figures, 13), 18, bold=True)
     outline = {"x": 0.5, "y": 0.5, "width": width - 1, "height": height - 1, "rx": 14}
     root = element(
@@ -54,8 +55,9 @@ def svg(chart: Json) -> str:
         element("rect", "rc-paper", **outline),
         element("text", "rc-heading", heading, x=22, y=33),
         element("text", "rc-figures", figures, x=width - 22, y=32),
-        element("path", "rc-rule", d=f"M0 {_HEAD}H{width}M0 {_HEAD + inner}H{width}"),
-        element("g", "", *chart["scene"], transform=f"translate(0 {_HEAD})"),
+        *([element("text", "rc-key", words.fitted(origin, width - 44, 11.5), x=22, y=55)] if origin else []),
+        element("path", "rc-rule", d=f"M0 {head}H{width}M0 {head + inner}H{width}"),
+        element("g", "", *chart["scene"], transform=f"translate(0 {head})"),
         element("g", "", *_key(chart), transform=f"translate(22 {height - _FOOT // 2})"),
         element("rect", "rc-rule", fill="none", **outline),
         xmlns="http://www.w3.org/2000/svg",

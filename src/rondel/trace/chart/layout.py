@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rondel.trace.chart import words
-from rondel.trace.chart.nodes import KINDS, LANES, kind_of
+from rondel.trace.chart.nodes import KINDS, LANES, described
 
 Point = tuple[int, int]
 
@@ -258,19 +258,9 @@ class Layout:
     def nodes(self) -> list[dict[str, Any]]:
         made = []
         for node, box in self.boxes.items():
-            kind = KINDS[kind_of(node)]
             phase = "intake" if box.x < self._x[2] else "plan" if box.x < self._x[5] else "report"
-            made.append(
-                {
-                    "id": node,
-                    "title": self._legs.get(node, kind.title),
-                    "about": kind.about,
-                    "lane": kind.lane,
-                    "phase": "report" if node in self._legs else phase,
-                    "model": kind.icon == "spark",
-                    **box._asdict(),
-                }
-            )
+            phase = "report" if node in self._legs else phase
+            made.append(described(node, self._legs.get(node), phase) | box._asdict())
         return made
 
     def frame(self) -> dict[str, Any]:

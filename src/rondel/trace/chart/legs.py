@@ -1,11 +1,11 @@
 """Steps 6 to 8 of each pass on the chart: the gate, its blocked and revise path, the legs and the return."""
 
 from collections import Counter
-from typing import Any
 
 from rondel.core.entries import (
     ApprovalDecided,
     ApprovalRequested,
+    Json,
     LegFinished,
     LegPaused,
     LegResumed,
@@ -14,6 +14,9 @@ from rondel.core.entries import (
 from rondel.ring.untrusted import in_words
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
+from rondel.trace.sentences import result_not_from_tool
+
+OfLegs = ApprovalRequested | ApprovalDecided | LegStarted | LegPaused | LegResumed | LegFinished
 
 # Further legs share the last node.
 MOST_NODES = 16
@@ -21,18 +24,21 @@ MOST_NODES = 16
 _OUTCOMES: dict[str, tuple[str, Tone]] = {
     "ok": ("ok", "ok"),
     "error": ("error", "failed"),
-    "declined": ("declined", "warn"),
     "interrupted": ("interrupted", "failed"),
     "unknown": ("outcome unknown", "failed"),
 }
-_OTHER: tuple[str, Tone] = ("no result", "warn")
-_LET_THROUGH = {"allowed", "standing", "kept"}
+_NEVER_STARTED = ("invalid", "denied")
+_LET_THROUGH = {"allowed", "standing", "kept", "reused"}
 WAITED_FOR = {
     "question": "an answer",
     "sign_in": "a sign-in",
     "result": "its result",
     "timer": "a sleep to end",
 }
+
+
+def outcome_of(outcome: str) -> tuple[str, Tone]:
+    return _OUTCOMES.get(outcome, (outcome, "warn"))
 
 
 class Legs:
@@ -44,6 +50,21 @@ class Legs:
         self._asked: dict[str, Visit] = {}
         self._paused: dict[str, tuple[Visit, float, str]] = {}  # With when it began, and its sentence.
         self.begin([])
+
+    def tell(self, entry: OfLegs, data: Json) -> None:
+        match entry:
+            case ApprovalRequested():
+                self._requested(entry, data)
+            case ApprovalDecided():
+                self._decided(entry, data)
+            case LegStarted():
+                self._start(entry, data)
+            case LegPaused():
+                self._pause(entry, data)
+            case LegResumed():
+                self._resumed(entry, data)
+            case LegFinished():
+                self._finished(entry, data)
 
     def begin(self, tools: list[str]) -> None:
         self._tools = tools
@@ -70,7 +91,7 @@ class Legs:
             self._trail.resay(self._gate, "The earlier run's calls are kept, and are not made again.")
         self._gate.know({f"Leg {leg}": f"{tool}: {self._verdicts[leg]}"})
 
-    def requested(self, entry: ApprovalRequested, data: dict[str, Any]) -> None:
+    def _requested(self, entry: ApprovalRequested, data: Json) -> None:
         tool = words.line(entry.tool)
         self._held_untrusted |= bool(entry.sources)
         self._judged(entry.leg, tool, "held")
@@ -93,7 +114,7 @@ class Legs:
         after = f" after untrusted text {read}" if read else ""
         self._trail.resay(visit, f"{visit.facts['Tool']} waits for a person{after}{ending}.")
 
-    def decided(self, entry: ApprovalDecided, data: dict[str, Any]) -> None:
+    def _decided(self, entry: ApprovalDecided, data: Json) -> None:
         visit, decision = self._asked.pop(entry.approval), entry.decision
         edited = data.get("arguments") is not None
         visit.mark("edited, approved" if edited else decision, "ok" if decision == "approved" else "warn")
@@ -101,7 +122,8 @@ class Legs:
         visit.show("Reason", data.get("reason")).show("Edited arguments", data.get("arguments"))
         self._say_held(visit, f": {visit.note}")
 
-    def started(self, entry: LegStarted, data: dict[str, Any], tool: str) -> None:
+    def _start(self, entry: LegStarted, data: Json) -> None:
+        tool = words.line(data["tool"] or entry.tool) or "tool"  # Erasure leaves the name in the entry.
         trail, leg = self._trail, entry.leg
         self._judged(leg, tool, "kept" if entry.copied else "standing" if entry.standing else "allowed")
         if (earlier := self._started.get(leg)) and earlier.tone == "active":
@@ -109,19 +131,15 @@ class Legs:
         node = earlier.node if earlier else self._node(tool)
         source = "blocked" if self._verdicts[leg] == "held" else "gate"
         if entry.copied:
-            visit = trail.go(node, f"{tool} was called by the earlier run, and its result is kept.", source)
+            visit = trail.go(node, f"{tool} was called by the earlier run.", source)
         elif trail.here in trail.legs and trail.visits[-1].tone == "active":
             visit = trail.also(node, [source])
             beside = sum(one.step == visit.step for one in self._started.values()) + 1
             trail.resay(visit, f"{beside} legs run side by side.")
+        elif earlier:
+            visit = trail.go(node, f"{tool} runs {'on' if 'Waited' in earlier.facts else 'again'}.", source)
         else:
-            how = (
-                (" on" if "Waited" in earlier.facts else " again")
-                if earlier
-                else " under a standing approval"
-                if entry.standing
-                else ""
-            )
+            how = " under a standing approval" if entry.standing else ""
             visit = trail.go(node, f"{tool} runs{how}.", source)
         visit.mark("running", "active").know({"Tool": tool, "Leg": leg, "Effect": entry.effect})
         visit.know({"Standing approval": not entry.copied and entry.standing})
@@ -131,7 +149,7 @@ class Legs:
             visit.more["run"] = entry.child
         self._started[leg] = visit
 
-    def paused(self, entry: LegPaused, data: dict[str, Any]) -> None:
+    def _pause(self, entry: LegPaused, data: Json) -> None:
         wanted = WAITED_FOR[entry.kind]
         visit = self._started[entry.leg] if entry.leg else self._trail.latest["trigger"]
         visit.mark(f"waits for {wanted}", "active").know({"Waits for": wanted})
@@ -142,7 +160,7 @@ class Legs:
         self._trail.resay(visit, f"{sentence}.")
         self._paused[entry.wait] = visit, self._trail.now, sentence
 
-    def resumed(self, entry: LegResumed, data: dict[str, Any]) -> None:
+    def _resumed(self, entry: LegResumed, data: Json) -> None:
         visit, since, sentence = self._paused.pop(entry.wait)
         is_job = visit.facts["Waits for"] == WAITED_FOR["result"]
         status = (
@@ -164,11 +182,16 @@ class Legs:
             self._trail.legs[node] = "other legs" if node in self._trail.legs else title
         return self._nodes[key]
 
-    def finished(self, entry: LegFinished, data: dict[str, Any]) -> None:
+    def _finished(self, entry: LegFinished, data: Json) -> None:
         if entry.outcome == "skipped":
             self._trail.latest["decide"].know({f"Leg {entry.leg}": data.get("result") or "Not run."})
             return
-        visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
+        if entry.leg not in self._started and entry.outcome in _NEVER_STARTED:
+            visit = self._refused(entry, data)
+        elif origin := result_not_from_tool(data):
+            visit = self._taken_over(entry, data, *origin)
+        else:
+            visit = self._ran(entry) if entry.leg in self._started else self._refused(entry, data)
         visit.show("Result", data.get("result")).show("Traceback", data.get("traceback"))
         visit.show("Files", words.files(data.get("outputs", ())))
         visit.know({"Hook": "refused it" if entry.refused else entry.rewritten and "replaced its result"})
@@ -188,11 +211,8 @@ class Legs:
 
     def _ran(self, entry: LegFinished) -> Visit:
         visit = self._started[entry.leg]
-        said, tone = _OUTCOMES.get(entry.outcome, _OTHER)
+        said, tone = outcome_of(entry.outcome)
         took, flags = words.duration(self._trail.now - visit.at), entry.flags
-        if entry.copied or entry.reused:
-            visit.know({"Outcome": entry.outcome, "Made by": "the earlier run", "Flags": ", ".join(flags)})
-            return visit.mark("kept", "skipped") if tone == "ok" else visit.mark(f"kept · {said}", tone)
         if tone == "ok" and "injection" in flags:
             said, tone = "flagged", "warn"
         elif tone == "ok" and "Hands off to" in visit.facts:
@@ -206,11 +226,24 @@ class Legs:
         if entry.shown:
             visit.know({"Shown to the model": words.count(entry.shown, "character")})
         if usage := entry.usage:
-            tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-            visit.know({"Passes": usage.passes, "Tokens": tokens, "Cost": words.dollars(usage.usd)})
+            visit.know({"Passes": usage.passes}).used(usage)
         return visit
 
-    def _refused(self, entry: LegFinished, data: dict[str, Any]) -> Visit:
+    def _taken_over(self, entry: LegFinished, data: Json, how: str, sentence: str) -> Visit:
+        """A reused call has no start in the journal, and neither has a refused one that a fork edited."""
+        tool = words.line(data["tool"]) or "tool"
+        if not (visit := self._started.get(entry.leg)):
+            self._judged(entry.leg, tool, "kept" if entry.copied else "reused")
+            visit = self._trail.go(self._node(tool), "", "gate").know({"Tool": tool, "Leg": entry.leg})
+            visit.show("Arguments", data["arguments"])
+        self._trail.resay(visit, f"{tool} is not called. {sentence}")
+        visit.know({"Outcome": entry.outcome, "Origin": sentence, "Flags": ", ".join(entry.flags)})
+        said, tone = outcome_of(entry.outcome)
+        if tone != "ok":
+            return visit.mark(f"{said} · {how}", tone)
+        return visit.mark(how, "warn" if entry.replaced else "skipped")
+
+    def _refused(self, entry: LegFinished, data: Json) -> Visit:
         leg, tool = entry.leg, words.line(data["tool"]) or "A call"
         self._judged(leg, tool, "refused")
         source = "blocked" if self._verdicts[leg] == "held" else "gate"

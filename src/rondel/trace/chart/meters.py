@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from rondel.core import entries as e
 from rondel.core.budget import Budget
 from rondel.core.entries import Entry
+from rondel.core.state import RunState
 from rondel.core.usage import Usage
 from rondel.trace.chart import words
 
-_MOST_BARS = 16
+MOST_BARS = 16
 _STAGES = (
     {"session": "Session"},
     {"rewrite": "Rewrite"},
@@ -39,10 +40,16 @@ class Bar(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What a run had used by the end of a pass."""
+    """What a run had used of its budget by the end of one of the chart's steps."""
 
+    passes: int
     usage: Usage
     seconds: float
+
+
+def reading(state: RunState, now: float) -> Reading:
+    """The passes that a fork keeps count against its budget, and those that a retry keeps do not."""
+    return Reading(len(state.passes) - state.kept_passes, state.usage, state.seconds_used(now))
 
 
 def waterfall(entries: Sequence[Entry]) -> dict[str, Any]:
@@ -53,8 +60,8 @@ def waterfall(entries: Sequence[Entry]) -> dict[str, Any]:
     calls = [one for one in entries if isinstance(one, e.ModelReplied | e.ModelFailed) and not one.copied]
     last = timed or (calls[-1] if calls else None)
     bars = list(_bars(entries[: entries.index(last) + 1] if last else entries))
-    if len(bars) > _MOST_BARS:
-        head, middle, tail = bars[: _MOST_BARS - 4], bars[_MOST_BARS - 4 : -3], bars[-3:]
+    if len(bars) > MOST_BARS:
+        head, middle, tail = bars[: MOST_BARS - 4], bars[MOST_BARS - 4 : -3], bars[-3:]
         bars = [*head, Bar(f"{len(middle)} more stages", "wait", middle[0].start, middle[-1].end), *tail]
     title = "Time to the first token" if timed or not last else "Time to the model's last reply"
     return as_json(title, bars, entries[0].at) | ({} if last else {"text": ""})
@@ -85,11 +92,11 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
     for entry in entries:
         # Two workers' clocks may differ.
         end = max(since, entry.at)
-        if isinstance(entry, e.TurnPacked):
-            bars += _stages(entry.seconds, since, end)
-        elif entry.copied:
+        if entry.copied:
             number += isinstance(entry, e.ModelReplied)
             continue
+        if isinstance(entry, e.TurnPacked):
+            bars += _stages(entry.seconds, since, end)
         elif isinstance(entry, e.ContextCompacted):
             bars.append(Bar("Compaction", "model", since, end))
         elif type(entry) in _SPANS:
@@ -121,13 +128,13 @@ def _stages(seconds: dict[str, float], start: float, end: float) -> Iterator[Bar
 
 
 def budget(caps: Budget, readings: Sequence[Reading]) -> list[dict[str, Any]]:
-    """A gauge for each cap. Without a cap, it shows what was used."""
-    used = [one.usage for one in readings]
+    """A gauge for each cap, with a reading for each step. Without a cap, it shows what was used."""
+    used, deadline = [one.usage for one in readings], caps.seconds if caps.has_deadline else None
     gauges: list[tuple[str, Any, list[Any], Any]] = [
-        ("Passes", caps.passes, [one.passes for one in used], "{:,}".format),
+        ("Passes", caps.passes, [one.passes for one in readings], "{:,}".format),
         ("Tokens", caps.tokens, [one.input_tokens + one.output_tokens for one in used], "{:,}".format),
         ("Dollars", caps.usd, [one.usd for one in used], words.dollars),
-        ("Time", caps.seconds, [round(one.seconds, 4) for one in readings], words.duration),
+        ("Time", deadline, [round(one.seconds, 4) for one in readings], words.duration),
     ]
     return [
         {
@@ -136,6 +143,7 @@ def budget(caps: Budget, readings: Sequence[Reading]) -> list[dict[str, Any]]:
             "cap_text": None if cap is None else said(cap),
             "used": list(map(_number, values)),
             "texts": list(map(said, values)),
+            "left": None if cap is None else [said(cap - one) if one < cap else "0" for one in values],
         }
         for label, cap, values, said in gauges
         if values and None not in values

@@ -118,3 +118,8 @@ def kind_of(node: str) -> str:
 
 def about(node: str) -> Kind:
     return KINDS.get(kind_of(node)) or OF_WORKFLOWS[kind_of(node)]
+
+
+def described(node: str, title: str | None, phase: str) -> dict[str, str]:
+    kind = about(node)
+    return {"id": node, "title": title or kind.title, "about": kind.about, "lane": kind.lane, "phase": phase}

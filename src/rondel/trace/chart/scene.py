@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
+from rondel.core.entries import Json
 from rondel.trace.chart import words
 from rondel.trace.chart.nodes import PHASES, about, kind_of
 
-Json = dict[str, Any]
 # A tag, its attributes, and then its children or its text.
 Element = list[Any]
 
@@ -58,9 +58,14 @@ def tallies(chart: Json) -> tuple[Counter[str], Counter[str]]:
     return visits, calls
 
 
+def as_it_ends(chart: Json) -> dict[str, Json]:
+    """By node: its last visit, with the look that earlier troubles give its card."""
+    return {visit["node"]: visit | visit.get("look", {}) for visit in chart["details"]}
+
+
 def scene(chart: Json) -> list[Element]:
     """As it stands after the last step."""
-    latest = {visit["node"]: visit for visit in chart["details"]}
+    latest = as_it_ends(chart)
     visits, calls = tallies(chart)
     edges = chart["edges"]
     return [

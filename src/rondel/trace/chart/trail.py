@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from rondel.core.entries import Settled
+from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
 from rondel.trace.chart import words
 
@@ -22,6 +23,8 @@ class Visit:
     texts: list[tuple[str, str]] = field(default_factory=list)
     # `call` for a model call, `prompt` for its seq, `run` for a linked run, and a pack's `items`.
     more: dict[str, Any] = field(default_factory=dict)
+    # In a long workflow, one visit stands for many. This says what went wrong in those that are not told.
+    untold: list[str] = field(default_factory=list)
 
     def mark(self, note: str, tone: Tone = "ok") -> Self:
         self.note, self.tone = note, tone
@@ -36,6 +39,16 @@ class Visit:
         if value is not None and value not in ("", {}, []):
             self.texts.append((label, words.plain(value)))
         return self
+
+    def flag(self, flags: Sequence[str]) -> Self:
+        """For the card of a guard."""
+        said = ", ".join(flags)
+        return self.mark(said or "clean", "warn" if said else "ok").know({"Flags": said or "none"})
+
+    def used(self, usage: Usage) -> Self:
+        tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+        bound = " at most" * (usage.estimated and bool(usage.usd))
+        return self.know({"Tokens": tokens, "Cost": words.dollars(usage.usd) + bound})
 
     def charge(self, entry: Settled, at: float) -> Self:
         tokens, bound = entry.tokens, " at most" * entry.estimated

@@ -1,27 +1,29 @@
 """Compactions and loaded tools, which the chart shows on the context that they changed."""
 
-from typing import Any
-
 from rondel.core import entries as e
+from rondel.core.entries import Json
 from rondel.core.usage import Usage
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.sentences import compaction_in_words, tools_in_words
 
-Data = dict[str, Any]
+
+def is_compaction(entry: e.Entry) -> bool:
+    """Whether it is of the small model's call for a summary of what leaves the window."""
+    return getattr(entry, "purpose", None) == "compaction"
 
 
 class Window:
     def __init__(self) -> None:
-        self._compacted: Data | None = None
-        self._loaded: Data | None = None
+        self._compacted: Json | None = None
+        self._loaded: Json | None = None
         self._used, self._model = Usage(), ""
 
     @property
     def has_news(self) -> bool:
         return bool(self._compacted or self._loaded)
 
-    def tell(self, entry: e.Entry, data: Data) -> None:
+    def tell(self, entry: e.Entry, data: Json) -> None:
         match entry:
             case e.ContextCompacted():
                 self._compacted = data
@@ -43,7 +45,6 @@ class Window:
             context.show("Summary", gone.get("summary")).show("Kept exactly", gone.get("kept"))
             context.show("Error", gone.get("error"))
         if (used := self._used).passes:
-            tokens = f"{used.input_tokens:,} in, {used.output_tokens:,} out"
-            context.know({"Summariser": self._model, "Tokens": tokens, "Cost": words.dollars(used.usd)})
+            context.know({"Summariser": self._model}).used(used)
             context.more["call"] = True
         self._compacted, self._loaded, self._used = None, None, Usage()

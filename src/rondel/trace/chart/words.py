@@ -17,6 +17,16 @@ _WIDTHS = {
     **dict.fromkeys("frt()[]/-", 0.42),
     **dict.fromkeys("mwMW@%…—", 1.0),
 }
+_CAPS = {
+    "usd": "dollars",
+    "repeated_failure": "repeated failure",
+    "spend_cap": "spend cap",
+    "batch": "batch budget",
+}
+
+
+def cap(name: str | None) -> str | None:
+    return _CAPS.get(name or "", name)
 
 
 def count(number: int, one: str, many: str = "") -> str:

@@ -2,6 +2,8 @@
 /** @import { Chart, ChartNode, Item, Links, Message, Prompt, Visit } from "./types.js" */
 import { button, html, roundButton, small, strip } from "./build.js";
 
+const MOST_TROUBLES = 8;
+
 /** @param {string} label @param {string} text */
 function quoted(label, text) {
   return html("div", {}, html("h3", {}, label), html("pre", {}, text));
@@ -11,7 +13,7 @@ function quoted(label, text) {
 function itemCard(item) {
   const parts = Object.entries(item.why);
   const scale = Math.max(1, ...parts.map(([, value]) => Math.abs(value)));
-  const name = html("b", {}, item.marker ? `[${item.marker}] ${item.kind}` : `Left out: ${item.kind}`);
+  const name = html("b", {}, item.marker ? `[${item.marker}] ${item.kind}` : item.kind);
   const rows = parts.flatMap(([part, value]) => [
     html("span", {}, part.replaceAll("_", " ")),
     strip(0, Math.abs(value) / scale, value < 0 ? "failed" : item.marker ? "model" : "wait"),
@@ -19,8 +21,9 @@ function itemCard(item) {
   ]);
   return html(
     "div",
-    { class: "rc-item" },
+    { class: `rc-item${item.marker ? "" : " is-left-out"}` },
     html("div", { class: "rc-spread" }, name, small(`score ${item.score.toFixed(3)}`)),
+    html("p", { class: "rc-small rc-fate" }, item.fate),
     item.source && small(item.source),
     item.text && html("p", {}, item.text),
     html("div", { class: "rc-rows" }, ...rows),
@@ -77,8 +80,8 @@ function visitBlocks({ facts = [], texts = [], items, run, prompt }, { loadPromp
   return [
     pairs.length > 0 && html("dl", { class: "rc-facts" }, ...pairs),
     run && html("p", {}, "Run ", runLink ? html("a", { href: runLink(run) }, run) : run),
-    items &&
-      html("div", { class: "rc-stack" }, html("h3", {}, "Why each item was chosen"), ...items.map(itemCard)),
+    !!items?.length &&
+      html("div", { class: "rc-stack" }, html("h3", {}, "What was found, and why"), ...items.map(itemCard)),
     ...texts.map(([label, text]) => quoted(label, text)),
     prompt !== undefined && loadPrompt && promptSection(() => loadPrompt(prompt)),
   ];
@@ -88,6 +91,7 @@ export class Inspector {
   /** @param {Links} links @param {() => void} close @param {(index: number) => void} turnTo */
   constructor(links, close, turnTo) {
     this.links = links;
+    this.turnTo = turnTo;
     this.index = 0;
     this.count = 0;
     this.shown = "";
@@ -109,8 +113,8 @@ export class Inspector {
       roundButton("close", "Close details", close),
     );
     const inside = [html("div", {}, head, this.about), this.pager, this.body];
-    const panel = html("section", { class: "rc-inspector", "aria-label": "Details", tabindex: 0 }, ...inside);
-    this.element = html("div", { class: "rc-side" }, panel);
+    this.panel = html("section", { class: "rc-inspector", "aria-label": "Details", tabindex: 0 }, ...inside);
+    this.element = html("div", { class: "rc-side" }, this.panel);
   }
 
   /**
@@ -133,12 +137,28 @@ export class Inspector {
     this.earlier.setAttribute("aria-disabled", String(this.index <= 0));
     this.later.setAttribute("aria-disabled", String(this.index >= visits.length - 1));
 
+    const troubled = visits.flatMap((one, index) =>
+      one.trouble && one.step <= step && index !== this.index ? [{ index, what: one.trouble }] : [],
+    );
+
     // An update that changes nothing here must not close an open prompt.
-    const shown = JSON.stringify([chart.run.id, visit ?? visits.length]);
+    const shown = JSON.stringify([chart.run.id, visit ?? visits.length, troubled]);
     if (shown === this.shown) return;
     this.shown = shown;
     const none = visits.length ? "The run has not come here yet." : "The run did not come here.";
     const blocks = visit ? visitBlocks(visit, this.links) : [html("p", {}, none)];
-    this.body.replaceChildren(html("div", { class: "rc-stack" }, ...blocks));
+    this.body.replaceChildren(html("div", { class: "rc-stack" }, this.troubles(troubled), ...blocks));
+  }
+
+  /** Leads to the card's other visits that went wrong. @param {{ index: number, what: string }[]} troubled */
+  troubles(troubled) {
+    const ways = troubled.slice(0, MOST_TROUBLES).map(({ index, what }) =>
+      button({}, `Visit ${index + 1}: ${what}`, () => {
+        this.turnTo(index);
+        this.panel.focus({ preventScroll: true });
+      }),
+    );
+    const rest = troubled.length > ways.length && small(`and ${troubled.length - ways.length} more`);
+    return ways.length > 0 && html("div", { class: "rc-troubles" }, ...ways, rest);
   }
 }

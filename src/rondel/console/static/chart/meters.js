@@ -24,45 +24,42 @@ export function waterfallPanel({ waterfall: { title, text, seconds, bars } }) {
   );
 }
 
-/** Under a cap, each column is what was left after a pass. With none, it is what had been used.
- * @param {Gauge} gauge @param {number} pass @param {string} unit */
-function gaugeBlock({ label, cap, cap_text, used, texts }, pass, unit) {
-  const most = Math.max(...used) || 1;
-  const shares = cap === null ? used.map((one) => one / most) : used.map((one) => 1 - one / (cap || 1));
-  const slot = 100 / Math.max(6, shares.length);
-  const columns = shares.map((share, index) => {
+/**
+ * Under a cap, each column is what was left at one of the steps. With none, it is what had been used.
+ * @param {Gauge} gauge @param {number} step @param {{ name: string, step: number }[]} columns
+ * @param {number} places How many columns the whole run has.
+ */
+function gaugeBlock({ label, cap, cap_text, used, texts, left }, step, columns, places) {
+  const most = used.at(-1) || 1;
+  const slot = 100 / Math.max(6, places);
+  const bars = columns.map((column, index) => {
+    const then = used[column.step] ?? 0;
+    const share = cap === null ? then / most : 1 - then / (cap || 1);
     const height = 100 * Math.max(0.03, share);
-    const look = `${index < pass ? "is-past" : "is-ahead"}${cap !== null && share < LOW ? " is-low" : ""}`;
-    const width = shares.length > 40 ? slot : 0.84 * slot;
+    const width = places > 40 ? slot : 0.84 * slot;
     const place = { x: `${index * slot}%`, y: `${100 - height}%`, width: `${width}%`, height: `${height}%` };
-    return svg(
-      "rect",
-      { class: look, ...place },
-      svg("title", {}, `After ${unit} ${index + 1}: ${texts[index]} used`),
-    );
+    const said = left ? `${left[column.step]} left` : `${texts[column.step]} used`;
+    const look = cap !== null && share < LOW ? "is-failed" : "is-model";
+    return svg("rect", { class: look, ...place }, svg("title", {}, `${column.name}: ${said}`));
   });
-  const now = texts[pass - 1] ?? "0";
-  const name = html("span", {}, `${label} ${cap === null ? "used" : "left"}`);
-  return html(
-    "div",
-    {},
-    html(
-      "div",
-      { class: "rc-spread" },
-      name,
-      small(cap === null ? `${now}, with no cap` : `${now} used of ${cap_text}`),
-    ),
-    svg("svg", { class: "rc-plot", "aria-hidden": true }, ...columns),
-  );
+  const name = html("span", {}, `${label} ${left ? "left" : "used"}`);
+  const now = small(left ? `${left[step]} of ${cap_text}` : `${texts[step]}, with no cap`);
+  const plot = svg("svg", { class: "rc-plot", "aria-hidden": true }, ...bars);
+  return html("div", {}, html("div", { class: "rc-spread" }, name, now), plot);
 }
 
-/** @param {Chart} chart @param {number} step */
+/** It shows nothing that came after the step. @param {Chart} chart @param {number} step */
 export function budgetPanel({ budget, steps, run }, step) {
-  const passes = budget[0]?.used.length ?? 0;
+  const numbers = steps.map((one, index) => (run.workflow ? index + 1 : one.pass));
+  /** The last step so far of each pass. @type {Map<number, number>} */
+  const ends = new Map();
+  for (const [index, number] of numbers.slice(0, step + 1).entries()) if (number) ends.set(number, index);
   const unit = run.workflow ? "step" : "pass";
-  const reached = run.workflow ? step + 1 : steps.slice(0, step + 1).findLast((one) => one.pass)?.pass;
-  const pass = Math.min(passes, reached ?? 0);
-  const gauges = html("div", { class: "rc-gauges" }, ...budget.map((gauge) => gaugeBlock(gauge, pass, unit)));
-  const content = passes ? gauges : small("No pass has ended.");
-  return meterPanel(`Budget, ${unit} by ${unit}`, pass ? `after ${unit} ${pass}` : "", content);
+  const columns = [...ends].map(([number, end]) => ({ name: `In ${unit} ${number}`, step: end }));
+  const places = new Set(numbers.filter(Boolean)).size;
+  const gauges = budget.map((gauge) => gaugeBlock(gauge, step, columns, places));
+  const content = gauges.length
+    ? html("div", { class: "rc-gauges" }, ...gauges)
+    : small("It has not started.");
+  return meterPanel(`Budget, ${unit} by ${unit}`, `at step ${step + 1}`, content);
 }

@@ -54,6 +54,7 @@ class Player {
       "div",
       { class: "rc-panel rc-player" },
       this.topBar(),
+      chart.run.origin && html("p", { class: "rc-bar rc-origin" }, chart.run.origin),
       this.routeBar,
       body,
       this.transport(),

@@ -168,7 +168,7 @@ function linkOn({ x, y, w, h, title }, href) {
 
 /** @param {SVGElement} card @param {ChartNode} node @param {Visit[]} visits */
 function showCard(card, node, visits) {
-  const last = visits.at(-1);
+  const last = visits.at(-1)?.look ?? visits.at(-1);
   // In a long workflow, one visit may stand for many.
   const count = (/** @type {Visit[]} */ some) => some.reduce((sum, one) => sum + (one.times ?? 1), 0);
   const calls = count(visits.filter((one) => one.call));

@@ -50,10 +50,15 @@ export function answer(run, me, signal) {
 /** @param {Citation} citation @param {Run} run @param {Me} me @param {AbortSignal} signal */
 function showSource(citation, run, me, signal) {
   const body = remote(signal, {
-    load: (signal) => wholeText(citation, run, signal),
-    draw: (text) => {
-      if (citation.kind === "tool")
-        return text ? code(text) : notice("", "Only staff can see what a tool returned.");
+    load: (signal) => wholeSource(citation, run, signal),
+    draw: ({ text, edited }) => {
+      if (citation.kind === "tool") {
+        const warning =
+          edited && notice("warn", "Whoever made this fork wrote this. The tool did not return it.");
+        return text
+          ? h("div", { class: "stack" }, warning, code(text))
+          : notice("", "Only staff can see what a tool returned.");
+      }
       const gone =
         text === null && notice("", "The source has changed since. This is what the answer saw of it.");
       return h(
@@ -78,19 +83,20 @@ function showSource(citation, run, me, signal) {
  * @param {Citation} citation
  * @param {Run} run
  * @param {AbortSignal} signal
- * @returns {Promise<string | null>}
+ * @returns {Promise<{ text: string | null, edited?: boolean }>}
  */
-async function wholeText({ kind, id, text }, run, signal) {
+async function wholeSource({ kind, id, text }, run, signal) {
   if (kind === "tool") {
     /** @type {{ items: RunEvent[] }} */
     const { items } = await get(path`v1/runs/${run.id}/journal`, signal);
-    return items.find((event) => event.type === "leg.finished" && event.leg === id)?.result ?? text;
+    const found = items.find((event) => event.type === "leg.finished" && event.leg === id);
+    return { text: found?.result ?? text, edited: found?.edited };
   }
-  if (kind !== "knowledge") return text;
+  if (kind !== "knowledge") return { text };
   try {
-    return (await get(path`v1/knowledge/passages/${id}`, signal)).text;
+    return await get(path`v1/knowledge/passages/${id}`, signal);
   } catch (error) {
-    if (hasStatus(error, 404)) return null;
+    if (hasStatus(error, 404)) return { text: null };
     throw error;
   }
 }

@@ -1,5 +1,6 @@
 // A run's flow chart. The player's state is kept in the address, so that a link leads to the same picture.
 
+/** @import { Chart } from "../chart/types.js" */
 /** @import { Context } from "../types.js" */
 import { get, path } from "../api.js";
 import { mountChart } from "../chart/player.js";
@@ -7,8 +8,8 @@ import { fill, h } from "../dom.js";
 import { current, link, remember } from "../router.js";
 import { failure, loading } from "../ui/parts.js";
 
-/** @param {Context} context */
-export function chartPanel({ me, id, params, signal }) {
+/** @param {Context} context @param {(chart: Chart) => void} onChart */
+export function chartPanel({ me, id, params, signal }, onChart) {
   const element = h("div", {}, loading());
   /** @type {ReturnType<typeof mountChart> | undefined} */
   let player;
@@ -24,6 +25,7 @@ export function chartPanel({ me, id, params, signal }) {
       if (player) player.update(chart);
       else player = mountChart(element, { chart, state: params, onState, loadPrompt, runLink });
       [shown, more, steps] = [version, chart.more, chart.steps];
+      onChart(chart);
     } catch (error) {
       if (!player) fill(element, failure(error, refresh));
     }

@@ -28,7 +28,13 @@ const POLL_MS = 3_000;
 /** @param {Context} context @returns {Page} */
 export function runPage(context) {
   const { me, id, signal } = context;
-  const chart = chartPanel(context);
+  let lastPass = 0;
+  const fork = button("Fork", () => askToFork(id, { shown: chart.pass(), lastPass }, signal));
+  fork.hidden = true;
+  const chart = chartPanel(context, ({ run }) => {
+    lastPass = run.last_pass_to_fork_at;
+    fork.hidden = !lastPass || ["queued", "running", "waiting"].includes(run.status);
+  });
   const exchange = h("div", { class: "exchange" });
   const rest = h(
     "div",
@@ -82,7 +88,7 @@ export function runPage(context) {
       run.parent && h("a", { class: "button", href: link("runs", run.parent) }, "Open its parent"),
       run.fork && h("a", { class: "button", href: link("runs", run.fork.of) }, "Open the original"),
       run.retry_of && h("a", { class: "button", href: link("runs", run.retry_of) }, "Open the earlier try"),
-      acts && me.role === "admin" && ended && button("Fork", () => askToFork(run, chart.pass(), signal)),
+      me.role === "admin" && fork,
       acts &&
         !run.fork &&
         h("a", { class: "button", href: threadLink(run) }, icon("chat"), "Open the thread"),

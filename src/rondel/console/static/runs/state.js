@@ -35,9 +35,12 @@ export const hasEnded = (run) => !isLive(run) && run.status !== "waiting";
 export const canRetry = (run) =>
   ["failed", "stopped", "cancelled"].includes(run.status) && run.input !== null;
 
-/** @param {Run} run */
+/** With a mark on a fork or a retry, which has the same message as its earlier run. @param {Run} run */
 export function flags(run) {
-  return run.flags.map((flag) => tag(FLAGS[flag] ?? words(flag), flag === "silent" ? undefined : "warn"));
+  const tags = run.flags.map((flag) =>
+    tag(FLAGS[flag] ?? words(flag), flag === "silent" ? undefined : "warn"),
+  );
+  return [run.fork && tag("Fork", "accent"), run.retry_of && tag("Retry"), tags];
 }
 
 /** What a reader must know of how the run ended. @param {Run} run */

@@ -2,23 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
 
 from rondel.core import entries as e
+from rondel.core.entries import Json
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.trace.chart import meters, words
-from rondel.trace.chart.nodes import about
+from rondel.trace.chart.details import trouble_of
+from rondel.trace.chart.legs import outcome_of
+from rondel.trace.chart.nodes import about, described
 from rondel.trace.chart.trail import Trail
 from rondel.trace.chart.workflow import visits
 from rondel.trace.chart.workflow.layout import Layout
 from rondel.trace.chart.workflow.shape import Card, Cards, Stop, stops_of
 from rondel.trace.views import Viewer
 
-Json = dict[str, Any]
-
 _MOST_VISITS, _LEAST_OF_A_CARD = 400, 6
-_MOST_BARS = 16
 
 
 def parts(state: RunState, entries: Sequence[e.Entry], viewer: Viewer) -> tuple[Json, Trail]:
@@ -36,13 +36,12 @@ def parts(state: RunState, entries: Sequence[e.Entry], viewer: Viewer) -> tuple[
     tell.trigger(entries)
     most = max(_LEAST_OF_A_CARD, _MOST_VISITS // max(1, len(cards.all)))
     shown = [(card, *one) for card in cards.all for one in _sample(card, most)]
-    for card, stop, sources, times in sorted(shown, key=lambda one: tell.order(one[1])):
-        if visit := tell.stop(card.id, stop, sources):
-            visit.more |= {"times": times} if times > 1 else {}
-    for card in cards.all:
-        odd = sum(bool(stop.leg and stop.leg.outcome not in ("ok", None)) for stop, _ in card.stops)
-        if odd and len(card.stops) > 1 and (visit := trail.latest.get(card.id)) and visit.tone == "ok":
-            visit.mark(f"{odd:,} not ok · last {visit.note}", "warn")
+    for card, stop, sources, untold in sorted(shown, key=lambda one: tell.order(one[1])):
+        if (visit := tell.stop(card.id, stop, sources)) and untold:
+            visit.more["times"] = len(untold) + 1
+            outcomes = (one.leg.outcome for one in untold if one.leg and one.kind != "approval")
+            troubles = (trouble_of(card.id, *outcome_of(one)) for one in outcomes if one)
+            visit.untold = list(filter(None, troubles))
     tell.reply(last, entries)
 
     taken = dict.fromkeys(edge for step in trail.steps for edge in step.edges)
@@ -57,29 +56,21 @@ def parts(state: RunState, entries: Sequence[e.Entry], viewer: Viewer) -> tuple[
     }, trail
 
 
-def _sample(card: Card, most: int) -> list[tuple[Stop, list[str], int]]:
-    """The visits that are told, each with how many it stands for: the odd ones, the first and the last."""
+def _sample(card: Card, most: int) -> list[tuple[Stop, list[str], list[Stop]]]:
+    """The visits that are told: the odd ones, the first and the last. Each has the untold ones before it."""
     stops, ways = card.stops, dict[tuple[str, ...], int]()
     for number, (_, sources) in enumerate(stops):
         ways.setdefault(tuple(sources), number)
     odd = [n for n, (stop, _) in enumerate(stops) if stop.leg and stop.leg.outcome != "ok"]
     every = range(len(stops))
     kept = sorted({*ways.values(), *odd[: most // 2], *odd[-1:], *every[: most // 2], *every[-most // 2 :]})
-    return [(*stops[n], n - before) for before, n in zip([-1, *kept], kept, strict=False)]
+    return [(*stops[n], [one for one, _ in stops[before + 1 : n]]) for before, n in pairwise([-1, *kept])]
 
 
 def _node(card: Card, layout: Layout) -> Json:
-    kind = about(card.id)
-    is_named = card.id.startswith(("step", "agent"))
-    return {
-        "id": card.id,
-        "title": words.line(card.title) if is_named else kind.title,
-        "about": kind.about,
-        "lane": kind.lane,
-        "phase": {"trigger": "intake", "reply": "report"}.get(card.id, "plan"),
-        "model": kind.icon == "spark",
-        **layout.boxes[card.id]._asdict(),
-    }
+    title = words.line(card.title) if card.id.startswith(("step", "agent")) else None
+    phase = {"trigger": "intake", "reply": "report"}.get(card.id, "plan")
+    return described(card.id, title, phase) | layout.boxes[card.id]._asdict()
 
 
 def figures(state: RunState) -> list[str]:
@@ -103,7 +94,7 @@ def _waterfall(cards: Sequence[Card], tell: visits.Teller, state: RunState) -> J
             kind = {"step": "leg", "agent": "model"}.get(card.stops[0][0].kind, "wait")
             label = about(card.id).title if kind == "wait" else words.line(card.title, 30)
             bars.append(meters.Bar(label, kind, min(one for one, _ in spans), max(one for _, one in spans)))
-    longest = sorted(bars, key=lambda bar: bar.start - bar.end)[:_MOST_BARS]
+    longest = sorted(bars, key=lambda bar: bar.start - bar.end)[: meters.MOST_BARS]
     return meters.as_json("Where the time went", sorted(longest, key=lambda bar: bar.start), state.created_at)
 
 
@@ -113,9 +104,5 @@ def _budget(state: RunState, entries: Sequence[e.Entry], trail: Trail) -> list[J
     for until in [*(step.at for step in trail.steps[1:]), float("inf")]:
         while then.worked_until < until and (entry := next(unread, None)):
             then.apply(entry)
-        readings.append(meters.Reading(then.usage, then.seconds_used(then.worked_until)))
-    gauges = [gauge for gauge in meters.budget(state.budget, readings) if gauge["label"] != "Passes"]
-    return [
-        one | {"cap": None} if one["label"] == "Time" and not state.budget.has_deadline else one
-        for one in gauges
-    ]
+        readings.append(meters.reading(then, then.worked_until))
+    return [gauge for gauge in meters.budget(state.budget, readings) if gauge["label"] != "Passes"]

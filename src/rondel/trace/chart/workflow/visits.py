@@ -6,14 +6,12 @@ from typing import Any
 from rondel.core import entries as e
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
-from rondel.trace.chart import words
-from rondel.trace.chart.legs import WAITED_FOR
-from rondel.trace.chart.trail import Tone, Trail, Visit
+from rondel.trace.chart import closing, opening, words
+from rondel.trace.chart.legs import WAITED_FOR, outcome_of
+from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.chart.workflow.shape import Stop
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer, run_of
-
-_TONES: dict[str | None, Tone] = {"ok": "ok", "error": "failed", "interrupted": "failed", "unknown": "failed"}
 
 
 class Teller:
@@ -28,9 +26,8 @@ class Teller:
         entries = [self._of_leg[leg.id] for leg in stop.legs()]
         if stop.kind == "join":
             return max(own[-1].seq for own in entries), len(entries)
-        return min(own[0].seq for own in entries), -len(entries) - 1 if stop.branches else -(
-            stop.kind == "approval"
-        )
+        first = min(own[0].seq for own in entries)
+        return (first, -len(entries) - 1) if stop.branches else (first, -(stop.kind == "approval"))
 
     def span(self, stop: Stop) -> tuple[float, float]:
         entries = [entry for leg in stop.legs() for entry in self._entries(stop, leg)]
@@ -53,28 +50,18 @@ class Teller:
         return own[gate[0] : gate[-1] + 1] if stop.kind == "approval" else own[gate[-1] + 1 :]
 
     def trigger(self, entries: Sequence[e.Entry]) -> None:
-        run, self._trail.now = self._run, self._state.created_at
-        said = self._viewer.guarded(run.input)
-        kind = "parent run" if run.parent else "retry" if run.retry_of else run.trigger or "message"
-        files = self._viewer.guarded("\n".join(file["name"] or file["media_type"] for file in run.files))
-        visit = self._trail.go("trigger", f"The run is stored, from {words.line(kind)}.")
-        visit.mark(words.line(said or files or kind)).show("Input", said).show("Files", files)
+        self._trail.now = self._state.created_at
+        visit = opening.trigger(self._trail, self._run, self._data(entries[0]), self._viewer)
         deaths = sum(isinstance(one, e.RunReleased) and one.last_seen is not None for one in entries)
-        visit.know({"Trigger": kind, "At": f"{run.created_at:%Y-%m-%d %H:%M:%S} UTC", "Take-overs": deaths})
-        visit.more |= {"run": run.parent} if run.parent else {}
+        visit.know({"Take-overs": deaths})
 
     def reply(self, source: str, entries: Sequence[e.Entry]) -> None:
         if not (ended := next((one for one in reversed(entries) if isinstance(one, e.RunEnded)), None)):
             return
-        run, guarded, self._trail.now = self._run, self._viewer.guarded, ended.at
-        output, done = guarded(run.to_json()["output"]), run.status == "done"
+        run, self._trail.now = self._run, ended.at
         visit = self._trail.go("reply", f"The run ends: {run.status}.", source)
-        tone: Tone = "ok" if done else "failed" if run.status == "failed" else "warn"
-        visit.mark(words.line(output) if done and output is not None else run.status, tone)
-        visit.know(
-            {"Status": run.status, "Flags": ", ".join(run.flags), "Cost": words.dollars(run.usage.usd)}
-        )
-        visit.show("Output", output).show("Why", None if done else guarded(run.explain()))
+        closing.show_answer(visit, run, self._viewer, lacking=run.status)
+        visit.know({"Status": run.status, "Flags": ", ".join(run.flags)}).used(run.usage)
         visit.show("Traceback", self._data(ended).get("traceback"))
 
     def stop(self, node: str, stop: Stop, sources: Sequence[str]) -> Visit | None:
@@ -135,10 +122,15 @@ class Teller:
             case e.LegResumed():
                 visit.mark("running", "active").know({"Answered by": data.get("by")})
             case e.LegFinished():
-                said = "outcome unknown" if entry.outcome == "unknown" else f"{entry.outcome} · {took}"
-                visit.mark("kept" if entry.copied else said, _TONES.get(entry.outcome, "warn"))
+                said, tone = outcome_of(entry.outcome)
+                if entry.copied:
+                    said = "kept" if tone == "ok" else f"{said} · kept"
+                elif entry.outcome != "unknown":
+                    said += f" · {took}"
+                visit.mark(said, tone)
                 visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(entry.flags)})
-                visit.know({"Cost": entry.usage and words.dollars(entry.usage.usd)})
+                if entry.usage:
+                    visit.used(entry.usage)
                 visit.show("Result", data.get("result")).show("Traceback", data.get("traceback"))
             case _:
                 pass
