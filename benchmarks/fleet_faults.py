@@ -116,8 +116,8 @@ CASES = {
     "a retention sweep": lambda tx: [
         kind.is_due(tx, "default", Retention(60, 60)) for kind in retention.KINDS
     ],
-    "runs by status": lambda tx: lists.run_ids(tx, lists.Filter(status="failed"), None, 50, None),
-    "runs by thread": lambda tx: lists.run_ids(tx, lists.Filter(thread="none"), None, 50, None),
+    "runs by status": lambda tx: lists.run_ids(tx, lists.Filter(status="failed"), 50, None),
+    "runs by thread": lambda tx: lists.run_ids(tx, lists.Filter(thread="none"), 50, None),
 }
 
 

@@ -93,6 +93,7 @@ async def test_runs_are_filtered_searched_and_paged(start, monkeypatch):
     assert await found(since=runs[2]["created_at"], until=runs[4]["created_at"]) == texts[2:4][::-1]
     assert await found(q="%") == ["100% sure"]
     monkeypatch.setattr(lists, "SEARCHED_RUNS", 1)
+    monkeypatch.setattr("rondel.service.lists._READS_PER_PAGE", 1)
     assert (await client.get("/v1/runs?q=strasse")).json() == {"items": [], "next": runs[-1]["id"]}
     assert await found(q="strasse") == ["STRASSE 2", "Straße 1"]
     monkeypatch.setattr(lists, "PAGE_BYTES", 1)

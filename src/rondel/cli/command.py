@@ -7,12 +7,14 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from rondel.cli.filters import run_filters
 from rondel.cli.options import Tenant, Thread, User, read_config
 from rondel.cli.terminal import Terminal, run_and_exit
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.core.budget import Budget
+from rondel.intake.filters import RunFilters
 from rondel.reading import read_file
 from rondel.service.runs import Person, Reach, Submission
 
@@ -76,6 +78,7 @@ def budget_of(given: Iterable[str]) -> Budget:
 _MADE_BY: dict[Any, Callable[..., Any]] = {
     Config: read_config,
     Reach: _reach,
+    RunFilters: run_filters,
     Person: _person,
     Submission: _submission,
 }

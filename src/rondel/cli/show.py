@@ -207,7 +207,7 @@ def _table(terminal: Terminal, runs: list[Run]) -> None:
             one_line(run.agent, 20),
             one_line(run.user or "-", 20),
             run.status,
-            usd_to_json(run.usage.usd) or "?",
+            usd_to_json(run.bill.reported.usd) or "?",
         ]
         for run in runs
     ]

@@ -100,6 +100,7 @@ def _delete(tx: Transaction, runs: Sequence[int]) -> None:
     among(tx, "DELETE FROM standing_approvals WHERE run IN ({})", runs)
     among(tx, "DELETE FROM feedback WHERE run IN ({})", runs)
     among(tx, "DELETE FROM tool_errors WHERE run IN ({})", runs)
+    among(tx, "DELETE FROM run_flags WHERE run IN ({})", runs)
     among(tx, "DELETE FROM mailbox WHERE run IN ({})", runs)
     among(tx, "DELETE FROM waits WHERE run IN ({})", runs)
     among(tx, "DELETE FROM withheld WHERE run_id IN (SELECT id FROM runs WHERE n IN ({}))", runs)

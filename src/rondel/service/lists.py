@@ -1,31 +1,71 @@
-"""Pages of runs and threads, newest first, with the cursor of the next page."""
+"""Lists of runs, and pages of runs and threads with the cursor of the next page."""
 
 import contextlib
-from typing import Any
+from typing import Any, Unpack, get_args
 
-from rondel.common import heavy
+from rondel.common import checks, heavy
 from rondel.common.clock import iso
 from rondel.common.errors import NotFound
 from rondel.core.run import Run
 from rondel.core.state import RunState
-from rondel.intake import submission
+from rondel.intake import filters, submission
+from rondel.intake.filters import RunFilters
 from rondel.service.runs import Runs, View, get_for
 from rondel.store.journals import lists
 from rondel.store.transaction import Transaction
+from rondel.trace.views import Role
 
 Filter = lists.Filter
+Sort = lists.Sort
 Page = tuple[list[dict[str, Any]], str | None]
 
 _TITLE_CHARS = 120
+_READS_PER_PAGE = 10  # Of a search that finds nothing. Other people's reads come in between them.
+
+
+class Lists(Runs):
+    async def runs(
+        self,
+        *,
+        sort: Sort = "newest",
+        limit: int = 50,
+        before: str | None = None,
+        role: Role = "service",
+        **which: Unpack[RunFilters],
+    ) -> list[Run]:
+        """The newest first, or the costliest. For the next page, give the last run's id as `before`."""
+        checks.choice("sort", sort, get_args(Sort))
+        checks.choice("role", role, get_args(Role))
+        asked = filters.checked(which)._replace(sub_agents=True, forks=role != "user")
+        view = View(user=asked.user, tenant=asked.tenant, role=role)
+        limit, cursor = checks.whole("limit", limit), submission.name("before", before)
+        found: list[Run] = []
+        with heavy.under_way():
+            while len(found) < limit:
+                more, cursor = await _find(self, asked, limit - len(found), cursor, view, sort)
+                found += more
+                if cursor is None:
+                    break
+        return found
 
 
 async def runs(
-    service: Runs, which: Filter, text: str | None, limit: int, cursor: str | None, view: View
+    service: Runs, which: Filter, limit: int, cursor: str | None, view: View, sort: Sort = "newest"
 ) -> Page:
-    ids, next = await service._db.read(lists.run_ids, which, text, limit, cursor)
-    found = await _read_all(service, ids, view)
+    for _ in range(_READS_PER_PAGE):
+        found, cursor = await _find(service, which, limit, cursor, view, sort)
+        if found or cursor is None:
+            break
+    return [run.to_json() for run in found], cursor
+
+
+async def _find(
+    service: Runs, which: Filter, limit: int, cursor: str | None, view: View, sort: Sort
+) -> tuple[list[Run], str | None]:
+    ids, next = await service._db.read(lists.run_ids, which, limit, cursor, sort)
+    found = await _read_all(service, ids, view) if ids else {}
     # The stored text may hold what the guard hides from this caller.
-    return [run.to_json() for run in found.values() if not text or lists.mentions(run.input, text)], next
+    return [run for run in found.values() if lists.mentions(run.input, which.words)], next
 
 
 async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, view: View) -> Page:

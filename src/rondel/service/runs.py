@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypedDict, Unpack, get_args
+from typing import Any, Literal, TypedDict, Unpack
 
 from pydantic import BaseModel
 
@@ -12,7 +12,7 @@ from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.budget import Budget
 from rondel.core.chats import chat_of
-from rondel.core.entries import Identity, Status
+from rondel.core.entries import Identity
 from rondel.core.files import File
 from rondel.core.journal import End
 from rondel.core.run import Event, OutputT, Run
@@ -263,33 +263,6 @@ class Runs(Base):
             return state
 
         return self._parts.view(await asyncio.shield(end_and_tell()))
-
-    async def runs(
-        self,
-        *,
-        user: str | None = None,
-        tenant: str | None = None,
-        agent: AgentSettings | str | None = None,
-        thread: str | None = None,
-        status: Status | None = None,
-        limit: int = 50,
-        before: str | None = None,
-        role: Role = "service",
-    ) -> list[Run]:
-        """Newest first. For the next page, give the last run's id as `before`."""
-        if status is not None:
-            checks.choice("status", status, get_args(Status))
-        where = submission.where(None, user, tenant)._replace(
-            agent=agent.name if isinstance(agent, AgentSettings) else submission.name("agent", agent),
-            thread=submission.name("thread", thread),
-            status=status,
-        )
-        with heavy.under_way():
-            found = await self._db.read(
-                runs.search, where, checks.whole("limit", limit), submission.name("before", before)
-            )
-        shown = [state for state in found if not (state.fork and role == "user")]
-        return await heavy.run((where.tenant, user), lambda: [self._parts.view(one, role) for one in shown])
 
 
 async def check_retry(service: Base, id: str, user: str | None, tenant: str | None) -> str:

@@ -22,6 +22,7 @@ from rondel.service.base import Parts
 from rondel.service.batches import Batches
 from rondel.service.deferred import DeferredResults
 from rondel.service.feedback import Ratings
+from rondel.service.lists import Lists
 from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
 from rondel.service.questions import Questions
@@ -61,7 +62,9 @@ _IDLE_POLL_SECONDS = 0.05
 _HANDING_ON_SECONDS = 1
 
 
-class Service(Batches, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Ratings, Load):
+class Service(
+    Batches, Lists, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Ratings, Load
+):
     """What the Python API, the server, the command line and the evals all work through."""
 
     def __init__(

@@ -107,10 +107,10 @@ async def list_everything(rondel, before):
         ({}, {"agent": "b"}, {"thread": "home-7"}),
     ):
         await rondel.runs(**owner, status=status, **more, limit=2)
-        await read(lists.run_ids, lists.Filter(**owner, status=status, **more), None, 2, before)
+        await read(lists.run_ids, lists.Filter(**owner, status=status, **more), 2, before)
     for owner in owners:
         for times in ({"since": time.time() - 3600}, {"until": 1.0}, {"agents": ["b"]}):
-            await read(lists.run_ids, lists.Filter(**owner, **times), None, 2, None)
+            await read(lists.run_ids, lists.Filter(**owner, **times), 2, None)
         for more in ({}, {"agent": "b"}, {"thread": "none"}):
             await read(lists.threads, lists.Filter(**owner, **more), 2, None)
         for status in (None, "open", "approved", "denied"):
@@ -132,7 +132,7 @@ async def tour(rondel, db):
     await list_everything(rondel, done.id)
     await rondel.journal(done.id)
     await rondel._db.read(journal.progress, [done.id])
-    await rondel._db.read(lists.run_ids, lists.Filter(**who), "Lyon", 2, None)
+    await rondel._db.read(lists.run_ids, lists.Filter(**who, text="Lyon"), 2, None)
     await charts.load(rondel, await charts.find(rondel, done.id, None, None), "admin")
     await rondel.wait((await rondel.retry(failed.id)).id)
     await rondel.revoke((await rondel.standing_approvals(**who))[0].id)

@@ -1,15 +1,17 @@
 """`rondel runs`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
 from rondel.cli.commands import chart, messages, replay
-from rondel.cli.options import Before, Id, Limit, Thread, reader
+from rondel.cli.options import Before, Id, Limit, reader
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
+from rondel.intake.filters import RunFilters
+from rondel.service.lists import Sort
 from rondel.service.runs import Reach
 
 app = typer.Typer(help="List, show, draw, replay, fork, steer, cancel and retry runs.", no_args_is_help=True)
@@ -21,17 +23,14 @@ app.add_typer(replay.app)
 async def runs_list(
     terminal: Terminal,
     config: Config,
-    whose: Reach,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
-    thread: Thread = None,
-    status: Annotated[str | None, typer.Option(help="Only those with this status.")] = None,
+    which: RunFilters,
+    sort: Annotated[Sort, typer.Option(help="Which come first.")] = "newest",
     limit: Limit = 50,
     before: Before = None,
 ) -> None:
-    """List runs, newest first."""
-    where: dict[str, Any] = {"agent": agent, "thread": thread, "status": status, **whose}
+    """List runs: the newest first, or the costliest."""
     async with reader(config) as runtime:
-        show.listing(terminal, await runtime.runs(**where, limit=limit, before=before), limit)
+        show.listing(terminal, await runtime.runs(**which, sort=sort, limit=limit, before=before), limit)
 
 
 @command(app, "show")

@@ -3,23 +3,22 @@
 import contextlib
 import re
 from collections.abc import AsyncGenerator
-from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import Header, Query, Request, Response
 
 from rondel.common import jsontext
-from rondel.common.clock import bound
 from rondel.common.errors import NotFound
-from rondel.core.entries import Status
 from rondel.core.files import image_type
 from rondel.core.run import Event, Run
+from rondel.intake import filters
 from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared, api_of
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
+from rondel.server.filters import Filters
 from rondel.server.intake import IdempotencyKey
 from rondel.service import lists, steering
 
@@ -91,27 +90,17 @@ async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.A
 async def list_runs(
     api: Shared,
     caller: Anyone,
-    agent: Named = None,
-    user: Named = None,
-    thread: Named = None,
-    status: Status | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    q: Annotated[str | None, Query(max_length=200, description="Text that the input holds.")] = None,
+    given: Filters,
+    sort: lists.Sort = "newest",
     limit: Limit = 50,
     cursor: Named = None,
 ) -> Response:
-    """Newest first. A search may give a short page: go on until `next` is null."""
-    which = lists.Filter(
-        **caller.about(user),
-        agent=agent,
-        thread=thread,
-        status=status,
-        since=bound(since),
-        until=bound(until),
-    )
+    """The newest first, or the costliest. A search may give a short page: go on until `next` is null."""
+    if caller.role == "user" and (given.get("tool_error") or given.get("unclaimed")):
+        raise Problem(403, "A user's key cannot filter by `tool_error` or `unclaimed`.")
+    which = filters.checked(given | caller.about(given.get("user")))
     which = which._replace(agents=caller.agents, forks=caller.role != "user")
-    return page(*await lists.runs(api.runtime, which, q, limit, cursor, caller.view))
+    return page(*await lists.runs(api.runtime, which, limit, cursor, caller.view, sort))
 
 
 async def visible(api: Api, caller: Caller, id: str) -> Run[Any]:

@@ -43,7 +43,7 @@ async def list_turns(
     which = lists.Filter(
         caller.home, caller.user_for(user) or "", agent, thread, agents=caller.agents, forks=False
     )
-    turns, next = await lists.runs(api.runtime, which, None, limit, cursor, caller.view)
+    turns, next = await lists.runs(api.runtime, which, limit, cursor, caller.view)
     if not turns and cursor is None:
         raise NotFound(f"There is no thread {thread!r} for this agent and user.")
     return page(turns, next)

@@ -25,6 +25,7 @@ from rondel.store import signals, spend
 from rondel.store.journals import (
     deferred,
     files,
+    flags,
     journal,
     mailbox,
     queue,
@@ -55,6 +56,7 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     if journal.fence(tx, run, epoch) and isinstance(batch.entries[-1], ModelRequested):
         raise mailbox.Unread
     record(tx, run, batch.entries)
+    flags.note(tx, run, batch.entries, state)
     for finished in (entry for entry in batch.entries if isinstance(entry, LegFinished)):
         tool_errors.note(tx, run, finished, leg := state.legs[finished.leg])
         if leg.pause and leg.pause.kind == "result":
@@ -104,6 +106,7 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
             ending.add(child_result(leg, end(tx, child, End("cancelled"))[0]))
     end_run(ending, how)
     record(tx, run, ending.unwritten)
+    flags.note(tx, run, ending.unwritten, state)
     _commit(tx, run, state)
     signals.changed(tx, run.identity.id)
     return state, ending.unwritten

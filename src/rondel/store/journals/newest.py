@@ -26,6 +26,15 @@ class Among(NamedTuple):
     until: float | None = None
     before: str | None = None  # A run's id.
     sub_agents: bool = True  # Whether their runs count.
+    subsets: Sequence["Subset"] = ()  # A run must be in each.
+
+
+class Subset(NamedTuple):
+    """The runs that some rows of a table name. An index must find them by `conditions`, and one by `run`."""
+
+    table: str
+    run: str  # The column that holds a run's number.
+    conditions: Conditions
 
 
 class _Part(NamedTuple):
@@ -56,9 +65,24 @@ def select(tx: Transaction, columns: str, among: Among, more: Conditions, limit:
     return rows
 
 
-def _filter(among: Among, below: int) -> Conditions:
+def unordered(tx: Transaction, among: Among, more: Conditions) -> tuple[str, str, list[Any]]:
+    """The tables, test and values that find all the runs, for a query that has an order of its own."""
+    tests = (_fewest(tx, among) or {}) | _filter(among, None) | more
+    if among.user is None and among.thread is None and not more:
+        return "runs", *joined(tests)
+    tests |= equal({"threads.tenant": among.tenant})
+    return "runs JOIN threads ON threads.n = runs.thread", *joined(tests)
+
+
+def _filter(among: Among, below: int | None) -> Conditions:
     texts = {"runs.tenant": among.tenant, '"user"': among.user, "name": among.thread, "status": among.status}
-    found = equal(texts) | _times(among) | {"runs.n < ?": [below]}
+    found = equal(texts) | _times(among) | ({} if below is None else {"runs.n < ?": [below]})
+    for table, run, conditions in among.subsets:
+        test, values = joined(conditions)
+        if table == "runs":
+            found[f"({test})"] = values
+        else:
+            found[f"EXISTS (SELECT 1 FROM {table} WHERE {table}.{run} = runs.n AND {test})"] = values
     if among.agents is not None:
         found[f"runs.agent IN ({marks(among.agents) or 'NULL'})"] = [*map(escape, among.agents)]
     return found if among.sub_agents else found | {"root IS NULL": ()}
@@ -70,7 +94,9 @@ def _times(among: Among) -> Conditions:
 
 
 def _parts(tx: Transaction, among: Among, below: int) -> Iterator[_Part]:
-    if among.user or among.thread is not None:
+    if few := _fewest(tx, among):
+        yield _Part(few)
+    elif among.user or among.thread is not None:
         theirs = equal({"threads.tenant": among.tenant, '"user"': among.user, "name": among.thread})
         if (threads := _few(tx, "threads", theirs, _FEW_THREADS)) is None:
             yield _Part(theirs, tables="threads CROSS JOIN runs")
@@ -83,6 +109,14 @@ def _parts(tx: Transaction, among: Among, below: int) -> Iterator[_Part]:
     else:
         for status in _STATUSES if among.status is None else [among.status]:
             yield from _by_status(tx, among, status, below)
+
+
+def _fewest(tx: Transaction, among: Among) -> Conditions | None:
+    """The runs of a subset that has few. Where it has many, a walk from the newest soon fills a page."""
+    for table, run, conditions in among.subsets:
+        if (numbers := _few(tx, table, conditions, _FEW_RUNS, run)) is not None:
+            return {f"runs.n IN ({marks(numbers) or 'NULL'})": numbers}
+    return None
 
 
 def _by_status(tx: Transaction, among: Among, status: str, below: int) -> Iterator[_Part]:
@@ -105,8 +139,10 @@ def _walk(tx: Transaction, conditions: Conditions, column: str, value: str | int
     return _Part({**conditions, **within}, f"{column} DESC, runs.n DESC")
 
 
-def _few(tx: Transaction, table: str, conditions: Conditions, most: int) -> list[int] | None:
+def _few(
+    tx: Transaction, table: str, conditions: Conditions, most: int, column: str = "n"
+) -> list[int] | None:
     """None if there are more."""
     where, values = joined(conditions)
-    rows = tx.execute(f"SELECT n FROM {table} WHERE {where} LIMIT ?", (*values, most + 1))
+    rows = tx.execute(f"SELECT {column} FROM {table} WHERE {where} LIMIT ?", (*values, most + 1))
     return None if len(rows) > most else [n for (n,) in rows]

@@ -12,7 +12,7 @@ from rondel.core.files import File
 from rondel.core.run import Joined
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
-from rondel.store.journals import feedback, files, journal, mailbox, newest, waits
+from rondel.store.journals import feedback, files, flags, journal, mailbox, newest, waits
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.journal import ref as ref
@@ -144,6 +144,8 @@ def submit(
     )
     run = RunRef(n, thread, who, root)
     journal.insert(tx, run, [queued])
+    if queued.flags or queued.untrusted:
+        flags.note(tx, run, [queued], RunState.fold(who, [queued]))
     if attached:
         files.save(tx, run, attached)
         files.note_authors(tx, run, queued.files)
