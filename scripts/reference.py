@@ -64,12 +64,12 @@ else. Wrong usage or settings exit with 2, and a failure of the database or the 
 ROUTES = """\
 ## Routes
 
-[The HTTP API](http.md) explains keys, roles, errors and paging.
+Each route is followed by its query parameters, apart from `tenant`, `limit` and `cursor`.
+[The HTTP API](http.md) explains those, with keys, roles and errors.
 """
 # These tables have each key's meaning here. The others are explained on their own pages.
-EXPLAINED = ("agents.NAME", "server")
+EXPLAINED = ("agents.NAME", "models.NAME", "mcp.NAME", "builtin.shell", "server")
 PAGES = {
-    "builtin.shell": "shell-and-files",
     "builtin.files": "shell-and-files",
     "builtin.http": "http-and-browser",
     "builtin.browser": "http-and-browser",
@@ -108,7 +108,8 @@ def key(name, schema):
 
 
 def explained(keys):
-    return "\n".join(wrapped(f"- {key(name, one)}: {one['description']}") for name, one in keys.items())
+    lines = [f"- {key(name, one)}: {one.get('description', 'Required.')}" for name, one in keys.items()]
+    return "\n".join(map(wrapped, lines))
 
 
 def settings():
@@ -214,7 +215,10 @@ def usage(parameter):
 def routes():
     paths = rondel.Runtime([], db=":memory:", worker=False).asgi().openapi()["paths"]
     for path, operations in paths.items():
-        yield f"{','.join(sorted(operations)).upper():<13}{path}"
+        for method, operation in operations.items():
+            queries = [one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"]
+            own = [f"{name}=" for name in queries if name not in ("tenant", "limit", "cursor")]
+            yield wrapped(" ".join([f"{method.upper():<6}", path, *own]), " " * 11)
 
 
 def page():

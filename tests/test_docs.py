@@ -147,6 +147,7 @@ def example(tmp_path, monkeypatch):
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
     """What the examples take for granted."""
+    (tmp_path / "repo").mkdir()
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/refunds.md").write_text("Money goes back to your card within five days.")
     functions = "def save_result(run, ctx): ...\ndef plan(ctx): ...\ndef no_promises(output): ...\n"
