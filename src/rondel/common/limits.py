@@ -1,4 +1,4 @@
-"""The fixed limits. docs/limits.md lists them."""
+"""The fixed limits. docs/limits.md lists those that users meet."""
 
 INPUT_CHARS = 10_000_000
 REFUSED_CHARS_KEPT = 100_000  # Of a message that is past its agent's limit.

@@ -8,7 +8,7 @@ from rondel.common.declare import setting, settings, written
 from rondel.core.budget import Budget
 from rondel.settings.agent import AgentSettings
 from rondel.settings.channel import Channel
-from rondel.settings.delivery import Targets
+from rondel.settings.delivery import Function, Targets, Webhook
 from rondel.settings.embedder import Embedder
 from rondel.settings.fleet import Fleet
 from rondel.settings.knowledge import Knowledge
@@ -38,11 +38,11 @@ class WorkflowTable:
     tools: list[str] = setting(None, "The toolsets whose tools its steps call by name.")
     hooks: list[str] = setting(None, "Objects with before_run, before_leg or after_leg.")
     budget: Annotated[Any, written(Budget)] = setting(None, "The most that one run may use, with its agents.")
-    spend: SpendSetting = setting(None, "Daily caps on all its runs together.")
+    spend: SpendSetting = setting(None, "Daily and monthly caps on all its runs together.")
     deliver: Targets = setting(None, "Where its results and approval requests are sent.")
     on_unknown: OnUnknown = setting(None, "Whether an interrupted write step raises, or staff are asked.")
     approval_seconds: Seconds = setting(None, "The seconds until an approval or a question expires.")
-    max_input_chars: Whole = setting(None, "Of an input.")
+    max_input_chars: Whole = setting(None, "The longest input.")
     public: bool = setting(None, "Whether callers with the role user may reach it.")
 
 
@@ -75,7 +75,6 @@ class TopLevel:
 
 
 def keys_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:
-    """A table's heading gives its `name`, except where that is a provider's name for a model."""
-    return {
-        one.name: one for one in dataclasses.fields(cls) if one.name != "name" or cls in (Model, Embedder)
-    }
+    """A table's heading gives its `name`, except for a provider's model and for a target of `deliver`."""
+    named_by_key = cls in (Model, Embedder, Webhook, Function)
+    return {one.name: one for one in dataclasses.fields(cls) if one.name != "name" or named_by_key}

@@ -1,4 +1,4 @@
-"""What a server may send. docs/limits.md lists these."""
+"""What a server may send."""
 
 MESSAGE_BYTES = 64_000_000
 RESULT_CHARS = 1_000_000
