@@ -215,6 +215,23 @@ def test_each_example_of_settings_loads(source, shop):
     assert [config.agent(name).name for name in runtime.agents] == declared
 
 
+@pytest.mark.slow
+def test_the_commands_that_need_no_model_run(project):
+    project.write(top="[knowledge.policies]\npaths = ['policies.md']")
+    (project.folder / "policies.md").write_text("Money goes back to your card within five days.")
+    (project.folder / "memories.csv").write_text("text\nLoves hiking.")
+    for page, number, shown in [
+        ("memory.md", 0, "Asia/Tokyo"),
+        ("memory.md", 1, "1"),
+        ("knowledge.md", 0, "five days"),
+        ("waiting.md", 0, "stretch"),
+        ("storage.md", 0, "today.db"),
+    ]:
+        lines = blocks(f"docs/{page}", "sh")[number].splitlines()
+        said = [project.rondel(*shlex.split(line)[1:]) for line in lines][-1]
+        assert shown in said.stdout + said.stderr
+
+
 def served(project):
     """Its address."""
     return project.start("serve", "--port", "0", stderr=subprocess.DEVNULL).stdout.readline().split()[-1]

@@ -44,6 +44,6 @@ def test_a_scenario(scenario):
     assert "Traceback" not in said, said
     if scenario in NOT_PASSED:
         assert done.returncode and NOT_PASSED[scenario] in said, said
-        pytest.xfail("It is known not to pass, and docs/mcp.md says why.")
+        pytest.xfail("It is known not to pass, and NOT_PASSED says why.")
     else:
         assert done.returncode == 0 and re.search(r"Passed: [1-9]", said), said
