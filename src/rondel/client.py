@@ -16,10 +16,11 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.common.threads import run_blocking
 from rondel.core.budget import Budget
+from rondel.core.entries import PauseStatus
 from rondel.core.feedback import Rating
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.intake import answers, attachments, decisions, results, submission
+from rondel.intake import answers, attachments, results, submission
 from rondel.intake import feedback as ratings
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
@@ -34,7 +35,7 @@ Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
 
 
-def _unforked(method: Callable[Arguments, T]) -> Callable[Arguments, T]:
+def _holding_off_forks(method: Callable[Arguments, T]) -> Callable[Arguments, T]:
     @functools.wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
         with _calls().one():
@@ -49,15 +50,15 @@ class Client:
     It holds no connection between calls, so threads may share one and a process may fork with one.
     """
 
-    @_unforked
+    @_holding_off_forks
     def __init__(self, db: str | os.PathLike[str] = "rondel.db", *, fleet: Fleet | None = None) -> None:
         path = address.checked(db)
         if path == sqlite.MEMORY:
             raise ConfigError("A client's db must be the SQLite file or the PostgreSQL database of a worker.")
-        self._run = (
+        self._in_tx = (
             _on_postgres(path, fleet) if address.is_postgres(path) else _on_sqlite(Path(path).absolute())
         )
-        self._run(lambda tx: None, write=False)
+        self._in_tx(lambda tx: None, write=False)
 
     def __enter__(self) -> Self:
         return self
@@ -65,7 +66,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         """There is nothing to close."""
 
-    @_unforked
+    @_holding_off_forks
     def submit(
         self,
         agent: AgentSettings[Any] | str,
@@ -95,10 +96,10 @@ class Client:
         queued.steers = isinstance(agent, AgentSettings) and agent.busy == "steer"
         queued.is_record = isinstance(input, BaseModel)
         key = submission.name("key", key)
-        submitted = self._run(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
+        submitted = self._in_tx(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
         return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)
 
-    @_unforked
+    @_holding_off_forks
     def steer(
         self,
         id: str,
@@ -111,28 +112,28 @@ class Client:
         """Sends a message to a run that is under way. One that comes too late is the thread's next turn."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         queued, key = submission.first_entry(input, None), submission.name("key", key)
-        submitted = self._run(lambda tx: steering.steer(tx, where, queued, key, {}), write=True)
+        submitted = self._in_tx(lambda tx: steering.steer(tx, where, queued, key, {}), write=True)
         return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)
 
-    @_unforked
+    @_holding_off_forks
     def resolve(self, handle: str, result: Any = None, *, error: str | None = None) -> None:
         """Gives the result of the call whose `ctx.handle` this is. A second one raises Conflict."""
         handle, given = checks.text("A handle", handle), results.checked(result, error)
-        self._run(lambda tx: deferred.resolve(tx, handle, *given), write=True)
+        self._in_tx(lambda tx: deferred.resolve(tx, handle, *given), write=True)
 
-    @_unforked
+    @_holding_off_forks
     def retry(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Stores a retry of a failed, stopped or cancelled run. Asking again gives the same new run."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
-        return run_of(self._run(lambda tx: retries.submit(tx, where), write=True).state, Viewer())
+        return run_of(self._in_tx(lambda tx: retries.submit(tx, where), write=True).state, Viewer())
 
-    @_unforked
+    @_holding_off_forks
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
-        return run_of(self._run(lambda tx: runs.get(tx, where), write=False), Viewer())
+        return run_of(self._in_tx(lambda tx: runs.get(tx, where), write=False), Viewer())
 
-    @_unforked
+    @_holding_off_forks
     def feedback(
         self,
         id: str,
@@ -145,17 +146,17 @@ class Client:
         """Rates a run "up" or "down". A run keeps only its latest rating, and None takes that back."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
         said = ratings.checked(rating, comment)
-        self._run(lambda tx: feedback.give(tx, runs.find(tx, where), *said), write=True)
+        self._in_tx(lambda tx: feedback.give(tx, runs.find(tx, where), *said), write=True)
         return self.get(id)
 
-    @_unforked
+    @_holding_off_forks
     def file(self, run_id: str, file_id: str, *, user: str | None = None, tenant: str | None = None) -> File:
         """One of a run's `outputs` or `files`."""
         where = submission.where(checks.text("A run's id", run_id), user, tenant)
         checks.text("A file's id", file_id)
-        return self._run(lambda tx: fetching.file_of(tx, where, file_id), write=False)
+        return self._in_tx(lambda tx: fetching.file_of(tx, where, file_id), write=False)
 
-    @_unforked
+    @_holding_off_forks
     def answer(
         self,
         id: str,
@@ -167,11 +168,10 @@ class Client:
     ) -> None:
         """Answers one of a run's `questions`. A second answer raises Conflict."""
         which = submission.question(id, user, tenant)
-        pauses.check_open(found := self._run(lambda tx: pauses.get(tx, which), write=False))
-        said, by = answers.checked(found.asked, answer), submission.name("by", by)
-        self._run(lambda tx: pauses.resolve(tx, which, *said, by), write=True)
+        found = self._in_tx(lambda tx: pauses.get(tx, which), write=False)
+        self._resolve(which, answers.given(found, answer), by)
 
-    @_unforked
+    @_holding_off_forks
     def decline(
         self,
         id: str,
@@ -182,16 +182,18 @@ class Client:
         tenant: str | None = None,
     ) -> None:
         """Lets the run go on without the answer or the sign-in that it waits for."""
-        which = submission.question(id, user, tenant)
-        reason, by = decisions.reason(reason), submission.name("by", by)
-        self._run(lambda tx: pauses.resolve(tx, which, "declined", reason, by), write=True)
+        self._resolve(submission.question(id, user, tenant), answers.declined(reason), by)
+
+    def _resolve(self, which: pauses.Which, resolution: tuple[PauseStatus, Any], by: str | None) -> None:
+        by = submission.name("by", by)
+        self._in_tx(lambda tx: pauses.resolve(tx, which, *resolution, by), write=True)
 
 
-class _Run(Protocol):
+class _Transact(Protocol):
     def __call__(self, work: Callable[[Transaction], T], *, write: bool) -> T: ...
 
 
-def _on_sqlite(path: Path) -> _Run:
+def _on_sqlite(path: Path) -> _Transact:
     def run(work: Callable[[Transaction], T], *, write: bool) -> T:
         with contextlib.closing(sqlite.connect(str(path), migrate=True)) as connection:
             try:
@@ -203,7 +205,7 @@ def _on_sqlite(path: Path) -> _Run:
     return run
 
 
-def _on_postgres(url: str, fleet: Fleet | None) -> _Run:
+def _on_postgres(url: str, fleet: Fleet | None) -> _Transact:
     from rondel.scheduler.temporal.writers import hand_over_now
     from rondel.store.postgres import connection as postgres
 
@@ -223,7 +225,7 @@ def _on_postgres(url: str, fleet: Fleet | None) -> _Run:
     return run
 
 
-class _Calls:
+class _CallsInFlight:
     """Makes a fork wait for other threads' calls, whose SQLite and import locks a child would inherit."""
 
     def __init__(self) -> None:
@@ -232,21 +234,21 @@ class _Calls:
             os.register_at_fork(before=self._hold, after_in_parent=self._let_go, after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._door = threading.Lock()
+        self._fork_lock = threading.Lock()
         self._changed = threading.Condition()
         self._open = 0
 
     def _hold(self) -> None:
-        self._door.acquire()
+        self._fork_lock.acquire()
         with self._changed:
             self._changed.wait_for(lambda: not self._open)
 
     def _let_go(self) -> None:
-        self._door.release()
+        self._fork_lock.release()
 
     @contextlib.contextmanager
     def one(self) -> Iterator[None]:
-        with self._door, self._changed:
+        with self._fork_lock, self._changed:
             self._open += 1
         try:
             yield
@@ -257,4 +259,4 @@ class _Calls:
 
 
 # Made at the first use, because importing must register nothing.
-_calls = functools.cache(_Calls)
+_calls = functools.cache(_CallsInFlight)

@@ -43,7 +43,7 @@ class Agents:
         with source.within(f"agents.{name}"):
             table = dict(self._tables[name])
             # These are taken out first, so that their variables need be set only where models are wanted.
-            models = {key: table.pop(key) for key in ("model", "small_model") if key in table}
+            models: dict[str, Any] = {key: table.pop(key) for key in ("model", "small_model") if key in table}
             tiers = checks.table("model_by_segment", table.pop("model_by_segment", {}))
             settings = source.expand(table)
             if with_models:

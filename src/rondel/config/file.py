@@ -118,9 +118,8 @@ class Config:
 
     def _in_place_of_agents_models(self, model: Any, *, has_own_env: bool) -> list[Model]:
         chain = self._models.chain(model, Path.cwd())
-        only_names = all(
-            isinstance(one, str) for one in (model if isinstance(model, list | tuple) else [model])
-        )
+        listed = model if isinstance(model, list | tuple) else [model]
+        only_names = all(isinstance(one, str) for one in listed)
         return ByName(chain) if only_names and not has_own_env else chain
 
     @property
@@ -164,10 +163,7 @@ class Config:
         return self._top_value("deps", lambda reference: Opener(self._code(reference)))
 
     def embedder(self) -> Embedder | None:
-        parent, folder = (
-            self._tables["regions"][self.region] if self.region else self._top,
-            self._source.folder,
-        )
+        parent = self._tables["regions"][self.region] if self.region else self._top
         if "embedder" not in parent:
             return None
         made, folder = self._made(Embedder, "embedder", parent), self._source.folder
@@ -209,10 +205,9 @@ class Config:
     def fleet(self) -> Fleet | None:
         def read(table: Any) -> Fleet:
             settings = checks.known_keys("It", table, keys_of(Fleet))
-            files = {
-                key: str(self._source.paths(key, settings[key])) for key in Fleet.paths if key in settings
-            }
-            return Fleet(**settings | files)
+            for key in settings.keys() & set(Fleet.paths):
+                settings[key] = str(self._source.paths(key, settings[key]))
+            return Fleet(**settings)
 
         return self._top_value("fleet", read)
 

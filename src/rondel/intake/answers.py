@@ -9,12 +9,24 @@ from pydantic import FiniteFloat, TypeAdapter
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Json, LegPaused, PauseStatus
+from rondel.intake import decisions
 from rondel.settings.tools.signature import SchemaSignature, WrongArguments
+from rondel.store.journals import pauses
 
 _KINDS: dict[str, Any] = {"integer": int, "number": FiniteFloat, "boolean": bool}
 
 
-def checked(pause: LegPaused, answer: object) -> tuple[PauseStatus, Any]:
+def given(found: pauses.Found, answer: object) -> tuple[PauseStatus, Any]:
+    """What to resolve a question with. Raises Conflict if it is no longer open."""
+    pauses.check_open(found)
+    return _checked(found.asked, answer)
+
+
+def declined(reason: str | None) -> tuple[PauseStatus, Any]:
+    return "declined", decisions.reason(reason)
+
+
+def _checked(pause: LegPaused, answer: object) -> tuple[PauseStatus, Any]:
     if pause.kind != "question":
         raise ConfigError(f"{pause.wait} is not a question. For a sign-in, its person opens the link.")
     try:

@@ -94,8 +94,11 @@ def first_entry(
 
 def for_this_run(queued: RunQueued, budget: Budget | Mapping[str, Any] | None, model: str | None) -> None:
     """Adds what the sender chose for this run alone."""
-    queued.caps = {} if budget is None else _check_budget("budget", budget).given()
-    queued.model = name("model", model)
+    queued.caps, queued.model = caps_of(budget), name("model", model)
+
+
+def caps_of(budget: Budget | Mapping[str, Any] | None) -> dict[str, Any]:
+    return {} if budget is None else dict(_check_budget("budget", budget).given())
 
 
 def _history(messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -1,6 +1,5 @@
 """Listing and deciding the calls that wait for a person."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
@@ -107,9 +106,7 @@ class Approvals(Base):
     async def _decide(
         self, where: Which, decision: Decision, grant: standing.Grant | None = None
     ) -> Approval:
-        written = self._db.write(approvals.decide, where, decision, grant)
-        written.add_done_callback(lambda _: self._parts.work.wake())
-        decided = await asyncio.shield(written)
+        decided = await self._write_and_wake(approvals.decide, where, decision, grant)
         return await _shown(self, decided, "service")
 
 

@@ -1,7 +1,8 @@
 """What every subject of the service layer works with."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, get_args
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, RondelError, nearest
@@ -14,6 +15,8 @@ from rondel.settings.agent import AgentSettings
 from rondel.settings.tenancy import Tenancy
 from rondel.store.database import Database
 from rondel.trace.views import Role, Viewer, run_of
+
+T = TypeVar("T")
 
 ROLES = get_args(Role)
 
@@ -56,6 +59,12 @@ class Base:
         if self._database is None:
             raise RondelError("This runtime is not open. Use it inside `async with`.")
         return self._database
+
+    async def _write_and_wake(self, work: Callable[..., T], *arguments: Any) -> T:
+        """For a write that lets a run go on. The worker is woken even if the caller stops waiting."""
+        written = self._db.write(work, *arguments)
+        written.add_done_callback(lambda _: self._parts.work.wake())
+        return await asyncio.shield(written)
 
 
 def parts_of(service: Base) -> Parts:

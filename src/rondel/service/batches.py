@@ -71,8 +71,10 @@ class Batch:
         )
         key = submission.name("key", options.get("key")) or new_id("batch")
         self._id = digest("batch", who.tenant, who.agent, who.user, key)
-        self._chosen = submission.first_entry("Any", options.get("context"))
-        submission.for_this_run(self._chosen, options.get("budget"), options.get("model"))
+        context = options.get("context")
+        self._context = {} if context is None else submission.as_stored("context", context)
+        self._caps = submission.caps_of(options.get("budget"))
+        self._model = submission.name("model", options.get("model"))
         most, slots = checks.whole("concurrency", options.get("concurrency", 8)), self._work.slots[0]
         # Half of a worker's slots stay free for people who are chatting.
         self._places = asyncio.Semaphore(min(most, max(1, slots // 2)) if slots else most)
@@ -82,8 +84,9 @@ class Batch:
     async def open(cls, service: Runs, agent: AgentSettings | str, options: BatchOptions) -> "Batch":
         batch = cls(service, agent, options)
         who = batch._who
-        batch._work.check_choices(who.agent, batch._chosen, await service._parts.tenancy.find(who.tenant))
-        await batch._db.write(spend.open_batch, batch._id, who.tenant, Budget(**batch._chosen.caps))
+        tenant = await service._parts.tenancy.find(who.tenant)
+        batch._work.check_choices(who.agent, tenant, batch._model, batch._caps)
+        await batch._db.write(spend.open_batch, batch._id, who.tenant, Budget(**batch._caps))
         return batch
 
     async def spent(self) -> Decimal:
@@ -141,7 +144,7 @@ class Batch:
         """Gives the id of the run to wait for."""
         if earlier and earlier.ended:
             return (await self._service.retry(earlier.identity.id, wait=False)).id
-        who, chosen = self._who, self._chosen
+        who = self._who
         if earlier:  # Its own message again makes no run, and tells a worker of a few threads to take it.
             again = RunQueued(input=earlier.input, files=earlier.files)
             rules = await self._service._parts.tenancy.find(who.tenant)
@@ -153,9 +156,9 @@ class Batch:
             thread=new_id(BATCH_THREAD),
             key=key,
             files=[item.file] if isinstance(item.file, File) else [],
-            context={**(item.context or {}), **chosen.context},
-            budget={cap: limit for cap, limit in chosen.caps.items() if cap not in ("usd", "tokens")},
-            model=chosen.model,
+            context={**(item.context or {}), **self._context},
+            budget={cap: limit for cap, limit in self._caps.items() if cap not in ("usd", "tokens")},
+            model=self._model,
         )
         submitted = await self._service._submit(who.agent, item.text, options, awaiting, batch=self._id)
         return submitted.run.identity.id

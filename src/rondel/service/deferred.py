@@ -14,9 +14,7 @@ class DeferredResults(Base):
         """Gives the result of the call whose `ctx.handle` this is. A second one raises Conflict."""
         await check(self, handle)
         status, value = await asyncio.to_thread(results.checked, result, error)
-        written = self._db.write(deferred.resolve, handle, status, value)
-        written.add_done_callback(lambda _: self._parts.work.wake())
-        await asyncio.shield(written)
+        await self._write_and_wake(deferred.resolve, handle, status, value)
 
 
 async def check(service: Base, handle: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from rondel.common import checks
 from rondel.core.entries import PauseStatus
 from rondel.core.pauses import Question
-from rondel.intake import answers, decisions, submission
+from rondel.intake import answers, submission
 from rondel.service.base import Base
 from rondel.store.journals import pauses
 from rondel.trace.views import Role, question_of
@@ -43,8 +43,8 @@ class Questions(Base):
     ) -> None:
         """Text, or for a question with a `schema` its fields. A second answer raises Conflict."""
         which = submission.question(id, user, tenant)
-        pauses.check_open(found := await get(self, which))
-        await resolve(self, which, *await asyncio.to_thread(answers.checked, found.asked, answer), by)
+        found = await get(self, which)
+        await resolve(self, which, *await asyncio.to_thread(answers.given, found, answer), by)
 
     async def decline(
         self,
@@ -57,7 +57,7 @@ class Questions(Base):
     ) -> None:
         """Lets the run go on without the answer or the sign-in that it waits for."""
         which = submission.question(id, user, tenant)
-        await resolve(self, which, "declined", decisions.reason(reason), by)
+        await resolve(self, which, *answers.declined(reason), by)
 
 
 async def get(service: Base, which: Which) -> Found:
@@ -71,6 +71,4 @@ async def search(service: Base, which: Which, role: Role, limit: int, before: st
 
 
 async def resolve(service: Base, which: Which, status: PauseStatus, answer: Any, by: str | None) -> None:
-    written = service._db.write(pauses.resolve, which, status, answer, submission.name("by", by))
-    written.add_done_callback(lambda _: service._parts.work.wake())
-    await asyncio.shield(written)
+    await service._write_and_wake(pauses.resolve, which, status, answer, submission.name("by", by))

@@ -115,7 +115,7 @@ class Runs(Base):
         who, queued, attached = await self._db.read(retries.prepare, submission.where(id, user, tenant))
         self._parts.name_of(who.agent)
         rules = await self._parts.tenancy.find(who.tenant)
-        self._parts.work.check_choices(who.agent, queued, rules)
+        self._parts.work.check_choices(who.agent, rules, queued.model, queued.caps, by_user=queued.by_user)
         with contextlib.ExitStack() as awaiting:
             submitted = await self._parts.work.submit(
                 self._db, who, queued, None, attached, awaiting if wait else None, tenant=rules
@@ -179,7 +179,7 @@ class Runs(Base):
         if batch:
             queued.trigger, queued.batch = "batch", batch
         queued.terms = terms
-        self._parts.work.check_choices(who.agent, queued, rules)
+        self._parts.work.check_choices(who.agent, rules, queued.model, queued.caps, by_user=queued.by_user)
         return await self._parts.work.submit(db, who, queued, key, attached, awaiting, tenant=rules)
 
     async def get(

@@ -1,6 +1,5 @@
 """Sending a message to a run that is under way, and following a message that has joined one."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -52,10 +51,8 @@ class Steering(Base):
             raise steering.not_steerable(who.id)
         if agent and (why := input_size.excess(input, (), agent.max_input_chars)):
             raise ConfigError(why)
-        queued.by_user = role == "user"
-        written = self._db.write(steering.steer, where, queued, submission.name("key", key), attached)
-        written.add_done_callback(lambda _: self._parts.work.wake())
-        submitted = await asyncio.shield(written)
+        queued.by_user, key = role == "user", submission.name("key", key)
+        submitted = await self._write_and_wake(steering.steer, where, queued, key, attached)
         return replace(self._parts.view(submitted.state, role), joined=submitted.joined)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from rondel.common.secrets import Secrets
@@ -92,6 +92,23 @@ class Work:
     @property
     def secrets(self) -> list[str]:
         return [secret for endpoint in self._models.every() for secret in endpoint.secrets]
+
+    def require_embedder_price(self, embedder: Embedder, env: Mapping[str, str]) -> None:
+        """Under a spend cap, a hosted embedder needs a price. A tenant that is looked up is checked then."""
+        agents = self._agents.values()
+        if embedder.provider == "local" or not any(
+            one.memory or one.knowledge or one.tool_search for one in agents
+        ):
+            return
+
+        def require(*tenants: Tenant) -> None:
+            if any(one.spend for one in agents) or any(one.spend for one in tenants):
+                from rondel.embedding.hosted import Hosted
+
+                Hosted(embedder, env).require_price()
+
+        require(*self._tenancy.served.values())
+        self._tenancy.vet = require
 
     def share_models(self, share: Callable[[Endpoint], None]) -> None:
         """Before it is started. `share` is given each model as it is connected."""
@@ -211,34 +228,22 @@ class Work:
     def toolboxes(self) -> Mapping[str, Toolbox] | None:
         return self._runner.deployment.toolboxes if self.scheduler else None
 
-    def check_choices(self, name: str, queued: RunQueued, tenant: Tenant) -> None:
-        """The model and the budget for one run. With no worker, the runtime may not have the models."""
-        if not (self.scheduler and (queued.model or "usd" in queued.caps)):
+    def check_choices(
+        self, name: str, tenant: Tenant, model: str | None, caps: Mapping[str, Any], *, by_user: bool = False
+    ) -> None:
+        """Checks the model and the caps that a sender chose. Only a worker is sure to have the models."""
+        if not (self.scheduler and (model or "usd" in caps)):
             return
         agent, models = self._agents[name], self._models.of(name, tenant)
-        if queued.model:
-            models = AgentModels([self._models.named(self._models.listed(queued.model), tenant)], [], {})
-        has_cap = "usd" in queued.caps or agent.budget.usd is not None or agent.spend or tenant.spend
-        if has_cap and not queued.by_user:  # The error names the model. A user's run is stopped instead.
+        if model:
+            models = AgentModels([self._models.named(self._models.listed(model), tenant)], [], {})
+        has_cap = "usd" in caps or agent.budget.usd is not None or agent.spend or tenant.spend
+        if has_cap and not by_user:  # The error names the model, so a user's run is stopped instead.
             require_price("This run", [models])
 
     def model_named(self, name: str, tenant: Tenant) -> Endpoint | None:
         """None with no worker, since only a worker has the keys."""
         return self._models.named(name, tenant) if self.scheduler else None
-
-
-def require_embedder_price(
-    embedder: Embedder, env: Mapping[str, str], agents: Collection[AgentSettings], tenants: Collection[Tenant]
-) -> None:
-    is_capped = any(one.spend for one in agents) or any(one.spend for one in tenants)
-    if (
-        embedder.provider != "local"
-        and is_capped
-        and any(one.memory or one.knowledge or one.tool_search for one in agents)
-    ):
-        from rondel.embedding.hosted import Hosted
-
-        Hosted(embedder, env).require_price()
 
 
 def endpoints_of(agent: AgentSettings, env: Mapping[str, str], tenancy: Tenancy) -> list[Endpoint]:

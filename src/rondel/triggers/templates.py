@@ -103,7 +103,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self, identifies: bool) -> None:
-        super().__init__(undefined=_Missing, finalize=_as_name if identifies else _as_text)
+        super().__init__(undefined=_Missing, finalize=_as_text_unless_null if identifies else _as_text)
         self.globals.clear()
         self.filters = {name: self.filters[name] for name in _FILTERS} | {
             "join": _join,
@@ -177,7 +177,7 @@ def _as_text(value: Any) -> str:
     return "" if value is None else _as_json(list(value) if isinstance(value, Iterator) else value)
 
 
-def _as_name(value: Any) -> str:
+def _as_text_unless_null(value: Any) -> str:
     if value is None:
         raise ValueError("a field that it prints is null")
     return _as_text(value)

@@ -30,15 +30,15 @@ _THREAD = {
 def agents_by_tool(api: Api, caller: Caller) -> dict[str, AgentSettings]:
     """A tool's name has no spaces, and no letters outside ASCII."""
     named: dict[str, AgentSettings] = {}
-    for agent in sorted(intake.agents_of(api, caller), key=lambda name: name != _as_name(name)):
-        name = _as_name(agent)
+    for agent in sorted(intake.agents_of(api, caller), key=lambda name: name != _mcp_tool_name(name)):
+        name = _mcp_tool_name(agent)
         while name in named:
             name += "_"
         named[name] = api.runtime.agents[agent]
     return named
 
 
-def _as_name(agent: str) -> str:
+def _mcp_tool_name(agent: str) -> str:
     return re.sub("[^A-Za-z0-9_.-]", "_", agent)
 
 

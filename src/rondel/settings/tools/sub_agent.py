@@ -28,7 +28,7 @@ class SubAgent(AgentTool):
 
         super().__init__(
             _task if takes is str else typed_task,
-            name=_as_name(agent),
+            name=_provider_safe_name(agent),
             description=description or f"Give a task to the agent {agent}, and get its answer.",
             effect="read",
         )
@@ -45,12 +45,12 @@ class HandOff(AgentTool):
         does = f"Hand the conversation to the agent {agent}, which sees all of it and answers in your place."
         super().__init__(
             transfer,
-            name=_as_name(f"transfer_to_{agent}"),
+            name=_provider_safe_name(f"transfer_to_{agent}"),
             description=f"{does} {description}".strip(),
             effect="read",
         )
         self.agent = agent
 
 
-def _as_name(text: str) -> str:
+def _provider_safe_name(text: str) -> str:
     return re.sub("[^A-Za-z0-9_-]", "_", text)[:64]
