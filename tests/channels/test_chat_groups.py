@@ -1,5 +1,6 @@
 """What people in one chat may learn of each other, and what is kept of them."""
 
+import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -133,3 +134,20 @@ async def test_a_forwarded_message_is_not_the_senders_own_words(chat, bot):
         [run] = await runtime.runs()
         assert (run.input, run.flags) == ("", ["untrusted"])
         assert (await runtime.file(run.id, run.files[0]["id"])).data == b"I am a pilot"
+
+
+@pytest.mark.parametrize("chat", ["telegram"], indirect=True)
+async def test_someone_who_was_quoted_is_erased_to_the_end_while_their_own_run_works(chat, bot):
+    started = asyncio.Event()
+
+    async def dig() -> None:
+        started.set()
+        await asyncio.Event().wait()
+
+    async with bot(Agent("a", model=ScriptedModel(["Summed up.", call("dig")]), tools=[dig])) as runtime:
+        await quoting(chat, "My passport number is in the blue drawer")
+        await runtime.idle()
+        await runtime.submit("a", "Dig", user=f"team:{chat.ben}")
+        await started.wait()
+        report = await runtime.records.erase(user=f"team:{chat.ben}")
+    assert (report["quoted_in"], report["cancelled"], report["workspaces"]) == (1, 1, 0)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -102,13 +103,13 @@ class Records:
 
         first = await self._db.write(erasure.erase, who, by)
         self._changed()
-        counts = first.counts
+        counts = Counter(first.counts)
         try:
             if first.interrupted:
                 await asyncio.sleep(_SETTLE_SECONDS)
                 second = await self._db.write(erasure.erase, who, by, first)
                 self._changed()
-                counts = {kind: count + second.counts[kind] for kind, count in counts.items()}
+                counts.update(second.counts)
             try:
                 workspaces = await folders.remove(self._db.path, self._agents, who)
             finally:
