@@ -420,3 +420,10 @@ async def test_hooks_and_when_are_told_the_cases_user(shop):
         for user, text in expected.items()
     ]
     assert [trial.problems for trial in (await scored(shop, cases)).trials] == [[], []]
+
+
+async def test_an_agent_that_sets_reminders_is_told_the_time_as_it_is_outside_an_eval(project, provider):
+    provider.answer = lambda request: Says("Noted.")
+    project.write("tools = ['builtin:reminders']", top="timezone = 'Asia/Kathmandu'")
+    assert (await scored(project, [{"input": "Remind me at nine", "user": "ana"}])).ok
+    assert b"Asia/Kathmandu" in provider.requests[0].raw

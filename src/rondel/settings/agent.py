@@ -121,7 +121,7 @@ class AgentSettings(Named, Generic[OutputT]):
 
     @property
     def needs_the_time(self) -> bool:
-        return any(one.needs_the_time for one in self.toolsets)
+        return any(one.declared.needs_the_time for one in self.toolsets)
 
     @property
     def hand_offs(self) -> list[HandOff]:
