@@ -14,11 +14,12 @@ import pytest
 import pytest_asyncio
 from aiohttp import web
 
-from rondel import ConfigError, ToolError
+from rondel import Agent, ConfigError, Runtime, ToolError
 from rondel.builtin.browser.tool import Browser
 from rondel.common.errors import OutcomeUnknown
 from rondel.core.files import image_type
 from rondel.settings.tools.toolset import Site
+from rondel.testing import ScriptedModel, call
 
 from helpers.documents import pdf
 from helpers.running import until
@@ -262,6 +263,19 @@ async def test_local_files_and_downloads_are_out_of_reach(use, shop, tmp_path):
     page = await use("browser_open", url=shop.serve("/local", html))
     after = await use("browser_click", ref=ref(page, "Local"))
     assert "private words" not in page["text"] + after["text"]
+
+
+@pytest.mark.slow
+async def test_a_conversations_cookies_do_not_outlive_an_erasure(shop):
+    html = "<body><script>document.body.append(`[${document.cookie}]`); document.cookie = 'who=ana'</script>"
+    model = ScriptedModel([call("browser_open", url=shop.serve("/again", html)), "Seen."] * 3)
+    agent = Agent("a", model=model, tools=[Browser(hosts=[shop.host])])
+    async with Runtime([agent], db=":memory:") as runtime:
+        for is_erased, has_cookie in ((False, False), (False, True), (True, False)):
+            if is_erased:
+                await runtime.records.erase(user="ana")
+            await runtime.run(agent, "Look", user="ana", thread="t")
+            assert ("who=ana" in model.requests[-1]["messages"][-1]["content"]) == has_cookie
 
 
 @pytest.mark.slow

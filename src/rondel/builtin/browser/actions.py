@@ -18,6 +18,7 @@ from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.jsontext import dumps, well_formed
 from rondel.core.files import File, Output
 from rondel.settings.tools.tool import ToolContext
+from rondel.store.vault import Vault
 
 # Added to Playwright's own time-outs. After that, a page that does not respond at all is abandoned.
 GRACE_SECONDS = 15
@@ -33,15 +34,16 @@ def _owner(ctx: ToolContext) -> Hashable:
 
 
 class Browsing:
-    def __init__(self, chromium: Chromium, hosts: Hosts, timeout: float) -> None:
+    def __init__(self, chromium: Chromium, hosts: Hosts, timeout: float, vault: Vault | None) -> None:
         self._chromium = chromium
+        self._vault = vault
         self._hosts = hosts
         self._timeout = timeout
 
     async def open(self, url: str, ctx: ToolContext) -> _Shown:
         target = parse_url(url)
         self._hosts.check_name(*host_and_port(target))
-        async with self._chromium.window(_owner(ctx), create=True) as window:
+        async with self._window(ctx, create=True) as window:
             async with self._watch(window):
                 await window.visit(str(target), self._timeout)
             return await self._describe(window, ctx)
@@ -52,7 +54,7 @@ class Browsing:
         Args:
             offset: To go on with a long page, the `next_offset` of the last result.
         """
-        async with self._chromium.window(_owner(ctx)) as window:
+        async with self._window(ctx) as window:
             return await self._describe(window, ctx, offset)
 
     async def screenshot(self, ctx: ToolContext, full_page: bool = False) -> Output:
@@ -61,7 +63,7 @@ class Browsing:
         Args:
             full_page: Include what is below the first screen.
         """
-        async with self._chromium.window(_owner(ctx)) as window, self._watch(window):
+        async with self._window(ctx) as window, self._watch(window):
             page = window.page
             clip: Any = {"x": 0, "y": 0, "width": 1280, "height": _TALLEST_SCREENSHOT} if full_page else None
             image = File(await page.screenshot(full_page=full_page, clip=clip), "image/png")
@@ -138,7 +140,7 @@ class Browsing:
         confirm: bool = False,
     ) -> _Shown:
         """Tells the model which is true: the action did not happen, may have happened, or happened."""
-        async with self._chromium.window(_owner(ctx)) as window:
+        async with self._window(ctx) as window:
             async with self._watch(window):
                 try:
                     action = await prepare(await window.find(ref))
@@ -179,6 +181,17 @@ class Browsing:
             text, images = await document(body, media_type, (ctx.tenant, ctx.user))
             window.file_text = text
         return Output({"url": url[:2000], "status": 200} | part_of(text, offset), images=images)
+
+    @contextlib.asynccontextmanager
+    async def _window(self, ctx: ToolContext, *, create: bool = False) -> AsyncIterator[Window]:
+        """The conversation's window. Its page and cookies do not outlive an erasure by any process."""
+        earlier = self._chromium.windows.get(_owner(ctx))
+        if earlier and self._vault and earlier.run_id not in ("", ctx.run_id):
+            if await self._vault.is_erased(earlier.run_id):
+                earlier.abandon()
+        async with self._chromium.window(_owner(ctx), create=create) as window:
+            window.run_id = ctx.run_id
+            yield window
 
     @contextlib.asynccontextmanager
     async def _watch(self, window: Window) -> AsyncIterator[None]:

@@ -49,11 +49,11 @@ class Browser(Toolset):
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
         async with self._chromium() as chromium:
-            yield fixed(self._tools(chromium))
+            yield fixed(self._tools(chromium, site))
 
     async def check(self, site: Site) -> str:
         async with self._chromium() as chromium:
-            tools = ", ".join(f"{tool.name} ({tool.effect})" for tool in self._tools(chromium))
+            tools = ", ".join(f"{tool.name} ({tool.effect})" for tool in self._tools(chromium, site))
             try:
                 return f"Chromium {await chromium.version()}: {tools}"
             except ToolError as error:
@@ -72,11 +72,11 @@ class Browser(Toolset):
         async with contextlib.aclosing(chromium):
             yield chromium
 
-    def _tools(self, chromium: "Chromium") -> list[Tool[..., Any]]:
+    def _tools(self, chromium: "Chromium", site: Site) -> list[Tool[..., Any]]:
         from rondel.builtin.browser.actions import GRACE_SECONDS, Browsing
         from rondel.builtin.browser.chromium import LAUNCH_SECONDS
 
-        browsing = Browsing(chromium, self._hosts, self.timeout)
+        browsing = Browsing(chromium, self._hosts, self.timeout, site.vault)
         # A call has three steps at most. Their own deadlines come first, since they know what happened.
         timeout = LAUNCH_SECONDS + SECONDS_TO_READ + 3 * (self.timeout + GRACE_SECONDS)
         make = functools.partial(Tool, timeout=timeout, untrusted=self.untrusted, unattended=self.unattended)

@@ -65,6 +65,7 @@ class Window:
     def __init__(self, hosts: Hosts) -> None:
         self.lock = asyncio.Lock()
         self.callers = 0
+        self.run_id = ""  # The latest run that used it, by which an erasure is noticed.
         self.used_at = asyncio.get_running_loop().time()
         self.shown: Outline | None = None
         self.confirm = False  # How to answer a dialog.
