@@ -35,17 +35,14 @@ def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> 
         order.sort(key=lambda place: place in state.refuse_images or not endpoints[place].model.images)
     for place in order:
         endpoint = endpoints[place]
-        failures = failures_of(state, place, endpoint)
-        retries = endpoint.model.retries
-        # A rate limit uses up no retries. It only lets a fallback go first.
-        counted = [one for one in failures if not (retries and one.message.startswith(RATE_LIMITED))]
-        if len(counted) > retries or any(one.fault != "transient" for one in failures):
+        failures, retries = failures_of(state, place, endpoint), endpoint.model.retries
+        if failures and _is_given_up(failures, retries):
             continue
         wait = max(0, failures[-1].retry_at - state.unstepped(now)) if failures else 0
         if wait and wait >= left:
             continue
         attempt = Attempt(place, endpoint, max(wait, min(endpoint.throttle.paused_for, left)))
-        was_slow = any(one.seconds > state.budget.seconds * _SLOW_FAILURE for one in failures)
+        was_slow = failures and any(one.seconds > state.budget.seconds * _SLOW_FAILURE for one in failures)
         if attempt.wait <= _PATIENCE and len(failures) <= retries and not was_slow:
             ready.append(attempt)
         else:
@@ -54,6 +51,12 @@ def next_attempt(state: RunState, endpoints: Sequence[Endpoint], now: float) -> 
         return ready[0] if ready else min(later, key=lambda attempt: attempt.wait, default=None)
     is_slow = ready[0].endpoint.is_local or ready[0].endpoint.model.idle_timeout
     return ready[0]._replace(patience=left * (_SILENCE_IF_SLOW if is_slow else _SILENCE))
+
+
+def _is_given_up(failures: Sequence[Failure], retries: int) -> bool:
+    # A rate limit uses up no retries. It only lets a fallback go first.
+    counted = [one for one in failures if not (retries and one.message.startswith(RATE_LIMITED))]
+    return len(counted) > retries or any(one.fault != "transient" for one in failures)
 
 
 def failures_of(state: RunState, place: int, endpoint: Endpoint) -> list[Failure]:

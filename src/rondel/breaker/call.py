@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 from rondel.breaker.attempts import Attempt, failures_of, wait_after
 from rondel.breaker.cures import cure_for
@@ -18,7 +18,7 @@ from rondel.models.draft import Draft
 from rondel.models.endpoint import RATE_LIMITED, Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.models.watch import Watch
-from rondel.models.wires.wire import OnText
+from rondel.models.wires.wire import Received
 
 log = logging.getLogger("rondel")
 
@@ -27,108 +27,116 @@ _LONGEST_ERROR = 1500
 _LONGEST_RATE_LIMIT = 65
 
 
-async def call_model(
-    journal: Journal,
-    attempt: Attempt,
-    draft: Draft,
-    reservation: Reservation,
-    *,
-    tools_off: bool,
-    on_text: OnText,
-    on_reply: Callable[[], None],
-    can_shed: Callable[[Fault], bool],
-    secrets: Secrets,
-) -> bool:
-    """One attempt, whose outcome is in the journal, not yet flushed. False if the run's time ran out first.
+class Caller(Protocol):
+    def on_text(self, text: str) -> None: ...
 
-    `can_shed` says whether the conversation has anything to leave out for a fault.
-    """
-    throttle, who = attempt.endpoint.throttle, journal.state.identity.person
-    if not await throttle.take(who):
-        # The wait comes before the request is journaled, so that a call never sent is never charged.
-        await journal.flush()
+    def on_reply(self) -> None:
+        """The reply has come whole."""
+
+    def can_shed(self, fault: Fault) -> bool:
+        """Whether the conversation has anything to leave out for this fault."""
+
+
+class ModelCall:
+    """One attempt."""
+
+    _request: ModelRequested
+
+    def __init__(
+        self,
+        journal: Journal,
+        attempt: Attempt,
+        draft: Draft,
+        reservation: Reservation,
+        caller: Caller,
+        secrets: Secrets,
+    ) -> None:
+        self._journal, self._state, self._caller, self._secrets = journal, journal.state, caller, secrets
+        self._attempt, self._draft, self._reservation = attempt, draft, reservation
+        self._endpoint, self._place = attempt.endpoint, attempt.place
+        has_schema = draft.preamble.schema is not None
+        self._native_schema = has_schema and self._place not in self._state.refuse_schema
+        self._first_token: float | None = None
+
+    async def make(self, *, tools_off: bool) -> bool:
+        """Its outcome is then in the journal, not yet flushed. False if the run's time ran out first."""
+        throttle, who, output = self._endpoint.throttle, self._state.identity.person, self._reservation.output
+        if not (await throttle.take(who) or await self._wait_for_place()):
+            return False
         try:
-            async with asyncio.timeout(journal.state.seconds_left(time.time())):
-                await throttle.wait_for_place(who)
+            body = self._draft.body(output, tools_off=tools_off, native_schema=self._native_schema)
+            self._note_request(tools_off)
+            await self._journal.flush()
+            watch = Watch(output, self._attempt.patience)
+            try:
+                async with asyncio.timeout(self._state.seconds_left(time.time())):
+                    received = await self._endpoint.send(body, self._heard, watch)
+            except TimeoutError:
+                ending.abandon_calls(self._journal)
+                return False
+            except ModelFailure as failure:
+                failure.fault = cure_for(failure, self._endpoint, output, self._has_cure_for)
+                self._journal.add(_failed(self._state, self._attempt, self._request, failure, self._secrets))
+            else:
+                self._note_reply(body, received)
+            return True
+        finally:
+            throttle.leave(who)
+
+    async def _wait_for_place(self) -> bool:
+        """It comes before the request is journaled, so that a call never sent is never charged."""
+        await self._journal.flush()
+        try:
+            async with asyncio.timeout(self._state.seconds_left(time.time())):
+                await self._endpoint.throttle.wait_for_place(self._state.identity.person)
         except TimeoutError:
             return False
-    try:
-        return await _call(
-            journal, attempt, draft, reservation, tools_off, on_text, on_reply, can_shed, secrets
+        return True
+
+    def _note_request(self, tools_off: bool) -> None:
+        reservation = self._reservation
+        self._request = ModelRequested(
+            model=self._endpoint.name,
+            size=self._draft.size,
+            tokens=Tokens(reservation.input, reservation.output),
+            usd=reservation.usd,
+            place=self._place,
+            last=reservation.last,
+            lowered=reservation.lowered,
+            tools_off=tools_off,
         )
-    finally:
-        throttle.leave(who)
+        self._journal.add(self._request)
 
+    def _heard(self, text: str) -> None:
+        if text and self._first_token is None:
+            self._first_token = round(self._state.unstepped(time.time()) - self._request.at, 3)
+        self._caller.on_text(text)
 
-async def _call(
-    journal: Journal,
-    attempt: Attempt,
-    draft: Draft,
-    reservation: Reservation,
-    tools_off: bool,
-    on_text: OnText,
-    on_reply: Callable[[], None],
-    can_shed: Callable[[Fault], bool],
-    secrets: Secrets,
-) -> bool:
-    state, endpoint = journal.state, attempt.endpoint
-    native_schema = draft.preamble.schema is not None and attempt.place not in state.refuse_schema
-    body = draft.body(reservation.output, tools_off=tools_off, native_schema=native_schema)
-    request = ModelRequested(
-        model=endpoint.name,
-        size=draft.size,
-        tokens=Tokens(reservation.input, reservation.output),
-        usd=reservation.usd,
-        place=attempt.place,
-        last=reservation.last,
-        lowered=reservation.lowered,
-        tools_off=tools_off,
-    )
-    journal.add(request)
-    await journal.flush()
-
-    first_token = None
-
-    def heard(text: str) -> None:
-        nonlocal first_token
-        if text and first_token is None:
-            first_token = round(state.unstepped(time.time()) - request.at, 3)
-        on_text(text)
-
-    def applies(fault: Fault) -> bool:
+    def _has_cure_for(self, fault: Fault) -> bool:
         if fault == "schema":
-            return native_schema and draft.can_enforce_schema(tools_off=tools_off)
-        return draft.has_images if fault == "images" else can_shed(fault)
+            return self._native_schema and self._draft.can_enforce_schema(tools_off=self._request.tools_off)
+        return self._draft.has_images if fault == "images" else self._caller.can_shed(fault)
 
-    try:
-        async with asyncio.timeout(state.seconds_left(time.time())):
-            received = await endpoint.send(body, heard, Watch(reservation.output, attempt.patience))
-    except TimeoutError:
-        ending.abandon_calls(journal)
-        return False
-    except ModelFailure as failure:
-        failure.fault = cure_for(failure, endpoint, reservation.output, applies)
-        journal.add(_failed(state, attempt, request, failure, secrets))
-    else:
-        on_reply()
-        was_refused_more = attempt.place in state.refused_output and not reservation.lowered
-        endpoint.sizes.answered(draft.size, reservation.output, was_refused_more=was_refused_more)
+    def _note_reply(self, body: bytes, received: Received) -> None:
+        state, endpoint, draft, request = self._state, self._endpoint, self._draft, self._request
+        self._caller.on_reply()
+        was_refused_more = self._place in state.refused_output and not request.lowered
+        endpoint.sizes.answered(draft.size, request.tokens.output, was_refused_more=was_refused_more)
         reply, tokens, raw_usage = received
         cut = bool(tokens and not state.input_cut and _looks_cut(body, tokens.input, endpoint.name))
-        if tokens and not (cut or state.input_cut or tools_off):
+        if tokens and not (cut or state.input_cut or request.tools_off):
             draft.counted(tokens.input)
         replied = ModelReplied(
             stop=reply.stop,
             legs=len(reply.calls),
-            first_token=first_token,
+            first_token=self._first_token,
             input_cut=cut,
             flags=["images_dropped"] * draft.lacks_images + ["context_dropped"] * cut,
             parts=reply.parts,
             raw_usage=raw_usage,
             **charge(endpoint, request, tokens),
         )
-        journal.add(replied)
-    return True
+        self._journal.add(replied)
 
 
 def charge(endpoint: Endpoint, request: Reserved, tokens: Tokens | None) -> Charge:
@@ -174,7 +182,8 @@ def _looks_cut(body: bytes, counted: int, model: str) -> bool:
     if len(body) < 4096 or len(body) < 5 * counted:
         return False
     # Hardly any token spans two words. Text without spaces is judged by its bytes outside ASCII.
-    least = len(body.split()) + (len(body) - len(body.decode("ascii", "ignore"))) // 16
+    outside_ascii = 0 if body.isascii() else len(body) - len(body.decode("ascii", "ignore"))
+    least = len(body.split()) + outside_ascii // 16
     if cut := counted < 0.75 * least:
         log.warning(
             "%s counted only %d input tokens in a request of %d bytes, so it probably cut the prompt short. "

@@ -1,5 +1,6 @@
 """Step 3: what the next model call may cost at worst, and whether the budget can bear it."""
 
+import functools
 import time
 from collections.abc import Sequence
 from decimal import Decimal
@@ -72,14 +73,17 @@ async def reserve_within(
     caps: Sequence[SpendCap], journal: Journal, endpoint: Endpoint, draft: Draft, place: int
 ) -> Reservation | Refusal | None:
     """As `reserve`, and held in the database too. None while other runs' reservations are in the way."""
+    plan = functools.partial(_plan, journal.state, endpoint, draft, place)
+    return await journal.hold(caps, plan) if caps or journal.state.batch else plan(_UNSHARED)[0]
 
-    def plan(spendable: Spendable) -> tuple[Reservation | Refusal, WorstCase]:
-        planned = reserve(journal.state, endpoint, draft, time.time(), spendable, place=place)
-        if isinstance(planned, Reservation):
-            return planned, WorstCase(planned.usd or Decimal(0), planned.input + planned.output)
-        return Refusal(planned, _shortfall(journal.state, endpoint, draft, planned, spendable)), WorstCase()
 
-    return await journal.hold(caps, plan) if caps or journal.state.batch else plan(Spendable())[0]
+def _plan(
+    state: RunState, endpoint: Endpoint, draft: Draft, place: int, spendable: Spendable
+) -> tuple[Reservation | Refusal, WorstCase]:
+    planned = reserve(state, endpoint, draft, time.time(), spendable, place=place)
+    if isinstance(planned, Reservation):
+        return planned, WorstCase(planned.usd or Decimal(0), planned.input + planned.output)
+    return Refusal(planned, _shortfall(state, endpoint, draft, planned, spendable)), WorstCase()
 
 
 def _shortfall(
@@ -118,8 +122,10 @@ def purses(state: RunState, rates: tuple[Decimal, Decimal] | None, spendable: Sp
         found.append(_Purse("tokens", budget.tokens - usage.input_tokens - usage.output_tokens, 1, 1))
     if rates and budget.usd is not None and usage.usd is not None:
         found.append(_Purse("usd", budget.usd - usage.usd, *rates))
-    shared: dict[Cap, Decimal | None] = {"spend_cap": spendable.usd, "batch": spendable.batch_usd}
-    found += [_Purse(cap, left, *rates) for cap, left in shared.items() if rates and left is not None]
+    if rates and spendable.usd is not None:
+        found.append(_Purse("spend_cap", spendable.usd, *rates))
+    if rates and spendable.batch_usd is not None:
+        found.append(_Purse("batch", spendable.batch_usd, *rates))
     if spendable.batch_tokens is not None:
         found.append(_Purse("batch", spendable.batch_tokens, 1, 1))
     return found
@@ -138,7 +144,7 @@ def reserve(
     budget = state.budget
     if state.passes_left <= 0:
         return "passes"
-    if not state.seconds_left(now):
+    if not (seconds_left := state.seconds_left(now)):
         return "seconds"
 
     bound, growth = input_bound(state, endpoint, draft)
@@ -157,18 +163,20 @@ def reserve(
     most = min(most, state.terms.max_output or most)
 
     # Without tools there is nothing to switch off, and no pass to save for.
-    last = _forced_last(state, now) if draft.preamble.tools else None
+    last = _forced_last(state, seconds_left) if draft.preamble.tools else None
     limits: dict[Cap | None, int] = {None: most}
     if draft.preamble.tools and not last:
         answer = min(most, _ROOM_FOR_AN_ANSWER)
-        # A batch's run is stopped, to go on when the budget is raised, and is not hurried to a worse answer.
-        own = [one for one in capped if one.cap != "batch"]
-        limits |= {one.cap: one.output_before_a_last_pass(bound, growth, answer, most) for one in own}
-        last = next((cap for cap, limit in limits.items() if limit < answer), None)
-    if last or not draft.preamble.tools:
-        limits |= {purse.cap: purse.output_for(bound, most) for purse in capped}
-    if of_batch := [one.output_for(bound, most) for one in capped if one.cap == "batch"]:
-        limits["batch"] = min(of_batch)
+        for purse in capped:
+            # A batch's run is stopped, to go on when its budget is raised, and is not hurried to an answer.
+            if purse.cap != "batch":
+                limits[purse.cap] = purse.output_before_a_last_pass(bound, growth, answer, most)
+                last = last or (purse.cap if limits[purse.cap] < answer else None)
+    for purse in capped:
+        if purse.cap == "batch":  # It may have a purse for tokens and one for dollars.
+            limits["batch"] = purse.output_for(bound, limits.get("batch", most))
+        elif last or not draft.preamble.tools:
+            limits[purse.cap] = purse.output_for(bound, most)
 
     lowered = min(limits, key=limits.__getitem__)
     output = limits[lowered]
@@ -204,7 +212,7 @@ def input_bound(state: RunState, endpoint: Endpoint, draft: Draft) -> tuple[int,
     return anchor.tokens + added + draft.schema_size + _FRAMING_OF_A_TAIL, max(_ROOM_FOR_RESULTS, added)
 
 
-def _forced_last(state: RunState, now: float) -> Cap | None:
+def _forced_last(state: RunState, seconds_left: float) -> Cap | None:
     if state.repeated_failure:
         return "repeated_failure"
     if state.passes_left == 1:
@@ -214,4 +222,4 @@ def _forced_last(state: RunState, now: float) -> Cap | None:
     if state.passes:
         latest = state.passes[-1]
         needed += 2 * latest.model_seconds + latest.leg_seconds
-    return "seconds" if state.seconds_left(now) < needed else None
+    return "seconds" if seconds_left < needed else None

@@ -3,6 +3,7 @@
 `Usage` is the narrower sum that a run's budget is held to. It closes when the run ends.
 """
 
+import operator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Tally(NamedTuple):
     def plus(self, other: "Tally") -> "Tally":
         if not (self.calls and other.calls):
             return self if self.calls else other
-        return Tally._make(ours + theirs for ours, theirs in zip(self, other, strict=True))  # type: ignore[operator]
+        return Tally._make(map(operator.add, self, other))
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"usd": usd_to_json(self.usd)}

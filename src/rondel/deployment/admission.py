@@ -72,13 +72,15 @@ class Admission:
             self._skipped.append(run.n)
             log.warning("This worker leaves %s queued. %s", run.identity.id, why)
 
+    def admitted(self, run: RunRef, stamp: str | None) -> contextlib.AbstractAsyncContextManager[Deployment]:
+        """Raises NotOurs as it is entered. A run with no `stamp` was accepted here a moment ago."""
+        if stamp is None and not self._deployment.tenancy.looks_up:
+            return contextlib.nullcontext(self._deployment)
+        return self._checked(run, stamp)
+
     @contextlib.asynccontextmanager
-    async def admitted(self, run: RunRef, stamp: str | None) -> AsyncIterator[Deployment]:
-        """Raises NotOurs. A run with no `stamp` was accepted here a moment ago."""
+    async def _checked(self, run: RunRef, stamp: str | None) -> AsyncIterator[Deployment]:
         who, deployment = run.identity, self._deployment
-        if stamp is None and not deployment.tenancy.looks_up:
-            yield deployment
-            return
         stamp = await self._db.read(setups.stamp_of, run) if stamp is None else stamp
         try:
             tenant = await self._tenant(who, stamp)

@@ -9,7 +9,7 @@ from rondel.common import heavy, jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished, abandon_calls, finished
-from rondel.core.entries import Approver, Json, RetryOf, RunResumed
+from rondel.core.entries import Approver, Identity, Json, RetryOf, RunResumed
 from rondel.core.files import File
 from rondel.core.history import History, Recording
 from rondel.core.journal import End
@@ -31,9 +31,10 @@ from rondel.ring.user_code import UserCode
 from rondel.ring.window import compaction, finder, own_tools, reader
 from rondel.ring.working_agent import WorkingAgent
 from rondel.ring.workspace import attachments_at_start
+from rondel.settings.tenant import Tenant
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
-from rondel.settings.tools.toolset import Notes
+from rondel.settings.tools.toolset import Notes, Workspace
 from rondel.store import bookmarks
 from rondel.store.journals import commit, files, history, mailbox, pauses, recordings, standing
 from rondel.store.journals.runs import Where
@@ -160,23 +161,18 @@ class RealWorld:
         if tenant.models or chosen:
             await deployment.models.connect(self._models.every(), deployment.executor.threads)
         self.policy = Policy(toolbox.agent, tenant, self._secrets)
-        self._workspace = workspace = deployment.toolboxes[agent].workspace
-
-        # No method, because a cycle would keep all of an ended run in memory until the next collection.
-        async def notes() -> Notes | None:
-            return await workspace.notes(*state.identity.person, tenant.allows) if workspace else None
-
+        self._workspace = deployment.toolboxes[agent].workspace
+        # Not a method, because a cycle would keep all of an ended run in memory until the next collection.
+        notes = functools.partial(_notes_in, self._workspace, state.identity, tenant)
         self._agent = WorkingAgent(self._journal, self.policy, toolbox, deployment.agents, self.code, notes)
 
     async def _place_attachments(self) -> None:
         """At every claim, since this worker's disk may not be the last one's."""
-        who = self._state.identity
-
-        async def read(id: str) -> File | None:
-            return (await self._db.read(files.listed, who.tenant, [id])).get(id)
-
         if self._workspace and self._state.attachments:
-            await self._workspace.place(*who.person, self._state.attachments, read)
+            await self._workspace.place(*self._state.identity.person, self._state.attachments, self._file)
+
+    async def _file(self, id: str) -> File | None:
+        return (await self._db.read(files.listed, self._state.identity.tenant, [id])).get(id)
 
     async def _become_signed_in(self, agent: str) -> None:
         await self._become(agent)
@@ -229,15 +225,14 @@ class RealWorld:
         """A turn's stages 2 to 6."""
         (agent, tenant, _), db, run, crowded = self.policy, self._db, self._run, self._journal.claim.crowded
         sources = self._deployment.sources.of(agent, tenant)
-
-        async def waiting() -> list[RunState]:
-            return await db.read(history.waiting, run) if crowded else []
-
         if crowded or stages.has_stages(agent, sources):
             small_model = self._deployment.small_model(self._journal, run, stages.REWRITE_SECONDS)
             if agent.memory and agent.memory_wait:
                 await write_backs.are_done(db, run.identity, agent.memory_wait)
-            await stages.Stages(self._journal, agent, sources, small_model).run(past, waiting)
+            await stages.Stages(self._journal, agent, sources, small_model).run(past, self._waiting_runs)
+
+    async def _waiting_runs(self) -> list[RunState]:
+        return await self._db.read(history.waiting, self._run) if self._journal.claim.crowded else []
 
     def _whole(self, original: Recording | None) -> Recording:
         assert self._state.fork
@@ -377,6 +372,10 @@ class RealWorld:
                 self._secrets,
             )
         return claim.state
+
+
+async def _notes_in(workspace: Workspace | None, who: Identity, tenant: Tenant) -> Notes | None:
+    return await workspace.notes(*who.person, tenant.allows) if workspace else None
 
 
 def _has(leg: Leg, same: Json) -> bool:

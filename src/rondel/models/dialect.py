@@ -97,16 +97,18 @@ class Dialect:
                 received = await attempt(body)
                 break
             except ModelFailure as refusal:
-                named = [one for one in _named_in(refusal) if one not in changes]
-                tried = {one: self._changed(body, [one]) for one in named}
-                if not (change := next((one for one in named if tried[one] != body), None)):
+                for change in _named_in(refusal):
+                    if change not in changes and (changed := self._changed(body, [change])) != body:
+                        changes.append(change)
+                        body = changed
+                        break
+                else:
                     raise
-                changes.append(change)
-                body = tried[change]
-        for change in (one for one in changes if one not in self._kept):
-            self._kept.append(change)
-            if change.warning:
-                log.warning(change.warning, self._model.name)
+        for change in changes:
+            if change not in self._kept:
+                self._kept.append(change)
+                if change.warning:
+                    log.warning(change.warning, self._model.name)
         return received
 
     def _changed(self, body: bytes, changes: list[_Change]) -> bytes:

@@ -1,6 +1,7 @@
 """One model's endpoint: its wire format, transport, throttle and prices, and one attempt at a call."""
 
 import asyncio
+import functools
 import importlib
 import json
 import logging
@@ -117,39 +118,31 @@ class Endpoint:
     async def send(self, body: bytes, on_text: OnText, watch: Watch = UNWATCHED) -> Received:
         """One attempt, by a caller that has a place in the throttle. Raises ModelFailure."""
         era = self.throttle.era
-        try:
-            received = await self._send(body, on_text, watch)
-        except ModelFailure as failure:
-            if _is_rate_limit(failure) and not self.is_scripted:
-                self.throttle.refused(era, failure.retry_after)
-            raise
-        self.throttle.answered()
-        return received
-
-    async def _send(self, body: bytes, on_text: OnText, watch: Watch) -> Received:
         if self._server:
             await self._revive_local()
-
-        async def attempt(body: bytes) -> Received:
-            assert self._transport is not None
-            reader = self.wire.reader(self.name, on_text)
-            sent = with_progress(body) if self._server else body
-            await watch.over(reader, self._transport.post(sent, reader))
-            return reader.finish()
-
         try:
-            received = await self._dialect.send(body, attempt)
+            received = await self._dialect.send(body, functools.partial(self._post, on_text, watch))
         except ModelFailure as failure:
-            if failure.detail.get("code") == "tool_use_failed":
-                call = _refused_call(failure, self._quote(failure) or "The provider rejected the call.")
-                return Received(Reply(self.name, (call,)), None)
-            failure.message = self._advise(failure)
-            raise
+            if failure.detail.get("code") != "tool_use_failed":
+                failure.message = self._advise(failure)
+                if _is_rate_limit(failure) and not self.is_scripted:
+                    self.throttle.refused(era, failure.retry_after)
+                raise
+            call = _refused_call(failure, self._quote(failure) or "The provider rejected the call.")
+            received = Received(Reply(self.name, (call,)), None)
+        self.throttle.answered()
         # vLLM has labelled a call as finished when the output limit cut it off.
         reply, tokens, _ = received
         if tokens and _ends_in_mid_call(reply) and tokens.output >= limit_in(body, self.wire):
             return received._replace(reply=replace(reply, stop="cut_off"))
         return received
+
+    async def _post(self, on_text: OnText, watch: Watch, body: bytes) -> Received:
+        assert self._transport is not None
+        reader = self.wire.reader(self.name, on_text)
+        sent = with_progress(body) if self._server else body
+        await watch.over(reader, self._transport.post(sent, reader))
+        return reader.finish()
 
     async def _revive_local(self) -> None:
         """llama.cpp may have been killed for its memory."""

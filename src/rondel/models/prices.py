@@ -92,17 +92,17 @@ class Tariff:
 
     def dearest(self, input_tokens: int, at: float) -> tuple[Decimal, Decimal] | None:
         """The most that one token of input, and one of output, can cost in a call of up to this size."""
-        cases = (
-            [(input_tokens, at)]
-            if self._fixed
-            else [(0, at), (input_tokens, at), (input_tokens, at + _LONGEST_CALL)]
-        )
+        if self._fixed:
+            return self._dearest_input(self._fixed), self._fixed.output
+        cases = [(0, at), (input_tokens, at), (input_tokens, at + _LONGEST_CALL)]
         possible = [rates for case in cases if (rates := self.rates(*case))]
         if len(possible) < len(cases):
             return None
-        writes = (one.cache_write_1h if self._long_cache else one.cache_write for one in possible)
-        dearest_input = max(*writes, *(max(one.input, one.cache_read) for one in possible))
-        return dearest_input, max(one.output for one in possible)
+        return max(map(self._dearest_input, possible)), max(one.output for one in possible)
+
+    def _dearest_input(self, rates: Rates) -> Decimal:
+        write = rates.cache_write_1h if self._long_cache else rates.cache_write
+        return max(write, rates.input, rates.cache_read)
 
 
 def _at_tier(price: Any, input_tokens: int) -> Decimal | None:

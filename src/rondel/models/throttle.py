@@ -127,7 +127,7 @@ class Throttle:
     def _admit(self) -> None:
         if self.fleet:
             self.fleet.changed()
-        else:
+        elif self._waiting or self._timer:
             self.let_in(math.inf)
 
     def let_in(self, most: float) -> int:
@@ -140,6 +140,7 @@ class Throttle:
                 turn.set_result(None)
         if self._timer:
             self._timer.cancel()
+            self._timer = None
         if self._waiting and self.taken + 1 <= self.limit:
             pause = max(self.paused_for, _ASKING_SECONDS) if self.fleet else self.paused_for
             self._timer = asyncio.get_running_loop().call_later(pause, self._admit)

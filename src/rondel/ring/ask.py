@@ -2,26 +2,30 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 import time
 from collections.abc import Callable, Sequence
 
 from rondel.breaker import attempts
-from rondel.breaker.call import call_model
-from rondel.breaker.reserve import Reservation, reserve_within
+from rondel.breaker.attempts import Attempt
+from rondel.breaker.call import ModelCall
+from rondel.breaker.reserve import Refusal, reserve_within
 from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
 from rondel.core.budget import SpendCap
-from rondel.core.entries import ContextShed, Fault, GuardFlagged
+from rondel.core.entries import ContextShed, Fault, GuardFlagged, ToolsLoaded
 from rondel.core.journal import End, Journal
 from rondel.core.reminder import is_scheduled, unless_silent
 from rondel.core.state import RunState
+from rondel.guard.outgoing import Guard
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
 from rondel.ring.start import Policy
 from rondel.ring.window import cuts, loading
 from rondel.ring.window.compaction import compact
 from rondel.ring.window.cuts import Cut
+from rondel.settings.agent import AgentSettings
 
 _WAIT_FOR_OTHERS = (0.02, 0.2)
 
@@ -36,75 +40,106 @@ async def ask(
     summariser: Callable[[], SmallModel],
 ) -> End | None:
     """One attempt at a model call, or whatever must come before one."""
-    state, (agent, tenant, secrets) = journal.state, policy
+    step = _next_attempt(journal.state, context, endpoints)
+    if isinstance(step, Attempt) and not step.wait:
+        step = await _to_make_it_fit(journal, context, policy.agent, step) or step
+    match step:
+        case Attempt() if not step.wait:
+            return await _reserve_and_call(journal, context, policy, step, caps, draining)
+        case Attempt():
+            await _pause(journal, step.wait, draining)
+        case End():
+            return step
+        case Cut():
+            journal.add(await compact(journal.state, context, step, summariser()))
+        case _:
+            journal.add(step)
+    return None
 
-    async def send_less(less: Cut | ContextShed) -> None:
-        journal.add(await compact(state, context, less, summariser()) if isinstance(less, Cut) else less)
 
-    if less := _to_recover(state, context, endpoints):
-        await send_less(less)
-        return None
-    attempt = attempts.next_attempt(state, endpoints, time.time())
-    if attempt is None:
+def _next_attempt(
+    state: RunState, context: Context, endpoints: Sequence[Endpoint]
+) -> Attempt | Cut | ContextShed | End:
+    return (
+        _to_recover(state, context, endpoints)
+        or attempts.next_attempt(state, endpoints, time.time())
         # A guess at the cause comes last, so that a fallback is shown the whole conversation.
-        if less := _to_try_smaller(state, context, endpoints):
-            await send_less(less)
-            return None
-        return End("failed", error=attempts.why_none(state))
-    if attempt.wait:
-        await _pause(journal, attempt.wait, draining)
-        return None
+        or _to_try_smaller(state, context, endpoints)
+        or End("failed", error=attempts.why_none(state))
+    )
 
-    place, endpoint = attempt.place, attempt.endpoint
+
+async def _to_make_it_fit(
+    journal: Journal, context: Context, agent: AgentSettings, attempt: Attempt
+) -> ToolsLoaded | Cut | None:
+    """Step 2 drafts the request. This is what must change first, if the model could not take that draft."""
+    state, place, endpoint = journal.state, attempt.place, attempt.endpoint
     if loaded := loading.due(state, context, agent, endpoint):
         journal.add(loaded)
-    if context.is_long_to_draft(attempt.place):  # The context keeps the draft for the lines below.
-        await heavy.run(state.identity.person, lambda: context.draft(place, endpoint))
+    if context.is_long_to_draft(place):  # The context keeps the draft for the lines below.
+        await heavy.run(state.identity.person, functools.partial(context.draft, place, endpoint))
     if loaded := loading.for_want_of_room(state, context, agent, place, endpoint, refused=False):
-        journal.add(loaded)
-        return None
-    if (less := cuts.when_full(state, context, place, endpoint)) and state.passes_left > 0:
-        await send_less(less)
-        return None
-    draft = context.draft(place, endpoint)  # Step 2
-    guard = await context.guard(secrets)
+        return loaded
+    return cuts.when_full(state, context, place, endpoint) if state.passes_left > 0 else None
+
+
+async def _reserve_and_call(
+    journal: Journal,
+    context: Context,
+    policy: Policy,
+    attempt: Attempt,
+    caps: Sequence[SpendCap],
+    draining: asyncio.Event,
+) -> End | None:
+    state, place, endpoint = journal.state, attempt.place, attempt.endpoint
+    draft, guard = context.draft(place, endpoint), await context.guard(policy.secrets)
 
     reservation = await reserve_within(caps, journal, endpoint, draft, place)  # Step 3
     if reservation is None:
         await _pause(journal, random.uniform(*_WAIT_FOR_OTHERS), draining)
         return None
-    if not isinstance(reservation, Reservation):
-        if loaded := loading.for_want_of_room(state, context, agent, place, endpoint, refused=True):
+    if isinstance(reservation, Refusal):
+        if loaded := loading.for_want_of_room(state, context, policy.agent, place, endpoint, refused=True):
             journal.add(loaded)
             return None
         why = "\n".join(filter(None, [reservation.why, attempts.why_none(state)]))
         return End("stopped", reservation.cap, error=why or None)
 
-    # Such an answer is sent once it has been checked, not while it is written.
-    held = (
-        context.preamble.schema is not None
-        or agent.preamble.schema is not None
-        or tenant.require_citations
-        or agent.validators
-    )
-    say = unless_silent(journal.say) if is_scheduled(state.trigger) else journal.say
-    in_time = await call_model(  # Step 4
-        journal,
-        attempt,
-        draft,
-        reservation,
-        tools_off=context.tools_off(reservation.last),
-        on_text=lambda text: None if held else say(guard.feed(text)),
-        on_reply=lambda: say(guard.close()),
-        can_shed=lambda fault: bool(_less_for(fault, state, context, place, endpoint)),
-        secrets=secrets,
-    )
-    if not in_time:
+    caller = _Caller(journal, context, policy, attempt, guard)
+    call = ModelCall(journal, attempt, draft, reservation, caller, policy.secrets)
+    if not await call.make(tools_off=context.tools_off(reservation.last)):  # Step 4
         late = f"{endpoint.name}: It had not answered when the run's time was up."
         return End("stopped", "seconds", error=f"{attempts.why_none(state)}\n{late}".lstrip())
     if guard.flags and state.open_legs:
         journal.add(GuardFlagged(flags=guard.flags))
     return None
+
+
+class _Caller:
+    """Passes a reply's text through the guard to those who follow the run."""
+
+    def __init__(
+        self, journal: Journal, context: Context, policy: Policy, attempt: Attempt, guard: Guard
+    ) -> None:
+        self._state, self._context, self._attempt, self._guard = journal.state, context, attempt, guard
+        self._say = unless_silent(journal.say) if is_scheduled(journal.state.trigger) else journal.say
+        # Such an answer is sent once it has been checked, not while it is written.
+        self._holds_back = (
+            context.preamble.schema is not None
+            or policy.agent.preamble.schema is not None
+            or policy.tenant.require_citations
+            or policy.agent.validators
+        )
+
+    def on_text(self, text: str) -> None:
+        if not self._holds_back:
+            self._say(self._guard.feed(text))
+
+    def on_reply(self) -> None:
+        self._say(self._guard.close())
+
+    def can_shed(self, fault: Fault) -> bool:
+        return bool(_less_for(fault, self._state, self._context, self._attempt.place, self._attempt.endpoint))
 
 
 def _to_recover(state: RunState, context: Context, endpoints: Sequence[Endpoint]) -> Cut | ContextShed | None:

@@ -99,8 +99,8 @@ def _may_write(tool: Tool[..., Any], agents: Mapping[str, AgentSettings]) -> boo
 
 def _is_repeat(state: RunState, leg: Leg, tool: Tool[..., Any], fingerprint: str) -> bool:
     """Whether an earlier call of its group is this very call, however it is spelt."""
-    for other in (state.legs[id] for id in leg.group[: leg.group.index(leg.id)]):
-        if other.call.name == tool.name:
+    for id in leg.group[: leg.group.index(leg.id)]:
+        if (other := state.legs[id]).call.name == tool.name:
             with contextlib.suppress(Exception):  # A call with wrong arguments is no call to repeat.
                 given = other.call.parse()
                 if _fingerprint(tool, given, tool.signature.validate(given)) == fingerprint:

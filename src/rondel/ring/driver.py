@@ -202,9 +202,10 @@ class Driver:
                     return
                 case End() as refusal:
                     return await self._end(refusal)
-        citations = guard_out.citations(self._state, guard.cited, preamble.static_instructions, secrets)
-        end = End("done", final.last, verdict.output, citations=citations)
-        end = end._replace(source=verdict.source, rebuilds=verdict.rebuilds)
+        end = End("done", final.last, verdict.output, source=verdict.source, rebuilds=verdict.rebuilds)
+        if guard.cited:
+            cited = guard_out.citations(self._state, guard.cited, preamble.static_instructions, secrets)
+            end = end._replace(citations=cited)
         if self._state.parent and self._state.untrusted and (schema := agent.preamble.schema):
             end = end._replace(only_choices=says_only_choices(verdict.output, schema))
         if final.reply.stop == "cut_off":

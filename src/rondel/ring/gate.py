@@ -172,7 +172,7 @@ class Gate:
             return why
         if "injection" in state.flags and self._changes and not (tool.unattended or self._leg.step):
             return "The run is flagged for suspected injection."
-        if self._why_marked and tool.approval is not True:
+        if self._leg.marked_by and self._why_marked and tool.approval is not True:
             return self._why_marked
         if isinstance(tool.approval, bool):
             return "The tool requires it." if tool.approval else None

@@ -47,8 +47,9 @@ class Briefing(NamedTuple):
         return self._replace(preamble=replace(self.preamble, tools=shared), personal_tools=own)
 
     def for_the_entry(self) -> dict[str, Any]:
-        fields = {name: value for name, value in self._asdict().items() if name not in ("flags", "marks")}
-        return fields | {"preamble": self.preamble.hash, "varies": bool(self.code)}
+        fields = self._asdict() | {"preamble": self.preamble.hash, "varies": bool(self.code)}
+        del fields["flags"], fields["marks"]
+        return fields
 
 
 def cites(policy: Policy) -> bool:
@@ -119,6 +120,8 @@ async def marks_by_todays_tools(
     state: RunState, history: History, tenant: Tenant, toolboxes: Mapping[str, Toolbox]
 ) -> list[str]:
     """For the text in view that no journal has marked."""
+    if not (history.turns or state.given_history):
+        return []
     # An earlier turn may have read a tool's result before that tool was declared untrusted.
     used = [leg.call.name for turn in history.turns.values() for leg in turn.legs.values() if leg.effect]
     own = (await toolboxes[state.shown.agent].offered()).tools if used else {}
@@ -151,8 +154,9 @@ def _jobs_to_follow(
     traced: bool,
 ) -> list[str]:
     """They are journaled, because whoever ends the run may not have the agent's code."""
+    flagged = "injection" in flags
     follows = {
-        "write_back": any(learns(state, one, flagged="injection" in flags) for one in (asked, holder)),
+        "write_back": learns(state, asked, flagged=flagged) or learns(state, holder, flagged=flagged),
         "summary": summary_is_due,
         "trace": traced and not state.parent,
         "announce": asked.deliver and not state.parent,

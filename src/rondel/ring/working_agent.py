@@ -33,13 +33,14 @@ class WorkingAgent(NamedTuple):
     async def brief(self) -> Briefing | End:
         asked = self.agents[self.journal.state.identity.agent]
         files = () if self.journal.state.started else self.journal.state.files
-        if why := workspace.why_refused(files, self.policy, self.agents):
+        if files and (why := workspace.why_refused(files, self.policy, self.agents)):
             return End("refused", "input", error=why)
         briefing = await self.code.brief(self.policy.agent, await self._offered(), asked)
         if isinstance(briefing, End):
             return briefing._replace(agent=self.policy.agent.name)
-        notes = workspace.from_notes(await self.read_notes(), self.policy.secrets)
-        return briefing._replace(**notes).apart_from(self.toolbox.own)
+        if notes := await self.read_notes():
+            briefing = briefing._replace(**workspace.from_notes(notes, self.policy.secrets))
+        return briefing.apart_from(self.toolbox.own) if self.toolbox.own else briefing
 
     async def take_over(self, context: Context) -> End | None:
         name = self.policy.agent.name

@@ -86,10 +86,8 @@ def marks(attached: Sequence[Json]) -> list[str]:
     return ["file"] * any(one.get("untrusted") for one in attached)
 
 
-def from_notes(notes: Notes | None, secrets: Secrets) -> dict[str, Any]:
+def from_notes(notes: Notes, secrets: Secrets) -> dict[str, Any]:
     """The fields of a briefing that follow from AGENTS.md."""
-    if notes is None:
-        return {}
     text = secrets.redact(notes.text)
     flags = ["context_dropped"] * (len(text) > limits.NOTES_CHARS)
     if flags:

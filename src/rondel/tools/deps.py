@@ -51,8 +51,10 @@ class PerCall:
 
 
 def context_in(call: Callable[[], Any]) -> ToolContext | None:
-    given = [*call.args, *call.keywords.values()] if isinstance(call, functools.partial) else []
-    return next((one for one in given if isinstance(one, ToolContext)), None)
+    for given in (*call.args, *call.keywords.values()) if isinstance(call, functools.partial) else ():
+        if isinstance(given, ToolContext):
+            return given
+    return None
 
 
 def with_deps(call: Callable[[], Any], deps: Any) -> Callable[[], Any]:

@@ -23,6 +23,8 @@ def rendered(value: Any, wanted: Callable[[], bool]) -> Output:
 
     An image is for the model to look at. Any other file is for the person.
     """
+    if type(value) is str:
+        return Output(value)
     if isinstance(value, Output):
         return value._replace(value=_render(value.value, Flattener(wanted)))
     items, flattener = value if isinstance(value, list | tuple) else [value], Flattener(wanted)
