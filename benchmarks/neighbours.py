@@ -99,7 +99,7 @@ async def fill(folder, scale):
         db.execute("UPDATE people SET next_n = (SELECT max(n) + 1 FROM memories)")
         today = int(time.time() // 86_400)
         db.executemany(
-            "INSERT INTO spend VALUES (?, 'default', ?, 'plain', 1, 0, 100, 10, 0, ?, 0)",
+            "INSERT INTO spend VALUES (?, 'default', ?, 'plain', 1, 0, 100, 10, 0, ?, 0, 0, 0, 0, 0, 0)",
             [(today - day, f"user {n}", n) for day in range(30) for n in range(round(7_000 * scale))],
         )
     return made

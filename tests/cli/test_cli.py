@@ -60,7 +60,7 @@ def test_show_lays_a_run_out_step_by_step_and_needs_no_code(weather):
         " ".join(steps)
         == "trigger context breaker model decide execute return breaker model final validate commit"
     )
-    assert lines[-1] == "2 passes · 40 tokens in, 10 out · $0.00018"
+    assert lines[-1] == "2 passes · 2 model calls · 40 tokens in, 10 out · $0.00018"
     assert run["id"] in weather.rondel("runs", "list").stdout
 
 

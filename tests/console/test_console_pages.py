@@ -18,7 +18,7 @@ from helpers.running import sql, until
 
 pytestmark = BROWSER
 
-EVERY_PAGE = ["Chat", "Approvals", "Runs", "Spend", "Triggers", "Memory"]
+EVERY_PAGE = ["Chat", "Approvals", "Overview", "Runs", "Spend", "Triggers", "Memory"]
 
 
 def pages(page):

@@ -156,7 +156,7 @@ async def test_axe_finds_nothing_serious(axe, page, enter, server):
     await enter()
     for address in [
         *(f"approvals/{run.approvals[0].id}", "runs", f"runs/{run.id}?node=model", "spend", "triggers"),
-        *("memory?user=ana", "chat/t?agent=support&user=ana"),
+        *("overview", "memory?user=ana", "chat/t?agent=support&user=ana"),
     ]:
         await visit(page, server, address)
         await examine(address)

@@ -86,7 +86,7 @@ async def test_the_pages_of_spend_add_up_to_the_whole(start, db, by):
         for user, agent, pico in (("", "a", 5), ("ana", "a", 5), ("ana", "b", 7), ("böb", "a", 9)):
             sql(
                 db,
-                "INSERT INTO spend VALUES (?, 'acme', ?, ?, 1, 0, 1, 1, 0, ?, 0)",
+                "INSERT INTO spend VALUES (?, 'acme', ?, ?, 1, 0, 1, 1, 0, ?, 0, 0, 0, 0, 0, 0)",
                 today - day,
                 user,
                 agent,

@@ -16,6 +16,7 @@ from rondel.cli.commands import (
     knowledge,
     memory,
     messages,
+    overview,
     questions,
     records,
     reminders,
@@ -37,6 +38,7 @@ for work in (scaffold.init, checkup.check, messages.run, messages.chat):
 command(app, json=False)(batch.batch)
 app.command()(scaffold.schema)
 app.add_typer(serve.app)
+app.add_typer(overview.app)
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(questions.app, name="questions")

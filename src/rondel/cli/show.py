@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from rondel.cli import bills
 from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
-from rondel.core.money import usd_to_json
 from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
-from rondel.core.usage import Usage
 from rondel.ring.untrusted import in_words
 from rondel.ring.workspace import NOTES_SOURCE
 from rondel.trace.sentences import (
@@ -41,13 +40,8 @@ def _dollars(usd: str | None) -> str:
     return "price unknown" if usd is None else f"${usd}"
 
 
-def _cost(usage: Usage) -> str:
-    cached = f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)" if usage.cached_tokens else ""
-    usd = _dollars(usd_to_json(usage.usd)) + (" at most" if usage.estimated and usage.usd else "")
-    return (
-        f"{counted(usage.passes, 'pass', 'passes')} · {usage.input_tokens:,} tokens in{cached}, "
-        f"{usage.output_tokens:,} out · {usd}"
-    )
+def _cost(run: Run) -> str:
+    return f"{counted(run.usage.passes, 'pass', 'passes')} · {bills.in_words(run.bill)}"
 
 
 def _call(data: dict[str, Any]) -> str:
@@ -165,7 +159,7 @@ def outcome(terminal: Terminal, run: Run) -> None:
         terminal.note((f"{change.kind} {one_line(change.path, _SHORT)}", "dim"))
     for warning in _warnings(run):
         terminal.note((warning, "yellow"))
-    terminal.note((f"{_cost(run.usage)} · {run.id}", "dim"))
+    terminal.note((f"{_cost(run)} · {run.id}", "dim"))
 
 
 def _warnings(run: Run) -> Iterator[str]:
@@ -207,7 +201,7 @@ def _table(terminal: Terminal, runs: list[Run]) -> None:
             one_line(run.agent, 20),
             one_line(run.user or "-", 20),
             run.status,
-            usd_to_json(run.bill.reported.usd) or "?",
+            bills.in_brief(run.bill),
         ]
         for run in runs
     ]
@@ -235,9 +229,10 @@ def steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -> None
         for step, text, style in (*_steps_of(event, run), *_details_of(event), *_mark_of(event, run)):
             shown = text.replace("\n", "\n" + " " * 21) if full else one_line(text, _SHORT)
             terminal.print((f"{after:8.2f}s  ", "dim"), (f"{step:10}", "bold"), (shown, style))
-    terminal.print(
-        f"\n{_cost(run.usage)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow")
-    )
+    terminal.print(f"\n{_cost(run)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow"))
+    if rated := run.feedback:
+        said = f": {rated.comment if full else one_line(rated.comment, _SHORT)}" if rated.comment else ""
+        terminal.print((f"Liked{said}", "green") if rated.rating == "up" else (f"Disliked{said}", "yellow"))
 
 
 def _details_of(event: Event) -> Iterator[tuple[str, str, str]]:
@@ -419,5 +414,5 @@ def _reply_steps(data: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
 def _charge(data: dict[str, Any]) -> str:
     input, output, *cache = data["tokens"]
     cached = f" ({cache[0]:,} cached)" if cache and cache[0] else ""
-    estimated = ", estimated" if data.get("estimated") else ""
-    return f"{input:,} tokens in{cached}, {output:,} out, {_dollars(data['usd'])}{estimated}"
+    bound = "no usage reported, at most " if data.get("estimated") else ""
+    return f"{bound}{input:,} tokens in{cached}, {output:,} out, {_dollars(data['usd'])}"

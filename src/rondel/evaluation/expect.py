@@ -56,7 +56,7 @@ class Expect:
     def read(cls, given: object, folder: Path) -> "Expect":
         wanted: dict[str, Any] = {"status": ["done"]}
         for key, value in checks.known_keys("expect", given, KEYS).items():
-            if value == [] and key not in ("tools", "citations", "flags", "equals"):
+            if value == [] and key not in ("tools", "citations", "flags", "equals", "not_equals"):
                 raise ConfigError(f"{key} is an empty list, which checks nothing.")
             wanted[key] = _functions(value, folder) if key == "function" else _CHECKS[key].read(key, value)
         return cls(wanted)
@@ -164,13 +164,24 @@ def _status(wanted: list[str], seen: Seen) -> Iterator[str]:
         yield f"{run.status}, not {' or '.join(wanted)}.{why}"
 
 
-def _equals(wanted: Any, seen: Seen) -> Iterator[str]:
+def _whole_output(name: str, value: object) -> Any:
+    return value if isinstance(value, dict | list) else values.text(name, value)
+
+
+def _is_output(wanted: Any, seen: Seen) -> bool:
     if isinstance(seen.output, str):
-        same = values.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
-    else:
-        same = fits(_parsed(wanted), seen.output, exactly=True)
-    if not same:
+        return values.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
+    return fits(_parsed(wanted), seen.output, exactly=True)
+
+
+def _equals(wanted: Any, seen: Seen) -> Iterator[str]:
+    if not _is_output(wanted, seen):
         yield f"the output is not {shown(wanted)}."
+
+
+def _not_equals(unwanted: Any, seen: Seen) -> Iterator[str]:
+    if _is_output(unwanted, seen):
+        yield f"the output is {shown(unwanted)}."
 
 
 def _parsed(value: Any) -> Any:
@@ -277,9 +288,8 @@ class _Check(NamedTuple):
 
 _CHECKS = {
     "status": _Check(functools.partial(_among, _STATUSES), _status),
-    "equals": _Check(
-        lambda name, value: value if isinstance(value, dict | list) else values.text(name, value), _equals
-    ),
+    "equals": _Check(_whole_output, _equals),
+    "not_equals": _Check(_whole_output, _not_equals),
     "contains": _Check(values.texts, _contains),
     "contains_any": _Check(values.texts, _contains_any),
     "not_contains": _Check(values.texts, _not_contains),

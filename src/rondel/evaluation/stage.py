@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import inspect
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -47,6 +48,7 @@ class Stage:
             staged.deliver = []
             if isinstance(staged, WorkflowSettings):
                 staged.staging = self.tool
+                self.replaceable.update(_steps_in_reach(staged.function))
             staged.tools = {name: self.tool(tool) for name, tool in real.tools.items()}
             staged.instruction_functions = [*map(self._code, real.instruction_functions)]
             staged.validators = [*map(self._code, real.validators)]
@@ -106,6 +108,18 @@ class Stage:
             raise ToolError("This tool is not available.")
 
         return stand_in
+
+
+def _steps_in_reach(function: Callable[..., Any]) -> list[str]:
+    """A workflow need not declare its steps, so any tool or function that its code can name may be one."""
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return []
+    named = [*function.__globals__.values(), *inspect.getclosurevars(function).nonlocals.values()]
+    return [
+        one.name if isinstance(one, Tool) else one.__name__
+        for one in named
+        if isinstance(one, Tool) or inspect.isfunction(one)
+    ]
 
 
 def _never(*_: object, **__: object) -> None:

@@ -38,7 +38,7 @@ class Api:
         self.rates = Limiter(functools.partial(count_request, runtime))
         self.shares = Shares()
         self.repeats = Repeats()
-        self.metrics = Metrics()
+        self.metrics = Metrics(runtime)
         self.requests = 0  # Under way, with those that are held.
         self.held: set[asyncio.Future[Any]] = set()  # Streams, and requests that wait for a run.
         self.holding = UnderWay()  # The same by user, from before their runs are stored.

@@ -1,6 +1,7 @@
 """What every subject of the service layer works with."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -51,6 +52,7 @@ class Parts(NamedTuple):
 class Base:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
+        self._made_at = time.time()
         self._feed = Feed()
         self._database: Database | None = None
 

@@ -25,6 +25,7 @@ from rondel.service.feedback import Ratings
 from rondel.service.lists import Lists
 from rondel.service.load import Load
 from rondel.service.oauth import SignOuts
+from rondel.service.overview import Overview
 from rondel.service.questions import Questions
 from rondel.service.reminders import Reminders
 from rondel.service.search import Search, SearchSettings
@@ -63,7 +64,17 @@ _HANDING_ON_SECONDS = 1
 
 
 class Service(
-    Batches, Lists, Approvals, Questions, DeferredResults, Steering, Reminders, SignOuts, Ratings, Load
+    Batches,
+    Lists,
+    Approvals,
+    Questions,
+    DeferredResults,
+    Steering,
+    Reminders,
+    SignOuts,
+    Ratings,
+    Load,
+    Overview,
 ):
     """What the Python API, the server, the command line and the evals all work through."""
 

@@ -32,6 +32,7 @@ _TALLY = ("calls", "unpriced", "input_tokens", "output_tokens", "cached_tokens",
 # The share of each that is a worst case. A worst case has no cached tokens.
 _UNREPORTED = tuple(f"unreported_{count}" for count in _TALLY if count != "cached_tokens")
 COUNTS = (*_UNREPORTED, *_TALLY)
+_SUMS = ", ".join(f"sum({count})" for count in COUNTS)
 KEY = f"day, {', '.join(_OWNER)}"
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
 _THEIR_TOTALS = "day IN (?, ?) AND " + " AND ".join(f"{column} IN ('', ?)" for column in _OWNER)
@@ -326,7 +327,7 @@ def report(
 
     def of_days(which: str, day: int, most: int) -> list[Any]:
         return tx.execute(
-            f"SELECT {groups}, {', '.join(f'sum({count})' for count in COUNTS)} FROM spend "
+            f"SELECT {groups}, {_SUMS} FROM spend "
             f"WHERE day {which} ?{test} AND {later_rows} GROUP BY {groups} HAVING {later_groups} "
             f"ORDER BY {order} LIMIT ?",
             (day, *values, *after, most),
@@ -346,6 +347,26 @@ def report(
     last = rows[limit - 1]
     key = [-int(last[-1])] * asked.dearest_first + list(last[: len(asked.by)])
     return page, base64.urlsafe_b64encode(pack(key)).decode()
+
+
+class Sum(NamedTuple):
+    tenant: str
+    agent: str
+    bill: Bill
+
+
+def sums(tx: Transaction, first_day: int, before_day: int | None) -> list[Sum]:
+    rows = tx.execute(
+        f"SELECT tenant, agent, {_SUMS} FROM spend WHERE day >= ? AND day < ? GROUP BY tenant, agent",
+        (first_day, before_day or _MOST),
+    )
+    return [Sum(unescape(tenant), agent, _bill([*map(int, counts)])) for tenant, agent, *counts in rows]
+
+
+def any_unpriced(tx: Transaction, first_day: int, owner: Sequence[str | None]) -> bool:
+    test, values = _matching([escape(name or "") for name in owner])
+    sql = f"SELECT 1 FROM spend WHERE day >= ? AND unpriced > 0{test} LIMIT 1"
+    return bool(tx.execute(sql, (first_day, *values)))
 
 
 def _day_after(tx: Transaction, day: int) -> int:
@@ -373,11 +394,10 @@ def _row(row: dict[str, Any]) -> dict[str, Any]:
     if "day" in row:
         row["day"] = datetime.fromtimestamp(row["day"] * _DAY, UTC).date().isoformat()
     counts = [row.pop(name) for name in COUNTS]
-    bill = bill_of(counts)
-    return row | _tally(counts[len(_UNREPORTED) :]).to_json() | bill.to_json()
+    return row | _tally(counts[len(_UNREPORTED) :]).to_json() | _bill(counts).to_json()
 
 
-def bill_of(counts: Sequence[int]) -> Bill:
+def _bill(counts: Sequence[int]) -> Bill:
     """From the values of COUNTS."""
     calls, unpriced, input, output, pico, *whole = counts
     unreported = [calls, unpriced, input, output, 0, pico]

@@ -140,6 +140,7 @@ async def tour(rondel, db):
     await rondel.memory.add([{"id": "pet", "text": "I have a cat."}], **who)
     await rondel.memory.correct("pet", "I have a dog.", **who)
     await rondel.spend(**who)
+    await rondel.feedback(done.id, "down", comment="Wrong.", **who)
     await rondel.has_worker("a")
     await asyncio.gather(load.ping(rondel), load.counts(rondel, None), load.queued(rondel, "acme", "ana"))
     await receipts.arrive(

@@ -177,7 +177,7 @@ async def test_a_retry_and_a_fallback(provider, fallback, no_backoff):
     assert way(chart) == f"{INTAKE} context breaker model {again} {again} decide {EXIT}"
     assert [visit["tone"] for visit in visits(chart, "model")] == ["failed", "failed", "ok"]
     assert [visit["card"] for visit in visits(chart, "retry")] == ["HTTP 503", "fell back"]
-    assert chart["run"]["model_calls"] == 3
+    assert chart["run"]["model_calls"] == sum("call" in visit for visit in visits(chart, "model")) == 1
     assert visits(chart, "model")[-1]["look"]["note"] == "2 failed · last spare"
     assert [bar["kind"] for bar in chart["waterfall"]["bars"]].count("failed") == 2
 
@@ -225,7 +225,9 @@ async def test_a_whole_turn_from_its_rewrite_to_its_write_back(provider, db, tmp
 
     assert way(chart).startswith(f"{INTAKE} rewrite memory knowledge pack {ASK} {EXIT} write_back")
     assert way(chart).endswith("learned") and not chart["more"]
-    assert chart["run"]["model_calls"] == sum(one.type.endswith(".requested") for one in stored.entries) > 2
+    assert sum(one.type.endswith(".requested") for one in stored.entries) == 4
+    assert chart["run"]["model_calls"] == 3  # The extraction's reply has no usage.
+    assert chart["run"]["figures"][-2].startswith("no usage reported for 1 call")
     [packed] = [encode(entry).data for entry in stored.entries if entry.type == "turn.packed"]
     items = {item["marker"]: item for item in visits(chart, "pack")[0]["items"]}
     assert "collect teapots" in items["M1"]["text"] and items["K1"]["why"] == packed["items"]["K1"]["why"]

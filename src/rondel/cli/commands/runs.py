@@ -6,7 +6,7 @@ import typer
 
 from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
-from rondel.cli.commands import chart, messages, replay
+from rondel.cli.commands import chart, feedback, messages, replay
 from rondel.cli.options import Before, Id, Limit, reader
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
@@ -17,6 +17,7 @@ from rondel.service.runs import Reach
 app = typer.Typer(help="List, show, draw, replay, fork, steer, cancel and retry runs.", no_args_is_help=True)
 app.add_typer(chart.app)
 app.add_typer(replay.app)
+app.add_typer(feedback.app)
 
 
 @command(app, "list")

@@ -15,6 +15,8 @@ import { empty, failure, loading, notice } from "./ui/parts.js";
 
 /** @type {Role[]} */
 const ACTORS = ["admin", "service", "user"];
+/** @type {Role[]} */
+const OPERATORS = ["admin", "service"];
 
 /**
  * The roles are the API's. It enforces them, and this only spares people a refusal.
@@ -24,6 +26,11 @@ const SECTIONS = [
   { name: "chat", roles: ACTORS, load: async () => (await import("./chat/page.js")).chatPage },
   { name: "approvals", load: async () => (await import("./approvals/page.js")).approvalsPage },
   {
+    name: "overview",
+    roles: OPERATORS,
+    load: async () => (await import("./overview/page.js")).overviewPage,
+  },
+  {
     name: "runs",
     load: async (id) =>
       id ? (await import("./runs/run.js")).runPage : (await import("./runs/list.js")).runsPage,
@@ -31,7 +38,7 @@ const SECTIONS = [
   { name: "spend", roles: ACTORS, load: async () => (await import("./spend/page.js")).spendPage },
   {
     name: "triggers",
-    roles: ["admin", "service"],
+    roles: OPERATORS,
     load: async () => (await import("./triggers/page.js")).triggersPage,
   },
   { name: "memory", roles: ACTORS, load: async () => (await import("./memory/page.js")).memoryPage },

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from rondel.common import limits
 from rondel.common.errors import NotFound
 from rondel.server import shapes
-from rondel.server.answers import Json, page
+from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, Operator, routes
 from rondel.server.auth.public import closed_knowledge
@@ -28,7 +29,7 @@ async def health(api: Shared) -> Response:
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(api: Shared, caller: Operator) -> Response:
-    text = await api.metrics.scrape(api.runtime, caller.tenant, len(api.held))
+    text = await api.metrics.scrape(caller.tenant, len(api.held))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -71,6 +72,19 @@ async def get_passage(api: Shared, caller: Anyone, id: str) -> Response:
     if (closed or ((owners or tenancy.looks_up) and not shared)) and caller.tenant not in (None, *owners):
         raise NotFound(f"There is no passage {id[:100]!r}.")
     return Json(passage.to_json())
+
+
+@router.get("/v1/overview", response_model=dict[str, Any])
+async def get_overview(
+    api: Shared,
+    caller: Operator,
+    hours: Annotated[int, Query(ge=1, le=limits.OVERVIEW_HOURS)] = 24,
+    agent: Named = None,
+) -> Response:
+    """Runs, failures, latency and cost over time, and the tools and runs that need a look."""
+    if caller.agents is not None and agent not in caller.agents:
+        raise Problem(403, f"Name one of your agents with `agent`: {', '.join(caller.agents)}.")
+    return Json(await api.runtime.overview(hours=hours, tenant=caller.tenant, agent=agent))
 
 
 @router.get("/v1/spend", response_model=shapes.Page[dict[str, Any]])

@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Sequence
 
 from rondel.common.errors import NotFound
+from rondel.core.bill import Bill
 from rondel.core.entries import Entry, Identity, Json, LegFinished, Settled, Unknown
 from rondel.core.state import RunState
 from rondel.ring.copies import last_pass_to_fork_at
 from rondel.store.database import Database
-from rondel.store.journals import journal
+from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
-from rondel.trace.chart import meters, scene, words, workflow
+from rondel.trace.chart import bills, meters, scene, words, workflow
 from rondel.trace.chart.details import details
 from rondel.trace.chart.layout import Layout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
@@ -27,11 +28,11 @@ __all__ = ["draw", "load"]
 
 async def load(db: Database, run: RunRef, viewer: Viewer) -> Json:
     """The player's JSON. Every other format is made from it."""
-    jobs_left, entries = await db.read(_read, run)
-    return await asyncio.to_thread(draw, run.identity, entries, viewer, jobs_left=jobs_left)
+    jobs_left, entries, bill = await db.read(_read, run)
+    return await asyncio.to_thread(draw, run.identity, entries, viewer, jobs_left=jobs_left, bill=bill)
 
 
-def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
+def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry], Bill]:
     """A job may end without a word in the journal, so only its table can say that none is left."""
     if not (entries := journal.read(tx, run)):
         raise NotFound(f"There is no run {run.identity.id!r}.")
@@ -39,10 +40,19 @@ def _read(tx: Transaction, run: RunRef) -> tuple[bool, list[Entry]]:
         "SELECT 1 FROM jobs WHERE run = ? AND kind IN ('write_back', 'summary') AND status <> 'failed'",
         (run.n,),
     )
-    return bool(jobs) or journal.last_seq(tx, run) > entries[-1].seq, entries
+    # Only the store knows what a sub-agent that is still at work has spent.
+    bill = runs.get(tx, runs.Where(run.identity.id)).bill
+    return bool(jobs) or journal.last_seq(tx, run) > entries[-1].seq, entries, bill
 
 
-def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_left: bool = False) -> Json:
+def draw(
+    identity: Identity,
+    entries: Sequence[Entry],
+    viewer: Viewer,
+    *,
+    jobs_left: bool = False,
+    bill: Bill | None = None,
+) -> Json:
     known = [entry for entry in entries if not isinstance(entry, Unknown)]
     state = RunState.fold(identity, known)
     if viewer.is_kept_from(state):
@@ -53,8 +63,8 @@ def draw(identity: Identity, entries: Sequence[Entry], viewer: Viewer, *, jobs_l
         visit.more.pop("run", None)
     if not state.started:
         parts["budget"] = []  # It is fixed at the start.
-    drawn, summary = {edge["id"] for edge in parts["edges"]}, _summary(state, trail, entries[-1].at)
-    summary |= _origin(known[0], state, viewer)
+    drawn = {edge["id"] for edge in parts["edges"]}
+    summary = _summary(state, bill or state.bill, entries[-1].at) | _origin(known[0], state, viewer)
     if is_workflow:
         summary |= {"workflow": True, "figures": workflow.figures(state) + summary["figures"][3:]}
     chart = parts | {
@@ -121,14 +131,13 @@ def _origin(first: Entry, state: RunState, viewer: Viewer) -> Json:
     }
 
 
-def _summary(state: RunState, trail: Trail, now: float) -> Json:
-    usage, calls = state.usage, sum("call" in visit.more for visit in trail.visits)
+def _summary(state: RunState, bill: Bill, now: float) -> Json:
+    calls = bill.reported.calls
     figures = [
         words.count(len(state.passes), "pass", "passes"),
         words.count(calls, "model call"),
         words.count(len(state.legs), "leg"),
-        words.count(usage.input_tokens + usage.output_tokens, "token"),
-        words.dollars(usage.usd) + " at most" * (usage.estimated and bool(usage.usd)),
+        *bills.figures(bill),
         words.duration(state.seconds_used(now)),
     ]
     return {

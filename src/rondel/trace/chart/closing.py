@@ -5,7 +5,7 @@ from typing import Any
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.run import Run
-from rondel.trace.chart import words
+from rondel.trace.chart import bills, words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 from rondel.trace.views import Viewer
 
@@ -30,7 +30,7 @@ def ended(trail: Trail, source: str, run: Run[Any], data: Json, viewer: Viewer) 
         }
     )
     changes = viewer.guarded("\n".join(f"{one.kind} {one.path}" for one in run.changes))
-    commit.used(run.usage).show("Changes", changes).show("Traceback", data.get("traceback"))
+    commit.know(bills.facts(run.bill)).show("Changes", changes).show("Traceback", data.get("traceback"))
     if run.status != "done":
         say = "There is no answer."
     else:

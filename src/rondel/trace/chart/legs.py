@@ -12,7 +12,7 @@ from rondel.core.entries import (
     LegStarted,
 )
 from rondel.ring.untrusted import in_words
-from rondel.trace.chart import words
+from rondel.trace.chart import bills, words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 from rondel.trace.sentences import result_not_from_tool
 
@@ -225,9 +225,7 @@ class Legs:
         visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(flags)})
         if entry.shown:
             visit.know({"Shown to the model": words.count(entry.shown, "character")})
-        if usage := entry.usage:
-            visit.know({"Passes": usage.passes}).used(usage)
-        return visit
+        return visit.know(bills.of_sub_agent(entry))
 
     def _taken_over(self, entry: LegFinished, data: Json, how: str, sentence: str) -> Visit:
         """A reused call has no start in the journal, and neither has a refused one that a fork edited."""

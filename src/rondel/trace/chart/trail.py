@@ -51,6 +51,9 @@ class Visit:
         return self.know({"Tokens": tokens, "Cost": words.dollars(usage.usd) + bound})
 
     def charge(self, entry: Settled, at: float) -> Self:
+        if not entry.is_billed:  # The provider turned it away, so it is no call.
+            self.more.pop("call", None)
+            return self.know({"Time": words.duration(at - self.at), "Cost": "not billed"})
         tokens, bound = entry.tokens, " at most" * entry.estimated
         cached = f" ({tokens.cache_read:,} cached)" if tokens.cache_read else ""
         return self.know(

@@ -1,8 +1,9 @@
 // The list of runs. Its filters are kept in the address.
 
 /** @import { Context, Page, Run } from "../types.js" */
+import { cost, tokens } from "../bill.js";
 import { h } from "../dom.js";
-import { clipped, count, dollars, time, whose } from "../format.js";
+import { clipped, time, whose } from "../format.js";
 import { link, remember } from "../router.js";
 import { latest, sleep } from "../timing.js";
 import { empty, heading, status, table } from "../ui/parts.js";
@@ -68,8 +69,8 @@ function runsTable(runs) {
     ["Agent", "name", (run) => run.agent],
     ["From", "name", (run) => (run.user ? whose(run) : (run.trigger ?? whose(run)))],
     ["Passes", "number wide", (run) => run.usage.passes],
-    ["Tokens", "number wide", (run) => count(run.usage.input_tokens + run.usage.output_tokens)],
-    ["Cost", "number plain", (run) => dollars(run.usage.usd)],
+    ["Tokens", "number wide", (run) => tokens(run.bill)],
+    ["Cost", "number plain", (run) => cost(run.bill)],
     ["Started", "number plain", (run) => time(run.created_at)],
   ]);
 }

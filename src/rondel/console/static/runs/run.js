@@ -3,10 +3,12 @@
 /** @import { Context, Page, Run } from "../types.js" */
 import { call, get, path } from "../api.js";
 import { approvalCards } from "../approvals/cards.js";
+import { priceOf, worstCase } from "../bill.js";
 import { questionCards } from "../chat/questions.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
-import { count, dollars, moment, percent, whose } from "../format.js";
+import { count, moment, percent, whose } from "../format.js";
+import { feedbackPanel } from "../overview/feedback.js";
 import { link, listLink, setTitle, threadLink } from "../router.js";
 import { every, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
@@ -102,7 +104,7 @@ export function runPage(context) {
     );
     const line = h("div", { class: "byline" }, status(run.status), name, flags(run));
     const title = h("div", {}, h("h1", { class: "run-title", dir: "auto" }, titleOf(run)), line);
-    return [h("header", { class: "heading" }, title, actions), figures(run)];
+    return [h("header", { class: "heading" }, title, actions), figures(run), feedbackPanel(run, me, ended)];
   }
 
   function cancel() {
@@ -124,15 +126,16 @@ export function runPage(context) {
 }
 
 /** @param {Run} run */
-function figures({ usage, ...run }) {
+function figures({ bill: { reported, unreported }, ...run }) {
   return facts("figures", [
     ["Agent", run.agent],
     ["User", whose(run)],
     ["Trigger", run.trigger],
     ["Started", moment(run.created_at)],
-
-    ["Tokens", `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
-    ["Cached", percent(usage.cached_tokens, usage.input_tokens)],
-    [usage.estimated ? "Cost, at most" : "Cost", dollars(usage.usd)],
+    ["Model calls", count(reported.calls)],
+    ["Tokens", `${count(reported.input_tokens)} in, ${count(reported.output_tokens)} out`],
+    ["Cached", percent(reported.cached_tokens, reported.input_tokens)],
+    ["Cost", priceOf(reported)],
+    ["No usage reported", unreported.calls > 0 && worstCase(unreported)],
   ]);
 }

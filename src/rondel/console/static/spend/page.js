@@ -1,23 +1,24 @@
 // What model calls have cost, by day, agent and user.
 
 /** @import { Child } from "../dom.js" */
-/** @import { Context, Page } from "../types.js" */
+/** @import { Bill, Context, Page, Tally } from "../types.js" */
 import { get, withQuery } from "../api.js";
+import { cost, priceOf, tokens, worstCase } from "../bill.js";
 import { h } from "../dom.js";
-import { count, dollars, percent, plural, whose } from "../format.js";
+import { count, percent, plural, whose } from "../format.js";
 import { link, remember } from "../router.js";
+import { dayName } from "../ui/bars.js";
 import { segments } from "../ui/controls.js";
 import { empty, facts, heading, notice, section, table } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
-import { bars, dayName } from "./bars.js";
+import { dailyBars } from "./days.js";
 
-/**
- * @typedef {Record<"calls" | "unpriced" | "input_tokens" | "output_tokens" | "cached_tokens" | "usd", number>} Sums
- */
-/** @typedef {Sums & { day: string, agent: string, user: string | null, tenant: string }} Row */
+/** @typedef {Bill & { usd: string, day: string, agent: string, user: string | null, tenant: string }} Row */
 
 const PERIODS = ["7", "30", "90"].map((days) => [days, `${days} days`]);
 const MOST_ROWS = 100;
+const UNREPORTED =
+  "No usage came back, as when a call is stopped or dropped. Spend caps count the worst case.";
 
 /** @param {Context} context @returns {Page} */
 export function spendPage({ me, params, signal }) {
@@ -34,21 +35,25 @@ export function spendPage({ me, params, signal }) {
   function draw([byDay, byAgent, byUser]) {
     if (!byDay.length)
       return empty("spend", "Nothing spent", `No model was called in the last ${days} days.`);
-    const sum = (/** @type {keyof Sums} */ name) =>
-      byDay.reduce((total, row) => total + Number(row[name]), 0);
-    const unpriced = `${plural(sum("unpriced"), "call")} went to a model without a price. The costs leave them out.`;
+    const [reported, unreported] = [sum(byDay, "reported"), sum(byDay, "unreported")];
+    const unpriced = reported.unpriced + unreported.unpriced;
     const daily = breakdown("Day", byDay.toReversed(), (row) => dayName(row.day));
     return [
       facts("tiles", [
-        ["Cost", cost({ usd: sum("usd"), calls: sum("calls"), unpriced: sum("unpriced") })],
-        ["Model calls", count(sum("calls"))],
-        ["Tokens", count(sum("input_tokens") + sum("output_tokens"))],
-        ["Cache hit rate", percent(sum("cached_tokens"), sum("input_tokens"))],
+        ["Cost", priceOf(reported)],
+        ["Model calls", count(reported.calls)],
+        ["Tokens", tokens({ reported, unreported })],
+        ["Cache hit rate", percent(reported.cached_tokens, reported.input_tokens)],
       ]),
-      sum("unpriced") > 0 && notice("warn", unpriced),
+      unreported.calls > 0 && notice("", `Not in these figures: ${worstCase(unreported)}. ${UNREPORTED}`),
+      unpriced > 0 &&
+        notice(
+          "warn",
+          `${plural(unpriced, "call")} went to a model without a price. The costs leave them out.`,
+        ),
       section(
         "By day",
-        bars(byDay, Number(days)),
+        dailyBars(byDay, Number(days)),
         h("details", { class: "fold" }, h("summary", {}, "Show the days as a table"), daily),
       ),
       section(
@@ -82,8 +87,18 @@ export function spendPage({ me, params, signal }) {
   return { element: h("div", { class: "page" }, top, report.element) };
 }
 
-/** Unknown is not zero. @param {Pick<Sums, "usd" | "calls" | "unpriced">} row */
-const cost = ({ usd, calls, unpriced }) => dollars(calls && unpriced === calls ? null : usd);
+/** @param {Row[]} rows @param {keyof Bill} part @returns {Tally} */
+function sum(rows, part) {
+  const of = (/** @type {keyof Tally} */ name) => rows.reduce((all, row) => all + Number(row[part][name]), 0);
+  return {
+    calls: of("calls"),
+    unpriced: of("unpriced"),
+    input_tokens: of("input_tokens"),
+    output_tokens: of("output_tokens"),
+    cached_tokens: of("cached_tokens"),
+    usd: `${of("usd")}`,
+  };
+}
 
 /** @param {Row[]} rows */
 const dearest = (rows) => rows.slice(0, MOST_ROWS);
@@ -100,9 +115,9 @@ function breakdown(title, rows, name) {
   return table(`Spend by ${title.toLowerCase()}`, rows, [
     [title, "main", name],
     ["Cost", "number even", cost],
-    ["Calls", "number even", (row) => count(row.calls)],
-    ["Tokens in", "number even", (row) => count(row.input_tokens)],
-    ["Tokens out", "number even", (row) => count(row.output_tokens)],
-    ["Cache hits", "number even", (row) => percent(row.cached_tokens, row.input_tokens)],
+    ["Calls", "number even", (row) => count(row.reported.calls)],
+    ["Tokens in", "number even", (row) => count(row.reported.input_tokens)],
+    ["Tokens out", "number even", (row) => count(row.reported.output_tokens)],
+    ["Cache hits", "number even", (row) => percent(row.reported.cached_tokens, row.reported.input_tokens)],
   ]);
 }

@@ -6,7 +6,7 @@ from typing import Any
 from rondel.core import entries as e
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
-from rondel.trace.chart import closing, opening, words
+from rondel.trace.chart import bills, closing, opening, words
 from rondel.trace.chart.legs import WAITED_FOR, outcome_of
 from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.chart.workflow.shape import Stop
@@ -61,7 +61,7 @@ class Teller:
         run, self._trail.now = self._run, ended.at
         visit = self._trail.go("reply", f"The run ends: {run.status}.", source)
         closing.show_answer(visit, run, self._viewer, lacking=run.status)
-        visit.know({"Status": run.status, "Flags": ", ".join(run.flags)}).used(run.usage)
+        visit.know({"Status": run.status, "Flags": ", ".join(run.flags)} | bills.facts(run.bill))
         visit.show("Traceback", self._data(ended).get("traceback"))
 
     def stop(self, node: str, stop: Stop, sources: Sequence[str]) -> Visit | None:
@@ -129,8 +129,7 @@ class Teller:
                     said += f" · {took}"
                 visit.mark(said, tone)
                 visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(entry.flags)})
-                if entry.usage:
-                    visit.used(entry.usage)
+                visit.know(bills.of_sub_agent(entry))
                 visit.show("Result", data.get("result")).show("Traceback", data.get("traceback"))
             case _:
                 pass
