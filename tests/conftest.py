@@ -1,9 +1,11 @@
 import contextlib
+import gc
 import inspect
 import os
 import re
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from rondel import Fleet
 from rondel.service.runtime import Service
 from rondel.store.database import Database
+from rondel.store.sqlite import connection as sqlite
 
 from helpers import behaviours, pgbouncer, postgres, services
 from helpers.project import Project
@@ -89,6 +92,10 @@ def _only_the_quick(config):
 def pytest_collection_modifyitems(config, items):
     if _only_the_quick(config):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all the test modules and their libraries.
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -199,6 +206,22 @@ def backend(request, monkeypatch):
 
         monkeypatch.setattr(Database, "__init__", opened)
     return name
+
+
+@pytest.fixture(autouse=True)
+def migrated_once(request, monkeypatch):
+    """A new SQLite file starts as a copy of a migrated one. The store's own tests make theirs as users do."""
+    image, create, opening = sqlite.new_database(), sqlite._create, threading.Lock()
+
+    def copy(path):
+        with opening:  # Two runtimes may open one new file at once.
+            is_new = not path.exists()
+            create(path)
+            if is_new:
+                path.write_bytes(image)
+
+    if not request.path.is_relative_to(_TESTS / "store"):
+        monkeypatch.setattr(sqlite, "_create", copy)
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """The ASGI application."""
 
-from fastapi import FastAPI
+import functools
+import operator
+
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -34,22 +37,13 @@ from rondel.server.routes import (
 from rondel.service.runtime import Service
 from rondel.settings.server import Server
 
+_name_of = operator.attrgetter("name")
 
-def build(runtime: Service, settings: Server, authenticate: Authenticate | None = None) -> FastAPI:
-    """The runtime may be opened later. Until it is, requests get a 503."""
-    app = FastAPI(
-        title="Rondel",
-        version="1",
-        # FastAPI's own route for the schema needs no key, and its pages load scripts from a CDN.
-        openapi_url=None,
-        # Its spans and logs would carry queries and exception messages.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
-    )
-    api = app.state.api = Api(runtime, settings, authenticate)
-    for kind in (HTTPException, RequestValidationError, RondelError):
-        app.add_exception_handler(kind, explain)
+
+@functools.cache
+def _router() -> APIRouter:
+    """Applications share it, because FastAPI analyses every route again wherever it is included."""
+    router = APIRouter(generate_unique_id_function=_name_of)
     for module in (
         runs,
         forks,
@@ -70,9 +64,28 @@ def build(runtime: Service, settings: Server, authenticate: Authenticate | None 
         deliveries,
         records,
         overview,
+        oauth,
     ):
-        app.include_router(module.router)
-    app.include_router(oauth.router)
+        router.include_router(module.router)
+    return router
+
+
+def build(runtime: Service, settings: Server, authenticate: Authenticate | None = None) -> FastAPI:
+    """The runtime may be opened later. Until it is, requests get a 503."""
+    app = FastAPI(
+        title="Rondel",
+        version="1",
+        # FastAPI's own route for the schema needs no key, and its pages load scripts from a CDN.
+        openapi_url=None,
+        # Its spans and logs would carry queries and exception messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        redirect_slashes=False,
+        generate_unique_id_function=_name_of,
+    )
+    api = app.state.api = Api(runtime, settings, authenticate)
+    for kind in (HTTPException, RequestValidationError, RondelError):
+        app.add_exception_handler(kind, explain)
+    app.router.routes += _router().routes
     console.install(app, api)
     app.add_middleware(Edge, api=api)
     if settings.cors:

@@ -1,6 +1,7 @@
 """One connection to a SQLite file: opening it, migrating it, and saying plainly what is wrong with it."""
 
 import contextlib
+import functools
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -61,6 +62,15 @@ class SqliteConnection:
             self._sqlite.backup(copy)  # In one step, so that the copy is consistent.
             copy.execute("PRAGMA journal_mode = DELETE")  # The copy stays one file, even when it is read.
 
+    def load(self, image: bytes) -> None:
+        # By a copy, since a database that is deserialized in place can never grow past 1 GB.
+        with contextlib.closing(sqlite3.connect(MEMORY)) as source:
+            source.deserialize(image)
+            source.backup(self._sqlite)
+
+    def image(self) -> bytes:
+        return self._sqlite.serialize()
+
     def pragma(self, name: str) -> Any:
         return self.execute(f"PRAGMA {name}")[0][0]
 
@@ -119,6 +129,8 @@ def connect(path: str, *, migrate: bool) -> SqliteConnection:
             _create(Path(path))
         connection = SqliteConnection(path)
         try:
+            if path == MEMORY and migrate:
+                connection.load(new_database())
             _prepare(connection, migrate=migrate)
         except BaseException:
             connection.close()
@@ -126,6 +138,14 @@ def connect(path: str, *, migrate: bool) -> SqliteConnection:
     except (sqlite3.Error, OSError) as error:
         raise explain(path, error) from None
     return connection
+
+
+@functools.cache
+def new_database() -> bytes:
+    """Migrating takes many times longer than a short run, so databases in memory start as copies of one."""
+    with contextlib.closing(SqliteConnection(MEMORY)) as connection:
+        _prepare(connection, migrate=True)
+        return connection.image()
 
 
 def _create(path: Path) -> None:
