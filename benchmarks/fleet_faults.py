@@ -17,7 +17,7 @@ from fleet_parts import database, load
 from rondel.core.entries import ApprovalRequested
 from rondel.intake import submission
 from rondel.records import retention
-from rondel.settings.retention import Retention
+from rondel.settings.values.retention import Retention
 from rondel.store.database import Database
 from rondel.store.journals import commit, lists, runs
 from rondel.store.work import deadlines

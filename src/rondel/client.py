@@ -226,7 +226,10 @@ def _on_postgres(url: str, fleet: Fleet | None) -> _Transact:
 
 
 class _CallsInFlight:
-    """Makes a fork wait for other threads' calls, whose SQLite and import locks a child would inherit."""
+    """Makes a fork wait until no other thread is in a call.
+
+    A child would otherwise inherit SQLite's and the importer's locks while they are held.
+    """
 
     def __init__(self) -> None:
         self._reset()
@@ -258,5 +261,5 @@ class _CallsInFlight:
                 self._changed.notify_all()
 
 
-# Made at the first use, because importing must register nothing.
+# It is made at its first use, because importing Rondel must not register a fork handler.
 _calls = functools.cache(_CallsInFlight)

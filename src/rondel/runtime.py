@@ -1,4 +1,4 @@
-"""The Python API: the service layer, with the settings file and the HTTP API joined to it."""
+"""The Python API. It is the service layer, and can also read rondel.toml and serve the HTTP API."""
 
 import contextlib
 import os

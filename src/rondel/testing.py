@@ -95,7 +95,8 @@ class ScriptedModel(Model):
         price: Price | Mapping[str, Dollars] | None = None,
         context_window: int | None = None,
     ) -> None:
-        # The address is never used. Having one keeps API keys and the price table out of it.
+        # The address is never called. A model that has one needs no API key and is not looked up in the table
+        # of prices.
         super().__init__(
             "openai-chat:scripted",
             base_url="http://scripted.invalid",

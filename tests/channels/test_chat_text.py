@@ -3,11 +3,11 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel.channels.text import Writer, units
+from rondel.channels.text import PostWriter, units
 
 
 def posts(source, limit=4096):
-    (writer := Writer()).markdown(source)
+    (writer := PostWriter()).markdown(source)
     return writer.posts(limit)
 
 

@@ -10,7 +10,8 @@ import time
 import pytest
 
 from rondel import Agent, Budget, ConfigError, File, Runtime
-from rondel.common import limits, processes
+from rondel.common import limits
+from rondel.common.sharing import processes
 from rondel.documents import kinds, parse
 
 from helpers.documents import drawn, heavy_pdf, pdf, scanned

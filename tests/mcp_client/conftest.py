@@ -17,7 +17,7 @@ def odd(tmp_path):
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr("rondel.mcp.server._FIRST_WAIT", 0.02)
-    monkeypatch.setattr("rondel.mcp.stdio._GRACE_SECONDS", 0.3)
+    monkeypatch.setattr("rondel.mcp.transport.stdio._GRACE_SECONDS", 0.3)
 
 
 @pytest.fixture

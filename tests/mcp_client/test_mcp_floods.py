@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from rondel import OutcomeUnknown
-from rondel.mcp import floods
+from rondel.mcp.transport import floods
 from rondel.testing import call
 
 from .rig import opened, scripted

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from rondel import Agent, Runtime
-from rondel.common.turns import Turns
+from rondel.common.sharing.fair_queue import FairQueue
 from rondel.intake import submission
 from rondel.scheduler import suspects
 from rondel.store.database import Database
@@ -147,7 +147,7 @@ async def is_started(rondel, run):
 
 
 def test_a_tenant_gains_no_turns_by_having_more_users():
-    turns = Turns()
+    turns = FairQueue()
     for who in [("big", "a"), ("big", "a"), ("big", "b"), ("big", "c"), ("small", None), ("small", None)]:
         turns.add(who, who[1])
     assert [turns.pop() for _ in range(6)] == ["a", None, "b", None, "c", "a"]

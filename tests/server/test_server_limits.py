@@ -5,7 +5,7 @@ import logging
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rondel.common.buckets import Buckets
+from rondel.common.sharing.buckets import Buckets
 
 from helpers.provider import Says, hang
 from helpers.running import until
@@ -115,7 +115,7 @@ async def test_only_users_are_rate_limited_by_default_and_each_by_themselves(sta
 
 def test_a_bucket_fills_evenly_and_is_forgotten(monkeypatch):
     buckets, now = Buckets(), 0
-    monkeypatch.setattr("rondel.common.buckets.time.monotonic", lambda: now)
+    monkeypatch.setattr("rondel.common.sharing.buckets.time.monotonic", lambda: now)
     for now in (0, 0, 30, 60):  # noqa: B007
         assert buckets.take("ana", 2) == 0
     assert buckets.take("ana", 2) == 30

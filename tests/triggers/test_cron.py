@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from rondel import Agent, ConfigError, Runtime
-from rondel.common.cron import Schedule
+from rondel.common.times.cron import Schedule
 from rondel.testing import ScriptedModel
 from rondel.triggers.settings import Trigger
 

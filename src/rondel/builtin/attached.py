@@ -48,7 +48,7 @@ def make_folder(workspace: Path) -> None:
 
 
 def is_there(workspace: Path, folder: str) -> bool:
-    """Also notes that the copy is in use."""
+    """Whether the copy exists. Asking also marks it as used, so that it is not swept away."""
     try:
         with _top(workspace) as top, _entered(folder, top) as own:
             os.utime(own)
@@ -58,7 +58,7 @@ def is_there(workspace: Path, folder: str) -> bool:
 
 
 def put(workspace: Path, folder: str, file: File) -> None:
-    """A reader, or a crash, finds the whole file or no folder."""
+    """Writes a copy under a draft name and renames it, so that nobody ever finds half a file."""
     with _top(workspace) as top:
         os.mkdir(draft := new_id(f"{folder}."), 0o700, dir_fd=top)
         try:

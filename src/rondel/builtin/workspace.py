@@ -47,7 +47,10 @@ def root_of(site: Site, workspace: Path | None) -> Path:
 
 
 def holds_downloads(site: Site, *folders: Path | None) -> bool:
-    """The default workspace is hidden from any folder that holds it, so only its own users can read it."""
+    """Whether any of the folders contains, or lies in, one that a shell with a network writes to.
+
+    The default workspace is hidden from any folder that contains it, so it counts only for its own users.
+    """
     roots, default = [root_of(site, folder) for folder in folders], root_of(site, None)
     return any(
         root.is_relative_to(place) or (place != default and place.is_relative_to(root))
@@ -102,7 +105,10 @@ class Workspaces:
         return [path for path in self._reserved if folder in path.parents]
 
     def occupy(self, folder: Path) -> None:
-        """Creates the reserved paths: a mount hides only what exists, and SQLite trusts any journal."""
+        """Creates the reserved paths, so that they can be hidden.
+
+        A mount hides only what exists, and SQLite would trust a journal file that a command had made.
+        """
         for path in self.reserved_in(folder):
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 if path in self.site.private:

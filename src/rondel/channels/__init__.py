@@ -1,7 +1,7 @@
 """Chat services: Slack, Telegram, and what one of your own is written with."""
 
 from rondel.channels.protocol import Button, Mark, Message, Messenger, Post, Press, Quote, Rejected
-from rondel.common.retry_after import NotBefore
+from rondel.common.times.retry_after import NotBefore
 from rondel.triggers.senders import Unverified
 
 __all__ = [

@@ -9,7 +9,7 @@ from rondel.channels.opened import OpenChannel
 from rondel.channels.protocol import Take
 from rondel.common.errors import StoreError
 from rondel.common.ids import new_id
-from rondel.common.retry_after import NotBefore
+from rondel.common.times.retry_after import NotBefore
 from rondel.store import chats
 from rondel.store.database import Database
 
@@ -19,7 +19,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 
 
 async def under_a_lease(db: Database, channel: OpenChannel, take: Take, lease: float) -> None:
-    """Until it is cancelled. Two that overlap do no harm, since an event that comes twice makes one run."""
+    """Listens whenever this process holds the channel's lease, until it is cancelled.
+
+    Two that overlap do no harm, since an event that comes twice makes one run.
+    """
     holder, listening = (channel.settings.tenant, channel.name, new_id("listener")), None
     try:
         while True:
@@ -46,7 +49,7 @@ async def _stop(task: asyncio.Task[None]) -> None:
 
 
 async def listen(channel: OpenChannel, take: Take) -> None:
-    """Until it is cancelled."""
+    """Keeps the channel listening, with a growing pause after each failure, until it is cancelled."""
     pause, reported = _FIRST_PAUSE, None
     while True:
         began, least = time.monotonic(), 0.0

@@ -7,8 +7,8 @@ from typing import Any
 
 from rondel.channels.protocol import Messenger, Rejected
 from rondel.common.errors import ConfigError, RondelError
-from rondel.common.retry_after import NotBefore
 from rondel.common.secrets import Secrets
+from rondel.common.times.retry_after import NotBefore
 from rondel.settings.channel import Channel
 from rondel.tools.results import describe_error
 from rondel.triggers.senders import Unverified
@@ -28,7 +28,7 @@ class OpenChannel:
         self._not_before: dict[str, float] = {}
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        """Raises only Rondel's errors, with no secret in them."""
+        """Calls one of the messenger's methods. Raises only Rondel's errors, with no secret in them."""
         function = getattr(self.messenger, method)
         try:
             async with asyncio.timeout(_SECONDS):
@@ -46,7 +46,10 @@ class OpenChannel:
             raise RondelError(self.explain(error)) from None
 
     async def call_in(self, chat: str, method: str, *arguments: Any) -> Any:
-        """Once the service has asked for a wait in a chat, nothing goes there until that is over."""
+        """Like `call`, for one chat.
+
+        Once the service has asked for a wait there, nothing is sent until it is over.
+        """
         now = time.monotonic()
         if (left := self._not_before.get(chat, 0) - now) > 0:
             raise NotBefore(f"The channel {self.name} was asked to wait.", left)

@@ -12,11 +12,11 @@ from typing import get_args
 from rondel.channels import words
 from rondel.channels.opened import OpenChannel
 from rondel.channels.protocol import Button, Post, Rejected
-from rondel.channels.text import Writer
+from rondel.channels.text import PostWriter
 from rondel.common import heavy
 from rondel.common.errors import NotFound, RondelError, StoreError
 from rondel.common.ids import digest
-from rondel.common.retry_after import NotBefore
+from rondel.common.times.retry_after import NotBefore
 from rondel.core.chats import Chat, chat_of, user_of
 from rondel.core.entries import PauseKind
 from rondel.core.run import Event
@@ -42,7 +42,7 @@ _SLOTS = 256
 _ANSWER = "answer"
 
 
-class _Shown:
+class _RunInChat:
     """What one run has in its chat. Each `slot` is a row of messages: the answer, a card or a file."""
 
     def __init__(
@@ -61,7 +61,7 @@ class _Shown:
     async def show(
         self,
         slot: str,
-        text: Writer,
+        text: PostWriter,
         buttons: Sequence[Button] = (),
         to: str | None = None,
         *,
@@ -153,7 +153,7 @@ class _Shown:
             await self.channel.call_in(self.chat.id, "upload", self.chat.id, file)
         except Rejected as error:
             log.warning("The channel %s could not send a file. %s", self.channel.name, error)
-            text = Writer()
+            text = PostWriter()
             text.add(f"The file {file.name or id} could not be sent here.")
             await self.show(refused, text)
         await self.db.write(chats.note, self.job, sent, 0, self.chat.user, "", "")
@@ -170,7 +170,7 @@ class _Shown:
             is_open = found.status == "open"
             cards = await asyncio.to_thread(words.for_pause, found, self.chat, self.viewer(found.agent))
         if is_open:  # What was streamed is no answer, and the answer belongs below the card.
-            await self.show(_ANSWER, Writer())
+            await self.show(_ANSWER, PostWriter())
         refusal = None
         for to, text, buttons in cards:
             try:
@@ -198,7 +198,7 @@ class _Shown:
             return None
 
         async def catch_up(said: str, *, new: bool) -> None:
-            text = Writer()
+            text = PostWriter()
             await heavy.run(self.job.run.identity.person, lambda: text.markdown(said.strip() or "…"))
             await self.show(_ANSWER, text, new=new and bool(said.strip()))
 
@@ -223,7 +223,7 @@ class _Shown:
 
 
 def kinds(channels: Mapping[str, OpenChannel], feed: Feed) -> dict[str, JobKind]:
-    def shown_by(db: Database, job: Job, deployment: Deployment) -> _Shown:
+    def shown_by(db: Database, job: Job, deployment: Deployment) -> _RunInChat:
         chat = chat_of(job.run.identity)
         if chat is None:
             raise Rejected("The run's thread has been deleted.")
@@ -232,7 +232,7 @@ def kinds(channels: Mapping[str, OpenChannel], feed: Feed) -> dict[str, JobKind]
             raise RondelError(f"There is no channel {chat.channel} any more. Put it back to have this sent.")
         if channel.settings.tenant != job.run.identity.tenant or not channel.settings.admits(chat.sender):
             raise Rejected(f"The run's user is not among the users of the channel {chat.channel}.")
-        return _Shown(db, job, channel, chat, deployment)
+        return _RunInChat(db, job, channel, chat, deployment)
 
     async def post(db: Database, job: Job, deployment: Deployment) -> None:
         wait = await db.read(deliveries.awaited, job)

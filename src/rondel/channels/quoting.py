@@ -56,7 +56,10 @@ def new_to_the_thread(
     seen: Sequence[tuple[str, Quote]],
     is_later_part: bool,
 ) -> Quoted:
-    """The newest that fit, oldest first. Each part of an album repeats what the first one quotes."""
+    """The quotes that the thread has not been given yet: the newest that fit, oldest first.
+
+    Each part of an album repeats what its first part quotes, so those are left out too.
+    """
     given = [
         (f"A message from {quote.sender or 'someone else'}", quote)
         for quote in message.quotes[-2 * _MOST :]

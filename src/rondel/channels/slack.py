@@ -1,4 +1,4 @@
-"""Slack: events by signed request or through Socket Mode, and its Web API.
+"""Slack: events by signed request or through Socket Mode, and its ServiceClient API.
 
 A chat is a conversation's id, followed in a thread by `/` and the thread's `ts`. So is a post's id.
 """
@@ -18,18 +18,19 @@ from yarl import URL
 
 from rondel.channels.protocol import Event, Mark, Message, Messenger, Post, Press, Quote, Rejected, Take
 from rondel.channels.text import ADDRESS
-from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, Web, at, list_at, text_at
+from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, ServiceClient
 from rondel.common import jsontext, limits
 from rondel.common.errors import RondelError
 from rondel.core.files import File
 from rondel.settings.channel import Channel
 from rondel.triggers import senders
+from rondel.triggers.payloads import at, list_at, text_at
 
 Json = dict[str, Any]
 
 _API, _FILES = "https://slack.com/api", "https://files.slack.com"
 # From the errors that Slack's reference lists for every method. A wrong token is put right, and then works.
-_PASSING = (
+_TEMPORARY_ERRORS = (
     *("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"),
     *("rate_limited", "team_added_to_org", "invalid_auth", "token_expired", "token_revoked"),
 )
@@ -47,7 +48,7 @@ class Slack(Messenger):
         self._settings = settings
         self._api = (settings.base_url or _API).rstrip("/")
         self._files = URL(_FILES if URL(self._api).host == URL(_API).host else self._api)
-        self._web = Web("Slack")
+        self._web = ServiceClient("Slack")
         self._me = ""
 
     def can(self, method: str) -> bool:
@@ -64,11 +65,11 @@ class Slack(Messenger):
         if not answer.get("ok"):
             error, scope = text_at(answer, "error")[:100], text_at(answer, "needed")[:100]
             said = f"Slack refused {method}: {error}." + f" The app needs the scope {scope}." * bool(scope)
-            raise (RondelError if error in _PASSING else Rejected)(said)
+            raise (RondelError if error in _TEMPORARY_ERRORS else Rejected)(said)
         return answer
 
     async def _post(self, url: str, token: str | None, arguments: Json) -> Json:
-        """A message goes as JSON, as from Slack's own SDK. Not every other method takes that."""
+        """Sends a message as JSON, as Slack's own SDK does. All else is a form, which every method takes."""
         given = {name: value for name, value in arguments.items() if value is not None}
         form = {name: one if isinstance(one, str) else jsontext.dumps(one) for name, one in given.items()}
         headers = {"authorization": f"Bearer {token or self._settings.token}"}
@@ -79,7 +80,10 @@ class Slack(Messenger):
         return {"error": "unknown_method"} if status in NO_SUCH_METHOD else answer
 
     async def _own_id(self, payload: Any = None) -> str:
-        """Empty if Slack does not say. A direct message and an `app_mention` can be answered without it."""
+        """The bot's user id, or "" if Slack does not say.
+
+        A direct message and an `app_mention` do not need it.
+        """
         for grant in list_at(payload, "authorizations"):
             if at(grant, "is_bot"):
                 self._me = self._me or text_at(grant, "user_id")
@@ -201,7 +205,10 @@ class Slack(Messenger):
         return dataclasses.replace(message, files=files, quotes=[*quotes, *shared])
 
     def _on_the_file_host(self, url: str) -> str:
-        """A file may be a link to anywhere, and no token or file of ours is to go there."""
+        """Gives the URL back if it is on Slack's file host.
+
+        A file may link anywhere, and our token must not follow.
+        """
         with contextlib.suppress(ValueError):
             given, own = URL(url), self._files
             if (given.scheme, given.host, given.port) == (own.scheme, own.host, own.port):

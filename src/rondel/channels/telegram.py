@@ -16,11 +16,12 @@ import aiohttp
 
 from rondel.channels.protocol import Event, Message, Messenger, Post, Press, Quote, Rejected, Take
 from rondel.channels.text import units
-from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, Web, at, list_at, text_at
+from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, ServiceClient
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, RondelError
 from rondel.core.files import File
 from rondel.settings.channel import Channel
+from rondel.triggers.payloads import at, list_at, text_at
 from rondel.triggers.senders import Unverified
 
 Json = dict[str, Any]
@@ -41,7 +42,7 @@ class Telegram(Messenger):
     def __init__(self, settings: Channel) -> None:
         self._settings = settings
         self._api = (settings.base_url or _API).rstrip("/")
-        self._web = Web("Telegram")
+        self._web = ServiceClient("Telegram")
         self._me = (settings.token or "").partition(":")[0]
         self._name = ""
 
@@ -208,7 +209,7 @@ def _message(chat: str, id: str) -> Json:
 
 
 def _text(message: Any) -> str:
-    """With the addresses of links that have other words."""
+    """A message's text, followed by the address of each link that is shown as other words."""
     entities = list_at(message, "entities") + list_at(message, "caption_entities")
     links = [f"({url})" for one in entities if (url := text_at(one, "url"))]
     return " ".join([text_at(message, "text") or text_at(message, "caption"), *links])
@@ -223,7 +224,7 @@ def _quote(message: Any, author: str | None = None) -> Quote:
 
 
 def _content(post: Post) -> Json:
-    """With no `parse_mode`, so that only the entities given here are markup."""
+    """A post as Telegram's fields. There is no `parse_mode`, so only the entities given here are markup."""
     entities = [
         {
             "type": _ENTITIES.get(kind, kind),

@@ -23,7 +23,7 @@ _STYLES: dict[str, Any] = {"strong": "bold", "em": "italic", "s": "strike"}
 _MENTION = re.compile(r"(?<![^\W_]|/)@[A-Za-z0-9_]+")
 
 
-class Writer:
+class PostWriter:
     """Builds a post. What it is given is taken literally, except by `markdown`."""
 
     def __init__(self) -> None:
@@ -42,7 +42,10 @@ class Writer:
         self.add(text, kind, language)
 
     def markdown(self, source: str) -> None:
-        """Lists and quotations read well as they are written, and stay so."""
+        """Adds Markdown as text and marks.
+
+        Lists and quotations read well as they are written, and stay so.
+        """
         source = source.replace("\r\n", "\n").replace("\r", "\n")
         first = self._size
         lines, tokens = source.split("\n"), _parser().parse(source)
@@ -85,7 +88,7 @@ class Writer:
 
     def posts(self, limit: int) -> list[Post]:
         text = "".join(self._pieces)
-        return list(_split(text, _untangled(text, self._marks, self._inert), limit))
+        return list(_split(text, _without_overlaps(text, self._marks, self._inert), limit))
 
 
 @functools.cache
@@ -96,8 +99,8 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def _untangled(text: str, marks: Sequence[Mark], inert: Sequence[tuple[int, int]]) -> list[Mark]:
-    """In order, with each mention and each `inert` span as code, and no style across code."""
+def _without_overlaps(text: str, marks: Sequence[Mark], inert: Sequence[tuple[int, int]]) -> list[Mark]:
+    """The marks in order, with each mention and each `inert` span made code, and no style across code."""
     is_code = bytearray(len(text))
     found = [mark for mark in marks if mark.kind in ("code", "block")]
     for mark in found:

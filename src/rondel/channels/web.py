@@ -10,8 +10,9 @@ import aiohttp
 from rondel.channels.protocol import Rejected
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
-from rondel.common.retry_after import NotBefore, retry_after
+from rondel.common.times.retry_after import NotBefore, retry_after
 from rondel.models.http import cause_of, proxy_for
+from rondel.triggers.payloads import at
 
 FILE_BYTES = 20_000_000  # Of one message's files together.
 TOO_LARGE = f"The files of one message may have {FILE_BYTES // 10**6} MB together."
@@ -20,14 +21,14 @@ _ANSWER_BYTES = 30_000_000
 _SECONDS = 120
 
 
-class Web:
+class ServiceClient:
     def __init__(self, service: str) -> None:
         self._service = service
         self._session: aiohttp.ClientSession | None = None
 
     @contextlib.asynccontextmanager
     async def session(self, url: str) -> AsyncIterator[tuple[aiohttp.ClientSession, str | None]]:
-        """With the proxy for this address."""
+        """The shared session, and the proxy for this address."""
         self._session = self._session or aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(total=_SECONDS), cookie_jar=aiohttp.DummyCookieJar()
         )
@@ -58,7 +59,7 @@ class Web:
             answer = None
         if response.status in NO_SUCH_METHOD:
             return response.status, answer if isinstance(answer, dict) else {}
-        self._raise_if_passing(response, at(answer, "parameters", "retry_after"))
+        self._raise_if_temporary(response, at(answer, "parameters", "retry_after"))
         if not isinstance(answer, dict):
             raise RondelError(f"{self._service} answered {response.status}, with no JSON.")
         return response.status, answer
@@ -66,14 +67,14 @@ class Web:
     async def transfer(self, verb: str, url: str, most: int, **options: Any) -> bytes:
         """Fetches or sends a file."""
         response, body = await self._exchange(verb, url, most, **options)
-        self._raise_if_passing(response)
+        self._raise_if_temporary(response)
         if response.status != 200:
             raise Rejected(f"{self._service} answered {response.status} for a file.")
         if len(body) > most:
             raise Rejected(TOO_LARGE)
         return body
 
-    def _raise_if_passing(self, response: Any, wait: object = None) -> None:
+    def _raise_if_temporary(self, response: Any, wait: object = None) -> None:
         if response.status == 429:
             seconds = wait if isinstance(wait, int | float) else retry_after(response.headers)
             raise NotBefore(f"{self._service} asked for a wait.", seconds or 1)
@@ -84,18 +85,3 @@ class Web:
         if session := self._session:
             self._session = None
             await session.close()
-
-
-def at(value: Any, *path: str) -> Any:
-    """None where a payload has another shape."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def text_at(value: Any, *path: str) -> str:
-    return str(found) if type(found := at(value, *path)) in (str, int) else ""
-
-
-def list_at(value: Any, *path: str) -> list[Any]:
-    return found if isinstance(found := at(value, *path), list) else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rondel.channels.protocol import Button
-from rondel.channels.text import Writer
+from rondel.channels.text import PostWriter
 from rondel.core.approval import Approval
 from rondel.core.chats import Chat
 from rondel.core.entries import Json
@@ -31,15 +31,15 @@ _NO_ANSWER = {
 _OUTCOMES = {"expired": "This has expired.", "closed": "This is no longer needed."}
 
 
-class Card(NamedTuple):
+class ChatCard(NamedTuple):
     to: str | None  # The person whose private chat gets it. With none, it goes to the run's own chat.
-    words: Writer
+    words: PostWriter
     buttons: Sequence[Button] = ()
 
 
-def answer(run: Run) -> Writer:
+def answer(run: Run) -> PostWriter:
     """`run` is as the role `user` sees it."""
-    words, output = Writer(), run.to_json()["output"]
+    words, output = PostWriter(), run.to_json()["output"]
     if "silent" in run.flags:
         return words
     if run.status != "done":
@@ -56,12 +56,12 @@ def answer(run: Run) -> Writer:
     return words
 
 
-def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: Viewer) -> list[Card]:
+def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: Viewer) -> list[ChatCard]:
     is_open = asked.status == "open"
     buttons = [Button("Approve", f"{asked.id}:{YES}"), Button("Deny", f"{asked.id}:{NO}")] * is_open
 
-    def words(viewer: Viewer, asks: str) -> Writer:
-        shown, written = approval_of(asked, viewer), Writer()
+    def words(viewer: Viewer, asks: str) -> PostWriter:
+        shown, written = approval_of(asked, viewer), PostWriter()
         written.paragraph(asks, "bold")
         written.add(" ")
         written.add(shown.tool, "code")
@@ -80,7 +80,7 @@ def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: 
 
     if asked.approver == "user":
         return [
-            Card(
+            ChatCard(
                 None,
                 words(viewer, f"{chat.sender} is asked to approve" if chat.is_group else "Approve"),
                 buttons,
@@ -88,20 +88,23 @@ def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: 
         ]
     for_staff = viewer._replace(role="approver")
     if chat.sender in approvers and not chat.is_group:
-        here = Card(None, words(for_staff, "Approve"), buttons)
+        here = ChatCard(None, words(for_staff, "Approve"), buttons)
         approvers = [one for one in approvers if one != chat.sender]
     else:
-        here = Card(
+        here = ChatCard(
             None, words(viewer, "Staff are asked to approve"), buttons * (chat.is_group and bool(approvers))
         )
-    return [here, *(Card(one, words(for_staff, f"For {chat.user}, approve"), buttons) for one in approvers)]
+    return [
+        here,
+        *(ChatCard(one, words(for_staff, f"For {chat.user}, approve"), buttons) for one in approvers),
+    ]
 
 
-def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[Card]:
-    words, is_open = Writer(), found.status == "open"
+def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[ChatCard]:
+    words, is_open = PostWriter(), found.status == "open"
     if found.asked.kind == "result":
         words.paragraph("This will take a while. I will answer here." * is_open)
-        return [Card(None, words)]
+        return [ChatCard(None, words)]
     asked = question_of(found.who.id, found.asked, viewer)
     words.paragraph(asked.text)
     if not is_open:
@@ -113,19 +116,19 @@ def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[Card]:
         words.paragraph("To answer, send this, filled in:")
         lines = [f"{name}:" for name in fields] if len(fields) > 1 else []
         words.paragraph("\n".join([f"answer {asked.id[-_CODE_CHARS:]}:", *lines]), "block")
-    private = Writer()
+    private = PostWriter()
     if asked.url and is_open:
         # Whoever opens the link acts as the person.
         (private if chat.is_group else words).paragraph(asked.url)
         if chat.is_group:
             words.paragraph("The link is in your private chat with me.")
     return [
-        Card(None, words, buttons),
-        *([Card(chat.sender, private)] if asked.url and chat.is_group else []),
+        ChatCard(None, words, buttons),
+        *([ChatCard(chat.sender, private)] if asked.url and chat.is_group else []),
     ]
 
 
-def _choices(asked: Question, words: Writer) -> list[Button]:
+def _choices(asked: Question, words: PostWriter) -> list[Button]:
     """Adds to `words` what does not fit on a button."""
     labels = [" ".join(one.split()) for one in asked.choices]
     if len(labels) > _MOST_CHOICES or not all(0 < len(one) <= _LABEL_CHARS for one in labels):

@@ -75,7 +75,9 @@ def duration(*, zero: bool = False, most: float = LARGEST) -> GetPydanticSchema:
 
 
 def rule(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
-    """`otherwise` follows the setting's name in the error."""
+    """For `Annotated`: `holds` checks the value, and `otherwise` is what an error says after the setting's
+    name.
+    """
 
     def check(value: T) -> T:
         if not holds(value):
@@ -116,7 +118,7 @@ listed: Check[list[Any]] = checker(Many[Any])
 
 
 def named(name: str, value: object, kind: type[T]) -> dict[str, T]:
-    """A list of objects, by their names."""
+    """Checks that `value` is a list of `kind` objects with different names, and gives them by name."""
     found: dict[str, T] = {}
     for one in listed(name, value):
         if not isinstance(one, kind):

@@ -7,7 +7,7 @@ SMALLEST_STEP = 1.0  # Anything less may be drift, or a thread that was kept wai
 
 
 class Steps:
-    """Compares a clock that can be set with one that only runs."""
+    """Notices when the wall clock is set, by comparing it with a monotonic clock."""
 
     def __init__(self, now: float, steady: Callable[[], float]) -> None:
         self._steady = steady
@@ -31,5 +31,9 @@ def iso(moment: datetime | float) -> str:
 
 
 def bound(moment: datetime | None) -> float | None:
-    """For a filter on stored times, which may be shown up to half a microsecond late. No zone means UTC."""
+    """A time as a bound for a filter on stored times. A time with no zone is in UTC.
+
+    A stored time is rounded when it is shown, so the bound is a microsecond early to include the very row
+    that showed it.
+    """
     return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - 1e-6

@@ -70,14 +70,17 @@ def _fields(cls: Any, name: str) -> list[tuple[str, str, object, checks.Check[An
 
 
 def written(toml: Any, read: Callable[[Any], Any] = lambda value: value) -> GetPydanticSchema:
-    """For `Annotated`, where rondel.toml has another type than Python. Only `read` checks the value."""
+    """For `Annotated`, on a setting whose type in rondel.toml is `toml`, and not its type in Python.
+
+    `read` checks and converts the value. Pydantic does neither.
+    """
     return GetPydanticSchema(
         lambda *_: core_schema.no_info_plain_validator_function(read, metadata={"toml": toml})
     )
 
 
 def checked_as(kind: Any) -> GetPydanticSchema:
-    """For `Annotated`, where the check is narrower than the type that callers are held to."""
+    """For `Annotated`: the value is checked as `kind`, which is narrower than its declared type."""
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
 
 

@@ -1,4 +1,8 @@
-"""Work whose size a caller chooses. It stays off the event loop, and each caller has a bounded share."""
+"""Runs work whose size a caller chooses, such as guarding a long text, in threads.
+
+It stays off the event loop, and each caller has a bounded share of the threads, so that nobody can slow the
+others down.
+"""
 
 import asyncio
 import contextlib
@@ -20,7 +24,7 @@ _SWITCH_SECONDS = 0.0001
 
 
 class Places:
-    """A line for each owner. It is forgotten when nobody is in it."""
+    """A semaphore for each owner, which is dropped when nobody holds it or waits for it."""
 
     def __init__(self) -> None:
         self._lines: dict[Hashable, asyncio.Semaphore] = {}
@@ -40,7 +44,7 @@ class Places:
 
 
 class _QuickSwitching:
-    """Holds for as long as any heavy work is under way in the process."""
+    """Shortens Python's switch interval for as long as any heavy work is under way in the process."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -78,6 +82,7 @@ def is_under_way() -> bool:
 
 @contextlib.contextmanager
 def under_way() -> Iterator[None]:
+    """Marks the current task as doing heavy work."""
     if is_under_way():
         yield
         return
@@ -90,12 +95,12 @@ def under_way() -> Iterator[None]:
 
 
 async def if_under_way(whose: Hashable, work: Callable[[], T]) -> T:
-    """For work that is usually too slight to be worth a thread."""
+    """Runs `work` in a thread only if the task is doing heavy work. For what is usually quick."""
     return await run(whose, work) if is_under_way() else work()
 
 
 async def run(whose: Hashable, work: Callable[[], T]) -> T:
-    """In a thread. Each owner has one at a time, and owners take turns."""
+    """Runs `work` in a thread. An owner's pieces of work run one at a time, and owners take turns."""
     places = _places_by_loop.setdefault(asyncio.get_running_loop(), Places())
     has_begun = False
 

@@ -7,9 +7,9 @@ T = TypeVar("T")
 
 
 class Lazy(Generic[T]):
-    """On Python 3.11, `functools.cached_property` has one lock for all instances of a class.
+    """Like `functools.cached_property`, which on Python 3.11 has one lock for all instances of a class.
 
-    One person's slow value would then hold up everyone else's, and the event loop with them.
+    With that lock, one person's slow value would hold up everyone else's, and the event loop with them.
     """
 
     def __init__(self, make: Callable[[Any], T]) -> None:

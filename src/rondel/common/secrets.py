@@ -37,7 +37,10 @@ def without_named_secrets(value: Any) -> Any:
 
 
 class Secrets:
-    """Those of a runtime never change. Each run has a `copy`, to which `ctx.secret` adds."""
+    """The values to hide.
+
+    A runtime's set never changes, and each run has a `copy` that `ctx.secret` adds to.
+    """
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.forms: tuple[str, ...] = ()
@@ -56,7 +59,7 @@ class Secrets:
         return twin
 
     def add(self, value: str) -> None:
-        """From now on it is also kept out of every log record of the process, for as long as this lives."""
+        """Adds a secret. While this object lives, it is also kept out of every log record of the process."""
         if len(value := value.strip().removeprefix("Bearer ")) >= _SHORTEST_ADDED:
             with _adding:
                 self._include([value])
@@ -89,7 +92,7 @@ class Secrets:
 
 
 def _longest_first(values: set[str]) -> tuple[str, ...]:
-    """So that a secret that holds another goes whole."""
+    """In this order, a secret that contains another is replaced whole."""
     return tuple(sorted(values, key=lambda value: (-len(value), value)))
 
 
@@ -109,7 +112,7 @@ _added_to: weakref.WeakSet[Secrets] = weakref.WeakSet()
 
 @functools.cache
 def _redact_log_records() -> None:
-    """An HTTP client logs each address that it asks for, through a logger and handlers that are not ours."""
+    """Redacts records as they are made, because an HTTP client logs its URLs to others' handlers."""
     make = logging.getLogRecordFactory()
 
     def redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from rondel.agent import Agent
-from rondel.common import checks, zones
+from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.times import zones
 from rondel.config.agents import Agents, knowledge_in, knowledge_named
 from rondel.config.layout import TopLevel, keys_of
 from rondel.config.models import Models, with_full_path

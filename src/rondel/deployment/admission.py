@@ -22,9 +22,9 @@ from rondel.turn.retrieval import Sources
 log = logging.getLogger("rondel")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5
-# By then its runs may have gone. If they have not, the next claim finds that out again.
+# A tenant that was left is forgotten after this long. If it still has runs, the next claim finds out.
 _FORGOTTEN_AFTER = 600
-_MOST_LEFT = 2_000
+_MOST_REMEMBERED = 2_000
 
 
 class Admission:
@@ -42,7 +42,7 @@ class Admission:
         self._ownership = ownership
         self._sources_for = sources_for
         self._left: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._skipped: deque[int] = deque(maxlen=_MOST_LEFT)
+        self._skipped: deque[int] = deque(maxlen=_MOST_REMEMBERED)
 
     @property
     def left(self) -> list[tuple[str, str]]:
@@ -115,12 +115,12 @@ class Admission:
 
     def _leave(self, who: Identity, stamp: str, why: str | None) -> None:
         if (who.tenant, stamp) not in self._left:
-            if len(self._left) >= _MOST_LEFT:
+            if len(self._left) >= _MOST_REMEMBERED:
                 self._left.pop(next(iter(self._left))).cancel()
             self._left[who.tenant, stamp] = asyncio.create_task(self._watch(who, stamp, why))
 
     async def _watch(self, who: Identity, stamp: str, why: str | None) -> None:
-        """Asks again from time to time, with no claim, until such runs are this worker's."""
+        """Checks again from time to time, without claiming anything, until this worker may take such runs."""
         pause, until, said = _FIRST_PAUSE, time.monotonic() + _FORGOTTEN_AFTER, None
         try:
             while time.monotonic() < until:

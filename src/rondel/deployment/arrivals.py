@@ -61,7 +61,7 @@ class Arrivals(NamedTuple):
             await journal.flush()
 
     async def judge(self, leg: Leg, judge: Judge) -> Verdict:
-        """For a leg that has started or waited before."""
+        """Judges a leg that has started or waited before, given what has arrived for it since."""
         pause, resolution = leg.pause, leg.resolution
         if pause and resolution and pause.kind == "result":
             value = await self.journal.db.read(deferred.value, pause.wait)

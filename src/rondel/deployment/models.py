@@ -45,7 +45,7 @@ def window_of(endpoints: Iterable[Endpoint]) -> int | None:
 
 
 class ModelPool:
-    """Models that are one `Model`, or only one name, share their connections."""
+    """A worker's model endpoints. Agents that use one `Model` object, or the same bare name, share one."""
 
     def __init__(
         self,
@@ -54,7 +54,9 @@ class ModelPool:
         env: Mapping[str, str],
         region: Region | None,
     ) -> None:
-        """As a function, `named` lets rondel.toml need a model's key only when a fork names it."""
+        """`named` may be a function, so that rondel.toml needs a model's key only once a run names that
+        model.
+        """
         table = {} if named is None or callable(named) else checks.table("models", named)
         if not all(isinstance(one, Model) for one in table.values()):
             raise ConfigError("models must give a Model for each name.")
@@ -73,7 +75,10 @@ class ModelPool:
         self._latest: dict[str, list[Endpoint]] = {}  # Of the tenants that were looked up, by name.
 
     def choose(self, agents: Collection[AgentSettings], tenants: Collection[Tenant]) -> None:
-        """For a worker's agents and its known tenants. Raises ConfigError, and connects nothing."""
+        """Finds the models of a worker's agents and listed tenants.
+
+        Raises ConfigError, and connects nothing.
+        """
         self._require_region(self._override)
         has_all = self._override or self._region or all(agent.models or agent.is_workflow for agent in agents)
         default = [] if has_all else [_default(self._env)]
@@ -114,13 +119,16 @@ class ModelPool:
         return self._latest.get(tenant) or self.of(agent, self._listed_tenants.get(tenant)).main
 
     async def check(self, tenant: Tenant, agents: Mapping[str, AgentSettings], agent: str) -> None:
-        """As `choose` does at the start, for a tenant that was looked up."""
+        """Checks the prices for a tenant that was looked up, as `choose` does for those that are listed."""
         async with self.lent_to(tenant) as (lent, _):
             self._require_prices(list(under(agents[agent], agents)), agents, [lent])
 
     @contextlib.asynccontextmanager
     async def lent_to(self, tenant: Tenant) -> AsyncIterator[tuple[Tenant, list[Endpoint]]]:
-        """A lookup makes new `Model`s each time. Gives the tenant with the equal ones that are connected."""
+        """Gives the tenant with pooled models in place of its own, and their endpoints.
+
+        Each lookup makes new `Model` objects, and equal ones should share their connections.
+        """
         keys = [*map(_settings, tenant.models)]
         tenant, given = copy.copy(tenant), zip(keys, tenant.models, strict=True)
         tenant.models = []
@@ -155,7 +163,10 @@ class ModelPool:
                 await endpoint.close()
 
     def listed(self, name: str) -> str:
-        """A run's sender chooses among the runtime's `models`, and cannot spell out another."""
+        """Gives the name back if it is among the runtime's `models`.
+
+        A run's sender cannot spell out another model.
+        """
         if self._listed is not None and name not in self._listed:
             hint = nearest(name[:100], self._listed)
             raise ConfigError(f"model must be a name from the runtime's models, not {name[:100]!r}. {hint}")
@@ -167,7 +178,10 @@ class ModelPool:
             self._model_named(name)
 
     def named(self, name: str, tenant: Tenant) -> Endpoint:
-        """A fork's model. Its journal holds only the name, so each worker finds the model for itself."""
+        """The model that a fork or a sender chose.
+
+        The journal holds only its name, so each worker finds it anew.
+        """
         model = self._named.get(name) or self._model_named(name)
         if self._region and not _is_among(model, self._region.models):
             raise ConfigError(f"{name} is not among the models of the region {self._region.name}.")

@@ -51,7 +51,10 @@ class Ownership:
             self._noted = {(DECLARED, name) for name in listed}
 
     async def stamp(self, db: Database, name: str, tenant: Tenant) -> str:
-        """For a run that this runtime accepts, or takes over."""
+        """The stamp to store with a run that this runtime accepts or takes over.
+
+        It names this runtime's settings.
+        """
         declared = self._tenancy.has_settings(tenant)
         notes_tenants = is_keyed(self.setup) or self._may_be_a_customers
         for id in (DECLARED,) * declared + (self.setup,) * notes_tenants:
@@ -130,7 +133,7 @@ class Ownership:
         return list(self._tenancy.served) == [name] or self.setup in setups.of_tenant(tx, name)
 
     def _is_a_customers(self, tx: Transaction, name: str) -> bool:
-        """A customer must not pay for the platform's runs."""
+        """Whether this runtime seems to be one customer's, who must not pay for the platform's runs."""
         ours = setups.tenants_of(tx, self.setup, 2)
         serves_one_other = len(ours) == 1 and ours[0] not in (name, DEFAULT_TENANT)
         return serves_one_other or setups.any_opened_but(tx, account_of(self.setup))

@@ -53,7 +53,7 @@ class Deployment(NamedTuple):
         return self.models.of(who.agent, self.tenancy.rules(who.tenant))
 
     def spend_caps(self, run: RunRef) -> list[SpendCap]:
-        """A sub-agent's run is under its root's."""
+        """The caps of the run's agent and tenant. A sub-agent's run is under those of the run at the top."""
         who = run.top.identity
         caps = self.agents[who.agent].spend.caps(who.tenant, who.user, who.agent)
         return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
@@ -122,7 +122,7 @@ async def open_toolboxes(
 
 
 def _memory_tools(agent: AgentSettings, memory: "Recall | None", zone: tzinfo | None) -> list[Catalog]:
-    """A replay has no memory, and only reads what the tools offer."""
+    """The recall and forget tools. A replay passes no `memory`, since it only reads what the tools offer."""
     if not agent.memory:
         return []
     from rondel.memory.tools import tools_of
@@ -131,7 +131,10 @@ def _memory_tools(agent: AgentSettings, memory: "Recall | None", zone: tzinfo | 
 
 
 def _one_of_each(every: list[Knowledge]) -> list[Knowledge]:
-    """A name has one set of documents in a database, so one tenant's must never pass for another's."""
+    """One for each name.
+
+    A database has one set of documents under a name, so two tenants' must not share one.
+    """
     found: dict[str, Knowledge] = {}
     for one in (one for one in every if one.paths):
         if found.setdefault(one.name, one).paths != one.paths:

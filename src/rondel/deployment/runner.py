@@ -31,7 +31,7 @@ from rondel.workflows.function import Parted
 
 log = logging.getLogger("rondel")
 
-_MOST_RESTING = 10_000
+_MOST_WITH_SECRETS = 10_000
 
 
 class Runner:
@@ -42,7 +42,7 @@ class Runner:
         self._feed = feed
         self._awaited: dict[str, contextvars.Context] = {}  # Each caller's variables, by the id of its run.
         # What `ctx.secret` was given in the runs that may go on, after a wait or as a retry.
-        self._declared: dict[str, frozenset[str]] = {}
+        self._secrets_by_run: dict[str, frozenset[str]] = {}
 
     @contextlib.contextmanager
     def awaiting(self, run_id: str) -> Iterator[None]:
@@ -83,7 +83,7 @@ class Runner:
         accounts.current.set(deployment.account(self._db, claim.run))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
         secrets, key = deployment.secrets.copy(), claim.state.origin or claim.run.identity.id
-        for value in self._declared.pop(key, ()):
+        for value in self._secrets_by_run.pop(key, ()):
             secrets.add(value)
         try:
             await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
@@ -106,9 +106,9 @@ class Runner:
             more_is_due()
         finally:
             if secrets.added and claim.state.status not in ("done", "refused"):
-                self._declared[key] = secrets.added
-                if len(self._declared) > _MOST_RESTING:
-                    del self._declared[next(iter(self._declared))]
+                self._secrets_by_run[key] = secrets.added
+                if len(self._secrets_by_run) > _MOST_WITH_SECRETS:
+                    del self._secrets_by_run[next(iter(self._secrets_by_run))]
             for child in reporter.children:
                 self._feed.dropped(child)
 

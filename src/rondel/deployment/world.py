@@ -87,7 +87,8 @@ class RealWorld:
             return await self._begin()
         except _Waits:
             return None
-        except ConfigError as error:  # The run came by a way that knows no settings, or they have changed.
+        # `Client` and the inbox check no settings, and a deploy may have changed them.
+        except ConfigError as error:
             return End("failed", error=str(error))
 
     async def _begin(self) -> Context | End:
@@ -143,7 +144,9 @@ class RealWorld:
         return source
 
     async def _become(self, agent: str) -> None:
-        """Takes up an agent's tools and models, as a fork or the run's sender has changed them."""
+        """Takes up an agent's tools and models, with any change that a fork or the run's sender has made to
+        them.
+        """
         state, deployment, tenant = self._state, self._deployment, self._tenant
         if agent not in deployment.toolboxes:
             raise ConfigError(f"The run was handed to the agent {agent!r}, which is no longer there.")
@@ -222,7 +225,7 @@ class RealWorld:
         return History({}, None, {}, {})
 
     async def _pack(self, past: History) -> None:
-        """A turn's stages 2 to 6."""
+        """Runs a turn's stages 2 to 6, which put memory and knowledge into the prompt."""
         (agent, tenant, _), db, run, crowded = self.policy, self._db, self._run, self._journal.claim.crowded
         sources = self._deployment.sources.of(agent, tenant)
         if crowded or stages.has_stages(agent, sources):
@@ -301,7 +304,7 @@ class RealWorld:
         return verdict
 
     async def _while_held(self) -> None:
-        """For a run whose chat client has left another process's server, and may yet come back."""
+        """Waits while a server holds the run back, because its chat client has left and may yet come back."""
         top = self._run.top.identity
         # A sub-agent does not have its root's terms.
         may_be_held = self._state.terms.may_be_held or bool(self._state.parent)
@@ -339,7 +342,7 @@ class RealWorld:
         return outcome
 
     async def _answer(self, leg: Leg, arguments: Json, context: Context) -> Finished:
-        """A call of one of the ring's own tools."""
+        """Answers a call of one of the ring's own tools, which search for tools and read long results."""
         state, search = self._state, self._deployment.sources.tool_search
         if leg.call.name == state.shown.loaded.finder and search:
             return await finder.search(state, context, leg, arguments["query"], search(), self._endpoints[0])

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from rondel.common import limits, processes
+from rondel.common import limits
 from rondel.common.errors import ConfigError
+from rondel.common.sharing import processes
 
 T = TypeVar("T")
 

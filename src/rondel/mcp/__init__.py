@@ -1,5 +1,5 @@
 """Tools from Model Context Protocol servers."""
 
-from rondel.mcp.toolset import MCP
+from rondel.mcp.settings.toolset import MCP
 
 __all__ = ["MCP"]

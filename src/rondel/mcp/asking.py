@@ -1,4 +1,7 @@
-"""An older server's question does not say which call it is for. This finds the call, or refuses to guess."""
+"""Finds the call that a server's question is for.
+
+Older servers do not say, and a guess could ask the wrong person.
+"""
 
 import asyncio
 import contextlib
@@ -6,23 +9,24 @@ from collections.abc import Iterator
 
 from mcp import types
 
-from rondel.mcp import http, questions
-from rondel.mcp.calls import Call
+from rondel.mcp import questions
+from rondel.mcp.calls import McpCall
 from rondel.mcp.questions import Unaskable
+from rondel.mcp.transport import http
 
 _LOOK_AGAIN_SECONDS = 0.02
 
 
-class Askers:
+class QuestionRouter:
     """The calls that are under way on one connection."""
 
     def __init__(self) -> None:
         self.people: set[object] = set()  # Up to two of all who have called.
-        self._calls: list[Call] = []
+        self._calls: list[McpCall] = []
         self._unplaced: list[object] = []
 
     @contextlib.contextmanager
-    def taking(self, call: Call, person: object) -> Iterator[None]:
+    def taking(self, call: McpCall, person: object) -> Iterator[None]:
         if len(self.people) < 2:
             self.people.add(person)
         self._calls.append(call)
@@ -34,7 +38,10 @@ class Askers:
     async def put(
         self, context: object, params: types.ElicitRequestParams
     ) -> types.ElicitResult | types.ErrorData:
-        """Over HTTP, a question mostly comes in the response to its own call."""
+        """Puts the question to its call's person.
+
+        Over HTTP it mostly comes in the response to that very call.
+        """
         try:
             question, exchange = questions.read(params), http.exchange.get()
             call = (exchange and exchange.call) or await self._by_elimination()
@@ -44,7 +51,7 @@ class Askers:
         except Unaskable as error:
             return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
 
-    async def _by_elimination(self) -> Call:
+    async def _by_elimination(self) -> McpCall:
         """Waits until each call that is left has asked something, and then pairs them off in order."""
         self._unplaced.append(mine := object())
         try:

@@ -28,7 +28,7 @@ class ServerError(RondelError):
 
 
 @dataclass
-class Progress:
+class CallProgress:
     """How far a call has come. It is kept in the journal while the run waits."""
 
     begun: bool = False  # The server has taken the call up, and may have acted on it.
@@ -41,7 +41,7 @@ class Progress:
     answered: list[list[Json]] = field(default_factory=list)  # and each earlier one with its response.
 
     @classmethod
-    def after(cls, resumed: Resumed | None) -> "Progress":
+    def after(cls, resumed: Resumed | None) -> "CallProgress":
         if resumed is None:
             return cls()
         progress = cls(**copy.deepcopy(resumed.state["progress"]))
@@ -70,10 +70,13 @@ class Progress:
             self.responses, self.refused_first = {}, False
 
 
-class Call:
-    """Its requests are made in a task of its own, which outlives the leg's turn on a worker if it must."""
+class McpCall:
+    """One call under way.
 
-    def __init__(self, work: Callable[["Call"], Coroutine[Any, Any, Output]]) -> None:
+    It has a task of its own, so that it can stay open while its run waits for an answer.
+    """
+
+    def __init__(self, work: Callable[["McpCall"], Coroutine[Any, Any, Output]]) -> None:
         self.id = new_id("call")
         self.is_parked = False
         self._asked: list[tuple[Json, asyncio.Future[Json]]] = []
@@ -92,7 +95,7 @@ class Call:
         return types.ElicitResult(**await response)
 
     def respond(self, response: Json) -> None:
-        """To the question that `next` gave. The server may have withdrawn it since."""
+        """Answers the question that `next` gave. The server may have withdrawn it since."""
         _, future = self._asked.pop(0)
         if not future.done():
             future.set_result(response)
@@ -118,15 +121,15 @@ class Call:
             task.exception()  # The run of a parked call may never come back for it.
 
 
-class Calls:
+class McpCalls:
     def __init__(self, server: str) -> None:
         self._server = server
-        self._parked: dict[str, tuple[Call, asyncio.TimerHandle]] = {}
+        self._parked: dict[str, tuple[McpCall, asyncio.TimerHandle]] = {}
 
-    async def see_through(
+    async def run_to_end(
         self,
-        progress: Progress,
-        work: Callable[[Call], Coroutine[Any, Any, Output]],
+        progress: CallProgress,
+        work: Callable[[McpCall], Coroutine[Any, Any, Output]],
         timeout: float,
         *,
         may_repeat: bool,
@@ -139,7 +142,7 @@ class Calls:
         elif progress.parked and not may_repeat:
             raise OutcomeUnknown(f"the connection on which the MCP server {self._server} asked was lost")
         else:
-            call, known = Call(work), list(progress.answered)
+            call, known = McpCall(work), list(progress.answered)
         progress.parked = None
         try:
             async with asyncio.timeout(timeout):
@@ -163,7 +166,7 @@ class Calls:
         for id in list(self._parked):
             self._drop(id)
 
-    def _park(self, call: Call, progress: Progress, question: Json) -> Pause:
+    def _park(self, call: McpCall, progress: CallProgress, question: Json) -> Pause:
         call.is_parked, progress.parked, progress.asked = True, call.id, question
         timer = asyncio.get_running_loop().call_later(
             PARKED_SECONDS + _TO_RESUME_SECONDS, self._drop, call.id
@@ -171,7 +174,7 @@ class Calls:
         self._parked[call.id] = call, timer
         return questions.pause_for(question, progress.state, PARKED_SECONDS)
 
-    def _unpark(self, id: str | None) -> Call | None:
+    def _unpark(self, id: str | None) -> McpCall | None:
         if id is None or id not in self._parked:
             return None
         call, timer = self._parked.pop(id)

@@ -14,8 +14,8 @@ from rondel.common import jsontext
 from rondel.common.errors import ConfigError, ToolError, nearest
 from rondel.core.files import Output
 from rondel.mcp import limits
-from rondel.mcp.logs import log
-from rondel.mcp.rules import Rules, matches
+from rondel.mcp.settings.rules import Rules, matches
+from rondel.mcp.transport.logs import log
 from rondel.settings.tools.schema import validator
 from rondel.settings.tools.signature import SchemaSignature
 from rondel.settings.tools.tool import SchemaTool, ToolContext
@@ -32,8 +32,11 @@ class ListedTool(NamedTuple):
     schema: dict[str, Any]
 
 
-class Offers:
-    """Most sessions of a server list the same, so they share their tools and their warnings."""
+class OfferedTools:
+    """Makes tools of a server's listing.
+
+    Most of its sessions list the same, and share the tools and warnings.
+    """
 
     def __init__(self, server: str, rules: Rules, call: CallTool, *, quiet: bool) -> None:
         self._offer = functools.partial(offer, server, rules=rules, call=call)
@@ -48,9 +51,9 @@ class Offers:
         return made
 
     def report(self, problems: Sequence[str], before: Sequence[str]) -> None:
-        """Each is logged when it appears, and not again at every attempt or for every person."""
-        now = [_gist(problem) for problem in problems]
-        for gone in {*map(_gist, before)} - {*now}:
+        """Logs each problem when it appears, and not again at every attempt or for every person."""
+        now = [_without_stderr(problem) for problem in problems]
+        for gone in {*map(_without_stderr, before)} - {*now}:
             if gone in self._logged:
                 self._logged.remove(gone)
         for problem, gist in zip(problems, now, strict=True):
@@ -59,8 +62,8 @@ class Offers:
                 log.warning("%s", problem)
 
 
-def _gist(problem: str) -> str:
-    """What a child wrote may hold a time, and differ each time for the same fault."""
+def _without_stderr(problem: str) -> str:
+    """The part of a problem that stays the same. What a child wrote may hold a time."""
     return problem.partition("Its standard error ends")[0]
 
 
@@ -139,7 +142,7 @@ def _tool(server: str, listed: ListedTool, rules: Rules, call: CallTool) -> Sche
 
 
 def _preview(bound: Mapping[str, str], ctx: ToolContext) -> str:
-    """An approver sees the model's arguments, which lack the injected ones or may fake them."""
+    """Shows an approver the injected values, which the model's own arguments lack or may fake."""
     values = {name: getattr(ctx, source) for name, source in bound.items()}
     return f"Set by the run, whatever the arguments say: {jsontext.dumps(values)}"
 
@@ -190,7 +193,9 @@ class _McpSignature(SchemaSignature):
 
 
 def _check(schema: dict[str, Any], description: str) -> None:
-    """A provider rejects the whole request for one bad tool."""
+    """Refuses a tool whose definition is unsound, because a provider rejects the whole request for one bad
+    tool.
+    """
     try:
         text = jsontext.dumps(schema)
         if len(text) + len(description) > limits.DEFINITION_CHARS:

@@ -16,12 +16,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
-from rondel.mcp import floods, http, limits, listing, logs, questions
-from rondel.mcp.address import Command, Remote
-from rondel.mcp.asking import Askers
-from rondel.mcp.calls import Call, Progress, ServerError
+from rondel.mcp import limits, listing, questions
+from rondel.mcp.asking import QuestionRouter
+from rondel.mcp.calls import CallProgress, McpCall, ServerError
 from rondel.mcp.questions import CANNOT_GIVE, Unaskable
-from rondel.mcp.stdio import ChildProcess
+from rondel.mcp.settings.address import Command, Remote
+from rondel.mcp.transport import floods, http, logs
+from rondel.mcp.transport.stdio import ChildProcess
 from rondel.settings.tools.schema import explain
 
 _CLIENT = types.Implementation(name="rondel", version=version("rondel"))
@@ -33,11 +34,11 @@ _HTTP_CONNECT_SECONDS = 10
 _FIRST_REST, _LONGEST_REST = 0.02, 1.0
 
 
-class Request(NamedTuple):
+class CallRequest(NamedTuple):
     tool: str
     arguments: dict[str, Any]
-    progress: Progress
-    call: Call
+    progress: CallProgress
+    call: McpCall
     person: object
     token: str | None
     secrets: Secrets  # The run's.
@@ -70,11 +71,11 @@ class McpConnection:
     ) -> None:
         self._name, self._secrets, self._timeout, self._on_change = name, secrets, timeout, on_change
         self.calls = 0
-        self.askers = Askers()
+        self.question_router = QuestionRouter()
         self.keeps_state = isinstance(address, Command)
         self.sign_in: SignInNeeded | None = None  # If that is why it was retired.
         self.why_retired: str | None = None
-        self._pace = floods.Pace()
+        self._pace = floods.ReadAllowance()
         self._client: Client | None = None
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -84,7 +85,9 @@ class McpConnection:
             transport = self._child.streams()
         else:
             transport = http.streams(address, auth, min(timeout, _HTTP_CONNECT_SECONDS), self._pace)
-        self.task = asyncio.create_task(self._own(floods.bounded(transport, self._pace)), name=f"mcp {name}")
+        self.task = asyncio.create_task(
+            self._keep_open(floods.bounded(transport, self._pace)), name=f"mcp {name}"
+        )
 
     def retire(self, why: str) -> None:
         """Takes no more calls, and closes once those in flight have ended."""
@@ -96,28 +99,28 @@ class McpConnection:
         self.retire("the runtime closed")
         self._scope.cancel()
 
-    async def post_mortem(self) -> str:
+    async def why_it_ended(self) -> str:
         """Why the connection ended, for the log. A child's standard error is not for the model."""
         if self._child and not self.calls:
             await asyncio.wait([self.task])
         why = self.why_retired or "it closed"
         if self._child and self._child.exit_code and why == "it exited":
             why += f" with code {self._child.exit_code}"
-        if self._child and (words := self._child.last_words()):
+        if self._child and (words := self._child.stderr_tail()):
             why += f". Its standard error ends: {words}"
         return self._secrets.redact(why).rstrip(".")
 
-    async def _own(self, transport: Any) -> None:
+    async def _keep_open(self, transport: Any) -> None:
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.Exchange(self._secrets.copy()))
+        http.exchange.set(exchange := http.RequestContext(self._secrets.copy()))
         client = Client(
             transport,
             client_info=_CLIENT,
-            message_handler=self._hear,
-            elicitation_callback=self.askers.put,  # It tells the server that it may ask.
+            message_handler=self._on_message,
+            elicitation_callback=self.question_router.put,  # It tells the server that it may ask.
             validate_tool_results=False,
             cache=None,
-            middleware=[listing.sift],
+            middleware=[listing.drop_broken_tools],
         )
         self._scope.deadline = anyio.current_time() + self._timeout
         try:
@@ -135,7 +138,7 @@ class McpConnection:
             self.retire(self._silent)
             self._settled.set()
 
-    def _fail(self, error: BaseException, exchange: http.Exchange) -> None:
+    def _fail(self, error: BaseException, exchange: http.RequestContext) -> None:
         if isinstance(cause := _innermost(error), AuthorizationRequiredError):
             self.sign_in = SignInNeeded(cause.challenge)
         self.retire(
@@ -149,7 +152,10 @@ class McpConnection:
         return f"it did not answer within {self._timeout:g} seconds (connect_timeout)"
 
     async def _listen(self, client: Client) -> None:
-        """Older servers announce changes unasked. If this fails, the next regular listing finds them."""
+        """Subscribes to changes in the tools, which older servers announce unasked.
+
+        Regular listing is the fallback.
+        """
         tools = client.server_capabilities.tools
         if tools and tools.list_changed and client.session.discover_result:
             with contextlib.suppress(Exception):
@@ -157,7 +163,7 @@ class McpConnection:
                     async for _ in changes:
                         self._on_change()
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
 
@@ -165,7 +171,7 @@ class McpConnection:
         """On a failure, retires the connection and raises Unavailable."""
         await self._settled.wait()
         if self._client and not self.why_retired:
-            http.exchange.set(exchange := http.Exchange(self._secrets.copy()))
+            http.exchange.set(exchange := http.RequestContext(self._secrets.copy()))
             try:
                 async with asyncio.timeout(self._timeout):
                     return await listing.read(self._client, self._name, exchange.secrets)
@@ -173,14 +179,14 @@ class McpConnection:
                 self._fail(error, exchange)
         raise Unavailable(self.why_retired)
 
-    async def call(self, request: Request) -> types.CallToolResult:
+    async def call(self, request: CallRequest) -> types.CallToolResult:
         """Sends the call once. It is sent again only where the server asks for that, with its state."""
         assert self._client and not self.why_retired
         logs.divert(self._secrets)
-        http.exchange.set(exchange := http.Exchange(request.secrets, request.token, request.call))
+        http.exchange.set(exchange := http.RequestContext(request.secrets, request.token, request.call))
         self.calls += 1
         try:
-            with self.askers.taking(request.call, request.person):
+            with self.question_router.taking(request.call, request.person):
                 return await self._until_ready(self._client, request, exchange)
         except AuthorizationRequiredError as error:
             raise SignInNeeded(error.challenge) from None
@@ -201,7 +207,7 @@ class McpConnection:
                 self.retire(self.why_retired)
 
     async def _until_ready(
-        self, client: Client, request: Request, exchange: http.Exchange
+        self, client: Client, request: CallRequest, exchange: http.RequestContext
     ) -> types.CallToolResult:
         progress, rest = request.progress, _FIRST_REST
         while True:
@@ -222,8 +228,11 @@ class McpConnection:
             await asyncio.sleep(rest)
             rest = min(2 * rest, _LONGEST_REST)
 
-    def _failure(self, error: MCPError, exchange: http.Exchange) -> RondelError:
-        """Only what shows that the call was never taken up counts as nothing having happened."""
+    def _failure(self, error: MCPError, exchange: http.RequestContext) -> RondelError:
+        """The error to tell the model.
+
+        It says "Not run" only where the server surely never took the call up.
+        """
         server, status = f"MCP server {self._name}", exchange.status or 200
         why = self._secrets.redact((self._child and self.why_retired) or _why(error, exchange))
         closed = isinstance(error, ConnectionClosedError)
@@ -243,14 +252,14 @@ class McpConnection:
         return ServerError(_short(error.message))
 
 
-def _ask(progress: Progress, requests: dict[Any, Any]) -> None:
+def _ask(progress: CallProgress, requests: dict[Any, Any]) -> None:
     if len(requests) > limits.QUESTIONS_AT_ONCE:
         raise Unaskable(CANNOT_GIVE)
     progress.unanswered = {str(key): questions.read(request) for key, request in requests.items()}
     progress.pause_for_a_question()
 
 
-def _unanswered(error: MCPError, exchange: http.Exchange) -> bool:
+def _unanswered(error: MCPError, exchange: http.RequestContext) -> bool:
     made_up = error.message.startswith(("SSE stream", "Failed to parse", "Unexpected content type"))
     return (
         exchange.status is not None and error.code in _NO_ANSWER and (made_up or 200 < exchange.status < 400)
@@ -270,7 +279,7 @@ def _pages_to_visit(error: MCPError) -> list[types.ElicitRequestURLParams]:
     return []
 
 
-def _why(error: BaseException, exchange: http.Exchange) -> str:
+def _why(error: BaseException, exchange: http.RequestContext) -> str:
     if isinstance(error := _innermost(error), OAuthError):
         return f"it could not be signed in to: {_short(str(error))}"
     if (status := exchange.status or 200) >= 300:

@@ -19,18 +19,19 @@ from rondel.common.errors import ToolError
 from rondel.common.ids import digest
 from rondel.core.entries import AfterPause
 from rondel.core.files import Output
-from rondel.mcp import http, oauth
-from rondel.mcp.calls import Call, Calls, Progress
-from rondel.mcp.catalog import Offers, recorded
-from rondel.mcp.connection import Request, SignInNeeded
-from rondel.mcp.logs import log
+from rondel.mcp import oauth
+from rondel.mcp.calls import CallProgress, McpCall, McpCalls
+from rondel.mcp.catalog import OfferedTools, recorded
+from rondel.mcp.connection import CallRequest, SignInNeeded
 from rondel.mcp.server import RELIST_SECONDS, McpServer
 from rondel.mcp.sessions import Person, Sessions
+from rondel.mcp.transport import http
+from rondel.mcp.transport.logs import log
 from rondel.settings.tools.tool import SchemaTool, ToolContext
 from rondel.store.vault import Vault
 
 if TYPE_CHECKING:
-    from rondel.mcp.toolset import MCP
+    from rondel.mcp.settings.toolset import MCP
 
 # A time-out counts as an unknown outcome, so the wait for a connection has to give up well before.
 _SHARE_TO_CONNECT = 0.8
@@ -39,13 +40,13 @@ _NO_TOOLS: Sequence[SchemaTool] = ()
 
 
 class Hub:
-    """A `PersonalCatalog`."""
+    """The `PersonalCatalog` of one configured server."""
 
     def __init__(self, settings: "MCP", vault: Vault | None, *, quiet: bool) -> None:
         self._settings, self._name, self._vault = settings, settings.name, vault
-        self._offers = Offers(self._name, settings.rules, self._call, quiet=quiet)
+        self._offers = OfferedTools(self._name, settings.rules, self._call, quiet=quiet)
         self.needs_credentials = settings.is_personal
-        self._calls = Calls(self._name)
+        self._calls = McpCalls(self._name)
         self._sessions = Sessions(self._name, settings.most_sessions, settings.idle_seconds)
         self._auth = None
         if settings.oauth and not settings.oauth.is_personal:
@@ -59,7 +60,10 @@ class Hub:
         return self._unused.problems if self._unused else []
 
     async def __call__(self) -> Sequence[SchemaTool]:
-        """A server that is down keeps its tools, so that a call tells the model what is wrong."""
+        """The tools for everyone.
+
+        A server that is down keeps them, so that a call tells the model what is wrong.
+        """
         if self._unused:
             if not self._taken_at:
                 await self._unused.tried.wait()
@@ -95,25 +99,25 @@ class Hub:
     async def _call(
         self, tool: str, arguments: dict[str, Any], timeout: float, may_repeat: bool, ctx: ToolContext
     ) -> Output:
-        progress = Progress.after(ctx._resumed)
+        progress = CallProgress.after(ctx._resumed)
         deadline = asyncio.get_running_loop().time() + timeout * _SHARE_TO_CONNECT
 
-        async def work(call: Call) -> Output:
+        async def work(call: McpCall) -> Output:
             token = await self._token(ctx)
             secrets = ctx._secrets
-            request = Request(tool, arguments, progress, call, _person(ctx, token), token, secrets)
+            request = CallRequest(tool, arguments, progress, call, _person(ctx, token), token, secrets)
             async with self._session(ctx, token, call, deadline) as server:
                 return await server.call(request, deadline)
 
         try:
-            return await self._calls.see_through(progress, work, timeout, may_repeat=may_repeat)
+            return await self._calls.run_to_end(progress, work, timeout, may_repeat=may_repeat)
         except SignInNeeded as needed:
             then: AfterPause = "continue" if progress.begun else "start"
             raise self._account(ctx).pause(needed.challenge, then, progress.state) from None
 
     @contextlib.asynccontextmanager
     async def _session(
-        self, ctx: ToolContext, token: str | None, call: Call | None, deadline: float
+        self, ctx: ToolContext, token: str | None, call: McpCall | None, deadline: float
     ) -> AsyncIterator[McpServer]:
         person = _person(ctx, token)
         if (common := self._unused) and not self._sessions.of(person):
@@ -128,7 +132,7 @@ class Hub:
             yield server
 
     async def _is_theirs(self, person: Person) -> bool:
-        """What a session remembers must not outlive an erasure, whichever process made that."""
+        """Whether the person has a session. One from before an erasure, by any process, is ended first."""
         session = self._sessions.of(person)
         if session and self._vault and await self._vault.is_erased(session.run_id):
             if self._sessions.of(person) is session:
@@ -150,15 +154,18 @@ class Hub:
     def _server(self, auth: httpx2.Auth | None, *, on_demand: bool) -> McpServer:
         return McpServer(self._settings, self._offers, auth, on_demand=on_demand)
 
-    def _account(self, ctx: ToolContext) -> oauth.Account:
+    def _account(self, ctx: ToolContext) -> oauth.OAuthAccount:
         if not (ctx.user and self._vault):
-            raise ToolError(f"Not run. Each person signs in to {self._name}, and this run has no user.")
+            raise self._no_user()
         return self._settings.account(self._vault, ctx.tenant, ctx.user)
+
+    def _no_user(self) -> ToolError:
+        return ToolError(f"Not run. Each person signs in to {self._name}, and this run has no user.")
 
     async def _token(self, ctx: ToolContext) -> str | None:
         """Raises ToolError where this run has no credentials to call with."""
         if self._settings.oauth and self._settings.is_personal and not ctx.user:
-            self._account(ctx)
+            raise self._no_user()
         if not callable(token_for := self._settings.token):
             return None
         try:

@@ -44,7 +44,7 @@ async def read(client: Client, server: str, secrets: Secrets) -> Listing:
         return Listing([found[name] for name in sorted(found)[: limits.TOOLS]], problems)
 
 
-async def sift(message: Any, call_next: Any) -> Any:
+async def drop_broken_tools(message: Any, call_next: Any) -> Any:
     """Middleware for the SDK, which refuses a whole page for any fault in one tool."""
     result = await call_next(message)
     if message.method != "tools/list" or not isinstance(result.get("tools"), list):

@@ -15,12 +15,12 @@ from rondel.common.errors import ConfigError
 from rondel.common.ids import digest, new_id
 from rondel.core.entries import AfterPause, Json
 from rondel.core.pauses import Pause
-from rondel.mcp import http
-from rondel.mcp.oauth_settings import OAuth
+from rondel.mcp.settings.oauth import OAuth
+from rondel.mcp.transport import http
 from rondel.store.vault import Place, Vault
 
 
-class Account:
+class OAuthAccount:
     """One person's, at one server."""
 
     def __init__(self, server: str, url: str, settings: OAuth, vault: Vault, tenant: str, user: str) -> None:
@@ -30,7 +30,10 @@ class Account:
         self.auth = self._app.auth(url, user_id=self._id)
 
     def pause(self, challenge: sdk.Challenge | None, then: AfterPause, state: Json) -> Pause:
-        """The flow itself starts when the link is opened, so that it is tied to that browser."""
+        """The wait for a sign-in.
+
+        OAuth itself starts when the link is opened, so that it is tied to that browser.
+        """
         id = new_id("wait")
         return Pause(
             "sign_in",
@@ -79,12 +82,15 @@ class Account:
 
 
 def for_the_client(url: str, settings: OAuth) -> httpx2.Auth:
-    """A new token can be had at any time, so none is stored."""
+    """Authentication by client credentials. A new token can be had at any time, so none is stored."""
     return _app(url, settings, sdk.InMemoryOAuthStore(), None).auth(url, user_id="rondel")
 
 
 def _said(error: sdk.OAuthError) -> str:
-    """Its later sentences name settings of the SDK, which are not ours."""
+    """The first sentence of the SDK's error.
+
+    The later ones name its settings, which Rondel's users do not have.
+    """
     return f"{str(error).partition('. ')[0]}."
 
 

@@ -9,7 +9,7 @@ from rondel.common.errors import RondelError
 from rondel.core.entries import Json
 from rondel.core.pauses import Pause, Resumed
 from rondel.mcp import limits
-from rondel.settings.web import is_url
+from rondel.settings.values.web import is_url
 
 CANNOT_GIVE = "The server asked for something during the call that Rondel cannot give."
 

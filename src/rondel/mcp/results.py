@@ -71,7 +71,9 @@ class _Media:
         return f"[Left out: {part.type}.]"
 
     def lift(self, text: str) -> str:
-        """Puts a short note in the place of each picture, and of each copy of a binary part."""
+        """Takes each base64 picture, and each copy of a binary part, out of the text, and leaves a short
+        note.
+        """
         text = _HIDDEN.sub(lambda found: self._note(found["data"], found["type"]), text)
         for encoded, note in self._notes.items():
             text = text.replace(encoded, note)
@@ -119,7 +121,10 @@ def _name(uri: object) -> str:
 
 
 def _repeats(structured: Any, parts: list[str], text: str, media: _Media) -> bool:
-    """Most servers say the same thing in both forms. Some put only a summary in the text."""
+    """Whether the text already says all that the structured result does.
+
+    Some servers put only a summary in it.
+    """
     for part in parts:
         with contextlib.suppress(ValueError):
             if jsontext.parse(part) == structured:

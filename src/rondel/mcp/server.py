@@ -12,16 +12,16 @@ import httpx2
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
 from rondel.core.files import Output
-from rondel.mcp import logs
 from rondel.mcp.calls import ServerError
-from rondel.mcp.catalog import Offers
-from rondel.mcp.connection import McpConnection, NotSent, Request, SignInNeeded, Unavailable
-from rondel.mcp.logs import log
+from rondel.mcp.catalog import OfferedTools
+from rondel.mcp.connection import CallRequest, McpConnection, NotSent, SignInNeeded, Unavailable
 from rondel.mcp.results import output_of
+from rondel.mcp.transport import logs
+from rondel.mcp.transport.logs import log
 from rondel.settings.tools.tool import SchemaTool
 
 if TYPE_CHECKING:
-    from rondel.mcp.toolset import MCP
+    from rondel.mcp.settings.toolset import MCP
 
 RELIST_SECONDS = 60.0
 _FIRST_WAIT = 1.0
@@ -29,9 +29,14 @@ _LONGEST_WAIT = 30.0
 
 
 class McpServer:
-    """A person's session is `on_demand`: it is reconnected and listed again only when it is needed."""
+    """Keeps one session connected and listed.
 
-    def __init__(self, settings: "MCP", offers: Offers, auth: httpx2.Auth | None, *, on_demand: bool) -> None:
+    With `on_demand`, as for a person's, it does so only when needed.
+    """
+
+    def __init__(
+        self, settings: "MCP", offers: OfferedTools, auth: httpx2.Auth | None, *, on_demand: bool
+    ) -> None:
         self._name, self._address, self._timeout = settings.name, settings.address, settings.connect_timeout
         self._offers, self.auth, self._on_demand = offers, auth, on_demand
         self._secrets = Secrets(settings.secrets)
@@ -48,16 +53,15 @@ class McpServer:
         self._attempts_begun = self._attempts_ended = 0
         self._attempt = asyncio.Event()  # Set by the next attempt, and then replaced.
         self._soon: asyncio.TimerHandle | None = None
-        self._keeper = asyncio.create_task(
-            self._keep(), name=f"mcp {self._name}", context=contextvars.Context()
+        self._maintaining = asyncio.create_task(
+            self._maintain(), name=f"mcp {self._name}", context=contextvars.Context()
         )
 
     def hand_over(self) -> None:
-        """From now on it is one person's."""
+        """Makes this session one person's."""
         self._on_demand = True
-        if (
-            self._current and self._current.askers.people
-        ):  # The server kept no state when those people called.
+        # Others have called on this connection while the server kept no state, so it is not one person's.
+        if self._current and self._current.question_router.people:
             self._current.retire("it has begun to keep sessions")
 
     async def keeps_state(self, deadline: float) -> bool:
@@ -77,12 +81,12 @@ class McpServer:
         return self.tools or ()
 
     async def close(self) -> None:
-        self._keeper.cancel()
+        self._maintaining.cancel()
         for connection in self._open:
             connection.close()
-        await asyncio.wait([self._keeper, *(connection.task for connection in self._open)])
+        await asyncio.wait([self._maintaining, *(connection.task for connection in self._open)])
 
-    async def call(self, request: Request, deadline: float) -> Output:
+    async def call(self, request: CallRequest, deadline: float) -> Output:
         try:
             try:
                 result = await (await self._with_tool(request.tool, deadline)).call(request)
@@ -121,11 +125,17 @@ class McpServer:
         return bool(self._current and not self._current.why_retired)
 
     def _is_stale(self) -> bool:
-        """A server that takes one request at a time would seem dead if it were listed during a long call."""
+        """Whether to list the tools again.
+
+        Not during a call, when a server with one thread would seem dead.
+        """
         return time.monotonic() > self._stale_at and not (self._current and self._current.calls)
 
     async def _renew(self, is_done: Callable[[], bool], deadline: float) -> None:
-        """An attempt that is under way may have begun before a sign-in, so its failure does not count."""
+        """Waits until `is_done`, or until a new attempt to connect has failed.
+
+        One that is already under way does not count, since it may have begun before a sign-in.
+        """
         last = self._attempts_begun + 1
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
@@ -135,12 +145,12 @@ class McpServer:
                     await self._attempt.wait()
 
     def _relist_soon(self) -> None:
-        """Not at once, so that a storm of notices costs one listing."""
+        """Lists the tools again after a moment, so that a storm of notices costs one listing."""
         loop = asyncio.get_running_loop()
         if self._soon is None or self._soon.when() <= loop.time():
             self._soon = loop.call_later(_FIRST_WAIT, self._wanted.set)
 
-    async def _keep(self) -> None:
+    async def _maintain(self) -> None:
         logs.divert(self._secrets)
         wait = _FIRST_WAIT
         while True:
@@ -174,7 +184,7 @@ class McpServer:
             except Unavailable:
                 lost, self._current, self._why_down = self._current, None, "it is starting again"
                 if not lost.sign_in:
-                    log.warning("The MCP server %s was lost: %s.", self._name, await lost.post_mortem())
+                    log.warning("The MCP server %s was lost: %s.", self._name, await lost.why_it_ended())
 
         self._sign_in = None
         connection = McpConnection(
@@ -188,7 +198,7 @@ class McpServer:
             self._why_down, self._sign_in = self._secrets.redact(str(error)), connection.sign_in
             if not (self._sign_in and self._on_demand):
                 self._report(
-                    [f"The MCP server {self._name} is not available: {await connection.post_mortem()}."]
+                    [f"The MCP server {self._name} is not available: {await connection.why_it_ended()}."]
                 )
         except Exception:
             connection.close()

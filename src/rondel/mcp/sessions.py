@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from rondel.common.errors import ToolError
-from rondel.mcp.calls import Call
+from rondel.mcp.calls import McpCall
 from rondel.mcp.server import McpServer
 
 Person = tuple[str, str | None, str | None]  # A tenant, a user, and for no user the digest of a token.
@@ -18,7 +18,7 @@ _LOOK_AGAIN_SECONDS = 0.05
 class Session:
     server: McpServer
     run_id: str  # The latest that used it, by which an erasure is noticed.
-    users: list[Call | None] = field(default_factory=list)  # None stands for a listing.
+    users: list[McpCall | None] = field(default_factory=list)  # None stands for a listing.
     idle: asyncio.TimerHandle | None = None
 
 
@@ -27,19 +27,19 @@ class Sessions:
         self._name, self._most, self._idle_seconds = name, most, idle_seconds
         self._open: dict[Person, Session] = {}  # The least recently used first.
         self._closing: set[asyncio.Task[None]] = set()
-        self._door = asyncio.Lock()  # Those who need a new session get one in the order of their coming.
+        self._admitting = asyncio.Lock()  # Those who need a new session get one in the order of their coming.
 
     def of(self, person: Person) -> Session | None:
         return self._open.get(person)
 
     @contextlib.asynccontextmanager
     async def using(
-        self, person: Person, run_id: str, call: Call | None, new: Callable[[], McpServer], deadline: float
+        self, person: Person, run_id: str, call: McpCall | None, new: Callable[[], McpServer], deadline: float
     ) -> AsyncIterator[McpServer]:
         if person not in self._open:
             try:
-                async with asyncio.timeout_at(deadline), self._door:
-                    await self._make_room(person)
+                async with asyncio.timeout_at(deadline), self._admitting:
+                    await self._free_a_place(person)
                     if person not in self._open:
                         self._open[person] = Session(new(), run_id)
             except TimeoutError:
@@ -74,11 +74,14 @@ class Sessions:
         if self._closing:
             await asyncio.wait(self._closing)
 
-    async def _make_room(self, person: Person) -> None:
-        """A child that is being closed still counts. One with an open question goes only as a last resort."""
+    async def _free_a_place(self, person: Person) -> None:
+        """Closes sessions until there is a place.
+
+        One that is closing still counts, and one with an open question goes last.
+        """
         while person not in self._open and len(self._open) + len(self._closing) >= self._most:
-            if not self._closing and (spare := self._least_needed()):
-                self.end(spare)
+            if not self._closing and (idlest := self._least_needed()):
+                self.end(idlest)
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     def _least_needed(self) -> Person | None:

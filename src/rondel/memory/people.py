@@ -7,10 +7,11 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from rondel.common import checks, heavy, zones
+from rondel.common import checks, heavy
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.common.paged import PagedObject
+from rondel.common.times import zones
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, correcting, forgetting, items, pages, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind

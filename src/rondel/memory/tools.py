@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import date, datetime, tzinfo
 from typing import Any
 
-from rondel.common import zones
 from rondel.common.errors import ToolError
 from rondel.common.ids import digest
+from rondel.common.times import zones
 from rondel.memory import forgetting, rows
 from rondel.memory.items import Item
 from rondel.memory.recall import Recall

@@ -13,7 +13,7 @@ from rondel.common.errors import ConfigError
 from rondel.common.threads import Threads
 from rondel.models.failure import ModelFailure
 from rondel.settings.model import KeyFunction
-from rondel.settings.web import check_header
+from rondel.settings.values.web import check_header
 
 # A token is renewed this many seconds early, so that it does not expire on its way.
 MARGIN = 120

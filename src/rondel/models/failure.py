@@ -6,7 +6,7 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
-from rondel.common.retry_after import retry_after
+from rondel.common.times.retry_after import retry_after
 from rondel.core.entries import Fault
 from rondel.core.money import Tokens
 from rondel.models import quotas

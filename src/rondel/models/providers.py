@@ -11,7 +11,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import named_as_secret
 from rondel.models.credentials import Credentials, from_function
 from rondel.settings.model import Model
-from rondel.settings.web import check_header, check_url
+from rondel.settings.values.web import check_header, check_url
 
 
 class Provider(NamedTuple):

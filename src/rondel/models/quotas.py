@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rondel.common.retry_after import retry_after
+from rondel.common.times.retry_after import retry_after
 
 # A cause that is not known here costs a minute: the breaker gives up on a limit that lets nothing through.
 _SPENT = frozenset(

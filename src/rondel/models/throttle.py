@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from rondel.common.turns import NOBODY, Person, Turns
+from rondel.common.sharing.fair_queue import NOBODY, FairQueue, Person
 
 _LONGEST_PAUSE = 60
 FORGOTTEN_SECONDS = 300
@@ -37,7 +37,7 @@ class Throttle:
         self._most = most or math.inf
         self._learned = math.inf
         self._refused_at = self._paused_until = -math.inf
-        self._waiting: Turns[asyncio.Future[None]] = Turns()
+        self._waiting: FairQueue[asyncio.Future[None]] = FairQueue()
         self._timer: asyncio.TimerHandle | None = None
 
     @property

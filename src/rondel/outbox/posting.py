@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from rondel.common.errors import RondelError
-from rondel.common.retry_after import NotBefore, retry_after
+from rondel.common.times.retry_after import NotBefore, retry_after
 from rondel.models.http import cause_of, proxy_for
-from rondel.settings import signing
 from rondel.settings.delivery import Occasion, Webhook
+from rondel.settings.values import signing
 
 if TYPE_CHECKING:
     import aiohttp
@@ -63,7 +63,9 @@ async def _answer(
 
 
 async def _let_it_finish(response: "aiohttp.ClientResponse") -> None:
-    """The status has said it all, but some servers abort a handler whose client hangs up."""
+    """Reads a little of the body, which is not needed, because some servers abort a handler whose client
+    hangs up.
+    """
     import aiohttp
 
     with contextlib.suppress(aiohttp.ClientError, OSError, asyncio.IncompleteReadError):

@@ -10,7 +10,7 @@ from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS
-from rondel.settings.retention import Retention
+from rondel.settings.values.retention import Retention
 from rondel.store import audit
 from rondel.store.journals.runs import WITH_THREADS
 from rondel.store.transaction import Transaction, escape

@@ -1,13 +1,13 @@
-"""A reminder that is due becomes a run. Any number of processes may try: it moves on in the same write."""
+"""Makes a run of a reminder that is due. Any number of processes may try, since one write does it all."""
 
 import logging
 import time
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
-from rondel.common.cron import Schedule
 from rondel.common.errors import RondelError
 from rondel.common.ids import new_id
+from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.reminder import NO_REPLY, TRIGGER, Reminder
 from rondel.reminders import rows
@@ -61,7 +61,7 @@ def fire(tx: Transaction, id: str, default_zone: ZoneInfo | None) -> bool:
 
 
 def key_of(reminder: Reminder) -> str:
-    """Of the run for its next time."""
+    """The key of the run for the reminder's next time."""
     return f"{reminder.id} {reminder.next_at.timestamp()}"
 
 

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from rondel.common import limits, zones
-from rondel.common.cron import Schedule
+from rondel.common import limits
 from rondel.common.errors import ConfigError, Conflict, NotFound
+from rondel.common.times import zones
+from rondel.common.times.cron import Schedule
 from rondel.core.entries import Json
 from rondel.core.reminder import Reminder
 from rondel.store import conditions, signals
@@ -72,7 +73,7 @@ def add(
     default_zone: ZoneInfo | None,
     most: int | None = None,
 ) -> Reminder:
-    """An id that is already there gives that reminder."""
+    """Stores a reminder. If its id is already there, it gives that one."""
     tenant, user, _, thread = names = _stored(owner)
     check_key(tx, *names)
     tx.lock_name(f"reminders {tenant} {user or thread}")
@@ -99,7 +100,11 @@ def _stored(owner: Owner) -> tuple[str, str, str, str]:
 
 
 def _check_room(tx: Transaction, owner: Owner, most: int) -> None:
-    """Someone with no name is known by their thread. With neither, the reminder is the application's own."""
+    """Raises Conflict if the owner has `most` reminders.
+
+    With no user they are counted by thread, and with no thread either they are the application's own, and are
+    not limited.
+    """
     if not (owner.user or owner.thread):
         return
     theirs = {

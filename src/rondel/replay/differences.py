@@ -81,7 +81,7 @@ def _short(line: str, column: int) -> str:
 
 
 def request_parts(preamble: Preamble, messages: Iterable[Message], tools_off: bool) -> dict[str, list[str]]:
-    """By the words for each part."""
+    """A request as lines to compare, under the words by which a summary names each part."""
     return {
         "the output schema": _block("output schema", _pretty(preamble.schema)),
         "the instructions": _block("instructions", preamble.instructions),

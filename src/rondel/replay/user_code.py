@@ -60,7 +60,7 @@ class ReplayedCode(UserCode):
             raise
 
     def _briefing(self) -> e.RunStarted | e.RunHandedOff | None:
-        """The entry that the agent which is now being briefed got then."""
+        """The recorded entry with the instructions and tools of the agent that the replay is now starting."""
         passes = 0
         for entry in self._record.entries:
             passes += isinstance(entry, e.ModelReplied)
@@ -105,7 +105,11 @@ class ReplayedCode(UserCode):
         return super().reviews(agent, leg) or self._results[leg.id].rewritten
 
     async def after_leg(self, agent: AgentSettings, call: Checked, result: Finished) -> Finished:
-        """What a hook replaced was never stored, so a changed hook must give the stored text again."""
+        """Runs the hooks afresh.
+
+        The result that a hook replaced was never stored, so a hook that has changed since must give the
+        stored text again.
+        """
         was = self._results[call.leg.id]
         entry = replace(result.entry, text=was.text, outputs=was.outputs, about_outputs=was.about_outputs)
         as_it_was = result._replace(entry=entry)

@@ -182,7 +182,7 @@ class RecordedWorld:
         )
 
     def _briefed_then(self) -> e.RunStarted | e.RunHandedOff | None:
-        """What the agent that is about to take the run was told."""
+        """The recorded entry with the instructions and tools of the agent that is about to take the run."""
         entries = self._by_agent[0] if self._by_agent else ()
         return next((one for one in entries if isinstance(one, e.RunStarted | e.RunHandedOff)), None)
 
@@ -266,7 +266,7 @@ class RecordedWorld:
         reusable = (
             {(self.policy.agent.name, then.fingerprint): [self._result(leg)]} if reused and not asked else {}
         )
-        outside = _AsItWas(
+        outside = _RecordedGateAnswers(
             self._today.executor, asked is not None, None if asked else self._standing.get(leg.id)
         )
         verdict = await self._agent.judge(
@@ -344,8 +344,8 @@ class RecordedWorld:
         raise Diverged(Difference(run_id=who.id, agent=agent, at=at, kind=kind, summary=summary, diff=diff))
 
 
-class _AsItWas(NamedTuple):
-    """What the gate is told of one call."""
+class _RecordedGateAnswers(NamedTuple):
+    """Answers the gate's questions about one call as they were answered then."""
 
     executor: Executor
     was_asked: bool
@@ -398,9 +398,13 @@ class _UnstoredJournal(Appender):
 
 def _from_outside(state: RunState) -> End | None:
     """The recorded ending, if it was not the ring that decided on it."""
-    unhurt = copy.copy(state)
-    unhurt.crashes = 0
-    broke = state.status == "failed" and state.reason != "policy" and not isinstance(decide(unhurt, 0), End)
+    without_crashes = copy.copy(state)
+    without_crashes.crashes = 0
+    broke = (
+        state.status == "failed"
+        and state.reason != "policy"
+        and not isinstance(decide(without_crashes, 0), End)
+    )
     if broke or state.status == "cancelled" or (state.status == "stopped" and state.reason in _OUTSIDE_CAPS):
         return End(state.status, state.reason, error=state.error)
     return None

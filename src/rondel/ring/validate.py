@@ -14,8 +14,8 @@ from rondel.core.reminder import is_scheduled, says_nothing
 from rondel.core.state import RunState
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
-from rondel.settings.output import type_digest, without_validators
 from rondel.settings.tools.schema import explain, summarize, validator
+from rondel.settings.values.output import type_digest, without_validators
 from rondel.tools.errors import for_the_model
 
 _MOST_ERRORS = 100

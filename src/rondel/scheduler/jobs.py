@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
-from rondel.common.retry_after import NotBefore
+from rondel.common.times.retry_after import NotBefore
 from rondel.deployment.admission import Admission
 from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment

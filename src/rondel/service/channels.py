@@ -12,7 +12,6 @@ from rondel.channels import listening, posting, quoting, words
 from rondel.channels.opened import OpenChannel
 from rondel.channels.protocol import Event, Message, Press, Rejected
 from rondel.common import heavy, jsontext
-from rondel.common.buckets import Buckets
 from rondel.common.errors import (
     ConfigError,
     Conflict,
@@ -22,8 +21,9 @@ from rondel.common.errors import (
     ThreadFull,
 )
 from rondel.common.ids import digest
-from rondel.common.retry_after import NotBefore
 from rondel.common.secrets import Secrets
+from rondel.common.sharing.buckets import Buckets
+from rondel.common.times.retry_after import NotBefore
 from rondel.core.chats import Chat
 from rondel.core.entries import Identity, LegPaused
 from rondel.intake import submission

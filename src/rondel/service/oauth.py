@@ -15,7 +15,7 @@ from rondel.store.journals import pauses
 
 if TYPE_CHECKING:
     from rondel.mcp import MCP
-    from rondel.mcp.oauth import Account
+    from rondel.mcp.oauth import OAuthAccount
 
 _AT_ONCE = 200
 
@@ -39,7 +39,7 @@ class SignIn(NamedTuple):
     service: Base
     found: pauses.Found
     server: "MCP"
-    account: "Account"
+    account: "OAuthAccount"
 
     async def start(self, browser: str) -> tuple[str, str]:
         """The page to send the browser to, and the `state` that it will come back with."""

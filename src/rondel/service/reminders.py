@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from rondel.common import checks, limits, zones
+from rondel.common import checks, limits
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest, new_id
+from rondel.common.times import zones
 from rondel.core.reminder import Reminder
 from rondel.core.run import Run
 from rondel.intake import submission

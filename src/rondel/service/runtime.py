@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from rondel.common import checks, zones
+from rondel.common import checks
 from rondel.common.errors import ConfigError, RondelError
 from rondel.common.secrets import Secrets
 from rondel.common.threads import from_thread
+from rondel.common.times import zones
 from rondel.deployment.setup import ByName, setup_of
 from rondel.deployment.sub_agents import with_sub_agents
 from rondel.models.providers import provider_keys

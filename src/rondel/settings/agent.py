@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Generic, Literal, Union, cast
 
 from pydantic import BaseModel
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from rondel.common import jsontext
 from rondel.common.checks import Count, Many, Pause, Whole, at_least
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
-from rondel.common.errors import ConfigError
+from rondel.common.errors import ConfigError, nearest
 from rondel.core.budget import Budget
 from rondel.core.messages import Preamble
 from rondel.core.pauses import LongWait
@@ -19,13 +19,13 @@ from rondel.settings.delivery import Targets
 from rondel.settings.hooks import Hooks, UserFunction
 from rondel.settings.knowledge import KnowledgeList
 from rondel.settings.model import Model
-from rondel.settings.output import type_digest, without_validators
-from rondel.settings.paths import Paths
 from rondel.settings.spend import Spend, SpendSetting
 from rondel.settings.tools.schema import output_schema
 from rondel.settings.tools.sub_agent import AgentTool, HandOff, SubAgent
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
+from rondel.settings.values.output import type_digest, without_validators
+from rondel.settings.values.paths import Paths
 
 MEMORY_TOOLS = ("recall", "forget")  # What `memory` adds.
 
@@ -33,7 +33,10 @@ _NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
 def as_models(model: object) -> list[Model]:
-    """Empty where none is named, which leaves the choice to the runtime."""
+    """A model's name, a `Model` or a list of them, as a list.
+
+    None gives an empty one, and the runtime chooses.
+    """
     if model is None:
         return []
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
@@ -164,6 +167,13 @@ def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[Agen
     return found
 
 
+def require_agent(whose: str, agent: str, agents: Collection[str]) -> None:
+    """For a trigger or a channel, which `whose` names."""
+    if agent not in agents:
+        hint = nearest(agent, agents)
+        raise ConfigError(f"{whose} is for the agent {agent!r}, which this runtime lacks. {hint}")
+
+
 def _as_tool(given: Any) -> Tool[..., Any]:
     if isinstance(given, AgentSettings):
         return given.as_tool()
@@ -196,7 +206,10 @@ def _as_validator(given: object) -> UserFunction:
 
 
 def _texts_and_functions(given: Any) -> tuple[str, list[UserFunction]]:
-    """The texts come first wherever they are listed, because a provider can cache them."""
+    """Splits instructions into their joined texts and their functions.
+
+    The texts go first in the prompt wherever they are listed, because a provider can cache them.
+    """
     parts = given if isinstance(given, list | tuple) else [given]
     for part in parts:
         if not (isinstance(part, str) or callable(part)):

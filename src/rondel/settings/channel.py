@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from rondel.common import checks
 from rondel.common.checks import Filled, Many
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
-from rondel.common.errors import ConfigError, nearest
-from rondel.settings import signing
-from rondel.settings.agent import AgentSettings
+from rondel.common.errors import ConfigError
+from rondel.settings.agent import AgentSettings, require_agent
 from rondel.settings.tenant import DEFAULT_TENANT
-from rondel.settings.web import HeaderValue, Url
+from rondel.settings.values import signing
+from rondel.settings.values.web import HeaderValue, Url
 
 KINDS = ("slack", "telegram")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,59}")
@@ -107,11 +107,7 @@ def by_name(channels: Sequence[Channel], agents: Collection[str]) -> dict[str, C
     named = checks.named("channels", channels, Channel)
     owners: dict[str, str] = {}
     for one in named.values():
-        if one.agent not in agents:
-            raise ConfigError(
-                f"The channel {one.name} is for the agent {one.agent!r}, which this runtime lacks. "
-                + nearest(one.agent, agents)
-            )
+        require_agent(f"The channel {one.name}", one.agent, agents)
         if one.token and (other := owners.setdefault(one.token, one.name)) != one.name:
             raise ConfigError(f"The channels {other} and {one.name} have one token. Each needs its own bot.")
     return named

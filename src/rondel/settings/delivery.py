@@ -15,8 +15,8 @@ from rondel.common.clock import iso
 from rondel.common.declare import Kept, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
-from rondel.settings import signing
-from rondel.settings.web import Trimmed, is_url
+from rondel.settings.values import signing
+from rondel.settings.values.web import Trimmed, is_url
 
 Occasion = Literal["run.ended", "approval.requested", "run.waiting"]
 DeliveryStatus = Literal["pending", "failed"]
@@ -145,7 +145,7 @@ def _target(given: object) -> Target:
 
 
 def _place_of(call: Any) -> str:
-    """By its file, since a module's name depends on how it was started and where it is installed."""
+    """Names a function by its file, because its module's name depends on how the program was started."""
     while isinstance(call := inspect.unwrap(call), partial):
         call = call.func
     name = getattr(call, "__qualname__", type(call).__qualname__)

@@ -72,7 +72,7 @@ class Hooks(NamedTuple):
 
 
 def code_digest(hooks: Iterable[UserFunction]) -> str:
-    """It changes with the hooks' source, and with the texts and patterns that their objects hold."""
+    """A digest of the hooks' source, and of the texts and patterns that their objects hold."""
     parts: list[object] = []
     for function in (hook.function for hook in hooks):
         held = [*getattr(getattr(function, "__self__", None), "__dict__", {}).values()]

@@ -6,7 +6,7 @@ from rondel.common import limits
 from rondel.common.checks import Many
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
 from rondel.common.errors import ConfigError
-from rondel.settings.paths import Paths
+from rondel.settings.values.paths import Paths
 
 
 @settings

@@ -13,7 +13,7 @@ from rondel.common.declare import Kept, Named, Table, check_fields, setting, set
 from rondel.common.errors import ConfigError
 from rondel.core.money import Dollars, Price
 from rondel.core.provider import Provider
-from rondel.settings.web import Headers, Url, check_header
+from rondel.settings.values.web import Headers, Url, check_header
 
 # The breaker's ceiling and the journal's record both depend on Rondel writing these itself.
 _OWN_FIELDS = frozenset(

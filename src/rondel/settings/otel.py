@@ -11,7 +11,7 @@ from rondel.common.checks import checker, must_be
 from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, missing_extra
 from rondel.common.secrets import named_as_secret
-from rondel.settings.web import Headers, Url, check_url
+from rondel.settings.values.web import Headers, Url, check_url
 
 _PATH = "/v1/traces"
 _NEEDED = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")

@@ -14,7 +14,7 @@ from rondel.common import checks, limits
 from rondel.common.checks import Count, Filled, Many, Seconds, Whole, checker, must_be
 from rondel.common.declare import Kept, check_fields, checked_as, setting, settings, table_of
 from rondel.common.errors import ConfigError
-from rondel.settings.web import Url, check_url
+from rondel.settings.values.web import Url, check_url
 
 Role = Literal["admin", "service", "approver", "user"]
 ROLES: tuple[Role, ...] = get_args(Role)

@@ -22,7 +22,10 @@ _THREADS_FOR_ONE, _THREADS_FOR_ALL = 8, 256
 
 
 class Tenancy:
-    """It serves the tenants of its region. Where none is listed and none can be found, any name is one."""
+    """The tenants of one region.
+
+    If none is listed and there is no function to find them, any name is a tenant.
+    """
 
     def __init__(self, tenants: Tenants, regions: Sequence[Region], region: str | None) -> None:
         given = [tenants] if callable(tenants) else checks.listed("tenants", tenants)
@@ -45,7 +48,10 @@ class Tenancy:
         return self._lookup is not None
 
     async def find(self, name: str) -> Tenant:
-        """As `rules`, and also asks the function. No answer is kept, so none is ever stale."""
+        """Like `rules`, but also asks the user's function.
+
+        Its answers are not cached, so none is ever stale.
+        """
         if self._lookup and name not in self._declared:
             if tenant := await self._lookup.find(name):
                 self.vet(self._if_here(name, tenant))
@@ -55,7 +61,10 @@ class Tenancy:
         return self.rules(name)
 
     def rules(self, name: str) -> Tenant:
-        """Of a listed tenant. Raises ConfigError for one that is unknown, or is another region's."""
+        """The settings of a listed tenant.
+
+        Raises ConfigError for one that is unknown, or is another region's.
+        """
         tenant = self._declared.get(name, self._plain)
         if tenant is self._plain and (self._declared or self._lookup) and name != DEFAULT_TENANT:
             raise ConfigError(f"There is no tenant {name!r}. Declare it under tenants.")
@@ -68,13 +77,18 @@ class Tenancy:
         return tenant
 
     def listing(self, tenant: Tenant) -> "Tenancy":
-        """For one run or job, which keeps the settings that were found when it was claimed."""
+        """A copy that lists only this tenant, so that a run or a job keeps the settings that it was claimed
+        with.
+        """
         fixed = copy.copy(self)
         fixed._declared = {tenant.name: tenant}
         return fixed
 
     def has_settings(self, tenant: Tenant) -> bool:
-        """Whether a worker that did not know of it would run it wrongly. Every worker knows the default."""
+        """Whether the tenant has settings that a worker must know to run it rightly.
+
+        All know the default tenant.
+        """
         return tenant is not self._plain and (tenant.name != DEFAULT_TENANT or bool(tenant.models))
 
     def was_looked_up(self, tenant: Tenant) -> bool:

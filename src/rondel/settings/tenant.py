@@ -11,8 +11,8 @@ from rondel.common.declare import Kept, Named, Table, check_fields, setting, set
 from rondel.settings.agent import ModelList, Models, as_models
 from rondel.settings.embedder import Embedder
 from rondel.settings.knowledge import KnowledgeList
-from rondel.settings.retention import Periods, Retention
 from rondel.settings.spend import Spend, SpendSetting
+from rondel.settings.values.retention import Periods, Retention
 
 DEFAULT_TENANT = "default"
 _ToolName = Annotated[

@@ -72,14 +72,14 @@ class WorkflowSettings(AgentSettings[OutputT]):
             ) from None
 
     def preamble_with(self, tools: Iterable[Tool[..., Any]], rule: str = "") -> Preamble:
-        """No model is told anything."""
+        """A workflow has no model, so its preamble is empty."""
         return Preamble("", [], None)
 
     def as_tool(self) -> SubAgent:
         return SubAgent(self.name, self.description, self.input_type)
 
     def read_input(self, text: str) -> Any:
-        """Raises whatever its type's validators do."""
+        """The stored input as the function's own type. Raises whatever that type's validators do."""
         return self._input.validate_json(jsontext.well_formed(text)) if self._input else text
 
     def dump_output(self, value: Any) -> Any:
@@ -103,7 +103,7 @@ def as_text(input: object) -> str:
 
 
 def _types_of(function: Callable[..., Any], name: str) -> tuple[Any, Any]:
-    """Those of its input and its output."""
+    """The types of the function's input and output."""
     if not inspect.iscoroutinefunction(function):
         raise ConfigError(f"A workflow must be an async function, and {name or function!r} is not.")
     signature = inspect.signature(function)

@@ -16,7 +16,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.settings.otel import Otel
-from rondel.tracing import genai as genai
+from rondel.tracing import genai
 from rondel.tracing.spans import Span
 
 _BATCH = 100

@@ -12,7 +12,7 @@ from rondel.core.money import Tokens, usd_to_json
 from rondel.core.state import RunState
 from rondel.settings.otel import Otel
 from rondel.trace.views import Viewer
-from rondel.tracing import genai as genai
+from rondel.tracing import genai
 
 _CONTENT_CHARS = 20_000
 _SEARCHES = {"personal": "memory", "general": "knowledge"}
@@ -49,7 +49,7 @@ def trace_of(run: Recorded, otel: Otel) -> tuple[int, int | None] | None:
 
 
 def spans_of(run: Recorded, parent: int | None, otel: Otel, after: int = 0) -> list[Span]:
-    """Those that end with an entry past `after`."""
+    """The run's spans that end with an entry past `after`."""
     reader = _Reader(run, parent, otel)
     return [span for entry in run.entries for span in reader.read(entry) if entry.seq > after]
 
@@ -146,7 +146,7 @@ class _Reader:
     def _shown(self, text: str | None) -> str | None:
         if not (self._otel.content and text):
             return None
-        # Cut with room to spare before the guard, so that no secret is halved and then missed.
+        # It is cut well past the limit before the guard sees it, so that no secret is halved and then missed.
         guarded = self._run.viewer.guarded(text[: 2 * _CONTENT_CHARS])
         return guarded if len(text) <= _CONTENT_CHARS else f"{guarded[:_CONTENT_CHARS]}…"
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 
 from rondel.common.clock import iso
-from rondel.common.cron import Schedule
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
+from rondel.common.times.cron import Schedule
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape
 from rondel.triggers import firings

@@ -10,7 +10,8 @@ from urllib.parse import parse_qs
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
-from rondel.settings import signing
+from rondel.settings.values import signing
+from rondel.triggers.payloads import at, list_at
 
 WINDOW_SECONDS = 300
 _NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."
@@ -123,9 +124,8 @@ def _read_slack(headers: Headers, body: bytes) -> WebhookEvent:
 
 def from_a_bot(payload: dict[str, Any]) -> bool:
     """Any bot, since two that answer each other loop as surely as one that answers itself."""
-    listed = payload.get("authorizations")
-    grants = [grant for grant in listed if isinstance(grant, dict)] if isinstance(listed, list) else []
-    ours = {_text(grant, "user_id") for grant in grants if grant.get("is_bot")} - {""}
+    grants = list_at(payload, "authorizations")
+    ours = {_text(grant, "user_id") for grant in grants if at(grant, "is_bot")} - {""}
     # An edit or a deletion holds the message one level down.
     return any(
         _text(payload, *place, "bot_id")
@@ -166,7 +166,4 @@ def _parse(body: bytes) -> Any:
 
 
 def _text(value: Any, *path: str) -> str:
-    """Empty where the payload has another shape."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else ""
+    return found if isinstance(found := at(value, *path), str) else ""

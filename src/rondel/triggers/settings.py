@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from rondel.common import checks
 from rondel.common.checks import Many, Seconds, rule
-from rondel.common.cron import Schedule
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, written
-from rondel.common.errors import ConfigError, nearest
+from rondel.common.errors import ConfigError
+from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
-from rondel.settings import signing
-from rondel.settings.agent import AgentSettings
+from rondel.settings.agent import AgentSettings, require_agent
+from rondel.settings.values import signing
 
 Missed = Literal["latest", "all", "skip"]
 Overlap = Literal["wait", "skip", "allow"]
@@ -141,11 +141,7 @@ def by_name(triggers: Sequence[Trigger], agents: Collection[str]) -> dict[str, T
     """Checks the triggers against each other and against a runtime's agents."""
     named = checks.named("triggers", triggers, Trigger)
     for trigger in named.values():
-        if trigger.agent not in agents:
-            raise ConfigError(
-                f"The trigger {trigger.name} is for the agent {trigger.agent!r}, which this runtime lacks. "
-                + nearest(trigger.agent, agents)
-            )
+        require_agent(f"The trigger {trigger.name}", trigger.agent, agents)
     return named
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rondel.breaker.small_model import SmallModel
-from rondel.common import zones
+from rondel.common.times import zones
 from rondel.core.entries import TurnPacked
 from rondel.core.history import History
 from rondel.core.journal import Journal

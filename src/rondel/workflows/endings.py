@@ -12,8 +12,8 @@ from rondel.core import places
 from rondel.core.journal import End
 from rondel.ring.start import Policy
 from rondel.settings.agent import AgentSettings
-from rondel.settings.output import type_digest
 from rondel.settings.tools.schema import explain
+from rondel.settings.values.output import type_digest
 from rondel.settings.workflow import WorkflowSettings
 from rondel.tools.errors import causes, for_the_model, traceback_of
 from rondel.tools.execute import Raised

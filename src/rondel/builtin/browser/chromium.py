@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from playwright.async_api import Browser, async_playwright
 
 from rondel.builtin.browser.proxy import Proxy
-from rondel.builtin.browser.window import GONE, Window, proxy_settings, quietly, reason
+from rondel.builtin.browser.window import GONE, Window, ignoring_errors, proxy_settings, reason
 from rondel.builtin.http.addresses import Hosts
 from rondel.common.errors import ConfigError, ToolError
 
@@ -53,7 +53,10 @@ async def find(setting: str | None) -> str:
 
 
 class Chromium:
-    """Runs only while it has a window."""
+    """One Chromium process for all windows.
+
+    It is started for the first, and stopped when the last has closed.
+    """
 
     def __init__(self, executable: str, hosts: Hosts, *, max_pages: int, idle_seconds: float) -> None:
         self._executable = executable
@@ -63,7 +66,7 @@ class Chromium:
         self._browser: Browser | None = None
         self._running = contextlib.AsyncExitStack()
         self._lock = asyncio.Lock()
-        self._chores: set[asyncio.Task[Any]] = set()
+        self._shielded: set[asyncio.Task[Any]] = set()
         self._reaper = asyncio.create_task(self._reap())
         self.windows: dict[Hashable, Window] = {}
 
@@ -74,7 +77,7 @@ class Chromium:
         if window is None or window.gone:
             if not create:
                 raise ToolError(GONE)
-            window = await self._finish(self._create(owner))
+            window = await self._shield(self._create(owner))
         window.callers += 1
         try:
             async with window.lock:
@@ -91,14 +94,14 @@ class Chromium:
 
     async def aclose(self) -> None:
         self._reaper.cancel()
-        await asyncio.gather(self._reaper, *self._chores, return_exceptions=True)
+        await asyncio.gather(self._reaper, *self._shielded, return_exceptions=True)
         await self._stop()
 
-    def _finish(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    def _shield(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Completes the work even if its caller is cancelled, or a process would be left behind."""
         task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        self._shielded.add(task)
+        task.add_done_callback(self._shielded.discard)
         return asyncio.shield(task)
 
     async def _create(self, owner: Hashable) -> Window:
@@ -143,7 +146,7 @@ class Chromium:
             server = await nowhere.start()
             self._running.push_async_callback(nowhere.close)
             playwright = await async_playwright().start()
-            self._running.push_async_callback(quietly, playwright.stop)
+            self._running.push_async_callback(ignoring_errors, playwright.stop)
             self._browser = await playwright.chromium.launch(
                 executable_path=self._executable,
                 args=_FLAGS,
@@ -160,13 +163,13 @@ class Chromium:
             await self._stop()
             hint = " Its sandbox needs user namespaces." if "sandboxing failed" in str(error).lower() else ""
             raise ToolError(f"Chromium ({self._executable}) did not start: {reason(error)}{hint}") from None
-        self._running.push_async_callback(quietly, self._browser.close)
+        self._running.push_async_callback(ignoring_errors, self._browser.close)
         return self._browser
 
     async def _reap(self) -> None:
         while True:
             await asyncio.sleep(min(self._idle_seconds / 2, 10))
-            await self._finish(self._close_idle())
+            await self._shield(self._close_idle())
 
     async def _close_idle(self) -> None:
         async with self._lock:

@@ -79,7 +79,7 @@ class Outline:
 
 
 def _complete_links(nodes: Sequence[Node], base: str) -> None:
-    """A whole URL can be opened without a click, and so without an approval."""
+    """Makes each link absolute, so that the model can open it without a click, which needs an approval."""
     for node in nodes:
         if isinstance(node, dict):
             if node.get("url"):

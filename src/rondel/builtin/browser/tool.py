@@ -13,9 +13,9 @@ from rondel.common.checks import Many, Seconds, Whole
 from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError, missing_extra
 from rondel.core.entries import Approver
-from rondel.settings.paths import PathText
 from rondel.settings.tools.tool import Approval, Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+from rondel.settings.values.paths import PathText
 
 if TYPE_CHECKING:
     from rondel.builtin.browser.chromium import Chromium

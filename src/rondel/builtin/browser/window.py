@@ -55,8 +55,11 @@ def reason(error: BaseException) -> str:
     return (line[:300] or "it took too long").rstrip(".") + "."
 
 
-async def quietly(work: Callable[[], Awaitable[object]]) -> None:
-    """For tidying what may have crashed or hung. With its driver dead, Playwright raises bare Exceptions."""
+async def ignoring_errors(work: Callable[[], Awaitable[object]]) -> None:
+    """Closes something that may have crashed or hung.
+
+    With its driver dead, Playwright raises bare Exceptions.
+    """
     with contextlib.suppress(Exception):
         await asyncio.wait_for(work(), _CLOSE_SECONDS)
 
@@ -79,7 +82,7 @@ class Window:
         self._documents: dict[Page, str] = {}
         self._statuses: dict[Page, int] = {}
         self._loading: set[Request] = set()
-        self._stirred_at = 0.0
+        self._last_activity_at = 0.0
         self._failed_url = ""
         self._user_agent = ""
         self._error_page_due = False
@@ -106,13 +109,13 @@ class Window:
         self.abandon()
         await self._proxy.close()
         if self._context:
-            await quietly(self._context.close)
+            await ignoring_errors(self._context.close)
 
     def abandon(self, _: object = None) -> None:
         self._broken = True
 
     async def probe(self) -> None:
-        """After a failure: no event tells of the death of Playwright's driver, so send it a call."""
+        """Finds out whether Playwright's driver has died. No event tells of that, so it is sent a call."""
         try:
             if self._context and not self.gone:
                 await asyncio.wait_for(self._context.cookies(), _CLOSE_SECONDS)
@@ -156,7 +159,10 @@ class Window:
         await self.settle()
 
     async def fetch_file(self, url: str, seconds: float) -> tuple[bytes, str]:
-        """Its bytes and type. Chromium keeps those, so they are asked for again, with its cookies."""
+        """A document's bytes and type.
+
+        Chromium does not hand them over, so they are fetched again with its cookies.
+        """
         assert self._context
         cookies = "; ".join(f"{one['name']}={one['value']}" for one in await self._context.cookies(url))
         try:
@@ -179,9 +185,12 @@ class Window:
     async def settle(self) -> None:
         """Waits for the requests that a load or a click has set off, though not for ever."""
         clock = asyncio.get_running_loop().time
-        started = self._stirred_at = clock()
+        started = self._last_activity_at = clock()
         while clock() - started < _SETTLE_SECONDS and not self.gone:
-            if not (self._loading or self._error_page_due) and clock() - self._stirred_at >= _QUIET_SECONDS:
+            if (
+                not (self._loading or self._error_page_due)
+                and clock() - self._last_activity_at >= _QUIET_SECONDS
+            ):
                 return
             await asyncio.sleep(0.05)
         if self._loading:
@@ -251,12 +260,12 @@ class Window:
         page.on("close", self._closed)
         page.on("crash", self.abandon)
         page.on("download", lambda _: self._note("A download was refused."))
-        return quietly(self._tabs.pop(0).close) if len(self._tabs) > _MOST_TABS else None
+        return ignoring_errors(self._tabs.pop(0).close) if len(self._tabs) > _MOST_TABS else None
 
     def _loaded(self, page: Page) -> None:
         self._documents[page] = secrets.token_hex(8)
         self._error_page_due = False
-        self._stirred_at = asyncio.get_running_loop().time()
+        self._last_activity_at = asyncio.get_running_loop().time()
 
     def _closed(self, page: Page) -> None:
         self._tabs = [tab for tab in self._tabs if tab is not page]
@@ -265,10 +274,10 @@ class Window:
 
     async def _asked(self, dialog: Dialog) -> None:
         if dialog.type == "beforeunload":
-            return await quietly(dialog.accept)
+            return await ignoring_errors(dialog.accept)
         answer = "" if dialog.type == "alert" else " and was told " + ("OK" if self.confirm else "Cancel")
         self._note(f"The page showed the dialog {dialog.message[:300]!r}{answer}.")
-        await quietly(dialog.accept if self.confirm else dialog.dismiss)
+        await ignoring_errors(dialog.accept if self.confirm else dialog.dismiss)
 
     def _requested(self, request: Request) -> None:
         self._loading.add(request)
@@ -287,7 +296,7 @@ class Window:
 
     def _ended(self, request: Request) -> None:
         self._loading.discard(request)
-        self._stirred_at = asyncio.get_running_loop().time()
+        self._last_activity_at = asyncio.get_running_loop().time()
 
     def _failed(self, request: Request) -> None:
         self._ended(request)

@@ -169,7 +169,7 @@ def _check_readable(place: Place, status: os.stat_result, most: int) -> None:
 
 
 def write(place: Place, data: bytes) -> None:
-    """A reader, or a crash, finds the old contents or the new."""
+    """Writes a draft and renames it, so that a reader or a crash finds either the old contents or the new."""
     with contextlib.ExitStack() as closing, contextlib.ExitStack() as undo:
         parent = place.parent
         for name in place.rest[:-1]:

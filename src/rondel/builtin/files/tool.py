@@ -21,9 +21,9 @@ from rondel.common.errors import ToolError
 from rondel.core.entries import Approver
 from rondel.core.files import Change, File, Output, image_type
 from rondel.reading import decode
-from rondel.settings.paths import OptionalPath
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+from rondel.settings.values.paths import OptionalPath
 
 # Within what an agent shows of a result by default, so that the model gets whole lines.
 _PAGE_CHARS = 16_000
@@ -88,7 +88,10 @@ class Files(Toolset):
 
 
 def _could_be_written(path: str) -> bool:
-    """No approval is asked for a path that is always refused. The disk is not read, as it may change."""
+    """Whether a write needs approval.
+
+    A path that is always refused needs none. The disk is not read, since it may change before the call.
+    """
     try:
         confined.names_in(path, writing=True)
     except ToolError:

@@ -165,7 +165,10 @@ class Hosts:
         )
 
     def unlisted(self, url: str) -> str | None:
-        """The URL, if only a wildcard allows its host. One that is not allowed at all is never contacted."""
+        """The URL if only a wildcard allows its host, and otherwise None.
+
+        A host that is not allowed is never called.
+        """
         try:
             host, port = host_and_port(parse_url(url))
         except Refused:
@@ -174,7 +177,7 @@ class Hosts:
         return url if covering and host not in covering else None
 
     def check_name(self, host: str, port: int) -> None:
-        """Comes before the look-up, since a look-up alone can carry data out."""
+        """Refuses a host by its name. This comes before the DNS look-up, which alone can carry data out."""
         if not any(rule.covers(host, port) for rule in self._rules):
             raise Refused(f"{authority(host, port)} is not an allowed host. These are: {self}.")
 
@@ -199,7 +202,10 @@ class Hosts:
         )
 
     async def resolve(self, host: str, port: int) -> list[Address]:
-        """The only addresses to connect to: a second look-up might be answered differently."""
+        """The checked addresses of a host.
+
+        Connect only to these, because a second look-up might give others.
+        """
         self.check_name(host, port)
         addresses = [address] if (address := _literal(host)) else await look_up(host)
         self.check(host, port, addresses)

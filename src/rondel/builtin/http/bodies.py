@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from rondel.builtin.http.exchange import Response
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError, ToolError
-from rondel.common.processes import Caller
 from rondel.common.secrets import Secrets
+from rondel.common.sharing.processes import Caller
 from rondel.core.files import File, Output, image_type
 from rondel.reading import decode
 
@@ -43,8 +43,8 @@ async def document(body: bytes, media_type: str, caller: Caller) -> tuple[str, l
     """Its text, and its scanned pages as images. Raises ToolError."""
     from rondel.documents import kinds
 
-    room = limits.IMAGES_PER_RESULT
-    text, unread = await _parsed(kinds.shown, body, caller, media_type=media_type, images=room)
+    most = limits.IMAGES_PER_RESULT
+    text, unread = await _parsed(kinds.shown, body, caller, media_type=media_type, images=most)
     return text, [File(part.image, "image/jpeg", name=part.place) for part in unread if part.image]
 
 

@@ -10,7 +10,7 @@ from rondel.common import checks
 from rondel.common.checks import checker, rule
 from rondel.common.declare import Kept, Table, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
-from rondel.settings.web import HeaderName, HeaderValue, Trimmed
+from rondel.settings.values.web import HeaderName, HeaderValue, Trimmed
 
 _FILLED = rule(bool, "is empty.")
 _Headers = Kept[dict[str, str], Mapping[HeaderName, Annotated[HeaderValue, _FILLED]] | None]

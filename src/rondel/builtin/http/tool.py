@@ -24,7 +24,7 @@ from rondel.core.entries import Approver
 from rondel.core.files import Output
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
-from rondel.settings.web import is_header_name, is_header_value
+from rondel.settings.values.web import is_header_name, is_header_value
 
 _MOST_REDIRECTS = 10
 _SECONDS_TO_PRESENT = SECONDS_TO_READ + 30

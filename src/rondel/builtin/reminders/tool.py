@@ -11,10 +11,10 @@ from pydantic import Field
 
 from rondel.common import limits
 from rondel.common.checks import Pause, Whole
-from rondel.common.cron import Schedule
 from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ConfigError, Conflict, NotFound, ToolError
 from rondel.common.ids import new_id
+from rondel.common.times.cron import Schedule
 from rondel.core.chats import is_in_a_group
 from rondel.core.files import Output
 from rondel.core.reminder import TRIGGER, Reminder
@@ -126,7 +126,10 @@ class Reminders(Toolset):
     def _check_gap(
         self, moment: datetime | None, cron: str | None, now: datetime, zone: ZoneInfo, *, by_reminder: bool
     ) -> None:
-        """A reminder that sets another repeats too."""
+        """Refuses a reminder that would come too often.
+
+        One that a reminder's own run sets counts as a repeat.
+        """
         if moment:
             times = [now.timestamp(), moment.timestamp()] if by_reminder else []
         else:
@@ -150,7 +153,7 @@ def _conversation(tx: Transaction, ctx: ToolContext) -> tuple[RunState, RunState
 
 
 def _theirs(tx: Transaction, ctx: ToolContext) -> rows.Which:
-    """Someone with no name has only the reminders of their thread. So has someone in front of a group."""
+    """The reminders that this run may see. With no user, or in a group chat, those are only the thread's."""
     who = runs.top_of(tx, ctx.run_id).identity
     thread = None if who.user and not is_in_a_group(who) else who.thread
     return rows.Which(None, who.tenant, who.user or "", who.agent, thread)

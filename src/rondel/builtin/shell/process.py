@@ -25,7 +25,10 @@ class Limits(NamedTuple):
 async def run(
     argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Limits, *, hold: Sequence[int] = ()
 ) -> dict[str, Any]:
-    """The supervisor keeps the descriptors in `hold`, and so their locks, until the last process has gone."""
+    """Runs a command to its end.
+
+    The descriptors in `hold`, and their locks, stay open until its last process has gone.
+    """
     with tempfile.TemporaryFile() as report:
         with refusing("The command could not start"):
             supervisor = await asyncio.create_subprocess_exec(

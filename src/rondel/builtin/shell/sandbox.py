@@ -75,7 +75,10 @@ class Sandbox:
         attachments: Sequence[str],
         skills: Mapping[str, Path],
     ) -> list[str]:
-        """Everything up to the program. The workspace must stay locked, or its paths could be swapped."""
+        """Bubblewrap's command line, up to the program.
+
+        Keep the workspace locked, or its paths could be swapped.
+        """
         argv = [str(self._program), *self._base]
         for own in sorted({self._workspaces.site.folder, self._workspaces.root, Path.cwd()}, reverse=True):
             if own.is_dir() and any(path in own.parents for path in self._system):

@@ -30,9 +30,9 @@ from rondel.common.errors import ConfigError, ToolError
 from rondel.common.secrets import named_as_secret
 from rondel.core.entries import Approver
 from rondel.core.files import Output
-from rondel.settings.paths import OptionalPath, Paths
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
+from rondel.settings.values.paths import OptionalPath, Paths
 
 log = logging.getLogger("rondel")
 
@@ -227,7 +227,10 @@ def _check(command: str) -> None:
 
 
 def _check_links(folder: Path, found: FolderScan) -> None:
-    """No mount can hide a link, so one command could remove it and the next would see its target."""
+    """Refuses a .env that is a link to an ordinary file.
+
+    No mount can hide a link, so one command could remove it and the next would read its target.
+    """
     for link in found.dotenv_links:
         target = Path(os.path.realpath(folder / link))
         if target.is_relative_to(folder) and target.is_file() and not is_dotenv(target.name):

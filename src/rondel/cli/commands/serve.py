@@ -20,7 +20,7 @@ from rondel.service import databases, keys, sign_ins
 from rondel.service.base import parts_of
 from rondel.service.runs import Reach
 from rondel.settings.server import check_port, is_loopback
-from rondel.settings.web import check_url
+from rondel.settings.values.web import check_url
 
 app = typer.Typer()
 log = logging.getLogger("rondel")

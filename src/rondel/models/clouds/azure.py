@@ -15,7 +15,7 @@ from rondel.models.wires.chat import Chat, is_openais
 from rondel.models.wires.responses import Responses
 from rondel.models.wires.wire import Wire
 from rondel.settings.model import Model
-from rondel.settings.web import check_url
+from rondel.settings.values.web import check_url
 
 _ENDPOINT = "AZURE_OPENAI_ENDPOINT"
 _SCOPE = "https://cognitiveservices.azure.com/.default"

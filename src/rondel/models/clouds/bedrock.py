@@ -14,7 +14,7 @@ from rondel.models.credentials import MARGIN, Credentials, Token, from_library, 
 from rondel.models.providers import with_key
 from rondel.models.wires.wire import Wire
 from rondel.settings.model import Model
-from rondel.settings.web import check_url
+from rondel.settings.values.web import check_url
 
 try:
     from botocore.auth import SigV4Auth

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 
-from rondel.common.buckets import Buckets
+from rondel.common.sharing.buckets import Buckets
 from rondel.server.answers import Problem
 
 

@@ -71,7 +71,10 @@ def _member_named(problem: Problem, model: type | None) -> list[enum.Enum]:
 
 
 def _place(value: Any, path: Sequence[Any]) -> tuple[Any, Any]:
-    """Where the path ends. Its steps that name a member of a union lead nowhere, and are passed over."""
+    """The container and the key at which a problem's path ends.
+
+    Steps that name a member of a union are skipped.
+    """
     holder = key = None
     for step in path:
         if step in (

@@ -33,7 +33,7 @@ def texts_in(annotation: Any) -> list[str]:
 
 
 def names_in(members: Iterable[enum.Enum]) -> str:
-    """A schema lists only an enum's values, and 1, 2 and 3 say nothing."""
+    """Such as "1 = LOW, 2 = HIGH". A schema lists only an enum's values, which may tell a model nothing."""
     telling = [one for one in members if _letters(one.name) != _letters(str(one.value))]
     return ", ".join(f"{jsontext.dumps(one.value)} = {one.name}" for one in telling if _is_plain(one.value))
 

@@ -20,7 +20,7 @@ _MOST_PROBLEMS = 10
 
 
 class _Plain(GenerateJsonSchema):
-    """Titles only repeat the names, and every call pays for them."""
+    """Leaves titles out, since they only repeat the names and cost tokens, and adds what authors wrote."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 

@@ -87,7 +87,8 @@ class Signature:
             ]
 
     def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
-        """One form for one call: 80 for "80", and a default whether or not it was written out.
+        """The arguments in one canonical form, so that two equal calls can be recognised: 80 for "80", and a
+        default whether or not it was written out.
 
         Only plain values are taken as validated. Serializing others can lose what tells two calls apart.
         """

@@ -20,7 +20,10 @@ class AgentTool(Tool[..., Any]):
 
 
 class SubAgent(AgentTool):
-    """Handing a task over changes nothing, so it counts as `read`. The child's own legs pass the gate."""
+    """Gives a task to another agent.
+
+    That changes nothing, so it is a `read`: the other's own calls pass the gate.
+    """
 
     def __init__(self, agent: str, description: str = "", takes: Any = str) -> None:
         def typed_task(input: takes) -> str:

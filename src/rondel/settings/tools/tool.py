@@ -177,7 +177,9 @@ class Tool(Generic[Parameters, ResultT]):
         return wanted
 
     def check(self) -> None:
-        """A wrong predicate is an error now, not at the first call."""
+        """Checks the approval predicate and the preview, so that a wrong one fails now and not at the first
+        call.
+        """
         for what, rule in (("approval", self.approval), ("preview", self.preview)):
             if callable(rule):
                 self.wanted_by(rule, what)

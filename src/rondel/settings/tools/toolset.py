@@ -26,7 +26,10 @@ class PersonalCatalog(Protocol):
         """Raises Pause if the person has to sign in first."""
 
     def as_recorded(self, definitions: Sequence[dict[str, Any]]) -> Sequence[Tool[..., Any]]:
-        """Its own among those that a model was told of, under today's settings. They cannot be called."""
+        """For a replay: this catalog's tools among `definitions`, with today's settings.
+
+        They cannot be called.
+        """
 
 
 class Notes(NamedTuple):
@@ -37,10 +40,10 @@ class Notes(NamedTuple):
 
 
 class Workspace(Protocol):
-    """An agent's, as a run needs it apart from its tools."""
+    """What a run needs of its agent's workspace, apart from the tools."""
 
     async def notes(self, tenant: str, user: str | None, allows: Callable[[str], bool]) -> Notes | None:
-        """Only where the tenant `allows` a tool that could read the file."""
+        """The workspace's AGENTS.md, if the tenant `allows` a tool that could read that file."""
 
     async def place(
         self,
@@ -49,11 +52,14 @@ class Workspace(Protocol):
         attachments: Sequence[dict[str, Any]],
         read: Callable[[str], Awaitable[File | None]],
     ) -> None:
-        """Puts there those that this worker's disk lacks. Raises ConfigError if it cannot."""
+        """Copies the attachments that this worker's disk lacks into the workspace.
+
+        Raises ConfigError if it cannot.
+        """
 
 
 class Site(NamedTuple):
-    """Where a runtime keeps its things."""
+    """What a runtime tells a toolset when it opens it: where its files are, and what else it has open."""
 
     folder: Path  # The SQLite file's; a temporary one for :memory:, and the working one for PostgreSQL.
     private: Sequence[Path] = ()  # The database and its companions, which no tool may read.
@@ -82,11 +88,11 @@ class Toolset(ABC):
 
     @property
     def declared(self) -> "Toolset":
-        """The one that the user declared, where this stands in for it."""
+        """The toolset that the user declared. That is this one, unless an eval has wrapped it."""
         return self
 
     def workspace_at(self, site: Site) -> Workspace | None:
-        """It may block."""
+        """Its workspace, if it has one. This may block on the disk."""
         return None
 
     @property

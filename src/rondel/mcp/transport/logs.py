@@ -1,4 +1,4 @@
-"""The SDK logs addresses and whole messages. What it logs on our behalf is redacted, and for debugging."""
+"""Redacts what the SDK logs on our behalf, which includes URLs and whole messages, and lowers it to DEBUG."""
 
 import logging
 from contextvars import ContextVar
@@ -12,13 +12,16 @@ _secrets: ContextVar[Secrets | None] = ContextVar("secrets", default=None)
 
 
 def divert(secrets: Secrets) -> None:
-    """For this task and those that it starts. The application's own use of the SDK is logged as ever."""
+    """Diverts the SDK's logs in this task and those that it starts.
+
+    The application's own use is left alone.
+    """
     _secrets.set(secrets)
     for name in _LOUD:
-        logging.getLogger(name).addFilter(_keep)
+        logging.getLogger(name).addFilter(_passes)
 
 
-def _keep(record: logging.LogRecord) -> bool:
+def _passes(record: logging.LogRecord) -> bool:
     if (secrets := _secrets.get()) is None:
         return True
     if log.isEnabledFor(logging.DEBUG):

@@ -34,7 +34,7 @@ def of_machine() -> ZoneInfo:
 
 
 def of_profile(profile: Mapping[str, str]) -> ZoneInfo | None:
-    """A value that was learned from a conversation may name no zone, and is then passed over."""
+    """The person's time zone. A value that was learned from a conversation may name none, and is ignored."""
     return next(filter(None, (find(value) for key, value in profile.items() if is_profile_key(key))), None)
 
 

@@ -14,20 +14,23 @@ _NO_SCHEMA = ("default", "metadata", "serialization")
 
 @functools.lru_cache(256)
 def without_validators(model: type[BaseModel]) -> SchemaValidator:
-    """Types and constraints still hold. A user's validator may be slow, have effects or read the clock."""
+    """A validator of the model's types and constraints alone.
+
+    A user's own validators are left out, because they may be slow, have effects or read the clock.
+    """
     # By default, pydantic would use each class's finished validator in place of the schema that it is given.
     return SchemaValidator(_stripped(model.__pydantic_core_schema__, []), _use_prebuilt=False)
 
 
 @functools.lru_cache(256)
 def type_digest(model: type[BaseModel]) -> str:
-    """It changes with the type's fields, and with the names of its validators."""
+    """A digest that changes with the type's fields, and with the names of its validators."""
     _stripped(model.__pydantic_core_schema__, names := list[str]())
     return digest(model.model_json_schema(), names)[:16]
 
 
 def _stripped(schema: Any, names: list[str]) -> Any:
-    """Adds the name of each validator that it takes out to `names`."""
+    """The schema without the user's validators. The name of each is added to `names`."""
     if type(schema) in (list, tuple):
         return type(schema)(_stripped(part, names) for part in schema)
     if type(schema) is not dict:

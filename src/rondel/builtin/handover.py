@@ -26,8 +26,8 @@ _NOTES = "AGENTS.md"
 _WAIT_SECONDS = 90
 
 
-class Exchange(Toolset):
-    """An agent gets one with its `Files` or its `Shell`. `taken` are the names of its own functions."""
+class Handover(Toolset):
+    """Added to an agent that has `Files` or `Shell`. `taken` are the names of the agent's own functions."""
 
     def __init__(self, owners: Sequence[Files | Shell], taken: Sequence[str]) -> None:
         self._owners = owners
@@ -116,7 +116,7 @@ class _AgentsWorkspace:
         return None
 
     def _may_be_a_strangers(self, owner: Files | Shell) -> bool:
-        """A run that had read a stranger's text may have written the file with nobody asked."""
+        """Whether AGENTS.md may hold untrusted text, which a marked run could have written unasked."""
         if owner.untrusted is not None or owner.is_untrusted(self._site):
             return owner.is_untrusted(self._site)
         root = root_of(self._site, owner.workspace)

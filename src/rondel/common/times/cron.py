@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 
-from rondel.common import zones
 from rondel.common.errors import ConfigError
+from rondel.common.times import zones
 
 _DAY = 86_400
 _ALIASES = {
@@ -58,7 +58,10 @@ class Schedule:
                 yield (instant := tick)
 
     def _by_wall_clock(self, start: int) -> Iterator[float]:
-        """A time that the clocks repeat counts once, and one that they skip comes just after the gap."""
+        """For a fixed time of day.
+
+        When the clocks go back it ticks once, and a time that they skip ticks just after the gap.
+        """
         from cronsim import CronSim
 
         for wall in CronSim(self._expression, self.local(start).replace(tzinfo=None)):
@@ -89,7 +92,10 @@ class Schedule:
         return None
 
     def last(self, most: int, since: float, until: float) -> list[float]:
-        """The latest ticks after `since`, oldest first. A year's downtime is not walked through."""
+        """The latest `most` ticks after `since`, oldest first.
+
+        It looks back from `until`, so a long gap is cheap.
+        """
         window = 60.0
         while True:
             start = max(since, until - window)

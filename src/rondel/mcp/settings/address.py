@@ -16,8 +16,8 @@ from rondel.common.errors import ConfigError
 from rondel.common.jsontext import well_formed
 from rondel.common.secrets import named_as_secret
 from rondel.settings.delivery import secrets_in_url
-from rondel.settings.paths import PathText
-from rondel.settings.web import Trimmed, is_url
+from rondel.settings.values.paths import PathText
+from rondel.settings.values.web import Trimmed, is_url
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 

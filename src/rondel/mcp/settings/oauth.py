@@ -8,7 +8,7 @@ from rondel.common.checks import Filled, Many
 from rondel.common.declare import Kept, check_fields, setting, settings
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
-from rondel.settings.web import Url
+from rondel.settings.values.web import Url
 
 
 @settings
@@ -36,9 +36,8 @@ class OAuth:
             raise ConfigError("The grant client_credentials needs a client_id, with its secret or key.")
         if self.private_key:
             self._key, self._algorithm = _signing_key(self.private_key)
-        if (
-            url := urlsplit(self.client_metadata_url or "https://-/-")
-        ).scheme != "https" or not url.path.strip("/"):
+        url = urlsplit(self.client_metadata_url or "")
+        if self.client_metadata_url and (url.scheme != "https" or not url.path.strip("/")):
             raise ConfigError("oauth.client_metadata_url must start with https:// and have a path.")
 
     async def assertion(self, audience: str) -> str:

@@ -9,7 +9,7 @@ Person = tuple[str, str | None]  # A tenant and a user.
 NOBODY: Person = ("", None)
 
 
-class Turns(Generic[T]):
+class FairQueue(Generic[T]):
     def __init__(self) -> None:
         self._tenants: OrderedDict[str, OrderedDict[str | None, deque[T]]] = OrderedDict()
 

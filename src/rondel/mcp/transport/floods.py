@@ -1,6 +1,7 @@
-"""A server may send without end. It is read only as fast as a small share of our time allows.
+"""Keeps a server that sends without end from using up our CPU or memory.
 
-What is not read stays in the server's pipe or socket, so the server is held up and our memory does not grow.
+Each connection is read only as fast as its share of CPU time allows. What is not read stays in the server's
+pipe or socket, so it is the server that is held up.
 """
 
 import asyncio
@@ -30,21 +31,21 @@ _HEEDED = (
 )
 _ID_CHARS = 1_000
 
-_resting: "weakref.WeakSet[Pace]" = weakref.WeakSet()
+_resting: "weakref.WeakSet[ReadAllowance]" = weakref.WeakSet()
 
 
-class Pace:
+class ReadAllowance:
     """One connection's allowance of our CPU time."""
 
     def __init__(self) -> None:
         self._credit, self._at = _BURST_SECONDS, time.monotonic()
 
     def expect_answer(self) -> None:
-        """An answer that we asked for is no flood, however many of them there are."""
+        """Adds the cost of one answer to the allowance, since an answer that we asked for is no flood."""
         self._credit += MESSAGE + 2 * CHUNK + 4 * LINE
 
     def spend(self, seconds: float) -> float:
-        """How long to leave the connection unread."""
+        """Charges CPU seconds to the allowance, and says how long to leave the connection unread."""
         now = time.monotonic()
         share = _SHARE / max(1, len(_resting))
         self._credit = min(_BURST_SECONDS, self._credit + (now - self._at) * share) - seconds
@@ -67,8 +68,11 @@ def is_heeded(message: object) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def bounded(transport: Any, pace: Pace) -> AsyncIterator[Any]:
-    """The SDK starts a task for every message that it is given, however many are still unfinished."""
+async def bounded(transport: Any, pace: ReadAllowance) -> AsyncIterator[Any]:
+    """Paces a transport's messages.
+
+    The SDK would start a task for each, however many are still unfinished.
+    """
     with contextlib.closing(pace):
         async with transport as (reader, writer):
             outgoing = _Outgoing(writer)
@@ -102,7 +106,7 @@ class _Outgoing(_Stream):
 
 
 class _Incoming(_Stream):
-    def __init__(self, inner: Any, pace: Pace, unsent_replies: Callable[[], int]) -> None:
+    def __init__(self, inner: Any, pace: ReadAllowance, unsent_replies: Callable[[], int]) -> None:
         super().__init__(inner)
         self._pace, self._unsent_replies = pace, unsent_replies
 

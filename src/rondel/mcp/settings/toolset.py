@@ -14,17 +14,17 @@ from rondel.common.checks import Many, Seconds, Whole, known_keys
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
 from rondel.core.entries import Approver, Effect
-from rondel.mcp.address import Address, Command, Remote, Variable, Word, Words, remote_of
-from rondel.mcp.oauth_settings import OAuth
-from rondel.mcp.rules import Inject, Rule, Rules, stated
+from rondel.mcp.settings.address import Address, Command, Remote, Variable, Word, Words, remote_of
+from rondel.mcp.settings.oauth import OAuth
+from rondel.mcp.settings.rules import Inject, Rule, Rules, stated
 from rondel.settings.server import is_loopback
 from rondel.settings.tools.tool import Approval
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
-from rondel.settings.web import HeaderName, HeaderValue, check_header
+from rondel.settings.values.web import HeaderName, HeaderValue, check_header
 
 if TYPE_CHECKING:
     from rondel.mcp.hub import Hub
-    from rondel.mcp.oauth import Account
+    from rondel.mcp.oauth import OAuthAccount
     from rondel.store.vault import Vault
 
 # With no "__" in it and no "_" at its end, no two servers can make the same tool name.
@@ -149,11 +149,11 @@ class MCP(Named, Toolset):
     def may_offer(self, tool: str) -> bool:
         return self.is_personal and tool.startswith(f"{self.name}__")
 
-    def account(self, vault: "Vault", tenant: str, user: str) -> "Account":
-        from rondel.mcp.oauth import Account
+    def account(self, vault: "Vault", tenant: str, user: str) -> "OAuthAccount":
+        from rondel.mcp.oauth import OAuthAccount
 
         assert self.url and self.oauth
-        return Account(self.name, self.url, self.oauth, vault, tenant, user)
+        return OAuthAccount(self.name, self.url, self.oauth, vault, tenant, user)
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:

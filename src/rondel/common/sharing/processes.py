@@ -31,12 +31,15 @@ _VARIABLES = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_", "SYSTEMROOT")
 _PROGRAM = """import sys, importlib.util as util
 sys.path[:] = sys.argv[1:]
 sys.modules["rondel"] = util.module_from_spec(util.find_spec("rondel"))
-from rondel.common.processes import serve
+from rondel.common.sharing.processes import serve
 serve()"""
 
 
 class OverLimit(Exception):
-    """The work itself is at fault. The message goes on from its name: "takes more than..."."""
+    """The work took too much time or memory.
+
+    The message is a predicate, such as "takes more than 5 seconds".
+    """
 
 
 class _Child:
@@ -98,7 +101,10 @@ class _Pool:
 
     @contextlib.contextmanager
     def turn(self, caller: Caller) -> Iterator[None]:
-        """Work waits behind its own user's first, so that a user has one place at most in the other lines."""
+        """Waits for a place among the user's, then the tenant's, then everyone's.
+
+        In that order, one user never has more than one job waiting in the shared lines.
+        """
         with self._lock:
             user, tenant, everyone = (
                 self._shares.setdefault(caller[:length], threading.Semaphore(most))
@@ -108,7 +114,11 @@ class _Pool:
             yield
 
     def take(self) -> _Child:
-        """All but one child yield to the parent's own work. That one keeps going on a busy machine."""
+        """An idle child, or a new one.
+
+        All but one run at a low priority, so that the parent's work comes first and a busy machine still
+        makes progress.
+        """
         with self._lock:
             yielding = any(c.alive and not c.yielding and c not in self._idle for c in self._children)
             for child in [child for child in self._idle if child.yielding == yielding]:

@@ -24,8 +24,9 @@ from mcp.shared.message import SessionMessage
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
-from rondel.mcp import floods, limits
-from rondel.mcp.address import Command
+from rondel.mcp import limits
+from rondel.mcp.settings.address import Command
+from rondel.mcp.transport import floods
 
 _INHERITED = ("HOME", "SYSTEMROOT")  # Without SYSTEMROOT, nothing starts on Windows.
 _GRACE_SECONDS = 2.0
@@ -40,7 +41,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
     _process: asyncio.SubprocessTransport
 
     def __init__(
-        self, command: Command, secrets: Secrets, pace: floods.Pace, on_end: Callable[[str], None]
+        self, command: Command, secrets: Secrets, pace: floods.ReadAllowance, on_end: Callable[[str], None]
     ) -> None:
         self._command, self._secrets, self._pace, self._on_end = command, secrets, pace, on_end
         self._line = bytearray()
@@ -75,7 +76,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 with anyio.CancelScope(shield=True):
                     await self._stop(process, stdin)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """The end of its standard error, which is all that is kept of it."""
         text = self._secrets.redact(self._stderr.decode(errors="replace"))[-limits.STDERR_BYTES :]
         return " ".join("".join(sign if sign.isprintable() else " " for sign in text).split())

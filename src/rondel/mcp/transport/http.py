@@ -15,12 +15,13 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from rondel.common.secrets import Secrets
-from rondel.mcp import floods, limits
-from rondel.mcp.address import Remote
+from rondel.mcp import limits
+from rondel.mcp.settings.address import Remote
+from rondel.mcp.transport import floods
 from rondel.settings.server import is_loopback
 
 if TYPE_CHECKING:
-    from rondel.mcp.calls import Call
+    from rondel.mcp.calls import McpCall
 
 # Under the five seconds after which common servers drop an idle connection. A call that is sent just as
 # they do so has an unknown outcome.
@@ -32,17 +33,17 @@ DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 
 
 @dataclass
-class Exchange:
+class RequestContext:
     """What goes with a request beside its message. The SDK sends each in its own task's context."""
 
     secrets: Secrets  # Any token that is sent is added to them.
     token: str | None = None
-    call: "Call | None" = None
+    call: "McpCall | None" = None
     status: int | None = None  # The SDK hides it, and it tells a refusal from a call that may have run.
     has_session: bool = False
 
 
-exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+exchange: ContextVar[RequestContext | None] = ContextVar("exchange", default=None)
 
 
 class TooLarge(httpx2.RequestError):
@@ -62,13 +63,13 @@ class Bearer(httpx2.Auth):
 
 @functools.cache
 def certificates() -> ssl.SSLContext:
-    """Reading them takes longer than a call, so all sessions share them."""
+    """The TLS context that all sessions share, because reading the certificates takes longer than a call."""
     return httpx2.create_ssl_context()
 
 
 @contextlib.asynccontextmanager
 async def streams(
-    remote: Remote, auth: httpx2.Auth | None, connect_timeout: float, pace: floods.Pace
+    remote: Remote, auth: httpx2.Auth | None, connect_timeout: float, pace: floods.ReadAllowance
 ) -> AsyncIterator[Any]:
     url = urlsplit(remote.url)
     direct = {f"all://{url.netloc.rpartition('@')[2]}": None} if is_loopback(url.hostname or "") else None
@@ -106,7 +107,7 @@ async def _prepare(has_auth: bool, remote: Remote, request: httpx2.Request) -> N
         current.secrets.add(token)
 
 
-async def _watch(pace: floods.Pace, response: httpx2.Response) -> None:
+async def _watch(pace: floods.ReadAllowance, response: httpx2.Response) -> None:
     if response.request.method != "POST":
         await pace.rest_after(floods.STREAM)  # A server may have us open its stream again at once, for ever.
     elif current := exchange.get():
@@ -118,7 +119,7 @@ async def _watch(pace: floods.Pace, response: httpx2.Response) -> None:
 class _Bounded(httpx2.AsyncByteStream):
     """A response's body, unpacked here so that it is counted before it is in memory."""
 
-    def __init__(self, response: httpx2.Response, pace: floods.Pace) -> None:
+    def __init__(self, response: httpx2.Response, pace: floods.ReadAllowance) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         self._stream, self._pace = response.stream, pace
         self._is_packed = response.headers.pop("content-encoding", "").lower() in ("gzip", "deflate")

@@ -1,0 +1,1 @@
+"""Times that come from outside: cron expressions, time zones and the Retry-After header."""

@@ -1,0 +1,1 @@
+"""What a user declares of an MCP server. Nothing here imports the SDK, which is slow to load."""

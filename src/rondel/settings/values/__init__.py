@@ -1,0 +1,1 @@
+"""The kinds of value that settings hold, each with its checks."""
