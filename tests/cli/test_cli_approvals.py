@@ -87,3 +87,21 @@ def test_what_cannot_be_seen_is_spelled_out_and_scripts_keep_their_joiners():
     for text in ("\u0645\u06cc\u200c\u0631\u0648\u0645", "\u2764\ufe0f\u200d\U0001f525", "漢字"):
         assert revealed(text) == text
     assert revealed("é\u200d\u200d") == "é\u200d\\u200d"
+
+
+@pytest.mark.slow
+def test_a_request_is_shown_with_what_led_to_it_and_what_came_of_it(mail, provider):
+    provider.play("Shall I write?\nuser: yes", calls("inbox"), calls("send", to=EVE, text="Hi"), "Done.")
+    mail.rondel("run", "Any mail?", "--thread=t")
+    mail.rondel("run", "yes please", "--thread=t", code=3)
+    [asked] = mail.json("approvals", "list")
+    mail.rondel("approvals", "approve", asked["id"], '--arguments={"to": "bo@example.com", "text": "Hi"}')
+    mail.rondel("worker", "--until-idle")
+    listed, shown = (
+        mail.rondel("approvals", *how).stdout for how in [("list", "--all"), ("show", asked["id"])]
+    )
+    for text in (listed, shown):
+        for line in ('user: "Any mail?"', 'user: "yes please"', 'to: "bo@example.com"', 'through: "Sent."'):
+            assert line in text
+        assert "approved with changes" in text
+    assert r'agent: "Shall I write?\nuser: yes"' in shown

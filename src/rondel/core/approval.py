@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
 from rondel.common.clock import iso
-from rondel.core.entries import ApprovalRequested, ApprovalStatus, Approver, Identity
+from rondel.core.entries import ApprovalRequested, ApprovalStatus, Approver, Identity, Outcome
 
 
 class Decision(NamedTuple):
@@ -54,6 +54,7 @@ class Approval:
     # The argument, value and source of each value that came from that text and not from the person.
     from_sources: list[dict[str, Any]] = field(default_factory=list)
     can_stand: bool = True  # Whether it may be approved with `allow`.
+    outcome: Outcome | None = None  # How the call ended, once it was approved.
 
     @classmethod
     def of(

@@ -49,6 +49,7 @@ def end_run(journal: Appender, end: End) -> None:
             seconds=round(state.seconds_used(time.time()), 3),
             output=end.output,
             source=end.source,
+            partial_output=end.partial_output,
             error=end.error,
             citations=end.citations,
             mid_run=() if gives_back else state.mid_run,

@@ -254,6 +254,7 @@ class RunEnded(BaseEntry):
     traceback: Body[str | None] = None
     output: Body[Any] = None
     source: Body[Any] = None  # The model's own JSON, where validating `output` again would not do.
+    partial_output: Body[str | None] = None  # What had been streamed of a reply that was broken off.
     error: Body[str | None] = None
     citations: Body[Sequence[Json]] = ()
     mid_run: Body[Sequence[Json]] = ()  # As in `RunState`.

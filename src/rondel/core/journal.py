@@ -25,6 +25,7 @@ class End(NamedTuple):
     only_choices: bool = False
     rebuilds: Sequence[str] = ()
     traceback: str | None = None
+    partial_output: str | None = None
     agent: str | None = None  # The one whose code ended a run that it had not been given yet.
 
 

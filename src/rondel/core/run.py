@@ -64,6 +64,8 @@ class Run(Generic[OutputT]):
     status: Status
     reason: str | None
     output: OutputT | None
+    # What had been streamed of the reply, if it was cancelled or ran out of time in the middle of one.
+    partial_output: str | None = None
     error: str | None
     flags: list[str]
     usage: Usage  # What its budget counts.
@@ -144,7 +146,7 @@ class Run(Generic[OutputT]):
             **({"joined": self.joined._asdict()} if self.joined else {}),
             **{
                 name: value
-                for name in ("files", "follow_ups", "trigger", "parent", "fork", "retry_of")
+                for name in ("files", "follow_ups", "trigger", "parent", "fork", "retry_of", "partial_output")
                 if (value := getattr(self, name))
             },
         }

@@ -146,6 +146,7 @@ class RunState:
     reason: str | None = None
     output: Any = None
     source: Any = None
+    partial_output: str | None = None
     rebuilds: Sequence[str] = ()
     stopped_under: Budget | None = None
     only_choices: bool = False
@@ -332,7 +333,7 @@ class RunState:
                 self.status, self.reason, self.error = entry.status, entry.reason, entry.error
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
                 self.changes, self.only_choices = dict(entry.changes), entry.only_choices
-                self.outputs = entry.outputs
+                self.outputs, self.partial_output = entry.outputs, entry.partial_output
                 self._fold_what_left()
             case e.TurnPacked():
                 self.packed = entry

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rondel")
 
 _RETRY_SECONDS = 1
+_HEARING_SECONDS = 0.5
 _MOST_HELD = 2_000
 _GONE = 0, "gone"
 
@@ -161,6 +162,24 @@ class Feed:
 
     def reply_of(self, run_id: str) -> Reply | None:
         return self._live.get(run_id)
+
+    def text_so_far(self, run_id: str) -> str | None:
+        """Of the reply that is being written, as far as this process has heard it."""
+        reply = self._live.get(run_id) or (self._relay and self._relay.heard_of(run_id))
+        return reply.so_far().text if reply and reply.size else None
+
+    @contextlib.asynccontextmanager
+    async def hearing(self, run_id: str) -> AsyncIterator[None]:
+        """Asks for the text so far, if only another process has it, and waits a moment for it to come."""
+        if not self._relay or run_id in self._live or self._relay.heard_of(run_id):
+            yield
+            return
+        with self.watch(run_id, everything=True) as watch:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HEARING_SECONDS):
+                    while not self.text_so_far(run_id):
+                        await watch.next_news()
+            yield
 
     def changed_elsewhere(self) -> None:
         """Something was written. On PostgreSQL this only makes up for news that was lost, so it can wait."""

@@ -109,7 +109,8 @@ async def _reserve_and_call(
     call = ModelCall(journal, attempt, draft, reservation, caller, policy.secrets)
     if not await call.make(tools_off=context.tools_off(reservation.last)):  # Step 4
         late = f"{endpoint.name}: It had not answered when the run's time was up."
-        return End("stopped", "seconds", error=f"{attempts.why_none(state)}\n{late}".lstrip())
+        why = f"{attempts.why_none(state)}\n{late}".lstrip()
+        return End("stopped", "seconds", error=why, partial_output="".join(caller.written) or None)
     if guard.flags and state.open_legs:
         journal.add(GuardFlagged(flags=guard.flags))
     return None
@@ -123,6 +124,7 @@ class _Caller:
     ) -> None:
         self._state, self._context, self._attempt, self._guard = journal.state, context, attempt, guard
         self._say = unless_silent(journal.say) if is_scheduled(journal.state.trigger) else journal.say
+        self.written: list[str] = []
         # Such an answer is sent once it has been checked, not while it is written.
         self._holds_back = (
             context.preamble.schema is not None
@@ -133,7 +135,8 @@ class _Caller:
 
     def on_text(self, text: str) -> None:
         if not self._holds_back:
-            self._say(self._guard.feed(text))
+            self.written.append(self._guard.feed(text))
+            self._say(self.written[-1])
 
     def on_reply(self) -> None:
         self._say(self._guard.close())

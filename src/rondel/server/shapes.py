@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common import limits
 from rondel.core.approval import Reach
-from rondel.core.entries import ApprovalStatus, Approver, Status
+from rondel.core.entries import ApprovalStatus, Approver, Outcome, Status
 from rondel.settings.server import Role
 
 T = TypeVar("T")
@@ -129,6 +129,21 @@ class Approval(_Out):
     sources: list[str] = Field(description="Of the untrusted text that the model had read.")
     from_sources: list[FromSource] = Field(description="Values that came from it, and not from the person.")
     can_stand: bool = Field(description="Whether it may be approved with `allow`.")
+    outcome: Outcome | None = Field(description="How the call ended, once it was approved.")
+
+
+class Said(_Out):
+    role: Literal["user", "assistant"]
+    text: str | None = Field(description="Null once it has been erased.")
+    run_id: str
+    files: list[dict[str, str | None]]
+    origin: str | None = Field(description="The run's trigger, or `history` if its sender gave it.")
+
+
+class ApprovalContext(_Out):
+    messages: list[Said] = Field(description="Oldest first.")
+    has_earlier: bool
+    result: str | None = Field(description="What the approved call gave. Null for the role `user`.")
 
 
 class StandingApproval(_Out):
@@ -214,6 +229,7 @@ class Run(_Out):
     status: Status
     reason: str | None
     output: Any
+    partial_output: str | None = Field(None, description="What was streamed before it was broken off.")
     error: str | None
     flags: list[str]
     citations: list[Any]

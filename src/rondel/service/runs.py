@@ -255,7 +255,8 @@ class Runs(Base):
             raise Conflict(f"{id} is a sub-agent's run. Cancel the run that it works for, {parent}.")
 
         async def end_and_tell() -> RunState:
-            state, entries = await self._db.write(commit.end, run, End("cancelled"))
+            end = End("cancelled", partial_output=self._feed.text_so_far(run.identity.id))
+            state, entries = await self._db.write(commit.end, run, end)
             if entries:
                 self._feed.wrote(state, entries)
                 self._feed.changed_elsewhere()
@@ -263,6 +264,12 @@ class Runs(Base):
             return state
 
         return self._parts.view(await asyncio.shield(end_and_tell()))
+
+
+async def stop(service: Runs, run: Run, reach: Reach) -> None:
+    """Cancels a run whose answer someone is reading, perhaps from another of the fleet's servers."""
+    async with service._feed.hearing(run.id) if run.status == "running" else contextlib.nullcontext():
+        await service.cancel(run.id, **reach)
 
 
 async def check_retry(service: Base, id: str, user: str | None, tenant: str | None) -> str:

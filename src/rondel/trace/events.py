@@ -149,7 +149,7 @@ def _of_call(entry: _OfCall, state: RunState, viewer: Viewer) -> _Fields:
             )
         case e.ModelFailed():
             status = {} if entry.fault == "abandoned" else {"status": entry.status}
-            return _Fields(f"fault wait {_CHARGE}", status, {"error": entry.message})
+            return _Fields(f"fault wait {_CHARGE}", staff={"error": entry.message, **status})
         case e.SmallModelRequested() | e.SmallModelReplied():
             return _Fields(f"purpose key job model {_CHARGE}", admin={"said": entry.text})
         case e.SmallModelFailed():
@@ -166,7 +166,8 @@ def _of_wait(entry: _OfWait, state: RunState, viewer: Viewer) -> _Fields:
             )
         case e.ApprovalDecided():
             decision = Decision(entry.decision, entry.by, entry.reason, entry.arguments).to_json()
-            return _Fields("leg approval tool via decision", {"decided_at": iso(entry.decided_at)}, decision)
+            told = {"decided_at": iso(entry.decided_at), **_present(edited=entry.arguments is not None)}
+            return _Fields("leg approval tool via decision", told, decision)
         case e.LegPaused():
             asked = viewer.guarded({"question": entry.text, "choices": list(entry.choices)})
             return _Fields("leg wait kind tool via usage", {"expires_at": iso(entry.expires_at), **asked})

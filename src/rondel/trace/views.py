@@ -128,7 +128,7 @@ def _moment(at: float) -> datetime:
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = copy.copy(state)
-        state.input = state.output = state.error = state.feedback = None
+        state.input = state.output = state.partial_output = state.error = state.feedback = None
         state.outputs = ()
         state.mid_run = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
@@ -150,6 +150,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         status=state.status,
         reason=state.reason,
         output=output,
+        partial_output=state.partial_output,
         error=_error(state, viewer),
         flags=list(state.flags),
         usage=state.usage,

@@ -9,7 +9,7 @@ import typer
 from rondel.cli.command import command
 from rondel.cli.options import Before, Id, Limit, Thread, fleet_of, reader
 from rondel.cli.show import value_from_source
-from rondel.cli.terminal import Terminal, revealed
+from rondel.cli.terminal import Terminal, one_line, revealed
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
 from rondel.config import Config
@@ -17,6 +17,7 @@ from rondel.core import approval as core
 from rondel.core.approval import Approval, StandingApproval
 from rondel.ring.untrusted import in_words
 from rondel.runtime import Runtime
+from rondel.service.approval_context import Context, context_of
 from rondel.service.runs import Reach
 
 app = typer.Typer(help="List and decide the calls that wait for a person.", no_args_is_help=True)
@@ -24,6 +25,14 @@ app = typer.Typer(help="List and decide the calls that wait for a person.", no_a
 By = Annotated[str | None, typer.Option(help="Who decides, for the record.", show_default="your login")]
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_LISTED_MESSAGES, _LISTED_CHARS = 3, 200
+_OUTCOMES = {
+    "ok": "The call went through",
+    "error": "The call failed, and may have had an effect first",
+    "declined": "The tool declined, and did nothing",
+    "interrupted": "The call was interrupted",
+    "unknown": "The call was interrupted, and may or may not have taken effect",
+}
 
 
 @command(app, "list")
@@ -40,12 +49,25 @@ async def list_approvals(
         found = await runtime.approvals(
             **whose, status=None if every else "open", limit=limit, before=before, role="admin"
         )
-    for approval in terminal.listing(found, "No approvals."):
-        for line in describe(approval):
-            terminal.print(line)
-        terminal.print()
+        for approval in terminal.listing(found, "No approvals."):
+            context = await context_of(runtime, approval, "admin", _LISTED_MESSAGES)
+            for line in (*describe(approval), *_describe_context(approval, context, whole=False)):
+                terminal.print(line)
+            terminal.print()
     if len(found) == limit:
         terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+
+
+@command(app)
+async def show(terminal: Terminal, config: Config, whose: Reach, id: Id, limit: Limit = 20) -> None:
+    """Show a request, the messages that led to it, and what the tool then did."""
+    async with reader(config) as runtime:
+        approval = await runtime.approval(id, **whose, role="admin")
+        context = await context_of(runtime, approval, "admin", checks.whole("--limit", limit))
+    if terminal.as_json:
+        return terminal.json(approval.to_json() | context.to_json())
+    for line in (*describe(approval), *_describe_context(approval, context, whole=True)):
+        terminal.print(line)
 
 
 @command(app)
@@ -170,7 +192,8 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
     whose = f"agent {approval.agent} · tenant {approval.tenant} · user {approval.user or '-'}"
     state = f"expires {approval.expires_at.astimezone():%b %d %H:%M}"
     if approval.status != "open":
-        state = approval.status + (f" by {approval.by}" if approval.by else "")
+        state = approval.status + " with changes" * (approval.edited is not None)
+        state += f" by {approval.by}" if approval.by else ""
     lines = [
         (f"{approval.id}  {approval.tool}  ({state})", "bold"),
         (f"  {whose} · {approval.run_id}", "dim"),
@@ -187,11 +210,43 @@ def describe(approval: Approval) -> list[tuple[str, str]]:
             lines.append((f"  {name}: {jsontext.dumps(schema['default'])} (the default)", ""))
     preview = (approval.preview or "").splitlines()
     lines += [(f"  | {line}", _DIFF_STYLES.get(line[:1], "")) for line in preview]
+    if approval.edited is not None:
+        lines.append(("  It was approved with these in their place:", "yellow"))
+        lines += [(f"    {_pair(name, value)}", "yellow") for name, value in approval.edited.items()]
+    if approval.reason:
+        lines.append((f"  The reason: {jsontext.dumps(approval.reason)}", ""))
     if approval.done_before:
         lines.append(("  Earlier turns of this thread gave no answer, but had already called:", "yellow"))
     for call in approval.done_before:
         made = f"{call['tool']} {jsontext.dumps(call['arguments'])}"
         lines.append((f"    {made} ({call['outcome']}, in {call['run_id']})", "yellow"))
+    return [(revealed(text), style) for text, style in lines]
+
+
+def _describe_context(approval: Approval, context: Context, *, whole: bool) -> list[tuple[str, str]]:
+    """Texts are written as JSON, so that none can start a line of its own and pass for another speaker."""
+
+    def quoted(text: str | None) -> str:
+        return (
+            "(erased)" if text is None else jsontext.dumps(text if whole else one_line(text, _LISTED_CHARS))
+        )
+
+    more = "raise --limit" if whole else f"rondel approvals show {approval.id}"
+    lines = [
+        ("  What led to it" + (f" (for earlier messages, {more}):" if context.has_earlier else ":"), "dim")
+    ]
+    for said in context.messages:
+        who = "agent" if said.role == "assistant" else "user"
+        who += f" ({said.origin})" if said.origin else ""
+        files = f" with {jsontext.dumps([file['name'] for file in said.files])}" if said.files else ""
+        lines.append((f"    {who}: {quoted(said.text)}{files}", ""))
+    if approval.outcome:
+        how = _OUTCOMES.get(approval.outcome, "The call was not made")
+        lines.append(
+            (f"  {how}: {quoted(context.result)}", "green" if approval.outcome == "ok" else "yellow")
+        )
+    elif approval.status == "approved":
+        lines.append(("  The call has no result yet.", "yellow"))
     return [(revealed(text), style) for text, style in lines]
 
 

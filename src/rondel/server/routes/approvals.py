@@ -14,6 +14,7 @@ from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.service import approvals
+from rondel.service.approval_context import context_of
 from rondel.service.approvals import Which, WhichStanding
 
 router = routes("approvals")
@@ -43,6 +44,13 @@ async def list_approvals(
 @router.get("/v1/approvals/{id}", response_model=shapes.Approval)
 async def get_approval(api: Shared, caller: Anyone, id: str) -> Response:
     return Json((await _visible(api, caller, id)).to_json())
+
+
+@router.get("/v1/approvals/{id}/context", response_model=shapes.ApprovalContext)
+async def get_context(api: Shared, caller: Anyone, id: str, limit: Limit = 20) -> Response:
+    """The newest `limit` messages that led to the request, and what the call then gave."""
+    approval = await _visible(api, caller, id)
+    return Json((await context_of(api.runtime, approval, caller.role, limit)).to_json())
 
 
 @router.post("/v1/approvals/{id}", response_model=shapes.Approval)

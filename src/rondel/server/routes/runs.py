@@ -21,6 +21,7 @@ from rondel.server.auth.caller import Caller
 from rondel.server.filters import Filters
 from rondel.server.intake import IdempotencyKey
 from rondel.service import lists, steering
+from rondel.service.runs import stop
 
 router = routes("runs")
 
@@ -119,8 +120,7 @@ async def get_run(api: Shared, caller: Anyone, id: str) -> Response:
 @router.post("/v1/runs/{id}/cancel", response_model=shapes.Run)
 async def cancel_run(api: Shared, caller: Actor, id: str) -> Response:
     """A run that has already ended is returned as it is."""
-    await visible(api, caller, id)
-    await api.runtime.cancel(id, **caller.reach)
+    await stop(api.runtime, await visible(api, caller, id), caller.reach)
     return Json((await visible(api, caller, id)).to_json())
 
 

@@ -1,10 +1,14 @@
 """Approvals: the waits that a person decides on."""
 
+import json
+from dataclasses import replace
+from typing import Any, cast
+
 from rondel.common.errors import NotFound
 from rondel.core.approval import Approval, Decision
-from rondel.core.entries import ApprovalRequested
+from rondel.core.entries import ApprovalRequested, LegFinished
 from rondel.store import audit
-from rondel.store.journals import queue, standing, waits
+from rondel.store.journals import journal, queue, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.standing import Grant
 from rondel.store.journals.waits import WITH_ROOTS as WITH_ROOTS
@@ -15,11 +19,31 @@ from rondel.store.transaction import Transaction
 
 def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Approval]:
     """Newest first."""
-    return [*map(_approval, waits.search(tx, ApprovalRequested, where, limit, before))]
+    return [_with_outcome(tx, one) for one in waits.search(tx, ApprovalRequested, where, limit, before)]
 
 
 def get(tx: Transaction, where: Which) -> Approval:
-    return _approval(_one(tx, where))
+    return _with_outcome(tx, _one(tx, where))
+
+
+def ending(tx: Transaction, id: str) -> LegFinished | None:
+    """Of the leg that the approval was asked for, which may be a sub-agent's."""
+    row = _ending_row(tx, _one(tx, Which(id)).asked, journal.COLUMNS)
+    return cast(LegFinished, journal.entry(*row)) if row else None
+
+
+def _with_outcome(tx: Transaction, found: Found[ApprovalRequested]) -> Approval:
+    row = _ending_row(tx, found.asked, "data") if found.status == "approved" else None
+    return replace(_approval(found), outcome=json.loads(row[0])["outcome"]) if row else _approval(found)
+
+
+def _ending_row(tx: Transaction, asked: ApprovalRequested, columns: str) -> Any:
+    rows = tx.execute(
+        f"SELECT {columns} FROM journal WHERE run = (SELECT run FROM waits WHERE id = ?) AND seq > ? "
+        "AND type = 'leg.finished' AND data LIKE ? ORDER BY seq LIMIT 1",
+        (asked.approval, asked.seq, f'%"leg":"{asked.leg}"%'),
+    )
+    return rows[0] if rows else None
 
 
 def decide(tx: Transaction, where: Which, decision: Decision, grant: Grant | None = None) -> Approval:
