@@ -90,3 +90,31 @@ async def test_a_decision_that_comes_second_is_not_shown_as_made(page, enter, sh
     await button(second, "Approve").click()
     await expect(page.locator(".heading .status")).to_have_text("Done")
     assert [call["order_id"] for call in shop.done] == ["second"]
+
+
+@pytest.mark.slow
+async def test_an_approver_sees_the_conversation_and_then_what_the_tool_did(page, enter, shop, server):
+    ana = {"user": "ana", "tenant": "acme", "thread": "t"}
+    shop.script = ["Oh dear."] * 3 + ["Shall I refund **$80**?", calls("refund", order_id="1042", amount=80)]
+    for said in ("It broke", "The lid", "And the spout", "What now?", "yes please"):
+        run = await server.runtime.run("support", said, **ana)
+    await server.runtime.run("support", "A later message", **ana)
+    await enter(f"approvals/{run.approvals[0].id}?status=all", "approver", tenant="acme")
+    messages = page.get_by_role("list", name="Conversation").locator(".said, .prose")
+    await expect(messages).to_have_text(
+        ["Oh dear.", "And the spout", "Oh dear.", "What now?", "Shall I refund $80?", "yes please"]
+    )
+    await button(page, "Show earlier messages").click()
+    await expect(messages).to_have_count(9)
+    await expect(messages.first).to_have_text("It broke")
+
+    await button(page, "Edit").click()
+    await page.get_by_label("Amount").fill("20.5")
+    await button(page, "Approve with these").click()
+    came = page.locator("section", has_text="What came of it")
+    for _ in ("as it happens", "after a reload"):
+        await expect(came.locator(".status")).to_have_text("Done")
+        await expect(came.locator(".code")).to_have_text("Refunded $20.50.")
+        await expect(came.locator(".prose")).to_contain_text("That is settled.")
+        await expect(page.locator(".entry .tag")).to_have_text("Edited")
+        await page.reload()

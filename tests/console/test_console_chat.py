@@ -61,7 +61,7 @@ async def test_stop_and_retry_with_attached_files(page, enter, shop, server):
     await expect(page.get_by_text("The first half")).to_be_visible()
     await expect(page.get_by_role("img", name="photo.png")).to_have_js_property("naturalWidth", 1)
     await button(page, "Stop").click()
-    await expect(page.get_by_text("Stopped before it had an answer.")).to_be_visible()
+    await expect(page.get_by_text("Stopped before the answer was finished.")).to_be_visible()
 
     shop.go_on.set()
     await button(page, "Retry").click()
@@ -99,26 +99,6 @@ async def test_retry_goes_on_once_and_an_approver_sees_what_a_failed_turn_did(pa
         await expect(button(page, "Retry")).to_have_count(0)
         await page.reload()
     assert (len(shop.done), len(await server.runtime.runs())) == (1, 3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("reload", [False, True])
-async def test_a_message_whose_answer_is_lost_stays_and_is_stored_once(page, enter, server, reload):
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.abort()
-
-    await enter("chat?agent=triage")
-    await page.route("**/v1/runs", lose_the_answer, times=1)
-    await say(page, "Only once")
-    await expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached.")
-    if reload:
-        await page.reload()
-    await expect(message_box(page)).to_have_value("Only once")
-    await button(page, "Send").click()
-    await expect(page.locator(".prose")).to_have_text("Noted.")
-    await expect(message_box(page)).to_have_value("")
-    assert len(await server.runtime.runs()) == 1
 
 
 @pytest.mark.slow

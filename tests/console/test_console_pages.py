@@ -32,6 +32,23 @@ async def sign_out(page):
 
 
 @pytest.mark.slow
+async def test_a_link_says_whom_it_left_signed_in(page, enter, server):
+    used = await sign_ins.new_link(server.runtime, server.url)
+    await server.using().post("/console/session", json={"token": used.partition("token=")[2]})
+    await enter("", "user", user="ana", tenant="acme")
+    for fresh_page in (False, True):
+        if fresh_page:
+            await page.goto("about:blank")
+        await page.goto(used)
+        await expect(page.get_by_role("dialog")).to_contain_text(
+            re.compile(r"This link has been used.*still signed in as ana at acme \(user\)")
+        )
+        await button(page, "Stay signed in").click()
+    await page.goto(await sign_ins.new_link(server.runtime, server.url))
+    await expect(page.get_by_text("You are now signed in as console (admin).")).to_be_visible()
+
+
+@pytest.mark.slow
 async def test_a_link_works_once_under_a_prefix_and_leaves_no_trace(page, server):
     outer, asked = Starlette(routes=[Mount("/my agents", server.app)]), []
     outer.state.api = server.api

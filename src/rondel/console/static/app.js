@@ -5,15 +5,17 @@ import { ApiError, call, get, session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { current, forgetPlaces, remember } from "./router.js";
 import { shell } from "./shell.js";
-import { signIn, signInPage } from "./sign-in.js";
+import { sayLinkFailed, signIn, signInPage, whoIs } from "./sign-in.js";
 import { browser, drafts } from "./storage.js";
 import { latest } from "./timing.js";
-import { messageOf } from "./ui/controls.js";
+import { messageOf, toast } from "./ui/controls.js";
 import { closeDialogs } from "./ui/dialog.js";
 import { failure } from "./ui/parts.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 const renew = latest(new AbortController().signal);
+// A link, or a sign-in in another tab, can put someone else in this person's place.
+let shownTo = "";
 
 async function start() {
   const signal = renew();
@@ -31,6 +33,9 @@ async function start() {
       signal,
     });
     shell(root, { me, agents: agents.items, signal, signOut });
+    if (problem) sayLinkFailed(problem, me, signOut);
+    else if (shownTo && shownTo !== me.id) toast(`You are now signed in as ${whoIs(me)}.`);
+    shownTo = me.id;
   } catch (error) {
     if (signal.aborted) return;
     if (error instanceof ApiError && !error.passing) return askToSignIn(problem);
@@ -44,6 +49,7 @@ async function start() {
 /** The address stays, so a deep link still leads to its page afterwards. @param {string} problem */
 function askToSignIn(problem) {
   renew();
+  shownTo = "";
   closeDialogs();
   signInPage(root, problem, start);
 }

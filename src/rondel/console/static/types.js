@@ -49,6 +49,8 @@
  * @property {string} status
  * @property {string | null} reason
  * @property {unknown} output
+ * @property {string} [partial_output]
+ * @property {string} answered_by
  * @property {string | null} error
  * @property {string[]} flags
  * @property {Citation[]} citations
@@ -86,6 +88,7 @@
  * @property {string[]} sources Of the untrusted text that the model had read.
  * @property {{ argument: string, value: string, source: string }[]} from_sources
  * @property {boolean} can_stand
+ * @property {string | null} outcome Of the call, once it was approved and has ended.
  * @property {"staff" | "user"} approver
  * @property {string} status
  * @property {string | null} by

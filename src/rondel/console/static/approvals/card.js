@@ -2,7 +2,7 @@
 
 /** @import { Child } from "../dom.js" */
 /** @import { Approval, Me } from "../types.js" */
-import { call, get, hasStatus, path } from "../api.js";
+import { call, get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { revealed, time, words } from "../format.js";
 import { pretty } from "../json.js";
@@ -118,9 +118,12 @@ export function approvalCard(first, me, onDecided) {
     try {
       approval = await call("POST", address, { body: { ...decision, user } });
     } catch (error) {
-      if (!hasStatus(error, 409)) throw error;
-      approval = await get(address);
-      toast("This request was no longer open, so your decision was not recorded.");
+      // Only the reply may have been lost, to this attempt or to an earlier one.
+      const now = await get(address).catch(() => approval);
+      if (now.status === "open") throw error;
+      approval = now;
+      if (!isRecordOf(now, decision, me))
+        toast("This request was no longer open, so your decision was not recorded.");
     }
     review();
     inbox.dispatchEvent(new Event("change"));
@@ -139,6 +142,18 @@ export function approvalCard(first, me, onDecided) {
 
   review();
   return { element, update };
+}
+
+/** @param {Approval} approval @param {Record<string, unknown>} sent @param {Me} me */
+function isRecordOf({ status, by, edited, arguments: asked }, sent, me) {
+  const isMine = me.user ? by === me.user : Boolean(by?.includes(me.id || (me.name ?? me.role)));
+  if (sent.decision === "deny") return isMine && status === "denied";
+  const [ran, meant] = [edited ?? asked, /** @type {Record<string, unknown>} */ (sent.arguments ?? asked)];
+  return (
+    isMine &&
+    status === "approved" &&
+    Object.keys(meant).every((name) => pretty(meant[name]) === pretty(ran[name]))
+  );
 }
 
 /**

@@ -6,6 +6,11 @@ import { fill, h } from "../dom.js";
 import { inbox } from "./badge.js";
 import { approvalCard } from "./card.js";
 
+/** The decided ones too. @param {string} runId @param {AbortSignal} signal @returns {Promise<Approval[]>} */
+export async function approvalsOf(runId, signal) {
+  return (await get("v1/approvals", signal, { run_id: runId, status: "all", limit: "200" })).items;
+}
+
 /** @param {string} runId @param {Me} me @param {() => void} onDecided */
 export function approvalCards(runId, me, onDecided) {
   const element = h("div", { class: "stack cards" });
@@ -17,8 +22,7 @@ export function approvalCards(runId, me, onDecided) {
    * @param {AbortSignal} signal
    */
   async function load(signal) {
-    /** @type {{ items: Approval[] }} */
-    const { items } = await get("v1/approvals", signal, { run_id: runId, status: "all", limit: "200" });
+    const items = await approvalsOf(runId, signal);
     const known = cards.size;
     for (const approval of items.toReversed()) {
       cards.get(approval.id)?.update(approval);
@@ -28,6 +32,7 @@ export function approvalCards(runId, me, onDecided) {
       element.append(card.element);
     }
     if (cards.size > known) inbox.dispatchEvent(new Event("change"));
+    return items;
   }
 
   function clear() {

@@ -4,11 +4,12 @@
 import { fill, h } from "../dom.js";
 import { time, whose } from "../format.js";
 import { link, remember } from "../router.js";
+import { outcomeInWords } from "../runs/leg.js";
 import { gist } from "../runs/legs.js";
 import { latest } from "../timing.js";
 import { segments } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
-import { empty, heading, status } from "../ui/parts.js";
+import { empty, heading, status, tag } from "../ui/parts.js";
 import { paged } from "../ui/remote.js";
 import { approvalInContext } from "./context.js";
 import { standingList } from "./standing.js";
@@ -50,6 +51,11 @@ export function approvalsPage(context) {
     );
     const top = h("span", { class: "entry-line" }, h("code", {}, approval.tool), status(approval.status));
     const what = h("span", { class: "entry-text" }, gist(approval.edited ?? approval.arguments));
+    const wentWrong = approval.outcome !== null && approval.outcome !== "ok";
+    const since = [
+      approval.edited && tag("Edited", "warn"),
+      wentWrong && tag(`Call: ${outcomeInWords(approval.outcome ?? "").toLowerCase()}`, "danger"),
+    ].filter(Boolean);
     return h(
       "li",
       {},
@@ -58,6 +64,7 @@ export function approvalsPage(context) {
         { class: "entry", href, "data-id": approval.id, "aria-current": approval.id === chosen && "true" },
         top,
         what,
+        since.length > 0 && h("span", { class: "actions" }, since),
         about,
       ),
     );

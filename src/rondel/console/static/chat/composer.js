@@ -4,26 +4,18 @@ import { fill, h } from "../dom.js";
 import { button, form } from "../ui/controls.js";
 import { attachments } from "./attachments.js";
 
-/** Not `randomUUID`, which a page on plain HTTP lacks. */
-export function randomName() {
-  return [...crypto.getRandomValues(new Uint8Array(8))]
-    .map((byte) => byte.toString(16).padStart(2, "0"))
-    .join("");
-}
-
-/** @typedef {(text: string, files: File[], key: string) => Promise<void>} Post */
+/** @typedef {(text: string, files: File[]) => Promise<void>} Post */
 
 /**
  * @param {object} options
  * @param {string} options.agent
  * @param {string} options.draft
- * @param {string} options.draftKey
- * @param {(text: string, key: string) => void} options.onDraft
+ * @param {(text: string) => void} options.onDraft
  * @param {Post} options.onSend
  * @param {Post} options.onSteer
  * @param {() => unknown} options.onStop
  */
-export function composer({ agent, draft, draftKey, onDraft, onSend, onSteer, onStop }) {
+export function composer({ agent, draft, onDraft, onSend, onSteer, onStop }) {
   const text = h(
     "textarea",
     { rows: 1, dir: "auto", "aria-label": "Message", placeholder: `Message ${agent}` },
@@ -47,15 +39,12 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onSteer, onS
     h("div", { class: "composer-row" }, attach, text, steer, stop, send),
   );
   const element = form("composer", () => submit(onSend), box, picker);
-  // The same message keeps its key, through a reload too, so sending it again starts no second run.
-  let key = (draft && draftKey) || randomName();
   let busy = false;
 
   const isEmpty = () => !text.value.trim() && !attached.files().length;
 
   function changed() {
-    key = randomName();
-    onDraft(text.value, key);
+    onDraft(text.value);
     draw();
   }
 
@@ -75,9 +64,16 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onSteer, onS
   async function submit(post) {
     if (isEmpty()) return;
     const [sent, files] = [text.value, attached.files()];
-    await post(sent.trim(), files, key);
+    await post(sent.trim(), files);
     if (text.value.startsWith(sent)) text.value = text.value.slice(sent.length);
     attached.drop(files);
+  }
+
+  /** For a message that turns out to have arrived. One that was edited since is a new one. @param {string} sent */
+  function confirm(sent) {
+    const isSame = text.value.trim() === sent;
+    if (isSame) text.value = "";
+    attached.drop(isSame ? attached.files() : []);
   }
 
   text.addEventListener("input", changed);
@@ -111,5 +107,5 @@ export function composer({ agent, draft, draftKey, onDraft, onSend, onSteer, onS
     draw();
   }
 
-  return { element, setBusy, attach: attached.add, focus: () => text.focus() };
+  return { element, setBusy, confirm, attach: attached.add, focus: () => text.focus() };
 }

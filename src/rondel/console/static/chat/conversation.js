@@ -1,7 +1,7 @@
 // One thread: its turns, and the composer below them.
 
 /** @import { Agent, Me, Run } from "../types.js" */
-import { call, get, hasStatus, path } from "../api.js";
+import { ApiError, call, get, hasStatus, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { clipped } from "../format.js";
 import { remember, threadLink } from "../router.js";
@@ -12,7 +12,9 @@ import { button } from "../ui/controls.js";
 import { mark } from "../ui/icons.js";
 import { failure, loading } from "../ui/parts.js";
 import { encoded } from "./attachments.js";
-import { composer, randomName } from "./composer.js";
+import { composer } from "./composer.js";
+import { news } from "./news.js";
+import { outgoing, randomName } from "./outgoing.js";
 import { reminders } from "./reminders.js";
 import { turn } from "./turn.js";
 
@@ -23,13 +25,21 @@ import { turn } from "./turn.js";
 const POLL_MS = 4_000;
 const TURNS_AT_ONCE = "20";
 const NEAR_END_PX = 80;
+const UNCONFIRMED = "The server cannot be reached. Send this again: it will not be answered twice.";
 
 /**
  * @param {Place} place
  * @param {{ me: Me, agent?: Agent, signal: AbortSignal, onChange: () => void }} options
  */
 export function conversation(place, { me, agent, signal, onChange }) {
-  let name = place.thread || randomName();
+  /** What this tab keeps for the thread, through a reload. @param {string} what */
+  const kept = (what) => ({
+    read: () => drafts.of(me.id)[what + threadLink(place)] ?? "",
+    write: (/** @type {string} */ text) => drafts.save(me.id, what + threadLink(place), text),
+  });
+  const draft = kept("");
+  const sent = outgoing(kept("sent "));
+  const name = place.thread || sent.thread() || randomName();
   const whose = { agent: place.agent, user: place.user, tenant: place.tenant };
   /** @type {Map<string, ReturnType<typeof turn>>} */
   const turns = new Map();
@@ -47,16 +57,15 @@ export function conversation(place, { me, agent, signal, onChange }) {
   const live = () => [...turns.values()].filter((one) => isLive(one.run()));
   const writing = composer({
     agent: place.agent,
-    draft: drafts.of(me.id)[threadLink(place)] ?? "",
-    draftKey: drafts.of(me.id)[`key ${threadLink(place)}`] ?? "",
-    onDraft: (text, key) => {
-      drafts.save(me.id, threadLink(place), text);
-      drafts.save(me.id, `key ${threadLink(place)}`, text && key);
-    },
+    draft: draft.read(),
+    onDraft: draft.write,
     onSend: send,
     onSteer: steer,
     onStop: () => live()[0]?.stop(),
   });
+  const unseen = news(scroller, kept("unseen "), signal);
+  /** Told when the thread shows a message whose sending got no reply. */
+  let onArrival = writing.confirm;
   let [atEnd, loaded] = [true, !place.thread];
   /** The runs that were steered from here. A message that came too late is a new turn. @type {Set<string>} */
   const steered = new Set();
@@ -65,6 +74,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
   function make(run, newest) {
     const onStatus = () => {
       writing.setBusy(live().length > 0);
+      unseen.note(made.run(), made.latest);
       if (isLive(made.run())) return;
       fill(announcer, announcement(made.run()));
       if (steered.has(run.id)) poll().catch(() => {});
@@ -74,7 +84,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
     const made = turn(run, {
       me,
       signal,
-      newest,
+      recent: newest || unseen.awaits(run.id),
       structured: Boolean(agent?.output_schema),
       onStatus,
       onRetry: retry,
@@ -86,6 +96,7 @@ export function conversation(place, { me, agent, signal, onChange }) {
       turns.get(run.retry_of)?.draw();
     }
     turns.set(run.id, made);
+    unseen.meet(run, made.latest);
     writing.setBusy(live().length > 0);
     return made.element;
   }
@@ -102,11 +113,25 @@ export function conversation(place, { me, agent, signal, onChange }) {
 
   /** @param {Run[]} runs Newest first. */
   function merge(runs) {
+    const arrived = sent.findIn(runs);
+    if (runs.length && !place.thread) begin();
     if (runs.length && !turns.size) fill(top);
     for (const run of runs.toReversed()) {
       if (turns.has(run.id)) turns.get(run.id)?.update(run);
       else list.append(make(run, run === runs[0]));
     }
+    if (arrived !== null) onArrival(arrived);
+  }
+
+  /** The new thread now exists, so it gets an address, and what is kept for it moves there. */
+  function begin() {
+    const stores = [draft, kept("sent ")];
+    const texts = stores.map((one) => one.read());
+    for (const one of stores) one.write("");
+    place.thread = name;
+    for (const [at, one] of stores.entries()) one.write(texts[at]);
+    remember(threadLink(place));
+    onChange();
   }
 
   /** @param {string | null} cursor */
@@ -127,9 +152,9 @@ export function conversation(place, { me, agent, signal, onChange }) {
     try {
       const { items, next } = await read(null);
       // A message that was sent meanwhile goes after those before it.
-      const sent = [...list.children];
+      const newer = [...list.children];
       merge(items);
-      list.append(...sent);
+      list.append(...newer);
       loaded = true;
       if (turns.size) offerEarlier(next);
       else fill(top, welcome(place, agent));
@@ -139,50 +164,70 @@ export function conversation(place, { me, agent, signal, onChange }) {
     }
   }
 
-  /** @param {string} input @param {File[]} given @param {string} key */
-  async function send(input, given, key) {
-    await post("v1/runs", { agent: place.agent, user: place.user, thread: name, input }, given, key);
+  /** @param {string} input @param {File[]} given */
+  async function send(input, given) {
+    await post("v1/runs", { agent: place.agent, user: place.user, thread: name, input }, given);
   }
 
-  /** @param {string} input @param {File[]} given @param {string} key */
-  async function steer(input, given, key) {
+  /** @param {string} input @param {File[]} given */
+  async function steer(input, given) {
     const run = live()[0]?.run();
-    await (run ? post(path`v1/runs/${run.id}/steer`, { input }, given, key) : send(input, given, key));
+    await (run ? post(path`v1/runs/${run.id}/steer`, { input }, given) : send(input, given));
   }
 
-  /** @param {string} address @param {object} message @param {File[]} given @param {string} key */
-  async function post(address, message, given, key) {
+  /** @param {string} address @param {{ input: string, [more: string]: unknown }} message @param {File[]} given */
+  async function post(address, message, given) {
     const files = given.length ? await Promise.all(given.map(encoded)) : undefined;
-    /** @type {Run} */
-    const run = await call("POST", address, {
-      query: { tenant: place.tenant },
-      headers: { "Idempotency-Key": key },
-      body: { ...message, files },
-    });
-    drafts.save(me.id, threadLink(place), "");
-    if (signal.aborted) return;
-    // After a reload, the key may lead to a run that was stored under another new thread's name.
-    place.thread = name = run.thread;
-    remember(threadLink(place));
+    const key = sent.begin(message.input, given, name, loaded);
+    const request = { query: { tenant: place.tenant }, headers: { "Idempotency-Key": key } };
     atEnd = true;
+    const run = await replyOrArrival(call("POST", address, { ...request, body: { ...message, files } }));
+    sent.end();
+    if (signal.aborted || !run) return;
     if (run.joined?.kind === "steering") steered.add(run.id);
-    if (run.joined && turns.has(run.id)) turns.get(run.id)?.joined(run);
-    else merge([run]);
+    if (run.joined && turns.has(run.id)) {
+      sent.findIn([run]);
+      turns.get(run.id)?.joined(run);
+    } else merge([run]);
     onChange();
   }
 
+  /**
+   * Null where the reply is lost or late, and the thread shows that the message is stored.
+   * @param {Promise<Run>} reply
+   * @returns {Promise<Run | null>}
+   */
+  async function replyOrArrival(reply) {
+    const arrival = new Promise((resolve) => {
+      onArrival = () => resolve(null);
+    });
+    try {
+      return await Promise.race([reply, arrival]);
+    } catch (error) {
+      await poll().catch(() => {});
+      if (!sent.thread()) return null;
+      if (error instanceof ApiError && !error.passing) sent.end();
+      throw hasStatus(error, 0) ? new Error(UNCONFIRMED) : error;
+    } finally {
+      onArrival = writing.confirm;
+    }
+  }
+
   async function poll() {
-    if (!loaded || !place.thread) return;
+    if (!loaded || !(place.thread || sent.thread())) return;
     merge((await read(null)).items);
     await toCome.refresh();
   }
 
   /** @param {Run} run */
   async function retry(run) {
-    const again = await call("POST", path`v1/runs/${run.id}/retry`);
+    const again = await call("POST", path`v1/runs/${run.id}/retry`).catch(async (error) => {
+      await poll().catch(() => {});
+      if (!retried.has(run.id)) throw error;
+    });
     if (signal.aborted) return;
     atEnd = true;
-    merge([again]);
+    if (again) merge([again]);
     writing.focus();
     onChange();
   }
@@ -211,12 +256,13 @@ export function conversation(place, { me, agent, signal, onChange }) {
 
   if (place.thread) open();
   else fill(top, welcome(place, agent));
+  if (!place.thread) poll().catch(() => {});
   every(POLL_MS, signal, poll);
   const element = h(
     "div",
     { class: "conversation", ondragover: dropped, ondrop: dropped },
     scroller,
-    writing.element,
+    h("div", { class: "below" }, unseen.element, writing.element),
     announcer,
   );
   return { element, focus: writing.focus };

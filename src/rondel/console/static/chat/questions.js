@@ -4,7 +4,10 @@
 import { call, hasStatus, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { moment } from "../format.js";
-import { button, field, form, input, select } from "../ui/controls.js";
+import { drafts } from "../storage.js";
+import { button, field, form, input, messageOf, select, toast } from "../ui/controls.js";
+
+const TOO_LATE = "This is no longer open, so your answer was not passed on.";
 
 /** @param {Me} me @param {() => void} onAnswered */
 export function questionCards(me, onAnswered) {
@@ -30,11 +33,13 @@ export function questionCards(me, onAnswered) {
           await call("POST", path`v1/questions/${wait.id}`, { body: { ...body, user: run.user } });
         } catch (error) {
           if (!hasStatus(error, 409)) throw error;
+          toast(/expired|closed/.test(messageOf(error)) ? TOO_LATE : "This has been answered already.");
         }
+        drafts.save(me.id, wait.id, "");
         onAnswered();
       };
       const card = question
-        ? questionCard(question, send)
+        ? questionCard(question, send, me)
         : wait.url
           ? signInCard(wait, send)
           : resultCard(wait);
@@ -70,12 +75,13 @@ function signInCard(wait, send) {
   );
 }
 
-/** @param {Question} question @param {Send} send */
-function questionCard({ tool, text, choices, schema, url }, send) {
+/** @param {Question} question @param {Send} send @param {Me} me */
+function questionCard({ id, tool, text, choices, schema, url }, send, me) {
   /** @type {[string, Schema][]} */
   const properties = Object.entries(schema?.properties ?? {});
   const fields = properties.map(([name, shape]) => formField(name, shape, schema?.required?.includes(name)));
-  const free = schema ? null : input("", { required: true });
+  const free = schema ? null : input(drafts.of(me.id)[id], { required: true });
+  free?.addEventListener("input", () => drafts.save(me.id, id, free.value));
   const answer = () => free?.value ?? Object.fromEntries(fields.map(({ name, read }) => [name, read()]));
   return h(
     "section",

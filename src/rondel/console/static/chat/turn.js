@@ -2,7 +2,7 @@
 
 /** @import { Me, Run, RunEvent } from "../types.js" */
 import { call, get, path } from "../api.js";
-import { approvalCards } from "../approvals/cards.js";
+import { approvalCards, approvalsOf } from "../approvals/cards.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
 import { clipped, dollars, plural, time } from "../format.js";
@@ -16,8 +16,10 @@ import { latest, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 import { markdown } from "../ui/markdown.js";
-import { code, status } from "../ui/parts.js";
+import { code } from "../ui/parts.js";
+import { progress } from "./progress.js";
 import { questionCards } from "./questions.js";
+import { rating } from "./rating.js";
 
 const REDRAW_MS = 60;
 // A browser has six connections to a server, for all its tabs. Other turns wait for the thread's next poll.
@@ -30,7 +32,7 @@ let streams = 0;
  * @param {Me} options.me
  * @param {AbortSignal} options.signal
  * @param {boolean} options.structured Whether the answer is JSON.
- * @param {boolean} options.newest An older turn that has ended reads its journal only when asked.
+ * @param {boolean} options.recent An older turn that has ended reads its journal only when asked.
  * @param {() => void} options.onStatus
  * @param {(run: Run) => unknown} options.onRetry
  * @param {() => boolean} options.isRetried
@@ -38,27 +40,29 @@ let streams = 0;
  */
 export function turn(
   first,
-  { me, signal, structured, newest, onStatus, onRetry, isRetried, followsOriginal },
+  { me, signal, structured, recent, onStatus, onRetry, isRetried, followsOriginal },
 ) {
   const address = path`v1/runs/${first.id}`;
   const legs = legList({ showChildren: !me.user });
   const cards = approvalCards(first.id, me, sync);
   const asked = questionCards(me, sync);
-  const [body, progress, foot] = [h("div", { class: "stack" }), h("div"), h("div", { class: "turn-foot" })];
+  const [body, foot] = [h("div", { class: "stack" }), h("div", { class: "turn-foot" })];
   const drafts = h("div");
   const later = h("div", { class: "stack" });
-  const reply = h(
+  const rated = rating(first, me);
+  const underWay = progress(first, me, signal);
+  // Where an answer or a request to the person appears.
+  const newestPart = h(
     "div",
-    { class: "reply", tabindex: -1 },
-    legs.element,
-    later,
+    { class: "reply-end" },
     body,
     drafts,
     cards.element,
     asked.element,
-    progress,
+    underWay.element,
     foot,
   );
+  const reply = h("div", { class: "reply", tabindex: -1 }, legs.element, later, newestPart, rated.comment);
   // The person wrote the message once, so a retry does not show it as theirs again.
   const opening = first.retry_of
     ? h(
@@ -71,25 +75,12 @@ export function turn(
   const renew = latest(signal);
   let [run, text, seen] = [first, "", 0];
   let [waitedFor, shownLater, hasWaited] = ["", "", false];
-  let [syncing, stale, connected] = [0, false, true];
+  let [syncing, stale] = [0, false];
 
   const drawText = throttled(REDRAW_MS, signal, () => {
     if (hasEnded(run)) return;
     fill(body, text ? (structured ? code(text) : h("div", { class: "prose" }, markdown(text))) : null);
-    drawProgress();
   });
-
-  function drawProgress() {
-    const label = connected
-      ? run.status === "queued"
-        ? "Queued"
-        : text
-          ? "Writing"
-          : "Working"
-      : "Reconnecting";
-    if (!isLive(run)) fill(progress);
-    else if (progress.textContent !== label) fill(progress, status("running", label));
-  }
 
   function draw() {
     const ended = hasEnded(run);
@@ -99,13 +90,17 @@ export function turn(
     fill(drafts, !ended && outputs(run));
     if (run.status !== "waiting") cards.clear();
     asked.show(run);
-    drawProgress();
-    const usedTools = run.usage.passes > (run.status === "done" ? 1 : 0);
+    underWay.show(run);
+    // A workflow has steps with no pass.
+    const usedTools = run.usage.passes !== (run.status === "done" ? 1 : 0);
+    const written = run.partial_output ?? run.output;
+    const hasText = written !== null && written !== "";
     const quiet = "quiet small";
     fill(
       foot,
       !isLive(run) && [
-        run.output !== null && copyButton("Copy the answer", () => pretty(run.output)),
+        hasText && copyButton("Copy the answer", () => pretty(written)),
+        hasText && rated.thumbs,
         canRetry(run) &&
           !isRetried() &&
           button("Retry", () => onRetry(run), { look: "small", icon: "retry" }),
@@ -114,8 +109,9 @@ export function turn(
         ended &&
           usedTools &&
           !seen &&
-          !newest &&
+          !recent &&
           button("Tool calls", showLegs, { look: quiet, icon: "list" }),
+        run.answered_by !== run.agent && h("span", {}, `Handed to ${run.answered_by}`),
         ended &&
           !me.user &&
           h("span", {}, `${plural(run.usage.passes, "pass", "passes")} · ${dollars(run.usage.usd)}`),
@@ -149,27 +145,31 @@ export function turn(
   function become(fresh) {
     if (hasEnded(run)) return;
     asked.show(fresh);
-    if (fresh.status === run.status) return;
+    const before = run;
     run = fresh;
-    draw();
-    onStatus();
+    if (fresh.status !== before.status || fresh.outputs.length !== before.outputs.length) draw();
+    else underWay.show(fresh);
+    if (fresh.status !== before.status) onStatus();
   }
 
   /** @param {RunEvent} event */
   function apply(event) {
     if (event.type.startsWith("text.")) {
       text = event.type === "text.delta" ? text + event.text : "";
+      underWay.apply(event);
       drawText();
     } else if (event.id > seen) {
       seen = event.id;
       hasWaited ||= event.type === "leg.paused";
       legs.apply(event);
+      underWay.apply(event);
     }
   }
 
   /** @param {RunEvent} event */
   function hear(event) {
     apply(event);
+    underWay.heard();
     if (event.type === "run.steered" || (event.type === "leg.finished" && hasWaited)) readLater();
     // The run in an event comes from the journal, which has no unread messages.
     if (event.run && hasEnded(event.run)) drawLater(event.run);
@@ -190,27 +190,27 @@ export function turn(
     reply.focus({ preventScroll: true });
   }
 
-  /** @param {boolean} linked */
-  function onLink(linked) {
-    connected = linked;
-    drawProgress();
-  }
-
   /** Catches up, and then listens until the run ends or waits. @param {AbortSignal} signal */
   async function catchUp(signal) {
     await readJournal(signal);
     if (hasEnded(run)) return;
     // Read after the journal, so that the stream holds whatever comes after this status.
+    /** @type {Run} */
     const fresh = await get(address, signal);
     drawLater(fresh);
     become(fresh);
+    underWay.setLink(true);
+    legs.noteWaits((fresh.waiting_for ?? []).map(({ id }) => id));
     if (isLive(run)) {
+      if (legs.isUndecided()) legs.noteDecisions(await approvalsOf(run.id, signal));
       stale = streams >= MOST_STREAMS;
       if (stale) return;
       streams += 1;
-      await follow(run.id, { after: seen, signal, onEvent: hear, onLink }).finally(() => streams--);
+      await follow(run.id, { after: seen, signal, onEvent: hear, onLink: underWay.setLink }).finally(
+        () => streams--,
+      );
     } else await readJournal(signal);
-    if (run.status === "waiting") await cards.load(signal);
+    if (run.status === "waiting") legs.noteDecisions(await cards.load(signal));
   }
 
   async function sync() {
@@ -221,7 +221,7 @@ export function turn(
     } catch {
       if (mine.aborted) return;
       stale = true;
-      onLink(false);
+      underWay.setLink(false);
     } finally {
       syncing -= 1;
     }
@@ -245,6 +245,6 @@ export function turn(
 
   draw();
   drawLater(first);
-  if (newest || !hasEnded(run)) sync();
-  return { element, update, joined, stop, draw, run: () => run };
+  if (recent || !hasEnded(run)) sync();
+  return { element, latest: newestPart, update, joined, stop, draw, run: () => run };
 }

@@ -36,7 +36,7 @@ export function answer(run, me, signal) {
   const changes = run.changes.map(({ path, kind }) => {
     return h("li", {}, tag(words(kind), CHANGE_TONES[kind]), h("code", {}, revealed(path)));
   });
-  const { output } = run;
+  const output = run.partial_output ?? run.output;
   return [
     typeof output === "string" && h("div", { class: "prose" }, markdown(output, cite)),
     typeof output !== "string" && output !== null && code(pretty(output)),

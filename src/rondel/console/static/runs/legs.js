@@ -1,24 +1,13 @@
 // A run's legs, as its events tell of them.
 
-/** @import { RunEvent } from "../types.js" */
+/** @import { Approval, RunEvent } from "../types.js" */
 import { sourcesInWords } from "../approvals/sources.js";
 import { fill, h } from "../dom.js";
 import { clipped, duration, revealed } from "../format.js";
 import { isObject, pretty } from "../json.js";
 import { link } from "../router.js";
-import { code, facts, status } from "../ui/parts.js";
-
-/** @type {Record<string, string[]>} */
-const OUTCOMES = {
-  ok: ["done", "Done"],
-  error: ["failed", "Failed"],
-  declined: ["failed", "Declined"],
-  invalid: ["failed", "Invalid"],
-  denied: ["denied", "Denied"],
-  skipped: ["cancelled", "Skipped"],
-  interrupted: ["stopped", "Interrupted"],
-  unknown: ["unknown", "Outcome unknown"],
-};
+import { code, facts, status, tag } from "../ui/parts.js";
+import { changedArguments, legRecord, legStatus } from "./leg.js";
 
 /** @param {{ showChildren: boolean }} options An end user may not open a sub-agent's run. */
 export function legList({ showChildren }) {
@@ -33,10 +22,32 @@ export function legList({ showChildren }) {
     const row = rows.get(event.leg) ?? legRow(showChildren);
     if (!rows.has(event.leg)) element.append(row.element);
     rows.set(event.leg, row);
-    row.apply(event);
+    row.leg.apply(event);
+    row.draw();
   }
 
-  return { element, apply, size: () => rows.size };
+  /**
+   * The journal learns of a decision or an answer only when the run goes on, which may be much later.
+   * @param {(leg: ReturnType<typeof legRecord>) => void} tell
+   */
+  function amend(tell) {
+    for (const row of rows.values()) {
+      if (!row.leg.isHeld()) continue;
+      tell(row.leg);
+      row.draw();
+    }
+  }
+
+  return {
+    element,
+    apply,
+    size: () => rows.size,
+    isUndecided: () => [...rows.values()].some(({ leg }) => leg.isUndecided()),
+    /** @param {Approval[]} approvals */
+    noteDecisions: (approvals) => amend((leg) => approvals.forEach(leg.noteDecision)),
+    /** @param {string[]} ids Of all that the run still waits for. */
+    noteWaits: (ids) => amend((leg) => leg.noteWaits(ids)),
+  };
 }
 
 /** @param {RunEvent} event */
@@ -59,28 +70,23 @@ function compactionRow({ summarised, summary, kept, error }) {
 function legRow(showChildren) {
   const [summary, body] = [h("summary"), h("div", { class: "leg-body" })];
   const details = h("details", { ontoggle: drawBody }, summary, body);
-  /** @type {Record<string, any>} */
-  const leg = {};
+  const leg = legRecord();
 
-  /** @param {RunEvent} event */
-  function apply(event) {
-    // A request that comes `via` a sub-agent is about that agent's call, and not this leg's own.
-    if (!event.via) Object.assign(leg, { tool: event.tool, arguments: event.arguments ?? leg.arguments });
-    if (event.type === "approval.requested") leg.state = ["waiting", "Needs approval"];
-    if (event.type === "approval.decided")
-      Object.assign(leg, { state: ["running", "Running"], decided: event });
-    if (event.type === "leg.paused") leg.state = ["waiting", "Waiting"];
-    if (event.type === "leg.started") Object.assign(leg, { state: ["running", "Running"], started: event });
-    if (event.type === "leg.finished")
-      Object.assign(leg, { state: OUTCOMES[event.outcome], finished: event });
-    const [tone, label] = leg.state ?? ["done", "Finished"];
-    const took = leg.started && leg.finished && Date.parse(leg.finished.at) - Date.parse(leg.started.at);
+  function draw() {
+    const { started, finished } = leg;
+    const took = started && finished ? Date.parse(finished.at) - Date.parse(started.at) : 0;
+    const changes = changedArguments(leg);
     fill(
       summary,
       h("code", {}, leg.tool),
-      h("span", { class: "leg-gist" }, gist(leg.arguments)),
+      h(
+        "span",
+        { class: "leg-gist" },
+        changes.length ? clipped(changes.join(", "), 200) : gist(leg.arguments),
+      ),
+      leg.requests.some(({ edited }) => edited) && tag("Edited", "warn"),
       took >= 1 && h("span", { class: "leg-time" }, duration(took)),
-      status(tone, label),
+      legStatus(leg),
     );
     drawBody();
   }
@@ -88,10 +94,15 @@ function legRow(showChildren) {
   function drawBody() {
     if (!details.open) return;
     const [child, result] = [showChildren && leg.started?.child, leg.finished?.result];
+    const [decided, changes] = [
+      leg.requests.filter(({ status }) => status !== "open"),
+      changedArguments(leg),
+    ];
     fill(
       body,
       facts("stacked", [
-        ["Decision", leg.decided && decision(leg.decided)],
+        ["Decision", decided.length > 0 && decided.map((one) => h("p", {}, decision(one)))],
+        ["Changed", changes.length > 0 && changes.map((one) => h("p", { class: "verbatim" }, one))],
         ["Standing approval", leg.started?.standing],
         ["Untrusted text", leg.finished?.untrusted && ["From ", sourcesInWords(leg.finished.untrusted)]],
         ["Arguments", code(revealed(pretty(leg.arguments ?? {})))],
@@ -101,12 +112,15 @@ function legRow(showChildren) {
     );
   }
 
-  return { element: h("li", {}, details), apply };
+  return { element: h("li", {}, details), leg, draw };
 }
 
-/** @param {RunEvent} event */
-function decision({ decision, by, reason, arguments: edited }) {
-  return `The request was ${decision}${edited ? " with changes" : ""}${by ? ` by ${by}` : ""}. ${reason ?? ""}`;
+/** @param {import("./leg.js").Request} request */
+function decision({ status, by, reason, edited, via, tool }) {
+  const request = via ? `The request to run ${tool}` : "The request";
+  if (status === "expired") return `${request} expired, because nobody decided in time.`;
+  if (status === "closed") return `${request} was still open when the run ended.`;
+  return `${request} was ${status}${edited ? " with changes" : ""}${by ? ` by ${by}` : ""}. ${reason ?? ""}`;
 }
 
 /** Arguments on one line. @param {unknown} given */

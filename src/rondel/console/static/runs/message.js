@@ -9,7 +9,7 @@ import { icon } from "../ui/icons.js";
 
 const FOLDED_CHARS = 1_500;
 
-/** @param {Run} run @param {StoredFile} file */
+/** @param {{ id: string }} run @param {StoredFile} file */
 export const fileAddress = (run, file) => path`v1/runs/${run.id}/files/${file.id}`;
 
 /** @param {string} type */
@@ -17,7 +17,7 @@ export const isImage = (type) => /^image\/(png|jpeg|gif|webp)$/.test(type);
 
 /**
  * Only a picture is shown in the page. Anything else, HTML and SVG too, is a download.
- * @param {Run} run
+ * @param {{ id: string }} run
  * @param {StoredFile[]} files
  * @param {string} label
  */
@@ -42,7 +42,7 @@ function bytes(size) {
   return size < 999_500 ? `${Math.round(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`;
 }
 
-/** @param {Run} run */
+/** @param {Pick<Run, "id" | "input" | "files" | "trigger">} run */
 export function message(run) {
   return [
     run.trigger === "reminder" && h("p", { class: "hint" }, "Reminder"),

@@ -47,17 +47,27 @@ export function flags(run) {
 export function ending(run) {
   const cap = CAPS[run.reason ?? ""];
   const doubt = "A tool was interrupted and may have taken effect. Check before you try again.";
+  const isCut = run.flags.includes("cut_off");
+  const lacks = run.partial_output ? "The answer is unfinished" : "There is no answer";
   return [
-    run.status === "done" && cap ? notice("", `This answer may be incomplete, because ${cap}.`) : null,
+    isCut &&
+      notice("warn", `This answer was cut off, because ${cap ?? "it reached the limit on its length"}.`),
+    run.status === "done" && cap && !isCut
+      ? notice("", `This answer may be incomplete, because ${cap}.`)
+      : null,
     run.status === "stopped" &&
-      notice(
-        "warn",
-        `There is no answer, because ${cap ?? "a limit was reached"}. ${run.error ?? ""}`.trim(),
-      ),
+      notice("warn", `${lacks}, because ${cap ?? "a limit was reached"}. ${run.error ?? ""}`.trim()),
     run.flags.includes("silent") && notice("", "Nothing to report."),
-    run.status === "cancelled" && notice("", "Stopped before it had an answer."),
+    run.status === "cancelled" &&
+      notice(
+        "",
+        run.partial_output ? "Stopped before the answer was finished." : "Stopped before it had an answer.",
+      ),
     run.status === "refused" && notice("warn", run.error ?? "This message was refused."),
     run.status === "failed" && notice("danger", run.error ?? "The run failed."),
     run.flags.includes("outcome_unknown") && notice("warn", doubt),
+    run.flags.includes("images_dropped") && notice("warn", "The agent could not see some of the images."),
+    run.flags.includes("files_dropped") &&
+      notice("warn", "A file that was meant for this answer is missing."),
   ];
 }
