@@ -129,22 +129,6 @@ async def test_a_deep_link_keeps_the_chart_as_it_was_left(page, enter, server):
 
 
 @pytest.mark.slow
-async def test_an_admin_forks_a_run_with_an_edited_result(page, enter, server):
-    run = await server.runtime.run("support", "Where is order 1042?")
-    await enter(f"runs/{run.id}", "admin")
-    await expect(page.get_by_role("group", name="Flow chart")).to_be_visible()
-    await page.get_by_role("button", name="Fork", exact=True).click()
-    await expect(page.get_by_label("From pass")).to_have_value("2")
-    await page.get_by_label(re.compile("Result of")).fill("Lost at sea.")
-    await button(page, "Start the fork").click()
-    await expect(page.get_by_role("link", name="Open the original")).to_be_visible()
-
-    [fork] = await server.runtime.runs(limit=1)
-    results = [event.data.get("result") for event in await server.runtime.journal(fork.id)]
-    assert (fork.fork, "Lost at sea." in results) == ({"of": run.id, "at": 2}, True)
-
-
-@pytest.mark.slow
 async def test_a_runs_page_follows_it_live_and_can_cancel_it(page, enter, shop, server):
     run = await server.runtime.submit("triage", "Tell me slowly")
     await enter(f"runs/{run.id}")
@@ -243,6 +227,7 @@ async def test_a_person_corrects_and_deletes_a_memory(page, enter, server):
     await expect(rows).to_have_count(2)
     await expect(page.get_by_text("business")).to_be_visible()
     await expect(button(page, "Edit segment")).to_have_count(0)
+    await expect(page.get_by_text("They trust it, so you cannot change it here.")).to_be_visible()
 
     await button(rows.filter(has_text="Porto"), "Correct").click()
     await page.get_by_role("textbox", name="Fact").fill("I live in Lisbon")

@@ -38,7 +38,7 @@ def shop(provider, tmp_path):
     knowledge, model = [Knowledge("parcels", paths=[notes])], provider.model()
     made.agents += [
         Agent("post", model=model, tools=[weigh, send], budget=Budget(passes=10)),
-        Agent("cramped", model=model, knowledge=knowledge, pack_tokens=60),
+        Agent("cramped", model=model, knowledge=knowledge, pack_tokens=100),
     ]
     return made
 

@@ -13,7 +13,7 @@ from rondel.common.ids import new_id
 from rondel.common.paged import PagedObject
 from rondel.common.times import zones
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, correcting, forgetting, items, pages, rows, tickets
+from rondel.memory import card, correcting, finding, forgetting, items, pages, rows, tickets
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import PersonKey, Row
@@ -119,11 +119,18 @@ class Memory:
         history: bool = False,
         limit: int = 50,
         cursor: str | None = None,
+        query: str | None = None,
     ) -> tuple[builtins.list[Item], str | None]:
-        """Up to `limit` items of the list, and the cursor of the next page."""
+        """Up to `limit` items of the list, and the cursor of the next page.
+
+        With a `query`, only those that match it well, best first.
+        """
         if kind is not None:
             checks.choice("kind", kind, ("fact", "episode"))
         who, size = await self._person(tenant, user), min(checks.whole("limit", limit), pages.MOST_ITEMS)
+        if query is not None:
+            with accounts.paying(self._db, tenant, user):
+                return await finding.page(self._recall, who, query, kind, history, size, cursor)
         with heavy.under_way():
             return await self._db.read(pages.newest, who, kind, history, size, cursor)
 

@@ -24,12 +24,13 @@ async def list_memory(
     user: Named = None,
     kind: Literal["fact", "episode"] | None = None,
     history: bool = False,
+    q: Annotated[str | None, Query(min_length=1, max_length=2_000)] = None,
     limit: Limit = 50,
     cursor: Named = None,
 ) -> Response:
-    """Newest first. With `history`, also what has been replaced."""
+    """Newest first. With `history`, also what has been replaced. With `q`, what matches, best first."""
     found, next = await api.runtime.memory.page(
-        **caller.person(user), kind=kind, history=history, limit=limit, cursor=cursor
+        **caller.person(user), kind=kind, history=history, limit=limit, cursor=cursor, query=q
     )
     return page([item.to_json() for item in found], next)
 

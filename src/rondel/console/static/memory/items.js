@@ -34,10 +34,10 @@ export function memories(who, signal, onChange) {
   let [view, query] = ["fact", ""];
 
   const list = paged(signal, {
-    source() {
-      if (query) return ["v1/memory/search", { ...who, q: query, limit: "20" }];
-      return ["v1/memory", view === "history" ? { ...who, history: "true" } : { ...who, kind: view }];
-    },
+    source: () => [
+      "v1/memory",
+      { ...who, q: query, ...(view === "history" ? { history: "true" } : { kind: view }) },
+    ],
     /** @param {Item[]} items */
     draw(items) {
       if (items.length)
@@ -46,15 +46,27 @@ export function memories(who, signal, onChange) {
           { class: "card rows", "aria-label": query ? "Best matches" : "Memories" },
           items.map(row),
         );
+      if (query) return noMatch();
       if (view === "episode")
         return empty("memory", "No episodes", "An episode is a message as it was said.");
       return empty(
         "memory",
-        "Nothing is remembered",
+        who.user ? `No facts about “${clipped(who.user, 80)}”` : "No facts yet",
         "An agent with memory keeps lasting facts from what is said to it.",
       );
     },
   });
+
+  function noMatch() {
+    const among = view === "history" ? "memory" : view;
+    const clear = () => {
+      search.value = "";
+      search.focus();
+      return find();
+    };
+    const text = `No ${among} matches “${clipped(query, 80)}”.`;
+    return empty("memory", "No match", text, button("Clear the search", clear));
+  }
 
   /** @param {string} method @param {string} address @param {unknown} [body] */
   async function change(method, address, body) {
@@ -112,7 +124,7 @@ export function memories(who, signal, onChange) {
     const about = h(
       "p",
       { class: "byline hint" },
-      (query || view === "history") && tag(words(item.kind)),
+      view === "history" && tag(words(item.kind)),
       item.preference && tag("Preference"),
       !item.current && tag("Replaced", "warn"),
       time(item.at),
@@ -137,7 +149,7 @@ export function memories(who, signal, onChange) {
 
   /** @param {string} chosen */
   function choose(chosen) {
-    [view, search.value] = [chosen, ""];
+    view = chosen;
     find();
   }
 

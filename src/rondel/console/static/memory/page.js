@@ -1,27 +1,23 @@
 // What is known about one person, for them or for whoever acts for them.
 
 /** @import { Context, Page, Query } from "../types.js" */
-import { withQuery } from "../api.js";
+import { request, unreachable } from "../api.js";
 import { h } from "../dom.js";
 import { link } from "../router.js";
-import { button, form } from "../ui/controls.js";
-import { icon } from "../ui/icons.js";
+import { button, form, messageOf } from "../ui/controls.js";
 import { empty, heading, section } from "../ui/parts.js";
 import { personFields } from "../ui/people.js";
 import { memories } from "./items.js";
 import { profile } from "./profile.js";
+
+const DOWNLOAD_MS = 60_000;
 
 /** @param {Context} context @returns {Page} */
 export function memoryPage({ me, params, signal }) {
   /** @type {Query} */
   const who = me.user ? {} : { user: params.user, tenant: params.tenant };
   const known = Boolean(me.user || who.user);
-  const save = h(
-    "a",
-    { class: "button", href: withQuery("v1/memory/export", who), download: "memory.json" },
-    icon("download"),
-    "Export",
-  );
+  const save = button("Export", () => download(who), { icon: "download" });
   const lead = `What the agents remember about ${me.user ? "you" : (who.user ?? "a person")}.`;
 
   function chooser() {
@@ -56,4 +52,16 @@ export function memoryPage({ me, params, signal }) {
       content(),
     ),
   };
+}
+
+/** A plain link would fail without a word. @param {Query} who */
+async function download(who) {
+  try {
+    const response = await request("GET", "v1/memory/export", { query: who });
+    const href = URL.createObjectURL(await response.blob().catch(unreachable));
+    h("a", { href, download: "memory.json" }).click();
+    setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
+  } catch (error) {
+    throw new Error(`Nothing was exported. ${messageOf(error)}`);
+  }
 }

@@ -10,6 +10,13 @@ import { remote } from "../ui/remote.js";
 
 /** @typedef {{ values: Record<string, string>, editable: string[] | null }} Profile */
 
+/** @param {string[]} editable The keys that the application lets a person set. */
+function whyFixed(editable) {
+  const names = editable.map((key) => words(key).toLowerCase()).join(", ");
+  const yours = names ? `you can change only these: ${names}` : "you cannot change it here";
+  return `They trust it, so ${yours}. Ask whoever runs this service to correct ${names ? "the rest" : "it"}.`;
+}
+
 /** @param {Query} who @param {AbortSignal} signal */
 export function profile(who, signal) {
   /** @param {string} key @param {string | null} value */
@@ -60,7 +67,7 @@ export function profile(who, signal) {
         { class: "card rows" },
         rows.length ? rows : h("li", { class: "muted" }, "The profile is empty."),
       ),
-      h("p", { class: "hint" }, "Agents with memory are told this on every turn."),
+      h("p", { class: "hint" }, "Agents with memory are told this on every turn. ", editable && whyFixed(editable)),
       offered?.length !== 0 &&
         h(
           "div",

@@ -26,6 +26,6 @@ export function personFields(me, chosen, { required = false } = {}) {
   user.addEventListener("focus", suggest, { once: true });
   return {
     fields: [field("User", user), suggestions, me.tenant === null && field("Tenant", tenant)],
-    read: () => ({ user: user.value || null, tenant: tenant.value || null }),
+    read: () => ({ user: user.value.trim() || null, tenant: tenant.value.trim() || null }),
   };
 }
