@@ -11,6 +11,7 @@ from standardwebhooks import WebhookVerificationError
 
 from rondel import Agent, ConfigError, NotFound, Runtime, tool
 from rondel.outbox import jobs as outbox
+from rondel.service.deliveries import resend_all
 from rondel.service.work import JOB_KINDS
 from rondel.store.work import deliveries
 from rondel.store.work.deliveries import Which
@@ -233,7 +234,7 @@ async def test_a_pending_delivery_follows_its_target_through_a_deploy(receiver, 
         fine, receiver.target("/crm", name="crm"), receiver.target("/new"), down | {"secret": rotated}
     )
     async with Runtime([after], db=db) as rondel:
-        assert len(await rondel._db.write(deliveries.resend_failed, Which(), 100)) == 3
+        assert len([one async for one in resend_all(rondel, Which(status="failed"), "lead")]) == 3
         rondel._work.wake()
         await rondel.idle()
         assert "not in the agent's `deliver` any more" in (await failed(rondel)).error

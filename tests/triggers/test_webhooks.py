@@ -377,3 +377,41 @@ async def test_slacks_messages_go_by_the_names_of_its_subscriptions_too(opened, 
         event = {"type": "message", "channel_type": place} | ({"subtype": subtype} if subtype else {})
         started += [id] * ((await send(runtime, "slack", id, {"event": event})).status == 202)
     assert started == taken
+
+
+async def test_refusals_are_counted_in_a_few_rows_that_hold_nothing_of_the_request(opened, db):
+    runtime = await opened(hook("stripe"))
+    stranger = {"text": "stranger"}
+    for n in range(30):
+        await send(runtime, "stripe", str(n), stranger, secret=WRONG)
+        await runtime.triggers.receive(f"stranger-{n}", {}, b"stranger")
+    await send(runtime, "stripe", age=400)
+    await runtime.triggers.receive("h", {"Stranger": "stranger"}, b"stranger")
+
+    async def counts():
+        return {one["reason"]: one["count"] for one in await runtime.triggers.refused()}
+
+    assert await counts() == {"signature": 30, "timestamp": 1, "unsigned": 1}
+    assert len(rows := sql(db, "SELECT * FROM refusals")) == 3 and "stranger" not in str(rows).lower()
+    assert await runtime.triggers.refused(tenant="other") == []
+
+    sql(db, "UPDATE refusals SET last_at = last_at - 8 * 86400")
+    await send(runtime, "stripe", secret=WRONG)
+    assert await counts() == {"signature": 1}
+
+
+async def test_the_rejected_come_in_pages_from_both_tables(opened, db):
+    runtime = await opened(hook(input="{{ payload.missing }}"))
+    for n in range(5):
+        await send(runtime, id=str(n))
+        sql(db, "INSERT INTO inbox (agent, input, context) VALUES ('a', 'Hi', '{oops')")
+    await runtime.triggers.catch_up()
+    sql(db, "UPDATE firings SET at = (SELECT created_at FROM inbox WHERE id = 3)")
+    found, cursor = await runtime.triggers.rejected_page(3)
+    while cursor:
+        more, cursor = await runtime.triggers.rejected_page(3, cursor=cursor)
+        found += more
+    assert found == await runtime.triggers.rejected() and len({one["id"] for one in found}) == 10
+    for cursor in ("x", "[1]", '["1", null]', '[1, [1.0, "\\u0000", "k"]]', "[1, 2]"):
+        with pytest.raises(ConfigError, match="no cursor"):
+            await runtime.triggers.rejected_page(3, cursor=cursor)

@@ -52,7 +52,7 @@ RULES = {
         (
             *("audit_secrets", "pins", "workers", "setups", "schedules", "inbox_agents", "console_links"),
             *("knowledge", "knowledge_files", "knowledge_passages", "knowledge_vectors", "spend_slices"),
-            *("batches", "chat_listeners", "tool_errors", "run_flags", "paused_agents"),
+            *("batches", "chat_listeners", "refusals", "tool_errors", "run_flags", "paused_agents"),
         ),
         "It holds nothing of any person.",
     ),

@@ -34,6 +34,7 @@ from rondel.service.runtime import Service, count_request
 from rondel.settings.channel import Channel
 from rondel.settings.server import Server
 from rondel.store.journals import pauses, waits
+from rondel.triggers.refusals import Source
 from rondel.triggers.senders import Unverified
 from rondel.triggers.webhooks import Receipt, refusal
 
@@ -118,6 +119,9 @@ class Channels:
             for event in read or ():
                 await self._take(channel, event)
         except Unverified as error:
+            settings = channel.settings
+            source = Source(settings.tenant, f"channel:{name}", settings.agent)
+            self._service.triggers.refusals.count(source, error.reason)
             return refusal(401, error)
         except ConfigError as error:
             return refusal(400, error)

@@ -11,6 +11,8 @@ from rondel.triggers.settings import Trigger
 
 SHOWN_CHARS = 1_000
 
+Place = tuple[float, str, str]  # Of a firing in a list: its time, source and key.
+
 
 class Firing(NamedTuple):
     key: str
@@ -62,26 +64,31 @@ def latest(tx: Transaction, trigger: Trigger) -> tuple[float, str] | tuple[None,
     return (rows[0][0], rows[0][1]) if rows else (None, None)
 
 
-def rejected(tx: Transaction, limit: int, tenant: str | None) -> list[dict[str, Any]]:
-    test, values = ("TRUE", []) if tenant is None else ("tenant = ?", [escape(tenant)])
-    found = []
+def rejected(
+    tx: Transaction, limit: int, tenant: str | None, before: Place | None
+) -> list[tuple[Place | None, dict[str, Any]]]:
+    tests: dict[str, tuple[Any, ...]] = {"error IS NOT NULL": ()}
+    if tenant is not None:
+        tests["tenant = ?"] = (escape(tenant),)
+    if before:
+        tests["at <= ? AND (at, source, key) < (?, ?, ?)"] = (before[0], *before)
+    found: list[tuple[Place | None, dict[str, Any]]] = []
     for *key, agent, user, at, error in tx.execute(
-        f'SELECT tenant, source, key, agent, "user", at, error FROM firings '
-        f"WHERE error IS NOT NULL AND {test} ORDER BY at DESC LIMIT ?",
-        (*values, limit),
+        f"""SELECT tenant, source, key, agent, "user", at, error FROM firings WHERE {" AND ".join(tests)} """
+        "ORDER BY at DESC, source DESC, key DESC LIMIT ?",
+        (*(value for values in tests.values() for value in values), limit),
     ):
         # One at a time, because a payload may be large.
         [(body,)] = tx.execute("SELECT body FROM firings WHERE tenant = ? AND source = ? AND key = ?", key)
-        found.append(
-            {
-                "source": key[1],
-                "id": key[2],
-                "agent": agent,
-                "tenant": unescape(key[0]),
-                "user": unescape(user) or None,
-                "at": iso(at),
-                "error": unescape(error),
-                "text": unpack(body)[:SHOWN_CHARS] if body else "",
-            }
-        )
+        shown = {
+            "source": key[1],
+            "id": key[2],
+            "agent": agent,
+            "tenant": unescape(key[0]),
+            "user": unescape(user) or None,
+            "at": iso(at),
+            "error": unescape(error),
+            "text": unpack(body)[:SHOWN_CHARS] if body else "",
+        }
+        found.append(((float(at), key[1], key[2]), shown))
     return found

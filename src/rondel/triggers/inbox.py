@@ -172,10 +172,12 @@ def _mark_unserved(tx: Transaction, agents: Sequence[str]) -> int:
     return marked
 
 
-def rejected(tx: Transaction, limit: int, tenant: str | None) -> list[dict[str, Any]]:
-    test, values = "TRUE", []
+def rejected(tx: Transaction, limit: int, tenant: str | None, before: int | None) -> list[dict[str, Any]]:
+    test, values = "TRUE", list[object]()
     if tenant is not None:
         test, values = "coalesce(tenant, ?) = ?", [submission.DEFAULT_TENANT, jsontext.well_formed(tenant)]
+    if before is not None:
+        test, values = f"{test} AND id < ?", [*values, before]
     rows = tx.execute(
         'SELECT id, agent, tenant, "user", created_at, error, substr(input, 1, ?) FROM inbox_bytes '
         f"WHERE id IN (SELECT id FROM inbox WHERE error IS NOT NULL AND {test} ORDER BY id DESC LIMIT ?) "

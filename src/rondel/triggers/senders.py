@@ -12,6 +12,7 @@ from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.settings.values import signing
 from rondel.triggers.payloads import at, list_at
+from rondel.triggers.refusals import Reason
 
 WINDOW_SECONDS = 300
 _NO_MATCH = "The signature does not match. Check the secret, and that nothing on the way changes the body."
@@ -31,6 +32,10 @@ Headers = Mapping[str, str]
 
 class Unverified(RondelError):
     """Nothing shows that the request came from the sender, just now."""
+
+    def __init__(self, message: object = "", reason: Reason = "signature") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class WebhookEvent(NamedTuple):
@@ -145,13 +150,15 @@ SENDERS = {
 
 def _header(headers: Headers, name: str) -> str:
     if not headers.get(name):
-        raise Unverified(f"The header {name} is missing. Check that the sender has been given the secret.")
+        missing = f"The header {name} is missing. Check that the sender has been given the secret."
+        raise Unverified(missing, "unsigned")
     return headers[name]
 
 
 def _recent(stamp: str) -> bytes:
     if not re.fullmatch(r"[0-9]{1,12}", stamp) or abs(time.time() - int(stamp)) > WINDOW_SECONDS:
-        raise Unverified(f"The request's timestamp is not within {WINDOW_SECONDS} seconds of this clock.")
+        stale = f"The request's timestamp is not within {WINDOW_SECONDS} seconds of this clock."
+        raise Unverified(stale, "timestamp")
     return stamp.encode()
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from rondel.common import checks
+from rondel.common import checks, limits
 from rondel.common.clock import iso
 from rondel.common.errors import StoreError
 from rondel.intake import submission
@@ -16,8 +16,10 @@ from rondel.reminders.calendar import Calendar
 from rondel.settings.agent import AgentSettings
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
-from rondel.triggers import firings, inbox, webhooks
+from rondel.triggers import firings, inbox, rejected, webhooks
 from rondel.triggers.cron import Cron
+from rondel.triggers.refusals import Reason, Refusals, Source
+from rondel.triggers.senders import Unverified
 from rondel.triggers.settings import Trigger, by_name
 from rondel.triggers.webhooks import Receipt
 
@@ -50,6 +52,7 @@ class Triggers:
         self._crons = [
             Cron(db, one, one.schedule, wake, stamp) for one in self._triggers.values() if one.schedule
         ]
+        self.refusals = Refusals(db)
         self._registered = False
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -88,6 +91,7 @@ class Triggers:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self.refusals.stop()
 
     async def catch_up(self) -> int:
         """Fires the due ticks and reminders, and empties the inbox. Says how many runs that started."""
@@ -100,9 +104,21 @@ class Triggers:
         trigger = self._triggers.get(name)
         if trigger is None or not trigger.webhook:
             return webhooks.refusal(404, "There is no such webhook.")
-        return await webhooks.receive(
-            self._db, trigger, self._max_chars[trigger.agent], headers, body, self._wake, self._stamp
-        )
+        if len(body) > limits.BODY_BYTES:
+            self.count_refusal(name, "too_large")
+            return webhooks.refusal(413, f"The body is larger than {limits.BODY_BYTES:,} bytes.")
+        try:
+            return await webhooks.receive(
+                self._db, trigger, self._max_chars[trigger.agent], headers, body, self._wake, self._stamp
+            )
+        except Unverified as error:
+            self.count_refusal(name, error.reason)
+            return webhooks.refusal(401, error)
+
+    def count_refusal(self, name: str, reason: Reason) -> None:
+        """A name that is no webhook's is not counted, since a stranger chose it."""
+        if (trigger := self._triggers.get(name)) and trigger.webhook:
+            self.refusals.count(Source(trigger.tenant, trigger.source, trigger.agent), reason)
 
     async def describe(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """Each trigger as JSON, without its secrets or templates."""
@@ -111,9 +127,18 @@ class Triggers:
 
     async def rejected(self, limit: int = 50, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """The inbox rows, events and ticks that could not become runs, newest first, as JSON."""
+        return (await self.rejected_page(limit, tenant=tenant))[0]
+
+    async def rejected_page(
+        self, limit: int = 50, *, tenant: str | None = None, cursor: str | None = None
+    ) -> tuple[list[dict[str, Any]], str | None]:
+        """With the cursor of the next page."""
         where = checks.whole("limit", limit), submission.name("tenant", tenant)
-        found = await self._db.read(lambda tx: inbox.rejected(tx, *where) + firings.rejected(tx, *where))
-        return sorted(found, key=lambda one: one["at"], reverse=True)[:limit]
+        return await self._db.read(rejected.page, *where, cursor)
+
+    async def refused(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
+        """How many requests each webhook and channel has lately turned away unread, and why, as JSON."""
+        return await self.refusals.recent(submission.name("tenant", tenant))
 
     async def _next_change(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from rondel.common import jsontext, limits
+from rondel.common import jsontext
 from rondel.common.errors import ConfigError, StoreError, ThreadFull
 from rondel.common.ids import digest
 from rondel.store.database import Database
 from rondel.triggers import firings
 from rondel.triggers.firings import Firing
-from rondel.triggers.senders import SENDERS, Sender, Unverified
+from rondel.triggers.senders import SENDERS, Sender
 from rondel.triggers.settings import Trigger
 
 log = logging.getLogger("rondel")
@@ -39,9 +39,8 @@ async def receive(
     wake: Callable[[], None],
     stamp: str,
 ) -> Receipt:
+    """Raises `Unverified`."""
     assert trigger.webhook
-    if len(body) > limits.BODY_BYTES:
-        return refusal(413, f"The body is larger than {limits.BODY_BYTES:,} bytes.")
     read = await asyncio.to_thread(_read, trigger, max_chars, SENDERS[trigger.webhook], headers, body)
     if isinstance(read, Receipt):
         return read
@@ -64,10 +63,7 @@ def _read(
     trigger: Trigger, max_chars: int, sender: Sender, given: Mapping[str, str], body: bytes
 ) -> Firing | Receipt:
     headers = {name.lower(): jsontext.well_formed(value) for name, value in given.items()}
-    try:
-        sender.verify(trigger.secrets, headers, body)
-    except Unverified as error:
-        return refusal(401, error)
+    sender.verify(trigger.secrets, headers, body)
     try:
         event = sender.read(headers, body)
     except ValueError as error:

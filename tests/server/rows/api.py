@@ -69,6 +69,11 @@ async def a_rejected_event(live):
     return {"url": "/v1/triggers/rejected"}
 
 
+async def a_refused_request(live):
+    await live.runtime.triggers.receive("acme-hook", {}, b"{}")
+    return {"url": "/v1/triggers/refused"}
+
+
 async def a_passage(live):
     (live.folder / "returns.md").write_text("# Returns\n\nShoes can be sent back within 30 days.")
     await live.runtime.knowledge.sync(Knowledge("policies", paths=[live.folder / "returns.md"]))
@@ -146,6 +151,7 @@ ROWS = [
     Row("GET /v1/spend", ACTORS, some_spend, shows="billed"),
     Row("POST /hooks/{trigger}", PUBLIC, a_webhook, 202),
     Row("GET /v1/triggers", OPERATORS, shows="acme-hook", whose="tenant"),
+    Row("GET /v1/triggers/refused", OPERATORS, a_refused_request, shows="acme-hook", whose="tenant"),
     Row("GET /v1/triggers/rejected", ("admin",), a_rejected_event, shows="acme-hook", whose="tenant"),
     Row("GET /v1/agents", EVERYONE),
     Row("GET /v1/me", EVERYONE),

@@ -24,6 +24,7 @@ ONE, RESEND = "/v1/deliveries/{id}", "/v1/deliveries/{id}/resend"
 
 ROWS = [
     Row("GET /v1/deliveries", OPERATORS, of_a_delivery("/v1/deliveries"), shows=PRIVATE),
+    Row("POST /v1/deliveries/resend", OPERATORS),
     Row(f"GET {ONE}", OPERATORS, of_a_delivery(ONE), by_id=True, shows=PRIVATE),
     Row(f"POST {RESEND}", OPERATORS, of_a_delivery(RESEND), 202, by_id=True, shows=PRIVATE),
 ]

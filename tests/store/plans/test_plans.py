@@ -222,6 +222,7 @@ SMALL = {
     "workers",
     "inbox_agents",
     "schedules",
+    "refusals",
     "reservations",
     "console_links",
     "knowledge",

@@ -22,8 +22,6 @@ app = typer.Typer(help="List and resend what has not reached its target.", no_ar
 
 OfRun = Annotated[str | None, typer.Option("--run", metavar="ID", help="Only those of this run.")]
 
-_MOST_RESENT = 10_000
-
 
 @command(app, "list")
 async def list_deliveries(
@@ -62,7 +60,8 @@ async def resend(
     where = _which(id, whose, run)
     async with reader(config) as runtime:
         if failed:
-            due = await deliveries.resend_failed(runtime, where, _MOST_RESENT, login())
+            resent = deliveries.resend_all(runtime, where._replace(status="failed"), login())
+            due = [one async for one in resent]
         else:
             due = [await deliveries.resend(runtime, where, login())]
         alive = [await runtime.has_worker(agent) for agent in {one.agent for one in due}]
@@ -72,8 +71,6 @@ async def resend(
         terminal.note("No delivery has failed.")
     for one in () if terminal.as_json else due:
         terminal.print(f"{one.id} is {'due' if one.next_try_at else 'being sent'} now.")
-    if len(due) == _MOST_RESENT:
-        terminal.note(("There may be more. Run this again.", "dim"))
     if not all(alive):
         terminal.note(("No worker is alive. `rondel worker --until-idle` sends what is due.", "yellow"))
 

@@ -1,5 +1,7 @@
 """The outbox's routes."""
 
+from typing import Literal
+
 from fastapi import Response
 from pydantic import BaseModel, Field
 
@@ -44,6 +46,23 @@ async def list_deliveries(
     where = Which(**caller.about(user), run_id=run_id, status=status)
     found = await deliveries.search(api.runtime, where, limit + 1, cursor)
     return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+
+
+@router.post("/v1/deliveries/resend", response_model=dict[Literal["count"], int])
+async def resend_deliveries(
+    api: Shared,
+    caller: Operator,
+    status: DeliveryStatus | None = None,
+    user: Named = None,
+    run_id: Named = None,
+    dry_run: bool = False,
+) -> Response:
+    """Resends all that the list has under the same filters. With `dry_run`, it only counts them."""
+    where = Which(**caller.about(user), run_id=run_id, status=status)
+    if dry_run:
+        return Json({"count": await deliveries.count(api.runtime, where)})
+    resent = deliveries.resend_all(api.runtime, where, caller.signature)
+    return Json({"count": len([one.id async for one in resent])})
 
 
 @router.get("/v1/deliveries/{id}", response_model=Delivery)

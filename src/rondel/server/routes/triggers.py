@@ -6,7 +6,7 @@ from fastapi import Request, Response
 
 from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Shared
-from rondel.server.auth.access import Admin, Limit, Operator, routes
+from rondel.server.auth.access import Admin, Limit, Named, Operator, routes
 from rondel.server.shapes import Page
 
 router = routes("triggers")
@@ -21,7 +21,13 @@ router = routes("triggers")
 async def receive_webhook(request: Request, api: Shared, trigger: str) -> Response:
     """Its signature stands in for a key. The run is stored before the answer is sent."""
     await api.shares.take_for_webhook(request)
-    status, body = await api.runtime.triggers.receive(trigger, request.headers, await request.body())
+    try:
+        sent = await request.body()
+    except Problem as problem:
+        if problem.status == 413:
+            api.runtime.triggers.count_refusal(trigger, "too_large")
+        raise
+    status, body = await api.runtime.triggers.receive(trigger, request.headers, sent)
     if status >= 400:
         raise Problem(status, body["detail"])
     request.scope["rondel.run"] = body.get("run_id")
@@ -34,6 +40,12 @@ async def list_triggers(api: Shared, caller: Operator) -> Response:
 
 
 @router.get("/v1/triggers/rejected", response_model=Page[dict[str, Any]])
-async def list_rejected(api: Shared, caller: Admin, limit: Limit = 50) -> Response:
+async def list_rejected(api: Shared, caller: Admin, limit: Limit = 50, cursor: Named = None) -> Response:
     """The newest events, ticks and inbox rows that could not become runs. Their text is not guarded."""
-    return page(await api.runtime.triggers.rejected(limit, tenant=caller.tenant))
+    return page(*await api.runtime.triggers.rejected_page(limit, tenant=caller.tenant, cursor=cursor))
+
+
+@router.get("/v1/triggers/refused", response_model=Page[dict[str, Any]])
+async def list_refused(api: Shared, caller: Operator) -> Response:
+    """How many requests each webhook and channel has turned away unread, by reason."""
+    return page(await api.runtime.triggers.refused(tenant=caller.tenant))

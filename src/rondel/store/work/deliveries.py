@@ -1,5 +1,6 @@
 """The outbox's rows. Each has a job, and goes when that job is deleted."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -111,15 +112,24 @@ def put_off(tx: Transaction, job: Job, target: str, seconds: float) -> None:
     )
 
 
-def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Delivery]:
-    """Newest first. `before` still works once that delivery has arrived and is gone."""
+def _tests(where: Which, before: str | None = None) -> tuple[str, list[str]]:
     tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
     tests["deliveries.id < ?"] = before
     given = {test: escape(value) for test, value in tests.items() if value is not None}
+    return " AND ".join(given) or "TRUE", list(given.values())
+
+
+def count(tx: Transaction, where: Which) -> int:
+    tests, values = _tests(where)
+    return int(tx.execute(f"SELECT count(*) FROM {_JOINED} WHERE {tests}", values)[0][0])
+
+
+def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Delivery]:
+    """Newest first. `before` still works once that delivery has arrived and is gone."""
+    tests, values = _tests(where, before)
     rows = tx.execute(
-        f"SELECT {_COLUMNS} FROM {_JOINED} WHERE {' AND '.join(given) or 'TRUE'} "
-        "ORDER BY deliveries.id DESC LIMIT ?",
-        (*given.values(), limit),
+        f"SELECT {_COLUMNS} FROM {_JOINED} WHERE {tests} ORDER BY deliveries.id DESC LIMIT ?",
+        (*values, limit),
     )
     return [_delivery(row) for row in rows]
 
@@ -147,9 +157,13 @@ def resend(tx: Transaction, where: Which, by: str | None = None) -> Delivery:
     return get(tx, Which(one.id))
 
 
-def resend_failed(tx: Transaction, where: Which, limit: int, by: str | None = None) -> list[Delivery]:
-    failed = search(tx, where._replace(status="failed"), limit)
-    return [resend(tx, Which(one.id), by) for one in failed]
+def resend_each(tx: Transaction, ids: Sequence[str], by: str) -> list[Delivery]:
+    """One that has arrived since it was listed is left out."""
+    due = []
+    for id in ids:
+        with contextlib.suppress(NotFound):
+            due.append(resend(tx, Which(id), by))
+    return due
 
 
 def erase(tx: Transaction, runs: Sequence[int]) -> None:

@@ -6,9 +6,11 @@ import { h } from "../dom.js";
 import { momentIn, time, words } from "../format.js";
 import { link } from "../router.js";
 import { icon } from "../ui/icons.js";
-import { code, empty, facts, heading, section, tag } from "../ui/parts.js";
+import { empty, facts, heading, section, tag } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
-import { allClear, deliveries } from "./deliveries.js";
+import { deliveries } from "./deliveries.js";
+import { POLL_MS } from "./rows.js";
+import { refused, rejected } from "./turned-away.js";
 
 /**
  * @typedef {object} Trigger
@@ -24,28 +26,21 @@ import { allClear, deliveries } from "./deliveries.js";
  * @property {string | null} last_run
  */
 
-/** @typedef {{ source: string, agent: string, at: string, error: string, text: string }} Rejected */
-
-const POLL_MS = 10_000;
-
 /** @param {Context} context @returns {Page} */
 export function triggersPage({ me, signal }) {
-  /** @template T @param {string} address @param {(items: T[]) => HTMLElement} draw */
-  function listed(address, draw) {
-    return remote(signal, {
-      everyMs: POLL_MS,
-      load: async (signal) => (await get(address, signal)).items,
-      draw,
-    }).element;
-  }
-
+  const cards = remote(signal, {
+    everyMs: POLL_MS,
+    load: async (signal) => (await get("v1/triggers", signal)).items,
+    draw: triggers,
+  });
   const element = h(
     "div",
     { class: "page" },
     heading("Triggers", "What wakes your agents, and what could not come in or go out."),
-    listed("v1/triggers", triggers),
+    cards.element,
+    section("Refused requests", refused(signal)),
     section("Deliveries that have not arrived", deliveries(signal)),
-    me.role === "admin" && section("Rejected", listed("v1/triggers/rejected", rejected)),
+    me.role === "admin" && section("Rejected", rejected(signal)),
   );
   return { element };
 }
@@ -93,17 +88,4 @@ function trigger(one) {
       ["Last run", last],
     ]),
   );
-}
-
-/** @param {Rejected[]} all */
-function rejected(all) {
-  if (!all.length) return allClear("Every tick, event and inbox row became a run.");
-  const rows = all.map((one) => {
-    const about = h("p", { class: "hint" }, h("code", {}, one.source), ` for ${one.agent} · `, time(one.at));
-    const text = one.text
-      ? h("details", { class: "fold" }, h("summary", {}, "Show what came in"), code(one.text))
-      : null;
-    return h("li", {}, h("div", {}, h("p", {}, one.error), about, text));
-  });
-  return h("ul", { class: "card rows" }, rows);
 }
