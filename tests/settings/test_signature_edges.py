@@ -203,7 +203,7 @@ def test_any_other_is_still_wrong(annotation, sent):
 
 def test_a_mended_call_is_the_same_call():
     signature = tool(taking(list[int])).signature
-    assert signature.spelling({"x": "[1]"}, signature.validate({"x": "[1]"})) == {"x": [1]}
+    assert signature.spelling(signature.validate({"x": "[1]"})) == {"x": [1]}
 
 
 def test_a_tool_with_a_schema_is_as_lenient():

@@ -1,6 +1,5 @@
 """One run's request to one model. Each message is encoded once, so a request is the last one plus a tail."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -103,13 +102,6 @@ class Draft:
         can_call = bool(self.preamble.tools) and not tools_off
         pieces = wire.closing(self._pieces, can_call=can_call, tools_off=tools_off)
         return b"".join((head, keys, b",".join(pieces), b"]}"))
-
-
-def limit_in(body: bytes, wire: Wire) -> int:
-    """The output limit that `Draft.body` wrote."""
-    found = re.search(f'"{wire.limit_key}":([0-9]+)}}?,"{wire.messages_key}":\\['.encode(), body)
-    assert found is not None
-    return int(found[1])
 
 
 def _encode(items: list[Json]) -> bytes:

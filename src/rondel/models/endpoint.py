@@ -17,7 +17,7 @@ from rondel.common.secrets import Secrets, named_as_secret
 from rondel.core.messages import Call, Preamble, Reply
 from rondel.models import local, providers
 from rondel.models.dialect import NO_TEMPERATURE, Dialect
-from rondel.models.draft import Draft, RequestPrefix, limit_in
+from rondel.models.draft import Draft, RequestPrefix
 from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
 from rondel.models.local.wire import LocalChat, with_progress
@@ -25,7 +25,7 @@ from rondel.models.own import OwnTransport
 from rondel.models.prices import Tariff
 from rondel.models.sizes import SAFE_OUTPUT, Sizes
 from rondel.models.throttle import Throttle
-from rondel.models.watch import UNWATCHED, Watch
+from rondel.models.watch import Watch
 from rondel.models.wires.anthropic import Anthropic
 from rondel.models.wires.chat import Chat
 from rondel.models.wires.responses import Responses
@@ -115,7 +115,7 @@ class Endpoint:
             self._prefixes[preamble.hash] = RequestPrefix(self.wire, preamble)
         return Draft(self._prefixes[preamble.hash], sees=sees and self.model.images)
 
-    async def send(self, body: bytes, on_text: OnText, watch: Watch = UNWATCHED) -> Received:
+    async def send(self, body: bytes, on_text: OnText, watch: Watch) -> Received:
         """One attempt, by a caller that has a place in the throttle. Raises ModelFailure."""
         era = self.throttle.era
         if self._server:
@@ -133,7 +133,7 @@ class Endpoint:
         self.throttle.answered()
         # vLLM has labelled a call as finished when the output limit cut it off.
         reply, tokens, _ = received
-        if tokens and _ends_in_mid_call(reply) and tokens.output >= limit_in(body, self.wire):
+        if tokens and tokens.output >= watch.output and _ends_in_mid_call(reply):
             return received._replace(reply=replace(reply, stop="cut_off"))
         return received
 

@@ -11,16 +11,12 @@ _LOOKS = 8  # In each span of patience. Looking costs less than a timer for ever
 
 
 class Watch(NamedTuple):
-    output: int | None = None  # The request's output limit, in tokens.
+    output: int  # The request's output limit, in tokens.
     patience: float | None = None  # Seconds without progress. Keep-alives count once the model has begun.
 
     def over(self, reader: Reader, posting: Awaitable[None]) -> Awaitable[None]:
-        if self.output is not None:
-            reader.expect(self.output)
+        reader.expect(self.output)
         return posting if self.patience is None else _until_silent(reader, posting, self.patience)
-
-
-UNWATCHED = Watch()
 
 
 async def _until_silent(reader: Reader, posting: Awaitable[None], patience: float) -> None:

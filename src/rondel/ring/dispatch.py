@@ -77,7 +77,7 @@ def check(
         )
     if leg.step:
         return Checked(leg, tool, arguments, leg.fingerprint)
-    fingerprint = leg.fingerprint if started else _fingerprint(tool, leg.arguments, arguments)
+    fingerprint = leg.fingerprint if started else _fingerprint(tool, arguments)
     if (
         not (started or leg.decision)
         and _may_write(tool, agents)
@@ -102,14 +102,13 @@ def _is_repeat(state: RunState, leg: Leg, tool: Tool[..., Any], fingerprint: str
     for id in leg.group[: leg.group.index(leg.id)]:
         if (other := state.legs[id]).call.name == tool.name:
             with contextlib.suppress(Exception):  # A call with wrong arguments is no call to repeat.
-                given = other.call.parse()
-                if _fingerprint(tool, given, tool.signature.validate(given)) == fingerprint:
+                if _fingerprint(tool, tool.signature.validate(other.call.parse())) == fingerprint:
                     return True
     return False
 
 
-def _fingerprint(tool: Tool[..., Any], given: dict[str, Any], validated: dict[str, Any]) -> str:
-    return digest(tool.name, jsontext.canonical(tool.signature.spelling(given, validated)))
+def _fingerprint(tool: Tool[..., Any], validated: dict[str, Any]) -> str:
+    return digest(tool.name, jsontext.canonical(tool.signature.spelling(validated)))
 
 
 def _has_changed(leg: Leg, tool: Tool[..., Any] | None, preamble: Preamble) -> bool:

@@ -83,7 +83,7 @@ class Gate:
         context: Context,
         policy: Policy,
         call: Checked,
-        ctx: ToolContext,
+        ctx: Callable[[], ToolContext],
         outside: Outside,
         *,
         starts_steps: bool = False,
@@ -91,17 +91,24 @@ class Gate:
         """The mark does not gate a workflow's steps, so it gates a model's call that `starts_steps`."""
         self._journal, self._state, self._policy = journal, journal.state, policy
         self._leg, self._tool, self._arguments, self._fingerprint = call
-        self._call, self._ctx, self._outside = call, ctx, outside
+        self._call, self._make_ctx, self._outside = call, ctx, outside
         self._changes = self._tool.effect != "read" or starts_steps
         # A workflow's code was told how its own steps ended, and has chosen this one all the same.
         self._risky = self._state.given_risks if self._leg.step else self._state.risky_calls
-        self._provenance = Provenance(self._state, context)
+        self._context = context
+
+    @functools.cached_property
+    def _ctx(self) -> ToolContext:
+        return self._make_ctx()
+
+    @functools.cached_property
+    def _provenance(self) -> Provenance:
+        return Provenance(self._state, self._context)
 
     async def judge(self, *, preview_changed: bool | None = None) -> Verdict:
         """A replay makes no previews, so it says in `preview_changed` what was found at the time."""
-        leg, tool, ctx = self._leg, self._tool, self._ctx
-        ctx = dataclasses.replace(ctx, _resumed=leg.resumed) if leg.resolution else ctx
-        why, again, standing = None, False, None
+        leg, tool = self._leg, self._tool
+        why, again, standing, preview = None, False, None, None
         # The user's own consent does not stand in for an approval that their tenant now requires.
         approved = leg.decision and not (
             leg.approver == "user" and self._policy.tenant.must_approve(tool.name)
@@ -117,10 +124,7 @@ class Gate:
         elif leg.effect is None and tool.preview and leg.requests:
             if preview_changed is None:
                 now = await self._preview(self._arguments)
-                preview_changed, ctx = (
-                    await self._has_changed(now),
-                    dataclasses.replace(ctx, preview=now.whole),
-                )
+                preview_changed, preview = await self._has_changed(now), now.whole
             if again := preview_changed:
                 why = _KEEPS_CHANGING if self._is_last(len(leg.requests) + 1) else _CHANGED
         # Whoever approved this very leg saw its old preview, so no standing approval answers for that.
@@ -128,8 +132,14 @@ class Gate:
             standing = await self._outside.standing(self._call, self._approver)
         if why and not standing:
             return await self._request(why, again=again)
-        ctx = dataclasses.replace(ctx, attached=[], _handle=lambda: leg.handle)
+        ctx = self._ctx_for_the_tool(preview) if tool.signature.takes_context else None
         return Ready(self._call, tool.signature.bind(tool.function, self._arguments, ctx), standing)
+
+    def _ctx_for_the_tool(self, preview: str | None) -> ToolContext:
+        leg = self._leg
+        return dataclasses.replace(
+            self._ctx, preview=preview, attached=[], _resumed=leg.resumed, _handle=lambda: leg.handle
+        )
 
     @property
     def _approver(self) -> Approver:

@@ -1,5 +1,6 @@
 """What the agent that has a run is told, and which of its legs may start. A run and its replay share it."""
 
+import functools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
@@ -103,7 +104,7 @@ class WorkingAgent(NamedTuple):
         if state.fork and (result := fork.in_place_of(state, policy.agent, reusable, call)):
             return result
         # Two equal steps are two calls, so a step's idempotency key comes from its place.
-        ctx = self.code.context(places.step_at(leg.id) if step else call.fingerprint)
+        ctx = functools.partial(self.code.context, places.step_at(leg.id) if step else call.fingerprint)
         starts_steps = isinstance(tool, SubAgent) and self.agents[tool.agent].is_workflow
         gate = Gate(journal, context, policy, call, ctx, outside, starts_steps=starts_steps)
         return await gate.judge(preview_changed=preview_changed)

@@ -255,8 +255,9 @@ def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None)
 
 def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
     """Keeps this payer's totals from being started until the transaction ends."""
-    for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
-        tx.lock_name(name, shared=True)
+    if tx.dialect == "postgres":  # On SQLite, a write already holds the whole file.
+        for name in dict.fromkeys((_lock_name("", ""), _lock_name(*payer[:2]))):
+            tx.lock_name(name, shared=True)
 
 
 def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int, reserved: int) -> None:

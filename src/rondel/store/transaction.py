@@ -71,7 +71,11 @@ _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 
 def escape(name: str) -> str:
     """A name for a text column. Two different names never meet."""
-    return _AWKWARD.sub(lambda found: f"\\u{ord(found[0]):04x}", name)
+    return _AWKWARD.sub(_escaped, name)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"
 
 
 def unescape(stored: str) -> str:

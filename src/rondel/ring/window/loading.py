@@ -47,10 +47,7 @@ def due(
         finder = _free_name(own_tools.find_tools.__name__, catalog)
         always = {*_ALWAYS_SHOWN, *(tool.name for tool in agent.hand_offs)}
         names = [tool["name"] for tool in catalog if tool["name"] in always]
-    if not reader and (
-        any(turn.shown.compacted.seq for turn in (state, *turns))
-        or _has_cuts([*passes, *(one for turn in turns for one in turn.passes)])
-    ):
+    if not reader and (_has_left_out(state, passes) or any(_has_left_out(one, one.passes) for one in turns)):
         reader = _free_name(own_tools.read_result.__name__, catalog)
     always_shown = now.always_shown if now.finder else len(names)
     if finder:
@@ -117,8 +114,9 @@ def _is_first_request(state: RunState) -> bool:
     return not state.usage.passes or len(state.passes) == state.shown.handed_at
 
 
-def _has_cuts(passes: Iterable[Pass]) -> bool:
-    return any(leg.shown for one in passes for leg in one.legs)
+def _has_left_out(turn: RunState, passes: Iterable[Pass]) -> bool:
+    """Whether it has been compacted, or a result of one of these passes is shown only in part."""
+    return bool(turn.shown.compacted.seq) or any(leg.shown for one in passes for leg in one.legs)
 
 
 def _free_name(name: str, catalog: Sequence[Json]) -> str:

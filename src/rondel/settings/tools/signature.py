@@ -86,15 +86,20 @@ class Signature:
                 for one in error.errors(include_url=False, include_context=False)
             ]
 
-    def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
+    @property
+    def takes_context(self) -> bool:
+        return bool(self._injected)
+
+    def spelling(self, validated: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments in one canonical form, so that two equal calls can be recognised: 80 for "80", and a
         default whether or not it was written out.
 
         Only plain values are taken as validated. Serializing others can lose what tells two calls apart.
         """
-        given = getattr(validated, "given", given)
+        assert isinstance(validated, _Validated)
+        given, fields = validated.given, self._model.__pydantic_fields__.values()
         same = dict(given)
-        for (name, value), field in zip(validated.items(), self._model.model_fields.values(), strict=True):
+        for (name, value), field in zip(validated.items(), fields, strict=True):
             if name not in given and field.default_factory not in (None, list, dict):
                 continue
             if value is None or type(value) in (str, int, float, bool):
@@ -118,6 +123,7 @@ class SchemaSignature:
 
     description = ""
     checks_formats = True
+    takes_context = True
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema = schema
@@ -143,7 +149,7 @@ class SchemaSignature:
             Problem(one.absolute_path, one.message, one.instance, one.validator in kinds) for one in errors
         ]
 
-    def spelling(self, given: Mapping[str, Any], validated: Mapping[str, Any]) -> dict[str, Any]:
+    def spelling(self, validated: Mapping[str, Any]) -> dict[str, Any]:
         return dict(validated)
 
     def bind(self, function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
