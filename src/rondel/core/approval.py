@@ -54,7 +54,8 @@ class Approval:
     # The argument, value and source of each value that came from that text and not from the person.
     from_sources: list[dict[str, Any]] = field(default_factory=list)
     can_stand: bool = True  # Whether it may be approved with `allow`.
-    outcome: Outcome | None = None  # How the call ended, once it was approved.
+    # How the call ended, once it was approved. It is the same request and decision before and after.
+    outcome: Outcome | None = field(default=None, compare=False)
 
     @classmethod
     def of(

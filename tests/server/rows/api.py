@@ -121,7 +121,13 @@ ROWS = [
     Row("POST /v1/threads/{thread}/messages", ACTORS, plain("/v1/threads/t2/messages", json=MESSAGE), 202),
     Row("GET /v1/approvals", EVERYONE, of_an_approval("refund", "/v1/approvals"), shows=PRIVATE),
     owned("GET /v1/approvals/{id}", EVERYONE, of_an_approval("refund", APPROVAL)),
-    owned("GET /v1/approvals/{id}/context", EVERYONE, of_an_approval("refund", APPROVAL + "/context")),
+    Row(
+        f"GET {APPROVAL}/context",
+        EVERYONE,
+        of_an_approval("refund", f"{APPROVAL}/context"),
+        by_id=True,
+        shows="call refund",
+    ),
     owned("POST /v1/approvals/{id}", ("admin", "approver"), of_an_approval("refund", APPROVAL, json=APPROVE)),
     Row(
         "POST /v1/approvals/{id}",
