@@ -54,7 +54,9 @@ async def _read(terminal: Terminal, signals: Signals, question: Question) -> Any
     return filled
 
 
-async def see_signed_in(terminal: Terminal, signals: Signals, runtime: Runtime, run: Run, wait: Wait) -> None:
+async def wait_for_sign_in(
+    terminal: Terminal, signals: Signals, runtime: Runtime, run: Run, wait: Wait
+) -> None:
     """A link to this machine is served from here, unless `rondel serve` already has its port."""
     from rondel.server.app import build
     from rondel.server.listener import HttpListener, bind

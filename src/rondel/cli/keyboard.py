@@ -71,7 +71,7 @@ def argument(given: str) -> str:
 
 
 def discard_typed() -> None:
-    """What was typed before a question appeared is no answer to it."""
+    """Drops what was typed before a question appeared, which is no answer to it."""
     if sys.platform != "win32":
         import termios
 

@@ -22,7 +22,7 @@ log = logging.getLogger("rondel")
 T = TypeVar("T")
 
 _PAST_THE_DRAIN = 4.25  # With the time to say so, the process is gone five seconds after its drain.
-_LAST_WORDS_SECONDS = 0.2
+_LOG_SECONDS = 0.2
 _UNTIL_THE_KILL = 0.5
 
 
@@ -33,9 +33,10 @@ class Interrupted(Exception):
 
 
 class Signals:
-    """A second signal, before the first has been dealt with, ends the process at once.
+    """Lets a command wait for Ctrl-C or SIGTERM.
 
-    So does a stop that is not over `seconds` after SIGTERM, whatever holds it up.
+    A second signal, before the first has been dealt with, ends the process at once. So does a stop that is
+    not over `seconds` after SIGTERM, whatever holds it up.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -64,9 +65,9 @@ class Signals:
             start_new_session=True,  # Ctrl-C is not for it.
         )
         assert watcher.stdin
-        self._bell = watcher.stdin
-        os.set_blocking(self._bell.fileno(), False)
-        self._bell_before = signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        self._wakeup_pipe = watcher.stdin
+        os.set_blocking(self._wakeup_pipe.fileno(), False)
+        self._wakeup_before = signal.set_wakeup_fd(self._wakeup_pipe.fileno(), warn_on_full_buffer=False)
         threading.Thread(
             target=_enforce, args=(watcher, self._seconds), name="rondel-stop", daemon=True
         ).start()
@@ -75,8 +76,8 @@ class Signals:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
-        signal.set_wakeup_fd(self._bell_before)
-        self._bell.close()
+        signal.set_wakeup_fd(self._wakeup_before)
+        self._wakeup_pipe.close()
 
     def _handle(self, number: int, _: object) -> None:
         if self._number is not None:
@@ -109,7 +110,7 @@ def _mask_sigterm(how: int) -> None:
 
 
 def _in_a_fork() -> None:
-    """A tool's forked child shares the pipe, and a SIGTERM that is meant for it must not end its parent."""
+    """Detaches a tool's forked child from the pipe, or a SIGTERM for the child would end its parent."""
     signal.set_wakeup_fd(-1)
     _mask_sigterm(signal.SIG_UNBLOCK)
 
@@ -132,7 +133,7 @@ def _enforce(watcher: subprocess.Popen[bytes], seconds: float) -> None:
     # Standard error may be the very thing that is stuck.
     words = "The stop took too long, and was cut short. Another worker will take over this one's runs."
     threading.Thread(target=log.error, args=[words], daemon=True).start()
-    time.sleep(_LAST_WORDS_SECONDS)  # The server's log is written by yet another thread.
+    time.sleep(_LOG_SECONDS)  # The server's log is written by yet another thread.
     os._exit(128 + signal.SIGTERM)
 
 

@@ -85,6 +85,16 @@ class Terminal:
             self.note(if_none)
         return () if self.as_json else items
 
+    def note_if_full(self, page: Sequence[Any], limit: int) -> None:
+        """After a page of a list that is newest first, says how to get the next."""
+        if len(page) == limit:
+            self.note((f"There may be more. Add --before {page[-1].id}, or raise --limit.", "dim"))
+
+    def confirm(self, question: str) -> bool:
+        """Asks at the terminal about something that cannot be undone."""
+        self.note(f"{question} It cannot be undone. [y/N] ", end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
     def answer(self, text: str) -> None:
         """Exact when it goes to a file or a pipe."""
         self._write(self.out, harmless(text) if self.live else jsontext.well_formed(text))
@@ -133,13 +143,8 @@ class _Notes(logging.Handler):
         self._terminal = terminal
 
     def emit(self, record: logging.LogRecord) -> None:
-        style = (
-            "red"
-            if record.levelno >= logging.ERROR
-            else "yellow"
-            if record.levelno >= logging.WARNING
-            else ""
-        )
+        is_error, is_warning = record.levelno >= logging.ERROR, record.levelno >= logging.WARNING
+        style = "red" if is_error else "yellow" if is_warning else ""
         self._terminal.note((record.getMessage(), style))
 
 

@@ -14,7 +14,7 @@ import typer
 
 from rondel.cli import batch_inputs
 from rondel.cli.command import budget_of
-from rondel.cli.commands.messages import EXIT_CODES, conversation_with
+from rondel.cli.conversation import EXIT_CODES, conversation_with
 from rondel.cli.options import AgentName, ModelName
 from rondel.cli.signals import Interrupted
 from rondel.cli.terminal import Terminal, counted, one_line
@@ -132,7 +132,10 @@ def _draft_of(output: Path) -> Path:
 def _writing(
     terminal: Terminal, output: Path | None, columns: list[str], fields: list[str]
 ) -> Iterator[Callable[[Result], object]]:
-    """The file takes its name only when it is whole, so that a stop leaves the last results as they were."""
+    """Gives a function that writes one result.
+
+    The file takes its name only when it is whole, so that a stop leaves the last results as they were.
+    """
     if output is None:
         yield lambda result: terminal.print(_json_line(result))
         return
@@ -171,7 +174,10 @@ def _as_csv(file: TextIO, columns: list[str], fields: list[str]) -> Callable[[Re
 
 @contextlib.asynccontextmanager
 async def _bar(batch: Batch, total: int) -> AsyncIterator[Callable[[Result], None]]:
-    """Drawn only on a terminal. What was done before leaves the count, or it would spoil the estimate."""
+    """A progress bar, on a terminal only.
+
+    What was done before is left out of the count, or it would spoil the estimate.
+    """
     from rich import progress
     from rich.console import Console
 

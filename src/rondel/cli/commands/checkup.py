@@ -44,7 +44,7 @@ class Finding(NamedTuple):
 class _Findings(list[Finding]):
     @contextlib.contextmanager
     def about(self, subject: str) -> Iterator[Callable[[str], None]]:
-        """One wrong thing does not hide the next, and is reported once."""
+        """Records an error as a finding, once, so that one wrong thing does not hide the next."""
         try:
             yield lambda message: self.append(Finding(subject, True, message))
         except RondelError as error:
@@ -87,61 +87,27 @@ async def check(
 
 async def _check_parts(findings: _Findings, config: Config, offline: bool) -> list[Endpoint]:
     """Gives the models in which it found nothing wrong."""
-    agents: list[Agent] = []
-    declared: list[Agent] = []  # With those whose model is wrong.
-    toolsets: dict[Toolset, None] = {}
-    offers: dict[Toolset, Sequence[Tool[..., Any]]] = {}
+    declared, agents = _load_agents(findings, config)
+    tools = await _check_toolsets(findings, config, declared)
+    _check_knowledge(findings, config)
     triggers: list[Trigger] = []
     tenants: list[Tenant] = []
-    for name in config.model_names:
-        with findings.about(f"model {name}"):
-            config.model(name)
-    for name in config.agent_names:
-        with findings.about(f"agent {name}") as ok:
-            agent = config.agent(name, with_models=False)
-            declared.append(agent)
-            toolsets |= dict.fromkeys(agent.toolsets)
-            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in agent.tools.values()) or "no functions")
-            agents.append(config.agent(name))
-    for toolset in toolsets:
-        with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
-            ok(await toolset.check(site))
-            async with toolset.open(site.shared_by(toolsets)) as catalog:
-                offers[toolset] = await catalog()
-    for name in config.knowledge_names:
-        with findings.about(f"knowledge {name}") as ok:
-            if missing := [path for path in config.knowledge(name).paths if not path.exists()]:
-                raise ConfigError(f"There is no folder or file {missing[0]}.")
-            ok("its paths exist")
-    with findings.about("embedder"):
-        config.embedder()
     with findings.about("triggers"):
         by_name(triggers := config.triggers(), config.agent_names)
     await _check_channels(findings, config, offline)
     with findings.about("tenants"):
         tenants = config.tenants(with_models=False)
         config.tenant_finders()
-    exposure = Exposure({agent: _tools_of(agent, offers) for agent in declared}, triggers, tenants)
+    exposure = Exposure(tools, triggers, tenants)
     for agent in declared:
         findings.append(Finding(f"untrusted text in {agent.name}", True, exposure.describe(agent)))
     with findings.about("server"):
         config.server()
-    endpoints: dict[tuple[str, str], Endpoint] = {}
-    subjects = {}
-    for region in (*config.region_names, None):
-        with findings.about(f"region {region}" if region else "tenants"):
-            config.choose_region(region)
-            subjects[config.db] = f"database of {region}" if region else "database"
-            tenancy = Tenancy(config.tenants(), config.regions(), region)
-            await _check_tool_names(tenancy, agents, config.db)
-            for agent in agents:
-                with findings.about(f"model of {agent.name}"):
-                    found = endpoints_of(agent, config.env, tenancy)
-                    endpoints |= {(one.name, one.target.base_url): one for one in found}
+    endpoints, dbs = await _check_regions(findings, config, agents)
     with findings.about("secrets"):
         config.secrets()
     reachable = []
-    for endpoint in endpoints.values():
+    for endpoint in endpoints:
         with findings.about(f"model {endpoint.name}") as ok:
             ok(await _check_model(endpoint, offline))
             reachable.append(endpoint)
@@ -149,12 +115,82 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
         if opener := config.deps():
             async with deps.opened(opener, Secrets(config.secrets())):
                 ok("opens")
-    for db, subject in subjects.items():
+    await _check_databases(findings, config, dbs, agents)
+    await _check_fleet(findings, config)
+    return reachable
+
+
+def _load_agents(findings: _Findings, config: Config) -> tuple[list[Agent], list[Agent]]:
+    """Those that load without their models, and those that also load with them."""
+    without_models, with_models = [], []
+    for name in config.model_names:
+        with findings.about(f"model {name}"):
+            config.model(name)
+    for name in config.agent_names:
+        with findings.about(f"agent {name}") as ok:
+            without_models.append(agent := config.agent(name, with_models=False))
+            ok(", ".join(f"{tool.name} ({tool.effect})" for tool in agent.tools.values()) or "no functions")
+            with_models.append(config.agent(name))
+    return without_models, with_models
+
+
+async def _check_toolsets(
+    findings: _Findings, config: Config, agents: list[Agent]
+) -> dict[AgentSettings, list[Tool[..., Any]]]:
+    """Gives each agent's tools, with those of its toolsets that opened."""
+    offered: dict[Toolset, Sequence[Tool[..., Any]]] = {one: () for agent in agents for one in agent.toolsets}
+    for toolset in offered:
+        with findings.about(f"tools of {toolset!r}") as ok, site_of(config.db) as site:
+            ok(await toolset.check(site))
+            async with toolset.open(site.shared_by(offered)) as catalog:
+                offered[toolset] = await catalog()
+    return {
+        agent: [*agent.tools.values(), *(tool for one in agent.toolsets for tool in offered[one])]
+        for agent in agents
+    }
+
+
+def _check_knowledge(findings: _Findings, config: Config) -> None:
+    for name in config.knowledge_names:
+        with findings.about(f"knowledge {name}") as ok:
+            if missing := [path for path in config.knowledge(name).paths if not path.exists()]:
+                raise ConfigError(f"There is no folder or file {missing[0]}.")
+            ok("its paths exist")
+    with findings.about("embedder"):
+        config.embedder()
+
+
+async def _check_regions(
+    findings: _Findings, config: Config, agents: list[Agent]
+) -> tuple[list[Endpoint], dict[str, str]]:
+    """Gives every model that a worker of any region could call, and what to call each database."""
+    endpoints: dict[tuple[str, str], Endpoint] = {}
+    dbs = {}
+    for region in (*config.region_names, None):
+        with findings.about(f"region {region}" if region else "tenants"):
+            config.choose_region(region)
+            dbs[config.db] = f"database of {region}" if region else "database"
+            tenancy = Tenancy(config.tenants(), config.regions(), region)
+            await _check_tool_names(tenancy, agents, config.db)
+            for agent in agents:
+                with findings.about(f"model of {agent.name}"):
+                    found = endpoints_of(agent, config.env, tenancy)
+                    endpoints |= {(one.name, one.target.base_url): one for one in found}
+    return list(endpoints.values()), dbs
+
+
+async def _check_databases(
+    findings: _Findings, config: Config, dbs: Mapping[str, str], agents: list[Agent]
+) -> None:
+    for db, subject in dbs.items():
         with findings.about(subject) as ok:
-            Runtime([], db=db, worker=False, fleet=config.fleet())
+            Runtime([], db=db, worker=False, fleet=config.fleet())  # This checks the address and the fleet.
             ok(await asyncio.to_thread(databases.check, db))
             for warning in await waiting.warnings(db, agents, config.agent_names):
                 findings.append(Finding("waiting runs", True, warning, warning=True))
+
+
+async def _check_fleet(findings: _Findings, config: Config) -> None:
     with findings.about("temporal") as ok:
         if (fleet := config.fleet()) and fleet.temporal:
             from rondel.scheduler.temporal import check as temporal
@@ -168,7 +204,6 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
             from rondel.service import valkey
 
             ok(await valkey.check(fleet))
-    return reachable
 
 
 async def _check_channels(findings: _Findings, config: Config, offline: bool) -> None:
@@ -197,14 +232,11 @@ async def _try_live(findings: _Findings, config: Config, endpoints: list[Endpoin
         findings += found
 
 
-def _tools_of(
-    agent: AgentSettings, offers: Mapping[Toolset, Sequence[Tool[..., Any]]]
-) -> list[Tool[..., Any]]:
-    return [*agent.tools.values(), *(tool for toolset in agent.toolsets for tool in offers.get(toolset, ()))]
-
-
 async def _check_tool_names(tenancy: Tenancy, agents: list[Agent], db: str) -> None:
-    """A misspelt name under `approval` would let the real tool run unasked."""
+    """Checks the tools that tenants name.
+
+    A misspelt one under `approval` would let the real tool run unasked.
+    """
     listed = [(name, one) for one in tenancy.served.values() for name in (*one.approval, *(one.tools or ()))]
     if not (listed and agents):
         return

@@ -46,7 +46,7 @@ async def backup(
 
 
 def _stoppable(work: Callable[..., T], *arguments: object) -> T:
-    """Ctrl-C must interrupt the work itself. asyncio would let it run to its end, and commit."""
+    """Runs blocking work that Ctrl-C can interrupt. Under asyncio's handler it would run on, and commit."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         return work(*arguments)

@@ -58,7 +58,7 @@ async def evaluate(
     variants = _variants(context, config or [], model or [])
     suite = _suite(file, given, only)
     if junit:
-        _make_room(junit, file)
+        _empty_report(junit, file)
     with _progress(terminal, len(variants) * len(suite.cases) * suite.repeat) as advance:
         scores = await runner.evaluate(suite, variants, advance)
     if junit:
@@ -98,8 +98,11 @@ def _suite(file: Path, given: dict[str, Any], only: str | None) -> "Suite":
     return replace(suite, cases=chosen, **cases.settings(given))
 
 
-def _make_room(report: Path, file: Path) -> None:
-    """Before anything is spent. It also keeps an earlier report from passing for this one."""
+def _empty_report(report: Path, file: Path) -> None:
+    """Writes an empty report before anything is spent.
+
+    A bad path then fails early, and an earlier report cannot pass for this one.
+    """
     if report.exists() and report.samefile(file):
         raise ConfigError("--junit names the eval file itself. Give it another name, such as eval.xml.")
     try:

@@ -102,8 +102,7 @@ async def forget(
     async with reader(config) as runtime:
         if asks and len(named := await runtime.memory.forget(id, **person, dry_run=True)) > 1:
             _show(terminal, named, "")
-            terminal.note("Forget all of these? It cannot be undone. [y/N] ", end="")
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            if not terminal.confirm("Forget all of these?"):
                 terminal.note("Nothing was forgotten.")
                 return
         gone = await runtime.memory.forget(id, **person, dry_run=dry_run)

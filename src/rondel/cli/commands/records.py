@@ -166,8 +166,7 @@ def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
 def _confirmed(terminal: Terminal, question: str) -> bool:
     if not sys.stdin.isatty():
         raise ConfigError("Erasure cannot be undone, and there is no terminal to ask on. Add --yes.")
-    terminal.note(f"{question} It cannot be undone. [y/N] ", end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.confirm(question)
 
 
 def _counted(report: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from rondel import replay
 from rondel.cli.command import command
-from rondel.cli.commands import messages
+from rondel.cli.conversation import conversation_with
 from rondel.cli.options import Id, ModelName, Output, reader
 from rondel.cli.terminal import Terminal, counted
 from rondel.common import jsontext
@@ -69,7 +69,7 @@ async def runs_fork(
         "results": _by_leg("--result", result) | from_files,
     }
     agent = await _agent_of(config, id, whose)
-    async with messages.conversation_with(terminal, config, agent, None) as conversation:
+    async with conversation_with(terminal, config, agent, None) as conversation:
         run = await replay.fork(conversation.runtime, id, at=at, **changes)
         return await conversation.conclude(conversation.follow(run))
 
@@ -122,6 +122,6 @@ def _by_leg(option: str, pairs: list[str] | None) -> dict[str, str]:
 
 
 def _from_anywhere(model: str | None) -> str | None:
-    """The worker that carries the fork on may be in another folder."""
+    """Makes a local model's path absolute, since the fork's worker may be in another folder."""
     provider, _, path = (model or "").partition(":")
     return f"local:{Path(path).expanduser().absolute()}" if provider == "local" and path else model

@@ -60,7 +60,7 @@ async def serve(
             stack.push_async_callback(listener.close)
             signals = await stack.enter_async_context(interruptible(runtime))
             await listener.start()
-            _settle_in()
+            _freeze_loaded_objects()
             log.info("Serving %s on %s.", ", ".join(runtime.agents), listener.url)
             if closed := [name for name in runtime.agents if name not in server.state.api.public]:
                 log.info("Closed to users: %s. `public = true` opens an agent.", ", ".join(closed))
@@ -136,7 +136,7 @@ async def worker(
     runtime = Runtime(**config.runtime_arguments({"model": model}))
     with logs.structured(parts_of(runtime).secrets):
         async with interruptible(runtime) as signals:
-            _settle_in()
+            _freeze_loaded_objects()
             log.info("Working for %s on %s.", ", ".join(runtime.agents), databases.shown(config.db))
             try:
                 await signals.race(runtime.idle() if until_idle else asyncio.Event().wait())
@@ -144,13 +144,16 @@ async def worker(
                 log.info(_STOPPING)
 
 
-def _settle_in() -> None:
-    """What has been loaded by now stays. Searching it for garbage would stall every run, again and again."""
+def _freeze_loaded_objects() -> None:
+    """Keeps the garbage collector off all that is loaded by now.
+
+    Searching it would stall every run, again and again.
+    """
     gc.freeze()
 
 
 def _allow_many_connections() -> None:
-    """The usual soft limit of 1,024 open files would end at about a thousand streams."""
+    """Raises the soft limit on open files, whose usual 1,024 would allow only about a thousand streams."""
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 
