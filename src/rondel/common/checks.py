@@ -75,9 +75,7 @@ def duration(*, zero: bool = False, most: float = LARGEST) -> GetPydanticSchema:
 
 
 def rule(holds: Callable[[Any], object], otherwise: str) -> AfterValidator:
-    """For `Annotated`: `holds` checks the value, and `otherwise` is what an error says after the setting's
-    name.
-    """
+    """For `Annotated`: `holds` checks the value, and `otherwise` follows the setting's name in an error."""
 
     def check(value: T) -> T:
         if not holds(value):

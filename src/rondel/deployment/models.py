@@ -54,9 +54,7 @@ class ModelPool:
         env: Mapping[str, str],
         region: Region | None,
     ) -> None:
-        """`named` may be a function, so that rondel.toml needs a model's key only once a run names that
-        model.
-        """
+        """`named` may be a function, so that a model's key is needed only once a run names that model."""
         table = {} if named is None or callable(named) else checks.table("models", named)
         if not all(isinstance(one, Model) for one in table.values()):
             raise ConfigError("models must give a Model for each name.")

@@ -144,9 +144,7 @@ class RealWorld:
         return source
 
     async def _become(self, agent: str) -> None:
-        """Takes up an agent's tools and models, with any change that a fork or the run's sender has made to
-        them.
-        """
+        """Takes up an agent's tools and models, with any change by a fork or by the run's sender."""
         state, deployment, tenant = self._state, self._deployment, self._tenant
         if agent not in deployment.toolboxes:
             raise ConfigError(f"The run was handed to the agent {agent!r}, which is no longer there.")

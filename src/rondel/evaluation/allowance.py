@@ -10,7 +10,10 @@ _DAY = 86_400
 
 
 class Allowance(Spend):
-    """A spend cap is renewed at midnight in UTC. This one lapses, and the eval goes on under what is left."""
+    """A daily spend cap that lapses at midnight in UTC, in place of being renewed.
+
+    The eval then goes on under a new one, for what is left.
+    """
 
     _day: int
 

@@ -34,7 +34,7 @@ class StandIn(NamedTuple):
     error: str | None = None
 
 
-class Turn(NamedTuple):
+class CaseTurn(NamedTuple):
     input: str
     expect: Expect
     stand_ins: dict[str, list[StandIn]]
@@ -49,7 +49,7 @@ class Case(NamedTuple):
     user: str | None  # What tools are told. Memory belongs to a person of the case's own.
     profile: dict[str, str]
     memory: list[dict[str, Any]]
-    turns: list[Turn]
+    turns: list[CaseTurn]
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _memory(given: object) -> dict[str, Any]:
     return item
 
 
-def _turn(given: dict[str, Any], folder: Path) -> Turn:
+def _turn(given: dict[str, Any], folder: Path) -> CaseTurn:
     message, context = (
         values.text("input", given.get("input")),
         checks.table("context", given.get("context", {})),
@@ -154,7 +154,7 @@ def _turn(given: dict[str, Any], folder: Path) -> Turn:
     submission.first_entry(message, context)
     checks.choice("approvals", approvals := given.get("approvals", "wait"), _APPROVALS)
     stand_ins = checks.table("stand_ins", given.get("stand_ins", {}))
-    return Turn(
+    return CaseTurn(
         message,
         Expect.read(given.get("expect", {}), folder),
         {tool: _stand_ins(tool, rules) for tool, rules in stand_ins.items()},

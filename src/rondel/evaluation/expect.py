@@ -35,7 +35,7 @@ class Called:
     result: str | None = None
 
 
-class Seen(NamedTuple):
+class TurnResult(NamedTuple):
     run: Run
     calls: list[Called]
 
@@ -66,7 +66,7 @@ class Expect:
         named = {name for key in ("tools", "not_tools") for name, _ in self.wanted.get(key, ())}
         return named | set(self.wanted.get("tool_order", ()))
 
-    async def problems(self, seen: Seen, executor: Executor) -> list[str]:
+    async def problems(self, seen: TurnResult, executor: Executor) -> list[str]:
         found = await executor.threads.run(functools.partial(self._built_in, seen))
         if seen.run.status not in self.wanted["status"]:
             return found  # So a function may take the output for granted.
@@ -79,7 +79,7 @@ class Expect:
                 found.append(f"{name}: {problem}")
         return found
 
-    def _built_in(self, seen: Seen) -> list[str]:
+    def _built_in(self, seen: TurnResult) -> list[str]:
         wanted = [(key, self.wanted[key]) for key in _CHECKS if key in self.wanted]
         return [f"{key}: {problem}" for key, value in wanted for problem in _CHECKS[key].judge(value, seen)]
 
@@ -139,12 +139,12 @@ def _loose(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).translate(_STRAIGHT).casefold().split())
 
 
-def _holds(seen: Seen, text: str) -> bool:
+def _holds(seen: TurnResult, text: str) -> bool:
     """Structured output is searched by its values as they read, not by its keys or its escapes."""
     return any(_loose(text) in _loose(one) for leaf in _leaves(seen.output) for one in _readings(seen, leaf))
 
 
-def _readings(seen: Seen, text: str) -> list[str]:
+def _readings(seen: TurnResult, text: str) -> list[str]:
     """As it is, and without the markers of the sources that the run cited."""
     cited = {citation.marker for citation in seen.run.citations}
     return [text, without_markers(text, cited.__contains__)] if cited else [text]
@@ -158,7 +158,7 @@ def _leaves(value: Any) -> Iterator[str]:
         yield values.as_text(value)
 
 
-def _status(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _status(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     if (run := seen.run).status not in wanted:
         why = "" if run.status == "done" else f" {run.explain()}"
         yield f"{run.status}, not {' or '.join(wanted)}.{why}"
@@ -168,18 +168,18 @@ def _whole_output(name: str, value: object) -> Any:
     return value if isinstance(value, dict | list) else values.text(name, value)
 
 
-def _is_output(wanted: Any, seen: Seen) -> bool:
+def _is_output(wanted: Any, seen: TurnResult) -> bool:
     if isinstance(seen.output, str):
         return values.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
     return fits(_parsed(wanted), seen.output, exactly=True)
 
 
-def _equals(wanted: Any, seen: Seen) -> Iterator[str]:
+def _equals(wanted: Any, seen: TurnResult) -> Iterator[str]:
     if not _is_output(wanted, seen):
         yield f"the output is not {shown(wanted)}."
 
 
-def _not_equals(unwanted: Any, seen: Seen) -> Iterator[str]:
+def _not_equals(unwanted: Any, seen: TurnResult) -> Iterator[str]:
     if _is_output(unwanted, seen):
         yield f"the output is {shown(unwanted)}."
 
@@ -191,7 +191,7 @@ def _parsed(value: Any) -> Any:
         return value
 
 
-def _has_fields(wanted: dict[str, Any], seen: Seen) -> Iterator[str]:
+def _has_fields(wanted: dict[str, Any], seen: TurnResult) -> Iterator[str]:
     for key, value in wanted.items():
         if not isinstance(seen.output, dict) or key not in seen.output:
             yield f"the output has no field {key}."
@@ -199,20 +199,20 @@ def _has_fields(wanted: dict[str, Any], seen: Seen) -> Iterator[str]:
             yield f"{key} is {shown(seen.output[key])}, not {shown(value)}."
 
 
-def _contains(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _contains(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     return (f"the output lacks {shown(text)}." for text in wanted if not _holds(seen, text))
 
 
-def _contains_any(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _contains_any(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     if not any(_holds(seen, text) for text in wanted):
         yield f"the output holds none of {shown(wanted)}."
 
 
-def _not_contains(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _not_contains(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     return (f"the output holds {shown(text)}." for text in wanted if _holds(seen, text))
 
 
-def _matches(wanted: list[re.Pattern[str]], seen: Seen) -> Iterator[str]:
+def _matches(wanted: list[re.Pattern[str]], seen: TurnResult) -> Iterator[str]:
     return (f"nothing in the output matches {one.pattern}" for one in wanted if not one.search(seen.text))
 
 
@@ -220,14 +220,14 @@ def _spelled(tool: str, arguments: dict[str, Any]) -> str:
     return f"{tool} {shown(arguments)}" if arguments else tool
 
 
-def _made(seen: Seen) -> str:
+def _made(seen: TurnResult) -> str:
     calls = [
         _spelled(one.tool, one.arguments) + " (invalid)" * (one.outcome == "invalid") for one in seen.calls
     ]
     return f"The calls were: {', '.join(calls)}." if calls else "No tool was called."
 
 
-def _tools(wanted: list[tuple[str, dict[str, Any]]], seen: Seen) -> Iterator[str]:
+def _tools(wanted: list[tuple[str, dict[str, Any]]], seen: TurnResult) -> Iterator[str]:
     if seen.calls and not wanted:
         yield f"no call was expected. {_made(seen)}"
     for tool, given in wanted:
@@ -237,19 +237,19 @@ def _tools(wanted: list[tuple[str, dict[str, Any]]], seen: Seen) -> Iterator[str
             yield f"there was no call of {_spelled(tool, given)}. {_made(seen)}"
 
 
-def _not_tools(wanted: list[tuple[str, dict[str, Any]]], seen: Seen) -> Iterator[str]:
+def _not_tools(wanted: list[tuple[str, dict[str, Any]]], seen: TurnResult) -> Iterator[str]:
     for one in seen.calls:
         if any(one.tool == tool and fits(given, one.arguments) for tool, given in wanted):
             yield f"{_spelled(one.tool, one.arguments)} was called."
 
 
-def _tool_order(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _tool_order(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     rest = (one.tool for one in seen.calls if one.outcome != "invalid")
     if not all(tool in rest for tool in wanted):
         yield f"{', '.join(wanted)} were not called in that order. {_made(seen)}"
 
 
-def _citations(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _citations(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     cited = seen.run.citations
     had = f"It cites {', '.join(one.source or one.kind for one in cited) or 'nothing'}."
     if cited and not wanted:
@@ -259,22 +259,22 @@ def _citations(wanted: list[str], seen: Seen) -> Iterator[str]:
             yield f"the answer does not cite {name}. {had}"
 
 
-def _flags(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _flags(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     if seen.run.flags and not wanted:
         yield f"the run is flagged {', '.join(seen.run.flags)}."
     yield from (f"the run is not flagged {flag}." for flag in wanted if flag not in seen.run.flags)
 
 
-def _not_flags(wanted: list[str], seen: Seen) -> Iterator[str]:
+def _not_flags(wanted: list[str], seen: TurnResult) -> Iterator[str]:
     return (f"the run is flagged {flag}." for flag in wanted if flag in seen.run.flags)
 
 
-def _max_passes(most: int, seen: Seen) -> Iterator[str]:
+def _max_passes(most: int, seen: TurnResult) -> Iterator[str]:
     if seen.run.usage.passes > most:
         yield f"it took {seen.run.usage.passes}, which is more than {most}."
 
 
-def _max_usd(most: Any, seen: Seen) -> Iterator[str]:
+def _max_usd(most: Any, seen: TurnResult) -> Iterator[str]:
     if (usd := seen.run.usage.usd) is None:
         yield "the cost is not known, because the model has no price."
     elif usd > most:
@@ -283,7 +283,7 @@ def _max_usd(most: Any, seen: Seen) -> Iterator[str]:
 
 class _Check(NamedTuple):
     read: Callable[[str, Any], Any]
-    judge: Callable[[Any, Seen], Iterator[str]]
+    judge: Callable[[Any, TurnResult], Iterator[str]]
 
 
 _CHECKS = {

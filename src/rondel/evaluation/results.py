@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from rondel.core.money import usd_to_json
-from rondel.evaluation.expect import Seen
+from rondel.evaluation.expect import TurnResult
 
 # `capped` says that the dollar cap cut it short, so it tells nothing about the agent.
 Outcome = Literal["passed", "failed", "capped"]
@@ -18,7 +18,7 @@ class Trial:
 
     case: str
     repeat: int
-    turns: list[Seen] = field(default_factory=list)
+    turns: list[TurnResult] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     capped: bool = False
     seconds: float = 0
@@ -70,6 +70,6 @@ class Score:
 
 
 def total(amounts: Iterable[Decimal | None]) -> Decimal | None:
-    """Unknown is not zero."""
+    """The sum, or None if any amount is unknown."""
     known = list(amounts)
     return None if None in known else sum(filter(None, known), Decimal(0))

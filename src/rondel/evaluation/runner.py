@@ -12,7 +12,7 @@ from rondel.evaluation.allowance import Allowance
 from rondel.evaluation.cases import Suite
 from rondel.evaluation.results import Score, Trial, total
 from rondel.evaluation.stage import Stage
-from rondel.evaluation.trials import Player
+from rondel.evaluation.trials import TrialRunner
 from rondel.runtime import Runtime
 from rondel.service.databases import MEMORY
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings, under
@@ -29,7 +29,7 @@ class Variant(NamedTuple):
     model: Any = None
 
 
-class _Rig:
+class _Candidate:
     """A variant, loaded. All that could reach the real database or send anything out is left behind here."""
 
     def __init__(self, variant: Variant, suite: Suite) -> None:
@@ -69,34 +69,39 @@ def _unstored(region: Region) -> Region:
 async def evaluate(
     suite: Suite, variants: Sequence[Variant], on_trial: Callable[[Trial], None] = lambda _: None
 ) -> list[Score]:
-    rigs = [_Rig(variant, suite) for variant in variants]
+    candidates = [_Candidate(variant, suite) for variant in variants]
     # Equal shares, so that the first cannot starve the second.
-    share = None if suite.usd is None else suite.usd / len(rigs)
-    for rig in rigs:
-        rig.runtime(Allowance(share))  # What is wrong with the last is said before the first spends.
-    if any(case.memory for case in suite.cases) and not any(one.memory for rig in rigs for one in rig.agents):
+    share = None if suite.usd is None else suite.usd / len(candidates)
+    for candidate in candidates:
+        candidate.runtime(Allowance(share))  # What is wrong with the last is said before the first spends.
+    remembers = any(one.memory for candidate in candidates for one in candidate.agents)
+    if any(case.memory for case in suite.cases) and not remembers:
         raise ConfigError(
             f"{suite.name} gives memories, but the agent would not see them. Set memory = true."
         )
 
     scores = []
-    for number, rig in enumerate(rigs, 1):
+    for number, candidate in enumerate(candidates, 1):
         # A toolset says what it offers only once it is open.
-        unopened = any(agent.toolsets for later in rigs[number:] for agent in later.agents)
-        scores.append(await _score(suite, rig, share, on_trial, [] if unopened else rigs))
+        unopened = any(agent.toolsets for later in candidates[number:] for agent in later.agents)
+        scores.append(await _score(suite, candidate, share, on_trial, [] if unopened else candidates))
     return scores
 
 
 async def _score(
-    suite: Suite, rig: _Rig, cap: Decimal | None, on_trial: Callable[[Trial], None], every: Sequence[_Rig]
+    suite: Suite,
+    candidate: _Candidate,
+    cap: Decimal | None,
+    on_trial: Callable[[Trial], None],
+    every: Sequence[_Candidate],
 ) -> Score:
-    score = Score(rig.name)
+    score = Score(candidate.name)
     plan = [(case, repeat) for repeat in range(1, suite.repeat + 1) for case in suite.cases]
     done: dict[int, Trial] = {}
 
-    async def play(player: Player, allowance: Allowance, pending: list[int]) -> None:
+    async def play(runner: TrialRunner, allowance: Allowance, pending: list[int]) -> None:
         while pending and not allowance.lapsed:
-            trial = await player.play(*plan[at := pending.pop()])
+            trial = await runner.play(*plan[at := pending.pop()])
             if not allowance.lapsed:
                 done[at] = trial
                 on_trial(trial)
@@ -105,12 +110,12 @@ async def _score(
     while pending := [at for at in reversed(range(len(plan))) if at not in done]:
         allowance = Allowance(None if cap is None else max(Decimal(0), cap - (score.usd or 0)))
         executor = Executor()
-        async with rig.runtime(allowance) as runtime:
+        async with candidate.runtime(allowance) as runtime:
             if every:
                 _check_tools(suite, every)
-            player = Player(runtime, rig.stage, executor, rig.root.name, suite.tenant)
+            runner = TrialRunner(runtime, candidate.stage, executor, candidate.root.name, suite.tenant)
             width = min(suite.concurrency, len(pending))
-            tasks = [asyncio.create_task(play(player, allowance, pending)) for _ in range(width)]
+            tasks = [asyncio.create_task(play(runner, allowance, pending)) for _ in range(width)]
             try:
                 await asyncio.gather(*tasks)
             finally:
@@ -125,10 +130,13 @@ async def _score(
     return score
 
 
-def _check_tools(suite: Suite, rigs: Sequence[_Rig]) -> None:
-    """A misspelt name would be a check that cannot fail, or a stand-in that lets the real tool run."""
-    agents: list[AgentSettings] = [agent for rig in rigs for agent in rig.agents]
-    replaceable = {name for rig in rigs for name in rig.stage.replaceable}
+def _check_tools(suite: Suite, candidates: Sequence[_Candidate]) -> None:
+    """Checks the tools that the file names.
+
+    A misspelt one would be a check that cannot fail, or a stand-in that lets the real tool run.
+    """
+    agents: list[AgentSettings] = [agent for candidate in candidates for agent in candidate.agents]
+    replaceable = {name for candidate in candidates for name in candidate.stage.replaceable}
     known = replaceable | {name for agent in agents for name in agent.tools}
     known |= set(MEMORY_TOOLS if any(agent.memory for agent in agents) else ())
     if unknown := sorted(suite.tools - known):

@@ -32,7 +32,10 @@ class Scene:
 
 
 class Stage:
-    """`replaceable` are the tools that a stand-in can answer for, known in full once the runtime is open."""
+    """Makes the copies.
+
+    `replaceable` are the tools that a stand-in can answer for, all known once the runtime is open.
+    """
 
     def __init__(self, live: Collection[str], private: Sequence[Path]) -> None:
         self.scenes: dict[str | None, Scene] = {}  # By the runs' user.
@@ -127,7 +130,7 @@ def _never(*_: object, **__: object) -> None:
 
 
 class _Signature:
-    """Arguments are checked as ever. Only what they are bound to differs."""
+    """Checks arguments as the real tool's does, but binds them to whatever runs in its place."""
 
     def __init__(self, real: Tool[..., Any], stage: Stage) -> None:
         self._real, self._stage = real, stage

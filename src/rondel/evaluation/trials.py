@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rondel.common.ids import new_id
 from rondel.core.run import Run
-from rondel.evaluation.cases import Case, Turn
-from rondel.evaluation.expect import Called, Seen
+from rondel.evaluation.cases import Case, CaseTurn
+from rondel.evaluation.expect import Called, TurnResult
 from rondel.evaluation.results import Trial
 from rondel.evaluation.stage import Scene, Stage
 from rondel.intake import submission
@@ -19,7 +19,7 @@ _WRITE_BACK_SECONDS = 600
 _CAPPED = "The dollar cap left no room to finish it."
 
 
-class Player(NamedTuple):
+class TrialRunner(NamedTuple):
     runtime: Runtime
     stage: Stage
     executor: Executor
@@ -37,7 +37,7 @@ class Player(NamedTuple):
             thread = new_id("thr") if turn.new_thread else thread
             self.stage.scenes[person] = scene = Scene(case.user, turn.stand_ins)
             run = await self._to_rest(turn, person, thread)
-            trial.turns.append(seen := Seen(run, await self._calls(run.id)))
+            trial.turns.append(seen := TurnResult(run, await self._calls(run.id)))
             if run.reason == "spend_cap" or (number < len(case.turns) and not await self._has_learned(run)):
                 trial.capped = True
                 trial.problems.append(_CAPPED)
@@ -48,7 +48,7 @@ class Player(NamedTuple):
         trial.seconds = time.monotonic() - start
         return trial
 
-    async def _to_rest(self, turn: Turn, person: str, thread: str) -> Run:
+    async def _to_rest(self, turn: CaseTurn, person: str, thread: str) -> Run:
         runtime = self.runtime
         run = await self._start(turn, person, thread)
         while run.status == "waiting" and turn.approvals != "wait" and run.approvals:
@@ -57,7 +57,7 @@ class Player(NamedTuple):
             run = await runtime.wait(run.id)
         return run
 
-    async def _start(self, turn: Turn, person: str, thread: str) -> Run:
+    async def _start(self, turn: CaseTurn, person: str, thread: str) -> Run:
         if not turn.untrusted:
             return await self.runtime.run(
                 self.agent, turn.input, user=person, tenant=self.tenant, thread=thread, context=turn.context

@@ -42,7 +42,10 @@ def parse(name: str, text: str) -> Any:
 
 
 def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
-    """An alias counts each time that it is used, but is measured once."""
+    """The size of a node with its aliases written out.
+
+    Each alias is measured once, however often it is used.
+    """
     if node not in known:
         known[node] = _MOST_CHARS  # So one that holds itself is too large.
         if isinstance(node, yaml.ScalarNode):

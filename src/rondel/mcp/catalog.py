@@ -193,9 +193,7 @@ class _McpSignature(SchemaSignature):
 
 
 def _check(schema: dict[str, Any], description: str) -> None:
-    """Refuses a tool whose definition is unsound, because a provider rejects the whole request for one bad
-    tool.
-    """
+    """Refuses an unsound definition, because a provider rejects a whole request for one bad tool."""
     try:
         text = jsontext.dumps(schema)
         if len(text) + len(description) > limits.DEFINITION_CHARS:

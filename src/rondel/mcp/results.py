@@ -71,9 +71,7 @@ class _Media:
         return f"[Left out: {part.type}.]"
 
     def lift(self, text: str) -> str:
-        """Takes each base64 picture, and each copy of a binary part, out of the text, and leaves a short
-        note.
-        """
+        """Replaces each base64 picture in the text, and each copy of a binary part, with a short note."""
         text = _HIDDEN.sub(lambda found: self._note(found["data"], found["type"]), text)
         for encoded, note in self._notes.items():
             text = text.replace(encoded, note)

@@ -63,9 +63,7 @@ async def _answer(
 
 
 async def _let_it_finish(response: "aiohttp.ClientResponse") -> None:
-    """Reads a little of the body, which is not needed, because some servers abort a handler whose client
-    hangs up.
-    """
+    """Reads a little of the body, because some servers abort a handler whose client hangs up."""
     import aiohttp
 
     with contextlib.suppress(aiohttp.ClientError, OSError, asyncio.IncompleteReadError):

@@ -83,7 +83,7 @@ def clear(tx: Transaction, threads: Sequence[int]) -> Cleared:
 
 
 def blank(tx: Transaction, runs: Sequence[int]) -> int:
-    """For runs that have ended. Says how many files went."""
+    """Removes the text and files of runs that have ended. Says how many files went."""
     for some in pages(runs):
         # Written anew, because SQLite gives back no page whose rows have only shrunk.
         rows = among(
@@ -112,7 +112,7 @@ def _untelling(type: str, data: str) -> str:
 
 
 def _charge_open_calls(tx: Transaction, run: RunRef) -> None:
-    """A job's call that is under way will never be settled, and may be billed all the same."""
+    """Charges the model calls of jobs that are under way. They will never be settled, but may be billed."""
     ended = Appender(RunState.fold(run.identity, journal.read(tx, run)))
     abandon_calls(ended)
     commit.record(tx, run, ended.unwritten)

@@ -12,7 +12,10 @@ PATIENCE_SECONDS = 30
 
 
 def compact(path: str) -> None:
-    """Blocks. `secure_delete` is not enough: it misses the stale copies left when rows move between pages."""
+    """Rewrites the file, and blocks.
+
+    `secure_delete` is not enough: it misses the copies left when rows move between pages.
+    """
     if path == sqlite.MEMORY or address.is_postgres(path):
         return
     with contextlib.closing(sqlite.connect(path, migrate=False)) as connection:

@@ -113,7 +113,7 @@ def _remove(folder: Path) -> None:
 
 def read(db: str, agents: Sequence[AgentSettings], who: Person) -> Iterator[dict[str, Any]]:
     """Blocks. A file that the file tools hide, or that is past the limit, is listed without its data."""
-    room = EXPORTED_BYTES
+    bytes_left = EXPORTED_BYTES
     for folder, workspaces in _folders(db, agents, who).items():
         private = workspaces.private(folder)
         with opened(folder) as top:
@@ -123,9 +123,12 @@ def read(db: str, agents: Sequence[AgentSettings], who: Person) -> Iterator[dict
                 size, data = None, None
                 with contextlib.suppress(OSError):
                     status = entry.stat(follow_symlinks=False)
-                    if (size := status.st_size) <= room and (status.st_dev, status.st_ino) not in private:
+                    if (size := status.st_size) <= bytes_left and (
+                        status.st_dev,
+                        status.st_ino,
+                    ) not in private:
                         data = _content(entry.name, parent, size)
-                        room -= size
+                        bytes_left -= size
                 yield {"path": path, "size": size, "data": data}
 
 

@@ -17,13 +17,16 @@ _BLANK = {"name": None, "digest": "", "text": REMOVED, "erased": True}
 
 
 def exported(tx: Transaction, person: tuple[str, str]) -> list[Json]:
-    """Each once, with nothing of whose run it was given to."""
+    """The person's messages that others' runs were given, each once, and without saying whose runs."""
     sql = f"SELECT quote, data FROM chat_quotes JOIN files ON files.id = file WHERE {_THEIRS} ORDER BY file"
     return [{"text": bytes(data).decode()} for data in dict(tx.execute(sql, person)).values()]
 
 
 def erase(tx: Transaction, person: tuple[str, str], thread: str | None = None) -> int:
-    """All of them, or those on threads of this name. Says how many runs held one."""
+    """Removes the person's messages from others' runs, on all threads or on those of one name.
+
+    Says from how many.
+    """
     if not (threads := sorted({row[2] for row in _held(tx, person, thread)})):
         return 0
     for n in threads:

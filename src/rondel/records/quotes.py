@@ -30,7 +30,10 @@ class Said(NamedTuple):
 
 
 def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
-    """To be read before the threads are blanked."""
+    """What the person said on these threads, and what was remembered of it.
+
+    Read it before they are blanked.
+    """
     sql = (
         "SELECT runs.id, type, data, body FROM runs JOIN journal ON journal.run = runs.n "
         "WHERE thread IN ({}) AND type IN ('run.queued', 'run.ended', 'write_back.applied')"
@@ -58,7 +61,10 @@ def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
 
 
 def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
-    """From these threads, which the caller has locked. Says how many runs it had to cancel."""
+    """Takes what was `said` out of these threads, which the caller has locked.
+
+    Says how many runs it cancelled.
+    """
     if not said.episodes:
         return 0
     sql = "SELECT n, coalesce(root, n), thread FROM runs WHERE thread IN ({})"

@@ -23,7 +23,7 @@ _LONGEST_HISTORY = 100
 
 
 class Query(NamedTuple):
-    """From FROM on."""
+    """A query from its FROM clause on, to be counted or read."""
 
     sql: str
     values: Sequence[Any]
@@ -84,10 +84,11 @@ def _remove_runs(tx: Transaction, due: Query) -> int:
 
 
 def _delete(tx: Transaction, runs: Sequence[int]) -> None:
-    """Some stay for a while, blank and on a thread that is nobody's.
+    """Deletes runs. Two kinds stay for a while, blank and on a thread that is nobody's.
 
-    One is the newest of all. SQLite would give its number to the next run, which a worker that had stalled
-    could then take for its own.
+    One is a run that ended recently, whose followers must be able to read its end. The other is the newest of
+    all: SQLite would give its number to the next run, which a worker that had stalled could then take for its
+    own.
     """
     [(newest,)] = tx.execute("SELECT max(n) FROM runs")
     kept = {
@@ -119,7 +120,7 @@ def _delete(tx: Transaction, runs: Sequence[int]) -> None:
 
 
 def _drop_copies(tx: Transaction, thread: int, last_turn: int, sent_at: float) -> None:
-    """The summaries that hold the removed turns, and the questions to the small model that quote them."""
+    """Blanks the summaries that hold the removed turns, and the small model's prompts that quote them."""
     blank = "UPDATE journal SET body = NULL WHERE body IS NOT NULL AND"
     for run, data in tx.execute(
         "SELECT run, data FROM runs JOIN journal ON journal.run = runs.n "

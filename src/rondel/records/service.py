@@ -78,7 +78,7 @@ class Records:
         return {f"retention {kept}": self._sweep_once} if kept or self._tenancy.looks_up else {}
 
     def wait_for_news(self) -> Callable[[], None]:
-        """From now on it looks for other processes' erasures only when this is called."""
+        """Stops polling for other processes' erasures, and gives a function to call when there may be one."""
         self._caches.polls = False
         return self._caches.ask
 
@@ -279,7 +279,7 @@ class Records:
             return await self._db.read(work, *arguments)
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """A caller that gives up must not leave it half done."""
+        """Runs the work to its end even if the caller gives up, so that no erasure is left half done."""
         self._under_way.add(task := asyncio.create_task(work))
         task.add_done_callback(self._under_way.discard)
         return await asyncio.shield(task)
@@ -291,7 +291,7 @@ class Records:
         return Person(await self._tenant(tenant), user)
 
     async def _tenant(self, tenant: str | None) -> str:
-        """A slip in the name must not pass for a person who had nothing stored."""
+        """Checks a tenant's name, so that a slip in it does not pass for a person who had nothing stored."""
         tenant = name("tenant", tenant) or DEFAULT_TENANT
         try:
             await self._tenancy.find(tenant)

@@ -1,6 +1,6 @@
 """JSON answers, and errors as RFC 9457 problem details or in OpenAI's form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -40,6 +40,15 @@ class Problem(HTTPException):
 
 def page(items: list[Any], next: str | None = None) -> Json:
     return Json({"items": items, "next": next})
+
+
+def page_by_id(found: Sequence[Any], limit: int) -> Json:
+    """For a list that was asked for `limit + 1` items. The cursor is the id of the last that is sent."""
+    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+
+
+def media_type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 async def explain(request: Request, error: Exception) -> Response:

@@ -12,7 +12,7 @@ from rondel.server.auth.caller import Caller
 from rondel.server.auth.login import Authenticate, Login
 from rondel.server.auth.public import public_agents
 from rondel.server.auth.rates import Limiter, UnderWay
-from rondel.server.auth.tokens import Tokens
+from rondel.server.auth.tokens import JwtVerifier
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
 from rondel.server.shares import Shares
@@ -26,7 +26,10 @@ Authenticator = Callable[[Request], Awaitable[Caller | None]]
 
 
 class Api:
-    """It is made before the runtime is open, so it keeps nothing that opening makes."""
+    """The state of one application.
+
+    It is made before the runtime is open, so it keeps nothing that opening makes.
+    """
 
     def __init__(self, runtime: Service, settings: Server, authenticate: Authenticate | None = None) -> None:
         self.runtime = runtime
@@ -43,7 +46,7 @@ class Api:
         self.held: set[asyncio.Future[Any]] = set()  # Streams, and requests that wait for a run.
         self.holding = UnderWay()  # The same by user, from before their runs are stored.
         self.admitting = UnderWay()  # Submissions that are not stored yet.
-        self._tokens = settings.jwt and Tokens(settings.jwt)
+        self._tokens = settings.jwt and JwtVerifier(settings.jwt)
 
     @property
     def has_own_login(self) -> bool:
@@ -51,7 +54,7 @@ class Api:
         return self._login is not None
 
     async def identify(self, request: Request) -> Caller:
-        """Nothing is cached, so a revoked key fails at once."""
+        """Finds who is asking, or raises a 401. Nothing is cached, so a revoked key fails at once."""
         header = request.headers.get("authorization")
         scheme, _, token = (header or "").strip().partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""

@@ -1,4 +1,9 @@
-"""Around every request: the limits on its body, safe headers, a line in the log, and the last resort."""
+"""Around every request: the limits on its body, safe headers, a line in the log, and the last resort.
+
+The server keeps what it knows of a request in the ASGI scope. `rondel.caller` is who asks, and `rondel.run`
+the run that the request started or joined. `rondel.until_end` is an exit stack that closes with the request,
+and `rondel.left` says that the client hung up.
+"""
 
 import asyncio
 import contextlib
@@ -89,7 +94,10 @@ async def _within(seconds: float, receive: Receive) -> Message:
 
 
 def _route(scope: Scope) -> tuple[str, str]:
-    """Never the path itself, which holds names that callers chose."""
+    """The method and the route's pattern.
+
+    The path itself is never logged, since it holds names that callers chose.
+    """
     method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "OTHER"
     return method, getattr(scope.get("route"), "path_format", "unknown")
 

@@ -31,7 +31,7 @@ def agents_of(api: Api, caller: Caller) -> list[str]:
 
 
 def agent_named(api: Api, caller: Caller, name: str | None, *, status: int = 422) -> str:
-    """A closed agent gets the same answer as one that does not exist."""
+    """The agent that a request is for. One that is closed to the caller is refused as if it did not exist."""
     if not (agents := agents_of(api, caller)) and caller.user:
         raise Problem(status, "No agent is open to users. The server's operator opens one with `public`.")
     if name is None and len(agents) == 1:
@@ -85,7 +85,7 @@ async def submit(
     terms: Terms = NO_TERMS,
     **options: Unpack[Submission],
 ) -> Run[Any]:
-    """The run as the caller may see it. It is durable by the return."""
+    """Stores a run, within the queue's limits, and gives it as the caller may see it."""
     api = await api_of(request)
     user = options["user"] = caller.user_for(options.get("user"))
     tenant = options["tenant"] = caller.home

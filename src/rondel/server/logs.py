@@ -37,7 +37,7 @@ def structured(secrets: Secrets) -> Iterator[None]:
 
 
 def fault(error: BaseException) -> dict[str, Any]:
-    """Where it happened, and not its message, which may quote a request."""
+    """An error's type and stack, for the log. Its message is left out, since it may quote a request."""
     frames = traceback.extract_tb(error.__traceback__)
     return {"error": type(error).__name__, "stack": [f"{f.filename}:{f.lineno} {f.name}" for f in frames]}
 

@@ -31,7 +31,10 @@ class Repeats:
         self._turned_away: dict[str, float] = {}
 
     async def key(self, request: Request, runtime: Service, owner: receipts.Owner) -> str | None:
-        """None for a client that does not number its attempts."""
+        """The idempotency key that all attempts at this call share.
+
+        None for a client that does not number them.
+        """
         if (number := _whole(request, _ATTEMPT)) is None:
             return None
         fingerprint = await _fingerprint(request)
@@ -53,7 +56,10 @@ class Repeats:
             await receipts.answer(runtime, *call)
 
     async def note_turned_away(self, request: Request) -> None:
-        """So that its repeat is not taken for that of an identical call which has been answered."""
+        """Notes a first attempt that the rate limit refused.
+
+        Its repeat is then not taken for that of an identical call which has been answered.
+        """
         if _whole(request, _ATTEMPT) == 0 and 0 < (_whole(request, "content-length") or 0) <= _SMALL_BODY:
             self._turned_away[await _fingerprint(request)] = time.monotonic()
             if len(self._turned_away) > _REFUSALS_KEPT:

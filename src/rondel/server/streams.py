@@ -35,7 +35,7 @@ def frame(data: Any, id: int | None = None) -> bytes:
 
 
 def make_room(request: Request, api: Api, caller: Caller) -> None:
-    """Takes one of the user's places, until the request ends."""
+    """Counts the request among the user's open streams until it ends. Raises a 429 if they have too many."""
     place = api.holding.one_more((caller.tenant, caller.user))
     most = api.settings.max_streams_per_user
     if caller.user and request.scope["rondel.until_end"].enter_context(place) >= most:
@@ -45,7 +45,10 @@ def make_room(request: Request, api: Api, caller: Caller) -> None:
 async def hold(
     request: Request, work: Awaitable[T], tick: Callable[[], Awaitable[None]] | None = None
 ) -> T | None:
-    """None if the client left or the server is stopping. Raises a 401 once the caller's key has lapsed."""
+    """Awaits `work` for as long as the client stays and its key holds.
+
+    Gives None if the client left or the server is stopping, and raises a 401 once the key has lapsed.
+    """
     api = await api_of(request)
     await shares.give_back(request.scope)
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_departure(request))

@@ -1,6 +1,6 @@
 """A batch: a run for each input, a few at a time, under one budget.
 
-Nothing records its progress but the runs themselves. Each has a key, so a second go finds what is done.
+Nothing records its progress but the runs themselves. Each has a key, so a second try finds what is done.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class BatchOptions(TypedDict, total=False):
 class Result(NamedTuple):
     item: Item
     run: Run[Any]
-    is_old: bool = False  # An earlier go had brought it this far.
+    is_old: bool = False  # It had got this far before this batch was started again.
 
 
 class Batches(Runs):
@@ -90,11 +90,11 @@ class Batch:
         return batch
 
     async def spent(self) -> Decimal:
-        """In dollars, with that of earlier goes."""
+        """The dollars that the batch has cost, with those of earlier tries under its key."""
         return await self._db.read(spend.of_batch, self._id)
 
     async def results(self, inputs: Iterable[Any]) -> AsyncGenerator[Result]:
-        """In the inputs' order. Leaving cancels no run."""
+        """Runs the inputs, and gives their results in order. Closing this cancels no run."""
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise ConfigError(f"A batch's inputs must be a list, not {type(inputs).__name__}.")
         keys, begun = Keys(self._id), deque[asyncio.Task[Result]]()
@@ -119,7 +119,7 @@ class Batch:
         if item.problem:
             return Result(bare, self._unstored(item, "failed", error=item.problem))
         earlier = await self._db.read(runs.with_key, who.tenant, who.agent, who.user, key)
-        # Someone cancelled that run on purpose, and a second go must not undo it.
+        # A run that was cancelled or refused is not tried again, since that was somebody's decision.
         if earlier and earlier.ended and (earlier.status not in ("failed", "stopped") or self._is_spent):
             return Result(bare, self._service._parts.view(earlier), is_old=True)
         if self._is_spent and not earlier:
@@ -145,7 +145,8 @@ class Batch:
         if earlier and earlier.ended:
             return (await self._service.retry(earlier.identity.id, wait=False)).id
         who = self._who
-        if earlier:  # Its own message again makes no run, and tells a worker of a few threads to take it.
+        # Submitting the same message makes no new run, and tells a worker for its own threads to take it.
+        if earlier:
             again = RunQueued(input=earlier.input, files=earlier.files)
             rules = await self._service._parts.tenancy.find(who.tenant)
             await self._work.submit(self._db, earlier.identity, again, key, {}, awaiting, tenant=rules)
@@ -164,7 +165,10 @@ class Batch:
         return submitted.run.identity.id
 
     async def _to_rest(self, id: str) -> Run[Any]:
-        """A workflow's short sleep is waited out, and so is any deadline that has passed."""
+        """Waits until the run ends or waits for someone.
+
+        A workflow's short sleep, or a deadline that has passed, is waited out.
+        """
         while True:
             run, now = await self._service.wait(id), datetime.now(UTC)
             left = [((wait.until - now).total_seconds(), wait.kind) for wait in run.waiting_for]

@@ -23,7 +23,7 @@ async def load(service: Base, run: RunRef, role: Role) -> dict[str, Any]:
 
 
 async def load_without_agent(service: Base, run: RunRef, secrets: Secrets) -> dict[str, Any]:
-    """The guard needs the instructions that the run had, and reading them imports no tool."""
+    """A chart with no agent's code loaded. The guard is given the instructions that the journal has."""
     return await chart.load(
         service._db, run, Viewer(await service._db.read(_as_run, run), "service", secrets)
     )

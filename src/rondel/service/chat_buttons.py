@@ -1,4 +1,7 @@
-"""A press of a button in a chat. It says only what was pressed, so who may decide that is looked up."""
+"""A press of a button in a chat.
+
+The press names only what was pressed, so who may decide that is looked up.
+"""
 
 from rondel.channels import words
 from rondel.channels.protocol import Press
@@ -15,7 +18,7 @@ _NOT_YOURS = "This is not yours to decide."
 
 
 async def decide(service: Service, channel: Channel, press: Press) -> str:
-    """What to tell the presser."""
+    """Applies the press, and gives what to tell the person who pressed."""
     db, sender = service._db, str(press.sender)
     id, _, choice = press.value[: limits.NAME_CHARS].rpartition(":")
     try:

@@ -1,4 +1,4 @@
-"""For chat clients: the ways back from their messages to runs, and a message with terms of its own."""
+"""For chat protocols: bookmarks that lead from a client's messages back to runs, and those runs."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -107,7 +107,10 @@ async def said_up_to(service: Base, id: str) -> list[Said]:
 
 @contextlib.asynccontextmanager
 async def holding(service: Base, owner: Owner, id: str) -> AsyncIterator[None]:
-    """The run starts no call meanwhile. This process's worker knows at once, and others read the database."""
+    """Keeps the run from starting any call meanwhile.
+
+    This process's worker knows at once, and others read it.
+    """
     with service._parts.work.holding(id):
         key = await service._db.write(bookmarks.hold, owner, id)
         try:

@@ -12,7 +12,7 @@ shown, copy, backup = address.shown, copying.copy, copying.backup
 
 
 def exists(db: str) -> bool:
-    """A PostgreSQL address is taken at its word."""
+    """Whether a SQLite file is there. A PostgreSQL database is assumed to be, and is not contacted."""
     return address.is_postgres(db) or Path(db).exists()
 
 

@@ -119,7 +119,10 @@ async def next_after(service: Base, turn: Run) -> Reminder | None:
 
 
 async def bring_due(service: Reminders, reminder: Reminder) -> Run | None:
-    """For a worker of a few threads, which fires none by itself: the run for a time that has come."""
+    """Fires a reminder whose time has come, and gives its run.
+
+    A worker for its own threads fires none by itself.
+    """
     await service._calendar.fire(reminder.id)
     who = (reminder.tenant, reminder.agent, reminder.user)
     state = await service._db.read(runs.with_key, *who, firing.key_of(reminder))

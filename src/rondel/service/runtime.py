@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
     from rondel.service.channels import Channels
-    from rondel.service.valkey import Shared
+    from rondel.service.valkey import ValkeyServices
 
 
 WayIn = TypeVar("WayIn", Trigger, Channel)
@@ -146,7 +146,7 @@ class Service(
         self._search: Search | None = None
         self._triggers: Triggers | None = None
         self._records: Records | None = None
-        self._valkey: Shared | None = None
+        self._valkey: ValkeyServices | None = None
         self._stack: contextlib.AsyncExitStack | None = None
 
     def _own_secrets(self, agents: Collection[AgentSettings]) -> list[str]:
@@ -330,12 +330,12 @@ async def count_request(service: Service, who: object, per_minute: int) -> float
     return await service._valkey.rates.take(who, per_minute) if service._valkey else None
 
 
-def _valkey_of(fleet: Fleet) -> "Shared | None":
+def _valkey_of(fleet: Fleet) -> "ValkeyServices | None":
     if not fleet.valkey:
         return None
-    from rondel.service.valkey import Shared
+    from rondel.service.valkey import ValkeyServices
 
-    return Shared(fleet)
+    return ValkeyServices(fleet)
 
 
 def channels_of(service: Service) -> "Channels | None":

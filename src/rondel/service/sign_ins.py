@@ -9,7 +9,10 @@ from rondel.store import sign_ins
 
 
 async def new_link(service: Base, base_url: str) -> str:
-    """It signs one browser in as an admin. The token is in the fragment, which no request carries."""
+    """A link that signs one browser in as an admin.
+
+    The token is in the fragment, which no request carries.
+    """
     await service._db.write(sign_ins.add_link, hashed(token := secrets.token_hex(24)))
     return f"{base_url}/#/sign-in?token={token}"
 

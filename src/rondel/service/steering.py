@@ -57,13 +57,16 @@ class Steering(Base):
 
 
 async def reply_to(service: Base, submitted: Run, role: Role) -> Run:
-    """What `run` would have returned for the message for which `submit` or `steer` returned this."""
+    """Waits for the run that answers a message, as `run` would.
+
+    `submitted` is what `submit` or `steer` gave.
+    """
     run = await service._db.read(runs.find, runs.Where(submitted.id))
     return service._parts.view(await follow.to_reply(service._db, service._feed, run, submitted.joined), role)
 
 
 async def events_from(service: Base, submitted: Run) -> tuple[str, int]:
-    """The same for `stream`: the `id` and the `after` to give to `events`."""
+    """The `id` and the `after` to give to `events`, to follow the answer to a message as `stream` would."""
     if not submitted.joined:
         return submitted.id, 0
     run = await service._db.read(runs.find, runs.Where(submitted.id))

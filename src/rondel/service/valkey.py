@@ -17,7 +17,7 @@ _LOOK_SECONDS = 1
 check = connection.verify
 
 
-class Shared:
+class ValkeyServices:
     def __init__(self, fleet: Fleet) -> None:
         self.server = connection.Valkey(fleet)
         self.rates = FleetRates(self.server)
@@ -26,7 +26,10 @@ class Shared:
         places.share(self.server, endpoint, source_of_keys(endpoint.model))
 
     async def open(self, stack: contextlib.AsyncExitStack, db: Database, look: Callable[[], None]) -> None:
-        """`look` is called each second, for what no signal told: Valkey may be down, or the writer dead."""
+        """Connects, and calls `look` each second.
+
+        A signal can be lost, since Valkey may be down or its writer dead.
+        """
 
         async def keep_looking() -> None:
             while True:

@@ -28,7 +28,7 @@ class _Waiting(NamedTuple):
 
 
 async def warnings(db: str, agents: Sequence[AgentSettings], names: Sequence[str]) -> list[str]:
-    """One for each change, with its runs. `names` also has the agents that could not be loaded."""
+    """A warning for each change, with the runs that it affects. `names` includes agents that did not load."""
     waiting = await asyncio.to_thread(_read, db)
     affected: dict[str, list[str]] = {}
     for run in waiting:
@@ -76,7 +76,7 @@ def _named(ids: list[str]) -> str:
 
 
 def _read(db: str) -> list[_Waiting]:
-    """Nothing is made or migrated."""
+    """Reads the waiting runs, without making or migrating a database."""
     if address.is_postgres(db):
         from rondel.store.postgres import connection as postgres
 

@@ -45,7 +45,7 @@ JOB_KINDS = learning.KINDS | outbox.KINDS | tracing.KINDS
 
 
 class Work:
-    """Until it is started, it only writes to the database."""
+    """Submits runs, and once it is started also works on them."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Work:
         sources: Callable[[Tenant | None], Sources],
         otel: Otel | None,
     ) -> None:
-        """It works until the stack is closed."""
+        """Opens the agents and starts a worker, which stops when the stack is closed."""
         deployment = await open_deployment(
             stack,
             self._agents,
@@ -183,7 +183,7 @@ class Work:
         *,
         tenant: Tenant,
     ) -> Submitted:
-        """Until `awaiting` closes, the run's tools see this caller's context variables."""
+        """Stores a run. Until `awaiting` closes, the run's tools see this caller's context variables."""
         if self.scheduler and self._tenancy.was_looked_up(tenant):
             await self._models.check(tenant, self._agents, who.agent)
         stamp = await self.ownership.stamp(db, who.tenant, tenant)

@@ -77,9 +77,7 @@ class Tenancy:
         return tenant
 
     def listing(self, tenant: Tenant) -> "Tenancy":
-        """A copy that lists only this tenant, so that a run or a job keeps the settings that it was claimed
-        with.
-        """
+        """A copy with only this tenant, so that a run or a job keeps the settings found at its claim."""
         fixed = copy.copy(self)
         fixed._declared = {tenant.name: tenant}
         return fixed

@@ -77,7 +77,7 @@ class Cron:
         return rows[0][0] if rows else None, self._trigger.overlap == "wait" and self._busy(tx)
 
     def _register(self, tx: Transaction, now: float) -> float:
-        """A new or changed schedule starts from now: what it would have fired earlier was not missed."""
+        """Stores the schedule. A new or changed one starts from now, since it cannot have missed any tick."""
         [(settled,)] = tx.execute(
             "INSERT INTO schedules (tenant, agent, source, schedule, settled) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT (tenant, agent, source) DO UPDATE SET schedule = excluded.schedule, settled = CASE "
@@ -127,7 +127,10 @@ class Cron:
         return started, notes
 
     def _busy(self, tx: Transaction) -> bool:
-        """A run that waits for a person does not count: it might hold the schedule up for days."""
+        """Whether its last run is still at work.
+
+        One that waits for a person is not, or it could block ticks for days.
+        """
         _, run_id = firings.latest(tx, self._trigger)
         return bool(
             tx.execute("SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')", (run_id,))

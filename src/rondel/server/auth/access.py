@@ -1,4 +1,4 @@
-"""The one way in. A route names who may call it by the type of its `caller` parameter."""
+"""Authentication for every route. A route names who may call it by the type of its `caller` parameter."""
 
 import asyncio
 import dataclasses
@@ -12,7 +12,7 @@ from fastapi.security import HTTPBearer
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError
 from rondel.server import parameters
-from rondel.server.answers import PROBLEM, Json, Problem
+from rondel.server.answers import PROBLEM, Json, Problem, media_type_of
 from rondel.server.api import api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import ProblemDetails
@@ -29,7 +29,10 @@ _JSON_VALUES = 200_000
 
 
 async def authenticate(request: Request) -> Caller:
-    """Once for each request, however often it is called."""
+    """Finds the caller and applies their rate limit.
+
+    That happens once for a request, however often this is called.
+    """
     caller: Caller | None = request.scope.get("rondel.caller")
     if caller is None:
         api = await api_of(request)
@@ -95,7 +98,7 @@ class _Route(APIRoute):
             # FastAPI would parse the body before it asks any dependency.
             await authenticate(request)
             if body := await request.body():
-                kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+                kind = media_type_of(request)
                 if not (kind == "application/json" or kind.endswith("+json")):
                     raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
                 request._json = await parsed(body)

@@ -50,12 +50,12 @@ class Caller:
 
     @property
     def reach(self) -> Reach:
-        """For a method of `Runtime`, which then finds nothing of anyone else's."""
+        """The `user` and `tenant` arguments that keep a method of `Runtime` to this caller's own data."""
         return Reach(user=self.user, tenant=self.tenant)
 
     @property
     def view(self) -> View:
-        """The same, with the role that decides which text is shown."""
+        """`reach`, with the role that decides which text is shown."""
         return View(**self.reach, role=self.role)
 
     @property
@@ -65,7 +65,7 @@ class Caller:
 
     @property
     def signature(self) -> str:
-        """What a decision records."""
+        """The name that is recorded with this caller's decisions."""
         return self.user or (f"{self.name} ({self.id})" if self.name else self.id or self.role)
 
     def reaches(self, agent: str) -> bool:
@@ -78,7 +78,7 @@ class Caller:
         return self.user or named
 
     def about(self, named: str | None) -> Reach:
-        """For a list. A user is always a user of one tenant."""
+        """The `user` and `tenant` to filter a list by, given the user that the request names."""
         user = self.user_for(named)
         return Reach(user=user, tenant=self.tenant if user is None else self.home)
 

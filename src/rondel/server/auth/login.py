@@ -55,7 +55,10 @@ class Login:
             raise Problem(503, _UNAVAILABLE) from None
 
     def _may_be_forged(self, request: Request) -> bool:
-        """A browser adds cookies and Basic passwords to any site's request, but never a bearer token."""
+        """Whether another site's page may have sent this.
+
+        A browser adds cookies and Basic passwords to any site's request, but never a bearer token.
+        """
         headers = request.headers
         origin = headers.get("origin")
         if headers.get("authorization", "").lower().startswith("bearer "):

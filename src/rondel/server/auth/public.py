@@ -15,7 +15,8 @@ def public_agents(runtime: Service) -> tuple[str, ...]:
         for tool in agent.tools.values()
         if isinstance(tool, SubAgent) and tool.agent != agent.name
     }
-    # Handing back from an agent that nobody can ask does not make the first one a helper.
+    # Only hand-offs from the runtime's own agents count. One that hands back to its caller does not close
+    # that.
     called |= {tool.agent for agent in runtime.agents.values() for tool in agent.hand_offs}
     uncalled = [name for name in runtime.agents if name not in called]
     return tuple(

@@ -10,7 +10,7 @@ from rondel.server.answers import Problem
 
 
 class Limiter:
-    """The fleet's count where it keeps one, and otherwise this process's."""
+    """Limits requests by the fleet's count where it keeps one, and otherwise by this process's."""
 
     def __init__(self, count: Callable[[Hashable, int], Awaitable[float | None]]) -> None:
         self._count = count
@@ -37,7 +37,7 @@ class UnderWay:
 
     @contextlib.contextmanager
     def one_more(self, whose: Hashable) -> Iterator[int]:
-        """Gives how many others of theirs there are."""
+        """Counts one more of this owner's meanwhile, and gives the number of their others."""
         self._counts[whose] += 1
         try:
             yield self._counts[whose] - 1

@@ -1,4 +1,4 @@
-"""JSON Web Tokens from the application's own identity provider. They always stand for an end user."""
+"""JSON Web JwtVerifier from the application's own identity provider. They always stand for an end user."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ _FAULTS = {
 }
 
 
-class Tokens:
+class JwtVerifier:
     def __init__(self, settings: Jwt) -> None:
         self._settings = settings
         self._keys: list[dict[str, Any]] = []

@@ -67,7 +67,7 @@ class _Shipped(NamedTuple):
 
 @functools.cache
 def _shipped() -> _Shipped:
-    """A request only ever picks from these, so it cannot name another path."""
+    """Reads all the static files once. A request only picks from these, so it cannot name another path."""
     folder = Path(str(files("rondel.console") / "static"))
     paths = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
     found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 
 from rondel.common import jsontext
-from rondel.server.answers import Json, Problem
+from rondel.server.answers import Json, Problem, media_type_of
 from rondel.server.api import CSRF_HEADER, Api, Shared, api_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
@@ -87,7 +87,7 @@ def _cookie_rules(request: Request) -> dict[str, Any]:
 
 async def _credential(request: Request) -> tuple[str, str]:
     # No form on another site can send this type.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    if media_type_of(request) != "application/json":
         raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
     body = b""
     async for piece in request.stream():

@@ -81,7 +81,7 @@ class AgUiInput(_Camel):
 
 
 class _OutOfTurn(Exception):
-    """The protocol has this told as an event, and not as a status."""
+    """The request does not fit the thread's state. AG-UI wants that told as an event, and not as a status."""
 
 
 @router.post(
@@ -144,7 +144,10 @@ def _attachment(part: AgUiPart) -> Attachment:
 
 
 async def _resume(talk: Conversation, body: AgUiInput) -> Reply:
-    """All of it is checked before any is taken. The same resume may be sent again."""
+    """Applies the answers to a run's interrupts.
+
+    All are checked before any is taken, and they may be sent again.
+    """
     given = {one.interrupt_id: one for one in body.resume or ()}
     run = await _interrupted(talk, body.thread_id, [*given])
     asked: list[Approval | Question] = [*run.approvals, *run.questions]

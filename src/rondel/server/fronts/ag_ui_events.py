@@ -16,7 +16,10 @@ Json = dict[str, Any]
 
 
 class EventWriter:
-    """It keeps the client's messages too, since only a snapshot can take text back."""
+    """Turns steps into events.
+
+    It keeps the client's messages too, since only a snapshot can take text back.
+    """
 
     def __init__(self, talk: Conversation, reply: Reply, messages: list[Json]) -> None:
         self.interrupts: list[Json] = []

@@ -20,7 +20,7 @@ _FINISH_REASONS = {
 
 
 class ChunkWriter:
-    """No field is null, which would fail the chat."""
+    """Turns steps into chunks. No field may be null, because the client would then fail the chat."""
 
     def __init__(self, talk: Conversation, *, can_reset: bool) -> None:
         self._talk, self._can_reset = talk, can_reset

@@ -62,7 +62,7 @@ class Conversation:
         *,
         is_streamed: bool = True,
     ) -> Self:
-        """`named` is the user that the request itself names. A front end's own header counts for more."""
+        """The conversation of a request. `named` is the user that it names, over whom `user_header` wins."""
         header = api.settings.user_header if caller.role == "service" else None
         sent = request.headers.getlist(header) if header else []
         if len(sent) > 1 or sent == [""]:
@@ -88,7 +88,7 @@ class Conversation:
         return bool(self.request.scope.get("rondel.left"))
 
     def place(self, *parts: object) -> str:
-        """For a bookmark that nobody else's request can find."""
+        """A name to keep bookmarks under, which no other person's request can arrive at."""
         return digest(*self.owner, *parts)
 
     async def bookmark(self, place: str, key: str, value: str = "") -> bool:
@@ -107,7 +107,7 @@ class Conversation:
         return await self.api.runtime.get(run.id, **self.caller.view)
 
     async def reply(self, text: str) -> Reply | None:
-        """The one whose id the text starts with. None if it is someone else's, or has been erased."""
+        """The reply whose id the text starts with. None if it is someone else's, or has been erased."""
         if named := REPLY_ID.match(text):
             with contextlib.suppress(NotFound):
                 run = await self.api.runtime.get(named[1], **self.caller.view)
@@ -130,7 +130,11 @@ class Conversation:
         terms: Terms = NO_TERMS,
         mentioned: Sequence[str] = (),
     ) -> Reply:
-        """The run will not ask again for what waits on its thread, or in the runs that were `mentioned`."""
+        """Submits a message.
+
+        Its run will not ask again for an approval that already waits, whether on its own thread or in the
+        runs that are `mentioned`.
+        """
         most = self.api.runtime.agents[self.agent].max_input_chars * _MESSAGES_OF_INSTRUCTIONS
         if len(terms.instructions) > most:
             raise Problem(422, f"The request's own instructions are longer than {most:,} characters.")
@@ -166,7 +170,7 @@ class Conversation:
         return await self.bookmarks(self.place("waiting before", reply.partition(".")[0]), most)
 
     async def again(self, earlier: Reply) -> Reply | None:
-        """For Regenerate. None where a new run would do nothing a second time."""
+        """What answers Regenerate. None where the earlier run changed nothing, so that a new one is safe."""
         run = earlier.run
         if run.status in OPEN:
             return earlier

@@ -12,7 +12,7 @@ from rondel.server.answers import Problem
 from rondel.server.fronts.conversation import Conversation
 from rondel.server.shapes import Attachment
 
-# A browser's <img> or link sends no key, so a file travels in the stream while there is room.
+# A browser's <img> or link sends no key, so files are put in the stream itself, up to this size in all.
 _BYTES_IN_A_STREAM = 4_000_000
 
 
@@ -35,13 +35,13 @@ def link(talk: Conversation, run: Run[Any], output: OutputFile) -> str:
 
 
 async def inlined(talk: Conversation, run: Run[Any]) -> AsyncIterator[tuple[OutputFile, bytes | None]]:
-    """Each of its outputs, with the bytes of those that there is room for."""
-    room = _BYTES_IN_A_STREAM
+    """Each of its outputs, with the bytes of those that fit in a stream."""
+    bytes_left = _BYTES_IN_A_STREAM
     for output in run.outputs:
-        if output.size > room:
+        if output.size > bytes_left:
             yield output, None
             continue
-        room -= output.size
+        bytes_left -= output.size
         yield output, (await talk.api.runtime.file(run.id, output.id, **talk.caller.view)).data
 
 

@@ -44,7 +44,7 @@ class Waiting(NamedTuple):
 
 
 class Rested(NamedTuple):
-    """The last step."""
+    """The last step: the run has ended or waits."""
 
     run: Run[Any]
     waits: list[Waiting]
@@ -55,7 +55,7 @@ Step = NewPass | Text | Withdrawn | Call | Result | Rested
 
 
 async def events(talk: Conversation, run: Run[Any]) -> AsyncGenerator[Event]:
-    """From the run's start. The last one has the run, which has ended or waits."""
+    """A run's events from its start, until it ends or waits. The last one holds the run."""
     runtime, view = talk.api.runtime, talk.caller.view
     # Reading the run afresh is not enough to know an old wait, since the run may be in a later one.
     waited = [] if run.id in talk.listening else await waits_of(talk, run)
@@ -78,19 +78,22 @@ async def waits_of(talk: Conversation, run: Run[Any]) -> list[Event]:
 
 
 async def steps(talk: Conversation, reply: Reply, *, goes_on: bool = False) -> AsyncGenerator[Step]:
-    """`goes_on` says that the client adds them to a message which has the calls before `reply.after`."""
-    teller = _Teller(reply.run.id)
+    """A reply as the steps that a chat shows.
+
+    `goes_on` says that the client adds them to a message which already has the calls before `reply.after`.
+    """
+    maker = _StepMaker(reply.run.id)
     async with contextlib.aclosing(events(talk, reply.run)) as followed:
         async for event in followed:
-            told = list(teller.tell(event))
+            told = list(maker.steps_of(event))
             if event.id > reply.after or event.run:
                 for step in told:
                     is_known = goes_on and event.id <= reply.after
                     yield step._replace(is_news=False) if isinstance(step, Rested) and is_known else step
             elif goes_on:
-                teller.shown.update(call.id for call in teller.calls.values())
+                maker.shown.update(call.id for call in maker.calls.values())
             else:
-                teller.shown.clear()
+                maker.shown.clear()
 
 
 async def questions_by_call(talk: Conversation, run: Run[Any]) -> dict[str, str]:
@@ -103,14 +106,14 @@ def _call_id(run_id: str, part: str) -> str:
     return f"{run_id}:{part}"
 
 
-class _Teller:
+class _StepMaker:
     def __init__(self, run_id: str) -> None:
         self.calls: dict[str, Call] = {}  # By the id of the wait that holds each up.
         self.shown: set[str] = set()
         self._run_id = run_id
         self._has_text = False
 
-    def tell(self, event: Event) -> Iterator[Step]:
+    def steps_of(self, event: Event) -> Iterator[Step]:
         data = event.data
         match event.type:
             case "model.requested":

@@ -1,4 +1,4 @@
-"""A client that leaves in mid-run takes its message back, unless a repeat of its request joins in time."""
+"""Cancels a run whose client has left, unless a repeat of the same request joins it in time."""
 
 import asyncio
 import time
@@ -23,7 +23,10 @@ async def join(talk: Conversation, run_id: str) -> set[str]:
 
 
 async def cancel(talk: Conversation, run_id: str, joins: Collection[str], *, may_repeat: bool) -> None:
-    """`joins` are the requests that had joined the run when the one that has now left came."""
+    """Cancels the run unless a new request joins it.
+
+    `joins` are those that had joined when the one that left came.
+    """
     runtime, until = talk.api.runtime, time.monotonic() + SECONDS_TO_REJOIN * may_repeat
     try:
         async with chats.holding(runtime, talk.owner, run_id):

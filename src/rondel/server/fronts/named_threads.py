@@ -27,7 +27,10 @@ class Message(NamedTuple):
 
 
 def read(shape: type[M], value: Any, where: str) -> M:
-    """For the one part of a body that counts, so that no other can fail the request."""
+    """Validates one part of a body.
+
+    Only the part that is used is checked, so no other can fail the request.
+    """
     try:
         return shape.model_validate(value)
     except ValidationError as error:
@@ -49,7 +52,10 @@ async def stored_messages(talk: Conversation, thread: str) -> list[tuple[str, st
 async def reply_to(
     talk: Conversation, thread: str, message: Message, *, regenerate: bool = False, terms: Terms = NO_TERMS
 ) -> Reply:
-    """A message that comes twice has one run. One that was edited takes the place of the turns from it on."""
+    """Finds or starts the run for a message.
+
+    One that comes twice has one run, and one that was edited takes the place of the turns from it on.
+    """
     place, content = talk.place("message", thread, message.id), await _content(message)
     earlier, is_same = await reply_so_far(talk, thread, message) or (None, False)
     reply = None
@@ -85,7 +91,10 @@ async def _content(message: Message) -> str:
 
 
 async def _taken_back(talk: Conversation, first: Reply) -> list[str]:
-    """A turn that changed something stays in view, so that the model does not do it again."""
+    """The turns that an edit replaces.
+
+    One that changed something stays, so that the model does not repeat it.
+    """
     turns = await talk.turns(first.run.thread, MOST_TURNS)
     ids = [run.id for run in turns]
     since = turns[ids.index(first.run.id) + bool(first.after) :] if first.run.id in ids else []

@@ -48,7 +48,7 @@ def question(asked: Question) -> str:
 
 
 def still_waiting(talk: Conversation, earlier: Run[Any]) -> str:
-    """For beside a later answer, whose model may speak as if a message could approve."""
+    """A note to put beside a later answer, whose model may speak as if a message could approve."""
     approvals = " ".join(_approval(talk, one, "An earlier message is still") for one in earlier.approvals)
     return f"[{approvals} The run {earlier.id} goes on after that.]"
 

@@ -23,7 +23,7 @@ SESSION_HEADER = "mcp-session-id"
 
 
 def notice(request: Request, api: Api, caller: Caller, message: dict[str, Any]) -> None:
-    """Looks at each message before the SDK does."""
+    """Notes a call, or acts on its cancellation. It sees each message before the SDK does."""
     if not (session := request.headers.get(SESSION_HEADER)):
         return
     method, params = message.get("method"), message.get("params")

@@ -39,7 +39,7 @@ async def mcp(request: Request, api: Shared, caller: Actor, user: Named = None) 
 
 
 def _is_trusted(api: Api, origin: str) -> bool:
-    """The Host header is no witness, since a page can have its own name lead to this machine."""
+    """Whether a page of this origin may call. The Host header proves nothing, because of DNS rebinding."""
     own = "://".join(urlsplit(api.settings.public_url)[:2])
     with contextlib.suppress(ValueError):
         if urlsplit(origin).hostname in _THIS_MACHINE:
@@ -67,7 +67,7 @@ class _Exchange(Response):
             return await calls.call(request, api, caller, params, context.session.report_progress)
 
         async def body_only() -> Message:
-            """`hold` listens for the client's leaving."""
+            """Gives the body and then waits for ever. `streams.hold` notices a client that leaves."""
             return (
                 {"type": "http.request", "body": self._sent.pop()} if self._sent else await asyncio.Future()
             )

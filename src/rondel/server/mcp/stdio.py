@@ -69,7 +69,10 @@ class StdioServer:
 
 
 async def _lines_of_input() -> AsyncIterator[str]:
-    """The SDK's own reader cannot be cancelled, and would hold the process open after a signal."""
+    """Reads standard input in a thread.
+
+    The SDK's own reader cannot be cancelled, and would outlast a signal.
+    """
     wire, threads = os.fdopen(os.dup(0), encoding="utf-8", errors="replace"), Threads()
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)  # So that no tool, and no child of one, reads the client's messages.

@@ -28,7 +28,7 @@ _THREAD = {
 
 
 def agents_by_tool(api: Api, caller: Caller) -> dict[str, AgentSettings]:
-    """A tool's name has no spaces, and no letters outside ASCII."""
+    """The caller's agents by the names of their tools, which have no spaces and no letters outside ASCII."""
     named: dict[str, AgentSettings] = {}
     for agent in sorted(intake.agents_of(api, caller), key=lambda name: name != _mcp_tool_name(name)):
         name = _mcp_tool_name(agent)
@@ -43,7 +43,10 @@ def _mcp_tool_name(agent: str) -> str:
 
 
 def structure_of(agent: AgentSettings) -> dict[str, Any] | None:
-    """Older clients take only an object. After a hand-off the answer may have another agent's type."""
+    """The output schema to declare, if any.
+
+    Older clients take only an object, and after a hand-off the answer may have another agent's type.
+    """
     schema = None if agent.handoffs else output_schema(agent.output)
     return schema if schema and schema.get("type") == "object" else None
 

@@ -18,7 +18,7 @@ from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.openai import threads
 from rondel.server.openai.append_only import AppendOnlyText
 from rondel.server.openai.fields import refuse
-from rondel.server.openai.request import ChatRequest, ResponseRequest, Turn
+from rondel.server.openai.request import ChatRequest, RequestedTurn, ResponseRequest
 from rondel.service import chats
 
 
@@ -128,8 +128,8 @@ class Answer:
             await leaving.cancel(self.talk, self.run.id, self._joins, may_repeat=may_repeat)
 
 
-def _for_a_workflow(turn: Turn) -> Turn:
-    """Its code takes the model's place, so there is no model for these to apply to."""
+def _for_a_workflow(turn: RequestedTurn) -> RequestedTurn:
+    """Refuses or drops the settings that are for a model, since a workflow has code in its place."""
     terms = turn.terms
     if terms.schema or terms.no_tools:
         refuse("tool_choice" if terms.no_tools else "response_format", "This model is a workflow.")

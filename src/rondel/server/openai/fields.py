@@ -10,7 +10,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.server.answers import Problem
 from rondel.settings.tools.schema import output_schema
 
-Tokens = Annotated[int, Field(ge=1)]
+TokenLimit = Annotated[int, Field(ge=1)]
 
 # These tune or label a call of a model, which is the agent's to do. Many clients cannot leave them out.
 _HINTS = frozenset(
@@ -74,7 +74,10 @@ class CommonRequest(BaseModel):
     user: str | None = Field(None, description="Whom a service key acts for.")
 
     def hints(self) -> list[str]:
-        """Those that it has. Raises a Problem for any field that is neither a hint nor honoured."""
+        """The names of the hints that it sets.
+
+        Raises a Problem for any field that is neither a hint nor honoured.
+        """
         if self.tool_choice not in (None, "auto", "none"):
             refuse("tool_choice", "It can be `auto` or `none`.")
         if self.n not in (None, 1):
@@ -119,7 +122,10 @@ def schema_of(
 
 
 def _is_quick_to_check(schema: dict[str, Any]) -> bool:
-    """A pattern, or references that multiply, would let one person hold a worker up without end."""
+    """Whether a schema has no pattern and no loop of references.
+
+    Either would let one person hold a worker up.
+    """
     named = {f"#/{at}/{name}": one for at in ("$defs", "definitions") for name, one in _items(schema.get(at))}
     left: list[Any] = [schema]
     for _ in range(_SCHEMA_NODES):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from rondel.core.terms import Terms
 from rondel.server.answers import Problem
 from rondel.server.fronts import files
-from rondel.server.openai.fields import CommonRequest, JsonSchema, Tokens, refuse, schema_of
+from rondel.server.openai.fields import CommonRequest, JsonSchema, TokenLimit, refuse, schema_of
 from rondel.server.shapes import Attachment
 
 # Each is checked on the event loop.
@@ -26,7 +26,7 @@ class Spoken(NamedTuple):
     reply: str | None = None  # The id that this server gave an answer, where the client sends that back.
 
 
-class Turn(NamedTuple):
+class RequestedTurn(NamedTuple):
     messages: list[Spoken]  # The last is the user's.
     terms: Terms
     hints: list[str]
@@ -118,12 +118,12 @@ class ChatRequest(CommonRequest):
     messages: list[ChatMessage] = Field(min_length=1)
     stream_options: StreamOptions | None = None
     response_format: ChatFormat | None = None
-    max_tokens: Tokens | None = None
-    max_completion_tokens: Tokens | None = None
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
 
     _few_enough = field_validator("messages", mode="before")(lambda messages: _few_enough(messages))
 
-    def turn(self, *, by_user: bool) -> Turn:
+    def turn(self, *, by_user: bool) -> RequestedTurn:
         hints, format = self.hints(), self.response_format
         terms = Terms(
             schema=schema_of("response_format", format.type, format.json_schema, by_user=by_user)
@@ -154,14 +154,14 @@ class ResponseRequest(CommonRequest):
     input: str | list[ChatMessage]
     instructions: str | None = None
     text: ResponseText | None = None
-    max_output_tokens: Tokens | None = None
+    max_output_tokens: TokenLimit | None = None
     previous_response_id: str | None = None
     conversation: str | ConversationId | None = Field(None, description="A thread's name.")
     stream_options: StreamOptions | None = None
 
     _few_enough = field_validator("input", mode="before")(lambda items: _few_enough(items))
 
-    def turn(self, *, by_user: bool) -> Turn:
+    def turn(self, *, by_user: bool) -> RequestedTurn:
         if self.conversation is not None and self.previous_response_id is not None:
             raise Problem(
                 422, "Give `conversation` or `previous_response_id`, not both.", field="conversation"
@@ -181,13 +181,13 @@ class ResponseRequest(CommonRequest):
         return turn._replace(previous=self.previous_response_id, thread=thread)
 
 
-def _turn(field: str, given: list[ChatMessage], terms: Terms, hints: list[str]) -> Turn:
+def _turn(field: str, given: list[ChatMessage], terms: Terms, hints: list[str]) -> RequestedTurn:
     spoken = [one.spoken(field) for one in given]
     added = [terms.instructions, *(one.text for one in spoken if one.role in ("system", "developer"))]
     messages = [one for one in spoken if one.role in ("user", "assistant")]
     if not messages or messages[-1].role != "user":
         raise Problem(422, "The last message must be the user's.", field=field)
-    return Turn(
+    return RequestedTurn(
         messages,
         terms._replace(instructions="\n\n".join(text for text in added if text.strip())),
         hints + [f"{field}.name"] * any(one.name for one in given),

@@ -18,7 +18,7 @@ from rondel.server import intake
 from rondel.server.answers import Problem
 from rondel.server.fronts import notices
 from rondel.server.fronts.conversation import OPEN, REPLY_ID, Conversation, Reply
-from rondel.server.openai.request import Spoken, Turn
+from rondel.server.openai.request import RequestedTurn, Spoken
 from rondel.service import chats
 
 _MOST_ALIKE = 16
@@ -30,7 +30,7 @@ _SECONDS_AFTER_A_CHANGE = 600
 _SECONDS_AFTER_AN_APPROVAL = 86_400
 
 
-class Taken(NamedTuple):
+class FoundRun(NamedTuple):
     reply: Reply
     is_joined: bool  # An earlier request started it.
     mentioned: Sequence[str] = ()  # The runs that earlier answers name, as those that wait do.
@@ -42,20 +42,20 @@ class _Said(NamedTuple):
     files: Sequence[File] = ()
 
 
-async def take(talk: Conversation, turn: Turn, key: str | None, *, is_own_key: bool) -> Taken:
-    """`is_own_key` says that the caller chose the key, and so says itself whether this call is a new one."""
-    return await _Finder(talk, turn, key).take(is_own_key)
+async def take(talk: Conversation, turn: RequestedTurn, key: str | None, *, is_own_key: bool) -> FoundRun:
+    """With `is_own_key`, the caller chose the key, and so has said whether this call is a new one."""
+    return await _RunFinder(talk, turn, key).take(is_own_key)
 
 
-class _Finder:
-    def __init__(self, talk: Conversation, turn: Turn, key: str | None) -> None:
+class _RunFinder:
+    def __init__(self, talk: Conversation, turn: RequestedTurn, key: str | None) -> None:
         self._talk, self._turn, self._key = talk, turn, key
         self._call = digest(key or new_id("call"))
         self._is_opening = len(turn.messages) == 1 and turn.previous is None and turn.thread is None
         # A request with no tools, as for a title, is no turn of the chat that it quotes.
         self._stands_alone = turn.terms.no_tools and turn.previous is None and turn.thread is None
 
-    async def take(self, is_own_key: bool) -> Taken:
+    async def take(self, is_own_key: bool) -> FoundRun:
         talk, turn = self._talk, self._turn
         chars = sum(len(one.text) + sum(len(file.data) for file in one.files) for one in turn.messages)
         places = self._places() if chars <= _CHARS_ON_THE_LOOP else await asyncio.to_thread(self._places)
@@ -69,19 +69,19 @@ class _Finder:
         if (own := next((one for one in keys if one.endswith(self._call)), None)) and (
             reply := await talk.reply(own)
         ):
-            return Taken(reply, True, mentioned)
+            return FoundRun(reply, True, mentioned)
         earlier = await talk.reply(keys[0]) if keys and not self._stands_alone else None
         if earlier and not await self._is_regenerate(earlier, is_own_key):
             earlier = None
         reply = await talk.again(earlier) if earlier else None
         if reply and earlier and reply.id == earlier.id:
-            return Taken(reply, True, mentioned)
+            return FoundRun(reply, True, mentioned)
         reply = reply or await self._send(places, earlier, mentioned)
         is_first = await talk.bookmark(places[-1], f"{reply.id} {self._call}", new_id("request"))
-        return Taken(reply, not is_first, mentioned)
+        return FoundRun(reply, not is_first, mentioned)
 
     def _places(self) -> list[str]:
-        """One for each message, which stands for it and all before it."""
+        """A bookmark's place for each message: a digest of that message and all before it."""
         talk, turn = self._talk, self._turn
         # With no user, only the key and the instructions can tell two people apart.
         whose = None if talk.user else (talk.caller.id, turn.terms.instructions)
@@ -178,13 +178,19 @@ class _Finder:
         return fitting[0] if len({one.run.thread for one in fitting}) == 1 else None
 
     def _gave(self, reply: Reply, text: str) -> bool:
-        """Other paragraphs may stand around the answer: words before a call, and notices."""
+        """Whether the text holds this reply's answer.
+
+        Words before a call, and notices, may stand around it.
+        """
         answer = notices.text_of(self._talk, reply.run)
         return reply.run.status == "done" and _in_paragraphs(answer) in _in_paragraphs(text)
 
     @contextlib.asynccontextmanager
     async def _claiming(self, last: Reply) -> AsyncIterator[bool]:
-        """Only one call follows a reply on its thread. Any other is a branch, and must not see that one."""
+        """Says whether this call is the first to follow `last` on its thread.
+
+        Any other is a branch, and gets a new thread, so that it does not see the first.
+        """
         place = self._talk.place("next", last.id)
         is_next = await self._talk.bookmark(place, "", self._call)
         try:
@@ -219,7 +225,10 @@ class _Finder:
     async def _submit(
         self, thread: str | None, said: list[_Said], mentioned: Sequence[str], replaces: Sequence[str] = ()
     ) -> Reply:
-        """Earlier messages' files come with the last one, and each message says which were its own."""
+        """Sends the last message with the others as its history.
+
+        Their files come with it, and each says which were its own.
+        """
         history: list[dict[str, str]] = []
         attached: list[File] = []
         for one in said[:-1]:
@@ -247,7 +256,7 @@ class _Finder:
 
 
 def _in_paragraphs(text: str) -> str:
-    """Clients trim what they keep."""
+    """The text with each paragraph trimmed, as clients trim what they keep."""
     return "".join(f"\n\n{one.strip()}" for one in text.split("\n\n") if one.strip()) + "\n\n"
 
 

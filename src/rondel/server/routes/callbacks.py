@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from rondel.common import jsontext, limits
-from rondel.server.answers import Problem
+from rondel.server.answers import Problem, media_type_of
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import routes
 from rondel.service import deferred
@@ -23,7 +23,7 @@ _ANY_BODY: dict[str, Any] = {"requestBody": {"content": {"application/json": {},
 async def give_result(request: Request, api: Shared, handle: str) -> Response:
     """The body, as text or JSON, is the tool's result. 409 if it has one, or waits no longer."""
     text = result = await _body(request, api, handle)
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
+    if media_type_of(request).endswith("json"):
         # Its sender may never try again, so a body that is not the JSON that it claims to be is still taken.
         with contextlib.suppress(ValueError):
             result = jsontext.parse(text)

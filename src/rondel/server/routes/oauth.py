@@ -59,7 +59,7 @@ async def open_link(request: Request, api: Shared, id: str, key: str) -> Respons
     who = sign_in.found.who
     known = await _person(request, api)
     if known == (who.tenant, who.user):
-        return await _send_on(api, sign_in, key)
+        return await _redirect_to_issuer(api, sign_in, key)
     if known:
         return _page(403, "This link is for someone else than you are signed in as.")
     if api.has_own_login:
@@ -85,7 +85,7 @@ async def confirm(request: Request, api: Shared, id: str, key: str, proof: str =
         is_own_page and proof and hmac.compare_digest(digest(proof), digest(expected))
     ):
         return _page(403, "Open your link again, in a browser that takes cookies.")
-    return await _send_on(api, sign_in, key)
+    return await _redirect_to_issuer(api, sign_in, key)
 
 
 @router.get("/oauth/{issuer_hash}/callback")
@@ -105,7 +105,7 @@ async def come_back(request: Request, api: Shared, issuer_hash: str, state: str 
     return page
 
 
-async def _send_on(api: Api, sign_in: oauth.SignIn, key: str) -> Response:
+async def _redirect_to_issuer(api: Api, sign_in: oauth.SignIn, key: str) -> Response:
     id, browser = sign_in.found.asked.wait, secrets.token_hex(16)
     await api.rates.take(("sign-in", id), _STARTS_PER_MINUTE)
     url, state = await sign_in.start(browser)

@@ -91,10 +91,10 @@ class Signature:
         return bool(self._injected)
 
     def spelling(self, validated: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments in one canonical form, so that two equal calls can be recognised: 80 for "80", and a
-        default whether or not it was written out.
+        """The arguments in one canonical form, so that two equal calls can be recognised.
 
-        Only plain values are taken as validated. Serializing others can lose what tells two calls apart.
+        It has 80 for "80", and a default whether or not that was written out. Only plain values are taken as
+        validated, since serializing others can lose what tells two calls apart.
         """
         assert isinstance(validated, _Validated)
         given, fields = validated.given, self._model.__pydantic_fields__.values()

@@ -177,9 +177,7 @@ class Tool(Generic[Parameters, ResultT]):
         return wanted
 
     def check(self) -> None:
-        """Checks the approval predicate and the preview, so that a wrong one fails now and not at the first
-        call.
-        """
+        """Checks the approval predicate and the preview, so that a wrong one fails before any call."""
         for what, rule in (("approval", self.approval), ("preview", self.preview)):
             if callable(rule):
                 self.wanted_by(rule, what)
