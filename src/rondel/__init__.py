@@ -17,9 +17,11 @@ from rondel.common.errors import (
     ThreadFull,
     ToolError,
 )
+from rondel.core.agent_pause import AgentPause
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.bill import Bill
 from rondel.core.budget import Budget
+from rondel.core.bulk import BulkResult
 from rondel.core.feedback import Feedback
 from rondel.core.files import File
 from rondel.core.money import Price
@@ -58,9 +60,11 @@ else:
 
 __all__ = [
     "Agent",
+    "AgentPause",
     "Approval",
     "Bill",
     "Budget",
+    "BulkResult",
     "Caller",
     "Channel",
     "Citation",

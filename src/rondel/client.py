@@ -8,25 +8,43 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, get_args
 
 from pydantic import BaseModel
 
 from rondel.common import checks
-from rondel.common.errors import ConfigError
+from rondel.common.errors import ConfigError, Conflict
 from rondel.common.threads import run_blocking
+from rondel.core.agent_pause import AgentPause
 from rondel.core.budget import Budget
+from rondel.core.bulk import BulkResult
 from rondel.core.entries import PauseStatus
 from rondel.core.feedback import Rating
 from rondel.core.files import File
+from rondel.core.journal import End
 from rondel.core.run import Run
-from rondel.intake import answers, attachments, results, submission
+from rondel.intake import agent_pauses, answers, attachments, bulk, filters, results, submission
 from rondel.intake import feedback as ratings
+from rondel.intake.bulk import BulkOptions
+from rondel.intake.filters import RunFilters
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
 from rondel.settings.workflow import as_text
 from rondel.store import address, signals
-from rondel.store.journals import deferred, feedback, fetching, pauses, retries, runs, steering
+from rondel.store.journals import (
+    commit,
+    deferred,
+    feedback,
+    fetching,
+    lists,
+    paused_agents,
+    pauses,
+    retries,
+    runs,
+    selection,
+    steering,
+)
+from rondel.store.journals.lists import Sort
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of
@@ -128,6 +146,85 @@ class Client:
         return run_of(self._in_tx(lambda tx: retries.submit(tx, where), write=True).state, Viewer())
 
     @_holding_off_forks
+    def pause(
+        self, agent: AgentSettings[Any] | str, *, tenant: str | None = None, by: str | None = None
+    ) -> AgentPause:
+        """From its return, the agent's runs start no leg and no model call. New ones queue."""
+        made = self._in_tx(lambda tx: agent_pauses.pause(tx, agent, (), tenant, by), write=True)
+        park = functools.partial(paused_agents.park_backlog, agent=made.agent, tenant=made.tenant or "")
+        after: int | None = 0
+        while after is not None:
+            after = self._in_tx(functools.partial(park, after=after), write=True)
+        return made
+
+    @_holding_off_forks
+    def resume(
+        self, agent: AgentSettings[Any] | str, *, tenant: str | None = None, by: str | None = None
+    ) -> bool:
+        """Lifts the pause that was made with the same `tenant`. False if the agent was not paused."""
+        return self._in_tx(lambda tx: agent_pauses.resume(tx, agent, (), tenant, by), write=True)
+
+    @_holding_off_forks
+    def paused(self, *, tenant: str | None = None) -> list[AgentPause]:
+        """The pauses in force, or those that hold for one tenant."""
+        tenant = submission.name("tenant", tenant)
+        return self._in_tx(lambda tx: paused_agents.listed(tx, tenant), write=False)
+
+    @_holding_off_forks
+    def runs(
+        self,
+        *,
+        sort: Sort = "newest",
+        limit: int = 50,
+        before: str | None = None,
+        **which: Unpack[RunFilters],
+    ) -> list[Run[Any]]:
+        """The newest first, or the costliest. For the next page, give the last run's id as `before`."""
+        checks.choice("sort", sort, get_args(Sort))
+        asked, limit = filters.checked(which)._replace(sub_agents=True), checks.whole("limit", limit)
+        found: list[Run[Any]] = []
+
+        def read_on(tx: Transaction, cursor: str | None) -> str | None:
+            ids, next = lists.run_ids(tx, asked, limit - len(found), cursor, sort)
+            states = [state for id in ids for state in runs.search(tx, runs.Where(id), 1)]
+            found.extend(run_of(state, Viewer()) for state in states)
+            return next
+
+        cursor = self._in_tx(
+            functools.partial(read_on, cursor=submission.name("before", before)), write=False
+        )
+        while cursor and len(found) < limit:
+            cursor = self._in_tx(functools.partial(read_on, cursor=cursor), write=False)
+        return found
+
+    @_holding_off_forks
+    def cancel_runs(self, **options: Unpack[BulkOptions]) -> BulkResult:
+        """Cancels the runs that match the filters and have not ended."""
+        return self._by_filter(bulk.checked("cancel", options), _cancel)
+
+    @_holding_off_forks
+    def retry_runs(self, **options: Unpack[BulkOptions]) -> BulkResult:
+        """Stores a retry of each failed run that matches and has none yet."""
+        return self._by_filter(bulk.checked("retry", options), _retry)
+
+    def _by_filter(self, request: bulk.Request, act: Callable[[str, Transaction], str]) -> BulkResult:
+        page = functools.partial(selection.page, which=request.which, action=request.action)
+        ids, cursor = self._in_tx(functools.partial(page, before=None), write=False)
+        while cursor:
+            more, cursor = self._in_tx(functools.partial(page, before=cursor), write=False)
+            ids += more
+        result = request.begin(ids)
+        if request.dry_run or not result.matched:
+            return result
+        self._in_tx(lambda tx: request.record(tx, len(result.matched)), write=True)
+        for id in result.matched:
+            try:
+                result.changed.append(self._in_tx(functools.partial(act, id), write=True))
+            except bulk.REFUSALS as refusal:
+                result.skipped[id] = str(refusal)
+        return result
+
+    @_holding_off_forks
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
         """Given a `user` or a `tenant`, someone else's run raises NotFound. A typed output is plain JSON."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
@@ -187,6 +284,17 @@ class Client:
     def _resolve(self, which: pauses.Which, resolution: tuple[PauseStatus, Any], by: str | None) -> None:
         by = submission.name("by", by)
         self._in_tx(lambda tx: pauses.resolve(tx, which, *resolution, by), write=True)
+
+
+def _cancel(id: str, tx: Transaction) -> str:
+    _, entries = commit.end(tx, runs.find(tx, runs.Where(id)), End("cancelled"))
+    if not entries:
+        raise Conflict(bulk.HAS_ENDED)
+    return id
+
+
+def _retry(id: str, tx: Transaction) -> str:
+    return retries.submit(tx, runs.Where(id)).run.identity.id
 
 
 class _Transact(Protocol):

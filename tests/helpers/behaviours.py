@@ -1,6 +1,7 @@
 """What any scheduler must do. These tests run on SQLite, on PostgreSQL and under Temporal."""
 
-# Beside all those in tests/scheduler/test_behaviours.py.
+_FILES = ("test_behaviours.py", "test_paused_agents.py")
+# Beside all the tests in those.
 _NAMES = {
     # Order
     "fault_29_messages_sent_at_once_are_answered_one_by_one_in_order",
@@ -42,4 +43,4 @@ _NAMES = {
 
 
 def include(test):
-    return test.path.name == "test_behaviours.py" or test.name.removeprefix("test_") in _NAMES
+    return test.path.name in _FILES or test.name.removeprefix("test_") in _NAMES

@@ -6,6 +6,7 @@ import typer
 
 from rondel.cli.command import command
 from rondel.cli.commands import (
+    agents,
     approvals,
     batch,
     checkup,
@@ -39,6 +40,7 @@ command(app, json=False)(batch.batch)
 app.command()(scaffold.schema)
 app.add_typer(serve.app)
 app.add_typer(overview.app)
+app.add_typer(agents.app, name="agents")
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(questions.app, name="questions")

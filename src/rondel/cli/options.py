@@ -10,6 +10,7 @@ import typer
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.runtime import Runtime
+from rondel.service import databases
 from rondel.service.databases import MEMORY
 from rondel.settings.fleet import Fleet
 
@@ -56,6 +57,14 @@ def fleet_of(config: Config) -> Fleet | None:
     with contextlib.suppress(ConfigError):
         return config.fleet() if "://" in config.db else None
     return None
+
+
+def require_database(config: Config) -> None:
+    """In the wrong folder, a command would act on an empty database, and seem to have worked."""
+    if not databases.exists(config.db):
+        raise ConfigError(
+            f"There is no database at {config.db}. Go to the project's folder, or give --config."
+        )
 
 
 def reader(config: Config) -> Runtime:

@@ -8,6 +8,7 @@ from typing import Any
 from rondel.cli import bills
 from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
+from rondel.core import agent_pause
 from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
 from rondel.ring.untrusted import in_words
@@ -77,6 +78,8 @@ class Progress:
                 terminal.end_line()
             case "leg.started" | "leg.finished":
                 self._leg(event)
+            case "run.paused":
+                terminal.note((agent_pause.in_words(data["agent"]), "yellow"))
             case "run.steered":
                 terminal.note((f"  ↳ read: {one_line(_steering(data), 100)}", "cyan"))
             case "approval.decided" if data["decision"] == "expired":
@@ -200,7 +203,7 @@ def _table(terminal: Terminal, runs: list[Run]) -> None:
             f"{run.created_at.astimezone():%b %d %H:%M}",
             one_line(run.agent, 20),
             one_line(run.user or "-", 20),
-            run.status,
+            "paused" if run.paused else run.status,
             bills.in_brief(run.bill),
         ]
         for run in runs
@@ -310,6 +313,8 @@ def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
                 "died, and its lease ran out" if "last_seen" in data else "handed the run on",
                 "yellow",
             )
+        case "run.paused":
+            yield "paused", f"until the agent {data['agent']} is resumed", "yellow"
         case "run.resumed":
             yield "worker", "carried the run on", "yellow"
         case "approval.requested":

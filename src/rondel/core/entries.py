@@ -225,6 +225,14 @@ class RunSteered(BaseEntry):
 class RunReleased(BaseEntry):
     last_seen: float | None = None  # Only where its worker died.
     held: float | None = None  # For how many seconds its worker is known to have had it.
+    for_a_pause: bool = False  # `RunPaused` follows.
+
+
+@_kind("run.paused")
+class RunPaused(BaseEntry):
+    """The run stays queued until an operator resumes this agent: its own, or one that works for it."""
+
+    agent: str
 
 
 @_kind("run.resumed")
@@ -575,7 +583,7 @@ class Unknown(BaseEntry):
 
 # A reader that matches on this and ends in `assert_never` cannot miss a kind.
 Entry = (
-    RunQueued | RunStarted | RunHandedOff | RunReleased | RunResumed | RunWaiting | RunEnded
+    RunQueued | RunStarted | RunHandedOff | RunReleased | RunPaused | RunResumed | RunWaiting | RunEnded
     | TurnPacked | ContextShed | ModelRequested | ModelReplied | ModelFailed
     | SmallModelRequested | SmallModelReplied | SmallModelFailed
     | ApprovalRequested | ApprovalDecided | LegStarted | LegFinished | AnswerRejected | GuardFlagged

@@ -59,13 +59,20 @@ class CallJournal(Protocol):
     def add(self, entry: E) -> E: ...
 
     async def flush(self) -> None:
-        """Call it before anything depends on an entry. Those that nothing separates share one write."""
+        """Call it before anything depends on an entry. Those that nothing separates share one write.
+
+        Raises AgentPaused, having taken them back, if the last entries start what a pause forbids.
+        """
 
     async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         """Reserves a call under the spend caps and its batch's budget. None while others' are in the way."""
 
 
 class Journal(CallJournal, Protocol):
+    @property
+    def is_paused(self) -> bool:
+        """Whether this run, or another under the same claim, has met a paused agent."""
+
     def keep(self, *, preamble: Preamble | None = None, files: Mapping[str, File] | None = None) -> None:
         """What an entry refers to, to be stored with it."""
 

@@ -25,6 +25,8 @@ FLAGS = (
     *("stale_memory", "degraded", "cut_off", "images_dropped", "context_dropped", "untrusted", "silent"),
     "files_dropped",
 )
+# A run's JSON leaves these out where they are empty.
+_WHERE_SET = ("files", "follow_ups", "trigger", "parent", "fork", "retry_of", "partial_output", "paused")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ class Run(Generic[OutputT]):
     parent: str | None = None  # For a sub-agent's run, the run that gave it its task.
     fork: dict[str, Any] | None = None  # For a fork, the run that it is `of` and the pass that it is `at`.
     retry_of: str | None = None  # For a retry, the run that it goes on from.
+    paused: bool = False  # It stays queued until an agent is resumed.
     joined: Joined | None = None  # Only from `submit` and `steer`, where the message went to this run.
     _stored_output: Any = field(default=None, repr=False, compare=False)
     _misfit: str | None = field(default=None, repr=False)  # Why the agent's type now refuses that output.
@@ -114,6 +117,8 @@ class Run(Generic[OutputT]):
             return f"It waits for {', and '.join(dict.fromkeys(waits))}."
         if self.status == "waiting" and not self.error:
             return f"It waits for approval of {', '.join(one.tool for one in self.approvals) or 'a call'}."
+        if self.paused and not self.error:
+            return "Its agent is paused. It goes on when that is resumed."
         return self.error or self._misfit or f"It is {self.status}."
 
     def to_json(self) -> dict[str, Any]:
@@ -146,7 +151,7 @@ class Run(Generic[OutputT]):
             **({"joined": self.joined._asdict()} if self.joined else {}),
             **{
                 name: value
-                for name in ("files", "follow_ups", "trigger", "parent", "fork", "retry_of", "partial_output")
+                for name in _WHERE_SET
                 if (value := getattr(self, name))
             },
         }

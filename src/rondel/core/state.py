@@ -26,7 +26,7 @@ _UNTIL_STARTED = Budget()
 _NO_CALLS = Bill()
 # Timers fire a little off the clock, and nothing useful fits in less.
 _MOMENT = 0.02
-_TIMED_BY_THE_DATABASE = (e.RunWaiting, e.RunReleased)
+_TIMED_BY_THE_DATABASE = (e.RunWaiting, e.RunReleased, e.RunPaused)
 
 
 class Failure(NamedTuple):
@@ -54,6 +54,7 @@ class RunState:
     status: Status = "queued"
     created_at: float = 0
     delayed: bool = False
+    paused_by: str | None = None  # The paused agent that it waits for. Only while it is queued.
     input: str | None = None
     sent_chars: int = 0  # Where `input` is only the start of a message that is too long.
     context: Json = field(default_factory=dict)
@@ -167,6 +168,11 @@ class RunState:
     @property
     def ended(self) -> bool:
         return self.status not in ("queued", "running", "waiting")
+
+    @property
+    def agents(self) -> tuple[str, str]:
+        """The one that was asked, and the one that has the run now."""
+        return self.identity.agent, self.shown.agent
 
     def seconds_used(self, now: float) -> float:
         """Only the time in a worker's hands counts."""
@@ -371,6 +377,8 @@ class RunState:
                     self.worked = max(self._worked_by(self.worked_until), self.worked + entry.held)
                 self.status, self.working_since = "queued", None
                 self.crashes += entry.last_seen is not None
+            case e.RunPaused():
+                self.paused_by = entry.agent
             case e.RunResumed():
                 self._shift(min(0, entry.at - self.worked_until))  # The last worker's clock was ahead.
                 self.status, self.working_since = "running", entry.at

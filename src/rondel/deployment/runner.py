@@ -7,7 +7,7 @@ import functools
 import logging
 import traceback
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rondel.common.errors import StoreError
 from rondel.core.entries import Entry
@@ -59,6 +59,10 @@ class Runner:
         False if it was not driven that far: it was put back, or a write was refused or has failed.
         """
         try:
+            if claim.is_paused:
+                await self._db.write(leases.park, claim, claim.run.identity.agent, was_driven=False)
+                more_is_due()
+                return False
             try:
                 # First, because admission may mark the run as this worker's.
                 self.admission.require_choices(claim.run, claim.state)
@@ -87,6 +91,9 @@ class Runner:
             secrets.add(value)
         try:
             await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
+            if reporter.paused_by and claim.state.status == "running":
+                await self._db.write(leases.park, claim, reporter.paused_by, was_driven=True)
+                more_is_due()
         except (Fenced, StoreError):
             raise
         except Parted as parted:
@@ -113,7 +120,8 @@ class Runner:
                 self._feed.dropped(child)
 
 
-class _Reporter(NamedTuple):
+@dataclass(slots=True)
+class _Reporter:
     """Passes on what the drivers of one run and its sub-agents say and write."""
 
     state: RunState
@@ -121,6 +129,7 @@ class _Reporter(NamedTuple):
     wake: Callable[[], None]
     draining: asyncio.Event
     children: set[str]  # The sub-agents' runs that have started under this claim.
+    paused_by: str | None = None
 
     def said(self, state: RunState, text: str) -> None:
         self.feed.said(state.identity.id, Delta(state.seq, text))

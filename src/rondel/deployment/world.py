@@ -367,7 +367,9 @@ class RealWorld:
         claim = await self._journal.write(leases.child_claim, who, queued, attached)
         if not claim.state.ended:
             await drive(
-                StoredJournal(self._db, claim, self._journal.listener),
+                StoredJournal(
+                    self._db, claim, self._journal.listener, (*self._journal.above, *self._state.agents)
+                ),
                 self._deployment,
                 self._draining,
                 self._secrets,

@@ -365,6 +365,7 @@ class _UnstoredJournal(Appender):
     """A `Journal` that has no database and no followers, and knows each decision beforehand."""
 
     job = ""
+    is_paused = False
 
     def __init__(self, state: RunState, recording: Recording) -> None:
         super().__init__(state)

@@ -12,6 +12,7 @@ journal lacks, so resuming after a crash is no special case.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -19,6 +20,7 @@ from typing import Any, assert_never
 
 from rondel.common import handles
 from rondel.common.ids import new_id
+from rondel.core.agent_pause import AgentPaused
 from rondel.core.ending import Finished
 from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegPaused, LegStarted
 from rondel.core.journal import End, Journal
@@ -51,19 +53,24 @@ class Driver:
         self._draining = draining
 
     async def drive(self) -> None:
-        """Returns when the run has ended or waits, or, if the worker is draining, before a call or a leg."""
-        begun = await self._world.begin()
-        if isinstance(begun, End):
-            await self._journal.end(begun)
-        elif begun:
-            self._context = begun
-        await self._go_round()
+        """Returns when the run has ended or waits, or, at a drain or a pause, before a call or a leg."""
+        with contextlib.suppress(AgentPaused):
+            begun = await self._world.begin()
+            if isinstance(begun, End):
+                await self._journal.end(begun)
+            elif begun:
+                self._context = begun
+            await self._go_round()
         await self._journal.flush()
+
+    @property
+    def _is_leaving(self) -> bool:
+        return self._draining.is_set() or self._journal.is_paused
 
     async def _go_round(self) -> None:
         while self._state.status == "running":
             match action := decide(self._state, time.time()):  # Step 5
-                case Ask() | Dispatch() | TakeOver() if self._draining.is_set():
+                case Ask() | Dispatch() | TakeOver() if self._is_leaving:
                     break
                 case Ask():
                     if end := await self._world.ask(self._context):  # Steps 2 to 4

@@ -21,6 +21,7 @@ from rondel.server.routes import (
     approvals,
     callbacks,
     channels,
+    control,
     deliveries,
     feedback,
     forks,
@@ -46,6 +47,7 @@ def _router() -> APIRouter:
     router = APIRouter(generate_unique_id_function=_name_of)
     for module in (
         runs,
+        control,
         forks,
         feedback,
         threads,

@@ -12,7 +12,7 @@ from rondel.service.base import parts_of
 from rondel.service.runtime import Service
 from rondel.service.totals import Totals
 
-_OPEN = ("delayed", "queued", "running", "waiting")
+_OPEN = ("delayed", "paused", "queued", "running", "waiting")
 _ENDED = ("done", "stopped", "refused", "cancelled", "failed")
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 

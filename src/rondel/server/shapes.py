@@ -243,6 +243,7 @@ class Run(_Out):
     joined: dict[str, Any] | None = Field(None, description="Where a message started no run of its own.")
     fork: dict[str, Any] | None = None
     retry_of: str | None = None
+    paused: bool = Field(False, description="It stays queued until an agent is resumed.")
     usage: Usage = Field(description="What its budget counts.")
     bill: Bill = Field(description="What providers charge for it, with its sub-agents and its write-back.")
     feedback: Feedback | None
@@ -292,6 +293,7 @@ class Agent(_Out):
     name: str
     description: str
     output_schema: dict[str, Any] | None
+    paused: bool = Field(description="For the tenant that the caller writes to.")
 
 
 class Me(_Out):

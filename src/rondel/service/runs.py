@@ -253,17 +253,21 @@ class Runs(Base):
         run = await self._db.read(runs.find, submission.where(id, user, tenant))
         if parent := (await self.get(id)).parent:
             raise Conflict(f"{id} is a sub-agent's run. Cancel the run that it works for, {parent}.")
+        return self._parts.view((await self._cancel(run))[0])
 
-        async def end_and_tell() -> RunState:
+    async def _cancel(self, run: RunRef) -> tuple[RunState, bool]:
+        """With whether it was this call that ended the run."""
+
+        async def end_and_tell() -> tuple[RunState, bool]:
             end = End("cancelled", partial_output=self._feed.text_so_far(run.identity.id))
             state, entries = await self._db.write(commit.end, run, end)
             if entries:
                 self._feed.wrote(state, entries)
                 self._feed.changed_elsewhere()
                 self._parts.work.drop(run)
-            return state
+            return state, bool(entries)
 
-        return self._parts.view(await asyncio.shield(end_and_tell()))
+        return await asyncio.shield(end_and_tell())
 
 
 async def stop(service: Runs, run: Run, reach: Reach) -> None:

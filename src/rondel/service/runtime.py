@@ -18,9 +18,11 @@ from rondel.models.providers import provider_keys
 from rondel.records.service import Records
 from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Timers
+from rondel.service.agent_pauses import AgentPauses
 from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.batches import Batches
+from rondel.service.bulk import Bulk
 from rondel.service.deferred import DeferredResults
 from rondel.service.feedback import Ratings
 from rondel.service.lists import Lists
@@ -65,7 +67,9 @@ _HANDING_ON_SECONDS = 1
 
 
 class Service(
+    AgentPauses,
     Batches,
+    Bulk,
     Lists,
     Approvals,
     Questions,

@@ -17,7 +17,14 @@ from rondel.trace.views import Viewer, approval_of, run_of
 _CHARGE = "tokens usd estimated"
 
 _OfRun = (
-    e.RunQueued | e.RunStarted | e.RunHandedOff | e.RunSteered | e.RunReleased | e.RunWaiting | e.RunEnded
+    e.RunQueued
+    | e.RunStarted
+    | e.RunHandedOff
+    | e.RunSteered
+    | e.RunReleased
+    | e.RunPaused
+    | e.RunWaiting
+    | e.RunEnded
 )
 _OfContext = e.TurnPacked | e.ContextShed | e.ContextCompacted | e.ToolsLoaded
 _OfCall = (
@@ -104,6 +111,8 @@ def _of_run(entry: _OfRun, state: RunState, viewer: Viewer) -> _Fields:
             return _Fields("message", said)
         case e.RunReleased():
             return _Fields("last_seen")
+        case e.RunPaused():
+            return _Fields(staff={"agent": entry.agent})
         case e.RunWaiting():
             run = run_of(state, viewer)
             run.approvals[:] = [one for one in run.approvals if one.id in entry.waits]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 
 from rondel.common.secrets import Secrets
+from rondel.core import agent_pause
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.entries import LegPaused
 from rondel.core.files import Change, described
@@ -184,6 +185,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         fork={"of": state.fork.of, "at": state.fork.at} if state.fork else None,
         retry_of=state.retry.of if state.retry else None,
         trigger=state.trigger,
+        paused=state.status == "queued" and bool(state.paused_by),
         _stored_output=state.output,
         _misfit=misfit,
     )
@@ -211,6 +213,8 @@ def _error(state: RunState, viewer: Viewer) -> str | None:
     """An end user is not told which provider failed, or what it said."""
     if viewer.role == "user" and state.status in ("failed", "stopped", "queued"):
         return _FAILED if state.status == "failed" else None
+    if state.status == "queued" and state.paused_by:
+        return agent_pause.in_words(state.paused_by)
     return state.error or (_what_ran_out(state) if state.status == "stopped" else None)
 
 

@@ -106,6 +106,7 @@ class _Reader:
                 | e.FlowNoted()
                 | e.RunWaiting()
                 | e.RunReleased()
+                | e.RunPaused()
                 | e.RunResumed()
                 | e.ContextShed()
                 | e.ContextCompacted()

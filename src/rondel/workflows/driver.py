@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondel.common import limits
+from rondel.core.agent_pause import AgentPaused
 from rondel.core.budget import Budget
 from rondel.core.ending import Finished, finished
 from rondel.core.entries import StepAsked
@@ -78,7 +79,7 @@ class WorkflowDriver(Driver):
     async def _follow(self) -> None:
         function, state, quiet_since = self._function, self._state, time.monotonic()
         while state.status == "running":
-            is_leaving = self._parted or function.branches.misuse or self._draining.is_set()
+            is_leaving = self._parted or function.branches.misuse or self._is_leaving
             try:
                 if self._came_back or self._to_give:
                     await self._give_results()
@@ -95,6 +96,8 @@ class WorkflowDriver(Driver):
             except Parted as parted:
                 self._parted = parted
                 self._to_give.clear()
+            except AgentPaused:
+                pass  # The steps that are under way end first.
             quiet_since = time.monotonic()
 
     async def _ending(self) -> End | None:

@@ -9,14 +9,13 @@ import typer
 
 from rondel.cli.command import command
 from rondel.cli.commands.approvals import login
-from rondel.cli.options import AgentName, Tenant, User
+from rondel.cli.options import AgentName, Tenant, User, require_database
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.records import formats
 from rondel.runtime import Runtime
-from rondel.service import databases
 from rondel.service.runs import Person
 
 app = typer.Typer()
@@ -148,11 +147,7 @@ async def audit(
 
 def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
     """Needs no model's key and no webhook's secret. The agents say where the workspaces are."""
-    # In the wrong folder, an empty database would pass for one that holds nothing of the person.
-    if not databases.exists(config.db):
-        raise ConfigError(
-            f"There is no database at {config.db}. Go to the project's folder, or give --config."
-        )
+    require_database(config)
     light: dict[str, Any] = {
         "worker": False,
         "triggers": [],

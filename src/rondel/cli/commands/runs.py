@@ -6,7 +6,7 @@ import typer
 
 from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
-from rondel.cli.commands import chart, feedback, messages, replay
+from rondel.cli.commands import bulk, chart, feedback, replay
 from rondel.cli.options import Before, Id, Limit, reader
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
@@ -64,7 +64,8 @@ async def runs_save(
         terminal.note(f"{run.id} has no outputs.")
 
 
-command(app)(messages.retry)
+command(app)(bulk.cancel)
+command(app)(bulk.retry)
 
 
 @command(app, "steer")
@@ -95,10 +96,3 @@ async def runs_resolve(
     async with reader(config) as runtime:
         await (runtime.resolve(handle, error=text) if error else runtime.resolve(handle, text))
     terminal.result({"resolved": True}, "Resolved.")
-
-
-@command(app, "cancel")
-async def runs_cancel(terminal: Terminal, config: Config, whose: Reach, id: Id) -> None:
-    """End a run now, whichever process holds it."""
-    async with reader(config) as runtime:
-        show.cancelled(terminal, await runtime.cancel(id, **whose))

@@ -46,9 +46,16 @@ async def who_am_i(caller: Anyone) -> Response:
 
 @router.get("/v1/agents", response_model=shapes.Page[shapes.Agent])
 async def list_agents(api: Shared, caller: Anyone) -> Response:
+    pauses = await api.runtime.paused(tenant=caller.tenant)
+    paused = {one.agent for one in pauses if one.tenant in (None, caller.home)}
     return page(
         [
-            {"name": name, "description": agent.description, "output_schema": agent.preamble.schema}
+            {
+                "name": name,
+                "description": agent.description,
+                "output_schema": agent.preamble.schema,
+                "paused": name in paused,
+            }
             for name, agent in api.runtime.agents.items()
             if caller.reaches(name)
         ]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from rondel.core.agent_pause import AgentPaused
 from rondel.core.chats import chat_of
 from rondel.core.ending import child_result, end_run
 from rondel.core.entries import (
@@ -13,6 +14,7 @@ from rondel.core.entries import (
     LegPaused,
     LegStarted,
     ModelRequested,
+    Reserved,
     RunSteered,
     RunWaiting,
     Settled,
@@ -28,6 +30,7 @@ from rondel.store.journals import (
     flags,
     journal,
     mailbox,
+    paused_agents,
     queue,
     runs,
     standing,
@@ -46,14 +49,19 @@ class Batch(NamedTuple):
     preambles: Sequence[Preamble]
     files: Mapping[str, File]
     state: RunState  # After the entries.
+    above: Sequence[str] = ()  # The agents of the runs that it works for.
 
 
 def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
-    """A worker's write. Says whether other work became due. Raises `mailbox.Unread`."""
+    """A worker's write. Says whether other work became due. Raises AgentPaused or `mailbox.Unread`."""
     state = batch.state
     if state.ended:
         queue.lock(tx, run.top)
-    if journal.fence(tx, run, epoch) and isinstance(batch.entries[-1], ModelRequested):
+    news = journal.fence(tx, run, epoch)
+    if news.any_paused and starts_work(batch.entries[-1]):
+        if agent := paused_agents.first_paused(tx, [*batch.above, *state.agents], run.identity.tenant):
+            raise AgentPaused(agent)
+    if news.has_mail and isinstance(batch.entries[-1], ModelRequested):
         raise mailbox.Unread
     record(tx, run, batch.entries)
     flags.note(tx, run, batch.entries, state)
@@ -73,6 +81,11 @@ def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
     is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, batch.entries, state)
     # A wait has a timer, for its deadline.
     return _commit(tx, run, state) if state.ended else bool(asked or paused or is_posted)
+
+
+def starts_work(entry: Entry) -> bool:
+    """Whether a tool or a model is called once it is stored."""
+    return isinstance(entry, LegStarted | Reserved) and not entry.copied
 
 
 def wait(tx: Transaction, run: RunRef, epoch: int, ids: Sequence[str]) -> list[Resolved] | RunWaiting:

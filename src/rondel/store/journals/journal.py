@@ -21,6 +21,10 @@ _HAS_ANSWERS = """data LIKE '%"answered":true%'"""
 # True of the entries that hold what a run's person has said.
 PERSONS_WORDS = f"(type IN ('run.queued', 'run.steered') OR type = 'leg.finished' AND {_HAS_ANSWERS})"
 _IDS_AT_ONCE = 500
+_FENCE = (
+    "SELECT mail, EXISTS (SELECT 1 FROM paused_agents) FROM runs "
+    "WHERE n = ? AND epoch = ? AND status = 'running'"
+)
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -37,6 +41,13 @@ class RunRef(NamedTuple):
     @property
     def top(self) -> "RunRef":
         return self.root or self
+
+
+class News(NamedTuple):
+    """What a fence finds out at no further cost."""
+
+    has_mail: bool  # The run's mailbox has unread messages.
+    any_paused: bool  # Some agent is paused, though perhaps none of this run's.
 
 
 def ref(row: Sequence[Any]) -> RunRef:
@@ -71,14 +82,14 @@ def add(tx: Transaction, run: RunRef, entry: E) -> E:
     return entry
 
 
-def fence(tx: Transaction, run: RunRef, epoch: int) -> bool:
-    """Says whether the run's mailbox has unread messages, which costs nothing more to find out here."""
-    sql = "SELECT mail FROM runs WHERE n = ? AND epoch = ? AND status = 'running'"
-    if not (held := tx.lock(sql, (run.top.n, epoch))):
+def fence(tx: Transaction, run: RunRef, epoch: int) -> News:
+    """Raises Fenced if the run is no longer held at this epoch."""
+    if not (held := tx.lock(_FENCE, (run.top.n, epoch))):
         raise Fenced(run.identity.id)
     if run.root and not tx.execute("SELECT 1 FROM runs WHERE n = ? AND status = 'running'", (run.n,)):
         raise Fenced(run.identity.id)
-    return bool(held[0][0]) and not run.root
+    [(mail, any_paused)] = held
+    return News(bool(mail) and not run.root, bool(any_paused))
 
 
 def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:

@@ -35,11 +35,12 @@ class Filter(NamedTuple):
     agents: Sequence[str] | None = None
     forks: bool = True
     sub_agents: bool = False  # A sub-agent's run is a leg of another, and is found from there.
-    text: str | None = None  # The rest are as in `RunFilters`, where this one is `search`.
+    text: str | None = None  # This and the next four are as in `RunFilters`, where this one is `search`.
     flag: str | None = None
     tool_error: str | None = None
     rating: str | None = None
     unclaimed: bool = False
+    unended: bool = False
 
     @property
     def start_of_id(self) -> str | None:
@@ -62,12 +63,18 @@ class Thread(NamedTuple):
 
 
 def run_ids(
-    tx: Transaction, which: Filter, limit: int, before: str | None, sort: Sort = "newest"
+    tx: Transaction,
+    which: Filter,
+    limit: int,
+    before: str | None,
+    sort: Sort = "newest",
+    more: Conditions | None = None,
 ) -> tuple[list[str], str | None]:
     """A page and the cursor of the next. One that has read enough is short, and has a cursor."""
     words = which.words
     most = SEARCHED_RUNS if words else limit
-    among, tests = narrowed(tx, which, before)
+    among, tests = _narrowed(tx, which, before)
+    tests |= more or {}
     if sort == "cost":
         rows = costliest.select(tx, among, tests, most + 1)
     else:
@@ -116,7 +123,7 @@ def threads(
     tx: Transaction, which: Filter, limit: int, before: str | None
 ) -> tuple[list[Thread], str | None]:
     """The one with the newest run first. A cursor is a thread's last run. A fork is no thread."""
-    among, tests = narrowed(tx, which._replace(forks=False), before)
+    among, tests = _narrowed(tx, which._replace(forks=False), before)
     tests["threads.erased_at IS NULL"] = ()
     tests["runs.n = (SELECT max(n) FROM runs AS same WHERE same.thread = runs.thread)"] = ()
     columns = 'runs.n, id, thread, threads.tenant, "user", threads.agent, name'
@@ -138,7 +145,7 @@ def _size(tx: Transaction, run: int) -> int:
     return int(tx.execute("SELECT length(body) FROM journal WHERE run = ? AND seq = 1", (run,))[0][0] or 0)
 
 
-def narrowed(tx: Transaction, which: Filter, before: str | None) -> tuple[newest.Among, Conditions]:
+def _narrowed(tx: Transaction, which: Filter, before: str | None) -> tuple[newest.Among, Conditions]:
     """All of the filter but its words."""
     tenant, user, agent, thread, status, since, until, agents = which[:8]
     if agent is not None:
@@ -160,3 +167,5 @@ def _subsets(tx: Transaction, which: Filter) -> Iterator[Subset]:
         yield Subset("run_flags", "run", equal({"flag": which.flag}))
     if which.unclaimed:
         yield Subset("runs", "n", unclaimed.condition(tx))
+    if which.unended:
+        yield Subset("runs", "n", {"ended_at IS NULL": ()})

@@ -12,7 +12,7 @@ from rondel.core.files import File
 from rondel.core.run import Joined
 from rondel.core.state import RunState
 from rondel.store import conditions, signals
-from rondel.store.journals import feedback, files, flags, journal, mailbox, newest, waits
+from rondel.store.journals import feedback, files, flags, journal, mailbox, newest, paused_agents, waits
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.journal import ref as ref
@@ -26,6 +26,7 @@ IS_APART = (
     "WHERE opener.n = (SELECT min(own.n) FROM runs AS own WHERE own.thread = threads.n) "
     f"AND (opener.root IS NOT NULL OR {journal.OPENS_A_FORK}))"
 )
+_IS_PAUSED = paused_agents.covers("threads")
 
 
 class Where(NamedTuple):
@@ -104,10 +105,10 @@ def submit(
     if not root:
         check_key(tx, *names)
     # The upsert also locks the thread's row.
-    [(thread, unfinished, first_turn, next_turn, is_apart)] = tx.execute(
+    [(thread, unfinished, first_turn, next_turn, is_apart, may_be_paused)] = tx.execute(
         'INSERT INTO threads (tenant, "user", agent, name, unfinished) VALUES (?, ?, ?, ?, 1) '
         'ON CONFLICT (tenant, "user", agent, name) DO UPDATE SET unfinished = threads.unfinished + 1 '
-        f"RETURNING n, unfinished, first_turn, next_turn, {IS_APART}",
+        f"RETURNING n, unfinished, first_turn, next_turn, {IS_APART}, {_IS_PAUSED}",
         names,
     )
     if is_apart and not root:
@@ -125,7 +126,10 @@ def submit(
         unfinished == 1 or not tx.execute("SELECT 1 FROM runs WHERE thread = ? AND head = 1", (thread,))
     )
     delay = (queued.due or queued.at) - queued.at
-    now, due = tx.now(), head and not delay
+    is_paused = (
+        may_be_paused and not (root or delay) and paused_agents.is_still_paused(tx, who.agent, who.tenant)
+    )
+    now, due = tx.now(), head and not (delay or is_paused)
     # Each process only estimates PostgreSQL's clock, and a worker must not take a new run for a future one.
     due_at = now + delay if delay or tx.dialect == "sqlite" else now - _CLOCK_SLACK
     claim = (1, now, now + lease) if due and lease else (0, None, None)
@@ -149,6 +153,9 @@ def submit(
     if attached:
         files.save(tx, run, attached)
         files.note_authors(tx, run, queued.files)
+    if is_paused:
+        paused_agents.park(tx, who.agent, [(n, who.id)])
+        return Submitted(run, _state(tx, run, "queued"), False, range(0))
     if delay:
         waits.open(tx, run, new_id("timer"), "timer", 1, now + delay)
         signals.look(tx)
@@ -299,8 +306,8 @@ def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
         for row in _rows(tx, Where(leg.child), 1) if leg.child else ():
             state.bill = state.bill.plus(_load(tx, row)[1].bill)
     if status == "queued":
-        for (why,) in tx.execute("SELECT left_because FROM runs WHERE n = ?", (run.n,)):
-            state.error = unescape(why) if why else state.error
+        for why, paused_by in tx.execute("SELECT left_because, paused_by FROM runs WHERE n = ?", (run.n,)):
+            state.error, state.paused_by = unescape(why) if why else state.error, paused_by
     if not state.ended and not state.parent:
         state.unread = [one.as_steering for one in mailbox.unread(tx, run)]
     if asked := [*state.waits, *state.pauses]:

@@ -7,16 +7,17 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from rondel.common.clock import Steps
 from rondel.common.errors import StoreError
+from rondel.core.agent_pause import AgentPaused
 from rondel.core.budget import Plan, SpendCap
 from rondel.core.ending import end_run
-from rondel.core.entries import ApprovalDecided, Entry, LegResumed, RunWaiting
+from rondel.core.entries import ApprovalDecided, Entry, LegResumed, LegStarted, RunWaiting
 from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store import spend
 from rondel.store.database import Database
-from rondel.store.journals import commit, mailbox, waits
+from rondel.store.journals import commit, journal, mailbox, waits
 from rondel.store.journals.journal import RunRef, fence
 from rondel.store.transaction import Transaction
 from rondel.store.work.leases import Claim
@@ -28,6 +29,10 @@ _RETRY_SECONDS = 1
 
 
 class WriteListener(Protocol):
+    """One serves a run and all its sub-agents."""
+
+    paused_by: str | None  # The paused agent that one of them has met.
+
     def said(self, state: RunState, text: str) -> None: ...
 
     def wrote(self, state: RunState, entries: list[Entry], more_is_due: bool) -> None: ...
@@ -41,15 +46,22 @@ class StoredJournal(Appender):
 
     job = ""  # It is the run itself that writes.
 
-    def __init__(self, db: Database, claim: Claim, listener: WriteListener) -> None:
+    def __init__(
+        self, db: Database, claim: Claim, listener: WriteListener, above: Sequence[str] = ()
+    ) -> None:
         super().__init__(claim.state)
         loop = asyncio.get_running_loop()
         self.state.clock = Steps(time.time(), lambda: loop.time())
         self.db = db
         self.claim = claim
         self.listener = listener
+        self.above = above  # The agents of the runs that it works for. A pause of any of them stops it.
         self._preambles: list[Preamble] = []
         self._files: dict[str, File] = {}
+
+    @property
+    def is_paused(self) -> bool:
+        return self.listener.paused_by is not None
 
     def keep(self, *, preamble: Preamble | None = None, files: Mapping[str, File] | None = None) -> None:
         self._preambles += [preamble] if preamble else []
@@ -61,14 +73,33 @@ class StoredJournal(Appender):
 
     async def flush(self) -> None:
         if entries := self.unwritten:
-            batch = commit.Batch(entries, self._preambles, self._files, self.state)
+            batch = commit.Batch(entries, self._preambles, self._files, self.state, self.above)
             try:
                 due = await self.write(commit.append, batch)
             except mailbox.Unread:
                 self.withdraw_request()
                 raise
+            except AgentPaused as paused:
+                self.listener.paused_by = paused.agent
+                await self._withdraw_starts()
+                raise
             self.unwritten, self._preambles, self._files = [], [], {}
             self.listener.wrote(self.state, entries, due)
+
+    async def _withdraw_starts(self) -> None:
+        """Stores all but the last entries, which would have started a call, and forgets those."""
+        withdrawn = []
+        while self.unwritten and commit.starts_work(self.unwritten[-1]):
+            withdrawn.append(self.unwritten.pop())
+        state = self.state
+        state.seq -= len(withdrawn)
+        await self.flush()
+        await self.write(lambda tx, run, _: spend.release(tx, run, self.job))
+        # A workflow's other steps go on in this state, and the run may yet end in it.
+        stored = RunState.fold(state.identity, await self.db.read(journal.read, self.claim.run))
+        state.request, state.small_requests = stored.request, stored.small_requests
+        for id in (entry.leg for entry in withdrawn if isinstance(entry, LegStarted)):
+            vars(state.legs[id]).update(vars(stored.legs[id]))
 
     async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction, run: RunRef, epoch: int) -> T | None:

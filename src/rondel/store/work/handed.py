@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rondel.store.journals import journal, queue
+from rondel.store.journals import journal, paused_agents, queue
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction
@@ -60,6 +60,8 @@ def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -
         queue.dismiss_driver(tx, one)
         leases.requeue(tx, one, max(renewed_at, journal.last_at(tx, one)))
         return run(tx, id, taker, admits)
+    if due_at == paused_agents.NEVER:  # A resume hands it over anew.
+        return DONE
     if due_at > tx.now():
         return _not_yet(tx, due_at)
     if not is_ours:

@@ -9,7 +9,7 @@ from rondel.core.entries import Identity, RunQueued, RunReleased
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import journal, runs
+from rondel.store.journals import journal, paused_agents, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, escape, marks, unescape
@@ -18,7 +18,7 @@ from rondel.store.work.fairness import Fairness, Line, Share
 log = logging.getLogger("rondel")
 
 _UNREADABLE_SECONDS = 60
-CLAIM_COLUMNS = "epoch, unfinished, first_turn, next_turn, stamp"
+CLAIM_COLUMNS = f"epoch, unfinished, first_turn, next_turn, stamp, {paused_agents.covers('runs')}"
 _TO_CLAIM = f"SELECT {REF_COLUMNS}, {CLAIM_COLUMNS} FROM {WITH_THREADS}"
 
 
@@ -66,6 +66,7 @@ class Claim(NamedTuple):
     turns: range  # The thread's history as it stands.
     crowded: bool = False  # Other runs of the thread have not ended, and some may be waiting.
     stamp: str | None = None  # None if this worker has only just accepted the run.
+    is_paused: bool = False  # Its agent is, so it is to be parked and not driven.
 
 
 class Suspicion(IntEnum):
@@ -158,7 +159,7 @@ def claim_suspects(tx: Transaction, numbers: Sequence[int], lease: float) -> lis
 
 def take(tx: Transaction, locked: Sequence[Any], lease: float, worker: str | None = None) -> list[Claim]:
     now, claims = tx.now(), []
-    for *row, epoch, unfinished, first_turn, next_turn, stamp in locked:
+    for *row, epoch, unfinished, first_turn, next_turn, stamp, is_paused in locked:
         run = ref(row)
         rows = journal.rows(tx, run)
         try:
@@ -168,7 +169,8 @@ def take(tx: Transaction, locked: Sequence[Any], lease: float, worker: str | Non
             tx.execute("UPDATE runs SET due_at = ? WHERE n = ?", (now + _UNREADABLE_SECONDS, run.n))
         else:
             tx.execute(_TAKE, (now, now + lease, worker, run.n))
-            claims.append(Claim(run, epoch + 1, state, range(first_turn, next_turn), unfinished > 1, stamp))
+            turns = range(first_turn, next_turn)
+            claims.append(Claim(run, epoch + 1, state, turns, unfinished > 1, stamp, bool(is_paused)))
     return claims
 
 
@@ -248,6 +250,19 @@ def hold(tx: Transaction, run: RunRef, epoch: int, why: str) -> None:
     signals.look(tx)
 
 
+def park(tx: Transaction, claim: Claim, agent: str, *, was_driven: bool) -> None:
+    """Leaves a run that has met a paused agent. If that has been resumed since, the run is just queued."""
+    run = claim.run
+    is_paused = paused_agents.is_still_paused(tx, agent, run.identity.tenant)
+    if was_driven:
+        journal.fence(tx, run, claim.epoch)
+        requeue(tx, run, None, for_a_pause=is_paused)
+    else:
+        put_back(tx, run, claim.epoch, None)
+    if is_paused:
+        paused_agents.park(tx, agent, [(run.n, run.identity.id)])
+
+
 def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     """Queues the runs of dead workers again, and says whether there were any.
 
@@ -270,11 +285,11 @@ def take_back(tx: Transaction, scope: Scope, grace: float) -> bool:
     return any(row[-2] for row in expired)
 
 
-def requeue(tx: Transaction, run: RunRef, last_seen: float | None) -> None:
+def requeue(tx: Transaction, run: RunRef, last_seen: float | None, *, for_a_pause: bool = False) -> None:
     sql = f"SELECT held, {_HELD.format('lease_until')} FROM runs WHERE n = ?"
     [(until_renewed, until_now)] = tx.execute(sql, (tx.now(), tx.now(), run.n))
     held = round(until_now if last_seen is None else until_renewed, 3)
-    journal.add(tx, run, RunReleased(held=held, last_seen=last_seen))
+    journal.add(tx, run, RunReleased(held=held, last_seen=last_seen, for_a_pause=for_a_pause))
     tx.execute(
         "UPDATE runs SET status = 'queued', lease_until = NULL, suspect = ? WHERE n = ?",
         (int(_suspicion(tx, run)), run.n),

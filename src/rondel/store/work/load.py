@@ -3,29 +3,32 @@
 from typing import NamedTuple
 
 from rondel.common.ids import digest
+from rondel.store.journals.paused_agents import NEVER
 from rondel.store.journals.runs import WITH_THREADS, retry_key
 from rondel.store.transaction import Transaction, escape
 
 RECENT_SECONDS = 300
 
-_DUE = "ended_at IS NULL AND status = 'queued' AND runs.tenant = ? AND due_at <= ?"
+_DUE = "ended_at IS NULL AND status = 'queued' AND runs.tenant = ? AND due_at BETWEEN ? AND ?"
 
 
 class Count(NamedTuple):
     agent: str
-    status: str  # A queued run that is not due yet counts as `delayed`.
+    status: str  # A queued run that is not due yet counts as `delayed`, and a parked one as `paused`.
     runs: int
     oldest: float  # Seconds since the first of them fell due.
 
 
 def queued(tx: Transaction, tenant: str, user: str | None) -> tuple[int, int]:
-    """The runs that wait for a worker: the tenant's, and among them this user's."""
-    due = (escape(tenant), tx.now())
-    [(tenants,)] = tx.execute(f"SELECT count(*) FROM runs WHERE {_DUE}", due)
+    """The runs that wait for a worker or a resume: the tenant's, and among them this user's."""
+    due, parked = (escape(tenant), -NEVER, tx.now()), (escape(tenant), NEVER, NEVER)
+    count = f"(SELECT count(*) FROM runs WHERE {_DUE})"
+    [(tenants,)] = tx.execute(f"SELECT {count} + {count}", (*due, *parked))
     if user is None or not tenants:
         return tenants, 0
-    sql = f'SELECT count(*) FROM {WITH_THREADS} WHERE {_DUE} AND threads.tenant = ? AND "user" = ?'
-    return tenants, tx.execute(sql, (*due, escape(tenant), escape(user)))[0][0]
+    count = f'(SELECT count(*) FROM {WITH_THREADS} WHERE {_DUE} AND threads.tenant = ? AND "user" = ?)'
+    whose = escape(tenant), escape(user)
+    return tenants, tx.execute(f"SELECT {count} + {count}", (*due, *whose, *parked, *whose))[0][0]
 
 
 def has_run(tx: Transaction, tenant: str, agent: str, user: str | None, key: str | None) -> bool:
@@ -43,7 +46,8 @@ def counts(tx: Transaction, tenant: str | None) -> list[Count]:
     now = tx.now()
     theirs, values = ("", []) if tenant is None else ("AND tenant = ?", [escape(tenant)])
     select = (
-        "SELECT agent, CASE WHEN status = 'queued' AND due_at > ? THEN 'delayed' ELSE status END, count(*), "
+        "SELECT agent, CASE WHEN status <> 'queued' THEN status WHEN paused_by IS NOT NULL THEN 'paused' "
+        "WHEN due_at > ? THEN 'delayed' ELSE status END, count(*), "
         f"min(due_at) FROM runs WHERE {{}} AND root IS NULL {theirs} GROUP BY 1, 2"
     )
     rows = tx.execute(select.format("ended_at IS NULL"), (now, *values))

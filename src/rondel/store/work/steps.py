@@ -51,10 +51,10 @@ def mend(tx: Transaction) -> bool:
             [(now, now, one) for (one,) in rows],
         )
         mended |= bool(rows)
-    # Only a run with an open delay has a reason to be due later.
+    # Only a run that is parked or has an open delay has a reason to be due later.
     late = tx.lock(
         f"SELECT coalesce(({_ITS_DELAY}), ?), n FROM runs "
-        "WHERE ended_at IS NULL AND status IN ('queued', 'running') "
+        "WHERE ended_at IS NULL AND status IN ('queued', 'running') AND paused_by IS NULL "
         f"AND due_at > ? AND due_at > coalesce(({_ITS_DELAY}), 0) + ?",
         (now, ahead, SMALLEST_STEP),
         wait=False,

@@ -13,7 +13,7 @@ from rondel.trace.chart.window import is_compaction
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer, run_of
 
-_OfRun = e.RunQueued | e.RunStarted | e.TurnPacked | e.RunReleased | e.RunResumed | e.RunEnded
+_OfRun = e.RunQueued | e.RunStarted | e.TurnPacked | e.RunReleased | e.RunPaused | e.RunResumed | e.RunEnded
 
 _NODES = {"rewrite": "rewrite", "extract": "write_back", "judge": "write_back", "summary": "summary"}
 _TASKS = {
@@ -63,7 +63,10 @@ class Story:
                 opening.packed(trail, entry, data)
                 self._passes.take_the_pack()
             case e.RunReleased():
-                self._released(died=entry.last_seen is not None)
+                if not entry.for_a_pause:
+                    self._released(died=entry.last_seen is not None)
+            case e.RunPaused():
+                self._paused(data.get("agent"), has_started=state.started)
             case e.RunResumed():
                 self._end_idleness("resumed")
             case e.RunEnded():
@@ -75,6 +78,14 @@ class Story:
         why = "Its worker died" if died else "Its worker shut down"
         visit = self.trail.go("takeover", f"{why}. Another goes on from the journal.")
         visit.mark("awaits a worker", "active").know({"Why": why})
+
+    def _paused(self, agent: str | None, *, has_started: bool) -> None:
+        why = f"The agent {agent} was paused" if agent else "Its agent was paused"
+        if has_started:
+            visit = self.trail.go("takeover", f"{why}. The run goes on from the journal after a resume.")
+            visit.mark("paused", "active").know({"Why": why})
+        elif visit := self.trail.latest.get("trigger"):
+            visit.know({"Held up": why})
 
     def _end_idleness(self, note: str) -> None:
         if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":

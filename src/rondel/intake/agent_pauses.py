@@ -1,0 +1,45 @@
+"""Checks a request to pause or to resume an agent."""
+
+from collections.abc import Collection
+
+from rondel.common import checks
+from rondel.common.errors import ConfigError, Conflict, nearest
+from rondel.core.agent_pause import AgentPause
+from rondel.intake import submission
+from rondel.settings.agent import AgentSettings
+from rondel.store.journals import paused_agents
+from rondel.store.transaction import Transaction, check_key, escape
+
+
+def pause(
+    tx: Transaction, agent: AgentSettings | str, known: Collection[str], tenant: str | None, by: str | None
+) -> AgentPause:
+    return paused_agents.pause(tx, *_checked(tx, agent, known, tenant, by))
+
+
+def resume(
+    tx: Transaction, agent: AgentSettings | str, known: Collection[str], tenant: str | None, by: str | None
+) -> bool:
+    name, of, by = _checked(tx, agent, known, tenant, by)
+    if paused_agents.resume(tx, name, of, by):
+        return True
+    # Saying that it was not paused would pass for "it is running".
+    if others := [one.tenant for one in paused_agents.listed(tx, tenant) if one.agent == name]:
+        if tenant:
+            raise Conflict(f"{name} is paused for all tenants, and can only be resumed for all of them.")
+        whom = ", ".join(map(repr, others))
+        raise Conflict(f"{name} is paused only for the tenant {whom}. Name the tenant to resume it there.")
+    return False
+
+
+def _checked(
+    tx: Transaction, agent: AgentSettings | str, known: Collection[str], tenant: str | None, by: str | None
+) -> tuple[str, str, str | None]:
+    """A misspelt name would pause nothing, while its sender believed the agent to be stopped."""
+    name = agent.name if isinstance(agent, AgentSettings) else checks.text("agent", agent)
+    if not isinstance(agent, AgentSettings) and name not in known:
+        if name not in (known := {*known, *paused_agents.known_agents(tx)}):
+            raise ConfigError(f"There is no agent {name[:100]!r}. {nearest(name[:100], known)}")
+    tenant = submission.name("tenant", tenant) or paused_agents.ALL_TENANTS
+    check_key(tx, name, escape(tenant))
+    return name, tenant, submission.name("by", by)
