@@ -149,11 +149,7 @@ class Run(Generic[OutputT]):
             "bill": self.bill.to_json(),
             "feedback": self.feedback and self.feedback.to_json(),
             **({"joined": self.joined._asdict()} if self.joined else {}),
-            **{
-                name: value
-                for name in _WHERE_SET
-                if (value := getattr(self, name))
-            },
+            **{name: value for name in _WHERE_SET if (value := getattr(self, name))},
         }
 
 
