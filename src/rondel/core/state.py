@@ -248,7 +248,7 @@ class RunState:
         return [leg for leg in self.open_legs if leg.id not in held or leg.is_woken]
 
     def _held(self) -> set[str]:
-        return {one.leg for one in (*self.waits.values(), *self.pauses.values())}
+        return {one.leg for one in self.waits.values()} | {one.leg for one in self.pauses.values()}
 
     def effects(self) -> list[Json]:
         """The calls that changed something, or may have, with those of its sub-agents."""

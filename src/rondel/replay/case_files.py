@@ -52,11 +52,8 @@ def with_case(text: str, settings: dict[str, str], case: dict[str, Any]) -> str:
         raise Conflict("The file has this run's case already.")
     end, added = cases.end_mark, textwrap.indent(_dumped([case]), " " * cases.start_mark.column)
     # The list ends where the file does, or where its next key starts.
-    before, rest = (
-        text[: end.index].rstrip(" "),
-        " " * end.column * (end.index < len(text)) + text[end.index :],
-    )
-    return before + "\n" * (not before.endswith("\n")) + added + rest
+    before, rest = text[: end.index].rstrip(" ").removesuffix("\n"), text[end.index :]
+    return f"{before}\n{added}{' ' * end.column if rest else ''}{rest}"
 
 
 def _top_and_cases(text: str) -> tuple[dict[str, Any], Any]:

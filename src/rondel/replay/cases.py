@@ -61,7 +61,7 @@ def _case(run: Run, recording: Recording, sources: Sequence[Recording], viewer: 
         leg for one in (recording, *sources) for part in one.tree() for leg in _made(part.state, part.entries)
     ]
     last = _turn(state, legs) | {"expect": _expected(run, legs)}
-    start = " ".join(last["input"][: 10 * _NAME_CHARS].split())
+    start = " ".join((state.input or "")[: 10 * _NAME_CHARS].split())
     case = {
         "name": f"{viewer.guarded(start)[:_NAME_CHARS].rstrip()} ({run.id})",
         "notes": " ".join(_notes(run, state, len(earlier) > _EARLIER_TURNS)),

@@ -40,7 +40,7 @@ async def ask(
     summariser: Callable[[], SmallModel],
 ) -> End | None:
     """One attempt at a model call, or whatever must come before one."""
-    step = _next_attempt(journal.state, context, endpoints)
+    step: Attempt | Cut | ContextShed | ToolsLoaded | End = _next_attempt(journal.state, context, endpoints)
     if isinstance(step, Attempt) and not step.wait:
         step = await _to_make_it_fit(journal, context, policy.agent, step) or step
     match step:

@@ -13,6 +13,7 @@ from rondel.core.entries import Status
 from rondel.core.feedback import Rating
 from rondel.intake.filters import SEARCH_CHARS, RunFilters
 from rondel.server.auth.access import Named
+from rondel.server.auth.caller import Caller
 
 
 def _as_typed(given: str) -> datetime | str | None:
@@ -62,3 +63,9 @@ async def _given(
 
 
 Filters = Annotated[RunFilters, Depends(_given)]
+
+
+def within_reach(caller: Caller, given: RunFilters) -> RunFilters:
+    """Narrows them to the caller's tenant, and to the caller where that is a user."""
+    reach = caller.about(given.get("user"))
+    return {**given, "user": reach["user"], "tenant": reach["tenant"]}

@@ -1,7 +1,7 @@
 """`rondel runs cancel` and `rondel runs retry`, of one run or by filter."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -38,9 +38,7 @@ async def cancel(
 ) -> int:
     """End a run now, whichever process holds it. Or end all that match the filters."""
     if id is None:
-        return await _by_filter(
-            terminal, config, "cancel", BulkOptions(**which, all=everything), yes, dry_run
-        )
+        return await _by_filter(terminal, config, "cancel", which, everything, yes, dry_run)
     whose = _whose(which, dry_run or everything)
     async with reader(config) as runtime:
         show.cancelled(terminal, await runtime.cancel(id, **whose))
@@ -65,7 +63,7 @@ async def retry(
         )
     if model or outputs != saving.DEFAULT:
         raise ConfigError("--model and --outputs need a run's id. With filters, workers do the retries.")
-    return await _by_filter(terminal, config, "retry", BulkOptions(**which, all=everything), yes, dry_run)
+    return await _by_filter(terminal, config, "retry", which, everything, yes, dry_run)
 
 
 def _whose(which: RunFilters, has_other_options: bool) -> Reach:
@@ -75,9 +73,16 @@ def _whose(which: RunFilters, has_other_options: bool) -> Reach:
 
 
 async def _by_filter(
-    terminal: Terminal, config: Config, action: Action, options: BulkOptions, yes: bool, dry_run: bool
+    terminal: Terminal,
+    config: Config,
+    action: Action,
+    which: RunFilters,
+    everything: bool,
+    yes: bool,
+    dry_run: bool,
 ) -> int:
-    if not (options.keys() - {"tenant", "all"} or options["all"]):
+    options = cast(BulkOptions, {**which, "all": everything})
+    if not (which.keys() - {"tenant"} or everything):
         raise ConfigError(f"Give a run's id, or a filter such as --agent. To {action} every run, give --all.")
     require_database(config)
     async with reader(config) as runtime:

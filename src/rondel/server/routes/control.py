@@ -1,7 +1,7 @@
 """What an operator does to many runs at once: pausing an agent, and cancelling or retrying by filter."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import Query, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,7 +15,7 @@ from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Operator, routes
 from rondel.server.auth.caller import Caller
-from rondel.server.filters import Filters
+from rondel.server.filters import Filters, within_reach
 from rondel.service import load
 from rondel.service.base import parts_of
 
@@ -113,14 +113,13 @@ async def retry_runs(
 def _options(caller: Caller, given: RunFilters, everything: bool, body: Confirmation | None) -> BulkOptions:
     if caller.agents is not None and given.get("agent") not in caller.agents:
         raise Problem(403, "Name one of the agents that you may reach, with ?agent=NAME.")
-    which = given | caller.about(given.get("user"))
-    return BulkOptions(
-        **which,
-        dry_run=body is None,
-        only=body.confirm if body else None,
-        all=everything,
-        by=caller.signature,
-    )
+    return {
+        **cast(BulkOptions, within_reach(caller, given)),
+        "dry_run": body is None,
+        "only": body.confirm if body else None,
+        "all": everything,
+        "by": caller.signature,
+    }
 
 
 def _answer(result: BulkResult) -> Response:

@@ -18,7 +18,7 @@ from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Api, Shared, api_of
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
-from rondel.server.filters import Filters
+from rondel.server.filters import Filters, within_reach
 from rondel.server.intake import IdempotencyKey
 from rondel.service import lists, steering
 from rondel.service.runs import stop
@@ -99,7 +99,7 @@ async def list_runs(
     """The newest first, or the costliest. A search may give a short page: go on until `next` is null."""
     if caller.role == "user" and (given.get("tool_error") or given.get("unclaimed")):
         raise Problem(403, "A user's key cannot filter by `tool_error` or `unclaimed`.")
-    which = filters.checked(given | caller.about(given.get("user")))
+    which = filters.checked(within_reach(caller, given))
     which = which._replace(agents=caller.agents, forks=caller.role != "user")
     return page(*await lists.runs(api.runtime, which, limit, cursor, caller.view, sort))
 

@@ -24,7 +24,7 @@ async def receive_webhook(request: Request, api: Shared, trigger: str) -> Respon
     try:
         sent = await request.body()
     except Problem as problem:
-        if problem.status == 413:
+        if problem.status_code == 413:
             api.runtime.triggers.count_refusal(trigger, "too_large")
         raise
     status, body = await api.runtime.triggers.receive(trigger, request.headers, sent)

@@ -84,8 +84,8 @@ class Story:
         if has_started:
             visit = self.trail.go("takeover", f"{why}. The run goes on from the journal after a resume.")
             visit.mark("paused", "active").know({"Why": why})
-        elif visit := self.trail.latest.get("trigger"):
-            visit.know({"Held up": why})
+        elif trigger := self.trail.latest.get("trigger"):
+            trigger.know({"Held up": why})
 
     def _end_idleness(self, note: str) -> None:
         if (visit := self.trail.latest.get("takeover")) and visit.tone == "active":
