@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Model, Runtime, Tenant, tool
-from rondel.store.spend import hold
+from rondel.store.spend.charges import hold
 
 from helpers.provider import Says, calls, hang
 from helpers.running import sql, until
@@ -57,7 +57,9 @@ async def test_a_kill_in_the_middle_does_not_lift_the_cap(project, provider):
 
 async def test_a_run_that_is_blocked_only_by_a_reservation_waits_for_it(provider, monkeypatch):
     held = []
-    monkeypatch.setattr("rondel.store.spend.hold", lambda *given: held.append(call := hold(*given)) or call)
+    monkeypatch.setattr(
+        "rondel.store.spend.charges.hold", lambda *given: held.append(call := hold(*given)) or call
+    )
     provider.play(hang(), "Done.")
     agent = Agent("a", model=provider.model(), spend={"usd_per_day": "0.06"})
     async with Runtime([agent], db=":memory:") as rondel:

@@ -6,7 +6,7 @@ import pytest
 
 from rondel import Agent, ConfigError, Model, Runtime, Spend, Tenant
 from rondel.core.budget import SpendCap
-from rondel.store import spend
+from rondel.store.spend import charges
 
 from helpers.provider import Says
 from helpers.running import sql
@@ -14,26 +14,26 @@ from helpers.running import sql
 
 def bill(provider):
     """Each reply is as long as it may be. Gives the provider's own account."""
-    charges = []
+    billed = []
 
     def answer(request):
         usage = (len(request.raw) // 3, min(3000, request.json["max_tokens"]))
-        charges.append(Decimal(2 * usage[0] + 10 * usage[1]) / 10**6)
+        billed.append(Decimal(2 * usage[0] + 10 * usage[1]) / 10**6)
         return Says("Done.", usage=usage, delay=0.02)
 
     provider.answer = answer
-    return charges
+    return billed
 
 
 @pytest.mark.parametrize("cap", ["usd_per_month", "usd_per_user_per_month"])
 async def test_runs_at_once_on_two_workers_never_pass_a_monthly_cap(provider, db, cap):
-    charges = bill(provider)
+    billed = bill(provider)
     agent = Agent("a", model=provider.model(), spend={"usd_per_day": 5})
     settings = {"db": db, "tenants": [Tenant("shop", spend={cap: "0.25"})]}
     async with Runtime([agent], **settings) as one, Runtime([agent], **settings) as other:
         asked = [(one, other)[n % 2].run(agent, "Go", tenant="shop", user="ana") for n in range(14)]
         runs = await asyncio.gather(*asked)
-        assert Decimal("0.2") <= sum(charges) == sum(run.usage.usd for run in runs) <= Decimal("0.25")
+        assert Decimal("0.2") <= sum(billed) == sum(run.usage.usd for run in runs) <= Decimal("0.25")
         assert {(run.status, run.reason) for run in runs} == {("done", None), ("stopped", "spend_cap")}
         assert (await one.run(agent, "Go", user="ana")).status == "done"
     sliced = "SELECT coalesce(sum(spent), 0) FROM spend_slices WHERE tenant = 'shop'"
@@ -59,7 +59,7 @@ async def test_a_month_counts_its_first_and_last_days_and_no_others(store, month
 
     async def charge(moment, usd, caps=cap, user="ana"):
         def advance(tx):
-            return spend.advance(At(tx, moment), ("shop", user, "a"), caps, 1, Decimal(usd))
+            return charges.advance(At(tx, moment), ("shop", user, "a"), caps, 1, Decimal(usd))
 
         while (charged := await store.write(advance)) is True:
             pass

@@ -12,9 +12,9 @@ from rondel.core.budget import SpendCap, WorstCase
 from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
-from rondel.store import spend
 from rondel.store.database import Database
 from rondel.store.journals import runs
+from rondel.store.spend import charges, reports
 
 from helpers.running import sql, until
 
@@ -42,13 +42,13 @@ def new_run(tx, user):
 
 def hold(tx, run, caps, usd):
     """True if it is reserved, False if it is refused, and None if it must wait."""
-    return spend.hold(
+    return charges.hold(
         tx, run, "", caps, lambda left: (usd <= left.usd, WorstCase(Decimal(usd * (usd <= left.usd))))
     )
 
 
 def settle(tx, run, usd):
-    spend.settle(tx, run, ModelReplied(stop="end", legs=0, parts=(), tokens=Tokens(1, 1), usd=Decimal(usd)))
+    charges.settle(tx, run, ModelReplied(stop="end", legs=0, parts=(), tokens=Tokens(1, 1), usd=Decimal(usd)))
 
 
 def killed_before_the_commit(tx, work, *arguments):
@@ -77,7 +77,7 @@ async def test_the_ceiling_is_exact_whatever_the_workers_do(db, opened, seed):
                     await worker.write(killed_before_the_commit, hold, run, own, worst)
                 continue
             if fate == "embeds":
-                held = await worker.write(spend.advance, ("shop", user, "a"), own, 1, Decimal(worst))
+                held = await worker.write(charges.advance, ("shop", user, "a"), own, 1, Decimal(worst))
                 held = None if held is True else held
             else:
                 held = await worker.write(hold, run, own, worst)
@@ -87,7 +87,7 @@ async def test_the_ceiling_is_exact_whatever_the_workers_do(db, opened, seed):
                 assert (await worker.read(lambda tx: tx.execute(PROMISED)))[0][0] <= cap * 10**12
                 paid.append(worst if fate == "is lost" else cost)
                 if fate == "embeds":
-                    await worker.write(spend.correct, held, 1, Decimal(cost))
+                    await worker.write(charges.correct, held, 1, Decimal(cost))
                 else:  # A dead worker's call is settled by whoever takes the run over.
                     await chance.choice(workers).write(settle, run, paid[-1])
 
@@ -99,7 +99,7 @@ async def test_the_ceiling_is_exact_whatever_the_workers_do(db, opened, seed):
     # An embedding's worst case may have turned the last callers away. All that is left can still be had.
     last, left = await workers[0].write(new_run, "last"), cap - sum(paid)
     assert [await workers[0].write(hold, last, caps, usd) for usd in (left + 1, left)] == [False, True]
-    [row], _ = await workers[1].read(spend.report, spend.Report(1, [None] * 3, ["tenant"]), 10)
+    [row], _ = await workers[1].read(reports.report, reports.Report(1, [None] * 3, ["tenant"]), 10)
     assert (Decimal(row["usd"]), row["calls"]) == (sum(paid), len(paid))
 
 
@@ -112,7 +112,7 @@ async def test_two_hundred_calls_leave_the_totals_alone(db, store):
         assert await store.write(hold, run, [DAY, MONTH], 5)
         await store.write(settle, run, 1)
     assert sql(db, "SELECT xmin::text, xmax::text FROM spend_totals ORDER BY day") == untouched
-    assert await store.write(spend.hold, run, "", [DAY, MONTH], lambda left: (left.usd, WorstCase())) == 800
+    assert await store.write(charges.hold, run, "", [DAY, MONTH], lambda left: (left.usd, WorstCase())) == 800
 
 
 async def test_runs_without_a_user_settle_side_by_side_and_are_reported_as_one(opened):
@@ -137,9 +137,9 @@ async def test_runs_without_a_user_settle_side_by_side_and_are_reported_as_one(o
         woken.set()
     await writing
     for _ in range(3):
-        charged = await other.write(spend.advance, ("shop", None, "a"), [DAY], 1, Decimal(9))
-        await other.write(spend.correct, charged, 1, Decimal(4))
-    [row], _ = await other.read(spend.report, spend.Report(1, [None] * 3, spend.GROUPS), 10)
+        charged = await other.write(charges.advance, ("shop", None, "a"), [DAY], 1, Decimal(9))
+        await other.write(charges.correct, charged, 1, Decimal(4))
+    [row], _ = await other.read(reports.report, reports.Report(1, [None] * 3, reports.GROUPS), 10)
     assert (row["user"], row["calls"], Decimal(row["usd"])) == (None, 5, 15)
 
 

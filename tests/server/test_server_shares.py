@@ -17,7 +17,7 @@ from rondel.guard import given
 from rondel.guard.incoming import in_pieces, suspicious
 from rondel.memory import pages
 from rondel.records import export
-from rondel.store import spend
+from rondel.store.spend import reports
 
 from helpers.people import HOOK, hook
 from helpers.running import sql, until
@@ -34,7 +34,7 @@ async def every_page(client, url, **params):
 
 @pytest.mark.store
 async def test_slow_reads_hold_up_only_their_own_caller(start, monkeypatch):
-    live, gate, entered, report = await start(), threading.Event(), [], spend.report
+    live, gate, entered, report = await start(), threading.Event(), [], reports.report
 
     def slow(tx, asked, *page):
         if asked.owner[1] != "quiet":
@@ -42,7 +42,7 @@ async def test_slow_reads_hold_up_only_their_own_caller(start, monkeypatch):
             assert gate.wait(60)
         return report(tx, asked, *page)
 
-    monkeypatch.setattr(spend, "report", slow)
+    monkeypatch.setattr(reports, "report", slow)
     noisy, quiet = [await live.client("user", tenant="acme", user=name) for name in ("noisy", "quiet")]
     flood = asyncio.gather(*(noisy.get("/v1/spend") for _ in range(6)))
     try:

@@ -20,9 +20,9 @@ from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tools.toolset import Catalog, fixed
-from rondel.store.accounts import Account
 from rondel.store.database import Database
 from rondel.store.journals.journal import RunRef
+from rondel.store.spend.accounts import Account
 from rondel.store.vault import Vault
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor

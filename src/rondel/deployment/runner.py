@@ -18,11 +18,11 @@ from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment
 from rondel.deployment.world import drive
 from rondel.live.feed import Delta, Feed
-from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.journals import commit
 from rondel.store.journals.journal import Fenced
 from rondel.store.journals.writer import StoredJournal
+from rondel.store.spend import accounts
 from rondel.store.work import leases
 from rondel.store.work.leases import Claim
 from rondel.tools.errors import traceback_of

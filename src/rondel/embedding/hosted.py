@@ -23,7 +23,7 @@ from rondel.models.wires.wire import Reader
 from rondel.settings.embedder import Embedder
 from rondel.settings.model import Model
 from rondel.settings.server import is_loopback
-from rondel.store import accounts
+from rondel.store.spend import accounts
 
 log = logging.getLogger("rondel")
 

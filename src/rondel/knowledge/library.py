@@ -19,8 +19,8 @@ from rondel.knowledge.index import Near, PassageIndex, Second
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.settings.knowledge import Knowledge
-from rondel.store import accounts
 from rondel.store.database import Database
+from rondel.store.spend import accounts
 
 __all__ = ["Document", "Library", "Passage", "Report"]
 

@@ -18,8 +18,8 @@ from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import PersonKey, Row
 from rondel.settings.tenant import DEFAULT_TENANT
-from rondel.store import accounts
 from rondel.store.database import Database
+from rondel.store.spend import accounts
 from rondel.store.transaction import escape
 
 

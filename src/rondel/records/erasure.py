@@ -9,9 +9,10 @@ from rondel.core.chats import PREFIX
 from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking, quoted, quotes
 from rondel.records.blanking import among
-from rondel.store import audit, spend
+from rondel.store import audit
 from rondel.store.bookmarks import IS_BOOKMARK
 from rondel.store.journals.journal import OPENS_A_FORK
+from rondel.store.spend import ledger
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
 THEIRS = 'tenant = ? AND "user" = ?'
@@ -256,6 +257,6 @@ def _blank_events(tx: Transaction, who: Person) -> int:
 
 
 def _keep_spend_without(tx: Transaction, who: Person) -> None:
-    columns = ", ".join(("day", "tenant", "''", "agent", "0", *spend.COUNTS))
+    columns = ", ".join(("day", "tenant", "''", "agent", "0", *ledger.COUNTS))
     rows = tx.execute(f"DELETE FROM spend WHERE {THEIRS} RETURNING {columns}", who.stored)
-    tx.execute_many(spend.adding(spend.COUNTS), rows)
+    tx.execute_many(ledger.adding(ledger.COUNTS), rows)

@@ -16,11 +16,12 @@ from rondel.core.state import RunState
 from rondel.records import quoted
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
-from rondel.store import audit, chats, keys, spend, vault
+from rondel.store import audit, chats, keys, vault
 from rondel.store.database import Database
 from rondel.store.journals import approvals, feedback, journal, mailbox, standing
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import IS_APART, REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.spend import reports
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries
 from rondel.trace.events import events_of
@@ -174,9 +175,9 @@ class Export:
 
     async def _spend(self) -> AsyncIterator[list[Json]]:
         agents = None if self._agents is None else list(self._agents)
-        asked, cursor = spend.Report(_ALL_DAYS, (*self._who, None), ("day", "agent"), agents), None
+        asked, cursor = reports.Report(_ALL_DAYS, (*self._who, None), ("day", "agent"), agents), None
         while True:
-            rows, cursor = await self._read(spend.report, asked, _PAGE, cursor)
+            rows, cursor = await self._read(reports.report, asked, _PAGE, cursor)
             yield rows
             if cursor is None:
                 return

@@ -13,9 +13,9 @@ from rondel.common.times.retry_after import NotBefore
 from rondel.deployment.admission import Admission
 from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment
-from rondel.store import accounts
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
+from rondel.store.spend import accounts
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, setups
 from rondel.store.work.jobs import Job

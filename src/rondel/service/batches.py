@@ -24,8 +24,8 @@ from rondel.intake import submission
 from rondel.intake.batch import Item, Keys, item_of, loaded
 from rondel.service.runs import Runs, Submission
 from rondel.settings.agent import AgentSettings
-from rondel.store import spend
 from rondel.store.journals import runs
+from rondel.store.spend import charges
 
 _MOST_AHEAD = 1_000  # Of results that wait for an earlier one.
 # One input may be too large for what is left. After so many in a row, the budget is spent.
@@ -86,12 +86,12 @@ class Batch:
         who = batch._who
         tenant = await service._parts.tenancy.find(who.tenant)
         batch._work.check_choices(who.agent, tenant, batch._model, batch._caps)
-        await batch._db.write(spend.open_batch, batch._id, who.tenant, Budget(**batch._caps))
+        await batch._db.write(charges.open_batch, batch._id, who.tenant, Budget(**batch._caps))
         return batch
 
     async def spent(self) -> Decimal:
         """The dollars that the batch has cost, with those of earlier tries under its key."""
-        return await self._db.read(spend.of_batch, self._id)
+        return await self._db.read(charges.of_batch, self._id)
 
     async def results(self, inputs: Iterable[Any]) -> AsyncGenerator[Result]:
         """Runs the inputs, and gives their results in order. Closing this cancels no run."""

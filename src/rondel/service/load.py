@@ -9,11 +9,11 @@ from rondel.common.errors import StoreError
 from rondel.intake import submission
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
-from rondel.store import spend
+from rondel.store.spend import reports
 from rondel.store.work import load, workers
 
 Count = load.Count
-Report = spend.Report
+Report = reports.Report
 RECENT_SECONDS = load.RECENT_SECONDS
 
 _PING_SECONDS = 5
@@ -32,7 +32,7 @@ class Load(Base):
     ) -> list[dict[str, Any]]:
         """What model calls have cost, as JSON rows. `by` is any of day, tenant, user and agent."""
         for group in checks.listed("by", by) or [None]:
-            checks.choice("by", group, spend.GROUPS)
+            checks.choice("by", group, reports.GROUPS)
         owner = (*submission.where(None, user, tenant)[1:3], submission.name("agent", agent))
         return (await spent(self, Report(checks.whole("days", days), owner, by), _ALL, None))[0]
 
@@ -49,7 +49,7 @@ async def spent(
     """A page, and the cursor of the next."""
     asked = asked._replace(by=list(dict.fromkeys(asked.by)))
     with heavy.under_way():
-        return await service._db.read(spend.report, asked, limit, cursor)
+        return await service._db.read(reports.report, asked, limit, cursor)
 
 
 async def queued(service: Base, tenant: str, user: str | None) -> tuple[int, int]:

@@ -7,8 +7,8 @@ from collections import Counter
 from rondel.common import heavy
 from rondel.core.bill import Bill
 from rondel.service.base import Base
-from rondel.store import spend
 from rondel.store.journals import tool_calls
+from rondel.store.spend import reports
 
 # Neither can be a tool's name.
 NO_SUCH_TOOL, OTHER_TOOLS = "(unknown)", "(other)"
@@ -33,7 +33,7 @@ class Totals:
         self._calls: Counter[tool_calls.Call] = Counter()
         self._tools: set[str] = set()
         self._first_open_day = 0
-        self._closed_days: list[spend.Sum] = []
+        self._closed_days: list[reports.Sum] = []
 
     async def tool_calls(self, tenant: str | None) -> Counter[tuple[str, str]]:
         """By tool and outcome, for the runs that have ended since this runtime was made."""
@@ -66,9 +66,9 @@ class Totals:
         async with self._lock:
             with heavy.under_way():
                 if first_open > self._first_open_day:
-                    self._closed_days += await read(spend.sums, self._first_open_day, first_open)
+                    self._closed_days += await read(reports.sums, self._first_open_day, first_open)
                     self._first_open_day = first_open
-                every = self._closed_days + await read(spend.sums, self._first_open_day, None)
+                every = self._closed_days + await read(reports.sums, self._first_open_day, None)
         found: dict[str, Bill] = {}
         for one in every:
             if tenant in (None, one.tenant):

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.core.money import usd_to_json
-from rondel.store import spend
 from rondel.store.conditions import Conditions, equal, joined
+from rondel.store.spend import ledger, reports
 from rondel.store.transaction import Transaction, unescape
 from rondel.store.work import unclaimed
 
@@ -67,8 +67,8 @@ class _Figures:
             "statuses": dict(sorted(self.statuses.items())),
             "p50_seconds": self.seconds_at(50),
             "p95_seconds": self.seconds_at(95),
-            "usd": usd_to_json(spend.from_pico(self.pico)),
-            "unreported_usd": usd_to_json(spend.from_pico(self.unreported_pico)),
+            "usd": usd_to_json(ledger.from_pico(self.pico)),
+            "unreported_usd": usd_to_json(ledger.from_pico(self.unreported_pico)),
         }
 
 
@@ -88,7 +88,7 @@ def read(tx: Transaction, asked: Asked) -> Json:
     return total.to_json(edges[0], edges[-1]) | {
         "step_seconds": edges.step,
         "steps": [one.to_json(at, at + edges.step) for at, one in zip(edges, steps, strict=False)],
-        "has_unpriced_calls": spend.any_unpriced(tx, edges[0] // _DAY, (asked.tenant, None, asked.agent)),
+        "has_unpriced_calls": reports.any_unpriced(tx, edges[0] // _DAY, (asked.tenant, None, asked.agent)),
         "failing_tools": _failing_tools(tx, within),
         "costliest": _costliest(tx, within) if total.pico else [],
         "ratings": {rating: ratings.get(rating, 0) for rating in ("up", "down")},

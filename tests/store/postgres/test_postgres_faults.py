@@ -13,9 +13,10 @@ from rondel.core.budget import SpendCap, WorstCase
 from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
-from rondel.store import audit, spend
+from rondel.store import audit
 from rondel.store.database import Database
 from rondel.store.journals import runs
+from rondel.store.spend import charges
 from rondel.store.work import jobs
 from rondel.testing import ScriptedModel, call
 
@@ -380,8 +381,8 @@ async def test_a_caps_first_total_counts_a_call_that_is_being_settled(db, opened
     left, _ = await overlapped(
         db,
         database,
-        lambda tx: spend.settle(tx, one, reply),
-        lambda tx: spend.hold(
+        lambda tx: charges.settle(tx, one, reply),
+        lambda tx: charges.hold(
             tx, other, "", [SpendCap(*scope, Decimal(10))], lambda left: (left.usd, WorstCase(Decimal(1)))
         ),
     )

@@ -23,7 +23,7 @@ from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
-from rondel.store import signals, spend
+from rondel.store import signals
 from rondel.store.journals import (
     deferred,
     files,
@@ -40,6 +40,7 @@ from rondel.store.journals import (
 )
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.waits import Resolved
+from rondel.store.spend import charges, ledger
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, posts
 
@@ -152,13 +153,13 @@ def record(tx: Transaction, run: RunRef, entries: Sequence[Entry]) -> None:
         elif isinstance(entry, Settled) and not entry.copied:
             if entry.job and entry.usd:
                 _add_to_bill(tx, run, entry.usd, entry.estimated)
-            spend.settle(tx, run, entry)
+            charges.settle(tx, run, entry)
 
 
 def _add_to_bill(tx: Transaction, run: RunRef, usd: Decimal, estimated: bool) -> None:
     """For a call that a job makes after the commit."""
     column = "unreported_pico" if estimated else "pico"
-    tx.execute(f"UPDATE runs SET {column} = {column} + ? WHERE n = ?", (spend.to_pico(usd), run.n))
+    tx.execute(f"UPDATE runs SET {column} = {column} + ? WHERE n = ?", (ledger.to_pico(usd), run.n))
 
 
 def _deadline(tx: Transaction, entry: ApprovalRequested | LegPaused) -> float:
@@ -184,13 +185,13 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         "WHERE n = ? RETURNING unfinished, next_turn",
         (int(joins), first, first, run.thread),
     )
-    bill = [spend.to_pico(part.usd) for part in state.bill]
+    bill = [ledger.to_pico(part.usd) for part in state.bill]
     [(mail,)] = tx.execute(
         "UPDATE runs SET status = ?, head = 0, turn = ?, lease_until = NULL, ended_at = ?, person = 0, "
         "suspect = 0, pico = ?, unreported_pico = ?, millis = ? WHERE n = ? RETURNING mail",
         (state.status, next_turn - 1 if joins else None, tx.now(), *bill, round(state.worked * 1000), run.n),
     )
-    spend.release(tx, run, "")  # One that was held, and never journaled.
+    charges.release(tx, run, "")  # One that was held, and never journaled.
     has_jobs = _add_jobs(tx, run, state)
     # The steering that the thread's history will not hold came too late, and so did what is unread.
     left = [one.message for one in (*state.unsent, *(() if joins else state.steering))]

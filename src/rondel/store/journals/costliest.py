@@ -7,7 +7,7 @@ from decimal import Decimal
 from rondel.common.errors import ConfigError
 from rondel.store.conditions import Conditions
 from rondel.store.journals import newest
-from rondel.store.spend import to_pico
+from rondel.store.spend.ledger import to_pico
 from rondel.store.transaction import Transaction, escape, marks
 
 _CHARGED = "'model.replied', 'model.failed', 'aside.replied', 'aside.failed'"

@@ -8,9 +8,9 @@ from rondel.core.budget import Plan, SpendCap
 from rondel.core.entries import Entry
 from rondel.core.journal import Appender
 from rondel.core.state import RunState
-from rondel.store import spend
 from rondel.store.database import Database
 from rondel.store.journals import commit, journal, queue
+from rondel.store.spend import charges
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
@@ -39,7 +39,7 @@ class JobJournal(Appender):
     async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction) -> T | None:
             jobs.fence(tx, self._claim)
-            return spend.hold(tx, self._claim.run, self.job, caps, plan, self.state.batch)
+            return charges.hold(tx, self._claim.run, self.job, caps, plan, self.state.batch)
 
         await self.flush()
         return await self._db.write(fenced)

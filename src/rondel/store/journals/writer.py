@@ -15,10 +15,10 @@ from rondel.core.files import File
 from rondel.core.journal import Appender, End
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState
-from rondel.store import spend
 from rondel.store.database import Database
 from rondel.store.journals import commit, journal, mailbox, waits
 from rondel.store.journals.journal import RunRef, fence
+from rondel.store.spend import charges
 from rondel.store.transaction import Transaction
 from rondel.store.work.leases import Claim
 
@@ -94,7 +94,7 @@ class StoredJournal(Appender):
         state = self.state
         state.seq -= len(withdrawn)
         await self.flush()
-        await self.write(lambda tx, run, _: spend.release(tx, run, self.job))
+        await self.write(lambda tx, run, _: charges.release(tx, run, self.job))
         # A workflow's other steps go on in this state, and the run may yet end in it.
         stored = RunState.fold(state.identity, await self.db.read(journal.read, self.claim.run))
         state.request, state.small_requests = stored.request, stored.small_requests
@@ -104,7 +104,7 @@ class StoredJournal(Appender):
     async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction, run: RunRef, epoch: int) -> T | None:
             fence(tx, run, epoch)
-            return spend.hold(tx, run, self.job, caps, plan, self.state.batch)
+            return charges.hold(tx, run, self.job, caps, plan, self.state.batch)
 
         await self.flush()  # The last call is settled first.
         return await self.write(fenced)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from rondel.common.errors import RondelError
 from rondel.core.budget import SpendCap
 from rondel.settings.tenant import DEFAULT_TENANT
-from rondel.store import spend
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
+from rondel.store.spend import charges
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
@@ -32,14 +32,14 @@ class Account(NamedTuple):
     caps: Callable[[], Sequence[SpendCap]] = tuple
     job: Job | None = None  # Once it has been erased, nothing more is written under its person's name.
 
-    async def charge(self, tokens: int, usd: Decimal | None) -> spend.Advance:
+    async def charge(self, tokens: int, usd: Decimal | None) -> charges.Advance:
         """Raises if a spend cap leaves no room."""
         caps = self.caps() if usd else ()
 
-        def fenced(tx: Transaction) -> spend.Advance | bool:
+        def fenced(tx: Transaction) -> charges.Advance | bool:
             if self.job:
                 jobs.fence(tx, self.job)
-            return spend.advance(tx, (self.tenant, self.user, self.agent), caps, tokens, usd)
+            return charges.advance(tx, (self.tenant, self.user, self.agent), caps, tokens, usd)
 
         deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
         try:
@@ -53,8 +53,8 @@ class Account(NamedTuple):
             raise RondelError("A spend cap leaves no room for an embedding.")
         return charged
 
-    async def correct(self, advance: spend.Advance, tokens: int, usd: Decimal | None) -> None:
-        await self.db.write(spend.correct, advance, tokens, usd)
+    async def correct(self, advance: charges.Advance, tokens: int, usd: Decimal | None) -> None:
+        await self.db.write(charges.correct, advance, tokens, usd)
 
 
 # Set by the worker for each run and each job.

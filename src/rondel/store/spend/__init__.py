@@ -1,0 +1,1 @@
+"""What has been spent, and what is reserved against the spend caps."""
