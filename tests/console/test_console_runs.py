@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from rondel import Agent, Budget, Knowledge, replay, tool
-from rondel.cli import show
+from rondel.cli.steps import print_steps
 from rondel.service import charts
 from rondel.trace.chart import diagrams, files
 
@@ -59,7 +59,7 @@ async def steps_shown(server, id):
             self.append("".join(part if isinstance(part, str) else part[0] for part in parts))
 
     events = await server.runtime.journal(id, role="admin")
-    show.steps(lines := Lines(), await server.runtime.get(id), events, full=True)
+    print_steps(lines := Lines(), await server.runtime.get(id), events, full=True)
     return re.sub(" +", " ", "\n".join(lines))
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 from rondel.cli import bills
@@ -12,17 +11,14 @@ from rondel.core import agent_pause
 from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
 from rondel.ring.untrusted import in_words
-from rondel.ring.workspace import NOTES_SOURCE
 from rondel.trace.sentences import (
     compaction_in_words,
-    fork_in_words,
-    pack_items,
     result_not_from_tool,
     tools_in_words,
 )
 
-_STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
-_SHORT = 200
+STATUS_STYLES = {"done": "green", "failed": "red", "queued": "cyan", "running": "cyan"}
+SHORT = 200
 _FLAG_WARNINGS = {
     "cut_off": "The answer was cut off at the output limit.",
     "outcome_unknown": "A tool was interrupted, and may or may not have taken effect. Check first.",
@@ -37,15 +33,11 @@ _FLAG_WARNINGS = {
 }
 
 
-def _dollars(usd: str | None) -> str:
-    return "price unknown" if usd is None else f"${usd}"
-
-
-def _cost(run: Run) -> str:
+def cost_in_words(run: Run) -> str:
     return f"{counted(run.usage.passes, 'pass', 'passes')} · {bills.in_words(run.bill)}"
 
 
-def _call(data: dict[str, Any]) -> str:
+def call_in_words(data: dict[str, Any]) -> str:
     arguments = ", ".join(f"{name}={jsontext.dumps(value)}" for name, value in data["arguments"].items())
     return revealed(f"{data['tool']}({arguments})")
 
@@ -56,7 +48,7 @@ def value_from_source(found: dict[str, Any]) -> str:
     return revealed(f"! {value} came from {source}, not from the person")
 
 
-def _output(run: Run) -> str:
+def output_as_text(run: Run) -> str:
     output = run.to_json()["output"]
     return output if isinstance(output, str) else jsontext.dumps(output)
 
@@ -81,7 +73,7 @@ class Progress:
             case "run.paused":
                 terminal.note((agent_pause.in_words(data["agent"]), "yellow"))
             case "run.steered":
-                terminal.note((f"  ↳ read: {one_line(_steering(data), 100)}", "cyan"))
+                terminal.note((f"  ↳ read: {one_line(steering_in_words(data), 100)}", "cyan"))
             case "approval.decided" if data["decision"] == "expired":
                 terminal.note((f"  The approval of {data['tool']} expired.", "yellow"))
             case "context.compacted":
@@ -99,7 +91,7 @@ class Progress:
         data, width = event.data, shutil.get_terminal_size().columns - 6
         if data["leg"] not in self._started:
             self._started.add(data["leg"])
-            self._terminal.note((f"  → {one_line(_call(data), width)}", "cyan"))
+            self._terminal.note((f"  → {one_line(call_in_words(data), width)}", "cyan"))
             if "standing" in data:
                 self._terminal.note((f"    under the standing approval {data['standing']}", "dim"))
         if event.type == "leg.finished":
@@ -109,7 +101,7 @@ class Progress:
             self._terminal.note((f"  {mark} {said}", style))
 
 
-def _steering(data: dict[str, Any]) -> str:
+def steering_in_words(data: dict[str, Any]) -> str:
     return " ".join(filter(None, [data["input"], *(f"[{one['name'] or 'file'}]" for one in data["files"])]))
 
 
@@ -134,12 +126,12 @@ def question(asked: Question) -> list[str]:
 
 def outcome(terminal: Terminal, run: Run) -> None:
     if run.status == "done" and not terminal.live and not terminal.as_json:
-        terminal.answer(_output(run))
+        terminal.answer(output_as_text(run))
     terminal.end_line()
     if run.status != "done":
-        terminal.note((f"{run.status}: ", _STATUS_STYLES.get(run.status, "yellow")), run.explain())
+        terminal.note((f"{run.status}: ", STATUS_STYLES.get(run.status, "yellow")), run.explain())
     for approval in run.approvals:
-        terminal.note(f"  {one_line(_call(approval.to_json()), _SHORT)}")
+        terminal.note(f"  {one_line(call_in_words(approval.to_json()), SHORT)}")
         if approval.sources:
             terminal.note((f"    {approval.why}", "yellow"))
         for value in approval.from_sources:
@@ -154,15 +146,15 @@ def outcome(terminal: Terminal, run: Run) -> None:
         elif wait.kind == "timer":
             terminal.note(f"  A worker goes on with it at {wait.until.astimezone():%Y-%m-%d %H:%M:%S}.")
         elif wait.kind == "result":
-            about = one_line(wait.text, _SHORT) or wait.tool
+            about = one_line(wait.text, SHORT) or wait.tool
             terminal.note(f"  {about}, until {wait.until.astimezone():%Y-%m-%d %H:%M:%S} at the latest")
     for one in run.citations:
-        terminal.note((f"[{one.marker}] {one_line(one.source or one.text, _SHORT)}", "dim"))
+        terminal.note((f"[{one.marker}] {one_line(one.source or one.text, SHORT)}", "dim"))
     for change in run.changes:
-        terminal.note((f"{change.kind} {one_line(change.path, _SHORT)}", "dim"))
+        terminal.note((f"{change.kind} {one_line(change.path, SHORT)}", "dim"))
     for warning in _warnings(run):
         terminal.note((warning, "yellow"))
-    terminal.note((f"{_cost(run)} · {run.id}", "dim"))
+    terminal.note((f"{cost_in_words(run)} · {run.id}", "dim"))
 
 
 def _warnings(run: Run) -> Iterator[str]:
@@ -192,8 +184,7 @@ def listing(terminal: Terminal, runs: list[Run], limit: int) -> None:
         terminal.note("No runs.")
     else:
         _table(terminal, runs)
-    if len(runs) == limit:
-        terminal.note((f"There may be more. Add --before {runs[-1].id}, or raise --limit.", "dim"))
+    terminal.note_if_full(runs, limit)
 
 
 def _table(terminal: Terminal, runs: list[Run]) -> None:
@@ -212,212 +203,7 @@ def _table(terminal: Terminal, runs: list[Run]) -> None:
     room = max(12, shutil.get_terminal_size((140, 24)).columns - sum(widths))
     terminal.print(("".join(map(str.ljust, rows[0], widths)) + "INPUT", "bold"))
     for run, row in zip(runs, rows[1:], strict=True):
-        styles = ["", "dim", "", "", _STATUS_STYLES.get(run.status, "yellow"), ""]
+        styles = ["", "dim", "", "", STATUS_STYLES.get(run.status, "yellow"), ""]
         terminal.print(
             *zip(map(str.ljust, row, widths), styles, strict=True), one_line(run.input or "", room)
         )
-
-
-def steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -> None:
-    if terminal.as_json:
-        return terminal.json(
-            run.to_json() | ({"events": [event.to_json() for event in events]} if full else {})
-        )
-    status = f"{run.status} ({run.reason})" if run.reason else run.status
-    terminal.print((run.id, "bold"), "  ", (status, _STATUS_STYLES.get(run.status, "yellow")))
-    who = f"agent {run.agent} · tenant {run.tenant} · user {run.user or '-'} · thread {run.thread}"
-    terminal.print((f"{who}\n{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}\n", "dim"))
-    for event in events:
-        after = max(0, (datetime.fromisoformat(event.data["at"]) - run.created_at).total_seconds())
-        for step, text, style in (*_steps_of(event, run), *_details_of(event), *_mark_of(event, run)):
-            shown = text.replace("\n", "\n" + " " * 21) if full else one_line(text, _SHORT)
-            terminal.print((f"{after:8.2f}s  ", "dim"), (f"{step:10}", "bold"), (shown, style))
-    terminal.print(f"\n{_cost(run)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow"))
-    if rated := run.feedback:
-        said = f": {rated.comment if full else one_line(rated.comment, _SHORT)}" if rated.comment else ""
-        terminal.print((f"Liked{said}", "green") if rated.rating == "up" else (f"Disliked{said}", "yellow"))
-
-
-def _details_of(event: Event) -> Iterator[tuple[str, str, str]]:
-    if event.type == "run.started" and "agent" in event.data:
-        yield "hand-off", f"{event.data['agent']} holds the thread", "cyan"
-    if instructions := event.data.get("instructions"):
-        yield "context", f"from functions: {instructions}", "dim"
-    if notes := event.data.get("notes"):
-        yield "context", f"from AGENTS.md: {notes}", "dim"
-    for output in event.data.get("outputs", ()):
-        yield "output", f"{output['name']} ({output['media_type']}, {output['size']:,} bytes)", "green"
-    if traceback := event.data.get("traceback"):
-        yield "raised", traceback.rstrip(), "dim"
-
-
-def _mark_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
-    if sources := event.data.get("untrusted"):
-        first = "the parent run" if run.parent else "the earlier run" if run.retry_of else "the message"
-        places = {"run.queued": first, "run.started": "an earlier turn", "turn.packed": "the pack"}
-        places["run.steered"] = "a later message"
-        places["context.compacted"] = first
-        place = places.get(event.type) or f"the result of {event.data.get('leg')}"
-        if event.type == "run.handed_off" or sources == [NOTES_SOURCE]:
-            place = "the workspace"
-        yield "untrusted", f"text from {in_words(sources)} came in with {place}", "yellow"
-
-
-def _steps_of(event: Event, run: Run) -> Iterator[tuple[str, str, str]]:
-    data = event.data
-    match event.type:
-        case "run.queued":
-            yield "trigger", run.input or "", ""
-            if run.retry_of:
-                yield "retry", f"goes on from {run.retry_of}", "dim"
-            if run.fork:
-                yield "fork", fork_in_words(data), "cyan"
-            if "other_instructions" in data:
-                yield "fork", f"instructions: {data['other_instructions']}", "dim"
-        case "run.started" if data.get("workflow"):
-            yield "workflow", "the function starts", "dim"
-        case "run.started":
-            caps = ", ".join(f"{value} {name}" for name, value in data["budget"].items() if value is not None)
-            yield (
-                "context",
-                f"{counted(len(range(*data['turns'])), 'earlier turn')}; budget: {caps}",
-                "dim",
-            )
-        case "run.steered":
-            yield "steer", _steering(data), "cyan"
-        case "run.handed_off":
-            yield "hand-off", f"{data['agent']} takes the run over", "cyan"
-        case "aside.replied" | "aside.failed":
-            said = data.get("said") or data.get("error") or ""
-            yield data["purpose"], f"{_charge(data)}: {said}", "dim" if "said" in data else "yellow"
-        case "turn.packed":
-            yield from ((stage, f"failed: {error}", "yellow") for stage, error in data["errors"].items())
-            yield from (("retrieve", _item(one), "dim") for one in pack_items(data))
-            yield "kept" if data.get("copied") else "pack", data["pack"] or "nothing to tell", "dim"
-        case "guard.flagged":
-            yield "guard", ", ".join(data["flags"]), "yellow"
-        case "write_back.applied":
-            counts = ", ".join(f"{len(data[what])} {what}" for what in ("added", "dropped", "replaced"))
-            yield (
-                "learn",
-                f"facts: {counts}" + (f" ({why})" if (why := data["skipped"] or data.get("error")) else ""),
-                "dim",
-            )
-        case "write_back.failed":
-            yield "learn", f"failed: {data.get('error')}", "red"
-        case "thread.summarised":
-            yield "summary", data["summary"] or "", "dim"
-        case "run.released":
-            yield (
-                "worker",
-                "died, and its lease ran out" if "last_seen" in data else "handed the run on",
-                "yellow",
-            )
-        case "run.paused":
-            yield "paused", f"until the agent {data['agent']} is resumed", "yellow"
-        case "run.resumed":
-            yield "worker", "carried the run on", "yellow"
-        case "approval.requested":
-            yield "gate", f"{data['leg']} {_call(data)} needs approval.", "yellow"
-            yield "gate", data["why"], "yellow"
-            yield from (
-                ("gate", value_from_source(one), "yellow") for one in data["approval"]["from_sources"]
-            )
-        case "run.waiting":
-            yield "gate", f"waits for {', '.join(data['approvals'])}", "yellow"
-        case "approval.decided":
-            yield "gate", _decision(data), "green" if data["decision"] == "approved" else "yellow"
-        case "leg.paused" if data["kind"] == "timer":
-            yield "wait", f"{data['leg']} sleeps until {data['expires_at']}", "yellow"
-        case "leg.paused":
-            yield "wait", f"{data['tool']}: {data['question'] or 'its result comes later'}", "yellow"
-        case "leg.resumed":
-            said = "" if data["answer"] is None else f": {data['answer']}"
-            yield "wait", f"{data['status']}{said}", "green" if data["status"] == "answered" else "yellow"
-        case "context.shed":
-            what = {
-                "window": "the oldest turns and results, to fit the window",
-                "forgotten": "what was forgotten or corrected",
-            }.get(data["why"], "old reasoning")
-            yield "context", f"left out {what}", "yellow"
-        case "context.compacted":
-            texts = (compaction_in_words(data), data["error"], data["summary"], data["kept"])
-            yield "compact", "\n".join(filter(None, texts)), "dim" if data["summarised"] else "yellow"
-        case "tools.loaded":
-            yield "tools", tools_in_words(data), "dim"
-        case "model.requested" if not data.get("copied"):
-            last = f"; last pass, because of {data['last']}" if "last" in data else ""
-            yield "breaker", f"reserved {_charge(data)}{last}", "dim"
-        case "model.failed":
-            yield "model", f"failed, at {_dollars(data['usd'])}: {data['error']}", "red"
-        case "model.replied":
-            yield from _reply_steps(data)
-        case "leg.started" if data.get("copied"):
-            yield "kept", f"{data['leg']} {_call(data)} was made by the earlier run", "dim"
-        case "leg.started":
-            if "standing" in data:
-                yield "gate", f"{data['leg']} passed under the standing approval {data['standing']}", "green"
-            yield "execute", f"{data['leg']} {_call(data)} [{data.get('child') or data['effect']}]", "cyan"
-        case "leg.finished" if data["outcome"] in ("invalid", "denied", "skipped"):
-            yield "dispatch", f"{data['leg']} {_call(data)}: {data['result']}", "yellow"
-        case "leg.finished" if origin := result_not_from_tool(data):
-            how, sentence = origin
-            if how != "kept":
-                yield how, f"{data['leg']} {sentence} {_call(data)}", "yellow"
-            yield "return", f"{data['leg']} {data['outcome']}, {how}: {data['result']}", "dim"
-        case "leg.finished":
-            part = (
-                f" (the model saw {data['shown']:,} of {len(data['result']):,} characters)"
-                if "shown" in data
-                else ""
-            )
-            yield (
-                "return",
-                f"{data['leg']} {data['outcome']}{part}: {data['result']}",
-                "" if data["outcome"] == "ok" else "yellow",
-            )
-        case "answer.rejected":
-            yield "validate", data["error"] or "", "yellow"
-        case "run.ended" if run.status == "done":
-            yield "validate", "the answer is valid", "dim"
-            yield "commit", _output(run), "green"
-        case "run.ended":
-            yield "commit", run.explain(), _STATUS_STYLES.get(run.status, "yellow")
-
-
-def _item(item: dict[str, Any]) -> str:
-    cut = ", shortened" if item.get("shortened") else ""
-    scored = f"scored {item['score']:.2f}{cut}: {item.get('text', '')}"
-    return f"[{item['marker']}] {scored}" if item["marker"] else f"{item['fate']} It {scored}"
-
-
-def _decision(data: dict[str, Any]) -> str:
-    by = f" by {data['by']}" if "by" in data else ""
-    edit = f", edited to {_call(data)}" if "arguments" in data else ""
-    return f"{data['leg']} {data['decision']}{by}{edit}" + (f": {data['reason']}" if "reason" in data else "")
-
-
-def _reply_steps(data: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    stop = "" if data["stop"] == "end" else f", {data['stop'].replace('_', ' ')}"
-    if data.get("copied"):
-        yield "kept", f"pass {data['pass']}, {data['model']}: the earlier run's reply, at no cost", "dim"
-    else:
-        yield "model", f"pass {data['pass']}, {data['model']}: {_charge(data)}{stop}", ""
-    if data.get("input_cut"):
-        yield (
-            "model",
-            "counted far fewer tokens than it was sent, so it probably cut the prompt short",
-            "yellow",
-        )
-    if not data["legs"]:
-        yield "final", "no tool is asked for", "dim"
-        return
-    said = f", saying: {data['said']}" if data["said"].strip() else ""
-    yield "decide", f"asks for {', '.join(data['tools'])}{said}", "dim"
-
-
-def _charge(data: dict[str, Any]) -> str:
-    input, output, *cache = data["tokens"]
-    cached = f" ({cache[0]:,} cached)" if cache and cache[0] else ""
-    bound = "no usage reported, at most " if data.get("estimated") else ""
-    return f"{bound}{input:,} tokens in{cached}, {output:,} out, {_dollars(data['usd'])}"

@@ -83,9 +83,6 @@ class Agents:
                 settings[key] = [*map(read, checks.texts(key, settings[key]))]
         return settings
 
-    def _instruction(self, part: Any) -> Any:
-        return self._source.function("instructions", part) if isinstance(part, dict) else part
-
     def _output(self, reference: str) -> Any:
         if ":" in reference and not reference.lower().endswith(".json"):
             return self._source.code(reference)

@@ -54,8 +54,7 @@ async def list_approvals(
             for line in (*describe(approval), *_describe_context(approval, context, whole=False)):
                 terminal.print(line)
             terminal.print()
-    if len(found) == limit:
-        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+    terminal.note_if_full(found, limit)
 
 
 @command(app)
@@ -142,8 +141,7 @@ async def standing(
         for text, style in _describe_standing(one):
             terminal.print((revealed(text), style))
         terminal.print()
-    if len(found) == limit:
-        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+    terminal.note_if_full(found, limit)
 
 
 @command(app)

@@ -41,8 +41,7 @@ async def list_deliveries(
         found = await deliveries.search(runtime, where, checks.whole("--limit", limit), before)
     for one in terminal.listing(found, "No deliveries."):
         _show(terminal, one)
-    if len(found) == limit:
-        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+    terminal.note_if_full(found, limit)
 
 
 @command(app)

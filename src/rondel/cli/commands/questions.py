@@ -26,8 +26,7 @@ async def list_questions(
         terminal.print((question.id, "bold"))
         for line in show.question(question):
             terminal.print(f"  {line}")
-    if len(found) == limit:
-        terminal.note((f"There may be more. Add --before {found[-1].id}, or raise --limit.", "dim"))
+    terminal.note_if_full(found, limit)
 
 
 @command(app)

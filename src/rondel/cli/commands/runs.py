@@ -8,6 +8,7 @@ from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
 from rondel.cli.commands import bulk, chart, feedback, replay
 from rondel.cli.options import Before, Id, Limit, reader
+from rondel.cli.steps import print_steps
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.intake.filters import RunFilters
@@ -47,7 +48,7 @@ async def runs_show(
     """Lay a run out step by step."""
     async with reader(config) as runtime:
         events = await runtime.journal(id, **whose, role="admin")
-        show.steps(terminal, await runtime.get(id), events, full)
+        print_steps(terminal, await runtime.get(id), events, full)
 
 
 @command(app, "save")

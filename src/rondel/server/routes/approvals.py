@@ -9,7 +9,7 @@ from rondel.common.signatures import on_behalf
 from rondel.core.approval import Approval
 from rondel.core.entries import ApprovalStatus, Approver
 from rondel.server import shapes
-from rondel.server.answers import Json, Problem, page
+from rondel.server.answers import Json, Problem, page_by_id
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
@@ -38,7 +38,7 @@ async def list_approvals(
         **caller.about(user), run_id=run_id, approver=approver, status=None if status == "all" else status
     )
     found = await approvals.search(api.runtime, which, caller.role, limit + 1, cursor)
-    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+    return page_by_id(found, limit)
 
 
 @router.get("/v1/approvals/{id}", response_model=shapes.Approval)
@@ -81,7 +81,7 @@ async def list_standing_approvals(
     """Those in force, newest first. A user sees only their own consents."""
     which = WhichStanding(**caller.about(user), thread=thread, agents=caller.agents)
     found = await approvals.search_standing(api.runtime, which, caller.role, limit + 1, cursor)
-    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+    return page_by_id(found, limit)
 
 
 @router.delete("/v1/standing-approvals/{id}", response_model=shapes.StandingApproval)

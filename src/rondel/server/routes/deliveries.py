@@ -6,7 +6,7 @@ from fastapi import Response
 from pydantic import BaseModel, Field
 
 from rondel.server import shapes
-from rondel.server.answers import Json, page
+from rondel.server.answers import Json, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Limit, Named, Operator, routes
 from rondel.service import deliveries
@@ -45,7 +45,7 @@ async def list_deliveries(
     """Those that are pending or have failed, newest first. One that has arrived is not kept."""
     where = Which(**caller.about(user), run_id=run_id, status=status)
     found = await deliveries.search(api.runtime, where, limit + 1, cursor)
-    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+    return page_by_id(found, limit)
 
 
 @router.post("/v1/deliveries/resend", response_model=dict[Literal["count"], int])

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common.signatures import on_behalf
 from rondel.server import shapes
-from rondel.server.answers import Problem, page
+from rondel.server.answers import Problem, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Limit, Named, routes
 from rondel.service import questions
@@ -36,7 +36,7 @@ async def list_questions(
     """The open ones, newest first."""
     which = Which(**caller.about(user), run_id=run_id, agents=caller.agents)
     found = await questions.search(api.runtime, which, caller.role, limit + 1, cursor)
-    return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
+    return page_by_id(found, limit)
 
 
 @router.post("/v1/questions/{id}", status_code=204)
