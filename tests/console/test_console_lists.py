@@ -10,6 +10,7 @@ from rondel.settings.delivery import targets
 from rondel.store.work import deliveries
 
 from .steps import BROWSER, button
+from helpers.provider import Says
 from helpers.running import sql, until
 
 pytestmark = [*BROWSER, pytest.mark.slow]
@@ -69,6 +70,19 @@ async def test_a_new_request_moves_no_row_of_a_short_list_from_under_the_pointer
     await expect(rows).to_contain_text(["cleo", "bob"])
     assert "bob" in await page.evaluate(UNDER_POINTER, spot)
     await expect(rows.first).to_be_in_viewport()
+
+
+async def test_a_new_request_appears_after_show_more(page, enter, shop, server):
+    shop.script = [Says(calls=[("refund", {"order_id": "1", "amount": n}) for n in range(1, 18)])] * 3
+    for _ in range(3):
+        await server.runtime.run("support", "Refund them all")
+    await enter("approvals")
+    rows = page.locator(".entries li")
+    await button(page, "Show more").click()
+    await expect(rows).to_have_count(51)
+    await server.runtime.run("support", "Please refund it", user="cleo")
+    await expect(rows).to_have_count(52)
+    await expect(rows.first).to_contain_text("cleo")
 
 
 async def test_a_double_click_sends_one_delivery_again(page, enter, server, db, monkeypatch):

@@ -9,8 +9,9 @@ from rondel import Client, replay
 from rondel.evaluation import files
 
 from .steps import BROWSER, PHONE, button
+from .test_console_text import visit
 from helpers.provider import Says, calls, error, hang
-from helpers.running import until
+from helpers.running import sql, until
 
 pytestmark = BROWSER
 
@@ -75,6 +76,58 @@ async def test_each_figure_leads_to_its_runs_and_a_disliked_run_to_an_eval_case(
 
 
 @pytest.mark.slow
+async def test_every_count_on_the_overview_is_the_length_of_its_list(page, enter, shop, server, db):
+    rondel = server.runtime
+    shop.script = [calls("read_file", path="nowhere.md"), "Not there."] * 2
+    for tenant in ("acme", "beta"):
+        await rondel.run("support", "Read the file", tenant=tenant)
+    for hours_ago, text, rating in [
+        (0, "Hello", "up"),
+        (3, "Break down", "down"),
+        (3, "Hi", "down"),
+        (40, "Hi", "up"),
+    ]:
+        run = await rondel.run("triage", text, tenant="acme")
+        await rondel.feedback(run.id, rating)
+        sql(db, "UPDATE runs SET created_at = created_at - ? WHERE id = ?", hours_ago * 3_600, run.id)
+    await enter("overview?tenant=acme")
+    await expect(page.locator(".tiles .figure").first).to_have_text("4")
+    links = await page.locator('main a[href^="#/runs?"]').evaluate_all(
+        "all => all.map((one) => [one.hash, one.title.split(': ')[1] ?? one.textContent])"
+    )
+    counts = {
+        (address, int(found[1]))
+        for address, text in links
+        if (found := re.match(r"(?:.* errors? in )?(\d+)(?: (?:run|done|of|liked|disliked)|$)", text))
+    }
+    assert len(counts) >= 10
+    for address, count in counts:
+        await visit(page, server, address.removeprefix("#/"))
+        await expect(page.locator(".remote :is(table, .state)")).to_be_visible()
+        assert await page.locator(".row-link").count() == count, address
+
+
+@pytest.mark.slow
+async def test_runs_are_found_by_flag_day_words_and_id(page, enter, shop, server, db):
+    shop.script = [Says("Half an", cut_off=True)]
+    await server.runtime.run("triage", "A cut answer")
+    old = await server.runtime.run("triage", "The blue teapot")
+    sql(db, "UPDATE runs SET created_at = created_at - 86400 WHERE id = ?", old.id)
+    await enter()
+    for label, value, message in [
+        ("Flag", "cut_off", "A cut answer"),
+        ("Period", "yesterday/today", "The blue teapot"),
+        ("Period", "today/", "A cut answer"),
+        ("Search", "TEAPOT blue", "The blue teapot"),
+        ("Search", old.id, "The blue teapot"),
+    ]:
+        await visit(page, server, "runs")
+        control = page.get_by_label(label)
+        await (control.fill(value) if label == "Search" else control.select_option(value))
+        await expect(page.locator(".row-link")).to_have_text([message])
+
+
+@pytest.mark.slow
 async def test_a_stopped_call_is_shown_apart_from_the_bill_and_a_429_is_no_call(
     page, enter, shop, server, provider, no_backoff
 ):
@@ -104,6 +157,8 @@ async def test_a_stopped_call_is_shown_apart_from_the_bill_and_a_429_is_no_call(
     await expect(
         page.get_by_text(re.compile(r"1 model call · .* · \$0.56 · no usage reported for 1"))
     ).to_be_visible()
+    await page.get_by_role("link", name="Open the thread").click()
+    await expect(page.locator(".turn-foot")).to_contain_text(f"$0.56 + at most {worst}")
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import re
+import socket
 
 import pytest
 from playwright.async_api import expect
@@ -7,10 +8,18 @@ from rondel.service.work import JOB_KINDS
 from rondel.settings.delivery import targets
 from rondel.store.work import deliveries
 
+from .conftest import in_browser
 from .steps import BROWSER, button
 from helpers.running import sql, until
+from helpers.server import live
 
 pytestmark = [*BROWSER, pytest.mark.slow]
+
+
+@in_browser
+async def server(shop, db):
+    async with live(shop.agents, db=db, triggers=shop.triggers, server={"max_body_bytes": 10_000}) as started:
+        yield started
 
 
 def rows(page, name):
@@ -58,3 +67,20 @@ async def test_refusals_are_counted_and_rows_are_told_apart_paged_and_resent_tog
     await button(page, "Send them").click()
     await expect(page.get_by_text("Nothing is left to deliver.")).to_be_visible()
     assert sorted(arrived) == ["ana", "bob", "cy"]
+
+
+async def test_a_body_that_is_too_large_is_counted_and_a_failed_request_names_its_target(
+    page, enter, server, monkeypatch
+):
+    monkeypatch.setitem(JOB_KINDS, deliveries.KIND, JOB_KINDS[deliveries.KIND]._replace(waits=()))
+    assert (await server.using().post("/hooks/issues", content=b" " * 10_001)).status_code == 413
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        origin = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        server.runtime.agents["triage"].deliver = targets([{"url": f"{origin}/results"}])
+        await server.runtime.run("triage", "Hello")
+        await enter("triggers")
+        await expect(rows(page, "Deliveries")).to_contain_text([f"The request to {origin} failed"])
+    await expect(rows(page, "Refused requests")).to_contain_text(
+        ["webhook:issues1 request refusedThe body was too large."]
+    )

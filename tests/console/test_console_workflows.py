@@ -5,7 +5,7 @@ from rondel import Agent, workflow
 from rondel.testing import ScriptedModel
 
 from .conftest import in_browser
-from .steps import BROWSER
+from .steps import BROWSER, PHONE
 from .test_console_text import SERIOUS
 from helpers.server import live
 
@@ -27,8 +27,10 @@ async def server(db):
 @pytest.mark.slow
 async def test_a_workflows_chart_shows_its_sleep_and_leads_to_its_agents_chart(axe, page, enter, server):
     run = await server.runtime.run("publish", "June's letter")
+    await page.set_viewport_size(PHONE)
     await enter(f"runs/{run.id}")
-    await expect(page.get_by_role("button", name="Sleep, sleeps until")).to_be_visible()
+    card = await page.get_by_role("button", name="Sleep, sleeps until").bounding_box()
+    assert 0 < card["x"] < PHONE["width"] - card["width"]
     await expect(page.get_by_text("It sleeps until")).to_be_visible()
     await page.evaluate(axe)
     assert await page.evaluate(SERIOUS) == []

@@ -266,6 +266,7 @@ class Thread(_Out):
     updated_at: str
     last_run: str
     status: Status
+    paused: bool = Field(description="Its last run waits for an agent to be resumed.")
 
 
 class Memory(_Out):

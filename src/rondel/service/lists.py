@@ -83,6 +83,7 @@ async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, 
             "updated_at": iso(last.created_at),
             "last_run": last.id,
             "status": last.status,
+            "paused": last.paused,
         }
         for one in found
         if (first := ends.get(one.first_run)) and (last := ends.get(one.last_run))

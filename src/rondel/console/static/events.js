@@ -6,9 +6,10 @@ import { parse } from "./json.js";
 import { sleep } from "./timing.js";
 
 const LONGEST_PAUSE = 8_000;
+const LAST_EVENTS = ["run.ended", "run.waiting", "run.paused"];
 
 /**
- * Until the run ends or waits. A browser has six connections to a server, so a waiting run must hold none.
+ * Until the run ends, waits or is paused. A browser has six connections to a server, so a waiting run must hold none.
  * @param {string} runId
  * @param {object} options
  * @param {number} options.after
@@ -27,7 +28,7 @@ export async function follow(runId, { after, signal, onEvent, onLink }) {
       for await (const event of eventsIn(response.body)) {
         [seen, pause] = [Math.max(seen, event.id), 500];
         onEvent(event);
-        if (event.type === "run.ended" || event.type === "run.waiting") return;
+        if (LAST_EVENTS.includes(event.type)) return;
       }
     } catch (error) {
       if (!(error instanceof ApiError && error.passing)) throw error;

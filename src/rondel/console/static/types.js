@@ -3,7 +3,7 @@
 /**
  * @typedef {"admin" | "service" | "approver" | "user"} Role
  * @typedef {{ role: Role, tenant: string | null, user: string | null, id: string, name: string | null }} Me
- * @typedef {{ name: string, description: string, output_schema: object | null }} Agent
+ * @typedef {{ name: string, description: string, output_schema: object | null, paused: boolean }} Agent
  * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
  * @typedef {{ id: string, name: string | null, media_type: string, size?: number }} StoredFile
  * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent
@@ -69,6 +69,7 @@
  * @property {string} [trigger]
  * @property {string} [parent]
  * @property {string} [retry_of]
+ * @property {boolean} [paused] It stays queued until an agent is resumed.
  */
 
 /**

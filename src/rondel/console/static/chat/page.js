@@ -1,11 +1,12 @@
 // The chat: the threads beside one conversation.
 
-/** @import { Context, Page, Visit } from "../types.js" */
+/** @import { Agent, Context, Page, Visit } from "../types.js" */
 /** @import { Place } from "./conversation.js" */
+import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { time, whose } from "../format.js";
 import { threadLink } from "../router.js";
-import { latest } from "../timing.js";
+import { every, latest } from "../timing.js";
 import { button, field, select } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
 import { empty, status } from "../ui/parts.js";
@@ -13,9 +14,10 @@ import { personFields } from "../ui/people.js";
 import { paged } from "../ui/remote.js";
 import { conversation } from "./conversation.js";
 
-/** @typedef {Place & { title: string, updated_at: string, status: string }} Thread */
+/** @typedef {Place & { title: string, updated_at: string, status: string, paused: boolean }} Thread */
 
-const WORTH_SHOWING = ["running", "waiting", "failed"];
+const POLL_MS = 15_000;
+const WORTH_SHOWING = ["running", "paused", "waiting", "failed"];
 
 /** @param {Context} context @returns {Page} */
 export function chatPage(context) {
@@ -25,7 +27,7 @@ export function chatPage(context) {
   let place = placeOf(context);
 
   const threads = paged(signal, {
-    everyMs: 15_000,
+    everyMs: POLL_MS,
     source: () => ["v1/threads", {}],
     /** @param {Thread[]} found */
     draw(found) {
@@ -40,7 +42,8 @@ export function chatPage(context) {
     const about = [agents.length > 1 && thread.agent, !me.user && thread.user && whose(thread)].filter(
       Boolean,
     );
-    const state = WORTH_SHOWING.includes(thread.status) ? status(thread.status) : time(thread.updated_at);
+    const now = thread.paused ? "paused" : thread.status;
+    const state = WORTH_SHOWING.includes(now) ? status(now) : time(thread.updated_at);
     const lines = [
       h("span", { class: "entry-text", dir: "auto" }, thread.title || "Untitled"),
       h("span", { class: "entry-line hint" }, state, h("span", {}, about.join(" · "))),
@@ -82,17 +85,39 @@ export function chatPage(context) {
     );
   }
 
+  /** Says that the agent is paused before anyone writes to it. @param {AbortSignal} signal */
+  function pauseMark(signal) {
+    const mark = h("span", { class: "pause-mark" });
+    const { agent, tenant } = place;
+    async function look() {
+      /** @type {Agent[]} */
+      const now = (await get("v1/agents", signal, { tenant })).items;
+      fill(mark, now.some(({ name, paused }) => name === agent && paused) && status("paused"));
+    }
+    look().catch(() => {});
+    every(POLL_MS, signal, look);
+    return mark;
+  }
+
   /** @param {Visit} visit */
   function show(visit) {
+    const mine = renew();
     place = placeOf(visit);
     const who = !me.user && h("span", { class: "muted" }, place.user ? `as ${whose(place)}` : "with no user");
     const changeable = !me.user || agents.length > 1;
-    fill(title, h("h1", {}, place.agent), who, changeable && button("Change", choose, { look: "small" }));
+    fill(
+      title,
+      h("h1", {}, place.agent),
+
+      who,
+      pauseMark(mine),
+      changeable && button("Change", choose, { look: "small" }),
+    );
     for (const one of threads.element.querySelectorAll("a")) {
       one.ariaCurrent = one.getAttribute("href") === threadLink(place) ? "true" : null;
     }
     const agent = agents.find(({ name }) => name === place.agent);
-    const open = conversation(place, { me, agent, signal: renew(), onChange: threads.refresh });
+    const open = conversation(place, { me, agent, signal: mine, onChange: threads.refresh });
     fill(stage, open.element);
     // On a phone, the keyboard would cover what they came to read.
     if (matchMedia("(pointer: fine)").matches) queueMicrotask(open.focus);

@@ -4,7 +4,7 @@
 import { get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { clipped, plural } from "../format.js";
-import { isLive } from "../runs/state.js";
+import { isLive, whyQueued } from "../runs/state.js";
 import { every, latest } from "../timing.js";
 import { status } from "../ui/parts.js";
 
@@ -86,6 +86,7 @@ export function progress(first, me, signal) {
   /** @returns {[label: string, forAnyone?: string, forStaff?: string | null]} */
   function words() {
     if (!connected) return ["Reconnecting"];
+    if (run.paused) return ["Paused", `${whyQueued(run)} You need not send your message again.`];
     if (run.status === "queued") return ["Queued", "", run.error];
     if (now.failures.length && !now.isWriting) {
       return [
@@ -107,7 +108,7 @@ export function progress(first, me, signal) {
   function draw() {
     if (!isLive(run)) return fill(element);
     const [label, forAnyone = "", forStaff] = words();
-    if (state.textContent !== label) fill(state, status("running", label));
+    if (state.textContent !== label) fill(state, status(label === "Paused" ? "paused" : "running", label));
     // Text that is left alone can be selected and copied.
     for (const [line, text] of /** @type {const} */ ([
       [note, forAnyone],

@@ -3,15 +3,16 @@
 /** @import { Me, Run, RunEvent } from "../types.js" */
 import { call, get, path } from "../api.js";
 import { approvalCards, approvalsOf } from "../approvals/cards.js";
+import { cost } from "../bill.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../events.js";
-import { clipped, dollars, plural, time } from "../format.js";
+import { clipped, plural, time } from "../format.js";
 import { pretty } from "../json.js";
 import { link } from "../router.js";
 import { answer } from "../runs/answer.js";
 import { legList } from "../runs/legs.js";
 import { followUps, message, outputs } from "../runs/message.js";
-import { canRetry, flags, hasEnded, isLive } from "../runs/state.js";
+import { canRetry, flags, hasEnded, isLive, isWorthStreaming } from "../runs/state.js";
 import { latest, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
@@ -114,7 +115,7 @@ export function turn(
         run.answered_by !== run.agent && h("span", {}, `Handed to ${run.answered_by}`),
         ended &&
           !me.user &&
-          h("span", {}, `${plural(run.usage.passes, "pass", "passes")} · ${dollars(run.usage.usd)}`),
+          h("span", {}, `${plural(run.usage.passes, "pass", "passes")} · `, cost(run.bill)),
         time(run.created_at),
         !me.user && flags(run),
       ],
@@ -176,7 +177,8 @@ export function turn(
     else if (event.run) readLater();
     if (event.run) become(event.run);
     else if (event.type === "run.started" || event.type === "run.resumed")
-      become({ ...run, status: "running" });
+      become({ ...run, status: "running", paused: false });
+    else if (event.type === "run.paused") become({ ...run, status: "queued", paused: true });
   }
 
   /** @param {AbortSignal} signal */
@@ -201,7 +203,7 @@ export function turn(
     become(fresh);
     underWay.setLink(true);
     legs.noteWaits((fresh.waiting_for ?? []).map(({ id }) => id));
-    if (isLive(run)) {
+    if (isWorthStreaming(run)) {
       if (legs.isUndecided()) legs.noteDecisions(await approvalsOf(run.id, signal));
       stale = streams >= MOST_STREAMS;
       if (stale) return;
@@ -237,7 +239,13 @@ export function turn(
   /** What a poll of the thread found. @param {Run} fresh */
   function update(fresh) {
     if (!hasEnded(run)) drawLater(fresh);
-    if (syncing || (hasEnded(run) && !stale) || (isLive(fresh) && streams >= MOST_STREAMS)) return;
+    if (
+      syncing ||
+      (hasEnded(run) && !stale) ||
+      (isWorthStreaming(fresh) && streams >= MOST_STREAMS && !run.paused)
+    )
+      return;
+    if (fresh.paused && run.paused && !stale) return become(fresh);
     const waitsFor = (fresh.waiting_for ?? []).map(({ id }) => id).join();
     if (stale || fresh.status !== "waiting" || waitsFor !== waitedFor) sync();
     waitedFor = waitsFor;

@@ -33,6 +33,7 @@ export function memories(who, signal, onChange) {
   });
   let [view, query] = ["fact", ""];
 
+  /** @type {ReturnType<typeof paged>} */
   const list = paged(signal, {
     source: () => [
       "v1/memory",

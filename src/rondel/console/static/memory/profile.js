@@ -67,7 +67,12 @@ export function profile(who, signal) {
         { class: "card rows" },
         rows.length ? rows : h("li", { class: "muted" }, "The profile is empty."),
       ),
-      h("p", { class: "hint" }, "Agents with memory are told this on every turn. ", editable && whyFixed(editable)),
+      h(
+        "p",
+        { class: "hint" },
+        "Agents with memory are told this on every turn. ",
+        editable && whyFixed(editable),
+      ),
       offered?.length !== 0 &&
         h(
           "div",

@@ -4,10 +4,13 @@
 /** @import { Figures, Overview } from "./types.js" */
 import { get } from "../api.js";
 import { atMost } from "../bill.js";
+import { askToChangeAll } from "../control/bulk.js";
+import { pauses } from "../control/pauses.js";
 import { h } from "../dom.js";
 import { count, dollars, moment, plural, time } from "../format.js";
 import { link, remember } from "../router.js";
-import { input, segments, select } from "../ui/controls.js";
+import { inOwnZone } from "../runs/filters.js";
+import { button, input, segments, select } from "../ui/controls.js";
 import { empty, heading, notice } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
 import { latency, overTime } from "./over-time.js";
@@ -23,7 +26,8 @@ const REFRESH_MS = 15_000;
 const UNPRICED = "Some calls went to a model without a price. The costs leave them out.";
 
 /** @param {Context} context @returns {Page} */
-export function overviewPage({ me, agents, params, signal }) {
+export function overviewPage(context) {
+  const { me, agents, params, signal } = context;
   let hours = PERIODS.some(([value]) => value === params.hours) ? params.hours : "24";
   const names = [...new Set([...agents.map(({ name }) => name), params.agent].filter(Boolean))];
   const choices = [["", "All agents"], ...names.map((name) => [name])];
@@ -74,7 +78,31 @@ export function overviewPage({ me, agents, params, signal }) {
     me.tenant === null && tenant,
     period,
   );
-  return { element: h("div", { class: "page overview" }, top, report.element) };
+
+  function retryYesterday() {
+    const { agent, tenant } = whose();
+    const filter = {
+      agent,
+      tenant,
+      status: "failed",
+      since: inOwnZone("yesterday"),
+      until: inOwnZone("today"),
+    };
+    /** @type {[string, string][]} */
+    const named = [
+      ["Status", "Failed"],
+      ["Period", "Yesterday"],
+      ["Agent", agent],
+      ["Tenant", tenant],
+    ];
+    const inWords = named.filter(([, value]) => value);
+    return askToChangeAll("retry", { filter, inWords, signal, onDone: report.refresh });
+  }
+
+  const paused = pauses(context, () => whose().tenant, report.refresh);
+  const retry = button("Retry yesterday's failures", retryYesterday, { icon: "retry" });
+  const actions = h("div", { class: "toolbar" }, paused.button, retry);
+  return { element: h("div", { class: "page overview" }, top, actions, paused.banners, report.element) };
 }
 
 /** @param {Overview["unclaimed"][number]} stuck @param {Query} whose */

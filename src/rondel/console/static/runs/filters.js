@@ -3,7 +3,7 @@
 /** @import { Context } from "../types.js" */
 import { h } from "../dom.js";
 import { words } from "../format.js";
-import { field, input, select } from "../ui/controls.js";
+import { button, field, input, select } from "../ui/controls.js";
 import { STATUSES } from "./state.js";
 
 const FLAGS = [
@@ -77,10 +77,29 @@ export function runFilters({ me, agents, params }, onChange) {
 
   const isNarrowed = () => Object.values({ ...chosen(), sort: "" }).some(Boolean);
 
+  /** The filters that are set, as they read on screen. @returns {[name: string, value: string][]} */
+  function inWords() {
+    const set = Object.values(controls).filter((one) => one !== controls.sort && !isUnset(one));
+    return set.map((one) => [
+      one.labels?.[0].textContent ?? "",
+      one instanceof HTMLSelectElement ? one.selectedOptions[0].text : one.value.trim(),
+    ]);
+  }
+
+  // On a phone they would fill the screen. Filters that a link has set are never out of sight.
+  const toggle = button("More filters", unfold, { look: "narrow-only" });
+  function unfold() {
+    element.classList.remove("folded");
+    toggle.remove();
+    controls.status.focus();
+  }
+  const isFolded = Object.values(controls).every((one) => one === controls.q || isUnset(one));
+
   const element = h(
     "div",
-    { class: "filters of-runs", role: "search", oninput: onChange },
+    { class: `filters of-runs ${isFolded ? "folded" : ""}`, role: "search", oninput: onChange },
     field("Search", controls.q),
+    isFolded && toggle,
     field("Status", controls.status),
     field("Agent", controls.agent),
     field("Period", controls.period),
@@ -91,7 +110,12 @@ export function runFilters({ me, agents, params }, onChange) {
     me.tenant === null && field("Tenant", controls.tenant),
     field("Order", controls.sort),
   );
-  return { element, chosen, query, isNarrowed };
+  return { element, chosen, query, isNarrowed, inWords };
+}
+
+/** @param {HTMLInputElement | HTMLSelectElement} control */
+function isUnset(control) {
+  return control instanceof HTMLSelectElement ? control.selectedIndex === 0 : !control.value.trim();
 }
 
 /**
@@ -106,13 +130,16 @@ function among(options, chosen, label = chosen) {
 /** @param {string | undefined} since @param {string | undefined} until */
 function spanOf(since, until) {
   const [from, to] = [new Date(since ?? ""), new Date(until ?? "")];
-  const [start, end] = [since && (+from ? MOMENT.format(from) : since), until && (+to ? MOMENT.format(to) : until)];
+  const [start, end] = [
+    since && (+from ? MOMENT.format(from) : since),
+    until && (+to ? MOMENT.format(to) : until),
+  ];
   if (+from && +to && from <= to) return MOMENT.formatRange(from, to);
   return [start && `Since ${start}`, end && `Before ${end}`].filter(Boolean).join(", ");
 }
 
 /** @param {string} moment */
-function inOwnZone(moment) {
+export function inOwnZone(moment) {
   const back = ["today", "yesterday"].indexOf(moment);
   if (back < 0) return moment;
   const now = new Date();

@@ -2,20 +2,23 @@
 
 /** @import { Context, Page, Run } from "../types.js" */
 import { cost, tokens } from "../bill.js";
+import { ACTIONS, askToChangeAll } from "../control/bulk.js";
+import { pauses } from "../control/pauses.js";
 import { h } from "../dom.js";
 import { clipped, time, whose } from "../format.js";
 import { link, remember } from "../router.js";
 import { latest, sleep } from "../timing.js";
-import { empty, heading, status, table } from "../ui/parts.js";
+import { button } from "../ui/controls.js";
+import { empty, heading, table, tag } from "../ui/parts.js";
 import { paged } from "../ui/remote.js";
 import { runFilters } from "./filters.js";
-import { flags } from "./state.js";
+import { flags, statusOf } from "./state.js";
 
 const TYPING_MS = 300;
 
 /** @param {Context} context @returns {Page} */
 export function runsPage(context) {
-  const { signal } = context;
+  const { me, signal } = context;
   const filters = runFilters(context, changed);
 
   const list = paged(signal, {
@@ -39,6 +42,7 @@ export function runsPage(context) {
   const renew = latest(signal);
   async function changed() {
     const mine = renew();
+    offerActions();
     remember(link("runs", null, filters.chosen()));
     list.element.ariaBusy = "true";
     await sleep(TYPING_MS, mine);
@@ -47,8 +51,33 @@ export function runsPage(context) {
     list.reload();
   }
 
-  const top = heading("Runs", "Each is one trip from a trigger to a committed outcome.");
-  return { element: h("div", { class: "page" }, top, filters.element, list.element) };
+  /** @param {keyof typeof ACTIONS} action */
+  function changeAll(action) {
+    const { sort, ...filter } = filters.query();
+    const inWords = filters.inWords();
+    // The API then retries only the failed ones, because the others were ended on purpose.
+    if (action === "retry" && !filter.status) inWords.push(["Status", "Failed"]);
+    return askToChangeAll(action, { filter, inWords, signal, onDone: list.refresh });
+  }
+
+  const retry = button("Retry these", () => changeAll("retry"), { icon: "retry" });
+  const cancel = button("Cancel these", () => changeAll("cancel"), { icon: "close" });
+  function offerActions() {
+    const { status, unclaimed } = filters.chosen();
+    const chosen = unclaimed ? "queued" : status;
+    retry.hidden = Boolean(chosen) && !ACTIONS.retry.statuses.includes(chosen);
+    cancel.hidden = Boolean(chosen) && !ACTIONS.cancel.statuses.includes(chosen);
+  }
+  offerActions();
+
+  const isOperator = me.role === "admin" || me.role === "service";
+  const paused = isOperator ? pauses(context, () => filters.chosen().tenant, list.refresh) : null;
+  const top = heading(
+    "Runs",
+    "Each is one trip from a trigger to a committed outcome.",
+    paused && [retry, cancel, paused.button],
+  );
+  return { element: h("div", { class: "page" }, top, paused?.banners, filters.element, list.element) };
 }
 
 /** @param {Run} run */
@@ -63,9 +92,13 @@ function runsTable(runs) {
     [
       "Message",
       "main",
-      (run) => [h("a", { class: "row-link", href: link("runs", run.id) }, titleOf(run)), flags(run)],
+      (run) => [
+        h("a", { class: "row-link", href: link("runs", run.id) }, titleOf(run)),
+        flags(run),
+        run.feedback?.rating === "down" && tag("Disliked", "danger"),
+      ],
     ],
-    ["Status", "plain", (run) => status(run.status)],
+    ["Status", "plain", statusOf],
     ["Agent", "name", (run) => run.agent],
     ["From", "name", (run) => (run.user ? whose(run) : (run.trigger ?? whose(run)))],
     ["Passes", "number wide", (run) => run.usage.passes],

@@ -14,14 +14,14 @@ import { every, throttled } from "../timing.js";
 import { button, copyButton } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
 import { icon } from "../ui/icons.js";
-import { facts, section, status } from "../ui/parts.js";
+import { facts, notice, section } from "../ui/parts.js";
 import { remote } from "../ui/remote.js";
 import { answer } from "./answer.js";
 import { chartPanel } from "./chart.js";
 import { askToFork } from "./fork.js";
 import { titleOf } from "./list.js";
 import { followUps, message } from "./message.js";
-import { flags, hasEnded, isLive } from "./state.js";
+import { flags, hasEnded, isWorthStreaming, statusOf, whyQueued } from "./state.js";
 
 const REDRAW_MS = 1_000;
 // There is no stream while a run waits, nor for its write-back, which comes after the end.
@@ -57,7 +57,7 @@ export function runPage(context) {
     /** @type {Run} */
     const run = await get(path`v1/runs/${id}`, signal);
     redraw();
-    if (isLive(run) && !following) listen();
+    if (isWorthStreaming(run) && !following) listen();
     if (run.status === "waiting" && !run.parent) await cards.load(signal);
     else cards.clear();
     asked.show(run);
@@ -102,9 +102,15 @@ export function runPage(context) {
       h("code", {}, run.id),
       copyButton("Copy the id", () => run.id),
     );
-    const line = h("div", { class: "byline" }, status(run.status), name, flags(run));
+    const line = h("div", { class: "byline" }, statusOf(run), name, flags(run));
     const title = h("div", {}, h("h1", { class: "run-title", dir: "auto" }, titleOf(run)), line);
-    return [h("header", { class: "heading" }, title, actions), figures(run), feedbackPanel(run, me, ended)];
+    const why = whyQueued(run);
+    return [
+      h("header", { class: "heading" }, title, actions),
+      why && h("div", { class: "warnings" }, notice("warn", why)),
+      figures(run),
+      feedbackPanel(run, me, ended),
+    ];
   }
 
   function cancel() {

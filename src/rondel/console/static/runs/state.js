@@ -2,7 +2,7 @@
 
 /** @import { Run } from "../types.js" */
 import { words } from "../format.js";
-import { notice, tag } from "../ui/parts.js";
+import { notice, status, tag } from "../ui/parts.js";
 
 export const STATUSES = ["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"];
 
@@ -27,6 +27,18 @@ const FLAGS = {
 
 /** @param {Run} run */
 export const isLive = (run) => run.status === "queued" || run.status === "running";
+
+/** A paused run may stay so for hours, and a browser has too few connections to hold one for it. @param {Run} run */
+export const isWorthStreaming = (run) => isLive(run) && !run.paused;
+
+/** @param {Run} run */
+export const statusOf = (run) => status(run.paused ? "paused" : run.status);
+
+/** Why a queued run does not start, where that is known. Only staff are given an `error`. @param {Run} run */
+export function whyQueued(run) {
+  if (run.status !== "queued") return null;
+  return run.error ?? (run.paused ? "The agent is paused. The run goes on when it is resumed." : null);
+}
 
 /** @param {Run} run */
 export const hasEnded = (run) => !isLive(run) && run.status !== "waiting";

@@ -53,8 +53,13 @@ export function deliveries(signal) {
       // Once shown they stay, so that the list does not move.
       tools.hidden &&= !all.length;
       resendButton.hidden = !all.length;
-      if (all.length) return h("ul", { class: "card rows", "aria-label": "Deliveries" }, all.map(row));
-      return allClear(shown ? `No delivery ${shown === "failed" ? "has failed" : "is pending"}.` : "Nothing is left to deliver.");
+      if (all.length)
+        return h("ul", { class: "card rows deliveries", "aria-label": "Deliveries" }, all.map(row));
+      return allClear(
+        shown
+          ? `No delivery ${shown === "failed" ? "has failed" : "is pending"}.`
+          : "Nothing is left to deliver.",
+      );
     },
   });
 
@@ -67,7 +72,11 @@ export function deliveries(signal) {
   async function resendAll() {
     const resend = (/** @type {string} */ dry_run) =>
       call("POST", "v1/deliveries/resend", { query: { status: shown, dry_run } });
-    const these = plural((await resend("true")).count, `${shown} delivery`.trim(), `${shown} deliveries`.trim());
+    const these = plural(
+      (await resend("true")).count,
+      `${shown} delivery`.trim(),
+      `${shown} deliveries`.trim(),
+    );
     const act = async () => {
       toast(`${plural((await resend("")).count, "delivery", "deliveries")} will be sent again now.`);
       list.refresh();

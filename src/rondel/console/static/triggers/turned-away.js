@@ -17,7 +17,12 @@ export function refused(signal) {
   /** @param {Refused} one */
   function row(one) {
     const about = [
-      h("p", { class: "byline" }, h("code", {}, one.source), tag(`${plural(one.count, "request")} refused`, "warn")),
+      h(
+        "p",
+        { class: "byline" },
+        h("code", {}, one.source),
+        tag(`${plural(one.count, "request")} refused`, "warn"),
+      ),
       h("p", {}, one.error),
       dotted(
         `Agent ${one.agent}`,

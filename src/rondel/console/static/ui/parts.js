@@ -15,6 +15,7 @@ const TONES = {
   approved: "ok",
   running: "busy",
   queued: "idle",
+  paused: "wait",
   waiting: "wait",
   open: "wait",
   stopped: "warn",
