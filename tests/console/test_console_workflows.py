@@ -27,10 +27,11 @@ async def server(db):
 @pytest.mark.slow
 async def test_a_workflows_chart_shows_its_sleep_and_leads_to_its_agents_chart(axe, page, enter, server):
     run = await server.runtime.run("publish", "June's letter")
-    await page.set_viewport_size(PHONE)
     await enter(f"runs/{run.id}")
-    card = await page.get_by_role("button", name="Sleep, sleeps until").bounding_box()
-    assert 0 < card["x"] < PHONE["width"] - card["width"]
+    sleep = page.get_by_role("button", name="Sleep, sleeps until")
+    await expect(sleep).to_be_visible()
+    await page.set_viewport_size({**PHONE, "height": 2_000})
+    await expect(sleep).to_be_in_viewport(ratio=1)
     await expect(page.get_by_text("It sleeps until")).to_be_visible()
     await page.evaluate(axe)
     assert await page.evaluate(SERIOUS) == []

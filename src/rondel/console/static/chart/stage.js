@@ -33,6 +33,14 @@ export class Stage {
     this.cards = new Map();
     // The chart is one tab stop, and the arrow keys move within it.
     this.stop = "trigger";
+    /** @type {string | undefined} */
+    this.revealed = undefined;
+    // The chart may be drawn while it is hidden, or a phone may be turned.
+    let width = 0;
+    new ResizeObserver(([{ contentRect }]) => {
+      if (contentRect.width !== width) this.reveal(this.revealed);
+      width = contentRect.width;
+    }).observe(this.element);
 
     this.drawing.addEventListener("click", (event) => {
       const node = this.nodeOf(event.target);
@@ -149,6 +157,7 @@ export class Stage {
 
   /** Pans sideways only, so that the page never jumps. @param {string | undefined} id */
   reveal(id) {
+    this.revealed = id;
     const card = this.cards.get(id ?? "")?.getBoundingClientRect();
     const room = this.element.getBoundingClientRect();
     if (card && (card.left < room.left || card.right > room.right)) {
