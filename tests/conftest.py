@@ -63,8 +63,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres",
         choices=["none", "store", "all"],
-        default="store",
-        help="Which tests run on PostgreSQL too. The default is those that lean on the store.",
+        help="Which tests run on PostgreSQL too. The default is those that lean on the store, as slow tests.",
     )
     parser.addoption(
         "--temporal",
@@ -91,7 +90,13 @@ def _only_the_quick(config):
 
 def pytest_collection_modifyitems(config, items):
     if _only_the_quick(config):
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _is_slow(item):
+    backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    on_postgres = backend == "postgres" or "postgres_server" in item.fixturenames
+    return item.get_closest_marker("slow") or (on_postgres and not item.config.getoption("postgres"))
 
 
 def pytest_collection_finish():
@@ -104,7 +109,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def pytest_generate_tests(metafunc):
-    test, wanted = metafunc.definition, metafunc.config.getoption("postgres")
+    test, wanted = metafunc.definition, metafunc.config.getoption("postgres") or "store"
     if only := test.get_closest_marker("only_on"):
         if only.args == ("postgres",):
             metafunc.parametrize("backend", only.args, indirect=True)

@@ -155,6 +155,7 @@ async def test_a_run_with_no_answer_takes_its_text_back(provider):
     assert (events[-1].run.status, shown_text(events)) == ("cancelled", "")
 
 
+@pytest.mark.slow
 async def test_concurrency_is_a_limit_and_the_queue_keeps_its_order():
     running, most, order = set(), [], []
 

@@ -116,6 +116,7 @@ async def test_a_waiting_run_holds_no_place_and_a_cancelled_one_stays_cancelled(
         assert len(await runtime.approvals()) == 1
 
 
+@pytest.mark.slow
 async def test_files_tables_and_contexts_reach_the_agent_and_nothing_is_learned(db, provider):
     seen = []
 

@@ -44,6 +44,7 @@ def worker(provider, *toolsets, **settings):
 COUNT = calls("shell", command="wc -l < rondel-attachments/*/big.csv > result.csv; cat result.csv")
 
 
+@pytest.mark.slow
 async def test_a_large_csv_is_computed_on_and_the_result_comes_back(provider, db, tmp_path):
     provider.play(COUNT, calls("attach_file", path="/workspace/result.csv"), "Here it is.")
     agent = worker(provider, Shell(workspace=tmp_path / "work"))
@@ -61,6 +62,7 @@ async def test_a_large_csv_is_computed_on_and_the_result_comes_back(provider, db
     assert (tmp_path / "work/default/ana" / path_in(first)).stat().st_size > 20_000_000
 
 
+@pytest.mark.slow
 async def test_a_worker_with_another_disk_puts_the_file_there_again(provider, db, tmp_path):
     provider.play(COUNT, "Done.", COUNT, "Again.")
     run = Client(db).submit("a", "Count", files=[large(untrusted=False)], thread="t")
@@ -89,6 +91,7 @@ async def test_an_agent_with_no_workspace_refuses_what_it_cannot_be_shown(provid
     assert "shop.db (it cannot be shown here)" in sent(provider.requests[0])
 
 
+@pytest.mark.slow
 async def test_attached_files_are_one_threads_even_in_a_shared_workspace(provider, db, tmp_path):
     (work := tmp_path / "work").mkdir()
     where = {"workspace": work, "shared": True, "approval": False}

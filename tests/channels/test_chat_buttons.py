@@ -195,6 +195,7 @@ async def test_a_question_for_staff_is_not_the_senders_to_answer(chat, bot):
         assert await runtime.questions() == [asked]
 
 
+@pytest.mark.slow
 async def test_a_workflow_asks_waits_and_has_its_agents_approved_in_a_group(chat, bot):
     agent = refunding(paid := [])
 

@@ -19,6 +19,7 @@ def problems(text):
     return [error.message for error in Draft7Validator(SCHEMA).iter_errors(tomllib.loads(text))]
 
 
+@pytest.mark.slow
 def test_the_committed_schema_is_what_the_command_prints(tmp_path):
     command = [sys.executable, "-m", "rondel", "schema"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout

@@ -144,6 +144,7 @@ async def test_a_reminder_arrives_in_an_open_chat_and_is_told_from_a_message(pag
     )
 
 
+@pytest.mark.slow
 async def test_on_a_phone_a_user_waits_for_staff_and_sees_the_changes(page, enter, shop, server):
     await server.runtime.run("support", "An older thread", user="ana")
     await server.runtime.run("support", "Somebody else's thread", user="bob")

@@ -33,6 +33,7 @@ async def test_a_child_is_used_again_and_has_none_of_the_environments_secrets(mo
     assert await call(os.getenv, "SHOP_KEY") is None
 
 
+@pytest.mark.slow
 async def test_a_file_that_takes_too_long_is_refused_and_the_next_is_read(monkeypatch):
     monkeypatch.setattr(limits, "PARSE_SECONDS", 1)
     monkeypatch.setattr(processes, "_WAITING_FACTOR", 200)  # On a busy machine a second of CPU takes long.
@@ -79,6 +80,7 @@ print(agent.run_sync("Hi", files=[File(sys.stdin.buffer.read(), "")]).output, "p
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_loads_no_reader_itself(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], input=pdf("x"), cwd=tmp_path, capture_output=True)

@@ -186,6 +186,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFUSED)
 def test_an_unreadable_file_is_named_with_the_cause(name, monkeypatch, capfd):
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 3_000_000)

@@ -61,6 +61,7 @@ async def test_a_repos_safetensors_or_graph_give_the_vectors_of_the_published_gr
     assert np.einsum("nd,nd->n", own, published).min() > 0.9995
 
 
+@pytest.mark.slow
 async def test_one_multilingual_model_can_read_everything():
     async with Runtime([], db=":memory:", embedder=Embedder("local:multilingual")) as rondel:
         await rondel.memory.add([{"text": text} for text in CASES["korean"]], user="ana")
@@ -152,6 +153,7 @@ LINES = [
 ]
 
 
+@pytest.mark.slow
 async def test_the_reranker_puts_the_answer_first(tmp_path):
     question, orders = "How much does a ticket cost?", []
     for n, text in enumerate(LINES):
@@ -167,6 +169,7 @@ async def test_the_reranker_puts_the_answer_first(tmp_path):
     assert hit.why["rerank"] > 0 and sum(hit.why.values()) == pytest.approx(hit.score)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("told", "asked"), [("german", "german"), ("japanese", "english"), ("english", "spanish")]
 )

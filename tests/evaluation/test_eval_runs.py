@@ -174,6 +174,7 @@ async def test_the_same_holds_for_sub_agents_toolsets_and_a_regions_database(sho
     assert (shop.effects, [*work.rglob("a")], [*shop.folder.glob("*.db*")]) == ([], [], [])
 
 
+@pytest.mark.slow
 async def test_each_case_is_a_person_of_its_own_and_remembers_between_turns(project, provider):
     small = Small(provider)
     project.write("memory = true")

@@ -68,6 +68,7 @@ async def consent(browser, run):
     return await read()
 
 
+@pytest.mark.slow
 async def test_billing_refunds_a_pro_customers_own_order_with_their_consent(sign_up, provider, tmp_path):
     ana, bo = await sign_up("ana", plan="pro"), await sign_up("bo")
     own, others = [(await one.post("/orders", json={"item": "sencha"})).json()["id"] for one in (ana, bo)]
@@ -105,6 +106,7 @@ async def test_each_plan_has_its_monthly_cap(sign_up, provider):
     assert (await ask(bo, "Hi"))["status"] == "done"
 
 
+@pytest.mark.slow
 async def test_a_customer_who_signs_up_while_it_runs_is_served_on_their_own_key(sign_up, provider):
     provider.answer = lambda request: "Hello."
     await ask(ana := await sign_up("ana"), "Hi")

@@ -149,6 +149,7 @@ def test_retrieved_text_cannot_forge_the_framing_or_a_marker(text):
         assert own == structure(frame("x"))
 
 
+@pytest.mark.slow
 @given(st.lists(st.text() | st.just("\u4f60\u597d " * 400), max_size=6), st.integers(0, 600))
 def test_the_budget_holds_and_every_item_is_accounted_for(texts, tokens):
     items = {"memories": list(map(memory, texts)), "knowledge": list(map(passage, texts))}

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,6 +38,7 @@ def ink(text):
     return "".join(text.replace("#", "").split())
 
 
+@pytest.mark.slow
 @at_least(150)
 @given(TEXTS, st.sampled_from([prose.read_markdown, prose.read_text]))
 def test_no_text_is_lost_repeated_or_moved_and_no_passage_is_too_long(text, reader):

@@ -64,6 +64,7 @@ def test_an_excerpt_fits_on_one_line(text, most_chars):
     assert not {*b"\n\0"} & set(excerpt.encode())
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("abé1", min_size=1, max_size=8), min_size=1, max_size=40), st.integers(40, 100))
 def test_an_excerpt_keeps_what_fits_or_else_the_start_and_the_end(words, most_chars):
     whole, excerpt = " ".join(words), line("\n".join(words), most_chars)

@@ -167,6 +167,7 @@ async def test_an_answer_that_breaks_the_protocol_is_an_unknown_outcome(odd):
             await server.call("odd__answer")
 
 
+@pytest.mark.slow
 @pytest.mark.no_replay("The agent gains a tool after its first run.")
 async def test_a_server_that_is_down_at_first_gets_its_tools_later(odd, caplog):
     caplog.set_level(logging.INFO, "rondel")

@@ -14,6 +14,7 @@ from helpers.running import until
 KINDS = ["log", "long_log", "changed", "ping", "stray", "broken", "blank", "noise"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("over", "kind"), [*((over, kind) for over in ("stdio", "http") for kind in KINDS), ("stdio", "stderr")]
 )

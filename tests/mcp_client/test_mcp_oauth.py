@@ -42,6 +42,7 @@ async def signed_in(rondel, account, **person):
     return await rondel.wait(run.id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("crm", "lists_to_anyone"),
     [("2025-11-25", False), ("2026-07-28", False), ("2026-07-28", True)],
@@ -64,6 +65,7 @@ async def test_a_run_waits_for_the_sign_in_across_a_restart(crm, db, lists_to_an
     assert (crm.effects, crm.grants) == (["Ana", "Ana"], ["authorization_code"])
 
 
+@pytest.mark.slow
 async def test_tokens_are_each_persons_own_encrypted_and_erased(crm, db, caplog):
     caplog.set_level(logging.DEBUG, "rondel")
     async with serving(crm, db) as server:
@@ -90,6 +92,7 @@ async def test_tokens_are_each_persons_own_encrypted_and_erased(crm, db, caplog)
         assert link_in(await rondel.run("a", "crm__whoami", user="eve"))
 
 
+@pytest.mark.slow
 async def test_a_token_is_refreshed_and_a_revoked_one_is_asked_for_again(crm):
     async with serving(crm) as server:
         await signed_in(rondel := server.runtime, "Ana", user="ana")

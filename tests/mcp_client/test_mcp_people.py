@@ -36,6 +36,7 @@ async def test_an_http_server_gets_a_session_for_each_person_only_if_it_keeps_th
     assert any(odd.seen("cookies")) is not modern
 
 
+@pytest.mark.slow
 async def test_children_are_bounded_and_the_longest_unused_goes_first(odd):
     async with opened(odd.plan(tools=["count"]).mcp(max_sessions=2)) as server:
         assert [await count(server, user) for user in ("ana", "bob", "ana", "eve", "ana", "bob")] == [

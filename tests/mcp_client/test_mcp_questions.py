@@ -142,6 +142,7 @@ def test_sigkill_at_every_write_loses_no_answer_and_repeats_no_effect(odd, db, m
     )
 
 
+@pytest.mark.slow
 async def test_questions_are_listed_answered_and_declined_on_the_command_line(odd, project):
     def questions(*arguments, code=0):
         return asyncio.to_thread(project.write().rondel, "questions", *arguments, code=code)

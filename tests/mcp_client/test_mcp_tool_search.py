@@ -1,3 +1,5 @@
+import pytest
+
 from rondel import Agent, Budget
 
 from helpers.provider import calls
@@ -5,6 +7,7 @@ from helpers.server import events_in, live
 from helpers.window import Works
 
 
+@pytest.mark.slow
 async def test_a_budget_that_a_servers_tools_would_spend_is_enough_with_the_search(odd, provider):
     about = "Query the warehouse's database table." + " Column." * 70
     tables = [{"name": f"table_{number}", "description": about} for number in range(149)]

@@ -60,6 +60,7 @@ async def searched(rondel, question):
     return [one.text for one in await rondel.knowledge.search(question, k=3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("told", "asked"), PAIRS)
 async def test_a_question_in_other_words_finds_its_fact(rondel, tmp_path, told, asked):
     await store(rondel, CASES[told], tmp_path)
@@ -119,6 +120,7 @@ async def test_english_scores_do_not_change_beside_another_language(rondel):
     assert await meanings() == before
 
 
+@pytest.mark.slow
 @pytest.mark.store
 async def test_text_that_has_only_minilms_vectors_is_found(db, rondel, tmp_path):
     """Version 0.1.0 left it so."""
@@ -172,6 +174,7 @@ def dated(old, new, kind="fact"):
     return [item | more | ({} if kind == "fact" else {"thread": item["text"]}) for item in items]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rerank", [False, True])
 @pytest.mark.parametrize("kind", ["fact", "episode", "spoken"])
 async def test_last_weeks_preference_outranks_its_opposite_from_years_ago(kind, rerank):

@@ -1,3 +1,5 @@
+import pytest
+
 from rondel import Agent
 from rondel.server.routes.deliveries import Delivery
 from rondel.testing import ScriptedModel
@@ -6,6 +8,7 @@ from helpers.running import until
 from helpers.server import live
 
 
+@pytest.mark.slow
 async def test_failed_deliveries_are_paged_and_resent_over_http(receiver):
     receiver.answer = lambda got: 410
     agent = Agent("a", model=ScriptedModel(["Done."] * 3), deliver=[receiver.target()])

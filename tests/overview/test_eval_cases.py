@@ -39,6 +39,7 @@ async def evaluate(project, text):
     return [trial.problems for trial in score.trials]
 
 
+@pytest.mark.slow
 async def test_a_disliked_run_is_a_case_that_fails_until_the_answer_changes(project, provider):
     project.write("tools = ['tools.py:find', 'tools.py:refund']\nmemory = true", tools=TOOLS)
     answer = "Refunded: no #1 \u201cfuss\u201d\nBye"

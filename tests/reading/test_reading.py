@@ -19,6 +19,7 @@ def table(text):
     return [cells for _, cells in under_header("f.csv", text, ["text"], str.lower)[1]]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(CELLS, CELLS), max_size=6),
     st.sampled_from(",;\t|"),

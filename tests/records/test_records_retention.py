@@ -160,6 +160,7 @@ async def test_old_memories_go_and_the_applications_profile_stays(opened):
     assert await tables_with(rondel, "oldword") == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["sweep", "delete_thread"])
 @pytest.mark.only_on("sqlite")
 async def test_fault_27_the_space_is_used_again_and_can_be_given_back(pair, db, how):

@@ -169,6 +169,7 @@ def prefix_changes(requests):
     return sum(later[: len(earlier)] != earlier for earlier, later in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [2000, 2300, 2700, 3100])
 async def test_fault_25_old_turns_are_dropped_whole_and_in_large_steps(provider, window, monkeypatch):
     """A window of the last N messages parts a call from its result for some N."""

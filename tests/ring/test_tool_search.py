@@ -41,6 +41,7 @@ def searching(*steps, tools=None, **settings):
     return Agent("a", model=model, tools=tools or catalog(20), tool_search=True, **settings), model
 
 
+@pytest.mark.slow
 async def test_with_two_hundred_tools_the_first_request_is_small_and_vectors_are_made_once(
     provider, monkeypatch
 ):
@@ -63,6 +64,7 @@ async def test_with_two_hundred_tools_the_first_request_is_small_and_vectors_are
     assert (len(embedded), runs[1].flags) == (1, []) and "Loaded: get_weather" in str(chart)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "best"),
     [
@@ -138,6 +140,7 @@ async def test_the_tools_that_were_used_longest_ago_make_way():
     assert shown(model.requests[-1]) == ["find_tools", "transfer_to_b", *(f"table_{n}" for n in range(5, 25))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{"window": 4_000}, {"budget": Budget(tokens=16_000)}])
 async def test_only_what_the_window_and_the_budget_can_take_is_loaded(limit):
     agent, model = searching(call("find_tools", query="query a database"), tools=catalog(9, 180), **limit)

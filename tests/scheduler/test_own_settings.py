@@ -122,6 +122,7 @@ async def test_a_worker_that_does_not_know_the_tenant_leaves_its_runs(
     assert [payer(request) for request in provider.requests].count("platform") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [{"a": None, "b": None}, {"a": "a", "b": "b"}], ids=["unnamed", "named"])
 @pytest.mark.parametrize("key", [str, lambda key: lambda: key], ids=["text", "function"])
 async def test_a_runtime_for_each_customer_uses_only_its_own_key(agent, provider, db, names, key):

@@ -91,6 +91,7 @@ async def test_a_callers_instructions_follow_the_agents_and_are_erased(client, p
     assert sql(db, """SELECT "user" FROM firings WHERE substr(source, 1, 5) = 'chat:'""") == [("bob",)]
 
 
+@pytest.mark.slow
 async def test_parse_gets_json_that_fits_its_schema(client, provider, first):
     first('{"name": "Oslo"}', *['{"name": "Oslo", "people": 7}'] * 2)
     oslo, asked = City(name="Oslo", people=7), {"messages": [user("A city?")], "response_format": City}
@@ -405,6 +406,7 @@ async def test_responses_follow_one_another_and_branch(client, provider):
     assert len(client.paid) == 2
 
 
+@pytest.mark.slow
 async def test_a_responses_stream_has_openais_types_and_its_outcome_can_be_read_later(client):
     app = await client.live.client()
     sent = events_in(

@@ -69,6 +69,7 @@ async def test_schemathesis_finds_no_server_error(start, monkeypatch, tmp_path):
     assert min(statuses[200], statuses[404], statuses[422]) > 10, statuses
 
 
+@pytest.mark.slow
 @pytest.mark.store
 async def test_a_nul_in_an_address_is_never_taken_for_an_outage(start):
     admin = await (await start()).client("admin")

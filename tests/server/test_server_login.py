@@ -133,6 +133,7 @@ async def test_the_console_and_the_application_share_a_browser():
         assert (await web.post("/v1/runs", json=ASK, headers={"x-csrf-token": csrf})).json()["user"] is None
 
 
+@pytest.mark.slow
 async def test_tenants_from_a_function_are_kept_apart_over_http(tmp_path):
     (tmp_path / "fees.md").write_text("An overdraft costs 9.5% a year.")
     tenants = {"bank": Tenant("bank", knowledge=["fees"]), "shop": Tenant("shop"), "gone": None}
@@ -209,6 +210,7 @@ with TestClient(rondel.asgi()) as web:
 """
 
 
+@pytest.mark.slow
 def test_djangos_own_session_signs_a_user_in_and_out(tmp_path):
     done = subprocess.run([sys.executable, "-c", DJANGO], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["200 1 Hello.", "401 None None", "200"], done.stderr

@@ -1,8 +1,11 @@
 import re
 
+import pytest
+
 FOREIGN = ("/v1/models", "/v1/chat/", "/v1/responses", "/v1/ai-sdk/", "/v1/ag-ui/")
 
 
+@pytest.mark.slow
 async def test_every_route_of_our_own_refuses_a_parameter_that_it_does_not_take(start):
     client = await (await start()).client("admin")
     paths = (await client.get("/openapi.json")).json()["paths"]

@@ -48,6 +48,7 @@ def matches(among, below, n, _, tenant, user, agent, thread, status, at, under):
     )
 
 
+@pytest.mark.slow
 async def test_every_filter_gives_the_newest_runs_that_match(store, monkeypatch):
     monkeypatch.setattr(newest, "_FEW_RUNS", 40)
     made = await store.write(fill)

@@ -43,6 +43,7 @@ def sent(provider, since):
     return json.dumps([request.messages for request in provider.requests[since:]], ensure_ascii=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fact", "question", "word"),
     [
@@ -89,6 +90,7 @@ async def test_no_request_holds_what_was_corrected(rondel, small, provider):
     assert "Austin" not in sent(provider, since) and "city: Denver" in small.prompt
 
 
+@pytest.mark.slow
 async def test_only_the_summary_that_held_it_is_written_anew(rondel, small, provider, monkeypatch):
     monkeypatch.setattr("rondel.turn.session._MOST_TURNS", 3)
     small.summary = lambda request: Says(last(request))

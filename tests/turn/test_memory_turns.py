@@ -246,6 +246,7 @@ async def test_the_prompt_at_turn_500_is_no_larger_than_in_the_first_hundred(sma
     assert b"rondel:summary" in small.asked()[-1].raw and len(small.asked("summary")) < 30
 
 
+@pytest.mark.slow
 async def test_without_the_multilingual_model_a_turn_goes_on_flagged(small, agent, db, tmp_path, monkeypatch):
     def offline(*_, **__):
         attempts.append(1)

@@ -127,6 +127,7 @@ async def test_facts_are_judged_again_if_another_was_stored_meanwhile(rondel, sm
     assert len(small.asked("extract")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [3, 60])
 async def test_a_new_job_is_compared_with_the_old_one_among_few_facts_or_many(rondel, small, others):
     small.judge = jobs_conflict
@@ -338,6 +339,7 @@ TABLE = [
 ]
 
 
+@pytest.mark.slow
 async def test_facts_are_stored_as_they_were_said_though_the_model_drops_a_word(rondel, small):
     for n, (said, right, wrong) in enumerate(TABLE):
         for m, given in enumerate(filter(None, (right, wrong))):

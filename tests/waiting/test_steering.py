@@ -303,6 +303,7 @@ async def test_it_is_learned_from_and_can_be_forgotten(db, provider):
         assert b"peanuts" not in small.asked()[-1].raw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 async def test_no_message_is_lost_or_seen_twice(db, provider, seed):
     """Messages race with passes, waits, failures, cancels and a second worker."""

@@ -23,6 +23,7 @@ PROGRAMS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.tuples(PROGRAMS, PROGRAMS, PROGRAMS), st.randoms(use_true_random=True))
 def test_the_order_in_which_gathered_steps_finish_changes_nothing(program, chance):

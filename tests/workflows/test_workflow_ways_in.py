@@ -131,6 +131,7 @@ async def test_the_chart_has_steps_branches_waits_and_a_link_to_each_agent(db):
     assert "Approval<br>approved" in diagrams.mermaid(chart) and ">writer</text>" in files.svg(chart)
 
 
+@pytest.mark.slow
 async def test_a_long_runs_chart_stays_small_and_still_shows_its_one_failure(db):
     @tool(effect="read")
     async def divide(n: int) -> float:

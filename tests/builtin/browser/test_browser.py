@@ -347,6 +347,7 @@ async def test_what_is_missing_is_named_with_the_fix(tmp_path, monkeypatch):
         await check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disposition", ["inline", "attachment"])
 async def test_a_pdf_is_read_whether_it_is_opened_or_clicked_on(use, shop, disposition):
     async def bill(request):

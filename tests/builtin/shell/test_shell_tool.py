@@ -295,6 +295,7 @@ async def test_long_output_keeps_its_ends_and_a_flood_is_stopped(db, monkeypatch
         assert (await shell.sh("yes"))["stopped"] == "output"
 
 
+@pytest.mark.slow
 async def test_commands_take_turns_in_one_workspace_but_not_across_them(db):
     async with bench(db, Shell(timeout=30)) as shell:
         alone = "mkdir busy && sleep 0.1 && rmdir busy"

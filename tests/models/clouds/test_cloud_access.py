@@ -354,6 +354,7 @@ def python(code):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     said = python(
         "import sys\n"
@@ -369,6 +370,7 @@ def test_a_missing_extra_is_named():
     ]
 
 
+@pytest.mark.slow
 def test_a_run_on_another_provider_imports_none_of_the_clouds_libraries(provider):
     provider.play("Hi.", "Hi.", "Hi.")
     said = python(

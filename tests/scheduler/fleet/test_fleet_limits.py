@@ -79,6 +79,7 @@ async def test_a_429_holds_back_the_calls_of_other_runs_too(provider, fallback):
     assert len(provider.requests) == 1
 
 
+@pytest.mark.slow
 async def test_a_burst_at_a_provider_that_takes_three_at_once_fails_no_run(provider, no_backoff):
     in_flight = []
 

@@ -85,6 +85,7 @@ def test_the_workflow_json_keeps_to_its_format_and_limits(shapes):
     assert cards["model"]["tag"] == "100 model calls"
 
 
+@pytest.mark.slow
 def test_the_svg_stands_alone_in_light_and_dark(shapes):
     text = files.svg(shapes["two passes"].chart())
     root = ElementTree.fromstring(text)

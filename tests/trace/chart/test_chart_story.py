@@ -136,6 +136,7 @@ async def test_a_hundred_passes_with_long_results_stay_small(shapes):
     assert visits(chart, "leg-1")[0]["Result"].endswith(" more characters")
 
 
+@pytest.mark.slow
 def test_it_draws_at_every_entry_of_a_run_and_only_ever_adds_steps(shapes):
     for name, run in shapes.items():
         before = ""
