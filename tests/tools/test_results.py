@@ -193,6 +193,40 @@ async def test_rows_and_labels_are_kept(name):
     assert await shown(lambda: value) == expected
 
 
+@dataclasses.dataclass(frozen=True)
+class Account:
+    name: str = "ana"
+    password: str = dataclasses.field(default="private", repr=False)
+
+
+class Member(pydantic.BaseModel, frozen=True):
+    name: str = "ana"
+    password: str = pydantic.Field("private", repr=False, serialization_alias="pw")
+
+    @pydantic.computed_field(repr=False)
+    def hint(self) -> str:
+        return "private"
+
+
+@pytest.mark.parametrize("one", [Account(), Member()], ids=["dataclass", "pydantic"])
+async def test_a_field_that_its_repr_hides_is_hidden_at_any_depth(one):
+    class Team(pydantic.BaseModel):
+        lead: type(one) = pydantic.Field(serialization_alias="boss")
+        by_number: dict[int, type(one)]
+        apart: frozenset[type(one)]
+        rooted: pydantic.RootModel[list[type(one)]]
+
+    ana = {"name": "ana"}
+    assert await shown(lambda: one) == ana
+    team = Team(lead=one, by_number={7: one}, apart={one}, rooted=[one])
+    assert await shown(lambda: team) == {
+        "boss": ana,
+        "by_number": {"7": ana},
+        "apart": [ana],
+        "rooted": [ana],
+    }
+
+
 async def test_a_pydantic_model_may_hold_itself_or_binary_data():
     class Node(pydantic.BaseModel):
         held: object = None

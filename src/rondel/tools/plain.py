@@ -8,22 +8,24 @@ import inspect
 import json
 import math
 import sys
-from collections import UserList, UserString
+from collections import UserList, UserString, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sized
 from ipaddress import IPv4Network, IPv6Network
 from types import NoneType, SimpleNamespace
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from rondel.common import limits
 from rondel.core.files import File
 from rondel.tools.tables import (
     Pairs,
+    hidden_fields,
     is_a,
     is_only_rows,
     is_public,
+    model_fields,
     public,
     record_of,
     rows_of_queryset,
@@ -225,13 +227,35 @@ def _attribute_names(value: object) -> list[str]:
 
 
 def _relabelled(dumped: Any, source: Any) -> Any:
-    """Mends pydantic's JSON, in which a named tuple has no names and a dataclass shows private fields."""
-    if isinstance(dumped, list) and isinstance(source, list | tuple) and len(dumped) == len(source):
+    """Mends pydantic's JSON, in which a named tuple has no names, and private and hidden fields are shown."""
+    if isinstance(source, RootModel):
+        return _relabelled(dumped, source.root)
+    is_collection = isinstance(source, list | tuple | set | frozenset | deque)
+    if isinstance(dumped, list) and is_collection and len(dumped) == len(source):
         items = list(map(_relabelled, dumped, source))
         return dict(zip(source._fields, items, strict=True)) if hasattr(source, "_fields") else items
     if not isinstance(dumped, dict):
         return dumped
-    if dataclasses.is_dataclass(source):
-        dumped = {name: value for name, value in dumped.items() if is_public(name)}
-    parts = source if isinstance(source, dict) else getattr(source, "__dict__", {})
-    return {name: _relabelled(value, parts.get(name)) for name, value in dumped.items()}
+    if isinstance(source, Mapping):
+        # A key that was no text has become one, so only its place tells which it was.
+        by_place = dict(zip(dumped, source.values(), strict=False))
+        return {
+            key: _relabelled(one, source[key] if key in source else by_place.get(key))
+            for key, one in dumped.items()
+        }
+    aliases, hidden, fields = _names_by_alias(source), hidden_fields(source), {}
+    for label, value in dumped.items():
+        name = aliases.get(label) or str(label)
+        if name not in hidden and (is_public(label) or not dataclasses.is_dataclass(source)):
+            part = getattr(source, name, None) if isinstance(value, dict | list) else None
+            fields[label] = _relabelled(value, part)
+    return fields
+
+
+def _names_by_alias(source: Any) -> dict[str, str]:
+    fields = (
+        model_fields(source) if isinstance(source, BaseModel) else getattr(source, "__pydantic_fields__", {})
+    )
+    return {
+        getattr(one, "serialization_alias", None) or one.alias or name: name for name, one in fields.items()
+    }

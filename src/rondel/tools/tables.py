@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from rondel.common import limits
 
 _BATCH_ROWS = 2000
@@ -108,7 +110,21 @@ def _mapped_names(value: Any) -> list[str]:
 
 
 def public(value: object, names: Iterable[str]) -> Pairs:
-    return [(name, getattr(value, name)) for name in names if is_public(name)]
+    hidden = hidden_fields(value)
+    return [(name, getattr(value, name)) for name in names if is_public(name) and name not in hidden]
+
+
+def hidden_fields(value: object) -> set[str]:
+    """Those declared with `repr=False`, which is how authors keep a password out of what is printed."""
+    if isinstance(value, BaseModel):
+        return {name for name, field in model_fields(value).items() if not field.repr}
+    if dataclasses.is_dataclass(value):
+        return {field.name for field in dataclasses.fields(value) if not field.repr}
+    return set()
+
+
+def model_fields(model: BaseModel) -> dict[str, Any]:
+    return {**type(model).model_fields, **type(model).model_computed_fields}
 
 
 def is_public(name: str) -> bool:
