@@ -143,3 +143,25 @@ async def test_no_name_that_holds_an_erased_users_leads_to_their_rows(opened, sh
     await rondel.records.erase(user=user, tenant="acme", by="dana")
     assert await audit(rondel, by=names[user]) == []
     assert [len(await audit(rondel, by=by)) for by in (names["ben"], "dana")] == [1, 1]
+
+
+async def test_a_deleted_thread_takes_the_facts_that_only_it_taught(opened, shop):
+    rondel = await opened(agent=shop.agent(memory=True))
+
+    async def facts():
+        return sorted(one.text for one in await rondel.memory.list(**ANA, kind="fact", history=True))
+
+    await rondel.memory.add([{"text": "I keep bees"}], **ANA)
+    for thread, said in [
+        ("secret", f"I love {MARK} syrup. I keep bees. I play the cello."),
+        ("other", "I play the cello."),
+        ("asking", "Which syrup do you think I love?"),
+    ]:
+        await rondel.run("a", said, **ANA, thread=thread)
+        await rondel.idle()
+    assert f"I love {MARK} syrup" in await facts() and MARK in last(shop.asked()[-1])
+    await rondel.records.delete_thread("secret", **ANA)
+    await assert_gone(rondel)
+    assert await facts() == ["I keep bees", "I play the cello"]
+    await rondel.records.delete_thread("other", **ANA)
+    assert await facts() == ["I keep bees"]

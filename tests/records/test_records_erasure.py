@@ -354,5 +354,5 @@ async def test_fault_27_one_thread_can_be_deleted(opened, shop):
     assert (report["runs"], report["cancelled"]) == (5, 1)
     assert await tables_with(rondel, MARK) == set()
     assert [run.id for run in await rondel.runs(**ANA)] == [kept.id]
-    assert [item.text for item in await rondel.memory.list(**ANA, kind="fact")] == ["I love jam"]
+    assert await rondel.memory.list(**ANA, kind="fact") == []
     assert len(await audit(rondel, **ANA, action="thread.deleted")) == 1

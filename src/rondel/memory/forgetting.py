@@ -70,6 +70,15 @@ def forget_once(
     )
 
 
+def drop_taught_by(tx: Transaction, who: PersonKey, runs: Collection[str]) -> list[Item]:
+    """Deletes the facts that only these runs stated. One that the application added is not theirs."""
+    stated = column(tx, "DELETE FROM memory_sources WHERE {} AND run_id IN ({}) RETURNING fact", who, runs)
+    stated -= column(tx, "SELECT fact FROM memory_sources WHERE {} AND fact IN ({})", who, stated)
+    sql = "SELECT id FROM memories WHERE {} AND id IN ({}) AND run_id IS NOT NULL"
+    _delete(tx, who, facts := rows.by_id(tx, who, column(tx, sql, who, stated)))
+    return facts
+
+
 def _state_of(tx: Transaction, who: PersonKey) -> object:
     """It differs once a memory has been added, changed, deleted or said again."""
     sources = f"SELECT count(*) FROM memory_sources WHERE {THEIRS}"

@@ -128,7 +128,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
 def delete_thread(
     tx: Transaction, tenant: str, user: str | None, agent: str | None, name: str, by: str | None
 ) -> dict[str, int]:
-    from rondel.memory import rows
+    from rondel.memory import forgetting, rows
 
     owner = escape(tenant), escape(user or "")
     # These first, so that one which is just becoming a run is either stopped or found as that run.
@@ -152,11 +152,12 @@ def delete_thread(
         quoted.erase(tx, owner, escape(name))
     # An episode is a copy of a message.
     episodes: list[Any] = []
+    facts: list[str] = []
     if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):
         sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING id, text"
         episodes += rows.among(tx, sql, rows.PersonKey(*owner), cleared.run_ids)
-        rows.changed(tx, rows.PersonKey(*owner))
-    said.episodes.update(unescape(id) for id, _ in episodes)
+        facts += (one.id for one in forgetting.drop_taught_by(tx, rows.PersonKey(*owner), cleared.run_ids))
+    said.gone.update(facts, (unescape(id) for id, _ in episodes))
     said.messages.update(unpack(text) for _, text in episodes)
     cancelled = cleared.cancelled + quotes.remove(tx, every, said)
     counts = {
@@ -164,7 +165,7 @@ def delete_thread(
         "cancelled": cancelled,
         "files": cleared.files,
         "jobs": cleared.jobs,
-        "memories": len(episodes),
+        "memories": len(episodes) + len(facts),
     }
     audit.record(tx, "thread.deleted", tenant=tenant, user=user, by=by, details=counts)
     return counts

@@ -22,11 +22,11 @@ _REWRITE = "UPDATE journal SET body = ? WHERE run = ? AND seq = ?"
 
 
 class Said(NamedTuple):
-    # By id, with those that have been forgotten or have expired since. One that was not yet learned was
-    # given to other turns under its run's id.
-    episodes: set[str]
+    # The ids of the memories that go, with episodes that have been forgotten or have expired since. A message
+    # that was not yet learned was given to other turns under its run's id.
+    gone: set[str]
     messages: set[str]
-    facts: set[str]  # By id. They stay, but were shown with the sentences that stated them.
+    facts: set[str]  # By id. Even those that stay were shown with the sentences that stated them.
 
 
 def said_in(tx: Transaction, threads: Sequence[int]) -> Said:
@@ -65,7 +65,7 @@ def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
 
     Says how many runs it cancelled.
     """
-    if not said.episodes:
+    if not said.gone:
         return 0
     sql = "SELECT n, coalesce(root, n), thread FROM runs WHERE thread IN ({})"
     runs = {n: (top, thread) for n, top, thread in among(tx, sql, threads)}
@@ -84,7 +84,7 @@ def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
 
 def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[tuple[bytes, int, int]]:
     """The new body of each pack, result and list of citations that holds one of the episodes."""
-    signs = [*said.episodes, *(f'said: "{_opening(message)}' for message in said.messages)]
+    signs = [*said.gone, *(f'said: "{_opening(message)}' for message in said.messages)]
     sign = re.compile("|".join(map(re.escape, signs)))
     sql = f"{_BODIES.format(marks(runs))} AND type IN ('turn.packed', 'leg.finished', 'run.ended')"
     legs, changed = set[tuple[int, str]](), []
@@ -92,7 +92,7 @@ def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[t
         data, body = json.loads(stored_data), unpack(stored)
         if type == "turn.packed":
             for marker, item in data["items"].items():
-                if item["id"] in said.episodes:
+                if item["id"] in said.gone:
                     body["items"][marker]["text"], kept = REMOVED, ""
                 elif item["id"] in said.facts:
                     body["items"][marker]["text"] = _without_sentence(body["items"][marker]["text"])
@@ -108,7 +108,7 @@ def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[t
             legs.add((run, data["leg"]))
         elif type == "run.ended":
             for citation in body.get("citations", ()):
-                if citation["id"] in said.episodes or (run, citation["id"]) in legs:
+                if citation["id"] in said.gone or (run, citation["id"]) in legs:
                     citation["text"] = REMOVED
                 elif citation["id"] in said.facts:
                     citation["text"] = _without_sentence(citation["text"])

@@ -131,7 +131,7 @@ class Records:
         tenant: str | None = None,
         by: str | None = None,
     ) -> dict[str, int]:
-        """Removes one conversation, and cancels its runs. The facts that were learned from it stay."""
+        """Removes one conversation and the facts that only it taught, and cancels its runs."""
         whose = await self._tenant(tenant), name("user", user)
         agent = agent.name if isinstance(agent, AgentSettings) else name("agent", agent)
         which = *whose, agent, checks.text("thread", thread)
