@@ -218,6 +218,8 @@ class ModelPool:
     def _endpoint(self, model: Model) -> Endpoint:
         if (key := _key(model)) not in self._endpoints:
             _require_extra(model)
+            if self._region and model.provider == "vertex":
+                _require_location(model, self._env, self._region)
             self._endpoints[key] = Endpoint(model, self._env)
         return self._endpoints[key]
 
@@ -260,6 +262,16 @@ def _require_extra(model: Model, background: str = "") -> None:
             local.require()
     except ConfigError as error:
         raise ConfigError(f"{background}{error}") from None
+
+
+def _require_location(model: Model, env: Mapping[str, str], region: Region) -> None:
+    from rondel.models.clouds import vertex
+
+    if not vertex.chosen_location(model, env):
+        raise ConfigError(
+            f"{model.name} serves the region {region.name}, but has no location, so Google could serve it in "
+            'any country. Give it one, such as location = "europe-west4", or "global" if that is meant.'
+        )
 
 
 def require_price(whose: str, models: list[AgentModels]) -> None:

@@ -12,7 +12,7 @@ from functools import cache
 
 import pytest
 
-from rondel import Agent, ConfigError, Model, Runtime
+from rondel import Agent, ConfigError, Model, Region, Runtime
 from rondel.models.endpoint import Endpoint
 
 from helpers.cloud_types import is_signed
@@ -400,3 +400,15 @@ async def test_a_check_tells_bad_aws_keys_from_good_ones_that_may_not_list(stand
         if is_wrong
         else not problem
     )
+
+
+def test_a_region_does_not_take_vertexs_global_endpoint_by_default():
+    def runtime(env=None, **where):
+        model = Model("vertex:gemini-3.8-flash", api_key="made-up", project="shop", **where)
+        region = Region("eu", db=":memory:", models=[model])
+        return Runtime([Agent("a")], regions=[region], region="eu", env=env or {})
+
+    with pytest.raises(ConfigError, match="serves the region eu, but has no location"):
+        runtime()
+    runtime(location="global")
+    runtime({"GOOGLE_CLOUD_LOCATION": "europe-west4"})

@@ -43,14 +43,7 @@ def wire_for(model: Model, env: Mapping[str, str]) -> Wire:
             f"{model.name} must name one of Google's or Anthropic's models by its id alone, "
             "as in 'vertex:gemini-3.8-flash'."
         )
-    named = _LOCATION_IN_ADDRESS.search(model.base_url or "")
-    location = (
-        (named and named[named.lastindex or 0])
-        or model.location
-        or _from(env, "GOOGLE_CLOUD_LOCATION")
-        or _from(env, "CLOUD_ML_REGION")
-        or "global"
-    )
+    location = chosen_location(model, env) or "global"
     project = model.project or _from(env, "GOOGLE_CLOUD_PROJECT") or "-"
     base = urlsplit(model.base_url or _home(location))
     if "/projects/" not in (path := base.path.rstrip("/")):
@@ -64,6 +57,16 @@ def wire_for(model: Model, env: Mapping[str, str]) -> Wire:
     if location != "global" and not _SAME_PRICE_EVERYWHERE.match(model.base_id):
         target = replace(target, markup=_REGIONAL_MARKUP)
     return _Claude(target) if "claude" in model.base_id else _Gemini(target)
+
+
+def chosen_location(model: Model, env: Mapping[str, str]) -> str | None:
+    named = _LOCATION_IN_ADDRESS.search(model.base_url or "")
+    return (
+        (named and named[named.lastindex or 0])
+        or model.location
+        or _from(env, "GOOGLE_CLOUD_LOCATION")
+        or _from(env, "CLOUD_ML_REGION")
+    )
 
 
 def _from(env: Mapping[str, str], name: str) -> str | None:
