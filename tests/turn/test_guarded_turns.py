@@ -272,3 +272,19 @@ async def test_an_example_password_may_be_repeated_in_a_later_turn():
     async with Runtime([Agent("a", model=ScriptedModel([answer, answer]))], db=":memory:") as rondel:
         runs = [await rondel.run("a", text, thread="t") for text in ("An example?", "Again?")]
     assert [(run.output, run.flags) for run in runs] == [(answer, [])] * 2
+
+
+async def test_a_listed_secret_is_guarded_however_short_or_else_refused(provider):
+    provider.play("The PIN is 4711.")
+    agent = Agent("a", model=provider.model())
+    async with Runtime([agent], db=":memory:", secrets=["4711", ""]) as rondel:
+        assert (await rondel.run(agent, "Hi")).output == "The PIN is [secret]."
+    with pytest.raises(ConfigError, match="fewer than 4 characters"):
+        Runtime([agent], db=":memory:", secrets=["471"])
+
+
+async def test_a_short_variable_is_a_secret_only_if_it_is_listed(project, provider):
+    provider.play("Ask ollama for 4711.")
+    (project.folder / ".env").write_text("MODEL_KEY=ollama\nDOOR_KEY=4711\nNO_KEY=x\n")
+    async with Runtime.from_config(project.write(top='secrets = ["${DOOR_KEY}"]').config) as rondel:
+        assert (await rondel.run("a", "Hi")).output == "Ask ollama for [secret]."

@@ -13,10 +13,11 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from rondel.common import handles
+from rondel.common.errors import ConfigError
 
 # Shorter values are placeholders such as "ollama", and would match ordinary words.
 _SHORTEST = 8
-_SHORTEST_ADDED = 4  # What code declares to be secret is no placeholder, and may be a PIN.
+_SHORTEST_DECLARED = 4  # What a user declares to be secret is no placeholder, and may be a PIN.
 REDACTED = "[secret]"
 _SECRET_NAME = re.compile(r"(^|[_-])(API)?(KEY|SECRET|TOKEN|PASSWORD|AUTHORIZATION|COOKIE)($|[_-])", re.I)
 
@@ -24,6 +25,21 @@ _SECRET_NAME = re.compile(r"(^|[_-])(API)?(KEY|SECRET|TOKEN|PASSWORD|AUTHORIZATI
 def named_as_secret(values: Mapping[str, str]) -> list[str]:
     """The values of variables or headers with names such as STRIPE_KEY."""
     return [value.removeprefix("Bearer ") for name, value in values.items() if _SECRET_NAME.search(name)]
+
+
+def without_placeholders(values: Iterable[str]) -> list[str]:
+    return [value for value in values if len(value) >= _SHORTEST]
+
+
+def declared(values: Iterable[str]) -> list[str]:
+    """The setting `secrets`. An empty value is that of a variable which is not set."""
+    values = [*filter(None, values)]
+    if any(len(value) < _SHORTEST_DECLARED for value in values):
+        raise ConfigError(
+            f"One of the secrets has fewer than {_SHORTEST_DECLARED} characters, and cannot be told from "
+            "ordinary text. Make it longer, or take it off the list."
+        )
+    return values
 
 
 def without_named_secrets(value: Any) -> Any:
@@ -42,16 +58,17 @@ class Secrets:
     A runtime's set never changes, and each run has a `copy` that `ctx.secret` adds to.
     """
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), *, listed: Iterable[str] = ()) -> None:
+        """`values` were found in the settings, and `listed` were declared to be secret."""
         self.forms: tuple[str, ...] = ()
         self.added: frozenset[str] = frozenset()
         self.times_added = 0
         self._escapable: tuple[str, ...] = ()
-        if values:
-            self.include(values)
+        if values or listed:
+            self._include(without_placeholders(values) + declared(listed))
 
     def include(self, configured: Iterable[str]) -> None:
-        self._include([value for value in configured if len(value) >= _SHORTEST])
+        self._include(without_placeholders(configured))
 
     def copy(self) -> "Secrets":
         twin = Secrets()
@@ -60,7 +77,7 @@ class Secrets:
 
     def add(self, value: str) -> None:
         """Adds a secret. While this object lives, it is also kept out of every log record of the process."""
-        if len(value := value.strip().removeprefix("Bearer ")) >= _SHORTEST_ADDED:
+        if len(value := value.strip().removeprefix("Bearer ")) >= _SHORTEST_DECLARED:
             with _adding:
                 self._include([value])
                 self.added, self.times_added = self.added | {value}, self.times_added + 1

@@ -1,6 +1,5 @@
 """The settings file, read into the arguments of `Runtime`."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Self, TypeVar
 from rondel.agent import Agent
 from rondel.common import checks
 from rondel.common.errors import ConfigError
+from rondel.common.secrets import declared, without_placeholders
 from rondel.common.times import zones
 from rondel.config.agents import Agents, knowledge_in, knowledge_named
 from rondel.config.layout import TopLevel, keys_of
@@ -232,8 +232,8 @@ class Config:
             return Channel(name, **settings)
 
     def secrets(self) -> list[str]:
-        listed = self._top_value("secrets", functools.partial(checks.texts, "secrets")) or []
-        return listed + self._source.secret_variables()
+        listed = self._top_value("secrets", lambda value: declared(checks.texts("secrets", value))) or []
+        return listed + without_placeholders(self._source.secret_variables())
 
     def _top_value(self, key: str, read: Callable[[Any], T]) -> T | None:
         """What `read` makes of a setting at the top of the file. None if it is not set."""

@@ -143,7 +143,7 @@ class Service(
             self._work.require_embedder_price(embedder, env)
         self._trigger_settings = _served_here(triggers_by_name(triggers, self.agents).values(), tenancy)
         self._channel_settings = _served_here(channel.by_name(channels, self.agents).values(), tenancy)
-        hidden = Secrets(checks.texts("secrets", secrets) + self._own_secrets(every_agent.values()))
+        hidden = Secrets(self._own_secrets(every_agent.values()), listed=checks.texts("secrets", secrets))
         super().__init__(Parts(self.agents, every_agent, tenancy, hidden, self._work))
         self._channels = self._make_channels()
         # These exist only while the runtime is open.

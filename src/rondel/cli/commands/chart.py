@@ -56,7 +56,7 @@ async def _drawn(config: Config, id: str, whose: Reach, format: str, admin: bool
         if admin:
             chart = await charts.load(runtime, run, "admin")
         else:
-            secrets = Secrets([*config.secrets(), *named_as_secret(config.env)])
+            secrets = Secrets(named_as_secret(config.env), listed=config.secrets())
             chart = await charts.load_without_agent(runtime, run, secrets)
         if format == "html":
             return files.html(chart, await charts.prompts(runtime, run) if admin else None)
