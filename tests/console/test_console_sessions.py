@@ -55,6 +55,15 @@ async def test_a_link_signs_in_once_however_many_try_together(server):
     assert (me["role"], me["tenant"]) == ("admin", None)
 
 
+@pytest.mark.store
+async def test_revoking_the_links_ends_their_sessions_and_no_others(server):
+    unused, (linked, _) = await new_token(server), await signed_in(server, token=await new_token(server))
+    keyed, _ = await signed_in(server, key=(await server.client("admin")).key)
+    assert await sign_ins.revoke_links(server.runtime) == 1
+    assert (await is_in(linked), await is_in(keyed)) == (False, True)
+    assert (await linked.post(SESSION, json={"token": unused})).status_code == 401
+
+
 async def test_links_and_sessions_expire_and_are_cleared_away(server, db):
     token = await new_token(server)
     client, _ = await signed_in(server, token=await new_token(server))
@@ -172,6 +181,7 @@ async def test_serve_prints_a_link_to_a_terminal(project):
 @pytest.mark.slow
 async def test_a_command_makes_a_link_whose_secrets_reach_neither_log_nor_database(project):
     process, url = await serve(project.write("[agents.staff]\nmodel = 'main'\npublic = true"))
+    assert project.json("console", "--revoke") == {"signed_out": 0}
     assert project.json("console")["link"].startswith("http://127.0.0.1:8000/#/sign-in?token=")
     token = project.rondel("console", "--url", url).stdout.strip().removeprefix(f"{url}/#/sign-in?token=")
     async with http(url) as client:

@@ -17,6 +17,10 @@ async def new_link(service: Base, base_url: str) -> str:
     return f"{base_url}/#/sign-in?token={token}"
 
 
+async def revoke_links(service: Base) -> int:
+    return await service._db.write(sign_ins.revoke_links)
+
+
 async def open(service: Base, kind: str, secret: str, cookie: str, csrf: str) -> int | None:
     """For a link's "token" or a "key". Gives the seconds that the session lasts, or None for a wrong one."""
     db, given, new = service._db, hashed(secret), sign_ins.Hashes(hashed(cookie), hashed(csrf))

@@ -8,7 +8,7 @@ from rondel.store.keys import Key
 from rondel.store.transaction import Transaction, escape
 
 LINK_SECONDS = 3_600
-# Nobody can revoke a session that a link opened, so it is the shorter one.
+# A session that a link opened is an admin's with no name, so it is the shorter one.
 LINK_SESSION_SECONDS = 12 * 3_600
 KEY_SESSION_SECONDS = 7 * 86_400
 SESSIONS_PER_KEY = 100
@@ -69,6 +69,13 @@ def find(tx: Transaction, hash: str) -> SignIn | None:
         if key := keys.with_id(tx, key_id):
             return SignIn(id, key, csrf_hash)
     return None
+
+
+def revoke_links(tx: Transaction) -> int:
+    """Voids the unused links, and ends the sessions that links opened. Says how many sessions there were."""
+    tx.execute("DELETE FROM console_links")
+    ended = tx.execute("DELETE FROM console_sessions WHERE key_id = '' RETURNING expires_at")
+    return sum(expires_at > tx.now() for (expires_at,) in ended)
 
 
 def close(tx: Transaction, hash: str) -> None:

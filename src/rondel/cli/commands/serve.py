@@ -105,6 +105,9 @@ async def console(
         str | None, typer.Option(help="Where your browser finds the server.", show_default="from [server]")
     ] = None,
     region: Annotated[str | None, typer.Option(help="For the server of this region.")] = None,
+    revoke: Annotated[
+        bool, typer.Option("--revoke", help="Instead, void all links and sign out whoever used one.")
+    ] = False,
 ) -> None:
     """Print a link that signs one browser in to a running server's console, as an admin."""
     from rondel.server.listener import url_of
@@ -118,6 +121,9 @@ async def console(
             f"There is no database {config.db}. Start `rondel serve` first, and run this with its settings."
         )
     async with reader(config) as runtime:
+        if revoke:
+            ended = await sign_ins.revoke_links(runtime)
+            return terminal.result({"signed_out": ended}, f"All links are void. Sessions ended: {ended}.")
         link = await sign_ins.new_link(runtime, url)
     terminal.result({"link": link}, link, "It signs one browser in as an admin, within an hour.")
 
