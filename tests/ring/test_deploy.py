@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from rondel import Agent, Budget, Runtime, tool
+from rondel import Agent, Budget, Client, Runtime, tool
 
 from helpers.provider import calls, hang
 from helpers.running import outcomes, run_once, until
@@ -154,4 +154,20 @@ def test_check_warns_of_the_waiting_runs_that_a_deploy_would_affect(project, pro
     assert warnings() == [
         f"The tool pay of a has gone. Waiting: {id}",
         f"The output type of a has changed. Waiting: {id}",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.no_replay("The agent or its rules change in mid-run.")
+def test_check_fails_for_a_waiting_run_whose_agent_has_gone_and_names_a_mistyped_one(project, provider):
+    provider.play(calls("pay"))
+    project.write("tools = ['tools:pay']", tools="@tool(approval=True)\ndef pay(): ...\n")
+    id = project.json("run", "Go", code=3)["id"]
+    with Client(project.db) as client:
+        client.submit("aa", "Go")
+    assert "no agent 'aa' here, but it has queued runs: 1" in project.rondel("check", "--offline").stdout
+    project.config.write_text(project.config.read_text().replace("agents.a", "agents.b"))
+    checks = project.json("check", "--offline", code=2)["checks"]
+    assert [one["message"] for one in checks if not one["ok"]] == [
+        f"The agent a has gone. Bring it back, or cancel its runs. Waiting: {id}"
     ]

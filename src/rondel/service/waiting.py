@@ -27,20 +27,36 @@ class _Waiting(NamedTuple):
     preamble: Preamble
 
 
-async def warnings(db: str, agents: Sequence[AgentSettings], names: Sequence[str]) -> list[str]:
-    """A warning for each change, with the runs that it affects. `names` includes agents that did not load."""
-    waiting = await asyncio.to_thread(_read, db)
+class Misfits(NamedTuple):
+    stranded: list[str]  # A sentence for each agent that has gone while its runs wait.
+    warnings: list[str]
+
+
+async def misfits(db: str, agents: Sequence[AgentSettings], names: Sequence[str]) -> Misfits:
+    """Each change, with the runs that it affects. `names` includes agents that did not load."""
+    waiting, queued = await asyncio.to_thread(_read, db)
+    gone: dict[str, list[str]] = {}
     affected: dict[str, list[str]] = {}
     for run in waiting:
         if run.agent not in names:
-            affected.setdefault(f"The agent {run.agent} has gone", []).append(run.id)
+            gone.setdefault(run.agent, []).append(run.id)
     for agent in agents:
         own = [run for run in waiting if run.agent == agent.name]
         tools = await _tools(agent, db, {name for run in own for name in run.tools})
         for run in own:
             for change in _changes(run, agent, tools):
                 affected.setdefault(change, []).append(run.id)
-    return [f"{change}. Waiting: {_named(ids)}" for change, ids in affected.items()]
+    advice = "Bring it back, or cancel its runs"
+    return Misfits(
+        [f"The agent {name} has gone. {advice}. Waiting: {_named(ids)}" for name, ids in gone.items()],
+        [f"{change}. Waiting: {_named(ids)}" for change, ids in affected.items()]
+        # Another program's agents may share the database, so this fails no check.
+        + [
+            f"There is no agent {name!r} here, but it has queued runs: {count:,}."
+            for name, count in queued
+            if name not in names
+        ],
+    )
 
 
 def _changes(run: _Waiting, agent: AgentSettings, tools: dict[str, Tool[..., Any]]) -> list[str]:
@@ -75,21 +91,31 @@ def _named(ids: list[str]) -> str:
     return ", ".join(ids[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _read(db: str) -> list[_Waiting]:
-    """Reads the waiting runs, without making or migrating a database."""
+def _read(db: str) -> tuple[list[_Waiting], list[tuple[str, int]]]:
+    """Reads the waiting runs and those that have not begun, without making or migrating a database."""
+
+    def read(tx: Transaction, has_runs: object) -> tuple[list[_Waiting], list[tuple[str, int]]]:
+        return (_waiting(tx), _not_begun(tx)) if has_runs else ([], [])
+
     if address.is_postgres(db):
         from rondel.store.postgres import connection as postgres
 
         server = postgres.Connector(db)
         exists = "SELECT 1 FROM pg_tables WHERE tablename = 'runs' AND schemaname = ?"
         with contextlib.closing(postgres.ThreadSession(server)) as session:
-            return session.run(
-                lambda tx: _waiting(tx) if tx.execute(exists, [server.url.schema]) else [], write=False
-            )
+            return session.run(lambda tx: read(tx, tx.execute(exists, [server.url.schema])), write=False)
     if db == sqlite.MEMORY or not Path(db).exists():
-        return []
+        return [], []
     with contextlib.closing(sqlite.connect(db, migrate=False)) as tx, tx.transaction(write=False):
-        return _waiting(tx) if tx.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'") else []
+        return read(tx, tx.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'"))
+
+
+def _not_begun(tx: Transaction) -> list[tuple[str, int]]:
+    """How many runs each agent has. A `Client` cannot know that it has mistyped a name."""
+    sql = (
+        "SELECT agent, count(*) FROM runs WHERE status = 'queued' AND epoch = 0 GROUP BY agent ORDER BY agent"
+    )
+    return [(agent, count) for agent, count in tx.execute(sql)]
 
 
 def _waiting(tx: Transaction) -> list[_Waiting]:

@@ -113,7 +113,7 @@ async def _check_parts(findings: _Findings, config: Config, offline: bool) -> li
             reachable.append(endpoint)
     with findings.about("deps") as ok:
         if opener := config.deps():
-            async with deps.opened(opener, Secrets(config.secrets())):
+            async with deps.opened(opener, Secrets(listed=config.secrets())):
                 ok("opens")
     await _check_databases(findings, config, dbs, agents)
     await _check_fleet(findings, config)
@@ -186,8 +186,9 @@ async def _check_databases(
         with findings.about(subject) as ok:
             Runtime([], db=db, worker=False, fleet=config.fleet())  # This checks the address and the fleet.
             ok(await asyncio.to_thread(databases.check, db))
-            for warning in await waiting.warnings(db, agents, config.agent_names):
-                findings.append(Finding("waiting runs", True, warning, warning=True))
+            stranded, warnings = await waiting.misfits(db, agents, config.agent_names)
+            findings += (Finding("waiting runs", False, one) for one in stranded)
+            findings += (Finding("waiting runs", True, one, warning=True) for one in warnings)
 
 
 async def _check_fleet(findings: _Findings, config: Config) -> None:
