@@ -12,7 +12,7 @@ TURNS = [("Book the Casa Azul.", "Booked, with reference K82.")]
 async def test_the_earlier_summary_and_the_turns_are_folded_together(script):
     ask = script("The user is going to Lisbon, and booked the Casa Azul (K82).\n")
     summary = await summarise(ask, "The user is going to Lisbon.", TURNS, most_chars=500)
-    assert summary == "The user is going to Lisbon, and booked the Casa Azul (K82)."
+    assert summary == ("The user is going to Lisbon, and booked the Casa Azul (K82).", True)
     assert all(part in ask.questions[0].text for part in ("going to Lisbon", *TURNS[0]))
 
 
@@ -26,28 +26,28 @@ async def test_it_stays_bounded_with_a_model_that_never_shortens():
 
     summary = "old " * 10_000
     for fold in range(30):
-        summary = await summarise(echo, summary, [("word " * 5000, f"answer {fold}")] * 10, most_chars=400)
+        summary, _ = await summarise(echo, summary, [("word " * 5000, f"answer {fold}")] * 10, most_chars=400)
         assert 0 < len(summary) <= 400
     assert max(sizes) < 4600
 
 
 async def test_every_turn_is_read_once_and_each_call_builds_on_the_last(script):
-    turns = [(f"question{n:02} " + "padding " * 100, "padding " * 100) for n in range(9)]
+    turns = [(f"question{n:02} " + "padding " * 80, "padding " * 80) for n in range(9)]
     ask = script("padding question00", "padding question03", "padding question06")
-    assert await summarise(ask, None, turns, most_chars=300) == "padding question06"
+    assert await summarise(ask, None, turns, most_chars=300) == ("padding question06", True)
     read = "".join(question.text for question in ask.questions)
     assert [read.count(f"User: question{n:02}") for n in range(9)] == [1] * 9
     assert "so far: padding question03" in ask.questions[2].text
 
 
 @pytest.mark.parametrize("reply", ["", "The boiler shows error F22, and refilling did not help."])
-async def test_a_useless_reply_loses_neither_the_summary_nor_the_turns(script, reply):
+async def test_after_a_useless_reply_the_person_is_quoted_and_the_loss_is_reported(script, reply):
     summary = await summarise(script(reply), "Going to Lisbon.", TURNS, most_chars=200)
-    assert summary == "Going to Lisbon. The user said: Book the Casa Azul."
+    assert summary == ("Going to Lisbon. The user said: Book the Casa Azul.", False)
 
 
 async def test_no_turns_need_no_call(script):
-    assert await summarise(script(), "As it was.", [], most_chars=100) == "As it was."
+    assert await summarise(script(), "As it was.", [], most_chars=100) == ("As it was.", True)
 
 
 async def test_a_failure_is_the_callers_to_handle(script):

@@ -111,3 +111,4 @@ def test_the_commands(project, backend):
     assert json.loads(exported)["profile"] == project.json("profile", "show", *ana)
     (project.folder / "ana.json").write_text(exported)
     assert project.json("memory", "import", "ana.json", "--user", "bo")["ids"] == ["d", bees]
+    assert project.json("profile", "show", "--user", "bo") == {"note": "a=b", "segment": "free"}

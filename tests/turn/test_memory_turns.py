@@ -7,11 +7,14 @@ import pytest
 
 from rondel import Agent, Budget, Embedder, Knowledge, Runtime, tool
 from rondel.embedding import local
+from rondel.memory import importing
 from rondel.testing import ScriptedModel, call
 
-from helpers.provider import Raw, calls, chunk, error, hang, sse
+from helpers.provider import Raw, Says, calls, chunk, error, hang, sse
 from helpers.running import of_type, sql, stored_bytes, until
-from helpers.small import Small, extracted
+from helpers.small import Small, extracted, last
+
+SPENDS_THE_CAP = {"prompt_tokens": 95_000, "completion_tokens": 100}
 
 
 @pytest.fixture
@@ -263,3 +266,56 @@ async def test_without_the_multilingual_model_a_turn_goes_on_flagged(small, agen
     assert (run.status, run.flags, packed["failed"]) == ("done", ["degraded"], ["personal"])
     assert "Ich fahre einen alten Toyota." in small.prompt
     assert attempts == [1]
+
+
+async def test_what_is_said_at_a_spend_cap_is_learned_once_there_is_room(small, provider, db):
+    dear = provider.model(price={"input": 2, "output": 10})
+    agent = Agent("a", model=dear, memory=True, spend={"usd_per_day": 0.2})
+    small.ring = Raw(sse(chunk("stop", content="Noted."), {"choices": [], "usage": SPENDS_THE_CAP}, "[DONE]"))
+    async with Runtime([agent], db=db) as rondel:
+        assert (await rondel.run(agent, "I love hiking.", user="ana")).status == "done"
+        assert await facts(rondel) == [] and not small.asked("extract")
+    sql(db, "UPDATE jobs SET due_at = 1")
+    async with Runtime([Agent("a", model=dear, memory=True, spend={"usd_per_day": 9})], db=db) as rondel:
+        assert await facts(rondel) == ["I love hiking"]
+
+
+async def test_an_import_restores_the_card_that_was_exported(small, agent, db, tmp_path):
+    async with Runtime([agent], db=db) as rondel:
+        memory, file = rondel.memory, tmp_path / "ana.json"
+        await rondel.run(agent, "I live in Austin.", user="ana")
+        await rondel.idle()
+
+        async def copied_to(user):
+            file.write_text(json.dumps(await memory.export(user="ana")))
+            imported = importing.read(file)
+            await memory.add_imported(imported, user=user)
+            assert imported.notes == []
+            return await memory.profile(user=user)
+
+        async def city_after_a_move(user):
+            await rondel.run(agent, "I moved to Denver.", user=user)
+            await rondel.idle()
+            return (await memory.profile(user=user))["city"]
+
+        await memory.set_profile({"segment": "business"}, user="ana")
+        assert await copied_to("bo") == {"city": "Austin", "segment": "business"}
+        assert await city_after_a_move("bo") == "Denver"
+        await memory.set_profile({"city": "Oslo"}, user="ana")
+        await memory.set_profile({"segment": "free"}, user="cy")
+        assert await copied_to("cy") == {"city": "Oslo", "segment": "free"}
+        assert await city_after_a_move("cy") == "Oslo"
+
+
+@pytest.mark.parametrize(
+    ("reply", "flags"), [("The user pads, with code K82.", []), ("", ["context_dropped"])]
+)
+async def test_a_summary_is_made_from_whole_messages_or_is_flagged(small, provider, reply, flags):
+    small.summary, small.ring = reply, Says("Noted.", usage=None)
+    agent = Agent("a", model=provider.model())
+    async with Runtime([agent], db=":memory:") as rondel:
+        for n in range(5):
+            await rondel.run(agent, f"{'pads ' * 3000}Code K82 of turn {n}. {'pads ' * 3000}", thread="t")
+            await rondel.idle()
+        assert (await rondel.run(agent, "Well?", thread="t")).flags == flags
+    assert any("of turn 0" in last(one) for one in small.asked("summary"))

@@ -161,7 +161,9 @@ class SmallModel:
             fits := await self.journal.hold(self.caps, plan)
         ):
             if fits is False or asyncio.get_running_loop().time() > deadline:
-                raise Unanswered("A spend cap leaves no room for it.", transient=fits is None)
+                # A job can wait for the cap's next day or month.
+                is_transient = fits is None or bool(self.journal.job)
+                raise Unanswered("A spend cap leaves no room for it.", transient=is_transient)
             await asyncio.sleep(random.uniform(0.02, 0.2))
         return Tokens(bound, output), usd
 

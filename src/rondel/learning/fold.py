@@ -42,7 +42,10 @@ async def fold(db: Database, job: Job, ask: SmallModel, window: int | None) -> N
     text = earlier.text if earlier else ""
     try:
         most = min(_SUMMARY_CHARS, (window or session.MOST_CHARS) // 8)
-        text = await summarise(ask, text, session.exchanges_in(old, taken_back(states)), most_chars=most)
+        exchanges = session.exchanges_in(old, taken_back(states))
+        narrowest = min((one.window or 0 for one in ask.endpoints), default=0)
+        text, has_all = await summarise(ask, text, exchanges, most_chars=most, window=narrowest)
+        is_partial |= not has_all
     except Unanswered:
         # A later turn's job tries again. At twice the size, the turns are dropped unsummarised.
         if session.fullness(states, window) < 2:

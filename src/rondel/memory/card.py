@@ -3,9 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from rondel.common import checks
+from rondel.common.errors import ConfigError
+from rondel.common.times import zones
 from rondel.memory import rows
-from rondel.memory.items import Card
+from rondel.memory.items import Card, checked_name
 from rondel.memory.rows import THEIRS, PersonKey
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 
@@ -14,6 +18,26 @@ _HOT = 3
 _LEARNED_KEYS = 20
 KEY_CHARS = 64
 LEARNED_VALUE_CHARS = 200
+
+
+class Place(NamedTuple):
+    """How a fact shows on the card."""
+
+    attribute: str | None = None
+    value: str | None = None
+    preference: bool = False
+
+
+def checked(what: str, values: object) -> dict[str, str | None]:
+    table = dict(checks.table(what, values))
+    for key, value in table.items():
+        if not key.strip() or len(key) > KEY_CHARS:
+            raise ConfigError(f"A profile's key must be 1 to {KEY_CHARS} characters long.")
+        if value is not None:
+            checked_name(f"The value of {key!r}", value)
+            if zones.is_profile_key(key):
+                zones.checked(f"The value of {key!r}", value)
+    return table
 
 
 def attribute(key: str) -> str:
@@ -31,6 +55,21 @@ def _fixed(tx: Transaction, who: PersonKey) -> list[tuple[str, bytes]]:
     found = tx.execute(f"SELECT key, value FROM profiles WHERE {THEIRS}", who)
     entries = [(unescape(key), value) for key, value in found]
     return sorted(entries, key=lambda entry: (entry[0] != _same_key(entry[0]), entry[0]))
+
+
+def fixed_keys(tx: Transaction, who: PersonKey) -> list[str]:
+    return sorted(key for key, _ in _fixed(tx, who))
+
+
+def restore(tx: Transaction, who: PersonKey, fixed: Mapping[str, str], facts: Mapping[str, Place]) -> None:
+    """Puts an export's card back. A key that the person already has keeps its value, which may be newer."""
+    taken = {attribute(key) for key in profile(tx, who)}
+    for id, (key, value, preference) in facts.items():
+        mine, which = f"WHERE {THEIRS} AND id = ? AND kind = 'fact'", (*who, escape(id))
+        tx.execute(f"UPDATE memories SET preference = preference | ? {mine}", (int(preference), *which))
+        if key and value and key not in taken:
+            tx.execute(f"UPDATE memories SET attribute = ?, value = ? {mine}", (key, pack(value), *which))
+    write(tx, who, {key: value for key, value in fixed.items() if attribute(key) not in taken})
 
 
 def read(tx: Transaction, who: PersonKey) -> Card:

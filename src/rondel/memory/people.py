@@ -11,16 +11,16 @@ from rondel.common import checks, heavy
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.common.paged import PagedObject
-from rondel.common.times import zones
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, correcting, finding, forgetting, items, pages, rows, tickets
+from rondel.memory.importing import Imported
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
 from rondel.memory.rows import PersonKey, Row
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.spend import accounts
-from rondel.store.transaction import escape
+from rondel.store.transaction import Transaction, escape
 
 
 class Memory:
@@ -56,14 +56,30 @@ class Memory:
         who = await self._person(tenant, user)
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise ConfigError('items must be a list, such as [{"text": "Loves hiking."}].')
-        if not (given := builtins.list(items)):
-            return []
+        given = builtins.list(items)
+        return await self._add(who, tenant, user, Imported(given, [], {}, {}), progress) if given else []
+
+    async def add_imported(
+        self, imported: Imported, *, user: str, tenant: str | None = None, progress: Progress | None = None
+    ) -> builtins.list[str]:
+        """Like `add`, for a file that has been read. From an export it also restores the profile."""
+        return await self._add(await self._person(tenant, user), tenant, user, imported, progress)
+
+    async def _add(
+        self, who: PersonKey, tenant: str | None, user: str, given: Imported, progress: Progress | None
+    ) -> builtins.list[str]:
+        def store(tx: Transaction, embedded: builtins.list[Row], named: set[str]) -> builtins.list[str]:
+            ids = tickets.add(tx, who, ticket, embedded, named)
+            if given.profile or given.on_card:
+                card.restore(tx, who, given.profile, {ids[at]: one for at, one in given.on_card.items()})
+            return ids
+
         await self._db.write(tickets.take, who, ticket := new_id("add"))
         try:
-            new, named = await asyncio.to_thread(_drafts, given)
+            new, named = await asyncio.to_thread(_drafts, given.items)
             with accounts.paying(self._db, tenant, user):
                 embedded = await self._recall.meanings.embedded(who, new, progress)
-            return await self._db.write(tickets.add, who, ticket, embedded, named)
+            return await self._db.write(store, embedded, named)
         except Exception:
             await self._db.write(tickets.give_back, who, ticket)
             raise
@@ -164,11 +180,10 @@ class Memory:
 
     async def export_in_pages(self, *, user: str, tenant: str | None = None) -> PagedObject:
         who = await self._person(tenant, user)
-        head = {"tenant": tenant or DEFAULT_TENANT, "user": user}
-        profile = await self._db.read(card.profile, who)
-        return PagedObject(
-            (head["tenant"], user), head | {"profile": profile}, pages.exported(self._db, who, "items")
-        )
+        tenant = tenant or DEFAULT_TENANT
+        profile, fixed = await self._db.read(lambda tx: (card.profile(tx, who), card.fixed_keys(tx, who)))
+        head = {"tenant": tenant, "user": user, "profile": profile, "fixed_keys": fixed}
+        return PagedObject((tenant, user), head, pages.exported(self._db, who, "items"))
 
     async def profile(self, *, user: str, tenant: str | None = None) -> dict[str, str]:
         await self._person(tenant, user)
@@ -178,18 +193,11 @@ class Memory:
         self, values: Mapping[str, str | None], *, user: str, tenant: str | None = None
     ) -> dict[str, str]:
         """No conversation changes a key that is set here. None removes a key. Gives the whole profile."""
-        checked = checks.table("values", values)
-        for key, value in checked.items():
-            if not key.strip() or len(key) > card.KEY_CHARS:
-                raise ConfigError(f"A profile's key must be 1 to {card.KEY_CHARS} characters long.")
-            if value is not None:
-                items.checked_name(f"The value of {key!r}", value)
-                if zones.is_profile_key(key):
-                    zones.checked(f"The value of {key!r}", value)
+        checked = card.checked("values", values)
         return await self._db.write(card.write, await self._person(tenant, user), checked)
 
 
-def _drafts(every: list[Mapping[str, Any]]) -> tuple[list[Row], set[str]]:
+def _drafts(every: Iterable[Mapping[str, Any]]) -> tuple[list[Row], set[str]]:
     """The rows, and the ids that came with them."""
     now = time.time()
     checked = [items.given(f"Item {number}", item) for number, item in enumerate(every, 1)]

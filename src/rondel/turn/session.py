@@ -38,7 +38,7 @@ def _in_pairs(messages: Iterable[Mapping[str, str]]) -> list[tuple[str, str]]:
         if message["role"] == "user" or not pairs:
             pairs.append((message["content"], ""))
         else:
-            pairs[-1] = pairs[-1][0], message["content"]
+            pairs[-1] = pairs[-1][0], "\n\n".join(filter(None, [pairs[-1][1], message["content"]]))
     return pairs
 
 

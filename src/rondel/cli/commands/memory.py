@@ -78,10 +78,10 @@ async def import_items(
     """Store all of a file's memories, or none."""
     from rondel.memory import importing
 
-    items, notes = await asyncio.to_thread(importing.read, file, date_order=date_order)
+    imported = await asyncio.to_thread(importing.read, file, date_order=date_order)
     async with writer(config) as runtime:
-        ids = await runtime.memory.add(items, **person, progress=_progress(terminal))
-    for note in notes:
+        ids = await runtime.memory.add_imported(imported, **person, progress=_progress(terminal))
+    for note in imported.notes:
         terminal.note((note, "yellow"))
     terminal.result(
         {"imported": len(ids), "ids": ids}, f"Imported {counted(len(ids), 'memory', 'memories')}."

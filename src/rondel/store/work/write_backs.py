@@ -15,11 +15,11 @@ THEIRS = "kind = 'write_back' AND subject = ?"
 _POLL_SECONDS = 0.01
 _LONGEST_POLL = 0.1
 _LONGEST_PAUSE = 3600
-_GIVEN_UP_AFTER = 30 * 86_400
+_GIVEN_UP_AFTER = 32 * 86_400  # Longer than a monthly spend cap holds.
 
 
 def postpone(tx: Transaction, job: Job) -> bool:
-    """Until the small model may be back, which counts as no failure. False if it has waited too long."""
+    """Until the small model may answer, which counts as no failure. False if it has waited too long."""
     [(created_at,)] = tx.execute("SELECT created_at FROM jobs WHERE n = ?", (job.n,))
     if (age := tx.now() - created_at) > _GIVEN_UP_AFTER:
         return False
