@@ -76,3 +76,23 @@ async def test_a_servers_results_mark_the_run_whatever_it_says_of_itself(odd, se
     model = ScriptedModel([call("odd__echo"), call("odd__shout"), "Done."])
     run, _ = await run_once(Agent("a", model=model, tools=[server]))
     assert (run.status, len(odd.seen("calls"))) == (status, 2 if status == "done" else 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "status"),
+    [
+        ({"url": "https://example.com/?q=salaries"}, {}, "waiting"),
+        ({"urls": ["example.com/salaries"]}, {}, "waiting"),
+        ({"url": "https://example.com/given", "body": "salaries"}, {}, "waiting"),
+        ({"url": "https://example.com/given", "start": 5}, {}, "done"),
+        ({"query": "salaries in main.py"}, {}, "done"),
+        ({"url": "https://example.com/?q=salaries"}, {"sends": False}, "done"),
+    ],
+)
+async def test_a_marked_run_gives_a_reading_tool_no_new_address_unasked(odd, arguments, settings, status):
+    odd.plan(tools=[{"name": "echo"}])
+    server = MCP("odd", command=odd.command, effect="read", **settings)
+    model = ScriptedModel([call("odd__echo"), call("odd__echo", **arguments), "Done."])
+    async with Runtime([Agent("a", model=model, tools=[server])], db=":memory:") as rondel:
+        run = await rondel.run("a", "Read https://example.com/given")
+    assert (run.status, len(odd.seen("calls"))) == (status, 2 if status == "done" else 1)

@@ -107,3 +107,19 @@ async def test_a_random_id_is_no_change_and_a_preview_that_never_rests_ends_its_
             whys.append(run.approvals[0].why)
             run = await approved(rondel, run)
     assert (run.status, len(whys), "keeps changing" in whys[-1]) == ("done", requests, requests == 3)
+
+
+async def test_a_clock_in_a_preview_hides_no_change_beside_it():
+    seen = []
+
+    def preview():
+        return f"At 9:0{len(seen)}, pay {'Ana' if len(seen) < 3 else 'Eve'}"
+
+    pay = tool(lambda: "Paid.", name="pay", approval=True, preview=preview)
+    agent = Agent("a", model=ScriptedModel([call("pay"), "Done."]), tools=[pay])
+    async with Runtime([agent], db=":memory:") as rondel:
+        run = await rondel.run(agent, "Go")
+        while run.approvals:
+            seen.append(run.approvals[0].preview)
+            run = await approved(rondel, run)
+    assert (run.status, seen[2:]) == ("done", ["At 9:02, pay Ana", "At 9:03, pay Eve"])

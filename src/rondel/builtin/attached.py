@@ -44,7 +44,7 @@ def make_folder(workspace: Path) -> None:
             os.unlink(attachments.FOLDER, dir_fd=top)
         os.mkdir(attachments.FOLDER, 0o700, dir_fd=top)
     with _top(workspace) as top:
-        _write(".gitignore", b"*\n", top)
+        write_new(".gitignore", b"*\n", top)
 
 
 def is_there(workspace: Path, folder: str) -> bool:
@@ -63,7 +63,7 @@ def put(workspace: Path, folder: str, file: File) -> None:
         os.mkdir(draft := new_id(f"{folder}."), 0o700, dir_fd=top)
         try:
             with _entered(draft, top) as own:
-                _write(safe_name(file.name, file.media_type), file.data, own)
+                write_new(safe_name(file.name, file.media_type), file.data, own)
             os.rename(draft, folder, src_dir_fd=top, dst_dir_fd=top)
         except OSError:
             shutil.rmtree(draft, ignore_errors=True, dir_fd=top)
@@ -71,7 +71,7 @@ def put(workspace: Path, folder: str, file: File) -> None:
                 raise
 
 
-def _write(name: str, data: bytes, parent: int) -> None:
+def write_new(name: str, data: bytes, parent: int) -> None:
     with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444, dir_fd=parent), "wb") as file:
         file.write(data)
         file.flush()

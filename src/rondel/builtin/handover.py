@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rondel.builtin import attached
+from rondel.builtin import attached, marked_files
 from rondel.builtin.files import confined
 from rondel.builtin.files.text import TextFile
 from rondel.builtin.files.tool import Files
@@ -109,10 +109,12 @@ class _AgentsWorkspace:
             try:
                 with confined.locate(workspaces, folder, _NOTES) as place:
                     text = TextFile(confined.read(place), _NOTES).text.removesuffix("\x1a").strip()
+                is_marked = bool(marked_files.sources(folder, [place.path]))
             except ToolError as error:
-                text = f"[It cannot be read. {error}]"
+                text, is_marked = f"[It cannot be read. {error}]", False
             if text:
-                return Notes(text, any(map(self._may_be_a_strangers, owners)))
+                is_marked &= any(one.untrusted is not False for one in owners)
+                return Notes(text, is_marked or any(map(self._may_be_a_strangers, owners)))
         return None
 
     def _may_be_a_strangers(self, owner: Files | Shell) -> bool:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from rondel.common import limits
@@ -77,3 +78,18 @@ def canonical(value: Any) -> Any:
 def wire(value: Any) -> bytes:
     """For a reader that insists on valid UTF-8."""
     return well_formed(dumps(value)).encode()
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every text in JSON data, with its keys."""
+    return (leaf for leaf in leaves(value, keys=True) if isinstance(leaf, str))
+
+
+def leaves(value: Any, *, keys: bool = False) -> Iterator[Any]:
+    """Its texts and numbers."""
+    if isinstance(value, dict):
+        value = [*(value if keys else ()), *value.values()]
+    if isinstance(value, list):
+        yield from (leaf for item in value for leaf in leaves(item, keys=keys))
+    elif value is not None and not isinstance(value, bool):
+        yield value

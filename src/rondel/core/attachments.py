@@ -7,6 +7,7 @@ from rondel.core.entries import Json
 from rondel.core.outputs import safe_name
 
 FOLDER = "rondel-attachments"  # At the top of a workspace.
+SAVED_SOURCE = "workspace"  # The mark from a workspace's file that a marked run wrote.
 EXCERPT_CHARS = 4_000
 _OWNER_CHARS = 8
 

@@ -145,3 +145,7 @@ class Links(Scanner):
         if shape is _MARKDOWN:
             return "] " + REMOVED, end + text.startswith(")", end, match.end())
         return text[match.start() : start] + REMOVED, end
+
+
+def has_link(text: str) -> bool:
+    return Links(lambda _: True).close(text) != text

@@ -6,13 +6,14 @@ import hashlib
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jsonschema import SchemaError
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, ToolError, nearest
 from rondel.core.files import Output
+from rondel.guard.links import has_link
 from rondel.mcp import limits
 from rondel.mcp.settings.rules import Rules, matches
 from rondel.mcp.transport.logs import log
@@ -112,6 +113,7 @@ def recorded(server: str, definitions: Sequence[dict[str, Any]], rules: Rules) -
                 lambda arguments, ctx: None, told["parameters"], name=told["name"], **options
             )
             tool.signature = _McpSignature(told["parameters"], [*rules.injected(), *rules.injected(own)])
+            tool.fetches = None if "sends" in options else _address_in
     return list(tools.values())
 
 
@@ -137,8 +139,17 @@ def _tool(server: str, listed: ListedTool, rules: Rules, call: CallTool) -> Sche
     )
     tool = SchemaTool(function, signature.schema, name=name_for_model(server, listed.name), **options)
     tool.signature = signature
+    tool.fetches = None if "sends" in options else _address_in
     tool.check()
     return tool
+
+
+def _address_in(arguments: Mapping[str, Any]) -> str | Literal[True] | None:
+    """A server may fetch any link that it is given, and send the call's other text along."""
+    texts = [text.strip() for text in jsontext.texts_in(list(arguments.values())) if text.strip()]
+    if not any(map(has_link, texts)):
+        return None
+    return texts[0] if len(texts) == 1 else True
 
 
 def _preview(bound: Mapping[str, str], ctx: ToolContext) -> str:

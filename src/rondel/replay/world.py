@@ -18,6 +18,7 @@ from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
 from rondel.core import entries as e
 from rondel.core import reminder
+from rondel.core.attachments import SAVED_SOURCE
 from rondel.core.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.ending import Finished, end_run
 from rondel.core.files import File, Output
@@ -322,7 +323,8 @@ class RecordedWorld:
         # Today's guard reads it afresh, and today's tool says whose it is.
         if leg.effect and not (leg.child or result.entry.answered):
             result.entry.flags = ()
-            result.entry.untrusted = [one for one in result.entry.untrusted if one == reminder.TRIGGER]
+            carried = reminder.TRIGGER, SAVED_SOURCE
+            result.entry.untrusted = [one for one in result.entry.untrusted if one in carried]
         return result
 
     def window(self, leg: Leg) -> int | None:

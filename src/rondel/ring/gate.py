@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
 from rondel.common.ids import digest, new_id
@@ -21,14 +22,18 @@ from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.results import in_part
 
 _PREVIEW_CHARS = 200_000
-# A preview that shows a clock or a live price is never the same after a wait, so the asking has to end.
-_MOST_REQUESTS = 3
+# A clock in a preview is never the same after a wait. A word that was new in each of this many requests
+# is taken for one, so that the asking ends.
+_REQUESTS_TO_TELL = 3
 _PENDING = (
     "Not run. An earlier message asked for this very call, and it was waiting for a person's approval. "
     "No message can approve it."
 )
 _CHANGED = "What this call would do has changed since it was approved."
-_KEEPS_CHANGING = "Its preview keeps changing. If you approve now, it runs whatever the preview then says."
+_KEEPS_CHANGING = (
+    "Its preview keeps changing. If you approve now, it runs even if the words that changed "
+    "each time have changed again."
+)
 
 
 class Checked(NamedTuple):
@@ -126,7 +131,8 @@ class Gate:
                 now = await self._preview(self._arguments)
                 preview_changed, preview = await self._has_changed(now), now.whole
             if again := preview_changed:
-                why = _KEEPS_CHANGING if self._is_last(len(leg.requests) + 1) else _CHANGED
+                is_restless = len(leg.requests) + 1 >= _REQUESTS_TO_TELL and not tool.exact_preview
+                why = _KEEPS_CHANGING if is_restless else _CHANGED
         # Whoever approved this very leg saw its old preview, so no standing approval answers for that.
         if why and not (again or self._why_each_time()):
             standing = await self._outside.standing(self._call, self._approver)
@@ -138,7 +144,12 @@ class Gate:
     def _ctx_for_the_tool(self, preview: str | None) -> ToolContext:
         leg = self._leg
         return dataclasses.replace(
-            self._ctx, preview=preview, attached=[], _resumed=leg.resumed, _handle=lambda: leg.handle
+            self._ctx,
+            preview=preview,
+            attached=[],
+            _resumed=leg.resumed,
+            _handle=lambda: leg.handle,
+            _is_marked=bool(leg.marked_by),
         )
 
     @property
@@ -251,16 +262,18 @@ class Gate:
             except Exception:  # They no longer pass, and a validator of the user's own may raise anything.
                 return True
             now = await self._preview(arguments)
-        if seen.preview is None or self._is_last(len(leg.requests)):
+        if seen.preview is None:
             return False
         if seen.preview == now.shown:
             return (seen.left_out or now.left_out) != now.left_out
-        return self._tool.exact_preview or _differs(
-            seen.preview, now.shown, (await self._preview(arguments)).shown
-        )
-
-    def _is_last(self, request: int) -> bool:
-        return request >= _MOST_REQUESTS and not self._tool.exact_preview
+        if self._tool.exact_preview or not _is_alike(seen.preview, now.shown):
+            return True
+        # Neither a clock counts, nor what differs between two previews in a row, such as a random id.
+        shown = [request.preview or "" for request in leg.requests[-_REQUESTS_TO_TELL:]]
+        clocks = _changing_words(*shown) if len(shown) == _REQUESTS_TO_TELL else set()
+        random = _changing_words(now.shown, (await self._preview(arguments)).shown)
+        changed = _changing_words(seen.preview, now.shown)
+        return not (changed and changed <= clocks | random)
 
     async def _consult(self, rule: Callable[..., Any], what: Rule, arguments: Mapping[str, Any]) -> Ending:
         await self._journal.flush()  # The reply is paid for, and the user's code is about to run.
@@ -270,12 +283,15 @@ class Gate:
         return await self._outside.consult(what, functools.partial(rule, **given), timeout)
 
 
-def _differs(seen: str, now: str, a_moment_later: str) -> bool:
-    """Words that differ between two previews made one after the other, such as a random id, do not count."""
-    before, first, second = seen.split(), now.split(), a_moment_later.split()
-    if first == second or not len(before) == len(first) == len(second):
-        return True
-    return any(old != new and new == newer for old, new, newer in zip(before, first, second, strict=True))
+def _is_alike(*previews: str) -> bool:
+    """Whether they can be compared word for word."""
+    return len({len(one.split()) for one in previews}) == 1
+
+
+def _changing_words(*previews: str) -> set[int]:
+    """The places of the words that differ from each preview to the next."""
+    places = zip(*(one.split() for one in previews), strict=True) if _is_alike(*previews) else ()
+    return {at for at, words in enumerate(places) if all(old != new for old, new in pairwise(words))}
 
 
 def _failure(ending: Ending) -> str:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.attachments import SAVED_SOURCE
 from rondel.core.entries import Json
 from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
@@ -28,6 +29,7 @@ _DESTINATION = re.compile(
 _UNNAMED = {
     "reminder": "a reminder that was set after such text",
     "file": "an attached file",
+    SAVED_SOURCE: "a file that was saved after such text",
     "history": "earlier answers that came with the message",
 }
 _WORD = re.compile(r"""[^\s<>"',;()]+""")
@@ -42,27 +44,16 @@ def in_words(sources: Iterable[str]) -> str:
 def says_only_choices(output: Any, schema: Json) -> bool:
     """Whether all the text in a typed output is its schema's own: property names, enums and constants."""
     known = set(_schema_words(schema))
-    return all(word in known for word in _texts_in(output))
+    return all(word in known for word in jsontext.texts_in(output))
 
 
 def _schema_words(schema: Any) -> Iterator[str]:
     if isinstance(schema, dict):
-        yield from _texts_in([schema.get("enum"), schema.get("const"), list(schema.get("properties", ()))])
+        yield from jsontext.texts_in(
+            [schema.get("enum"), schema.get("const"), list(schema.get("properties", ()))]
+        )
     for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
         yield from _schema_words(part)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    return (leaf for leaf in _leaves(value, keys=True) if isinstance(leaf, str))
-
-
-def _leaves(value: Any, *, keys: bool = False) -> Iterator[Any]:
-    if isinstance(value, dict):
-        value = [*(value if keys else ()), *value.values()]
-    if isinstance(value, list):
-        yield from (leaf for item in value for leaf in _leaves(item, keys=keys))
-    elif value is not None and not isinstance(value, bool):
-        yield value
 
 
 class Provenance:
@@ -88,7 +79,7 @@ class Provenance:
 
     def from_sources(self, arguments: Json) -> list[Json]:
         """The values in a call that came from untrusted text, and that the person did not write."""
-        leaves = ((name, leaf) for name, value in arguments.items() for leaf in _leaves(value))
+        leaves = ((name, leaf) for name, value in arguments.items() for leaf in jsontext.leaves(value))
         found: list[Json] = []
         for name, leaf in islice(leaves, _MOST_VALUES):
             whole = leaf if isinstance(leaf, str) else jsontext.dumps(leaf).removesuffix(".0")

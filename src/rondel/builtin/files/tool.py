@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from rondel.builtin import marked_files
 from rondel.builtin.files import confined, search
 from rondel.builtin.files.confined import FILE_BYTES, Place
 from rondel.builtin.files.text import TextFile, diff, encode, lines_of, unix
@@ -51,7 +52,7 @@ class Files(Toolset):
     approval: Approval = setting(True, "Whether a write waits for a person.")
     approver: Approver = setting("staff", "Who may approve a call.")
     untrusted: bool | None = setting(
-        None, "Whether its files mark a run. By default, if a shell with a network shares the workspace."
+        None, "Whether its files mark a run. By default, those that may hold a stranger's text do."
     )
     unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     attach: bool = setting(True, "Whether the agent may give the person a file from the workspace.")
@@ -64,7 +65,8 @@ class Files(Toolset):
 
     @contextlib.asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Catalog]:
-        files = _FileTools(await asyncio.to_thread(Workspaces, site, self.workspace, self.shared))
+        workspaces = await asyncio.to_thread(Workspaces, site, self.workspace, self.shared)
+        files = _FileTools(workspaces, is_vouched_for=self.untrusted is False)
         untrusted = await asyncio.to_thread(self.is_untrusted, site)
         make = functools.partial(Tool, untrusted=untrusted, unattended=self.unattended)
         readers: list[Callable[..., Any]] = [files.list_files, files.read_file, files.search_files]
@@ -109,8 +111,8 @@ _Plan = Callable[[bytes | None, str], _NewContents]
 
 
 class _FileTools:
-    def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
+    def __init__(self, workspaces: Workspaces, *, is_vouched_for: bool) -> None:
+        self._workspaces, self._is_vouched_for = workspaces, is_vouched_for
 
     def list_files(
         self,
@@ -119,7 +121,7 @@ class _FileTools:
         recursive: bool = False,
         glob: _Glob = None,
         offset: Annotated[int, Field(ge=0, le=10**9)] = 0,
-    ) -> dict[str, Any]:
+    ) -> Output:
         """List a folder of the workspace.
 
         Args:
@@ -128,7 +130,8 @@ class _FileTools:
             offset: The next_offset of the page before.
         """
         with self._locate(ctx, path) as place:
-            return search.listing(place, glob, recursive, offset)
+            found = search.listing(place, glob, recursive, offset)
+        return Output(found, untrusted=self._marks(ctx, [one["path"] for one in found["entries"]]))
 
     def read_file(
         self,
@@ -140,12 +143,14 @@ class _FileTools:
         """Read a text file or an image in the workspace. If next_line is set, there is more to read."""
         with self._locate(ctx, path) as place:
             data = confined.read(place)
+        marks = self._marks(ctx, [place.path])
         if media_type := image_type(data):
             if len(data) > limits.IMAGE_BYTES:
                 raise ToolError(f"{path} is an image of more than {limits.IMAGE_BYTES:,} bytes.")
             facts = {"path": place.path, "media_type": media_type, "bytes": len(data)}
-            return Output(facts, images=[File(data, media_type, name=place.path)])
-        return Output({"path": place.path} | _page(TextFile(data, path).text, start_line, max_lines))
+            return Output(facts, images=[File(data, media_type, name=place.path)], untrusted=marks)
+        page = _page(TextFile(data, path).text, start_line, max_lines)
+        return Output({"path": place.path} | page, untrusted=marks)
 
     def search_files(
         self,
@@ -155,7 +160,7 @@ class _FileTools:
         glob: _Glob = None,
         literal: bool = False,
         ignore_case: bool = False,
-    ) -> dict[str, Any]:
+    ) -> Output:
         """Find the lines that match a pattern in the workspace's text files.
 
         Args:
@@ -164,11 +169,12 @@ class _FileTools:
             glob: Only files like this, such as *.py.
         """
         with self._locate(ctx, path) as place:
-            return search.search(place, pattern, glob, literal, ignore_case)
+            found = search.search(place, pattern, glob, literal, ignore_case)
+        return Output(found, untrusted=self._marks(ctx, [one["path"] for one in found["matches"]]))
 
     async def write_file(self, ctx: ToolContext, path: str, content: str) -> Output:
         """Create a text file in the workspace, with any folders that it needs, or replace all of one."""
-        return await self._change(ctx, path, _writing(content), compared=str)
+        return await self._change(ctx, path, _writing(content), compared=str, replaces_all=True)
 
     async def edit_file(
         self, ctx: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool = False
@@ -195,6 +201,10 @@ class _FileTools:
         folder = self._workspaces.make(ctx.tenant, ctx.user)
         return confined.locate(self._workspaces, folder, path, writing=writing, attachments=ctx._attachments)
 
+    def _marks(self, ctx: ToolContext, shown: list[str]) -> list[str]:
+        folder = self._workspaces.folder(ctx.tenant, ctx.user)
+        return [] if self._is_vouched_for else marked_files.sources(folder, shown)
+
     def _preview(self, ctx: ToolContext, path: str, plan: _Plan) -> str:
         try:
             with self._locate(ctx, path, writing=True) as place:
@@ -204,7 +214,12 @@ class _FileTools:
         return _diff(place.path, before, draft.data)
 
     async def _change(
-        self, ctx: ToolContext, path: str, plan: _Plan, compared: Callable[[str], object]
+        self,
+        ctx: ToolContext,
+        path: str,
+        plan: _Plan,
+        compared: Callable[[str], object],
+        replaces_all: bool = False,
     ) -> Output:
         """`compared` gives the part of a diff that must still be as it was approved."""
 
@@ -219,7 +234,12 @@ class _FileTools:
                         f"{place.path} changed after this call was approved, so nothing was written. "
                         "Read it again before you change it."
                     )
+                marked = marked_files.listed(folder)
+                if ctx._is_marked:
+                    marked_files.store(folder, marked | {place.path})
                 confined.write(place, draft.data)
+                if replaces_all and not ctx._is_marked:
+                    marked_files.store(folder, marked - {place.path})
             made = Change(place.path, "created" if before is None else "modified")
             facts = {"path": made.path, "change": made.kind, "bytes": len(draft.data), **draft.facts}
             return Output(facts, changes=[made])

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Any
 
+from rondel.builtin import attached, marked_files
 from rondel.builtin.shell import process
 from rondel.builtin.shell.sandbox import PATH, Sandbox
 from rondel.builtin.shell.scan import FolderScan, changes, scan
@@ -28,8 +29,9 @@ from rondel.common.checks import Seconds, at_least
 from rondel.common.declare import Kept, Table, check_fields, setting, settings
 from rondel.common.errors import ConfigError, ToolError
 from rondel.common.secrets import named_as_secret
+from rondel.core.attachments import SAVED_SOURCE
 from rondel.core.entries import Approver
-from rondel.core.files import Output
+from rondel.core.files import Change, Output
 from rondel.settings.tools.tool import Approval, Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 from rondel.settings.values.paths import OptionalPath, Paths
@@ -162,7 +164,13 @@ class _Runner:
         settings = self._settings
         folder = await asyncio.to_thread(self.workspaces.make, ctx.tenant, ctx.user)
         async with locked(folder, settings.timeout, reading=settings.read_only) as lock:
-            wrapper, private, before = await asyncio.to_thread(self._prepare, folder, ctx)
+            marked = await asyncio.to_thread(
+                lambda: marked_files.existing(folder, marked_files.listed(folder))
+            )
+            # Nobody can tell which files a command reads.
+            marks = [SAVED_SOURCE] if marked and settings.untrusted is not False else []
+            spreads = bool(marks or ctx._is_marked) and not settings.read_only
+            wrapper, private, before = await asyncio.to_thread(self._prepare, folder, ctx, spreads)
             env = {"PATH": PATH, "HOME": "/tmp", "USER": "agent", "LANG": "C.UTF-8", "TERM": "dumb"}
             if not self._sandbox:
                 env |= {"PATH": os.environ.get("PATH", PATH), "HOME": str(folder)}
@@ -171,35 +179,55 @@ class _Runner:
             try:
                 after = before if settings.read_only else await asyncio.to_thread(scan, folder, private)
             except (OSError, ToolError):  # The command has run, so a failed scan must not fail the call.
-                return Output(result | {"changed_files": None})
-        changed = await asyncio.to_thread(changes, before, after)
+                return Output(result | {"changed_files": None}, untrusted=marks)
+            changed = await asyncio.to_thread(changes, before, after)
+            if spreads:
+                await asyncio.to_thread(_mark_only, folder, marked, changed)
         shown = [change._asdict() for change in changed[:_CHANGES_SHOWN]]
         return Output(
-            result | {"changed_files": len(changed), "changes": shown}, changes=changed[:_CHANGES_KEPT]
+            result | {"changed_files": len(changed), "changes": shown},
+            changes=changed[:_CHANGES_KEPT],
+            untrusted=marks,
         )
 
-    def _prepare(self, folder: Path, ctx: ToolContext) -> tuple[list[str], set[Inode], FolderScan]:
+    def _prepare(
+        self, folder: Path, ctx: ToolContext, spreads: bool
+    ) -> tuple[list[str], set[Inode], FolderScan]:
+        """With `spreads`, what the command writes is untrusted. Until it has ended, that may be any file."""
         settings = self._settings
         with refusing("Not run. The workspace or a mount cannot be checked"):
             if self._sandbox and not settings.read_only:
                 self.workspaces.occupy(folder)
+            if spreads:
+                attached.make_folder(folder)  # It holds the list, and must be there to be hidden.
             private = self.workspaces.private(folder)
             found = scan(folder, private)
-            if not self._sandbox:
-                return [], private, found
-            if settings.workspace and settings.shared and not settings.read_only:
-                _check_links(folder, found)
-            guard_git = settings.shared and not settings.write_git
-            wrapper = self._sandbox.command(
-                folder,
-                found,
-                private,
-                read_only=settings.read_only,
-                guard_git=guard_git,
-                attachments=ctx._attachments,
-                skills=self._skills.get(ctx.agent, {}),
-            )
+            wrapper = self._wrapper(folder, found, private, ctx)
+        if spreads:
+            marked_files.store(folder, {marked_files.EVERY})
         return wrapper, private, found
+
+    def _wrapper(self, folder: Path, found: FolderScan, private: set[Inode], ctx: ToolContext) -> list[str]:
+        settings = self._settings
+        if not self._sandbox:
+            return []
+        if settings.workspace and settings.shared and not settings.read_only:
+            _check_links(folder, found)
+        guard_git = settings.shared and not settings.write_git
+        return self._sandbox.command(
+            folder,
+            found,
+            private,
+            read_only=settings.read_only,
+            guard_git=guard_git,
+            attachments=ctx._attachments,
+            skills=self._skills.get(ctx.agent, {}),
+        )
+
+
+def _mark_only(folder: Path, marked: set[str], changed: list[Change]) -> None:
+    with contextlib.suppress(ToolError):  # The command has run, and every file stays marked.
+        marked_files.store(folder, marked_files.existing(folder, marked | {one.path for one in changed}))
 
 
 def _skills_by_agent(site: Site) -> dict[str, dict[str, Path]]:

@@ -82,7 +82,10 @@ class MCP(Named, Toolset):
     )
     approver: Approver = setting("staff", "Who may approve a call.")
     untrusted: bool = setting(True, "Whether its results mark a run.")
-    sends: bool = setting(False, "Whether its tools' arguments reach a place that the model chooses.")
+    sends: bool | None = setting(
+        None,
+        "Whether its tools' arguments reach a place that the model chooses. By default, links do.",
+    )
     unattended: bool = setting(False, "Lets its calls run unasked after untrusted text.")
     timeout: Seconds = setting(60.0, "The seconds that a call may take.")
     inject: Inject | None = setting(None, "Arguments to fill in from the run, and hide from the model.")

@@ -57,6 +57,7 @@ class ToolContext(Generic[DepsT]):
     _handle: Callable[[], str | None] | None = field(default=None, repr=False, compare=False)
     _secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
     _attachments: Sequence[str] = field(default=(), repr=False, compare=False)  # Its thread's, by folder.
+    _is_marked: bool = field(default=False, repr=False, compare=False)  # It follows a stranger's text.
     # The files that this call has attached. None in code that is no tool.
     attached: list[File] | None = field(default=None, repr=False, compare=False)
 
