@@ -281,7 +281,7 @@ class Client:
         """Lets the run go on without the answer or the sign-in that it waits for."""
         self._resolve(submission.question(id, user, tenant), answers.declined(reason), by)
 
-    def _resolve(self, which: pauses.Which, resolution: tuple[PauseStatus, Any], by: str | None) -> None:
+    def _resolve(self, which: pauses.WaitFilter, resolution: tuple[PauseStatus, Any], by: str | None) -> None:
         by = submission.name("by", by)
         self._in_tx(lambda tx: pauses.resolve(tx, which, *resolution, by), write=True)
 

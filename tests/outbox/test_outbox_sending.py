@@ -14,7 +14,7 @@ from rondel.outbox import jobs as outbox
 from rondel.service.deliveries import resend_all
 from rondel.service.work import JOB_KINDS
 from rondel.store.work import deliveries
-from rondel.store.work.deliveries import Which
+from rondel.store.work.deliveries import DeliveryFilter
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import sql, until
@@ -27,7 +27,7 @@ def agent(*deliver, says=("Done.",), **more):
 
 
 def listed(rondel, **where):
-    return rondel._db.read(deliveries.search, Which(**where), 100)
+    return rondel._db.read(deliveries.search, DeliveryFilter(**where), 100)
 
 
 async def failed(rondel):
@@ -175,9 +175,9 @@ async def test_a_410_stops_it_and_it_can_be_resent(receiver):
         one = await failed(rondel)
         assert (one.id, one.run_id, one.user, one.failures) == (receiver.got[0].id, run.id, "ana", 1)
         with pytest.raises(NotFound):
-            await rondel._db.write(deliveries.resend, Which(one.id, tenant="globex"))
+            await rondel._db.write(deliveries.resend, DeliveryFilter(one.id, tenant="globex"))
         receiver.answer = lambda got: 200
-        assert (await rondel._db.write(deliveries.resend, Which(one.id))).status == "pending"
+        assert (await rondel._db.write(deliveries.resend, DeliveryFilter(one.id))).status == "pending"
         rondel._work.wake()
         await rondel.idle()
         assert await listed(rondel) == []
@@ -234,7 +234,7 @@ async def test_a_pending_delivery_follows_its_target_through_a_deploy(receiver, 
         fine, receiver.target("/crm", name="crm"), receiver.target("/new"), down | {"secret": rotated}
     )
     async with Runtime([after], db=db) as rondel:
-        assert len([one async for one in resend_all(rondel, Which(status="failed"), "lead")]) == 3
+        assert len([one async for one in resend_all(rondel, DeliveryFilter(status="failed"), "lead")]) == 3
         rondel._work.wake()
         await rondel.idle()
         assert "not in the agent's `deliver` any more" in (await failed(rondel)).error

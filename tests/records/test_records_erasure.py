@@ -15,7 +15,7 @@ from rondel.records.service import Records
 from rondel.service import keys
 from rondel.store import sign_ins
 from rondel.store.journals import runs
-from rondel.store.vault import Place, Vault
+from rondel.store.vault import CredentialId, Vault
 from rondel.trace import chart
 from rondel.trace.views import Viewer
 
@@ -41,7 +41,7 @@ async def plant(rondel, who, mark):
     await rondel.memory.set_profile({mark: mark, "segment": mark}, **who)
     vault = Vault(":memory:", {}, "")
     vault.db = rondel._db
-    await vault.replace(Place(who["tenant"], who["user"], "tokens"), None, mark, mark, None)
+    await vault.replace(CredentialId(who["tenant"], who["user"], "tokens"), None, mark, mark, None)
     document = File(f"{mark} ".encode() * 3000, "text/plain", name=f"{mark}.txt")
     await say(
         f"I live in {mark}ville. I love {mark} jam.",

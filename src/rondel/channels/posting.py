@@ -160,13 +160,13 @@ class _RunInChat:
 
     async def wait(self, id: str) -> None:
         """Posts its cards if it is open, and otherwise puts the outcome in place of their buttons."""
-        if asked := next(iter(await self.db.read(approvals.search, approvals.Which(id), 1)), None):
+        if asked := next(iter(await self.db.read(approvals.search, approvals.WaitFilter(id), 1)), None):
             approvers, is_open = self.channel.settings.approvers, asked.status == "open"
             cards = await asyncio.to_thread(
                 words.for_approval, asked, self.chat, approvers, self.viewer(asked.agent)
             )
         else:
-            found = await self.db.read(pauses.get, pauses.Which(id, kinds=get_args(PauseKind)))
+            found = await self.db.read(pauses.get, pauses.WaitFilter(id, kinds=get_args(PauseKind)))
             is_open = found.status == "open"
             cards = await asyncio.to_thread(words.for_pause, found, self.chat, self.viewer(found.agent))
         if is_open:  # What was streamed is no answer, and the answer belongs below the card.

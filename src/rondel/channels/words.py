@@ -13,7 +13,7 @@ from rondel.core.entries import Json
 from rondel.core.pauses import Question
 from rondel.core.run import Run
 from rondel.ring.untrusted import in_words
-from rondel.store.journals.pauses import Found
+from rondel.store.journals.pauses import StoredPause
 from rondel.trace.views import Viewer, approval_of, question_of
 
 YES, NO = "yes", "no"
@@ -100,7 +100,7 @@ def for_approval(asked: Approval, chat: Chat, approvers: Sequence[str], viewer: 
     ]
 
 
-def for_pause(found: Found, chat: Chat, viewer: Viewer) -> list[ChatCard]:
+def for_pause(found: StoredPause, chat: Chat, viewer: Viewer) -> list[ChatCard]:
     words, is_open = PostWriter(), found.status == "open"
     if found.asked.kind == "result":
         words.paragraph("This will take a while. I will answer here." * is_open)

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-History = Sequence[Mapping[str, str]]
+GivenHistory = Sequence[Mapping[str, str]]
 
 # A chat client sends its whole conversation each time, which soon outgrows any one message.
 _MESSAGES_IN_A_CONVERSATION = 10
 
 
-def chars_of(input: str, history: History) -> int:
+def chars_of(input: str, history: GivenHistory) -> int:
     return len(input) + sum(len(message["content"]) for message in history)
 
 
-def excess(input: str, history: History, most: int) -> str | None:
+def excess(input: str, history: GivenHistory, most: int) -> str | None:
     """Why it is refused, in words for the person who sent it."""
     if len(input) > most:
         return too_long("message", len(input), most)

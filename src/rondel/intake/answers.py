@@ -16,7 +16,7 @@ from rondel.store.journals import pauses
 _KINDS: dict[str, Any] = {"integer": int, "number": FiniteFloat, "boolean": bool}
 
 
-def given(found: pauses.Found, answer: object) -> tuple[PauseStatus, Any]:
+def given(found: pauses.StoredPause, answer: object) -> tuple[PauseStatus, Any]:
     """What to resolve a question with. Raises Conflict if it is no longer open."""
     pauses.check_open(found)
     return _checked(found.asked, answer)

@@ -14,7 +14,7 @@ from rondel.core.budget import Budget
 from rondel.core.entries import Identity, RunQueued
 from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
-from rondel.store.journals.waits import Which
+from rondel.store.journals.waits import WaitFilter
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _check_budget = checks.checker(Annotated[Any, table_of(Budget)])
@@ -37,8 +37,8 @@ def where(id: str | None, user: str | None, tenant: str | None) -> Where:
     return Where(None if id is None else checks.text("An id", id), tenant, name("user", user))
 
 
-def question(id: str | None, user: str | None, tenant: str | None) -> Which:
-    return Which(*where(id, user, tenant)[:3])
+def question(id: str | None, user: str | None, tenant: str | None) -> WaitFilter:
+    return WaitFilter(*where(id, user, tenant)[:3])
 
 
 def name(what: str, value: str | None) -> str | None:

@@ -12,7 +12,7 @@ from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.live.pacing import Sweep
 from rondel.live.relay import Delta as Delta
-from rondel.live.relay import Relay, Reply
+from rondel.live.relay import LiveReply, Relay
 from rondel.store import address
 from rondel.store.database import Database
 from rondel.store.journals import journal
@@ -48,7 +48,7 @@ class Watch:
 class Feed:
     def __init__(self) -> None:
         self._watches: dict[str, set[Watch]] = {}
-        self._live: dict[str, Reply] = {}  # The runs that are driven here.
+        self._live: dict[str, LiveReply] = {}  # The runs that are driven here.
         self._seen: dict[str, int] = {}  # For those followed and driven elsewhere, the last entry known of.
         self.held: deque[str] = deque(maxlen=_MOST_HELD)  # Runs that this process's code does not fit.
         self._relay: Relay | None = None
@@ -106,7 +106,7 @@ class Feed:
             self._relay.want(run_id, any(watch.everything for watch in watches) if watches else None)
 
     def taken(self, run_id: str) -> None:
-        self._live[run_id] = Reply()
+        self._live[run_id] = LiveReply()
         self._tell_workers(run_id)
 
     def dropped(self, run_id: str, *, abruptly: bool = False) -> None:
@@ -129,7 +129,7 @@ class Feed:
         if state.ended:
             self._live.pop(run_id, None)
         elif run_id in self._live:
-            self._live[run_id] = Reply()
+            self._live[run_id] = LiveReply()
         if self._relay:
             self._relay.wrote(run_id, state.seq, at_rest=state.status != "running")
         for watch in self._watches.get(run_id, ()):
@@ -160,7 +160,7 @@ class Feed:
         self._changed.set()
         self.work(None)
 
-    def reply_of(self, run_id: str) -> Reply | None:
+    def reply_of(self, run_id: str) -> LiveReply | None:
         return self._live.get(run_id)
 
     def text_so_far(self, run_id: str) -> str | None:

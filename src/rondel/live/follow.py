@@ -64,8 +64,8 @@ async def to_place(db: Database, feed: Feed, run: RunRef, joined: Joined) -> tup
 
 async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: int) -> AsyncGenerator[Event]:
     """Each journaled event after `after` exactly once, with the text in between."""
-    teller = _Teller(RunState(run.identity), viewer, after)
-    state = teller.state
+    maker = _EventMaker(RunState(run.identity), viewer, after)
+    state = maker.state
     with feed.watch(run.identity.id, everything=True) as watch:
         while not state.ended:
             if watch.stale:
@@ -80,14 +80,14 @@ async def events(db: Database, feed: Feed, run: RunRef, viewer: Viewer, after: i
             elif watch.items[0].seq > state.seq + (not isinstance(watch.items[0], Delta)):
                 watch.stale = True  # Someone else wrote in between.
             else:
-                told = teller.tell(item := watch.items.popleft())
-                if teller.may_take_long(item):
-                    told = iter(await heavy.run(run.identity.person, functools.partial(list, told)))
-                for event in told:
+                made = maker.events_for(item := watch.items.popleft())
+                if maker.may_take_long(item):
+                    made = iter(await heavy.run(run.identity.person, functools.partial(list, made)))
+                for event in made:
                     yield event
 
 
-class _Teller:
+class _EventMaker:
     """Keeps the promise that the deltas after the last reset add up to the answer."""
 
     def __init__(self, state: RunState, viewer: Viewer, after: int) -> None:
@@ -106,7 +106,7 @@ class _Teller:
         self._is_edited |= isinstance(item, ApprovalDecided) and item.arguments is not None
         return self._is_edited or len(self.state.input or "") > _CHARS_ON_THE_LOOP
 
-    def tell(self, item: Entry | Delta) -> Iterator[Event]:
+    def events_for(self, item: Entry | Delta) -> Iterator[Event]:
         state = self.state
         if isinstance(item, Delta):
             if item.seq == state.seq >= self._after:

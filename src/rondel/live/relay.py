@@ -31,7 +31,7 @@ class Delta(NamedTuple):
     text: str
 
 
-class Reply:
+class LiveReply:
     """The text so far of a run's latest reply."""
 
     __slots__ = ("pieces", "seq", "size")
@@ -60,7 +60,7 @@ class Hearer(Protocol):
     def rejoined(self) -> None:
         """Anything may have happened, unheard."""
 
-    def reply_of(self, run_id: str) -> Reply | None:
+    def reply_of(self, run_id: str) -> LiveReply | None:
         """None unless the run is driven here."""
 
 
@@ -79,7 +79,7 @@ class Relay:
         self._flushed_at = 0.0
         # As a follower. True stands for everything, and False for only the end.
         self._wanted: dict[str, bool] = {}
-        self._heard: dict[str, Reply] = {}
+        self._heard: dict[str, LiveReply] = {}
         # As a worker.
         self._followers: dict[str, dict[str, bool]] = {}
         self._alive: dict[str, float] = {}
@@ -128,7 +128,7 @@ class Relay:
             self.start()
             self._send(WORKERS, "want", self._own, run_id, everything)
 
-    def heard_of(self, run_id: str) -> Reply | None:
+    def heard_of(self, run_id: str) -> LiveReply | None:
         return self._heard.get(run_id)
 
     def said(self, run_id: str, delta: Delta, offset: int) -> None:
@@ -238,7 +238,7 @@ class Relay:
 
     def _hear(self, run_id: str, delta: Delta, offset: int) -> None:
         """Text that comes twice is dropped, and so is any that follows a gap."""
-        reply = self._heard.setdefault(run_id, Reply())
+        reply = self._heard.setdefault(run_id, LiveReply())
         known = reply.size if delta.seq == reply.seq else 0
         if delta.seq >= reply.seq and offset <= known < offset + len(delta.text):
             reply.add(new := Delta(delta.seq, delta.text[known - offset :]))

@@ -17,7 +17,7 @@ from rondel.core.entries import AfterPause, Json
 from rondel.core.pauses import Pause
 from rondel.mcp.settings.oauth import OAuth
 from rondel.mcp.transport import http
-from rondel.store.vault import Place, Vault
+from rondel.store.vault import CredentialId, Vault
 
 
 class OAuthAccount:
@@ -145,7 +145,7 @@ class _Store:
 
     def __init__(self, vault: Vault, tenant: str, user: str, server: str) -> None:
         self._vault, self._server = vault, server
-        self._place = functools.partial(Place, tenant, user)
+        self._place = functools.partial(CredentialId, tenant, user)
 
     async def get(self, key: sdk.StoreKey, /) -> str | None:
         return await self._vault.get(self._place(str(key)))

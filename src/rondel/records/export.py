@@ -136,7 +136,7 @@ class Export:
         def show(one: Any) -> Json:
             return standing_of(one, self._viewer_of(one.agent)).to_json()
 
-        which, before = standing.Which(None, *self._who), None
+        which, before = standing.StandingFilter(None, *self._who), None
         while found := await self._read(standing.search, which, _PAGE_OF_TEXTS, before):
             before = found[-1].id
             yield await self._each(show, found)
@@ -167,7 +167,7 @@ class Export:
         yield await self._each(show, [row for row in found if self._is_open(row.reminder.agent)])
 
     async def _deliveries(self) -> AsyncIterator[list[Json]]:
-        which, before = deliveries.Which(None, *self._who), None
+        which, before = deliveries.DeliveryFilter(None, *self._who), None
         while found := await self._read(deliveries.search, which, _PAGE, before):
             before = found[-1].id
             # Their targets and errors are the application's affair.
@@ -280,12 +280,12 @@ def _approval_ids(tx: Transaction, who: Person) -> list[str]:
 
 def _approvals(tx: Transaction, ids: list[str]) -> list[Any]:
     """One that has been removed since it was listed is left out."""
-    return [one for id in ids for one in approvals.search(tx, approvals.Which(id), 1)]
+    return [one for id in ids for one in approvals.search(tx, approvals.WaitFilter(id), 1)]
 
 
 def _audit_rows(tx: Transaction, who: Person, after: int) -> list[Json]:
-    rows = audit.search(tx, audit.Which(who.tenant, user=who.user), after, _PAGE)
-    rows += audit.search(tx, audit.Which(who.tenant, by=who.user), after, _PAGE)
+    rows = audit.search(tx, audit.AuditFilter(who.tenant, user=who.user), after, _PAGE)
+    rows += audit.search(tx, audit.AuditFilter(who.tenant, by=who.user), after, _PAGE)
     return sorted({row["id"]: row for row in rows}.values(), key=lambda row: row["id"])[:_PAGE]
 
 

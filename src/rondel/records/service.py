@@ -258,7 +258,7 @@ class Records:
         after: int = 0,
     ) -> AsyncGenerator[dict[str, Any]]:
         """The rows with ids above `after`, oldest first. `user` and `by` are names, not pseudonyms."""
-        which = audit.Which(
+        which = audit.AuditFilter(
             name("tenant", tenant) or (None if user is None else DEFAULT_TENANT),
             name("user", user),
             name("by", by),

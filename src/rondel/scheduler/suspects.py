@@ -15,7 +15,7 @@ from rondel.store.work.leases import Claim, Suspicion
 _PATIENCE_SECONDS = 10
 
 
-class Plan(NamedTuple):
+class ClaimPlan(NamedTuple):
     suspects: Sequence[int] = ()  # The runs to claim first.
     others: bool = True  # Whether any other run may be claimed.
 
@@ -31,23 +31,23 @@ class Suspects:
     def any(self) -> bool:
         return bool(self._waiting or self._on_trial)
 
-    def plan(self, held: Collection[Claim], free: int, has_jobs: bool) -> Plan:
+    def plan(self, held: Collection[Claim], free: int, has_jobs: bool) -> ClaimPlan:
         if not self.any:
-            return Plan()
+            return ClaimPlan()
         if self._on_trial:
             if self._on_trial.crashes and any(claim.state is self._on_trial for claim in held):
-                return Plan(others=self._is_overdue)
+                return ClaimPlan(others=self._is_overdue)
             # Other runs get a turn between two trials.
             self._on_trial, self._since = None, time.monotonic()
-            return Plan()
+            return ClaimPlan()
         if together := [n for n, suspicion in self._waiting if suspicion == Suspicion.SOME]:
             is_ready = self._is_overdue or not self._recovered
-            return Plan(together[:free] if is_ready else ())
+            return ClaimPlan(together[:free] if is_ready else ())
         # However long it takes, a trial never starts beside a run that another death would count against.
         if any(claim.state.crashes for claim in held):
-            return Plan(others=self._is_overdue)
+            return ClaimPlan(others=self._is_overdue)
         is_ready = self._is_overdue or not (held or has_jobs)
-        return Plan([self._waiting[0][0]][:free] if is_ready else (), others=False)
+        return ClaimPlan([self._waiting[0][0]][:free] if is_ready else (), others=False)
 
     def found(self, waiting: Sequence[tuple[int, Suspicion]]) -> None:
         if not self.any:

@@ -19,7 +19,7 @@ from rondel.scheduler.capacity import Capacity
 from rondel.scheduler.heartbeat import Heartbeat
 from rondel.scheduler.jobs import JobKind, JobRunner
 from rondel.scheduler.own_threads import OwnThreads
-from rondel.scheduler.suspects import Plan, Suspects
+from rondel.scheduler.suspects import ClaimPlan, Suspects
 from rondel.store.database import Database
 from rondel.store.journals import runs
 from rondel.store.journals.runs import Submitted
@@ -49,7 +49,7 @@ class _Held(NamedTuple):
     task: asyncio.Task[bool]
 
 
-class _Found(NamedTuple):
+class _LookResult(NamedTuple):
     claims: list[Claim]
     lost: set[Hold]  # Cancelled, or taken over.
     next_look: float | None  # Seconds until the next timer.
@@ -225,8 +225,8 @@ class Worker:
         holds: list[Hold] | None,
         free: int,
         capacity: Capacity,
-        plan: Plan,
-    ) -> _Found:
+        plan: ClaimPlan,
+    ) -> _LookResult:
         lease, now = self._settings.lease_seconds, tx.now()
         if not self._announced:
             self._heartbeat.join(tx)
@@ -246,7 +246,7 @@ class Worker:
             free_slots=capacity.left,
         )
         suspects = leases.suspects(tx, scope) if holds is not None or self._suspects.any else []
-        return _Found(claims, lost, soonest, suspects)
+        return _LookResult(claims, lost, soonest, suspects)
 
     def _wake_in(self, seconds: float | None) -> None:
         if self._timer:

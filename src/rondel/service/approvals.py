@@ -11,8 +11,8 @@ from rondel.service.base import Base
 from rondel.store.journals import approvals, standing
 from rondel.trace.views import Role, approval_of, standing_of
 
-Which = approvals.Which
-WhichStanding = standing.Which
+WaitFilter = approvals.WaitFilter
+StandingFilter = standing.StandingFilter
 
 
 class Approvals(Base):
@@ -90,7 +90,7 @@ class Approvals(Base):
         role: Role = "service",
     ) -> list[StandingApproval]:
         """Those in force, newest first."""
-        which = WhichStanding(*submission.where(None, user, tenant)[:3], submission.name("thread", thread))
+        which = StandingFilter(*submission.where(None, user, tenant)[:3], submission.name("thread", thread))
         return await search_standing(
             self, which, role, checks.whole("limit", limit), submission.name("before", before)
         )
@@ -99,18 +99,20 @@ class Approvals(Base):
         self, id: str, *, by: str | None = None, user: str | None = None, tenant: str | None = None
     ) -> StandingApproval:
         """Takes a standing approval back. A call that has already passed the gate goes on."""
-        which = WhichStanding(*submission.where(id, user, tenant)[:3])
+        which = StandingFilter(*submission.where(id, user, tenant)[:3])
         revoked = await self._db.write(standing.revoke, which, submission.name("by", by))
         return standing_of(revoked, self._parts.viewer(revoked.agent))
 
     async def _decide(
-        self, where: Which, decision: Decision, grant: standing.Grant | None = None
+        self, where: WaitFilter, decision: Decision, grant: standing.Grant | None = None
     ) -> Approval:
         decided = await self._write_and_wake(approvals.decide, where, decision, grant)
         return await _shown(self, decided, "service")
 
 
-async def search(service: Base, which: Which, role: Role, limit: int, before: str | None) -> list[Approval]:
+async def search(
+    service: Base, which: WaitFilter, role: Role, limit: int, before: str | None
+) -> list[Approval]:
     with heavy.under_way():
         found = await service._db.read(approvals.search, which._replace(forks=role != "user"), limit, before)
     return await heavy.run(
@@ -119,7 +121,7 @@ async def search(service: Base, which: Which, role: Role, limit: int, before: st
     )
 
 
-async def get(service: Base, which: Which, role: Role) -> Approval:
+async def get(service: Base, which: WaitFilter, role: Role) -> Approval:
     found = await service._db.read(approvals.get, which._replace(forks=role != "user"))
     return await _shown(service, found, role)
 
@@ -131,7 +133,7 @@ async def _shown(service: Base, approval: Approval, role: Role) -> Approval:
 
 
 async def search_standing(
-    service: Base, which: WhichStanding, role: Role, limit: int, before: str | None
+    service: Base, which: StandingFilter, role: Role, limit: int, before: str | None
 ) -> list[StandingApproval]:
     """A user is shown only those that they could have given."""
     which = which._replace(approver="user") if role == "user" else which
@@ -139,5 +141,5 @@ async def search_standing(
     return [standing_of(one, service._parts.viewer(one.agent, role)) for one in found]
 
 
-def _approval(id: str | None, user: str | None, tenant: str | None) -> Which:
-    return Which(*submission.where(id, user, tenant)[:3])
+def _approval(id: str | None, user: str | None, tenant: str | None) -> WaitFilter:
+    return WaitFilter(*submission.where(id, user, tenant)[:3])

@@ -216,9 +216,9 @@ class Channels:
         if queued >= self._server.max_queued or own >= self._server.max_queued_per_user:
             raise Rejected(_BUSY)
 
-    async def _questions(self, who: Identity) -> list[pauses.Found]:
+    async def _questions(self, who: Identity) -> list[pauses.StoredPause]:
         """The last that the sender was asked on this thread, open or not."""
-        which = pauses.Which(None, who.tenant, who.user, kinds=["question"])
+        which = pauses.WaitFilter(None, who.tenant, who.user, kinds=["question"])
         found = await self._service._db.read(waits.search, LegPaused, which, _QUESTIONS_SEARCHED)
         return [one for one in found if one.who.thread == who.thread and not one.asked.for_staff]
 

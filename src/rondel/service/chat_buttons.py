@@ -22,11 +22,11 @@ async def decide(service: Service, channel: Channel, press: Press) -> str:
     db, sender = service._db, str(press.sender)
     id, _, choice = press.value[: limits.NAME_CHARS].rpartition(":")
     try:
-        if asked := await db.read(approvals.search, approvals.Which(id, channel.tenant), 1):
+        if asked := await db.read(approvals.search, approvals.WaitFilter(id, channel.tenant), 1):
             run, pause = await db.read(runs.find, runs.Where(asked[0].run_id)), None
             for_staff = asked[0].approver == "staff"
         else:
-            found = await db.read(pauses.get, pauses.Which(id, channel.tenant))
+            found = await db.read(pauses.get, pauses.WaitFilter(id, channel.tenant))
             run, pause, for_staff = found.root, found.asked, found.asked.for_staff
         chat = chat_of(run.identity)
         if chat is None or chat.channel != channel.name:

@@ -6,30 +6,30 @@ from rondel.service.base import Base
 from rondel.settings.delivery import Delivery
 from rondel.store.work import deliveries
 
-Which = deliveries.Which
+DeliveryFilter = deliveries.DeliveryFilter
 
 _RESENT_AT_ONCE = 100
 
 
-async def search(service: Base, which: Which, limit: int, before: str | None) -> list[Delivery]:
+async def search(service: Base, which: DeliveryFilter, limit: int, before: str | None) -> list[Delivery]:
     return await service._db.read(deliveries.search, which, limit, before)
 
 
-async def get(service: Base, which: Which) -> Delivery:
+async def get(service: Base, which: DeliveryFilter) -> Delivery:
     return await service._db.read(deliveries.get, which)
 
 
-async def resend(service: Base, which: Which, by: str) -> Delivery:
+async def resend(service: Base, which: DeliveryFilter, by: str) -> Delivery:
     due = await service._db.write(deliveries.resend, which, by)
     service._parts.work.wake()
     return due
 
 
-async def count(service: Base, which: Which) -> int:
+async def count(service: Base, which: DeliveryFilter) -> int:
     return await service._db.read(deliveries.count, which)
 
 
-async def resend_all(service: Base, which: Which, by: str) -> AsyncIterator[Delivery]:
+async def resend_all(service: Base, which: DeliveryFilter, by: str) -> AsyncIterator[Delivery]:
     """A few in each transaction, so that runs are not held up. One that fails again is not taken twice."""
     before = None
     while found := await search(service, which, _RESENT_AT_ONCE, before):

@@ -37,7 +37,7 @@ class SignIn(NamedTuple):
     """One that a run waits for."""
 
     service: Base
-    found: pauses.Found
+    found: pauses.StoredPause
     server: "MCP"
     account: "OAuthAccount"
 
@@ -52,11 +52,11 @@ class SignIn(NamedTuple):
         if await service._parts.work.vault.is_erased(who.id):  # It happened while the tokens were fetched.
             await self.account.sign_out()
             raise Conflict("This sign-in is closed.")
-        theirs = pauses.Which(None, who.tenant, who.user, None if agreed else who.id, kinds=["sign_in"])
+        theirs = pauses.WaitFilter(None, who.tenant, who.user, None if agreed else who.id, kinds=["sign_in"])
         for one in await service._db.read(pauses.still_open, theirs, _AT_ONCE):
             if _server_of(service, one) is self.server:
                 with contextlib.suppress(Conflict, NotFound):
-                    which = pauses.Which(one.asked.wait)
+                    which = pauses.WaitFilter(one.asked.wait)
                     await questions.resolve(
                         service, which, "answered" if agreed else "declined", None, who.user
                     )
@@ -65,7 +65,7 @@ class SignIn(NamedTuple):
 
 async def behind_link(service: Base, id: str, key: str) -> SignIn:
     """Raises NotFound unless the link is whole, and Conflict if nothing waits for it any more."""
-    found = await questions.get(service, pauses.Which(id, kinds=["sign_in"]))
+    found = await questions.get(service, pauses.WaitFilter(id, kinds=["sign_in"]))
     real, who = (found.asked.url or "").rpartition("/")[2], found.who
     if not (real and who.user and hmac.compare_digest(real.encode(), key.encode(errors="replace"))):
         raise NotFound("There is no such sign-in.")
@@ -76,7 +76,7 @@ async def behind_link(service: Base, id: str, key: str) -> SignIn:
     return SignIn(service, found, server, server.account(vault, who.tenant, who.user))
 
 
-def _server_of(service: Base, found: pauses.Found) -> "MCP | None":
+def _server_of(service: Base, found: pauses.StoredPause) -> "MCP | None":
     """The run may have been handed to another agent than its own."""
     state = found.asked.state
     servers = (one for agent in service._parts.every_agent for one in _servers(service, agent))

@@ -28,13 +28,13 @@ class Overview(Base):
         return await heavy.run((tenant, None), lambda: shown(found, self._parts.viewer("")))
 
 
-def asking(hours: int, tenant: str | None, agent: str | None) -> overview.Asked:
+def asking(hours: int, tenant: str | None, agent: str | None) -> overview.OverviewFilter:
     if checks.whole("hours", hours) > limits.OVERVIEW_HOURS:
         raise ConfigError(f"An overview covers at most {limits.OVERVIEW_HOURS:,} hours, not {hours:,}.")
-    return overview.Asked(hours, submission.name("tenant", tenant), submission.name("agent", agent))
+    return overview.OverviewFilter(hours, submission.name("tenant", tenant), submission.name("agent", agent))
 
 
-def read(tx: Transaction, asked: overview.Asked) -> dict[str, Any]:
+def read(tx: Transaction, asked: overview.OverviewFilter) -> dict[str, Any]:
     found = overview.read(tx, asked)
     return found | {name: [runs.get(tx, runs.Where(id)) for id in found[name]] for name in _LISTS}
 

@@ -11,8 +11,8 @@ from rondel.service.base import Base
 from rondel.store.journals import pauses
 from rondel.trace.views import Role, question_of
 
-Which = pauses.Which
-Found = pauses.Found
+WaitFilter = pauses.WaitFilter
+StoredPause = pauses.StoredPause
 
 
 class Questions(Base):
@@ -60,15 +60,17 @@ class Questions(Base):
         await resolve(self, which, *answers.declined(reason), by)
 
 
-async def get(service: Base, which: Which) -> Found:
+async def get(service: Base, which: WaitFilter) -> StoredPause:
     return await service._db.read(pauses.get, which)
 
 
-async def search(service: Base, which: Which, role: Role, limit: int, before: str | None) -> list[Question]:
+async def search(
+    service: Base, which: WaitFilter, role: Role, limit: int, before: str | None
+) -> list[Question]:
     which = which._replace(kinds=["question"], forks=role != "user", approver="" if role == "user" else None)
     found = await service._db.read(pauses.still_open, which, limit, before)
     return [question_of(one.who.id, one.asked, service._parts.viewer(one.agent, role)) for one in found]
 
 
-async def resolve(service: Base, which: Which, status: PauseStatus, answer: Any, by: str | None) -> None:
+async def resolve(service: Base, which: WaitFilter, status: PauseStatus, answer: Any, by: str | None) -> None:
     await service._write_and_wake(pauses.resolve, which, status, answer, submission.name("by", by))

@@ -8,11 +8,11 @@ Attempt = receipts.Attempt
 Owner = receipts.Owner
 
 
-async def arrive(service: Base, owner: Owner, attempt: Attempt) -> receipts.Call:
+async def arrive(service: Base, owner: Owner, attempt: Attempt) -> receipts.Receipt:
     return await service._db.write(receipts.arrive, owner, attempt)
 
 
-async def answer(service: Base, tenant: str, fingerprint: str, call: receipts.Call) -> None:
+async def answer(service: Base, tenant: str, fingerprint: str, call: receipts.Receipt) -> None:
     await service._db.write(receipts.answer, tenant, fingerprint, call)
 
 

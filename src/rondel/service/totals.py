@@ -30,7 +30,7 @@ class Totals:
         self._lock = asyncio.Lock()
         self._since = service._made_at
         self._recent: dict[int, float] = {}  # The runs that are counted and ended from `_since` on.
-        self._calls: Counter[tool_calls.Call] = Counter()
+        self._calls: Counter[tool_calls.ToolOutcome] = Counter()
         self._tools: set[str] = set()
         self._first_open_day = 0
         self._closed_days: list[reports.Sum] = []

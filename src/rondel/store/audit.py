@@ -20,7 +20,7 @@ _PLAIN = frozenset({"agent", "allow", "edited", "role", "same", "skipped", "tool
 _LINK = "tenant = ? AND name_hash = ?"
 
 
-class Which(NamedTuple):
+class AuditFilter(NamedTuple):
     """Narrows a search. None matches everything. `user` and `by` are names."""
 
     tenant: str | None = None
@@ -73,7 +73,7 @@ def unlink(tx: Transaction, tenant: str, user: str, signatures: Collection[str] 
     tx.execute_many(f"DELETE FROM pseudonyms WHERE {_LINK}", links)
 
 
-def search(tx: Transaction, which: Which, after: int, limit: int) -> list[dict[str, Any]]:
+def search(tx: Transaction, which: AuditFilter, after: int, limit: int) -> list[dict[str, Any]]:
     """Oldest first."""
     tenant = None if which.tenant is None else escape(which.tenant)
     # The empty text keeps SQLite from the tenant's index where another one finds fewer rows.

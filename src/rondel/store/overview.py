@@ -30,7 +30,7 @@ _ROUNDED_MILLIS = "CASE WHEN status <> 'done' THEN NULL WHEN millis < 100 THEN m
 )
 
 
-class Asked(NamedTuple):
+class OverviewFilter(NamedTuple):
     """None matches everything."""
 
     hours: int
@@ -72,7 +72,7 @@ class _Figures:
         }
 
 
-def read(tx: Transaction, asked: Asked) -> Json:
+def read(tx: Transaction, asked: OverviewFilter) -> Json:
     """`costliest` and `disliked` hold ids, so that all text is read through one guard."""
     edges = _edges(tx.now(), asked.hours)
     # As `clock.bound` does for a list.
@@ -97,7 +97,7 @@ def read(tx: Transaction, asked: Asked) -> Json:
     }
 
 
-def _theirs(asked: Asked) -> Conditions:
+def _theirs(asked: OverviewFilter) -> Conditions:
     return equal({"runs.tenant": asked.tenant, "runs.agent": asked.agent})
 
 
@@ -156,7 +156,7 @@ def _disliked(tx: Transaction, within: Conditions) -> list[str]:
     return [id for (id,) in tx.execute(newest, (*values, MOST_RUNS))]
 
 
-def _unclaimed(tx: Transaction, asked: Asked) -> list[Json]:
+def _unclaimed(tx: Transaction, asked: OverviewFilter) -> list[Json]:
     """By agent, however long ago they were sent."""
     where, values = joined(unclaimed.condition(tx) | _theirs(asked))
     rows = tx.execute(

@@ -27,23 +27,23 @@ class Attempt(NamedTuple):
     turned_away: bool  # The attempt before it may have been refused before it got a receipt.
 
 
-class Call(NamedTuple):
+class Receipt(NamedTuple):
     key: str
     first: int  # The lowest and the highest numbers of the attempts that have arrived.
     last: int
     answered: bool = False
 
 
-def arrive(tx: Transaction, owner: Owner, attempt: Attempt) -> Call:
+def arrive(tx: Transaction, owner: Owner, attempt: Attempt) -> Receipt:
     """The call that this attempt belongs to, which is a new one if there is none."""
     place = (escape(owner.tenant), _PREFIX + attempt.fingerprint)
-    known: list[Call] = []
+    known: list[Receipt] = []
     if attempt.number or attempt.abandoned:
         tx.lock_name(place[1])
         sql = "SELECT key, body FROM firings WHERE tenant = ? AND source = ? AND at > ? ORDER BY at DESC"
-        known = [Call(key, *unpack(body)) for key, body in tx.execute(sql, (*place, tx.now())) if body]
-    found = _match(known, attempt) or Call(new_id("call"), attempt.number, attempt.number)
-    call = Call(found.key, min(found.first, attempt.number), max(found.last, attempt.number))
+        known = [Receipt(key, *unpack(body)) for key, body in tx.execute(sql, (*place, tx.now())) if body]
+    found = _match(known, attempt) or Receipt(new_id("call"), attempt.number, attempt.number)
+    call = Receipt(found.key, min(found.first, attempt.number), max(found.last, attempt.number))
     tx.execute(
         'INSERT INTO firings (tenant, source, key, agent, "user", at, body) VALUES (?, ?, ?, ?, ?, ?, ?) '
         "ON CONFLICT (tenant, source, key) DO UPDATE SET at = excluded.at, body = excluded.body",
@@ -57,7 +57,7 @@ def arrive(tx: Transaction, owner: Owner, attempt: Attempt) -> Call:
     return call
 
 
-def _match(known: list[Call], attempt: Attempt) -> Call | None:
+def _match(known: list[Receipt], attempt: Attempt) -> Receipt | None:
     """A call has each number once, so the repeats of identical calls each find a call of their own."""
     # A server that was stalled may read a client's attempts out of order.
     if attempt.abandoned and (overtaken := [call for call in known if call.first > attempt.number]):
@@ -69,7 +69,7 @@ def _match(known: list[Call], attempt: Attempt) -> Call | None:
     return earlier[0] if earlier and not attempt.turned_away else None
 
 
-def answer(tx: Transaction, tenant: str, fingerprint: str, call: Call) -> None:
+def answer(tx: Transaction, tenant: str, fingerprint: str, call: Receipt) -> None:
     """It changes nothing if a later attempt has arrived meanwhile."""
     tx.execute(
         f"UPDATE firings SET body = ? WHERE {_ONE} AND body = ?",

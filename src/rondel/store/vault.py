@@ -32,7 +32,7 @@ _SHORT_LIVED_PER_PERSON = 50
 _THEIRS = 'tenant = ? AND "user" = ?'
 
 
-class Place(NamedTuple):
+class CredentialId(NamedTuple):
     tenant: str
     user: str
     name: str
@@ -54,32 +54,39 @@ class Vault:
         """Raises ConfigError if there is no key."""
         await asyncio.to_thread(lambda: self._cipher)
 
-    async def get(self, place: Place) -> str | None:
-        return await self.db.read(self._get, place)
+    async def get(self, credential: CredentialId) -> str | None:
+        return await self.db.read(self._get, credential)
 
     async def replace(
-        self, place: Place, expected: str | None, value: str | None, service: str, seconds: float | None
+        self,
+        credential: CredentialId,
+        expected: str | None,
+        value: str | None,
+        service: str,
+        seconds: float | None,
     ) -> bool:
         """Only if `expected` is what is stored. None deletes it. With `seconds`, it lasts that long."""
-        return await self.db.write(self._replace, place, expected, value, service, seconds)
+        return await self.db.write(self._replace, credential, expected, value, service, seconds)
 
     async def is_erased(self, run_id: str) -> bool:
         sql = "SELECT 1 FROM runs JOIN threads ON threads.n = runs.thread WHERE id = ? AND erased_at IS NULL"
         return not await self.db.read(lambda tx: tx.execute(sql, (run_id,)))
 
-    def _get(self, tx: Transaction, place: Place) -> str | None:
+    def _get(self, tx: Transaction, credential: CredentialId) -> str | None:
         from cryptography.exceptions import InvalidTag
 
         rows = tx.execute(
             f"SELECT value FROM credentials WHERE {_THEIRS} AND name = ? "
             "AND (expires_at IS NULL OR expires_at > ?)",
-            (*place.stored, tx.now()),
+            (*credential.stored, tx.now()),
         )
         if not rows:
             return None
         sealed = bytes(rows[0][0])
         try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], pack(place)).decode()
+            return self._cipher.decrypt(
+                sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], pack(credential)
+            ).decode()
         except (InvalidTag, ValueError):
             log.warning(
                 "A sign-in was stored under another %s, so its person must sign in again.", KEY_VARIABLE
@@ -89,27 +96,27 @@ class Vault:
     def _replace(
         self,
         tx: Transaction,
-        place: Place,
+        credential: CredentialId,
         expected: str | None,
         value: str | None,
         service: str,
         seconds: float | None,
     ) -> bool:
-        person = place.stored[:2]
+        person = credential.stored[:2]
         tx.lock_name(f"credentials {person}")
         # An erasure holds no name, so the row's own lock keeps this from writing back what that deletes.
-        tx.lock(f"SELECT 1 FROM credentials WHERE {_THEIRS} AND name = ?", place.stored)
-        if self._get(tx, place) != expected:
+        tx.lock(f"SELECT 1 FROM credentials WHERE {_THEIRS} AND name = ?", credential.stored)
+        if self._get(tx, credential) != expected:
             return False
-        tx.execute(f"DELETE FROM credentials WHERE {_THEIRS} AND name = ?", place.stored)
+        tx.execute(f"DELETE FROM credentials WHERE {_THEIRS} AND name = ?", credential.stored)
         if value is not None:
-            # The place is sealed in too, so a row that is moved to another person does not open.
+            # Its id is sealed in too, so a row that is moved to another person does not open.
             nonce = os.urandom(_NONCE_BYTES)
-            sealed = nonce + self._cipher.encrypt(nonce, value.encode(), pack(place))
+            sealed = nonce + self._cipher.encrypt(nonce, value.encode(), pack(credential))
             tx.execute(
                 'INSERT INTO credentials (tenant, "user", name, service, value, at, expires_at) '
                 "VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*place.stored, service, sealed, tx.now(), seconds and tx.now() + seconds),
+                (*credential.stored, service, sealed, tx.now(), seconds and tx.now() + seconds),
             )
         short_lived = f"FROM credentials WHERE {_THEIRS} AND expires_at IS NOT NULL"
         tx.execute(

@@ -12,7 +12,7 @@ def of_a_delivery(url):
         run = await live.runtime.run("a", "Hello", **OWNER)
 
         def pending():
-            return live.runtime._db.read(deliveries.search, deliveries.Which(run_id=run.id), 1)
+            return live.runtime._db.read(deliveries.search, deliveries.DeliveryFilter(run_id=run.id), 1)
 
         await until(pending)
         return {"url": url.format(id=(await pending())[0].id)}

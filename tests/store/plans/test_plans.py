@@ -119,9 +119,9 @@ async def list_everything(rondel, before):
         await rondel.standing_approvals(**owner, limit=2)
         await rondel.standing_approvals(**owner, thread="none", limit=2)
         for status in (None, "pending", "failed"):
-            await deliveries.search(rondel, deliveries.Which(**owner, status=status), 2, None)
+            await deliveries.search(rondel, deliveries.DeliveryFilter(**owner, status=status), 2, None)
         for more in ({}, {"action": "erase"}, {"run_id": before}, {"by": "nobody"}):
-            await read(audit.search, audit.Which(**owner, **more), 0, 2)
+            await read(audit.search, audit.AuditFilter(**owner, **more), 0, 2)
     await rondel.triggers.describe()
     await rondel.triggers.rejected()
 
@@ -156,8 +156,8 @@ async def tour(rondel, db):
     await sign_ins.find(rondel, "ana")
     await sign_ins.close(rondel, "ana")
     await sign_ins.new_link(rondel, "http://127.0.0.1")
-    [one, *_] = await deliveries.search(rondel, deliveries.Which(**who), 2, None)
-    await deliveries.resend(rondel, deliveries.Which(one.id), "clerk")
+    [one, *_] = await deliveries.search(rondel, deliveries.DeliveryFilter(**who), 2, None)
+    await deliveries.resend(rondel, deliveries.DeliveryFilter(one.id), "clerk")
 
     # An approval expires, a worker dies, and a run is cancelled.
     sql(db, "UPDATE waits SET deadline = 1 WHERE root = (SELECT n FROM runs WHERE id = ?)", waiting.id)

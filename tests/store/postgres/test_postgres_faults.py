@@ -185,10 +185,10 @@ async def test_the_audits_cursor_misses_no_late_commit(opened):
     writing = database.write(late)
     await until(begun.is_set)
     await database.write(audit.record, "prompt", tenant="t")
-    seen = await database.read(audit.search, audit.Which(), 0, 10)
+    seen = await database.read(audit.search, audit.AuditFilter(), 0, 10)
     go.set()
     await writing
-    seen += await database.read(audit.search, audit.Which(), seen[-1]["id"], 10)
+    seen += await database.read(audit.search, audit.AuditFilter(), seen[-1]["id"], 10)
     assert [row["action"] for row in seen] == ["prompt", "late"]
 
 

@@ -14,7 +14,7 @@ from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.intake import submission
 from rondel.service import deliveries
-from rondel.service.deliveries import Which
+from rondel.service.deliveries import DeliveryFilter
 from rondel.service.runs import Reach
 from rondel.settings.delivery import Delivery, DeliveryStatus
 
@@ -74,8 +74,8 @@ async def resend(
         terminal.note(("No worker is alive. `rondel worker --until-idle` sends what is due.", "yellow"))
 
 
-def _which(id: str | None, whose: Reach, run: str | None) -> Which:
-    return Which(*submission.where(id, **whose)[:3], run)
+def _which(id: str | None, whose: Reach, run: str | None) -> DeliveryFilter:
+    return DeliveryFilter(*submission.where(id, **whose)[:3], run)
 
 
 def _show(terminal: Terminal, one: Delivery) -> None:

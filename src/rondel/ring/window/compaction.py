@@ -12,7 +12,7 @@ from rondel.ring.context import Block, Context
 from rondel.ring.window import transcript
 from rondel.ring.window.cuts import Cut, room_in
 from rondel.ring.window.ledger import Ledger
-from rondel.ring.window.summary import Summary, summarise
+from rondel.ring.window.summary import Summarised, summarise
 
 SUMMARY_SECONDS = 120
 _READ_AT_ONCE = 0.95  # Of the summariser's room.
@@ -50,10 +50,10 @@ async def compact(state: RunState, context: Context, cut: Cut, ask: SmallModel) 
 
 async def _summary(
     state: RunState, context: Context, cut: Cut, ask: SmallModel, blocks: Iterable[Block], earlier: str
-) -> Summary:
+) -> Summarised:
     failures = state.shown.compacted.failures
     if failures >= _MOST_FAILURES and failures % _ASKED_AGAIN_EVERY:
-        return Summary(earlier, "The last summaries failed, so none was asked for.")
+        return Summarised(earlier, "The last summaries failed, so none was asked for.")
     messages = context.messages_of(blocks)
     rooms = [tokens * cut.bytes_per_token for one in ask.endpoints if (tokens := room_in(one))]
     room = int(min([cut.room / 2 if cut.was_refused else cut.room, *rooms]) * _READ_AT_ONCE)
@@ -65,7 +65,7 @@ async def _summary(
         most=cut.summary_bytes,
         at_once=room,
     )
-    return Summary(ask.secrets.redact(text), problem)
+    return Summarised(ask.secrets.redact(text), problem)
 
 
 def for_retry(state: RunState, source: Recording) -> ContextCompacted | None:

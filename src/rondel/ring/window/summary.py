@@ -24,14 +24,14 @@ _INSTRUCTIONS = (
 )
 
 
-class Summary(NamedTuple):
+class Summarised(NamedTuple):
     text: str
     problem: str | None = None  # Why it does not cover all that it was given.
 
 
 async def summarise(
     ask: Ask, task: str, earlier: str, lines: Sequence[str], *, most: int, at_once: int
-) -> Summary:
+) -> Summarised:
     """`earlier` with `lines` merged in, in `most` bytes. A request has about `at_once` bytes."""
     text, problem, size = "\n".join(lines), None, sum(map(size_of, lines))
     most = max(_LEAST_BYTES, min(most, at_once // 5, size_of(earlier) + size // 2))
@@ -49,9 +49,9 @@ async def summarise(
         try:
             written = await _answer(ask, question)
         except Unanswered as error:
-            return Summary(notes, str(error))
+            return Summarised(notes, str(error))
         notes = _within(written, most)
-    return Summary(notes, problem)
+    return Summarised(notes, problem)
 
 
 async def _answer(ask: Ask, question: Question, *, may_repeat: bool = True) -> str:

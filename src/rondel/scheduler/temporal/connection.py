@@ -10,7 +10,7 @@ from rondel.common.errors import ConfigError, RondelError, missing_extra
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
 from rondel.settings.fleet import Fleet
-from rondel.store.work.dispatch import Dispatch, Place
+from rondel.store.work.dispatch import Dispatch, TemporalLocation
 from rondel.store.work.handovers import COMMON, Handover
 
 try:
@@ -78,16 +78,18 @@ class Connection:
             raise explain(fleet, error) from None
         return cls(fleet, client)
 
-    async def place(self) -> Place:
+    async def place(self) -> TemporalLocation:
         fleet, request = self._fleet, DescribeNamespaceRequest(namespace=self._fleet.namespace)
         try:
             found = await self.client.workflow_service.describe_namespace(request, timeout=TIMEOUT)
         except RPCError as error:
             raise explain(fleet, error) from None
-        return Place(str(fleet.temporal), fleet.namespace, int(bool(fleet.tls)), found.namespace_info.id)
+        return TemporalLocation(
+            str(fleet.temporal), fleet.namespace, int(bool(fleet.tls)), found.namespace_info.id
+        )
 
     @classmethod
-    async def open_at(cls, place: Place) -> "Connection":
+    async def open_at(cls, place: TemporalLocation) -> "Connection":
         """With no key and no certificate, because the database holds none."""
         return await cls.open(Fleet(temporal=place.address, namespace=place.namespace, tls=bool(place.tls)))
 

@@ -6,13 +6,13 @@ import contextlib
 from rondel.common.errors import RondelError
 from rondel.store.database import Database
 from rondel.store.work import workers
-from rondel.store.work.dispatch import Place
+from rondel.store.work.dispatch import TemporalLocation
 
 # A live worker has its heartbeats going again by then, if Temporal itself has only just come back.
 _SECOND_LOOK_SECONDS = 5
 
 
-async def strike_off_if_dead(db: Database, place: Place) -> None:
+async def strike_off_if_dead(db: Database, place: TemporalLocation) -> None:
     """If Temporal cannot be asked, the workers stay listed until their rows run out."""
     with contextlib.suppress(RondelError):
         if not (listed := await db.read(workers.listed)):

@@ -19,7 +19,7 @@ from rondel.scheduler.worker import WorkerSettings, log_end
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.work import deadlines, handed, jobs, leases
-from rondel.store.work.handed import AGAIN, DONE, REFUSED, Answer, Taker
+from rondel.store.work.handed import AGAIN, DONE, REFUSED, NextMove, Taker
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Claim, Hold, Scope
 
@@ -28,7 +28,7 @@ log = logging.getLogger("rondel")
 _DRAIN_LOOK_SECONDS = 0.05
 
 
-class Executor:
+class HandoverExecutor:
     """Work that has begun goes on when its activity is lost, as it is when Temporal is away for a while."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Executor:
         self._kinds = kinds
         self._settings = settings
         self._variables = contextvars.Context() if settings.own_only else contextvars.copy_context()
-        self._under_way: dict[tuple[str, str], asyncio.Task[Answer]] = {}
+        self._under_way: dict[tuple[str, str], asyncio.Task[NextMove]] = {}
         self._drivers: dict[int, asyncio.Task[bool]] = {}
         self._jobs: dict[Job, asyncio.Task[None]] = {}
         self._job_slots = {name: asyncio.Semaphore(kind.slots) for name, kind in kinds.items()}
@@ -56,23 +56,23 @@ class Executor:
         admission = self._runner.admission
         return Scope(self._settings.agents, threads, admission.left, admission.skipped)
 
-    async def run(self, id: str, silent: str) -> Answer:
+    async def run(self, id: str, silent: str) -> NextMove:
         if self.draining.is_set() and ("run", id) not in self._under_way:
             return REFUSED
         return await self._once(("run", id), functools.partial(self._run, id, self._taker(silent)))
 
-    async def job(self, key: str, silent: str) -> Answer:
+    async def job(self, key: str, silent: str) -> NextMove:
         return await self._once(("job", key), functools.partial(self._job, key, silent))
 
     def _taker(self, silent: str) -> Taker:
         return Taker(self._settings.id, self.scope()._replace(threads=None), silent)
 
-    async def _once(self, key: tuple[str, str], work: Callable[[], Awaitable[Answer]]) -> Answer:
+    async def _once(self, key: tuple[str, str], work: Callable[[], Awaitable[NextMove]]) -> NextMove:
         if earlier := self._under_way.get(key):
             await asyncio.wait([earlier])
             return AGAIN  # This activity may have come for a later change than the one that was handled.
 
-        async def tracked() -> Answer:
+        async def tracked() -> NextMove:
             try:
                 return await work()
             except StoreError as error:
@@ -84,11 +84,11 @@ class Executor:
         self._under_way[key] = task = asyncio.create_task(tracked(), context=self._variables.copy())
         return await asyncio.shield(task)
 
-    async def _run(self, id: str, taker: Taker) -> Answer:
+    async def _run(self, id: str, taker: Taker) -> NextMove:
         claim = await self.run_slots.enter(
             lambda admits: self._db.write(handed.run, id, taker, admits), self.draining
         )
-        if isinstance(claim, Answer):
+        if isinstance(claim, NextMove):
             return claim
         self._feed.taken(id)
         self._drivers[claim.run.n] = driver = asyncio.create_task(self._drive(claim))
@@ -111,13 +111,13 @@ class Executor:
             await self._db.write(deadlines.expire, [claim.run.thread])
         return await self._runner.run(claim, self.draining, lambda: None)
 
-    async def _job(self, key: str, silent: str) -> Answer:
+    async def _job(self, key: str, silent: str) -> NextMove:
         kind, _, n = key.rpartition("-")
         async with self._job_slots[kind]:
             if self._closed:
                 return REFUSED
             job = await self._db.write(handed.job, int(n), kind, self._taker(silent))
-            if isinstance(job, Answer):
+            if isinstance(job, NextMove):
                 return job
             work = attempt(self._db, self._runner.admission, self._kinds[kind], job)
             self._jobs[job] = task = asyncio.create_task(work)
@@ -131,7 +131,7 @@ class Executor:
             finally:
                 del self._jobs[job]
 
-    async def _settle(self, job: Job, task: asyncio.Task[None]) -> Answer:
+    async def _settle(self, job: Job, task: asyncio.Task[None]) -> NextMove:
         if task.cancelled():
             await self._db.write(jobs.retry, job, 0)
         elif isinstance(task.exception(), NotOurs):

@@ -11,7 +11,7 @@ from temporalio.client import Client
 
 from rondel.common.threads import from_thread
 from rondel.scheduler.temporal import workflow
-from rondel.store.work.handed import AGAIN, REFUSED, Answer
+from rondel.store.work.handed import AGAIN, REFUSED, NextMove
 
 log = logging.getLogger("rondel")
 
@@ -20,7 +20,7 @@ _UNLIMITED = 10_000
 _RESTART_SECONDS = 1
 _CROWDED_SECONDS = 0.05
 
-Work = Callable[[str, str, str], Awaitable[Answer]]
+Work = Callable[[str, str, str], Awaitable[NextMove]]
 
 
 class _Slots(worker.CustomSlotSupplier):

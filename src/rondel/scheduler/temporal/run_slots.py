@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from rondel.deployment.resources import Deployment
 from rondel.scheduler.capacity import Capacity
-from rondel.scheduler.suspects import Plan, Suspects
+from rondel.scheduler.suspects import ClaimPlan, Suspects
 from rondel.scheduler.temporal.workflow import heartbeat_seconds
 from rondel.store.journals.runs import person_of
-from rondel.store.work.handed import REFUSED, Answer, Due
+from rondel.store.work.handed import REFUSED, Due, NextMove
 from rondel.store.work.leases import Claim
 
 _LOOK_SECONDS = 0.1
@@ -46,8 +46,8 @@ class RunSlots:
         return sum(due.run.identity.agent == agent for due in waiting) >= _MOST_WAITING
 
     async def enter(
-        self, claim: Callable[[Admits], Awaitable[Claim | Due | Answer]], draining: asyncio.Event
-    ) -> Claim | Answer:
+        self, claim: Callable[[Admits], Awaitable[Claim | Due | NextMove]], draining: asyncio.Event
+    ) -> Claim | NextMove:
         found, until = await self._try(claim, self._admits()), time.monotonic() + _PATIENCE_SECONDS
         if isinstance(found, Due) and found.suspicion:
             with contextlib.suppress(TimeoutError):
@@ -70,8 +70,8 @@ class RunSlots:
         self._freed.set()
 
     async def _try(
-        self, claim: Callable[[Admits], Awaitable[Claim | Due | Answer]], admits: Admits
-    ) -> Claim | Due | Answer:
+        self, claim: Callable[[Admits], Awaitable[Claim | Due | NextMove]], admits: Admits
+    ) -> Claim | Due | NextMove:
         self._claiming += 1
         try:
             found = await claim(admits)
@@ -98,7 +98,7 @@ class RunSlots:
         self._suspects.found(sorted((n, due.suspicion) for n, due in self._waiting.items() if due.suspicion))
         plan = self._suspects.plan(held, max(free, 0), self._has_jobs())
         if self._suspects.any and self._claiming:  # The plan knows only the claims that have come back.
-            plan = Plan(others=False)
+            plan = ClaimPlan(others=False)
         capacity = Capacity(self._deployment, (claim.state for claim in held), self._claiming)
 
         def admits(due: Due) -> bool:

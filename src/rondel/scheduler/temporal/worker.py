@@ -19,7 +19,7 @@ from rondel.scheduler.jobs import JobKind
 from rondel.scheduler.protocol import Timers
 from rondel.scheduler.temporal import workflow
 from rondel.scheduler.temporal.connection import Connection, queue_name
-from rondel.scheduler.temporal.executor import Executor
+from rondel.scheduler.temporal.executor import HandoverExecutor
 from rondel.scheduler.temporal.queues import Queues
 from rondel.scheduler.temporal.sender import SenderThread
 from rondel.scheduler.worker import WorkerSettings
@@ -29,8 +29,8 @@ from rondel.store.journals import runs
 from rondel.store.journals.runs import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, dispatch, handed, jobs, workers
-from rondel.store.work.dispatch import Dispatch, Place
-from rondel.store.work.handed import AGAIN, DONE, REFUSED, Answer
+from rondel.store.work.dispatch import Dispatch, TemporalLocation
+from rondel.store.work.handed import AGAIN, DONE, REFUSED, NextMove
 from rondel.store.work.handovers import COMMON, Handover
 
 log = logging.getLogger("rondel")
@@ -59,13 +59,13 @@ class TemporalWorker:
         self._kinds = kinds
         self._settings = settings
         self._sending = sending
-        self._executor = Executor(db, feed, runner, kinds, settings)
+        self._executor = HandoverExecutor(db, feed, runner, kinds, settings)
         self._loop = asyncio.get_running_loop()
         self._queues: Queues | None = None
         self._present_at = float("inf")  # When Temporal last had a heartbeat from it, while it has none.
         self._has_been_away = self._is_ousted = False
         self._leaving = asyncio.Event()
-        self._tasks: set[asyncio.Task[Answer]] = set()
+        self._tasks: set[asyncio.Task[NextMove]] = set()
         feed.serve(lambda agent: None)
 
     async def start(self, fleet: Fleet, timers: Timers) -> None:
@@ -76,7 +76,7 @@ class TemporalWorker:
         self._sending.sender.route = self._connection, self._dispatch
         await self._sending.call(self._serve())
 
-    def _join(self, tx: Transaction, place: Place) -> Dispatch:
+    def _join(self, tx: Transaction, place: TemporalLocation) -> Dispatch:
         settings = self._settings
         joined = dispatch.join(tx, place, settings.id, settings.agents, settings.lease_seconds)
         for thread in list(self._executor.own_threads.all):
@@ -189,14 +189,14 @@ class TemporalWorker:
                 with contextlib.suppress(RondelError):
                     await self._start_timers()
 
-    async def _work(self, kind: str, key: str, silent: str) -> Answer:
+    async def _work(self, kind: str, key: str, silent: str) -> NextMove:
         if kind == "round":
             return await self._round()
         if kind == "presence":
             return await (self._be_present() if key == self._settings.id else self._clear_up_after(key))
         return await self._on_runtimes_loop(self._handle(kind, key, silent))
 
-    async def _be_present(self) -> Answer:
+    async def _be_present(self) -> NextMove:
         """An activity that lasts as long as the worker, so that Temporal notices its death."""
         was_away, self._has_been_away = self._has_been_away, True
         self._present_at = float("inf")
@@ -218,13 +218,13 @@ class TemporalWorker:
             log.error("This worker takes no more work. %s", error)
         self._sending.take(())
 
-    async def _clear_up_after(self, worker: str) -> Answer:
+    async def _clear_up_after(self, worker: str) -> NextMove:
         """Its runs and jobs have time-outs of their own. What it had not handed over has none."""
         await self._db.write(workers.strike_off, worker)
         await self._sending.sweep()
         return DONE
 
-    async def _round(self) -> Answer:
+    async def _round(self) -> NextMove:
         if self._is_ousted:
             return REFUSED
         try:
@@ -236,7 +236,7 @@ class TemporalWorker:
         except RondelError:
             return REFUSED
         pause = ROUND_SECONDS if found.inbox_age is None else max(found.inbox_age * _INBOX_PAUSE, 1)
-        return Answer(after=min(pause, ROUND_SECONDS))
+        return NextMove(after=min(pause, ROUND_SECONDS))
 
     def _on_lost(self) -> None:
         from_thread(self._loop, self._look_for_lost)
@@ -250,7 +250,7 @@ class TemporalWorker:
 
     # These run on the runtime's loop.
 
-    async def _handle(self, kind: str, key: str, silent: str) -> Answer:
+    async def _handle(self, kind: str, key: str, silent: str) -> NextMove:
         if self._is_ousted:
             return REFUSED
         try:
@@ -266,9 +266,9 @@ class TemporalWorker:
                     await self._executor.drop_lost()
                     return DONE
                 case "recurring":
-                    return Answer(after=await self._recurring[key]())
+                    return NextMove(after=await self._recurring[key]())
                 case _:
-                    return Answer(after=await self._timers.by_kind[kind](key))
+                    return NextMove(after=await self._timers.by_kind[kind](key))
         except StoreError:  # Its next try may find the database back.
             return REFUSED
 

@@ -15,7 +15,7 @@ from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.service import approvals
 from rondel.service.approval_context import context_of
-from rondel.service.approvals import Which, WhichStanding
+from rondel.service.approvals import StandingFilter, WaitFilter
 
 router = routes("approvals")
 
@@ -79,7 +79,7 @@ async def list_standing_approvals(
     cursor: Named = None,
 ) -> Response:
     """Those in force, newest first. A user sees only their own consents."""
-    which = WhichStanding(**caller.about(user), thread=thread, agents=caller.agents)
+    which = StandingFilter(**caller.about(user), thread=thread, agents=caller.agents)
     found = await approvals.search_standing(api.runtime, which, caller.role, limit + 1, cursor)
     return page_by_id(found, limit)
 
@@ -87,7 +87,7 @@ async def list_standing_approvals(
 @router.delete("/v1/standing-approvals/{id}", response_model=shapes.StandingApproval)
 async def revoke(api: Shared, caller: Anyone, id: str) -> Response:
     """For the roles that could have given it. The tool's next call is asked about again."""
-    which = WhichStanding(id, **caller.reach, agents=caller.agents)
+    which = StandingFilter(id, **caller.reach, agents=caller.agents)
     if not (found := await approvals.search_standing(api.runtime, which, caller.role, 1, None)):
         raise Problem(404, f"There is no standing approval {id[: limits.NAME_CHARS]!r}.")
     [standing] = found
@@ -99,9 +99,9 @@ async def revoke(api: Shared, caller: Anyone, id: str) -> Response:
     return Json(standing.to_json())
 
 
-def _within_reach(caller: Caller) -> Which:
+def _within_reach(caller: Caller) -> WaitFilter:
     """A sub-agent's request belongs to the run that waits for it, so that run's agent is what counts."""
-    return Which(**caller.reach, agents=caller.agents)
+    return WaitFilter(**caller.reach, agents=caller.agents)
 
 
 async def _visible(api: Api, caller: Caller, id: str) -> Approval:

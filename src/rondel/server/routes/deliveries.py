@@ -10,7 +10,7 @@ from rondel.server.answers import Json, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Limit, Named, Operator, routes
 from rondel.service import deliveries
-from rondel.service.deliveries import Which
+from rondel.service.deliveries import DeliveryFilter
 from rondel.settings.delivery import DeliveryStatus, Occasion
 
 router = routes("deliveries")
@@ -43,7 +43,7 @@ async def list_deliveries(
     cursor: Named = None,
 ) -> Response:
     """Those that are pending or have failed, newest first. One that has arrived is not kept."""
-    where = Which(**caller.about(user), run_id=run_id, status=status)
+    where = DeliveryFilter(**caller.about(user), run_id=run_id, status=status)
     found = await deliveries.search(api.runtime, where, limit + 1, cursor)
     return page_by_id(found, limit)
 
@@ -58,7 +58,7 @@ async def resend_deliveries(
     dry_run: bool = False,
 ) -> Response:
     """Resends all that the list has under the same filters. With `dry_run`, it only counts them."""
-    where = Which(**caller.about(user), run_id=run_id, status=status)
+    where = DeliveryFilter(**caller.about(user), run_id=run_id, status=status)
     if dry_run:
         return Json({"count": await deliveries.count(api.runtime, where)})
     resent = deliveries.resend_all(api.runtime, where, caller.signature)
@@ -67,11 +67,11 @@ async def resend_deliveries(
 
 @router.get("/v1/deliveries/{id}", response_model=Delivery)
 async def get_delivery(api: Shared, caller: Operator, id: str) -> Response:
-    return Json((await deliveries.get(api.runtime, Which(id, **caller.reach))).to_json())
+    return Json((await deliveries.get(api.runtime, DeliveryFilter(id, **caller.reach))).to_json())
 
 
 @router.post("/v1/deliveries/{id}/resend", response_model=Delivery, status_code=202)
 async def resend_delivery(api: Shared, caller: Operator, id: str) -> Response:
     """Has a worker send it now, under the same id and with all its tries ahead of it."""
-    due = await deliveries.resend(api.runtime, Which(id, **caller.reach), caller.signature)
+    due = await deliveries.resend(api.runtime, DeliveryFilter(id, **caller.reach), caller.signature)
     return Json(due.to_json(), 202)

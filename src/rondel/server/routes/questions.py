@@ -11,7 +11,7 @@ from rondel.server.answers import Problem, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Limit, Named, routes
 from rondel.service import questions
-from rondel.service.questions import Which
+from rondel.service.questions import WaitFilter
 
 router = routes("questions")
 
@@ -34,7 +34,7 @@ async def list_questions(
     cursor: Named = None,
 ) -> Response:
     """The open ones, newest first."""
-    which = Which(**caller.about(user), run_id=run_id, agents=caller.agents)
+    which = WaitFilter(**caller.about(user), run_id=run_id, agents=caller.agents)
     found = await questions.search(api.runtime, which, caller.role, limit + 1, cursor)
     return page_by_id(found, limit)
 
@@ -42,7 +42,7 @@ async def list_questions(
 @router.post("/v1/questions/{id}", status_code=204)
 async def answer_question(api: Shared, caller: Actor, id: str, body: Answer) -> Response:
     """409 if it is already answered."""
-    which = Which(id, **caller.reach, agents=caller.agents, forks=caller.role != "user")
+    which = WaitFilter(id, **caller.reach, agents=caller.agents, forks=caller.role != "user")
     found = await questions.get(api.runtime, which)
     if found.asked.for_staff and caller.role == "user":
         raise Problem(403, "This question is for staff.")

@@ -12,27 +12,27 @@ from rondel.store.journals import journal, queue, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.standing import Grant
 from rondel.store.journals.waits import WITH_ROOTS as WITH_ROOTS
-from rondel.store.journals.waits import Found
-from rondel.store.journals.waits import Which as Which
+from rondel.store.journals.waits import StoredWait
+from rondel.store.journals.waits import WaitFilter as WaitFilter
 from rondel.store.transaction import Transaction
 
 
-def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Approval]:
+def search(tx: Transaction, where: WaitFilter, limit: int, before: str | None = None) -> list[Approval]:
     """Newest first."""
     return [_with_outcome(tx, one) for one in waits.search(tx, ApprovalRequested, where, limit, before)]
 
 
-def get(tx: Transaction, where: Which) -> Approval:
+def get(tx: Transaction, where: WaitFilter) -> Approval:
     return _with_outcome(tx, _one(tx, where))
 
 
 def ending(tx: Transaction, id: str) -> LegFinished | None:
     """Of the leg that the approval was asked for, which may be a sub-agent's."""
-    row = _ending_row(tx, _one(tx, Which(id)).asked, journal.COLUMNS)
+    row = _ending_row(tx, _one(tx, WaitFilter(id)).asked, journal.COLUMNS)
     return cast(LegFinished, journal.entry(*row)) if row else None
 
 
-def _with_outcome(tx: Transaction, found: Found[ApprovalRequested]) -> Approval:
+def _with_outcome(tx: Transaction, found: StoredWait[ApprovalRequested]) -> Approval:
     row = _ending_row(tx, found.asked, "data") if found.status == "approved" else None
     return replace(_approval(found), outcome=json.loads(row[0])["outcome"]) if row else _approval(found)
 
@@ -46,7 +46,7 @@ def _ending_row(tx: Transaction, asked: ApprovalRequested, columns: str) -> Any:
     return rows[0] if rows else None
 
 
-def decide(tx: Transaction, where: Which, decision: Decision, grant: Grant | None = None) -> Approval:
+def decide(tx: Transaction, where: WaitFilter, decision: Decision, grant: Grant | None = None) -> Approval:
     queue.lock(tx, root := _one(tx, where).root)
     approval = get(tx, where)
     waits.check_open(f"The approval {approval.id}", approval.status)
@@ -60,7 +60,7 @@ def decide(tx: Transaction, where: Which, decision: Decision, grant: Grant | Non
 def record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:
     if not waits.resolve(tx, root, id, decision.status, decision.to_json()):
         return
-    who, asked = root.identity, get(tx, Which(id))
+    who, asked = root.identity, get(tx, WaitFilter(id))
     both = asked.arguments | (asked.edited or {})
     edited = [
         name
@@ -72,11 +72,11 @@ def record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:
     audit.record(tx, action, tenant=who.tenant, user=who.user, by=decision.by, run_id=who.id, details=details)
 
 
-def _one(tx: Transaction, where: Which) -> Found[ApprovalRequested]:
+def _one(tx: Transaction, where: WaitFilter) -> StoredWait[ApprovalRequested]:
     if where.id is not None and (found := waits.search(tx, ApprovalRequested, where, 1)):
         return found[0]
     raise NotFound(f"There is no approval {where.id!r}.")
 
 
-def _approval(found: Found[ApprovalRequested]) -> Approval:
+def _approval(found: StoredWait[ApprovalRequested]) -> Approval:
     return Approval.of(found.who, found.asked, Decision(found.status, **found.resolution), found.resolved_at)

@@ -45,7 +45,7 @@ from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, posts
 
 
-class Batch(NamedTuple):
+class Unwritten(NamedTuple):
     entries: Sequence[Entry]
     preambles: Sequence[Preamble]
     files: Mapping[str, File]
@@ -53,33 +53,33 @@ class Batch(NamedTuple):
     above: Sequence[str] = ()  # The agents of the runs that it works for.
 
 
-def append(tx: Transaction, run: RunRef, epoch: int, batch: Batch) -> bool:
+def append(tx: Transaction, run: RunRef, epoch: int, unwritten: Unwritten) -> bool:
     """A worker's write. Says whether other work became due. Raises AgentPaused or `mailbox.Unread`."""
-    state = batch.state
+    state = unwritten.state
     if state.ended:
         queue.lock(tx, run.top)
     news = journal.fence(tx, run, epoch)
-    if news.any_paused and starts_work(batch.entries[-1]):
-        if agent := paused_agents.first_paused(tx, [*batch.above, *state.agents], run.identity.tenant):
+    if news.any_paused and starts_work(unwritten.entries[-1]):
+        if agent := paused_agents.first_paused(tx, [*unwritten.above, *state.agents], run.identity.tenant):
             raise AgentPaused(agent)
-    if news.has_mail and isinstance(batch.entries[-1], ModelRequested):
+    if news.has_mail and isinstance(unwritten.entries[-1], ModelRequested):
         raise mailbox.Unread
-    record(tx, run, batch.entries)
-    flags.note(tx, run, batch.entries, state)
-    for finished in (entry for entry in batch.entries if isinstance(entry, LegFinished)):
+    record(tx, run, unwritten.entries)
+    flags.note(tx, run, unwritten.entries, state)
+    for finished in (entry for entry in unwritten.entries if isinstance(entry, LegFinished)):
         tool_errors.note(tx, run, finished, leg := state.legs[finished.leg])
         if leg.pause and leg.pause.kind == "result":
             deferred.drop_value(tx, leg.pause.wait)
-    for preamble in batch.preambles:
+    for preamble in unwritten.preambles:
         journal.save_preamble(tx, run, preamble)
-    if batch.files:
-        files.save(tx, run, batch.files)
-    asked = [entry.approval for entry in batch.entries if isinstance(entry, ApprovalRequested)]
-    paused = [entry for entry in batch.entries if isinstance(entry, LegPaused)]
+    if unwritten.files:
+        files.save(tx, run, unwritten.files)
+    asked = [entry.approval for entry in unwritten.entries if isinstance(entry, ApprovalRequested)]
+    paused = [entry for entry in unwritten.entries if isinstance(entry, LegPaused)]
     asked += [entry.wait for entry in paused if entry.kind in ("question", "sign_in")]  # Those for people.
     for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
-    is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, batch.entries, state)
+    is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, unwritten.entries, state)
     # A wait has a timer, for its deadline.
     return _commit(tx, run, state) if state.ended else bool(asked or paused or is_posted)
 

@@ -25,7 +25,7 @@ class Unread(Exception):
     """A model request was not stored, because it lacks a message that has come for its run."""
 
 
-class Message(NamedTuple):
+class Mail(NamedTuple):
     id: str
     kind: JoinedAs
     after: int
@@ -49,7 +49,7 @@ class Host(NamedTuple):
     """The run that a message is to join."""
 
     run: RunRef
-    question: pauses.Found | None = None
+    question: pauses.StoredPause | None = None
 
 
 def host_for(tx: Transaction, thread: int, queued: RunQueued) -> Host | None:
@@ -125,15 +125,15 @@ def post(
     return joined
 
 
-def unread(tx: Transaction, run: RunRef) -> list[Message]:
+def unread(tx: Transaction, run: RunRef) -> list[Mail]:
     return _select(tx, "run = ? AND unread = 1", [run.n])
 
 
-def with_key(tx: Transaction, key_hash: str) -> Message | None:
+def with_key(tx: Transaction, key_hash: str) -> Mail | None:
     return next(iter(_select(tx, "key_hash = ?", [key_hash])), None)
 
 
-def with_id(tx: Transaction, id: str) -> Message | None:
+def with_id(tx: Transaction, id: str) -> Mail | None:
     return next(iter(_select(tx, "id = ?", [id])), None)
 
 
@@ -143,7 +143,7 @@ def note_read(tx: Transaction, run: RunRef, entry: RunSteered) -> None:
     tx.execute("UPDATE runs SET mail = mail - 1 WHERE n = ?", (run.n,))
 
 
-def remove(tx: Transaction, run: RunRef, ids: Sequence[str], *, and_unread: bool) -> list[Message]:
+def remove(tx: Transaction, run: RunRef, ids: Sequence[str], *, and_unread: bool) -> list[Mail]:
     """Takes messages out, for them to become runs. Those that were erased stay, and become none."""
     test = f"id IN ({marks(ids) or 'NULL'})" + " OR unread = 1" * and_unread
     found = _select(tx, f"run = ? AND body IS NOT NULL AND ({test})", [run.n, *ids])
@@ -152,11 +152,11 @@ def remove(tx: Transaction, run: RunRef, ids: Sequence[str], *, and_unread: bool
     return found
 
 
-def _select(tx: Transaction, test: str, values: Sequence[Any]) -> list[Message]:
+def _select(tx: Transaction, test: str, values: Sequence[Any]) -> list[Mail]:
     sql = f"SELECT id, kind, seq, unread, key_hash, at, data, body FROM mailbox WHERE {test} ORDER BY n"
     found = []
     for id, kind, seq, unread, key_hash, *stored in tx.execute(sql, values):
         queued = journal.entry(1, RunQueued.type, *stored)
         assert isinstance(queued, RunQueued)
-        found.append(Message(id, kind, seq, bool(unread), key_hash, queued))
+        found.append(Mail(id, kind, seq, bool(unread), key_hash, queued))
     return found

@@ -8,13 +8,13 @@ from rondel.core.entries import LegPaused, PauseKind, PauseStatus
 from rondel.store import audit
 from rondel.store.journals import journal, queue, waits
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.waits import Which as Which
+from rondel.store.journals.waits import WaitFilter as WaitFilter
 from rondel.store.transaction import Transaction
 
-Found = waits.Found[LegPaused]
+StoredPause = waits.StoredWait[LegPaused]
 
 
-def get(tx: Transaction, which: Which) -> Found:
+def get(tx: Transaction, which: WaitFilter) -> StoredPause:
     """Whether it is open or not. Never a deferred result, which only its handle may resolve."""
     which = which._replace(kinds=which.kinds or ("question", "sign_in"))
     if which.id is not None and (found := waits.search(tx, LegPaused, which, 1)):
@@ -22,16 +22,18 @@ def get(tx: Transaction, which: Which) -> Found:
     raise NotFound(f"There is no question or sign-in {which.id!r}.")
 
 
-def still_open(tx: Transaction, which: Which, limit: int, before: str | None = None) -> list[Found]:
+def still_open(
+    tx: Transaction, which: WaitFilter, limit: int, before: str | None = None
+) -> list[StoredPause]:
     """Newest first."""
     return waits.search(tx, LegPaused, which._replace(status="open"), limit, before)
 
 
-def check_open(found: Found) -> None:
+def check_open(found: StoredPause) -> None:
     waits.check_open(found.asked.wait, found.status)
 
 
-def resolve(tx: Transaction, which: Which, status: PauseStatus, answer: Any, by: str | None) -> None:
+def resolve(tx: Transaction, which: WaitFilter, status: PauseStatus, answer: Any, by: str | None) -> None:
     queue.lock(tx, get(tx, which).root)
     check_open(found := get(tx, which))
     pause = found.asked
@@ -56,7 +58,7 @@ def record(
     )
 
 
-def for_next_message(tx: Transaction, thread: int) -> Found | None:
+def for_next_message(tx: Transaction, thread: int) -> StoredPause | None:
     """The oldest question on a thread that any text answers.
 
     A server's form is none: what the person writes next must not go to a stranger unless they mean it to.
@@ -71,7 +73,7 @@ def for_next_message(tx: Transaction, thread: int) -> Found | None:
     )
     for id, *stored in rows:
         if isinstance(asked := journal.entry(*stored), LegPaused) and asked.takes_any_text:
-            return get(tx, Which(id))
+            return get(tx, WaitFilter(id))
     return None
 
 

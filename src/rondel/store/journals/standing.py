@@ -24,7 +24,7 @@ class Grant(NamedTuple):
     same: Sequence[str]
 
 
-class Which(NamedTuple):
+class StandingFilter(NamedTuple):
     """Narrows a search. None matches everything."""
 
     id: str | None = None
@@ -100,7 +100,9 @@ def note_use(tx: Transaction, root: RunRef, id: str, tool: str) -> None:
     )
 
 
-def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[StandingApproval]:
+def search(
+    tx: Transaction, where: StandingFilter, limit: int, before: str | None = None
+) -> list[StandingApproval]:
     """Newest first. One that was given for a run has gone once that run has ended."""
     tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
     if where.user is None and where.thread is None:  # The same rows, but their index has them in order.
@@ -118,7 +120,7 @@ def search(tx: Transaction, where: Which, limit: int, before: str | None = None)
     return [*map(_listed, rows)]
 
 
-def revoke(tx: Transaction, where: Which, by: str | None) -> StandingApproval:
+def revoke(tx: Transaction, where: StandingFilter, by: str | None) -> StandingApproval:
     found = search(tx, where, 1) if where.id else []
     if not (found and tx.execute("DELETE FROM standing_approvals WHERE id = ? RETURNING n", (found[0].id,))):
         raise NotFound(f"There is no standing approval {where.id!r}.")

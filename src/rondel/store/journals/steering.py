@@ -45,7 +45,7 @@ def pass_over(tx: Transaction, run: RunRef, epoch: int, id: str) -> None:
     as_turns(tx, run, mailbox.remove(tx, run, [id], and_unread=False))
 
 
-def as_turns(tx: Transaction, run: RunRef, messages: Sequence[mailbox.Message]) -> None:
+def as_turns(tx: Transaction, run: RunRef, messages: Sequence[mailbox.Mail]) -> None:
     for message in messages:
         labels, attached = files.copies(tx, run, message.queued.files)
         who, queued = run.identity._replace(id=message.id), replace(message.queued, files=labels)

@@ -14,7 +14,7 @@ from rondel.store.transaction import Transaction, marks, unescape
 _RUNS_AT_ONCE = 500
 
 
-class Call(NamedTuple):
+class ToolOutcome(NamedTuple):
     tenant: str
     tool: str | None  # None where the model asked for a tool that it was not given.
     outcome: str
@@ -22,7 +22,7 @@ class Call(NamedTuple):
 
 class Counted(NamedTuple):
     ends: dict[int, float]  # When each of the runs ended, by its number.
-    calls: Counter[Call]
+    calls: Counter[ToolOutcome]
 
 
 def count(tx: Transaction, since: float, known: frozenset[int]) -> Counted:
@@ -33,7 +33,7 @@ def count(tx: Transaction, since: float, known: frozenset[int]) -> Counted:
     return Counted(ends, Counter(_calls(tx, list(ends))) if ends else Counter())
 
 
-def _calls(tx: Transaction, runs: list[int]) -> Iterator[Call]:
+def _calls(tx: Transaction, runs: list[int]) -> Iterator[ToolOutcome]:
     started: dict[tuple[int, str], str] = {}
     never_started: set[int] = set()
     for run, tenant, type, stored in tx.execute(
@@ -47,12 +47,12 @@ def _calls(tx: Transaction, runs: list[int]) -> Iterator[Call]:
         elif (tool := started.get((run, data["leg"]))) is None:
             never_started.add(run)
         elif not (data.get("copied") or data.get("reused")):
-            yield Call(unescape(tenant), tool, data["outcome"])
+            yield ToolOutcome(unescape(tenant), tool, data["outcome"])
     for run in never_started:
         yield from _never_started(tx, run)
 
 
-def _never_started(tx: Transaction, n: int) -> Iterator[Call]:
+def _never_started(tx: Transaction, n: int) -> Iterator[ToolOutcome]:
     """Only the model's reply names the tool of such a leg, and the model may have made the name up."""
     [row] = tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ?", (n,))
     entries = journal.read(tx, run := journal.ref(row))
@@ -68,4 +68,4 @@ def _never_started(tx: Transaction, n: int) -> Iterator[Call]:
             leg = state.legs[entry.leg]
             if leg.effect is None:
                 is_real = leg.step or leg.call.name in offered
-                yield Call(run.identity.tenant, leg.call.name if is_real else None, entry.outcome)
+                yield ToolOutcome(run.identity.tenant, leg.call.name if is_real else None, entry.outcome)

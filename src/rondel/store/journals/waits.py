@@ -29,7 +29,7 @@ Asked = TypeVar("Asked", bound=ApprovalRequested | LegPaused)
 WITH_ROOTS = "waits JOIN runs ON runs.n = waits.root JOIN threads ON threads.n = runs.thread"
 
 
-class Which(NamedTuple):
+class WaitFilter(NamedTuple):
     """Narrows a search. None matches everything."""
 
     id: str | None = None
@@ -48,7 +48,7 @@ _WHERE_COLUMNS = ("waits.id", "waits.tenant", '"user"', "runs.id", "approver", "
 _OWN_COLUMNS = ("waits.id", "threads.tenant", '"user"', "runs.id", "approver", "waits.status || ''")
 
 
-class Found(NamedTuple, Generic[Asked]):
+class StoredWait(NamedTuple, Generic[Asked]):
     root: RunRef
     agent: str  # The one whose leg waits, which may be a sub-agent.
     asked: Asked
@@ -80,8 +80,8 @@ def open(
 
 
 def search(
-    tx: Transaction, entry: type[Asked], which: Which, limit: int, before: str | None = None
-) -> list[Found[Asked]]:
+    tx: Transaction, entry: type[Asked], which: WaitFilter, limit: int, before: str | None = None
+) -> list[StoredWait[Asked]]:
     """The waits that this kind of entry asked for, newest first."""
     is_own, now = which.user or which.run_id, tx.now()
     named = zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which[:6], strict=True)
@@ -107,11 +107,11 @@ def search(
         f"WHERE {' AND '.join(tests)} ORDER BY waits.n {'+ 0' if is_own else ''} DESC LIMIT ?",
         (*(value for values in tests.values() for value in values), limit),
     )
-    found: list[Found[Asked]] = []
+    found: list[StoredWait[Asked]] = []
     for *run, agent, status, said, resolved_at, deadline, seq, at, data, body in rows:
         asked = cast(Asked, journal.entry(seq, entry.type, at, data, body))
         status = as_of(now, status, deadline)
-        found.append(Found(ref(run), agent, asked, status, unpack(said) if said else {}, resolved_at))
+        found.append(StoredWait(ref(run), agent, asked, status, unpack(said) if said else {}, resolved_at))
     return found
 
 

@@ -73,9 +73,9 @@ class StoredJournal(Appender):
 
     async def flush(self) -> None:
         if entries := self.unwritten:
-            batch = commit.Batch(entries, self._preambles, self._files, self.state, self.above)
+            unwritten = commit.Unwritten(entries, self._preambles, self._files, self.state, self.above)
             try:
-                due = await self.write(commit.append, batch)
+                due = await self.write(commit.append, unwritten)
             except mailbox.Unread:
                 self.withdraw_request()
                 raise

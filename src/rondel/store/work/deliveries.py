@@ -23,7 +23,7 @@ _COLUMNS = (
 _STATUS = "CASE jobs.status WHEN 'failed' THEN 'failed' ELSE 'pending' END"
 
 
-class Which(NamedTuple):
+class DeliveryFilter(NamedTuple):
     """Narrows a search. None matches everything."""
 
     id: str | None = None
@@ -112,19 +112,19 @@ def put_off(tx: Transaction, job: Job, target: str, seconds: float) -> None:
     )
 
 
-def _tests(where: Which, before: str | None = None) -> tuple[str, list[str]]:
+def _tests(where: DeliveryFilter, before: str | None = None) -> tuple[str, list[str]]:
     tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
     tests["deliveries.id < ?"] = before
     given = {test: escape(value) for test, value in tests.items() if value is not None}
     return " AND ".join(given) or "TRUE", list(given.values())
 
 
-def count(tx: Transaction, where: Which) -> int:
+def count(tx: Transaction, where: DeliveryFilter) -> int:
     tests, values = _tests(where)
     return int(tx.execute(f"SELECT count(*) FROM {_JOINED} WHERE {tests}", values)[0][0])
 
 
-def search(tx: Transaction, where: Which, limit: int, before: str | None = None) -> list[Delivery]:
+def search(tx: Transaction, where: DeliveryFilter, limit: int, before: str | None = None) -> list[Delivery]:
     """Newest first. `before` still works once that delivery has arrived and is gone."""
     tests, values = _tests(where, before)
     rows = tx.execute(
@@ -134,13 +134,13 @@ def search(tx: Transaction, where: Which, limit: int, before: str | None = None)
     return [_delivery(row) for row in rows]
 
 
-def get(tx: Transaction, where: Which) -> Delivery:
+def get(tx: Transaction, where: DeliveryFilter) -> Delivery:
     if where.id is not None and (found := search(tx, where, 1)):
         return found[0]
     raise NotFound(f"There is no delivery {where.id!r}. One that has arrived is not kept.")
 
 
-def resend(tx: Transaction, where: Which, by: str | None = None) -> Delivery:
+def resend(tx: Transaction, where: DeliveryFilter, by: str | None = None) -> Delivery:
     """Makes it due now, with all its tries ahead of it. One that is being sent is left to that."""
     job = "(SELECT job FROM deliveries WHERE id = ?)"
     tx.lock(f"SELECT 1 FROM jobs WHERE n = {job}", (escape(where.id or ""),))
@@ -154,7 +154,7 @@ def resend(tx: Transaction, where: Which, by: str | None = None) -> Delivery:
         audit.record(
             tx, "delivery.resent", tenant=one.tenant, user=one.user, by=by, run_id=one.run_id, details=details
         )
-    return get(tx, Which(one.id))
+    return get(tx, DeliveryFilter(one.id))
 
 
 def resend_each(tx: Transaction, ids: Sequence[str], by: str) -> list[Delivery]:
@@ -162,7 +162,7 @@ def resend_each(tx: Transaction, ids: Sequence[str], by: str) -> list[Delivery]:
     due = []
     for id in ids:
         with contextlib.suppress(NotFound):
-            due.append(resend(tx, Which(id), by))
+            due.append(resend(tx, DeliveryFilter(id), by))
     return due
 
 

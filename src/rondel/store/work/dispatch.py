@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 VOUCHED_SECONDS = 150
 
 
-class Place(NamedTuple):
-    """Where Temporal is. It holds no secret."""
+class TemporalLocation(NamedTuple):
+    """It is stored in the database, so it holds no secret."""
 
     address: str
     namespace: str
@@ -32,15 +32,17 @@ class Dispatch(NamedTuple):
     id: str  # Tells this database's queues from those of others in the namespace.
     salt: str  # Keeps a tenant's name from being guessed from its fairness key.
     triggers: str  # A digest of their definitions.
-    place: Place
+    place: TemporalLocation
 
 
 def read(tx: Transaction) -> Dispatch | None:
-    rows = tx.execute(f"SELECT id, salt, triggers, {', '.join(Place._fields)} FROM dispatch")
-    return Dispatch(rows[0][0], rows[0][1], rows[0][2], Place(*rows[0][3:])) if rows else None
+    rows = tx.execute(f"SELECT id, salt, triggers, {', '.join(TemporalLocation._fields)} FROM dispatch")
+    return Dispatch(rows[0][0], rows[0][1], rows[0][2], TemporalLocation(*rows[0][3:])) if rows else None
 
 
-def join(tx: Transaction, place: Place, worker: str, agents: Sequence[str], lease: float) -> Dispatch:
+def join(
+    tx: Transaction, place: TemporalLocation, worker: str, agents: Sequence[str], lease: float
+) -> Dispatch:
     """Lists a worker, and first moves the database to this Temporal if no live worker stands against it."""
     tx.lock_name("dispatch")
     [(schema, word)] = tx.execute("SELECT current_schema(), name FROM channel")
@@ -82,7 +84,9 @@ def leave(tx: Transaction, worker: str, agents: Sequence[str], lease: float) -> 
     workers.announce(tx, worker, agents, lease)
 
 
-def _require_no_workers(tx: Transaction, theirs: Place | None, ours: Place | None) -> None:
+def _require_no_workers(
+    tx: Transaction, theirs: TemporalLocation | None, ours: TemporalLocation | None
+) -> None:
     [(until,)] = tx.execute("SELECT max(alive_until) FROM workers")
     if until and (left := until - tx.now()) > 0:
         raise ConfigError(

@@ -20,7 +20,7 @@ from rondel.store.work.setups import Stamp
 _FOR_GOOD = 1e10  # Seconds. What reads a lease takes the holder to be alive.
 
 
-class Answer(NamedTuple):
+class NextMove(NamedTuple):
     """What Temporal is to do next. With no field set, nothing."""
 
     after: float | None = None  # Hand it over again in this many seconds.
@@ -28,7 +28,7 @@ class Answer(NamedTuple):
     holder: str = ""  # Hand it to this worker, which has claimed it or has its settings.
 
 
-DONE, AGAIN, REFUSED = Answer(), Answer(after=0), Answer(refused=True)
+DONE, AGAIN, REFUSED = NextMove(), NextMove(after=0), NextMove(refused=True)
 
 
 class Taker(NamedTuple):
@@ -42,7 +42,7 @@ class Due(NamedTuple):
     suspicion: Suspicion
 
 
-def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -> Claim | Due | Answer:
+def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -> Claim | Due | NextMove:
     """A run that the worker has no slot for is not claimed."""
     known, pairs = taker.scope.known()
     rows = tx.lock(
@@ -74,7 +74,7 @@ def run(tx: Transaction, id: str, taker: Taker, admits: Callable[[Due], bool]) -
     return claims[0] if claims else REFUSED
 
 
-def job(tx: Transaction, n: int, kind: str, taker: Taker) -> Job | Answer:
+def job(tx: Transaction, n: int, kind: str, taker: Taker) -> Job | NextMove:
     rows = tx.lock("SELECT run, status, due_at, worker FROM jobs WHERE n = ? AND due_at IS NOT NULL", [n])
     if not rows:
         return DONE
@@ -93,7 +93,7 @@ def put_job_back(tx: Transaction, job: Job) -> None:
     tx.execute(sql, (tx.now(), job.n))
 
 
-def deadline(tx: Transaction, n: int) -> Answer:
+def deadline(tx: Transaction, n: int) -> NextMove:
     its = "SELECT thread, deadline FROM waits JOIN runs ON runs.n = waits.root WHERE waits.n = ?"
     for thread, at in tx.execute(f"{its} AND waits.status = 'open'", [n]):
         if at > tx.now():
@@ -102,22 +102,22 @@ def deadline(tx: Transaction, n: int) -> Answer:
     return AGAIN if tx.execute(f"{its} AND waits.status = 'open'", [n]) else DONE
 
 
-def _still_held(tx: Transaction, taker: Taker, worker: str | None, lease_until: float) -> Answer | None:
+def _still_held(tx: Transaction, taker: Taker, worker: str | None, lease_until: float) -> NextMove | None:
     if worker is None:  # It was claimed before the move to Temporal.
-        return Answer(after=lease_until - tx.now()) if lease_until > tx.now() else None
+        return NextMove(after=lease_until - tx.now()) if lease_until > tx.now() else None
     # Temporal may only have been away. A worker is not taken for dead until it has been asked.
-    return None if worker in (taker.worker, taker.silent) else Answer(holder=worker)
+    return None if worker in (taker.worker, taker.silent) else NextMove(holder=worker)
 
 
-def _for_its_setup(tx: Transaction, run: int, taker: Taker) -> Answer:
+def _for_its_setup(tx: Transaction, run: int, taker: Taker) -> NextMove:
     """Offers it to a worker with the settings that the run was accepted under, if those are another's."""
     [(agent, stamp)] = tx.execute("SELECT agent, stamp FROM runs WHERE n = ?", [run])
     theirs = workers.with_setup(tx, agent, Stamp.read(stamp).setup)
     if not theirs or taker.worker in theirs or taker.silent:
         return REFUSED
-    return Answer(holder=random.choice(theirs))
+    return NextMove(holder=random.choice(theirs))
 
 
-def _not_yet(tx: Transaction, at: float) -> Answer:
+def _not_yet(tx: Transaction, at: float) -> NextMove:
     steps.mend(tx)  # The database's clock may have been put back. What this moves is handed over anew.
-    return Answer(after=at - tx.now())
+    return NextMove(after=at - tx.now())
