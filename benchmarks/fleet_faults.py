@@ -19,7 +19,7 @@ from rondel.intake import submission
 from rondel.records import retention
 from rondel.settings.values.retention import Retention
 from rondel.store.database import Database
-from rondel.store.journals import commit, lists, runs
+from rondel.store.journals import commit, lists, submitting
 from rondel.store.work import deadlines
 
 # isort: split
@@ -92,7 +92,7 @@ def fill(tx, size):
     """Runs that each wait for an approval, and the bare hashes of webhook events."""
     for n in range(size):
         who = submission.identity("a", user=f"u{n}", tenant=None, thread=None)
-        run = runs.submit(tx, who, submission.first_entry("Hi", None), None, lease=600).run
+        run = submitting.submit(tx, who, submission.first_entry("Hi", None), None, lease=600).run
         call = {"leg": "1.1", "tool": "pay", "arguments": {}, "schema": {}, "call": None, "why": "tool"}
         asked = ApprovalRequested(
             seq=2, agent="a", approval=f"apr_{n}", approver="user", expires_at=86_400, **call

@@ -15,7 +15,7 @@ from fleet_parts import PRICE
 
 from rondel import Agent, Budget, Embedder, Model, Runtime
 from rondel.store import address, signals
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.work import leases
 
 DEFER = (
@@ -46,7 +46,7 @@ def runtime(db, url, *, memory=False, **settings):
 def submit_and_defer(tx, who, queued):
     """A job that holds only an id, deferred in the transaction that stores the run."""
     with mock.patch.object(signals, "due", lambda *_: None):  # Procrastinate sends its own signal.
-        run = runs.submit(tx, who, queued, None).run
+        run = submitting.submit(tx, who, queued, None).run
     tx.execute_many(DEFER, [(f"thread {run.thread}", f'{{"n": {run.n}}}')])
 
 

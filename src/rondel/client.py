@@ -43,6 +43,7 @@ from rondel.store.journals import (
     runs,
     selection,
     steering,
+    submitting,
 )
 from rondel.store.journals.lists import Sort
 from rondel.store.sqlite import connection as sqlite
@@ -114,7 +115,9 @@ class Client:
         queued.steers = isinstance(agent, AgentSettings) and agent.busy == "steer"
         queued.is_record = isinstance(input, BaseModel)
         key = submission.name("key", key)
-        submitted = self._in_tx(lambda tx: runs.submit(tx, who, queued, key, attached=attached), write=True)
+        submitted = self._in_tx(
+            lambda tx: submitting.submit(tx, who, queued, key, attached=attached), write=True
+        )
         return replace(run_of(submitted.state, Viewer()), joined=submitted.joined)
 
     @_holding_off_forks

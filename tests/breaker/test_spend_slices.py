@@ -13,7 +13,7 @@ from rondel.core.entries import ModelReplied
 from rondel.core.money import Tokens
 from rondel.intake import submission
 from rondel.store.database import Database
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.spend import charges, reports
 
 from helpers.running import sql, until
@@ -37,7 +37,7 @@ def opened(db):
 
 def new_run(tx, user):
     who = submission.identity("a", user=user, tenant="shop", thread=None)
-    return runs.submit(tx, who, submission.first_entry("Hi", None), None, lease=600).run
+    return submitting.submit(tx, who, submission.first_entry("Hi", None), None, lease=600).run
 
 
 def hold(tx, run, caps, usd):

@@ -11,7 +11,7 @@ from rondel import Agent, Conflict, File, Fleet, Spend, ToolContext, tool
 from rondel.builtin import Ask
 from rondel.channels import web
 from rondel.common.errors import StoreError
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.testing import ScriptedModel, call
 
 from helpers.chats import Slack
@@ -123,7 +123,7 @@ async def test_an_event_is_acknowledged_only_once_its_run_is_stored(chat, bot, m
 
     event = chat.message(chat.ana, "Hi")
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "submit", full_disk)
+        patch.setattr(submitting, "submit", full_disk)
         async with bot([]):
             if chat.listens:
                 await chat.offer(event)

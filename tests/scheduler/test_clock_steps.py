@@ -9,7 +9,7 @@ import pytest
 
 from rondel import Agent, Budget, Runtime, tool
 from rondel.intake import submission
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.postgres import clock
 from rondel.store.work import jobs, leases, steps, workers
 
@@ -97,7 +97,7 @@ async def test_a_worker_that_starts_after_a_step_back_finds_the_queue_due(db, st
 async def test_what_a_dead_worker_held_is_not_kept_for_the_hour(db, store, step):
     def die_holding(tx):
         who = submission.identity("a", user=None, tenant=None, thread=None)
-        run = runs.submit(tx, who, submission.first_entry("look", None), None, lease=15).run
+        run = submitting.submit(tx, who, submission.first_entry("look", None), None, lease=15).run
         jobs.add(tx, run, "summary")
         jobs.claim(tx, leases.Scope(["a"]), {"summary": 1}, 15)
         jobs.add(tx, run, "announce")

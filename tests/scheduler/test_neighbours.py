@@ -12,7 +12,7 @@ from rondel.common.sharing.fair_queue import FairQueue
 from rondel.intake import submission
 from rondel.scheduler import suspects
 from rondel.store.database import Database
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.work import fairness, leases
 
 from helpers.provider import Raw, calls, chunk, sse
@@ -96,7 +96,7 @@ async def test_a_slow_suspect_holds_others_back_only_for_a_while(provider, db, m
 def submit(tx, tenant, user, count):
     for _ in range(count):
         who = submission.identity("a", user=user, tenant=tenant, thread=None)
-        runs.submit(tx, who, submission.first_entry("Hi", None), None)
+        submitting.submit(tx, who, submission.first_entry("Hi", None), None)
 
 
 @pytest.mark.store

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rondel.intake import submission
-from rondel.store.journals import newest, runs
+from rondel.store.journals import newest, submitting
 
 pytestmark = pytest.mark.store
 
@@ -23,7 +23,7 @@ def fill(tx):
         under = root if n % 5 == 4 else None
         thread = f"under{n}" if under else thread
         who = submission.identity(agent, user=user, tenant=tenant, thread=thread)
-        run = runs.submit(tx, who, submission.first_entry("Hi", None), None, under).run
+        run = submitting.submit(tx, who, submission.first_entry("Hi", None), None, under).run
         root, status = under or run, chance.choice(STATUSES)
         head = status == "running" and not under
         tx.execute("UPDATE runs SET head = 0 WHERE n = ?", [run.n])

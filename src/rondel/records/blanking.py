@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from rondel.common.ids import new_id
 from rondel.core.ending import abandon_calls
 from rondel.core.journal import Appender, End
-from rondel.core.state import RunState
 from rondel.store.journals import commit, journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
@@ -113,6 +112,6 @@ def _untelling(type: str, data: str) -> str:
 
 def _charge_open_calls(tx: Transaction, run: RunRef) -> None:
     """Charges the model calls of jobs that are under way. They will never be settled, but may be billed."""
-    ended = Appender(RunState.fold(run.identity, journal.read(tx, run)))
+    ended = Appender(journal.fold(tx, run))
     abandon_calls(ended)
     commit.record(tx, run, ended.unwritten)

@@ -21,6 +21,7 @@ from rondel.store.database import Database
 from rondel.store.journals import approvals, feedback, journal, mailbox, standing
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import IS_APART, REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.waits import WITH_ROOTS
 from rondel.store.spend import reports
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries
@@ -274,7 +275,7 @@ def _thread_rows(tx: Transaction, who: Person, after: int) -> list[Any]:
 
 
 def _approval_ids(tx: Transaction, who: Person) -> list[str]:
-    sql = f"SELECT waits.id FROM {approvals.WITH_ROOTS} WHERE threads.{THEIRS} AND kind = 'approval'"
+    sql = f"SELECT waits.id FROM {WITH_ROOTS} WHERE threads.{THEIRS} AND kind = 'approval'"
     return [id for (id,) in tx.execute(f"{sql} ORDER BY waits.n", who.stored)]
 
 

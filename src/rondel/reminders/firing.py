@@ -11,7 +11,7 @@ from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.reminder import NO_REPLY, TRIGGER, Reminder
 from rondel.reminders import rows
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.transaction import Transaction, marks
 
 log = logging.getLogger("rondel")
@@ -43,7 +43,7 @@ def fire(tx: Transaction, id: str, default_zone: ZoneInfo | None) -> bool:
     # As with a cron trigger, a run that waits for a person does not hold up the next.
     busy = "SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')"
     if not (reminder.last_run and tx.execute(busy, (reminder.last_run,))):
-        outcome = runs.submit_or_refuse(tx, *_message(row), key_of(reminder), row.stamp)
+        outcome = submitting.submit_or_refuse(tx, *_message(row), key_of(reminder), row.stamp)
         if isinstance(outcome, RondelError):
             log.warning("The reminder %s could not become a run, and will be tried again.", id)
             tx.execute("UPDATE reminders SET next_at = ? WHERE id = ?", (int(now) + _PUT_OFF_SECONDS, id))

@@ -21,8 +21,8 @@ from rondel.scheduler.jobs import JobKind, JobRunner
 from rondel.scheduler.own_threads import OwnThreads
 from rondel.scheduler.suspects import ClaimPlan, Suspects
 from rondel.store.database import Database
-from rondel.store.journals import runs
-from rondel.store.journals.runs import Submitted
+from rondel.store.journals import runs, submitting
+from rondel.store.journals.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, jobs, leases
 from rondel.store.work.fairness import Fairness
@@ -324,7 +324,7 @@ def _submit_and_claim(
     stamp: str,
     lease: float | None,
 ) -> tuple[Submitted, Claim | None]:
-    submitted = runs.submit(tx, who, queued, key, attached=attached, lease=lease, stamp=stamp)
+    submitted = submitting.submit(tx, who, queued, key, attached=attached, lease=lease, stamp=stamp)
     if lease is None or not submitted.due:
         return submitted, None
     return submitted, Claim(submitted.run, 1, submitted.state, submitted.turns, submitted.crowded)

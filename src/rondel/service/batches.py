@@ -24,7 +24,7 @@ from rondel.intake import submission
 from rondel.intake.batch import Item, Keys, item_of, loaded
 from rondel.service.runs import Runs, Submission
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.spend import charges
 
 _MOST_AHEAD = 1_000  # Of results that wait for an earlier one.
@@ -118,7 +118,7 @@ class Batch:
         who, bare = self._who, item._replace(file=None)
         if item.problem:
             return Result(bare, self._unstored(item, "failed", error=item.problem))
-        earlier = await self._db.read(runs.with_key, who.tenant, who.agent, who.user, key)
+        earlier = await self._db.read(submitting.with_key, who.tenant, who.agent, who.user, key)
         # A run that was cancelled or refused is not tried again, since that was somebody's decision.
         if earlier and earlier.ended and (earlier.status not in ("failed", "stopped") or self._is_spent):
             return Result(bare, self._service._parts.view(earlier), is_old=True)

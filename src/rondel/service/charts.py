@@ -3,7 +3,6 @@
 from typing import Any
 
 from rondel.common.secrets import Secrets
-from rondel.core.state import RunState
 from rondel.intake import submission
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
@@ -38,7 +37,7 @@ async def prompts(service: Base, run: RunRef) -> list[dict[str, Any]]:
 
 
 def _as_run(tx: Transaction, run: RunRef) -> AgentSettings:
-    preamble = RunState.fold(run.identity, journal.read(tx, run)).shown.preamble
+    preamble = journal.fold(tx, run).shown.preamble
     return AgentSettings(
         run.identity.agent,
         instructions=journal.read_preamble(tx, run, preamble).instructions if preamble else "",

@@ -17,7 +17,7 @@ from rondel.reminders import firing, rows
 from rondel.reminders.calendar import Calendar
 from rondel.service.base import Base
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.trace.views import Role
 
 Which = rows.Which
@@ -125,7 +125,7 @@ async def bring_due(service: Reminders, reminder: Reminder) -> Run | None:
     """
     await service._calendar.fire(reminder.id)
     who = (reminder.tenant, reminder.agent, reminder.user)
-    state = await service._db.read(runs.with_key, *who, firing.key_of(reminder))
+    state = await service._db.read(submitting.with_key, *who, firing.key_of(reminder))
     return service._parts.view(state) if state else None
 
 

@@ -25,7 +25,8 @@ from rondel.settings.agent import AgentSettings
 from rondel.settings.workflow import as_text
 from rondel.store.journals import commit, fetching, journal, retries, runs
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.runs import Submitted, Where
+from rondel.store.journals.runs import Where
+from rondel.store.journals.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import setups, write_backs
 from rondel.trace.events import events_of

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rondel.core.messages import Preamble
-from rondel.core.state import RunState
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.tool import Tool
@@ -126,7 +125,7 @@ def _waiting(tx: Transaction) -> list[_Waiting]:
     )
     found, preambles = [], dict[str, Preamble]()
     for run in map(runs.ref, rows):
-        state = RunState.fold(run.identity, journal.read(tx, run))
+        state = journal.fold(tx, run)
         if state.shown.preamble:
             if state.shown.preamble not in preambles:
                 preambles[state.shown.preamble] = journal.read_preamble(tx, run, state.shown.preamble)

@@ -31,9 +31,9 @@ from rondel.settings.otel import Otel
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import Tenant
 from rondel.store.database import Database
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.runs import Submitted
+from rondel.store.journals.submitting import Submitted
 from rondel.store.vault import Vault
 from rondel.store.work import dispatch, jobs, leases, workers
 from rondel.tools.deps import PerCall
@@ -188,7 +188,7 @@ class Work:
             await self._models.check(tenant, self._agents, who.agent)
         stamp = await self.ownership.stamp(db, who.tenant, tenant)
         if not self.scheduler:
-            return await db.write(runs.submit, who, queued, key, attached=attached, stamp=stamp)
+            return await db.write(submitting.submit, who, queued, key, attached=attached, stamp=stamp)
         if awaiting:
             awaiting.enter_context(self._runner.awaiting(who.id))
         return await self.scheduler.submit(who, queued, key, attached, stamp)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.common.signatures import is_on_behalf, on_behalf
-from rondel.store.conditions import distinct
+from rondel.core.entries import Identity
+from rondel.store.conditions import distinct, joined
 from rondel.store.transaction import Transaction, escape, marks, unescape
 
 FIELDS = ("id", "at", "tenant", "action", "user", "by", "run_id", "details")
@@ -59,6 +60,12 @@ def record(
     return subject
 
 
+def record_for_run(
+    tx: Transaction, action: str, who: Identity, details: Mapping[str, Any], by: str | None = None
+) -> None:
+    record(tx, action, tenant=who.tenant, user=who.user, by=by, run_id=who.id, details=details)
+
+
 def unlink(tx: Transaction, tenant: str, user: str, signatures: Collection[str] = ()) -> None:
     """Their rows stay, and nothing leads to them any more from their name, or from one `on_behalf` of them.
 
@@ -97,11 +104,11 @@ def search(tx: Transaction, which: AuditFilter, after: int, limit: int) -> list[
             return []
         column = "action || ''" if narrow else "action"
         tests[f"{column} IN ({marks(meant)})"] = meant
-    given = {test: values for test, values in tests.items() if values[0] is not None}
+    where, values = joined({test: given for test, given in tests.items() if given[0] is not None})
     rows = tx.execute(
         "SELECT n, at, tenant, action, subject, actor, run_id, details FROM audit "
-        f"WHERE {' AND '.join(given)} ORDER BY n LIMIT ?",
-        (*(value for values in given.values() for value in values), limit),
+        f"WHERE {where} ORDER BY n LIMIT ?",
+        (*values, limit),
     )
     return [
         dict(zip(FIELDS, (n, iso(at), unescape(owner) or None, *rest, json.loads(details)), strict=True))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rondel.store.transaction import Transaction, escape
+from rondel.store.transaction import Transaction, escape, marks
 
 Conditions = dict[str, Sequence[Any]]  # Each is SQL, with its values.
 
@@ -11,6 +11,16 @@ Conditions = dict[str, Sequence[Any]]  # Each is SQL, with its values.
 def equal(columns: Mapping[str, str | None]) -> Conditions:
     """None matches everything."""
     return {f"{column} = ?": [escape(value)] for column, value in columns.items() if value is not None}
+
+
+def one_of(column: str, values: Sequence[Any] | None) -> Conditions:
+    """None matches everything, and an empty list nothing. The values are not escaped."""
+    return {} if values is None else {f"{column} IN ({marks(values) or 'NULL'})": values}
+
+
+def below(column: str, value: str | None) -> Conditions:
+    """For the page that follows a cursor. None is the first page."""
+    return {} if value is None else {f"{column} < ?": [escape(value)]}
 
 
 def joined(conditions: Conditions) -> tuple[str, list[Any]]:

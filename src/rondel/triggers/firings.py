@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from rondel.common.clock import iso
 from rondel.common.errors import RondelError
 from rondel.core.entries import Identity, RunQueued
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger
 
@@ -42,7 +42,9 @@ def fire(tx: Transaction, trigger: Trigger, firing: Firing, stamp: str) -> Fired
     message = firing.message
     user = firing.user if isinstance(message, RondelError) else message[0].user
     outcome = (
-        message if isinstance(message, RondelError) else runs.submit_or_refuse(tx, *message, stamp=stamp)
+        message
+        if isinstance(message, RondelError)
+        else submitting.submit_or_refuse(tx, *message, stamp=stamp)
     )
     fired = Fired("started", outcome) if isinstance(outcome, str) else Fired("rejected", error=outcome)
     kept = (escape(str(fired.error)[:SHOWN_CHARS]), pack(firing.text)) if fired.error else (None, None)

@@ -9,7 +9,7 @@ from rondel.common.clock import iso
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.transaction import Transaction, escape, unescape
 from rondel.triggers import firings
 
@@ -70,7 +70,7 @@ def take(tx: Transaction, max_chars: Mapping[str, int]) -> Taken:
             (id,),
         )
         try:
-            outcome = runs.submit_or_refuse(tx, *_message(agent, max_chars[agent], row, tx.now()))
+            outcome = submitting.submit_or_refuse(tx, *_message(agent, max_chars[agent], row, tx.now()))
         except ConfigError as error:
             outcome = error
         if isinstance(outcome, RondelError):

@@ -12,7 +12,7 @@ import pytest
 from rondel import Agent, Runtime
 from rondel.intake import submission
 from rondel.store.database import Database
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.work import fairness, jobs, leases, workers
 from rondel.store.work.leases import Scope
 
@@ -32,7 +32,7 @@ def store(db):
 
 def submit(tx, tenant, count=1, *, agent="a", delay=0, user=None):
     return [
-        runs.submit(
+        submitting.submit(
             tx,
             submission.identity(agent, user=user, tenant=tenant, thread=None),
             submission.first_entry("Hi", None, delay=delay),

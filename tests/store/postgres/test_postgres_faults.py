@@ -15,7 +15,7 @@ from rondel.core.money import Tokens
 from rondel.intake import submission
 from rondel.store import audit
 from rondel.store.database import Database
-from rondel.store.journals import runs
+from rondel.store.journals import submitting
 from rondel.store.spend import charges
 from rondel.store.work import jobs
 from rondel.testing import ScriptedModel, call
@@ -350,7 +350,7 @@ async def test_one_key_sent_to_many_processes_at_once_is_one_run(db):
 
 def new_run(tx, user="ana"):
     who = submission.identity("a", user=user, tenant=None, thread=None)
-    return runs.submit(tx, who, submission.first_entry("Hi", None), None).run
+    return submitting.submit(tx, who, submission.first_entry("Hi", None), None).run
 
 
 async def overlapped(db, database, first, second):

@@ -25,8 +25,8 @@ from rondel.scheduler.temporal.sender import SenderThread
 from rondel.scheduler.worker import WorkerSettings
 from rondel.settings.fleet import Fleet
 from rondel.store.database import Database
-from rondel.store.journals import runs
-from rondel.store.journals.runs import Submitted
+from rondel.store.journals import submitting
+from rondel.store.journals.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, dispatch, handed, jobs, workers
 from rondel.store.work.dispatch import Dispatch, TemporalLocation
@@ -105,7 +105,7 @@ class TemporalWorker:
         attached: Mapping[str, File],
         stamp: str,
     ) -> Submitted:
-        submitted = runs.submit(tx, who, queued, key, attached=attached, stamp=stamp)
+        submitted = submitting.submit(tx, who, queued, key, attached=attached, stamp=stamp)
         if self._settings.own_only:
             dispatch.take_thread(tx, self._settings.id, submitted.run.thread)
         return submitted

@@ -11,7 +11,6 @@ from rondel.store import audit
 from rondel.store.journals import journal, queue, standing, waits
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.standing import Grant
-from rondel.store.journals.waits import WITH_ROOTS as WITH_ROOTS
 from rondel.store.journals.waits import StoredWait
 from rondel.store.journals.waits import WaitFilter as WaitFilter
 from rondel.store.transaction import Transaction
@@ -60,7 +59,7 @@ def decide(tx: Transaction, where: WaitFilter, decision: Decision, grant: Grant 
 def record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:
     if not waits.resolve(tx, root, id, decision.status, decision.to_json()):
         return
-    who, asked = root.identity, get(tx, WaitFilter(id))
+    asked = get(tx, WaitFilter(id))
     both = asked.arguments | (asked.edited or {})
     edited = [
         name
@@ -68,8 +67,7 @@ def record(tx: Transaction, root: RunRef, id: str, decision: Decision) -> None:
         if asked.edited is not None and asked.arguments.get(name) != asked.edited.get(name)
     ]
     details = {"approval": id, "tool": asked.tool, "edited": edited}
-    action = f"approval.{decision.status}"
-    audit.record(tx, action, tenant=who.tenant, user=who.user, by=decision.by, run_id=who.id, details=details)
+    audit.record_for_run(tx, f"approval.{decision.status}", root.identity, details, decision.by)
 
 
 def _one(tx: Transaction, where: WaitFilter) -> StoredWait[ApprovalRequested]:

@@ -43,7 +43,7 @@ def conduct(tx: Transaction, id: str) -> Conduct:
 def up_to(tx: Transaction, id: str) -> list[RunState]:
     """The run after the turns that came before it, without what was forgotten or taken back."""
     run = runs.find(tx, Where(id))
-    state = RunState.fold(run.identity, journal.read(tx, run))
+    state = journal.fold(tx, run)
     before = range(state.shown.turns.stop) if state.started else range(history.unfolded(tx, run).stop)
     earlier = as_shown(history.turns(tx, run, before), withheld.of_turns(tx, run, before))
     turns = [*earlier.values(), without(state, withheld.of_run(tx, run.identity))]

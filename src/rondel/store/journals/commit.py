@@ -109,7 +109,7 @@ def end(tx: Transaction, run: RunRef, how: End, epoch: int | None = None) -> tup
     queue.lock(tx, run.top)
     if epoch is not None:
         journal.fence(tx, run, epoch)
-    state = RunState.fold(run.identity, journal.read(tx, run))
+    state = journal.fold(tx, run)
     if state.ended:
         return state, []
     if epoch is None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rondel.common import handles
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.entries import PauseStatus
-from rondel.store.journals import journal, pauses, queue, waits
+from rondel.store.journals import journal, pauses, queue, runs, waits
 from rondel.store.journals.journal import REF_COLUMNS, RunRef, ref
 from rondel.store.journals.runs import WITH_THREADS
 from rondel.store.journals.waits import Resolved
@@ -58,8 +58,7 @@ def _find(tx: Transaction, handle: str) -> _Started:
         raise NotFound(_UNKNOWN)
     run, (root, seq, data) = ref(rows[0]), rows[0][-3:]
     if root:
-        [row] = tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ?", (root,))
-        run = run._replace(root=ref(row))
+        run = run._replace(root=runs.by_number(tx, root))
     started = json.loads(data)
     return _Started(run, seq, started["leg"], started["tool"], wait)
 

@@ -18,8 +18,9 @@ def save(tx: Transaction, run: RunRef, files: Mapping[str, File]) -> None:
     )
 
 
-def note_authors(tx: Transaction, run: RunRef, labels: Sequence[Json]) -> None:
-    """Of the files that are other messages of a chat, so that erasing an author finds them."""
+def save_attached(tx: Transaction, run: RunRef, files: Mapping[str, File], labels: Sequence[Json]) -> None:
+    """A message's files. Some quote other messages of a chat, and erasing their authors must find them."""
+    save(tx, run, files)
     for label in (one for one in labels if "author" in one):
         tx.execute(
             'INSERT INTO chat_quotes (run, file, tenant, "user", quote) VALUES (?, ?, ?, ?, ?)',

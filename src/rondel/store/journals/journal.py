@@ -11,6 +11,7 @@ from rondel.core.encoding import decode, encode
 from rondel.core.entries import Entry, Identity, RunQueued
 from rondel.core.journal import E
 from rondel.core.messages import Preamble
+from rondel.core.state import RunState
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 
 COLUMNS = "seq, type, at, data, body"
@@ -94,6 +95,11 @@ def fence(tx: Transaction, run: RunRef, epoch: int) -> News:
 
 def read(tx: Transaction, run: RunRef, after: int = 0) -> list[Entry]:
     return [entry(*row) for row in rows(tx, run, after)]
+
+
+def fold(tx: Transaction, run: RunRef) -> RunState:
+    """The state from all of its entries. `runs.get` adds what is kept outside the journal."""
+    return RunState.fold(run.identity, read(tx, run))
 
 
 def rows(tx: Transaction, run: RunRef, after: int = 0) -> list[Any]:

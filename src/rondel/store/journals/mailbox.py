@@ -117,8 +117,7 @@ def post(
         ),
     )
     if attached:
-        files.save(tx, run, attached)
-        files.note_authors(tx, run, queued.files)
+        files.save_attached(tx, run, attached, queued.files)
     if question:
         asked, text = question.asked, (queued.input or "").strip() or _ONLY_FILES
         pauses.record(tx, run, asked.wait, "question", asked.tool, "answered", text, run.identity.user)

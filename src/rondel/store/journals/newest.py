@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from rondel.core.entries import Status
-from rondel.store.conditions import Conditions, distinct, equal, joined
-from rondel.store.transaction import Transaction, escape, marks
+from rondel.store.conditions import Conditions, distinct, equal, joined, one_of
+from rondel.store.transaction import Transaction, escape
 
 _FEW_THREADS = 8
 _FEW_RUNS = 2_000
@@ -84,7 +84,7 @@ def _filter(among: Among, below: int | None) -> Conditions:
         else:
             found[f"EXISTS (SELECT 1 FROM {table} WHERE {table}.{run} = runs.n AND {test})"] = values
     if among.agents is not None:
-        found[f"runs.agent IN ({marks(among.agents) or 'NULL'})"] = [*map(escape, among.agents)]
+        found |= one_of("runs.agent", [*map(escape, among.agents)])
     return found if among.sub_agents else found | {"root IS NULL": ()}
 
 
@@ -115,7 +115,7 @@ def _fewest(tx: Transaction, among: Among) -> Conditions | None:
     """The runs of a subset that has few. Where it has many, a walk from the newest soon fills a page."""
     for table, run, conditions in among.subsets:
         if (numbers := _few(tx, table, conditions, _FEW_RUNS, run)) is not None:
-            return {f"runs.n IN ({marks(numbers) or 'NULL'})": numbers}
+            return one_of("runs.n", numbers)
     return None
 
 

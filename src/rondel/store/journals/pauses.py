@@ -52,10 +52,7 @@ def record(
 ) -> None:
     """For an open wait, whose run the caller has locked."""
     waits.resolve(tx, root, id, status, {"answer": answer, "by": by})
-    who, details = root.identity, {"wait": id, "tool": tool}
-    audit.record(
-        tx, f"{kind}.{status}", tenant=who.tenant, user=who.user, by=by, run_id=who.id, details=details
-    )
+    audit.record_for_run(tx, f"{kind}.{status}", root.identity, {"wait": id, "tool": tool}, by)
 
 
 def for_next_message(tx: Transaction, thread: int) -> StoredPause | None:

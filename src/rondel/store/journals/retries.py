@@ -9,7 +9,7 @@ from rondel.core.entries import Identity, Json, RetryOf, RunQueued
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.core.withheld import ANSWER
-from rondel.store.journals import files, journal, runs, withheld
+from rondel.store.journals import files, journal, runs, submitting, withheld
 from rondel.store.journals.runs import Where
 from rondel.store.transaction import Transaction
 
@@ -69,9 +69,9 @@ def _risks_in_steps(then: RunState) -> Json:
     return {"calls_in_doubt": sorted(then.risky_calls.calls_in_doubt)}
 
 
-def submit(tx: Transaction, where: Where) -> runs.Submitted:
+def submit(tx: Transaction, where: Where) -> submitting.Submitted:
     who, queued, attached = prepare(tx, where)
-    return runs.submit(tx, who, queued, None, attached=attached)
+    return submitting.submit(tx, who, queued, None, attached=attached)
 
 
 def check(then: RunState) -> None:

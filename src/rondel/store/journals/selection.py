@@ -3,7 +3,7 @@
 from rondel.core.bulk import Action
 from rondel.store.conditions import Conditions
 from rondel.store.journals import lists
-from rondel.store.journals.runs import retry_key
+from rondel.store.journals.submitting import retry_key
 from rondel.store.transaction import Transaction, marks
 
 _RUNS_AT_ONCE = 1_000

@@ -9,9 +9,10 @@ from rondel.common.ids import new_id
 from rondel.core.approval import Approval, Reach, StandingApproval
 from rondel.core.entries import Approver, Json
 from rondel.store import audit
+from rondel.store.conditions import below, equal, joined, one_of
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, ref
-from rondel.store.transaction import Transaction, escape, marks, pack, unpack
+from rondel.store.transaction import Transaction, escape, pack, unpack
 
 _JOINED = (
     "standing_approvals AS standing JOIN waits ON waits.id = standing.approval "
@@ -65,15 +66,7 @@ def grant(tx: Transaction, root: RunRef, approved: Approval, how: Grant) -> None
         "allow": how.reach,
         "same": list(how.same),
     }
-    audit.record(
-        tx,
-        "standing.granted",
-        tenant=who.tenant,
-        user=who.user,
-        by=approved.by,
-        run_id=who.id,
-        details=details,
-    )
+    audit.record_for_run(tx, "standing.granted", who, details, approved.by)
 
 
 def for_tool(
@@ -89,33 +82,25 @@ def for_tool(
 
 
 def note_use(tx: Transaction, root: RunRef, id: str, tool: str) -> None:
-    who = root.identity
-    audit.record(
-        tx,
-        "standing.used",
-        tenant=who.tenant,
-        user=who.user,
-        run_id=who.id,
-        details={"standing": id, "tool": tool},
-    )
+    audit.record_for_run(tx, "standing.used", root.identity, {"standing": id, "tool": tool})
 
 
 def search(
     tx: Transaction, where: StandingFilter, limit: int, before: str | None = None
 ) -> list[StandingApproval]:
     """Newest first. One that was given for a run has gone once that run has ended."""
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where[:-1], strict=True)}
+    columns = dict(zip(_WHERE_COLUMNS, where[:-1], strict=True))
     if where.user is None and where.thread is None:  # The same rows, but their index has them in order.
-        tests["standing.tenant = ?"] = tests.pop("threads.tenant = ?")
+        columns["standing.tenant"] = columns.pop("threads.tenant")
     # Ids begin with the time, so a page can follow one that has been revoked since.
-    tests["standing.id < ?"] = before
-    given = {test: escape(value) for test, value in tests.items() if value is not None}
-    of_agents = "TRUE" if where.agents is None else f"threads.agent IN ({marks(where.agents) or 'NULL'})"
+    test, values = joined(
+        equal(columns) | below("standing.id", before) | one_of("threads.agent", where.agents)
+    )
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, standing.id, approval, standing.agent, tool, reach, held_to, approver, "
         f"resolution, resolved_at FROM {_JOINED} WHERE (reach = 'thread' OR ended_at IS NULL) "
-        f"{''.join(f'AND {test} ' for test in given)}AND {of_agents} ORDER BY standing.id DESC LIMIT ?",
-        (*given.values(), *(where.agents or ()), limit),
+        f"AND {test} ORDER BY standing.id DESC LIMIT ?",
+        (*values, limit),
     )
     return [*map(_listed, rows)]
 

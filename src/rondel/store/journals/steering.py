@@ -8,10 +8,12 @@ from rondel.common.ids import new_id
 from rondel.core.entries import RunQueued
 from rondel.core.files import File
 from rondel.core.run import Joined
-from rondel.store.journals import files, journal, mailbox, queue, runs, waits
+from rondel.store.journals import files, journal, mailbox, queue, runs, submitting, waits
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.runs import Submitted, Where
+from rondel.store.journals.runs import Where
+from rondel.store.journals.submitting import Submitted
 from rondel.store.transaction import Transaction
+from rondel.store.work.setups import stamp_of
 
 
 def steer(
@@ -31,7 +33,7 @@ def steer(
     queued = replace(queued, context=first.context, caps=first.caps, model=first.model, steers=first.steers)
     queued.by_user, queued.was_steering = queued.by_user or first.by_user, True
     who = run.identity._replace(id=new_id("run"))
-    return runs.submit(tx, who, queued, key, attached=attached, stamp=_stamp(tx, run), steer=run)
+    return submitting.submit(tx, who, queued, key, attached=attached, stamp=stamp_of(tx, run), steer=run)
 
 
 def not_steerable(id: str) -> Conflict:
@@ -49,7 +51,9 @@ def as_turns(tx: Transaction, run: RunRef, messages: Sequence[mailbox.Mail]) -> 
     for message in messages:
         labels, attached = files.copies(tx, run, message.queued.files)
         who, queued = run.identity._replace(id=message.id), replace(message.queued, files=labels)
-        turn = runs.submit(tx, who, queued, None, attached=attached, stamp=_stamp(tx, run), late=True).run
+        turn = submitting.submit(
+            tx, who, queued, None, attached=attached, stamp=stamp_of(tx, run), late=True
+        ).run
         if message.key_hash:
             tx.execute("UPDATE runs SET key_hash = ? WHERE n = ?", (message.key_hash, turn.n))
 
@@ -72,7 +76,3 @@ def place_of(tx: Transaction, run: RunRef, joined: Joined) -> tuple[RunRef, int]
     sql = "SELECT 1 FROM journal WHERE run = ? AND seq > ? AND type = 'model.requested' LIMIT 1"
     is_sent = message.kind == "answer" or (not message.unread and tx.execute(sql, (run.n, message.after)))
     return (run, message.after) if is_sent else None
-
-
-def _stamp(tx: Transaction, run: RunRef) -> str:
-    return str(tx.execute("SELECT stamp FROM runs WHERE n = ?", (run.n,))[0][0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rondel.core.entries import LegFinished, RunHandedOff, RunStarted
 from rondel.core.state import RunState
 from rondel.store.journals import journal
-from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS
+from rondel.store.journals.runs import by_number
 from rondel.store.transaction import Transaction, marks, unescape
 
 _RUNS_AT_ONCE = 500
@@ -54,8 +54,7 @@ def _calls(tx: Transaction, runs: list[int]) -> Iterator[ToolOutcome]:
 
 def _never_started(tx: Transaction, n: int) -> Iterator[ToolOutcome]:
     """Only the model's reply names the tool of such a leg, and the model may have made the name up."""
-    [row] = tx.execute(f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE runs.n = ?", (n,))
-    entries = journal.read(tx, run := journal.ref(row))
+    entries = journal.read(tx, run := by_number(tx, n))
     state = RunState.fold(run.identity, entries)
     offered = {
         tool["name"]

@@ -19,6 +19,7 @@ from rondel.core.entries import (
     PauseStatus,
 )
 from rondel.store import signals
+from rondel.store.conditions import equal, joined, one_of
 from rondel.store.journals import journal, queue
 from rondel.store.journals.journal import OPENS_A_FORK, REF_COLUMNS, RunRef, ref
 from rondel.store.transaction import Transaction, escape, marks, pack, unpack
@@ -84,10 +85,9 @@ def search(
 ) -> list[StoredWait[Asked]]:
     """The waits that this kind of entry asked for, newest first."""
     is_own, now = which.user or which.run_id, tx.now()
-    named = zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which[:6], strict=True)
-    pairs = [(f"{column} = ?", value) for column, value in named]
-    pairs += [("waits.n < (SELECT n FROM waits WHERE id = ?)", before)]
-    tests: dict[str, Sequence[Any]] = {test: [escape(value)] for test, value in pairs if value is not None}
+    tests = equal(dict(zip(_OWN_COLUMNS if is_own else _WHERE_COLUMNS, which[:6], strict=True)))
+    if before is not None:
+        tests["waits.n < (SELECT n FROM waits WHERE id = ?)"] = [escape(before)]
     # Approvals have indexes of their own. Any other kind is found among the waits that are open.
     if entry is ApprovalRequested:
         tests["kind = 'approval'"] = ()
@@ -98,14 +98,13 @@ def search(
         tests["deadline + 0 > ?"] = [now]
     if not which.forks:
         tests[f"NOT (SELECT {OPENS_A_FORK} FROM journal WHERE run = waits.root AND seq = 1)"] = []
-    for column, among in (("threads.agent", which.agents), ("kind", which.kinds)):
-        tests |= {} if among is None else {f"{column} IN ({marks(among) or 'NULL'})": among}
+    where, values = joined(tests | one_of("threads.agent", which.agents) | one_of("kind", which.kinds))
     rows = tx.execute(
         f"SELECT {REF_COLUMNS}, (SELECT agent FROM runs AS asking WHERE asking.n = waits.run), "
         "waits.status, resolution, resolved_at, deadline, journal.seq, at, data, body "
         f"FROM {WITH_ROOTS} JOIN journal ON journal.run = waits.run AND journal.seq = waits.seq "
-        f"WHERE {' AND '.join(tests)} ORDER BY waits.n {'+ 0' if is_own else ''} DESC LIMIT ?",
-        (*(value for values in tests.values() for value in values), limit),
+        f"WHERE {where} ORDER BY waits.n {'+ 0' if is_own else ''} DESC LIMIT ?",
+        (*values, limit),
     )
     found: list[StoredWait[Asked]] = []
     for *run, agent, status, said, resolved_at, deadline, seq, at, data, body in rows:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rondel.core.approval import Decision
 from rondel.store.journals import approvals, queue, waits
 from rondel.store.journals.runs import REF_COLUMNS, ref
+from rondel.store.journals.waits import WITH_ROOTS
 from rondel.store.transaction import Transaction, marks
 
 _EXPIRED_AT_ONCE = 200
@@ -15,7 +16,7 @@ def expire(tx: Transaction, threads: Sequence[int] | None) -> float | None:
     own = "" if threads is None else f"AND thread IN ({marks(threads or [0])})"
     values = [] if threads is None else threads or [0]
     soonest = (
-        f"SELECT {REF_COLUMNS}, waits.id, kind, deadline FROM {approvals.WITH_ROOTS} "
+        f"SELECT {REF_COLUMNS}, waits.id, kind, deadline FROM {WITH_ROOTS} "
         f"WHERE waits.status = 'open' {own} ORDER BY deadline LIMIT 1"
     )
     for _ in range(_EXPIRED_AT_ONCE):

@@ -8,6 +8,7 @@ from rondel.common.errors import NotFound
 from rondel.common.ids import new_id
 from rondel.settings.delivery import Delivery, DeliveryStatus, Occasion, Target, Webhook
 from rondel.store import audit
+from rondel.store.conditions import below, equal, joined
 from rondel.store.journals.journal import Fenced, RunRef
 from rondel.store.transaction import Transaction, escape, unescape, unpack
 from rondel.store.work import jobs
@@ -113,10 +114,7 @@ def put_off(tx: Transaction, job: Job, target: str, seconds: float) -> None:
 
 
 def _tests(where: DeliveryFilter, before: str | None = None) -> tuple[str, list[str]]:
-    tests = {f"{column} = ?": value for column, value in zip(_WHERE_COLUMNS, where, strict=True)}
-    tests["deliveries.id < ?"] = before
-    given = {test: escape(value) for test, value in tests.items() if value is not None}
-    return " AND ".join(given) or "TRUE", list(given.values())
+    return joined(equal(dict(zip(_WHERE_COLUMNS, where, strict=True))) | below("deliveries.id", before))
 
 
 def count(tx: Transaction, where: DeliveryFilter) -> int:

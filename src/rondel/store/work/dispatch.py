@@ -99,9 +99,8 @@ def _require_no_workers(
 class Round(NamedTuple):
     has_vouched: bool  # It does so at most every ten seconds.
     is_any_owed: bool
-    inbox_age: (
-        float | None
-    )  # Seconds since its newest row came. None with no row, or if NOTIFY tells of them.
+    # Seconds since the inbox's newest row came. None with no row, or if NOTIFY tells of new rows.
+    inbox_age: float | None
 
 
 def make_round(tx: Transaction) -> Round:

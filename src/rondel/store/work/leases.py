@@ -9,7 +9,7 @@ from rondel.core.entries import Identity, RunQueued, RunReleased
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import journal, paused_agents, runs
+from rondel.store.journals import journal, paused_agents, runs, submitting
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction, escape, marks, unescape
@@ -44,12 +44,11 @@ class Scope(NamedTuple):
         return f" AND runs.stamp || '/' || runs.tenant NOT IN ({marks(pairs)})" if pairs else "", pairs
 
     def _heads(self, status: str) -> tuple[str, tuple[Any, ...]]:
+        of_agents = f"runs.agent IN ({marks(self.agents)})"
         if self.threads is None:
-            return f"head = 1 AND status = '{status}' AND runs.agent IN ({marks(self.agents)})", (
-                *self.agents,
-            )
+            return f"head = 1 AND status = '{status}' AND {of_agents}", tuple(self.agents)
         # The empty text keeps a planner from the indexes by status, which hold every other thread's head too.
-        test = f"head = 1 AND status || '' = '{status}' AND runs.agent IN ({marks(self.agents)})"
+        test = f"head = 1 AND status || '' = '{status}' AND {of_agents}"
         threads = self.threads or [0]
         return f"{test} AND thread IN ({marks(threads)})", (*self.agents, *threads)
 
@@ -197,10 +196,10 @@ def child_claim(
     journal.fence(tx, parent, epoch)
     run = (
         runs.child(tx, parent, who.id)
-        or runs.submit(tx, who, queued, None, parent.top, attached=attached).run
+        or submitting.submit(tx, who, queued, None, parent.top, attached=attached).run
     )
     tx.execute("UPDATE runs SET status = 'running' WHERE n = ? AND status = 'waiting'", (run.n,))
-    return Claim(run, epoch, RunState.fold(run.identity, journal.read(tx, run)), range(0))
+    return Claim(run, epoch, journal.fold(tx, run), range(0))
 
 
 def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> set[Hold]:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from rondel.common.ids import digest
 from rondel.store.journals.paused_agents import NEVER
-from rondel.store.journals.runs import WITH_THREADS, retry_key
+from rondel.store.journals.runs import WITH_THREADS
+from rondel.store.journals.submitting import hash_of_key, retry_key
 from rondel.store.transaction import Transaction, escape
 
 RECENT_SECONDS = 300
@@ -34,7 +34,7 @@ def queued(tx: Transaction, tenant: str, user: str | None) -> tuple[int, int]:
 def has_run(tx: Transaction, tenant: str, agent: str, user: str | None, key: str | None) -> bool:
     """Whether a submission with this key would find its run, and so add none."""
     sql = "SELECT 1 FROM runs WHERE key_hash = ? UNION ALL SELECT 1 FROM mailbox WHERE key_hash = ?"
-    return key is not None and bool(tx.execute(sql, [digest(tenant, agent, user, key)] * 2))
+    return key is not None and bool(tx.execute(sql, [hash_of_key(tenant, agent, user, key)] * 2))
 
 
 def has_retry(tx: Transaction, id: str) -> bool:

@@ -38,7 +38,7 @@ def listed(tx: Transaction) -> list[str]:
 def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:
     """For each, whether one of its workers takes any run of the agent, and not only its own threads'."""
     found: dict[str, bool] = {}
-    for (id,) in tx.execute("SELECT id FROM workers WHERE agent = ? AND alive_until > ?", (agent, tx.now())):
+    for id in _alive(tx, agent):
         setup = id.partition(".")[2] or PLAIN
         found[setup] = found.get(setup, False) or id.startswith(FOR_ALL)
     return found
@@ -46,8 +46,12 @@ def live_setups(tx: Transaction, agent: str) -> dict[str, bool]:
 
 def with_setup(tx: Transaction, agent: str, setup: str) -> list[str]:
     """The live ones that take any run of the agent."""
+    return [id for id in _alive(tx, agent) if id.startswith(FOR_ALL) and id.partition(".")[2] == setup]
+
+
+def _alive(tx: Transaction, agent: str) -> list[str]:
     rows = tx.execute("SELECT id FROM workers WHERE agent = ? AND alive_until > ?", (agent, tx.now()))
-    return [id for (id,) in rows if id.startswith(FOR_ALL) and id.partition(".")[2] == setup]
+    return [id for (id,) in rows]
 
 
 def any_alive(tx: Transaction, agent: str) -> bool:
