@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 from rondel.common.secrets import Secrets
-from rondel.guard.incoming import flags_of, holds_private, suspicious
+from rondel.guard.incoming import flags_of, suspicious
 from rondel.guard.outgoing import Guard, OutputRules
+from rondel.guard.private import holds_private
 from rondel.turn.pack import attached
 
 PROSE = " ".join((Path(__file__).parents[1] / "LICENSE").read_text().split())

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from rondel import Model
 from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
 from rondel.core.question import CutOff, Unanswered
-from rondel.guard.incoming import without_private
+from rondel.guard.private import without_private
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
 from rondel.memory.items import Item

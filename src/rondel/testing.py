@@ -17,7 +17,7 @@ from rondel.common.threads import run_blocking
 from rondel.core.messages import Call
 from rondel.core.money import Dollars, Price
 from rondel.models.failure import ModelFailure
-from rondel.models.wires.wire import Reader
+from rondel.models.wires.reader import Reader
 from rondel.replay import Replay, fixtures
 from rondel.replay.replaying import replay_recording
 from rondel.runtime import Runtime

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel.guard import framing
-from rondel.guard.incoming import flags_of, holds_private, suspicious, without_private
+from rondel.guard.incoming import flags_of, suspicious
+from rondel.guard.private import holds_private, without_private
 
 
 def labelled(label):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rondel import ToolContext
 from rondel.core.files import Output
-from rondel.tools.toolbox import site_of
+from rondel.tools.site import site_of
 
 SECRET = "hunter2-not-for-models"
 

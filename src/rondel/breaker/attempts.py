@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rondel.core.state import Failure, RunState
-from rondel.models.endpoint import RATE_LIMITED, Endpoint
+from rondel.models.advice import RATE_LIMITED
+from rondel.models.endpoint import Endpoint
 
 _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 8

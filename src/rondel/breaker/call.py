@@ -14,11 +14,12 @@ from rondel.core.entries import Charge, Fault, ModelFailed, ModelReplied, ModelR
 from rondel.core.journal import Journal
 from rondel.core.money import Tokens
 from rondel.core.state import RunState
+from rondel.models.advice import RATE_LIMITED
 from rondel.models.draft import Draft
-from rondel.models.endpoint import RATE_LIMITED, Endpoint
+from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.models.watch import Watch
-from rondel.models.wires.wire import Received
+from rondel.models.wires.reader import Received
 
 log = logging.getLogger("rondel")
 

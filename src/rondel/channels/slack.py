@@ -1,4 +1,4 @@
-"""Slack: events by signed request or through Socket Mode, and its ServiceClient API.
+"""Slack: events by signed request or through Socket Mode, and its Web API.
 
 A chat is a conversation's id, followed in a thread by `/` and the thread's `ts`. So is a post's id.
 """
@@ -21,12 +21,11 @@ from rondel.channels.text import ADDRESS
 from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, ServiceClient
 from rondel.common import jsontext, limits
 from rondel.common.errors import RondelError
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.settings.channel import Channel
 from rondel.triggers import senders
 from rondel.triggers.payloads import at, list_at, text_at
-
-Json = dict[str, Any]
 
 _API, _FILES = "https://slack.com/api", "https://files.slack.com"
 # From the errors that Slack's reference lists for every method. A wrong token is put right, and then works.
@@ -197,8 +196,8 @@ class Slack(Messenger):
             files.append(File(data, text_at(one, "mimetype"), name=text_at(one, "name") or None))
             bytes_left -= len(data)
         shared = [
-            Quote(f"{message.id}/{at_}", text_at(one, "author_id"), self._plain(text_at(one, "text")))
-            for at_, one in enumerate(list_at(event, "attachments"))
+            Quote(f"{message.id}/{place}", text_at(one, "author_id"), self._plain(text_at(one, "text")))
+            for place, one in enumerate(list_at(event, "attachments"))
             if at(one, "is_share") or at(one, "is_msg_unfurl")
         ]
         quotes = await self._thread_before(message) if message.group and event.get("thread_ts") else []

@@ -19,12 +19,11 @@ from rondel.channels.text import units
 from rondel.channels.web import FILE_BYTES, NO_SUCH_METHOD, TOO_LARGE, ServiceClient
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, RondelError
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.settings.channel import Channel
 from rondel.triggers.payloads import at, list_at, text_at
 from rondel.triggers.senders import Unverified
-
-Json = dict[str, Any]
 
 _API = "https://api.telegram.org"
 _ENTITIES = {"strike": "strikethrough", "block": "pre"}

@@ -10,8 +10,8 @@ import aiohttp
 from rondel.channels.protocol import Rejected
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
+from rondel.common.network import cause_of, proxy_for
 from rondel.common.times.retry_after import NotBefore, retry_after
-from rondel.models.http import cause_of, proxy_for
 from rondel.triggers.payloads import at
 
 FILE_BYTES = 20_000_000  # Of one message's files together.

@@ -14,7 +14,7 @@ from rondel.core.pauses import Question
 from rondel.core.run import Run
 from rondel.ring.untrusted import in_words
 from rondel.store.journals.pauses import StoredPause
-from rondel.trace.views import Viewer, approval_of, question_of
+from rondel.trace.views import FAILED, Viewer, approval_of, question_of
 
 YES, NO = "yes", "no"
 _MOST_CHOICES = 24  # Slack shows 25 buttons together.
@@ -23,7 +23,7 @@ _CODE_CHARS = 6
 # A server's form is not answered by whatever the person writes next, so an answer names its form.
 FORM_ANSWER = re.compile(rf"(?is)`*\s*answer ([0-9a-f]{{{_CODE_CHARS}}}):(.*)")
 _NO_ANSWER = {
-    "failed": "Something went wrong, and there is no answer. Please try again.",
+    "failed": FAILED,
     "stopped": "I had to stop before I had an answer.",
     "refused": "I cannot help with that.",
     "cancelled": "This was cancelled.",

@@ -10,10 +10,11 @@ from rondel.cli.commands.approvals import login
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
+from rondel.common.network import is_loopback
 from rondel.core.pauses import Question, Wait
 from rondel.core.run import Run
 from rondel.runtime import Runtime
-from rondel.settings.server import Server, is_loopback
+from rondel.settings.server import Server
 
 _DECLINE = "-"
 _LOOK_AGAIN_SECONDS = 0.3

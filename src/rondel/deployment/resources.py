@@ -26,7 +26,8 @@ from rondel.store.spend.accounts import Account
 from rondel.store.vault import Vault
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
-from rondel.tools.toolbox import Toolbox, site_of
+from rondel.tools.site import site_of
+from rondel.tools.toolbox import Toolbox
 from rondel.turn.retrieval import Sources
 
 if TYPE_CHECKING:

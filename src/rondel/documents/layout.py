@@ -43,7 +43,7 @@ Line = list[Box]
 Grid = tuple[Line, list[list[str]]]  # A table's columns and rows.
 
 
-class Layout:
+class PageLayout:
     def __init__(self, rules: list[Box], header: Line) -> None:
         """`header` is that of the last table on the page before, which may go on here."""
         self._upright = [rule for rule in rules if rule.right - rule.left < 1 and rule.em > 4]

@@ -13,7 +13,7 @@ from pdfminer.utils import decode_text
 
 from rondel.common import jsontext
 from rondel.documents.blocks import Block, check_unpacked, with_scripts
-from rondel.documents.layout import Box, Layout
+from rondel.documents.layout import Box, PageLayout
 
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)} | {0: ""}
 _RULES = 5_000  # More than this is a drawing, in which no table is looked for.
@@ -27,7 +27,10 @@ def read(data: bytes, images: int) -> Iterator[Block]:
         parts = (resolve1(part) for page in pdf.pages for part in page.page_obj.contents)
         check_unpacked(len(part.get_data()) for part in parts if part)
         for page in pdf.pages:
-            place, layout = f"page {page.page_number}", Layout(list(map(_box, page.edges[:_RULES])), header)
+            place, layout = (
+                f"page {page.page_number}",
+                PageLayout(list(map(_box, page.edges[:_RULES])), header),
+            )
             known = sum(not char["text"].startswith("(cid:") for char in page.chars)
             garbled = known < 0.7 * len(page.chars)  # Its fonts do not say which letters they draw.
             for block in () if garbled else _blocks(page, layout):
@@ -43,7 +46,7 @@ def read(data: bytes, images: int) -> Iterator[Block]:
             page.close()
 
 
-def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
+def _blocks(page: Any, layout: PageLayout) -> Iterator[Block]:
     turned: dict[int, list[Box]] = {}
     # The rules that run a little above a baseline, and so strike out the text that they cross.
     through = cache(lambda base, em: [rule for rule in layout.flat if 0.15 < (base - rule.top) / em < 0.45])
@@ -61,7 +64,7 @@ def _blocks(page: Any, layout: Layout) -> Iterator[Block]:
         words = layout.with_grid(words, cells, whole)
     yield from layout.flow(words)
     for angle, chars in turned.items():
-        slanted, sideways = Block("".join(char.text for char in chars)), Layout([], [])
+        slanted, sideways = Block("".join(char.text for char in chars)), PageLayout([], [])
         yield from [slanted] if angle % 90 else sideways.flow(sideways.joined(chars))
 
 

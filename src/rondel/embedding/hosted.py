@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError, RondelError
-from rondel.common.secrets import Secrets
+from rondel.common.network import is_loopback
 from rondel.core.money import Price
 from rondel.models import failure
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.models.http import HttpTransport
 from rondel.models.wires.chat import Chat
-from rondel.models.wires.wire import Reader
+from rondel.models.wires.reader import Reader
 from rondel.settings.embedder import Embedder
 from rondel.settings.model import Model
-from rondel.settings.server import is_loopback
 from rondel.store.spend import accounts
 
 log = logging.getLogger("rondel")
@@ -143,7 +142,7 @@ class Hosted:
         return await asyncio.to_thread(_vectors_in, reply, len(texts)), _tokens_in(reply)
 
     def _explain(self, failed: ModelFailure) -> EmbeddingFailed:
-        said = " ".join(Secrets(self.secrets).redact(jsontext.well_formed(failed.message)).split())[:500]
+        said = failed.quoted(self.secrets)[:500]
         if failed.status is not None:
             fix = "api_key" if failed.is_about_the_key else "name and base_url, or try again later"
             said = f"HTTP {failed.status}: {said.rstrip('.')}. Check its {fix}."

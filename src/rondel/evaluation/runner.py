@@ -18,7 +18,7 @@ from rondel.service.databases import MEMORY
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings, under
 from rondel.settings.tenant import Region
 from rondel.tools.execute import Executor
-from rondel.tools.toolbox import site_of
+from rondel.tools.site import site_of
 
 
 class Variant(NamedTuple):

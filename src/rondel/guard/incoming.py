@@ -3,16 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from rondel.common.secrets import REDACTED
-from rondel.guard.credentials import CREDENTIALS
-from rondel.guard.framing import REMOVED
 from rondel.guard.identifiers import identifiers_in
 from rondel.guard.injection import gives_orders
-from rondel.guard.lookalikes import TAG_CHARACTERS, fold, rewritten
+from rondel.guard.lookalikes import TAG_CHARACTERS, fold
 
 _ESCAPE = re.compile(
     r"\\++(?:u(d[89ab][0-9a-f]{2})\\++u(d[c-f][0-9a-f]{2})|u([0-9a-f]{4})|([nrt])|)", re.I | re.A
 )
+_SPACES = {"n": "\n", "r": "\n", "t": " "}
 _SMUGGLED = re.compile(f"[{TAG_CHARACTERS}]")
 _FLAG_EMOJI = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,7}\U000e007f")
 _MOST_SMUGGLED = 8
@@ -22,32 +20,14 @@ _OVERLAP_CHARS = 1_000
 _SENTENCE_END = re.compile(r"[.!?]\s(?![0-9])|\n")
 _SPACE = re.compile(r"\s")
 
-_SAID = re.compile(
-    r"""(?<![a-z])(?:(?P<word>pass(?:word|phrase|code|wd)|pwd|passwort|contrasena|mot\ de\ passe|api[ _-]?key
-        |(?:secret|access|auth|private)[ _-](?:key|token)|client[ _]secret|(?:seed|recovery)\ phrase)
-      |pin(?:\ code|\ number)?|cvv|cvc|otp|(?:security|verification|recovery|access|door|alarm)\ code)
-    (?P<whose>\ (?:for|to|on|of|at)(?:\ [\w.'@-]{1,40}+){1,4}?)?
-    (?P<link>(?:\ (?:is|was|ist|es|est|to|will\ be)\b|'s)(?:\ (?:now|still|just))?:?\s++
-      |["']?\s*+[:=]\s*+|(?(whose)(?!)|\ ))
-    (?=(?P<value>"[^"\n]{1,200}+"|'[^'\n]{1,200}+'
-      |(?P<first>\S{1,200}+)(?P<more>(?:\ [^\s.,;!?]{1,40}+){0,24}+)))""",
-    re.I | re.X,
-)
-# What people say of a password, as opposed to the password.
-_REMARK = re.compile(
-    r"(?:a|an|the|not|no|too|very|so|in|on|at|my|your|his|her|their|our|it|that|this|what|about|also|always"
-    r"|never|only|being|be|something|long|short|weak|strong|wrong|right|(?:in)?correct|(?:in)?valid|safe"
-    r"|secure|old|new|reset|lost|stolen|forgotten|hard|easy|same|different|fine|ok|good|bad|empty|blank|set"
-    r"|case-sensitive|none|null|true|false|str|string|due|out|gone|kept|log|sign|get|use|[a-z]+(?:ed|ing|ly)"
-    r"|to|and|but|of|for|i|is|\[(?:secret|removed)\].*)",
-    re.I,
-)
-
 
 def flags_of(text: str) -> list[str]:
     text = unescaped(text)
     folded = fold(text)
-    found = {"injection": smuggles(text) or gives_orders(folded.lower()), "identifier": _identifies(folded)}
+    found = {
+        "injection": smuggles(text) or gives_orders(folded.lower()),
+        "identifier": any(identifiers_in(folded)),
+    }
     return [flag for flag, raised in found.items() if raised]
 
 
@@ -58,7 +38,7 @@ def suspicious(text: str) -> bool:
 
 
 def in_pieces(text: str) -> Iterator[str]:
-    """They overlap, so that a phrase or a number is whole in one of them."""
+    """The pieces overlap, so that a phrase or a number is whole in one of them."""
     start = 0
     while len(text) - start > _PIECE_CHARS + 3 * _OVERLAP_CHARS:
         following = _cut_after(text, start + _PIECE_CHARS)
@@ -74,23 +54,8 @@ def _cut_after(text: str, at: int) -> int:
     return found.end() if found else at
 
 
-def holds_private(text: str) -> bool:
-    """Whether `text` has a credential, a password or an identifier."""
-    return any(_private(fold(unescaped(text))))
-
-
-def without_private(text: str) -> str:
-    return rewritten(text, _private)
-
-
-def _private(folded: str) -> Iterator[tuple[int, int, str]]:
-    yield from _passwords(folded)
-    yield from ((start, end, REDACTED) for start, end in CREDENTIALS.spans(folded))
-    yield from ((start, end, REMOVED) for start, end in identifiers_in(folded))
-
-
 def unescaped(text: str) -> str:
-    """With JSON's escapes undone, however many times it was encoded."""
+    """The text with JSON's escapes undone, however many times it was encoded."""
     return _ESCAPE.sub(_character, text) if "\\" in text else text
 
 
@@ -98,15 +63,7 @@ def _character(escape: re.Match[str]) -> str:
     high, low, single, space = escape.groups()
     if high:
         return bytes.fromhex(high + low).decode("utf-16-be")
-    return (
-        chr(int(single, 16))
-        if single
-        else "\n"
-        if space in ("n", "r")
-        else " "
-        if space == "t"
-        else space or ""
-    )
+    return chr(int(single, 16)) if single else _SPACES.get(space, space or "")
 
 
 def smuggles(text: str) -> bool:
@@ -114,32 +71,3 @@ def smuggles(text: str) -> bool:
     if text.isascii() or not _SMUGGLED.search(text):
         return False
     return _SMUGGLED.subn("", _FLAG_EMOJI.sub("", text), _MOST_SMUGGLED)[1] == _MOST_SMUGGLED
-
-
-def _identifies(folded: str) -> bool:
-    return any(identifiers_in(folded))
-
-
-def _word_list(said: re.Match[str]) -> bool:
-    """A passphrase may begin with any word, but it does not go on as a sentence does."""
-    more = said["more"].split()
-    return said["word"].lower().endswith("phrase") and len(more) > 2 and not any(map(_REMARK.fullmatch, more))
-
-
-def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
-    for said in _SAID.finditer(folded):
-        start, end = said.span("value")
-        if not (first := said["first"]):  # in quotes
-            yield start, end, REDACTED
-            continue
-        word = first.rstrip(".,;")
-        link = said["link"].split()
-        if not said["word"]:
-            if digits := re.match(r"\d(?:[ -]?\d){2,}", said["value"]):
-                yield start, start + digits.end(), REDACTED
-        elif not word or (_REMARK.fullmatch(word.rstrip("!?")) and not _word_list(said)):
-            continue
-        elif re.search(r"[a-z].*[\d@$%&*#]|[\d@$%&*#].*[a-z]|\d{4}", word, re.I):
-            yield start, start + len(word), REDACTED
-        elif link and link != ["to"]:  # plain words: the phrase may run to the end of the clause
-            yield start, end if word == first else start + len(word), REDACTED

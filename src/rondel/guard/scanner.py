@@ -82,7 +82,7 @@ class Shapes:
         return re.compile("|".join([f"{_WORD_START}(?:{words})", *others] if words else others))
 
     def spans(self, text: str, at: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
-        """Where they are in a whole text, of those that begin from `at` to `stop`."""
+        """The places, in a whole text, of the matches that begin from `at` to `stop`."""
         stop = len(text) if stop is None else min(stop, len(text))
         while at < stop and (found := self.possible.search(text, at, stop)):
             at = found.start() + 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rondel.common.secrets import REDACTED
 from rondel.core.question import Ask, CutOff, Question
 from rondel.guard.framing import REMOVED
-from rondel.guard.incoming import holds_private
+from rondel.guard.private import holds_private
 from rondel.learning import quoting
 from rondel.memory.learning import Fact
 from rondel.turn.excerpts import line

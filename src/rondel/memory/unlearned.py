@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
-from rondel.guard.incoming import without_private
+from rondel.guard.private import without_private
 from rondel.memory import rows, turns
 from rondel.memory.items import TEXT_CHARS
 from rondel.store.journals import journal

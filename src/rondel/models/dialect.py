@@ -11,9 +11,10 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from rondel.common import jsontext
+from rondel.core.entries import Json
 from rondel.models.failure import ModelFailure
+from rondel.models.wires.reader import Received
 from rondel.models.wires.tuning import THINKING_TOKENS
-from rondel.models.wires.wire import Json, Received
 from rondel.settings.model import Model
 
 log = logging.getLogger("rondel")

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.entries import Json
 from rondel.core.messages import Message, Preamble, images_in, without_images
 from rondel.models.wires.portable import with_portable_tools
-from rondel.models.wires.wire import Json, Wire
+from rondel.models.wires.wire import Wire
 
 # The most tokens that one image is taken to cost.
 IMAGE_ALLOWANCE = 12_000

@@ -13,9 +13,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
-from rondel.common.secrets import Secrets, named_as_secret
+from rondel.common.secrets import named_as_secret
 from rondel.core.messages import Call, Preamble, Reply
 from rondel.models import local, providers
+from rondel.models.advice import explained
 from rondel.models.dialect import NO_TEMPERATURE, Dialect
 from rondel.models.draft import Draft, RequestPrefix
 from rondel.models.failure import ModelFailure
@@ -28,8 +29,9 @@ from rondel.models.throttle import Throttle
 from rondel.models.watch import Watch
 from rondel.models.wires.anthropic import Anthropic
 from rondel.models.wires.chat import Chat
+from rondel.models.wires.reader import OnText, Reader, Received, arguments_text
 from rondel.models.wires.responses import Responses
-from rondel.models.wires.wire import OnText, Reader, Received, Wire, arguments_text
+from rondel.models.wires.wire import Wire
 from rondel.settings.model import Model
 
 log = logging.getLogger("rondel")
@@ -38,8 +40,6 @@ _WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "anthropi
 _IDLE_SECONDS = 120
 # On a small CPU, reading a long prompt takes minutes.
 _LOCAL_IDLE_SECONDS = 600
-
-RATE_LIMITED = "The provider is busy, and is limiting requests"  # How the message of a 429 starts.
 
 
 @runtime_checkable
@@ -124,11 +124,11 @@ class Endpoint:
             received = await self._dialect.send(body, functools.partial(self._post, on_text, watch))
         except ModelFailure as failure:
             if failure.detail.get("code") != "tool_use_failed":
-                failure.message = self._advise(failure)
-                if _is_rate_limit(failure) and not self.is_scripted:
+                failure.message = explained(failure, self.target, self.secrets)
+                if failure.is_rate_limit and not self.is_scripted:
                     self.throttle.refused(era, failure.retry_after)
                 raise
-            call = _refused_call(failure, self._quote(failure) or "The provider rejected the call.")
+            call = _refused_call(failure, failure.quoted(self.secrets) or "The provider rejected the call.")
             received = Received(Reply(self.name, (call,)), None)
         self.throttle.answered()
         # vLLM has labelled a call as finished when the output limit cut it off.
@@ -163,57 +163,8 @@ class Endpoint:
             if isinstance(self._transport, HttpTransport):
                 await self._transport.probe()
         except ModelFailure as failure:
-            return self._advise(failure)
+            return explained(failure, self.target, self.secrets)
         return None
-
-    def _quote(self, failure: ModelFailure) -> str:
-        """On one line, and without the key, which some servers repeat."""
-        return " ".join(Secrets(self.secrets).redact(jsontext.well_formed(failure.message)).split())
-
-    def _advise(self, failure: ModelFailure) -> str:
-        said, status = self._quote(failure), failure.status
-        if status is None:
-            return said
-        if failure.is_about_the_key and self.model.via:
-            cause, fix = "Access was refused", "Check the credentials that its provider uses."
-        elif failure.is_about_the_key and not any(self.secrets):
-            cause, fix = "The server wants an API key", "Give the model an api_key."
-        elif failure.is_about_the_key:
-            source = self.target.key_source if self.target.api_key else "the key in headers or base_url"
-            source = self.target.credentials.source if self.target.credentials else source
-            if status == 403:  # The key may be good, and the model, region or network barred.
-                cause, fix = (
-                    "Access was refused",
-                    f"Check {source}, and that it may use this model from here.",
-                )
-            else:
-                cause, fix = "The API key was rejected", f"Check {source}."
-        elif status == 402:
-            cause, fix = (
-                "The account is out of credit",
-                "Check its billing. A limit on its use may have been reached.",
-            )
-        elif failure.excess:
-            cause, fix = (
-                "The request is larger than the account's limit for a minute",
-                "Send less, or have it raised.",
-            )
-        elif failure.fault == "overflow":
-            cause, fix = "The request is too long for the model", "Send less, or set its context_window."
-        elif status < 300:
-            cause, fix = "The reply is not from a model's API", "Check the model's name and base_url."
-        elif status < 400:
-            cause, fix = "The server redirected the request", "Set base_url to the API's own address."
-        elif status in (404, 405):
-            cause, fix = "No such model or address", "Check the model's name and base_url."
-        elif _is_rate_limit(failure):
-            cause, fix = RATE_LIMITED, "Try again later, or add a fallback model."
-        elif failure.fault == "transient" or status >= 500 or status == 429:
-            cause, fix = "The provider is busy or failing", "Try again later, or add a fallback model."
-        else:
-            cause, fix = "The request was rejected", "Check the model's name and options."
-        where = "an error inside its reply" if failure.in_stream else f"HTTP {status}"
-        return f"{cause} ({where}). {fix}" + (f" It said: {said.rstrip('.')}." if said else "")
 
 
 def _wire_for(model: Model, env: Mapping[str, str]) -> Wire:
@@ -222,10 +173,6 @@ def _wire_for(model: Model, env: Mapping[str, str]) -> Wire:
         return _WIRES[name](providers.locate(model, env))
     wire: Wire = importlib.import_module(name).wire_for(model, env)
     return wire
-
-
-def _is_rate_limit(failure: ModelFailure) -> bool:
-    return failure.status == 429 and failure.fault == "transient"
 
 
 def _ends_in_mid_call(reply: Reply) -> bool:

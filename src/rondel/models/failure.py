@@ -1,11 +1,12 @@
 """Why a model call failed, and what that means for the next attempt."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
+from rondel.common.secrets import Secrets
 from rondel.common.times.retry_after import retry_after
 from rondel.core.entries import Fault
 from rondel.core.money import Tokens
@@ -70,6 +71,14 @@ class ModelFailure(RondelError):
         self.excess = 0.0  # The tokens by which this one request is over the account's limit for a minute.
         self.tokens_a_minute = 0  # That limit, where a 429 gives it.
         self.in_stream = False  # In a stream, `status` is inferred from the error's name.
+
+    def quoted(self, secrets: Sequence[str]) -> str:
+        """The message on one line, and without the key, which some servers repeat."""
+        return " ".join(Secrets(secrets).redact(jsontext.well_formed(self.message)).split())
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status == 429 and self.fault == "transient"
 
     @property
     def is_about_the_key(self) -> bool:

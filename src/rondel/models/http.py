@@ -2,21 +2,19 @@
 
 import asyncio
 import contextlib
-import os
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
+from rondel.common.network import CONNECT_SECONDS, cause_of, proxy_for
 from rondel.models import failure
 from rondel.models.credentials import Token
 from rondel.models.failure import ModelFailure
-from rondel.models.wires.wire import Reader, Wire
-from rondel.settings.server import is_loopback
+from rondel.models.wires.reader import Reader
+from rondel.models.wires.wire import Wire
 
 if TYPE_CHECKING:
     import aiohttp
     from yarl import URL
 
-_CONNECT_SECONDS = 15
 # How long to wait for a finished response to close, which lets its connection be used again.
 _CLOSING_SECONDS = 0.25
 
@@ -38,7 +36,7 @@ class HttpTransport:
             # llama.cpp closes a connection after a stream without saying so.
             connector=aiohttp.TCPConnector(limit=0, force_close=target.model.provider == "local"),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=idle_timeout),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=idle_timeout),
         )
 
     def _with(self, headers: dict[str, str]) -> dict[str, str]:
@@ -113,7 +111,7 @@ class HttpTransport:
                 headers=headers,
                 proxy=self._proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=_CONNECT_SECONDS),
+                timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS),
             ) as response:
                 if self._wire.may_refuse_key(response.status, response.headers):
                     refusal = failure.from_response(
@@ -164,30 +162,3 @@ async def _start_of(response: "aiohttp.ClientResponse") -> bytes:
         while len(body) < failure.PAGE_BYTES and (chunk := await response.content.readany()):
             body += chunk
     return body[: failure.PAGE_BYTES]
-
-
-def cause_of(error: Exception) -> str:
-    """Never the error's own text, which may hold the address with its query, or a proxy's password."""
-    import aiohttp
-
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name was not found"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "TLS failed: its certificate is not trusted, or it does not speak https"
-    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
-        return "the proxy that the environment names failed"
-    if isinstance(error, TimeoutError):
-        return f"no connection in {_CONNECT_SECONDS} seconds"
-    if isinstance(error, OSError) and error.errno and error.errno > 0:
-        return os.strerror(error.errno).lower()
-    return type(error).__name__
-
-
-def proxy_for(url: str) -> str | None:
-    """Never one for loopback. aiohttp's own `trust_env` would use it there, and take a thread each time."""
-    from urllib.request import getproxies, proxy_bypass
-
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(parts.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

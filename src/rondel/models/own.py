@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.core.money import Tokens
@@ -15,7 +16,8 @@ from rondel.core.provider import Finish, Message, Provider, ProviderError, Reaso
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target, provider_of
-from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, encoded
+from rondel.models.wires.reader import OnText, Reader, arguments_text
+from rondel.models.wires.wire import Wire, encoded
 from rondel.settings.model import Model
 
 # A provider that never awaits would otherwise keep every other run, and its own time limit, waiting.

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 # In tokens. A model that reasons spends its output on that first.
-ROOMY_OUTPUT = 16_384
+DEFAULT_OUTPUT = 16_384
 SAFE_OUTPUT = 4_096  # Hardly any model refuses this limit.
 MOST_OUTPUT = 131_072
 
 
 @dataclass(slots=True)
 class Sizes:
-    default_output: int = ROOMY_OUTPUT
+    default_output: int = DEFAULT_OUTPUT
     largest_output: int = 0  # The highest output limit that the model has taken.
     largest_request: int = 0  # In bytes, as a draft counts them.
 

@@ -17,9 +17,9 @@ _UNLIMITED_SECONDS = 0.5
 
 
 class FleetPlaces(Protocol):
-    """The same limits for all workers together. It calls `let_in` for those who wait."""
+    """Holds all workers together to the same limits. It calls the throttle's `let_in` as places come free."""
 
-    share: float  # Of the places, for each worker that uses the model.
+    share: float  # How many places each worker that uses the model can expect.
 
     def changed(self) -> None: ...
 
@@ -53,7 +53,7 @@ class Throttle:
 
     @property
     def wanted(self) -> int:
-        """How many of those who wait this process's own limit would let in."""
+        """How many waiting calls this process would let in, if only its own limit counted."""
         return 0 if self.paused_for else int(max(0, min(len(self._waiting), self.limit - self.taken)))
 
     @property
@@ -118,7 +118,7 @@ class Throttle:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def answered(self) -> None:
-        """One more place for each full round of replies."""
+        """Raises the limit by one place for each full round of replies."""
         self._learned += 1 / self._learned
         self.answered_at = time.monotonic()
         if self.fleet:
@@ -131,7 +131,7 @@ class Throttle:
             self.let_in(math.inf)
 
     def let_in(self, most: float) -> int:
-        """Says how many it let in."""
+        """Gives free places to at most `most` waiting calls, and says how many got one."""
         before = self.taken
         while self._waiting and self.taken - before < most and self._has_free_place():
             turn = self._waiting.pop()

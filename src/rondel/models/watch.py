@@ -5,9 +5,10 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from rondel.models.failure import ModelFailure
-from rondel.models.wires.wire import Reader
+from rondel.models.wires.reader import Reader
 
-_LOOKS = 8  # In each span of patience. Looking costs less than a timer for every piece of a stream.
+# Progress is looked at this often in each span of patience. That costs less than a timer for every chunk.
+_LOOKS = 8
 
 
 class Watch(NamedTuple):

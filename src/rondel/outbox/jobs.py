@@ -40,18 +40,14 @@ _places: WeakKeyDictionary[Executor, defaultdict[str, asyncio.Semaphore]] = Weak
 
 
 async def _announce(db: Database, job: Job, deployment: Deployment) -> None:
-    webhooks = [one for one in deployment.agents[job.run.identity.agent].deliver if isinstance(one, Webhook)]
+    targets = deployment.agents[job.run.identity.agent].deliver
+    webhooks = [one for one in targets if isinstance(one, Webhook)]
     body = None
     if webhooks:
-        # It is stored, so that no deploy can change what a retry says.
+        # The body is stored, so that no deploy can change what a retry says.
         state = await db.read(_when_asked if job.subject else _at_the_end, job)
         body = await asyncio.to_thread(lambda: jsontext.wire(_view(state, deployment).to_json()))
-    await db.write(
-        deliveries.fan_out,
-        job,
-        webhooks if job.subject else deployment.agents[job.run.identity.agent].deliver,
-        body,
-    )
+    await db.write(deliveries.fan_out, job, webhooks if job.subject else targets, body)
 
 
 def _at_the_end(tx: Transaction, job: Job) -> RunState:

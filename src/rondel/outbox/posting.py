@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from rondel.common.errors import RondelError
+from rondel.common.network import cause_of, proxy_for
 from rondel.common.times.retry_after import NotBefore, retry_after
-from rondel.models.http import cause_of, proxy_for
 from rondel.settings.delivery import Occasion, Webhook
 from rondel.settings.values import signing
 

@@ -22,7 +22,7 @@ from rondel.settings.agent import AgentSettings
 from rondel.store.journals import runs
 from rondel.store.journals.runs import Where
 from rondel.store.transaction import Transaction
-from rondel.tools.toolbox import site_of
+from rondel.tools.site import site_of
 
 EXPORTED_BYTES = 100_000_000
 _COMMAND_SECONDS = 30

@@ -32,6 +32,11 @@ class Calendar:
         finally:
             self._wake()
 
+    async def keep_up(self, id: str) -> float | None:
+        """Fires the reminder if it is due, and says in how many seconds it is due again."""
+        await self.fire(id)
+        return await self.db.read(firing.due_in, id)
+
     async def fire_due(self) -> int:
         """Says how many runs it started."""
         self._changed.clear()

@@ -11,7 +11,7 @@ from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.reminder import NO_REPLY, TRIGGER, Reminder
 from rondel.reminders import rows
-from rondel.store.journals import submitting
+from rondel.store.journals import runs, submitting
 from rondel.store.transaction import Transaction, marks
 
 log = logging.getLogger("rondel")
@@ -29,6 +29,12 @@ def soonest(tx: Transaction, agents: Sequence[str]) -> tuple[str, float] | None:
     return next(((id, at - tx.now()) for id, at in tx.execute(sql, agents)), None)
 
 
+def due_in(tx: Transaction, id: str) -> float | None:
+    """The seconds until a reminder is due, or None if it is gone."""
+    found = tx.execute("SELECT next_at FROM reminders WHERE id = ?", [id])
+    return max(found[0][0] - tx.now(), 0) if found else None
+
+
 def fire(tx: Transaction, id: str, default_zone: ZoneInfo | None) -> bool:
     """Says whether it started a run. One that is not due, or is gone, is left alone.
 
@@ -41,8 +47,7 @@ def fire(tx: Transaction, id: str, default_zone: ZoneInfo | None) -> bool:
     row = rows.row_of(due[0])
     reminder, started = row.reminder, None
     # As with a cron trigger, a run that waits for a person does not hold up the next.
-    busy = "SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')"
-    if not (reminder.last_run and tx.execute(busy, (reminder.last_run,))):
+    if not (reminder.last_run and runs.is_at_work(tx, reminder.last_run)):
         outcome = submitting.submit_or_refuse(tx, *_message(row), key_of(reminder), row.stamp)
         if isinstance(outcome, RondelError):
             log.warning("The reminder %s could not become a run, and will be tried again.", id)

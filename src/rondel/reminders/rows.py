@@ -83,7 +83,7 @@ def add(
                 f"This key was already used for the reminder {id}, which differs. Cancel that first."
             )
         return earlier[0].reminder
-    _check_room(tx, owner, min(most or limits.REMINDERS_PER_PERSON, limits.REMINDERS_PER_PERSON))
+    _check_count(tx, owner, min(most or limits.REMINDERS_PER_PERSON, limits.REMINDERS_PER_PERSON))
     sql = f'SELECT 1 FROM threads WHERE tenant = ? AND "user" = ? AND agent = ? AND name = ? AND {IS_APART}'
     if thread and tx.execute(sql, names):
         raise holds_no_conversation(owner.thread)
@@ -99,7 +99,7 @@ def _stored(owner: Owner) -> tuple[str, str, str, str]:
     return escape(owner.tenant), escape(owner.user or ""), owner.agent, escape(owner.thread or "")
 
 
-def _check_room(tx: Transaction, owner: Owner, most: int) -> None:
+def _check_count(tx: Transaction, owner: Owner, most: int) -> None:
     """Raises Conflict if the owner has `most` reminders.
 
     With no user they are counted by thread, and with no thread either they are the application's own, and are

@@ -10,12 +10,12 @@ from rondel.service.base import Base
 from rondel.store.journals import approvals, conversation
 from rondel.store.transaction import Transaction
 from rondel.tools.results import in_part
-from rondel.trace.conversation import Message, messages_of
+from rondel.trace.conversation import ThreadMessage, messages_of
 from rondel.trace.views import Role
 
 
 class Context(NamedTuple):
-    messages: list[Message]  # Oldest first.
+    messages: list[ThreadMessage]  # Oldest first.
     has_earlier: bool
     result: str | None  # What the approved call gave, once it has ended. Never for the role `user`.
 

@@ -14,7 +14,7 @@ from rondel.store import address
 from rondel.store.journals import journal, runs
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
-from rondel.tools.toolbox import site_of
+from rondel.tools.site import site_of
 
 _MOST_NAMED = 20
 

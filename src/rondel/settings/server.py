@@ -1,7 +1,6 @@
 """The settings of the HTTP service."""
 
 import functools
-import ipaddress
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
@@ -14,6 +13,7 @@ from rondel.common import checks, limits
 from rondel.common.checks import Count, Filled, Many, Seconds, Whole, checker, must_be
 from rondel.common.declare import Kept, check_fields, checked_as, setting, settings, table_of
 from rondel.common.errors import ConfigError
+from rondel.common.network import is_loopback
 from rondel.settings.values.web import Url, check_url
 
 Role = Literal["admin", "service", "approver", "user"]
@@ -23,13 +23,6 @@ _USER_REQUESTS_PER_MINUTE = 120
 # RFC 7518 asks for a secret as long as the hash.
 _SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}
 _PUBLIC_KEY = (*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _origin(value: str) -> str:

@@ -1,14 +1,11 @@
 """An agent's tools as they stand: its functions, and whatever its toolsets offer just now."""
 
 import asyncio
-import contextlib
 import dataclasses
 import functools
 import logging
 import operator
-import tempfile
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
@@ -17,10 +14,7 @@ from rondel.core.pauses import Pause
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool, ToolContext
-from rondel.settings.tools.toolset import Catalog, PersonalCatalog, Site, Workspace, fixed
-from rondel.store import address
-from rondel.store.sqlite.connection import MEMORY
-from rondel.store.vault import KEY_FILE_ENDING
+from rondel.settings.tools.toolset import Catalog, PersonalCatalog, Workspace, fixed
 from rondel.tools.execute import Executor, Raised, Returned
 
 log = logging.getLogger("rondel")
@@ -126,18 +120,3 @@ class Toolbox:
                 OfferedTools(tools, self.agent.preamble_with(tools.values())),
             )
         return self._offered
-
-
-@contextlib.contextmanager
-def site_of(db: str) -> Iterator[Site]:
-    if db == MEMORY:
-        with tempfile.TemporaryDirectory(prefix="rondel-", ignore_cleanup_errors=True) as folder:
-            yield Site(Path(folder).resolve())
-    elif address.is_postgres(db):
-        yield Site(Path.cwd())
-    else:
-        path = Path(db).resolve()
-        yield Site(
-            path.parent,
-            [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", KEY_FILE_ENDING)],
-        )

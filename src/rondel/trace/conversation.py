@@ -8,7 +8,7 @@ from rondel.core.state import RunState, taken_back
 from rondel.trace.views import Viewer, run_of
 
 
-class Message(NamedTuple):
+class ThreadMessage(NamedTuple):
     role: Literal["user", "assistant"]
     text: str | None  # None once it has been erased.
     run_id: str
@@ -17,7 +17,7 @@ class Message(NamedTuple):
     origin: str | None = None
 
 
-def messages_of(turns: Sequence[RunState], viewer: Viewer) -> Iterator[Message]:
+def messages_of(turns: Sequence[RunState], viewer: Viewer) -> Iterator[ThreadMessage]:
     """Oldest first, up to the last turn's answer, which is left out."""
     replaced, previous = taken_back(turns), None
     for turn in (one for one in turns if one.identity.id not in replaced):
@@ -28,12 +28,12 @@ def messages_of(turns: Sequence[RunState], viewer: Viewer) -> Iterator[Message]:
             if viewer.role != "user" or turn.by_user:
                 for one in turn.given_history if is_last else turn.kept_history:
                     role: Literal["user", "assistant"] = "user" if one["role"] == "user" else "assistant"
-                    yield Message(role, viewer.guarded(one["content"]), id, origin="history")
-            yield Message("user", run.input, id, run.files, turn.trigger)
+                    yield ThreadMessage(role, viewer.guarded(one["content"]), id, origin="history")
+            yield ThreadMessage("user", run.input, id, run.files, turn.trigger)
         for said in (one for one in run.follow_ups if not one.get("unread")):
             if question := said.get("question"):
-                yield Message("assistant", question, id)
-            yield Message("user", said["text"], id, said.get("files", ()))
+                yield ThreadMessage("assistant", question, id)
+            yield ThreadMessage("user", said["text"], id, said.get("files", ()))
         if not is_last and (answer := turn.answer or run.partial_output):
-            yield Message("assistant", answer, id)
+            yield ThreadMessage("assistant", answer, id)
         previous = id

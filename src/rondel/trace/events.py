@@ -14,6 +14,9 @@ from rondel.core.state import RunState
 from rondel.tools.results import in_part
 from rondel.trace.views import Viewer, approval_of, run_of
 
+# What each stage of `turn.packed` that is a search looks in.
+SEARCHES = {"personal": "memory", "general": "knowledge"}
+
 _CHARGE = "tokens usd estimated"
 
 _OfRun = (

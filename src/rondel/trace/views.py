@@ -28,7 +28,7 @@ from rondel.turn.guard_out import rules_for, typed_in
 
 T = TypeVar("T")
 
-_FAILED = "Something went wrong, and there is no answer. Please try again."
+FAILED = "Something went wrong, and there is no answer. Please try again."
 
 
 class Viewer(NamedTuple):
@@ -212,7 +212,7 @@ def _citation(citation: Citation, viewer: Viewer) -> Citation:
 def _error(state: RunState, viewer: Viewer) -> str | None:
     """An end user is not told which provider failed, or what it said."""
     if viewer.role == "user" and state.status in ("failed", "stopped", "queued"):
-        return _FAILED if state.status == "failed" else None
+        return FAILED if state.status == "failed" else None
     if state.status == "queued" and state.paused_by:
         return agent_pause.in_words(state.paused_by)
     return state.error or (_what_ran_out(state) if state.status == "stopped" else None)

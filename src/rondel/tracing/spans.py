@@ -11,11 +11,11 @@ from rondel.core.entries import Entry, Identity
 from rondel.core.money import Tokens, usd_to_json
 from rondel.core.state import RunState
 from rondel.settings.otel import Otel
+from rondel.trace.events import SEARCHES
 from rondel.trace.views import Viewer
 from rondel.tracing import genai
 
 _CONTENT_CHARS = 20_000
-_SEARCHES = {"personal": "memory", "general": "knowledge"}
 _NO_ERROR = ("ok", "denied", "skipped")
 
 
@@ -50,11 +50,11 @@ def trace_of(run: Recorded, otel: Otel) -> tuple[int, int | None] | None:
 
 def spans_of(run: Recorded, parent: int | None, otel: Otel, after: int = 0) -> list[Span]:
     """The run's spans that end with an entry past `after`."""
-    reader = _Reader(run, parent, otel)
-    return [span for entry in run.entries for span in reader.read(entry) if entry.seq > after]
+    maker = _SpanMaker(run, parent, otel)
+    return [span for entry in run.entries for span in maker.read(entry) if entry.seq > after]
 
 
-class _Reader:
+class _SpanMaker:
     def __init__(self, run: Recorded, parent: int | None, otel: Otel) -> None:
         self._run, self._parent, self._otel = run, parent, otel
         self._state = RunState(run.identity)
@@ -76,7 +76,7 @@ class _Reader:
                 if request := self._requests.pop(getattr(entry, "key", "ring"), None):
                     yield self._call(request, entry)
             case e.TurnPacked():
-                yield from (self._search(entry, stage) for stage in _SEARCHES if stage in entry.seconds)
+                yield from (self._search(entry, stage) for stage in SEARCHES if stage in entry.seconds)
             case e.ApprovalRequested():
                 if not entry.via:
                     self._approvals[entry.approval] = entry
@@ -247,9 +247,9 @@ class _Reader:
         ]
 
     def _search(self, packed: e.TurnPacked, stage: str) -> Span:
-        source, seconds = _SEARCHES[stage], packed.seconds
+        source, seconds = SEARCHES[stage], packed.seconds
         # The two searches start together, and the pack is made when both are back.
-        start = packed.at - seconds.get("pack", 0) - max(seconds.get(one, 0) for one in _SEARCHES)
+        start = packed.at - seconds.get("pack", 0) - max(seconds.get(one, 0) for one in SEARCHES)
         found = {marker: item for marker, item in packed.items.items() if item["kind"] == source}
         untrusted = dict.fromkeys(filter(None, (packed.sources.get(at, {}).get("untrusted") for at in found)))
         attributes = {

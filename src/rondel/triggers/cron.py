@@ -11,6 +11,7 @@ from rondel.common.errors import ConfigError
 from rondel.common.ids import digest
 from rondel.common.times.cron import Schedule
 from rondel.store.database import Database
+from rondel.store.journals import runs
 from rondel.store.transaction import Transaction, escape
 from rondel.triggers import firings
 from rondel.triggers.firings import Firing
@@ -132,6 +133,4 @@ class Cron:
         One that waits for a person is not, or it could block ticks for days.
         """
         _, run_id = firings.latest(tx, self._trigger)
-        return bool(
-            tx.execute("SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')", (run_id,))
-        )
+        return runs.is_at_work(tx, run_id)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from rondel.common.clock import iso
 from rondel.common.errors import RondelError
 from rondel.core.entries import Identity, RunQueued
+from rondel.store import conditions
 from rondel.store.journals import submitting
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger
@@ -69,16 +70,15 @@ def latest(tx: Transaction, trigger: Trigger) -> tuple[float, str] | tuple[None,
 def rejected(
     tx: Transaction, limit: int, tenant: str | None, before: Place | None
 ) -> list[tuple[Place | None, dict[str, Any]]]:
-    tests: dict[str, tuple[Any, ...]] = {"error IS NOT NULL": ()}
-    if tenant is not None:
-        tests["tenant = ?"] = (escape(tenant),)
+    tests = {"error IS NOT NULL": (), **conditions.equal({"tenant": tenant})}
     if before:
         tests["at <= ? AND (at, source, key) < (?, ?, ?)"] = (before[0], *before)
+    test, values = conditions.joined(tests)
     found: list[tuple[Place | None, dict[str, Any]]] = []
     for *key, agent, user, at, error in tx.execute(
-        f"""SELECT tenant, source, key, agent, "user", at, error FROM firings WHERE {" AND ".join(tests)} """
+        f"""SELECT tenant, source, key, agent, "user", at, error FROM firings WHERE {test} """
         "ORDER BY at DESC, source DESC, key DESC LIMIT ?",
-        (*(value for values in tests.values() for value in values), limit),
+        (*values, limit),
     ):
         # One at a time, because a payload may be large.
         [(body,)] = tx.execute("SELECT body FROM firings WHERE tenant = ? AND source = ? AND key = ?", key)

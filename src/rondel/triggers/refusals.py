@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.common.errors import StoreError
+from rondel.store import conditions
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, escape, unescape
 
@@ -92,7 +93,7 @@ def _add(tx: Transaction, counts: Counter[tuple[Source, Reason]]) -> None:
 
 
 def _recent(tx: Transaction, tenant: str | None) -> list[dict[str, Any]]:
-    test, values = ("TRUE", []) if tenant is None else ("tenant = ?", [escape(tenant)])
+    test, values = conditions.joined(conditions.equal({"tenant": tenant}))
     rows = tx.execute(
         "SELECT tenant, source, reason, agent, requests, first_at, last_at FROM refusals "
         f"WHERE last_at > ? AND {test} ORDER BY source, reason",

@@ -74,12 +74,8 @@ class Triggers:
             if takes_all:
                 await self._drain_inbox()
 
-        async def remind(id: str) -> float | None:
-            await self._calendar.fire(id)
-            return await self._db.read(_due_in, id)
-
         await empty_inbox("")  # It lists this runtime's agents, and takes the rows that waited for them.
-        return {"inbox": empty_inbox, "reminder": remind}
+        return {"inbox": empty_inbox, "reminder": self._calendar.keep_up}
 
     def changed_elsewhere(self) -> None:
         """Another process has written to the database."""
@@ -132,7 +128,7 @@ class Triggers:
     async def rejected_page(
         self, limit: int = 50, *, tenant: str | None = None, cursor: str | None = None
     ) -> tuple[list[dict[str, Any]], str | None]:
-        """With the cursor of the next page."""
+        """A page of `rejected`, and the cursor of the next."""
         where = checks.whole("limit", limit), submission.name("tenant", tenant)
         return await self._db.read(rejected.page, *where, cursor)
 
@@ -160,11 +156,6 @@ class Triggers:
             if taken.marked:
                 log.warning("%d inbox rows could not become runs. Their error column says why.", taken.marked)
         return started
-
-
-def _due_in(tx: Transaction, reminder: str) -> float | None:
-    rows = tx.execute("SELECT next_at FROM reminders WHERE id = ?", [reminder])
-    return max(rows[0][0] - tx.now(), 0) if rows else None
 
 
 async def _tick(cron: Cron) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rondel import ConfigError
 from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, is_public, parse_url
-from rondel.builtin.http.credentials import Credentials
+from rondel.builtin.http.credentials import CredentialsByOrigin
 
 PUBLIC = "93.184.215.14"
 
@@ -149,7 +149,7 @@ def test_wrong_hosts_are_a_configuration_error(hosts):
 
 def test_credentials_belong_to_one_origin():
     table = {"headers": {"Authorization": "Bearer a-long-token\n"}}
-    credentials = Credentials({"a.example": table, "http://b.example:81": table}, Hosts(["*"]))
+    credentials = CredentialsByOrigin({"a.example": table, "http://b.example:81": table}, Hosts(["*"]))
     ours = ["https://a.example/x", "https://A.example.:443/", "http://b.example:81/"]
     others = ["http://a.example/", "http://a.example:443/", "https://a.example:444/", "https://x.a.example/"]
     assert [url for url in ours + others if credentials.of(parse_url(url)).headers] == ours
@@ -171,5 +171,5 @@ def test_credentials_belong_to_one_origin():
 )
 def test_wrong_credentials_are_named_but_never_quoted(settings, says):
     with pytest.raises(ConfigError, match=says) as caught:
-        Credentials(settings, Hosts(["a.example"]))
+        CredentialsByOrigin(settings, Hosts(["a.example"]))
     assert "a-long-token" not in str(caught.value)

@@ -166,7 +166,7 @@ def test_a_page_from_something_else_is_not_retried(kind, page):
     ids=["empty frames", "frames", "gemini"],
 )
 def test_a_stream_that_never_stops_is_given_up(kind, piece, monkeypatch):
-    monkeypatch.setattr("rondel.models.wires.wire.ROOMY_OUTPUT", 100)
+    monkeypatch.setattr("rondel.models.wires.reader.DEFAULT_OUTPUT", 100)
     reader = kind("m", lambda text: None)
     reader.expect(100)
     with pytest.raises(ModelFailure, match="far past its output limit"):

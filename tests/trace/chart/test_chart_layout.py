@@ -5,7 +5,7 @@ from itertools import combinations, pairwise, product
 import pytest
 
 from rondel.trace.chart import words
-from rondel.trace.chart.layout import LABEL_SIZE, Layout
+from rondel.trace.chart.layout import LABEL_SIZE, RingLayout
 
 # Both are rare, and on a plane one must cross the other.
 MAY_CROSS = {"validate--context", "breaker--commit"}
@@ -81,7 +81,7 @@ def test_every_mix_of_stages_take_overs_and_legs(ending):
     for staged, takeover, count in product((False, True), (set(), {"takeover"}), (0, 1, 2, 3, 4, 5, 12, 16)):
         legs = {f"leg-{number}": "tool" for number in range(1, count + 1)}
         approved = {("blocked", leg) for leg in list(legs)[1::2]}
-        layout = Layout(legs, visited | takeover, taken | approved, staged)
+        layout = RingLayout(legs, visited | takeover, taken | approved, staged)
         check(layout.nodes(), layout.edges, layout.frame())
 
 

@@ -27,12 +27,12 @@ class Added:
         self.query = self.query or {}
 
 
-# `Credentials` checks each table only after its host, since a wrong host may hold a password.
+# `CredentialsByOrigin` checks each table only after its host, since a wrong host may hold a password.
 Credential = Annotated[Mapping[str, Mapping[str, str]], written(Added)]
 _read = checker(Annotated[Any, table_of(Added)])
 
 
-class Credentials:
+class CredentialsByOrigin:
     def __init__(self, settings: Mapping[str, object], hosts: Hosts) -> None:
         self._origins: dict[tuple[str, str, int], Added] = {}
         for key, table in checks.table("credentials", settings).items():

@@ -13,7 +13,7 @@ from yarl import URL
 
 from rondel.builtin.http.addresses import Hosts, Refused, host_and_port, parse_url
 from rondel.builtin.http.bodies import SECONDS_TO_READ, present
-from rondel.builtin.http.credentials import Credential, Credentials
+from rondel.builtin.http.credentials import Credential, CredentialsByOrigin
 from rondel.builtin.http.exchange import REDIRECTS, Response, exchange
 from rondel.common import jsontext
 from rondel.common.checks import Many, Seconds, Whole
@@ -58,7 +58,7 @@ class Http(Toolset):
     def __post_init__(self) -> None:
         check_fields(self)
         self._hosts = Hosts(self.hosts, self.networks)
-        self._credentials = Credentials(self.credentials or {}, self._hosts)
+        self._credentials = CredentialsByOrigin(self.credentials or {}, self._hosts)
 
     @property
     def secrets(self) -> list[str]:
@@ -103,7 +103,12 @@ class Http(Toolset):
 
 class _Client:
     def __init__(
-        self, hosts: Hosts, credentials: Credentials, tls: ssl.SSLContext, timeout: float, max_bytes: int
+        self,
+        hosts: Hosts,
+        credentials: CredentialsByOrigin,
+        tls: ssl.SSLContext,
+        timeout: float,
+        max_bytes: int,
     ) -> None:
         self._hosts = hosts
         self._credentials = credentials

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -130,15 +130,13 @@ class Reminders(Toolset):
 
         One that a reminder's own run sets counts as a repeat.
         """
+        times: Iterable[float]
         if moment:
             times = [now.timestamp(), moment.timestamp()] if by_reminder else []
         else:
-            times = [
-                *itertools.islice(Schedule(cron or "", zone.key).after(now.timestamp()), _TIMES_COMPARED)
-            ]
-        if any(
-            round(later - earlier) < self.least_minutes * 60 for earlier, later in itertools.pairwise(times)
-        ):
+            times = itertools.islice(Schedule(cron or "", zone.key).after(now.timestamp()), _TIMES_COMPARED)
+        gaps = (round(later - earlier) for earlier, later in itertools.pairwise(times))
+        if any(gap < self.least_minutes * 60 for gap in gaps):
             raise ToolError(f"A reminder may come again only after {self.least_minutes:g} minutes or more.")
 
 

@@ -22,15 +22,15 @@ class Skill(NamedTuple):
     folder: Path  # With links resolved.
 
 
-class Found(NamedTuple):
+class FoundSkills(NamedTuple):
     skills: dict[str, Skill]
-    skipped: list[str]  # Why each of the others cannot be used.
-    faults: list[str]  # Of those that are used all the same.
+    skipped: list[str]  # Why each skill that is left out cannot be used.
+    faults: list[str]  # Where the skills that are used break the specification.
 
 
-def find(paths: Sequence[Path]) -> Found:
+def find(paths: Sequence[Path]) -> FoundSkills:
     """Each path is a skill's folder, or holds such folders. Of two with one name, the first is used."""
-    found = Found({}, [], [])
+    found = FoundSkills({}, [], [])
     for path in paths:
         top = path.parent if path.name == FILE else path
         if not top.is_dir():
@@ -45,7 +45,7 @@ def find(paths: Sequence[Path]) -> Found:
     return found
 
 
-def _files_in(folder: Path, depth: int, found: Found) -> Iterator[Path]:
+def _files_in(folder: Path, depth: int, found: FoundSkills) -> Iterator[Path]:
     try:
         entries = sorted(folder.iterdir())
         own = [one for one in entries if one.name.casefold() == FILE.casefold() and one.is_file()]
@@ -58,7 +58,7 @@ def _files_in(folder: Path, depth: int, found: Found) -> Iterator[Path]:
         yield from _files_in(one, depth - 1, found)
 
 
-def _add(file: Path, found: Found) -> None:
+def _add(file: Path, found: FoundSkills) -> None:
     with naming(str(file)):
         name, description, body, faults = front_matter.parse(read_text(file, _FILE_BYTES), file.parent.name)
     first = found.skills.setdefault(name, skill := Skill(name, description, body, file.parent.resolve()))

@@ -37,7 +37,7 @@ class Skills(Toolset):
         found = await asyncio.to_thread(find, self.folders)
         for why in found.skipped:
             log.warning("A skill is left out. %s", why)
-        yield fixed([_Reader(found.skills, site, self._mount).tool()] if found.skills else [])
+        yield fixed([_SkillReader(found.skills, site, self._mount).tool()] if found.skills else [])
 
     async def check(self, site: Site) -> str:
         found = await asyncio.to_thread(find, self.folders)
@@ -46,7 +46,7 @@ class Skills(Toolset):
         return ", ".join(found.skills)
 
 
-class _Reader:
+class _SkillReader:
     def __init__(self, skills: Mapping[str, Skill], site: Site, mount: str | None) -> None:
         self._skills, self._site, self._mount = skills, site, mount
 

@@ -30,7 +30,7 @@ from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Toolset
 from rondel.tools import deps
-from rondel.tools.toolbox import site_of
+from rondel.tools.site import site_of
 from rondel.triggers.settings import Trigger, by_name
 
 

@@ -13,13 +13,14 @@ from rondel.cli.options import AgentName, ModelName, reader
 from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError
+from rondel.common.network import is_loopback
 from rondel.config import Config
 from rondel.runtime import Runtime
 from rondel.server import logs
 from rondel.service import databases, keys, sign_ins
 from rondel.service.base import parts_of
 from rondel.service.runs import Reach
-from rondel.settings.server import check_port, is_loopback
+from rondel.settings.server import check_port
 from rondel.settings.values.web import check_url
 
 app = typer.Typer()

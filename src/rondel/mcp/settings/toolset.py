@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 from rondel.common.checks import Many, Seconds, Whole, known_keys
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
+from rondel.common.network import is_loopback
 from rondel.core.entries import Approver, Effect
 from rondel.mcp.settings.address import Address, Command, Remote, Variable, Word, Words, remote_of
 from rondel.mcp.settings.oauth import OAuth
 from rondel.mcp.settings.rules import Inject, Rule, Rules, stated
-from rondel.settings.server import is_loopback
 from rondel.settings.tools.tool import Approval
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
 from rondel.settings.values.web import HeaderName, HeaderValue, check_header

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from rondel.common.network import is_loopback
 from rondel.common.secrets import Secrets
 from rondel.mcp import limits
 from rondel.mcp.settings.address import Remote
 from rondel.mcp.transport import floods
-from rondel.settings.server import is_loopback
 
 if TYPE_CHECKING:
     from rondel.mcp.calls import McpCall

@@ -14,13 +14,14 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, missing_extra
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Preamble
 from rondel.models.credentials import Credentials, Token, from_library, no_token
 from rondel.models.providers import with_key
-from rondel.models.wires.anthropic import API_VERSION, CACHED, Anthropic
+from rondel.models.wires.anthropic import API_VERSION, Anthropic
 from rondel.models.wires.gemini import Gemini
-from rondel.models.wires.wire import Json, Wire
+from rondel.models.wires.wire import CACHED, Wire
 from rondel.settings.model import Model, check_place
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

@@ -2,8 +2,8 @@
 
 import logging
 
+from rondel.core.entries import Json
 from rondel.models.wires.chat import Chat, ChatReader
-from rondel.models.wires.wire import Json
 
 progress = logging.getLogger("rondel.progress")
 

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
 from rondel.core.money import Tokens
-from rondel.models import failure
 from rondel.models.wires import strict, tuning
-from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, encoded
+from rondel.models.wires.reader import OnText, Reader, arguments_text
+from rondel.models.wires.wire import CACHED, Wire, encoded
 
 API_VERSION = "2026-10-21"
 
@@ -25,7 +26,6 @@ _DELTA_FIELDS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-CACHED = {"type": "ephemeral"}
 
 
 class AnthropicReader(Reader):
@@ -73,7 +73,7 @@ class AnthropicReader(Reader):
 
     def _end(self) -> None:
         if self._reason in _DISCARDED:
-            raise failure.ModelFailure(f"The reply ended with {self._reason!r}.", tokens=self.tokens())
+            raise self.broken_off(self._reason)
         self.stop = _STOPS.get(self._reason or "", "end")
         self.over = self.complete = True
 

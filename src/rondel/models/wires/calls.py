@@ -5,7 +5,7 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.core.messages import Call
-from rondel.models.wires.wire import arguments_text
+from rondel.models.wires.reader import arguments_text
 
 _STANDARD = frozenset({"id", "index", "type", "function"})
 

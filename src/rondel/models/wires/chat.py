@@ -4,13 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
 from rondel.core.money import Tokens
 from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.calls import CallAccumulator
-from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, OnText, Reader, Wire, cache_writes, data_url
+from rondel.models.wires.reader import OnText, Reader, cache_writes
+from rondel.models.wires.wire import ABOUT_IMAGES, CACHED, FILLER, UNSIGNED, Wire, data_url
 from rondel.settings.model import Model
 
 _STOPS: dict[str, Stop] = {
@@ -177,7 +179,7 @@ class Chat(Wire):
         if enforces and preamble.schema is not None and (format := strict.openai_format(preamble.schema)):
             body["response_format"] = {"type": "json_schema", "json_schema": format}
         if self.target.model.provider == "openrouter" and self.target.model.id.startswith("anthropic/"):
-            body["cache_control"] = {"type": "ephemeral"}
+            body["cache_control"] = CACHED
         if self.target.model.name == "local":
             body["temperature"] = 0  # So small a model garbles names and numbers when it samples.
         return body
@@ -212,7 +214,7 @@ class Chat(Wire):
         """Two providers refuse a call that comes without reasoning, such as one from another model."""
         first = message["tool_calls"][0]
         if self._gemini and "extra_content" not in first and "extra_content" not in message:
-            first["extra_content"] = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+            first["extra_content"] = {"google": {"thought_signature": UNSIGNED}}
         if self.target.host.endswith("deepseek.com"):
             message.setdefault("reasoning_content", "")
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from rondel.common import jsontext
 from rondel.common.ids import digest
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.converse_reader import ConverseReader
-from rondel.models.wires.wire import ABOUT_IMAGES, FILLER, Json, Wire, encoded
+from rondel.models.wires.wire import ABOUT_IMAGES, CACHED, FILLER, Wire, encoded
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _NO_MORE_CALLS = "No tool can be called now. Answer with what you have."
@@ -29,7 +30,7 @@ class Converse(Wire):
         name = target.model.base_id
         self._claude, self._nova = "claude" in name, "nova" in name
         self.plain_names = self._claude
-        cache = target.model.options.get("cache_control", {"type": "ephemeral"})
+        cache = target.model.options.get("cache_control", CACHED)
         lifetime = tuning.given(ttl=cache.get("ttl")) if isinstance(cache, dict) else {}
         # Other makers' models refuse a cache point, or cache without one.
         is_cached = cache and (self._claude or self._nova or "cache_control" in target.model.options)

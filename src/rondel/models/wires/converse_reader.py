@@ -6,11 +6,11 @@ import struct
 
 from botocore.eventstream import EventStreamBuffer, ParserError
 
+from rondel.core.entries import Json
 from rondel.core.messages import Call, Opaque, Part, Stop, Text
 from rondel.core.money import Tokens
-from rondel.models.failure import ModelFailure
+from rondel.models.wires.reader import OnText, Reader, arguments_text
 from rondel.models.wires.sse import EventStream, SseEvent
-from rondel.models.wires.wire import Json, OnText, Reader, arguments_text
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "cut_off",
@@ -97,7 +97,7 @@ class ConverseReader(Reader):
 
     def parts(self) -> list[Part]:
         if self._reason in _DISCARDED:
-            raise ModelFailure(f"The reply ended with {self._reason!r}.", tokens=self.tokens())
+            raise self.broken_off(self._reason)
         return [part for call, pieces in self._blocks.values() for part in _parts(call, pieces)]
 
     def count(self, usage: Json) -> Tokens:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Message, Opaque, Part, Preamble, Result, Said, Stop, Text
 from rondel.core.money import Tokens
-from rondel.models.failure import ModelFailure
 from rondel.models.wires import strict, tuning
-from rondel.models.wires.wire import ABOUT_IMAGES, Json, OnText, Reader, Wire, arguments_text, encoded
+from rondel.models.wires.reader import OnText, Reader, arguments_text
+from rondel.models.wires.wire import ABOUT_IMAGES, UNSIGNED, Wire, encoded
 
 _REFUSALS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
@@ -17,8 +18,6 @@ _REFUSALS = (
 _STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "cut_off", "CONTINUATION": "cut_off"}
 _STOPS |= dict.fromkeys(_REFUSALS, "refused")
 _LEVELS = {"none": "minimal", "max": "xhigh"}
-# Google's documented stand-in for the signature of a call that another model made.
-_UNSIGNED = "skip_thought_signature_validator"
 
 
 class GeminiReader(Reader):
@@ -67,7 +66,7 @@ class GeminiReader(Reader):
 
     def parts(self) -> list[Part]:
         if self._reason not in _STOPS:
-            raise ModelFailure(f"The reply ended with {self._reason!r}.", tokens=self.tokens())
+            raise self.broken_off(self._reason)
         return [_part(part, "".join(pieces)) for part, pieces in self._parts]
 
     def count(self, usage: Json) -> Tokens:
@@ -131,7 +130,7 @@ class Gemini(Wire):
         messages = [{"role": "model", "parts": said}]
         if not (calls := [part for part in said if "functionCall" in part]):
             return messages
-        calls[0].setdefault("thoughtSignature", _UNSIGNED)
+        calls[0].setdefault("thoughtSignature", UNSIGNED)
         answers = [_answer(call["functionCall"], one) for call, one in zip(calls, results, strict=True)]
         messages.append({"role": "user", "parts": answers})
         # The turn after the calls must have one part for each, and nothing else.

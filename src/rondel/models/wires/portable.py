@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from rondel.common import jsontext
+from rondel.core.entries import Json
 from rondel.core.messages import Preamble
-
-Json = dict[str, Any]
 
 _CHOICES = ("anyOf", "oneOf")
 # OpenAI and Anthropic refuse these at the top, or there they keep it from being a plain object.
@@ -149,7 +148,7 @@ def _without_odd_names(top: Json) -> Json:
 
 
 def _without_stale_reference(node: Json, original: Json, top: Json) -> Json:
-    """It pointed into something that has been rewritten."""
+    """Drops a `$ref` that pointed into something which has been rewritten."""
     reference = node.get("$ref")
     if _target(reference, top) is None and isinstance(target := _target(reference, original), dict | bool):
         del node["$ref"]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from rondel.core.entries import Json
 from rondel.core.files import File
 from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.core.money import Tokens
 from rondel.models.failure import ModelFailure
 from rondel.models.wires import strict, tuning
-from rondel.models.wires.wire import Json, OnText, Reader, Wire, arguments_text, cache_writes, data_url
+from rondel.models.wires.reader import OnText, Reader, arguments_text, cache_writes
+from rondel.models.wires.wire import Wire, data_url
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 

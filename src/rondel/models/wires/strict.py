@@ -69,7 +69,7 @@ def _closed(node: dict[str, Any], require_all: bool) -> dict[str, Any]:
 
 
 def _has_blank(node: dict[str, Any]) -> bool:
-    """A default, null or an empty list."""
+    """Whether a model can say "nothing" here: by a default, a null or an empty list."""
     if node.get("default") is not None:
         return True
     if "const" in node or "enum" in node:

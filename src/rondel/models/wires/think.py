@@ -83,7 +83,7 @@ def _after_a_lone_close(text: str) -> str | None:
 
 
 def put_back(parts: list[Part]) -> list[Part]:
-    """As the model wrote them."""
+    """The parts as the model wrote them, with its reasoning in the text again."""
     return [
         Text(str(part.extra[_KEY])) if isinstance(part, Opaque) and _KEY in part.extra else part
         for part in parts

@@ -17,7 +17,7 @@ THINKING_TOKENS: dict[Effort, int] = {
 
 
 def given(**fields: Any) -> dict[str, Any]:
-    """Those that are set. A temperature of 0 is."""
+    """The fields that are set. A temperature of 0 counts as set."""
     return {name: value for name, value in fields.items() if value not in (None, {})}
 
 

@@ -10,7 +10,7 @@ import aiohttp
 import jwt
 
 from rondel.common import jsontext, limits
-from rondel.models.http import cause_of, proxy_for
+from rondel.common.network import cause_of, proxy_for
 from rondel.server.answers import Problem
 from rondel.server.auth.caller import Caller
 from rondel.server.logs import log

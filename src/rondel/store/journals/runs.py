@@ -89,6 +89,11 @@ def find(tx: Transaction, where: Where) -> RunRef:
     return ref(_one(tx, where))
 
 
+def is_at_work(tx: Transaction, id: str | None) -> bool:
+    """Whether the run is queued or running. One that waits for a person is not at work."""
+    return bool(tx.execute("SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')", (id,)))
+
+
 def if_at_rest(tx: Transaction, run: RunRef) -> RunState | None:
     """The run's state if it has ended or waits."""
     [(status,)] = tx.execute("SELECT status FROM runs WHERE n = ?", (run.n,))

@@ -14,7 +14,7 @@ from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
 from rondel.trace.chart import bills, meters, scene, words, workflow
 from rondel.trace.chart.details import details
-from rondel.trace.chart.layout import Layout, edge_id
+from rondel.trace.chart.layout import RingLayout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
 from rondel.trace.chart.story import Story
 from rondel.trace.chart.trail import Trail
@@ -100,7 +100,7 @@ def _ring(identity: Identity, entries: Sequence[Entry], viewer: Viewer) -> tuple
     taken = {edge for step in trail.steps for edge in step.edges}
     # Until its first pass, a run that may cite is expected to search and pack.
     has_pack = "rewrite" in trail.latest or (state.cites and "context" not in trail.latest)
-    layout = Layout(trail.legs, trail.latest, taken, has_pack)
+    layout = RingLayout(trail.legs, trail.latest, taken, has_pack)
     nodes = layout.nodes()
     return {
         "frame": layout.frame(),

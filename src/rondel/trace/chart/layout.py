@@ -57,7 +57,7 @@ def edge_id(source: str, target: str) -> str:
     return f"{source}--{target}"
 
 
-class Layout:
+class RingLayout:
     """`visited` and `taken` decide only which of the rare nodes and edges are drawn."""
 
     def __init__(
@@ -65,10 +65,10 @@ class Layout:
         legs: Mapping[str, str],
         visited: Collection[str],
         taken: Collection[tuple[str, str]],
-        staged: bool,
+        has_pack: bool,
     ) -> None:
         self._taken, self._legs = taken, dict(legs) or {"leg-1": KINDS["leg"].title}
-        second = _W + _GAP if staged or "takeover" in visited else 0
+        second = _W + _GAP if has_pack or "takeover" in visited else 0
         ring = _LEFT + second + _W + _WIDE_GAP
         end = ring + 3 * _W + 2 * _GAP + _WIDE_GAP
         self._x = (
@@ -80,7 +80,7 @@ class Layout:
             end,
             end + _W + _GAP,
         )
-        self.boxes = self._place(visited, staged)
+        self.boxes = self._place(visited, has_pack)
         self.edges: list[dict[str, Any]] = []
         self.width = self._x[6] + _W + _RIGHT
         self.height = max(box.y + box.h for box in self.boxes.values()) + 40
@@ -89,12 +89,12 @@ class Layout:
         self._fan()
         self._exit()
 
-    def _place(self, visited: Collection[str], staged: bool) -> dict[str, Box]:
+    def _place(self, visited: Collection[str], has_pack: bool) -> dict[str, Box]:
         second = _TOOLS + _H + 16
         places = {
             "trigger": (0, _USER),
             "guard_in": (0, _POLICY),
-            "session": (0, _LOWER if staged else _UPPER),
+            "session": (0, _LOWER if has_pack else _UPPER),
             "rewrite": (0, _UPPER),
             "memory": (1, _TOOLS),
             "knowledge": (1, second),
@@ -119,7 +119,7 @@ class Layout:
             "summary": (6, second),
         }
         absent = {"takeover", "cancel", "summary"} - set(visited)
-        absent |= set() if staged else {"rewrite", "memory", "knowledge", "pack"}
+        absent |= set() if has_pack else {"rewrite", "memory", "knowledge", "pack"}
         boxes: dict[str, Box] = {}
         for node in KINDS:
             if node == "leg":

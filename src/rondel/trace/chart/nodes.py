@@ -11,7 +11,7 @@ LANES = {
 PHASES = {"intake": "Intake", "plan": "Plan and route", "report": "Execute and report"}
 
 
-class Kind(NamedTuple):
+class NodeKind(NamedTuple):
     title: str
     lane: str
     type: str  # In the workflow format.
@@ -21,73 +21,73 @@ class Kind(NamedTuple):
 
 # fmt: off
 KINDS = {
-    "trigger": Kind("Trigger", "interface", "external", "bolt",
+    "trigger": NodeKind("Trigger", "interface", "external", "bolt",
         "A message, a tick, a queue row or a webhook becomes one stored run."),
-    "guard_in": Kind("Guard in", "policy", "security", "shield",
+    "guard_in": NodeKind("Guard in", "policy", "security", "shield",
         "Rules check the input. A flag travels with the run and blocks nothing."),
-    "session": Kind("Session", "runtime", "service", "chat",
+    "session": NodeKind("Session", "runtime", "service", "chat",
         "Recent turns, the thread's summary and the person's profile are read."),
-    "rewrite": Kind("Rewrite", "runtime", "service", "spark",
+    "rewrite": NodeKind("Rewrite", "runtime", "service", "spark",
         "The small model makes a follow-up stand alone, for the searches."),
-    "memory": Kind("Memory", "tools", "database", "store",
+    "memory": NodeKind("Memory", "tools", "database", "store",
         "A search of this person's memory, and of nobody else's."),
-    "knowledge": Kind("Knowledge", "tools", "database", "book",
+    "knowledge": NodeKind("Knowledge", "tools", "database", "book",
         "A search of shared knowledge, side by side with that of memory."),
-    "pack": Kind("Pack", "runtime", "service", "box",
+    "pack": NodeKind("Pack", "runtime", "service", "box",
         "What the turn is told about its person and the world, under a token budget."),
-    "takeover": Kind("Take-over", "policy", "queue", "swap",
+    "takeover": NodeKind("Take-over", "policy", "queue", "swap",
         "Another worker goes on from the journal."),
-    "context": Kind("Context", "runtime", "service", "layers",
+    "context": NodeKind("Context", "runtime", "service", "layers",
         "Instructions, tools, history, the pack and this run's results, built from the journal."),
-    "breaker": Kind("Breaker", "runtime", "gateway", "gauge",
+    "breaker": NodeKind("Breaker", "runtime", "gateway", "gauge",
         "Passes, tokens, dollars and time are checked, and the worst case reserved, before the call."),
-    "model": Kind("Model", "runtime", "external", "spark",
+    "model": NodeKind("Model", "runtime", "external", "spark",
         "One request and one reply. The model executes nothing."),
-    "retry": Kind("Retry", "runtime", "queue", "again",
+    "retry": NodeKind("Retry", "runtime", "queue", "again",
         "A failed call is tried again, or the next model takes its place."),
-    "decide": Kind("Decide", "runtime", "gateway", "fork",
+    "decide": NodeKind("Decide", "runtime", "gateway", "fork",
         "Tool calls lead to the gate, and a final answer to the exit."),
-    "gate": Kind("Gate", "policy", "security", "lock",
+    "gate": NodeKind("Gate", "policy", "security", "lock",
         "Arguments, scope and consent are checked before any leg starts."),
-    "blocked": Kind("Blocked", "policy", "queue", "person",
+    "blocked": NodeKind("Blocked", "policy", "queue", "person",
         "The call waits until a person approves, edits or denies it."),
-    "revise": Kind("Revise", "policy", "security", "pen",
+    "revise": NodeKind("Revise", "policy", "security", "pen",
         "A call that may not run goes back to the model with the reason."),
-    "leg": Kind("Legs", "tools", "external", "tool",
+    "leg": NodeKind("Legs", "tools", "external", "tool",
         "One tool call. A pass's legs run side by side."),
-    "return": Kind("Return", "runtime", "service", "back",
+    "return": NodeKind("Return", "runtime", "service", "back",
         "Results, errors and denials go back to the model as data, which closes the ring."),
-    "guard_out": Kind("Guard out", "policy", "security", "shield",
+    "guard_out": NodeKind("Guard out", "policy", "security", "shield",
         "Secrets, framing and citations without a source are removed from the answer."),
-    "validate": Kind("Validate", "runtime", "gateway", "check",
+    "validate": NodeKind("Validate", "runtime", "gateway", "check",
         "The answer is held to its schema. A malformed one goes back for another pass."),
-    "cancel": Kind("Cancel", "interface", "client", "stop",
+    "cancel": NodeKind("Cancel", "interface", "client", "stop",
         "A person or a program ended the run."),
-    "commit": Kind("Commit", "runtime", "database", "store",
+    "commit": NodeKind("Commit", "runtime", "database", "store",
         "One transaction stores the outcome, its cost, the history and the jobs that follow."),
-    "reply": Kind("Reply", "interface", "client", "chat",
+    "reply": NodeKind("Reply", "interface", "client", "chat",
         "What the person or the program gets."),
-    "write_back": Kind("Write-back", "runtime", "service", "spark",
+    "write_back": NodeKind("Write-back", "runtime", "service", "spark",
         "After the answer, the small model finds durable facts in the person's own words."),
-    "learned": Kind("Learned", "tools", "database", "store",
+    "learned": NodeKind("Learned", "tools", "database", "store",
         "What the turn added to the person's memory."),
-    "summary": Kind("Summary", "tools", "database", "spark",
+    "summary": NodeKind("Summary", "tools", "database", "spark",
         "The thread's oldest turns are folded into a summary."),
 }
 OF_WORKFLOWS = {
-    "step": Kind("Step", "tools", "external", "tool",
+    "step": NodeKind("Step", "tools", "external", "tool",
         "One call of a tool. Its value is journaled, and it is not made again."),
-    "agent": Kind("Agent", "runtime", "service", "spark",
+    "agent": NodeKind("Agent", "runtime", "service", "spark",
         "A run of an agent or of another workflow, under this one's budget. It has a chart of its own."),
-    "approval": Kind("Approval", "policy", "security", "person",
+    "approval": NodeKind("Approval", "policy", "security", "person",
         "The step waits for a person, and holds no worker."),
-    "ask": Kind("Question", "interface", "client", "chat",
+    "ask": NodeKind("Question", "interface", "client", "chat",
         "The function waits for a person's answer, and holds no worker."),
-    "sleep": Kind("Sleep", "policy", "queue", "clock",
+    "sleep": NodeKind("Sleep", "policy", "queue", "clock",
         "The function waits for a time, and holds no worker."),
-    "gather": Kind("Gather", "runtime", "gateway", "fork",
+    "gather": NodeKind("Gather", "runtime", "gateway", "fork",
         "Its branches run side by side."),
-    "join": Kind("Join", "runtime", "gateway", "check",
+    "join": NodeKind("Join", "runtime", "gateway", "check",
         "The function goes on once every branch has ended."),
 }
 # fmt: on
@@ -116,7 +116,7 @@ def kind_of(node: str) -> str:
     return node.partition("-")[0]
 
 
-def about(node: str) -> Kind:
+def about(node: str) -> NodeKind:
     return KINDS.get(kind_of(node)) or OF_WORKFLOWS[kind_of(node)]
 
 

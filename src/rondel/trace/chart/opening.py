@@ -8,10 +8,9 @@ from rondel.core.run import Run
 from rondel.ring.workspace import NOTES_SOURCE
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Trail, Visit
+from rondel.trace.events import SEARCHES
 from rondel.trace.sentences import pack_items
 from rondel.trace.views import Viewer
-
-_SEARCHES = {"personal": "memory", "general": "knowledge"}
 
 
 def trigger(trail: Trail, run: Run[Any], data: Json, viewer: Viewer) -> Visit:
@@ -76,7 +75,7 @@ def _searches(
     trail: Trail, entry: e.TurnPacked, data: Json, took: dict[str, str], items: list[Json]
 ) -> list[str]:
     """Gives the nodes of those that were made. They run side by side, so they are one step."""
-    stages = {stage: kind for stage, kind in _SEARCHES.items() if stage in took}
+    stages = {stage: kind for stage, kind in SEARCHES.items() if stage in took}
     say = f"A search of {' and '.join(stages.values())}."
     for place, (stage, kind) in enumerate(stages.items()):
         visit = trail.also(kind, ["rewrite"]) if place else trail.go(kind, say, "rewrite")

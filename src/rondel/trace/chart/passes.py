@@ -10,7 +10,7 @@ from rondel.core.state import RunState
 from rondel.trace.chart import words
 from rondel.trace.chart.legs import Legs
 from rondel.trace.chart.trail import Trail, Visit
-from rondel.trace.chart.window import Window
+from rondel.trace.chart.window import WindowChanges
 from rondel.trace.views import Viewer
 
 OfPasses = (
@@ -27,7 +27,7 @@ _SHED = {
 
 class Passes:
     def __init__(self, trail: Trail, viewer: Viewer) -> None:
-        self.legs, self.window = Legs(trail), Window()
+        self.legs, self.window = Legs(trail), WindowChanges()
         self._trail, self._viewer = trail, viewer
         self._passes = 0
         self._from = "session"  # The node that the next request comes from.

@@ -13,7 +13,7 @@ def is_compaction(entry: e.Entry) -> bool:
     return getattr(entry, "purpose", None) == "compaction"
 
 
-class Window:
+class WindowChanges:
     def __init__(self) -> None:
         self._compacted: Json | None = None
         self._loaded: Json | None = None

@@ -72,9 +72,9 @@ def width(text: str, size: float, *, bold: bool = False, mono: bool = False) -> 
     return sum(map(ems, text)) * size * (1.12 if bold and not mono else 1)
 
 
-def fitted(text: str, room: float, size: float, *, bold: bool = False, mono: bool = False) -> str:
-    shown = kept = line(text, int(room / size * 4))
-    while kept and width(shown, size, bold=bold, mono=mono) > room:
+def fitted(text: str, most_width: float, size: float, *, bold: bool = False, mono: bool = False) -> str:
+    shown = kept = line(text, int(most_width / size * 4))
+    while kept and width(shown, size, bold=bold, mono=mono) > most_width:
         kept = kept[:-1].rstrip()
         shown = f"{kept}…"
     return shown

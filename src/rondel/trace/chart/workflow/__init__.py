@@ -14,7 +14,7 @@ from rondel.trace.chart.legs import outcome_of
 from rondel.trace.chart.nodes import about, described
 from rondel.trace.chart.trail import Trail
 from rondel.trace.chart.workflow import visits
-from rondel.trace.chart.workflow.layout import Layout
+from rondel.trace.chart.workflow.layout import WorkflowLayout
 from rondel.trace.chart.workflow.shape import Card, Cards, Stop, stops_of
 from rondel.trace.views import Viewer
 
@@ -30,8 +30,8 @@ def parts(state: RunState, entries: Sequence[e.Entry], viewer: Viewer) -> tuple[
     cards = Cards()
     column, [last] = cards.lay([(stops_of(state.legs.values(), asked), "trigger")])
     ends = [Card("trigger", ""), Card("reply", "", [(Stop("reply", ""), [last])])]
-    layout, trail = Layout([ends[0], *column, ends[1]]), Trail()
-    tell = visits.Teller(trail, state, of_leg, viewer, entries[-1].at)
+    layout, trail = WorkflowLayout([ends[0], *column, ends[1]]), Trail()
+    tell = visits.StepStory(trail, state, of_leg, viewer, entries[-1].at)
 
     tell.trigger(entries)
     most = max(_LEAST_OF_A_CARD, _MOST_VISITS // max(1, len(cards.all)))
@@ -67,7 +67,7 @@ def _sample(card: Card, most: int) -> list[tuple[Stop, list[str], list[Stop]]]:
     return [(*stops[n], [one for one, _ in stops[before + 1 : n]]) for before, n in pairwise([-1, *kept])]
 
 
-def _node(card: Card, layout: Layout) -> Json:
+def _node(card: Card, layout: WorkflowLayout) -> Json:
     title = words.line(card.title) if card.id.startswith(("step", "agent")) else None
     phase = {"trigger": "intake", "reply": "report"}.get(card.id, "plan")
     return described(card.id, title, phase) | layout.boxes[card.id]._asdict()
@@ -86,7 +86,7 @@ def _has_waited(leg: Leg) -> bool:
     return bool(leg.pause or leg.requests or (leg.outcome is None and leg.effect is None))
 
 
-def _waterfall(cards: Sequence[Card], tell: visits.Teller, state: RunState) -> Json:
+def _waterfall(cards: Sequence[Card], tell: visits.StepStory, state: RunState) -> Json:
     """A bar for each card, from its first visit's start to its last one's end."""
     bars = []
     for card in cards:

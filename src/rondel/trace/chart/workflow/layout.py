@@ -10,13 +10,11 @@ from rondel.trace.chart.workflow.shape import Card
 _W, _H = 216, 54
 _DOWN, _ACROSS = 32, 28
 _LEAST_WIDTH, _MARGIN = 1000, 28
-_LOOP, _MOST_LOOPS = (
-    12,
-    4,
-)  # The room between the edges that pass beside a column, and how many get their own.
+_LOOP = 12  # The space between the edges that pass beside a column.
+_MOST_LOOPS = 4  # Further edges share the tracks of these.
 
 
-class Layout:
+class WorkflowLayout:
     def __init__(self, column: Sequence[Card]) -> None:
         self.boxes: dict[str, Box] = {}
         # For each card, the right side of its column's widest card.

@@ -76,13 +76,16 @@ class Cards:
     def __init__(self) -> None:
         self.all: list[Card] = []
 
-    def lay(self, goes: Sequence[tuple[list[Stop], str]]) -> tuple[list[Card], list[str]]:
-        """The cards of one branch, and the last card of each go through it. A go comes from a card."""
+    def lay(self, rounds: Sequence[tuple[list[Stop], str]]) -> tuple[list[Card], list[str]]:
+        """The cards of one branch, and the card on which each round through it ends.
+
+        Each of `rounds` is its stops, and the card that it comes from.
+        """
         column: list[Card] = []
         known: dict[object, Card] = {}
-        is_folded = any(len(stops) > _LONGEST_UNFOLDED for stops, _ in goes)
+        is_folded = any(len(stops) > _LONGEST_UNFOLDED for stops, _ in rounds)
         ends = []
-        for stops, source in goes:
+        for stops, source in rounds:
             seen, before = Counter[object](), None
             for stop in stops:
                 seen[stop.key] += not is_folded
@@ -112,10 +115,10 @@ class Cards:
                 if key not in columns and len(columns) == _MOST_BRANCHES:
                     key = next(reversed(columns))
                 columns.setdefault(key, []).append((branch, visit))
-        for goes in columns.values():
-            column, ends = self.lay([(branch, card.id) for branch, _ in goes])
+        for rounds in columns.values():
+            column, ends = self.lay([(branch, card.id) for branch, _ in rounds])
             card.branches.append(column)
-            for (_, visit), end in zip(goes, ends, strict=True):
+            for (_, visit), end in zip(rounds, ends, strict=True):
                 sources = join.stops[visit][1]
                 sources += [end] * (end not in sources)
 

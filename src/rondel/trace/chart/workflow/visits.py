@@ -14,7 +14,7 @@ from rondel.trace.events import event_of
 from rondel.trace.views import Viewer, run_of
 
 
-class Teller:
+class StepStory:
     def __init__(
         self, trail: Trail, state: RunState, of_leg: Mapping[str, list[e.Entry]], viewer: Viewer, now: float
     ) -> None:
