@@ -112,7 +112,8 @@ def _read(db: str) -> tuple[list[_Waiting], list[tuple[str, int]]]:
 def _not_begun(tx: Transaction) -> list[tuple[str, int]]:
     """How many runs each agent has. A `Client` cannot know that it has mistyped a name."""
     sql = (
-        "SELECT agent, count(*) FROM runs WHERE status = 'queued' AND epoch = 0 GROUP BY agent ORDER BY agent"
+        "SELECT agent, count(*) FROM runs WHERE ended_at IS NULL AND status = 'queued' AND epoch = 0 "
+        "GROUP BY agent ORDER BY agent"
     )
     return [(agent, count) for agent, count in tx.execute(sql)]
 
