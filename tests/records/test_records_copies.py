@@ -154,14 +154,15 @@ async def test_a_deleted_thread_takes_the_facts_that_only_it_taught(opened, shop
     await rondel.memory.add([{"text": "I keep bees"}], **ANA)
     for thread, said in [
         ("secret", f"I love {MARK} syrup. I keep bees. I play the cello."),
-        ("other", "I play the cello."),
+        ("other", "I play the cello. I like tea."),
         ("asking", "Which syrup do you think I love?"),
     ]:
         await rondel.run("a", said, **ANA, thread=thread)
         await rondel.idle()
     assert f"I love {MARK} syrup" in await facts() and MARK in last(shop.asked()[-1])
+    assert MARK in last(shop.asked("judge")[-1])
     await rondel.records.delete_thread("secret", **ANA)
     await assert_gone(rondel)
-    assert await facts() == ["I keep bees", "I play the cello"]
+    assert await facts() == ["I keep bees", "I like tea", "I play the cello"]
     await rondel.records.delete_thread("other", **ANA)
     assert await facts() == ["I keep bees"]

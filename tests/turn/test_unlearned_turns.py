@@ -282,6 +282,7 @@ async def test_an_answer_goes_with_the_sentence_that_it_was_given(rondel, small)
 
 
 async def test_a_deleted_threads_sentences_leave_the_turns_that_were_given_them(rondel, small):
+    await rondel.memory.add([{"text": "I love long hikes"}], user="ana")  # So it outlasts the thread.
     run = await shown_a_sentence(rondel, small)
     await rondel.records.delete_thread("gone", user="ana", agent="a")
     assert "diabetes and" not in str(await contents(rondel))

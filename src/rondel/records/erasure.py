@@ -152,11 +152,13 @@ def delete_thread(
         quoted.erase(tx, owner, escape(name))
     # An episode is a copy of a message.
     episodes: list[Any] = []
-    facts: list[str] = []
+    facts: dict[str, str] = {}
     if tx.lock(f"SELECT 1 FROM people WHERE {THEIRS}", owner):
         sql = "DELETE FROM memories WHERE {} AND run_id IN ({}) AND kind = 'episode' RETURNING id, text"
         episodes += rows.among(tx, sql, rows.PersonKey(*owner), cleared.run_ids)
-        facts += (one.id for one in forgetting.drop_taught_by(tx, rows.PersonKey(*owner), cleared.run_ids))
+        taught = forgetting.drop_taught_by(tx, rows.PersonKey(*owner), cleared.run_ids)
+        facts = {one.id: one.text for one in taught}
+    quotes.remove_judged(tx, every, facts.values())
     said.gone.update(facts, (unescape(id) for id, _ in episodes))
     said.messages.update(unpack(text) for _, text in episodes)
     cancelled = cleared.cancelled + quotes.remove(tx, every, said)

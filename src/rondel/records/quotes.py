@@ -82,6 +82,23 @@ def remove(tx: Transaction, threads: Sequence[int], said: Said) -> int:
     return len(running)
 
 
+def remove_judged(tx: Transaction, threads: Sequence[int], facts: Collection[str]) -> None:
+    """Takes these texts out of the write-backs that compared a new fact with them."""
+    if not facts:
+        return
+    quotes = sorted({" ".join(text.split()) for text in facts}, key=len, reverse=True)
+    sql = f"{_BODIES} AND type IN ('aside.requested', 'aside.replied')"
+    for some in pages([n for (n,) in among(tx, "SELECT n FROM runs WHERE thread IN ({})", threads)]):
+        calls = [row for row in among(tx, sql, some) if json.loads(row[3])["purpose"] == "judge"]
+        bodies = [(unpack(body), run, seq) for run, seq, _, _, body in calls]
+        _rewrite_without(tx, bodies, quotes)
+
+
+def _rewrite_without(tx: Transaction, bodies: Iterable[tuple[Any, int, int]], quotes: Sequence[str]) -> None:
+    changed = [(pack(new), run, seq) for old, run, seq in bodies if (new := _without(old, quotes)) != old]
+    tx.execute_many(_REWRITE, changed)
+
+
 def _without_recalls(tx: Transaction, runs: Sequence[int], said: Said) -> list[tuple[bytes, int, int]]:
     """The new body of each pack, result and list of citations that holds one of the episodes."""
     signs = [*said.gone, *(f'said: "{_opening(message)}' for message in said.messages)]
@@ -141,10 +158,7 @@ def unquote(tx: Transaction, runs: Sequence[int], messages: Collection[str]) -> 
     ended = [n for (n,) in among(tx, "SELECT n FROM runs WHERE n IN ({}) AND ended_at IS NOT NULL", runs)]
     for some in pages(ended):
         bodies = [(unpack(body), run, seq) for run, seq, _, _, body in among(tx, _BODIES, some)]
-        tx.execute_many(
-            _REWRITE,
-            [(pack(new), run, seq) for old, run, seq in bodies if (new := _without(old, quotes)) != old],
-        )
+        _rewrite_without(tx, bodies, quotes)
     _unquote_deliveries(tx, ended, quotes)
 
 
