@@ -457,6 +457,7 @@ class RunState:
         self.output_retries, self.rejections = entry.output_retries, 0
         self.failures, self.place, self.anchor, self.hidden_tokens = [], 0, None, 0
         self.refuse_schema = self.refuse_images = frozenset()
+        self.refused_output, self.cut_offs, self.input_cut = {}, 0, False
 
     def _steered(self, entry: e.RunSteered) -> None:
         files, self.attachments = (

@@ -221,6 +221,15 @@ async def test_a_model_that_refuses_the_default_limit_gets_a_lower_one_from_then
     assert [*map(limit, provider.requests)] == [16_384, 8192, 8192]
 
 
+@pytest.mark.parametrize("trouble", [error(400, "max_tokens is over 8192"), Says(cut_off=True)])
+async def test_what_one_model_did_with_its_limit_does_not_pass_to_another_in_a_hand_off(provider, trouble):
+    provider.play(trouble, Says(calls=[("transfer_to_b", {})]), "Hi.", "Hi again.")
+    other = Agent("b", model=provider.model(name="other"))
+    runs = await converse(Agent("a", model=provider.model(), handoffs=[other]), "One", "Two")
+    assert [run.output for run in runs] == ["Hi.", "Hi again."]
+    assert [*map(limit, provider.requests[2:])] == [16_384, 16_384]
+
+
 @pytest.mark.parametrize("tools", [False, True])
 async def test_two_calls_that_break_off_leave_a_small_budget_room_for_an_answer(provider, tools):
     def clock() -> str:
