@@ -71,6 +71,6 @@ def wait_after(earlier_failures: int, retry_after: float | None) -> float:
 
 
 def why_none(state: RunState) -> str:
-    """Each model's last word."""
+    """Why no model answered: the latest failure of each."""
     latest = {failure.place: failure for failure in state.failures}
     return "\n".join(f"{failure.model}: {failure.message}" for failure in latest.values())

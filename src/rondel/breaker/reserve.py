@@ -116,10 +116,10 @@ def _dollars(amount: Decimal | int) -> str:
 
 
 def purses(state: RunState, rates: tuple[Decimal, Decimal] | None, spendable: Spendable) -> list[_Purse]:
-    """Without those that cannot be counted, for want of a price."""
+    """What each cap has left. A cap on dollars is left out if a price is not known."""
     budget, usage, found = state.budget, state.usage, []
-    if budget.tokens is not None:
-        found.append(_Purse("tokens", budget.tokens - usage.input_tokens - usage.output_tokens, 1, 1))
+    if (tokens_left := state.tokens_left) is not None:
+        found.append(_Purse("tokens", tokens_left, 1, 1))
     if rates and budget.usd is not None and usage.usd is not None:
         found.append(_Purse("usd", budget.usd - usage.usd, *rates))
     if rates and spendable.usd is not None:

@@ -26,7 +26,7 @@ from rondel.models.failure import ModelFailure
 from rondel.models.sizes import after_refusal
 from rondel.models.watch import Watch
 
-# Of what a run has left. The rest is for its answer.
+# A call may take this share of what its run has left. The rest is for the run's answer.
 _SHARE = Decimal("0.25")
 # A model that reasons spends its output on that first. Inside a run, there is time for no more than this.
 _ROOM_TO_REASON = 1024
@@ -182,9 +182,7 @@ def _is_cancelled() -> bool:
 
 def _affords(state: RunState, tokens: int, usd: Decimal | None) -> bool:
     budget, usage = state.budget, state.usage
-    if budget.tokens is not None and tokens > _SHARE * (
-        budget.tokens - usage.input_tokens - usage.output_tokens
-    ):
+    if state.tokens_left is not None and tokens > _SHARE * state.tokens_left:
         return False
     return budget.usd is None or (
         usd is not None and usage.usd is not None and usd <= _SHARE * (budget.usd - usage.usd)

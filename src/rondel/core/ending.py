@@ -21,8 +21,8 @@ class Finished(NamedTuple):
     """How a leg ended: its entry, not yet cut or guarded, and its files."""
 
     entry: LegFinished
-    images: Mapping[str, File] = {}  # Those that the entry names,
-    outputs: Mapping[str, File] = {}  # and the same of its outputs, where it is a copy.
+    images: Mapping[str, File] = {}  # The images that the entry names.
+    outputs: Mapping[str, File] = {}  # The outputs that the entry names, if it was copied from another run.
     attached: Sequence[File] = ()  # New outputs, which the entry does not name yet.
 
 

@@ -169,8 +169,8 @@ class RunStarted(BaseEntry):
     """What the first claim fixes, so that a deploy cannot change a run under its model."""
 
     preamble: Annotated[str, StoredAs("pin")]  # By its hash.
-    turns: range  # The thread's earlier turns that the run is shown,
-    blank: int = 0  # and how many of them were erased already.
+    turns: range  # The thread's earlier turns that the run is shown.
+    blank: int = 0  # How many of those turns were erased already.
     summary: Sequence[int] = ()  # The run and the seq of the summary of the turns before those.
     withheld: Sequence[Sequence[int]] = ()  # Each turn that is not shown whole, and the extent of that.
     budget: Budget
@@ -200,7 +200,7 @@ class RunHandedOff(BaseEntry):
     preamble: Annotated[str, StoredAs("pin")]
     output_retries: int
     cites: bool = False
-    follows: Sequence[str] = ()  # Beside those of `RunStarted`.
+    follows: Sequence[str] = ()  # Kinds of job to add to those of `RunStarted`.
     varies: bool = False
     personal: Body[str] = ""
     personal_tools: Body[Sequence[Json]] = ()
@@ -223,9 +223,9 @@ class RunSteered(BaseEntry):
 
 @_kind("run.released")
 class RunReleased(BaseEntry):
-    last_seen: float | None = None  # Only where its worker died.
+    last_seen: float | None = None  # When its worker was last heard from, if that worker died.
     held: float | None = None  # For how many seconds its worker is known to have had it.
-    for_a_pause: bool = False  # `RunPaused` follows.
+    for_a_pause: bool = False  # It met a paused agent, so `RunPaused` follows.
 
 
 @_kind("run.paused")
@@ -257,7 +257,7 @@ class RunEnded(BaseEntry):
     seconds: float
     budget: Budget | None = None  # Only where a cap stopped it.
     only_choices: bool = False  # A marked sub-agent's output has no free text, so it passes no mark up.
-    answered_by: str | None = None  # Only after a hand-off.
+    answered_by: str | None = None  # The agent that ended it, if that is not the one that was asked.
     rebuilds: Sequence[str] = ()  # A digest of the output's type, and the field that gives it unvalidated.
     traceback: Body[str | None] = None
     output: Body[Any] = None
@@ -291,26 +291,26 @@ class ContextShed(BaseEntry):
     why: Literal["window", "reasoning", "forgotten"]
     first_turn: int
     passes: int  # The passes before this one are sent without their results.
-    # After a forget: the turns that are no longer shown whole, and whether these two go.
+    # After a forget, these turns are no longer shown whole.
     withheld: Sequence[Sequence[int]] = ()
-    summary: bool = False
-    memories: bool = False  # The pack, and what `recall` has given so far.
+    summary: bool = False  # The thread's summary is no longer shown.
+    memories: bool = False  # The pack, and what `recall` has given so far, are no longer shown.
 
 
 @_kind("context.compacted", has_text=True)
 class ContextCompacted(BaseEntry):
     """All that has left the window so far, and what the model is shown in its place."""
 
-    first_turn: int = 0  # The thread's turns before this one,
-    given: int = 0  # this many messages of the history that came with the input,
-    passes: int = 0  # and this many of the run's own passes.
+    first_turn: int = 0  # The thread's turns before this one have left.
+    given: int = 0  # So have this many messages of the history that came with the input.
+    passes: int = 0  # So have this many of the run's own passes.
     partial: bool = False  # Some of those passes are in no summary.
     failures: int = 0  # How many compactions in a row have lacked a summary.
-    earlier: Body[str] = ""  # A model's summary of those turns and messages,
-    summary: Body[str] = ""  # and of those passes.
-    earlier_calls: Body[str] = ""  # Code writes this and the next three.
-    calls: Body[str] = ""
-    skills: Body[str] = ""  # The instructions of those that were read.
+    earlier: Body[str] = ""  # A model's summary of those turns and messages.
+    summary: Body[str] = ""  # A model's summary of those passes.
+    earlier_calls: Body[str] = ""  # A list of those turns' calls. No model writes this or the next three.
+    calls: Body[str] = ""  # A list of those passes' calls.
+    skills: Body[str] = ""  # The instructions of the skills that were read.
     said: Body[str] = ""  # The person's own words.
     error: Body[str | None] = None  # Why this one lacks a summary.
 
@@ -320,8 +320,8 @@ class ToolsLoaded(BaseEntry):
     """The tools that the model is shown from here on. `finder` and `reader` name the ring's own two."""
 
     reader: str | None = None
-    finder: str | None = None  # With one, the model is shown only `names` of its agent's tools,
-    always_shown: int = 0  # of which this many never make way for others.
+    finder: str | None = None  # With one, the model is shown only `names` of its agent's tools.
+    always_shown: int = 0  # The first this many of `names` never make way for others.
     for_room: bool = False  # The search was not asked for, but the tools did not fit.
     names: Body[Sequence[str]] = ()
 
@@ -433,8 +433,8 @@ class ApprovalRequested(BaseEntry):
     again: bool = False  # Its preview has changed since it was approved.
     once: bool = False  # No standing approval may follow from it.
     sources: Sequence[str] = ()  # Of the untrusted text that the model had read when it asked.
-    via: str | None = None  # The sub-agent's run that passed it up,
-    usage: Usage | None = None  # and what that run has used so far.
+    via: str | None = None  # The sub-agent's run that passed it up.
+    usage: Usage | None = None  # What that sub-agent's run has used so far.
     arguments: Body[Json]
     schema: Body[Json]
     call: Body[str | None]  # The leg's fingerprint.
@@ -466,8 +466,8 @@ class LegStarted(BaseEntry):
     reads_untrusted: bool = False  # Whatever the tool answers is a stranger's text.
     hands_to: str | None = None  # The agent that takes the run over, if this leg ends well.
     standing: str | None = None  # The standing approval that let it through the gate.
-    wait: str | None = None  # The id of the wait for its result, should its tool defer that,
-    handle: Body[str | None] = None  # and the secret that resolves the wait.
+    wait: str | None = None  # The id of the wait for its result, should its tool defer that.
+    handle: Body[str | None] = None  # The secret that resolves that wait.
     call: Body[str | None] = None  # The leg's fingerprint, where validation has changed it.
 
 
@@ -480,8 +480,8 @@ class LegPaused(BaseEntry):
     for_staff: bool = False  # The run's own person may not answer it.
     tool: str
     expires_at: float
-    via: str | None = None  # The sub-agent's run that passed it up,
-    usage: Usage | None = None  # and what that run has used so far.
+    via: str | None = None  # The sub-agent's run that passed it up.
+    usage: Usage | None = None  # What that sub-agent's run has used so far.
     text: Body[str]
     choices: Body[Sequence[str]] = ()
     schema: Body[Json | None] = None
@@ -510,29 +510,29 @@ class LegFinished(BaseEntry):
     leg: str
     outcome: Outcome
     images: Sequence[str] = ()
-    shown: int | None = None  # How many characters of an oversized result the model sees,
-    window: int | None = None  # and the window that this was worked out for.
+    shown: int | None = None  # How many characters of an oversized result the model sees.
+    window: int | None = None  # The window that `shown` was worked out for.
     child: str | None = None
-    usage: Usage | None = None  # The sub-agent's,
-    bill: Bill | None = None  # and as in `RunEnded`.
+    usage: Usage | None = None  # What the sub-agent used.
+    bill: Bill | None = None  # The sub-agent's bill, where `usage` does not imply it.
     reused: bool = False  # A fork took the original's result, and made no call.
     replaced: Annotated[bool, StoredAs("edited")] = False  # A fork was given this text in its place.
-    refused: bool = False  # By a hook, or by the tool's `when`.
+    refused: bool = False  # A hook, or the tool's `when`, refused the call.
     answered: bool = False  # It has `answers`.
     # The `question` and the `text` of what the person answered, to this leg or within its sub-agent.
     answers: Body[Sequence[Json]] = ()
     rereads: bool = False  # Its text is a page of what the run already had.
     found: Body[Sequence[str]] = ()  # The tools that a search found.
-    rewritten: bool = False  # A hook gave this text in the result's place,
-    rewritten_by: Body[str | None] = None  # and this is a digest of the hooks' code.
+    rewritten: bool = False  # A hook gave this text in the result's place.
+    rewritten_by: Body[str | None] = None  # A digest of the code of the hooks that did so.
     traceback: Body[str | None] = None
     text: Body[str]
     value: Body[Json | None] = None  # A step's, whole and typed. It may hold secrets, so no view shows it.
     call: Body[str | None] = None
     edited: Body[Json | None] = None  # A person's edit, which a copy has without its approval.
     changes: Body[Sequence[Any]] = ()
-    outputs: Body[Sequence[Json]] = ()  # The files that it hands to the person, each an `OutputFile`,
-    about_outputs: Body[str] = ""  # and what the model is told of them.
+    outputs: Body[Sequence[Json]] = ()  # The files that it hands to the person, each an `OutputFile`.
+    about_outputs: Body[str] = ""  # What the model is told of those files.
     effects: Body[Sequence[Json]] = ()  # This and the next come up from a sub-agent.
     risky_calls: Annotated[Body[Json], StoredAs("caution")] = field(default_factory=dict)
 

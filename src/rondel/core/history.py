@@ -44,7 +44,7 @@ class History(NamedTuple):
 
 @dataclass
 class Recording:
-    """For a replay, a fork, a retry or a fixture."""
+    """All that one run saw and did. A replay, a fork, a retry or a fixture is made from it."""
 
     identity: Identity
     entries: list[Entry]

@@ -25,12 +25,11 @@ class Leg:
     call: Call
     group: Sequence[str]  # The legs that were asked for together with it, in order, itself too.
     cut_off: bool = False
-    marked_by: Sequence[
-        str
-    ] = ()  # The sources of the untrusted text that had been read when it was asked for.
-    agent: str = ""  # Whose model asked for it.
+    # The sources of the untrusted text that had been read when it was asked for.
+    marked_by: Sequence[str] = ()
+    agent: str = ""  # The agent whose model asked for it.
     step: StepAsked | None = None
-    value: Json | None = None  # A step's.
+    value: Json | None = None  # What a workflow's step gave, whole and typed.
     hands_to: str | None = None
     reads_untrusted: bool = False
     sources: Sequence[str] = ()  # Of the untrusted text in its result.
@@ -43,21 +42,21 @@ class Leg:
     rereads: bool = False
     found: Sequence[str] = ()
     images: Sequence[str] = ()
-    gave_files: bool = False  # To the person.
+    gave_files: bool = False  # It handed files to the person.
     validated: str | None = None  # The fingerprint of the arguments as the tool gets them.
     decision: Decision | None = None
     approver: str | None = None  # Whose decision that is.
     requests: Sequence[ApprovalRequested] = ()  # Its requests for approval that have been decided.
     child: str | None = None  # The id of the sub-agent's run.
     child_usage: Usage = UNUSED  # As far as it has been charged to this run.
-    child_bill: Bill | None = None  # Once it has ended.
+    child_bill: Bill | None = None  # The sub-agent's bill, once that has ended.
     finished_after: float = 0  # Seconds of work into the run.
     finished_seq: int = 0
     is_woken: bool = False  # A wait of its sub-agent's is over, and the sub-agent has not gone on yet.
     child_effects: Sequence[Json] = ()
     handle: str | None = field(default=None, repr=False)
-    pause: LegPaused | None = None  # Its latest,
-    resolution: LegResumed | None = None  # and how that ended.
+    pause: LegPaused | None = None  # Its latest wait.
+    resolution: LegResumed | None = None  # How that wait ended.
     is_paused: bool = False  # Its tool has not been called since, so no call of it can be under way.
 
     @property
@@ -66,7 +65,7 @@ class Leg:
 
     @property
     def arguments(self) -> Json:
-        """Those that it runs with."""
+        """The arguments that it runs with: the model's, unless a person has edited them."""
         return self.call.parsed_or_empty() if self.edited is None else self.edited
 
     @property
@@ -77,7 +76,7 @@ class Leg:
 
     @property
     def took_effect(self) -> bool:
-        """Or may have."""
+        """Whether it changed something, or may have."""
         return self.effect not in (None, "read") and self.outcome not in (None, "declined")
 
     @property

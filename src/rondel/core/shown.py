@@ -45,8 +45,8 @@ class Shown:
 
     agent: str
     preamble: str | None = None  # By its hash. It is outside erasure, so it holds nothing of a person's.
-    personal: str = ""  # The instructions that follow the preamble's,
-    personal_tools: Sequence[Json] = ()  # and the tools.
+    personal: str = ""  # The instructions that follow the preamble's.
+    personal_tools: Sequence[Json] = ()  # The tools that follow the preamble's.
     notes: str = ""  # The workspace's AGENTS.md, which goes before the first message.
     handed_at: int = 0  # The passes before this one were other agents'.
     summary: Sequence[int] = ()  # Where the summary of the turns before `turns` is.
@@ -55,13 +55,18 @@ class Shown:
     summary_withheld: bool = False
     memories_from: int | None = None  # If set, there is no pack, and no `recall` result before this pass.
     items: list[Input | Said | GivenAnswer | Pass] = field(default_factory=list)
-    shed_passes: int = 0  # The passes before this one are sent without their results,
-    bare_passes: int = 0  # and those before this one without their reasoning.
+    shed_passes: int = 0  # The passes before this one are sent without their results.
+    bare_passes: int = 0  # The passes before this one are sent without their reasoning.
     compacted: ContextCompacted = NOTHING_COMPACTED
-    first_item: int = 0  # The items between the input and this one have left the window,
-    results_gone: int = 0  # with this many results that have a marker.
+    first_item: int = 0  # The items between the input and this one have left the window.
+    results_gone: int = 0  # How many results with a marker have left the window.
     loaded: ToolsLoaded = NOTHING_LOADED
     version: int = 0
+
+    @property
+    def input(self) -> Input:
+        """The run's first message."""
+        return next(one for one in self.items if isinstance(one, Input))
 
     def item_after(self, passes: int) -> int:
         """The first item that stays when this many passes have left the window."""
@@ -82,7 +87,10 @@ class Shown:
         self.compacted = entry
 
     def void_summaries(self, withheld_turns: Sequence[int]) -> bool:
-        """Says whether any went. Nothing tells which of a summary's words hold what was forgotten."""
+        """Drops the summaries that may hold what was forgotten, and says whether there were any.
+
+        Nothing tells which of a summary's words hold it, so each goes whole.
+        """
         before = self.compacted
         if before.summary:
             self.compacted = replace(self.compacted, summary="", partial=True)

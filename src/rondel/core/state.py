@@ -80,9 +80,10 @@ class RunState:
     done_before: Sequence[Json] = ()
     handed_down: Json = field(default_factory=dict)
     input_sources: Sequence[str] = ()  # Of the untrusted text that it came with.
-    steering: Sequence[Steering] = ()  # The messages in mid-run that a model has been sent,
-    unsent: Sequence[Steering] = ()  # and those that none has yet. If it ends so, they become later turns.
-    unread: Sequence[Steering] = ()  # Those still in its mailbox. Only for whoever looks at the run.
+    steering: Sequence[Steering] = ()  # The messages in mid-run that a model has been sent.
+    # The messages in mid-run that no model has been sent yet. If the run ends first, they become later turns.
+    unsent: Sequence[Steering] = ()
+    unread: Sequence[Steering] = ()  # The messages still in its mailbox. `runs.get` fills this in.
     # `steering` and the person's answers, in order. Each has `text`, and may have `files` or a `question`.
     mid_run: Sequence[Json] = ()
 
@@ -105,8 +106,8 @@ class RunState:
     legs: dict[str, Leg] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)  # A workflow's, by place.
     open_legs: list[Leg] = field(default_factory=list)
-    waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # With no resolution journaled.
-    pauses: dict[str, e.LegPaused] = field(default_factory=dict)  # The same, of those that tools asked for.
+    waits: dict[str, e.ApprovalRequested] = field(default_factory=dict)  # The open approvals, by id.
+    pauses: dict[str, e.LegPaused] = field(default_factory=dict)  # The other open waits, by id.
     inner_waits: set[str] = field(default_factory=set)  # Its sleeps and its questions to staff.
     sign_ins_asked: Sequence[str] = ()  # The toolsets whose sign-in it waited for before its start.
     usage: Usage = field(default_factory=Usage)
@@ -118,21 +119,21 @@ class RunState:
     hand_offs: int = 0
 
     request: e.ModelRequested | None = None  # A model call that is reserved and not yet settled.
-    request_size: int = 0  # Of the latest.
+    request_size: int = 0  # The latest request's size in bytes.
     failures: list[Failure] = field(default_factory=list)  # Since the last reply.
-    place: int = 0  # Of the model that replied last.
+    place: int = 0  # The place, in the fallback order, of the model that replied last.
     anchor: Anchor | None = None
     hidden_tokens: int = 0  # Reasoning that is sent back, which may be more tokens than it has bytes.
     refuse_schema: frozenset[int] = frozenset()  # The places of models that cannot enforce it.
     refuse_images: frozenset[int] = frozenset()
     refused_output: dict[int, int] = field(default_factory=dict)  # The lowest limit refused, by place.
     cut_offs: int = 0  # Replies that reached an output limit which no cap had lowered.
-    tried_smaller: bool = False  # Since the last reply, on a guess.
+    tried_smaller: bool = False  # Since the last reply, the request was cut on a guess that it was too large.
     input_cut: bool = False
 
     failed_calls: set[str] = field(default_factory=set)  # By fingerprint.
     repeated_failure: bool = False
-    given_risks: RiskyCalls = field(default_factory=RiskyCalls)  # Those that it came with.
+    given_risks: RiskyCalls = field(default_factory=RiskyCalls)  # The risks known when it was queued.
     risky_calls: RiskyCalls = field(default_factory=RiskyCalls)
     changes: dict[str, Any] = field(default_factory=dict)  # The kind of change, by path.
     outputs: Sequence[Json] = ()
@@ -141,8 +142,8 @@ class RunState:
     working_since: float | None = None
     worked_until: float = 0  # The time of the last entry that a worker made.
     requested_at: float = 0
-    clock: Steps | None = field(default=None, compare=False)  # Its driver's, while it has one.
-    crashes: int = 0  # Since the last reply or result.
+    clock: Steps | None = field(default=None, compare=False)  # Notices when its driver's clock is set.
+    crashes: int = 0  # How many of its workers have died since the last reply or result.
 
     reason: str | None = None
     output: Any = None
@@ -153,7 +154,7 @@ class RunState:
     only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
-    feedback: Feedback | None = None  # It is in no entry. Only for whoever looks at the run.
+    feedback: Feedback | None = None  # It is in no entry, so `runs.get` fills it in.
 
     def __post_init__(self) -> None:
         self.shown = Shown(self.identity.agent)
@@ -194,6 +195,12 @@ class RunState:
         return self.budget.passes + self.kept_passes - len(self.passes)
 
     @property
+    def tokens_left(self) -> int | None:
+        """None if the budget has no cap on tokens."""
+        cap, usage = self.budget.tokens, self.usage
+        return None if cap is None else cap - usage.input_tokens - usage.output_tokens
+
+    @property
     def shared_flags(self) -> list[str]:
         """Those that pass between a parent and its sub-agents. The mark has rules of its own."""
         return [flag for flag in self.flags if flag != "untrusted"]
@@ -209,7 +216,7 @@ class RunState:
 
     @property
     def joins_history(self) -> bool:
-        """Once it has ended."""
+        """Whether later turns are shown this one. It is known only once the run has ended."""
         return self.would_join_history(self.status, self.flags)
 
     def would_join_history(self, status: Status, flags: Sequence[str]) -> bool:
@@ -340,10 +347,10 @@ class RunState:
                 self.output, self.source, self.citations = entry.output, entry.source, entry.citations
                 self.changes, self.only_choices = dict(entry.changes), entry.only_choices
                 self.outputs, self.partial_output = entry.outputs, entry.partial_output
-                self._fold_what_left()
+                self._call_for_a_summary()
             case e.TurnPacked():
                 self.packed = entry
-                next(one for one in self.shown.items if isinstance(one, Input)).pack = entry.text
+                self.shown.input.pack = entry.text
                 self.shown.version += 1
             case e.SmallModelRequested():
                 self.small_requests[entry.key] = entry
@@ -408,11 +415,8 @@ class RunState:
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user
         self.in_group = entry.in_group or is_in_a_group(self.identity)
         self.origin = entry.retry.first if entry.retry else entry.origin
-        self.done_before, self.handed_down, self.input_sources = (
-            entry.done_before,
-            entry.handed_down,
-            entry.untrusted,
-        )
+        self.done_before, self.handed_down = entry.done_before, entry.handed_down
+        self.input_sources = entry.untrusted
         self.risky_calls.learn(entry.risky_calls)
         self.given_risks.learn(entry.risky_calls)
         if entry.terms:
@@ -433,7 +437,7 @@ class RunState:
         shown.notes = entry.notes
         if entry.attachments:
             self.attachments, self.files = entry.attachments, as_placed(self.files, entry.attachments)
-            next(one for one in shown.items if isinstance(one, Input)).files = self.files
+            shown.input.files = self.files
         shown.withheld = {one[0]: one[1] for one in entry.withheld}
         shown.version += 1
         self.budget, self.output_retries = entry.budget, entry.output_retries
@@ -451,7 +455,7 @@ class RunState:
         self.follows = list(dict.fromkeys([*self.follows, *entry.follows]))
         shown.loaded = NOTHING_LOADED
         shown.handed_at = shown.bare_passes = len(self.passes)
-        next(one for one in shown.items if isinstance(one, Input)).pack = ""
+        shown.input.pack = ""
         shown.version += 1
         self.handing, self.packed, self.cites = None, None, entry.cites
         self.output_retries, self.rejections = entry.output_retries, 0
@@ -460,10 +464,8 @@ class RunState:
         self.refused_output, self.cut_offs, self.input_cut = {}, 0, False
 
     def _steered(self, entry: e.RunSteered) -> None:
-        files, self.attachments = (
-            as_placed(entry.files, entry.attachments),
-            entry.attachments or self.attachments,
-        )
+        files = as_placed(entry.files, entry.attachments)
+        self.attachments = entry.attachments or self.attachments
         steering = Steering(entry.text, files, after=len(self.passes), message=entry.message)
         self.shown.items.append(steering)
         self.unsent, self.files = (*self.unsent, steering), [*self.files, *files]
@@ -488,7 +490,7 @@ class RunState:
             self._flag("context_dropped")
         self._sends_less()
 
-    def _fold_what_left(self) -> None:
+    def _call_for_a_summary(self) -> None:
         """The thread's summary takes in the turns that left the window, so that later turns need not."""
         gone = self.shown.compacted
         if gone.first_turn and self.status == "done" and not (gone.failures or self.fork):
@@ -504,7 +506,7 @@ class RunState:
             self.anchor, self.hidden_tokens = None, 0
 
     def _sends_less(self) -> None:
-        """Reasoning is signed for one exact prefix, so it goes too."""
+        """Part of the request has gone. Reasoning is signed for one exact prefix, so it must go too."""
         self.shown.bare_passes = len(self.passes)
         self.shown.version += 1
         self.tried_smaller |= any(one.fault == "too_large" for one in self.failures)

@@ -13,7 +13,7 @@ from rondel.core.legs import Leg
 from rondel.core.pauses import Deferred, Pause
 from rondel.ring import pauses, workspace
 from rondel.ring.gate import Verdict
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import AgentSettings
 from rondel.store.journals import deferred, files, mailbox, steering, waits

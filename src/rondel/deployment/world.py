@@ -25,7 +25,8 @@ from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
 from rondel.ring.gate import Checked, Ready, Rule, Verdict
-from rondel.ring.start import Policy, marks_by_todays_tools, start
+from rondel.ring.policy import Policy
+from rondel.ring.start import marks_by_todays_tools, start
 from rondel.ring.steps import WorkflowContext
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import compaction, finder, own_tools, reader

@@ -7,7 +7,7 @@ from rondel.core import entries as e
 from rondel.core.history import Recording
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.ring.steps import WorkflowContext
 from rondel.settings.agent import AgentSettings
 from rondel.workflows import endings

@@ -21,7 +21,7 @@ from rondel.core.state import RunState
 from rondel.guard.outgoing import Guard
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.ring.window import cuts, loading
 from rondel.ring.window.compaction import compact
 from rondel.ring.window.cuts import Cut

@@ -47,8 +47,8 @@ Kind = Literal["first_turn", "given", "passes"]
 class Block(NamedTuple):
     """Messages that leave the window together: a turn, a message with its answer, or a pass."""
 
-    kind: Kind  # The field of `ContextCompacted` that counts such blocks,
-    reach: int  # and its value once this one has left.
+    kind: Kind  # The field of `ContextCompacted` that counts such blocks.
+    reach: int  # That field's value once this block has left.
     messages: range
 
 

@@ -12,7 +12,7 @@ from rondel.core.journal import Journal
 from rondel.core.legs import Leg, Pass
 from rondel.core.state import RunState
 from rondel.ring import results
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.ring.window import compaction
 
 

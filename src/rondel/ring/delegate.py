@@ -16,7 +16,7 @@ from rondel.settings.agent import AgentSettings
 from rondel.settings.workflow import as_text
 from rondel.turn.session import answer_of
 
-# The rest is for the parent to answer in.
+# A sub-agent gets this share of the time left. The rest is for its parent to answer in.
 _SHARE_OF_TIME = 0.9
 
 
@@ -68,8 +68,8 @@ def _allowance(state: RunState, own: Budget, siblings: int) -> Budget:
     """A pass's sub-agents and their parent get equal shares of what is left, so no sum can pass it."""
     budget, usage, shares = state.budget, state.usage, siblings + 1
     tokens = usd = None
-    if budget.tokens is not None:
-        tokens = max(1, (budget.tokens - usage.input_tokens - usage.output_tokens) // shares)
+    if state.tokens_left is not None:
+        tokens = max(1, state.tokens_left // shares)
     if budget.usd is not None:
         usd = Decimal(0) if usage.usd is None else max(Decimal(0), budget.usd - usage.usd) / shares
     return Budget(

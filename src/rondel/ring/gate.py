@@ -14,7 +14,7 @@ from rondel.core.entries import ApprovalRequested, Approver
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.ring.context import Context
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.ring.untrusted import Provenance, in_words
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.tools.errors import for_the_model

@@ -9,7 +9,8 @@ from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
-from rondel.ring.start import Briefing, Policy, cites, learns
+from rondel.ring.policy import Policy
+from rondel.ring.start import Briefing, learns
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import HandOff
@@ -64,7 +65,7 @@ def take_over(journal: Journal, policy: Policy, briefing: Briefing, history: His
             untrusted=briefing.marks,
             agent=agent.name,
             output_retries=agent.output_retries,
-            cites=cites(policy),
+            cites=policy.cites,
             follows=["write_back"] * learns(state, agent, flagged=state.input_flagged),
         )
     )

@@ -12,7 +12,7 @@ from rondel.core.legs import Leg
 from rondel.core.pauses import Deferred, Pause
 from rondel.core.state import RunState
 from rondel.ring.context import Context
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.settings.tools.tool import SchemaTool, Tool
 from rondel.tools.deps import context_in
 from rondel.tools.execute import Ending, Raised, Returned

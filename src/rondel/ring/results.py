@@ -13,7 +13,7 @@ from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.guard.incoming import suspicious
 from rondel.ring import outputs
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.tools.errors import for_the_model, traceback_of
 from rondel.tools.execute import Ending, NotRendered, Raised, Returned
 from rondel.tools.plain import NoPlainForm

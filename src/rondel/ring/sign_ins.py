@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from rondel.core.journal import Journal
 from rondel.core.pauses import Pause
 from rondel.ring import pauses
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 
 
 async def wait_for(

@@ -4,27 +4,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rondel.common.secrets import Secrets
 from rondel.core.entries import GuardFlagged, Json, RunStarted
 from rondel.core.history import History
 from rondel.core.journal import Journal
 from rondel.core.messages import Preamble
 from rondel.core.state import RunState, replaced_turns
 from rondel.ring import workspace
+from rondel.ring.policy import Policy
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.tenant import Tenant
 from rondel.tools.toolbox import Toolbox
 from rondel.turn import guard_in, session
 
 _MOST_DONE_BEFORE = 20
-
-
-class Policy(NamedTuple):
-    """Today's settings for one run."""
-
-    agent: AgentSettings
-    tenant: Tenant
-    secrets: Secrets
 
 
 class Briefing(NamedTuple):
@@ -35,9 +27,9 @@ class Briefing(NamedTuple):
     personal_tools: Sequence[Json] = ()
     code: Sequence[str] = ()  # A digest of each of the functions that the user gave the agent.
     declares_secrets: bool = False
-    notes: str = ""  # The workspace's AGENTS.md,
-    flags: Sequence[str] = ()  # and what it brings on the run.
-    marks: Sequence[str] = ()
+    notes: str = ""  # The workspace's AGENTS.md.
+    flags: Sequence[str] = ()  # The flags that the notes bring on the run.
+    marks: Sequence[str] = ()  # The source of the notes, if they are untrusted.
 
     def apart_from(self, names: Collection[str]) -> "Briefing":
         """Moves these tools out of the preamble, which erasure does not reach."""
@@ -50,11 +42,6 @@ class Briefing(NamedTuple):
         fields = self._asdict() | {"preamble": self.preamble.hash, "varies": bool(self.code)}
         del fields["flags"], fields["marks"]
         return fields
-
-
-def cites(policy: Policy) -> bool:
-    agent, tenant, _ = policy
-    return bool(agent.memory or agent.knowledge or tenant.knowledge or tenant.require_citations)
 
 
 async def start(
@@ -99,7 +86,7 @@ async def start(
         untrusted=list(
             dict.fromkeys([*(history.summary.sources if history.summary else ()), *in_view, *marks])
         ),
-        cites=cites(policy),
+        cites=policy.cites,
         steers=asked.busy == "steer",
         follows=_jobs_to_follow(state, asked, agent, flags, summary_is_due, traced),
         # So that asking "did it work?" does not send the money twice.

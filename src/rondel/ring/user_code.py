@@ -108,6 +108,7 @@ class UserCode:
         return self._secrets.redact("\n\n".join(filter(None, texts)))
 
     async def offers(self, agent: AgentSettings, tool: Tool[..., Any]) -> bool:
+        """A replay overrides this, and not the check before each call, which also uses `_holds`."""
         return await self._holds(agent, tool)
 
     async def _holds(self, agent: AgentSettings, tool: Tool[..., Any]) -> bool:

@@ -11,7 +11,8 @@ from rondel.core.legs import Leg
 from rondel.ring import dispatch, fork, hand_off, pauses, steps, workspace
 from rondel.ring.context import Context
 from rondel.ring.gate import Checked, Gate, Outside, Ready, Verdict
-from rondel.ring.start import Briefing, Policy
+from rondel.ring.policy import Policy
+from rondel.ring.start import Briefing
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import own_tools
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings

@@ -1,7 +1,7 @@
 """What a run takes from its agent's workspace at the start, and which attached files it is to find there."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rondel.common import limits
 from rondel.common.secrets import Secrets
@@ -10,12 +10,10 @@ from rondel.core.entries import Identity, Json
 from rondel.core.history import History
 from rondel.core.state import RunState
 from rondel.guard.incoming import suspicious
+from rondel.ring.policy import Policy
 from rondel.settings.agent import AgentSettings, under
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.toolset import Notes
-
-if TYPE_CHECKING:
-    from rondel.ring.start import Policy
 
 NOTES_SOURCE = "file:AGENTS.md"
 _MOST_ATTACHMENTS = 100
@@ -24,7 +22,7 @@ _MOST_ATTACHMENTS = 100
 _PASTED_IF_HARD_TO_READ = 500_000
 
 
-def reaches_one(policy: "Policy", agents: Mapping[str, AgentSettings]) -> bool:
+def reaches_one(policy: Policy, agents: Mapping[str, AgentSettings]) -> bool:
     """Whether the agent, or one that it can bring in, has a workspace for attached files."""
     return any(_can_read(one, policy.tenant) for one in under(policy.agent, agents))
 
@@ -33,7 +31,7 @@ def _can_read(agent: AgentSettings, tenant: Tenant) -> bool:
     return any(map(tenant.allows, agent.attachment_readers))
 
 
-def why_refused(files: Sequence[Json], policy: "Policy", agents: Mapping[str, AgentSettings]) -> str | None:
+def why_refused(files: Sequence[Json], policy: Policy, agents: Mapping[str, AgentSettings]) -> str | None:
     """For a file that was accepted by a `Client`, which cannot know what tools an agent has."""
     why = next((file["needs_workspace"] for file in files if "needs_workspace" in file), None)
     if why is None or policy.agent.is_workflow or reaches_one(policy, agents):
@@ -42,7 +40,7 @@ def why_refused(files: Sequence[Json], policy: "Policy", agents: Mapping[str, Ag
 
 
 def attachments_at_start(
-    state: RunState, history: History, policy: "Policy", agents: Mapping[str, AgentSettings]
+    state: RunState, history: History, policy: Policy, agents: Mapping[str, AgentSettings]
 ) -> list[Json]:
     turns = [turn for _, turn in sorted(history.turns.items()) if turn.attachments]
     earlier = turns[-1].attachments if turns else state.attachments  # A sub-agent has its parent's.
@@ -53,7 +51,7 @@ def attachments_with(
     earlier: Sequence[Json],
     files: Sequence[Json],
     who: Identity,
-    policy: "Policy",
+    policy: Policy,
     agents: Mapping[str, AgentSettings],
 ) -> list[Json]:
     """Those of the thread so far, and then a new message's."""
@@ -64,7 +62,7 @@ def attachments_with(
     return [*(one for one in earlier if one["folder"] not in again), *new][-_MOST_ATTACHMENTS:]
 
 
-def _places_of(files: Sequence[Json], who: Identity, policy: "Policy") -> list[Json]:
+def _places_of(files: Sequence[Json], who: Identity, policy: Policy) -> list[Json]:
     found, documents = [], set()
     for file in files:
         if "text" in file:

@@ -125,7 +125,7 @@ def _over_time(
 
 
 def _of_runs(table: str, column: str, within: Conditions) -> tuple[str, list[Any]]:
-    """From FROM on. SQLite reads the tables in this order, and the first is the small one."""
+    """A query from its FROM on. SQLite reads the tables in this order, and the first is the small one."""
     where, values = joined(within)
     return f"FROM {table} CROSS JOIN runs WHERE runs.n = {table}.{column} AND {where}", values
 

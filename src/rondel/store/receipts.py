@@ -28,6 +28,8 @@ class Attempt(NamedTuple):
 
 
 class Receipt(NamedTuple):
+    """One call of a client, which all its attempts share."""
+
     key: str
     first: int  # The lowest and the highest numbers of the attempts that have arrived.
     last: int

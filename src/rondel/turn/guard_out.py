@@ -13,6 +13,7 @@ from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
 from rondel.guard.links import Links
 from rondel.guard.outgoing import Guard, OutputRules, without_markers
+from rondel.turn.guard_in import texts_of
 from rondel.turn.session import answer_of
 
 _EXCERPT_CHARS = 500
@@ -73,7 +74,7 @@ def typed_in(turn: RunState) -> Iterator[str]:
     yield turn.said
     yield from (one.text or "" for one in turn.unsent)
     yield from (message["content"] for message in turn.given_history if message["role"] == "user")
-    yield from (f"{file['name'] or ''}\n{file.get('text', '')}" for file in turn.files)
+    yield from texts_of(turn.files)
 
 
 def _read_in(turn: RunState) -> Iterator[str]:

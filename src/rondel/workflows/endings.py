@@ -10,7 +10,7 @@ from rondel.common.errors import OutcomeUnknown, Refuse, RunError
 from rondel.common.secrets import Secrets
 from rondel.core import places
 from rondel.core.journal import End
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.schema import explain
 from rondel.settings.values.output import type_digest

@@ -7,7 +7,7 @@ from rondel.core import places
 from rondel.core.history import Recording
 from rondel.core.journal import Journal
 from rondel.ring import copies, results
-from rondel.ring.start import Policy
+from rondel.ring.policy import Policy
 
 
 def take_over(journal: Journal, source: Recording, policy: Policy) -> None:

@@ -26,9 +26,9 @@ def share_for(state: RunState, own: Budget, branches: int) -> Budget | None:
         if lent and not (free and (is_turn or (own.usd is not None and own.usd <= free))):
             return None
         share = replace(share, usd=min(free / parts, free if own.usd is None else own.usd))
-    if budget.tokens is not None:
+    if state.tokens_left is not None:
         holds = sum((its.tokens or 0) - charged.input_tokens - charged.output_tokens for its, charged in lent)
-        left = budget.tokens - used.input_tokens - used.output_tokens - holds
+        left = state.tokens_left - holds
         if lent and not (left > 0 and (is_turn or (own.tokens is not None and own.tokens <= left))):
             return None
         share = replace(share, tokens=max(1, min(left // parts, own.tokens or left)))

@@ -220,6 +220,7 @@ async def test_no_statement_reads_the_rows_of_others(db, backend, provider, monk
 # Each has a few rows, however much else is stored.
 SMALL = {
     "workers",
+    "paused_agents",
     "inbox_agents",
     "schedules",
     "refusals",

@@ -13,7 +13,7 @@ _FULL = 0.9
 # Of the room that instructions, tools and the task leave: what a request keeps, with its notes. A small
 # share makes the new prefix serve many passes before it must change again.
 _KEPT = 0.4
-# Of that room too. Skills and the person's words seldom need theirs.
+# Each note's share of that same room. Skills and the person's words seldom need theirs.
 _SUMMARY, _CALLS, _SKILLS, _SAID = 0.1, 0.15, 0.2, 0.3
 _LEAST_GAIN = 0.1
 _LEAST_NOTE, _MOST_SUMMARY, _MOST_CALLS = 300, 12_000, 30_000
@@ -21,9 +21,9 @@ _LEAST_NOTE, _MOST_SUMMARY, _MOST_CALLS = 300, 12_000, 30_000
 
 class Cut(NamedTuple):
     blocks: list[Block]  # Those that leave.
-    room: float  # In bytes: the most that the model takes,
-    free: float  # and how much of that is for the conversation.
-    was_refused: bool  # Then the room is only a guess.
+    room: float  # The most bytes that the model takes.
+    free: float  # How many of those bytes are for the conversation.
+    was_refused: bool  # The provider refused the request, so `room` is only a guess.
     bytes_per_token: float
 
     @property

@@ -19,7 +19,7 @@ from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
 _MOST_LOADED = 20
 _MOST_CARRIED_OVER = 10
 _SHARE_OF_THE_WINDOW = 0.4
-# One that calls a tool and one that answers. The breaker also keeps room for the request to grow.
+# The budget must bear a call that uses a tool and one that answers, with room for the request to grow.
 _CALLS_TO_AFFORD = 3
 _OUTPUT_TO_AFFORD = 512
 # With fewer bytes of definitions, a search would save next to nothing.

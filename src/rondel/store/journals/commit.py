@@ -76,7 +76,9 @@ def append(tx: Transaction, run: RunRef, epoch: int, unwritten: Unwritten) -> bo
         files.save(tx, run, unwritten.files)
     asked = [entry.approval for entry in unwritten.entries if isinstance(entry, ApprovalRequested)]
     paused = [entry for entry in unwritten.entries if isinstance(entry, LegPaused)]
-    asked += [entry.wait for entry in paused if entry.kind in ("question", "sign_in")]  # Those for people.
+    asked += [
+        entry.wait for entry in paused if entry.kind in ("question", "sign_in")
+    ]  # People resolve these.
     for approval in asked if "announce" in state.follows or _is_unannounced(run, state) else ():
         jobs.add(tx, run, "announce", subject=approval)
     is_posted = (chat := chat_of(run.identity)) and posts.follow(tx, run, chat, unwritten.entries, state)
@@ -191,7 +193,7 @@ def _commit(tx: Transaction, run: RunRef, state: RunState) -> bool:
         "suspect = 0, pico = ?, unreported_pico = ?, millis = ? WHERE n = ? RETURNING mail",
         (state.status, next_turn - 1 if joins else None, tx.now(), *bill, round(state.worked * 1000), run.n),
     )
-    charges.release(tx, run, "")  # One that was held, and never journaled.
+    charges.release(tx, run, "")  # A call may have been reserved, and never journaled.
     has_jobs = _add_jobs(tx, run, state)
     # The steering that the thread's history will not hold came too late, and so did what is unread.
     left = [one.message for one in (*state.unsent, *(() if joins else state.steering))]

@@ -114,7 +114,7 @@ def of_batch(tx: Transaction, id: str) -> Decimal:
 
 
 def _left_in_batch(tx: Transaction, id: str) -> tuple[Spendable, Spendable]:
-    """Once the calls of dead workers are charged, and once every call that is under way is."""
+    """What is left once dead workers' calls are charged, and what is left once all calls under way are."""
     left = "SELECT most_pico - pico, most_tokens - tokens FROM batches WHERE id = ?"
     if not (rows := tx.lock(f"{left} AND coalesce(most_pico, most_tokens) IS NOT NULL", (id,))):
         return Spendable(), Spendable()
@@ -213,7 +213,7 @@ def advance(
 
 
 def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None) -> None:
-    """To what the call did cost. With no tokens, the provider turned it away and it was no call."""
+    """Corrects an advance to what the call cost. With no tokens, the provider turned the call away."""
     actual = charged._replace(tokens=tokens, pico=to_pico(usd or Decimal(0)))
     _share_totals(tx, charged.key[1:])
     # If its person has been erased meanwhile, the row is gone and must not come back.
@@ -236,7 +236,7 @@ def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int, reserved: int
 
 
 def _add_to_unsliced(tx: Transaction, key: Sequence[Any], pico: int) -> list[_Total]:
-    """Gives the payer's other totals."""
+    """Gives the payer's sliced totals, to which the caller must still add."""
     found = tx.execute(f"SELECT {KEY} FROM spend_totals WHERE {_THEIR_TOTALS}", (_month_of(key[0]), *key))
     totals = sorted(map(_Total._make, found))  # They are locked in the order that `hold` takes.
     tx.execute_many(

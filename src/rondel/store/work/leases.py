@@ -39,7 +39,7 @@ class Scope(NamedTuple):
         return test + known + others, (*values, *pairs, *self.skipped)
 
     def known(self) -> tuple[str, Sequence[str]]:
-        """The end of a test of `runs`."""
+        """SQL to append to a test of `runs`, which leaves out those whose settings this worker lacks."""
         pairs = [f"{stamp}/{escape(tenant)}" for tenant, stamp in self.left]
         return f" AND runs.stamp || '/' || runs.tenant NOT IN ({marks(pairs)})" if pairs else "", pairs
 
@@ -203,7 +203,7 @@ def child_claim(
 
 
 def renew(tx: Transaction, holds: Sequence[Hold], lease: float) -> set[Hold]:
-    """Those that were not renewed. It waits for no row, so one that is locked cannot cost all the leases."""
+    """Gives the holds that were not renewed. It waits for no row, so a locked one cannot cost all leases."""
     now = tx.now()
     free = _kept(holds, lambda sql, numbers: tx.lock(sql, numbers, wait=False))
     tx.execute_many(
