@@ -11,7 +11,7 @@ from rondel import Agent, Budget, Runtime, tool
 from rondel.intake import submission
 from rondel.store.journals import submitting
 from rondel.store.postgres import clock
-from rondel.store.work import jobs, leases, steps, workers
+from rondel.store.work import clock_steps, jobs, leases, workers
 
 from helpers.provider import calls, error
 from helpers.running import of_type, run_once, sql, until
@@ -110,8 +110,8 @@ async def test_what_a_dead_worker_held_is_not_kept_for_the_hour(db, store, step)
     await store.write(die_holding)
     step(-HOUR)
     await asyncio.sleep(0.1)
-    await store.write(steps.mend)
-    assert not await store.write(steps.mend)
+    await store.write(clock_steps.mend)
+    assert not await store.write(clock_steps.mend)
     assert await store.read(seconds_left) == pytest.approx([0, 15, 15, 15], abs=5)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from rondel import Agent, Budget, Client, ConfigError, Conflict, Runtime, Spend, tool, workflow
 from rondel.store.journals import paused_agents
-from rondel.store.work import steps
+from rondel.store.work import clock_steps
 
 from helpers.provider import calls
 from helpers.running import sql, until
@@ -89,7 +89,7 @@ async def test_runs_stop_and_queue_and_go_on_after_a_restart_with_nothing_repeat
             assert event.data["agent"] == "a"
         assert (work.done, len(provider.requests)) == (["slow"], 1)
         assert sql(db, "SELECT 1 FROM reservations") == [] == await rondel.runs(unclaimed=True)
-        await rondel._db.write(steps.mend)
+        await rondel._db.write(clock_steps.mend)
     async with Runtime(agents, db=db) as rondel:
         await finished(rondel, await rondel.submit("b", "pay:b"))
         await rondel.idle()

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, Budget, Runtime, StoreError, ToolContext, tool
+from rondel.store import versions
 from rondel.store.postgres import schema
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import escape, pack, unescape, unpack
@@ -137,8 +138,8 @@ async def test_a_new_database_is_private_and_fully_synced(tmp_path):
 async def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(db, tmp_path, monkeypatch):
     run, _ = await run_once(Agent("a", model=ScriptedModel(["Hi."])), db=db)
     [(version,)] = sql(db, "PRAGMA user_version")
-    migrations = shutil.copytree(sqlite._MIGRATIONS, tmp_path / "migrations")
-    monkeypatch.setattr(sqlite, "_MIGRATIONS", migrations)
+    migrations = shutil.copytree(versions._MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(versions, "_MIGRATIONS", migrations)
     (migrations / f"sqlite/{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
     (migrations / f"sqlite/{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
     with pytest.raises(StoreError, match="no such table"):

@@ -40,8 +40,8 @@ class Refusal(NamedTuple):
     why: str | None  # What was needed and what was left, for a cap on tokens or dollars.
 
 
-class _Purse(NamedTuple):
-    """Tokens and dollars are spent by the same rule, at different rates."""
+class Allowance(NamedTuple):
+    """What one cap has left. Tokens and dollars are spent by the same rule, at different rates."""
 
     cap: Cap
     left: Decimal | int
@@ -92,14 +92,14 @@ def _shortfall(
     if cap not in ("tokens", "usd", "spend_cap"):
         return None
     bound, _ = input_bound(state, endpoint, draft)
-    found = purses(state, endpoint.tariff.dearest(bound, time.time()), spendable)
-    if not (purse := next((one for one in found if one.cap == cap), None)):
+    found = allowances(state, endpoint.tariff.dearest(bound, time.time()), spendable)
+    if not (allowance := next((one for one in found if one.cap == cap), None)):
         return (
             f"The price of {endpoint.name}, or of an earlier call, is not known, so the cap cannot be kept."
         )
-    needed = bound * purse.per_input + min(_LEAST_OUTPUT, endpoint.max_output) * purse.per_output
+    needed = bound * allowance.per_input + min(_LEAST_OUTPUT, endpoint.max_output) * allowance.per_output
     amounts = [
-        f"{one:,} tokens" if cap == "tokens" else _dollars(one) for one in (needed, max(0, purse.left))
+        f"{one:,} tokens" if cap == "tokens" else _dollars(one) for one in (needed, max(0, allowance.left))
     ]
     whose = "a spend cap" if cap == "spend_cap" else "the budget"
     why = (
@@ -115,19 +115,21 @@ def _dollars(amount: Decimal | int) -> str:
     return f"${Decimal(amount).quantize(Decimal('0.000001')).normalize():f}"
 
 
-def purses(state: RunState, rates: tuple[Decimal, Decimal] | None, spendable: Spendable) -> list[_Purse]:
+def allowances(
+    state: RunState, rates: tuple[Decimal, Decimal] | None, spendable: Spendable
+) -> list[Allowance]:
     """What each cap has left. A cap on dollars is left out if a price is not known."""
     budget, usage, found = state.budget, state.usage, []
     if (tokens_left := state.tokens_left) is not None:
-        found.append(_Purse("tokens", tokens_left, 1, 1))
+        found.append(Allowance("tokens", tokens_left, 1, 1))
     if rates and budget.usd is not None and usage.usd is not None:
-        found.append(_Purse("usd", budget.usd - usage.usd, *rates))
+        found.append(Allowance("usd", budget.usd - usage.usd, *rates))
     if rates and spendable.usd is not None:
-        found.append(_Purse("spend_cap", spendable.usd, *rates))
+        found.append(Allowance("spend_cap", spendable.usd, *rates))
     if rates and spendable.batch_usd is not None:
-        found.append(_Purse("batch", spendable.batch_usd, *rates))
+        found.append(Allowance("batch", spendable.batch_usd, *rates))
     if spendable.batch_tokens is not None:
-        found.append(_Purse("batch", spendable.batch_tokens, 1, 1))
+        found.append(Allowance("batch", spendable.batch_tokens, 1, 1))
     return found
 
 
@@ -153,12 +155,12 @@ def reserve(
         return "usd"  # The model was changed, in mid-run, for one without a price.
     if rates is None and (spendable.usd, spendable.batch_usd) != (None, None):
         return "batch" if spendable.usd is None else "spend_cap"
-    capped = purses(state, rates, spendable)
+    capped = allowances(state, rates, spendable)
 
     most = _output_wanted(state, endpoint, place, bound, draft.spared)
     if not (endpoint.model.max_output_tokens or state.cut_offs):
-        for purse in capped:
-            most = purse.room_to_reason(bound, most, after_a_loss=state.usage.estimated)
+        for allowance in capped:
+            most = allowance.room_to_reason(bound, most, after_a_loss=state.usage.estimated)
 
     most = min(most, state.terms.max_output or most)
 
@@ -167,16 +169,16 @@ def reserve(
     limits: dict[Cap | None, int] = {None: most}
     if draft.preamble.tools and not last:
         answer = min(most, _ROOM_FOR_AN_ANSWER)
-        for purse in capped:
+        for allowance in capped:
             # A batch's run is stopped, to go on when its budget is raised, and is not hurried to an answer.
-            if purse.cap != "batch":
-                limits[purse.cap] = purse.output_before_a_last_pass(bound, growth, answer, most)
-                last = last or (purse.cap if limits[purse.cap] < answer else None)
-    for purse in capped:
-        if purse.cap == "batch":  # It may have a purse for tokens and one for dollars.
-            limits["batch"] = purse.output_for(bound, limits.get("batch", most))
+            if allowance.cap != "batch":
+                limits[allowance.cap] = allowance.output_before_a_last_pass(bound, growth, answer, most)
+                last = last or (allowance.cap if limits[allowance.cap] < answer else None)
+    for allowance in capped:
+        if allowance.cap == "batch":  # It may have an allowance for tokens and one for dollars.
+            limits["batch"] = allowance.output_for(bound, limits.get("batch", most))
         elif last or not draft.preamble.tools:
-            limits[purse.cap] = purse.output_for(bound, most)
+            limits[allowance.cap] = allowance.output_for(bound, most)
 
     lowered = min(limits, key=limits.__getitem__)
     output = limits[lowered]

@@ -18,7 +18,7 @@ from rondel.core.entries import Charge, Fault, SmallModelReplied, SmallModelRequ
 from rondel.core.journal import CallJournal
 from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
 from rondel.core.money import Tokens
-from rondel.core.question import CutOff, Question, Unanswered
+from rondel.core.question import CutOff, SmallQuestion, Unanswered
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint
@@ -53,7 +53,7 @@ class SmallModel:
     secrets: Secrets
     seconds: float
 
-    async def __call__(self, question: Question) -> str:
+    async def __call__(self, question: SmallQuestion) -> str:
         journal, key = self.journal, digest(question.purpose, question.text)
         for request in list(journal.state.small_requests.values()):
             if request.job == journal.job:  # Its worker died.
@@ -76,7 +76,7 @@ class SmallModel:
             if journal.job and not _is_cancelled():
                 await journal.flush()
 
-    async def _attempt(self, endpoint: Endpoint, question: Question, key: str, how: _Try) -> str:
+    async def _attempt(self, endpoint: Endpoint, question: SmallQuestion, key: str, how: _Try) -> str:
         journal, draft = self.journal, _draft(endpoint, question)
         seconds = self.seconds * (_LOCAL_PATIENCE if endpoint.is_local else 1)
         if not journal.job:
@@ -137,7 +137,7 @@ class SmallModel:
         return reply.answer
 
     async def _reserve(
-        self, endpoint: Endpoint, draft: Draft, question: Question, how: _Try, deadline: float
+        self, endpoint: Endpoint, draft: Draft, question: SmallQuestion, how: _Try, deadline: float
     ) -> tuple[Tokens, Decimal | None]:
         bound = draft.size + draft.schema_size + endpoint.wire.framing[bool(question.schema)]
         output = how.output
@@ -168,7 +168,7 @@ class SmallModel:
         return Tokens(bound, output), usd
 
 
-def _first_try(endpoint: Endpoint, question: Question, journal: CallJournal) -> _Try:
+def _first_try(endpoint: Endpoint, question: SmallQuestion, journal: CallJournal) -> _Try:
     least = min(endpoint.max_output, question.most_output + _ROOM_TO_REASON * (not endpoint.is_local))
     if endpoint.is_local or not journal.job:
         return _Try(least, least, may_grow=False)
@@ -189,7 +189,7 @@ def _affords(state: RunState, tokens: int, usd: Decimal | None) -> bool:
     )
 
 
-def _draft(endpoint: Endpoint, question: Question) -> Draft:
+def _draft(endpoint: Endpoint, question: SmallQuestion) -> Draft:
     draft = endpoint.draft(Preamble(question.instructions, [], question.schema))
     for said, answer in question.examples:
         draft.extend([Said(said), Exchange(Reply("", (Text(answer),)))])

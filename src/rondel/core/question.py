@@ -8,7 +8,7 @@ from rondel.common.errors import RondelError
 Purpose = Literal["rewrite", "extract", "judge", "summary", "compaction"]
 
 
-class Question(NamedTuple):
+class SmallQuestion(NamedTuple):
     purpose: Purpose
     instructions: str
     examples: Sequence[tuple[str, str]]  # Sent as earlier turns: a message, and its right answer.
@@ -33,4 +33,4 @@ class CutOff(Unanswered):
         self.text = text
 
 
-Ask = Callable[[Question], Awaitable[str]]
+Ask = Callable[[SmallQuestion], Awaitable[str]]

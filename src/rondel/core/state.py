@@ -271,6 +271,19 @@ class RunState:
         """What its sender chose, which holds for the later runs that it sets off too."""
         return {"context": self.context, "caps": self.caps, "model": self.model, "by_user": self.by_user}
 
+    def queued_again(self, at: float, files: Sequence[Json]) -> e.RunQueued:
+        """A first entry with this run's message and its sender's choices, for a retry or a fork."""
+        return e.RunQueued(
+            seq=1,
+            at=at,
+            input=self.input,
+            note=self.note,
+            files=files,
+            history=self.given_history,
+            terms=self.terms if any(self.terms) else None,
+            **self.carried(),
+        )
+
     @property
     def prompt(self) -> str | None:
         """The input as a model is shown it."""

@@ -5,7 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 from rondel.common.secrets import REDACTED
-from rondel.core.question import Ask, CutOff, Question
+from rondel.core.question import Ask, CutOff, SmallQuestion
 from rondel.guard.framing import REMOVED
 from rondel.guard.private import holds_private
 from rondel.learning import quoting
@@ -102,7 +102,7 @@ async def _in_pieces(ask: Ask, message: str, within: range, most_chars: int) -> 
     for piece in quoting.pieces(message, within, most_chars):
         if not words(text := line(message[piece.start : piece.stop], most_chars)):
             continue
-        question = Question(
+        question = SmallQuestion(
             "extract", _INSTRUCTIONS, _EXAMPLES, f"Message: {text}", 300 + 2 * len(text), _SCHEMA
         )
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rondel.core.question import Ask, CutOff, Question
+from rondel.core.question import Ask, CutOff, SmallQuestion
 from rondel.memory.items import Item
 from rondel.memory.learning import Fact
 from rondel.turn.excerpts import line
@@ -120,7 +120,9 @@ async def judge(ask: Ask, message: str, facts: Sequence[Fact], known: Sequence[I
         [line(one.text, _FACT_CHARS) for one in by_text.values()], [_shown(one, message) for one in facts]
     )
     try:
-        reply = await ask(Question("judge", _INSTRUCTIONS, _EXAMPLES, text, 200 + 300 * len(facts), _SCHEMA))
+        reply = await ask(
+            SmallQuestion("judge", _INSTRUCTIONS, _EXAMPLES, text, 200 + 300 * len(facts), _SCHEMA)
+        )
     except CutOff as cut_off:
         reply = whole_items(cut_off.text)
     verdicts = _read(field(reply, "verdicts"))

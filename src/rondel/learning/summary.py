@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rondel.core.question import Ask, Question
+from rondel.core.question import Ask, SmallQuestion
 from rondel.turn.excerpts import exchange, line
 from rondel.turn.words import content, share
 
@@ -64,7 +64,9 @@ async def summarise(
         text = _text(summary, "\n".join(f"{speaker}: {said}" for speaker, said in batch))
         # More than is needed: a long reply can be shortened, but one that is cut off is lost.
         most_output = most_chars // 2 + 200
-        reply = line(await ask(Question("summary", instructions, _EXAMPLES, text, most_output)), most_chars)
+        reply = line(
+            await ask(SmallQuestion("summary", instructions, _EXAMPLES, text, most_output)), most_chars
+        )
         is_summary = share(content(reply), content(text)) >= _LEAST_SHARED
         summary = reply if is_summary else _quoted(summary, batch, most_chars)
         has_all &= is_summary

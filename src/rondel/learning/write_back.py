@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
 from rondel.core.entries import WriteBackApplied
-from rondel.core.question import Question, Unanswered
+from rondel.core.question import SmallQuestion, Unanswered
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
 from rondel.memory import learning, rows, turns, unlearned
@@ -80,7 +80,7 @@ class _WriteBack:
     def _learnable(self, tx: Transaction) -> str:
         return turns.learnable(tx, self._who, self._lesson.run_id, self._message, self._lesson.at)
 
-    async def _asked(self, question: Question) -> str:
+    async def _asked(self, question: SmallQuestion) -> str:
         """What was forgotten during one call must not be sent in the next."""
         if await self._db.read(self._learnable) != self._readable:
             raise _Changed

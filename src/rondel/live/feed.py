@@ -16,7 +16,7 @@ from rondel.live.relay import LiveReply, Relay
 from rondel.store import address
 from rondel.store.database import Database
 from rondel.store.journals import journal
-from rondel.store.sqlite.connection import Busy
+from rondel.store.transaction import Busy
 
 if TYPE_CHECKING:
     from rondel.live.valkey.connection import Valkey

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.ids import new_id
-from rondel.core.entries import Fork, RunQueued
+from rondel.core.entries import Fork
 from rondel.core.run import Run
 from rondel.core.state import RunState
 from rondel.deployment.models import AgentModels, require_price
@@ -62,22 +63,12 @@ async def fork(
         "results": _results(kept, {} if results is None else results) or None,
     }
     labels, attached = await db.read(lambda tx: files.copies(tx, runs.find(tx, Where(id)), then.files))
-    queued = RunQueued(
-        seq=1,
-        at=time.time(),
+    queued = replace(
+        then.queued_again(time.time(), labels),
         fork=Fork(id, at, then.fork.history_of if then.fork else id, model),
         fork_changes={name: value for name, value in changes.items() if value is not None},
-        caps=then.caps,
-        model=then.model,
-        by_user=then.by_user,
         in_group=then.in_group,
         untrusted=then.input_sources,
-        input=then.input,
-        note=then.note,
-        history=then.given_history,
-        context=then.context,
-        terms=then.terms if any(then.terms) else None,
-        files=labels,
         risky_calls=kept.risky_calls.to_json(),
     )
     return parts.view((await parts.work.submit(db, who, queued, None, attached, tenant=rules)).state)

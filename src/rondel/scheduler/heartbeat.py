@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rondel.common.errors import StoreError
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction
-from rondel.store.work import jobs, leases, steps, workers
+from rondel.store.work import clock_steps, jobs, leases, workers
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Hold, Scope
 
@@ -42,7 +42,7 @@ class Heartbeat:
         self._renewed_at = self._announced_at = self._truce_until = float("-inf")
         self._beat_at = time.monotonic()
         self._missed: set[Hold] = set()
-        self._clock = steps.ClockWatch()
+        self._clock = clock_steps.ClockWatch()
         self._tick = min(0.25, lease / 5)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="rondel-heartbeat", daemon=True)
@@ -51,7 +51,7 @@ class Heartbeat:
     def join(self, tx: Transaction) -> None:
         """Before the worker's first claim. The clock may have been put back while no worker ran."""
         self._clock.is_unsettled(tx)
-        steps.mend(tx)
+        clock_steps.mend(tx)
         self._announce(tx)
 
     def _announce(self, tx: Transaction) -> None:
@@ -84,7 +84,7 @@ class Heartbeat:
         now, renewed_at, announced_at = time.monotonic(), self._renewed_at, self._announced_at
         holds = self._holds()
         unsettled = self._clock.is_unsettled(tx)
-        mended = unsettled and steps.mend(tx)
+        mended = unsettled and clock_steps.mend(tx)
         if unsettled or now - renewed_at >= self._lease / 5:
             jobs.renew(tx, self._job_holds(), self._lease)
             renewed_at = now

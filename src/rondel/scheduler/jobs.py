@@ -18,9 +18,9 @@ from rondel.store.journals.journal import Fenced
 from rondel.store.spend import accounts
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, setups
+from rondel.store.work.clock_steps import ClockWatch
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Scope
-from rondel.store.work.steps import ClockWatch
 from rondel.tools.results import describe_error
 
 log = logging.getLogger("rondel")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from rondel.common import jsontext
-from rondel.common.errors import ConfigError
+from rondel.common.errors import ConfigError, StoreError
 
 _KEY_BYTES = 2_400
 NAMES_TOO_LONG = (
@@ -15,6 +15,10 @@ NAMES_TOO_LONG = (
 )
 
 Signal = tuple[str, tuple[str, ...]]  # To whom, and the note.
+
+
+class Busy(StoreError):
+    """The database is locked or out of reach for now. The same transaction may succeed later."""
 
 
 class Transaction(Protocol):

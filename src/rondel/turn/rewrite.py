@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rondel.core.question import Ask, Question
+from rondel.core.question import Ask, SmallQuestion
 from rondel.turn.excerpts import exchange, line
 from rondel.turn.words import QUESTION_MARKS, content, share, specifics, stems, words
 
@@ -50,7 +50,7 @@ async def rewrite(ask: Ask, turns: Sequence[tuple[str, str]], message: str) -> s
     if not turns or len(message) > _MESSAGE_CHARS or not words(message):
         return message
     text = _text(turns, message)
-    reply = await ask(Question("rewrite", _INSTRUCTIONS, _EXAMPLES, text, most_output=200))
+    reply = await ask(SmallQuestion("rewrite", _INSTRUCTIONS, _EXAMPLES, text, most_output=200))
     query = line(reply, 2 * _MESSAGE_CHARS)
     query = (query if ":" in message else _LABEL.sub("", query)).strip('"“”` ')
     return query if _is_query(query, message, text) else message

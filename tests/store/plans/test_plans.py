@@ -29,7 +29,7 @@ MAY_SCAN = {
     "store/work/deliveries.py: search": "A status is in the job's row. Only what has not arrived is kept.",
     "store/work/load.py: counts": "It counts the runs that have not ended.",
     "store/work/setups.py: _restamp_reminders": "It runs once for a change of key, and may match them all.",
-    "store/work/steps.py: mend": "It reads pending jobs and delays, at a worker's start or a clock's step.",
+    "store/work/clock_steps.py: mend": "It reads pending jobs and delays, at a start or a clock's step.",
 }
 
 

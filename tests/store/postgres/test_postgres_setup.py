@@ -12,10 +12,9 @@ import pytest
 
 from rondel import Agent, ConfigError, Knowledge, Runtime, StoreError
 from rondel.client import Client
-from rondel.store import address
+from rondel.store import address, versions
 from rondel.store.database import Database
 from rondel.store.postgres import schema
-from rondel.store.sqlite import connection as sqlite
 from rondel.testing import ScriptedModel, call
 
 from helpers import postgres
@@ -169,18 +168,18 @@ async def test_it_shares_a_database_and_a_transaction_with_the_application(limit
 def test_many_starting_at_once_migrate_once(db):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda _: Database(db).close(), range(6)))
-    assert sql(db, "SELECT count(*) FROM migrations") == [(len(sqlite.scripts_after(0, "")),)]
+    assert sql(db, "SELECT count(*) FROM migrations") == [(len(versions.scripts_after(0, "", "sqlite")),)]
 
 
 @on_postgres
 async def test_a_failed_migration_changes_nothing_and_a_newer_format_is_refused(db, tmp_path, monkeypatch):
     run, _ = await run_once(Agent("a", model=ScriptedModel(["Hi."])), db=db)
-    version = len(sqlite.scripts_after(0, ""))
-    migrations = shutil.copytree(sqlite._MIGRATIONS, tmp_path / "migrations")
+    version = len(versions.scripts_after(0, "", "sqlite"))
+    migrations = shutil.copytree(versions._MIGRATIONS, tmp_path / "migrations")
     (migrations / f"postgres/{version + 1:04}_a.sql").write_text("CREATE TABLE more (tenant TEXT);\n")
     (migrations / f"postgres/{version + 2:04}_b.sql").write_text("INSERT INTO missing VALUES ('x');\n")
     with monkeypatch.context() as newer:
-        newer.setattr(sqlite, "_MIGRATIONS", migrations)
+        newer.setattr(versions, "_MIGRATIONS", migrations)
         with pytest.raises(StoreError, match="does not exist"):
             Client(db)
         assert "more" not in tables(db)
@@ -192,7 +191,7 @@ async def test_a_failed_migration_changes_nothing_and_a_newer_format_is_refused(
 
 
 def test_both_databases_have_the_same_migrations():
-    ours, theirs = ([one.name for one in sqlite.scripts_after(0, "", db)] for db in ("postgres", "sqlite"))
+    ours, theirs = ([one.name for one in versions.scripts_after(0, "", db)] for db in ("postgres", "sqlite"))
     assert ours == theirs and [int(name[:4]) for name in ours] == list(range(1, len(ours) + 1))
 
 

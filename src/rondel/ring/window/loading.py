@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from rondel.breaker.reserve import Reservation, purses, reserve
+from rondel.breaker.reserve import Reservation, allowances, reserve
 from rondel.common import jsontext
 from rondel.core.budget import Spendable
 from rondel.core.entries import Json, ToolsLoaded
@@ -98,10 +98,10 @@ def room_for_more(state: RunState, endpoint: Endpoint) -> float:
     counted = state.anchor.tokens if state.anchor and not state.hidden_tokens else state.request_size
     room, request = _room_in_the_window(endpoint), counted + 2 * _OUTPUT_TO_AFFORD
     rates = endpoint.tariff.dearest(request, time.time())
-    for purse in purses(state, rates, Spendable()):
-        if purse.per_input:
-            each = float(purse.left) / _CALLS_TO_AFFORD - _OUTPUT_TO_AFFORD * float(purse.per_output)
-            room = min(room, each / float(purse.per_input) - request)
+    for allowance in allowances(state, rates, Spendable()):
+        if allowance.per_input:
+            each = float(allowance.left) / _CALLS_TO_AFFORD - _OUTPUT_TO_AFFORD * float(allowance.per_output)
+            room = min(room, each / float(allowance.per_input) - request)
     return room
 
 

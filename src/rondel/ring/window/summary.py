@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rondel.core.question import Ask, CutOff, Question, Unanswered
+from rondel.core.question import Ask, CutOff, SmallQuestion, Unanswered
 from rondel.ring.window.transcript import first_bytes, size_of
 from rondel.turn.excerpts import shortened
 
@@ -43,7 +43,7 @@ async def summarise(
         text = _thinned(lines, len(text) * _MOST_CALLS * at_once // size)
     for part in _parts(text, at_once):
         asked = f"The task: {task}\n\nNotes so far: {notes or '(none)'}\n\nWhat followed:\n{part}"
-        question = Question(
+        question = SmallQuestion(
             "compaction", instructions, (), f"{asked}\n\nWrite the new notes.", most // 3 + 100
         )
         try:
@@ -54,7 +54,7 @@ async def summarise(
     return Summarised(notes, problem)
 
 
-async def _answer(ask: Ask, question: Question, *, may_repeat: bool = True) -> str:
+async def _answer(ask: Ask, question: SmallQuestion, *, may_repeat: bool = True) -> str:
     began = time.monotonic()
     try:
         answer = await ask(question)

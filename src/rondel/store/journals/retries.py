@@ -1,6 +1,7 @@
 """A retry: a new run, on the same thread, of one that ended without an answer."""
 
 import time
+from dataclasses import replace
 
 from rondel.common.errors import Conflict
 from rondel.common.ids import new_id
@@ -35,28 +36,18 @@ def prepare(tx: Transaction, where: Where) -> tuple[Identity, RunQueued, dict[st
             "corrected. Send a new message."
         )
     labels, attached = files.copies(tx, run, then.files)
-    queued = RunQueued(
-        seq=1,
-        at=time.time(),
+    queued = replace(
+        then.queued_again(time.time(), labels),
         retry=retry,
         trigger=then.trigger,
-        note=then.note,
         is_check=then.is_check,
         was_steering=then.was_steering,
-        caps=then.caps,
-        model=then.model,
-        by_user=then.by_user,
         risky_calls=_risks_in_steps(then),
         batch=then.batch,
         # The replies that it takes over may have been swayed by text that it will not see again.
         flags=[flag for flag in then.flags if flag == "injection"],
         untrusted=then.untrusted,
         sent_chars=then.sent_chars,
-        input=then.input,
-        history=then.given_history,
-        context=then.context,
-        terms=then.terms if any(then.terms) else None,
-        files=labels,
     )
     return run.identity._replace(id=new_id("run")), queued, attached
 

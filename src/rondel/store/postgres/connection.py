@@ -16,8 +16,7 @@ from rondel.store import address
 from rondel.store.patience import Patience
 from rondel.store.postgres import schema
 from rondel.store.signals import Publish
-from rondel.store.sqlite.connection import Busy
-from rondel.store.transaction import NAMES_TOO_LONG, Signal, Transaction
+from rondel.store.transaction import NAMES_TOO_LONG, Busy, Signal, Transaction
 from rondel.store.work.handovers import Handover
 
 try:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rondel.common.errors import StoreError
-from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
+from rondel.store.versions import scripts_after
 
 if TYPE_CHECKING:
     from rondel.store.postgres.pipeline import PostgresConnection
@@ -28,7 +28,7 @@ def due(tx: Transaction, schema: str, shown: str) -> list[Path]:
             "Name a new one by ending db with ?schema=NAME."
         )
     version = tx.execute("SELECT count(*) FROM migrations")[0][0] if tables else 0
-    return sqlite.scripts_after(version, shown, "postgres")
+    return scripts_after(version, shown, "postgres")
 
 
 def migrate(connection: "PostgresConnection", shown: str) -> None:

@@ -10,17 +10,13 @@ from typing import Any, Self
 
 from rondel.common.errors import StoreError
 from rondel.store.patience import Patience
-from rondel.store.transaction import Signal
+from rondel.store.transaction import Busy, Signal
+from rondel.store.versions import scripts_after
 
 MEMORY = ":memory:"
 BUSY_SECONDS = 30
 _GLANCE_MILLISECONDS = 100
 _APPLICATION_ID = 0x526E646C  # "Rndl"
-_MIGRATIONS = Path(__file__).parents[1] / "migrations"
-
-
-class Busy(StoreError):
-    """Another process has held the write lock for a long time. It may yet let go."""
 
 
 class SqliteConnection:
@@ -188,17 +184,7 @@ def _due(connection: SqliteConnection) -> list[Path]:
         raise StoreError(
             f"{connection.path} is another program's database, and was left alone. Set db to a new file."
         )
-    return scripts_after(version, connection.path)
-
-
-def scripts_after(version: int, database: str, dialect: str = "sqlite") -> list[Path]:
-    scripts = sorted(_MIGRATIONS.glob(f"{dialect}/[0-9][0-9][0-9][0-9]_*.sql"))
-    if version > len(scripts):
-        raise StoreError(
-            f"The database {database} was written by a newer release of Rondel (format {version}; "
-            f"this one reads up to {len(scripts)}), and was left alone. Upgrade Rondel."
-        )
-    return scripts[version:]
+    return scripts_after(version, connection.path, "sqlite")
 
 
 def statements(script: str) -> Iterator[str]:

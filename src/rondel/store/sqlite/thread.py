@@ -11,6 +11,7 @@ from collections.abc import Callable
 from rondel.common.errors import RondelError, StoreError
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.task import CLOSED, Outcome, Task, deliver
+from rondel.store.transaction import Busy
 
 _POLL_SECONDS = 0.05
 _LARGEST_BATCH = 500
@@ -71,7 +72,7 @@ class TransactionThread:
                     return [(batch[0], batch[0].work(self.connection), None)]
                 return [self._attempt(task) for task in batch]
         except Exception as error:
-            if len(batch) > 1 and not isinstance(self._explain(error), sqlite.Busy):
+            if len(batch) > 1 and not isinstance(self._explain(error), Busy):
                 # A task that refuses halfway, or is too large for the disk, must not fail the others.
                 half = len(batch) // 2
                 return self._commit(batch[:half]) + self._commit(batch[half:])

@@ -12,7 +12,7 @@ from rondel.store.journals import journal, paused_agents, queue
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.transaction import Transaction
-from rondel.store.work import deadlines, jobs, leases, steps, workers
+from rondel.store.work import clock_steps, deadlines, jobs, leases, workers
 from rondel.store.work.jobs import Job
 from rondel.store.work.leases import Claim, Scope, Suspicion
 from rondel.store.work.setups import Stamp
@@ -119,5 +119,5 @@ def _for_its_setup(tx: Transaction, run: int, taker: Taker) -> NextMove:
 
 
 def _not_yet(tx: Transaction, at: float) -> NextMove:
-    steps.mend(tx)  # The database's clock may have been put back. What this moves is handed over anew.
+    clock_steps.mend(tx)  # The database's clock may have been put back. What this moves is handed over anew.
     return NextMove(after=at - tx.now())
