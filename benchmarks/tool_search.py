@@ -44,7 +44,7 @@ async def measure(described: dict[str, str], questions: list[dict[str, str]]) ->
                 [one.definition() for one in tools if one.name != valid(question["gold"])], 5
             )
             strays.append(
-                bool((await rondel._open_tool_search().best(question["query"], wrong, 5, 60)).places)
+                bool((await rondel._search._tool_search.best(question["query"], wrong, 5, 60)).places)
             )
     print(f"{len(tools)} tools, {len(questions)} questions")
     print(

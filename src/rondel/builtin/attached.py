@@ -5,10 +5,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from rondel.builtin.walk import FOLDER
 from rondel.builtin.workspace import opened
 from rondel.common.ids import new_id
 from rondel.core import attachments
@@ -16,15 +15,6 @@ from rondel.core.files import File
 from rondel.core.outputs import safe_name
 
 _UNUSED_SECONDS = 86_400
-
-
-@contextlib.contextmanager
-def _entered(name: str, parent: int) -> Iterator[int]:
-    descriptor = os.open(name, FOLDER, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _top(workspace: Path) -> contextlib.AbstractContextManager[int]:
@@ -50,7 +40,7 @@ def make_folder(workspace: Path) -> None:
 def is_there(workspace: Path, folder: str) -> bool:
     """Whether the copy exists. Asking also marks it as used, so that it is not swept away."""
     try:
-        with _top(workspace) as top, _entered(folder, top) as own:
+        with _top(workspace) as top, opened(folder, top) as own:
             os.utime(own)
     except OSError:
         return False
@@ -62,7 +52,7 @@ def put(workspace: Path, folder: str, file: File) -> None:
     with _top(workspace) as top:
         os.mkdir(draft := new_id(f"{folder}."), 0o700, dir_fd=top)
         try:
-            with _entered(draft, top) as own:
+            with opened(draft, top) as own:
                 write_new(safe_name(file.name, file.media_type), file.data, own)
             os.rename(draft, folder, src_dir_fd=top, dst_dir_fd=top)
         except OSError:

@@ -156,8 +156,8 @@ def _not_bulky(entry: os.DirEntry[str]) -> bool:
 
 
 @contextlib.contextmanager
-def opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, FOLDER)
+def opened(folder: Path | str, parent: int | None = None) -> Iterator[int]:
+    descriptor = os.open(folder, FOLDER, dir_fd=parent)
     try:
         yield descriptor
     finally:

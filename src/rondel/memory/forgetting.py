@@ -12,7 +12,7 @@ from rondel.memory.subject import Subject
 from rondel.store.transaction import Transaction, escape
 
 
-class Reach(NamedTuple):
+class Affected(NamedTuple):
     linked: list[Item]  # What was asked for, with its history, facts and episodes.
     related: list[Item]  # Other episodes that mention it, which is a guess.
     subject: Subject
@@ -22,22 +22,22 @@ class Reach(NamedTuple):
 
 class Preview(NamedTuple):
     items: list[Item]
-    reach: Reach
+    affected: Affected
     as_of: object
 
 
 def preview(tx: Transaction, who: PersonKey, id: str) -> Preview:
     """What `forget` would delete. Finding it reads all of the person's memories."""
-    as_of, reach = _state_of(tx, who), _reach_of(tx, who, id)
-    return Preview(_listed(reach, id), reach, as_of)
+    as_of, affected = _state_of(tx, who), _affected_by_one(tx, who, id)
+    return Preview(_listed(affected, id), affected, as_of)
 
 
 def forget(tx: Transaction, who: PersonKey, id: str, seen: Preview | None = None) -> list[Item]:
     """What was deleted, starting with the item itself. A preview that still holds spares the search."""
     rows.lock(tx, who)
-    reach = seen.reach if seen and seen.as_of == _state_of(tx, who) else _reach_of(tx, who, id)
-    _delete(tx, who, gone := _listed(reach, id))
-    _withhold(tx, who, reach)
+    affected = seen.affected if seen and seen.as_of == _state_of(tx, who) else _affected_by_one(tx, who, id)
+    _delete(tx, who, gone := _listed(affected, id))
+    _withhold(tx, who, affected)
     return gone
 
 
@@ -50,8 +50,8 @@ def forget_once(
     *,
     description: str,
     asked_in: str,
-) -> Reach | None:
-    """None if it was done before under this key. `echoes` are episodes that go without their facts.
+) -> Affected | None:
+    """Gives None if it was done before under this key. `echoes` are episodes that go without their facts.
 
     The person has not seen the related episodes, so these only become history. Even with nothing to delete
     it counts as a forget, because the thing may be in a write-back that is due.
@@ -59,14 +59,14 @@ def forget_once(
     rows.lock(tx, who)
     if not rows.first_time(tx, who, key):
         return None
-    reach = _reach(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
-    _delete(tx, who, reach.linked)
-    unlearned = _withhold(tx, who, reach, description, asked_in)
+    affected = _affected_by(tx, who, [*map(escape, ids)], [*map(escape, echoes)])
+    _delete(tx, who, affected.linked)
+    unlearned = _withhold(tx, who, affected, description, asked_in)
     # A message whose facts had to wait for the small model is an episode already.
-    aside = {*(escape(item.id) for item in reach.related), *_episodes_of(tx, who, unlearned)}
-    rows.retire(tx, who, aside, None, tx.now())
-    return reach._replace(
-        related=[item for item in reach.related if item.current], unlearned=frozenset(unlearned)
+    retired = {*(escape(item.id) for item in affected.related), *_episodes_of(tx, who, unlearned)}
+    rows.retire(tx, who, retired, None, tx.now())
+    return affected._replace(
+        related=[item for item in affected.related if item.current], unlearned=frozenset(unlearned)
     )
 
 
@@ -85,17 +85,17 @@ def _state_of(tx: Transaction, who: PersonKey) -> object:
     return [*tx.execute(f"SELECT version, next_n, ({sources}) FROM people WHERE {THEIRS}", (*who, *who))]
 
 
-def _reach_of(tx: Transaction, who: PersonKey, id: str) -> Reach:
-    if not (reach := _reach(tx, who, [escape(id)], ())).linked:
+def _affected_by_one(tx: Transaction, who: PersonKey, id: str) -> Affected:
+    if not (affected := _affected_by(tx, who, [escape(id)], ())).linked:
         raise NotFound(f"There is no memory {id!r} for this person.")
-    return reach
+    return affected
 
 
-def _listed(reach: Reach, id: str) -> list[Item]:
-    return sorted([*reach.linked, *reach.related], key=lambda item: item.id != id)
+def _listed(affected: Affected, id: str) -> list[Item]:
+    return sorted([*affected.linked, *affected.related], key=lambda item: item.id != id)
 
 
-def _reach(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collection[str]) -> Reach:
+def _affected_by(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collection[str]) -> Affected:
     named = rows.by_id(tx, who, ids)
     # Deleting history never deletes the present.
     is_present = any(item.current for item in named)
@@ -126,7 +126,7 @@ def _reach(tx: Transaction, who: PersonKey, ids: Collection[str], echoes: Collec
     subject, episodes, unrelated = mentions.of(tx, who, facts if is_present else ())
     taken = {item.id for item in linked}
     related = [item for item in episodes if item.id not in taken]
-    return Reach(linked, related, subject, unrelated)
+    return Affected(linked, related, subject, unrelated)
 
 
 def _delete(tx: Transaction, who: PersonKey, items: list[Item]) -> None:
@@ -154,15 +154,15 @@ def _disinherit(tx: Transaction, who: PersonKey, facts: list[Item]) -> None:
 
 
 def _withhold(
-    tx: Transaction, who: PersonKey, reach: Reach, description: str = "", asked_in: str | None = None
+    tx: Transaction, who: PersonKey, affected: Affected, description: str = "", asked_in: str | None = None
 ) -> set[str]:
-    gone, now = [*reach.linked, *reach.related], tx.now()
+    gone, now = [*affected.linked, *affected.related], tx.now()
     stated_in = {run for item in gone for run in item.runs}
-    traces = turns.Traces({item.id for item in gone}, stated_in, reach.subject, asked_in=asked_in)
-    traces.unrelated = reach.unrelated
+    traces = turns.Traces({item.id for item in gone}, stated_in, affected.subject, asked_in=asked_in)
+    traces.unrelated = affected.unrelated
     traces.unlearned.add(description)
-    if not any(item.kind == "fact" and item.current for item in reach.linked):
-        for item in reach.linked:
+    if not any(item.kind == "fact" and item.current for item in affected.linked):
+        for item in affected.linked:
             traces.repeated.add(item.text)
     tx.execute(f"UPDATE people SET forgot_at = ? WHERE {THEIRS}", (now, *who))
     return turns.withhold(tx, who, traces, now)

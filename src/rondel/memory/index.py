@@ -59,9 +59,8 @@ class MemoryIndex:
     def before(self, ids: Collection[str]) -> dict[str, str]:
         """For each of these that is an episode, the id of the one before it in its thread."""
         later, earlier = self.episodes[1:], self.episodes[:-1]
-        follows = (self.thread[later] == self.thread[earlier]) & np.array([id in ids for id in self.ids])[
-            later
-        ]
+        is_wanted = np.array([id in ids for id in self.ids])
+        follows = (self.thread[later] == self.thread[earlier]) & is_wanted[later]
         return {
             self.ids[one]: self.ids[other]
             for one, other in zip(later[follows], earlier[follows], strict=True)

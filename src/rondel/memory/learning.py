@@ -37,7 +37,7 @@ class Lesson:
     at: float
     episode: str | None
     facts: Sequence[Fact] = ()
-    mark: turns.Mark | None = None  # What forgetting had left on the run when its message was read.
+    mark: turns.Withheld | None = None  # What forgetting had left on the run when its message was read.
 
 
 class Prepared(NamedTuple):

@@ -58,7 +58,7 @@ class _Meaning(NamedTuple):
 
 
 def _is_unlike(tx: Transaction, who: PersonKey, episode: Item, facts: Collection[str]) -> bool:
-    """Without vectors to compare, it is not."""
+    """Whether the episode is far in meaning from all of the facts. Without vectors to compare, it is not."""
     sql = f"SELECT {', '.join(_Meaning._fields)} FROM memories WHERE {{}} AND id IN ({{}})"
     [own] = map(_Meaning._make, among(tx, sql, who, [escape(episode.id)]))
     cosines = [_cosine(own, _Meaning(*theirs)) for theirs in among(tx, sql, who, facts)]

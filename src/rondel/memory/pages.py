@@ -9,6 +9,7 @@ from rondel.common.paged import Pages
 from rondel.memory import rows
 from rondel.memory.items import Item, Kind
 from rondel.memory.rows import THEIRS, PersonKey
+from rondel.store import conditions
 from rondel.store.database import Database
 from rondel.store.transaction import Transaction, marks
 
@@ -20,7 +21,7 @@ def newest(
     tx: Transaction, who: PersonKey, kind: Kind | None, history: bool, limit: int, cursor: str | None
 ) -> tuple[list[Item], str | None]:
     """A page, which is short if its texts are long, and the cursor of the next."""
-    tests: dict[str, tuple[Any, ...]] = {THEIRS: who, "at IS NOT NULL": ()}
+    tests: conditions.Conditions = {THEIRS: who, "at IS NOT NULL": ()}
     if kind:
         tests["kind = ?"] = (kind,)
     if not history:
@@ -46,12 +47,13 @@ def _as_stored(tx: Transaction, who: PersonKey, start: int) -> tuple[list[dict[s
 
 
 def _page(
-    tx: Transaction, who: PersonKey, tests: dict[str, tuple[Any, ...]], order: str, limit: int
+    tx: Transaction, who: PersonKey, tests: conditions.Conditions, order: str, limit: int
 ) -> tuple[list[Item], Any]:
-    """With the `at` and the `n` of the last item, if any item follows it."""
+    """The items, and the `at` and the `n` of the last, if any item follows it."""
+    test, values = conditions.joined(tests)
     found = tx.execute(
-        f"SELECT at, n, length(text) FROM memories WHERE {' AND '.join(tests)} ORDER BY {order} LIMIT ?",
-        (*(value for values in tests.values() for value in values), limit + 1),
+        f"SELECT at, n, length(text) FROM memories WHERE {test} ORDER BY {order} LIMIT ?",
+        (*values, limit + 1),
     )
     numbers: list[int] = []
     size = 0

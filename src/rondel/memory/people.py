@@ -36,7 +36,7 @@ class Memory:
         self._admit = admit
 
     async def _person(self, tenant: str | None, user: str) -> PersonKey:
-        person = self._recall.person(tenant, user)
+        person = rows.person(tenant, user)
         if self._admit:
             await self._admit(tenant or DEFAULT_TENANT)
         return person

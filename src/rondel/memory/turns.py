@@ -31,9 +31,11 @@ class Traces:
     unrelated: Collection[str] = ()  # Runs whose message has one of its words, but another meaning.
 
 
-class Mark(NamedTuple):
+class Withheld(NamedTuple):
+    """The mark that forgetting leaves on a run."""
+
     extent: int
-    learnable: list[int]
+    learnable: list[int]  # The places of the sentences that may still be learned from.
     at: float
 
 
@@ -49,10 +51,10 @@ class _Run(NamedTuple):
         return self.status in ("queued", "running", "waiting")
 
 
-def mark_of(tx: Transaction, who: PersonKey, run_id: str) -> Mark | None:
+def mark_of(tx: Transaction, who: PersonKey, run_id: str) -> Withheld | None:
     sql = f"SELECT extent, learnable, at FROM withheld WHERE {THEIRS} AND run_id = ?"
     found = tx.execute(sql, (*who, run_id))
-    return Mark(found[0][0], json.loads(found[0][1]), found[0][2]) if found else None
+    return Withheld(found[0][0], json.loads(found[0][1]), found[0][2]) if found else None
 
 
 def learnable(tx: Transaction, who: PersonKey, run_id: str, message: str, said_at: float) -> str:
@@ -106,7 +108,7 @@ def withhold(tx: Transaction, who: PersonKey, traces: Traces, now: float) -> set
             touched.add(run.thread)
         if extent or is_due:
             clean = _clean(message, [traces.said, traces.unlearned]) if is_due else []
-            _store(tx, who, run.id, Mark(extent, clean, now))
+            _store(tx, who, run.id, Withheld(extent, clean, now))
     return caught
 
 
@@ -192,7 +194,7 @@ def _clean(message: str, subjects: list[Subject]) -> list[int]:
     return clean if len(clean) < len(every) else []
 
 
-def _store(tx: Transaction, who: PersonKey, run_id: str, mark: Mark) -> None:
+def _store(tx: Transaction, who: PersonKey, run_id: str, mark: Withheld) -> None:
     if (was := mark_of(tx, who, run_id)) and was.extent == MESSAGE:
         still = [one for one in was.learnable if mark.extent < MESSAGE or one in mark.learnable]
         mark = mark._replace(learnable=still)

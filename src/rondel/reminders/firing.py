@@ -11,8 +11,9 @@ from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.reminder import NO_REPLY, TRIGGER, Reminder
 from rondel.reminders import rows
+from rondel.store import conditions
 from rondel.store.journals import runs, submitting
-from rondel.store.transaction import Transaction, marks
+from rondel.store.transaction import Transaction
 
 log = logging.getLogger("rondel")
 
@@ -24,9 +25,9 @@ _CHECK = f" Do the check that it asks for. If there is nothing to tell the perso
 
 def soonest(tx: Transaction, agents: Sequence[str]) -> tuple[str, float] | None:
     """The id of the next reminder of these agents, and the seconds until it is due."""
-    theirs = f"agent IN ({marks(agents) or 'NULL'})"
+    theirs, values = conditions.joined(conditions.one_of("agent", agents))
     sql = f"SELECT id, next_at FROM reminders WHERE {theirs} ORDER BY next_at LIMIT 1"
-    return next(((id, at - tx.now()) for id, at in tx.execute(sql, agents)), None)
+    return next(((id, at - tx.now()) for id, at in tx.execute(sql, values)), None)
 
 
 def due_in(tx: Transaction, id: str) -> float | None:

@@ -132,8 +132,7 @@ def _first_time(plan: Plan, zone: ZoneInfo, now: float) -> float:
 def search(tx: Transaction, which: Which, limit: int, after: tuple[float, str] | None = None) -> list[Row]:
     """The soonest first. `after` is the time and the id of the last on the page before."""
     tests = conditions.equal(dict(zip(("id", "tenant", '"user"', "agent", "thread"), which[:5], strict=True)))
-    if which.agents is not None:
-        tests[f"agent IN ({marks(which.agents) or 'NULL'})"] = which.agents
+    tests |= conditions.one_of("agent", which.agents)
     if after:
         tests["(next_at, id) > (?, ?)"] = after
     test, values = conditions.joined(tests)

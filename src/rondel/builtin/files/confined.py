@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rondel.builtin.walk import DEPTH, FOLDER
-from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv, refusing
+from rondel.builtin.walk import DEPTH
+from rondel.builtin.workspace import MOUNT, Inode, Workspaces, inode, is_dotenv, opened, refusing
 from rondel.common import limits
 from rondel.common.errors import ToolError
 from rondel.common.ids import new_id
@@ -85,14 +85,8 @@ def locate(
 ) -> Iterator[Place]:
     ahead = names_in(path, writing=writing)
     with refusing(path), contextlib.ExitStack() as stack:
-
-        def enter(name: str | Path, parent: int | None) -> int:
-            descriptor = os.open(name, FOLDER, dir_fd=parent)
-            stack.callback(os.close, descriptor)
-            return descriptor
-
         private = workspaces.private(folder, attachments)
-        parents, behind, links = [enter(folder, None)], list[str](), 0
+        parents, behind, links = [stack.enter_context(opened(folder))], list[str](), 0
         status: os.stat_result | None = None
         outside = ToolError(f"{path} leads outside the workspace.")
         while ahead:
@@ -121,7 +115,7 @@ def locate(
                     del parents[1:], behind[:]
                 ahead[:1] = _split(target)
             elif stat.S_ISDIR(seen.st_mode) or len(ahead) > 1:
-                parents.append(enter(name, parents[-1]))
+                parents.append(stack.enter_context(opened(name, parents[-1])))
                 behind.append(ahead.pop(0))
             else:
                 status = seen
@@ -175,8 +169,7 @@ def write(place: Place, data: bytes) -> None:
         for name in place.rest[:-1]:
             os.mkdir(name, dir_fd=parent)
             undo.callback(os.rmdir, name, dir_fd=parent)
-            parent = os.open(name, FOLDER, dir_fd=parent)
-            closing.callback(os.close, parent)
+            parent = closing.enter_context(opened(name, parent))
         draft, old = new_id(".rondel"), place.status
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with os.fdopen(os.open(draft, flags, 0o600 if old else 0o666, dir_fd=parent), "wb") as file:
