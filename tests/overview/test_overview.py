@@ -60,6 +60,19 @@ async def shop(provider, db):
         yield server
 
 
+async def test_the_cost_of_a_run_that_has_not_ended_is_counted(provider, db):
+    provider.play("Hi.", Says(calls=[("refund", {})], usage=(9_000, 100)))
+    refund = tool(lambda: "Refunded.", name="refund", approval=True)
+    async with Runtime([Agent("a", model=provider.model(), tools=[refund])], db=db) as rondel:
+        done, waiting = await rondel.run("a", "Hello"), await rondel.run("a", "Refund it")
+        found = await rondel.overview()
+        assert (await rondel.overview(tenant="acme"))["costliest"] == []
+    assert found["statuses"] == {"done": 1, "waiting": 1}
+    assert [one["id"] for one in found["costliest"]] == [waiting.id, done.id]
+    for usd in (Decimal(found["usd"]), sum(Decimal(step["usd"]) for step in found["steps"])):
+        assert usd == done.bill.reported.usd + waiting.bill.reported.usd
+
+
 async def test_each_figure_counts_exactly_the_runs_that_its_filter_lists(shop, db):
     rondel, runs = shop.runtime, shop.runs
     for name, rating in [("pay", "down"), ("look", "up"), ("theirs", "down"), ("b", "down")]:

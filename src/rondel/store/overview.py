@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rondel.common.clock import iso
 from rondel.core.money import usd_to_json
 from rondel.store.conditions import Conditions, equal, joined
+from rondel.store.journals import costliest
 from rondel.store.spend import ledger, reports
 from rondel.store.transaction import Transaction, unescape
 from rondel.store.work import unclaimed
@@ -36,6 +37,17 @@ class OverviewFilter(NamedTuple):
     hours: int
     tenant: str | None = None
     agent: str | None = None
+
+
+class _Unended(NamedTuple):
+    """A run that has begun, with what it has cost so far."""
+
+    pico: int
+    n: int
+    id: str
+    created_at: float
+    status: str
+    unreported_pico: int
 
 
 @dataclass
@@ -84,13 +96,17 @@ def read(tx: Transaction, asked: OverviewFilter) -> Json:
         f"CASE WHEN {test} THEN TRUE ELSE FALSE END": values,
     }
     total, steps = _over_time(tx, within, since, edges)
+    unended = _unended(tx, asked, since, until)
+    for run in unended:
+        for figures in (total, steps[int((run.created_at - since) / edges.step)]):
+            figures.add(run.status, None, 0, run.pico, run.unreported_pico)
     ratings = _ratings(tx, within)
     return total.to_json(edges[0], edges[-1]) | {
         "step_seconds": edges.step,
         "steps": [one.to_json(at, at + edges.step) for at, one in zip(edges, steps, strict=False)],
         "has_unpriced_calls": reports.any_unpriced(tx, edges[0] // _DAY, (asked.tenant, None, asked.agent)),
         "failing_tools": _failing_tools(tx, within),
-        "costliest": _costliest(tx, within) if total.pico else [],
+        "costliest": _costliest(tx, within, unended) if total.pico else [],
         "ratings": {rating: ratings.get(rating, 0) for rating in ("up", "down")},
         "disliked": _disliked(tx, within),
         "unclaimed": _unclaimed(tx, asked),
@@ -139,10 +155,23 @@ def _failing_tools(tx: Transaction, within: Conditions) -> list[Json]:
     return [{"tool": unescape(tool), "errors": errors, "runs": runs} for tool, errors, runs in rows]
 
 
-def _costliest(tx: Transaction, within: Conditions) -> list[str]:
+def _unended(tx: Transaction, asked: OverviewFilter, since: float, until: float) -> list[_Unended]:
+    begun: Conditions = {"root IS NULL AND epoch > 0 AND created_at >= ? AND created_at < ?": (since, until)}
+    test, values = joined(begun | _theirs(asked))
+    rows = tx.execute(
+        "SELECT n, id, created_at, status FROM runs WHERE ended_at IS NULL "
+        f"AND CASE WHEN {test} THEN TRUE ELSE FALSE END",
+        values,
+    )
+    reported, unreported = costliest.spent_so_far(tx, [n for n, *_ in rows])
+    return [_Unended(reported[n], n, id, at, status, unreported[n]) for n, id, at, status in rows]
+
+
+def _costliest(tx: Transaction, within: Conditions, unended: list[_Unended]) -> list[str]:
     where, values = joined(within)
-    sql = f"SELECT id FROM runs WHERE {where} AND pico > 0 ORDER BY pico DESC, n DESC LIMIT ?"
-    return [id for (id,) in tx.execute(sql, (*values, MOST_RUNS))]
+    sql = f"SELECT pico, n, id FROM runs WHERE {where} AND pico > 0 ORDER BY pico DESC, n DESC LIMIT ?"
+    found = [*map(tuple, tx.execute(sql, (*values, MOST_RUNS))), *(run[:3] for run in unended if run.pico)]
+    return [id for _, _, id in sorted(found, reverse=True)[:MOST_RUNS]]
 
 
 def _ratings(tx: Transaction, within: Conditions) -> dict[str, int]:

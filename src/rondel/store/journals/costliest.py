@@ -25,7 +25,7 @@ def select(tx: Transaction, among: newest.Among, more: Conditions, limit: int) -
         (*values, *after, limit),
     )
     unended = tx.execute(f"SELECT runs.n, runs.id FROM {tables} WHERE ended_at IS NULL AND {test}", values)
-    so_far = _so_far(tx, [n for n, _ in unended])
+    so_far, _ = spent_so_far(tx, [n for n, _ in unended])
     found += [(so_far[n], n, id) for n, id in unended if (so_far[n], n) < after]
     return [(n, id, f"{pico}.{n}") for pico, n, id in sorted(found, reverse=True)[:limit]]
 
@@ -40,13 +40,14 @@ def _place(tx: Transaction, cursor: str | None) -> tuple[int, int]:
     for cost, run, ended_at in tx.execute(
         "SELECT pico, n, ended_at FROM runs WHERE id = ?", [escape(cursor)]
     ):
-        return cost if ended_at else _so_far(tx, [run])[run], run
+        return cost if ended_at else spent_so_far(tx, [run])[0][run], run
     raise ConfigError("That is neither a run's id nor a cursor of this list. Start from the first page.")
 
 
-def _so_far(tx: Transaction, runs: list[int]) -> Counter[int]:
-    """A run's row has its cost only once it has ended."""
-    spent: Counter[int] = Counter()
+def spent_so_far(tx: Transaction, runs: list[int]) -> tuple[Counter[int], Counter[int]]:
+    """What was reported and what was not. A run's row has these only once it has ended."""
+    reported: Counter[int] = Counter()
+    unreported: Counter[int] = Counter()
     for some in (runs[start : start + _RUNS_AT_ONCE] for start in range(0, len(runs), _RUNS_AT_ONCE)):
         for top in ("n", "root"):
             for n, data in tx.execute(
@@ -54,8 +55,7 @@ def _so_far(tx: Transaction, runs: list[int]) -> Counter[int]:
                 f"WHERE {top} IN ({marks(some)}) AND type IN ({_CHARGED})",
                 some,
             ):
-                if (charge := json.loads(data))["usd"] and not (
-                    charge.get("estimated") or charge.get("copied")
-                ):
+                if (charge := json.loads(data))["usd"] and not charge.get("copied"):
+                    spent = unreported if charge.get("estimated") else reported
                     spent[n] += to_pico(Decimal(charge["usd"]))
-    return spent
+    return reported, unreported
