@@ -74,6 +74,16 @@ async def test_the_route_takes_a_users_rating_and_refuses_what_is_malformed(db):
         assert (shown["rating"], shown["comment"]) == ("down", "Too slow")
 
 
+async def test_a_user_is_not_shown_what_staff_note_about_their_run(db):
+    async with live([agent()], db=db) as server:
+        run = await server.runtime.run("a", "Hello", user="ana")
+        await server.runtime.feedback(run.id, "down", comment="She may be a fraud.")
+        ana, staff = await server.client("user", user="ana"), await server.client()
+        for url in (f"/v1/runs/{run.id}", "/v1/runs", f"/v1/runs/{run.id}/events"):
+            assert "fraud" not in (await ana.get(url)).raise_for_status().text
+        assert "fraud" in (await staff.get(f"/v1/runs/{run.id}")).text
+
+
 @pytest.mark.no_replay
 @pytest.mark.parametrize("how", ["erasure", "thread", "retention"])
 async def test_a_comment_is_exported_and_goes_with_its_run(db, how):

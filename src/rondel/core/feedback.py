@@ -14,6 +14,7 @@ class Feedback:
     rating: Rating
     comment: str | None
     at: datetime
+    by_user: bool = False  # It was given in the role `user`, which is shown nobody else's comment.
 
     def to_json(self) -> dict[str, Any]:
         return {"rating": self.rating, "comment": self.comment, "at": iso(self.at)}

@@ -30,7 +30,7 @@ class Ratings(Base):
 
         def give(tx: Transaction) -> RunState:
             state, run = get_for(tx, where, role), runs.find(tx, where)
-            feedback.give(tx, run, rating, said)
+            feedback.give(tx, run, rating, said, by_user=role == "user")
             state.feedback = feedback.of(tx, run)
             return state
 

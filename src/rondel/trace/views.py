@@ -12,6 +12,7 @@ from rondel.common.secrets import Secrets
 from rondel.core import agent_pause
 from rondel.core.approval import Approval, StandingApproval
 from rondel.core.entries import LegPaused
+from rondel.core.feedback import Feedback
 from rondel.core.files import Change, described
 from rondel.core.money import usd_to_json
 from rondel.core.outputs import OutputFile
@@ -133,7 +134,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         state.outputs = ()
         state.mid_run = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
-    who, rated = state.identity, state.feedback
+    who = state.identity
     output, misfit = _typed_output(state, viewer)
     asked = [] if state.ended else state.waits.values()
     paused = [] if state.ended else state.pauses.values()
@@ -156,7 +157,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         flags=list(state.flags),
         usage=state.usage,
         bill=state.bill,
-        feedback=rated and replace(rated, comment=viewer.guarded(rated.comment, state)),
+        feedback=state.feedback and _feedback(state.feedback, state, viewer),
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
         outputs=[OutputFile(**one) for one in state.outputs],
@@ -202,6 +203,12 @@ def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
         why = viewer.guarded(explain(error) if isinstance(error, ValidationError) else describe_error(error))
         refused = f"{agent.output_model.__name__} now refuses what was stored: {why}."
         return None, f'{refused} It is still in to_json()["output"].'
+
+
+def _feedback(given: Feedback, state: RunState, viewer: Viewer) -> Feedback:
+    """What staff note about a run is not for its user."""
+    hidden = viewer.role == "user" and not given.by_user
+    return replace(given, comment=None if hidden else viewer.guarded(given.comment, state))
 
 
 def _citation(citation: Citation, viewer: Viewer) -> Citation:

@@ -10,12 +10,15 @@ from rondel.store.transaction import Transaction, escape, pack, unpack
 
 
 def of(tx: Transaction, run: RunRef) -> Feedback | None:
-    for rating, comment, at in tx.execute("SELECT rating, comment, at FROM feedback WHERE run = ?", (run.n,)):
-        return Feedback(rating, comment and unpack(comment), datetime.fromtimestamp(at, UTC))
+    sql = "SELECT rating, comment, at, by_user FROM feedback WHERE run = ?"
+    for rating, comment, at, by_user in tx.execute(sql, (run.n,)):
+        return Feedback(rating, comment and unpack(comment), datetime.fromtimestamp(at, UTC), bool(by_user))
     return None
 
 
-def give(tx: Transaction, run: RunRef, rating: Rating | None, comment: str | None) -> None:
+def give(
+    tx: Transaction, run: RunRef, rating: Rating | None, comment: str | None, *, by_user: bool = False
+) -> None:
     """It takes the place of any before it. With no rating, there is none."""
     # Erasure and retention take this lock too, so no comment can arrive behind them.
     is_kept = tx.lock("SELECT 1 FROM threads WHERE n = ? AND erased_at IS NULL", (run.thread,))
@@ -26,6 +29,6 @@ def give(tx: Transaction, run: RunRef, rating: Rating | None, comment: str | Non
     tx.execute("DELETE FROM feedback WHERE run = ?", (run.n,))
     if rating:
         tx.execute(
-            "INSERT INTO feedback (run, tenant, rating, comment, at) VALUES (?, ?, ?, ?, ?)",
-            (run.n, escape(run.identity.tenant), rating, comment and pack(comment), tx.now()),
+            "INSERT INTO feedback (run, tenant, rating, comment, at, by_user) VALUES (?, ?, ?, ?, ?, ?)",
+            (run.n, escape(run.identity.tenant), rating, comment and pack(comment), tx.now(), int(by_user)),
         )
