@@ -96,3 +96,16 @@ async def test_failures_are_retried_once_in_their_order_and_a_cancelled_run_is_l
         return script.get(again)
 
     assert (await asyncio.to_thread(from_a_script)).retry_of == cancelled.id
+
+
+@pytest.mark.store
+async def test_a_message_that_was_sent_again_is_retried_only_if_its_last_run_failed(start, first):
+    rondel = (await start()).runtime
+    first(*[error(400)] * 6)
+    thrice = [await rondel.run("a", "Refund order 5", thread="ana") for _ in range(3)]
+    orders = [await rondel.run("a", "Refund it", thread="shop", context={"order": n}) for n in (1, 2)]
+    await rondel.run("a", "Refund order 5", thread="ben")
+    assert (await rondel.run("a", "Refund order 5", thread="ben")).status == "done"
+    assert (await rondel.retry_runs(agent="a")).matched == [run.id for run in (thrice[-1], *orders)]
+    await rondel.idle()
+    assert (await rondel.retry_runs(agent="a")).matched == []
