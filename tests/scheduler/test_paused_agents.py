@@ -199,6 +199,29 @@ async def test_a_workflow_lets_its_running_step_end_and_starts_no_other(work, db
         assert (work.done, (await rondel.get(run.id)).flags) == (["slow", "pay 1"], [])
 
 
+async def test_a_write_back_calls_no_model_until_the_resume(provider, db):
+    operator = await asyncio.to_thread(Client, db)
+    agent = Agent("a", model=provider.model(), memory=True, spend=Spend(usd_per_day=5))
+
+    def answer(request):
+        if len(provider.requests) > 1:
+            return '{"facts": []}'
+        operator.pause(agent)
+        return "Noted."
+
+    provider.answer = answer
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "I live in Lisbon.", user="ana")
+        await rondel.idle()
+        assert (run.status, len(provider.requests)) == ("done", 1)
+        assert sql(db, "SELECT kind, failures FROM jobs") == [("write_back", 0)]
+        assert sql(db, "SELECT 1 FROM reservations") == []
+        await rondel.resume("a")
+        await rondel.idle()
+        told = [event.type for event in await rondel.journal(run.id)]
+        assert told[-4:] == ["run.ended", "aside.requested", "aside.replied", "write_back.applied"]
+
+
 async def test_a_batch_waits_and_a_parked_run_can_be_cancelled(work, db):
     async def count_parked():
         return sum(run.paused for run in await rondel.runs()) == 2
@@ -249,3 +272,16 @@ async def test_rondel_run_says_that_its_agent_is_paused_and_answers_after_the_re
     assert provider.requests == []
     project.rondel("agents", "resume", "a")
     assert (await asyncio.to_thread(running.communicate, timeout=100))[0] == "Hello again.\n"
+
+
+@pytest.mark.slow
+async def test_rondel_batch_says_that_its_agent_is_paused(project, provider, tmp_path):
+    provider.play("Hello again.")
+    project.write()
+    await asyncio.to_thread(Client, project.db)
+    project.rondel("agents", "pause", "a")
+    (inputs := tmp_path / "inputs.jsonl").write_text('{"input": "Hello"}\n')
+    running = project.start("batch", str(inputs))
+    assert "The agent 'a' is paused" in await asyncio.to_thread(running.stderr.readline)
+    project.rondel("agents", "resume", "a")
+    assert "Hello again." in (await asyncio.to_thread(running.communicate, timeout=100))[0]

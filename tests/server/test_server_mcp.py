@@ -207,6 +207,23 @@ async def test_two_identical_calls_at_once_are_told_that_they_share_a_run(db, pr
         assert words(await one) == "Paid." and "The work was done once" in words(await two) and paid == [7]
 
 
+async def test_a_call_of_a_paused_agent_is_told_why_it_waits(db):
+    async with (
+        live([Agent("a", model=ScriptedModel(["Hi."]))], db=db) as server,
+        connected(server, (await server.client()).key) as client,
+    ):
+        told = []
+
+        async def progress(_, __, message):
+            told.append(message)
+
+        await server.runtime.pause("a")
+        answer = asyncio.create_task(client.call_tool("a", {"input": "Hello"}, progress_callback=progress))
+        await until(lambda: told)
+        await server.runtime.resume("a")
+        assert words(await answer) == "Hi." and "paused" in told[0]
+
+
 async def test_the_same_words_answer_one_question_after_another(db):
     model = ScriptedModel([*(call("ask_user", question=text) for text in ("Red?", "Gloss?")), "Painted."])
     agent = Agent("a", model=model, tools=[Ask()])

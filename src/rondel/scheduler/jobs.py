@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
 from rondel.common.times.retry_after import NotBefore
+from rondel.core.agent_pause import AgentPaused
 from rondel.deployment.admission import Admission
 from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment
@@ -29,6 +30,7 @@ _RETRY_SECONDS = 1
 _LONGEST_SLEEP = 5  # No write tells of a worker that has died with a job in the way.
 _LOCKED_SECONDS = 0.05  # What is due and cannot be had is in another worker's transaction.
 _UNSETTLED_SECONDS = 0.25
+_PAUSED_SECONDS = 60
 _LONGEST_ERROR = 1500
 
 
@@ -52,6 +54,8 @@ async def attempt(db: Database, admission: Admission, kind: JobKind, job: Job) -
             await kind.work(db, job, deployment)
         except (Fenced, StoreError):
             raise
+        except AgentPaused:  # No failure, however long it lasts.
+            await db.write(jobs.retry, job, _PAUSED_SECONDS)
         except Exception as error:
             said = str(error) if isinstance(error, RondelError) else describe_error(error)
             least = error.seconds if isinstance(error, NotBefore) else 0

@@ -21,11 +21,13 @@ from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.records.formats import csv_line
+from rondel.runtime import Runtime
 from rondel.service.batches import Batch, BatchOptions, Result
 from rondel.service.runs import Reach
 
 _MOST_LISTED = 20
 _COST_SECONDS = 0.5
+_PAUSE_SECONDS = 1
 
 
 async def batch(
@@ -81,14 +83,29 @@ async def batch(
                         tally.add(result)
                         advance(result)
 
+        telling = asyncio.create_task(_tell_of_pauses(terminal, runtime, name, whose))
         try:
             await conversation.signals.race(work())
         except Interrupted as signal:
             terminal.note("Stopping. The same command carries on from here.")
             return 128 + signal.number
+        finally:
+            telling.cancel()
         tally.show(await opened.spent())
         await conversation.finish()
     return 1 if tally.statuses["failed"] else max(EXIT_CODES[status] for status in +tally.statuses)
+
+
+async def _tell_of_pauses(terminal: Terminal, runtime: Runtime, agent: str, whose: Reach) -> None:
+    """A paused batch would otherwise look as if it hung."""
+    told = None
+    while True:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        queued = await runtime.runs(agent=agent, status="queued", limit=1, **whose)
+        why = next((run.error for run in queued if run.paused), None)
+        if why and why != told:
+            terminal.note((why, "yellow"))
+        told = why
 
 
 class _Tally:

@@ -37,7 +37,12 @@ _SHARED = (
     "[An identical call had not had its answer yet, and this is that answer. The work was done once. "
     "To have it done once more, make the call again.]"
 )
-_STEPS = {"run.started": "Started", "model.requested": "Thinking", "leg.started": "Calling"}
+_STEPS = {
+    "run.started": "Started",
+    "model.requested": "Thinking",
+    "leg.started": "Calling",
+    "run.paused": "Waiting, because an operator has paused the agent",
+}
 
 
 async def call(

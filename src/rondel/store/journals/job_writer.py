@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self, TypeVar
 
+from rondel.core.agent_pause import AgentPaused
 from rondel.core.budget import Plan, SpendCap
 from rondel.core.entries import Entry
 from rondel.core.journal import Appender
 from rondel.core.state import RunState
 from rondel.store.database import Database
-from rondel.store.journals import commit, journal, queue
+from rondel.store.journals import commit, journal, paused_agents, queue
 from rondel.store.spend import charges
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
@@ -33,8 +34,10 @@ class JobJournal(Appender):
 
     async def flush(self) -> None:
         if entries := self.unwritten:
-            await self._db.write(_append, self._claim, entries)
+            paused = await self._db.write(_append, self._claim, entries, self.state.agents)
             self.unwritten = []
+            if paused:
+                raise AgentPaused(paused)
 
     async def hold(self, caps: Sequence[SpendCap], plan: Plan[T]) -> T | None:
         def fenced(tx: Transaction) -> T | None:
@@ -45,11 +48,18 @@ class JobJournal(Appender):
         return await self._db.write(fenced)
 
 
-def _append(tx: Transaction, job: Job, entries: list[Entry]) -> None:
+def _append(tx: Transaction, job: Job, entries: list[Entry], agents: Sequence[str]) -> str | None:
+    """If one of the agents is paused, it names that one, and leaves out an entry that would start a call."""
     queue.lock(tx, job.run)
     jobs.fence(tx, job)
+    tenant = job.run.identity.tenant
+    paused = paused_agents.first_paused(tx, agents, tenant) if commit.starts_work(entries[-1]) else None
+    entries = entries[:-1] if paused else entries
     last = journal.last_seq(tx, job.run)
     commit.record(tx, job.run, [replace(entry, seq=seq) for seq, entry in enumerate(entries, last + 1)])
+    if paused:
+        charges.release(tx, job.run, job.kind)
+    return paused
 
 
 def conclude(tx: Transaction, job: Job, entry: Entry) -> Entry:

@@ -98,8 +98,20 @@ def resume(tx: Transaction, agent: str, tenant: str, by: str | None) -> bool:
         "WHERE pause.agent = runs.paused_by AND pause.tenant IN ('', runs.tenant))",
         (tx.now() - 1, tx.now() - 1, agent),
     )
+    _hasten_jobs(tx, agent)
     signals.look(tx)
     return True
+
+
+def _hasten_jobs(tx: Transaction, agent: str) -> None:
+    """The jobs that call a model put themselves off during a pause. Any that this misses are due soon."""
+    put_off = tx.lock(
+        "SELECT n FROM jobs WHERE kind IN ('write_back', 'summary') AND status = 'queued' AND failures = 0 "
+        "AND due_at > ? AND (SELECT agent FROM runs WHERE runs.n = jobs.run) = ?",
+        (tx.now(), agent),
+        wait=False,
+    )
+    tx.execute_many("UPDATE jobs SET due_at = ? WHERE n = ?", [(tx.now(), n) for (n,) in put_off])
 
 
 def listed(tx: Transaction, tenant: str | None) -> list[AgentPause]:
