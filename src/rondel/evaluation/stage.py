@@ -132,6 +132,8 @@ def _never(*_: object, **__: object) -> None:
 class _Signature:
     """Checks arguments as the real tool's does, but binds them to whatever runs in its place."""
 
+    takes_context = True  # The stage finds a call's scene by it, also where the real tool takes none.
+
     def __init__(self, real: Tool[..., Any], stage: Stage) -> None:
         self._real, self._stage = real, stage
 
