@@ -34,7 +34,8 @@ _FLAG_WARNINGS = {
 
 
 def cost_in_words(run: Run) -> str:
-    return f"{counted(run.usage.passes, 'pass', 'passes')} · {bills.in_words(run.bill)}"
+    passes, bill = run.usage.passes, bills.in_words(run.bill)  # A workflow has no passes of its own.
+    return f"{counted(passes, 'pass', 'passes')} · {bill}" if passes else bill
 
 
 def call_in_words(data: dict[str, Any]) -> str:

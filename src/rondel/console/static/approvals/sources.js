@@ -5,13 +5,19 @@ import { h } from "../dom.js";
 import { revealed } from "../format.js";
 import { notice } from "../ui/parts.js";
 
+/** The sources that have no name. @type {Record<string, string>} */
+const UNNAMED = {
+  file: "an attached file",
+  history: "earlier answers that came with the message",
+  reminder: "a reminder that was set after such text",
+  workspace: "a file that was saved after such text",
+};
+
 /** A source is such as "tool:fetch", or "file". @param {string[]} sources */
 export function sourcesInWords(sources) {
   return sources.map((source, place) => {
     const [kind, ...name] = source.split(":");
-    const named = name.length
-      ? [`the ${kind} `, h("code", {}, revealed(name.join(":")))]
-      : "an attached file";
+    const named = name.length ? [`the ${kind} `, h("code", {}, revealed(name.join(":")))] : UNNAMED[kind];
     return [place > 0 && ", ", named];
   });
 }
