@@ -9,14 +9,13 @@ at rest. It needs Linux.
 import argparse
 import asyncio
 import json
-import os
 import re
 import statistics
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from turn_parts import HERE, project
+from turn_parts import HERE, cpu_seconds, project
 
 PEOPLE = [f"person {n}" for n in range(200)]
 IDLE_SECONDS = 30
@@ -28,11 +27,6 @@ def held(pid):
     opened = [one.readlink().name for one in Path(f"/proc/{pid}/fd").iterdir()]
     sockets = sum(name.startswith("socket:") for name in opened)
     return round(resident * 1024 / 1e6), threads, len(opened) - sockets, sockets
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 async def main(minutes, rate):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import random
 import re
 import signal
@@ -48,6 +49,11 @@ memory = true
 knowledge = ["manual"]
 budget = {{ usd = 1 }}
 """
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 class Model:
@@ -97,11 +103,11 @@ class Blends:
 class Project:
     def __init__(self, folder, model, port):
         self.folder, self.model, self.port = folder, model, port
-        self._chance = random.Random(0)
+        self.chance = random.Random(0)
 
     async def fill(self, people, memories, passages):
         real = Vectors(Embedder(), {})
-        vectors, chance = Blends(real.name, await real.embed(SENTENCES)), self._chance
+        vectors, chance = Blends(real.name, await real.embed(SENTENCES)), self.chance
         (self.folder / "manual").mkdir()
         for file in range(passages // 20):
             parts = (f"## Part {part}\n\n{' '.join(chance.choices(WORDS, k=100))}\n" for part in range(20))
@@ -141,7 +147,7 @@ class Project:
 
     async def turn(self, person):
         """The seconds to the first visible token, and the run."""
-        book, sentence = self._chance.randrange(10**6), self._chance.choice(SENTENCES)
+        book, sentence = self.chance.randrange(10**6), self.chance.choice(SENTENCES)
         message = f"I own book {book}. What does it mean by: {sentence}"
         began, first = time.perf_counter(), None
         body = {"input": message, "user": person, "thread": "chat", "stream": True}
