@@ -9,7 +9,9 @@ from aiohttp.test_utils import TestServer
 
 from rondel import Runtime
 from rondel.common.errors import ConfigError, RondelError
+from rondel.common.ids import new_id
 from rondel.embedding import minilm
+from rondel.embedding.nearest import Matrix
 from rondel.embedding.vectors import Vectors
 from rondel.embedding.words import WordIndex
 from rondel.memory.people import Memory
@@ -26,7 +28,27 @@ async def test_minilm_gives_unit_rows_in_order_whatever_the_batch():
     rows = await vectors.embed(texts, progress=lambda *at: seen.append(at))
     assert (rows.shape, rows.dtype, seen[-1]) == ((44, 384), np.float32, (44, 44))
     assert np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
-    assert np.allclose(rows[2], (await vectors.embed(["Loves hiking."]))[0], atol=1e-4)
+    # The model reads no case, so this is the same text, though not one that it has seen.
+    assert np.allclose(rows[2], (await vectors.embed(["LOVES HIKING."]))[0], atol=1e-4)
+
+
+async def test_a_text_that_is_searched_on_and_then_stored_is_embedded_once(monkeypatch):
+    encoder, computed, text = minilm.load(), [], f"Keeps {new_id('bee')} in a jar."
+    compute = encoder._computed
+    monkeypatch.setattr(encoder, "_computed", lambda texts: computed.extend(texts) or compute(texts))
+    vectors = Vectors(Embedder(), {})
+    asked = await vectors.query(text)
+    assert np.array_equal(await vectors.embed([text, text]), [asked, asked])
+    assert computed == [text]
+
+
+def test_a_large_matrix_gives_the_nearest_rows_exactly_and_the_rest_closely():
+    rows = np.random.default_rng(0).standard_normal((9_000, 384), np.float32)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows[5] = 0  # A passage that has no vector.
+    exact, found = np.vecdot(rows, rows[-1]), Matrix(rows).cosines(rows[-1])
+    assert np.array_equal(found[best := np.argsort(-exact)[:100]], exact[best])
+    assert np.abs(found - exact).max() < 0.005
 
 
 @pytest.mark.slow
@@ -133,15 +155,15 @@ def test_words_match_across_endings_accents_and_scripts(query, row):
         "Москва",
         "",
     ]
-    assert np.flatnonzero(WordIndex(texts).scores(query)).tolist() == [row]
+    assert np.flatnonzero(WordIndex(texts).shared(query).bm25).tolist() == [row]
 
 
 def test_a_rare_word_counts_for_more_and_a_common_one_for_nothing():
     words = WordIndex(["the red fox", "the red hen", "the red cow", "the blue cow"])
-    assert words.scores("red blue").argmax() == 3
-    assert not words.scores("the").any()
-    assert words.coverage("red fox")[[0, 3]].tolist() == [pytest.approx(1), 0]
-    assert WordIndex([]).scores("fox").size == 0
+    assert words.shared("red blue").bm25.argmax() == 3
+    assert not words.shared("the").bm25.any()
+    assert words.shared("red fox").coverage[[0, 3]].tolist() == [pytest.approx(1), 0]
+    assert WordIndex([]).shared("fox").bm25.size == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives a thread its own priority.")

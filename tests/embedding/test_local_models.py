@@ -54,11 +54,13 @@ def pooled_by(folder, config):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("repo", ["sentence-transformers/all-MiniLM-L6-v2", minilm.REPO])
-async def test_a_repos_safetensors_or_graph_give_the_vectors_of_the_published_graph(repo):
+async def test_safetensors_and_the_default_in_8_bits_give_the_vectors_of_the_published_graph():
+    """Version 0.1.0 stored those, and they are still compared with new ones."""
     texts = ["Loves hiking.", "word " * 400, "Plays the cello in a quartet on Sundays."]
-    own, published = [await Vectors(Embedder(name), {}).embed(texts) for name in (f"local:{repo}", "local")]
-    assert np.einsum("nd,nd->n", own, published).min() > 0.9995
+    names = f"local:{minilm.REPO}", "local:sentence-transformers/all-MiniLM-L6-v2", "local"
+    published, converted, default = [await Vectors(Embedder(name), {}).embed(texts) for name in names]
+    assert np.vecdot(converted, published).min() > 0.9995
+    assert np.vecdot(default, published).min() > 0.99
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from rondel.common.errors import Conflict, NotFound, ToolError
-from rondel.memory import learning
+from rondel.memory import card, learning, rows
 from rondel.memory.learning import Fact
 from rondel.memory.tools import tools_of
 from rondel.settings.tools.tool import ToolContext
@@ -89,11 +89,11 @@ async def test_no_fact_sets_the_segment_or_what_the_application_set(memory, lear
     assert await memory.profile(user="ana") == {"city": "Denver"}
 
 
-async def test_hot_preferences_are_the_newest_few(memory, learn):
+async def test_hot_preferences_are_the_newest_few(store, learn):
     for n in range(5):
         await learn(None, Fact(f"Wants style {n}.", preference=True), Fact(f"Owns {n} cats."))
-    card = await memory._recall.card("default", "ana")
-    assert [item.text for item in card.hot] == ["Wants style 4.", "Wants style 3.", "Wants style 2."]
+    _, hot = await store.read(card.read, rows.person(None, "ana"))
+    assert [item.text for item in hot] == ["Wants style 4.", "Wants style 3.", "Wants style 2."]
 
 
 async def test_forgetting_deletes_the_history_episodes_attribute_and_preference(memory, store, learn, texts):
@@ -107,7 +107,7 @@ async def test_forgetting_deletes_the_history_episodes_attribute_and_preference(
     assert (gone[0].id, len(gone)) == (id, 5)
     assert await texts(history=True) == [HIKING.text]
     assert await found(memory, "Denver") == {HIKING.text}
-    assert await memory._recall.card("default", "ana") == ({}, [])
+    assert await store.read(card.read, rows.person(None, "ana")) == ({}, [])
     assert await store.read(learning.forgot_at, "default", "ana") >= before
     assert await store.read(lambda tx: tx.execute("SELECT count(*) FROM memories")) == [(1,)]
     with pytest.raises(NotFound):

@@ -12,7 +12,7 @@ from rondel import Runtime, ToolContext
 from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
-from rondel.memory import indexes, learning
+from rondel.memory import card, indexes, learning, rows
 from rondel.memory.learning import Fact, Lesson
 from rondel.memory.people import Memory
 from rondel.memory.tools import tools_of
@@ -266,7 +266,7 @@ def test_no_operation_returns_or_changes_another_namespaces_rows(people, steps):
             }
         for n, (tenant, user) in enumerate(people):
             assert_only(n, await everything(memory, n))
-            assert_only(n, await memory._recall.card(tenant, user))
+            assert_only(n, await store.read(card.read, rows.person(tenant, user)))
             assert_only(n, await memory.search("hikes", user=user, tenant=tenant, k=99))
             assert_only(n, await memory._recall.recall(tenant, user, "owner hikes", k=99))
             assert_only(n, await memory._recall.neighbours(tenant, user, "owner hikes", k=99))

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 # Python runs one thread at a time, so more would only take more of its time from the event loop.
 _THREADS = 3
+# Text that is dense with numbers takes a few microseconds a character, and more would hold up other runs.
+SHORT_CHARS = 1_000
 # A thread that wants the interpreter waits this long for a busy one. One turn waits hundreds of times, and
 # Python's own 5 ms would add up to seconds.
 _SWITCH_SECONDS = 0.0001
@@ -97,6 +99,11 @@ def under_way() -> Iterator[None]:
 async def if_under_way(whose: Hashable, work: Callable[[], T]) -> T:
     """Runs `work` in a thread only if the task is doing heavy work. For what is usually quick."""
     return await run(whose, work) if is_under_way() else work()
+
+
+async def if_long(whose: Hashable, text: str, work: Callable[[], T]) -> T:
+    """For work on a text. On a short one it takes less time than handing it to a thread would."""
+    return await run(whose, work) if len(text) > SHORT_CHARS else work()
 
 
 async def run(whose: Hashable, work: Callable[[], T]) -> T:

@@ -1,20 +1,16 @@
-"""Puts the safetensors of a BERT encoder into an ONNX graph. Blocks."""
+"""Puts the weights of a BERT encoder into an ONNX graph. Blocks."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
 
-from rondel.embedding.graph import TYPES, Graph
+from rondel.embedding.graph import TYPES, Graph, quantized
 
 # RoBERTa is BERT, except that it counts positions from after its padding token.
 _KINDS = ("bert", "roberta", "xlm-roberta")
 _WORDS = "embeddings.word_embeddings.weight"
-# Seven bits, because processors without VNNI overflow on the sum of two products of eight.
-_WEIGHT_STEPS = 63
 
 
 def check(config: Mapping[str, Any]) -> None:
@@ -27,27 +23,40 @@ def check(config: Mapping[str, Any]) -> None:
             raise ValueError(f"it has no ONNX file, and its {key} is {config[key]!r}, not {usual!r}")
 
 
-def convert(config: Mapping[str, Any], weights: Path, target: BinaryIO, *, scorer: bool) -> None:
-    """The graph gives each token's vector. A `scorer` gives one number for a text, and runs in 8 bits."""
-    with safe_open(weights, "numpy") as tensors:
-        model = _Bert(config, tensors, quantized=scorer)
-        hidden = model.embeddings()
-        mask = model.graph.node("Cast", "attention_mask", to=TYPES["int32"])
-        for number in range(config["num_hidden_layers"]):
-            hidden = model.layer(hidden, mask, f"encoder.layer.{number}")
-        model.graph.write(target, model.score(hidden) if scorer else hidden)
+def convert(
+    config: Mapping[str, Any],
+    weights: Mapping[str, NDArray[Any]],
+    target: BinaryIO,
+    *,
+    in_8_bits: bool,
+    scorer: bool = False,
+) -> None:
+    """The graph gives each token's vector, or as a `scorer` one number for a text.
+
+    With `in_8_bits` it takes half the time, and its results depend a little on the rest of a batch.
+    """
+    model = _Bert(config, weights, in_8_bits=in_8_bits)
+    hidden = model.embeddings()
+    mask = model.graph.node("Cast", "attention_mask", to=TYPES["int32"])
+    for number in range(config["num_hidden_layers"]):
+        hidden = model.layer(hidden, mask, f"encoder.layer.{number}")
+    model.graph.write(target, model.score(hidden) if scorer else hidden)
 
 
 class _Bert:
-    def __init__(self, config: Mapping[str, Any], tensors: Any, *, quantized: bool) -> None:
-        self.graph = Graph(["input_ids", "attention_mask", "token_type_ids"])
-        self._config, self._tensors, self._quantized = config, tensors, quantized
-        self._names = {name.removeprefix("bert.").removeprefix("roberta."): name for name in tensors.keys()}  # noqa: SIM118
+    def __init__(
+        self, config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]], *, in_8_bits: bool
+    ) -> None:
+        self.graph = Graph(dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], "int64"))
+        self._config, self._in_8_bits = config, in_8_bits
+        self._weights = {
+            name.removeprefix("bert.").removeprefix("roberta."): array for name, array in weights.items()
+        }
 
     def embeddings(self) -> str:
         node = self.graph.node
         # The vocabulary is most of a multilingual model, and loses nothing that matters in 8 bits.
-        table, scales = _quantized(self._tensor(_WORDS), 127)
+        table, scales = quantized(self._tensor(_WORDS), 127)
         words = node("Cast", node("Gather", table, "input_ids"), to=TYPES["float32"])
         words = node("Mul", words, node("Gather", scales[:, None], "input_ids"))
         first = 0 if self._config["model_type"] == "bert" else self._config["pad_token_id"] + 1
@@ -71,26 +80,21 @@ class _Bert:
 
     def _dense(self, values: str, name: str) -> str:
         node, weight, bias = self.graph.node, self._tensor(f"{name}.weight"), self._tensor(f"{name}.bias")
-        if self._quantized and name.startswith("encoder."):
-            steps, scales = _quantized(weight, _WEIGHT_STEPS)
-            return node("com.microsoft.DynamicQuantizeMatMul", values, steps.T, scales, "", bias)
+        if self._in_8_bits and name.startswith("encoder."):
+            # A few tokens have far larger values than the rest. Scaling each by itself halves the error.
+            largest = node("ReduceMax", node("Abs", values), np.array([-1], np.int64))
+            product = self.graph.product_in_8_bits(node("Div", values, largest), weight)
+            return node("Add", node("Mul", product, largest), bias)
         return node("Add", node("MatMul", values, weight.T), bias)
 
     def _normed(self, values: str, earlier: str, name: str) -> str:
         weight, bias = (self._tensor(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
         epsilon = float(self._config.get("layer_norm_eps", 1e-12))
-        return self.graph.node(
-            "com.microsoft.SkipLayerNormalization", values, earlier, weight, bias, epsilon=epsilon
-        )
+        # onnxruntime's SkipLayerNormalization does both steps, but several times more slowly.
+        total = self.graph.node("Add", values, earlier)
+        return self.graph.node("LayerNormalization", total, weight, bias, epsilon=epsilon)
 
     def _tensor(self, name: str) -> NDArray[np.float32]:
-        if name not in self._names:
+        if name not in self._weights:
             raise ValueError(f"its weights lack {name}")
-        return np.asarray(self._tensors.get_tensor(self._names[name]), np.float32)
-
-
-def _quantized(rows: NDArray[np.float32], steps: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Whole numbers, and each row's scale. It overwrites `rows`, which may be hundreds of megabytes."""
-    scales = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)), 1e-12) / np.float32(steps)
-    rows /= scales[:, None]
-    return np.rint(rows, out=rows).astype(np.int8), scales
+        return np.require(self._weights[name], np.float32, "W")

@@ -1,6 +1,6 @@
 """A tokenizer and an ONNX graph that run together. Everything here blocks."""
 
-import os
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -8,8 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rondel.common.ids import digest
+from rondel.embedding.graph import session
+
 Pooling = Literal["mean", "cls", "max", "lasttoken"]
 
+_RECENT = 512
 _MOST_FILLER = 0.25  # Ordinary texts have about this much, beside the rest of their vector.
 _MISREAD = 0.87  # A cosine with the filler.
 
@@ -24,26 +28,25 @@ class Recipe(NamedTuple):
     lower_case: bool = False
     # Texts that say nothing, whose vector the model also gives to texts that it misreads.
     fillers: tuple[str, ...] = ()
+    # In 8 bits, the other texts of a batch would shift a text's rounding, and save little time.
+    one_by_one: bool = False
 
 
 class Encoder:
     """Several threads may use one at once. Its libraries' errors have no base class of their own."""
 
-    def __init__(self, tokenizer: str | Path, graph: str | Path, recipe: Recipe) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
+    def __init__(self, tokenizer: str | Path, graph: Path | bytes, recipe: Recipe) -> None:
         from tokenizers import Tokenizer
 
-        options = onnxruntime.SessionOptions()
-        # Sharing one short text between threads costs a third more. Batches run side by side instead.
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
         self.tokenizer = Tokenizer.from_file(str(tokenizer))
         self.tokenizer.enable_truncation(recipe.tokens)
         self.tokenizer.no_padding()
-        self._session = onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"])
+        self._session = session(graph)
         self._inputs = {one.name for one in self._session.get_inputs()}
         self._recipe = recipe
+        # A message is searched on and then stored, and so is each of its facts. They are kept by a digest,
+        # because no erasure reaches them here.
+        self._recent: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
         fillers = [_unit(self._pooled([text], False)[0]) for text in recipe.fillers]
         self._filler = _unit(np.sum(fillers, axis=0)) if fillers else None
 
@@ -64,7 +67,18 @@ class Encoder:
     def _pooled(self, texts: list[str], queries: bool) -> NDArray[np.float32]:
         recipe = self._recipe
         texts = [(recipe.query_prefix if queries else recipe.text_prefix) + text for text in texts]
-        # One by one, because encode_batch starts a thread pool that does not survive a fork.
+        known = {text: self._recent.get(digest(text)) for text in texts}
+        if new := [text for text, vector in known.items() if vector is None]:
+            for batch in [[text] for text in new] if recipe.one_by_one else [new]:
+                for text, vector in zip(batch, self._computed(batch), strict=True):
+                    known[text] = self._recent[digest(text)] = vector.copy()
+            while len(self._recent) > _RECENT:
+                self._recent.popitem(last=False)
+        return np.array([known[text] for text in texts])
+
+    def _computed(self, texts: list[str]) -> NDArray[np.float32]:
+        recipe = self._recipe
+        # Not encode_batch, which starts a thread pool that does not survive a fork.
         hidden, mask = self._run(
             [self.tokenizer.encode(t.lower() if recipe.lower_case else t) for t in texts]
         )

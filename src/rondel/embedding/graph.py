@@ -1,7 +1,10 @@
-"""Writes an ONNX graph. The `onnx` package would add 18 MB and copyleft code for these few messages."""
+"""Writes, reads and opens ONNX graphs. The `onnx` package would add 18 MB and copyleft code."""
 
+import os
 import struct
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,13 +13,15 @@ from numpy.typing import NDArray
 # The numbers here and below are those of onnx.proto.
 TYPES = {"float32": 1, "int8": 3, "int32": 6, "int64": 7}
 _FORMAT_VERSION = 8
-_OPERATOR_SETS = {"": 17, "com.microsoft": 1}
+_OPERATOR_SETS = {"": 18, "com.microsoft": 1}
+# Seven bits, because processors without VNNI overflow on the sum of two products of eight.
+_WEIGHT_STEPS = 63
 
 
 class Graph:
-    def __init__(self, inputs: Sequence[str]) -> None:
-        """Each input holds whole numbers."""
-        self._fields = [_field(2, "encoder"), *(_field(11, _declared(name, "int64")) for name in inputs)]
+    def __init__(self, inputs: Mapping[str, str]) -> None:
+        """`inputs` has the type of each, by its name."""
+        self._fields = [_field(2, "encoder"), *(_field(11, _declared(*one)) for one in inputs.items())]
 
     def constant(self, array: NDArray[Any]) -> str:
         name = f"c{len(self._fields)}"
@@ -40,6 +45,11 @@ class Graph:
         self._fields.append(_field(1, b"".join(fields)))
         return result
 
+    def product_in_8_bits(self, values: str, rows: NDArray[np.float32]) -> str:
+        """The product of `values` with each of the rows, which it overwrites."""
+        steps, scales = quantized(rows, _WEIGHT_STEPS)
+        return self.node("com.microsoft.DynamicQuantizeMatMul", values, steps.T, scales)
+
     def write(self, file: BinaryIO, output: str) -> None:
         fields = [*self._fields, _field(12, _declared(output, "float32"))]
         file.write(_field(1, _FORMAT_VERSION))
@@ -47,6 +57,61 @@ class Graph:
             file.write(_field(8, _field(1, domain) + _field(2, version)))
         file.write(_start(7, sum(map(len, fields))))
         file.writelines(fields)
+
+
+def quantized(rows: NDArray[np.float32], steps: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Whole numbers, and each row's scale. It overwrites `rows`, which may be hundreds of megabytes."""
+    scales = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)), 1e-12) / np.float32(steps)
+    rows /= scales[:, None]
+    return np.rint(rows, out=rows).astype(np.int8), scales
+
+
+def session(model: Path | bytes) -> Any:
+    """It runs in the thread that calls it, and has none of its own that could spin."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Sharing one short text between threads costs a third more. Texts run side by side instead.
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def weights(model: bytes) -> dict[str, NDArray[np.float32]]:
+    """Those of a graph that PyTorch exported, named and laid out as in the model's safetensors."""
+    graph = _fields(_fields(memoryview(model))[7][0])
+    found = {
+        str(tensor[8][0], "utf-8"): np.frombuffer(tensor[9][0], "<f4").reshape(tensor[1])
+        for tensor in map(_fields, graph[5])
+        if tensor[2] == [TYPES["float32"]]
+    }
+    # A dense layer's matrix has lost its name, but its node has a path such as /pooler/dense/MatMul.
+    for node in map(_fields, graph[1]):
+        *path, operator = str(node[3][0], "utf-8").strip("/").split("/")
+        if operator == "MatMul" and (matrix := str(node[1][1], "utf-8")) in found:
+            found[".".join([*path, "weight"])] = found.pop(matrix).T
+    return found
+
+
+def _fields(message: memoryview) -> dict[int, list[Any]]:
+    """Its values by their field's number. The messages that `weights` reads have only numbers and bytes."""
+    found, at = defaultdict[int, list[Any]](list), 0
+    while at < len(message):
+        key, at = _number(message, at)
+        value, at = _number(message, at)
+        has_length = key & 7 == 2
+        found[key >> 3].append(message[at : at + value] if has_length else value)
+        at += value * has_length
+    return found
+
+
+def _number(message: memoryview, at: int) -> tuple[int, int]:
+    """The varint that starts there, and where it ends."""
+    if message[at] < 128:
+        return message[at], at + 1
+    higher, end = _number(message, at + 1)
+    return higher << 7 | message[at] & 127, end
 
 
 def _declared(name: str, dtype: str) -> bytes:

@@ -33,7 +33,14 @@ _loading = threading.Lock()
 
 def of(texts: Sequence[str], tokenizer: Any) -> list[int]:
     """`tokenizer` is uncased BERT's. It clears most English, so that the identifier is seldom loaded."""
-    return [_of(_WORD.findall(unicodedata.normalize("NFKC", text[:_CHARS])), tokenizer) for text in texts]
+    return [_of(_words(text), tokenizer) for text in texts]
+
+
+def are_plainly_english(texts: Sequence[str], tokenizer: Any) -> bool:
+    """A quick look, which does not block. Where it says no, or the texts are long, `of` has to tell."""
+    return sum(map(len, texts)) <= _CHARS and all(
+        text.isascii() and _read(" ".join(_words(text)), tokenizer)[1] < _SURPRISING for text in texts
+    )
 
 
 def beyond_english(query: int, texts: NDArray[np.int8]) -> NDArray[np.bool_]:
@@ -49,16 +56,13 @@ def _of(words: list[str], tokenizer: Any) -> int:
     other_script = 0 if text.isascii() else sum(not _is_latin(one) for one in "".join(words))
     if 3 * other_script > letters:
         return OTHER if other_script > 1 or other_script == letters else UNSURE
-    encoded = tokenizer.encode(text, add_special_tokens=False)
-    ids = encoded.ids
-    surprise = sum(math.log(id - _FIRST_WORD + 6) if id >= _FIRST_WORD else _CHARACTER_SURPRISE for id in ids)
-    surprise /= len(text) + 1
+    encoded, surprise = _read(text, tokenizer)
     if surprise < _SURPRISING:
         return ENGLISH
     whole = set(words)
     common = sum(
         end - start
-        for id, (start, end) in zip(ids, encoded.offsets, strict=True)
+        for id, (start, end) in zip(encoded.ids, encoded.offsets, strict=True)
         if _FIRST_WORD <= id <= _LAST_COMMON_WORD and end - start > 2 and text[start:end] in whole
     )
     if letters < _ENOUGH_LETTERS or len(words) < 2 or common >= _COMMON_SHARE * letters:
@@ -71,6 +75,19 @@ def _of(words: list[str], tokenizer: Any) -> int:
     if lead >= max(_LEAD if surprise >= _VERY_SURPRISING else _CLEAR_LEAD, _LEAD_PER_LETTER * letters):
         return OTHER
     return UNSURE if lead >= _SLIGHT_LEAD else ENGLISH
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text[:_CHARS]))
+
+
+def _read(text: str, tokenizer: Any) -> tuple[Any, float]:
+    """Its tokens, and how surprising they are in English, for each character."""
+    encoded = tokenizer.encode(text, add_special_tokens=False)
+    each = (
+        math.log(id - _FIRST_WORD + 6) if id >= _FIRST_WORD else _CHARACTER_SURPRISE for id in encoded.ids
+    )
+    return encoded, sum(each) / (len(text) + 1)
 
 
 def _is_latin(letter: str) -> bool:

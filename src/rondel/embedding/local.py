@@ -144,6 +144,7 @@ def _convertible(folder: Path) -> dict[str, Any]:
 def _converted(folder: Path, *, scorer: bool) -> Path:
     """The graph gets its name only when it is whole, and one process builds it while the others wait."""
     from filelock import FileLock
+    from safetensors.numpy import load_file
 
     from rondel.embedding import bert
 
@@ -160,7 +161,7 @@ def _converted(folder: Path, *, scorer: bool) -> Path:
         with FileLock(target.with_suffix(".lock")):
             if not target.exists():
                 with (draft := target.with_suffix(".draft")).open("wb") as file:
-                    bert.convert(config, weights, file, scorer=scorer)
+                    bert.convert(config, load_file(weights), file, in_8_bits=scorer, scorer=scorer)
                     file.flush()
                     os.fsync(file.fileno())
                 draft.replace(target)

@@ -1,18 +1,22 @@
-"""all-MiniLM-L6-v2 on onnxruntime. Everything here blocks."""
+"""all-MiniLM-L6-v2 on onnxruntime, in 8 bits. Everything here blocks."""
 
 import contextlib
+import io
 import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from rondel.common.errors import ConfigError
+from rondel.embedding import bert, graph
 from rondel.embedding.encoder import Encoder, Recipe
 from rondel.models.local.cpus import usable_cores
 
 NAME = "all-MiniLM-L6-v2"
 REPO = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
+_CONFIG = {"model_type": "bert", "num_hidden_layers": 6, "num_attention_heads": 12}
 _MOST_THREADS = 4
 
 _loading = threading.Lock()
@@ -27,9 +31,12 @@ def load() -> Encoder:
         return _loaded
 
 
-def _open(tokenizer: str, graph: str) -> Encoder:
+def _open(tokenizer: str, published: str) -> Encoder:
+    """Its vectors can be compared with those of the published graph, which a database may hold."""
     try:
-        return Encoder(tokenizer, graph, Recipe())
+        rebuilt = io.BytesIO()
+        bert.convert(_CONFIG, graph.weights(Path(published).read_bytes()), rebuilt, in_8_bits=True)
+        return Encoder(tokenizer, rebuilt.getvalue(), Recipe(one_by_one=True))
     except Exception as error:
         raise ConfigError(
             f"The files of {REPO} are damaged ({str(error).splitlines()[0]}). "
@@ -50,6 +57,11 @@ def _lower_priority() -> None:
     if sys.platform == "linux":  # Elsewhere `nice` applies to the whole process.
         with contextlib.suppress(OSError):
             os.nice(10)
+
+
+def loaded() -> Encoder | None:
+    """The model, if that takes no loading. This alone does not block."""
+    return _loaded
 
 
 def is_ready() -> bool:

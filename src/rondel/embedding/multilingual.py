@@ -37,9 +37,9 @@ class Multilingual:
         return self._model.is_loaded
 
     async def languages(self, texts: Sequence[str]) -> list[int]:
-        return await asyncio.to_thread(
-            lambda: language.of([jsontext.well_formed(text) for text in texts], minilm.load().tokenizer)
-        )
+        if (model := minilm.loaded()) and language.are_plainly_english(texts, model.tokenizer):
+            return [language.ENGLISH] * len(texts)
+        return await asyncio.to_thread(lambda: language.of(texts, minilm.load().tokenizer))
 
     async def ready(self, degraded: Degraded | None) -> bool:
         """Loads the model, which the first time means a download. A failure is logged, and not raised."""
@@ -56,7 +56,7 @@ class Multilingual:
         """Whether the model misreads this query, as it does some in Korean, while a text shares its words."""
         return bool(HANGUL.search(query)) and await asyncio.to_thread(
             lambda: (
-                words.coverage(query).max() >= _SHARED_WORD
+                words.shared(query).coverage.max() >= _SHARED_WORD
                 and self._model.load().misreads(jsontext.well_formed(query[:_CHARS]))
             )
         )

@@ -102,8 +102,8 @@ class ToolSearch:
         entries, known = [*map(_entry, tools)], self._terms if len(self._terms) <= _MOST_KEPT else {}
         known.update({one.key: terms(one.words) for one in entries if one.key not in known})
         self._terms, index = known, WordIndex.of_terms([known[one.key] for one in entries])
-        scores = index.scores(query)
-        return entries, scores / max(scores.max(), 1e-6), index.coverage(query)
+        scores, coverage = index.shared(query)
+        return entries, scores / max(scores.max(), 1e-6), coverage
 
     async def _meaning_within(
         self, seconds: float, query: str, entries: list[_Entry]

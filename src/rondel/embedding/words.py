@@ -5,7 +5,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import Stemmer
@@ -98,6 +98,13 @@ def _term(word: str) -> bytes:
     return zlib.crc32(Stemmer.Stemmer("english", 0).stemWord(word).encode()).to_bytes(4, "little")
 
 
+class Shared(NamedTuple):
+    """For each text, how well its words match a query's. Both are 0 where it shares none."""
+
+    bm25: NDArray[np.float32]
+    coverage: NDArray[np.float32]  # The share of the query's words, up to 1. Rare words count for more.
+
+
 class WordIndex:
     """An index of texts. `b` is BM25's: how far a text's length counts against it. Building one blocks."""
 
@@ -126,21 +133,15 @@ class WordIndex:
     def nbytes(self) -> int:
         return sum(int(part.nbytes) for part in (self._terms, self._rows, self._weights, self.lengths))
 
-    def scores(self, query: str) -> NDArray[np.float32]:
-        """BM25 for each text: 0 where it shares no word with the query."""
-        scores = np.zeros(len(self.lengths), np.float32)
-        for span, rarity in self._matches(query):
-            scores[self._rows[span]] += rarity * self._weights[span]
-        return scores
-
-    def coverage(self, query: str) -> NDArray[np.float32]:
-        """The share of the query's words that each text has, from 0 to 1. Rare words count for more."""
-        shares = np.zeros(len(self.lengths), np.float32)
+    def shared(self, query: str) -> Shared:
+        found = Shared(*np.zeros((2, len(self.lengths)), np.float32))
         matches = self._matches(query)
         total = sum(rarity for _, rarity in matches)
         for span, rarity in matches:
-            shares[self._rows[span]] += rarity / total
-        return shares
+            if len(rows := self._rows[span].astype(np.intp)):
+                np.add.at(found.bm25, rows, rarity * self._weights[span])
+                np.add.at(found.coverage, rows, np.float32(rarity / total))
+        return found
 
     def _matches(self, query: str) -> list[tuple[slice, float]]:
         # In order of weight, so that a piece which comes twice keeps the greater.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel.embedding.calibration import above
+from rondel.embedding.nearest import Matrix
 from rondel.embedding.vectors import Floats
 from rondel.embedding.words import WordIndex
 from rondel.knowledge import relevance, tables
@@ -50,7 +51,7 @@ class PassageIndex:
 
     def best_by_words(self, query: str, most: int) -> list[str]:
         """The `meaning` keys of the passages whose words match best."""
-        scores = self.words.scores(query)
+        scores = self.words.shared(query).bm25
         return [self._rows[at][4] for at in _best(scores, scores > 0, most)]
 
     def search(
@@ -79,9 +80,8 @@ class PassageIndex:
             cosines, found_near = self._compared(second.near, self._multilingual)
             meaning = np.where(second.rows, cosines, meaning)
             ranked = np.where(second.rows, found_near, ranked)
-        coverage = self.words.coverage(query)
+        words, coverage = self.words.shared(query)
         # BM25 has no scale of its own. The best is worth as much of the query as any passage holds.
-        words = self.words.scores(query)
         words *= coverage.max() / max(words.max(), 1e-9)
         share = _MEANING_SHARE + (_UNREAD_MEANING_SHARE - _MEANING_SHARE) * (0 if second else unread)
         scores = np.where(embedded, share * meaning + (1 - share) * words, words)
@@ -104,12 +104,11 @@ class PassageIndex:
                 break
         return list(found.values())
 
-    def _compared(self, near: Near, matrix: Floats | None) -> tuple[Floats, NDArray[np.bool_]]:
+    def _compared(self, near: Near, matrix: Matrix | None) -> tuple[Floats, NDArray[np.bool_]]:
         """Each passage's cosine, and whether it is worth ranking."""
         if not isinstance(near, dict):
             assert matrix is not None
-            # Not `@`, whose threads spin on the cores that the agents need.
-            return np.einsum("nd,d->n", matrix, near), np.ones_like(self.embedded)
+            return matrix.cosines(near), np.ones_like(self.embedded)
         meaning, ranked = np.zeros(len(self._rows), np.float32), ~self.embedded
         for one, similarity in near.items():
             places = self._places.get(one, [])
@@ -124,11 +123,11 @@ class PassageIndex:
         return places
 
 
-def _matrix(vectors: list[bytes | None]) -> Floats | None:
+def _matrix(vectors: list[bytes | None]) -> Matrix | None:
     """A passage without a vector has zeros."""
     if not (blank := bytes(len(next(filter(None, vectors), b"")))):
         return None
-    return np.frombuffer(b"".join(one or blank for one in vectors), "<f4").reshape(len(vectors), -1)
+    return Matrix(np.frombuffer(b"".join(one or blank for one in vectors), "<f4").reshape(len(vectors), -1))
 
 
 def _best(scores: Any, kept: Any, most: int) -> Any:

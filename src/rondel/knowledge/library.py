@@ -97,7 +97,7 @@ class Library:
         if strong_only and relevance.is_small_talk(query):
             return []
         index, vector = await self._index(names), None
-        if len(index.vector_bytes) > 0 and await asyncio.to_thread(lambda: self._vectors.available):
+        if index.vector_bytes and self._vectors.available:
             vector = await self._vectors.query(query)
             if index.vector_bytes != {vector.nbytes}:
                 # A server can put another model behind the same name.

@@ -1,9 +1,10 @@
 """Write-back's first step: the small model picks out durable facts, each with the sentence that states it."""
 
-import asyncio
 import json
+from functools import partial
 from typing import Any, NamedTuple
 
+from rondel.common import heavy
 from rondel.common.secrets import REDACTED
 from rondel.core.question import Ask, CutOff, SmallQuestion
 from rondel.guard.framing import REMOVED
@@ -88,7 +89,7 @@ _EXAMPLES = (
 
 async def extract(ask: Ask, message: str) -> list[Fact]:
     """The facts in a message, in its order, not yet judged. Raises Unanswered."""
-    message = await asyncio.to_thread(quoting.own_words, message)
+    message = await heavy.if_long(extract, message, partial(quoting.own_words, message))
     found = await _in_pieces(ask, message, range(len(message)), _PIECE_CHARS)
     by_text: dict[str, Fact] = {}
     for fact in found:
@@ -106,12 +107,14 @@ async def _in_pieces(ask: Ask, message: str, within: range, most_chars: int) -> 
             "extract", _INSTRUCTIONS, _EXAMPLES, f"Message: {text}", 300 + 2 * len(text), _SCHEMA
         )
         try:
-            facts += await asyncio.to_thread(_read, await ask(question), message, piece)
+            reply = await ask(question)
         except CutOff as cut_off:
             if len(piece) > _LEAST_PIECE_CHARS:
                 facts += await _in_pieces(ask, message, piece, 2 * len(piece) // 3)
-            else:  # So short a piece fills a reply only when the model has begun to repeat itself.
-                facts += await asyncio.to_thread(_read, whole_items(cut_off.text), message, piece)
+                continue
+            # So short a piece fills a reply only when the model has begun to repeat itself.
+            reply = whole_items(cut_off.text)
+        facts += await heavy.if_long(extract, text + reply, partial(_read, reply, message, piece))
     return facts
 
 

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from rondel.breaker.small_model import SmallModel
@@ -16,7 +17,7 @@ from rondel.core.entries import WriteBackApplied
 from rondel.core.question import SmallQuestion, Unanswered
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
-from rondel.memory import learning, rows, turns, unlearned
+from rondel.memory import card, learning, rows, turns, unlearned
 from rondel.memory.items import Item
 from rondel.memory.learning import Fact, Lesson
 from rondel.memory.recall import Recall
@@ -59,14 +60,17 @@ class _WriteBack:
         self._who = memory.person(tenant, user)
         self._lesson = Lesson(tenant, user, run_id, thread, ask.journal.state.created_at, None)
         self._readable = message
+        self._is_just_read = False
         self._judged_at: int | None = None
 
     async def attempt(self) -> None:
         """If the small model cannot answer, the message is still kept as an episode."""
         ask, lesson = self._ask, self._lesson
         self._readable = await self._db.read(self._learnable)
-        text = await heavy.run(
-            (lesson.tenant, lesson.user), lambda: unlearned.kept(self._readable, ask.secrets)
+        # Only a long message waits for a thread between here and the first call.
+        self._is_just_read = len(self._readable) <= heavy.SHORT_CHARS
+        text = await heavy.if_long(
+            (lesson.tenant, lesson.user), self._readable, lambda: unlearned.kept(self._readable, ask.secrets)
         )
         lesson = replace(lesson, episode=text if self._readable == self._message else None)
         try:
@@ -82,19 +86,18 @@ class _WriteBack:
 
     async def _asked(self, question: SmallQuestion) -> str:
         """What was forgotten during one call must not be sent in the next."""
-        if await self._db.read(self._learnable) != self._readable:
+        if not self._is_just_read and await self._db.read(self._learnable) != self._readable:
             raise _Changed
+        self._is_just_read = False
         return await self._ask(question)
 
     async def _placed(self, text: str, facts: Sequence[Fact]) -> list[Fact]:
-        self._judged_at = await self._db.read(learning.position, self._who)
-        profile = await self._memory.profile(self._lesson.tenant, self._lesson.user)
-        return await placed(self._asked, text, facts, self._related, profile)
+        self._judged_at, profile, newest = await self._db.read(_known, self._who)
+        return await placed(self._asked, text, facts, partial(self._related, newest), profile)
 
-    async def _related(self, texts: Sequence[str]) -> list[Item]:
+    async def _related(self, newest: list[Item], texts: Sequence[str]) -> list[Item]:
         """The nearest first, because a small model compares a new fact with the first that it reads."""
         tenant, user = self._lesson.tenant, self._lesson.user
-        newest = await self._db.read(learning.newest_facts, self._who, _FEW + 1)
         if len(newest) <= 1:
             return newest
         near = [
@@ -125,3 +128,8 @@ class _WriteBack:
         )
         if not failure:
             write_backs.hasten(tx, job.run.identity)
+
+
+def _known(tx: Transaction, who: PersonKey) -> tuple[int, dict[str, str], list[Item]]:
+    """How far the person's memory has come, their profile, and their newest facts."""
+    return learning.position(tx, who), card.profile(tx, who), learning.newest_facts(tx, who, _FEW + 1)

@@ -1,10 +1,11 @@
 """Gives memories their vectors: as they are stored, or at the first search that finds them without."""
 
 import asyncio
+import itertools
 import logging
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,7 +22,10 @@ from rondel.store.transaction import Transaction, escape
 
 log = logging.getLogger("rondel")
 
+T = TypeVar("T")
+
 _PAGE = 256
+_FEW = 8
 
 
 class Asked(NamedTuple):
@@ -49,7 +53,7 @@ class Meanings:
         """
         if not new or not self._vectors.available:
             return list(new)
-        texts = await asyncio.to_thread(lambda: [rows.embedded_text(one.speaker, one.text) for one in new])
+        texts = await _for_each(new, lambda _, one: rows.embedded_text(one.speaker, one.text))
         vectors = await self._vectors.embed(texts, progress=progress)
         languages: Sequence[int | None] = [None] * len(new)
         second: dict[int, bytes] = {}
@@ -63,16 +67,14 @@ class Meanings:
                 some = [row for row, one in enumerate(languages) if every or one != language.ENGLISH]
                 packed = await multilingual.packed([texts[row] for row in some], urgent=False)
                 second = dict(zip(some, packed, strict=True))
-        return await asyncio.to_thread(
-            lambda: [
-                one._replace(
-                    embedder=self._name,
-                    vector=vectors[row].astype(VECTOR).tobytes(),
-                    language=languages[row],
-                    multilingual=second.get(row),
-                )
-                for row, one in enumerate(new)
-            ]
+        return await _for_each(
+            new,
+            lambda row, one: one._replace(
+                embedder=self._name,
+                vector=vectors[row].astype(VECTOR).tobytes(),
+                language=languages[row],
+                multilingual=second.get(row),
+            ),
         )
 
     async def for_query(
@@ -168,6 +170,12 @@ class Meanings:
             )
             if progress:
                 progress(done, len(ids))
+
+
+async def _for_each(new: Sequence[Row], make: Callable[[int, Row], T]) -> list[T]:
+    """`make` is given each row and its place. An import has enough of them to need a thread."""
+    made = itertools.starmap(make, enumerate(new))
+    return await asyncio.to_thread(lambda: list(made)) if len(new) > _FEW else list(made)
 
 
 def _texts(tx: Transaction, who: PersonKey, ids: list[str]) -> list[tuple[str, str, str]]:

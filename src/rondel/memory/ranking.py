@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel.embedding.calibration import above
+from rondel.embedding.nearest import cosines
 from rondel.embedding.words import unread_share
 from rondel.memory.index import MemoryIndex
 from rondel.memory.meanings import Asked
@@ -83,7 +84,7 @@ class Match:
 
     def __init__(self, index: MemoryIndex, query: str, asked: Asked) -> None:
         self.index = index
-        self.words = index.words.coverage(query)
+        self._bm25, self.words = index.words.shared(query)
         self.gains: dict[str, float] = {}  # The reranker's, by id.
         self._query, self._baseline = query, asked.baseline
         self._has_meaning = asked.vector is not None
@@ -92,10 +93,9 @@ class Match:
         self._word_weight = 1.0
         self.meaning: Scores = np.zeros_like(self.words)
         if asked.vector is not None:
-            # einsum, because BLAS would wake threads that spin.
-            self.meaning = above(np.einsum("nd,d", index.vectors, asked.vector), asked.baseline)
+            self.meaning = above(cosines(index.vectors, asked.vector), asked.baseline)
         if asked.across:
-            second = np.einsum("nd,d", index.multilingual, asked.across.vector)
+            second = cosines(index.multilingual, asked.across.vector)
             self.meaning = np.where(self._across, second, self.meaning)
             if asked.across.is_foreign:
                 self._unread, self._word_weight = _UNREAD_ACROSS * self._unspaced, _FOREIGN_WORDS
@@ -126,7 +126,7 @@ class Match:
 
     def closest(self, among: Mask, k: int) -> list[Ranked]:
         """By likeness alone, whatever their age or surroundings."""
-        return [self._ranked(self._alone, row) for row in self._top(self.alone, among, k)]
+        return self._ranked(self._alone, self._top(self.alone, among, k))
 
     def best(self, k: int, among: Mask | None = None, skip_runs: Collection[str] = ()) -> list[Ranked]:
         index = self.index
@@ -150,12 +150,12 @@ class Match:
         rows = np.concatenate([rows, np.array(sorted(late), np.intp)])
         parts["newer"] = self._lifts(scores, rows)
         rows = rows[np.argsort(-(scores + parts["newer"])[rows], kind="stable")]
-        return [self._ranked(parts, row) for row in rows[:k]]
+        return self._ranked(parts, rows[:k])
 
     def _episode_parts(self, wanted: Mask) -> dict[str, Scores]:
-        """In the order of `index.told`, and on the scale of the facts' scores."""
+        """In the order of `index.episodes`, and on the scale of the facts' scores."""
         index, episodes = self.index, self.index.episodes
-        bm25 = index.words.scores(self._query)[episodes]
+        bm25 = self._bm25[episodes]
         meaning = self.meaning[episodes]
         words = _EPISODE_BM25 * bm25 / max(bm25.max(), 1e-9)
         words += (_EPISODE_WORDS + _UNREAD_WORDS * self._unread) * self.words[episodes]
@@ -170,7 +170,7 @@ class Match:
             around += before * _moved(salience, thread, distance) + after * _moved(
                 salience, thread, -distance
             )
-        named = index.speakers.scores(self._query) > 0
+        named = index.speakers.shared(self._query).bm25 > 0
         parts: dict[str, Scores] = {
             "meaning": meaning,
             "words": words,
@@ -248,9 +248,13 @@ class Match:
             rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
         return rows[np.lexsort((-rows, -self.index.at[rows], -scores[rows]))][:k]
 
-    def _ranked(self, parts: dict[str, Scores], row: int) -> Ranked:
-        why = {name: value for name, part in parts.items() if (value := round(float(part[row]), 5))}
-        return Ranked(self.index.ids[row], round(sum(why.values()), 5), why)
+    def _ranked(self, parts: dict[str, Scores], rows: NDArray[np.intp]) -> list[Ranked]:
+        table = np.array([part[rows] for part in parts.values()], np.float64).T.round(5).tolist()
+        whys = [{name: value for name, value in zip(parts, row, strict=True) if value} for row in table]
+        return [
+            Ranked(self.index.ids[row], round(sum(why.values()), 5), why)
+            for row, why in zip(rows.tolist(), whys, strict=True)
+        ]
 
 
 def _moved(values: Scores, thread: NDArray[np.intp], by: int) -> Scores:

@@ -42,25 +42,31 @@ class Recall:
         """Starts to load what a search of this person will need."""
         self.indexes.expect(self.person(tenant, user))
 
-    async def has_any(self, tenant: str | None, user: str) -> bool:
-        current = f"SELECT 1 FROM memories WHERE {rows.THEIRS} AND replaced_at IS NULL LIMIT 1"
-        who = self.person(tenant, user)
-        return bool(await self.db.read(lambda tx: tx.execute(current, who)))
-
     async def profile(self, tenant: str | None, user: str) -> dict[str, str]:
         return await self.db.read(card.profile, self.person(tenant, user))
 
-    async def card(self, tenant: str | None, user: str) -> Card:
-        return await self.db.read(card.read, self.person(tenant, user))
-
-    async def unlearned(
+    async def at_start(
         self, who: Identity, secrets: Secrets, most: int, shown: Collection[str]
-    ) -> list[Message]:
-        if not (found := await self.db.read(unlearned.newest, who, most, shown)):
-            return []
-        return await heavy.run(
-            who.person, lambda: [one._replace(text=unlearned.kept(one.text, secrets)) for one in found]
+    ) -> tuple[Card, bool, list[Message]]:
+        """The card, whether there is anything to search, and the messages that are still to be learned from.
+
+        They are read at one moment, so that what is being learned is in one of them at least.
+        """
+        assert who.user
+        person = self.person(who.tenant, who.user)
+        known, has_any, said = await self.db.read(
+            lambda tx: (
+                card.read(tx, person),
+                rows.has_any(tx, person),
+                unlearned.newest(tx, who, most, shown),
+            )
         )
+        kept = await heavy.if_long(
+            who.person,
+            "".join(one.text for one in said),
+            lambda: [one._replace(text=unlearned.kept(one.text, secrets)) for one in said],
+        )
+        return known, has_any, kept
 
     async def recall(
         self,
@@ -94,7 +100,10 @@ class Recall:
 
     async def prepare(self, lesson: Lesson) -> Prepared:
         """Does the slow work, so that `learning.apply` need not."""
-        _, episode, facts = await heavy.run((lesson.tenant, lesson.user), lambda: learning.draft(lesson))
+        said = "".join([lesson.episode or "", *(fact.text for fact in lesson.facts)])
+        _, episode, facts = await heavy.if_long(
+            (lesson.tenant, lesson.user), said, lambda: learning.draft(lesson)
+        )
         done = await self.meanings.embedded(
             rows.person(lesson.tenant, lesson.user),
             [row for _, row in facts] + ([episode] if episode else []),

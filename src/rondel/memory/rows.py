@@ -153,6 +153,10 @@ def column(tx: Transaction, sql: str, who: PersonKey, values: Collection[str]) -
     return {found for (found,) in among(tx, sql, who, values)}
 
 
+def has_any(tx: Transaction, who: PersonKey) -> bool:
+    return bool(tx.execute(f"SELECT 1 FROM memories WHERE {THEIRS} AND replaced_at IS NULL LIMIT 1", who))
+
+
 def by_id(tx: Transaction, who: PersonKey, ids: Collection[str]) -> list[Item]:
     return _items(
         tx, who, list(among(tx, f"SELECT {_ITEM} FROM memories WHERE {{}} AND id IN ({{}})", who, ids))

@@ -10,8 +10,6 @@ from rondel.core.state import RunState
 from rondel.guard.incoming import flags_of, in_pieces
 from rondel.settings.agent import AgentSettings
 
-# Text that is dense with numbers takes a few microseconds a character, and would hold up other runs.
-_CHARS_ON_THE_LOOP = 1_000
 _TEXTS_ON_THE_LOOP = 10
 _CHARS_IN_ONE_TURN = 30_000
 
@@ -44,7 +42,7 @@ def texts_of(files: Sequence[Json]) -> list[str]:
 
 
 async def flags_in(texts: Sequence[str], who: Identity) -> list[str]:
-    if len(texts) <= _TEXTS_ON_THE_LOOP and sum(map(len, texts)) <= _CHARS_ON_THE_LOOP:
+    if len(texts) <= _TEXTS_ON_THE_LOOP and sum(map(len, texts)) <= heavy.SHORT_CHARS:
         return sorted({flag for text in texts if text for flag in flags_of(text)}, reverse=True)
     found: set[str] = set()
     pieces = (piece for text in texts for piece in in_pieces(text))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
-from rondel.common.secrets import Secrets
 from rondel.core.entries import Identity
 from rondel.guard.framing import SENTENCE_OPENS
 from rondel.settings.agent import AgentSettings
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from rondel.knowledge.library import Library
     from rondel.memory.items import Hit
     from rondel.memory.recall import Recall
+    from rondel.memory.unlearned import Message
 
 
 class Sources(NamedTuple):
@@ -73,13 +73,11 @@ def _told(hit: "Hit") -> str:
     return hit.text
 
 
-async def unlearned(
-    memory: "Recall", who: Identity, secrets: Secrets, most: int, shown: Collection[str]
-) -> list[Item]:
-    """The person's messages that no write-back has learned from yet, newest first."""
+def unlearned(messages: Sequence["Message"]) -> list[Item]:
+    """The person's messages that no write-back has learned from yet."""
     return [
         Item("memory", one.run_id, f"They said lately, which outranks the profile: {one.text}", 1, one.at)
-        for one in await memory.unlearned(who, secrets, most, shown)
+        for one in messages
     ]
 
 

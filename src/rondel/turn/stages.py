@@ -9,9 +9,9 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rondel.breaker.small_model import SmallModel
 from rondel.common.times import zones
@@ -35,6 +35,14 @@ REWRITE_SECONDS = 5
 _RETRIEVAL_SECONDS = 30
 _LEFT_OUT_CHARS = 600  # Enough to tell which item it was.
 _MOST_UNLEARNED = 8
+_SENDING_SECONDS = 0.02  # A load that began sooner would slow the rewrite's request on its way out.
+
+
+class _Person(NamedTuple):
+    profile: Mapping[str, str] = {}
+    hot: Mapping[str, str] = {}  # Their newest wishes about how to be answered, by id.
+    remembers: bool = False  # Whether there is any memory to search.
+    unlearned: Sequence[Item] = ()  # Newest first.
 
 
 def has_stages(agent: AgentSettings, sources: Sources) -> bool:
@@ -63,26 +71,19 @@ class Stages:
         agent = self._agent
         with self._timed("session"):  # Stage 2
             shown = [turn.identity.id for turn in earlier.turns.values()]
-            # These come first, so that what is learned between the two reads is in one of them at least.
-            unlearned = await self._or("profile", self._unlearned(shown), [])
-            recent = unlearned[:_MOST_UNLEARNED]
-            profile, hot, remembers = await self._or("profile", self._card(), ({}, {}, False))
+            profile, hot, remembers, unlearned = await self._or("profile", self._person(shown), _Person())
+            recent = list(unlearned[:_MOST_UNLEARNED])
             pending = session.pending(others := await waiting())
-            for (
-                other
-            ) in others:  # A call that waits may be that of a sub-agent, marked where its parent is not.
-                self._untrusted += [
-                    *other.untrusted,
-                    *(name for asked in other.waits.values() for name in asked.sources),
-                ]
+            # A call that waits may be that of a sub-agent, which is marked where its parent is not.
+            for other in others:
+                self._untrusted += other.untrusted
+                self._untrusted += (name for asked in other.waits.values() for name in asked.sources)
 
         query = self._state.input or ""
         if (remembers or self._sources.knowledge) and (exchanges := session.exchanges(earlier, self._state)):
             from rondel.turn.rewrite import rewrite
 
-            with self._timed("rewrite"), contextlib.suppress(Unanswered):  # Stage 3
-                if self._memory and self._who.user and remembers:
-                    self._memory.expect(self._who.tenant, self._who.user)
+            with self._timed("rewrite"), self._loading(remembers), contextlib.suppress(Unanswered):  # Stage 3
                 query = await rewrite(self._ask, exchanges, query)
 
         memories, knowledge = await asyncio.gather(  # Stages 4 and 5
@@ -105,29 +106,31 @@ class Stages:
                 knowledge_slots=agent.knowledge_slots,
                 tokens=agent.pack_tokens,
             )
-        if unlearned != recent or any(item in recent for item in (*made.left_out, *made.shortened)):
+        if len(unlearned) > len(recent) or any(item in recent for item in (*made.left_out, *made.shortened)):
             self._flags.append("stale_memory")
         self._record(made, query, segment if segment in agent.model_by_segment else None)
 
-    async def _unlearned(self, shown: list[str]) -> list[Item]:
-        if self._memory is None:
-            return []
-        return await retrieval.unlearned(
-            self._memory, self._who, self._ask.secrets, _MOST_UNLEARNED + 1, shown
-        )
-
-    async def _card(self) -> tuple[dict[str, str], dict[str, str], bool]:
-        """The profile, the hot preferences by id, and whether there is any memory to search."""
-        memory, (tenant, user) = self._sources.memory, (self._who.tenant, self._who.user)
-        if memory is None or user is None:
-            return {}, {}, False
+    async def _person(self, shown: list[str]) -> _Person:
+        memory, who = self._sources.memory, self._who
+        if memory is None or who.user is None:
+            return _Person()
         if self._memory is None:  # Only for the segment and the time zone.
-            return await memory.profile(tenant, user), {}, False
-        card, remembers = await asyncio.gather(memory.card(tenant, user), memory.has_any(tenant, user))
-        return card.profile, {item.id: item.text for item in card.hot}, remembers
+            return _Person(await memory.profile(who.tenant, who.user))
+        card, remembers, said = await memory.at_start(who, self._ask.secrets, _MOST_UNLEARNED + 1, shown)
+        hot = {item.id: item.text for item in card.hot}
+        return _Person(card.profile, hot, remembers, retrieval.unlearned(said))
+
+    @contextlib.contextmanager
+    def _loading(self, remembers: bool) -> Iterator[None]:
+        """Loads the person's memories while a model is waited for."""
+        with contextlib.ExitStack() as stack:
+            if self._memory and self._who.user and remembers:
+                load = partial(self._memory.expect, self._who.tenant, self._who.user)
+                stack.callback(asyncio.get_running_loop().call_later(_SENDING_SECONDS, load).cancel)
+            yield
 
     async def _personal(
-        self, query: str, hot: dict[str, str], shown: list[str], remembers: bool
+        self, query: str, hot: Mapping[str, str], shown: list[str], remembers: bool
     ) -> list[Item]:
         if not (self._memory and remembers and self._agent.memory_slots):
             return []

@@ -30,7 +30,9 @@ _FIRST_OF_ITS_LOCK = (
 )
 
 _TO_CLAIM = f"SELECT {REF_COLUMNS}, jobs.n, jobs.epoch, kind, subject, failures, jobs.status FROM {WITH_RUNS}"
-_OF_A_KIND = "kind = ? AND due_at IS NOT NULL"
+# Without the cast, SQLite would compile the statement for each value, since an index is for one kind only.
+_IS_KIND = "kind = CAST(? AS TEXT)"
+_OF_A_KIND = f"{_IS_KIND} AND due_at IS NOT NULL"
 _IS_DUE = "jobs.due_at <= ? ORDER BY jobs.due_at"  # The order keeps PostgreSQL to the index of due times.
 
 
@@ -204,7 +206,7 @@ def _ready(scope: Scope, kind: str, now: float) -> tuple[str, list[Any]]:
     known, pairs = scope.known()
     test, values = test + known, [kind, *scope.agents, now, now, now, *pairs]
     if scope.threads is None:
-        return f"kind = ? AND {test}", values
+        return f"{_IS_KIND} AND {test}", values
     threads = scope.threads or [0]
     own = marks(threads)
     if kind == "write_back":
