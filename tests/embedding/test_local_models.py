@@ -15,6 +15,8 @@ from rondel.embedding.vectors import Vectors
 
 from helpers.languages import CASES
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["[UNK]", "find", "store", "red", "green", "blue"]
 WIDTH = 8
 
@@ -53,7 +55,6 @@ def pooled_by(folder, config):
     write(folder / "1_Pooling/config.json", config)
 
 
-@pytest.mark.slow
 async def test_safetensors_and_the_default_in_8_bits_give_the_vectors_of_the_published_graph():
     """Version 0.1.0 stored those, and they are still compared with new ones."""
     texts = ["Loves hiking.", "word " * 400, "Plays the cello in a quartet on Sundays."]
@@ -63,7 +64,6 @@ async def test_safetensors_and_the_default_in_8_bits_give_the_vectors_of_the_pub
     assert np.vecdot(default, published).min() > 0.99
 
 
-@pytest.mark.slow
 async def test_one_multilingual_model_can_read_everything():
     async with Runtime([], db=":memory:", embedder=Embedder("local:multilingual")) as rondel:
         await rondel.memory.add([{"text": text} for text in CASES["korean"]], user="ana")
@@ -114,7 +114,6 @@ async def test_a_model_that_cannot_be_run_is_explained(folder, damage, cause):
         await Vectors(Embedder(f"local:{folder}"), {}).query("red")
 
 
-@pytest.mark.slow
 def test_processes_that_start_at_once_build_one_graph(folder, tmp_path):
     script = "import sys, rondel.embedding.local as m; print(m.model(sys.argv[1]).load().embed(['red']))"
     children = [
@@ -127,7 +126,6 @@ def test_processes_that_start_at_once_build_one_graph(folder, tmp_path):
     ]
 
 
-@pytest.mark.slow
 def test_a_folder_in_the_settings_is_relative_to_their_file(folder, tmp_path):
     settings = '[agents.a]\nmodel = "openai:m"\n[embedder]\nname = "local:./tiny"\n'
     (tmp_path / "rondel.toml").write_text(settings)
@@ -155,7 +153,6 @@ LINES = [
 ]
 
 
-@pytest.mark.slow
 async def test_the_reranker_puts_the_answer_first(tmp_path):
     question, orders = "How much does a ticket cost?", []
     for n, text in enumerate(LINES):
@@ -171,7 +168,6 @@ async def test_the_reranker_puts_the_answer_first(tmp_path):
     assert hit.why["rerank"] > 0 and sum(hit.why.values()) == pytest.approx(hit.score)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("told", "asked"), [("german", "german"), ("japanese", "english"), ("english", "spanish")]
 )

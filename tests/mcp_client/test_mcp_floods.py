@@ -51,7 +51,7 @@ async def test_a_server_in_a_logging_loop_still_answers(odd, over, monkeypatch):
 
 def test_floods_share_one_allowance(monkeypatch):
     monkeypatch.setattr(floods.time, "monotonic", lambda: 0)
-    paces = [floods.Pace() for _ in range(10)]
+    paces = [floods.ReadAllowance() for _ in range(10)]
     rests = [pace.spend(floods._BURST_SECONDS + 0.01) for pace in paces]
     assert rests[0] == pytest.approx(0.1) and paces[0].spend(0) == pytest.approx(1)
     for pace in paces:

@@ -13,6 +13,7 @@ AUSTIN = Fact("I live in Austin", "city", "Austin")
 DENVER = Fact("I live in Denver", "city", "Denver")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -30,6 +31,7 @@ async def test_deleting_the_row_that_was_corrected_leaves_the_correction(memory,
     assert await texts(kind="fact", history=True) == [new]
 
 
+@pytest.mark.slow
 async def test_deleting_a_former_city_or_its_message_leaves_the_present(memory, learn, texts):
     first = await learn("I live in Austin, and I row", AUSTIN, Fact("I row"))
     second = await learn("Now Denver", DENVER)
@@ -93,6 +95,7 @@ async def test_a_key_is_one_key_in_any_case_even_if_it_was_stored_twice(memory, 
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fact", "related", "unrelated"),
     [
@@ -146,6 +149,7 @@ async def test_a_fact_is_not_found_by_the_words_of_history_that_was_deleted(memo
     assert await by_words("Intel") == await by_words("Bosch") == ["I am at Bosch"]
 
 
+@pytest.mark.slow
 async def test_a_mention_in_another_language_is_not_judged_by_the_english_model(memory, learn, texts):
     [id] = (await learn(None, Fact("I am taking lithium tablets")))["added"]
     said = "Можно ли мне пить кофе, если я каждый вечер принимаю lithium?"

@@ -12,6 +12,8 @@ from rondel.embedding import chores, local
 from helpers.languages import CASES
 from helpers.people import query
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: RUF001
 ENGLISH, GERMAN = CASES["english"], CASES["german"]
 PAIRS = [(one, one) for one in CASES] + [
@@ -60,7 +62,6 @@ async def searched(rondel, question):
     return [one.text for one in await rondel.knowledge.search(question, k=3)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("told", "asked"), PAIRS)
 async def test_a_question_in_other_words_finds_its_fact(rondel, tmp_path, told, asked):
     await store(rondel, CASES[told], tmp_path)
@@ -120,7 +121,6 @@ async def test_english_scores_do_not_change_beside_another_language(rondel):
     assert await meanings() == before
 
 
-@pytest.mark.slow
 @pytest.mark.store
 async def test_text_that_has_only_minilms_vectors_is_found(db, rondel, tmp_path):
     """Version 0.1.0 left it so."""
@@ -174,7 +174,6 @@ def dated(old, new, kind="fact"):
     return [item | more | ({} if kind == "fact" else {"thread": item["text"]}) for item in items]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rerank", [False, True])
 @pytest.mark.parametrize("kind", ["fact", "episode", "spoken"])
 async def test_last_weeks_preference_outranks_its_opposite_from_years_ago(kind, rerank):

@@ -8,6 +8,8 @@ from rondel import Knowledge, Runtime
 
 from helpers.people import query
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: RUF001
 # Model-labelled: eight facts, and for each a question that shares one word with it.
 CASES = {

@@ -47,6 +47,9 @@ async def test_a_run_as_json(provider):
     data = run.to_json()
     assert data.pop("id").startswith("run_")
     assert data.pop("created_at").endswith("Z")
+    counts = {"calls": 1, "unpriced": 0, "input_tokens": 20, "output_tokens": 5, "cached_tokens": 0}
+    nothing = dict.fromkeys(counts, 0) | {"usd": "0"}
+    assert data.pop("bill") == {"reported": counts | {"usd": "0.00009"}, "unreported": nothing}
     assert data == {
         "agent": "support",
         "answered_by": "support",
@@ -63,6 +66,7 @@ async def test_a_run_as_json(provider):
         "changes": [],
         "outputs": [],
         "approvals": [],
+        "feedback": None,
         "usage": {
             "passes": 1,
             "input_tokens": 20,

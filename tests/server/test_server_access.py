@@ -22,6 +22,7 @@ def test_no_route_is_missing_from_the_table():
     assert served == {row.route for row in ROWS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.route} {row.note}".strip())
 async def test_only_the_right_callers_get_through(start, provider, row):
     live = await start(Agent("billed", model=provider.model(), public=True))

@@ -82,7 +82,7 @@ async def test_a_wrong_name_is_refused_where_it_is_set_and_fails_no_turn(small, 
 def test_the_settings_file_names_the_zone(tmp_path):
     file, rest = tmp_path / "rondel.toml", '\n[agents.a]\nmodel = "ollama:small"\n'
     file.write_text(f'timezone = "Asia/Tokyo"{rest}')
-    assert Runtime.from_config(file)._zone == ZoneInfo("Asia/Tokyo")
+    assert Runtime.from_config(file)._search_settings.zone == ZoneInfo("Asia/Tokyo")
     file.write_text(f'timezone = "Asia/Tokio"{rest}')
     with pytest.raises(ConfigError, match=r"timezone.*Asia/Tokyo"):
         Runtime.from_config(file)

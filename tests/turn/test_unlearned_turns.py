@@ -143,6 +143,7 @@ async def test_a_new_job_is_compared_with_the_old_one_among_few_facts_or_many(ro
     assert "I just joined Microsoft" in await facts(rondel)
 
 
+@pytest.mark.slow
 async def test_the_card_follows_a_move_in_any_language(rondel, small):
     for message, city in (
         ("Eu moro em Lisboa", "Lisboa"),
