@@ -16,6 +16,7 @@ from rondel.service.runs import run_as_webhook, wait_for_write_back
 from rondel.tools.execute import Executor
 
 _WRITE_BACK_SECONDS = 600
+_LOOK_SECONDS = 0.2
 _CAPPED = "The dollar cap left no room to finish it."
 
 
@@ -67,11 +68,13 @@ class TrialRunner(NamedTuple):
 
     async def _has_learned(self, run: Run) -> bool:
         """Waits, so that what the next turn remembers is no matter of speed. False if the cap forbade it."""
-        await wait_for_write_back(self.runtime, run, _WRITE_BACK_SECONDS)
-        events = await self.runtime.journal(run.id)
-        return not any(
-            one.type.startswith("write_back.") and "spend cap" in one.data.get("error", "") for one in events
-        )
+        deadline = time.monotonic() + _WRITE_BACK_SECONDS
+        while time.monotonic() < deadline and (
+            put_off := await wait_for_write_back(self.runtime, run, _LOOK_SECONDS)
+        ):
+            if any("spend cap" in why for why in put_off):  # It would wait for the cap's next day.
+                return False
+        return True
 
     async def _calls(self, run_id: str) -> list[Called]:
         """In the order in which they were written, each sub-agent's after the call that gave it its task."""

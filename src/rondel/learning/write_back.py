@@ -118,7 +118,7 @@ class _WriteBack:
         if lesson.facts and learning.has_facts_since(tx, who, self._judged_at or 0):
             raise _Changed
         prepared = prepared._replace(lesson=replace(lesson, mark=turns.mark_of(tx, who, lesson.run_id)))
-        if failure and failure.transient and write_backs.postpone(tx, job):
+        if failure and failure.transient and write_backs.postpone(tx, job, str(failure)):
             learning.keep_episode(tx, prepared)
             return
         report = learning.apply(tx, prepared)

@@ -298,9 +298,11 @@ async def until_held(service: Runs, id: str) -> Run:
     return run
 
 
-async def wait_for_write_back(service: Base, run: Run, seconds: float) -> None:
+async def wait_for_write_back(service: Base, run: Run, seconds: float) -> list[str]:
+    """For each of the person's write-backs that is still not done, gives why it was put off, if it was."""
     who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
     await write_backs.are_done(service._db, who, seconds)
+    return await service._db.read(write_backs.pending, who)
 
 
 def check_not_a_channels(who: Identity, role: Role) -> None:

@@ -6,7 +6,7 @@ import time
 from rondel.core.entries import Identity
 from rondel.store import signals
 from rondel.store.database import Database
-from rondel.store.transaction import Transaction
+from rondel.store.transaction import Transaction, pack, unpack
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
 
@@ -18,13 +18,20 @@ _LONGEST_PAUSE = 3600
 _GIVEN_UP_AFTER = 32 * 86_400  # Longer than a monthly spend cap holds.
 
 
-def postpone(tx: Transaction, job: Job) -> bool:
+def postpone(tx: Transaction, job: Job, why: str) -> bool:
     """Until the small model may answer, which counts as no failure. False if it has waited too long."""
     [(created_at,)] = tx.execute("SELECT created_at FROM jobs WHERE n = ?", (job.n,))
     if (age := tx.now() - created_at) > _GIVEN_UP_AFTER:
         return False
     jobs.retry(tx, job, min(max(1, age / 2), _LONGEST_PAUSE))
+    tx.execute("UPDATE jobs SET error = ? WHERE n = ?", (pack(why), job.n))
     return True
+
+
+def pending(tx: Transaction, who: Identity) -> list[str]:
+    """For each, why it was last put off. That is empty if it never was."""
+    rows = tx.execute(f"SELECT error FROM jobs WHERE {THEIRS}", (jobs.person(who),))
+    return [unpack(why) if why else "" for (why,) in rows]
 
 
 def hasten(tx: Transaction, who: Identity) -> None:
