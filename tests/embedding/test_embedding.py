@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -49,6 +50,18 @@ def test_a_large_matrix_gives_the_nearest_rows_exactly_and_the_rest_closely():
     exact, found = np.vecdot(rows, rows[-1]), Matrix(rows).cosines(rows[-1])
     assert np.array_equal(found[best := np.argsort(-exact)[:100]], exact[best])
     assert np.abs(found - exact).max() < 0.005
+
+
+def test_an_open_graph_keeps_no_copy_of_its_bytes():
+    rows = np.ones((9_000, 384), np.float32)
+    Matrix(rows)  # The first one imports onnxruntime.
+    tracemalloc.start()
+    try:
+        matrix, (held, _) = Matrix(rows), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert matrix.cosines(rows[0]).shape == (9_000,)
+    assert held < rows.size / 4
 
 
 @pytest.mark.slow

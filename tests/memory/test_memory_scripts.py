@@ -5,6 +5,7 @@ import zlib
 import pytest
 
 from rondel import Knowledge, Runtime
+from rondel.memory import rows
 
 from helpers.people import query
 
@@ -115,6 +116,6 @@ async def test_the_newer_of_two_on_one_subject_comes_first(rondel):
 async def test_a_description_fits_only_the_memory_that_has_its_words(rondel):
     await rondel.memory.add([{"text": text} for text in CASES["thai"]], user="ana")
     recall = rondel.memory._recall
-    who = recall.person(None, "ana")
+    who = rows.person(None, "ana")
     assert [hit.text for hit in await recall.described(who, "กาแฟ", 9)] == ["ฉันไม่ดื่มกาแฟ"]
     assert await recall.described(who, "รถยนต์", 9) == []

@@ -51,7 +51,7 @@ class Encoder:
         self._filler = _unit(np.sum(fillers, axis=0)) if fillers else None
 
     def embed(self, texts: list[str], *, queries: bool = False) -> NDArray[np.float32]:
-        """A vector for each text, of any length."""
+        """A vector for each text. They are not yet scaled to length 1."""
         vectors = self._pooled(texts, queries)
         if self._filler is not None:
             # Two misread texts would be nearly the same. What is left without the filler tells them apart.

@@ -67,7 +67,7 @@ def quantized(rows: NDArray[np.float32], steps: int) -> tuple[NDArray[np.int8], 
 
 
 def session(model: Path | bytes) -> Any:
-    """It runs in the thread that calls it, and has none of its own that could spin."""
+    """A session runs in its caller's thread, and has none of its own that could spin."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -75,11 +75,15 @@ def session(model: Path | bytes) -> Any:
     # Sharing one short text between threads costs a third more. Texts run side by side instead.
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    opened = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    # It keeps the bytes only to open them again on another provider, and there is no other.
+    opened.disable_fallback()
+    opened._model_bytes = None
+    return opened
 
 
 def weights(model: bytes) -> dict[str, NDArray[np.float32]]:
-    """Those of a graph that PyTorch exported, named and laid out as in the model's safetensors."""
+    """The weights of a graph that PyTorch exported, named and laid out as in the model's safetensors."""
     graph = _fields(_fields(memoryview(model))[7][0])
     found = {
         str(tensor[8][0], "utf-8"): np.frombuffer(tensor[9][0], "<f4").reshape(tensor[1])
@@ -95,7 +99,7 @@ def weights(model: bytes) -> dict[str, NDArray[np.float32]]:
 
 
 def _fields(message: memoryview) -> dict[int, list[Any]]:
-    """Its values by their field's number. The messages that `weights` reads have only numbers and bytes."""
+    """A message's values by their field's number. Those that `weights` reads have only numbers and bytes."""
     found, at = defaultdict[int, list[Any]](list), 0
     while at < len(message):
         key, at = _number(message, at)

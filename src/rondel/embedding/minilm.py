@@ -1,23 +1,19 @@
 """all-MiniLM-L6-v2 on onnxruntime, in 8 bits. Everything here blocks."""
 
-import contextlib
 import io
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rondel.common.errors import ConfigError
 from rondel.embedding import bert, graph
 from rondel.embedding.encoder import Encoder, Recipe
-from rondel.models.local.cpus import usable_cores
 
 NAME = "all-MiniLM-L6-v2"
 REPO = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _CONFIG = {"model_type": "bert", "num_hidden_layers": 6, "num_attention_heads": 12}
-_MOST_THREADS = 4
 
 _loading = threading.Lock()
 _loaded: Encoder | None = None
@@ -42,21 +38,6 @@ def _open(tokenizer: str, published: str) -> Encoder:
             f"The files of {REPO} are damaged ({str(error).splitlines()[0]}). "
             f"Remove them from your Hugging Face cache (`hf cache rm model/{REPO}`) and try again."
         ) from None
-
-
-def background(threads: int) -> ThreadPoolExecutor:
-    """Threads for imports. They give way to the turns that people are waiting for."""
-    return ThreadPoolExecutor(threads, "rondel-embed", _lower_priority)
-
-
-def threads() -> int:
-    return min(_MOST_THREADS, usable_cores() or os.cpu_count() or 1)
-
-
-def _lower_priority() -> None:
-    if sys.platform == "linux":  # Elsewhere `nice` applies to the whole process.
-        with contextlib.suppress(OSError):
-            os.nice(10)
 
 
 def loaded() -> Encoder | None:

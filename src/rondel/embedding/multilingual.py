@@ -52,7 +52,16 @@ class Multilingual:
             degraded,
         )
 
-    async def is_better_by_words(self, query: str, words: WordIndex) -> bool:
+    async def language_if_needed(
+        self, query: str, languages: NDArray[np.int8], words: WordIndex, degraded: Degraded | None
+    ) -> int | None:
+        """The query's language, or None if a search of these texts goes without this model."""
+        [asked] = await self.languages([query])
+        if not language.beyond_english(asked, languages).any() or not await self.ready(degraded):
+            return None
+        return None if await self._is_better_by_words(query, words) else asked
+
+    async def _is_better_by_words(self, query: str, words: WordIndex) -> bool:
         """Whether the model misreads this query, as it does some in Korean, while a text shares its words."""
         return bool(HANGUL.search(query)) and await asyncio.to_thread(
             lambda: (

@@ -21,7 +21,7 @@ class Matrix:
         self._blocks = [graph.session(_multiplying(rows[start : start + _BLOCK])) for start in starts]
 
     def cosines(self, vector: NDArray[np.float32]) -> NDArray[np.float32]:
-        """For each row. They are exact for the nearest, and within about 0.003 for the rest."""
+        """The cosine with each row. It is exact for the nearest, and within about 0.004 for the rest."""
         if not self._blocks:
             return cosines(self._rows, vector)
         rough = np.concatenate([block.run(None, {"vector": vector[None]})[0][0] for block in self._blocks])

@@ -27,7 +27,7 @@ _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[\u3002\uff01\uff1f])")
 
 
-class Found(NamedTuple):
+class ToolMatches(NamedTuple):
     places: list[int]  # In the list of tools, best first.
     problem: str | None = None  # Why only words could rank them.
 
@@ -38,7 +38,7 @@ class _Entry(NamedTuple):
     words: str
 
 
-class _Model:
+class _ToolVectors:
     """One embedder's vectors of the tools. Each is computed once, whichever runs are offered it."""
 
     def __init__(self, vectors: Vectors) -> None:
@@ -71,8 +71,8 @@ class _Model:
 class ToolSearch:
     def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
-        self._first = _Model(vectors)
-        self._second = vectors.multilingual and _Model(vectors.multilingual.vectors)
+        self._first = _ToolVectors(vectors)
+        self._second = vectors.multilingual and _ToolVectors(vectors.multilingual.vectors)
         self._terms: dict[str, bytes] = {}
         self._languages: dict[str, int] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -82,10 +82,10 @@ class ToolSearch:
         if await asyncio.to_thread(lambda: self._vectors.available):
             await self._first.of(await asyncio.to_thread(lambda: [*map(_entry, tools)]))
 
-    async def best(self, query: str, tools: Sequence[Definition], most: int, seconds: float) -> Found:
+    async def best(self, query: str, tools: Sequence[Definition], most: int, seconds: float) -> ToolMatches:
         """An embedder that fails, or takes longer than `seconds`, leaves it to the words."""
         if not (query := query.strip()[:_CHARS]) or not tools:
-            return Found([])
+            return ToolMatches([])
         entries, scores, coverage = await asyncio.to_thread(self._by_words, query, tools)
         meaning, problem = await self._meaning_within(seconds, query, entries)
         if meaning is None:
@@ -96,7 +96,7 @@ class ToolSearch:
             fits = (scores >= max(_LEAST, scores.max() - _NEAR)) & (strength.max() >= _ENOUGH)
         named = [at for at, tool in enumerate(tools) if tool["name"] == query]
         ranked = [at for at in np.argsort(-scores, kind="stable")[:most].tolist() if fits[at]]
-        return Found(list(dict.fromkeys([*named, *ranked]))[:most], problem)
+        return ToolMatches(list(dict.fromkeys([*named, *ranked]))[:most], problem)
 
     def _by_words(self, query: str, tools: Sequence[Definition]) -> tuple[list[_Entry], Floats, Floats]:
         entries, known = [*map(_entry, tools)], self._terms if len(self._terms) <= _MOST_KEPT else {}

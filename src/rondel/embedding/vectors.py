@@ -5,14 +5,14 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
-from rondel.embedding import local, minilm
+from rondel.embedding import local, minilm, threads
 from rondel.embedding.chores import Chores
 from rondel.embedding.encoder import Encoder
 from rondel.embedding.hosted import Hosted
@@ -25,11 +25,18 @@ Progress = Callable[[int, int], None]  # How many are done, and of how many.
 
 # No model is shown more of a text than this.
 _CHARS = 4_000
-# The most texts and characters in a batch. Small local ones keep memory low and let a query in between.
-# Last is how much longer than the shortest a text may be, since a local model pays for padding.
-_LOCAL_BATCH = (32, 3_000, 60)
-_HOSTED_BATCH = (64, 100_000, _CHARS)
 _FEW = 32  # A write-back seldom has more texts, and an import seldom has fewer.
+
+
+class _BatchLimits(NamedTuple):
+    texts: int
+    chars: int
+    spread: int  # How much longer than the shortest a text may be.
+
+
+# Small batches keep memory low and let a query in between, and a local model pays for padding.
+_LOCAL_BATCH = _BatchLimits(texts=32, chars=3_000, spread=60)
+_HOSTED_BATCH = _BatchLimits(texts=64, chars=100_000, spread=_CHARS)
 
 
 class _Local(Protocol):
@@ -45,8 +52,8 @@ class Vectors:
         if embedder.id and not self._hosted:
             self._local = local.model(local.MULTILINGUAL if embedder.id == "multilingual" else embedder.id)
         self._download = download
-        self._threads = minilm.threads()
-        self._background = minilm.background(self._threads)
+        self._threads = threads.count()
+        self._background = threads.background(self._threads)
         self._queries: dict[str, asyncio.Task[Floats]] = {}
         # Recorded with each vector, so that those of two models are never compared.
         self.name = embedder.name if embedder.id else minilm.NAME
@@ -87,14 +94,14 @@ class Vectors:
         self, texts: Sequence[str], *, progress: Progress | None = None, urgent: bool = False
     ) -> Floats:
         """A row of length 1 for each text, in order. Many texts give way to other work, unless `urgent`."""
-        threads = None if urgent or len(texts) <= _FEW else self._background
-        if threads and not self._hosted and await asyncio.to_thread(lambda: self.available):
+        executor = None if urgent or len(texts) <= _FEW else self._background
+        if executor and not self._hosted and await asyncio.to_thread(lambda: self.available):
             # Loading holds a lock that queries need, so a thread that may starve must not do it.
             await asyncio.to_thread(self._local.load)
         vectors, done = np.zeros((len(texts), 0), np.float32), 0
-        batches = _batches(texts, *(_HOSTED_BATCH if self._hosted else _LOCAL_BATCH))
+        batches = _batches(texts, _HOSTED_BATCH if self._hosted else _LOCAL_BATCH)
         while some := list(itertools.islice(batches, 1 if self._hosted else self._threads)):
-            work = (self._batch([texts[row] for row in rows], threads) for rows in some)
+            work = (self._batch([texts[row] for row in rows], executor) for rows in some)
             for rows, batch in zip(some, await asyncio.gather(*work), strict=True):
                 if not done:
                     vectors = np.empty((len(texts), batch.shape[1]), np.float32)
@@ -104,7 +111,7 @@ class Vectors:
                     progress(done, len(texts))
         return vectors
 
-    async def _batch(self, texts: list[str], threads: Executor | None, *, queries: bool = False) -> Floats:
+    async def _batch(self, texts: list[str], executor: Executor | None, *, queries: bool = False) -> Floats:
         if not self.available:
             raise ConfigError(f"The embedding model {self.name} is not downloaded.")
         # Hosted models refuse an empty text.
@@ -114,7 +121,7 @@ class Vectors:
         else:
             loop = asyncio.get_running_loop()
             batch = await loop.run_in_executor(
-                threads, lambda: self._local.load().embed(texts, queries=queries)
+                executor, lambda: self._local.load().embed(texts, queries=queries)
             )
         unit: Floats = batch / np.maximum(np.linalg.norm(batch, axis=1, keepdims=True), 1e-12)
         return unit
@@ -130,13 +137,13 @@ class Vectors:
             await self._hosted.close()
 
 
-def _batches(texts: Sequence[str], most_texts: int, most_chars: int, spread: int) -> Iterator[list[int]]:
+def _batches(texts: Sequence[str], most: _BatchLimits) -> Iterator[list[int]]:
     """Texts of like length go together, because a batch is padded to its longest."""
     rows: list[int] = []
     sizes = [min(len(text), _CHARS) for text in texts]
     for row in sorted(range(len(texts)), key=sizes.__getitem__):
-        is_full = len(rows) == most_texts or (len(rows) + 1) * sizes[row] > most_chars
-        if rows and (is_full or sizes[row] - sizes[rows[0]] > spread):
+        is_full = len(rows) == most.texts or (len(rows) + 1) * sizes[row] > most.chars
+        if rows and (is_full or sizes[row] - sizes[rows[0]] > most.spread):
             yield rows
             rows = []
         rows.append(row)

@@ -23,7 +23,7 @@ _UNREAD_MEANING_SHARE = 0.3  # For a query that the embedder cannot read.
 Near = Floats | dict[str, float]
 
 
-class Second(NamedTuple):
+class MultilingualNear(NamedTuple):
     """The multilingual model's `Near`, and the passages that are to be compared by it."""
 
     near: Near
@@ -62,7 +62,7 @@ class PassageIndex:
         *,
         baseline: float | None,
         unread: float = 0,
-        second: Second | None = None,
+        second: MultilingualNear | None = None,
     ) -> list[Passage]:
         """With the embedder's `baseline`, weak matches and copies are left out.
 

@@ -15,7 +15,7 @@ from rondel.embedding.chores import Degraded
 from rondel.embedding.vectors import Floats, Vectors
 from rondel.embedding.words import unread_share
 from rondel.knowledge import languages, pgvector, relevance, sync, tables
-from rondel.knowledge.index import Near, PassageIndex, Second
+from rondel.knowledge.index import MultilingualNear, Near, PassageIndex
 from rondel.knowledge.progress import Progress, bar
 from rondel.knowledge.results import Document, Passage, Report
 from rondel.settings.knowledge import Knowledge
@@ -133,7 +133,7 @@ class Library:
 
     async def _second(
         self, index: PassageIndex, query: str, names: Sequence[str], k: int, degraded: Degraded | None
-    ) -> tuple[PassageIndex, Second | None]:
+    ) -> tuple[PassageIndex, MultilingualNear | None]:
         """The multilingual model's part, where the query or a passage is not English."""
 
         async def filled(column: str, lacking: NDArray[np.bool_]) -> PassageIndex:
@@ -145,17 +145,17 @@ class Library:
         if not (multilingual := self._vectors.multilingual):
             return index, None
         index = await filled("language", index.language == language.UNTOLD)
-        [asked] = await multilingual.languages([query])
+        asked = await multilingual.language_if_needed(query, index.language, index.words, degraded)
+        if asked is None:
+            return index, None
         wanted = language.beyond_english(asked, index.language)
-        if not wanted.any() or not await multilingual.ready(degraded):
-            return index, None
-        if await multilingual.is_better_by_words(query, index.words):
-            return index, None
         index = await filled("multilingual", wanted & ~index.has_multilingual)
         if not (usable := language.beyond_english(asked, index.language) & index.has_multilingual).any():
             return index, None
         vector = await multilingual.vectors.query(query)
-        return index, Second(await self._near(index, query, names, pgvector.MULTILINGUAL, vector, k), usable)
+        return index, MultilingualNear(
+            await self._near(index, query, names, pgvector.MULTILINGUAL, vector, k), usable
+        )
 
     async def _index(self, names: Sequence[str]) -> PassageIndex:
         # Read before the rows, so that an index is never older than the version that it is kept under.
@@ -181,11 +181,10 @@ class Library:
 def _reranked(model: reranker.Reranker, query: str, found: list[Passage]) -> list[Passage]:
     first = found[: reranker.PASSAGES]
     texts = [f"{one.place}\n{one.text}".strip() for one in first]
+    gains = model.of_passages(query, texts, [one.score for one in first])
     first = [
         dataclasses.replace(one, score=round(one.score + gain, 4), why=one.why | {"rerank": round(gain, 4)})
-        for one, gain in zip(
-            first, model.of_passages(query, texts, [one.score for one in first]), strict=True
-        )
+        for one, gain in zip(first, gains, strict=True)
     ]
     return sorted(first, key=lambda one: -one.score) + found[len(first) :]
 

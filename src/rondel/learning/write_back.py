@@ -57,7 +57,7 @@ class _WriteBack:
     ) -> None:
         self._db, self._job, self._memory, self._ask, self._message = db, job, memory, ask, message
         run_id, _, tenant, _, thread = job.run.identity
-        self._who = memory.person(tenant, user)
+        self._who = rows.person(tenant, user)
         self._lesson = Lesson(tenant, user, run_id, thread, ask.journal.state.created_at, None)
         self._readable = message
         self._is_just_read = False

@@ -28,7 +28,7 @@ _PAGE = 256
 _FEW = 8
 
 
-class Asked(NamedTuple):
+class QueryVectors(NamedTuple):
     """What a query is compared by. With no `vector`, words alone decide."""
 
     vector: Floats | None = None
@@ -79,10 +79,10 @@ class Meanings:
 
     async def for_query(
         self, who: PersonKey, query: str, progress: Progress | None, degraded: Degraded | None
-    ) -> tuple[MemoryIndex, Asked]:
+    ) -> tuple[MemoryIndex, QueryVectors]:
         index = await self._indexes.current(who)
         if not index or not self._vectors.available:
-            return index, Asked()
+            return index, QueryVectors()
         vector = await self._vectors.query(query)
         if index.lacks(len(vector)):
             async with self._embedding.setdefault(who, asyncio.Lock()):
@@ -96,8 +96,8 @@ class Meanings:
         if multilingual := self._vectors.multilingual:
             index, across = await self._across(multilingual, who, index, query, progress, degraded)
         if index.vectors.shape[1] != len(vector):
-            return index, Asked()
-        return index, Asked(vector, self._baseline, across)
+            return index, QueryVectors()
+        return index, QueryVectors(vector, self._baseline, across)
 
     async def _across(
         self,
@@ -127,12 +127,10 @@ class Meanings:
             return await self._indexes.current(who)
 
         index = await filled("language", index.language == language.UNTOLD, multilingual.languages)
-        [asked] = await multilingual.languages([query])
+        asked = await multilingual.language_if_needed(query, index.language, index.words, degraded)
+        if asked is None:
+            return index, None
         wanted = language.beyond_english(asked, index.language)
-        if not wanted.any() or not await multilingual.ready(degraded):
-            return index, None
-        if await multilingual.is_better_by_words(query, index.words):
-            return index, None
         # To tell that a German memory outdates an English one takes the same model's vector of each.
         wanted |= wanted.mean() >= language.MIXED
         index = await filled("multilingual", wanted & ~index.has_multilingual, multilingual.packed)

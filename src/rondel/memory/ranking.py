@@ -16,7 +16,7 @@ from rondel.embedding.calibration import above
 from rondel.embedding.nearest import cosines
 from rondel.embedding.words import unread_share
 from rondel.memory.index import MemoryIndex
-from rondel.memory.meanings import Asked
+from rondel.memory.meanings import QueryVectors
 
 Scores = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -82,7 +82,7 @@ class Ranked(NamedTuple):
 class Match:
     """How well each memory in an index matches a query. It all blocks."""
 
-    def __init__(self, index: MemoryIndex, query: str, asked: Asked) -> None:
+    def __init__(self, index: MemoryIndex, query: str, asked: QueryVectors) -> None:
         self.index = index
         self._bm25, self.words = index.words.shared(query)
         self.gains: dict[str, float] = {}  # The reranker's, by id.
@@ -167,9 +167,8 @@ class Match:
         tops = np.repeat(np.maximum.reduceat(salience, starts), np.diff(starts, append=len(episodes)))
         around = _REPLY * _moved(salience * (question > 0), thread, 1)
         for distance, (before, after) in enumerate(zip(_BEFORE, _AFTER, strict=True), 1):
-            around += before * _moved(salience, thread, distance) + after * _moved(
-                salience, thread, -distance
-            )
+            earlier, later = _moved(salience, thread, distance), _moved(salience, thread, -distance)
+            around += before * earlier + after * later
         named = index.speakers.shared(self._query).bm25 > 0
         parts: dict[str, Scores] = {
             "meaning": meaning,

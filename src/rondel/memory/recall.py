@@ -18,7 +18,7 @@ from rondel.memory.learning import Lesson, Prepared
 from rondel.memory.meanings import Meanings
 from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import PersonKey
-from rondel.memory.unlearned import Message
+from rondel.memory.unlearned import UnlearnedMessage
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 
@@ -40,20 +40,20 @@ class Recall:
 
     def expect(self, tenant: str | None, user: str) -> None:
         """Starts to load what a search of this person will need."""
-        self.indexes.expect(self.person(tenant, user))
+        self.indexes.expect(rows.person(tenant, user))
 
     async def profile(self, tenant: str | None, user: str) -> dict[str, str]:
-        return await self.db.read(card.profile, self.person(tenant, user))
+        return await self.db.read(card.profile, rows.person(tenant, user))
 
     async def at_start(
         self, who: Identity, secrets: Secrets, most: int, shown: Collection[str]
-    ) -> tuple[Card, bool, list[Message]]:
+    ) -> tuple[Card, bool, list[UnlearnedMessage]]:
         """The card, whether there is anything to search, and the messages that are still to be learned from.
 
         They are read at one moment, so that what is being learned is in one of them at least.
         """
         assert who.user
-        person = self.person(who.tenant, who.user)
+        person = rows.person(who.tenant, who.user)
         known, has_any, said = await self.db.read(
             lambda tx: (
                 card.read(tx, person),
@@ -79,7 +79,7 @@ class Recall:
         degraded: Degraded | None = None,
     ) -> list[Hit]:
         """The best `k`, without weak matches, the episodes of `skip_runs`, or episodes that add nothing."""
-        who, skipped = self.person(tenant, user), frozenset(skip_runs)
+        who, skipped = rows.person(tenant, user), frozenset(skip_runs)
         hits = await self.best(
             who,
             query,
@@ -92,7 +92,7 @@ class Recall:
     async def neighbours(self, tenant: str | None, user: str, text: str, *, k: int) -> list[Hit]:
         """Current facts that the text may repeat or contradict. Likeness cannot tell which, if either."""
         return await self.hits(
-            self.person(tenant, user),
+            rows.person(tenant, user),
             text,
             lambda match: match.closest(~match.index.is_episode, k),
             degraded=log.info,
@@ -111,9 +111,6 @@ class Recall:
         )
         episode = done.pop() if episode else None
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
-
-    def person(self, tenant: str | None, user: str) -> PersonKey:
-        return rows.person(tenant, user)
 
     async def described(self, who: PersonKey, text: str, k: int) -> list[Hit]:
         hits = await self.hits(who, text, lambda match: match.closest(match.sure(), k))

@@ -13,7 +13,7 @@ from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, write_backs
 
 
-class Message(NamedTuple):
+class UnlearnedMessage(NamedTuple):
     run_id: str
     at: float
     text: str  # Without what has been forgotten since.
@@ -24,7 +24,7 @@ def kept(message: str, secrets: Secrets) -> str:
     return without_private(secrets.redact(message)).strip()[:TEXT_CHARS]
 
 
-def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) -> list[Message]:
+def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) -> list[UnlearnedMessage]:
     """Newest first, without the runs that the turn is `shown` anyway."""
     assert who.user
     sql = f"SELECT runs.n, runs.id FROM jobs JOIN runs ON runs.n = jobs.run WHERE {write_backs.THEIRS}"
@@ -35,5 +35,5 @@ def newest(tx: Transaction, who: Identity, most: int, shown: Collection[str]) ->
         entries = [journal.entry(*row) for row in tx.execute(sql, (n,))]
         if said := turns.said_in(entries):
             text = turns.learnable(tx, rows.person(who.tenant, who.user), id, said, entries[0].at)
-            found += [Message(id, entries[0].at, text)] * bool(text.strip())
+            found += [UnlearnedMessage(id, entries[0].at, text)] * bool(text.strip())
     return found

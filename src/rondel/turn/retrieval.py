@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rondel.knowledge.library import Library
     from rondel.memory.items import Hit
     from rondel.memory.recall import Recall
-    from rondel.memory.unlearned import Message
+    from rondel.memory.unlearned import UnlearnedMessage
 
 
 class Sources(NamedTuple):
@@ -73,7 +73,7 @@ def _told(hit: "Hit") -> str:
     return hit.text
 
 
-def unlearned(messages: Sequence["Message"]) -> list[Item]:
+def unlearned(messages: Sequence["UnlearnedMessage"]) -> list[Item]:
     """The person's messages that no write-back has learned from yet."""
     return [
         Item("memory", one.run_id, f"They said lately, which outranks the profile: {one.text}", 1, one.at)
