@@ -19,7 +19,8 @@ from rondel.intake import submission
 from rondel.records import retention
 from rondel.settings.values.retention import Retention
 from rondel.store.database import Database
-from rondel.store.journals import commit, lists, submitting
+from rondel.store.journals.listing import lists
+from rondel.store.journals.writing import commit, submitting
 from rondel.store.work import deadlines
 
 # isort: split

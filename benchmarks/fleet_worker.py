@@ -15,7 +15,7 @@ from fleet_parts import PRICE
 
 from rondel import Agent, Budget, Embedder, Model, Runtime
 from rondel.store import address, signals
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.work import leases
 
 DEFER = (

@@ -20,7 +20,7 @@ from rondel.config import Config
 from rondel.documents.kinds import blocks_of
 from rondel.evaluation import files
 from rondel.knowledge.chunks import chunks
-from rondel.memory import importing
+from rondel.memory.adding import importing
 from rondel.testing import ScriptedModel, call
 
 LINE = "Order {0} was sent on the third of May, and may be returned within thirty days."

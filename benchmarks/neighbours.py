@@ -27,7 +27,7 @@ import aiohttp
 from aiohttp import web
 
 from rondel import Runtime
-from rondel.service import keys
+from rondel.service.operating import keys
 
 MODEL_SECONDS = {"quick": 0.02, "scarce": 0.3}
 SETTINGS = """

@@ -18,7 +18,7 @@ import httpx2
 
 from rondel import Agent, Client, Runtime, ToolError, tool
 from rondel.server.listener import HttpListener, bind
-from rondel.service import keys
+from rondel.service.operating import keys
 from rondel.store import copying
 from rondel.testing import ScriptedModel, call
 

@@ -11,13 +11,13 @@ import os
 from datetime import UTC, datetime
 
 from rondel import Model
-from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
-from rondel.core.question import CutOff, Unanswered
+from rondel.core.calls.messages import Exchange, Preamble, Reply, Said, Text
+from rondel.core.calls.question import CutOff, Unanswered
 from rondel.guard.private import without_private
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
+from rondel.memory.adding.learning import Fact
 from rondel.memory.items import Item
-from rondel.memory.learning import Fact
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure
 from rondel.turn.rewrite import rewrite

@@ -17,19 +17,19 @@ from rondel.common.errors import (
     ThreadFull,
     ToolError,
 )
-from rondel.core.agent_pause import AgentPause
-from rondel.core.approval import Approval, StandingApproval
-from rondel.core.bill import Bill
-from rondel.core.budget import Budget
 from rondel.core.bulk import BulkResult
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.budget import Budget
+from rondel.core.costs.money import Price
+from rondel.core.costs.usage import Usage
 from rondel.core.feedback import Feedback
 from rondel.core.files import File
-from rondel.core.money import Price
 from rondel.core.outputs import OutputFile
-from rondel.core.pauses import Deferred, Question, Wait
-from rondel.core.reminder import Reminder
 from rondel.core.run import Citation, Event, Run
-from rondel.core.usage import Usage
+from rondel.core.waits.agent_pause import AgentPause
+from rondel.core.waits.approval import Approval, StandingApproval
+from rondel.core.waits.pauses import Deferred, Question, Wait
+from rondel.core.waits.reminder import Reminder
 from rondel.runtime import Runtime
 from rondel.settings.channel import Channel
 from rondel.settings.embedder import Embedder

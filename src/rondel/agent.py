@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from rondel.common.threads import run_blocking
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.core.files import File
 from rondel.core.run import OutputT, Run
 from rondel.service.runs import Input

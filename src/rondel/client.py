@@ -15,14 +15,14 @@ from pydantic import BaseModel
 from rondel.common import checks
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.threads import run_blocking
-from rondel.core.agent_pause import AgentPause
-from rondel.core.budget import Budget
 from rondel.core.bulk import BulkResult
+from rondel.core.costs.budget import Budget
 from rondel.core.entries import PauseStatus
 from rondel.core.feedback import Rating
 from rondel.core.files import File
 from rondel.core.journal import End
 from rondel.core.run import Run
+from rondel.core.waits.agent_pause import AgentPause
 from rondel.intake import agent_pauses, answers, attachments, bulk, filters, results, submission
 from rondel.intake import feedback as ratings
 from rondel.intake.bulk import BulkOptions
@@ -31,21 +31,11 @@ from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
 from rondel.settings.workflow import as_text
 from rondel.store import address, signals
-from rondel.store.journals import (
-    commit,
-    deferred,
-    feedback,
-    fetching,
-    lists,
-    paused_agents,
-    pauses,
-    retries,
-    runs,
-    selection,
-    steering,
-    submitting,
-)
-from rondel.store.journals.lists import Sort
+from rondel.store.journals import feedback, fetching, runs
+from rondel.store.journals.listing import lists, selection
+from rondel.store.journals.listing.lists import Sort
+from rondel.store.journals.waiting import deferred, paused_agents, pauses
+from rondel.store.journals.writing import commit, retries, steering, submitting
 from rondel.store.sqlite import connection as sqlite
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Viewer, run_of

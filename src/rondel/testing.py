@@ -14,8 +14,8 @@ from rondel.common import checks, handles
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.common.threads import run_blocking
-from rondel.core.messages import Call
-from rondel.core.money import Dollars, Price
+from rondel.core.calls.messages import Call
+from rondel.core.costs.money import Dollars, Price
 from rondel.models.failure import ModelFailure
 from rondel.models.wires.reader import Reader
 from rondel.replay import Replay, fixtures

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Model, Runtime, Spend, Tenant
-from rondel.core.budget import SpendCap
+from rondel.core.costs.budget import SpendCap
 from rondel.store.spend import charges
 
 from helpers.provider import Says

@@ -8,12 +8,12 @@ from decimal import Decimal
 
 import pytest
 
-from rondel.core.budget import SpendCap, WorstCase
+from rondel.core.costs.budget import SpendCap, WorstCase
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import ModelReplied
-from rondel.core.money import Tokens
 from rondel.intake import submission
 from rondel.store.database import Database
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.spend import charges, reports
 
 from helpers.running import sql, until

@@ -28,7 +28,7 @@ async def chat(request):
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(posting, "WAITS", (0.01,) * 4)
-    monkeypatch.setattr("rondel.service.channels._FETCH_WAITS", (0, 0))
+    monkeypatch.setattr("rondel.service.chat.channels._FETCH_WAITS", (0, 0))
 
 
 @pytest.fixture

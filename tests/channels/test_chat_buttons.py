@@ -6,7 +6,7 @@ import pytest
 
 from rondel import Agent, Deferred, Runtime, ToolContext, tool, workflow
 from rondel.builtin import Ask
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 from rondel.testing import ScriptedModel, call
 
 from helpers.chats import Posted

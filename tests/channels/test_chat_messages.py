@@ -11,7 +11,7 @@ from rondel import Agent, Conflict, File, Fleet, Spend, ToolContext, tool
 from rondel.builtin import Ask
 from rondel.channels import web
 from rondel.common.errors import StoreError
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.testing import ScriptedModel, call
 
 from helpers.chats import Slack
@@ -213,7 +213,7 @@ async def test_files_go_both_ways(chat, bot):
 @TELEGRAM
 @pytest.mark.parametrize("way", ["in private", "in a group", "as an answer"])
 async def test_an_album_is_one_turn(chat, bot, db, monkeypatch, way):
-    monkeypatch.setattr("rondel.service.channels._ALBUM_SECONDS", 600)
+    monkeypatch.setattr("rondel.service.chat.channels._ALBUM_SECONDS", 600)
     model = ScriptedModel([call("ask_user", question="Photos?")] * (way == "as an answer") + ["Three."])
     agent, group = Agent("a", model=model, tools=[Ask()]), way == "in a group"
     if way == "as an answer":

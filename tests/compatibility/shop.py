@@ -13,9 +13,9 @@ from pathlib import Path
 
 from rondel import Agent, Deferred, File, Flow, Knowledge, Runtime, ToolContext, replay, tool, workflow
 from rondel.builtin import Ask, Files, Shell
-from rondel.service import keys
+from rondel.service.operating import keys
 from rondel.store import copying
-from rondel.store import keys as stored_keys
+from rondel.store.access import keys as stored_keys
 from rondel.testing import ScriptedModel, call
 
 from helpers import postgres

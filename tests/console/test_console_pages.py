@@ -6,10 +6,10 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from rondel.server.listener import HttpListener, bind
-from rondel.service import sign_ins
+from rondel.service.waits import sign_ins
 from rondel.service.work import JOB_KINDS
 from rondel.settings.delivery import targets
-from rondel.store import keys
+from rondel.store.access import keys
 from rondel.store.work import deliveries
 
 from .steps import BROWSER, button, message_box, say, tab_to

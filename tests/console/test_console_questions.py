@@ -2,7 +2,7 @@ import pytest
 from playwright.async_api import expect
 
 from rondel import Agent, tool
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 
 from .conftest import in_browser
 from .steps import BROWSER, button, say

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from rondel import Agent, Budget, Knowledge, replay, tool
 from rondel.cli.steps import print_steps
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.trace.chart import diagrams, files
 
 from .shop import Shop

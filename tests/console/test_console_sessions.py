@@ -7,9 +7,9 @@ import re
 import pytest
 
 from rondel import Agent
-from rondel.service import sign_ins
-from rondel.store import keys
-from rondel.store import sign_ins as stored
+from rondel.service.waits import sign_ins
+from rondel.store.access import keys
+from rondel.store.access import sign_ins as stored
 
 from helpers.running import sql, stored_bytes
 from helpers.server import http, live, serve

@@ -8,7 +8,7 @@ import httpx2
 
 from rondel import Runtime, Server
 from rondel.server.listener import HttpListener, bind
-from rondel.service import keys
+from rondel.service.operating import keys
 
 
 def http(url, key=None):

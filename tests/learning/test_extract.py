@@ -3,9 +3,9 @@ import json
 import jsonschema
 import pytest
 
-from rondel.core.question import CutOff
+from rondel.core.calls.question import CutOff
 from rondel.learning.extract import extract
-from rondel.memory.learning import Fact
+from rondel.memory.adding.learning import Fact
 from rondel.models.wires.strict import narrow
 
 from helpers.small import found

@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rondel.core.question import CutOff, Unanswered
+from rondel.core.calls.question import CutOff, Unanswered
 from rondel.learning.facts import placed
+from rondel.memory.adding.learning import Fact
 from rondel.memory.items import Item
-from rondel.memory.learning import Fact
 
 from helpers.small import OUTDATED, SAME, UNSUPPORTED, verdicts
 

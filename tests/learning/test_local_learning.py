@@ -11,7 +11,7 @@ from rondel import Model
 from rondel.embedding.vectors import Vectors
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
-from rondel.memory import learning
+from rondel.memory.adding import learning
 from rondel.memory.people import Memory
 from rondel.models.endpoint import Endpoint
 from rondel.settings.embedder import Embedder

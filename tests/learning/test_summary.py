@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rondel.core.question import Unanswered
+from rondel.core.calls.question import Unanswered
 from rondel.learning.summary import summarise
 from rondel.turn.excerpts import line
 

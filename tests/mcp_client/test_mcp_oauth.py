@@ -15,7 +15,7 @@ from mcp.client.oauth import OAuthError
 
 from rondel import Agent, Caller, ConfigError, Runtime
 from rondel.mcp import MCP, oauth
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from .browser import browser, confirm, sign_in, up_to_the_callback

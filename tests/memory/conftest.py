@@ -4,7 +4,7 @@ import time
 import pytest
 
 from rondel.embedding.vectors import Vectors
-from rondel.memory import learning
+from rondel.memory.adding import learning
 from rondel.memory.people import Memory
 from rondel.settings.embedder import Embedder
 

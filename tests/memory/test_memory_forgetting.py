@@ -2,9 +2,9 @@
 
 import pytest
 
-from rondel.memory.correcting import corrected_value
-from rondel.memory.learning import Fact
-from rondel.memory.subject import Subject
+from rondel.memory.adding.learning import Fact
+from rondel.memory.removing.correcting import corrected_value
+from rondel.memory.removing.subject import Subject
 from rondel.memory.tools import tools_of
 from rondel.settings.tools.tool import ToolContext
 from rondel.store.transaction import pack

@@ -3,7 +3,7 @@
 import pytest
 
 from rondel import Agent, Runtime
-from rondel.memory import forgetting, mentions
+from rondel.memory.removing import forgetting, mentions
 
 pytestmark = pytest.mark.store
 

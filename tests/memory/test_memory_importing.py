@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rondel.common.errors import ConfigError
-from rondel.memory import importing
+from rondel.memory.adding import importing
 from rondel.memory.items import given, moment
 
 MARCH_9 = datetime(2026, 3, 9, tzinfo=UTC)

@@ -4,8 +4,9 @@ import time
 import pytest
 
 from rondel.common.errors import Conflict, NotFound, ToolError
-from rondel.memory import card, learning, rows
-from rondel.memory.learning import Fact
+from rondel.memory import card, rows
+from rondel.memory.adding import learning
+from rondel.memory.adding.learning import Fact
 from rondel.memory.tools import tools_of
 from rondel.settings.tools.tool import ToolContext
 

@@ -12,9 +12,11 @@ from rondel import Runtime, ToolContext
 from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.embedding import minilm
 from rondel.embedding.vectors import Vectors
-from rondel.memory import card, indexes, learning, rows
-from rondel.memory.learning import Fact, Lesson
+from rondel.memory import card, rows
+from rondel.memory.adding import learning
+from rondel.memory.adding.learning import Fact, Lesson
 from rondel.memory.people import Memory
+from rondel.memory.search import indexes
 from rondel.memory.tools import tools_of
 from rondel.settings.embedder import Embedder
 from rondel.store.database import Database
@@ -175,7 +177,7 @@ async def test_a_cache_follows_what_another_connection_does(memory, db):
 
 
 async def test_the_cache_is_bounded(memory, monkeypatch):
-    monkeypatch.setattr("rondel.memory.indexes._CACHE_BYTES", 20_000)
+    monkeypatch.setattr("rondel.memory.search.indexes._CACHE_BYTES", 20_000)
     for user in "abcdef":
         await memory.add([{"text": user}], user=user)
         assert said(await memory.search("x", user=user)) == [user]

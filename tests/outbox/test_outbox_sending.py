@@ -11,7 +11,7 @@ from standardwebhooks import WebhookVerificationError
 
 from rondel import Agent, ConfigError, NotFound, Runtime, tool
 from rondel.outbox import jobs as outbox
-from rondel.service.deliveries import resend_all
+from rondel.service.operating.deliveries import resend_all
 from rondel.service.work import JOB_KINDS
 from rondel.store.work import deliveries
 from rondel.store.work.deliveries import DeliveryFilter

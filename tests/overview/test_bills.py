@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, Bill, Runtime, replay, tool
-from rondel.service import charts
+from rondel.service.operating import charts
 
 from helpers.provider import Says, calls, error, hang
 from helpers.running import sql, until

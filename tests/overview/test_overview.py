@@ -7,8 +7,8 @@ from compatibility.surface import MIGRATIONS
 from prometheus_client.parser import text_string_to_metric_families
 
 from rondel import Agent, Client, ConfigError, Runtime, ToolError, tool
-from rondel.service import totals
-from rondel.store.journals import tool_calls
+from rondel.service.operating import totals
+from rondel.store.journals.listing import tool_calls
 
 from helpers.provider import Says, calls, error
 from helpers.running import sql

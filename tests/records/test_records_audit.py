@@ -7,7 +7,7 @@ import pytest
 
 from rondel import Runtime, StoreError
 from rondel.records import formats
-from rondel.store import keys
+from rondel.store.access import keys
 
 from helpers.people import ANA, audit, query, tables_with
 

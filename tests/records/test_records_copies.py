@@ -8,7 +8,7 @@ import pytest
 from rondel import Conflict, tool
 from rondel.common.signatures import on_behalf
 from rondel.replay import fork
-from rondel.service import keys
+from rondel.service.operating import keys
 
 from helpers.people import ANA, audit, query, tables_with
 from helpers.provider import calls, hang

@@ -12,10 +12,10 @@ from rondel.builtin import Files
 from rondel.common.secrets import Secrets
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
-from rondel.service import keys
-from rondel.store import sign_ins
+from rondel.service.operating import keys
+from rondel.store.access import sign_ins
+from rondel.store.access.vault import CredentialId, Vault
 from rondel.store.journals import runs
-from rondel.store.vault import CredentialId, Vault
 from rondel.trace import chart
 from rondel.trace.views import Viewer
 

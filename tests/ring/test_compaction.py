@@ -6,14 +6,14 @@ import pytest
 
 from rondel import Agent, Budget, Runtime, Tenant, tool
 from rondel.builtin import Ask
+from rondel.core.calls.messages import Call
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Identity as Who
 from rondel.core.entries import LegFinished, ModelReplied, ModelRequested, RunQueued, RunSteered
-from rondel.core.messages import Call
-from rondel.core.money import Tokens
 from rondel.core.state import RunState
 from rondel.replay import fork, replay
 from rondel.ring.window.ledger import Ledger
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import WIRES, Says, calls, error, hang

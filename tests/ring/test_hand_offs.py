@@ -18,7 +18,7 @@ from rondel import (
     replay,
     tool,
 )
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, outcomes, shown_text

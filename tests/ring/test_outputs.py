@@ -7,7 +7,7 @@ from rondel import Agent, Client, File, NotFound, Refuse, Runtime, ToolContext, 
 from rondel.common import limits
 from rondel.core.outputs import safe_name
 from rondel.replay import fork
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call, context
 
 from helpers.provider import Says, calls, error

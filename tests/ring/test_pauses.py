@@ -6,8 +6,8 @@ import json
 import pytest
 
 from rondel import Agent, Client, ConfigError, Conflict, NotFound, Runtime, ToolContext, tool
-from rondel.core.pauses import Pause
-from rondel.service import charts
+from rondel.core.waits.pauses import Pause
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, outcomes, sql

@@ -7,7 +7,7 @@ from rondel import Agent, Budget, Runtime, Tenant, tool
 from rondel.embedding.vectors import Vectors
 from rondel.replay import fork
 from rondel.replay.replaying import replay_recording, whole
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Says, calls, error

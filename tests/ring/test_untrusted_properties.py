@@ -13,7 +13,7 @@ import pytest
 
 from rondel import Agent, Budget, File, Runtime, tool
 from rondel.replay import fork
-from rondel.ring import gate
+from rondel.ring.legs import gate
 
 from helpers.provider import Says, error
 

@@ -10,8 +10,8 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, field_validator, model_validator
 
 from rondel import Agent, ConfigError, Refuse, Retry, Runtime, ToolContext, tool
-from rondel.core.pauses import Pause
-from rondel.service import charts
+from rondel.core.waits.pauses import Pause
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
 from helpers.running import of_type, outcomes, run_once, shown_text, stored_bytes

@@ -9,7 +9,7 @@ import pytest
 
 from rondel import Agent, Budget, Runtime, tool
 from rondel.intake import submission
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.postgres import clock
 from rondel.store.work import clock_steps, jobs, leases, workers
 

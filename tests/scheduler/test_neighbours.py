@@ -12,7 +12,7 @@ from rondel.common.sharing.fair_queue import FairQueue
 from rondel.intake import submission
 from rondel.scheduler import suspects
 from rondel.store.database import Database
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.work import fairness, leases
 
 from helpers.provider import Raw, calls, chunk, sse

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from rondel import Agent, Budget, Client, ConfigError, Conflict, Runtime, Spend, tool, workflow
-from rondel.store.journals import paused_agents
+from rondel.store.journals.waiting import paused_agents
 from rondel.store.work import clock_steps
 
 from helpers.provider import calls

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from rondel import Agent, Channel, Deferred, ToolContext, Trigger, tool
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 
 from helpers.provider import calls
 from helpers.route_table import PRIVATE

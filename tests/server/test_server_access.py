@@ -7,7 +7,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from rondel import Agent, Runtime
-from rondel.store import keys
+from rondel.store.access import keys
 
 from helpers.route_table import EVERYONE, OWNER
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from rondel import Client, ConfigError
-from rondel.store.journals import selection
+from rondel.store.journals.listing import selection
 
 from helpers.provider import error
 from helpers.server import events

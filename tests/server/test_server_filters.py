@@ -6,7 +6,7 @@ import pytest
 from rondel import Agent, Client, File, Runtime, tool
 from rondel.common import moments
 from rondel.common.errors import ConfigError
-from rondel.store.journals import lists, newest
+from rondel.store.journals.listing import lists, newest
 
 from helpers.provider import Says, calls
 from helpers.running import sql

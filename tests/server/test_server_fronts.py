@@ -17,7 +17,7 @@ from playwright.async_api import async_playwright, expect
 
 from rondel import Agent, File, Retry, Tenant, ToolContext, tool
 from rondel.builtin import Ask
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 
 from helpers.node import CLIENTS, ROOT, Node, program
 from helpers.provider import Raw, Says, calls, chunk, error, sse

@@ -2,8 +2,8 @@ import pytest
 
 from rondel import ConfigError, NotFound, Runtime
 from rondel.server.auth.caller import Caller
-from rondel.service import keys
-from rondel.store import keys as stored
+from rondel.service.operating import keys
+from rondel.store.access import keys as stored
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from fastapi import FastAPI, HTTPException
 
 from rondel import Agent, Caller, ConfigError, Knowledge, Runtime, Server, Tenant
-from rondel.service import keys
+from rondel.service.operating import keys
 from rondel.testing import ScriptedModel
 
 from helpers.provider import hang

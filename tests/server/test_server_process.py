@@ -14,7 +14,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from rondel import Runtime
-from rondel.service import keys
+from rondel.service.operating import keys
 
 from helpers.provider import Raw, chunk, sse
 from helpers.running import sql, stored_bytes, until

@@ -8,8 +8,8 @@ import pytest
 from fastapi import FastAPI
 
 from rondel import Agent, Runtime
-from rondel.service import keys
-from rondel.store.journals import lists
+from rondel.service.operating import keys
+from rondel.store.journals.listing import lists
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import error

@@ -6,7 +6,7 @@ import pytest
 
 from rondel import Agent
 from rondel.server import streams
-from rondel.store import keys
+from rondel.store.access import keys
 
 from helpers.provider import Raw, chunk, hang, sse
 from helpers.running import until

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from rondel.intake import submission
-from rondel.store.journals import newest, submitting
+from rondel.store.journals.listing import newest
+from rondel.store.journals.writing import submitting
 
 pytestmark = pytest.mark.store
 

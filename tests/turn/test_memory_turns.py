@@ -7,7 +7,7 @@ import pytest
 
 from rondel import Agent, Budget, Embedder, Knowledge, Runtime, tool
 from rondel.embedding import local
-from rondel.memory import importing
+from rondel.memory.adding import importing
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, Says, calls, chunk, error, hang, sse

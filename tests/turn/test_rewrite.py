@@ -1,6 +1,6 @@
 import pytest
 
-from rondel.core.question import Unanswered
+from rondel.core.calls.question import Unanswered
 from rondel.turn.rewrite import rewrite
 
 TURNS = [("any good trails near me?", "Try the Barton Creek Greenbelt. It is shaded.")]

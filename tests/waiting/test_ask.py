@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from rondel import Client, Conflict, File, Refuse, Runtime, ToolError, tool, workflow
 from rondel.builtin import Ask
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 from rondel.testing import call
 
 from helpers.running import shown_text, sql, stored_bytes

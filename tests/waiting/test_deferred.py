@@ -20,7 +20,7 @@ from rondel import (
     tool,
     workflow,
 )
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import call, context
 
 from helpers.running import of_type, sql, stored_bytes, until

@@ -27,7 +27,7 @@ from rondel import (
     workflow,
 )
 from rondel.replay import fork
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import call
 
 from helpers.provider import Raw, calls, chunk, error, hang, sse

@@ -9,7 +9,7 @@ import pytest
 
 from rondel import Agent, Runtime
 from rondel.builtin import Ask
-from rondel.store.journals import deferred
+from rondel.store.journals.waiting import deferred
 from rondel.testing import call
 
 from helpers.project import terminal

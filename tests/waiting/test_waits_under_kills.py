@@ -12,7 +12,9 @@ import pytest
 
 from rondel import Agent, Conflict, Deferred, Runtime, ToolContext, tool, workflow
 from rondel.builtin import Ask
-from rondel.store.journals import journal, mailbox, waits
+from rondel.store.journals import journal
+from rondel.store.journals.waiting import waits
+from rondel.store.journals.writing import mailbox
 from rondel.testing import ScriptedModel, call
 
 from helpers.forked import is_killed

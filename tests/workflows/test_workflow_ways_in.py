@@ -15,7 +15,7 @@ from rondel.config import Config
 from rondel.evaluation import files as eval_files
 from rondel.evaluation.runner import Variant, evaluate
 from rondel.replay import fork
-from rondel.service import charts
+from rondel.service.operating import charts
 from rondel.testing import ScriptedModel
 from rondel.trace.chart import diagrams, files
 

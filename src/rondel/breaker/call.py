@@ -10,9 +10,9 @@ from rondel.breaker.cures import cure_for
 from rondel.breaker.reserve import Reservation
 from rondel.common.secrets import Secrets
 from rondel.core import ending
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Charge, Fault, ModelFailed, ModelReplied, ModelRequested, Reserved
 from rondel.core.journal import Journal
-from rondel.core.money import Tokens
 from rondel.core.state import RunState
 from rondel.models.advice import RATE_LIMITED
 from rondel.models.draft import Draft

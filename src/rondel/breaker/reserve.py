@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.common import jsontext
-from rondel.core.budget import Cap, Spendable, SpendCap, WorstCase
+from rondel.core.costs.budget import Cap, Spendable, SpendCap, WorstCase
 from rondel.core.journal import Journal
 from rondel.core.state import RunState
 from rondel.models.draft import Draft

@@ -12,13 +12,13 @@ from rondel.breaker.call import charge, charge_for_failure
 from rondel.breaker.cures import cure_for
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
-from rondel.core.budget import Spendable, SpendCap, WorstCase
+from rondel.core.calls.messages import Exchange, Preamble, Reply, Said, Text
+from rondel.core.calls.question import CutOff, SmallQuestion, Unanswered
+from rondel.core.costs.budget import Spendable, SpendCap, WorstCase
+from rondel.core.costs.money import Tokens
 from rondel.core.ending import ABANDONED, reservation, unanswered
 from rondel.core.entries import Charge, Fault, SmallModelReplied, SmallModelRequested
 from rondel.core.journal import CallJournal
-from rondel.core.messages import Exchange, Preamble, Reply, Said, Text
-from rondel.core.money import Tokens
-from rondel.core.question import CutOff, SmallQuestion, Unanswered
 from rondel.core.state import RunState
 from rondel.models.draft import Draft
 from rondel.models.endpoint import Endpoint

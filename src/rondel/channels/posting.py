@@ -27,7 +27,8 @@ from rondel.outbox.jobs import WAITS
 from rondel.scheduler.jobs import JobKind
 from rondel.store import chats
 from rondel.store.database import Database
-from rondel.store.journals import approvals, fetching, pauses, runs
+from rondel.store.journals import fetching, runs
+from rondel.store.journals.waiting import approvals, pauses
 from rondel.store.work import deliveries, jobs, posts
 from rondel.store.work.jobs import Job
 from rondel.trace.views import Viewer, run_of

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from rondel.channels.protocol import Button
 from rondel.channels.text import PostWriter
-from rondel.core.approval import Approval
 from rondel.core.chats import Chat
 from rondel.core.entries import Json
-from rondel.core.pauses import Question
 from rondel.core.run import Run
-from rondel.ring.untrusted import in_words
-from rondel.store.journals.pauses import StoredPause
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question
+from rondel.ring.legs.untrusted import in_words
+from rondel.store.journals.waiting.pauses import StoredPause
 from rondel.trace.views import FAILED, Viewer, approval_of, question_of
 
 YES, NO = "yes", "no"

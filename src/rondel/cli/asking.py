@@ -11,8 +11,8 @@ from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.network import is_loopback
-from rondel.core.pauses import Question, Wait
 from rondel.core.run import Run
+from rondel.core.waits.pauses import Question, Wait
 from rondel.runtime import Runtime
 from rondel.settings.server import Server
 

@@ -1,8 +1,8 @@
 """What model calls cost, in words. What a provider reported is never added to a worst case."""
 
 from rondel.cli.terminal import counted
-from rondel.core.bill import Bill, Tally
-from rondel.core.money import usd_to_json
+from rondel.core.costs.bill import Bill, Tally
+from rondel.core.costs.money import usd_to_json
 
 
 def in_words(bill: Bill) -> str:

@@ -13,7 +13,7 @@ from rondel.cli.terminal import Terminal, run_and_exit
 from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.intake.filters import RunFilters
 from rondel.reading import read_file
 from rondel.service.runs import Person, Reach, Submission

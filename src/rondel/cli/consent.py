@@ -5,7 +5,7 @@ from rondel.cli.commands.approvals import describe, login, parse_arguments, what
 from rondel.cli.signals import Signals
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
-from rondel.core.approval import Approval, Reach
+from rondel.core.waits.approval import Approval, Reach
 from rondel.runtime import Runtime
 
 

@@ -16,8 +16,8 @@ from rondel.common.errors import NotFound, RondelError
 from rondel.config import Config
 from rondel.core.run import Event, Run
 from rondel.runtime import Runtime
-from rondel.service import steering
 from rondel.service.runs import Submission, until_held
+from rondel.service.waits import steering
 
 _LONGEST_SLEEP = timedelta(minutes=1)
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "queued": 3, "stopped": 4, "refused": 4, "cancelled": 4}

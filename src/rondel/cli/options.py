@@ -10,8 +10,8 @@ import typer
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.runtime import Runtime
-from rondel.service import databases
-from rondel.service.databases import MEMORY
+from rondel.service.operating import databases
+from rondel.service.operating.databases import MEMORY
 from rondel.settings.fleet import Fleet
 
 _DEFAULT_CONFIG = Path("rondel.toml")

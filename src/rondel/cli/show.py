@@ -7,10 +7,10 @@ from typing import Any
 from rondel.cli import bills
 from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
-from rondel.core import agent_pause
-from rondel.core.pauses import Question
 from rondel.core.run import Event, Run
-from rondel.ring.untrusted import in_words
+from rondel.core.waits import agent_pause
+from rondel.core.waits.pauses import Question
+from rondel.ring.legs.untrusted import in_words
 from rondel.trace.sentences import (
     compaction_in_words,
     result_not_from_tool,

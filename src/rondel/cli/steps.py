@@ -15,8 +15,8 @@ from rondel.cli.show import (
 )
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.core.run import Event, Run
-from rondel.ring.untrusted import in_words
-from rondel.ring.workspace import NOTES_SOURCE
+from rondel.ring.legs.untrusted import in_words
+from rondel.ring.starting.workspace import NOTES_SOURCE
 from rondel.trace.sentences import (
     compaction_in_words,
     fork_in_words,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from rondel.common.checks import Pause, Seconds, Whole
 from rondel.common.declare import setting, settings, written
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.settings.agent import AgentSettings
 from rondel.settings.channel import Channel
 from rondel.settings.delivery import Function, Targets, Webhook

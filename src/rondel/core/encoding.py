@@ -8,13 +8,13 @@ from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from rondel.core import entries
-from rondel.core.bill import Bill
-from rondel.core.budget import Budget
+from rondel.core.calls.messages import Part, parts_from_json, parts_to_json
+from rondel.core.calls.terms import Terms
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.budget import Budget
+from rondel.core.costs.money import Tokens, usd_to_json
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Entry, Fork, Json, RetryOf, StoredAs, Unknown
-from rondel.core.messages import Part, parts_from_json, parts_to_json
-from rondel.core.money import Tokens, usd_to_json
-from rondel.core.terms import Terms
-from rondel.core.usage import Usage
 
 
 class Stored(NamedTuple):

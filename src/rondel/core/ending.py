@@ -6,11 +6,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.core import entries as e
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Charge, LegFinished, Outcome
 from rondel.core.files import File
 from rondel.core.journal import Appender, CallJournal, End
 from rondel.core.legs import Leg
-from rondel.core.money import Tokens
 from rondel.core.state import RunState
 
 FREE = Charge(tokens=Tokens(), usd=Decimal(0), estimated=False)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypedDict, TypeVar, dataclass_transform
 
-from rondel.core.bill import Bill
-from rondel.core.budget import Budget, Cap
-from rondel.core.messages import Part, Stop
-from rondel.core.money import Tokens
-from rondel.core.question import Purpose
-from rondel.core.terms import Terms
-from rondel.core.usage import Usage
+from rondel.core.calls.messages import Part, Stop
+from rondel.core.calls.question import Purpose
+from rondel.core.calls.terms import Terms
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.budget import Budget, Cap
+from rondel.core.costs.money import Tokens
+from rondel.core.costs.usage import Usage
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from rondel.core.calls.messages import Preamble
 from rondel.core.entries import Entry, Identity, RunStarted
 from rondel.core.files import File
 from rondel.core.journal import E
-from rondel.core.messages import Preamble
 from rondel.core.state import RunState, replaced_turns
 from rondel.core.withheld import as_shown
 

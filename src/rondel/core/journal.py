@@ -1,13 +1,13 @@
-"""All that the ring asks of a journal. store/journals/writer.py is the one that is stored."""
+"""All that the ring asks of a journal. store/journals/writing/writer.py is the one that is stored."""
 
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rondel.core.budget import Plan, SpendCap
+from rondel.core.calls.messages import Preamble
+from rondel.core.costs.budget import Plan, SpendCap
 from rondel.core.entries import Entry, Json, Status
 from rondel.core.files import File
-from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from rondel.common import jsontext
 from rondel.common.ids import digest
-from rondel.core.approval import Decision
-from rondel.core.bill import Bill
-from rondel.core.budget import Cap
+from rondel.core.calls.messages import Call, Reply
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.budget import Cap
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import ApprovalRequested, Effect, Json, LegPaused, LegResumed, Outcome, StepAsked
-from rondel.core.messages import Call, Reply
-from rondel.core.pauses import Resumed
-from rondel.core.usage import Usage
+from rondel.core.waits.approval import Decision
+from rondel.core.waits.pauses import Resumed
 
 UNUSED = Usage()
 

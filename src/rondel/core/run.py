@@ -8,14 +8,14 @@ from typing_extensions import TypeVar
 
 from rondel.common.clock import iso
 from rondel.common.errors import RunError
-from rondel.core.approval import Approval
-from rondel.core.bill import Bill
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Status
 from rondel.core.feedback import Feedback
 from rondel.core.files import Change
 from rondel.core.outputs import OutputFile
-from rondel.core.pauses import Question, Wait
-from rondel.core.usage import Usage
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question, Wait
 
 OutputT = TypeVar("OutputT", default=Any)
 

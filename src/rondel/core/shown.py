@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from rondel.core.calls.messages import Said
 from rondel.core.entries import ContextCompacted, Json, ToolsLoaded
 from rondel.core.files import described
 from rondel.core.legs import Pass
-from rondel.core.messages import Said
 
 NOTHING_COMPACTED, NOTHING_LOADED = ContextCompacted(), ToolsLoaded()
 

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple, assert_never
 from rondel.common import jsontext
 from rondel.common.clock import Steps
 from rondel.core import entries as e
-from rondel.core.approval import Decision
 from rondel.core.attachments import as_placed
-from rondel.core.bill import Bill
-from rondel.core.budget import Budget
+from rondel.core.calls.messages import Call, Reply, Said
+from rondel.core.calls.terms import NO_TERMS, Terms
 from rondel.core.chats import is_in_a_group
+from rondel.core.costs.bill import Bill
+from rondel.core.costs.budget import Budget
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Entry, Fault, Fork, Identity, Json, RetryOf, Status
 from rondel.core.feedback import Feedback
 from rondel.core.files import note_change
 from rondel.core.legs import Leg, Pass
-from rondel.core.messages import Call, Reply, Said
 from rondel.core.risky_calls import RiskyCalls
 from rondel.core.shown import NOTHING_LOADED, GivenAnswer, Input, Shown, Steering
-from rondel.core.terms import NO_TERMS, Terms
-from rondel.core.usage import Usage
+from rondel.core.waits.approval import Decision
 
 _UNTIL_STARTED = Budget()
 _NO_CALLS = Bill()

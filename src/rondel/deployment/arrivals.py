@@ -5,19 +5,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rondel.common import jsontext
-from rondel.core import input_size
+from rondel.core.calls import input_size
 from rondel.core.ending import Finished, finished
 from rondel.core.entries import RunSteered
 from rondel.core.history import History
 from rondel.core.legs import Leg
-from rondel.core.pauses import Deferred, Pause
-from rondel.ring import pauses, workspace
-from rondel.ring.gate import Verdict
+from rondel.core.waits.pauses import Deferred, Pause
+from rondel.ring.legs import pauses
+from rondel.ring.legs.gate import Verdict
 from rondel.ring.policy import Policy
+from rondel.ring.starting import workspace
 from rondel.ring.user_code import UserCode
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import deferred, files, mailbox, steering, waits
-from rondel.store.journals.writer import StoredJournal
+from rondel.store.journals import files
+from rondel.store.journals.waiting import deferred, waits
+from rondel.store.journals.writing import mailbox, steering
+from rondel.store.journals.writing.writer import StoredJournal
 from rondel.tools.execute import Ending, NotRendered, Raised, TimedOut
 from rondel.turn import guard_in
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from rondel.breaker.small_model import SmallModel
 from rondel.common.errors import ConfigError, RondelError
 from rondel.common.secrets import Secrets
-from rondel.core.budget import SpendCap
+from rondel.core.costs.budget import SpendCap
 from rondel.core.entries import Identity
 from rondel.core.journal import CallJournal
 from rondel.deployment.models import AgentModels, ModelPool
@@ -20,10 +20,10 @@ from rondel.settings.knowledge import Knowledge
 from rondel.settings.otel import Otel
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tools.toolset import Catalog, fixed
+from rondel.store.access.vault import Vault
 from rondel.store.database import Database
 from rondel.store.journals.journal import RunRef
 from rondel.store.spend.accounts import Account
-from rondel.store.vault import Vault
 from rondel.tools import deps as dependencies
 from rondel.tools.execute import Executor
 from rondel.tools.site import site_of

@@ -19,9 +19,9 @@ from rondel.deployment.resources import Deployment
 from rondel.deployment.world import drive
 from rondel.live.feed import Delta, Feed
 from rondel.store.database import Database
-from rondel.store.journals import commit
 from rondel.store.journals.journal import Fenced
-from rondel.store.journals.writer import StoredJournal
+from rondel.store.journals.writing import commit
+from rondel.store.journals.writing.writer import StoredJournal
 from rondel.store.spend import accounts
 from rondel.store.work import leases
 from rondel.store.work.leases import Claim

@@ -20,26 +20,31 @@ from rondel.deployment.models import window_of
 from rondel.deployment.resources import Deployment
 from rondel.intake import attachments
 from rondel.models.endpoint import Endpoint
-from rondel.ring import copies, delegate, fork, hand_off, results, sign_ins, steps
+from rondel.ring import delegate, hand_off
 from rondel.ring.ask import ask
 from rondel.ring.context import Context
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Checked, Ready, Rule, Verdict
+from rondel.ring.legs import results, steps
+from rondel.ring.legs.gate import Checked, Ready, Rule, Verdict
+from rondel.ring.legs.steps import WorkflowContext
 from rondel.ring.policy import Policy
-from rondel.ring.start import marks_by_todays_tools, start
-from rondel.ring.steps import WorkflowContext
+from rondel.ring.starting import copies, fork, sign_ins
+from rondel.ring.starting.start import marks_by_todays_tools, start
+from rondel.ring.starting.workspace import attachments_at_start
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import compaction, finder, own_tools, reader
 from rondel.ring.working_agent import WorkingAgent
-from rondel.ring.workspace import attachments_at_start
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.schema import same_shape
 from rondel.settings.tools.sub_agent import SubAgent
 from rondel.settings.tools.toolset import Notes, Workspace
 from rondel.store import bookmarks
-from rondel.store.journals import commit, files, history, mailbox, pauses, recordings, standing
+from rondel.store.journals import files, recordings
 from rondel.store.journals.runs import Where
-from rondel.store.journals.writer import StoredJournal
+from rondel.store.journals.threads import history
+from rondel.store.journals.waiting import pauses, standing
+from rondel.store.journals.writing import commit, mailbox
+from rondel.store.journals.writing.writer import StoredJournal
 from rondel.store.work import leases, write_backs
 from rondel.tools.execute import Ending
 from rondel.turn import guard_in, stages

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rondel.common import jsontext, limits
 from rondel.common.errors import ConfigError, RondelError
 from rondel.common.network import is_loopback
-from rondel.core.money import Price
+from rondel.core.costs.money import Price
 from rondel.models import failure
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure

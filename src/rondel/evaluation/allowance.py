@@ -3,7 +3,7 @@
 import time
 from decimal import Decimal
 
-from rondel.core.budget import SpendCap
+from rondel.core.costs.budget import SpendCap
 from rondel.settings.spend import Spend
 
 _DAY = 86_400

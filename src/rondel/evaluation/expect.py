@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
 from rondel.config import code
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 from rondel.core.run import FLAGS, Run
 from rondel.evaluation import values
 from rondel.evaluation.values import fits, shown

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 from rondel.evaluation.cases import Suite
 from rondel.evaluation.results import Score, Trial
 

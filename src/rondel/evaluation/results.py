@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 from rondel.evaluation.expect import TurnResult
 
 # `capped` says that the dollar cap cut it short, so it tells nothing about the agent.

@@ -14,7 +14,7 @@ from rondel.evaluation.results import Score, Trial, total
 from rondel.evaluation.stage import Stage
 from rondel.evaluation.trials import TrialRunner
 from rondel.runtime import Runtime
-from rondel.service.databases import MEMORY
+from rondel.service.operating.databases import MEMORY
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings, under
 from rondel.settings.tenant import Region
 from rondel.tools.execute import Executor

@@ -8,7 +8,7 @@ from typing import Any
 
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
-from rondel.core.money import Dollars
+from rondel.core.costs.money import Dollars
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SHOWN_CHARS = 300

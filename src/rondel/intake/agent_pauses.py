@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, Conflict, nearest
-from rondel.core.agent_pause import AgentPause
+from rondel.core.waits.agent_pause import AgentPause
 from rondel.intake import submission
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import paused_agents
+from rondel.store.journals.waiting import paused_agents
 from rondel.store.transaction import Transaction, check_key, escape
 
 

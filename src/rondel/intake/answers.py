@@ -11,7 +11,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.core.entries import Json, LegPaused, PauseStatus
 from rondel.intake import decisions
 from rondel.settings.tools.signature import SchemaSignature, WrongArguments
-from rondel.store.journals import pauses
+from rondel.store.journals.waiting import pauses
 
 _KINDS: dict[str, Any] = {"integer": int, "number": FiniteFloat, "boolean": bool}
 

@@ -8,8 +8,8 @@ from rondel.common.errors import ConfigError, Conflict, NotFound, ThreadFull
 from rondel.core.bulk import Action, BulkResult
 from rondel.intake import filters, submission
 from rondel.intake.filters import RunFilters
-from rondel.store import audit
-from rondel.store.journals.lists import Filter
+from rondel.store.access import audit
+from rondel.store.journals.listing.lists import Filter
 from rondel.store.transaction import Transaction
 
 REFUSALS = (ConfigError, Conflict, NotFound, ThreadFull)  # Each skips one run, and the rest go on.

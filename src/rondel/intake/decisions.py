@@ -5,11 +5,11 @@ from typing import Any, get_args
 
 from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError, nearest
-from rondel.core.approval import Approval, Reach
+from rondel.core.waits.approval import Approval, Reach
 from rondel.intake.submission import as_stored
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.signature import SchemaSignature, WrongArguments
-from rondel.store.journals.standing import Grant
+from rondel.store.journals.waiting.standing import Grant
 from rondel.tools.results import describe_error
 
 

@@ -11,7 +11,7 @@ from rondel.core.feedback import Rating
 from rondel.core.run import FLAGS
 from rondel.intake import submission
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals.lists import Filter
+from rondel.store.journals.listing.lists import Filter
 
 SEARCH_CHARS = 200
 

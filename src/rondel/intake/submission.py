@@ -9,12 +9,12 @@ from rondel.common import checks, jsontext, limits
 from rondel.common.declare import table_of
 from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
-from rondel.core import input_size
-from rondel.core.budget import Budget
+from rondel.core.calls import input_size
+from rondel.core.costs.budget import Budget
 from rondel.core.entries import Identity, RunQueued
 from rondel.settings.tenant import DEFAULT_TENANT as DEFAULT_TENANT
 from rondel.store.journals.runs import Where
-from rondel.store.journals.waits import WaitFilter
+from rondel.store.journals.waiting.waits import WaitFilter
 
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _check_budget = checks.checker(Annotated[Any, table_of(Budget)])

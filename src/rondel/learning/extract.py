@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from rondel.common import heavy
 from rondel.common.secrets import REDACTED
-from rondel.core.question import Ask, CutOff, SmallQuestion
+from rondel.core.calls.question import Ask, CutOff, SmallQuestion
 from rondel.guard.framing import REMOVED
 from rondel.guard.private import holds_private
 from rondel.learning import quoting
-from rondel.memory.learning import Fact
+from rondel.memory.adding.learning import Fact
 from rondel.turn.excerpts import line
 from rondel.turn.replies import closed, field, whole_items
 from rondel.turn.words import QUESTION_MARKS, numbers, plain, share, stems, words

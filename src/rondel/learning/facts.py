@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
-from rondel.core.question import Ask
+from rondel.core.calls.question import Ask
 from rondel.learning.judge import judge
 from rondel.learning.quoting import names
+from rondel.memory.adding.learning import Fact
 from rondel.memory.items import Item
-from rondel.memory.learning import Fact
 from rondel.turn.words import plain
 
 _IN_ONE_CALL = 10

@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 from rondel.breaker.small_model import SmallModel
+from rondel.core.calls.question import Unanswered
 from rondel.core.entries import ThreadSummarised
 from rondel.core.history import Summary
-from rondel.core.question import Unanswered
 from rondel.core.state import RunState, taken_back
 from rondel.core.withheld import as_shown
 from rondel.learning.summary import summarise
 from rondel.store.database import Database
-from rondel.store.journals import history, job_writer, withheld
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.threads import history, withheld
+from rondel.store.journals.writing import job_writer
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job

@@ -6,8 +6,8 @@ from rondel.deployment.resources import Deployment
 from rondel.ring import hand_off
 from rondel.scheduler.jobs import JobKind
 from rondel.store.database import Database
-from rondel.store.journals import job_writer
-from rondel.store.journals.job_writer import JobJournal
+from rondel.store.journals.writing import job_writer
+from rondel.store.journals.writing.job_writer import JobJournal
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rondel.core.question import Ask, CutOff, SmallQuestion
+from rondel.core.calls.question import Ask, CutOff, SmallQuestion
+from rondel.memory.adding.learning import Fact
 from rondel.memory.items import Item
-from rondel.memory.learning import Fact
 from rondel.turn.excerpts import line
 from rondel.turn.replies import closed, field, whole_items
 from rondel.turn.words import plain, specifics, stems, words

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rondel.core.question import Ask, SmallQuestion
+from rondel.core.calls.question import Ask, SmallQuestion
 from rondel.turn.excerpts import exchange, line
 from rondel.turn.words import content, share
 

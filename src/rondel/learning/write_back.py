@@ -13,18 +13,20 @@ from weakref import WeakValueDictionary
 
 from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
+from rondel.core.calls.question import SmallQuestion, Unanswered
 from rondel.core.entries import WriteBackApplied
-from rondel.core.question import SmallQuestion, Unanswered
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
-from rondel.memory import card, learning, rows, turns, unlearned
+from rondel.memory import card, rows
+from rondel.memory.adding import learning, unlearned
+from rondel.memory.adding.learning import Fact, Lesson
 from rondel.memory.items import Item
-from rondel.memory.learning import Fact, Lesson
 from rondel.memory.recall import Recall
+from rondel.memory.removing import turns
 from rondel.memory.rows import PersonKey
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.database import Database
-from rondel.store.journals import job_writer, queue
+from rondel.store.journals.writing import job_writer, queue
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs, write_backs
 from rondel.store.work.jobs import Job

@@ -10,8 +10,9 @@ from rondel.core.run import Event, Joined
 from rondel.core.state import RunState
 from rondel.live.feed import Delta, Feed, Watch
 from rondel.store.database import Database
-from rondel.store.journals import journal, runs, steering
+from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.writing import steering
 from rondel.trace.events import event_of
 from rondel.trace.views import Viewer
 

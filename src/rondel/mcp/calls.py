@@ -16,7 +16,7 @@ from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.ids import new_id
 from rondel.core.entries import Json
 from rondel.core.files import Output
-from rondel.core.pauses import Pause, Resumed
+from rondel.core.waits.pauses import Pause, Resumed
 from rondel.mcp import questions
 
 PARKED_SECONDS = 3600.0

@@ -28,7 +28,7 @@ from rondel.mcp.sessions import Person, Sessions
 from rondel.mcp.transport import http
 from rondel.mcp.transport.logs import log
 from rondel.settings.tools.tool import SchemaTool, ToolContext
-from rondel.store.vault import Vault
+from rondel.store.access.vault import Vault
 
 if TYPE_CHECKING:
     from rondel.mcp.settings.toolset import MCP

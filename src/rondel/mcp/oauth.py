@@ -14,10 +14,10 @@ from mcp.client import oauth as sdk
 from rondel.common.errors import ConfigError
 from rondel.common.ids import digest, new_id
 from rondel.core.entries import AfterPause, Json
-from rondel.core.pauses import Pause
+from rondel.core.waits.pauses import Pause
 from rondel.mcp.settings.oauth import OAuth
 from rondel.mcp.transport import http
-from rondel.store.vault import CredentialId, Vault
+from rondel.store.access.vault import CredentialId, Vault
 
 
 class OAuthAccount:

@@ -7,7 +7,7 @@ from mcp import types
 from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.core.entries import Json
-from rondel.core.pauses import Pause, Resumed
+from rondel.core.waits.pauses import Pause, Resumed
 from rondel.mcp import limits
 from rondel.settings.values.web import is_url
 

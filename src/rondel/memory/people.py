@@ -12,11 +12,14 @@ from rondel.common.errors import ConfigError
 from rondel.common.ids import new_id
 from rondel.common.paged import PagedObject
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, correcting, finding, forgetting, items, pages, rows, tickets
-from rondel.memory.importing import Imported
+from rondel.memory import card, items, pages, rows
+from rondel.memory.adding import tickets
+from rondel.memory.adding.importing import Imported
 from rondel.memory.items import CheckedItem, Hit, Item, Kind
 from rondel.memory.recall import Recall
+from rondel.memory.removing import correcting, forgetting
 from rondel.memory.rows import PersonKey, Row
+from rondel.memory.search import finding
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.spend import accounts

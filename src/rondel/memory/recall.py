@@ -11,14 +11,16 @@ from rondel.core.entries import Identity
 from rondel.embedding import reranker, words
 from rondel.embedding.chores import Degraded
 from rondel.embedding.vectors import Progress, Vectors
-from rondel.memory import card, learning, reranking, rows, unlearned
-from rondel.memory.indexes import MemoryIndexes
+from rondel.memory import card, rows
+from rondel.memory.adding import learning, unlearned
+from rondel.memory.adding.learning import Lesson, Prepared
+from rondel.memory.adding.unlearned import UnlearnedMessage
 from rondel.memory.items import Card, Hit
-from rondel.memory.learning import Lesson, Prepared
-from rondel.memory.meanings import Meanings
-from rondel.memory.ranking import Match, Ranked
 from rondel.memory.rows import PersonKey
-from rondel.memory.unlearned import UnlearnedMessage
+from rondel.memory.search import reranking
+from rondel.memory.search.indexes import MemoryIndexes
+from rondel.memory.search.meanings import Meanings
+from rondel.memory.search.ranking import Match, Ranked
 from rondel.store.database import Database
 from rondel.store.transaction import escape
 

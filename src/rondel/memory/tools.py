@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from rondel.common.errors import ToolError
 from rondel.common.ids import digest
 from rondel.common.times import zones
-from rondel.memory import forgetting, rows
+from rondel.memory import rows
 from rondel.memory.items import Item
 from rondel.memory.recall import Recall
+from rondel.memory.removing import forgetting
 from rondel.memory.rows import PersonKey
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.store.transaction import Transaction, escape

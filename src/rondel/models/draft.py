@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.calls.messages import Message, Preamble, images_in, without_images
 from rondel.core.entries import Json
-from rondel.core.messages import Message, Preamble, images_in, without_images
 from rondel.models.wires.portable import with_portable_tools
 from rondel.models.wires.wire import Wire
 

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import named_as_secret
-from rondel.core.messages import Call, Preamble, Reply
+from rondel.core.calls.messages import Call, Preamble, Reply
 from rondel.models import local, providers
 from rondel.models.advice import explained
 from rondel.models.dialect import NO_TEMPERATURE, Dialect

@@ -8,8 +8,8 @@ from rondel.common import jsontext
 from rondel.common.errors import RondelError
 from rondel.common.secrets import Secrets
 from rondel.common.times.retry_after import retry_after
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Fault
-from rondel.core.money import Tokens
 from rondel.models import quotas
 
 PAGE_BYTES = 65_536  # How much of an error page is read.

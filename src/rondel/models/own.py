@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.calls.messages import Call, Opaque, Part, Preamble, Result, Text
+from rondel.core.calls.provider import Finish, Message, Provider, ProviderError, Reasoning, Request, ToolCall
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
-from rondel.core.money import Tokens
-from rondel.core.provider import Finish, Message, Provider, ProviderError, Reasoning, Request, ToolCall
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.providers import Target, provider_of

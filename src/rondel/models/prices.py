@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from rondel.core.money import Price, Rates, Tokens
+from rondel.core.costs.money import Price, Rates, Tokens
 from rondel.models.providers import Target
 
 if TYPE_CHECKING:

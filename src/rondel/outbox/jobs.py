@@ -12,7 +12,7 @@ from rondel.core.run import Run
 from rondel.core.state import RunState
 from rondel.deployment.resources import Deployment
 from rondel.outbox import posting
-from rondel.ring.dispatch import tool_context
+from rondel.ring.legs.dispatch import tool_context
 from rondel.scheduler.jobs import JobKind
 from rondel.settings.delivery import Function, Occasion, Target, Webhook
 from rondel.store.database import Database

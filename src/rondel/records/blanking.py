@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from rondel.common.ids import new_id
 from rondel.core.ending import abandon_calls
 from rondel.core.journal import Appender, End
-from rondel.store.journals import commit, journal
+from rondel.store.journals import journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.writing import commit
 from rondel.store.transaction import Transaction, marks
 
 _IN_ONE_QUERY = 200

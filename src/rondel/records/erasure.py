@@ -9,7 +9,7 @@ from rondel.core.chats import PREFIX
 from rondel.intake.submission import DEFAULT_TENANT
 from rondel.records import blanking, quoted, quotes
 from rondel.records.blanking import among
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.bookmarks import IS_BOOKMARK
 from rondel.store.journals.journal import OPENS_A_FORK
 from rondel.store.spend import ledger
@@ -128,7 +128,8 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
 def delete_thread(
     tx: Transaction, tenant: str, user: str | None, agent: str | None, name: str, by: str | None
 ) -> dict[str, int]:
-    from rondel.memory import forgetting, rows
+    from rondel.memory import rows
+    from rondel.memory.removing import forgetting
 
     owner = escape(tenant), escape(user or "")
     # These first, so that one which is just becoming a run is either stopped or found as that run.

@@ -16,12 +16,15 @@ from rondel.core.state import RunState
 from rondel.records import quoted
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
-from rondel.store import audit, chats, keys, vault
+from rondel.store import chats
+from rondel.store.access import audit, keys, vault
 from rondel.store.database import Database
-from rondel.store.journals import approvals, feedback, journal, mailbox, standing
+from rondel.store.journals import feedback, journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import IS_APART, REF_COLUMNS, WITH_THREADS, ref
-from rondel.store.journals.waits import WITH_ROOTS
+from rondel.store.journals.waiting import approvals, standing
+from rondel.store.journals.waiting.waits import WITH_ROOTS
+from rondel.store.journals.writing import mailbox
 from rondel.store.spend import reports
 from rondel.store.transaction import Transaction, unescape, unpack
 from rondel.store.work import deliveries

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Literal
 
 from rondel.common import jsontext
-from rondel.store.audit import FIELDS
+from rondel.store.access.audit import FIELDS
 
 Format = Literal["jsonl", "csv"]
 

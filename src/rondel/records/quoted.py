@@ -8,8 +8,8 @@ from rondel.core.journal import End
 from rondel.guard.framing import REMOVED
 from rondel.records import quotes
 from rondel.records.blanking import among
-from rondel.store.journals import commit
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.writing import commit
 from rondel.store.transaction import Transaction, pack, unescape, unpack
 
 _THEIRS = 'chat_quotes.tenant = ? AND chat_quotes."user" = ?'

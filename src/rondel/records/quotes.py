@@ -9,8 +9,8 @@ from rondel.common import jsontext
 from rondel.core.journal import End
 from rondel.guard.framing import REMOVED, SENTENCE_OPENS
 from rondel.records.blanking import among, pages
-from rondel.store.journals import commit
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.writing import commit
 from rondel.store.transaction import Transaction, marks, pack, unpack
 
 # Shorter words, such as "Thank you", are in an answer by chance.

@@ -11,7 +11,7 @@ from rondel.records import blanking
 from rondel.records.blanking import among
 from rondel.records.erasure import THEIRS
 from rondel.settings.values.retention import Retention
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.journals.runs import WITH_THREADS
 from rondel.store.transaction import Transaction, escape
 

@@ -19,7 +19,7 @@ from rondel.records.erasure import Person
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import Tenant
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.database import Database
 from rondel.store.work import setups
 from rondel.trace.views import Role, Viewer

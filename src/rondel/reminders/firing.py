@@ -9,10 +9,11 @@ from rondel.common.errors import RondelError
 from rondel.common.ids import new_id
 from rondel.common.times.cron import Schedule
 from rondel.core.entries import Identity, RunQueued
-from rondel.core.reminder import NO_REPLY, TRIGGER, Reminder
+from rondel.core.waits.reminder import NO_REPLY, TRIGGER, Reminder
 from rondel.reminders import rows
 from rondel.store import conditions
-from rondel.store.journals import runs, submitting
+from rondel.store.journals import runs
+from rondel.store.journals.writing import submitting
 from rondel.store.transaction import Transaction
 
 log = logging.getLogger("rondel")

@@ -10,7 +10,7 @@ from rondel.common.errors import ConfigError, Conflict, NotFound
 from rondel.common.times import zones
 from rondel.common.times.cron import Schedule
 from rondel.core.entries import Json
-from rondel.core.reminder import Reminder
+from rondel.core.waits.reminder import Reminder
 from rondel.store import conditions, signals
 from rondel.store.journals.runs import IS_APART, holds_no_conversation
 from rondel.store.transaction import Transaction, check_key, escape, marks, pack, unescape, unpack

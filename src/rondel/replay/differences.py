@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rondel.core.calls.messages import Message, Preamble, Said
 from rondel.core.entries import Status
 from rondel.core.files import File
-from rondel.core.messages import Message, Preamble, Said
 from rondel.core.state import RunState
 
 _MOST_LINES = 80

@@ -10,11 +10,11 @@ from typing import Any
 from rondel.common import limits
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import without_named_secrets
+from rondel.core.calls.messages import Preamble
 from rondel.core.encoding import Stored, decode, encode
 from rondel.core.entries import Entry, Identity, LegFinished, RunHandedOff, RunQueued, RunStarted, Unknown
 from rondel.core.files import File
 from rondel.core.history import Recording, Summary
-from rondel.core.messages import Preamble
 from rondel.reading import read_text
 from rondel.replay.replaying import ended
 from rondel.service.runtime import Service

@@ -1,4 +1,4 @@
-"""Checks a fork and stores it as a run. ring/fork.py has what a worker then does with it."""
+"""Checks a fork and stores it as a run. ring/starting/fork.py has what a worker then does with it."""
 
 import time
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from rondel.deployment.models import AgentModels, require_price
 from rondel.intake import submission
 from rondel.models.endpoint import Endpoint
 from rondel.replay.replaying import whole
-from rondel.ring.copies import before, last_pass_to_fork_at
+from rondel.ring.starting.copies import before, last_pass_to_fork_at
 from rondel.service.base import database_of, parts_of
 from rondel.service.runtime import Service
 from rondel.settings.agent import AgentSettings

@@ -10,8 +10,8 @@ from rondel.core.ending import Finished
 from rondel.core.history import Recording
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring import copies
-from rondel.ring.gate import Checked
+from rondel.ring.legs.gate import Checked
+from rondel.ring.starting import copies
 from rondel.ring.user_code import Unanswerable, UserCode
 from rondel.ring.validate import Malformed
 from rondel.settings.agent import AgentSettings

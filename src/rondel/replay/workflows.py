@@ -7,8 +7,8 @@ from rondel.core import entries as e
 from rondel.core.history import Recording
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
+from rondel.ring.legs.steps import WorkflowContext
 from rondel.ring.policy import Policy
-from rondel.ring.steps import WorkflowContext
 from rondel.settings.agent import AgentSettings
 from rondel.workflows import endings
 from rondel.workflows.function import Function, Parted

@@ -17,33 +17,35 @@ from rondel.breaker.reserve import Reservation, reserve
 from rondel.common.errors import ConfigError
 from rondel.common.secrets import Secrets
 from rondel.core import entries as e
-from rondel.core import reminder
 from rondel.core.attachments import SAVED_SOURCE
-from rondel.core.budget import Budget, Plan, Spendable, SpendCap
+from rondel.core.calls.messages import Preamble
+from rondel.core.costs.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.ending import Finished, end_run
 from rondel.core.files import File, Output
 from rondel.core.history import Recording
 from rondel.core.journal import Appender, End
 from rondel.core.legs import Leg
-from rondel.core.messages import Preamble
 from rondel.core.outputs import ATTACH_TOOL
 from rondel.core.state import RunState
+from rondel.core.waits import reminder
 from rondel.models.endpoint import Endpoint
 from rondel.replay import differences, workflows
 from rondel.replay.differences import Difference, Kind
 from rondel.replay.user_code import ReplayedCode
-from rondel.ring import copies, delegate, fork, hand_off, steps
+from rondel.ring import delegate, hand_off
 from rondel.ring.context import Context
 from rondel.ring.decide import decide
 from rondel.ring.driver import Driver
-from rondel.ring.gate import Checked, Ready, Rule, Verdict
+from rondel.ring.legs import steps
+from rondel.ring.legs.gate import Checked, Ready, Rule, Verdict
+from rondel.ring.legs.steps import WorkflowContext
 from rondel.ring.policy import Policy
-from rondel.ring.start import marks_by_todays_tools, start
-from rondel.ring.steps import WorkflowContext
+from rondel.ring.starting import copies, fork
+from rondel.ring.starting.start import marks_by_todays_tools, start
+from rondel.ring.starting.workspace import NOTES_SOURCE
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import loading
 from rondel.ring.working_agent import WorkingAgent
-from rondel.ring.workspace import NOTES_SOURCE
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import SubAgent

@@ -13,11 +13,11 @@ from rondel.breaker.call import ModelCall
 from rondel.breaker.reserve import Refusal, reserve_within
 from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
-from rondel.core.budget import SpendCap
+from rondel.core.costs.budget import SpendCap
 from rondel.core.entries import ContextShed, Fault, GuardFlagged, ToolsLoaded
 from rondel.core.journal import End, Journal
-from rondel.core.reminder import is_scheduled, unless_silent
 from rondel.core.state import RunState
+from rondel.core.waits.reminder import is_scheduled, unless_silent
 from rondel.guard.outgoing import Guard
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context

@@ -7,11 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from rondel.common import heavy, jsontext
 from rondel.common.secrets import Secrets
-from rondel.core.budget import Cap
-from rondel.core.entries import ContextShed
-from rondel.core.history import History
-from rondel.core.legs import Leg, Pass
-from rondel.core.messages import (
+from rondel.core.calls.messages import (
     Call,
     Exchange,
     Message,
@@ -22,6 +18,10 @@ from rondel.core.messages import (
     Text,
     with_placeholders,
 )
+from rondel.core.costs.budget import Cap
+from rondel.core.entries import ContextShed
+from rondel.core.history import History
+from rondel.core.legs import Leg, Pass
 from rondel.core.shown import NOTHING_COMPACTED, GivenAnswer, Input, Steering
 from rondel.core.state import RunState, taken_back
 from rondel.guard.outgoing import Guard

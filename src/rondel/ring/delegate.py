@@ -5,13 +5,13 @@ from decimal import Decimal
 from typing import Any
 
 from rondel.common.ids import digest, new_id
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.core.ending import Finished, child_result
 from rondel.core.entries import Fork, Identity, RunQueued
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.ring.context import Context
-from rondel.ring.untrusted import Provenance
+from rondel.ring.legs.untrusted import Provenance
 from rondel.settings.agent import AgentSettings
 from rondel.settings.workflow import as_text
 from rondel.turn.session import answer_of

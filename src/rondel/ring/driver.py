@@ -20,18 +20,19 @@ from typing import Any, assert_never
 
 from rondel.common import handles
 from rondel.common.ids import new_id
-from rondel.core.agent_pause import AgentPaused
 from rondel.core.ending import Finished
 from rondel.core.entries import AnswerRejected, ApprovalRequested, GuardFlagged, LegPaused, LegStarted
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg, Pass
-from rondel.core.pauses import Pause
 from rondel.core.state import RunState
-from rondel.ring import delegate, pauses, results
+from rondel.core.waits.agent_pause import AgentPaused
+from rondel.core.waits.pauses import Pause
+from rondel.ring import delegate
 from rondel.ring.context import Context
 from rondel.ring.decide import Ask, Dispatch, TakeOver, Validate, Wait, decide
-from rondel.ring.gate import Ready
-from rondel.ring.untrusted import says_only_choices
+from rondel.ring.legs import pauses, results
+from rondel.ring.legs.gate import Ready
+from rondel.ring.legs.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, is_silence, validate
 from rondel.ring.world import World
 from rondel.settings.tools.sub_agent import HandOff, SubAgent

@@ -10,7 +10,7 @@ from rondel.core.journal import Journal
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.ring.policy import Policy
-from rondel.ring.start import Briefing, learns
+from rondel.ring.starting.start import Briefing, learns
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.sub_agent import HandOff

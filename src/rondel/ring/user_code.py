@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from rondel.common.errors import Refuse, Retry
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
+from rondel.core.calls.messages import Preamble
 from rondel.core.ending import Finished, finished
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.core.messages import Preamble
-from rondel.ring.dispatch import tool_context
-from rondel.ring.gate import Checked
-from rondel.ring.start import Briefing
+from rondel.ring.legs.dispatch import tool_context
+from rondel.ring.legs.gate import Checked
+from rondel.ring.starting.start import Briefing
 from rondel.ring.validate import Malformed
 from rondel.ring.window import own_tools
 from rondel.settings.agent import AgentSettings

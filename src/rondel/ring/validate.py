@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from rondel.common import jsontext
-from rondel.core.messages import Preamble, Reply
-from rondel.core.reminder import is_scheduled, says_nothing
+from rondel.core.calls.messages import Preamble, Reply
 from rondel.core.state import RunState
+from rondel.core.waits.reminder import is_scheduled, says_nothing
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.schema import explain, summarize, validator

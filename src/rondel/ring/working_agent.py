@@ -8,11 +8,13 @@ from rondel.core import places
 from rondel.core.ending import Finished
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.ring import dispatch, fork, hand_off, pauses, steps, workspace
+from rondel.ring import hand_off
 from rondel.ring.context import Context
-from rondel.ring.gate import Checked, Gate, Outside, Ready, Verdict
+from rondel.ring.legs import dispatch, pauses, steps
+from rondel.ring.legs.gate import Checked, Gate, Outside, Ready, Verdict
 from rondel.ring.policy import Policy
-from rondel.ring.start import Briefing
+from rondel.ring.starting import fork, workspace
+from rondel.ring.starting.start import Briefing
 from rondel.ring.user_code import UserCode
 from rondel.ring.window import own_tools
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings

@@ -11,7 +11,7 @@ from rondel.core.journal import End
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.ring.context import Context
-from rondel.ring.gate import Ready, Verdict
+from rondel.ring.legs.gate import Ready, Verdict
 from rondel.ring.policy import Policy
 from rondel.ring.user_code import UserCode
 from rondel.tools.execute import Ending

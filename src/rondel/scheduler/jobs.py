@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rondel.common.errors import RondelError, StoreError
 from rondel.common.times.retry_after import NotBefore
-from rondel.core.agent_pause import AgentPaused
+from rondel.core.waits.agent_pause import AgentPaused
 from rondel.deployment.admission import Admission
 from rondel.deployment.ownership import NotOurs
 from rondel.deployment.resources import Deployment

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from rondel.core.entries import Identity, RunQueued
 from rondel.core.files import File
-from rondel.store.journals.submitting import Submitted
+from rondel.store.journals.writing.submitting import Submitted
 
 
 class Timers(NamedTuple):

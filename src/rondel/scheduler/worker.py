@@ -21,8 +21,9 @@ from rondel.scheduler.jobs import JobKind, JobRunner
 from rondel.scheduler.own_threads import OwnThreads
 from rondel.scheduler.suspects import ClaimPlan, Suspects
 from rondel.store.database import Database
-from rondel.store.journals import runs, submitting
-from rondel.store.journals.submitting import Submitted
+from rondel.store.journals import runs
+from rondel.store.journals.writing import submitting
+from rondel.store.journals.writing.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, jobs, leases
 from rondel.store.work.fairness import Fairness

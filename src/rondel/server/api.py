@@ -16,7 +16,7 @@ from rondel.server.auth.tokens import JwtVerifier
 from rondel.server.metrics import Metrics
 from rondel.server.repeats import Repeats
 from rondel.server.shares import Shares
-from rondel.service import keys
+from rondel.service.operating import keys
 from rondel.service.runtime import Service, count_request
 from rondel.settings.server import Server
 

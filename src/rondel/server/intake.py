@@ -10,16 +10,19 @@ from typing import Annotated, Any, Unpack
 from fastapi import Header, Request
 
 from rondel.common.errors import nearest
+from rondel.core.calls.terms import NO_TERMS, Terms
 from rondel.core.files import File
 from rondel.core.run import Run
-from rondel.core.terms import NO_TERMS, Terms
 from rondel.server.answers import Problem
 from rondel.server.api import Api, api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import Attachment
 from rondel.server.streams import hold
-from rondel.service import chats, load, receipts, steering
+from rondel.service import receipts
+from rondel.service.chat import chats
+from rondel.service.operating import load
 from rondel.service.runs import Input, Submission
+from rondel.service.waits import steering
 
 IdempotencyKey = Annotated[str | None, Header(description="The same key gives the same run.")]
 

@@ -6,11 +6,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rondel.core.bill import Bill
-from rondel.service import load
+from rondel.core.costs.bill import Bill
 from rondel.service.base import parts_of
+from rondel.service.operating import load
+from rondel.service.operating.totals import Totals
 from rondel.service.runtime import Service
-from rondel.service.totals import Totals
 
 _OPEN = ("delayed", "paused", "queued", "running", "waiting")
 _ENDED = ("done", "stopped", "refused", "cancelled", "failed")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common import limits
-from rondel.core.approval import Reach
 from rondel.core.entries import ApprovalStatus, Approver, Outcome, Status
+from rondel.core.waits.approval import Reach
 from rondel.settings.server import Role
 
 T = TypeVar("T")

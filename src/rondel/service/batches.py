@@ -14,17 +14,17 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.ids import BATCH_THREAD, digest, new_id
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import RunQueued, Status
 from rondel.core.files import File
 from rondel.core.run import OutputT, Run
 from rondel.core.state import RunState
-from rondel.core.usage import Usage
 from rondel.intake import submission
 from rondel.intake.batch import Item, Keys, item_of, loaded
 from rondel.service.runs import Runs, Submission
 from rondel.settings.agent import AgentSettings
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.spend import charges
 
 _MOST_AHEAD = 1_000  # Of results that wait for an earlier one.

@@ -11,7 +11,7 @@ from rondel.core.state import RunState
 from rondel.intake import filters, submission
 from rondel.intake.filters import RunFilters
 from rondel.service.runs import Runs, View, get_for
-from rondel.store.journals import lists
+from rondel.store.journals.listing import lists
 from rondel.store.transaction import Transaction
 from rondel.trace.views import Role
 

@@ -10,23 +10,24 @@ from pydantic import BaseModel
 
 from rondel.common import checks, heavy
 from rondel.common.errors import Conflict, NotFound
-from rondel.core.budget import Budget
+from rondel.core.calls.terms import Terms
 from rondel.core.chats import chat_of
+from rondel.core.costs.budget import Budget
 from rondel.core.entries import Identity
 from rondel.core.files import File
 from rondel.core.journal import End
 from rondel.core.run import Event, OutputT, Run
 from rondel.core.state import RunState
-from rondel.core.terms import Terms
 from rondel.intake import attachments, submission
 from rondel.live import follow
 from rondel.service.base import ROLES, Base
 from rondel.settings.agent import AgentSettings
 from rondel.settings.workflow import as_text
-from rondel.store.journals import commit, fetching, journal, retries, runs
+from rondel.store.journals import fetching, journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Where
-from rondel.store.journals.submitting import Submitted
+from rondel.store.journals.writing import commit, retries
+from rondel.store.journals.writing.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import setups, write_backs
 from rondel.trace.events import events_of

@@ -18,21 +18,21 @@ from rondel.models.providers import provider_keys
 from rondel.records.service import Records
 from rondel.reminders.calendar import Calendar
 from rondel.scheduler.protocol import Timers
-from rondel.service.agent_pauses import AgentPauses
-from rondel.service.approvals import Approvals
 from rondel.service.base import Parts
 from rondel.service.batches import Batches
-from rondel.service.bulk import Bulk
-from rondel.service.deferred import DeferredResults
-from rondel.service.feedback import Ratings
 from rondel.service.lists import Lists
-from rondel.service.load import Load
-from rondel.service.oauth import SignOuts
-from rondel.service.overview import Overview
-from rondel.service.questions import Questions
-from rondel.service.reminders import Reminders
+from rondel.service.operating.agent_pauses import AgentPauses
+from rondel.service.operating.bulk import Bulk
+from rondel.service.operating.feedback import Ratings
+from rondel.service.operating.load import Load
+from rondel.service.operating.overview import Overview
 from rondel.service.search import Search, SearchSettings
-from rondel.service.steering import Steering
+from rondel.service.waits.approvals import Approvals
+from rondel.service.waits.deferred import DeferredResults
+from rondel.service.waits.oauth import SignOuts
+from rondel.service.waits.questions import Questions
+from rondel.service.waits.reminders import Reminders
+from rondel.service.waits.steering import Steering
 from rondel.service.work import Work
 from rondel.settings import channel
 from rondel.settings.agent import AgentSettings, Models, as_models
@@ -46,8 +46,8 @@ from rondel.settings.server import Server
 from rondel.settings.tenancy import Tenancy, Tenants
 from rondel.settings.tenant import Region, as_tones
 from rondel.store import address, signals
+from rondel.store.access.vault import Vault
 from rondel.store.database import Database
-from rondel.store.vault import Vault
 from rondel.tools.deps import PerCall
 from rondel.triggers.service import Triggers
 from rondel.triggers.settings import Trigger
@@ -56,7 +56,7 @@ from rondel.triggers.settings import by_name as triggers_by_name
 if TYPE_CHECKING:
     from rondel.knowledge.library import Library
     from rondel.memory.people import Memory
-    from rondel.service.channels import Channels
+    from rondel.service.chat.channels import Channels
     from rondel.service.valkey import ValkeyServices
 
 
@@ -168,7 +168,7 @@ class Service(
     def _make_channels(self) -> "Channels | None":
         if not self._channel_settings:
             return None
-        from rondel.service.channels import Channels
+        from rondel.service.chat.channels import Channels
 
         channels = Channels(self, self._channel_settings, self._server)
         self._work.job_kinds = self._work.job_kinds | channels.job_kinds()

@@ -30,11 +30,11 @@ from rondel.settings.model import Model
 from rondel.settings.otel import Otel
 from rondel.settings.tenancy import Tenancy
 from rondel.settings.tenant import Tenant
+from rondel.store.access.vault import Vault
 from rondel.store.database import Database
-from rondel.store.journals import submitting
 from rondel.store.journals.journal import RunRef
-from rondel.store.journals.submitting import Submitted
-from rondel.store.vault import Vault
+from rondel.store.journals.writing import submitting
+from rondel.store.journals.writing.submitting import Submitted
 from rondel.store.work import dispatch, jobs, leases, workers
 from rondel.tools.deps import PerCall
 from rondel.tools.toolbox import Toolbox

@@ -11,10 +11,10 @@ from rondel.common import jsontext
 from rondel.common.checks import Count, Many, Pause, Whole, at_least
 from rondel.common.declare import Kept, Named, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError, nearest
-from rondel.core.budget import Budget
-from rondel.core.messages import Preamble
-from rondel.core.pauses import LongWait
+from rondel.core.calls.messages import Preamble
+from rondel.core.costs.budget import Budget
 from rondel.core.run import OutputT
+from rondel.core.waits.pauses import LongWait
 from rondel.settings.delivery import Targets
 from rondel.settings.hooks import Hooks, UserFunction
 from rondel.settings.knowledge import KnowledgeList

@@ -4,7 +4,7 @@ from dataclasses import field
 
 from rondel.common.declare import Named, check_fields, setting, settings
 from rondel.common.errors import ConfigError
-from rondel.core.money import Limit
+from rondel.core.costs.money import Limit
 from rondel.settings.values.web import HeaderValue, Url
 
 _PROVIDERS = ("local", "openai", "ollama", "gemini", "openrouter")

@@ -11,8 +11,8 @@ from rondel.common import jsontext
 from rondel.common.checks import Check, Count, Filled, Seconds, Whole, checker, must_be, rule
 from rondel.common.declare import Kept, Named, Table, check_fields, setting, settings, table_of, written
 from rondel.common.errors import ConfigError
-from rondel.core.money import Dollars, Price
-from rondel.core.provider import Provider
+from rondel.core.calls.provider import Provider
+from rondel.core.costs.money import Dollars, Price
 from rondel.settings.values.web import Headers, Url, check_header
 
 # The breaker's ceiling and the journal's record both depend on Rondel writing these itself.

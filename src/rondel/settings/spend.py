@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from rondel.common.declare import Kept, check_fields, frozen_settings, setting, table_of
-from rondel.core.budget import SpendCap
-from rondel.core.money import Dollars, Limit
+from rondel.core.costs.budget import SpendCap
+from rondel.core.costs.money import Dollars, Limit
 
 
 @frozen_settings

@@ -11,8 +11,8 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
 from rondel.common import checks, jsontext, limits
 from rondel.common.errors import ConfigError
-from rondel.core.budget import Budget
-from rondel.core.messages import Preamble
+from rondel.core.calls.messages import Preamble
+from rondel.core.costs.budget import Budget
 from rondel.core.run import OutputT
 from rondel.settings.agent import AgentSettings
 from rondel.settings.spend import Spend

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rondel.common.clock import iso
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 from rondel.store.conditions import Conditions, equal, joined
-from rondel.store.journals import costliest
+from rondel.store.journals.listing import costliest
 from rondel.store.spend import ledger, reports
 from rondel.store.transaction import Transaction, unescape
 from rondel.store.work import unclaimed

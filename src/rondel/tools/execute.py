@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
 from rondel.core.files import Output
-from rondel.core.pauses import Deferred
+from rondel.core.waits.pauses import Deferred
 from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
 from rondel.tools.deps import Manager, PerCall, context_in, with_deps

@@ -9,7 +9,7 @@ from typing import Any
 from rondel.common import limits
 from rondel.common.errors import ToolError
 from rondel.core.files import File, Output, image_type
-from rondel.core.pauses import Deferred
+from rondel.core.waits.pauses import Deferred
 from rondel.tools.plain import Flattener
 from rondel.tools.tables import Table
 

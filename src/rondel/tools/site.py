@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rondel.settings.tools.toolset import Site
 from rondel.store import address
+from rondel.store.access.vault import KEY_FILE_ENDING
 from rondel.store.sqlite.connection import MEMORY
-from rondel.store.vault import KEY_FILE_ENDING
 
 
 @contextlib.contextmanager

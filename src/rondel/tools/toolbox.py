@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
-from rondel.core.messages import Preamble
-from rondel.core.pauses import Pause
+from rondel.core.calls.messages import Preamble
+from rondel.core.waits.pauses import Pause
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tenant import Tenant
 from rondel.settings.tools.tool import Tool, ToolContext

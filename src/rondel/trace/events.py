@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, assert_never
 
 from rondel.common.clock import iso
 from rondel.core import entries as e
-from rondel.core.approval import Approval, Decision
 from rondel.core.encoding import encode
 from rondel.core.entries import Entry, Identity, Json
 from rondel.core.files import described
 from rondel.core.run import Event, Run
 from rondel.core.state import RunState
+from rondel.core.waits.approval import Approval, Decision
 from rondel.tools.results import in_part
 from rondel.trace.views import Viewer, approval_of, run_of
 

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from rondel.common.errors import NotFound
+from rondel.core.calls.messages import Message, Preamble, Said, without_images
 from rondel.core.entries import Entry, Json, ModelRequested
 from rondel.core.files import File
 from rondel.core.history import History
-from rondel.core.messages import Message, Preamble, Said, without_images
 from rondel.core.state import RunState
 from rondel.models.endpoint import Endpoint
 from rondel.ring.context import Context
 from rondel.store.database import Database
-from rondel.store.journals import history, journal
+from rondel.store.journals import journal
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.threads import history
 
 
 class _Recorder:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 
 from rondel.common.secrets import Secrets
-from rondel.core import agent_pause
-from rondel.core.approval import Approval, StandingApproval
+from rondel.core.costs.money import usd_to_json
 from rondel.core.entries import LegPaused
 from rondel.core.feedback import Feedback
 from rondel.core.files import Change, described
-from rondel.core.money import usd_to_json
 from rondel.core.outputs import OutputFile
-from rondel.core.pauses import Question, Wait
 from rondel.core.run import Citation, Run
 from rondel.core.state import RunState
+from rondel.core.waits import agent_pause
+from rondel.core.waits.approval import Approval, StandingApproval
+from rondel.core.waits.pauses import Question, Wait
 from rondel.guard.given import RunInputs
 from rondel.guard.outgoing import Guard
 from rondel.settings.agent import AgentSettings

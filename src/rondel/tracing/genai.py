@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rondel.common import jsontext
-from rondel.core.money import Tokens
+from rondel.core.costs.money import Tokens
 
 INVOKE_AGENT = "invoke_agent"
 CHAT = "chat"

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, assert_never
 from rondel.common import jsontext
 from rondel.common.ids import digest
 from rondel.core import entries as e
+from rondel.core.costs.money import Tokens, usd_to_json
 from rondel.core.entries import Entry, Identity
-from rondel.core.money import Tokens, usd_to_json
 from rondel.core.state import RunState
 from rondel.settings.otel import Otel
 from rondel.trace.events import SEARCHES

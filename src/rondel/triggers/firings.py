@@ -6,7 +6,7 @@ from rondel.common.clock import iso
 from rondel.common.errors import RondelError
 from rondel.core.entries import Identity, RunQueued
 from rondel.store import conditions
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.transaction import Transaction, escape, pack, unescape, unpack
 from rondel.triggers.settings import Trigger
 

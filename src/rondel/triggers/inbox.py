@@ -9,7 +9,7 @@ from rondel.common.clock import iso
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.core.entries import Identity, RunQueued
 from rondel.intake import submission
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.transaction import Transaction, escape, unescape
 from rondel.triggers import firings
 

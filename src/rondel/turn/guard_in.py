@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rondel.common import heavy, limits
-from rondel.core import input_size
+from rondel.core.calls import input_size
 from rondel.core.entries import Identity, Json
 from rondel.core.journal import End
 from rondel.core.state import RunState

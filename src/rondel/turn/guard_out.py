@@ -6,9 +6,9 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.secrets import Secrets
+from rondel.core.calls.messages import Preamble
 from rondel.core.history import History
 from rondel.core.legs import Leg
-from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.guard.given import RunInputs
 from rondel.guard.links import Links

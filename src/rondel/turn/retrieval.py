@@ -14,9 +14,9 @@ from rondel.turn.words import words
 if TYPE_CHECKING:
     from rondel.embedding.tool_search import ToolSearch
     from rondel.knowledge.library import Library
+    from rondel.memory.adding.unlearned import UnlearnedMessage
     from rondel.memory.items import Hit
     from rondel.memory.recall import Recall
-    from rondel.memory.unlearned import UnlearnedMessage
 
 
 class Sources(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rondel.core.question import Ask, SmallQuestion
+from rondel.core.calls.question import Ask, SmallQuestion
 from rondel.turn.excerpts import exchange, line
 from rondel.turn.words import QUESTION_MARKS, content, share, specifics, stems, words
 

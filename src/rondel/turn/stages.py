@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from rondel.breaker.small_model import SmallModel
 from rondel.common.times import zones
+from rondel.core.calls.question import Unanswered
 from rondel.core.entries import TurnPacked
 from rondel.core.history import History
 from rondel.core.journal import Journal
-from rondel.core.question import Unanswered
 from rondel.core.state import RunState
 from rondel.guard.incoming import suspicious
 from rondel.settings.agent import AgentSettings

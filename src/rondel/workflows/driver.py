@@ -11,17 +11,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from rondel.common import limits
-from rondel.core.agent_pause import AgentPaused
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.core.ending import Finished, finished
 from rondel.core.entries import StepAsked
 from rondel.core.journal import End, Journal
 from rondel.core.legs import Leg
-from rondel.core.pauses import Pause
 from rondel.core.state import RunState
+from rondel.core.waits.agent_pause import AgentPaused
+from rondel.core.waits.pauses import Pause
 from rondel.ring.decide import given_up
 from rondel.ring.driver import Driver
-from rondel.ring.steps import WorkflowContext
+from rondel.ring.legs.steps import WorkflowContext
 from rondel.ring.world import World
 from rondel.settings.agent import AgentSettings
 from rondel.tools.execute import NotRendered, Raised

@@ -19,7 +19,7 @@ from rondel.core import places
 from rondel.core.files import File
 from rondel.core.legs import Leg
 from rondel.core.run import OutputT, Run
-from rondel.ring.steps import Step
+from rondel.ring.legs.steps import Step
 from rondel.settings.agent import AgentSettings
 from rondel.settings.tools.sub_agent import AgentTool, SubAgent
 from rondel.settings.tools.tool import Tool

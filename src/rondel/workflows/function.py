@@ -17,7 +17,7 @@ from rondel.common.secrets import REDACTED
 from rondel.core.entries import FlowNoted
 from rondel.core.journal import Journal
 from rondel.core.legs import Leg
-from rondel.ring.steps import Step, WorkflowContext
+from rondel.ring.legs.steps import Step, WorkflowContext
 from rondel.tools.execute import Raised
 from rondel.tools.plain import Flattener
 from rondel.workflows import values

@@ -18,13 +18,13 @@ from pydantic import TypeAdapter
 from rondel.common import jsontext
 from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.secrets import Secrets
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Json, LegFinished
 from rondel.core.files import Output
 from rondel.core.legs import Leg
-from rondel.core.pauses import Deferred
 from rondel.core.state import RunState
-from rondel.core.usage import Usage
-from rondel.ring.steps import Step
+from rondel.core.waits.pauses import Deferred
+from rondel.ring.legs.steps import Step
 from rondel.ring.user_code import WITHHELD
 from rondel.settings.tools.tool import Tool
 from rondel.tools.plain import NoPlainForm

@@ -6,8 +6,9 @@ from rondel.core import entries as e
 from rondel.core import places
 from rondel.core.history import Recording
 from rondel.core.journal import Journal
-from rondel.ring import copies, results
+from rondel.ring.legs import results
 from rondel.ring.policy import Policy
+from rondel.ring.starting import copies
 
 
 def take_over(journal: Journal, source: Recording, policy: Policy) -> None:

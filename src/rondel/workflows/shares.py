@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from decimal import Decimal
 
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
 from rondel.core.state import RunState
 
 # A smaller share may not hold one call's worst case, so further sub-agents wait for their turn.

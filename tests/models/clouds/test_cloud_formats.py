@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, Budget, ConfigError, Model, Runtime, tool
-from rondel.core.messages import Call, Opaque, Text
+from rondel.core.calls.messages import Call, Opaque, Text
 from rondel.models.failure import ModelFailure
 from rondel.models.wires.converse_reader import ConverseReader
 from rondel.models.wires.gemini import GeminiReader

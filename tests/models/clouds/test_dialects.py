@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rondel import Agent, Budget, Model, Runtime
-from rondel.core.messages import Preamble, Said
+from rondel.core.calls.messages import Preamble, Said
 from rondel.models.endpoint import Endpoint
 
 from helpers.clouds import KINDS

@@ -8,7 +8,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
 from rondel import Agent, Budget, ConfigError, Model, Runtime
-from rondel.core.money import Tokens
+from rondel.core.costs.money import Tokens
 from rondel.models.endpoint import Endpoint
 from rondel.models.providers import default_model, locate
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rondel import Model
 from rondel.common import jsontext
-from rondel.core.messages import Exchange, Preamble, Reply, Result, parts_from_json, parts_to_json
+from rondel.core.calls.messages import Exchange, Preamble, Reply, Result, parts_from_json, parts_to_json
 from rondel.models import failure
 from rondel.models.endpoint import Endpoint
 from rondel.models.failure import ModelFailure

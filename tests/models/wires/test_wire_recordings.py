@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from rondel.common import jsontext
-from rondel.core.messages import Opaque
+from rondel.core.calls.messages import Opaque
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 

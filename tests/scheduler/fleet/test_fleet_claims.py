@@ -12,7 +12,7 @@ import pytest
 from rondel import Agent, Runtime
 from rondel.intake import submission
 from rondel.store.database import Database
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.work import fairness, jobs, leases, workers
 from rondel.store.work.leases import Scope
 

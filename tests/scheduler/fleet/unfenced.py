@@ -7,7 +7,8 @@ sys.path.insert(0, str(Path(__file__).parents[3] / "benchmarks"))
 
 import chaos
 
-from rondel.store.journals import journal, writer
+from rondel.store.journals import journal
+from rondel.store.journals.writing import writer
 from rondel.store.postgres import pipeline
 from rondel.store.work import leases
 

@@ -11,10 +11,14 @@ import pytest
 from grown import Meter, fixed_statements, grow
 
 from rondel import Deferred, Runtime, Tenant, ToolContext, Trigger
-from rondel.core.pauses import Pause
-from rondel.service import charts, chats, deliveries, keys, load, receipts, sign_ins
-from rondel.store import audit
-from rondel.store.journals import journal, lists
+from rondel.core.waits.pauses import Pause
+from rondel.service import receipts
+from rondel.service.chat import chats
+from rondel.service.operating import charts, deliveries, keys, load
+from rondel.service.waits import sign_ins
+from rondel.store.access import audit
+from rondel.store.journals import journal
+from rondel.store.journals.listing import lists
 from rondel.store.work import deadlines, leases
 
 from helpers.people import HOOK, Shop, hook
@@ -25,7 +29,7 @@ DAY = 86_400
 MAY_SCAN = {
     "records/erasure.py: decided_by": "A decision names its maker only inside its JSON.",
     "records/erasure.py: inbox_rows": "Other programs write these names, in forms that no index can hold.",
-    "service/waiting.py: _waiting": "`rondel check` examines every run that waits.",
+    "service/waits/waiting.py: _waiting": "`rondel check` examines every run that waits.",
     "store/work/deliveries.py: search": "A status is in the job's row. Only what has not arrived is kept.",
     "store/work/load.py: counts": "It counts the runs that have not ended.",
     "store/work/setups.py: _restamp_reminders": "It runs once for a change of key, and may match them all.",

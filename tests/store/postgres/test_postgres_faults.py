@@ -9,13 +9,13 @@ from decimal import Decimal
 import pytest
 
 from rondel import Agent, ConfigError, Runtime, StoreError
-from rondel.core.budget import SpendCap, WorstCase
+from rondel.core.costs.budget import SpendCap, WorstCase
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import ModelReplied
-from rondel.core.money import Tokens
 from rondel.intake import submission
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.database import Database
-from rondel.store.journals import submitting
+from rondel.store.journals.writing import submitting
 from rondel.store.spend import charges
 from rondel.store.work import jobs
 from rondel.testing import ScriptedModel, call
@@ -87,7 +87,7 @@ async def test_a_connection_that_breaks_at_any_commit_loses_and_repeats_nothing(
 @pytest.mark.parametrize("how", ["lost", "stored"])
 async def test_a_commit_in_doubt_is_settled_after_a_long_outage(db, relay, how, monkeypatch, caplog):
     monkeypatch.setattr("rondel.store.postgres.connection.OUTAGE_SECONDS", 0.05)
-    monkeypatch.setattr("rondel.store.journals.writer._RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("rondel.store.journals.writing.writer._RETRY_SECONDS", 0.05)
     paid, submitted = [], threading.Event()
     agent = payer(paid, lambda: submitted.wait(30))
     relay.break_at("leg.finished", how, stay_down=True)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from rondel.common import limits
 from rondel.common.declare import check_fields, setting, settings
 from rondel.common.errors import ToolError
-from rondel.core.pauses import LongWait, Pause
+from rondel.core.waits.pauses import LongWait, Pause
 from rondel.settings.tools.tool import Tool
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
 

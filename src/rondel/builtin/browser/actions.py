@@ -18,7 +18,7 @@ from rondel.common.errors import OutcomeUnknown, RondelError, ToolError
 from rondel.common.jsontext import dumps, well_formed
 from rondel.core.files import File, Output
 from rondel.settings.tools.tool import ToolContext
-from rondel.store.vault import Vault
+from rondel.store.access.vault import Vault
 
 # Added to Playwright's own time-outs. After that, a page that does not respond at all is abandoned.
 GRACE_SECONDS = 15

@@ -17,14 +17,15 @@ from rondel.common.ids import new_id
 from rondel.common.times.cron import Schedule
 from rondel.core.chats import is_in_a_group
 from rondel.core.files import Output
-from rondel.core.reminder import TRIGGER, Reminder
 from rondel.core.state import RunState
+from rondel.core.waits.reminder import TRIGGER, Reminder
 from rondel.reminders import rows
 from rondel.reminders.calendar import Calendar
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset, fixed
-from rondel.store.journals import queue, runs
+from rondel.store.journals import runs
 from rondel.store.journals.runs import Where
+from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction
 from rondel.store.work import setups
 

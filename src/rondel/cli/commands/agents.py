@@ -12,7 +12,7 @@ from rondel.cli.options import reader, require_database
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
-from rondel.core.agent_pause import AgentPause
+from rondel.core.waits.agent_pause import AgentPause
 from rondel.runtime import Runtime
 from rondel.settings.agent import AgentSettings
 

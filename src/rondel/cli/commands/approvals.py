@@ -13,12 +13,12 @@ from rondel.cli.terminal import Terminal, one_line, revealed
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
 from rondel.config import Config
-from rondel.core import approval as core
-from rondel.core.approval import Approval, StandingApproval
-from rondel.ring.untrusted import in_words
+from rondel.core.waits import approval as core
+from rondel.core.waits.approval import Approval, StandingApproval
+from rondel.ring.legs.untrusted import in_words
 from rondel.runtime import Runtime
-from rondel.service.approval_context import Context, context_of
 from rondel.service.runs import Reach
+from rondel.service.waits.approval_context import Context, context_of
 
 app = typer.Typer(help="List and decide the calls that wait for a person.", no_args_is_help=True)
 

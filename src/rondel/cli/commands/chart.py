@@ -48,7 +48,7 @@ async def runs_chart(
 
 
 async def _drawn(config: Config, id: str, whose: Reach, format: str, admin: bool) -> str:
-    from rondel.service import charts
+    from rondel.service.operating import charts
     from rondel.trace.chart import diagrams, files
 
     async with reader(config) as runtime:

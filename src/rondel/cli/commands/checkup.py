@@ -17,11 +17,12 @@ from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
 from rondel.config import Config
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
-from rondel.service import databases, waiting
+from rondel.service.operating import databases
+from rondel.service.waits import waiting
 from rondel.service.work import endpoints_of
 from rondel.settings import channel
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
@@ -210,7 +211,7 @@ async def _check_fleet(findings: _Findings, config: Config) -> None:
 async def _check_channels(findings: _Findings, config: Config, offline: bool) -> None:
     sound: list[channel.Channel] = []
     for name in config.channel_names:
-        from rondel.service import channels
+        from rondel.service.chat import channels
 
         with findings.about(f"channel {name}") as ok:
             channel.by_name([*sound, one := config.channel(name)], config.agent_names)

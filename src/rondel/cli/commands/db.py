@@ -10,7 +10,7 @@ import typer
 from rondel.cli.command import command
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
-from rondel.service import databases
+from rondel.service.operating import databases
 
 T = TypeVar("T")
 

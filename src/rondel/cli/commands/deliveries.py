@@ -13,8 +13,8 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.intake import submission
-from rondel.service import deliveries
-from rondel.service.deliveries import DeliveryFilter
+from rondel.service.operating import deliveries
+from rondel.service.operating.deliveries import DeliveryFilter
 from rondel.service.runs import Reach
 from rondel.settings.delivery import Delivery, DeliveryStatus
 

@@ -16,7 +16,7 @@ from rondel.cli.options import AgentName, Tenant, read_config
 from rondel.cli.terminal import Terminal, harmless, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 
 if TYPE_CHECKING:
     from rondel.evaluation.cases import Suite

@@ -10,8 +10,8 @@ from rondel.cli.terminal import Terminal
 from rondel.common.clock import iso
 from rondel.config import Config
 from rondel.runtime import Runtime
-from rondel.service import keys
-from rondel.service.keys import Key
+from rondel.service.operating import keys
+from rondel.service.operating.keys import Key
 from rondel.service.runs import Reach
 from rondel.settings.server import Role
 

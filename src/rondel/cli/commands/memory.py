@@ -76,7 +76,7 @@ async def import_items(
     ] = None,
 ) -> None:
     """Store all of a file's memories, or none."""
-    from rondel.memory import importing
+    from rondel.memory.adding import importing
 
     imported = await asyncio.to_thread(importing.read, file, date_order=date_order)
     async with writer(config) as runtime:

@@ -16,8 +16,8 @@ from rondel.common.ids import new_id
 from rondel.config import Config
 from rondel.core.run import Run
 from rondel.intake.submission import first_entry
-from rondel.service import reminders
 from rondel.service.runs import Reach, Submission, check_retry
+from rondel.service.waits import reminders
 
 _PROMPT = "> "
 _MOMENT = 0.05

@@ -13,7 +13,7 @@ from rondel.cli.command import command
 from rondel.cli.options import Tenant, reader
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.config import Config
-from rondel.core.bill import Bill
+from rondel.core.costs.bill import Bill
 from rondel.service.runs import Reach
 from rondel.trace.chart import words
 

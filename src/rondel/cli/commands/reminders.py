@@ -8,7 +8,7 @@ from rondel.cli.command import command
 from rondel.cli.options import AgentName, Id, Limit, Thread, only_agent, reader
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
-from rondel.core.reminder import Reminder
+from rondel.core.waits.reminder import Reminder
 from rondel.runtime import Runtime
 from rondel.service.runs import Reach
 

@@ -17,9 +17,10 @@ from rondel.common.network import is_loopback
 from rondel.config import Config
 from rondel.runtime import Runtime
 from rondel.server import logs
-from rondel.service import databases, keys, sign_ins
 from rondel.service.base import parts_of
+from rondel.service.operating import databases, keys
 from rondel.service.runs import Reach
+from rondel.service.waits import sign_ins
 from rondel.settings.server import check_port
 from rondel.settings.values.web import check_url
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from rondel import Agent, Budget, Model, Run, Runtime, tool
-from rondel.core.money import usd_to_json
+from rondel.core.costs.money import usd_to_json
 
 _BUDGET = Budget(seconds=60, passes=4, tokens=40_000)
 

@@ -25,7 +25,7 @@ from rondel.settings.values.web import HeaderName, HeaderValue, check_header
 if TYPE_CHECKING:
     from rondel.mcp.hub import Hub
     from rondel.mcp.oauth import OAuthAccount
-    from rondel.store.vault import Vault
+    from rondel.store.access.vault import Vault
 
 # With no "__" in it and no "_" at its end, no two servers can make the same tool name.
 _NAME = re.compile(r"(?!.*__)[A-Za-z][A-Za-z0-9_-]{0,31}(?<!_)")

@@ -14,9 +14,9 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError, missing_extra
+from rondel.core.calls.messages import Preamble
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Preamble
 from rondel.models.credentials import Credentials, Token, from_library, no_token
 from rondel.models.providers import with_key
 from rondel.models.wires.anthropic import API_VERSION, Anthropic

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
+from rondel.core.calls.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
-from rondel.core.money import Tokens
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.reader import OnText, Reader, arguments_text
 from rondel.models.wires.wire import CACHED, Wire, encoded

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rondel.common import jsontext
-from rondel.core.messages import Call
+from rondel.core.calls.messages import Call
 from rondel.models.wires.reader import arguments_text
 
 _STANDARD = frozenset({"id", "index", "type", "function"})

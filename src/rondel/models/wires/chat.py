@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rondel.core.calls.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Stop, Text
-from rondel.core.money import Tokens
 from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.calls import CallAccumulator

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from rondel.common import jsontext
 from rondel.common.ids import digest
+from rondel.core.calls.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
 from rondel.models.providers import Target
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.converse_reader import ConverseReader

@@ -6,9 +6,9 @@ import struct
 
 from botocore.eventstream import EventStreamBuffer, ParserError
 
+from rondel.core.calls.messages import Call, Opaque, Part, Stop, Text
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
-from rondel.core.messages import Call, Opaque, Part, Stop, Text
-from rondel.core.money import Tokens
 from rondel.models.wires.reader import OnText, Reader, arguments_text
 from rondel.models.wires.sse import EventStream, SseEvent
 

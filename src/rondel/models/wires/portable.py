@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from rondel.common import jsontext
+from rondel.core.calls.messages import Preamble
 from rondel.core.entries import Json
-from rondel.core.messages import Preamble
 
 _CHOICES = ("anyOf", "oneOf")
 # OpenAI and Anthropic refuse these at the top, or there they keep it from being a plain object.

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from rondel.common import jsontext, limits
+from rondel.core.calls.messages import Call, Part, Reply, Stop, Text
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
-from rondel.core.messages import Call, Part, Reply, Stop, Text
-from rondel.core.money import Tokens
 from rondel.models import failure
 from rondel.models.failure import ModelFailure
 from rondel.models.sizes import DEFAULT_OUTPUT, MOST_OUTPUT

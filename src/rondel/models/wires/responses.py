@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from rondel.core.calls.messages import Call, Opaque, Part, Preamble, Result, Text
+from rondel.core.costs.money import Tokens
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Opaque, Part, Preamble, Result, Text
-from rondel.core.money import Tokens
 from rondel.models.failure import ModelFailure
 from rondel.models.wires import strict, tuning
 from rondel.models.wires.reader import OnText, Reader, arguments_text, cache_writes

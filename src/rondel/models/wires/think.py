@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from rondel.core.messages import Call, Opaque, Part, Text
+from rondel.core.calls.messages import Call, Opaque, Part, Text
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _KEY = "inline_reasoning"

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit, urlunsplit
 
+from rondel.core.calls.messages import Call, Exchange, Message, Opaque, Part, Preamble, Result, Text
 from rondel.core.entries import Json
 from rondel.core.files import File
-from rondel.core.messages import Call, Exchange, Message, Opaque, Part, Preamble, Result, Text
 from rondel.models.credentials import Token
 from rondel.models.providers import Target
 from rondel.models.wires import think

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rondel.breaker.reserve import Reservation, allowances, reserve
 from rondel.common import jsontext
-from rondel.core.budget import Spendable
+from rondel.core.costs.budget import Spendable
 from rondel.core.entries import Json, ToolsLoaded
 from rondel.core.legs import Pass
 from rondel.core.state import RunState

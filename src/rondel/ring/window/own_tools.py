@@ -4,8 +4,8 @@ import functools
 from dataclasses import replace
 from typing import Any, Literal
 
+from rondel.core.calls.messages import Preamble
 from rondel.core.entries import ToolsLoaded
-from rondel.core.messages import Preamble
 from rondel.settings.tools.tool import Tool
 
 

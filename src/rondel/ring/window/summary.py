@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rondel.core.question import Ask, CutOff, SmallQuestion, Unanswered
+from rondel.core.calls.question import Ask, CutOff, SmallQuestion, Unanswered
 from rondel.ring.window.transcript import first_bytes, size_of
 from rondel.turn.excerpts import shortened
 

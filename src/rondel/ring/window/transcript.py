@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rondel.common import jsontext
+from rondel.core.calls.messages import Message, Said
 from rondel.core.entries import Json
 from rondel.core.history import History
 from rondel.core.legs import Leg, Pass
-from rondel.core.messages import Message, Said
 from rondel.core.shown import GivenAnswer, Input
 from rondel.core.state import RunState, taken_back
 from rondel.settings.agent import MEMORY_TOOLS

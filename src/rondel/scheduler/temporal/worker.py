@@ -25,8 +25,8 @@ from rondel.scheduler.temporal.sender import SenderThread
 from rondel.scheduler.worker import WorkerSettings
 from rondel.settings.fleet import Fleet
 from rondel.store.database import Database
-from rondel.store.journals import submitting
-from rondel.store.journals.submitting import Submitted
+from rondel.store.journals.writing import submitting
+from rondel.store.journals.writing.submitting import Submitted
 from rondel.store.transaction import Transaction
 from rondel.store.work import deadlines, dispatch, handed, jobs, workers
 from rondel.store.work.dispatch import Dispatch, TemporalLocation

@@ -6,7 +6,7 @@ from typing import Self
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError
 from rondel.server.answers import Problem
-from rondel.service.keys import Key
+from rondel.service.operating.keys import Key
 from rondel.service.runs import Person, Reach, View
 from rondel.settings.server import ROLES, Role
 from rondel.settings.tenant import DEFAULT_TENANT

@@ -8,7 +8,7 @@ from rondel.server.answers import Json
 from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, Anyone, routes
 from rondel.server.routes.runs import visible
-from rondel.service import charts
+from rondel.service.operating import charts
 
 router = routes("runs")
 

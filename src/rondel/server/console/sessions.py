@@ -17,8 +17,8 @@ from rondel.server.answers import Json, Problem, media_type_of
 from rondel.server.api import CSRF_HEADER, Api, Shared, api_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
-from rondel.service import sign_ins
-from rondel.service.keys import hashed
+from rondel.service.operating.keys import hashed
+from rondel.service.waits import sign_ins
 
 router = APIRouter(include_in_schema=False)
 

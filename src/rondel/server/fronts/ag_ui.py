@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
 from rondel.common.errors import ConfigError, Conflict
-from rondel.core.approval import Approval
-from rondel.core.pauses import Question
+from rondel.core.calls.terms import Terms
 from rondel.core.run import Run
-from rondel.core.terms import Terms
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question
 from rondel.server import streams
 from rondel.server.answers import Problem
 from rondel.server.api import Shared

@@ -5,9 +5,9 @@ from typing import Any
 
 from rondel.common import jsontext
 from rondel.common.clock import iso
-from rondel.core.approval import Approval
-from rondel.core.pauses import Question
 from rondel.core.run import Run
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question
 from rondel.server.fronts import decisions, notices
 from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.fronts.following import Call, NewPass, Rested, Result, Step, Text, Waiting, Withdrawn

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.core.approval import Approval
 from rondel.core.run import Run
+from rondel.core.waits.approval import Approval
 from rondel.server.fronts import decisions, notices
 from rondel.server.fronts.conversation import Conversation
 from rondel.server.fronts.following import Call, NewPass, Rested, Result, Step, Text, Waiting, Withdrawn

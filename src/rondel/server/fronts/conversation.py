@@ -10,16 +10,17 @@ from fastapi import Request
 
 from rondel.common.errors import NotFound
 from rondel.common.ids import digest
+from rondel.core.calls.terms import NO_TERMS, Terms
 from rondel.core.files import File
 from rondel.core.run import Event, Run
-from rondel.core.terms import NO_TERMS, Terms
 from rondel.intake import submission
 from rondel.server import intake, streams
 from rondel.server.answers import Problem
 from rondel.server.api import Api
 from rondel.server.auth.caller import Caller
-from rondel.service import chats, steering
+from rondel.service.chat import chats
 from rondel.service.receipts import Owner
+from rondel.service.waits import steering
 
 OPEN = ("queued", "running", "waiting")
 REPLY_ID = re.compile(r"(run_[0-9a-f]{27})(?:\.([0-9]{1,9}))?")

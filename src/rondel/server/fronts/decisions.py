@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rondel.common.signatures import on_behalf
-from rondel.core.approval import Approval
-from rondel.core.pauses import Question
 from rondel.core.run import Run
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question
 from rondel.server.answers import Problem
 from rondel.server.fronts import following
 from rondel.server.fronts.conversation import Conversation, Reply

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, NamedTuple
 
-from rondel.core.approval import Approval
-from rondel.core.pauses import Question, Wait
 from rondel.core.run import Event, Run
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question, Wait
 from rondel.server.fronts.conversation import Conversation, Reply
 
 

@@ -8,7 +8,7 @@ from rondel.common.errors import RondelError
 from rondel.common.ids import new_id
 from rondel.server.fronts.conversation import Conversation
 from rondel.server.logs import log
-from rondel.service import chats
+from rondel.service.chat import chats
 
 # OpenAI's clients send their first three repeats within this time of losing the attempt before.
 SECONDS_TO_REJOIN = 3.0

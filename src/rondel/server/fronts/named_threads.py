@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rondel.common.ids import digest
-from rondel.core.terms import NO_TERMS, Terms
+from rondel.core.calls.terms import NO_TERMS, Terms
 from rondel.server import intake
 from rondel.server.answers import Problem
 from rondel.server.fronts import notices
 from rondel.server.fronts.conversation import OPEN, Conversation, Reply
 from rondel.server.shapes import Attachment
-from rondel.service import chats
+from rondel.service.chat import chats
 
 M = TypeVar("M", bound=BaseModel)
 

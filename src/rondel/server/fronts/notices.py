@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from rondel.common import jsontext
-from rondel.core.approval import Approval
-from rondel.core.pauses import Question
 from rondel.core.run import Run
+from rondel.core.waits.approval import Approval
+from rondel.core.waits.pauses import Question
 from rondel.server.fronts.conversation import Conversation
 
 NOT_DONE_AGAIN = (

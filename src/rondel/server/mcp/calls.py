@@ -17,9 +17,9 @@ from mcp.shared.exceptions import MCPError
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.ids import digest, new_id
+from rondel.core.calls.terms import Terms
 from rondel.core.files import image_type
 from rondel.core.run import Run
-from rondel.core.terms import Terms
 from rondel.server.answers import Problem, status_and_detail
 from rondel.server.api import Api
 from rondel.server.auth.caller import Caller
@@ -27,7 +27,7 @@ from rondel.server.fronts import files, following, leaving, notices
 from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.mcp import cancelling
 from rondel.server.mcp.tools import agents_by_tool, structure_of
-from rondel.service import chats
+from rondel.service.chat import chats
 from rondel.settings.workflow import as_text
 
 Progress = Callable[[float, None, str], Awaitable[None]]

@@ -16,7 +16,7 @@ from rondel.server.api import Api
 from rondel.server.auth.caller import Caller
 from rondel.server.fronts import leaving
 from rondel.server.fronts.conversation import Conversation
-from rondel.service import chats
+from rondel.service.chat import chats
 from rondel.service.receipts import Owner
 
 SESSION_HEADER = "mcp-session-id"

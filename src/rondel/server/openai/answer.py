@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from fastapi import Request
 
+from rondel.core.calls.terms import NO_TERMS
 from rondel.core.run import Run
-from rondel.core.terms import NO_TERMS
 from rondel.server import intake, streams
 from rondel.server.answers import Problem
 from rondel.server.api import Api
@@ -19,7 +19,7 @@ from rondel.server.openai import threads
 from rondel.server.openai.append_only import AppendOnlyText
 from rondel.server.openai.fields import refuse
 from rondel.server.openai.request import ChatRequest, RequestedTurn, ResponseRequest
-from rondel.service import chats
+from rondel.service.chat import chats
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from rondel.core.terms import Terms
+from rondel.core.calls.terms import Terms
 from rondel.server.answers import Problem
 from rondel.server.fronts import files
 from rondel.server.openai.fields import CommonRequest, JsonSchema, TokenLimit, refuse, schema_of

@@ -19,7 +19,7 @@ from rondel.server.answers import Problem
 from rondel.server.fronts import notices
 from rondel.server.fronts.conversation import OPEN, REPLY_ID, Conversation, Reply
 from rondel.server.openai.request import RequestedTurn, Spoken
-from rondel.service import chats
+from rondel.service.chat import chats
 
 _MOST_ALIKE = 16
 _MOST_MENTIONED = 20

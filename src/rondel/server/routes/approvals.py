@@ -6,16 +6,16 @@ from fastapi import Response
 
 from rondel.common import limits
 from rondel.common.signatures import on_behalf
-from rondel.core.approval import Approval
 from rondel.core.entries import ApprovalStatus, Approver
+from rondel.core.waits.approval import Approval
 from rondel.server import shapes
 from rondel.server.answers import Json, Problem, page_by_id
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
-from rondel.service import approvals
-from rondel.service.approval_context import context_of
-from rondel.service.approvals import StandingFilter, WaitFilter
+from rondel.service.waits import approvals
+from rondel.service.waits.approval_context import context_of
+from rondel.service.waits.approvals import StandingFilter, WaitFilter
 
 router = routes("approvals")
 

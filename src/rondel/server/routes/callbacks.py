@@ -12,7 +12,7 @@ from rondel.common import jsontext, limits
 from rondel.server.answers import Problem, media_type_of
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import routes
-from rondel.service import deferred
+from rondel.service.waits import deferred
 
 router = routes("callbacks")
 

@@ -16,8 +16,8 @@ from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Operator, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.filters import Filters, within_reach
-from rondel.service import load
 from rondel.service.base import parts_of
+from rondel.service.operating import load
 
 router = routes("control")
 

@@ -9,8 +9,8 @@ from rondel.server import shapes
 from rondel.server.answers import Json, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Limit, Named, Operator, routes
-from rondel.service import deliveries
-from rondel.service.deliveries import DeliveryFilter
+from rondel.service.operating import deliveries
+from rondel.service.operating.deliveries import DeliveryFilter
 from rondel.settings.delivery import DeliveryStatus, Occasion
 
 router = routes("deliveries")

@@ -10,7 +10,7 @@ from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem
 from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, routes
-from rondel.service import load
+from rondel.service.operating import load
 
 router = routes("runs")
 

@@ -21,8 +21,8 @@ from rondel.common.ids import digest
 from rondel.server.answers import Problem
 from rondel.server.api import Api, Shared
 from rondel.server.logs import log
-from rondel.service import oauth
 from rondel.service.base import parts_of
+from rondel.service.waits import oauth
 
 _COOKIE = "rondel_oauth"
 _COOKIE_SECONDS = 1800

@@ -12,8 +12,8 @@ from rondel.server.answers import Json, Problem, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, Operator, routes
 from rondel.server.auth.public import closed_knowledge
-from rondel.service import load
 from rondel.service.base import parts_of
+from rondel.service.operating import load
 
 router = routes("service")
 

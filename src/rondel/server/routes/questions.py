@@ -10,8 +10,8 @@ from rondel.server import shapes
 from rondel.server.answers import Problem, page_by_id
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Limit, Named, routes
-from rondel.service import questions
-from rondel.service.questions import WaitFilter
+from rondel.service.waits import questions
+from rondel.service.waits.questions import WaitFilter
 
 router = routes("questions")
 

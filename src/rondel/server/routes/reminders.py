@@ -11,8 +11,8 @@ from rondel.server.answers import Json, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Anyone, Limit, Named, Operator, routes
 from rondel.server.intake import IdempotencyKey
-from rondel.service import reminders
-from rondel.service.reminders import Which
+from rondel.service.waits import reminders
+from rondel.service.waits.reminders import Which
 
 router = routes("reminders")
 

@@ -20,8 +20,9 @@ from rondel.server.auth.access import Actor, Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
 from rondel.server.filters import Filters, within_reach
 from rondel.server.intake import IdempotencyKey
-from rondel.service import lists, steering
+from rondel.service import lists
 from rondel.service.runs import stop
+from rondel.service.waits import steering
 
 router = routes("runs")
 

@@ -18,7 +18,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.common.secrets import Secrets
 from rondel.core.entries import Approver, Effect
 from rondel.core.files import File
-from rondel.core.pauses import Resumed
+from rondel.core.waits.pauses import Resumed
 from rondel.settings.hooks import UserFunction
 from rondel.settings.tools.signature import SchemaSignature, Signature, check_early
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from pydantic_core import PydanticSerializationError, to_json
 
 from rondel.common.errors import RondelError
+from rondel.core.calls.messages import Preamble
 from rondel.core.encoding import decode, encode
 from rondel.core.entries import Entry, Identity, RunQueued
 from rondel.core.journal import E
-from rondel.core.messages import Preamble
 from rondel.core.state import RunState
 from rondel.store.transaction import Transaction, escape, marks, pack, unescape, unpack
 

@@ -5,9 +5,10 @@ from itertools import groupby
 from rondel.core.entries import Entry, RunHandedOff, RunQueued, RunStarted
 from rondel.core.history import Recording
 from rondel.core.state import RunState
-from rondel.store.journals import files, history, journal, runs
+from rondel.store.journals import files, journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import Where
+from rondel.store.journals.threads import history
 from rondel.store.transaction import Transaction
 
 # The small model's calls and the jobs leave nothing in a request but the pack and the summary.

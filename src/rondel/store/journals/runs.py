@@ -9,10 +9,12 @@ from rondel.common.ids import BATCH_THREAD
 from rondel.core.entries import Identity, Status
 from rondel.core.state import RunState
 from rondel.store import conditions
-from rondel.store.journals import feedback, journal, mailbox, newest
+from rondel.store.journals import feedback, journal
 from rondel.store.journals.journal import REF_COLUMNS as REF_COLUMNS
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.journal import ref as ref
+from rondel.store.journals.listing import newest
+from rondel.store.journals.writing import mailbox
 from rondel.store.transaction import Transaction, marks, unescape
 
 WITH_THREADS = "runs JOIN threads ON threads.n = runs.thread"

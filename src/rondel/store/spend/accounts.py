@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError
-from rondel.core.budget import SpendCap
+from rondel.core.costs.budget import SpendCap
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced

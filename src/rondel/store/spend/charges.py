@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
-from rondel.core.budget import Budget, Plan, Spendable, SpendCap
+from rondel.core.costs.budget import Budget, Plan, Spendable, SpendCap
 from rondel.core.entries import Settled
 from rondel.store.journals.journal import RunRef
 from rondel.store.spend import slices

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError
-from rondel.core.bill import Bill, Tally
+from rondel.core.costs.bill import Bill, Tally
 from rondel.store.spend.ledger import (
     COUNTS,
     DAY,

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from rondel.core.approval import Decision
-from rondel.store.journals import approvals, queue, waits
+from rondel.core.waits.approval import Decision
 from rondel.store.journals.runs import REF_COLUMNS, ref
-from rondel.store.journals.waits import WITH_ROOTS
+from rondel.store.journals.waiting import approvals, waits
+from rondel.store.journals.waiting.waits import WITH_ROOTS
+from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction, marks
 
 _EXPIRED_AT_ONCE = 200

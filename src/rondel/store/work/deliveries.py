@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rondel.common.errors import NotFound
 from rondel.common.ids import new_id
 from rondel.settings.delivery import Delivery, DeliveryStatus, Occasion, Target, Webhook
-from rondel.store import audit
+from rondel.store.access import audit
 from rondel.store.conditions import below, equal, joined
 from rondel.store.journals.journal import Fenced, RunRef
 from rondel.store.transaction import Transaction, escape, unescape, unpack

@@ -8,9 +8,11 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rondel.store.journals import journal, paused_agents, queue
+from rondel.store.journals import journal
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.waiting import paused_agents
+from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction
 from rondel.store.work import clock_steps, deadlines, jobs, leases, workers
 from rondel.store.work.jobs import Job

@@ -9,9 +9,11 @@ from rondel.core.entries import Identity, RunQueued, RunReleased
 from rondel.core.files import File
 from rondel.core.state import RunState
 from rondel.store import signals
-from rondel.store.journals import journal, paused_agents, runs, submitting
+from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
+from rondel.store.journals.waiting import paused_agents
+from rondel.store.journals.writing import submitting
 from rondel.store.transaction import Transaction, escape, marks, unescape
 from rondel.store.work.fairness import Fairness, Line, Share
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from rondel.store.journals.paused_agents import NEVER
 from rondel.store.journals.runs import WITH_THREADS
-from rondel.store.journals.submitting import hash_of_key, retry_key
+from rondel.store.journals.waiting.paused_agents import NEVER
+from rondel.store.journals.writing.submitting import hash_of_key, retry_key
 from rondel.store.transaction import Transaction, escape
 
 RECENT_SECONDS = 300

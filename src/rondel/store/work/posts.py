@@ -13,8 +13,8 @@ from rondel.core.entries import (
     ModelRequested,
 )
 from rondel.core.state import RunState
-from rondel.store.journals import queue
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction
 from rondel.store.work import deliveries, jobs
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 
 from rondel.common.errors import NotFound
-from rondel.core.bill import Bill
+from rondel.core.costs.bill import Bill
 from rondel.core.entries import Entry, Identity, Json, LegFinished, Settled, Unknown
 from rondel.core.state import RunState
-from rondel.ring.copies import last_pass_to_fork_at
+from rondel.ring.starting.copies import last_pass_to_fork_at
 from rondel.store.database import Database
 from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef

@@ -1,6 +1,6 @@
 """A bill as a chart shows it. What a provider reported is never added to a worst case."""
 
-from rondel.core.bill import Bill, Tally
+from rondel.core.costs.bill import Bill, Tally
 from rondel.core.entries import LegFinished
 from rondel.trace.chart import words
 

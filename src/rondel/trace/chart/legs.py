@@ -11,7 +11,7 @@ from rondel.core.entries import (
     LegResumed,
     LegStarted,
 )
-from rondel.ring.untrusted import in_words
+from rondel.ring.legs.untrusted import in_words
 from rondel.trace.chart import bills, words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 from rondel.trace.sentences import result_not_from_tool

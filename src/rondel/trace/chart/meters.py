@@ -5,10 +5,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from rondel.core import entries as e
-from rondel.core.budget import Budget
+from rondel.core.costs.budget import Budget
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Entry
 from rondel.core.state import RunState
-from rondel.core.usage import Usage
 from rondel.trace.chart import words
 
 MOST_BARS = 16

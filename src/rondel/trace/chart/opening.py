@@ -5,7 +5,7 @@ from typing import Any
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.run import Run
-from rondel.ring.workspace import NOTES_SOURCE
+from rondel.ring.starting.workspace import NOTES_SOURCE
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.events import SEARCHES

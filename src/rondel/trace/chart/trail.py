@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Settled
-from rondel.core.usage import Usage
-from rondel.ring.untrusted import in_words
+from rondel.ring.legs.untrusted import in_words
 from rondel.trace.chart import words
 
 Tone = Literal["ok", "active", "warn", "failed", "skipped"]

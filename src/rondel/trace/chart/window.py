@@ -1,8 +1,8 @@
 """Compactions and loaded tools, which the chart shows on the context that they changed."""
 
 from rondel.core import entries as e
+from rondel.core.costs.usage import Usage
 from rondel.core.entries import Json
-from rondel.core.usage import Usage
 from rondel.trace.chart import words
 from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.sentences import compaction_in_words, tools_in_words

@@ -1,0 +1,1 @@
+"""Forgetting and correcting, with all that repeats what goes."""

@@ -1,0 +1,1 @@
+"""Messages and button presses from chat services."""

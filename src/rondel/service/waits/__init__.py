@@ -1,0 +1,1 @@
+"""Answering, steering and scheduling runs."""

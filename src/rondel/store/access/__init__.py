@@ -1,0 +1,1 @@
+"""Who may get in, their credentials, and what they did."""

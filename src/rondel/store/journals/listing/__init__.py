@@ -1,0 +1,1 @@
+"""Finding runs and their calls by filter."""

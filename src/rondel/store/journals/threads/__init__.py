@@ -1,0 +1,1 @@
+"""Reading a thread's earlier turns."""

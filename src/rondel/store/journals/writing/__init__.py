@@ -1,0 +1,1 @@
+"""The writes that store a run and move it on."""
