@@ -12,6 +12,8 @@ from rondel.embedding.encoder import Encoder, Recipe
 
 NAME = "all-MiniLM-L6-v2"
 REPO = "Xenova/all-MiniLM-L6-v2"
+# The graph is rebuilt from the names of its nodes, which a new export could change.
+_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _CONFIG = {"model_type": "bert", "num_hidden_layers": 6, "num_attention_heads": 12}
 
@@ -55,7 +57,8 @@ def _cached() -> list[str] | None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import try_to_load_from_cache
 
-    paths = [path for name in _FILES if isinstance(path := try_to_load_from_cache(REPO, name), str)]
+    found = (try_to_load_from_cache(REPO, name, revision=_REVISION) for name in _FILES)
+    paths = [path for path in found if isinstance(path, str)]
     return paths if len(paths) == len(_FILES) else None
 
 
@@ -67,7 +70,7 @@ def _download() -> list[str]:
     notice = f"Downloading the embedding model, once: {REPO} (91 MB, kept in {constants.HF_HUB_CACHE})."
     print(notice, file=sys.stderr, flush=True)
     try:
-        return [hub.download(REPO, name) for name in _FILES]
+        return [hub.download(REPO, name, revision=_REVISION) for name in _FILES]
     except Exception as error:
         raise ConfigError(
             f"{hub.failure(REPO, error)} Check the network and the disk and try again, "

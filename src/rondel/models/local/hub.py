@@ -8,9 +8,11 @@ import huggingface_hub
 from huggingface_hub.utils.tqdm import tqdm
 
 
-def download(repo: str, name: str, cache: Path | None = None) -> str:
+def download(repo: str, name: str, cache: Path | None = None, revision: str | None = None) -> str:
     """Sends no token, since the user's may have expired. Raises the errors of several HTTP libraries."""
-    return huggingface_hub.hf_hub_download(repo, name, cache_dir=cache, token=False, tqdm_class=ProgressBar)
+    return huggingface_hub.hf_hub_download(
+        repo, name, cache_dir=cache, revision=revision, token=False, tqdm_class=ProgressBar
+    )
 
 
 def failure(repo: str, error: Exception) -> str:
