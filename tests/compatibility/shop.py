@@ -136,6 +136,11 @@ async def record(db, folder, scratch):
         (folder / "run.json").write_text(await replay.export(rondel, done.id), encoding="utf-8")
     async with Runtime([agent], db=db, worker=False) as rondel:
         made["queued"] = (await rondel.submit(agent, "Hello", user="ben")).id
+        await rondel.feedback(done.id, "down", comment="Which colour?")
+        made["done"] = (await rondel.get(done.id)).to_json()
+    async with Runtime([clerk()], db=db, worker=False) as rondel:
+        await rondel.pause("clerk")
+        made["paused"] = (await rondel.submit("clerk", "Tidy up", user="di")).id
     return json.dumps(made, indent=2) + "\n"
 
 

@@ -97,6 +97,19 @@ async def test_its_results_questions_workflows_and_reminders_still_wait_and_go_o
 
 
 @pytest.mark.store
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("release", LATER, indirect=True)
+async def test_its_ratings_and_pauses_hold(made, db, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # With PostgreSQL, that is where workspaces go.
+    async with Runtime([clerk("Tidied.")], db=db) as rondel:
+        [disliked] = await rondel.runs(rating="down")
+        assert (disliked.id, disliked.feedback.comment) == (made["done"]["id"], "Which colour?")
+        assert (await rondel.get(made["paused"])).paused
+        await rondel.resume("clerk")
+        assert (await rondel.wait(made["paused"])).output == "Tidied."
+
+
+@pytest.mark.store
 @pytest.mark.no_replay
 async def test_its_queued_and_waiting_runs_go_on(made, db):
     refunds = []
