@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ import threading
 import pytest
 
 from rondel import Agent, Budget, ConfigError, Conflict, Model, NotFound, RondelError, Runtime, ToolContext
+from rondel.common.collector import MANY_RUNS
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, Says, calls, chunk, sse
@@ -174,6 +176,25 @@ async def test_concurrency_is_a_limit_and_the_queue_keeps_its_order():
             await asyncio.sleep(0.004)
         await rondel.idle()
     assert (max(most), order) == (1, list(range(12)))
+
+
+@pytest.mark.parametrize(("own", "while_busy"), [(700, 10_000), (0, 0), (90_000, 90_000)])
+async def test_a_busy_worker_collects_less_often_until_it_is_idle(provider, request, own, while_busy):
+    before = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*before))
+    gc.set_threshold(own)
+    usual, seen, all_here = gc.get_threshold(), set(), asyncio.Barrier(MANY_RUNS)
+
+    async def meet() -> str:
+        await all_here.wait()
+        seen.add(gc.get_threshold()[0])
+        return "ok"
+
+    provider.answer = lambda request: "Done." if request.results else calls("meet")
+    agent = Agent("a", model=provider.model(), tools=[meet])
+    async with Runtime([agent], db=":memory:") as rondel:
+        await asyncio.gather(*(rondel.run(agent, "Go") for _ in range(MANY_RUNS)))
+    assert (seen, gc.get_threshold()) == ({while_busy}, usual)
 
 
 async def test_the_runtimes_model_overrides_every_agents(provider):

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from rondel.common import collector
 from rondel.common.errors import StoreError
 from rondel.core.entries import Entry
 from rondel.core.journal import End
@@ -67,7 +68,8 @@ class Runner:
                 # First, because admission may mark the run as this worker's.
                 self.admission.require_choices(claim.run, claim.state)
                 async with self.admission.admitted(claim.run, claim.stamp) as deployment:
-                    await self._drive(claim, deployment, draining, more_is_due)
+                    with collector.run_in_flight:
+                        await self._drive(claim, deployment, draining, more_is_due)
                 return True
             except NotOurs as refusal:
                 why = refusal.why and note_of(refusal.why)
