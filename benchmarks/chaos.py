@@ -22,7 +22,7 @@ from pathlib import Path
 import psycopg
 from chaos_agents import PASSES, USER_CAP, Site
 from chaos_people import RUNS_OF_A_THREAD, People, threads
-from fleet_checker import Limits, check
+from fleet_checker import AT_A_CAP, Limits, check
 from fleet_parts import PRICE, child, database, line_from, load, pooled, postgres, provider, service, services
 
 FAULTS = ("freeze", "restart", "kill")
@@ -34,7 +34,8 @@ OUTAGE = 2.5
 
 _PROGRESS = (
     "SELECT count(ended_at) FILTER (WHERE root IS NULL), count(*) - count(ended_at) "
-    "+ (SELECT count(*) FROM reminders) + (SELECT count(*) FROM jobs WHERE status <> 'failed') FROM runs"
+    "+ (SELECT count(*) FROM reminders) + (SELECT count(*) FROM jobs WHERE status = 'running' "
+    f"OR status = 'queued' AND coalesce(position('{AT_A_CAP}' IN error), 0) = 0) FROM runs"
 )
 _RUNNING = "SELECT n, epoch FROM runs WHERE status = 'running'"
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 KINDS = ("lost", "repeated", "unapproved", "second commit", "out of order", "over a cap", "miscounted")
+AT_A_CAP = "A spend cap leaves no room"
 
 _WITH_EFFECTS = ("pay", "refund", "render", "lapse")
 _CHARGED = ("model.replied", "model.failed", "aside.replied", "aside.failed")
@@ -168,10 +169,15 @@ def _of_threads(connection, runs):
 
 
 def _of_jobs(connection, runs, deliveries, delivering):
-    """A delivery may come again, but only under the same key."""
-    yield from (
-        ("lost", f"a {status} {kind}") for kind, status in connection.execute("SELECT kind, status FROM jobs")
-    )
+    """A delivery may come again, but only under the same key. A write-back may wait for a cap's next day."""
+    put_off = set()
+    for id, kind, status, error in connection.execute(
+        "SELECT id, kind, jobs.status, error FROM jobs JOIN runs ON runs.n = run"
+    ):
+        if (kind, status) == ("write_back", "queued") and AT_A_CAP.encode() in bytes(error or b""):
+            put_off.add(id)
+        else:
+            yield "lost", f"a {status} {kind}"
     keys = Counter(line.split()[0] for line in set(deliveries))
     episodes = Counter(
         id for (id,) in connection.execute("SELECT run_id FROM memories WHERE kind = 'episode'")
@@ -180,7 +186,7 @@ def _of_jobs(connection, runs, deliveries, delivering):
         learns = any("write_back" in data.get("follows", ()) for _, data in run.of_type("run.started"))
         for what, wanted, times in (
             ("delivery", run.agent in delivering, keys[run.id]),
-            ("write-back", learns, len(run.of_type("write_back.applied"))),
+            ("write-back", learns, len(run.of_type("write_back.applied")) + (run.id in put_off)),
             ("episode", learns, episodes[run.id]),
         ):
             if times != wanted:

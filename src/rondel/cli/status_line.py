@@ -30,7 +30,7 @@ class StatusLine(logging.Handler):
 
     def __exit__(self, *_: object) -> None:
         _progress.setLevel(logging.INFO)
-        _progress.removeHandler(self)
+        _progress.handlers, _progress.propagate = [], True
         self._stop()
 
     def event(self, event: Event) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -82,7 +83,10 @@ async def test_a_run_says_how_much_of_its_prompt_the_model_has_read(model, caplo
 
     *reading, last = [one.getMessage() for one in caplog.records if one.name == "rondel.progress"]
     assert run.status == "done" and last == "The model is writing"
-    assert f"The model is reading its prompt: 128 of {run.usage.input_tokens} tokens" in reading
+    # Where the count starts depends on how much of the prompt an earlier test has left in the server's cache.
+    line = f"The model is reading its prompt: (\\d+) of {run.usage.input_tokens} tokens"
+    read = [int(re.fullmatch(line, one)[1]) for one in reading]
+    assert read == sorted(read) and read[0] < read[-1] < run.usage.input_tokens
 
 
 def test_it_needs_the_key_and_has_no_web_page(server):

@@ -19,7 +19,7 @@ def without_clashes(self, sql, rows):
     execute_many(self, sql + " ON CONFLICT DO NOTHING" * sql.startswith("INSERT INTO journal"), rows)
 
 
-journal.fence = writer.fence = lambda tx, run, epoch: None  # The check of the epoch,
+journal.fence = writer.fence = lambda tx, run, epoch: journal.News(False, False)  # The check of the epoch,
 leases.lost = lambda tx, holds: set()  # the worker's own look for runs that it has lost,
 pipeline.PostgresConnection.execute_many = without_clashes  # and the unique number of each entry.
 chaos.main()
