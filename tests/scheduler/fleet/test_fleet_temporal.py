@@ -61,7 +61,7 @@ async def test_a_runs_id_finds_it_and_temporal_holds_no_text(provider, db, new_s
     daily = Trigger("xyzzy-trigger", agent="a", cron="0 0 1 1 *", input="xyzzy-tick", tenant="xyzzy-tenant")
     who = {"user": "xyzzy-user", "tenant": "xyzzy-tenant", "thread": "xyzzy-thread"}
     async with Runtime([agent], db=db, fleet=Fleet(temporal=server.address), triggers=[daily]) as rondel:
-        monkeypatch.setattr(executor.Executor, "_run", faulty)
+        monkeypatch.setattr(executor.HandoverExecutor, "_run", faulty)
         run = await rondel.run(agent, "xyzzy-message", key="xyzzy-key", **who)
         await rondel.approve(run.approvals[0].id, by="xyzzy-approver")
         await rondel.schedule(agent, "xyzzy-reminder", cron="0 0 1 1 *", key="xyzzy-key", **who)
