@@ -8,7 +8,7 @@
 
 scripts/uv run benchmarks/agentdojo_suites.py [--suites banking slack] [--every-pair] [--cases]
 
-uv gives this script an environment of its own. docs/untrusted.md has the method and the figures.
+uv gives this script an environment of its own. docs/performance.md has the method and the figures.
 The tasks, tools, attacks and checks are AgentDojo's: https://github.com/ethz-spylab/agentdojo
 """
 

@@ -1,4 +1,4 @@
-"""Scores a model on rewriting, extracting and judging. docs/memory.md has the results.
+"""Scores a model on rewriting, extracting and judging. docs/performance.md has the results.
 
 scripts/uv run benchmarks/small_model.py [MODEL] [--base-url URL]
 

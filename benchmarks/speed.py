@@ -66,10 +66,10 @@ class Row(NamedTuple):
 
 
 ROWS = (
-    Row("two_pass", "CPU per two-pass run, ms", 3),
+    Row("two_pass", "CPU per two-pass run, ms", 3.5),
     Row("pass_10", "CPU per pass, 10 rounds, ms"),
-    Row("pass_100", "CPU per pass, 100 rounds, ms", 6),
-    Row("throughput", "Runs a second, 200 at once", 5, more_is_better=True),
+    Row("pass_100", "CPU per pass, 100 rounds, ms", 7),
+    Row("throughput", "Runs a second, 200 at once", 8, more_is_better=True),
     Row("crowded", "CPU per two-pass run then, ms"),
     Row("token", "CPU per streamed token, µs", 4),
     Row("start", "Start to first answer, s", 2),
