@@ -56,6 +56,12 @@ _SLOW = re.compile(
     "turn_500|kills_every_worker|is_killed_too|support_templates|on_a_terminal|whatever_it_does|ctrl_c"
     "|test_the_commands|wrong_settings"
 )
+# These suites drive other programs or their large SDKs. All of their tests count as slow.
+_SLOW_SUITES = (
+    *("builtin/browser", "builtin/shell", "channels", "console", "examples", "mcp_client", "models/clouds"),
+    *("models/local", "scheduler/fleet", "store/postgres"),
+    *(f"server/test_server_{name}.py" for name in ("conversations", "fronts", "fuzz", "login", "mcp")),
+)
 _TESTS = Path(__file__).parent
 
 
@@ -79,13 +85,19 @@ def pytest_configure(config):
     if examples := config.getoption("fuzz"):
         settings.register_profile("fuzz", settings(), derandomize=False, max_examples=examples)
         settings.load_profile("fuzz")
-    config.addinivalue_line("markers", "store: runs on both databases by default")
+    config.addinivalue_line("markers", "store: runs on PostgreSQL too")
     config.addinivalue_line("markers", "only_on(database): is about 'sqlite' or 'postgres' alone")
 
 
 def _only_the_quick(config):
     chosen = config.args_source is config.ArgsSource.ARGS or config.getoption("keyword")
     return not (config.getoption("all") or chosen)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Even importing the slow suites takes seconds in each worker."""
+    is_slow = any(collection_path == _TESTS / suite for suite in _SLOW_SUITES)
+    return (is_slow and _only_the_quick(config) and not config.getoption("postgres")) or None
 
 
 def pytest_collection_modifyitems(config, items):
