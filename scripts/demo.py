@@ -63,17 +63,17 @@ def choose_model(settings: Path, *, is_tour: bool) -> list[str]:
         return ["--model", "ollama"]
     say("No API key is set and no Ollama was found, so a small model will run on this machine.")
     if not fetch.is_ready():
-        say(f"It {fetch.plan()}.\nThat takes about 5 minutes at 100 Mbit/s, and half a minute to convert.")
-    say(f"On two cores, it needs about {'3 minutes for the tour' if is_tour else '30 seconds to answer'}.")
+        say(f"It {fetch.plan()}.\nThat takes about 5 minutes at 100 Mbit/s, and a minute to convert.")
+    say(f"On two cores, it needs about {'5 minutes for the tour' if is_tour else 'a minute to answer'}.")
     say("To skip the wait, press Ctrl-C, and start Ollama or set a key such as ANTHROPIC_API_KEY.")
     return []
 
 
-def rondel(settings: Path, *arguments: str, stdout: Any = None) -> str:
+def rondel(settings: Path, *arguments: str, **streams: Any) -> str:
     command = [sys.executable, "-m", "rondel", "--config", str(settings), *arguments]
-    done = subprocess.run(command, env=os.environ | {"RONDEL_DB": str(DB)}, stdout=stdout, text=True)
+    done = subprocess.run(command, env=os.environ | {"RONDEL_DB": str(DB)}, text=True, **streams)
     if done.returncode:
-        sys.exit(done.returncode)
+        sys.exit(done.stderr or done.returncode)
     return done.stdout
 
 
@@ -91,7 +91,7 @@ def tour(settings: Path, options: list[str]) -> None:
 
 
 def open_last_chart(settings: Path) -> None:
-    [run] = json.loads(rondel(settings, "runs", "list", "--limit", "1", "--json", stdout=subprocess.PIPE))
+    [run] = json.loads(rondel(settings, "runs", "list", "--limit", "1", "--json", capture_output=True))
     chart = settings.with_name("run.html")
     say("\nEvery run draws its own flow chart.")
     rondel(settings, "runs", "chart", run["id"], "--output", str(chart))
