@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from rondel import Agent, Budget, ConfigError, Conflict, Model, NotFound, RondelError, Runtime, ToolContext
+from rondel.common import collector
 from rondel.common.collector import MANY_RUNS
 from rondel.testing import ScriptedModel, call
 
@@ -179,7 +180,10 @@ async def test_concurrency_is_a_limit_and_the_queue_keeps_its_order():
 
 
 @pytest.mark.parametrize(("own", "while_busy"), [(700, 10_000), (0, 0), (90_000, 90_000)])
-async def test_a_busy_worker_collects_less_often_until_it_is_idle(provider, request, own, while_busy):
+async def test_a_busy_worker_collects_less_often_until_it_is_idle(
+    provider, request, monkeypatch, own, while_busy
+):
+    monkeypatch.setattr(collector, "run_in_flight", type(collector.run_in_flight)())
     before = gc.get_threshold()
     request.addfinalizer(lambda: gc.set_threshold(*before))
     gc.set_threshold(own)

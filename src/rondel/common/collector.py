@@ -14,7 +14,7 @@ _WHILE_BUSY = (10_000, 2, 2)
 
 class _RunsInFlight:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A collection may close an abandoned run while this is held.
         self._count = 0
         self._usual: tuple[int, int, int] | None = None  # The process's own thresholds, while ours hold.
 
