@@ -10,6 +10,7 @@ from rondel.core.run import Run
 from rondel.core.state import RunState
 from rondel.intake import filters, submission
 from rondel.intake.filters import RunFilters
+from rondel.service.base import ROLES
 from rondel.service.runs import Runs, View, get_for
 from rondel.store.journals.listing import lists
 from rondel.store.transaction import Transaction
@@ -35,7 +36,7 @@ class Lists(Runs):
     ) -> list[Run]:
         """The newest first, or the costliest. For the next page, give the last run's id as `before`."""
         checks.choice("sort", sort, get_args(Sort))
-        checks.choice("role", role, get_args(Role))
+        checks.choice("role", role, ROLES)
         asked = filters.checked(which)._replace(sub_agents=True, forks=role != "user")
         view = View(user=asked.user, tenant=asked.tenant, role=role)
         limit, cursor = checks.whole("limit", limit), submission.name("before", before)

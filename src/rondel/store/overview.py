@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 
 from rondel.common.clock import iso
 from rondel.core.costs.money import usd_to_json
+from rondel.core.entries import Json
 from rondel.store.conditions import Conditions, equal, joined
 from rondel.store.journals.listing import costliest
 from rondel.store.spend import ledger, reports
 from rondel.store.transaction import Transaction, unescape
 from rondel.store.work import unclaimed
 
-Json = dict[str, Any]
-
 MOST_TOOLS = 10
 MOST_RUNS = 5
 
-_DAY = 86_400
-_STEPS = (300, 900, 3_600, 6 * 3_600, _DAY)  # In seconds.
+_STEPS = (300, 900, 3_600, 6 * 3_600, ledger.DAY)  # In seconds.
 _MOST_STEPS = 48
 # The working time of a run that is done, to two significant digits. The database then gives a few hundred
 # counts for each step, however many runs there are.
@@ -104,7 +102,9 @@ def read(tx: Transaction, asked: OverviewFilter) -> Json:
     return total.to_json(edges[0], edges[-1]) | {
         "step_seconds": edges.step,
         "steps": [one.to_json(at, at + edges.step) for at, one in zip(edges, steps, strict=False)],
-        "has_unpriced_calls": reports.any_unpriced(tx, edges[0] // _DAY, (asked.tenant, None, asked.agent)),
+        "has_unpriced_calls": reports.any_unpriced(
+            tx, edges[0] // ledger.DAY, (asked.tenant, None, asked.agent)
+        ),
         "failing_tools": _failing_tools(tx, within),
         "costliest": _costliest(tx, within, unended) if total.pico else [],
         "ratings": {rating: ratings.get(rating, 0) for rating in ("up", "down")},
@@ -120,7 +120,7 @@ def _theirs(asked: OverviewFilter) -> Conditions:
 def _edges(now: float, hours: int) -> range:
     """Whole steps that cover the period, so that a figure's address holds still while time passes."""
     seconds = hours * 3_600
-    step = next((one for one in _STEPS if seconds <= one * _MOST_STEPS), _DAY)
+    step = next((one for one in _STEPS if seconds <= one * _MOST_STEPS), ledger.DAY)
     return range(int((now - seconds) // step) * step, int(now // step + 2) * step, step)
 
 

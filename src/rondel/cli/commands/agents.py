@@ -7,13 +7,12 @@ import typer
 
 from rondel.cli.command import command
 from rondel.cli.commands.approvals import login
-from rondel.cli.commands.records import By
+from rondel.cli.commands.records import By, light_runtime
 from rondel.cli.options import reader, require_database
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.core.waits.agent_pause import AgentPause
-from rondel.runtime import Runtime
 from rondel.settings.agent import AgentSettings
 
 app = typer.Typer(help="List, pause and resume agents.", no_args_is_help=True)
@@ -68,8 +67,7 @@ async def pause(
         except ConfigError:
             # Only the agents' code names a sub-agent that has had no run. It is not imported for the others,
             # since it may be what is broken.
-            light = {"worker": False, "triggers": [], "channels": [], "server": None, "embedder": None}
-            async with Runtime(**config.runtime_arguments(light)) as with_agents:
+            async with light_runtime(config, with_agents=True) as with_agents:
                 made = await with_agents.pause(name, tenant=tenant, by=by or login())
     undo = shlex.join(["rondel", "agents", "resume", name, *(["--tenant", tenant] if tenant else [])])
     note = f"A call that is under way will finish. To go on: {undo}"

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,12 +14,12 @@ from rondel.cli.options import Tenant, reader
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.config import Config
 from rondel.core.costs.bill import Bill
+from rondel.core.entries import Json
 from rondel.service.runs import Reach
 from rondel.trace.chart import words
 
 app = typer.Typer()
 
-Json = dict[str, Any]
 Agent = Annotated[str | None, typer.Option(help="Only this agent's.")]
 
 _TEXT_CHARS = 60

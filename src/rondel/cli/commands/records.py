@@ -41,7 +41,7 @@ async def erase(
         raise ConfigError(
             "Name a person with --user, or one conversation with --thread. --agent needs --thread."
         )
-    runtime = _runtime(config, with_agents=thread is None)
+    runtime = light_runtime(config, with_agents=thread is None)
     what = f"everything about {user!r}" if thread is None else f"the thread {thread!r}"
     if not yes and not _confirmed(terminal, f"Erase {what} in the tenant {tenant or 'default'!r}?"):
         terminal.note("Nothing was erased.")
@@ -76,7 +76,7 @@ async def export(
 ) -> None:
     """Print everything that is stored about one person, as JSON."""
     asked: dict[str, Any] = {**person, "role": role, "by": by or login()}
-    async with _runtime(config, with_agents=True) as runtime:
+    async with light_runtime(config, with_agents=True) as runtime:
         terminal.print(json.dumps(await runtime.records.export(**asked), indent=2))
 
 
@@ -89,7 +89,7 @@ async def retention(
     compact: Annotated[bool, typer.Option("--compact", help="Then shrink a SQLite file.")] = False,
 ) -> None:
     """Remove the runs and memories that are past their tenant's retention. Workers do this too."""
-    async with _runtime(config) as runtime:
+    async with light_runtime(config) as runtime:
         reports = await runtime.records.sweep(tenant=tenant, dry_run=dry_run)
         if compact and not dry_run:
             await runtime.records.compact()
@@ -126,7 +126,7 @@ async def audit(
     checks.choice("--format", format, get_args(formats.Format))
     if terminal.as_json and format == "csv":
         raise ConfigError("Give --json or --format csv, not both.")
-    async with _runtime(config) as runtime:
+    async with light_runtime(config) as runtime:
         rows = runtime.records.audit(
             tenant=tenant,
             user=user,
@@ -145,7 +145,7 @@ async def audit(
             terminal.answer(line)
 
 
-def _runtime(config: Config, *, with_agents: bool = False) -> Runtime:
+def light_runtime(config: Config, *, with_agents: bool = False) -> Runtime:
     """Needs no model's key and no webhook's secret. The agents say where the workspaces are."""
     require_database(config)
     light: dict[str, Any] = {

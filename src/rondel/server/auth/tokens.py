@@ -1,4 +1,4 @@
-"""JSON Web JwtVerifier from the application's own identity provider. They always stand for an end user."""
+"""JSON Web Tokens from the application's own identity provider. They always stand for an end user."""
 
 import asyncio
 import contextlib

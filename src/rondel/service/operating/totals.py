@@ -8,7 +8,7 @@ from rondel.common import heavy
 from rondel.core.costs.bill import Bill
 from rondel.service.base import Base
 from rondel.store.journals.listing import tool_calls
-from rondel.store.spend import reports
+from rondel.store.spend import ledger, reports
 
 # Neither can be a tool's name.
 NO_SUCH_TOOL, OTHER_TOOLS = "(unknown)", "(other)"
@@ -19,7 +19,6 @@ _LATE_SECONDS = 60
 _CATCHING_UP_SECONDS = 2
 # A call is charged to the day on which it began, so yesterday's sums may still grow.
 _OPEN_DAYS = 2
-_DAY = 86_400
 
 
 class Totals:
@@ -62,7 +61,7 @@ class Totals:
 
     async def bills(self, tenant: str | None) -> dict[str, Bill]:
         """By agent, for all time. What no agent asked for, such as an import's embeddings, is under ''."""
-        read, first_open = self._service._db.read, int(time.time() // _DAY) - _OPEN_DAYS + 1
+        read, first_open = self._service._db.read, int(time.time() // ledger.DAY) - _OPEN_DAYS + 1
         async with self._lock:
             with heavy.under_way():
                 if first_open > self._first_open_day:

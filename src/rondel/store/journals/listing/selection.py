@@ -6,10 +6,10 @@ from collections.abc import Callable
 from rondel.common import jsontext
 from rondel.common.ids import digest
 from rondel.core.bulk import Action
-from rondel.store.conditions import Conditions
+from rondel.store.conditions import Conditions, joined, one_of
 from rondel.store.journals.listing import lists
 from rondel.store.journals.writing.submitting import retry_key
-from rondel.store.transaction import Transaction, marks, unpack
+from rondel.store.transaction import Transaction, unpack
 
 _RUNS_AT_ONCE = 1_000
 _LATER_TURNS = 20  # Whoever sends a failed message again does so soon.
@@ -26,8 +26,8 @@ def page(
     more[_HAS_ITS_TEXT] = ()
     ids, next = lists.run_ids(tx, which._replace(forks=False), _RUNS_AT_ONCE, before, more=more)
     keys = {retry_key(id): id for id in ids}
-    retried = tx.execute(f"SELECT key_hash FROM runs WHERE key_hash IN ({marks([*keys]) or 'NULL'})", [*keys])
-    for (key,) in retried:
+    test, values = joined(one_of("key_hash", [*keys]))
+    for (key,) in tx.execute(f"SELECT key_hash FROM runs WHERE {test}", values):
         del keys[key]
     message_of = functools.cache(functools.partial(_digest_of_message, tx))
     return [id for id in keys.values() if not _was_sent_again(tx, id, message_of)], next

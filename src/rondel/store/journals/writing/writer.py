@@ -98,7 +98,7 @@ class StoredJournal(Appender):
         await self.flush()
         await self.write(lambda tx, run, _: charges.release(tx, run, self.job))
         # A workflow's other steps go on in this state, and the run may yet end in it.
-        stored = RunState.fold(state.identity, await self.db.read(journal.read, self.claim.run))
+        stored = await self.db.read(journal.fold, self.claim.run)
         state.request, state.small_requests = stored.request, stored.small_requests
         for id in (entry.leg for entry in withdrawn if isinstance(entry, LegStarted)):
             vars(state.legs[id]).update(vars(stored.legs[id]))
