@@ -147,6 +147,16 @@ class Chaos:
         await self.until_open(0)
         self.doing = "waiting for the streams"
         await asyncio.gather(*self.people.followers)
+        self.doing = "stopping the workers"
+        await asyncio.gather(*self.starting)
+        await asyncio.gather(*map(self.stop, list(self.workers)))
+
+    async def stop(self, worker):
+        """Not by a kill: write-backs that wait at a cap are still tried, and one would be caught halfway."""
+        if worker.returncode is None:
+            worker.stdin.close()
+            if await worker.wait() == 0:
+                self.workers.remove(worker)
 
     async def watch(self):
         """Prints the progress, and raises TimeoutError once there is none."""

@@ -86,8 +86,9 @@ async def test_a_slow_suspect_holds_others_back_only_for_a_while(provider, db, m
     async with Runtime([agent], db=db) as rondel:
         await until(lambda: provider.requests)
         assert (await rondel.run(agent, "bystander")).status == "done"
-        # The second suspect is still kept from the first.
-        assert [last(request) for request in provider.requests] == ["suspect 0", "bystander"]
+        # The other suspect is still kept from the first. Temporal may hand either of them over first.
+        asked = [last(request) for request in provider.requests]
+        assert asked in (["suspect 0", "bystander"], ["suspect 1", "bystander"])
         gate.set()
         await rondel.idle()
         assert [run.status for run in await rondel.runs()] == ["done"] * 3
