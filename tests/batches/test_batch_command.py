@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from rondel import ConfigError
-from rondel.cli import batch_inputs
+from rondel.cli.commands.running import batch_inputs
 
 from helpers.project import terminal
 from helpers.provider import Says, calls

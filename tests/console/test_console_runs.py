@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from rondel import Agent, Budget, Knowledge, replay, tool
-from rondel.cli.steps import print_steps
+from rondel.cli.showing.steps import print_steps
 from rondel.service.operating import charts
 from rondel.trace.chart import diagrams, files
 

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rondel import ConfigError
-from rondel.cli.commands import scaffold
+from rondel.cli.commands.project import scaffold
 from rondel.config import Config
 from rondel.evaluation import files
 from rondel.evaluation.runner import Variant, evaluate

@@ -1,30 +1,16 @@
-"""The tree of commands. Each is in a file of commands/."""
+"""The tree of commands. Each is in a file under commands/."""
 
 from typing import Annotated
 
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands import (
-    agents,
-    approvals,
-    batch,
-    checkup,
-    db,
-    deliveries,
-    evaluate,
-    keys,
-    knowledge,
-    memory,
-    messages,
-    overview,
-    questions,
-    records,
-    reminders,
-    runs,
-    scaffold,
-    serve,
-)
+from rondel.cli.commands.data import db, knowledge, memory, records
+from rondel.cli.commands.operating import agents, deliveries, keys, overview
+from rondel.cli.commands.project import checkup, evaluate, scaffold
+from rondel.cli.commands.running import batch, messages, serve
+from rondel.cli.commands.runs import runs
+from rondel.cli.commands.waits import approvals, questions, reminders
 from rondel.cli.options import ConfigPath
 
 app = typer.Typer(

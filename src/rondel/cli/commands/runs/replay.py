@@ -8,8 +8,8 @@ import typer
 
 from rondel import replay
 from rondel.cli.command import command
-from rondel.cli.conversation import conversation_with
 from rondel.cli.options import Id, ModelName, Output, reader
+from rondel.cli.talking.conversation import conversation_with
 from rondel.cli.terminal import Terminal, counted
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError

@@ -8,7 +8,7 @@ import typer
 
 from rondel.cli.command import command
 from rondel.cli.options import Before, Id, Limit, Thread, fleet_of, reader
-from rondel.cli.show import value_from_source
+from rondel.cli.showing.show import value_from_source
 from rondel.cli.terminal import Terminal, one_line, revealed
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli import bills
 from rondel.cli.command import command
 from rondel.cli.options import Tenant, reader
+from rondel.cli.showing import bills
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.config import Config
 from rondel.core.costs.bill import Bill

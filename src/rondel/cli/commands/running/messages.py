@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli import keyboard, saving
-from rondel.cli.conversation import EXIT_CODES, LEAVE_WORDS, Conversation, conversation_with
 from rondel.cli.options import AgentName, Id, ModelName, reader
 from rondel.cli.signals import Interrupted
+from rondel.cli.talking import keyboard, saving
+from rondel.cli.talking.conversation import EXIT_CODES, LEAVE_WORDS, Conversation, conversation_with
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.ids import new_id
 from rondel.config import Config

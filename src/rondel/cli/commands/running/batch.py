@@ -12,11 +12,11 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from rondel.cli import batch_inputs
 from rondel.cli.command import budget_of
-from rondel.cli.conversation import EXIT_CODES, conversation_with
+from rondel.cli.commands.running import batch_inputs
 from rondel.cli.options import AgentName, ModelName
 from rondel.cli.signals import Interrupted
+from rondel.cli.talking.conversation import EXIT_CODES, conversation_with
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config

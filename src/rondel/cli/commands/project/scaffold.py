@@ -12,7 +12,7 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError
 from rondel.config.schema import json_schema
 
-_TEMPLATES = Path(__file__).parents[1] / "templates"
+_TEMPLATES = Path(__file__).parents[2] / "templates"
 # Dot files are named without the dot in a template, where git and packaging would act on them.
 _DOTTED = ("gitignore", "env.example")
 _NEXT = "next.txt"  # The commands to try first.

@@ -5,10 +5,11 @@ from typing import Annotated, cast
 
 import typer
 
-from rondel.cli import saving, show
-from rondel.cli.commands import messages
-from rondel.cli.commands.approvals import login
+from rondel.cli.commands.running import messages
+from rondel.cli.commands.waits.approvals import login
 from rondel.cli.options import ModelName, reader, require_database
+from rondel.cli.showing import show
+from rondel.cli.talking import saving
 from rondel.cli.terminal import Terminal, counted, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config

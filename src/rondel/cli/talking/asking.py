@@ -5,9 +5,10 @@ import contextlib
 from typing import Any
 from urllib.parse import urlsplit
 
-from rondel.cli import keyboard, show
-from rondel.cli.commands.approvals import login
+from rondel.cli.commands.waits.approvals import login
+from rondel.cli.showing import show
 from rondel.cli.signals import Signals
+from rondel.cli.talking import keyboard
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
 from rondel.common.network import is_loopback

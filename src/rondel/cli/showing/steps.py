@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from rondel.cli.show import (
+from rondel.cli.showing.show import (
     SHORT,
     STATUS_STYLES,
     call_in_words,

@@ -1,8 +1,8 @@
 """Asks for a decision in place, during `rondel run` and `rondel chat`."""
 
-from rondel.cli import keyboard
-from rondel.cli.commands.approvals import describe, login, parse_arguments, what_stands
+from rondel.cli.commands.waits.approvals import describe, login, parse_arguments, what_stands
 from rondel.cli.signals import Signals
+from rondel.cli.talking import keyboard
 from rondel.cli.terminal import Terminal, revealed
 from rondel.common.errors import ConfigError, Conflict
 from rondel.core.waits.approval import Approval, Reach

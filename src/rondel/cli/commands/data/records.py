@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands.approvals import login
+from rondel.cli.commands.waits.approvals import login
 from rondel.cli.options import AgentName, Tenant, User, require_database
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common import checks

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli import show
 from rondel.cli.command import command
-from rondel.cli.commands.approvals import By, login
+from rondel.cli.commands.waits.approvals import By, login
 from rondel.cli.options import Before, Id, Limit, reader
+from rondel.cli.showing import show
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.service.runs import Reach

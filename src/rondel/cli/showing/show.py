@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.cli import bills
+from rondel.cli.showing import bills
 from rondel.cli.terminal import Terminal, counted, one_line, revealed
 from rondel.common import jsontext
 from rondel.core.run import Event, Run

@@ -1,14 +1,15 @@
-"""`rondel runs`."""
+"""The commands under `rondel runs`, and those of them that list, show and steer."""
 
 from typing import Annotated
 
 import typer
 
-from rondel.cli import keyboard, saving, show
 from rondel.cli.command import command
-from rondel.cli.commands import bulk, chart, feedback, replay
+from rondel.cli.commands.runs import bulk, chart, feedback, replay
 from rondel.cli.options import Before, Id, Limit, reader
-from rondel.cli.steps import print_steps
+from rondel.cli.showing import show
+from rondel.cli.showing.steps import print_steps
+from rondel.cli.talking import keyboard, saving
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.intake.filters import RunFilters

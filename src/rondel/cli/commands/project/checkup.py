@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from rondel.agent import Agent
-from rondel.cli.commands.exposure import Exposure
-from rondel.cli.commands.tryout import try_model
+from rondel.cli.commands.project.exposure import Exposure
+from rondel.cli.commands.project.tryout import try_model
 from rondel.cli.options import ConfigPath, read_config
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest

@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Awaitable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from rondel.cli import asking, consent, keyboard, saving, show
 from rondel.cli.options import only_agent
+from rondel.cli.showing import show
 from rondel.cli.signals import Interrupted, Signals, interruptible
-from rondel.cli.status_line import StatusLine
+from rondel.cli.talking import asking, consent, keyboard, saving
+from rondel.cli.talking.status_line import StatusLine
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import NotFound, RondelError
 from rondel.config import Config

@@ -1,0 +1,1 @@
+"""Starting a project, checking it and evaluating it."""

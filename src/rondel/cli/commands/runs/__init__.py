@@ -1,0 +1,1 @@
+"""`rondel runs`."""

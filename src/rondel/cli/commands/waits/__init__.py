@@ -1,0 +1,1 @@
+"""Approvals, questions and reminders."""

@@ -1,0 +1,1 @@
+"""Runs, and what they wait for, for a person to read."""

@@ -1,0 +1,1 @@
+"""Following a run at the terminal, with the person who sits there."""
