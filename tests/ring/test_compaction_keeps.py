@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from rondel import Agent, Budget, File, Runtime, ToolContext, tool
+from rondel import Agent, Budget, File, Retry, Runtime, ToolContext, tool
 from rondel.builtin import Files
-from rondel.replay import replay
+from rondel.replay import fork, replay
 from rondel.testing import ScriptedModel, call
 
 from helpers.forked import is_killed
@@ -91,6 +91,46 @@ async def test_each_steering_message_is_shown_once_and_a_long_one_pushes_out_no_
     assert run.flags == ["context_dropped"] and "1 of their messages" in opening(ending)
     for request in (ending, provider.requests[-1]):
         assert [request.raw.count(b"<advice %d>" % n) for n in range(14) if n != 3] == [1] * 13
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["call", "long call", "call"],  # A message comes just after every pass has left the window.
+        ["call", "long call", "long answer"],  # The last pass to leave has no calls, so it is not copied.
+        ["call", "long answer", "call"],
+        ["answer"],  # There is no pass to copy.
+    ],
+    ids=", ".join,
+)
+async def test_each_retry_shows_each_steering_message_once(provider, replies):
+    numbers = itertools.count()
+
+    async def step(content: str, ctx: ToolContext) -> str:
+        await rondel.steer(ctx.run_id, f"<advice {next(numbers)}>")
+        return "Done."
+
+    async def check(answer: str, ctx: ToolContext) -> None:
+        if answer != "Done.":
+            await step(answer, ctx)
+            raise Retry("Not yet.")
+
+    def reply(kind):
+        text = "word " * (14_000 if "long" in kind else 1)
+        return calls("step", content=text) if "call" in kind else text
+
+    Works(provider, [*map(reply, replies), error(401), error(401)])
+    agent = writer(provider, step, validate=[check])
+    async with Runtime([agent], db=":memory:") as rondel:
+        run = await rondel.run(agent, "Go", thread="t")
+        for status in ("failed", "done"):
+            run = await rondel.retry(run.id)
+            assert run.status == status
+        await rondel.wait((await fork(rondel, run.id, at=sum("call" in one for one in replies) + 1)).id)
+        await rondel.run(agent, "And now?", thread="t")
+
+    for request in of_the_ring(provider)[len(replies) :]:
+        assert [request.raw.count(b"<advice %d>" % n) for n in range(len(replies))] == [1] * len(replies)
 
 
 @pytest.mark.store

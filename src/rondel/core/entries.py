@@ -138,6 +138,7 @@ class RunQueued(BaseEntry):
     depth: int = 0
     budget: Budget | None = None
     fork: Fork | None = None
+    retried_turns: Sequence[int] = ()  # For a fork of a retry: that retry's `turns`.
     retry: RetryOf | None = None
     origin: str | None = None  # The run whose idempotency keys a retry's sub-agent uses.
     sent_chars: int = 0  # Of a message that was too long to be answered, of which only the start is kept.
@@ -304,6 +305,7 @@ class ContextCompacted(BaseEntry):
     first_turn: int = 0  # The thread's turns before this one have left.
     given: int = 0  # So have this many messages of the history that came with the input.
     passes: int = 0  # So have this many of the run's own passes.
+    steering: int | None = None  # So have this many steering messages. Only a retry needs to be told.
     partial: bool = False  # Some of those passes are in no summary.
     failures: int = 0  # How many compactions in a row have lacked a summary.
     earlier: Body[str] = ""  # A model's summary of those turns and messages.

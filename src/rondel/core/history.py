@@ -34,7 +34,7 @@ class History(NamedTuple):
 
     def shown_to(self, state: RunState) -> dict[int, RunState]:
         """The turns that the run may see, without what has been forgotten."""
-        replaced = replaced_turns([*self.turns.values(), state])
+        replaced = replaced_turns(self.turns.values()).union(state.retried_turns)
         return {
             at: turn
             for at, turn in as_shown(self.turns, state.shown.withheld).items()

@@ -78,9 +78,21 @@ class Shown:
                 count, after = count + 1, at + 1
         return after
 
+    def _item_after_first(self, kind: type, count: int) -> int:
+        return [0, *(at + 1 for at, one in enumerate(self.items) if isinstance(one, kind))][: count + 1][-1]
+
+    @property
+    def steering_gone(self) -> list[Steering]:
+        return [one for one in self.items[: self.first_item] if isinstance(one, Steering)]
+
     def compact(self, entry: ContextCompacted) -> None:
         if entry.passes > self.compacted.passes:
             first = self.item_after(entry.passes)
+            if entry.steering is not None:
+                first = max(
+                    self._item_after_first(Pass, entry.passes),
+                    self._item_after_first(Steering, entry.steering),
+                )
             gone = (one for one in self.items[self.first_item : first] if isinstance(one, Pass))
             self.results_gone += sum(leg.outcome == "ok" for one in gone for leg in one.legs)
             self.first_item = first

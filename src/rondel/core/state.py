@@ -71,6 +71,7 @@ class RunState:
     fork: Fork | None = None
     fork_changes: Json = field(default_factory=dict)  # Its `instructions`, and its `results` by leg.
     retry: RetryOf | None = None
+    retried_turns: Sequence[int] = ()  # It takes their place, so it is not shown them as earlier turns.
     origin: str | None = None  # The run whose idempotency keys it uses, where that is not its root.
     caps: Json = field(default_factory=dict)  # These four are as in `RunQueued`.
     model: str | None = None
@@ -425,6 +426,7 @@ class RunState:
         self.was_steering = entry.was_steering
         self.parent, self.depth, self.budget = entry.parent, entry.depth, entry.budget or self.budget
         self.fork, self.fork_changes, self.retry = entry.fork, entry.fork_changes, entry.retry
+        self.retried_turns = entry.retry.turns if entry.retry else entry.retried_turns
         self.caps, self.model, self.by_user = entry.caps, entry.model, entry.by_user
         self.in_group = entry.in_group or is_in_a_group(self.identity)
         self.origin = entry.retry.first if entry.retry else entry.origin

@@ -67,6 +67,7 @@ async def fork(
         then.queued_again(time.time(), labels),
         fork=Fork(id, at, then.fork.history_of if then.fork else id, model),
         fork_changes={name: value for name, value in changes.items() if value is not None},
+        retried_turns=then.retried_turns,
         in_group=then.in_group,
         untrusted=then.input_sources,
         risky_calls=kept.risky_calls.to_json(),

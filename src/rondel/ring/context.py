@@ -205,8 +205,7 @@ class Context:
         )
         yield _with_notes(self._input(Input(earlier.prompt, earlier.first_files)), after=note)
         again = saying_again(earlier)
-        left = earlier.shown.items[: earlier.shown.first_item] if gone.passes else ()
-        in_the_note = {one.message for one in left if isinstance(one, Steering)}
+        in_the_note = {one.message for one in earlier.shown.steering_gone if gone.passes}
         steering = [one for one in earlier.steering if one.message not in in_the_note]
         # Some providers refuse a history with calls in it from an agent that has no tools.
         for number, one in enumerate(

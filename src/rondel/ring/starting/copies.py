@@ -102,10 +102,10 @@ def for_retry(journal: Journal, source: Recording, policy: Policy, window: int |
             )
             results.finish(journal, _copy_of(result._replace(entry=entry), old), policy, window)
             images |= result.images
-    if compacted := compaction.for_retry(state, source):
-        journal.add(compacted)
     for _, last in steering:
         _copy_steering(journal, last)
+    if compacted := compaction.for_retry(state, source):
+        journal.add(compacted)
     return images
 
 

@@ -23,7 +23,7 @@ _MOST_FAILURES, _ASKED_AGAIN_EVERY = 2, 4
 async def compact(state: RunState, context: Context, cut: Cut, ask: SmallModel) -> ContextCompacted:
     """Earlier turns have a summary of their own, because a forget may void it."""
     before = state.shown.compacted
-    entry = replace(before, flags=(), untrusted=(), copied=False, error=None, failures=0)
+    entry = replace(before, flags=(), untrusted=(), copied=False, steering=None, error=None, failures=0)
     for block in cut.blocks:
         setattr(entry, block.kind, block.reach)
     problems: list[str | None] = []
@@ -75,6 +75,8 @@ def for_retry(state: RunState, source: Recording) -> ContextCompacted | None:
     if not (passes := min(passes, len(state.passes) - bool(state.open_legs))):
         return None
     entry = ContextCompacted(summary=gone.summary, calls=gone.calls, skills=gone.skills, said=gone.said)
+    # The passes do not tell which messages `said` holds: one may have come just after the compaction.
+    entry.steering = len(source.state.shown.steering_gone)
     marks = [one for one in source.state.untrusted if one not in state.untrusted]
     flags = ["context_dropped"] * gone.partial
     return replace(entry, passes=passes, partial=gone.partial, untrusted=marks, flags=flags, copied=True)
