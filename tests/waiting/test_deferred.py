@@ -1,6 +1,7 @@
 """A tool whose result comes later."""
 
 import asyncio
+import contextlib
 import json
 import logging
 
@@ -15,11 +16,14 @@ from rondel import (
     File,
     Flow,
     NotFound,
+    RondelError,
     Runtime,
     ToolContext,
     tool,
     workflow,
 )
+from rondel.common import limits
+from rondel.common.secrets import REDACTED
 from rondel.service.operating import charts
 from rondel.testing import call, context
 
@@ -78,15 +82,64 @@ async def test_an_early_result_settles_a_call_that_fails_and_yields_to_the_tools
     assert sql(db, "SELECT resolution FROM waits") == [(None,)]
 
 
-async def test_a_call_that_attaches_and_defers_says_why_it_failed(db):
+def planning(handles, count=1):
+    @tool
     async def render(ctx: ToolContext):
-        ctx.attach(File(b"a,b", "text/csv", name="plan.csv"))
-        await rondel.resolve(ctx.handle, "early")
+        for _ in range(count):
+            ctx.attach(File(f"a,{ctx.secret('hunter2-hunter2')}".encode(), "text/csv", name="plan.csv"))
+        handles.append(ctx.handle)
         return Deferred()
 
-    async with Runtime([scripted([render], call("render"), "Done.")], db=db) as rondel:
-        [(outcome, text)] = await legs_of(rondel, await rondel.run("a", "Go"))
-    assert outcome == "error" and "attached files and returned Deferred" in text
+    return render
+
+
+@pytest.mark.parametrize("given", [{"result": "Rendered."}, {"error": "Out of disk."}], ids=["ok", "failed"])
+@pytest.mark.parametrize("caller", ["a", "flow"])
+async def test_a_file_that_was_attached_before_the_wait_comes_with_the_result(db, caller, given):
+    render = planning(handles := [])
+
+    @workflow(name="flow")
+    async def in_steps(flow: Flow, input: str) -> str:
+        with contextlib.suppress(RondelError):
+            await flow.step(render)
+        return "Done."
+
+    agents = [scripted([render], call("render"), "Done."), in_steps]
+    async with Runtime(agents, db=db) as rondel:
+        run = await rondel.run(caller, "Go")
+    assert (run.status, run.outputs) == ("waiting", [])
+    async with Runtime(agents, db=db) as rondel:
+        await rondel.resolve(handles[0], **given)
+        run = await rondel.wait(run.id, until="ended")
+        [output] = run.outputs
+        assert (await rondel.file(run.id, output.id)).data == f"a,{REDACTED}".encode()
+    assert (run.status, run.flags, output.name) == ("done", [], "plan.csv")
+
+
+async def test_the_files_of_calls_that_wait_count_against_the_limit(db):
+    render = planning(handles := [], limits.OUTPUTS_PER_RUN - 1)
+    tools = [render, tool(render.function, name="again")]
+    agent = scripted(tools, [call("render"), call("again")], "Done.")
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "Go")
+        for handle in handles:
+            await rondel.resolve(handle, "Rendered.")
+        run = await rondel.wait(run.id, until="ended")
+    assert (len(run.outputs), run.flags) == (limits.OUTPUTS_PER_RUN, ["files_dropped"])
+
+
+@pytest.mark.parametrize("how", ["cancelled", "withheld"])
+async def test_a_run_says_so_if_it_does_not_hand_over_the_file_of_a_call_that_waited(db, how):
+    class Withholds:
+        def after_leg(self, leg, result):
+            return "Withheld."
+
+    agent = scripted([planning(handles := [])], call("render"), "Done.", hooks=[Withholds()])
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "Go")
+        await (rondel.cancel(run.id) if how == "cancelled" else rondel.resolve(handles[0], "Rendered."))
+        run = await rondel.wait(run.id, until="ended")
+    assert run.outputs == [] and "files_dropped" in run.flags
 
 
 @pytest.mark.parametrize(("effect", "outcome"), [("write", "unknown"), ("read", "error")])

@@ -35,7 +35,10 @@ def end_run(journal: Appender, end: End) -> None:
     agent = state.shown.agent if state.started else end.agent
     abandon_calls(journal)
     for leg in state.open_legs:
-        journal.add(interruption(leg, "the run ended").entry)
+        entry = interruption(leg, "the run ended").entry
+        if leg.pause and leg.pause.outputs:  # No `after_leg` hook has let them through.
+            entry.flags = ["files_dropped"]
+        journal.add(entry)
     # Steering that the thread's history will not hold becomes a turn of its own.
     gives_back = state.steering and not state.would_join_history(end.status, end.flags)
     journal.add(

@@ -489,6 +489,8 @@ class LegPaused(BaseEntry):
     schema: Body[Json | None] = None
     url: Body[str | None] = None
     state: Body[Any] = None
+    outputs: Body[Sequence[Json]] = ()  # This and the next are held for the leg's `LegFinished`.
+    about_outputs: Body[str] = ""
 
     @property
     def takes_any_text(self) -> bool:

@@ -30,7 +30,7 @@ from rondel.core.waits.pauses import Pause
 from rondel.ring import delegate
 from rondel.ring.context import Context
 from rondel.ring.decide import Ask, Dispatch, TakeOver, Validate, Wait, decide
-from rondel.ring.legs import pauses, results
+from rondel.ring.legs import outputs, pauses, results
 from rondel.ring.legs.gate import Ready
 from rondel.ring.legs.untrusted import says_only_choices
 from rondel.ring.validate import Malformed, is_silence, validate
@@ -174,7 +174,10 @@ class Driver:
             self._finish(leg, ending)
         elif isinstance(ending, Pause):
             pause = pauses.guarded(ending, self._state, self._context, self._world.policy)
-            self._journal.add(pauses.entry_for(pause, leg.id, leg.call.name, self._world.policy))
+            entry = pauses.entry_for(pause, leg.id, leg.call.name, self._world.policy)
+            files = outputs.admit_new(entry, pause.attached, self._state, self._world.policy.secrets)
+            self._journal.add(entry)
+            self._journal.keep(files=files)
         elif ending.status == "waiting":
             waits: dict[str, ApprovalRequested | LegPaused] = {**ending.waits, **ending.pauses}
             known = self._state.waits.keys() | self._state.pauses.keys()

@@ -14,7 +14,6 @@ from rondel.core.waits.pauses import Deferred
 from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
 from rondel.tools.deps import Manager, PerCall, context_in, with_deps
-from rondel.tools.plain import NoPlainForm
 from rondel.tools.results import is_async_only, is_small, read_on_loop, rendered
 
 # Set by the worker for each run. It gives the context variables of the caller who awaits that run just now.
@@ -189,10 +188,9 @@ class _Job:
     def _rendered(self, value: Any) -> Any:
         ctx = context_in(self._call)
         if isinstance(value, Deferred):
-            if ctx and ctx.attached:
-                raise NoPlainForm("it attached files and returned Deferred, and files go only with a result")
-            return Output(value)
-        output = (self._render or rendered)(value, lambda: not self.ending.done())
+            output = Output(value)
+        else:
+            output = (self._render or rendered)(value, lambda: not self.ending.done())
         return output._replace(files=[*ctx.attached, *output.files]) if ctx and ctx.attached else output
 
     def _settle(self, how: Ending) -> None:

@@ -9,6 +9,7 @@ from rondel.common import checks, limits
 from rondel.common.clock import iso
 from rondel.common.ids import new_id
 from rondel.core.entries import AfterPause, Json, PauseKind, PauseStatus
+from rondel.core.files import File
 
 LongWait = Annotated[float, checks.duration(most=limits.LONGEST_WAIT)]
 _check_seconds = checks.checker(LongWait)
@@ -41,6 +42,7 @@ class Pause(Exception):
     state: Any = None  # JSON that the tool is given back. No model and no person sees it.
     seconds: float | None = None  # By default, as long as an approval may take.
     by_model: bool = False  # A model wrote its text and choices, so they are guarded as an answer is.
+    attached: Sequence[File] = ()  # The person is given them with the leg's result.
     id: str = field(default_factory=lambda: new_id("wait"))
 
 

@@ -7,23 +7,30 @@ from rondel.common import limits
 from rondel.common.ids import new_id
 from rondel.common.secrets import Secrets
 from rondel.core.ending import Finished
-from rondel.core.entries import Json, LegFinished
+from rondel.core.entries import Json, LegFinished, LegPaused
 from rondel.core.files import File, image_type
 from rondel.core.outputs import UNKNOWN_TYPE, OutputFile, plain_type, safe_name, why_no_room
+from rondel.core.state import RunState
 
 _MOST_REFUSALS_TOLD = 5
 
 
-def admit(result: Finished, so_far: Sequence[Json], secrets: Secrets) -> dict[str, File]:
-    """Lists the files in the result's entry, with what the model is told of them. Gives those to store."""
-    entry, stored = result.entry, dict(result.outputs)
-    if entry.child and entry.outputs:
-        _pass_up(entry, so_far)
-    if not result.attached:
-        return stored
-    labels: list[Json] = []
+def admit(result: Finished, state: RunState, secrets: Secrets) -> dict[str, File]:
+    """Gives the result's files that are to be stored."""
+    if result.entry.child and result.entry.outputs:
+        _pass_up(result.entry, _so_far(state))
+    return {**result.outputs, **admit_new(result.entry, result.attached, state, secrets)}
+
+
+def admit_new(
+    entry: LegFinished | LegPaused, attached: Sequence[File], state: RunState, secrets: Secrets
+) -> dict[str, File]:
+    """Lists the files in the entry, with what the model is told of them. Gives those to store."""
+    if not attached:
+        return {}
+    so_far, stored, labels = _so_far(state), dict[str, File](), list[Json]()
     notes, refusals = [], []
-    for file in result.attached:
+    for file in attached:
         media_type = image_type(file.data) or _claimed_type(secrets.redact(file.media_type))
         name = safe_name(secrets.redact(file.name or ""), media_type)
         why = why_no_room(len(file.data), [*so_far, *labels])
@@ -38,6 +45,11 @@ def admit(result: Finished, so_far: Sequence[Json], secrets: Secrets) -> dict[st
     entry.outputs, entry.about_outputs = labels, "\n".join([*notes, *refusals])
     entry.flags = [*entry.flags, *["files_dropped"] * bool(refusals)]
     return stored
+
+
+def _so_far(state: RunState) -> list[Json]:
+    """The files of the legs that wait count too, since their place is promised."""
+    return [*state.outputs, *(one for leg in state.open_legs if leg.pause for one in leg.pause.outputs)]
 
 
 def _claimed_type(label: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rondel.common import handles, jsontext, limits
 from rondel.core.ending import Finished, finished
-from rondel.core.entries import LegPaused
+from rondel.core.entries import LegPaused, LegResumed
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.core.waits.pauses import Deferred, Pause
@@ -38,7 +38,7 @@ def asked_for(leg: Leg, ending: Ending) -> Pause | None:
     if isinstance(ending, Raised) and isinstance(ending.error, Pause):
         return ending.error
     if isinstance(ending, Returned) and isinstance(deferred := ending.value.value, Deferred):
-        return for_result(leg, deferred)
+        return replace(for_result(leg, deferred), attached=ending.value.files)
     return None
 
 
@@ -75,9 +75,15 @@ def entry_for(pause: Pause, leg: str, tool: str, policy: Policy) -> LegPaused:
 
 def result_after(leg: Leg) -> Finished | None:
     """The leg's result, where its resolution settles it. Otherwise its tool is to be called."""
-    if not (leg.pause and leg.resolution):
+    if not (leg.pause and leg.resolution and (result := _settled(leg, leg.pause, leg.resolution))):
         return None
-    pause, status, answer = leg.pause, leg.resolution.status, leg.resolution.answer
+    entry, pause = result.entry, leg.pause
+    entry.outputs, entry.about_outputs, entry.flags = pause.outputs, pause.about_outputs, pause.flags
+    return result
+
+
+def _settled(leg: Leg, pause: LegPaused, resolution: LegResumed) -> Finished | None:
+    status, answer = resolution.status, resolution.answer
     said = answer if isinstance(answer, str) else "" if answer is None else jsontext.dumps(answer)
     if status == "answered" and pause.then == "result":
         result = finished(leg, "ok", said)

@@ -108,6 +108,6 @@ def finish(journal: Journal, result: Finished, policy: Policy, window: int | Non
         entry.answered, entry.answers = False, ()
     if leg.reads_untrusted:
         entry.untrusted = [f"tool:{leg.call.name}"]
-    files = outputs.admit(result, journal.state.outputs, policy.secrets)
+    files = outputs.admit(result, journal.state, policy.secrets)
     journal.add(entry)
     journal.keep(files={**result.images, **files})
