@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, get_args
+from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 from pydantic import BaseModel
 
@@ -23,16 +23,16 @@ from rondel.core.files import File
 from rondel.core.journal import End
 from rondel.core.run import Run
 from rondel.core.waits.agent_pause import AgentPause
-from rondel.intake import agent_pauses, answers, attachments, bulk, filters, results, submission
+from rondel.intake import agent_pauses, answers, attachments, bulk, filters, listing, results, submission
 from rondel.intake import feedback as ratings
 from rondel.intake.bulk import BulkOptions
 from rondel.intake.filters import RunFilters
+from rondel.intake.transactions import Blocking, Transact, finish
 from rondel.settings.agent import AgentSettings
 from rondel.settings.fleet import Fleet
 from rondel.settings.workflow import as_text
 from rondel.store import address, signals
 from rondel.store.journals import feedback, fetching, runs
-from rondel.store.journals.listing import lists, selection
 from rondel.store.journals.listing.lists import Sort
 from rondel.store.journals.waiting import deferred, paused_agents, pauses
 from rondel.store.journals.writing import commit, retries, steering, submitting
@@ -68,6 +68,7 @@ class Client:
             _on_postgres(path, fleet) if address.is_postgres(path) else _on_sqlite(Path(path).absolute())
         )
         self._in_tx(lambda tx: None, write=False)
+        self._db = Blocking(self._in_tx)
 
     def __enter__(self) -> Self:
         return self
@@ -143,12 +144,7 @@ class Client:
         self, agent: AgentSettings[Any] | str, *, tenant: str | None = None, by: str | None = None
     ) -> AgentPause:
         """From its return, the agent's runs start no leg and no model call. New ones queue."""
-        made = self._in_tx(lambda tx: agent_pauses.pause(tx, agent, (), tenant, by), write=True)
-        park = functools.partial(paused_agents.park_backlog, agent=made.agent, tenant=made.tenant or "")
-        after: int | None = 0
-        while after is not None:
-            after = self._in_tx(functools.partial(park, after=after), write=True)
-        return made
+        return finish(agent_pauses.pause(self._db, agent, (), tenant, by))
 
     @_holding_off_forks
     def resume(
@@ -173,22 +169,8 @@ class Client:
         **which: Unpack[RunFilters],
     ) -> list[Run[Any]]:
         """The newest first, or the costliest. For the next page, give the last run's id as `before`."""
-        checks.choice("sort", sort, get_args(Sort))
-        asked, limit = filters.checked(which)._replace(sub_agents=True), checks.whole("limit", limit)
-        found: list[Run[Any]] = []
-
-        def read_on(tx: Transaction, cursor: str | None) -> str | None:
-            ids, next = lists.run_ids(tx, asked, limit - len(found), cursor, sort)
-            states = [state for id in ids for state in runs.search(tx, runs.Where(id), 1)]
-            found.extend(run_of(state, Viewer()) for state in states)
-            return next
-
-        cursor = self._in_tx(
-            functools.partial(read_on, cursor=submission.name("before", before)), write=False
-        )
-        while cursor and len(found) < limit:
-            cursor = self._in_tx(functools.partial(read_on, cursor=cursor), write=False)
-        return found
+        show = functools.partial(self._db.read, _shown)
+        return finish(listing.runs(self._db, show, filters.checked(which), sort, limit, before))
 
     @_holding_off_forks
     def cancel_runs(self, **options: Unpack[BulkOptions]) -> BulkResult:
@@ -200,22 +182,8 @@ class Client:
         """Stores a retry of each failed run that matches and has none yet."""
         return self._by_filter(bulk.checked("retry", options), _retry)
 
-    def _by_filter(self, request: bulk.Request, act: Callable[[str, Transaction], str]) -> BulkResult:
-        page = functools.partial(selection.page, which=request.which, action=request.action)
-        ids, cursor = self._in_tx(functools.partial(page, before=None), write=False)
-        while cursor:
-            more, cursor = self._in_tx(functools.partial(page, before=cursor), write=False)
-            ids += more
-        result = request.begin(ids)
-        if request.dry_run or not result.matched:
-            return result
-        self._in_tx(lambda tx: request.record(tx, len(result.matched)), write=True)
-        for id in result.matched:
-            try:
-                result.changed.append(self._in_tx(functools.partial(act, id), write=True))
-            except bulk.REFUSALS as refusal:
-                result.skipped[id] = str(refusal)
-        return result
+    def _by_filter(self, request: bulk.Request, act: Callable[[Transaction, str], str]) -> BulkResult:
+        return finish(request.carry_out(self._db, functools.partial(self._db.write, act)))
 
     @_holding_off_forks
     def get(self, id: str, *, user: str | None = None, tenant: str | None = None) -> Run[Any]:
@@ -279,22 +247,22 @@ class Client:
         self._in_tx(lambda tx: pauses.resolve(tx, which, *resolution, by), write=True)
 
 
-def _cancel(id: str, tx: Transaction) -> str:
+def _shown(tx: Transaction, ids: list[str]) -> list[Run[Any]]:
+    return [run_of(state, Viewer()) for id in ids for state in runs.search(tx, runs.Where(id), 1)]
+
+
+def _cancel(tx: Transaction, id: str) -> str:
     _, entries = commit.end(tx, runs.find(tx, runs.Where(id)), End("cancelled"))
     if not entries:
         raise Conflict(bulk.HAS_ENDED)
     return id
 
 
-def _retry(id: str, tx: Transaction) -> str:
+def _retry(tx: Transaction, id: str) -> str:
     return retries.submit(tx, runs.Where(id)).run.identity.id
 
 
-class _Transact(Protocol):
-    def __call__(self, work: Callable[[Transaction], T], *, write: bool) -> T: ...
-
-
-def _on_sqlite(path: Path) -> _Transact:
+def _on_sqlite(path: Path) -> Transact:
     def run(work: Callable[[Transaction], T], *, write: bool) -> T:
         with contextlib.closing(sqlite.connect(str(path), migrate=True)) as connection:
             try:
@@ -306,7 +274,7 @@ def _on_sqlite(path: Path) -> _Transact:
     return run
 
 
-def _on_postgres(url: str, fleet: Fleet | None) -> _Transact:
+def _on_postgres(url: str, fleet: Fleet | None) -> Transact:
     from rondel.scheduler.temporal.writers import hand_over_now
     from rondel.store.postgres import connection as postgres
 

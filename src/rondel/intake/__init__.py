@@ -1,1 +1,1 @@
-"""Checks a message or a decision before it is stored."""
+"""Checks a message, a decision or a request in the same way for a runtime and for a `Client`."""

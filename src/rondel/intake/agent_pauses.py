@@ -1,4 +1,4 @@
-"""Checks a request to pause or to resume an agent."""
+"""Checks and carries out a request to pause or to resume an agent."""
 
 from collections.abc import Collection
 
@@ -6,15 +6,21 @@ from rondel.common import checks
 from rondel.common.errors import ConfigError, Conflict, nearest
 from rondel.core.waits.agent_pause import AgentPause
 from rondel.intake import submission
+from rondel.intake.transactions import Transactions
 from rondel.settings.agent import AgentSettings
 from rondel.store.journals.waiting import paused_agents
 from rondel.store.transaction import Transaction, check_key, escape
 
 
-def pause(
-    tx: Transaction, agent: AgentSettings | str, known: Collection[str], tenant: str | None, by: str | None
+async def pause(
+    db: Transactions, agent: AgentSettings | str, known: Collection[str], tenant: str | None, by: str | None
 ) -> AgentPause:
-    return paused_agents.pause(tx, *_checked(tx, agent, known, tenant, by))
+    made = await db.write(lambda tx: paused_agents.pause(tx, *_checked(tx, agent, known, tenant, by)))
+    # In writes of their own, so that a long queue cannot delay the pause.
+    after: int | None = 0
+    while after is not None:
+        after = await db.write(paused_agents.park_backlog, made.agent, made.tenant or "", after)
+    return made
 
 
 def resume(

@@ -1,6 +1,7 @@
-"""Checks a request to cancel or to retry runs by filter."""
+"""Checks and carries out a request to cancel or to retry runs by filter."""
 
-from collections.abc import Collection, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple, cast
 
 from rondel.common import checks
@@ -8,11 +9,13 @@ from rondel.common.errors import ConfigError, Conflict, NotFound, ThreadFull
 from rondel.core.bulk import Action, BulkResult
 from rondel.intake import filters, submission
 from rondel.intake.filters import RunFilters
+from rondel.intake.transactions import Transactions
 from rondel.store.access import audit
+from rondel.store.journals.listing import selection
 from rondel.store.journals.listing.lists import Filter
 from rondel.store.transaction import Transaction
 
-REFUSALS = (ConfigError, Conflict, NotFound, ThreadFull)  # Each skips one run, and the rest go on.
+_REFUSALS = (ConfigError, Conflict, NotFound, ThreadFull)  # Each skips one run, and the rest go on.
 HAS_ENDED = "It had already ended."
 
 _STATUSES = {"cancel": ("queued", "running", "waiting"), "retry": ("failed", "stopped", "cancelled")}
@@ -32,7 +35,40 @@ class Request(NamedTuple):
     only: Collection[str] | None
     by: str | None
 
-    def begin(self, newest_first: Sequence[str]) -> BulkResult:
+    async def carry_out(
+        self, db: Transactions, act: Callable[[str], Awaitable[str]], at_once: int = 1
+    ) -> BulkResult:
+        """`act` is given a run's id, and gives that of the run which it changed or made."""
+
+        async def attempt(id: str) -> str | Exception:
+            try:
+                return await act(id)
+            except _REFUSALS as refusal:
+                return refusal
+
+        result = self._begin(await self._matching(db))
+        if self.dry_run or not result.matched:
+            return result
+        await db.write(self._record, len(result.matched))
+        for start in range(0, len(result.matched), at_once):
+            some = result.matched[start : start + at_once]
+            # One at a time needs no event loop, and a `Client` has none.
+            outcomes = await asyncio.gather(*map(attempt, some)) if at_once > 1 else [await attempt(*some)]
+            for id, outcome in zip(some, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    result.changed.append(outcome)
+                else:
+                    result.skipped[id] = str(outcome)
+        return result
+
+    async def _matching(self, db: Transactions) -> list[str]:
+        ids, cursor = await db.read(selection.page, self.which, self.action, None)
+        while cursor:
+            more, cursor = await db.read(selection.page, self.which, self.action, cursor)
+            ids += more
+        return ids
+
+    def _begin(self, newest_first: Sequence[str]) -> BulkResult:
         """Cancelling starts from a thread's end, so that it starts no later run. Retries keep their order."""
         matched = list(newest_first if self.action == "cancel" else reversed(newest_first))
         if self.only is None:
@@ -41,7 +77,7 @@ class Request(NamedTuple):
         gone = {id: "It no longer matches." for id in self.only if id not in still}
         return BulkResult([id for id in matched if id in confirmed], skipped=gone)
 
-    def record(self, tx: Transaction, count: int) -> None:
+    def _record(self, tx: Transaction, count: int) -> None:
         details = {"runs": count} | ({"agent": self.which.agent} if self.which.agent else {})
         tenant = self.which.tenant or ""
         audit.record(

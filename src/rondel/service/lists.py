@@ -1,14 +1,15 @@
 """Lists of runs, and pages of runs and threads with the cursor of the next page."""
 
 import contextlib
-from typing import Any, Unpack, get_args
+import functools
+from typing import Any, Unpack
 
 from rondel.common import checks, heavy
 from rondel.common.clock import iso
 from rondel.common.errors import NotFound
 from rondel.core.run import Run
 from rondel.core.state import RunState
-from rondel.intake import filters, submission
+from rondel.intake import filters, listing, submission
 from rondel.intake.filters import RunFilters
 from rondel.service.base import ROLES
 from rondel.service.runs import Runs, View, get_for
@@ -35,43 +36,33 @@ class Lists(Runs):
         **which: Unpack[RunFilters],
     ) -> list[Run]:
         """The newest first, or the costliest. For the next page, give the last run's id as `before`."""
-        checks.choice("sort", sort, get_args(Sort))
         checks.choice("role", role, ROLES)
-        asked = filters.checked(which)._replace(sub_agents=True, forks=role != "user")
-        view = View(user=asked.user, tenant=asked.tenant, role=role)
-        limit, cursor = checks.whole("limit", limit), submission.name("before", before)
-        found: list[Run] = []
+        asked = filters.checked(which)
+        show = functools.partial(_read_all, self, View(user=asked.user, tenant=asked.tenant, role=role))
         with heavy.under_way():
-            while len(found) < limit:
-                more, cursor = await _find(self, asked, limit - len(found), cursor, view, sort)
-                found += more
-                if cursor is None:
-                    break
-        return found
+            return await listing.runs(self._db, show, _for_role(asked, role), sort, limit, before)
 
 
 async def runs(
     service: Runs, which: Filter, limit: int, cursor: str | None, view: View, sort: Sort = "newest"
 ) -> Page:
+    which, show = _for_role(which, view["role"]), functools.partial(_read_all, service, view)
     for _ in range(_READS_PER_PAGE):
-        found, cursor = await _find(service, which, limit, cursor, view, sort)
+        found, cursor = await listing.page(service._db, show, which, sort, limit, cursor)
         if found or cursor is None:
             break
     return [run.to_json() for run in found], cursor
 
 
-async def _find(
-    service: Runs, which: Filter, limit: int, cursor: str | None, view: View, sort: Sort
-) -> tuple[list[Run], str | None]:
-    ids, next = await service._db.read(lists.run_ids, which, limit, cursor, sort)
-    found = await _read_all(service, ids, view) if ids else {}
-    # The stored text may hold what the guard hides from this caller.
-    return [run for run in found.values() if lists.mentions(run.input, which.words)], next
+def _for_role(which: Filter, role: Role) -> Filter:
+    """Leaves out what a user is not shown."""
+    return which._replace(forks=False) if role == "user" else which
 
 
 async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, view: View) -> Page:
     found, next = await service._db.read(lists.threads, which, limit, cursor)
-    ends = await _read_all(service, [id for one in found for id in (one.first_run, one.last_run)], view)
+    ids = [id for one in found for id in (one.first_run, one.last_run)]
+    ends = {run.id: run for run in await _read_all(service, view, ids)}
     items = [
         {
             "thread": one.name,
@@ -92,7 +83,7 @@ async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, 
     return items, next
 
 
-async def _read_all(service: Runs, ids: list[str], view: View) -> dict[str, Run[Any]]:
+async def _read_all(service: Runs, view: View, ids: list[str]) -> list[Run[Any]]:
     """One that was erased since it was listed is left out."""
     role = view["role"]
 
@@ -105,6 +96,5 @@ async def _read_all(service: Runs, ids: list[str], view: View) -> dict[str, Run[
 
     states = await service._db.read(read)
     return await heavy.run(
-        (view["tenant"], view["user"]),
-        lambda: {state.identity.id: service._parts.view(state, role) for state in states},
+        (view["tenant"], view["user"]), lambda: [service._parts.view(state, role) for state in states]
     )

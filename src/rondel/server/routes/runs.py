@@ -100,8 +100,7 @@ async def list_runs(
     """The newest first, or the costliest. A search may give a short page: go on until `next` is null."""
     if caller.role == "user" and (given.get("tool_error") or given.get("unclaimed")):
         raise Problem(403, "A user's key cannot filter by `tool_error` or `unclaimed`.")
-    which = filters.checked(within_reach(caller, given))
-    which = which._replace(agents=caller.agents, forks=caller.role != "user")
+    which = filters.checked(within_reach(caller, given))._replace(agents=caller.agents)
     return page(*await lists.runs(api.runtime, which, limit, cursor, caller.view, sort))
 
 

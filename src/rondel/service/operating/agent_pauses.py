@@ -15,11 +15,7 @@ class AgentPauses(Base):
 
         It holds for all tenants unless one is named. `by` is for the audit.
         """
-        made = await self._db.write(agent_pauses.pause, agent, self._parts.every_agent, tenant, by)
-        # In writes of their own, so that a long queue cannot delay the pause.
-        after: int | None = 0
-        while after is not None:
-            after = await self._db.write(paused_agents.park_backlog, made.agent, made.tenant or "", after)
+        made = await agent_pauses.pause(self._db, agent, self._parts.every_agent, tenant, by)
         self._feed.changed_elsewhere()
         return made
 
