@@ -89,8 +89,9 @@ def multiply(db: Path, runs: int) -> None:
             INSERT INTO tool_errors
             SELECT copy, seq, copy, tenant, tool FROM copies CROSS JOIN tool_errors ON run = original;
 
-            INSERT INTO feedback (run, tenant, rating, comment, at)
-            SELECT copy, tenant, rating, comment, sent FROM copies CROSS JOIN feedback ON run = original;
+            INSERT INTO feedback (run, tenant, rating, comment, at, by_user)
+            SELECT copy, tenant, rating, comment, sent, by_user
+            FROM copies CROSS JOIN feedback ON run = original;
             COMMIT;
         """)
 

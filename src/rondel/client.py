@@ -201,10 +201,10 @@ class Client:
         user: str | None = None,
         tenant: str | None = None,
     ) -> Run[Any]:
-        """Rates a run "up" or "down". A run keeps only its latest rating, and None takes that back."""
+        """Rates a run "up" or "down", and None takes that back. With `user` it is theirs, or else staff's."""
         where = submission.where(checks.text("A run's id", id), user, tenant)
-        said = ratings.checked(rating, comment)
-        self._in_tx(lambda tx: feedback.give(tx, runs.find(tx, where), *said), write=True)
+        by, said = ratings.rater(user), ratings.checked(rating, comment)
+        self._in_tx(lambda tx: feedback.give(tx, runs.find(tx, where), by, *said), write=True)
         return self.get(id)
 
     @_holding_off_forks

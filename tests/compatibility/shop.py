@@ -136,7 +136,8 @@ async def record(db, folder, scratch):
         (folder / "run.json").write_text(await replay.export(rondel, done.id), encoding="utf-8")
     async with Runtime([agent], db=db, worker=False) as rondel:
         made["queued"] = (await rondel.submit(agent, "Hello", user="ben")).id
-        await rondel.feedback(done.id, "down", comment="Which colour?")
+        await rondel.feedback(done.id, "down", comment="Which colour?", user="ana")
+        await rondel.feedback(done.id, "up")
         made["done"] = (await rondel.get(done.id)).to_json()
     async with Runtime([clerk()], db=db, worker=False) as rondel:
         await rondel.pause("clerk")

@@ -103,7 +103,9 @@ async def test_its_ratings_and_pauses_hold(made, db, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # With PostgreSQL, that is where workspaces go.
     async with Runtime([clerk("Tidied.")], db=db) as rondel:
         [disliked] = await rondel.runs(rating="down")
-        assert (disliked.id, disliked.feedback.comment) == (made["done"]["id"], "Which colour?")
+        assert disliked.id == made["done"]["id"]
+        rated = [(one.by, one.rating, one.comment) for one in disliked.feedback]
+        assert rated == [("user", "down", "Which colour?"), ("staff", "up", None)]
         assert (await rondel.get(made["paused"])).paused
         await rondel.resume("clerk")
         assert (await rondel.wait(made["paused"])).output == "Tidied."

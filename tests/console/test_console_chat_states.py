@@ -219,7 +219,7 @@ async def test_a_late_answer_is_pointed_out_with_the_edit_behind_it(page, enter,
 async def test_an_answer_is_rated_and_commented_on(axe, page, enter, server, provider):
     async def stored():
         [run] = await server.runtime.runs()
-        return run.feedback and (run.feedback.rating, run.feedback.comment)
+        return next(((one.rating, one.comment) for one in run.feedback), None)
 
     up, down, comment = (
         button(page, "Good answer"),
@@ -247,3 +247,19 @@ async def test_an_answer_is_rated_and_commented_on(axe, page, enter, server, pro
     await up.click()
     await expect(up).to_have_attribute("aria-pressed", "false")
     assert await stored() is None
+
+
+async def test_staff_rate_an_answer_beside_its_user(page, enter, server, provider):
+    provider.play("Tuesday.")
+    run = await server.runtime.run("a", "When?", user="ana", thread="t")
+    await server.runtime.feedback(run.id, "up", comment="Thanks", user="ana")
+    await enter("chat/t?agent=a&user=ana")
+    await expect(button(page, "Good answer")).to_have_attribute("aria-pressed", "false")
+    await button(page, "Bad answer").click()
+    await page.get_by_label("Comment (").fill("It was Friday.")
+    await button(page, "Send the comment").click()
+    await expect(page.locator(".comment blockquote")).to_have_text("It was Friday.")
+    await page.get_by_role("link", name="Flow chart").click()
+    await expect(page.get_by_role("region", name="Feedback").locator("> div")).to_have_text(
+        [re.compile("Liked by its user.*Thanks"), re.compile("Disliked by staff.*It was Friday")]
+    )

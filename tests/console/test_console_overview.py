@@ -64,7 +64,8 @@ async def test_each_figure_leads_to_its_runs_and_a_disliked_run_to_an_eval_case(
     assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
     await page.get_by_role("link", name=MARKUP).click()
-    await expect(page.get_by_role("region", name="Feedback")).to_contain_text(f"Dislikedjust now{MARKUP}")
+    feedback = page.get_by_role("region", name="Feedback")
+    await expect(feedback).to_contain_text(f"Disliked by staffjust now{MARKUP}")
     async with page.expect_download() as download:
         await button(page, "Make an eval case").click()
     await (await download.value).save_as(path := tmp_path / f"{disliked.id}.yaml")

@@ -64,7 +64,7 @@ async def test_a_disliked_run_is_a_case_that_fails_until_the_answer_changes(proj
         await rondel.feedback(waiting.id, "down", comment="Rude: too short")
         text = await replay.eval_case(rondel, waiting.id)
     effects, [case] = project.effects, yaml_text.parse("case", text)["cases"]
-    assert case["notes"] == "Disliked: Rude: too short" and "k" * 20 not in text
+    assert case["notes"] == "Disliked by staff: Rude: too short" and "k" * 20 not in text
     assert "Refund it to the blue card." in case["memory"]
     assert case["turns"][0]["stand_ins"]["find"][0].keys() >= {"when"}
 

@@ -94,7 +94,7 @@ async def test_each_figure_counts_exactly_the_runs_that_its_filter_lists(shop, d
         {"tool": "look", "errors": 1, "runs": 1},
     ]
     assert found["ratings"] == {"up": 1, "down": 1}
-    assert [(one["id"], one["feedback"]["comment"]) for one in found["disliked"]] == [
+    assert [(one["id"], one["feedback"][0]["comment"]) for one in found["disliked"]] == [
         (runs["pay"].id, "About pay")
     ]
     assert [one["input"] for one in found["costliest"][:2]] == ["dear", "delegate"]

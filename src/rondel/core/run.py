@@ -72,7 +72,7 @@ class Run(Generic[OutputT]):
     flags: list[str]
     usage: Usage  # What its budget counts.
     bill: Bill = field(default_factory=Bill)  # What providers charge for it, its write-back too.
-    feedback: Feedback | None = None
+    feedback: list[Feedback] = field(default_factory=list)  # Its user's, and then staff's.
     citations: list[Citation] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     outputs: list[OutputFile] = field(default_factory=list)  # The files that it hands back.
@@ -147,7 +147,7 @@ class Run(Generic[OutputT]):
             },
             "usage": self.usage.to_json(),
             "bill": self.bill.to_json(),
-            "feedback": self.feedback and self.feedback.to_json(),
+            "feedback": [one.to_json() for one in self.feedback],
             **({"joined": self.joined._asdict()} if self.joined else {}),
             **{name: value for name in _WHERE_SET if (value := getattr(self, name))},
         }

@@ -155,7 +155,7 @@ class RunState:
     only_choices: bool = False
     error: str | None = None
     citations: Sequence[Json] = ()
-    feedback: Feedback | None = None  # It is in no entry, so `runs.get` fills it in.
+    feedback: tuple[Feedback, ...] = ()  # It is in no entry, so `runs.get` fills it in.
 
     def __post_init__(self) -> None:
         self.shown = Shown(self.identity.agent)

@@ -4,7 +4,12 @@ from typing import get_args
 
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError
-from rondel.core.feedback import Rating
+from rondel.core.feedback import Rater, Rating
+
+
+def rater(user: str | None, role: str = "service") -> Rater:
+    """An app that passes its user's rating on names them."""
+    return "user" if user or role == "user" else "staff"
 
 
 def checked(rating: Rating | None, comment: str | None) -> tuple[Rating | None, str | None]:

@@ -227,10 +227,10 @@ def _refs(tx: Transaction, who: Person, after: int) -> list[RunRef]:
 
 def _read(
     tx: Transaction, who: Person, run: RunRef
-) -> tuple[list[Entry], list[Any], list[Steering], Feedback | None]:
+) -> tuple[list[Entry], list[Any], list[Steering], tuple[Feedback, ...]]:
     still_theirs = f"SELECT 1 FROM {WITH_THREADS} WHERE threads.{THEIRS} AND runs.n = ?"
     if not tx.execute(still_theirs, (*who.stored, run.n)):
-        return [], [], [], None
+        return [], [], [], ()
     files = tx.execute("SELECT id, label, data FROM files WHERE run = ? ORDER BY id", (run.n,))
     entries = journal.read(tx, run)
     # A sub-agent's files are stored with its own run, which a user is not shown.
@@ -247,7 +247,7 @@ def _run(
     entries: list[Entry],
     files: list[Any],
     unread: list[Steering],
-    rated: Feedback | None,
+    rated: tuple[Feedback, ...],
     viewer: Viewer,
 ) -> Json:
     state = RunState.fold(run.identity, entries)

@@ -125,7 +125,7 @@ def _answer(leg: Leg) -> Json:
 
 def _expected(run: Run, legs: Sequence[Leg]) -> Json:
     """Only a person knows the right answer. Until one writes it in, the case fails on the disliked one."""
-    if run.feedback and run.feedback.rating == "down":
+    if run.feedback and run.feedback[-1].rating == "down":  # Where the two differ, staff's rating decides.
         output = run.to_json()["output"]
         return {"status": "done"} | ({"not_equals": output} if str(output or "").strip() else {})
     worked = list(dict.fromkeys(leg.call.name for leg in legs if leg.outcome == "ok"))
@@ -141,10 +141,8 @@ def _memories(state: RunState) -> list[str]:
 
 
 def _notes(run: Run, state: RunState, is_shortened: bool) -> Iterator[str]:
-    if rated := run.feedback:
-        yield ("Liked" if rated.rating == "up" else "Disliked") + (
-            f": {rated.comment}" if rated.comment else "."
-        )
+    for rated in run.feedback:
+        yield rated.in_words() + (f": {rated.comment}" if rated.comment else ".")
     if run.status != "done":
         yield run.explain()
     left_out = {

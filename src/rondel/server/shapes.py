@@ -185,6 +185,7 @@ class Bill(_Out):
 
 
 class Feedback(_Out):
+    by: Literal["user", "staff"]
     rating: Literal["up", "down"]
     comment: str | None
     at: str
@@ -246,7 +247,7 @@ class Run(_Out):
     paused: bool = Field(False, description="It stays queued until an agent is resumed.")
     usage: Usage = Field(description="What its budget counts.")
     bill: Bill = Field(description="What providers charge for it, with its sub-agents and its write-back.")
-    feedback: Feedback | None
+    feedback: list[Feedback]
 
 
 class Event(_Out):

@@ -56,7 +56,7 @@ async def runs(
 
 def _for_role(which: Filter, role: Role) -> Filter:
     """Leaves out what a user is not shown."""
-    return which._replace(forks=False) if role == "user" else which
+    return which._replace(forks=False, staff_ratings=False) if role == "user" else which
 
 
 async def threads(service: Runs, which: Filter, limit: int, cursor: str | None, view: View) -> Page:

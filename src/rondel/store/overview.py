@@ -176,13 +176,13 @@ def _costliest(tx: Transaction, within: Conditions, unended: list[_Unended]) -> 
 
 def _ratings(tx: Transaction, within: Conditions) -> dict[str, int]:
     sql, values = _of_runs("feedback", "run", within)
-    return dict(tx.execute(f"SELECT rating, count(*) {sql} GROUP BY rating", values))
+    return dict(tx.execute(f"SELECT rating, count(DISTINCT feedback.run) {sql} GROUP BY rating", values))
 
 
 def _disliked(tx: Transaction, within: Conditions) -> list[str]:
     sql, values = _of_runs("feedback", "run", within)
-    newest = f"SELECT id {sql} AND rating = 'down' ORDER BY feedback.run DESC LIMIT ?"
-    return [id for (id,) in tx.execute(newest, (*values, MOST_RUNS))]
+    newest = f"SELECT DISTINCT feedback.run, id {sql} AND rating = 'down' ORDER BY 1 DESC LIMIT ?"
+    return [id for _, id in tx.execute(newest, (*values, MOST_RUNS))]
 
 
 def _unclaimed(tx: Transaction, asked: OverviewFilter) -> list[Json]:

@@ -130,8 +130,8 @@ def _moment(at: float) -> datetime:
 def run_of(state: RunState, viewer: Viewer) -> Run:
     if viewer.is_kept_from(state):
         state = copy.copy(state)
-        state.input = state.output = state.partial_output = state.error = state.feedback = None
-        state.outputs = ()
+        state.input = state.output = state.partial_output = state.error = None
+        state.outputs = state.feedback = ()
         state.mid_run = ()
         state.citations, state.changes, state.waits, state.pauses = (), {}, {}, {}
     who = state.identity
@@ -157,7 +157,7 @@ def run_of(state: RunState, viewer: Viewer) -> Run:
         flags=list(state.flags),
         usage=state.usage,
         bill=state.bill,
-        feedback=state.feedback and _feedback(state.feedback, state, viewer),
+        feedback=_feedback(state, viewer),
         citations=[_citation(Citation(**one), viewer) for one in state.citations],
         changes=[Change(*change) for change in state.changes.items()],
         outputs=[OutputFile(**one) for one in state.outputs],
@@ -205,10 +205,10 @@ def _typed_output(state: RunState, viewer: Viewer) -> tuple[Any, str | None]:
         return None, f'{refused} It is still in to_json()["output"].'
 
 
-def _feedback(given: Feedback, state: RunState, viewer: Viewer) -> Feedback:
-    """What staff note about a run is not for its user."""
-    hidden = viewer.role == "user" and not given.by_user
-    return replace(given, comment=None if hidden else viewer.guarded(given.comment, state))
+def _feedback(state: RunState, viewer: Viewer) -> list[Feedback]:
+    """What staff think of a run is not for its user."""
+    shown = (one for one in state.feedback if one.by == "user" or viewer.role != "user")
+    return [replace(one, comment=viewer.guarded(one.comment, state)) for one in shown]
 
 
 def _citation(citation: Citation, viewer: Viewer) -> Citation:

@@ -45,9 +45,9 @@ def print_steps(terminal: Terminal, run: Run, events: list[Event], full: bool) -
     terminal.print(
         f"\n{cost_in_words(run)}", (f" · flags: {', '.join(run.flags)}" if run.flags else "", "yellow")
     )
-    if rated := run.feedback:
+    for rated in run.feedback:
         said = f": {rated.comment if full else one_line(rated.comment, SHORT)}" if rated.comment else ""
-        terminal.print((f"Liked{said}", "green") if rated.rating == "up" else (f"Disliked{said}", "yellow"))
+        terminal.print((rated.in_words() + said, "green" if rated.rating == "up" else "yellow"))
 
 
 def _details_of(event: Event) -> Iterator[_Step]:

@@ -25,7 +25,7 @@
  */
 
 /** @typedef {{ reported: Tally, unreported: Tally }} Bill The second part is a worst case. */
-/** @typedef {{ rating: "up" | "down", comment: string | null, at: string }} Feedback */
+/** @typedef {{ by: "user" | "staff", rating: "up" | "down", comment: string | null, at: string }} Feedback */
 
 /**
  * @typedef {object} Usage
@@ -58,7 +58,7 @@
  * @property {StoredFile[]} outputs
  * @property {Usage} usage What its budget counts.
  * @property {Bill} bill What providers charge for it.
- * @property {Feedback | null} feedback
+ * @property {Feedback[]} feedback Its user's, and then staff's.
  * @property {{ of: string, at: number }} [fork]
  * @property {Approval[]} approvals The open ones.
  * @property {Question[]} [questions] The open ones.

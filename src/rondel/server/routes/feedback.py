@@ -21,13 +21,16 @@ class Rated(BaseModel):
 
     rating: Rating | None = Field(description="Null takes the feedback back.")
     comment: str | None = None
+    user: str | None = Field(None, description="The run's user, if you pass their own rating on.")
 
 
 @router.post("/v1/runs/{id}/feedback", response_model=shapes.Run)
 async def give_feedback(api: Shared, caller: Actor, id: str, body: Rated) -> Response:
-    """It takes the place of any feedback that the run had."""
+    """A run keeps its user's latest rating and staff's latest. A user is shown only their own."""
     await visible(api, caller, id)
-    return Json((await api.runtime.feedback(id, body.rating, comment=body.comment, **caller.view)).to_json())
+    whose = caller.about(body.user)
+    run = await api.runtime.feedback(id, body.rating, comment=body.comment, role=caller.role, **whose)
+    return Json(run.to_json())
 
 
 @router.get("/v1/runs/{id}/case", response_class=Response, responses={200: {"content": {_YAML: {}}}})

@@ -23,14 +23,14 @@ class Ratings(Base):
         tenant: str | None = None,
         role: Role = "service",
     ) -> Run:
-        """Rates a run "up" or "down". A run keeps only its latest rating, and None takes that back."""
+        """Rates a run "up" or "down", and None takes that back. With `user` it is theirs, or else staff's."""
         where = submission.where(id, user, tenant)
         rating, comment = intake.checked(rating, comment)
         said = comment and self._parts.secrets.redact(comment)
 
         def give(tx: Transaction) -> RunState:
             state, run = get_for(tx, where, role), runs.find(tx, where)
-            feedback.give(tx, run, rating, said, by_user=role == "user")
+            feedback.give(tx, run, intake.rater(user, role), rating, said)
             state.feedback = feedback.of(tx, run)
             return state
 

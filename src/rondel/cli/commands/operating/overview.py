@@ -86,11 +86,15 @@ def _worst(terminal: Terminal, found: Json, listing: str) -> None:
         header = ["ID", "AGENT", "CALLS", "TOKENS IN", "OUT", "USD", "INPUT"]
         _table(terminal, header, rows, f"{listing} --sort cost")
     if disliked := found["disliked"]:
-        terminal.print(
-            (f"\nDisliked: {found['ratings']['down']:,} of {sum(found['ratings'].values()):,} rated", "bold")
-        )
-        rows = [[*_named(run), _text(run["input"]), _text(run["feedback"]["comment"])] for run in disliked]
-        _table(terminal, ["ID", "AGENT", "INPUT", "COMMENT"], rows, f"{listing} --rating down")
+        ratings = found["ratings"]
+        terminal.print((f"\nDisliked: {ratings['down']:,} · liked: {ratings['up']:,}", "bold"))
+        rows = [
+            [*_named(run), _text(run["input"]), one["by"], _text(one["comment"])]
+            for run in disliked
+            for one in run["feedback"]
+            if one["rating"] == "down"
+        ]
+        _table(terminal, ["ID", "AGENT", "INPUT", "BY", "COMMENT"], rows, f"{listing} --rating down")
 
 
 @command(app)

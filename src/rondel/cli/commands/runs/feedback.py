@@ -18,7 +18,7 @@ from rondel.service.runs import Reach
 
 app = typer.Typer()
 
-_SAID = {"up": "is liked", "down": "is disliked", "none": "has no feedback"}
+_SAID = {"up": "is liked by staff", "down": "is disliked by staff", "none": "has no rating by staff"}
 _PERSONAL = "The case holds a person's words, and erasure cannot reach it. Read it before you share it."
 
 
@@ -31,11 +31,12 @@ async def runs_feedback(
     rating: Annotated[str, typer.Argument(help="up or down. none takes the feedback back.")],
     comment: Annotated[str | None, typer.Option(help="What was good or wrong.")] = None,
 ) -> None:
-    """Rate a run's answer."""
+    """Rate a run's answer, as staff. Its user's own rating stays."""
     checks.choice("The rating", rating, list(_SAID))
     given: Any = None if rating == "none" else rating
     async with reader(config) as runtime:
-        run = await runtime.feedback(id, given, comment=comment, **whose)
+        await runtime.get(id, **whose)  # Here --user only narrows. It must not make the rating that user's.
+        run = await runtime.feedback(id, given, comment=comment)
     next_step = f"To make it an eval case: rondel runs case {id} --output eval.yaml" * (rating == "down")
     terminal.result(run.to_json(), f"{id} {_SAID[rating]}.", next_step)
 

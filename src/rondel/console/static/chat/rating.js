@@ -6,6 +6,11 @@ import { fill, h } from "../dom.js";
 import { drafts } from "../storage.js";
 import { button, field, form, textarea } from "../ui/controls.js";
 
+const HINTS = {
+  user: "Your rating is saved. Staff can read it and your comment.",
+  staff: "This is saved as staff's rating. The user does not see it, and their own stays.",
+};
+
 /** @param {Run} run @param {Me} me */
 export function rating(run, me) {
   const draftName = `comment ${run.id}`;
@@ -14,12 +19,14 @@ export function rating(run, me) {
     down: button("Bad answer", () => rate("down"), { look: "quiet bare small down", icon: "thumb" }),
   };
   const comment = h("div", { class: "comment" });
-  let given = run.feedback;
+  const by = me.role === "user" ? "user" : "staff";
+  const own = (/** @type {Run} */ { feedback }) => feedback.find((one) => one.by === by);
+  let given = own(run);
 
   /** @param {string | null} rating @param {string | null | undefined} text */
   async function store(rating, text) {
     const body = { rating, comment: (rating && text) || null };
-    given = (await call("POST", path`v1/runs/${run.id}/feedback`, { body })).feedback;
+    given = own(await call("POST", path`v1/runs/${run.id}/feedback`, { body }));
   }
 
   /** The same thumb again takes the rating back. @param {"up" | "down"} chosen */
@@ -45,8 +52,7 @@ export function rating(run, me) {
       button("Send the comment", null, { look: "small primary" }),
       button(given?.comment ? "Cancel" : "No comment", close, { look: "small quiet" }),
     );
-    const hint = "Your rating is saved. Staff can read it and your comment.";
-    return form("stack", submit, field("Comment (optional)", text, hint), actions);
+    return form("stack", submit, field("Comment (optional)", text, HINTS[by]), actions);
   }
 
   function edit() {

@@ -1,6 +1,6 @@
-// What a person thought of a run, on that run's page.
+// What its user and staff thought of a run.
 
-/** @import { Me, Run } from "../types.js" */
+/** @import { Feedback, Me, Run } from "../types.js" */
 import { path, request } from "../api.js";
 import { h } from "../dom.js";
 import { time } from "../format.js";
@@ -11,20 +11,29 @@ const DOWNLOAD_MS = 60_000;
 
 /** @param {Run} run @param {Me} me @param {boolean} ended */
 export function feedbackPanel({ id, feedback }, me, ended) {
-  if (!feedback) return null;
-  const { rating, comment, at } = feedback;
+  if (!feedback.length) return null;
   const makesCases = ended && (me.role === "admin" || me.role === "service");
-  const line = h(
-    "div",
-    { class: "byline" },
-    rating === "up" ? tag("Liked", "ok") : tag("Disliked", "danger"),
-    h("span", { class: "hint" }, time(at)),
-  );
   return h(
     "section",
     { class: "card feedback", "aria-label": "Feedback" },
-    h("div", {}, line, comment && h("p", { class: "verbatim", dir: "auto", tabindex: 0 }, comment)),
+    feedback.map((one) => withComment(one, me)),
     makesCases && button("Make an eval case", () => saveCase(id), { icon: "download" }),
+  );
+}
+
+/** A user is shown only their own. @param {Feedback} given @param {Me} me */
+export function ratingTag({ by, rating }, me) {
+  const whom = me.role === "user" ? "" : ` by ${by === "user" ? "its user" : "staff"}`;
+  return rating === "up" ? tag(`Liked${whom}`, "ok") : tag(`Disliked${whom}`, "danger");
+}
+
+/** @param {Feedback} given @param {Me} me */
+function withComment(given, me) {
+  return h(
+    "div",
+    {},
+    h("div", { class: "byline" }, ratingTag(given, me), h("span", { class: "hint" }, time(given.at))),
+    given.comment && h("p", { class: "verbatim", dir: "auto", tabindex: 0 }, given.comment),
   );
 }
 

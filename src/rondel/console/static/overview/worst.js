@@ -44,11 +44,16 @@ export function disliked({ disliked: newest, ratings }, runs) {
         h("span", { dir: "auto" }, messageOf(run)),
         h("span", { class: "hint" }, time(run.created_at)),
       ),
-      h(
-        "span",
-        { class: "entry-text muted", dir: "auto" },
-        clipped(run.feedback?.comment ?? "No comment", 200),
-      ),
+      run.feedback
+        .filter((one) => one.rating === "down")
+        .map(({ by, comment }) =>
+          h(
+            "span",
+            { class: "entry-text muted" },
+            by === "user" ? "User: " : "Staff: ",
+            h("bdi", {}, clipped(comment ?? "no comment", 200)),
+          ),
+        ),
     ),
   );
   return titled(title, counts, h("ul", { class: "card entries", "aria-label": title }, rows));

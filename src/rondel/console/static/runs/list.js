@@ -1,15 +1,16 @@
 // The list of runs. Its filters are kept in the address.
 
-/** @import { Context, Page, Run } from "../types.js" */
+/** @import { Context, Me, Page, Run } from "../types.js" */
 import { cost, tokens } from "../bill.js";
 import { ACTIONS, askToChangeAll } from "../control/bulk.js";
 import { pauses } from "../control/pauses.js";
 import { h } from "../dom.js";
 import { clipped, time, whose } from "../format.js";
+import { ratingTag } from "../overview/feedback.js";
 import { link, remember } from "../router.js";
 import { latest, sleep } from "../timing.js";
 import { button } from "../ui/controls.js";
-import { empty, heading, table, tag } from "../ui/parts.js";
+import { empty, heading, table } from "../ui/parts.js";
 import { paged } from "../ui/remote.js";
 import { runFilters } from "./filters.js";
 import { flags, statusOf } from "./state.js";
@@ -26,7 +27,7 @@ export function runsPage(context) {
     source: () => ["v1/runs", filters.query()],
     /** @param {Run[]} runs @param {boolean} more */
     draw(runs, more) {
-      if (runs.length) return runsTable(runs);
+      if (runs.length) return runsTable(runs, me);
       if (more) return empty("runs", "Nothing among the newest runs", "Older ones are still to be searched.");
       if (!filters.isNarrowed()) {
         return empty(
@@ -86,8 +87,8 @@ export function titleOf(run) {
   return clipped(run.input.trim(), 140) || run.files?.[0]?.name || "Empty message";
 }
 
-/** @param {Run[]} runs */
-function runsTable(runs) {
+/** @param {Run[]} runs @param {Me} me */
+function runsTable(runs, me) {
   return table("Runs", runs, [
     [
       "Message",
@@ -95,7 +96,7 @@ function runsTable(runs) {
       (run) => [
         h("a", { class: "row-link", href: link("runs", run.id) }, titleOf(run)),
         flags(run),
-        run.feedback?.rating === "down" && tag("Disliked", "danger"),
+        run.feedback.map((one) => one.rating === "down" && ratingTag(one, me)),
       ],
     ],
     ["Status", "plain", statusOf],

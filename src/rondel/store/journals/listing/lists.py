@@ -41,6 +41,7 @@ class Filter(NamedTuple):
     rating: str | None = None
     unclaimed: bool = False
     unended: bool = False
+    staff_ratings: bool = True  # Whether they count for `rating`.
 
     @property
     def start_of_id(self) -> str | None:
@@ -160,7 +161,8 @@ def _subsets(tx: Transaction, which: Filter) -> Iterator[Subset]:
     if start := which.start_of_id:
         yield Subset("runs", "n", {"runs.id >= ? AND runs.id < ?": [start, f"{start}g"]})
     if which.rating:
-        yield Subset("feedback", "run", equal({"rating": which.rating}))
+        whose: Conditions = {} if which.staff_ratings else {"by_user = 1": ()}
+        yield Subset("feedback", "run", equal({"rating": which.rating}) | whose)
     if tool := which.tool_error:
         yield Subset("tool_errors", "root", equal({"tool": None if tool == ANY_TOOL else tool}))
     if which.flag:
