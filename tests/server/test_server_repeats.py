@@ -135,6 +135,18 @@ async def test_one_caller_never_joins_anothers_run(start, till, url, body):
     assert await attempt(callers[0], "soon") != first
 
 
+async def test_a_repeat_joins_its_own_run_where_a_header_names_the_user(start, till):
+    client = await (await start(till.agent, user_header="X-User")).client()
+    hello = {"model": "till", "messages": [{"role": "user", "content": "Hi"}]}
+
+    async def attempt(user, number):
+        headers = {"X-User": user, "x-stainless-retry-count": number}
+        return (await client.post("/v1/chat/completions", json=hello, headers=headers)).json()["id"]
+
+    first = {user: await attempt(user, "0") for user in ("ana", "ben")}
+    assert {user: await attempt(user, "1") for user in first} == first
+
+
 async def test_a_call_that_the_rate_limit_refused_is_not_taken_for_an_earlier_one(start, till):
     live = await start(till.agent, requests_per_minute={"service": 1})
     app = await live.client()

@@ -37,9 +37,10 @@ class Repeats:
         """
         if (number := _whole(request, _ATTEMPT)) is None:
             return None
-        fingerprint = await _fingerprint(request)
+        sent = await _fingerprint(request)
+        fingerprint = digest(sent, owner.user)  # A header may name the user, and leave the body the same.
         waits = next(filter(None, (_whole(request, name) for name in _TIMEOUTS)), None)
-        refused_at = self._turned_away.pop(fingerprint, None) if number else None
+        refused_at = self._turned_away.pop(sent, None) if number else None
         attempt = receipts.Attempt(
             fingerprint,
             number,
