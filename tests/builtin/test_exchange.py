@@ -129,6 +129,22 @@ async def test_copies_go_with_their_thread_and_in_a_sweep_once_unused(provider, 
     assert (ana.exists(), ben.exists(), cy.exists()) == (False, True, False)
 
 
+@pytest.mark.slow
+def test_the_commands_remove_those_copies_too(project, provider):
+    provider.play("One.", "Two.")
+    top = "[builtin.files]\nworkspace = 'w'\n[tenants.default]\nretention = { runs = '30d' }"
+    project.write("tools = ['builtin:files']", top=top)
+    (project.folder / "sales.csv").write_bytes(SMALL.data)
+    for user in ("ana", "ben"):
+        project.rondel("run", "Read", "--file", "sales.csv", "--user", user, "--thread", "t")
+    ana, ben = sorted(project.folder.glob("w/default/*/rondel-attachments/*/sales.csv"))
+    project.rondel("erase", "--user", "ana", "--thread", "t", "--yes")
+    after_erasure = ana.exists(), ben.exists()
+    os.utime(ben.parent, (0, 0))
+    project.rondel("retention")
+    assert (*after_erasure, ben.exists()) == (False, True, False)
+
+
 async def test_a_sub_agent_a_retry_and_a_fork_find_the_file_at_the_same_path(provider, db):
     helper = Agent("helper", model=provider.model(), tools=[Shell()])
     look = calls("shell", command="cat rondel-attachments/*/sales.csv")

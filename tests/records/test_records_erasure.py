@@ -7,15 +7,17 @@ from contextlib import closing
 
 import pytest
 
-from rondel import ConfigError, Conflict, File, NotFound, StoreError
+from rondel import Agent, ConfigError, Conflict, File, NotFound, Runtime, StoreError, tool
 from rondel.builtin import Files
 from rondel.common.secrets import Secrets
+from rondel.core.waits.pauses import Pause
 from rondel.records import caches, compaction, erasure
 from rondel.records.service import Records
 from rondel.service.operating import keys
 from rondel.store.access import sign_ins
 from rondel.store.access.vault import CredentialId, Vault
 from rondel.store.journals import runs
+from rondel.testing import ScriptedModel, call
 from rondel.trace import chart
 from rondel.trace.views import Viewer
 
@@ -356,3 +358,20 @@ async def test_fault_27_one_thread_can_be_deleted(opened, shop):
     assert [run.id for run in await rondel.runs(**ANA)] == [kept.id]
     assert await rondel.memory.list(**ANA, kind="fact") == []
     assert len(await audit(rondel, **ANA, action="thread.deleted")) == 1
+
+
+async def test_their_name_goes_from_an_answer_that_they_gave_in_someone_elses_run(db):
+    @tool(effect="read")
+    def ask() -> str:
+        raise Pause(kind="question", text="Was it paid?", for_staff=True)
+
+    agent = Agent("a", model=ScriptedModel([call("ask"), "Thanks."]), tools=[ask])
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "Pay", user="ben")
+        await rondel.answer(run.questions[0].id, "It was.", by=MARK)
+        await rondel.wait(run.id, until="ended")
+        assert await tables_with(rondel, MARK) >= {"waits", "journal"}
+        assert (await rondel.records.erase(user=MARK))["decisions"] == 1
+        assert await tables_with(rondel, MARK) == set()
+        [resumed] = [one for one in await rondel.journal(run.id) if one.type == "leg.resumed"]
+        assert resumed.data["answer"] == "It was."

@@ -211,11 +211,11 @@ def inbox_rows(tx: Transaction, who: Person) -> list[int]:
 
 
 def decided_by(tx: Transaction, who: Person) -> Iterator[tuple[str, int, bytes]]:
-    """Each approval's id, its root and its decision."""
+    """The id, the root and the resolution of each wait that they decided or answered."""
     name, after = pack(who.user), 0
     while rows := tx.execute(
         "SELECT n, id, root, resolution FROM waits WHERE n > ? AND tenant = ? AND resolution IS NOT NULL "
-        "AND kind = 'approval' ORDER BY n LIMIT ?",
+        "AND kind IN ('approval', 'question', 'sign_in') ORDER BY n LIMIT ?",
         (after, escape(who.tenant), _SCANNED_AT_ONCE),
     ):
         after = rows[-1][0]
@@ -236,7 +236,8 @@ def _unsign(
         "UPDATE waits SET resolution = ? WHERE id = ?", [(unsigned(said), id) for id, _, said in decisions]
     )
     runs = [*roots, *(n for (n,) in among(tx, "SELECT n FROM runs WHERE root IN ({})", roots))]
-    sql = "SELECT run, seq, body FROM journal WHERE run IN ({}) AND type = 'approval.decided'"
+    signed = "type IN ('approval.decided', 'leg.resumed')"
+    sql = f"SELECT run, seq, body FROM journal WHERE run IN ({{}}) AND {signed}"
     tx.execute_many(
         "UPDATE journal SET body = ? WHERE run = ? AND seq = ?",
         [

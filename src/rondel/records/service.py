@@ -135,7 +135,7 @@ class Records:
         whose = await self._tenant(tenant), name("user", user)
         agent = agent.name if isinstance(agent, AgentSettings) else name("agent", agent)
         which = *whose, agent, checks.text("thread", thread)
-        return await asyncio.shield(self._delete_thread(*which, name("by", by)))
+        return await self._to_the_end(self._delete_thread(*which, name("by", by)))
 
     async def _delete_thread(
         self, tenant: str, user: str | None, agent: str | None, thread: str, by: str | None

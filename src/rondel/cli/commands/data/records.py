@@ -41,7 +41,7 @@ async def erase(
         raise ConfigError(
             "Name a person with --user, or one conversation with --thread. --agent needs --thread."
         )
-    runtime = light_runtime(config, with_agents=thread is None)
+    runtime = light_runtime(config, with_agents=True)
     what = f"everything about {user!r}" if thread is None else f"the thread {thread!r}"
     if not yes and not _confirmed(terminal, f"Erase {what} in the tenant {tenant or 'default'!r}?"):
         terminal.note("Nothing was erased.")
@@ -89,7 +89,7 @@ async def retention(
     compact: Annotated[bool, typer.Option("--compact", help="Then shrink a SQLite file.")] = False,
 ) -> None:
     """Remove the runs and memories that are past their tenant's retention. Workers do this too."""
-    async with light_runtime(config) as runtime:
+    async with light_runtime(config, with_agents=True) as runtime:
         reports = await runtime.records.sweep(tenant=tenant, dry_run=dry_run)
         if compact and not dry_run:
             await runtime.records.compact()
