@@ -36,6 +36,10 @@ _LOCAL_PATIENCE = 12
 _CAN_BE_MENDED = (401, 402, 403, 404, 429)
 
 
+class AtSpendCap(Unanswered):
+    """A spend cap left no room for the call."""
+
+
 class _Try(NamedTuple):
     least_output: int
     output: int  # A spend cap may lower it, as far as `least_output`.
@@ -163,7 +167,7 @@ class SmallModel:
             if fits is False or asyncio.get_running_loop().time() > deadline:
                 # A job can wait for the cap's next day or month.
                 is_transient = fits is None or bool(self.journal.job)
-                raise Unanswered("A spend cap leaves no room for it.", transient=is_transient)
+                raise AtSpendCap("A spend cap leaves no room for it.", transient=is_transient)
             await asyncio.sleep(random.uniform(0.02, 0.2))
         return Tokens(bound, output), usd
 

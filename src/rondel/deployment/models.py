@@ -274,10 +274,14 @@ def _require_location(model: Model, env: Mapping[str, str], region: Region) -> N
         )
 
 
+class PriceUnknown(ConfigError):
+    """A dollar cap could not be kept."""
+
+
 def require_price(whose: str, models: list[AgentModels]) -> None:
     for endpoint in (one for own in models for one in own.every()):
         if endpoint.tariff.dearest(0, time.time()) is None:
-            raise ConfigError(
+            raise PriceUnknown(
                 f"{whose} has a dollar cap, but the price of {endpoint.name} is not known, so the cap could "
                 "not be kept. Give the model a price in dollars per million tokens, such as "
                 "price = { input = 2.0, output = 10.0 }, or remove the cap."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.errors import ConfigError, nearest
 from rondel.config import Config
+from rondel.deployment.models import PriceUnknown
 from rondel.evaluation.allowance import Allowance
 from rondel.evaluation.cases import Suite
 from rondel.evaluation.results import Score, Trial, total
@@ -54,8 +55,8 @@ class _Candidate:
         self.root.spend = allowance  # A sub-agent spends its root's money.
         try:
             return Runtime(**self._arguments)
-        except ConfigError as error:
-            if not (allowance and "has a dollar cap" in str(error)):
+        except PriceUnknown as error:
+            if not allowance:
                 raise
             raise ConfigError(f"{error} An eval has a cap of its own, which --usd none removes.") from None
 

@@ -12,11 +12,9 @@ from rondel.evaluation.stage import Scene, Stage
 from rondel.intake import submission
 from rondel.runtime import Runtime
 from rondel.service.base import parts_of
-from rondel.service.runs import run_as_webhook, wait_for_write_back
+from rondel.service.evals import has_learned, run_as_webhook
 from rondel.tools.execute import Executor
 
-_WRITE_BACK_SECONDS = 600
-_LOOK_SECONDS = 0.2
 _CAPPED = "The dollar cap left no room to finish it."
 
 
@@ -39,7 +37,9 @@ class TrialRunner(NamedTuple):
             self.stage.scenes[person] = scene = Scene(case.user, turn.stand_ins)
             run = await self._to_rest(turn, person, thread)
             trial.turns.append(seen := TurnResult(run, await self._calls(run.id)))
-            if run.reason == "spend_cap" or (number < len(case.turns) and not await self._has_learned(run)):
+            # The write-back is waited for, so that what the next turn remembers is no matter of speed.
+            is_last = number == len(case.turns)
+            if run.reason == "spend_cap" or not (is_last or await has_learned(runtime, run)):
                 trial.capped = True
                 trial.problems.append(_CAPPED)
                 break
@@ -65,16 +65,6 @@ class TrialRunner(NamedTuple):
             )
         who = submission.identity(self.agent, user=person, tenant=self.tenant, thread=thread)
         return await run_as_webhook(self.runtime, who, turn.input, turn.context)
-
-    async def _has_learned(self, run: Run) -> bool:
-        """Waits, so that what the next turn remembers is no matter of speed. False if the cap forbade it."""
-        deadline = time.monotonic() + _WRITE_BACK_SECONDS
-        while time.monotonic() < deadline and (
-            put_off := await wait_for_write_back(self.runtime, run, _LOOK_SECONDS)
-        ):
-            if any("spend cap" in why for why in put_off):  # It would wait for the cap's next day.
-                return False
-        return True
 
     async def _calls(self, run_id: str) -> list[Called]:
         """In the order in which they were written, each sub-agent's after the call that gave it its task."""

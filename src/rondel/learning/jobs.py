@@ -12,6 +12,9 @@ from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
 
+# Why a write-back was postponed, as its job stores it.
+AT_SPEND_CAP, UNANSWERED = "spend_cap", "unanswered"
+
 _CALL_SECONDS = 60
 _WAITS = (1, 5, 30, 120)
 

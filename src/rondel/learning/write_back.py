@@ -11,12 +11,13 @@ from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from rondel.breaker.small_model import SmallModel
+from rondel.breaker.small_model import AtSpendCap, SmallModel
 from rondel.common import heavy
 from rondel.core.calls.question import SmallQuestion, Unanswered
 from rondel.core.entries import WriteBackApplied
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
+from rondel.learning.jobs import AT_SPEND_CAP, UNANSWERED
 from rondel.memory import card, rows
 from rondel.memory.adding import learning, unlearned
 from rondel.memory.adding.learning import Fact, Lesson
@@ -120,7 +121,8 @@ class _WriteBack:
         if lesson.facts and learning.has_facts_since(tx, who, self._judged_at or 0):
             raise _Changed
         prepared = prepared._replace(lesson=replace(lesson, mark=turns.mark_of(tx, who, lesson.run_id)))
-        if failure and failure.transient and write_backs.postpone(tx, job, str(failure)):
+        why = AT_SPEND_CAP if isinstance(failure, AtSpendCap) else UNANSWERED
+        if failure and failure.transient and write_backs.postpone(tx, job, why):
             learning.keep_episode(tx, prepared)
             return
         report = learning.apply(tx, prepared)

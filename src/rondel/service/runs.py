@@ -29,7 +29,7 @@ from rondel.store.journals.runs import Where
 from rondel.store.journals.writing import commit, retries
 from rondel.store.journals.writing.submitting import Submitted
 from rondel.store.transaction import Transaction
-from rondel.store.work import setups, write_backs
+from rondel.store.work import setups
 from rondel.trace.events import events_of
 from rondel.trace.views import Role, Viewer
 
@@ -284,26 +284,11 @@ async def check_retry(service: Base, id: str, user: str | None, tenant: str | No
     return ended.identity.agent
 
 
-async def run_as_webhook(runs: Runs, who: Identity, input: str, context: Mapping[str, Any]) -> Run:
-    """For an eval, whose input must be as untrusted as a real payload."""
-    queued = submission.first_entry(input, context, trigger="webhook:eval", untrusted=True)
-    rules = await runs._parts.tenancy.find(who.tenant)
-    await runs._parts.work.submit(runs._db, who, queued, None, {}, tenant=rules)
-    return await runs.wait(who.id)
-
-
 async def until_held(service: Runs, id: str) -> Run:
     """Returns only if the run is left queued, because this process has other code than its journal."""
     while (run := await service.wait(id)).status != "queued":
         await asyncio.sleep(_HELD_POLL_SECONDS)
     return run
-
-
-async def wait_for_write_back(service: Base, run: Run, seconds: float) -> list[str]:
-    """For each of the person's write-backs that is still not done, gives why it was put off, if it was."""
-    who = Identity(run.id, run.agent, run.tenant, run.user, run.thread)
-    await write_backs.are_done(service._db, who, seconds)
-    return await service._db.read(write_backs.pending, who)
 
 
 def check_not_a_channels(who: Identity, role: Role) -> None:
