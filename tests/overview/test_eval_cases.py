@@ -158,6 +158,6 @@ def test_the_commands_lead_from_the_overview_to_a_failing_eval(project, provider
     shown = " ".join(project.rondel("overview").stdout.split())
     assert "TOOL ERRORS RUNS find 1 1" in shown and "--tool-error find" in shown
     assert f"{id} a 1 20 5 0.00009 +≤0." in shown and "Useless \\x1b[2J" in shown
-    assert "$0.00009 · 1 call with no usage reported, at most $" in project.rondel("spend").stdout
+    assert "$0.00009 · no usage reported for 1 call, at most $" in project.rondel("spend").stdout
     project.rondel("runs", "case", id, "--output", "eval.yaml")
     assert "not_equals" in (done := project.rondel("eval", "eval.yaml", code=1)).stdout + done.stderr

@@ -44,6 +44,7 @@ def test_the_commands_need_no_key_and_ask_before_they_erase(project, shop):
         project.rondel("audit", "--format", "csv", "--since", "2020-01-01").stdout.splitlines()
     )
     assert [one["action"] for one in table] == ["export", "erase"]
+    assert [len(project.json("audit", bound, "24h")) for bound in ("--since", "--until")] == [2, 0]
 
 
 async def test_the_routes_export_erase_and_page_the_audit(shop):

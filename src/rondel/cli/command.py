@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from rondel.cli.filters import run_filters
-from rondel.cli.options import Tenant, Thread, User, read_config
+from rondel.cli.opening import read_config
+from rondel.cli.options import Tenant, Thread, User
 from rondel.cli.terminal import Terminal, run_and_exit
 from rondel.common import checks
 from rondel.common.errors import ConfigError

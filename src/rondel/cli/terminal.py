@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol, TextIO, TypeVar
 
 from rondel.common import jsontext
-from rondel.common.errors import RondelError, StoreError
+from rondel.common.errors import ConfigError, RondelError, StoreError
 
 # Control characters could drive the terminal, and these marks could reorder what a line seems to say.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -44,10 +44,6 @@ def revealed(text: str) -> str:
 def one_line(text: str, most: int) -> str:
     line = " ".join(text[: 20 * most].split())
     return line if len(line) <= most and len(text) <= 20 * most else f"{line[: most - 1]}…"
-
-
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 class _HasJson(Protocol):
@@ -90,9 +86,12 @@ class Terminal:
         if len(page) == limit:
             self.note((f"There may be more. Add --before {page[-1].id}, or raise --limit.", "dim"))
 
-    def confirm(self, question: str) -> bool:
-        """Asks at the terminal about something that cannot be undone."""
-        self.note(f"{question} It cannot be undone. [y/N] ", end="")
+    def confirm(self, question: str, *, is_final: bool = False) -> bool:
+        """For a command that has --yes."""
+        question += " It cannot be undone." * is_final
+        if not sys.stdin.isatty():
+            raise ConfigError(f"{question} There is no terminal to ask on. Add --yes.")
+        self.note(f"{question} [y/N] ", end="")
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def answer(self, text: str) -> None:

@@ -4,13 +4,15 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from rondel.cli.showing import bills
-from rondel.cli.terminal import Terminal, counted, one_line, revealed
+from rondel.cli.showing.table import Cell, column_widths, print_table
+from rondel.cli.terminal import Terminal, one_line, revealed
 from rondel.common import jsontext
+from rondel.common.wording import counted
 from rondel.core.run import Event, Run
 from rondel.core.waits import agent_pause
 from rondel.core.waits.pauses import Question
 from rondel.ring.legs.untrusted import in_words
+from rondel.trace import bills
 from rondel.trace.sentences import (
     compaction_in_words,
     result_not_from_tool,
@@ -189,22 +191,19 @@ def listing(terminal: Terminal, runs: list[Run], limit: int) -> None:
 
 
 def _table(terminal: Terminal, runs: list[Run]) -> None:
-    rows = [["ID", "CREATED", "AGENT", "USER", "STATUS", "USD"]] + [
+    header: list[Cell] = [(name, "bold") for name in ("ID", "CREATED", "AGENT", "USER", "STATUS", "USD")]
+    rows: list[list[Cell]] = [
         [
             run.id,
-            f"{run.created_at.astimezone():%b %d %H:%M}",
+            (f"{run.created_at.astimezone():%b %d %H:%M}", "dim"),
             one_line(run.agent, 20),
             one_line(run.user or "-", 20),
-            "paused" if run.paused else run.status,
+            ("paused" if run.paused else run.status, STATUS_STYLES.get(run.status, "yellow")),
             bills.in_brief(run.bill),
         ]
         for run in runs
     ]
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    room = max(12, shutil.get_terminal_size((140, 24)).columns - sum(widths))
-    terminal.print(("".join(map(str.ljust, rows[0], widths)) + "INPUT", "bold"))
-    for run, row in zip(runs, rows[1:], strict=True):
-        styles = ["", "dim", "", "", STATUS_STYLES.get(run.status, "yellow"), ""]
-        terminal.print(
-            *zip(map(str.ljust, row, widths), styles, strict=True), one_line(run.input or "", room)
-        )
+    room = max(12, shutil.get_terminal_size((140, 24)).columns - sum(column_widths([header, *rows])))
+    for run, row in zip(runs, rows, strict=True):
+        row.append(one_line(run.input or "", room))
+    print_table(terminal, [[*header, ("INPUT", "bold")], *rows])

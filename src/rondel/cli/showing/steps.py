@@ -13,7 +13,8 @@ from rondel.cli.showing.show import (
     steering_in_words,
     value_from_source,
 )
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.terminal import Terminal, one_line
+from rondel.common.wording import counted, dollars
 from rondel.core.run import Event, Run
 from rondel.ring.legs.untrusted import in_words
 from rondel.ring.starting.workspace import NOTES_SOURCE
@@ -173,7 +174,7 @@ def _model_steps(event: Event) -> Iterator[_Step]:
             last = f"; last pass, because of {data['last']}" if "last" in data else ""
             yield "breaker", f"reserved {_charge(data)}{last}", "dim"
         case "model.failed":
-            yield "model", f"failed, at {_dollars(data['usd'])}: {data['error']}", "red"
+            yield "model", f"failed, at {dollars(data['usd'])}: {data['error']}", "red"
         case "model.replied":
             yield from _reply_steps(data)
         case "answer.rejected":
@@ -264,8 +265,4 @@ def _charge(data: dict[str, Any]) -> str:
     input, output, *cache = data["tokens"]
     cached = f" ({cache[0]:,} cached)" if cache and cache[0] else ""
     bound = "no usage reported, at most " if data.get("estimated") else ""
-    return f"{bound}{input:,} tokens in{cached}, {output:,} out, {_dollars(data['usd'])}"
-
-
-def _dollars(usd: str | None) -> str:
-    return "price unknown" if usd is None else f"${usd}"
+    return f"{bound}{input:,} tokens in{cached}, {output:,} out, {dollars(data['usd'])}"

@@ -5,7 +5,7 @@ import contextlib
 from typing import Any
 from urllib.parse import urlsplit
 
-from rondel.cli.commands.waits.approvals import login
+from rondel.cli.options import login
 from rondel.cli.showing import show
 from rondel.cli.signals import Signals
 from rondel.cli.talking import keyboard

@@ -1,6 +1,7 @@
 """Asks for a decision in place, during `rondel run` and `rondel chat`."""
 
-from rondel.cli.commands.waits.approvals import describe, login, parse_arguments, what_stands
+from rondel.cli.options import login, parse_arguments
+from rondel.cli.showing.approvals import describe, what_stands
 from rondel.cli.signals import Signals
 from rondel.cli.talking import keyboard
 from rondel.cli.terminal import Terminal, revealed

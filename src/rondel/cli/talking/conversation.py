@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from rondel.cli.options import only_agent
+from rondel.cli.opening import only_agent
 from rondel.cli.showing import show
 from rondel.cli.signals import Interrupted, Signals, interruptible
 from rondel.cli.talking import asking, consent, keyboard, saving

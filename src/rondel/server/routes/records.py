@@ -1,7 +1,6 @@
 """Erasure, export and the audit."""
 
 import contextlib
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
@@ -11,6 +10,7 @@ from rondel.server import shapes
 from rondel.server.answers import Json, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Admin, Limit, Named, Operator, routes
+from rondel.server.filters import Moment
 from rondel.server.streams import Download
 
 router = routes("records")
@@ -60,8 +60,8 @@ async def audit(
     pseudonym: Named = None,
     action: Named = None,
     run_id: Named = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: Moment = None,
+    until: Moment = None,
     format: Literal["json", formats.Format] = "json",
     limit: Limit = 50,
     cursor: Annotated[int, Query(ge=0, le=10**15)] = 0,

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from rondel.common.errors import NotFound
+from rondel.common.wording import counted
 from rondel.core.costs.bill import Bill
 from rondel.core.entries import Entry, Identity, Json, LegFinished, Settled, Unknown
 from rondel.core.state import RunState
@@ -12,7 +13,8 @@ from rondel.store.database import Database
 from rondel.store.journals import journal, runs
 from rondel.store.journals.journal import RunRef
 from rondel.store.transaction import Transaction
-from rondel.trace.chart import bills, meters, scene, words, workflow
+from rondel.trace import bills
+from rondel.trace.chart import meters, scene, words, workflow
 from rondel.trace.chart.details import details
 from rondel.trace.chart.layout import RingLayout, edge_id
 from rondel.trace.chart.nodes import VIEWS, kind_of
@@ -134,9 +136,9 @@ def _origin(first: Entry, state: RunState, viewer: Viewer) -> Json:
 def _summary(state: RunState, bill: Bill, now: float) -> Json:
     calls = bill.reported.calls
     figures = [
-        words.count(len(state.passes), "pass", "passes"),
-        words.count(calls, "model call"),
-        words.count(len(state.legs), "leg"),
+        counted(len(state.passes), "pass", "passes"),
+        counted(calls, "model call"),
+        counted(len(state.legs), "leg"),
         *bills.figures(bill),
         words.duration(state.seconds_used(now)),
     ]

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from rondel.common.wording import counted
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.run import Run
-from rondel.trace.chart import bills, words
+from rondel.trace import bills
+from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 from rondel.trace.views import Viewer
 
@@ -60,7 +62,7 @@ def job_done(trail: Trail, entry: OfJobs, data: Json, viewer: Viewer) -> None:
     if isinstance(entry, e.WriteBackFailed):
         trail.latest["write_back"].mark("failed", "failed").show("Error", data.get("error"))
         return
-    note = "skipped" if entry.skipped else words.count(len(entry.added), "new fact")
+    note = "skipped" if entry.skipped else counted(len(entry.added), "new fact")
     learned = trail.go("learned", f"The person's memory is updated: {note}.", "write_back").mark(note)
     learned.show("Error", data.get("error")).know(
         {

@@ -1,5 +1,6 @@
 """A chart for programs that lay it out themselves: Mermaid, and the stackmap viewer's workflow JSON."""
 
+from rondel.common.wording import counted
 from rondel.core.entries import Json
 from rondel.trace.chart import words
 from rondel.trace.chart.files import title_of
@@ -23,7 +24,7 @@ def _cards(chart: Json) -> dict[str, Json]:
         note = latest[id].get("note", latest[id].get("card", "")) if id in latest else "not taken"
         cards[id] = {"title": words.line(node["title"], 40), "subtitle": words.line(note, 40)}
         if calls[id] or visits[id] > 1:
-            cards[id]["tag"] = words.count(calls[id], called) if calls[id] else f"{visits[id]:,} times"
+            cards[id]["tag"] = counted(calls[id], called) if calls[id] else f"{visits[id]:,} times"
     return cards
 
 

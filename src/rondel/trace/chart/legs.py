@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from rondel.common.wording import counted
 from rondel.core.entries import (
     ApprovalDecided,
     ApprovalRequested,
@@ -12,7 +13,8 @@ from rondel.core.entries import (
     LegStarted,
 )
 from rondel.ring.legs.untrusted import in_words
-from rondel.trace.chart import bills, words
+from rondel.trace import bills
+from rondel.trace.chart import words
 from rondel.trace.chart.trail import Tone, Trail, Visit
 from rondel.trace.sentences import result_not_from_tool
 
@@ -79,7 +81,7 @@ class Legs:
     def _judged(self, leg: str, tool: str, verdict: str) -> None:
         if self._gate is None:
             self._gate = self._trail.go(
-                "gate", f"The gate judges {words.count(len(self._tools), 'call')}.", "decide"
+                "gate", f"The gate judges {counted(len(self._tools), 'call')}.", "decide"
             )
         self._verdicts.setdefault(leg, verdict)
         tally = Counter(self._verdicts.values())
@@ -202,7 +204,7 @@ class Legs:
     def go_back(self) -> bool:
         """Results return only if the run goes on. False if there are none."""
         if total := self._outcomes.total():
-            note = words.count(total, "result")
+            note = counted(total, "result")
             say = f"{note} {'goes' if total == 1 else 'go'} back as data."
             back = self._trail.go("return", say, *self._back).mark(note)
             back.know({name.capitalize(): number for name, number in self._outcomes.items()})
@@ -224,7 +226,7 @@ class Legs:
         visit.mark(said if entry.outcome == "unknown" else f"{said} · {took}", tone)
         visit.know({"Outcome": entry.outcome, "Time": took, "Flags": ", ".join(flags)})
         if entry.shown:
-            visit.know({"Shown to the model": words.count(entry.shown, "character")})
+            visit.know({"Shown to the model": counted(entry.shown, "character")})
         return visit.know(bills.of_sub_agent(entry))
 
     def _taken_over(self, entry: LegFinished, data: Json, how: str, sentence: str) -> Visit:

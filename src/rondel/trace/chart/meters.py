@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from rondel.common.wording import dollars
 from rondel.core import entries as e
 from rondel.core.costs.budget import Budget
 from rondel.core.costs.usage import Usage
@@ -133,7 +134,7 @@ def budget(caps: Budget, readings: Sequence[Reading]) -> list[dict[str, Any]]:
     gauges: list[tuple[str, Any, list[Any], Any]] = [
         ("Passes", caps.passes, [one.passes for one in readings], "{:,}".format),
         ("Tokens", caps.tokens, [one.input_tokens + one.output_tokens for one in used], "{:,}".format),
-        ("Dollars", caps.usd, [one.usd for one in used], words.dollars),
+        ("Dollars", caps.usd, [one.usd for one in used], dollars),
         ("Time", deadline, [round(one.seconds, 4) for one in readings], words.duration),
     ]
     return [

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rondel.common.wording import counted
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.run import Run
@@ -39,7 +40,7 @@ def started(trail: Trail, entry: e.RunStarted) -> None:
     trail.go("guard_in", f"Rules check the input: {flagged} flagged.", "trigger").flag(entry.flags)
     turns = len(entry.turns)
     session = trail.go("session", "The thread's history is read.", "guard_in")
-    session.mark(words.count(turns, "earlier turn") if turns else "first turn")
+    session.mark(counted(turns, "earlier turn") if turns else "first turn")
     session.know({"Earlier turns": str(turns), "Summary": bool(entry.summary) and "of older turns"})
     way = "The workspace" if list(entry.untrusted) == [NOTES_SOURCE] else "An earlier turn"
     trail.distrust(session, entry.untrusted, way)
@@ -59,7 +60,7 @@ def packed(trail: Trail, entry: e.TurnPacked, data: Json) -> None:
 
     items = [_item(one) for one in pack_items(data)] if "sources" in data else []  # They are inner workings.
     searched = _searches(trail, entry, data, took, items)
-    chosen = words.count(len(entry.items), "item")
+    chosen = counted(len(entry.items), "item")
     say = f"The {'original run has made the pack' if entry.copied else 'pack is made'}, with {chosen}."
     pack = trail.go("pack", say, *searched or ["rewrite"])
     if entry.copied:

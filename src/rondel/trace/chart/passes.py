@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rondel.common.wording import counted, dollars
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.run import Run
@@ -93,7 +94,7 @@ class Passes:
     def _steered(self, context: Visit) -> None:
         entries, texts = zip(*self._steering, strict=True)
         self._steering = []
-        messages = words.count(len(texts), "new message")
+        messages = counted(len(texts), "new message")
         self._trail.resay(context, f"The person steers the run: the context gains {messages}.")
         flags = ", ".join(dict.fromkeys(flag for one in entries for flag in one.flags))
         context.mark("steered", "warn").know({"Steering": messages, "Flags": flags})
@@ -111,12 +112,12 @@ class Passes:
         breaker.mark(f"pass {trail.number} of {most_passes}", "warn" if last else "ok").know(
             {
                 "Reserved": "{:,} tokens in, {:,} out".format(*entry.tokens),
-                "Worst case": words.dollars(entry.usd),
+                "Worst case": dollars(entry.usd),
                 "Last pass": last and f"because of {last}",
                 "Output lowered": lowered and f"because of {lowered}",
             }
         )
-        context = trail.latest["context"].know({"Size": words.count(entry.size, "byte")})
+        context = trail.latest["context"].know({"Size": counted(entry.size, "byte")})
         if context.tone == "ok":
             context.mark(f"{entry.size / 1000:,.1f} kB")
         name = words.line(entry.model)
@@ -143,7 +144,7 @@ class Passes:
         tools = [words.line(tool) for tool in data["tools"]] or ["tool"] * entry.legs
         model.show("Said", data.get("said")).show("Asked for", "\n".join(tools))
 
-        note = words.count(len(tools), "tool call") if tools else "final answer"
+        note = counted(len(tools), "tool call") if tools else "final answer"
         note = entry.stop if entry.stop == "refused" or (entry.stop == "paused" and not tools) else note
         decide = trail.go("decide", f"The reply: {note}.", "model").mark(note)
         decide.know({"Tool calls": str(len(tools)), "Stop": entry.stop}).show("Calls", "\n".join(tools))

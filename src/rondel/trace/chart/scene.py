@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from rondel.common.wording import counted
 from rondel.core.entries import Json
 from rondel.trace.chart import words
 from rondel.trace.chart.nodes import PHASES, about, kind_of
@@ -137,7 +138,7 @@ def _card(node: Json, visit: Json | None, visits: int, calls: int) -> Element:
     title = (
         words.fitted(node["title"].partition(" #")[0], w - 38, 11.5, mono=True) if is_leg else node["title"]
     )
-    tally = words.count(calls, "call") if calls else f"×{visits:,}" if visits > 1 else ""  # noqa: RUF001
+    tally = counted(calls, "call") if calls else f"×{visits:,}" if visits > 1 else ""  # noqa: RUF001
     pill = 12 + 6 * len(tally)
     return element(
         "g",

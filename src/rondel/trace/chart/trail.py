@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from rondel.common.wording import dollars
 from rondel.core.costs.usage import Usage
 from rondel.core.entries import Settled
 from rondel.ring.legs.untrusted import in_words
@@ -48,7 +49,7 @@ class Visit:
     def used(self, usage: Usage) -> Self:
         tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
         bound = " at most" * (usage.estimated and bool(usage.usd))
-        return self.know({"Tokens": tokens, "Cost": words.dollars(usage.usd) + bound})
+        return self.know({"Tokens": tokens, "Cost": dollars(usage.usd) + bound})
 
     def charge(self, entry: Settled, at: float) -> Self:
         if not entry.is_billed:  # The provider turned it away, so it is no call.
@@ -60,7 +61,7 @@ class Visit:
             {
                 "Time": words.duration(at - self.at),
                 "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out{bound}",
-                "Cost": words.dollars(entry.usd) + (bound if entry.usd is not None else ""),
+                "Cost": dollars(entry.usd) + (bound if entry.usd is not None else ""),
             }
         )
 

@@ -4,10 +4,10 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
 from rondel.common.jsontext import well_formed
+from rondel.common.wording import counted
 
 # XML cannot hold most of these, and the rest could reorder what a line seems to say.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -29,10 +29,6 @@ def cap(name: str | None) -> str | None:
     return _CAPS.get(name or "", name)
 
 
-def count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 0.0005:
         return "<1 ms"
@@ -41,13 +37,6 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.3g} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
-def dollars(usd: Decimal | str | None) -> str:
-    if usd is None:
-        return "price unknown"
-    whole, _, cents = f"{Decimal(usd):,.8f}".rstrip("0").partition(".")
-    return f"${whole}.{cents:0<2}" if cents else f"${whole}"
 
 
 def plain(value: Any) -> str:
@@ -81,4 +70,6 @@ def fitted(text: str, most_width: float, size: float, *, bold: bool = False, mon
 
 
 def files(outputs: Iterable[Mapping[str, Any]]) -> str:
-    return "\n".join(f"{one['name']} ({one['media_type']}, {count(one['size'], 'byte')})" for one in outputs)
+    return "\n".join(
+        f"{one['name']} ({one['media_type']}, {counted(one['size'], 'byte')})" for one in outputs
+    )

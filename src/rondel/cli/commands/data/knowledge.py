@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Matches, Query, reader, writer
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.opening import reader, writer
+from rondel.cli.options import Matches, Query
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.settings.knowledge import Knowledge
 

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Id, Matches, Query, reader, writer
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.opening import reader, writer
+from rondel.cli.options import Id, Matches, Query, Yes
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.service.runs import Person
 
@@ -95,14 +97,14 @@ async def forget(
     person: Person,
     id: Id,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Name what would go, and keep it.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Delete a fact with its history and the episodes that mention it, or an episode with its facts."""
     asks = sys.stdin.isatty() and not (yes or dry_run or terminal.as_json)
     async with reader(config) as runtime:
         if asks and len(named := await runtime.memory.forget(id, **person, dry_run=True)) > 1:
             _show(terminal, named, "")
-            if not terminal.confirm("Forget all of these?"):
+            if not terminal.confirm("Forget all of these?", is_final=True):
                 terminal.note("Nothing was forgotten.")
                 return
         gone = await runtime.memory.forget(id, **person, dry_run=dry_run)

@@ -1,27 +1,23 @@
 """`rondel erase`, `export`, `retention` and `audit`."""
 
 import json
-import sys
-from datetime import datetime
 from typing import Annotated, Any, get_args
 
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands.waits.approvals import login
-from rondel.cli.options import AgentName, Tenant, User, require_database
+from rondel.cli.opening import light_runtime
+from rondel.cli.options import AgentName, By, Tenant, User, Yes, login
 from rondel.cli.terminal import Terminal, one_line
-from rondel.common import checks
+from rondel.common import checks, moments
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.records import formats
-from rondel.runtime import Runtime
 from rondel.service.runs import Person
 
 app = typer.Typer()
 
-By = Annotated[str | None, typer.Option(help="Who asks, for the audit.", show_default="your login name")]
-Moment = Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601, in UTC unless it says.")]
+Moment = Annotated[str | None, typer.Option(metavar="TIME", help=f"In UTC, such as {moments.EXAMPLES}.")]
 
 
 @command(app)
@@ -32,7 +28,7 @@ async def erase(
     tenant: Tenant = None,
     thread: Annotated[str | None, typer.Option(help="Delete only this conversation.")] = None,
     agent: AgentName = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     compact: Annotated[bool, typer.Option(help="Then rewrite a SQLite file, so that no byte stays.")] = True,
     by: By = None,
 ) -> int:
@@ -43,7 +39,7 @@ async def erase(
         )
     runtime = light_runtime(config, with_agents=True)
     what = f"everything about {user!r}" if thread is None else f"the thread {thread!r}"
-    if not yes and not _confirmed(terminal, f"Erase {what} in the tenant {tenant or 'default'!r}?"):
+    if not (yes or terminal.confirm(f"Erase {what} in the tenant {tenant or 'default'!r}?", is_final=True)):
         terminal.note("Nothing was erased.")
         if terminal.as_json:
             terminal.json({"error": "Nothing was erased."})
@@ -134,8 +130,8 @@ async def audit(
             pseudonym=pseudonym,
             action=action,
             run_id=run,
-            since=_moment("--since", since),
-            until=_moment("--until", until),
+            since=moments.parse("--since", since),
+            until=moments.parse("--until", until),
             after=after,
         )
         if terminal.as_json:
@@ -145,33 +141,7 @@ async def audit(
             terminal.answer(line)
 
 
-def light_runtime(config: Config, *, with_agents: bool = False) -> Runtime:
-    """Needs no model's key and no webhook's secret. The agents say where the workspaces are."""
-    require_database(config)
-    light: dict[str, Any] = {
-        "worker": False,
-        "triggers": [],
-        "channels": [],
-        "server": None,
-        "embedder": None,
-    }
-    return Runtime(**config.runtime_arguments(light if with_agents else light | {"agents": []}))
-
-
-def _confirmed(terminal: Terminal, question: str) -> bool:
-    if not sys.stdin.isatty():
-        raise ConfigError("Erasure cannot be undone, and there is no terminal to ask on. Add --yes.")
-    return terminal.confirm(question)
-
-
 def _counted(report: dict[str, Any]) -> str:
     counts = {name.replace("_", " "): count for name, count in report.items() if isinstance(count, int)}
     listed = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
     return listed and f"{listed.capitalize()}."
-
-
-def _moment(option: str, text: str | None) -> datetime | None:
-    try:
-        return None if text is None else datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise ConfigError(f"{option} must be like 2026-03-01 or 2026-03-01T09:30Z, not {text!r}.") from None

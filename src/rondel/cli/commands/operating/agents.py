@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands.data.records import By, light_runtime
-from rondel.cli.commands.waits.approvals import login
-from rondel.cli.options import reader, require_database
+from rondel.cli.opening import light_runtime, reader, require_database
+from rondel.cli.options import By, login
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config

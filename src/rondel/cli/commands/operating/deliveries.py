@@ -6,8 +6,8 @@ from typing import Annotated, cast, get_args
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands.waits.approvals import login
-from rondel.cli.options import Before, Limit, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Before, Limit, login
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common import checks
 from rondel.common.errors import ConfigError

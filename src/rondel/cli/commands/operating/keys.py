@@ -5,7 +5,8 @@ from typing import Annotated, cast
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Id, Tenant, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Id, Tenant
 from rondel.cli.terminal import Terminal
 from rondel.common.clock import iso
 from rondel.config import Config

@@ -9,13 +9,16 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Tenant, reader
-from rondel.cli.showing import bills
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.opening import reader
+from rondel.cli.options import Tenant
+from rondel.cli.showing.table import print_table
+from rondel.cli.terminal import Terminal, one_line
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.core.costs.bill import Bill
 from rondel.core.entries import Json
 from rondel.service.runs import Reach
+from rondel.trace import bills
 from rondel.trace.chart import words
 
 app = typer.Typer()
@@ -144,9 +147,6 @@ def _moment(iso: str) -> str:
 
 def _table(terminal: Terminal, header: list[str], rows: Sequence[list[str]], command: str = "") -> None:
     """`command` lists the runs behind it."""
-    widths = [max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)]
-    terminal.print(("".join(map(str.ljust, header, widths)).rstrip(), "dim"))
-    for row in rows:
-        terminal.print("".join(map(str.ljust, row, widths)))
+    print_table(terminal, [[(name, "dim") for name in header], *rows])
     if command:
         terminal.print((f"→ {command}", "cyan"))

@@ -12,7 +12,8 @@ import typer
 from rondel.agent import Agent
 from rondel.cli.commands.project.exposure import Exposure
 from rondel.cli.commands.project.tryout import try_model
-from rondel.cli.options import ConfigPath, read_config
+from rondel.cli.opening import read_config
+from rondel.cli.options import ConfigPath
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets

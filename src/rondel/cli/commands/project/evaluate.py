@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import AgentName, Tenant, read_config
-from rondel.cli.terminal import Terminal, harmless, one_line
+from rondel.cli.opening import read_config
+from rondel.cli.options import AgentName, Tenant
+from rondel.cli.showing.table import print_table
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
 from rondel.config import Config
 from rondel.core.costs.money import usd_to_json
@@ -146,8 +148,6 @@ def _problems(terminal: Terminal, suite: "Suite", scores: "list[Score]") -> None
 
 
 def _table(terminal: Terminal, scores: "list[Score]") -> None:
-    from rich.cells import cell_len
-
     by_case: defaultdict[str, defaultdict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for score in scores:
         for trial in score.trials:
@@ -165,13 +165,7 @@ def _table(terminal: Terminal, scores: "list[Score]") -> None:
         summary("Passes per case", lambda score: _mean([trial.passes for trial in score.trials])),
         summary("Seconds per case", lambda score: _mean([trial.seconds for trial in score.trials])),
     ]
-    rows = [[(harmless(text), style) for text, style in row] for row in rows]
-    widths = [max(cell_len(text) for text, _ in column) + 3 for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, widths, strict=True)
-        terminal.print(
-            *(piece for cell, width in cells for piece in (cell, " " * (width - cell_len(cell[0]))))
-        )
+    print_table(terminal, rows)
 
 
 def _cell(trials: "list[Trial]") -> tuple[str, str]:

@@ -17,8 +17,9 @@ from rondel.cli.commands.running import batch_inputs
 from rondel.cli.options import AgentName, ModelName
 from rondel.cli.signals import Interrupted
 from rondel.cli.talking.conversation import EXIT_CODES, conversation_with
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.records.formats import csv_line
 from rondel.runtime import Runtime

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from rondel.cli.options import AgentName, Id, ModelName, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import AgentName, Id, ModelName
 from rondel.cli.signals import Interrupted
 from rondel.cli.talking import keyboard, saving
 from rondel.cli.talking.conversation import EXIT_CODES, LEAVE_WORDS, Conversation, conversation_with

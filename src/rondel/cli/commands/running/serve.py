@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import AgentName, ModelName, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import AgentName, ModelName
 from rondel.cli.signals import Interrupted, interruptible
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError

@@ -1,17 +1,17 @@
 """`rondel runs cancel` and `rondel runs retry`, of one run or by filter."""
 
-import sys
 from typing import Annotated, cast
 
 import typer
 
 from rondel.cli.commands.running import messages
-from rondel.cli.commands.waits.approvals import login
-from rondel.cli.options import ModelName, reader, require_database
+from rondel.cli.opening import reader, require_database
+from rondel.cli.options import ModelName, Yes, login
 from rondel.cli.showing import show
 from rondel.cli.talking import saving
-from rondel.cli.terminal import Terminal, counted, one_line
+from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.core.bulk import Action, BulkResult
 from rondel.intake.bulk import BulkOptions
@@ -20,7 +20,6 @@ from rondel.runtime import Runtime
 from rondel.service.runs import Reach
 
 OneRun = Annotated[str | None, typer.Argument(metavar="[ID]", help="One run. Leave it out to use filters.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")]
 Everything = Annotated[bool, typer.Option("--all", help="Needed where there is no filter.")]
 
@@ -106,14 +105,11 @@ async def _by_filter(
 
 
 async def _confirmed(terminal: Terminal, runtime: Runtime, ids: list[str], question: str) -> bool:
-    if not sys.stdin.isatty():
-        raise ConfigError(f"{question} There is no terminal to ask on. Add --yes.")
     for run in [await runtime.get(id) for id in ids[:_SHOWN]]:
         terminal.note((f"{run.id}  {run.agent}  {run.status}  ", "dim"), one_line(run.input or "", 40))
     if len(ids) > _SHOWN:
         terminal.note((f"and {len(ids) - _SHOWN:,} more", "dim"))
-    terminal.note(f"{question} [y/N] ", end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.confirm(question)
 
 
 def _report(terminal: Terminal, action: Action, result: BulkResult) -> None:

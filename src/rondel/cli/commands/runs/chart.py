@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import Id, Output, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Id, Output
 from rondel.cli.terminal import Terminal
 from rondel.common import checks
 from rondel.common.secrets import Secrets, named_as_secret

@@ -8,7 +8,8 @@ import typer
 
 from rondel import replay
 from rondel.cli.command import command
-from rondel.cli.options import Id, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Id
 from rondel.cli.terminal import Terminal
 from rondel.common import checks
 from rondel.common.errors import ConfigError

@@ -8,11 +8,13 @@ import typer
 
 from rondel import replay
 from rondel.cli.command import command
-from rondel.cli.options import Id, ModelName, Output, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Id, ModelName, Output
 from rondel.cli.talking.conversation import conversation_with
-from rondel.cli.terminal import Terminal, counted
+from rondel.cli.terminal import Terminal
 from rondel.common import jsontext
 from rondel.common.errors import ConfigError
+from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.reading import read_text
 from rondel.runtime import Runtime

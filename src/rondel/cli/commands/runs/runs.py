@@ -6,7 +6,8 @@ import typer
 
 from rondel.cli.command import command
 from rondel.cli.commands.runs import bulk, chart, feedback, replay
-from rondel.cli.options import Before, Id, Limit, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Before, Id, Limit
 from rondel.cli.showing import show
 from rondel.cli.showing.steps import print_steps
 from rondel.cli.talking import keyboard, saving

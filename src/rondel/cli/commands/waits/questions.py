@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.commands.waits.approvals import By, login
-from rondel.cli.options import Before, Id, Limit, reader
+from rondel.cli.opening import reader
+from rondel.cli.options import Before, By, Id, Limit, login
 from rondel.cli.showing import show
 from rondel.cli.terminal import Terminal
 from rondel.config import Config

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from rondel.cli.command import command
-from rondel.cli.options import AgentName, Id, Limit, Thread, only_agent, reader
+from rondel.cli.opening import only_agent, reader
+from rondel.cli.options import AgentName, Id, Limit, Thread
 from rondel.cli.terminal import Terminal
 from rondel.config import Config
 from rondel.core.waits.reminder import Reminder

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
+from rondel.common.wording import counted
 from rondel.core import entries as e
 from rondel.core.entries import Json
 from rondel.core.legs import Leg
@@ -76,9 +77,9 @@ def _node(card: Card, layout: WorkflowLayout) -> Json:
 def figures(state: RunState) -> list[str]:
     kinds = [leg.step.kind for leg in state.legs.values() if leg.step]
     return [
-        words.count(kinds.count("tool"), "step"),
-        words.count(kinds.count("run"), "agent run"),
-        words.count(sum(map(_has_waited, state.legs.values())), "wait"),
+        counted(kinds.count("tool"), "step"),
+        counted(kinds.count("run"), "agent run"),
+        counted(sum(map(_has_waited, state.legs.values())), "wait"),
     ]
 
 

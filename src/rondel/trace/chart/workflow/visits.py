@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rondel.common.wording import counted
 from rondel.core import entries as e
 from rondel.core.legs import Leg
 from rondel.core.state import RunState
-from rondel.trace.chart import bills, closing, opening, words
+from rondel.trace import bills
+from rondel.trace.chart import closing, opening, words
 from rondel.trace.chart.legs import WAITED_FOR, outcome_of
 from rondel.trace.chart.trail import Trail, Visit
 from rondel.trace.chart.workflow.shape import Stop
@@ -88,7 +90,7 @@ class StepStory:
         return visit
 
     def _gather(self, node: str, stop: Stop, sources: Sequence[str], end: float, took: str) -> Visit | None:
-        branches = words.count(len(stop.branches), "branch", "branches")
+        branches = counted(len(stop.branches), "branch", "branches")
         if stop.kind == "gather":
             return self._trail.go(node, f"The function splits into {branches}.", *sources).mark(branches)
         if any(leg.outcome is None for leg in stop.legs()):
