@@ -3,6 +3,7 @@
 import hmac
 import json
 import re
+import shlex
 import sqlite3
 from contextlib import closing
 from itertools import combinations
@@ -202,14 +203,36 @@ def extraction(request):
     )
 
 
-@pytest.mark.slow
-def test_the_invoices_template_checks_asks_above_an_amount_and_pays_once(project, provider):
-    project.rondel("init", "--template", "invoices")
+def invoices(project, provider):
+    """Makes the template's project, and gives the commands that it says to try."""
+    said = project.rondel("init", "--template", "invoices").stdout
     provider.answer = extraction
     model = f"[models.main]\nname = 'openai-chat:stand-in'\nbase_url = '{provider.url}'\n"
     model += "price = { input = 1, output = 1 }"
     settings = re.sub("# model = .*", "model = 'main'", project.config.read_text())
     project.config.write_text(f"{settings}\n{model}")
+    return [shlex.split(line, comments=True) for line in re.findall("(?m)^  rondel (.*)", said)]
+
+
+@pytest.mark.slow
+def test_the_invoices_templates_first_steps_pay_refuse_and_ask_and_none_fails(project, provider):
+    check, batch, approvals = invoices(project, provider)
+
+    def statuses():
+        rows = (project.folder / "results.jsonl").read_text().splitlines()
+        return [json.loads(row)["status"] for row in rows]
+
+    project.rondel(*check)
+    project.rondel(*batch, code=4)
+    assert statuses() == ["done", "refused", "waiting"]
+    project.rondel("approvals", "approve", re.search(r"apr_\w+", project.rondel(*approvals).stdout)[0])
+    project.rondel(*batch, code=4)
+    assert statuses() == ["done", "refused", "done"]
+
+
+@pytest.mark.slow
+def test_the_invoices_template_checks_asks_above_an_amount_and_pays_once(project, provider):
+    invoices(project, provider)
 
     def pay(name, code):
         return project.json("run", "--agent", "invoice", "--file", f"inbox/{name}.pdf", "", code=code)

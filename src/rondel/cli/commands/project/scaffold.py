@@ -16,15 +16,16 @@ _TEMPLATES = Path(__file__).parents[2] / "templates"
 # Dot files are named without the dot in a template, where git and packaging would act on them.
 _DOTTED = ("gitignore", "env.example")
 _NEXT = "next.txt"  # The commands to try first.
+_NAMES = sorted(one.name for one in _TEMPLATES.iterdir() if one.is_dir())
 
 
 async def init(
     terminal: Terminal,
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
-    template: Annotated[str, typer.Option(help="Which project to start from.")] = "assistant",
+    template: Annotated[str, typer.Option(help=f"One of {', '.join(_NAMES)}.")] = "assistant",
 ) -> int:
     """Start a project."""
-    checks.choice("--template", template, [one.name for one in _TEMPLATES.iterdir() if one.is_dir()])
+    checks.choice("--template", template, _NAMES)
     source = _TEMPLATES / template
     files = {
         folder / (f".{file.name}" if file.name in _DOTTED else file.relative_to(source)): file
