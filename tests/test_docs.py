@@ -206,8 +206,6 @@ def test_strict_mypy_accepts_the_examples_of_tools_and_knows_the_type_of_deps(tm
 def test_each_example_of_settings_loads(source, shop):
     given = tomllib.loads(source)
     given["agents"] = {"support": {}} | given.get("agents", {})
-    given["models"] = {"in_eu": {"name": "anthropic:claude-sonnet-5-5"}} | given.get("models", {})
-    given.setdefault("builtin", {}).setdefault("http", {"hosts": ["example.com"]})
     config = Config(given, shop, "The example")
     runtime = Runtime(**config.runtime_arguments({"worker": False}))
     declared = [*given["agents"], *given.get("workflows", ())]
