@@ -97,7 +97,7 @@ async def test_each_question_takes_at_most_three_clicks(page, server):
     await expect(page.get_by_text("Queued 1 retry.")).to_be_visible()
     await link("Its runs wait in the queue").click()
     await expect(page.locator("tbody .status")).to_have_text(["Paused"])
-    await from_the_start(overview, button(page, "Resume support"), button(page, "Resume"))
+    await from_the_start(overview, button(page, "Resume support for all tenants"), button(page, "Resume"))
     await only_yesterdays_failure_is_mended_after_the_resume(server)
 
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from rondel import Client, ConfigError
+from rondel import Agent, Client, ConfigError
 from rondel.store.journals.listing import selection
 
 from helpers.provider import error
@@ -35,6 +35,21 @@ async def test_a_key_pauses_an_agent_for_its_own_tenant_and_a_stream_is_told(sta
         assert [event async for event in told][-1]["run"]["status"] == "done"
     await admin.post("/v1/agents/a/pause")
     assert (await acme.post("/v1/agents/a/resume")).status_code == 409
+
+
+async def test_only_operators_are_told_which_agents_an_agent_brings_in(start, provider):
+    def agent(name, **settings):
+        return Agent(name, model=provider.model(), **settings)
+
+    async def listed(client, **params):
+        items = (await client.get("/v1/agents", params=params)).json()["items"]
+        return {one["name"]: one["brings_in"] for one in items if one["name"] != "a"}
+
+    live = await start(agent("top", handoffs=[agent("middle", tools=[agent("low")])], public=True))
+    staff, ana = await live.client(), await live.client("user", user="ana")
+    assert await listed(staff) == {"top": ["middle", "low"]}
+    assert await listed(staff, sub_agents=True) == {"top": ["middle", "low"], "middle": ["low"], "low": []}
+    assert await listed(ana, sub_agents=True) == {"top": []}
 
 
 @pytest.mark.store

@@ -296,6 +296,9 @@ class Agent(_Out):
     description: str
     output_schema: dict[str, Any] | None
     paused: bool = Field(description="For the tenant that the caller writes to.")
+    brings_in: list[str] = Field(
+        description="Its sub-agents and those that it hands off to, at any depth. Only operators are told."
+    )
 
 
 class Me(_Out):

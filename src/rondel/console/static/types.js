@@ -3,7 +3,8 @@
 /**
  * @typedef {"admin" | "service" | "approver" | "user"} Role
  * @typedef {{ role: Role, tenant: string | null, user: string | null, id: string, name: string | null }} Me
- * @typedef {{ name: string, description: string, output_schema: object | null, paused: boolean }} Agent
+ * @typedef {{ name: string, description: string, output_schema: object | null, paused: boolean,
+ *   brings_in: string[] }} Agent
  * @typedef {{ marker: string, kind: string, id: string, source: string | null, text: string }} Citation
  * @typedef {{ id: string, name: string | null, media_type: string, size?: number }} StoredFile
  * @typedef {{ type: string, id: number, at: string, [more: string]: any }} RunEvent

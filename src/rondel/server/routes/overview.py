@@ -14,6 +14,7 @@ from rondel.server.auth.access import Actor, Anyone, Limit, Named, Operator, rou
 from rondel.server.auth.public import closed_knowledge
 from rondel.service.base import parts_of
 from rondel.service.operating import load
+from rondel.settings.agent import under
 
 router = routes("service")
 
@@ -45,7 +46,10 @@ async def who_am_i(caller: Anyone) -> Response:
 
 
 @router.get("/v1/agents", response_model=shapes.Page[shapes.Agent])
-async def list_agents(api: Shared, caller: Anyone) -> Response:
+async def list_agents(api: Shared, caller: Anyone, sub_agents: bool = False) -> Response:
+    """With `sub_agents`, an operator also gets those that take no messages of their own."""
+    every, is_operator = parts_of(api.runtime).every_agent, caller.role in ("admin", "service")
+    listed = every if sub_agents and is_operator else api.runtime.agents
     pauses = await api.runtime.paused(tenant=caller.tenant)
     paused = {one.agent for one in pauses if one.tenant in (None, caller.home)}
     return page(
@@ -55,8 +59,11 @@ async def list_agents(api: Shared, caller: Anyone) -> Response:
                 "description": agent.description,
                 "output_schema": agent.preamble.schema,
                 "paused": name in paused,
+                "brings_in": [
+                    one.name for one in under(agent, every)[1:] if is_operator and caller.reaches(one.name)
+                ],
             }
-            for name, agent in api.runtime.agents.items()
+            for name, agent in listed.items()
             if caller.reaches(name)
         ]
     )

@@ -16,9 +16,7 @@ const MOST_SKIPPED = 20;
 export const ACTIONS = {
   cancel: {
     statuses: ["queued", "running", "waiting"],
-    question: "Cancel",
-    // The dialog's other button is Cancel.
-    label: "End",
+    verb: "Cancel",
     look: "danger solid",
     about: "Each ends now, without an answer. What their tools have already done stays done.",
     none: "No run to cancel: none that matches is queued, running or waiting.",
@@ -26,12 +24,11 @@ export const ACTIONS = {
   },
   retry: {
     statuses: ["failed", "stopped", "cancelled"],
-    question: "Retry",
-    label: "Retry",
+    verb: "Retry",
     look: "primary",
     about:
-      "Each goes on from where it ended, and repeats no finished tool call. Runs that already have a retry, forks and erased runs are not counted.",
-    none: "No run to retry. Those that already have a retry are left out.",
+      "Each goes on from where it ended, and repeats no finished tool call. Runs that were already retried or sent again, forks and erased runs are not counted.",
+    none: "No run to retry. Those that were already retried or sent again are left out.",
     done: (/** @type {number} */ runs) => `Queued ${plural(runs, "retry", "retries")}.`,
   },
 };
@@ -45,7 +42,7 @@ export const ACTIONS = {
  * @param {() => unknown} options.onDone
  */
 export async function askToChangeAll(action, { filter, inWords, signal, onDone }) {
-  const { question, label, look, about, none, done } = ACTIONS[action];
+  const { verb, look, about, none, done } = ACTIONS[action];
   // `all` only allows an empty filter, which the dialog then points out.
   const [address, query] = [`v1/runs/${action}`, { ...filter, all: "true" }];
   /** @type {Result} */
@@ -62,8 +59,8 @@ export async function askToChangeAll(action, { filter, inWords, signal, onDone }
 
   const these = plural(found.matched.length, "run");
   ask(
-    `${question} ${these}?`,
-    { label: `${label} ${these}`, look, act },
+    `${verb} ${these}?`,
+    { label: `${verb} ${these}`, look, dismiss: "Go back", act },
     inWords.length
       ? facts("pairs", inWords)
       : notice("warn", "No filter is set, so this is for every agent and user."),

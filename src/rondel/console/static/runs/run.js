@@ -120,7 +120,7 @@ export function runPage(context) {
       {},
       "It ends now, without an answer. What its tools have already done stays done.",
     );
-    ask("Cancel this run?", { label: "End the run", look: "danger solid", act }, warning);
+    ask("Cancel this run?", { label: "End the run", look: "danger solid", dismiss: "Go back", act }, warning);
   }
 
   const top = remote(signal, { load, draw });

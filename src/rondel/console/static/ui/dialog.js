@@ -1,8 +1,9 @@
 // Modal dialogs. The browser holds the focus inside, closes them on Escape, and gives the focus back.
 
 /** @import { Child } from "../dom.js" */
+import { isAbort } from "../api.js";
 import { h, newId } from "../dom.js";
-import { button, form } from "./controls.js";
+import { button, form, messageOf, toast } from "./controls.js";
 
 /** @param {string} title @param {Child[]} children */
 export function dialog(title, ...children) {
@@ -22,15 +23,24 @@ export function dialog(title, ...children) {
 /**
  * It closes once `act` has worked.
  * @param {string} title
- * @param {{ label: string, look?: string, act: () => unknown }} action
+ * @param {{ label: string, look?: string, dismiss?: string, act: () => unknown }} action
  * @param {Child[]} children
  */
-export function ask(title, { label, look = "primary", act }, ...children) {
+export function ask(title, { label, look = "primary", dismiss = "Cancel", act }, ...children) {
   const submit = async () => {
-    await act();
-    element.close();
+    cancel.ariaDisabled = "true"; // A request that has been sent cannot be called back.
+    try {
+      await act();
+      element.close();
+    } catch (error) {
+      if (element.open || isAbort(error)) throw error;
+      toast(messageOf(error));
+    } finally {
+      cancel.ariaDisabled = null;
+    }
   };
-  const cancel = button("Cancel", () => element.close());
+  /** @type {HTMLElement} */
+  const cancel = button(dismiss, () => cancel.ariaDisabled || element.close());
   const actions = h("div", { class: "actions end" }, cancel, button(label, null, { look }));
   const element = dialog(title, form("stack", submit, ...children, actions));
   /** @type {HTMLElement} */ (element.querySelector(".control") ?? cancel).focus();
