@@ -26,6 +26,7 @@ from rondel import (
     tool,
     workflow,
 )
+from rondel.store.journals import runs
 from rondel.testing import ScriptedModel, call
 
 from helpers.flows import finish
@@ -532,3 +533,20 @@ async def test_the_time_and_chance_may_be_awaited_and_reach_a_step_as_plain_valu
     *found, moment, chance = run.result()
     assert found == ["datetime", "datetime", "float", "float", "UTC"]
     assert datetime.fromisoformat(moment) <= datetime.now(UTC) and 0 <= chance < 1
+
+
+async def test_waiting_for_the_end_does_not_read_the_journal_at_each_wait(db, monkeypatch):
+    @workflow
+    async def asks(flow, input: str) -> str:
+        return await flow.ask("Go on?")
+
+    looks, look = [], runs.if_at_rest
+    monkeypatch.setattr(runs, "if_at_rest", lambda *args: looks.append(found := look(*args)) or found)
+    async with Runtime([asks], db=db) as rondel:
+        run = await rondel.run(asks, "Go")
+        looks.clear()
+        ended = asyncio.create_task(rondel.wait(run.id, until="ended"))
+        await until(lambda: looks)
+        assert looks[0] is None
+        await rondel.answer(run.questions[0].id, "Yes.")
+        assert (await ended).output == "Yes."

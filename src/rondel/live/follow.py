@@ -31,7 +31,7 @@ async def to_rest(db: Database, feed: Feed, run: RunRef, *, through_waits: bool 
                     return state
                 continue
             watch.stale = False
-            if (state := await db.read(runs.if_at_rest, run)) and (state.ended or not through_waits):
+            if state := await db.read(runs.if_at_rest, run, through_waits):
                 return state
         return watch.ended
 

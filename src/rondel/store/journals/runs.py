@@ -96,10 +96,11 @@ def is_at_work(tx: Transaction, id: str | None) -> bool:
     return bool(tx.execute("SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running')", (id,)))
 
 
-def if_at_rest(tx: Transaction, run: RunRef) -> RunState | None:
-    """The run's state if it has ended or waits."""
+def if_at_rest(tx: Transaction, run: RunRef, through_waits: bool) -> RunState | None:
+    """The run's state if it has ended or waits. With `through_waits`, only if it has ended."""
     [(status,)] = tx.execute("SELECT status FROM runs WHERE n = ?", (run.n,))
-    return None if status in ("queued", "running") else _state(tx, run, status)
+    goes_on = status in ("queued", "running") or (through_waits and status == "waiting")
+    return None if goes_on else _state(tx, run, status)
 
 
 def if_held(tx: Transaction, run: RunRef) -> RunState | None:
