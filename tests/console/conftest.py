@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from rondel.service.waits import sign_ins
+from rondel.service.operating import sign_ins
 
 from .shop import Shop
 from helpers.server import live

@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from rondel import Agent
-from rondel.service.waits import sign_ins
+from rondel.service.operating import sign_ins
 
 from .steps import BROWSER, PHONE, button, say
 from .test_console_text import SERIOUS

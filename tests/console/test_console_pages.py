@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from rondel.server.listener import HttpListener, bind
-from rondel.service.waits import sign_ins
+from rondel.service.operating import sign_ins
 from rondel.service.work import JOB_KINDS
 from rondel.settings.delivery import targets
 from rondel.store.access import keys

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from rondel import Agent
-from rondel.service.waits import sign_ins
+from rondel.service.operating import sign_ins
 from rondel.store.access import keys
 from rondel.store.access import sign_ins as stored
 

@@ -43,7 +43,7 @@ def quotes_of(turns: Sequence[RunState], view: Callable[[RunState], Run]) -> lis
         if state.by_user and not (state.trigger or state.retry) and state.input:
             found.append((f"What {sender} wrote to you", Quote(id, sender, state.input, state.created_at)))
         if state.status == "done" and (output := view(state).to_json()["output"]):
-            text = output if isinstance(output, str) else jsontext.dumps(output)
+            text = jsontext.as_text(output)
             found.append((f"Your answer to {sender}", Quote(f"{id} answer", sender, text, state.created_at)))
     return found
 

@@ -93,3 +93,8 @@ def leaves(value: Any, *, keys: bool = False) -> Iterator[Any]:
         yield from (leaf for item in value for leaf in leaves(item, keys=keys))
     elif value is not None and not isinstance(value, bool):
         yield value
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value)

@@ -45,7 +45,7 @@ class TurnResult(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "" if self.output is None else values.as_text(self.output)
+        return "" if self.output is None else jsontext.as_text(self.output)
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _leaves(value: Any) -> Iterator[str]:
         for one in value.values() if isinstance(value, dict) else value:
             yield from _leaves(one)
     elif value is not None:
-        yield values.as_text(value)
+        yield jsontext.as_text(value)
 
 
 def _status(wanted: list[str], seen: TurnResult) -> Iterator[str]:
@@ -170,7 +170,7 @@ def _whole_output(name: str, value: object) -> Any:
 
 def _is_output(wanted: Any, seen: TurnResult) -> bool:
     if isinstance(seen.output, str):
-        return values.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
+        return jsontext.as_text(wanted).strip() in map(str.strip, _readings(seen, seen.text))
     return fits(_parsed(wanted), seen.output, exactly=True)
 
 

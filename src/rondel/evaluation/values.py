@@ -8,6 +8,7 @@ from typing import Any
 
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
+from rondel.common.jsontext import as_text
 from rondel.core.costs.money import Dollars
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -55,10 +56,6 @@ def dollars(name: str, value: object) -> Decimal:
 
 def flag(name: str, value: object) -> bool:
     return checks.flag(name, _FLAGS.get(str(value).lower(), value))
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value)
 
 
 def shown(value: object) -> str:

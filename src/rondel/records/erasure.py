@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rondel.common.errors import Conflict, NotFound
 from rondel.core.chats import PREFIX
 from rondel.intake.submission import DEFAULT_TENANT
-from rondel.records import blanking, quoted, quotes
+from rondel.records import blanking, group_messages, recalled
 from rondel.records.blanking import among
 from rondel.store.access import audit
 from rondel.store.bookmarks import IS_BOOKMARK
@@ -90,7 +90,7 @@ def erase(tx: Transaction, who: Person, by: str | None, earlier: Erased | None =
     threads = [n for (n,) in tx.lock(f"SELECT n FROM threads WHERE {THEIRS} ORDER BY n", who.stored)]
     signatures = _signatures(tx, who, threads)
     cleared = blanking.clear(tx, threads)
-    quoted_in = quoted.erase(tx, who.stored)
+    quoted_in = group_messages.erase(tx, who.stored)
     _keep_spend_without(tx, who)
     keys = tx.execute(f"SELECT id FROM api_keys WHERE {THEIRS}", who.stored)
     tx.execute_many("DELETE FROM console_sessions WHERE key_id = ?", keys)
@@ -146,11 +146,11 @@ def delete_thread(
     if among(tx, "SELECT 1 FROM runs WHERE thread IN ({}) AND root IS NOT NULL LIMIT 1", list(found)):
         raise Conflict("This is a sub-agent's thread. Delete the thread of the run that it worked for.")
     tx.execute(reminders, (*owner, escape(name), agent))  # A tool may have added one before the lock.
-    said = quotes.said_in(tx, list(found))
+    said = recalled.said_in(tx, list(found))
     cleared = blanking.clear(tx, [*found, *_forks(tx, owner, list(found))])
     among(tx, f"{_BLANK_INBOX} WHERE run_id IN ({{}})", cleared.run_ids)
     if user and name.startswith(PREFIX):
-        quoted.erase(tx, owner, escape(name))
+        group_messages.erase(tx, owner, escape(name))
     # An episode is a copy of a message.
     episodes: list[Any] = []
     facts: dict[str, str] = {}
@@ -159,10 +159,10 @@ def delete_thread(
         episodes += rows.among(tx, sql, rows.PersonKey(*owner), cleared.run_ids)
         taught = forgetting.drop_taught_by(tx, rows.PersonKey(*owner), cleared.run_ids)
         facts = {one.id: one.text for one in taught}
-    quotes.remove_judged(tx, every, facts.values())
+    recalled.remove_judged(tx, every, facts.values())
     said.gone.update(facts, (unescape(id) for id, _ in episodes))
     said.messages.update(unpack(text) for _, text in episodes)
-    cancelled = cleared.cancelled + quotes.remove(tx, every, said)
+    cancelled = cleared.cancelled + recalled.remove(tx, every, said)
     counts = {
         "runs": len(cleared.run_ids),
         "cancelled": cancelled,

@@ -13,7 +13,7 @@ from rondel.core.entries import Entry, LegFinished
 from rondel.core.feedback import Feedback
 from rondel.core.shown import Steering
 from rondel.core.state import RunState
-from rondel.records import quoted
+from rondel.records import group_messages
 from rondel.records.erasure import THEIRS, Person, decided_by, inbox_rows
 from rondel.reminders import rows as reminders
 from rondel.store import chats
@@ -193,7 +193,7 @@ class Export:
         """The bot's messages to them that may still change, and theirs that others' runs were given."""
         yield await self._read(chats.held_for, *self._who)
         yield await self._each(
-            self._viewer_of("").guarded, await self._read(quoted.exported, self._who.stored)
+            self._viewer_of("").guarded, await self._read(group_messages.exported, self._who.stored)
         )
 
     async def _keys(self) -> AsyncIterator[list[Json]]:

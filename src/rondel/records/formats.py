@@ -31,5 +31,5 @@ def csv_line(values: Iterable[Any]) -> str:
 
 def _cell(value: Any) -> str:
     """No text can pass for a formula. A number below zero is still a number."""
-    text = "" if value is None else value if isinstance(value, str) else jsontext.dumps(value)
+    text = "" if value is None else jsontext.as_text(value)
     return text if isinstance(value, int | float) else _FORMULA.sub(r"\1'", jsontext.well_formed(text))

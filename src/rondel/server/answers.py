@@ -47,10 +47,6 @@ def page_by_id(found: Sequence[Any], limit: int) -> Json:
     return page([one.to_json() for one in found[:limit]], found[limit - 1].id if len(found) > limit else None)
 
 
-def media_type_of(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
-
-
 async def explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(

@@ -25,6 +25,7 @@ from rondel.server.routes import (
     deliveries,
     feedback,
     forks,
+    knowledge,
     oauth,
     overview,
     people,
@@ -65,6 +66,7 @@ def _router() -> APIRouter:
         channels,
         deliveries,
         records,
+        knowledge,
         overview,
         oauth,
     ):

@@ -94,7 +94,7 @@ async def submit(
     tenant = options["tenant"] = caller.home
     options["role"] = caller.role
     options["traceparent"] = request.headers.get("traceparent")
-    async with _admitted(
+    async with admitted(
         api, caller, tenant, lambda: receipts.has_run(api.runtime, tenant, agent, user, options.get("key"))
     ):
         run = await chats.submit(api.runtime, agent, input, terms, options)
@@ -107,7 +107,7 @@ async def steer(
 ) -> Run[Any]:
     """Like `submit`, for a message to a run that the caller may see. It may become a run, too."""
     api = await api_of(request)
-    async with _admitted(
+    async with admitted(
         api, caller, run.tenant, lambda: receipts.has_run(api.runtime, run.tenant, run.agent, run.user, key)
     ):
         steered = await api.runtime.steer(run.id, input, key=key, files=files, **caller.view)
@@ -118,15 +118,15 @@ async def steer(
 async def retry(request: Request, caller: Caller, ended: Run[Any]) -> Run[Any]:
     """Like `submit`, for the retry of a run that the caller may see."""
     api = await api_of(request)
-    async with _admitted(api, caller, ended.tenant, lambda: receipts.has_retry(api.runtime, ended.id)):
+    async with admitted(api, caller, ended.tenant, lambda: receipts.has_retry(api.runtime, ended.id)):
         run = await api.runtime.retry(ended.id, **caller.reach, wait=False)
     request.scope["rondel.run"] = run.id
     return await api.runtime.get(run.id, **caller.view)
 
 
 @contextlib.asynccontextmanager
-async def _admitted(
-    api: Api, caller: Caller, tenant: str, is_repeat: Callable[[], Awaitable[bool]]
+async def admitted(
+    api: Api, caller: Caller, tenant: str, is_repeat: Callable[[], Awaitable[bool]] | None = None
 ) -> AsyncIterator[None]:
     """Holds a place in the queue while a run is stored. Raises a 429 if there is none."""
     settings = api.settings
@@ -142,7 +142,7 @@ async def _admitted(
         elif caller.user and own + own_coming >= settings.max_queued_per_user:
             full = f"You already have {settings.max_queued_per_user:,} messages waiting."
         # A repeat adds nothing, and its sender must learn that the first was accepted.
-        if full and not await is_repeat():
+        if full and not (is_repeat and await is_repeat()):
             raise Problem(429, f"{full} Try again later.")
         yield
 

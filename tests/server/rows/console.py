@@ -1,4 +1,4 @@
-from rondel.service.waits import sign_ins
+from rondel.service.operating import sign_ins
 
 from helpers.route_table import EVERYONE, OWNER, PRIVATE, PUBLIC, Row
 

@@ -14,8 +14,7 @@ from rondel import Deferred, Runtime, Tenant, ToolContext, Trigger
 from rondel.core.waits.pauses import Pause
 from rondel.service import receipts
 from rondel.service.chat import chats
-from rondel.service.operating import charts, deliveries, keys, load
-from rondel.service.waits import sign_ins
+from rondel.service.operating import charts, deliveries, keys, load, sign_ins
 from rondel.store.access import audit
 from rondel.store.journals import journal
 from rondel.store.journals.listing import lists

@@ -52,8 +52,7 @@ def value_from_source(found: dict[str, Any]) -> str:
 
 
 def output_as_text(run: Run) -> str:
-    output = run.to_json()["output"]
-    return output if isinstance(output, str) else jsontext.dumps(output)
+    return jsontext.as_text(run.to_json()["output"])
 
 
 class Progress:

@@ -1,6 +1,5 @@
 """Authentication for every route. A route names who may call it by the type of its `caller` parameter."""
 
-import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any
@@ -9,10 +8,10 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
-from rondel.common import jsontext, limits
+from rondel.common import limits
 from rondel.common.errors import ConfigError
-from rondel.server import parameters
-from rondel.server.answers import PROBLEM, Json, Problem, media_type_of
+from rondel.server import bodies, parameters
+from rondel.server.answers import PROBLEM, Json, Problem
 from rondel.server.api import api_of
 from rondel.server.auth.caller import Caller
 from rondel.server.shapes import ProblemDetails
@@ -23,9 +22,6 @@ Named = Annotated[str | None, Query(min_length=1, max_length=limits.NAME_CHARS)]
 Limit = Annotated[int, Query(ge=1, le=200)]
 
 _BEARER = HTTPBearer(auto_error=False, description="An API key, or an end user's JWT.")
-_PARSED_IN_PLACE = 64_000
-# Parsing holds the interpreter's lock, even in a thread, and its time goes by values more than by bytes.
-_JSON_VALUES = 200_000
 
 
 async def authenticate(request: Request) -> Caller:
@@ -98,35 +94,8 @@ class _Route(APIRoute):
             # FastAPI would parse the body before it asks any dependency.
             await authenticate(request)
             if body := await request.body():
-                kind = media_type_of(request)
-                if not (kind == "application/json" or kind.endswith("+json")):
-                    raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
-                request._json = await parsed(body)
+                bodies.require_json(request)
+                request._json = await bodies.parsed(body)
             return await handle(request)
 
         return with_body if self.body_field else handle
-
-
-async def parsed(body: bytes) -> Any:
-    return _parse(body) if len(body) <= _PARSED_IN_PLACE else await asyncio.to_thread(_parse, body)
-
-
-def _parse(body: bytes) -> Any:
-    if _marks(body) > _JSON_VALUES and _marks(_outside_strings(body)) > _JSON_VALUES:
-        raise Problem(413, f"The body holds more than {_JSON_VALUES:,} JSON values.")
-    try:
-        return jsontext.parse(body.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise Problem(422, "The body is not UTF-8.") from None
-    except ValueError as error:
-        raise Problem(422, f"The body is not valid JSON: {error}.") from None
-
-
-def _marks(text: bytes) -> int:
-    return text.count(b",") + text.count(b"[") + text.count(b"{")
-
-
-def _outside_strings(body: bytes) -> bytes:
-    # Past the last split, whatever is left counts as outside. By then there are too many strings anyway.
-    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * _JSON_VALUES + 4)
-    return b"".join(pieces[::2])

@@ -5,6 +5,7 @@ from typing import Self
 
 from rondel.common import checks, limits
 from rondel.common.errors import ConfigError
+from rondel.common.signatures import on_behalf
 from rondel.server.answers import Problem
 from rondel.service.operating.keys import Key
 from rondel.service.runs import Person, Reach, View
@@ -67,6 +68,10 @@ class Caller:
     def signature(self) -> str:
         """The name that is recorded with this caller's decisions."""
         return self.user or (f"{self.name} ({self.id})" if self.name else self.id or self.role)
+
+    def signature_for(self, user: str | None) -> str:
+        """The same, for what they decide or answer in that user's name."""
+        return on_behalf(self.signature, user) if user and not self.user else self.signature
 
     def reaches(self, agent: str) -> bool:
         return self.agents is None or agent in self.agents

@@ -13,12 +13,13 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 
 from rondel.common import jsontext
-from rondel.server.answers import Json, Problem, media_type_of
+from rondel.server.answers import Json, Problem
 from rondel.server.api import CSRF_HEADER, Api, Shared, api_of
 from rondel.server.auth.access import Anyone
 from rondel.server.auth.caller import Caller
+from rondel.server.bodies import require_json
+from rondel.service.operating import sign_ins
 from rondel.service.operating.keys import hashed
-from rondel.service.waits import sign_ins
 
 router = APIRouter(include_in_schema=False)
 
@@ -86,9 +87,7 @@ def _cookie_rules(request: Request) -> dict[str, Any]:
 
 
 async def _credential(request: Request) -> tuple[str, str]:
-    # No form on another site can send this type.
-    if media_type_of(request) != "application/json":
-        raise Problem(415, "Send JSON, with the header `Content-Type: application/json`.")
+    require_json(request)
     body = b""
     async for piece in request.stream():
         if len(body := body + piece) > _BODY_BYTES:

@@ -17,12 +17,12 @@ from rondel.server import streams
 from rondel.server.answers import Problem
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Named, routes
+from rondel.server.auth.deciders import decider
 from rondel.server.fronts import decisions, files, following, named_threads, notices
 from rondel.server.fronts.ag_ui_events import EventWriter, Json, custom
 from rondel.server.fronts.conversation import OPEN, Conversation, Reply
 from rondel.server.fronts.following import Rested
 from rondel.server.fronts.named_threads import Message
-from rondel.server.routes.approvals import decider
 from rondel.server.shapes import Attachment
 
 router = routes("front ends")

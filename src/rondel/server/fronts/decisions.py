@@ -3,14 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rondel.common.signatures import on_behalf
 from rondel.core.run import Run
 from rondel.core.waits.approval import Approval
 from rondel.core.waits.pauses import Question
 from rondel.server.answers import Problem
+from rondel.server.auth.deciders import decider
 from rondel.server.fronts import following
 from rondel.server.fronts.conversation import Conversation, Reply
-from rondel.server.routes.approvals import decider
 
 
 def is_theirs(talk: Conversation, asked: Approval | Question | None) -> bool:
@@ -39,7 +38,7 @@ async def decide(
 
 async def answer(talk: Conversation, question: Question, given: Any, *, declined: bool = False) -> None:
     caller, runtime = talk.caller, talk.api.runtime
-    by = caller.user or (on_behalf(caller.signature, talk.user) if talk.user else caller.signature)
+    by = caller.signature_for(talk.user)
     if declined:
         await runtime.decline(question.id, by=by, **caller.reach)
     else:

@@ -18,8 +18,7 @@ NOT_DONE_AGAIN = (
 def text_of(talk: Conversation, run: Run[Any]) -> str:
     """The answer, or why there is none."""
     if run.status == "done":
-        output = run.to_json()["output"]
-        return output if isinstance(output, str) else jsontext.dumps(output)
+        return jsontext.as_text(run.to_json()["output"])
     if run.status == "waiting":
         return waiting(talk, run)
     return f"The run {run.id} has no answer. {run.explain()}"

@@ -12,8 +12,9 @@ from rondel.common.ids import new_id
 from rondel.server import streams
 from rondel.server.answers import Problem
 from rondel.server.api import Api, Shared
-from rondel.server.auth.access import Actor, Named, parsed, routes
+from rondel.server.auth.access import Actor, Named, routes
 from rondel.server.auth.caller import Caller
+from rondel.server.bodies import parsed
 from rondel.server.mcp import cancelling
 
 router = routes("mcp")

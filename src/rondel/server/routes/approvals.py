@@ -5,7 +5,6 @@ from typing import Literal
 from fastapi import Response
 
 from rondel.common import limits
-from rondel.common.signatures import on_behalf
 from rondel.core.entries import ApprovalStatus, Approver
 from rondel.core.waits.approval import Approval
 from rondel.server import shapes
@@ -13,13 +12,12 @@ from rondel.server.answers import Json, Problem, page_by_id
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import Anyone, Limit, Named, routes
 from rondel.server.auth.caller import Caller
+from rondel.server.auth.deciders import STAFF, decider
 from rondel.service.waits import approvals
 from rondel.service.waits.approval_context import context_of
 from rondel.service.waits.approvals import StandingFilter, WaitFilter
 
 router = routes("approvals")
-
-_STAFF = ("admin", "approver")
 
 
 @router.get("/v1/approvals", response_model=shapes.Page[shapes.Approval])
@@ -91,7 +89,7 @@ async def revoke(api: Shared, caller: Anyone, id: str) -> Response:
     if not (found := await approvals.search_standing(api.runtime, which, caller.role, 1, None)):
         raise Problem(404, f"There is no standing approval {id[: limits.NAME_CHARS]!r}.")
     [standing] = found
-    if standing.approver == "staff" and caller.role not in _STAFF:
+    if standing.approver == "staff" and caller.role not in STAFF:
         raise Problem(403, "Staff gave this approval, so it takes an approver or admin key to revoke it.")
     if standing.approver == "user" and caller.role == "approver":
         raise Problem(403, "This is a user's own consent. They revoke it, or a service or admin key does.")
@@ -106,24 +104,3 @@ def _within_reach(caller: Caller) -> WaitFilter:
 
 async def _visible(api: Api, caller: Caller, id: str) -> Approval:
     return await approvals.get(api.runtime, _within_reach(caller)._replace(id=id), caller.role)
-
-
-def decider(caller: Caller, approval: Approval, user: str | None) -> str:
-    """Who goes on record. Raises a 403 if the decision is not theirs."""
-    if approval.approver == "staff":
-        if caller.role not in _STAFF:
-            raise Problem(
-                403,
-                "This call needs a decision by staff. `rondel keys create --role approver` makes their key.",
-            )
-        return caller.signature
-    # An application speaks for its users. An admin is a person, who must not consent for one by a slip.
-    if caller.role == "service":
-        user = user or approval.user
-    if caller.role == "approver" or user is None or user != approval.user:
-        raise Problem(
-            403,
-            "This call needs the user's own consent. They give it with their own key or token, or your "
-            "application passes it on with a service key. An admin key must name them in `user`.",
-        )
-    return caller.user or on_behalf(caller.signature, user)

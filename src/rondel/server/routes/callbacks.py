@@ -9,9 +9,10 @@ from typing import Any
 from fastapi import Request, Response
 
 from rondel.common import jsontext, limits
-from rondel.server.answers import Problem, media_type_of
+from rondel.server.answers import Problem
 from rondel.server.api import Api, Shared
 from rondel.server.auth.access import routes
+from rondel.server.bodies import media_type_of
 from rondel.service.waits import deferred
 
 router = routes("callbacks")

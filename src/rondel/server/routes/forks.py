@@ -1,7 +1,5 @@
 """Forking a run."""
 
-from urllib.parse import quote
-
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,7 +8,7 @@ from rondel.server import intake, shapes, streams
 from rondel.server.answers import Json, Problem
 from rondel.server.api import Shared
 from rondel.server.auth.access import Admin, routes
-from rondel.service.operating import load
+from rondel.server.routes.runs import location_of, visible
 
 router = routes("runs")
 
@@ -35,17 +33,15 @@ class Fork(BaseModel):
 )
 async def fork_run(request: Request, api: Shared, caller: Admin, id: str, body: Fork) -> Response:
     """A new run, apart from the thread, that keeps the passes before `at`. Nobody is sent its answer."""
-    runtime, most = api.runtime, api.settings.max_queued
-    original = await runtime.get(id, **caller.view)
+    runtime, original = api.runtime, await visible(api, caller, id)
     if (body.model or "").startswith("local:"):
         raise Problem(422, "A request cannot name a file on the server. Put the model under [models].")
     if body.wait:
         streams.make_room(request, api, caller)
-    if (await load.queued(runtime, original.tenant, None))[0] >= most:
-        raise Problem(429, f"The queue is full, at {most:,} runs. Try again later.")
-    made = await fork(runtime, id, **body.model_dump(exclude={"wait"}), **caller.reach)
+    async with intake.admitted(api, caller, original.tenant):
+        made = await fork(runtime, id, **body.model_dump(exclude={"wait"}), **caller.reach)
     request.scope["rondel.run"] = made.id
-    headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{made.id}"}
+    headers = location_of(request, made)
     if body.wait and (rested := await intake.at_rest(request, caller, made)):
         return Json(rested.to_json(), 200, headers)
     return Json((await runtime.get(made.id, **caller.view)).to_json(), 202, headers)

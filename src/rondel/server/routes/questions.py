@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from rondel.common.signatures import on_behalf
 from rondel.server import shapes
 from rondel.server.answers import Problem, page_by_id
 from rondel.server.api import Shared
@@ -50,7 +49,7 @@ async def answer_question(api: Shared, caller: Actor, id: str, body: Answer) -> 
     # An application speaks for its users. An admin is a person, who must not answer for one by a slip.
     if named != asked and not found.asked.for_staff and not (named is None and caller.role == "service"):
         raise Problem(403, "This question is for the run's user. An admin key must name them in `user`.")
-    by = caller.user or (on_behalf(caller.signature, asked) if asked else caller.signature)
+    by = caller.signature_for(asked)
     if not body.decline:
         await api.runtime.answer(id, body.answer, by=by, **caller.reach)
     elif body.answer is None:

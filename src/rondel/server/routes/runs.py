@@ -76,9 +76,13 @@ def _check_files(caller: Caller, files: list[shapes.Attachment] | None) -> None:
         raise Problem(403, "A user's key cannot attach a file as trusted. Leave `untrusted` out.")
 
 
+def location_of(request: Request, run: Run[Any]) -> dict[str, str]:
+    return {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
+
+
 async def _answer(request: Request, caller: Caller, run: Run[Any], how: shapes.Answering) -> Response:
     api = await api_of(request)
-    headers = {"Location": f"{quote(request.scope.get('root_path', ''))}/v1/runs/{run.id}"}
+    headers = location_of(request, run)
     if how.stream or not how.wait:
         await intake.answering(request)
     if how.stream:

@@ -29,7 +29,7 @@ from rondel.core.entries import Identity, LegPaused
 from rondel.intake import submission
 from rondel.scheduler.jobs import JobKind
 from rondel.service import receipts
-from rondel.service.chat import chat_buttons, chats
+from rondel.service.chat import buttons, chats
 from rondel.service.operating import load
 from rondel.service.runs import Submission
 from rondel.service.runtime import Service, count_request
@@ -141,7 +141,7 @@ class Channels:
         async with self._places.one_of(1, (channel.name, event.chat, event.sender)):
             try:
                 if isinstance(event, Press):
-                    said: str | None = await chat_buttons.decide(self._service, channel.settings, event)
+                    said: str | None = await buttons.decide(self._service, channel.settings, event)
                 else:
                     said = await self._message(channel, event)
             except (StoreError, LookupFailed):

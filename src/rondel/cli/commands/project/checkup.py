@@ -23,7 +23,7 @@ from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
 from rondel.service.operating import databases
-from rondel.service.waits import waiting
+from rondel.service.waits.misfits import misfits
 from rondel.service.work import endpoints_of
 from rondel.settings import channel
 from rondel.settings.agent import MEMORY_TOOLS, AgentSettings
@@ -188,7 +188,7 @@ async def _check_databases(
         with findings.about(subject) as ok:
             Runtime([], db=db, worker=False, fleet=config.fleet())  # This checks the address and the fleet.
             ok(await asyncio.to_thread(databases.check, db))
-            stranded, warnings = await waiting.misfits(db, agents, config.agent_names)
+            stranded, warnings = await misfits(db, agents, config.agent_names)
             findings += (Finding("waiting runs", False, one) for one in stranded)
             findings += (Finding("waiting runs", True, one, warning=True) for one in warnings)
 

@@ -19,9 +19,8 @@ from rondel.config import Config
 from rondel.runtime import Runtime
 from rondel.server import logs
 from rondel.service.base import parts_of
-from rondel.service.operating import databases, keys
+from rondel.service.operating import databases, keys, sign_ins
 from rondel.service.runs import Reach
-from rondel.service.waits import sign_ins
 from rondel.settings.server import check_port
 from rondel.settings.values.web import check_url
 

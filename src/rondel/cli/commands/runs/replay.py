@@ -111,7 +111,7 @@ def _report(terminal: Terminal, found: replay.Replay) -> None:
         for line in ("", *found.difference.diff.split("\n")):
             terminal.print((line, _STYLES.get(line[:1], "")))
     elif found.status == "done":
-        terminal.answer(found.output if isinstance(found.output, str) else jsontext.dumps(found.output))
+        terminal.answer(jsontext.as_text(found.output))
     if found.identical:
         requests = counted(found.requests, "request")
         terminal.note((f"Identical: {requests}, and the same ending ({found.status}).", "green"))

@@ -6,7 +6,7 @@ from typing import Any
 from rondel.core.entries import Json
 from rondel.core.journal import End
 from rondel.guard.framing import REMOVED
-from rondel.records import quotes
+from rondel.records import recalled
 from rondel.records.blanking import among
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.journals.writing import commit
@@ -41,7 +41,7 @@ def erase(tx: Transaction, person: tuple[str, str], thread: str | None = None) -
     for n in threads:
         runs = [run for (run,) in tx.execute("SELECT n FROM runs WHERE thread = ?", (n,))]
         runs += [run for (run,) in among(tx, "SELECT n FROM runs WHERE root IN ({})", runs)]
-        quotes.unquote(tx, runs, _blank(tx, runs, unescape(person[1])))
+        recalled.unquote(tx, runs, _blank(tx, runs, unescape(person[1])))
     return len({row[0] for row in found})
 
 
