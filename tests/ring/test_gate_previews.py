@@ -1,6 +1,7 @@
 """An approval holds for what its approver saw."""
 
 import dataclasses
+import itertools
 import uuid
 
 import pytest
@@ -106,7 +107,28 @@ async def test_a_random_id_is_no_change_and_a_preview_that_never_rests_ends_its_
         while run.approvals:
             whys.append(run.approvals[0].why)
             run = await approved(rondel, run)
-    assert (run.status, len(whys), "keeps changing" in whys[-1]) == ("done", requests, requests == 3)
+    assert (run.status, len(whys)) == ("done", requests)
+    assert all("keeps changing, in word 2." in why for why in whys[:2])
+    assert all("keeps changing, in word 2, word 7." in why for why in whys[2:])
+
+
+async def test_a_price_that_begins_to_move_after_the_request_is_asked_about_again():
+    prices, bought = itertools.repeat(100), []
+    buy = tool(
+        lambda: bought.append(True),
+        name="buy",
+        approval=True,
+        preview=lambda: f"Costs {next(prices)} dollars",
+    )
+    agent = Agent("a", model=ScriptedModel([call("buy"), "Done."]), tools=[buy])
+    async with Runtime([agent], db=":memory:") as rondel:
+        run = await rondel.run(agent, "Go")
+        assert "keeps changing" not in run.approvals[0].why
+        prices = itertools.count(200)
+        run = await approved(rondel, run)
+        assert not bought and "keeps changing, in word 2." in run.approvals[0].why
+        run = await approved(rondel, run)
+    assert (run.status, bought) == ("done", [True])
 
 
 async def test_a_clock_in_a_preview_hides_no_change_beside_it():

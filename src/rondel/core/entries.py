@@ -433,6 +433,7 @@ class ApprovalRequested(BaseEntry):
     expires_at: float
     fork: str | None = None
     again: bool = False  # Its preview has changed since it was approved.
+    restless: Sequence[int] = ()  # The places of the preview's words that may change, as `why` has said.
     once: bool = False  # No standing approval may follow from it.
     sources: Sequence[str] = ()  # Of the untrusted text that the model had read when it asked.
     via: str | None = None  # The sub-agent's run that passed it up.

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -30,10 +30,7 @@ _PENDING = (
     "No message can approve it."
 )
 _CHANGED = "What this call would do has changed since it was approved."
-_KEEPS_CHANGING = (
-    "Its preview keeps changing. If you approve now, it runs even if the words that changed "
-    "each time have changed again."
-)
+_MOST_PLACES_NAMED = 10
 
 
 class Checked(NamedTuple):
@@ -130,9 +127,7 @@ class Gate:
             if preview_changed is None:
                 now = await self._preview(self._arguments)
                 preview_changed, preview = await self._has_changed(now), now.whole
-            if again := preview_changed:
-                is_restless = len(leg.requests) + 1 >= _REQUESTS_TO_TELL and not tool.exact_preview
-                why = _KEEPS_CHANGING if is_restless else _CHANGED
+            why, again = _CHANGED if preview_changed else None, preview_changed
         # Whoever approved this very leg saw its old preview, so no standing approval answers for that.
         if why and not (again or self._why_each_time()):
             standing = await self._outside.standing(self._call, self._approver)
@@ -224,6 +219,8 @@ class Gate:
         if tool.name in self._risky.pending_tools:
             why += " An earlier message's call of this tool was still waiting, and may be the same request."
         preview = await self._preview(self._arguments) if tool.preview else None
+        if restless := await self._restless_words(preview) if preview and not tool.exact_preview else []:
+            why += f" {_keeps_changing(restless)}"
         return ApprovalRequested(
             leg=self._leg.id,
             approval=new_id("apr"),
@@ -243,7 +240,16 @@ class Gate:
             done_before=state.done_before,
             preview=preview.shown if preview else None,
             left_out=preview.left_out if preview else None,
+            restless=restless,
         )
+
+    async def _restless_words(self, preview: Preview) -> list[int]:
+        """The places of the words that never hold still: a random id, a clock, or a live price."""
+        shown = [*(request.preview or "" for request in self._leg.requests), preview.shown]
+        clocks = _changing_words(*shown[-_REQUESTS_TO_TELL:]) if len(shown) >= _REQUESTS_TO_TELL else set()
+        if preview.whole is None:
+            return sorted(clocks)
+        return sorted(clocks | _changing_words(preview.shown, (await self._preview(self._arguments)).shown))
 
     async def _preview(self, arguments: Mapping[str, Any]) -> Preview:
         assert self._tool.preview
@@ -254,7 +260,7 @@ class Gate:
 
     async def _has_changed(self, now: Preview) -> bool:
         """Whether the approver saw something else than is so now."""
-        leg, seen, arguments = self._leg, self._leg.requests[-1], self._arguments
+        leg, seen = self._leg, self._leg.requests[-1]
         # The approver's own edit is no change, so the preview is compared for the arguments that they saw.
         if leg.edited is not None and leg.edited != seen.arguments:
             try:
@@ -266,14 +272,9 @@ class Gate:
             return False
         if seen.preview == now.shown:
             return (seen.left_out or now.left_out) != now.left_out
-        if self._tool.exact_preview or not _is_alike(seen.preview, now.shown):
-            return True
-        # Neither a clock counts, nor what differs between two previews in a row, such as a random id.
-        shown = [request.preview or "" for request in leg.requests[-_REQUESTS_TO_TELL:]]
-        clocks = _changing_words(*shown) if len(shown) == _REQUESTS_TO_TELL else set()
-        random = _changing_words(now.shown, (await self._preview(arguments)).shown)
+        # Only the words that the approver was warned of may differ.
         changed = _changing_words(seen.preview, now.shown)
-        return not (changed and changed <= clocks | random)
+        return not (changed and changed.issubset(seen.restless))
 
     async def _consult(self, rule: Callable[..., Any], what: Rule, arguments: Mapping[str, Any]) -> Ending:
         await self._journal.flush()  # The reply is paid for, and the user's code is about to run.
@@ -283,15 +284,19 @@ class Gate:
         return await self._outside.consult(what, functools.partial(rule, **given), timeout)
 
 
-def _is_alike(*previews: str) -> bool:
-    """Whether they can be compared word for word."""
-    return len({len(one.split()) for one in previews}) == 1
-
-
 def _changing_words(*previews: str) -> set[int]:
-    """The places of the words that differ from each preview to the next."""
-    places = zip(*(one.split() for one in previews), strict=True) if _is_alike(*previews) else ()
+    """The places of the words that differ from each preview to the next, if all are equally long."""
+    texts = [one.split() for one in previews]
+    places = zip(*texts, strict=True) if len(set(map(len, texts))) == 1 else ()
     return {at for at, words in enumerate(places) if all(old != new for old, new in pairwise(words))}
+
+
+def _keeps_changing(places: Sequence[int]) -> str:
+    """It gives the words' numbers and does not quote them, because `why` is outside erasure."""
+    which = f"{len(places)} words"
+    if len(places) <= _MOST_PLACES_NAMED:
+        which = ", ".join(f"word {place + 1}" for place in places)
+    return f"Its preview keeps changing, in {which}. If you approve, it runs whatever is there by then."
 
 
 def _failure(ending: Ending) -> str:
