@@ -9,6 +9,7 @@ from rondel import Agent, Budget, Client, ConfigError, Conflict, Runtime, Spend,
 from rondel.store.journals.waiting import paused_agents
 from rondel.store.work import clock_steps
 
+from helpers import postgres
 from helpers.provider import calls
 from helpers.running import sql, until
 
@@ -102,6 +103,45 @@ async def test_runs_stop_and_queue_and_go_on_after_a_restart_with_nothing_repeat
         assert told[:3] == ["run.queued", "run.paused", "run.started"]
         audited = [(row["action"], row["details"]) async for row in rondel.records.audit(action="agent")]
         assert audited == [("agent.paused", {"agent": "a"}), ("agent.resumed", {"agent": "a"})]
+
+
+@pytest.fixture
+def let_park(db):
+    """Until it is called, whoever parks a run has found the pause in force, and cannot commit."""
+    Client(db)
+    with postgres.connect(db) as gate:
+        gate.execute(
+            "SELECT pg_advisory_lock(1); CREATE FUNCTION held() RETURNS trigger LANGUAGE plpgsql AS "
+            "'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';"
+            "CREATE TRIGGER held BEFORE UPDATE ON runs FOR EACH ROW "
+            "WHEN (NEW.paused_by IS NOT NULL) EXECUTE FUNCTION held()"
+        )
+        yield lambda: gate.execute("SELECT pg_advisory_unlock_all()")
+        gate.execute("SELECT pg_advisory_unlock_all(); DROP FUNCTION held CASCADE")
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("postgres")
+async def test_a_resume_strands_no_run_that_two_workers_are_just_parking(work, provider, db, let_park):
+    def count_blocked():
+        return len(sql(db, "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+
+    async with (
+        Runtime([work.agent()], db=db, concurrency=1) as one,
+        Runtime([work.agent()], db=db, concurrency=1) as other,
+    ):
+        runs = [await one.submit("a", f"slow pay:{number}") for number in (1, 2)]
+        await until(lambda: len(work.done) == 2, 100)
+        await one.pause("a")
+        work.go.set()
+        await until(lambda: count_blocked() >= 2, 100)
+        assert work.done == ["slow", "slow"]
+        resuming = asyncio.create_task(asyncio.to_thread(lambda: Client(db).resume("a")))
+        await until(lambda: resuming.done() or count_blocked() >= 3, 100)
+        let_park()
+        assert await resuming
+        await finished(other, *runs)
+    assert (sorted(work.done[2:]), len(provider.requests)) == (["pay 1", "pay 2"], 6)
 
 
 async def test_a_reply_that_comes_during_a_pause_is_kept_and_its_leg_waits_at_no_cost_in_time(
