@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from rondel import Agent, File, Refuse, ToolContext, tool
 from rondel.builtin import Reminders
-from rondel.channels import posting
+from rondel.channels import posting, words
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, Says, chunk, error, sse
@@ -39,6 +39,36 @@ async def test_a_reply_streams_into_one_message(chat, bot, provider, quick_edits
         await runtime.idle()
     assert [one.text for one in chat.posts] == ["It is on its way."]
     assert len(chat.times_of(chat.SEND)) == 1
+    assert sql(db, "SELECT * FROM chat_posts") == sql(db, "SELECT * FROM jobs") == []
+
+
+@pytest.mark.store
+async def test_each_message_that_a_pause_holds_up_gets_a_note_until_its_answer(chat, bot, provider, db):
+    begun, go = asyncio.Event(), asyncio.Event()
+
+    async def look() -> str:
+        begun.set()
+        await go.wait()
+        return "Found."
+
+    async def until_notes(count):
+        await until(lambda: [one.text for one in chat.posts] == [words.PAUSED] * count, 100)
+
+    provider.play(Says("", [("look", {})]), "One.", "Two.", "Three.")
+    async with bot(Agent("a", model=provider.model(), tools=[tool(look)], memory=False)) as runtime:
+        await chat.say(chat.ana, "Under way")
+        await begun.wait()
+        await chat.say(chat.ana, "Queued behind it")
+        await runtime.pause("a")
+        await until_notes(1)
+        go.set()
+        await until_notes(2)
+        await chat.say(chat.ana, "Sent meanwhile")
+        await until_notes(3)
+        await runtime.pause("a")
+        await runtime.resume("a")
+        await until(lambda: [one.text for one in chat.posts] == ["One.", "Two.", "Three."], 100)
+        await runtime.idle()
     assert sql(db, "SELECT * FROM chat_posts") == sql(db, "SELECT * FROM jobs") == []
 
 

@@ -18,6 +18,7 @@ from playwright.async_api import async_playwright, expect
 from rondel import Agent, File, Retry, Tenant, ToolContext, tool
 from rondel.builtin import Ask
 from rondel.core.waits.pauses import Pause
+from rondel.server.fronts.notices import PAUSED
 
 from helpers.node import CLIENTS, ROOT, Node, program
 from helpers.provider import Raw, Says, calls, chunk, error, sse
@@ -191,6 +192,47 @@ async def test_ai_sdk_a_message_answers_a_question(chat, live, first, node):
     assert text_in(await chat.say("Paint")) == "Which one?"
     assert text_in(await chat.say("Blue")) == "Done." and await node("chat.messages.length") == 4
     assert len(await live.runtime.runs()) == 1
+
+
+async def through_a_pause(live, first, node, send, shown):
+    """The agent is paused between its first words and their call, and resumed once the client says so."""
+    gate = threading.Event()
+    leg = {"index": 0, "id": "1", "function": {"name": "charge", "arguments": '{"item": "x"}'}}
+    rest = sse(chunk("tool_calls", tool_calls=[leg]), "[DONE]")
+    first(Raw([sse(chunk(content="Let me see. ")), gate, rest]), "In stock.")
+
+    async def shows(text):
+        return text in await node(f"JSON.stringify({shown})")
+
+    await node(f"void (globalThis.sending = {send})")
+    await until(lambda: shows("Let me"), 100)
+    await live.runtime.pause("shop")
+    gate.set()
+    await until(lambda: shows(PAUSED), 100)
+    await live.runtime.resume("shop")
+    await node("sending")
+    assert live.done == ["x"]
+
+
+async def test_ai_sdk_says_that_the_agent_is_paused(chat, live, first, node):
+    await through_a_pause(live, first, node, "chat.sendMessage({text: 'Stock?'})", "chat.messages")
+    parts = await chat("null")
+    texts = [one["text"].strip() for one in of_type(parts, "text")]
+    assert texts == ["Let me see.", *[PAUSED] * (chat.version == 6), "In stock."]
+    assert [one["state"] for one in of_type(parts, "tool-charge")] == ["output-available"]
+    assert PAUSED not in text_in(await chat("chat.regenerate()"))
+
+
+async def test_ag_ui_says_that_the_agent_is_paused(agent, live, first, node):
+    await through_a_pause(live, first, node, "agent.say('Stock?')", "agent.messages")
+    said = await node("agent.messages")
+    assert [one["content"].strip() for one in said] == [
+        "Stock?",
+        "Let me see.",
+        '{"outcome":"ok"}',
+        "In stock.",
+    ]
+    assert said[1]["toolCalls"][0]["function"]["name"] == "charge"
 
 
 async def test_ai_sdk_withdrawn_text(chat, first, no_backoff):

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rondel import Agent, Event
+from rondel.server.fronts.notices import PAUSED
 from rondel.server.openai.append_only import WITHDRAWN, AppendOnlyText
 from rondel.testing import ScriptedModel
 
@@ -38,6 +39,29 @@ async def answer(chat, content, stream, model="a"):
         return done.choices[0].message.content
     async with chat.chat.completions.stream(model=model, messages=[user(content)]) as parts:
         return (await parts.get_final_completion()).choices[0].message.content
+
+
+async def test_a_stream_says_that_its_agent_is_paused_and_the_chat_keeps_its_thread(chat):
+    rondel, text = chat.live.runtime, ""
+    await rondel.pause("a")
+    async for part in await chat.chat.completions.create(model="a", messages=[user("One")], stream=True):
+        text += part.choices[0].delta.content or ""
+        if text == PAUSED:
+            await rondel.resume("a")
+    assert text == f"{PAUSED}\n\nEcho One"
+    messages = [user("One"), {"role": "assistant", "content": text}, user("Two")]
+    await chat.chat.completions.create(model="a", messages=messages)
+    assert len({run.thread for run in await rondel.runs()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("then", "between"), [([], "\n\n"), (["leg.finished"], "\n\n"), (["text.reset"], WITHDRAWN)]
+)
+def test_the_answer_after_a_pause_is_whole(then, between):
+    told, said = AppendOnlyText(), Event("text.delta", 1, "run", text="It is")
+    events = [said, *(Event(type, 1, "run") for type in [*then, "run.paused"]), said]
+    text = "".join(map(told.tell, events)) + told.finish("It is here.")
+    assert text == f"It is{between}{PAUSED}\n\nIt is here."
 
 
 async def test_earlier_messages_are_history_and_system_messages_follow_the_instructions(chat, provider):

@@ -40,11 +40,11 @@ _EDIT_SECONDS = 1.2
 _SLOWER_IN_A_GROUP = 2.5
 _MOST_EDITS = 500
 _SLOTS = 256
-_ANSWER = "answer"
+_ANSWER, _PAUSE = "answer", "pause"
 
 
 class _RunInChat:
-    """What one run has in its chat. Each `slot` is a row of messages: the answer, a card or a file."""
+    """What one run has in its chat. Each `slot` is a row of messages, such as the answer or a card."""
 
     def __init__(
         self, db: Database, job: Job, channel: OpenChannel, chat: Chat, deployment: Deployment
@@ -137,6 +137,7 @@ class _RunInChat:
         run = await heavy.run(state.identity.person, lambda: run_of(state, self.viewer(state.identity.agent)))
         text = await heavy.run(state.identity.person, lambda: words.answer(run))
         await self.show(_ANSWER, text)
+        await self.show(_PAUSE, PostWriter())
         for output in () if "silent" in run.flags else run.outputs:
             with contextlib.suppress(NotFound):  # Retention has removed it.
                 await self._upload(output.id)
@@ -180,6 +181,16 @@ class _RunInChat:
                 refusal = error
         if refusal:
             raise refusal
+
+    async def pause(self) -> None:
+        """Says why no answer comes. The note goes when the run ends."""
+        state = await self.db.read(runs.get, runs.Where(self.job.run.identity.id))
+        # Nobody waits for a reminder.
+        if state.status == "queued" and state.paused_by and not state.trigger:
+            note = PostWriter()
+            note.add(words.PAUSED)
+            await self.show(_ANSWER, PostWriter())  # The answer is then a new message, which people notice.
+            await self.show(_PAUSE, note)
 
     async def stream(self, feed: Feed, request: int) -> None:
         """Shows one model call's text as it grows. A call that ends within a moment is not shown."""
@@ -251,7 +262,10 @@ def kinds(channels: Mapping[str, OpenChannel], feed: Feed) -> dict[str, JobKind]
 
     async def stream(db: Database, job: Job, deployment: Deployment) -> None:
         try:
-            if (shown := shown_by(db, job, deployment)).channel.can_edit:
+            shown = shown_by(db, job, deployment)
+            if job.subject == posts.PAUSE:
+                await shown.pause()
+            elif shown.channel.can_edit:
                 await shown.stream(feed, int(job.subject))
         except NotBefore as error:
             return await db.write(jobs.retry, job, error.seconds)

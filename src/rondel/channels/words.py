@@ -17,6 +17,7 @@ from rondel.store.journals.waiting.pauses import StoredPause
 from rondel.trace.views import FAILED, Viewer, approval_of, question_of
 
 YES, NO = "yes", "no"
+PAUSED = "I have been paused, and will answer here when I am resumed. You need not send your message again."
 _MOST_CHOICES = 24  # Slack shows 25 buttons together.
 _LABEL_CHARS = 40
 _CODE_CHARS = 6

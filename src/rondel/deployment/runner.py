@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from rondel.common import collector
 from rondel.common.errors import StoreError
+from rondel.core.chats import chat_of
 from rondel.core.entries import Entry
 from rondel.core.journal import End
 from rondel.core.state import RunState
@@ -24,7 +25,7 @@ from rondel.store.journals.journal import Fenced
 from rondel.store.journals.writing import commit
 from rondel.store.journals.writing.writer import StoredJournal
 from rondel.store.spend import accounts
-from rondel.store.work import leases
+from rondel.store.work import leases, posts
 from rondel.store.work.leases import Claim
 from rondel.tools.errors import traceback_of
 from rondel.tools.execute import callers_variables
@@ -61,7 +62,7 @@ class Runner:
         """
         try:
             if claim.is_paused:
-                await self._db.write(leases.park, claim, claim.run.identity.agent, was_driven=False)
+                await self._park(claim, claim.run.identity.agent, was_driven=False)
                 more_is_due()
                 return False
             try:
@@ -82,6 +83,11 @@ class Runner:
             self._feed.trouble(error, claim.run.identity.id)
         return False
 
+    async def _park(self, claim: Claim, agent: str, *, was_driven: bool) -> None:
+        await self._db.write(leases.park, claim, agent, was_driven=was_driven)
+        if chat_of(claim.run.identity):  # In a write of its own, since it locks the thread first.
+            await self._db.write(posts.tell_if_paused, claim.run)
+
     async def _drive(
         self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]
     ) -> None:
@@ -94,7 +100,7 @@ class Runner:
         try:
             await drive(StoredJournal(self._db, claim, reporter), deployment, draining, secrets)
             if reporter.paused_by and claim.state.status == "running":
-                await self._db.write(leases.park, claim, reporter.paused_by, was_driven=True)
+                await self._park(claim, reporter.paused_by, was_driven=True)
                 more_is_due()
         except (Fenced, StoreError):
             raise

@@ -10,6 +10,7 @@ from rondel.intake.transactions import Transactions
 from rondel.settings.agent import AgentSettings
 from rondel.store.journals.waiting import paused_agents
 from rondel.store.transaction import Transaction, check_key, escape
+from rondel.store.work import posts
 
 
 async def pause(
@@ -20,6 +21,8 @@ async def pause(
     after: int | None = 0
     while after is not None:
         after = await db.write(paused_agents.park_backlog, made.agent, made.tenant or "", after)
+    for run in await db.read(posts.paused_in_chats, made.agent):
+        await db.write(posts.tell_if_paused, run)
     return made
 
 

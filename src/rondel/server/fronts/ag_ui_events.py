@@ -10,7 +10,18 @@ from rondel.core.waits.approval import Approval
 from rondel.core.waits.pauses import Question
 from rondel.server.fronts import decisions, notices
 from rondel.server.fronts.conversation import Conversation, Reply
-from rondel.server.fronts.following import Call, NewPass, Rested, Result, Step, Text, Waiting, Withdrawn
+from rondel.server.fronts.following import (
+    Call,
+    NewPass,
+    Paused,
+    Rested,
+    Result,
+    Step,
+    Text,
+    Unpaused,
+    Waiting,
+    Withdrawn,
+)
 
 Json = dict[str, Any]
 
@@ -39,6 +50,13 @@ class EventWriter:
                 yield from self._end_text()
                 self._messages = [one for one in self._messages if one is not self._current]
                 self._current, self._withdrawals = None, self._withdrawals + 1
+                yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+            case Paused():  # The note is not among the messages, so the next snapshot takes it back.
+                yield from self._end_text()
+                id = f"{self._reply.run.id}:paused"
+                note = {"id": id, "role": "assistant", "content": notices.PAUSED}
+                yield {"type": "MESSAGES_SNAPSHOT", "messages": [*self._messages, note]}
+            case Unpaused():
                 yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
             case Call():
                 yield from self._call(step)

@@ -7,7 +7,18 @@ from rondel.core.run import Run
 from rondel.core.waits.approval import Approval
 from rondel.server.fronts import decisions, notices
 from rondel.server.fronts.conversation import Conversation
-from rondel.server.fronts.following import Call, NewPass, Rested, Result, Step, Text, Waiting, Withdrawn
+from rondel.server.fronts.following import (
+    Call,
+    NewPass,
+    Paused,
+    Rested,
+    Result,
+    Step,
+    Text,
+    Unpaused,
+    Waiting,
+    Withdrawn,
+)
 from rondel.server.openai.append_only import WITHDRAWN
 
 Chunk = dict[str, Any]
@@ -26,19 +37,28 @@ class ChunkWriter:
         self._talk, self._can_reset = talk, can_reset
         self._texts = 0
         self._in_text = self._in_step = self._step_has_calls = False
+        self._said: list[str] = []  # The model's text in this step.
 
     def write(self, step: Step) -> Iterator[Chunk]:
         match step:
             case NewPass():
                 yield from self._step_without_calls()
             case Text(text):
+                self._said.append(text)
                 yield from self._say(text)
             case Withdrawn() if self._can_reset:
-                self._in_text = False
+                self._in_text, self._said = False, []
                 yield {"type": "reset-step"}
             case Withdrawn():
                 yield from self._say(WITHDRAWN)
                 yield from self._end_text(providerMetadata={"rondel": {"withdrawn": True}})
+            case Paused():
+                yield from self._end_text()
+                yield from self._step_without_calls()
+                yield from self._note(notices.PAUSED)
+            case Unpaused() if self._can_reset:  # The note can only go with the whole of its step.
+                yield {"type": "reset-step"}
+                yield from self._say("".join(self._said)) if self._said else ()
             case Call():
                 yield from self._call(step)
             case Result():
@@ -102,7 +122,7 @@ class ChunkWriter:
     def _step_without_calls(self) -> Iterator[Chunk]:
         if self._step_has_calls or not self._in_step:
             yield from [{"type": "finish-step"}] if self._in_step else []
-            self._in_step, self._step_has_calls = True, False
+            self._in_step, self._step_has_calls, self._said = True, False, []
             yield {"type": "start-step"}
 
     def _note(self, text: str) -> Iterator[Chunk]:

@@ -24,6 +24,14 @@ class Withdrawn(NamedTuple):
     """The text since the last call, or the last withdrawal, is no part of the answer."""
 
 
+class Paused(NamedTuple):
+    """An operator has paused the agent, and nothing follows until it is resumed."""
+
+
+class Unpaused(NamedTuple):
+    """It comes right after `Paused`, when that is over."""
+
+
 class Call(NamedTuple):
     id: str
     tool: str
@@ -51,7 +59,7 @@ class Rested(NamedTuple):
     is_news: bool = True  # False where the client has been told of this very wait.
 
 
-Step = NewPass | Text | Withdrawn | Call | Result | Rested
+Step = NewPass | Text | Withdrawn | Paused | Unpaused | Call | Result | Rested
 
 
 async def events(talk: Conversation, run: Run[Any]) -> AsyncGenerator[Event]:
@@ -62,7 +70,10 @@ async def events(talk: Conversation, run: Run[Any]) -> AsyncGenerator[Event]:
     last_wait = max((event.id for event in waited), default=0)
     async with contextlib.aclosing(talk.listening.get(run.id) or runtime.events(run.id, **view)) as followed:
         async for event in followed:
-            if event.type != "run.waiting":
+            if event.type == "run.paused":
+                if (await talk.current(run)).paused:  # A pause that is over is no news.
+                    yield event
+            elif event.type != "run.waiting":
                 yield event
             elif event.id >= last_wait:
                 now = await talk.current(run)
@@ -82,9 +93,12 @@ async def steps(talk: Conversation, reply: Reply, *, goes_on: bool = False) -> A
 
     `goes_on` says that the client adds them to a message which already has the calls before `reply.after`.
     """
-    maker = _StepMaker(reply.run.id)
+    maker, is_paused = _StepMaker(reply.run.id), False
     async with contextlib.aclosing(events(talk, reply.run)) as followed:
         async for event in followed:
+            if is_paused != (event.type == "run.paused" and event.id > reply.after):
+                is_paused = not is_paused
+                yield Paused() if is_paused else Unpaused()
             told = list(maker.steps_of(event))
             if event.id > reply.after or event.run:
                 for step in told:

@@ -13,6 +13,7 @@ NOT_DONE_AGAIN = (
     "[This is the answer that this message already had. Nothing was done again. "
     "To have it done once more, say so in a new message.]"
 )
+PAUSED = "[The agent is paused. The answer follows here when it is resumed.]"
 
 
 def text_of(talk: Conversation, run: Run[Any]) -> str:

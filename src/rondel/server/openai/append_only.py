@@ -1,6 +1,7 @@
 """A run's text for a client that cannot take any back."""
 
 from rondel.core.run import Event
+from rondel.server.fronts.notices import PAUSED
 
 WITHDRAWN = "\n\n[The text above was withdrawn.]\n\n"
 
@@ -24,6 +25,8 @@ class AppendOnlyText:
             self._sent, self._again = ["".join(self._sent)], ""
         elif event.type.startswith(("leg.", "approval.")) and self._sent and self._again is None:
             self._sent, self._gap = [], "\n\n"
+        elif event.type == "run.paused":
+            return self._say_paused()
         return ""
 
     def finish(self, answer: str) -> str:
@@ -32,6 +35,12 @@ class AppendOnlyText:
         if sent.strip() == answer.strip():
             return ""
         return self._gap + (answer.removeprefix(sent) if answer.startswith(sent) else WITHDRAWN + answer)
+
+    def _say_paused(self) -> str:
+        """Whatever follows is a new paragraph, and so must be whole."""
+        before = WITHDRAWN if self._again is not None else "\n\n" if self._sent else self._gap
+        self._sent, self._again, self._gap = [], None, "\n\n"
+        return before + PAUSED
 
     def _say(self, text: str) -> str:
         if self._again is None:

@@ -36,6 +36,7 @@ from rondel.service.runtime import Service, count_request
 from rondel.settings.channel import Channel
 from rondel.settings.server import Server
 from rondel.store.journals.waiting import pauses, waits
+from rondel.store.work import posts
 from rondel.triggers.refusals import Source
 from rondel.triggers.senders import Unverified
 from rondel.triggers.webhooks import Receipt, refusal
@@ -206,7 +207,11 @@ class Channels:
         # A message that is put off would not answer an open question.
         if message.album and not (begun or is_workflow or await self._is_asked(who)):
             options["delay"] = _ALBUM_SECONDS
-        return (await service._submit(who.agent, message.text, options, quoted=quoted)).run.identity.id
+        submitted = await service._submit(who.agent, message.text, options, quoted=quoted)
+        if submitted.state.paused_by:
+            await service._db.write(posts.tell_if_paused, submitted.run)
+            service._parts.work.wake()
+        return submitted.run.identity.id
 
     async def _admit(self, who: Identity) -> None:
         """The limits that the HTTP API has for a user."""

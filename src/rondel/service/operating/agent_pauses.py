@@ -17,6 +17,7 @@ class AgentPauses(Base):
         """
         made = await agent_pauses.pause(self._db, agent, self._parts.every_agent, tenant, by)
         self._feed.changed_elsewhere()
+        self._parts.work.wake()
         return made
 
     async def resume(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rondel.common.ids import digest, new_id
-from rondel.core.chats import Chat
+from rondel.core.chats import PREFIX, Chat
 from rondel.core.entries import (
     ApprovalDecided,
     ApprovalRequested,
@@ -13,12 +13,15 @@ from rondel.core.entries import (
     ModelRequested,
 )
 from rondel.core.state import RunState
+from rondel.store import signals
 from rondel.store.journals.journal import RunRef
+from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction
 from rondel.store.work import deliveries, jobs
 
 POST, STREAM = "post", "stream"
+PAUSE = "pause"  # The subject of a stream that says that the agent is paused. Others name a model call.
 
 
 def follow(tx: Transaction, run: RunRef, chat: Chat, entries: Sequence[Entry], state: RunState) -> bool:
@@ -49,6 +52,18 @@ def add_unless_ended(tx: Transaction, run: RunRef, chat: Chat, wait: str) -> Non
     queue.lock(tx, run)
     if tx.execute("SELECT 1 FROM runs WHERE n = ? AND ended_at IS NULL", (run.n,)):
         add(tx, run, chat, wait)
+
+
+def tell_if_paused(tx: Transaction, run: RunRef) -> None:
+    queue.lock(tx, run)
+    if tx.execute("SELECT 1 FROM runs WHERE n = ? AND paused_by IS NOT NULL", (run.n,)):
+        jobs.add(tx, run, STREAM, subject=PAUSE, lock=_lock(run))
+        signals.look(tx)
+
+
+def paused_in_chats(tx: Transaction, agent: str) -> list[RunRef]:
+    sql = f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE paused_by = ? AND name LIKE ?"
+    return [ref(row) for row in tx.execute(sql, (agent, f"{PREFIX}%"))]
 
 
 def _lock(run: RunRef) -> str:
