@@ -28,7 +28,7 @@ DAY = 86_400
 MAY_SCAN = {
     "records/erasure.py: decided_by": "A decision names its maker only inside its JSON.",
     "records/erasure.py: inbox_rows": "Other programs write these names, in forms that no index can hold.",
-    "service/waits/waiting.py: _waiting": "`rondel check` examines every run that waits.",
+    "service/waits/misfits.py: _waiting": "`rondel check` examines every run that waits.",
     "store/work/deliveries.py: search": "A status is in the job's row. Only what has not arrived is kept.",
     "store/work/load.py: counts": "It counts the runs that have not ended.",
     "store/work/setups.py: _restamp_reminders": "It runs once for a change of key, and may match them all.",
