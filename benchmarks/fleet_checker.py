@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 KINDS = ("lost", "repeated", "unapproved", "second commit", "out of order", "over a cap", "miscounted")
-AT_A_CAP = "A spend cap leaves no room"
+AT_A_CAP = "spend_cap"  # The reason that a postponed write-back stores.
 
 _WITH_EFFECTS = ("pay", "refund", "render", "lapse")
 _CHARGED = ("model.replied", "model.failed", "aside.replied", "aside.failed")

@@ -10,6 +10,7 @@ from rondel.common.errors import RondelError
 from rondel.embedding.vectors import Vectors
 
 from helpers.provider import Raw, error
+from helpers.running import sql, until
 from helpers.small import Small
 
 FREE = {"input": 0, "output": 0}
@@ -119,3 +120,28 @@ def test_a_spend_cap_needs_the_price_of_an_embedder_elsewhere(provider):
     with pytest.raises(ConfigError, match="price of the embedder openai:unknown is not known"):
         runtime({"usd_per_day": 1})
     assert runtime({"usd_per_day": 1}, price=0) and runtime({"usd_per_day": 1}, memory=False) and runtime({})
+
+
+@pytest.mark.parametrize("known", [0, 2], ids=["nothing to compare with", "neighbours to find"])
+@pytest.mark.parametrize("trouble", ["outage", "cap"])
+async def test_a_message_is_remembered_though_the_embedder_cannot_be_used(
+    provider, fallback, db, trouble, known
+):
+    Small(provider)
+    caps = {"usd_per_day": 1} if trouble == "cap" else None
+    agent = Agent("a", model=provider.model(price=FREE), memory=True, spend=caps)
+    async with Runtime([agent], db=db, embedder=embedder(fallback, price=10**6)) as rondel:
+        await rondel.memory.add([{"text": f"Fact {n}"} for n in range(known)], user="ann")
+        if trouble == "outage":
+            fallback.answer = lambda request: error(401)
+        await rondel.run(agent, "I keep bees.", user="ann")
+        await rondel.idle()
+        assert sql(db, "SELECT count(*) FROM memories WHERE kind = 'episode'") == [(1,)]
+        # Facts that cannot be judged wait, which is no failure.
+        assert sql(db, "SELECT failures FROM jobs") == [(0,)] * bool(known)
+
+    agent = Agent("a", model=provider.model(price=FREE), memory=True)
+    async with Runtime([agent], db=db, embedder=embedder(fallback, price=0)) as rondel:
+        await until(lambda: not sql(db, "SELECT 1 FROM jobs"))
+        found = await rondel.memory.search("bees", user="ann")
+    assert [hit.kind for hit in found if "bees" in hit.text and "meaning" in hit.why].count("fact") == 1

@@ -13,7 +13,7 @@ from rondel.breaker.cures import cure_for
 from rondel.common.ids import digest
 from rondel.common.secrets import Secrets
 from rondel.core.calls.messages import Exchange, Preamble, Reply, Said, Text
-from rondel.core.calls.question import CutOff, SmallQuestion, Unanswered
+from rondel.core.calls.question import AtSpendCap, CutOff, SmallQuestion, Unanswered
 from rondel.core.costs.budget import Spendable, SpendCap, WorstCase
 from rondel.core.costs.money import Tokens
 from rondel.core.ending import ABANDONED, reservation, unanswered
@@ -34,10 +34,6 @@ _ROOM_IN_A_JOB = 8192
 _LOCAL_PATIENCE = 12
 # These refuse the key, the account or the model, and say nothing of the question.
 _CAN_BE_MENDED = (401, 402, 403, 404, 429)
-
-
-class AtSpendCap(Unanswered):
-    """A spend cap left no room for the call."""
 
 
 class _Try(NamedTuple):

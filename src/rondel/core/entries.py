@@ -24,6 +24,7 @@ Body = Annotated[T, IN_BODY]
 Json = dict[str, Any]
 
 Status = Literal["queued", "running", "waiting", "done", "stopped", "refused", "cancelled", "failed"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting")
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["staff", "user"]
 # `closed` says that the run ended before anyone decided.

@@ -169,7 +169,7 @@ class RunState:
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("queued", "running", "waiting")
+        return self.status not in e.UNFINISHED
 
     @property
     def agents(self) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 from rondel.common import checks
 from rondel.common.errors import ConfigError, Conflict, NotFound, ThreadFull
 from rondel.core.bulk import Action, BulkResult
+from rondel.core.entries import UNFINISHED
 from rondel.intake import filters, submission
 from rondel.intake.filters import RunFilters
 from rondel.intake.transactions import Transactions
@@ -18,7 +19,7 @@ from rondel.store.transaction import Transaction
 _REFUSALS = (ConfigError, Conflict, NotFound, ThreadFull)  # Each skips one run, and the rest go on.
 HAS_ENDED = "It had already ended."
 
-_STATUSES = {"cancel": ("queued", "running", "waiting"), "retry": ("failed", "stopped", "cancelled")}
+_STATUSES = {"cancel": UNFINISHED, "retry": ("failed", "stopped", "cancelled")}
 
 
 class BulkOptions(RunFilters, total=False):

@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from rondel.breaker.small_model import AtSpendCap, SmallModel
+from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy
-from rondel.core.calls.question import SmallQuestion, Unanswered
+from rondel.core.calls.question import AtSpendCap, SmallQuestion, Unanswered
 from rondel.core.entries import WriteBackApplied
+from rondel.embedding.hosted import EmbeddingFailed
 from rondel.learning.extract import extract
 from rondel.learning.facts import placed
 from rondel.learning.jobs import AT_SPEND_CAP, UNANSWERED
@@ -67,7 +68,7 @@ class _WriteBack:
         self._judged_at: int | None = None
 
     async def attempt(self) -> None:
-        """If the small model cannot answer, the message is still kept as an episode."""
+        """If a model cannot answer, the message is still kept as an episode."""
         ask, lesson = self._ask, self._lesson
         self._readable = await self._db.read(self._learnable)
         # Only a long message waits for a thread between here and the first call.
@@ -83,6 +84,8 @@ class _WriteBack:
                 return await self._store(replace(lesson, facts=await self._placed(text, facts)))
         except Unanswered as unanswered:
             return await self._store(lesson, unanswered)
+        except EmbeddingFailed as failed:  # The facts cannot be judged without their neighbours.
+            return await self._store(lesson, Unanswered(str(failed), transient=True))
 
     def _learnable(self, tx: Transaction) -> str:
         return turns.learnable(tx, self._who, self._lesson.run_id, self._message, self._lesson.at)

@@ -1,15 +1,18 @@
 """What a turn, its write-back and its tools ask of a person's memory."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Callable, Collection
 
 from rondel.common import checks, heavy
 from rondel.common.secrets import Secrets
+from rondel.core.calls.question import AtSpendCap
 from rondel.core.entries import Identity
 from rondel.embedding import reranker, words
 from rondel.embedding.chores import Degraded
+from rondel.embedding.hosted import EmbeddingFailed
 from rondel.embedding.vectors import Progress, Vectors
 from rondel.memory import card, rows
 from rondel.memory.adding import learning, unlearned
@@ -106,11 +109,10 @@ class Recall:
         _, episode, facts = await heavy.if_long(
             (lesson.tenant, lesson.user), said, lambda: learning.draft(lesson)
         )
-        done = await self.meanings.embedded(
-            rows.person(lesson.tenant, lesson.user),
-            [row for _, row in facts] + ([episode] if episode else []),
-            wait=False,
-        )
+        done = [row for _, row in facts] + ([episode] if episode else [])
+        # Rows can be stored without vectors. The next search gives them theirs.
+        with contextlib.suppress(AtSpendCap, EmbeddingFailed):
+            done = await self.meanings.embedded(rows.person(lesson.tenant, lesson.user), done, wait=False)
         episode = done.pop() if episode else None
         return Prepared(lesson, episode, [(fact, row) for (fact, _), row in zip(facts, done, strict=True)])
 

@@ -25,6 +25,10 @@ class Unanswered(RondelError):
         self.transient = transient
 
 
+class AtSpendCap(Unanswered):
+    """A spend cap left no room for the call, or for an embedding."""
+
+
 class CutOff(Unanswered):
     """The answer ran to its limit, so a smaller question may get one. `text` is as far as it came."""
 

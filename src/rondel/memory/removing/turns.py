@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rondel.core import entries as e
 from rondel.core.calls.messages import Call, Text
+from rondel.core.entries import UNFINISHED
 from rondel.core.withheld import ANSWER, MESSAGE, NOTHING, PACK
 from rondel.memory.removing.subject import Subject, sentences
 from rondel.memory.rows import THEIRS, PersonKey
@@ -48,7 +49,7 @@ class _Run(NamedTuple):
 
     @property
     def is_under_way(self) -> bool:
-        return self.status in ("queued", "running", "waiting")
+        return self.status in UNFINISHED
 
 
 def mark_of(tx: Transaction, who: PersonKey, run_id: str) -> Withheld | None:

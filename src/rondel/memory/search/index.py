@@ -1,6 +1,7 @@
 """One person's current memories as arrays, ready to be ranked. It holds none of their text."""
 
 from collections.abc import Collection, Sequence
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,17 @@ class MemoryIndex:
         """Each of `found` is `COLUMNS` and two vectors, or None. They follow those of `earlier`. Blocks."""
         self.version, self.next_n, self.embedder = version, next_n, embedder
         # By column, because thousands of kept tuples would set the garbage collector off.
-        self._columns: list[list[Any]] = [
-            (earlier._columns[place] if earlier else []) + [one[place] for one in found] for place in range(8)
-        ]
+        *new, multilingual, vectors = (list(map(itemgetter(place), found)) for place in range(10))
+        self._columns: list[list[Any]] = list(map(add, earlier._columns, new)) if earlier else new
         self.ids, at, self.runs, threads, speakers, question, self.terms, language = self._columns
         self.at = np.array(at, np.float64)
         self.question = np.array(question, np.float32)
         self.words = WordIndex.of_terms(self.terms, b=_B)
         self.language = np.array(language, np.int8)
         first = (earlier.vectors, earlier.embedded) if earlier else None
-        self.vectors, self.embedded = _stacked([one[-1] for one in found], first)
+        self.vectors, self.embedded = _stacked(vectors, first)
         second = (earlier.multilingual, earlier.has_multilingual) if earlier else None
-        self.multilingual, self.has_multilingual = _stacked([one[-2] for one in found], second)
+        self.multilingual, self.has_multilingual = _stacked(multilingual, second)
 
         _, self.thread = _numbered(threads)
         self.is_episode = self.thread > 0
@@ -74,9 +74,8 @@ class MemoryIndex:
 
 def _numbered(names: Sequence[str | None]) -> tuple[list[str | None], NDArray[np.intp]]:
     """None is number 0."""
-    numbers: dict[str | None, int] = {None: 0}
-    each = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
-    return list(numbers), each
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([None, *names]))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, names), np.intp, len(names))
 
 
 def _stacked(stored: list[bytes | None], earlier: _Stack | None) -> _Stack:
@@ -87,7 +86,7 @@ def _stacked(stored: list[bytes | None], earlier: _Stack | None) -> _Stack:
     blank = bytes(size)
     vectors = np.frombuffer(b"".join([one or blank for one in usable]), VECTOR)
     vectors = vectors.reshape(len(stored), size // VECTOR.itemsize)
-    embedded = np.array([one is not None for one in usable], np.bool_)
+    embedded = np.fromiter(map(bool, usable), np.bool_, len(usable))
     if earlier:
         before = earlier[0] if earlier[0].size else np.zeros((len(earlier[0]), vectors.shape[1]), VECTOR)
         return np.concatenate([before, vectors]), np.concatenate([earlier[1], embedded])

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from rondel.common.errors import ConfigError, Conflict
 from rondel.core.calls.terms import Terms
+from rondel.core.entries import UNFINISHED
 from rondel.core.run import Run
 from rondel.core.waits.approval import Approval
 from rondel.core.waits.pauses import Question
@@ -20,7 +21,7 @@ from rondel.server.auth.access import Actor, Named, routes
 from rondel.server.auth.deciders import decider
 from rondel.server.fronts import decisions, files, following, named_threads, notices
 from rondel.server.fronts.ag_ui_events import EventWriter, Json, custom
-from rondel.server.fronts.conversation import OPEN, Conversation, Reply
+from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.fronts.following import Rested
 from rondel.server.fronts.named_threads import Message
 from rondel.server.shapes import Attachment
@@ -112,7 +113,9 @@ async def _take(talk: Conversation, body: AgUiInput) -> tuple[Reply | None, list
     last = max((at for at, one in enumerate(body.messages) if one.get("role") == "user"), default=None)
     if last is None:
         said = await named_threads.stored_messages(talk, thread)
-        unfinished = [Reply(run) for run in await talk.turns(thread, _RECENT_TURNS) if run.status in OPEN]
+        unfinished = [
+            Reply(run) for run in await talk.turns(thread, _RECENT_TURNS) if run.status in UNFINISHED
+        ]
         return unfinished[-1] if unfinished else None, [
             {"id": id, "role": role, "content": text} for id, role, text in said
         ]
@@ -225,7 +228,7 @@ async def _frames(
             run = step.run if isinstance(step, Rested) else run
             for event in writer.write(step):
                 yield streams.frame(event)
-    if run.status not in OPEN:
+    if run.status not in UNFINISHED:
         async for output, url in files.outputs(talk, run):
             yield streams.frame(custom("file", output.to_json() | {"url": url}))
     if run.status == "failed":

@@ -8,13 +8,14 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool
 
 from rondel.common.errors import Conflict
+from rondel.core.entries import UNFINISHED
 from rondel.server import streams
 from rondel.server.answers import Problem, page
 from rondel.server.api import Shared
 from rondel.server.auth.access import Actor, Named, routes
 from rondel.server.fronts import decisions, files, following, named_threads, notices
 from rondel.server.fronts.ai_sdk_chunks import ChunkWriter
-from rondel.server.fronts.conversation import OPEN, Conversation, Reply
+from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.fronts.following import Rested
 from rondel.server.fronts.named_threads import Message
 
@@ -114,7 +115,7 @@ async def resume_ai_sdk(
     owed = [await talk.reply(id) for id in await talk.bookmarks(_owed(talk, thread), _MOST_OWED)]
     unfinished = [
         *filter(None, owed),
-        *(Reply(run) for run in await talk.turns(thread, 1) if run.status in OPEN),
+        *(Reply(run) for run in await talk.turns(thread, 1) if run.status in UNFINISHED),
     ]
     if not unfinished:
         return Response(status_code=204)
@@ -186,13 +187,13 @@ async def _frames(
             run = step.run if isinstance(step, Rested) else run
             for chunk in writer.write(step):
                 yield streams.frame(chunk)
-    if run.status not in OPEN:
+    if run.status not in UNFINISHED:
         async for output, url in files.outputs(talk, run):
             named = {"providerMetadata": {"rondel": output.to_json()}}
             yield streams.frame({"type": "file", "url": url, "mediaType": output.media_type} | named)
     for chunk in writer.finish(run, notices.NOT_DONE_AGAIN if reply.is_stored else ""):
         yield streams.frame(chunk)
-    if run.status not in OPEN:
+    if run.status not in UNFINISHED:
         place = _owed(talk, run.thread)
         for id in await talk.bookmarks(place, _MOST_OWED):
             if id.startswith(run.id):

@@ -11,6 +11,7 @@ from fastapi import Request
 from rondel.common.errors import NotFound
 from rondel.common.ids import digest
 from rondel.core.calls.terms import NO_TERMS, Terms
+from rondel.core.entries import UNFINISHED
 from rondel.core.files import File
 from rondel.core.run import Event, Run
 from rondel.intake import submission
@@ -22,7 +23,6 @@ from rondel.service.chat import chats
 from rondel.service.receipts import Owner
 from rondel.service.waits import steering
 
-OPEN = ("queued", "running", "waiting")
 REPLY_ID = re.compile(r"(run_[0-9a-f]{27})(?:\.([0-9]{1,9}))?")
 
 # A chat client sends its whole conversation each time, and its instructions may be as long.
@@ -173,7 +173,7 @@ class Conversation:
     async def again(self, earlier: Reply) -> Reply | None:
         """What answers Regenerate. None where the earlier run changed nothing, so that a new one is safe."""
         run = earlier.run
-        if run.status in OPEN:
+        if run.status in UNFINISHED:
             return earlier
         if not (earlier.after or (await chats.conduct(self.api.runtime, run.id)).acted):
             return None

@@ -8,10 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from rondel.common.ids import digest
 from rondel.core.calls.terms import NO_TERMS, Terms
+from rondel.core.entries import UNFINISHED
 from rondel.server import intake
 from rondel.server.answers import Problem
 from rondel.server.fronts import notices
-from rondel.server.fronts.conversation import OPEN, Conversation, Reply
+from rondel.server.fronts.conversation import Conversation, Reply
 from rondel.server.shapes import Attachment
 from rondel.service.chat import chats
 
@@ -44,7 +45,7 @@ async def stored_messages(talk: Conversation, thread: str) -> list[tuple[str, st
     for run in await talk.turns(thread, MOST_TURNS):
         if run.trigger in (None, "inbox"):
             said.append((f"{run.id}:input", "user", run.input or ""))
-        if run.status not in OPEN and (text := notices.text_of(talk, run)):
+        if run.status not in UNFINISHED and (text := notices.text_of(talk, run)):
             said.append((run.id, "assistant", text))
     return said
 
@@ -101,5 +102,5 @@ async def _taken_back(talk: Conversation, first: Reply) -> list[str]:
     return [
         run.id
         for run in since
-        if run.status not in OPEN and not (await chats.conduct(talk.api.runtime, run.id)).acted
+        if run.status not in UNFINISHED and not (await chats.conduct(talk.api.runtime, run.id)).acted
     ]

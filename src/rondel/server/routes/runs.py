@@ -10,6 +10,7 @@ from fastapi import Header, Query, Request, Response
 
 from rondel.common import jsontext
 from rondel.common.errors import NotFound
+from rondel.core.entries import UNFINISHED
 from rondel.core.files import image_type
 from rondel.core.run import Event, Run
 from rondel.intake import filters
@@ -31,7 +32,6 @@ STARTED: dict[int | str, dict[str, Any]] = {
 }
 
 _LARGEST_ID = 10**9
-_OPEN = ("queued", "running", "waiting")
 
 
 @router.post("/v1/runs", status_code=202, response_model=shapes.Run, responses=STARTED)
@@ -182,7 +182,7 @@ async def follow_run(
     """Server-sent events, stored and then live, up to `run.ended`."""
     run = await visible(api, caller, id)
     after = int(last_event_id or after)
-    if after and run.status not in _OPEN and after == (await _ending(api, caller, id)).id:
+    if after and run.status not in UNFINISHED and after == (await _ending(api, caller, id)).id:
         return Response(status_code=204)  # Only this stops an EventSource from reconnecting.
     streams.make_room(request, api, caller)
     return streams.Stream(api, _frames(api, caller, id, after))

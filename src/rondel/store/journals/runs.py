@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rondel.common.errors import Conflict, NotFound
 from rondel.common.ids import BATCH_THREAD
-from rondel.core.entries import Identity, Status
+from rondel.core.entries import UNFINISHED, Identity, Status
 from rondel.core.state import RunState
 from rondel.store import conditions
 from rondel.store.journals import feedback, journal
@@ -130,7 +130,7 @@ def load(tx: Transaction, row: Sequence[Any]) -> tuple[RunRef, RunState]:
 
 
 def _state(tx: Transaction, run: RunRef, status: Status) -> RunState:
-    read = journal.read if status in ("queued", "running", "waiting") else journal.read_ends
+    read = journal.read if status in UNFINISHED else journal.read_ends
     state = RunState.fold(run.identity, read(tx, run))
     state.status = status  # A run is running from its claim, before its worker has written anything.
     state.feedback = feedback.of(tx, run)

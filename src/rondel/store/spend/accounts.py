@@ -12,6 +12,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.common.errors import RondelError
+from rondel.core.calls.question import AtSpendCap
 from rondel.core.costs.budget import SpendCap
 from rondel.settings.tenant import DEFAULT_TENANT
 from rondel.store.database import Database
@@ -50,7 +51,7 @@ class Account(NamedTuple):
         except Fenced:  # A run may share this call, and must not take the job's end for its own.
             raise RondelError("The job that asked for an embedding has ended.") from None
         if isinstance(charged, bool):
-            raise RondelError("A spend cap leaves no room for an embedding.")
+            raise AtSpendCap("A spend cap leaves no room for an embedding.", transient=True)
         return charged
 
     async def correct(self, advance: charges.Advance, tokens: int, usd: Decimal | None) -> None:
