@@ -142,6 +142,28 @@ async def test_fault_39_sigterm_lets_a_leg_finish_and_hands_the_run_on(project):
     assert (run.output, run.flags, project.effects) == (f"Saw: finished in {worker.pid}", [], ["slow"])
 
 
+async def test_an_erasure_under_way_does_not_put_off_the_drain(provider, db, monkeypatch):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow_erasure(*_):
+        began.set()
+        await may_end.wait()
+
+    provider.play(hang())
+    rondel = await Runtime([Agent("a", model=provider.model())], db=db, drain_seconds=0).__aenter__()
+    monkeypatch.setattr(rondel.records, "_erase", slow_erasure)
+    await rondel.submit("a", "Go")
+    erasing = asyncio.create_task(rondel.records.erase(user="ann"))
+    await until(lambda: provider.requests and began.is_set())
+    closing = asyncio.create_task(rondel.__aexit__())
+    try:
+        await until(lambda: sql(db, "SELECT status FROM runs") == [("queued",)])
+        assert not closing.done()
+    finally:
+        may_end.set()
+        await asyncio.gather(erasing, closing)
+
+
 async def test_a_call_that_outlasts_the_drain_is_charged_and_sent_again(provider, db):
     provider.play(hang(), "Hello.")
     agent = Agent("a", model=provider.model())

@@ -224,6 +224,16 @@ class Service(
         await self._work.ownership.open(database, [one.tenant for one in self._trigger_settings])
         if self._channels:
             stack.push_async_callback(self._channels.close)
+        self._records = Records(
+            database,
+            self._tenancy,
+            list(self._parts.every_agent.values()),
+            self._changed_elsewhere,
+            secrets=secrets,
+            memory=self._search.recall_if_loaded,
+        )
+        # It waits for an erasure that is under way, which must not hold up the worker's drain.
+        stack.push_async_callback(self._records.stop)
         if self._work.wanted:
             await self._work.start(
                 stack,
@@ -236,15 +246,6 @@ class Service(
                 sources=self._search.sources,
                 otel=self._otel,
             )
-        self._records = Records(
-            database,
-            self._tenancy,
-            list(self._parts.every_agent.values()),
-            self._changed_elsewhere,
-            secrets=secrets,
-            memory=self._search.recall_if_loaded,
-        )
-        stack.push_async_callback(self._records.stop)
         self._triggers = Triggers(
             database,
             self._trigger_settings,

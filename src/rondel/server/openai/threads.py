@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from rondel.common import limits
 from rondel.common.ids import digest, new_id
+from rondel.core.entries import UNFINISHED
 from rondel.core.files import File
 from rondel.server import intake
 from rondel.server.answers import Problem
 from rondel.server.fronts import notices
-from rondel.server.fronts.conversation import OPEN, REPLY_ID, Conversation, Reply
+from rondel.server.fronts.conversation import REPLY_ID, Conversation, Reply
 from rondel.server.openai.request import RequestedTurn, Spoken
 from rondel.service.chat import chats
 
@@ -105,8 +106,8 @@ class _RunFinder:
             return False
         if not (self._is_opening or self._turn.thread):
             return True
-        age = 0 if status in OPEN else time.time() - conduct.last_at
-        if conduct.asked and (conduct.acted or status in OPEN):
+        age = 0 if status in UNFINISHED else time.time() - conduct.last_at
+        if conduct.asked and (conduct.acted or status in UNFINISHED):
             return age < _SECONDS_AFTER_AN_APPROVAL
         # A program with no user, or with a thread of its own, means each of its calls.
         return bool(self._is_opening and self._talk.user) and conduct.acted and age < _SECONDS_AFTER_A_CHANGE
@@ -149,7 +150,7 @@ class _RunFinder:
         # A branch has only the notice of a run that waited on another thread, and not its outcome.
         for id in mentioned:
             other = await self._talk.reply(id)
-            if other and other.run.thread != run.thread and other.run.status not in OPEN:
+            if other and other.run.thread != run.thread and other.run.status not in UNFINISHED:
                 ended_at = (await chats.conduct(runtime, other.run.id)).last_at
                 if ended_at > run.created_at.timestamp():
                     return False
@@ -240,7 +241,7 @@ class _RunFinder:
             first = next(
                 (one for one in history if one["role"] == "assistant" and id in one["content"]), None
             )
-            if first and (reply := await self._talk.reply(id)) and reply.run.status not in OPEN:
+            if first and (reply := await self._talk.reply(id)) and reply.run.status not in UNFINISHED:
                 first["content"] += (
                     f"\n\n[That run has since ended.]\n\n{notices.text_of(self._talk, reply.run)}"
                 )
