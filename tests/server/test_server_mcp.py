@@ -264,7 +264,8 @@ def test_over_stdio_a_waiting_call_is_decided_elsewhere_and_survives_a_restart(p
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["notification", "closed", "signal"])
 async def test_over_stdio_leaving_cancels_a_run_and_a_signal_hands_it_on(project, provider, how):
-    project.write("tools = ['tools.py:refund']", tools="@tool\ndef refund():\n    did('paid')\n")
+    tools = "@tool\ndef refund():\n    did('paid')\n"
+    project.write("tools = ['tools.py:refund']", top="drain_seconds = 50", tools=tools)
     provider.play(Says(calls=[("refund", {})], delay=(go_on := threading.Event())))
     process = project.start("mcp")
 
