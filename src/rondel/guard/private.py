@@ -30,6 +30,17 @@ _REMARK = re.compile(
     r"|to|and|but|of|for|i|is|\[(?:secret|removed)\].*)",
     re.I,
 )
+# `_SAID` follows English grammar. In any language, a run of letters and digits is taken for a password if it
+# comes at most one word after one of these names.
+_NAMES = (
+    "password passwort kennwort wachtwoord contraseña senha hasło heslo lösenord salasana şifre "
+    "пароль Пароль 密码 密碼 パスワード 비밀번호 पासवर्ड"
+)
+_SHAPED = re.compile(
+    rf"""(?:{"|".join(map(fold, _NAMES.split()))})[^\s!-~]{{0,6}}+(?:\ (?P<between>[^\s\d.,;!?]{{1,12}}+))?
+    [\s:=]{{0,3}}+(?=[!-~]{{0,200}}[a-z])(?=[!-~]{{0,200}}\d)(?P<value>[a-z\d!#-&*@][!-~]{{4,199}}[a-z\d!#-&*@])""",
+    re.I | re.X,
+)
 
 
 def holds_private(text: str) -> bool:
@@ -54,6 +65,9 @@ def _is_a_passphrase(said: re.Match[str]) -> bool:
 
 
 def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
+    for shaped in _SHAPED.finditer(folded):
+        if not _REMARK.fullmatch(shaped["between"] or ""):
+            yield *shaped.span("value"), REDACTED
     for said in _SAID.finditer(folded):
         start, end = said.span("value")
         if not (first := said["first"]):  # in quotes
