@@ -263,13 +263,16 @@ async def test_a_key_gives_the_same_reminder(db):
 async def test_reminders_are_private_exported_and_erased(db):
     async with Runtime([Agent("a", model=ScriptedModel(["Hi."]))], db=db) as runtime:
         await runtime.run("a", "Hi", **ANA)
-        hers = await runtime.schedule("a", "Dentist", cron="@daily", **ANA)
+        hers = await runtime.schedule("a", "Dentist", cron="@daily", context={"plan": "pro"}, **ANA)
         await runtime.schedule("a", "Elsewhere", cron="@weekly", user="ana", thread="other")
         await runtime.schedule("a", "Namesake", cron="@daily", user="ana", tenant="acme")
         with pytest.raises(NotFound):
             await runtime.unschedule(hers.id, user="bo")
         exported = await runtime.records.export(user="ana")
-        assert {one["input"] for one in exported["reminders"]} == {"Dentist", "Elsewhere"}
+        contexts = {one["input"]: one["context"] for one in exported["reminders"]}
+        assert contexts == {"Dentist": {"plan": "pro"}, "Elsewhere": {}}
+        exported = await runtime.records.export(user="ana", role="user")
+        assert [one["context"] for one in exported["reminders"]] == [None, None]
         await runtime.records.delete_thread("t", user="ana")
         assert [one.input for one in await runtime.schedules(user="ana")] == ["Elsewhere"]
         await runtime.records.erase(user="ana")

@@ -163,7 +163,9 @@ class Export:
 
     async def _reminders(self) -> AsyncIterator[list[Json]]:
         def show(row: reminders.Row) -> Json:
-            return self._viewer_of(row.reminder.agent).guarded(row.reminder.to_json())
+            viewer = self._viewer_of(row.reminder.agent)
+            context = None if viewer.role == "user" else row.plan.carried.get("context")
+            return viewer.guarded(row.reminder.to_json() | {"context": context})
 
         found = await self._read(
             reminders.search, reminders.Which(None, *self._who), limits.REMINDERS_PER_PERSON
