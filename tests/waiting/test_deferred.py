@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+from urllib.parse import quote_plus
 
 import pytest
 from pydantic import BaseModel
@@ -226,6 +227,32 @@ async def test_a_result_is_redacted_reviewed_cut_and_marked_like_any_other(db):
     assert shown.startswith("[city], [secret].") and "left out" in shown
     stored = sql(db, "SELECT body FROM journal UNION ALL SELECT resolution FROM waits")
     assert not any(b"Lyon" in (one or b"") or b"the-shop-token" in (one or b"") for [one] in stored)
+
+
+@pytest.mark.parametrize("given", ["result", "error"])
+@pytest.mark.parametrize(
+    "quoted", [str, quote_plus, lambda token: {"token": token}], ids=["text", "url", "json"]
+)
+async def test_a_secret_of_the_tool_is_redacted_in_its_result_after_a_restart(db, given, quoted):
+    handles, token = [], 'tok/"Zr7Lm4Xv9Bn3Tc6"'
+
+    @tool
+    def render(ctx: ToolContext):
+        ctx.secret(token)
+        ctx.secret("4821")
+        handles.append(ctx.handle)
+        return Deferred()
+
+    agent = scripted([render], call("render"), "Done.")
+    async with Runtime([agent], db=db) as rondel:
+        run = await rondel.run("a", "Go", user="ana")
+    async with Runtime([agent], db=db) as rondel:
+        value = quoted(token)
+        await rondel.resolve(handles[0], **{given: value if given == "result" else json.dumps(value)})
+        [(_, result)] = await legs_of(rondel, run)
+    stored = b"".join(one or b"" for [one] in sql(db, "SELECT body FROM journal")).decode()
+    assert REDACTED in result and "Zr7Lm4" not in stored + json.dumps(agent.model.requests)
+    assert '"4:' not in stored  # A PIN could be guessed from its fingerprint.
 
 
 async def test_results_come_in_any_order_inside_a_sub_agent(db):

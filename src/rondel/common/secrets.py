@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from rondel.common import handles
+from rondel.common import fingerprints, handles
 from rondel.common.errors import ConfigError
 
 # Shorter values are placeholders such as "ollama", and would match ordinary words.
@@ -84,6 +84,15 @@ class Secrets:
                 _redact_log_records()
                 _added_to.add(self)
 
+    def fingerprints(self) -> list[str]:
+        """Of the secrets that were added, for `recognise` in another process."""
+        return fingerprints.of(_forms_of(self.added))
+
+    def recognise(self, text: str, known: Iterable[str]) -> None:
+        """Adds whichever of those secrets the text holds. It is slow on a long text."""
+        for value in fingerprints.found_in(text, known):
+            self.add(value)
+
     def redact(self, text: str) -> str:
         for form in self.forms:
             text = text.replace(form, REDACTED)
@@ -93,19 +102,22 @@ class Secrets:
         return handles.FORM.sub(REDACTED, text) if handles.PREFIX in text else text
 
     def _include(self, values: list[str]) -> None:
-        forms = {
-            form
-            for value in values
-            for form in (
-                value,
-                json.dumps(value)[1:-1],
-                quote(value, safe="", errors="replace"),
-                quote_plus(value, errors="replace"),
-            )
-        }
-        self.forms = _longest_first({*self.forms, *forms})
+        self.forms = _longest_first({*self.forms, *_forms_of(values)})
         escapable = (value for value in values if not (value.isascii() and value.isalnum()))
         self._escapable = _longest_first({*self._escapable, *escapable})
+
+
+def _forms_of(values: Iterable[str]) -> set[str]:
+    return {
+        form
+        for value in values
+        for form in (
+            value,
+            json.dumps(value)[1:-1],
+            quote(value, safe="", errors="replace"),
+            quote_plus(value, errors="replace"),
+        )
+    }
 
 
 def _longest_first(values: set[str]) -> tuple[str, ...]:

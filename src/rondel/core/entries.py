@@ -491,6 +491,7 @@ class LegPaused(BaseEntry):
     schema: Body[Json | None] = None
     url: Body[str | None] = None
     state: Body[Any] = None
+    fingerprints: Body[Sequence[str]] = ()  # Of the run's `ctx.secret`s, which a deferred result may quote.
     outputs: Body[Sequence[Json]] = ()  # This and the next are held for the leg's `LegFinished`.
     about_outputs: Body[str] = ""
 

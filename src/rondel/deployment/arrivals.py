@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from rondel.common import jsontext
+from rondel.common import heavy, jsontext
 from rondel.core.calls import input_size
 from rondel.core.ending import Finished, finished
 from rondel.core.entries import RunSteered
@@ -68,6 +69,9 @@ class Arrivals(NamedTuple):
         pause, resolution = leg.pause, leg.resolution
         if pause and resolution and pause.kind == "result":
             value = await self.journal.db.read(deferred.value, pause.wait)
+            if pause.fingerprints:  # The worker that was told these secrets may be gone.
+                recognise = partial(self.policy.secrets.recognise, pauses.text_of(value), pause.fingerprints)
+                await heavy.run(self.journal.state.identity.person, recognise)
             leg.resolution = replace(resolution, answer=value)  # Only in memory: see `deferred.value`.
             return await judge(leg)
         if pause and resolution and pause.takes_any_text and resolution.status == "answered":

@@ -70,6 +70,7 @@ def entry_for(pause: Pause, leg: str, tool: str, policy: Policy) -> LegPaused:
         schema=pause.schema and jsontext.parse(redact(jsontext.dumps(pause.schema))),
         url=pause.url and redact(pause.url),
         state=pause.state,
+        fingerprints=policy.secrets.fingerprints() if pause.kind == "result" else (),
     )
 
 
@@ -82,9 +83,13 @@ def result_after(leg: Leg) -> Finished | None:
     return result
 
 
+def text_of(answer: object) -> str:
+    return answer if isinstance(answer, str) else "" if answer is None else jsontext.dumps(answer)
+
+
 def _settled(leg: Leg, pause: LegPaused, resolution: LegResumed) -> Finished | None:
     status, answer = resolution.status, resolution.answer
-    said = answer if isinstance(answer, str) else "" if answer is None else jsontext.dumps(answer)
+    said = text_of(answer)
     if status == "answered" and pause.then == "result":
         result = finished(leg, "ok", said)
         if pause.takes_any_text:
