@@ -28,7 +28,7 @@ _LONGEST_ERROR = 1500
 _LONGEST_RATE_LIMIT = 65
 
 
-class Caller(Protocol):
+class CallListener(Protocol):
     def on_text(self, text: str) -> None: ...
 
     def on_reply(self) -> None:
@@ -49,7 +49,7 @@ class ModelCall:
         attempt: Attempt,
         draft: Draft,
         reservation: Reservation,
-        caller: Caller,
+        caller: CallListener,
         secrets: Secrets,
     ) -> None:
         self._journal, self._state, self._caller, self._secrets = journal, journal.state, caller, secrets

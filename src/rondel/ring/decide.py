@@ -8,8 +8,8 @@ from rondel.core.legs import Leg, Pass
 from rondel.core.state import RunState
 
 
-class Ask(NamedTuple):
-    """Make a model call."""
+class CallModel(NamedTuple):
+    """The run needs its model's next reply."""
 
 
 class Dispatch(NamedTuple):
@@ -38,7 +38,7 @@ def given_up(state: RunState) -> End | None:
     )
 
 
-def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Validate | End:
+def decide(state: RunState, now: float) -> CallModel | Dispatch | Wait | TakeOver | Validate | End:
     if end := given_up(state):
         return end
     latest = state.passes[-1] if state.passes else None
@@ -57,7 +57,7 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Va
 
     # The content decides. Real replies mix text with calls, and mislabel their stop reason.
     if not latest or latest.legs or latest.reply.stop == "paused":
-        return Ask()
+        return CallModel()
     if latest.reply.stop == "cut_off" and latest.lowered == "batch":
         return End("stopped", "batch")  # It is answered whole when the batch is given more.
     if latest.problem is None:
@@ -66,9 +66,9 @@ def decide(state: RunState, now: float) -> Ask | Dispatch | Wait | TakeOver | Va
         no_more = latest.last or state.passes_left <= 0
         if no_more or sum(one.uncited for one in state.passes) > 1:
             return End("refused", "citation", error="No source supports an answer to this.")
-        return Ask()
+        return CallModel()
     if state.rejections <= state.output_retries:
-        return Ask()
+        return CallModel()
     if latest.reply.stop == "cut_off" and latest.lowered:
         return End("stopped", latest.lowered)
     return End("failed", error=f"The model gave no valid answer. {latest.problem}")

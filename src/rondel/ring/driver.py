@@ -29,7 +29,7 @@ from rondel.core.waits.agent_pause import AgentPaused
 from rondel.core.waits.pauses import Pause
 from rondel.ring import delegate
 from rondel.ring.context import Context
-from rondel.ring.decide import Ask, Dispatch, TakeOver, Validate, Wait, decide
+from rondel.ring.decide import CallModel, Dispatch, TakeOver, Validate, Wait, decide
 from rondel.ring.legs import outputs, pauses, results
 from rondel.ring.legs.gate import Ready
 from rondel.ring.legs.untrusted import says_only_choices
@@ -71,9 +71,9 @@ class Driver:
     async def _go_round(self) -> None:
         while self._state.status == "running":
             match action := decide(self._state, time.time()):  # Step 5
-                case Ask() | Dispatch() | TakeOver() if self._is_leaving:
+                case CallModel() | Dispatch() | TakeOver() if self._is_leaving:
                     break
-                case Ask():
+                case CallModel():
                     if end := await self._world.ask(self._context):  # Steps 2 to 4
                         await self._end(end)
                 case Dispatch(legs):

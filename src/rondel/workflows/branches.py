@@ -26,7 +26,7 @@ _CANCELLED = (
 _stubborn: deque[Coroutine[Any, Any, Any]] = deque(maxlen=1_000)
 
 
-class PutAside(BaseException):
+class Suspended(BaseException):
     """Unwinds a function whose run waits or has left this worker. No step that it then asks for runs."""
 
 
@@ -175,7 +175,7 @@ async def _awaiting(work: Awaitable[Any]) -> Any:
 def _unwind(work: Coroutine[Any, Any, Any]) -> None:
     for _ in range(_MOST_THROWS):
         try:
-            work.throw(PutAside())
+            work.throw(Suspended())
         except BaseException:
             return
     _stubborn.append(work)
