@@ -1,6 +1,8 @@
 """One agent hands a conversation to another."""
 
+import asyncio
 import json
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
@@ -21,6 +23,7 @@ from rondel import (
 from rondel.service.operating import charts
 from rondel.testing import ScriptedModel, call
 
+from helpers.provider import Says, calls
 from helpers.running import of_type, outcomes, shown_text
 from helpers.small import Small
 
@@ -234,8 +237,33 @@ def test_a_hand_off_that_cannot_be_kept_is_refused_at_once():
     model = ScriptedModel([])
     with pytest.raises(ConfigError, match=r"no agent 'biling' to hand off to\. Did you mean 'billing'"):
         Runtime([Agent("a", handoffs=["biling"]), Agent("billing")], model=model)
-    with pytest.raises(ConfigError, match="spend cap could not be kept"):
-        Runtime([Agent("a", handoffs=[Agent("billing", spend=Spend(usd_per_day=1))])], model=model)
+    helper = Agent("helper", handoffs=[Agent("billing", spend=Spend(usd_per_day=1))])
+    with pytest.raises(ConfigError, match=r"billing works as a sub-agent of a.*could not be kept"):
+        Runtime([Agent("a", tools=[helper])], model=model)
+
+
+@pytest.mark.store
+@pytest.mark.parametrize("cap", ["usd_per_day", "usd_per_user_per_month"])
+@pytest.mark.parametrize("capped", ["support", "billing"])
+@pytest.mark.parametrize("delegates", [False, True], ids=["alone", "with a sub-agent"])
+async def test_the_spend_caps_of_both_agents_hold_after_a_hand_off(provider, db, cap, capped, delegates):
+    def answer(request):
+        if "transfer_to_billing" in offered(request.json):
+            return calls("transfer_to_billing")
+        is_due = "clerk" in offered(request.json) and len(request.results) < 2
+        return calls("clerk", input="Look") if is_due else Says("Paid.", usage=(20, 50))
+
+    provider.answer = answer
+    model = provider.model(price={"input": 0, "output": 1000}, max_output_tokens=50)
+    free = provider.model(price={"input": 0, "output": 0})
+    spend = {capped: Spend(**{cap: "0.2"})}
+    tools = [Agent("clerk", model=model)] if delegates else []
+    billing = Agent("billing", model=free if delegates else model, tools=tools, spend=spend.get("billing"))
+    support = Agent("support", model=free, handoffs=[billing], spend=spend.get("support"))
+    async with Runtime([support, billing], db=db) as runtime:
+        asked = ["support", "support", "support", capped] * 3
+        runs = await asyncio.gather(*(runtime.run(name, "My bill?", user="ana") for name in asked))
+    assert sum(run.usage.usd for run in runs) == Decimal("0.2")  # Four calls, at five cents each.
 
 
 async def test_an_agent_with_memory_learns_from_the_turns_that_it_is_handed(provider):

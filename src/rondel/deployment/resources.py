@@ -53,10 +53,14 @@ class Deployment(NamedTuple):
     def models_for(self, who: Identity) -> AgentModels:
         return self.models.of(who.agent, self.tenancy.rules(who.tenant))
 
-    def spend_caps(self, run: RunRef) -> list[SpendCap]:
-        """The caps of the run's agent and tenant. A sub-agent's run is under those of the run at the top."""
+    def spend_caps(self, run: RunRef, holder: str | None = None) -> list[SpendCap]:
+        """The caps of the run's agent and tenant, and of the `holder` to which it has been handed.
+
+        A sub-agent's run is under those of the run at the top.
+        """
         who = run.top.identity
-        caps = self.agents[who.agent].spend.caps(who.tenant, who.user, who.agent)
+        agents = dict.fromkeys((who.agent, holder or who.agent))
+        caps = [cap for name in agents for cap in self.agents[name].spend.caps(who.tenant, who.user, name)]
         return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
 
     def account(self, db: Database, run: RunRef) -> Account:

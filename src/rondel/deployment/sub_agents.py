@@ -2,7 +2,7 @@
 
 from rondel.common import checks
 from rondel.common.errors import ConfigError, nearest
-from rondel.settings.agent import AgentSettings, under
+from rondel.settings.agent import AgentSettings, require_no_own_caps, under
 from rondel.settings.tools.sub_agent import SubAgent
 
 
@@ -16,17 +16,8 @@ def with_sub_agents(named: dict[str, AgentSettings]) -> dict[str, AgentSettings]
                 raise ConfigError(f"There is no agent {name!r} to hand off to. {nearest(name, every)}")
             if every[name].is_workflow:
                 raise ConfigError(f"{name} is a workflow, and cannot hold a conversation. Make it a tool.")
-            if every[name].spend and name not in named:
-                raise ConfigError(
-                    f"{name} only takes hand-offs, which are charged to the agent that was asked, so its own "
-                    "spend cap could not be kept. Put the cap on that agent."
-                )
         for name in (tool.agent for tool in agent.tools.values() if isinstance(tool, SubAgent)):
             if name not in every:
                 raise ConfigError(f"There is no agent {name!r} to be a sub-agent. {nearest(name, every)}")
-            if every[name].spend and name != agent.name:
-                raise ConfigError(
-                    f"{name} is a sub-agent, and is charged to the agent above it, so its own spend cap "
-                    "could not be kept. Put the cap on that agent, or give this one a budget."
-                )
+            require_no_own_caps(name, agent.name, every)
     return every

@@ -8,6 +8,7 @@ from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy, jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.secrets import Secrets
+from rondel.core.costs.budget import SpendCap
 from rondel.core.ending import Finished, abandon_calls, finished
 from rondel.core.entries import Approver, Identity, Json, RetryOf, RunResumed
 from rondel.core.files import File
@@ -271,7 +272,7 @@ class RealWorld:
             self._has_rested = False
             if shed := await self._db.read(history.forgotten_since, self._run, state):
                 self._journal.add(shed)
-        caps = self._deployment.spend_caps(self._run)
+        caps = self._spend_caps()
         try:
             return await ask(
                 self._journal, context, self.policy, self._endpoints, caps, self._draining, self._summariser
@@ -292,8 +293,12 @@ class RealWorld:
     def _summariser(self) -> SmallModel:
         """The run's own model stands in for a small one that fails."""
         models = list(dict.fromkeys([*self._models.small, *self._endpoints]))
-        caps = self._deployment.spend_caps(self._run)
+        caps = self._spend_caps()
         return SmallModel(self._journal, models, caps, self._secrets, compaction.SUMMARY_SECONDS)
+
+    def _spend_caps(self) -> list[SpendCap]:
+        _asked, holder, *_below = self._journal.above or self._state.agents
+        return self._deployment.spend_caps(self._run, holder)
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
         if released := self._deployment.held.get(self._run.top.identity.id):

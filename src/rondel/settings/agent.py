@@ -167,6 +167,16 @@ def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[Agen
     return found
 
 
+def require_no_own_caps(sub_agent: str, above: str, named: Mapping[str, AgentSettings]) -> None:
+    """A sub-agent, and whatever it brings in, spends under the caps of the agent above it."""
+    for one in under(named[sub_agent], named) if sub_agent != above else ():
+        if one.spend and one.name != above:
+            raise ConfigError(
+                f"{one.name} works as a sub-agent of {above}, which is charged for it, so its own spend cap "
+                f"could not be kept. Put the cap on {above}, or give {sub_agent} a budget."
+            )
+
+
 def require_agent(whose: str, agent: str, agents: Collection[str]) -> None:
     """For a trigger or a channel, which `whose` names."""
     if agent not in agents:

@@ -20,7 +20,7 @@ from rondel.core.files import File
 from rondel.core.legs import Leg
 from rondel.core.run import OutputT, Run
 from rondel.ring.legs.steps import Step
-from rondel.settings.agent import AgentSettings
+from rondel.settings.agent import AgentSettings, require_no_own_caps
 from rondel.settings.tools.sub_agent import AgentTool, SubAgent
 from rondel.settings.tools.tool import Tool
 from rondel.settings.workflow import WorkflowSettings, as_text
@@ -238,11 +238,7 @@ class Flow:
                 f"There is no agent {name!r} here. Give it to the runtime, or list it in @workflow(agents=). "
                 + nearest(name, self._agents)
             )
-        if self._agents[name].spend and name != self._workflow.name:
-            raise ConfigError(
-                f"{name} would be charged to the workflow above it, so its own spend cap could not be kept. "
-                "Put the cap on the workflow, or give the agent a budget."
-            )
+        require_no_own_caps(name, self._workflow.name, self._agents)
         return self._agents[name]
 
 

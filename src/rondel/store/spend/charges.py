@@ -15,7 +15,6 @@ from rondel.store.spend.ledger import (
     DAY,
     KEY,
     MOST,
-    OWNER,
     PARTS,
     PICO,
     add_counts,
@@ -30,7 +29,7 @@ from rondel.store.transaction import Transaction, escape, marks
 T = TypeVar("T")
 _NEAR = 8  # With room for fewer calls than this, what is left shapes the call.
 _TOTAL = f"SELECT pico FROM spend_totals WHERE ({KEY}) = (?, ?, ?, ?)"
-_THEIR_TOTALS = "day IN (?, ?) AND " + " AND ".join(f"{column} IN ('', ?)" for column in OWNER)
+_THEIR_TOTALS = """day IN (?, ?) AND tenant IN ('', ?) AND "user" IN ('', ?) AND agent IN ('', ?, ?)"""
 _ORPHANED = (
     "NOT EXISTS (SELECT 1 FROM runs AS own JOIN runs AS top ON top.n = coalesce(own.root, own.n) "
     "WHERE own.n = reservations.run AND top.status = 'running' AND top.lease_until >= ?) "
@@ -87,10 +86,11 @@ def hold(
         spare_now = spare_in_batch._replace(usd=_usd(min(spare.values(), default=None)))
         if not spare_now.covers(worst) or not _take_from_slices(tx, scopes, pico):
             return None
+        handed_to = next((cap.agent for cap in caps if cap.agent not in (None, run.top.identity.agent)), None)
         tx.execute(
-            f"INSERT INTO reservations (run, job, {KEY}, pico, batch, tokens) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (run.n, job, day, *payer_of(run), pico, batch, worst.tokens),
+            f"INSERT INTO reservations (run, job, {KEY}, pico, batch, tokens, handed_to) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (run.n, job, day, *payer_of(run), pico, batch, worst.tokens, handed_to),
         )
     return call
 
@@ -230,14 +230,22 @@ def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
             tx.lock_name(name, shared=True)
 
 
-def _add_to_totals(tx: Transaction, key: Sequence[Any], pico: int, reserved: int) -> None:
-    for scope in _add_to_unsliced(tx, key, pico) if pico or reserved else ():
+def _add_to_totals(
+    tx: Transaction, key: Sequence[Any], pico: int, reserved: int, handed_to: str | None = None
+) -> None:
+    for scope in _add_to_unsliced(tx, key, pico, handed_to) if pico or reserved else ():
         slices.add(tx, scope, pico, max(0, reserved - pico))
 
 
-def _add_to_unsliced(tx: Transaction, key: Sequence[Any], pico: int) -> list[_Total]:
-    """Gives the payer's sliced totals, to which the caller must still add."""
-    found = tx.execute(f"SELECT {KEY} FROM spend_totals WHERE {_THEIR_TOTALS}", (_month_of(key[0]), *key))
+def _add_to_unsliced(
+    tx: Transaction, key: Sequence[Any], pico: int, handed_to: str | None = None
+) -> list[_Total]:
+    """Gives the payer's sliced totals, to which the caller must still add.
+
+    After a hand-off the agent that was asked still pays, but the cost counts in both agents' totals.
+    """
+    theirs = _month_of(key[0]), *key, handed_to or ""
+    found = tx.execute(f"SELECT {KEY} FROM spend_totals WHERE {_THEIR_TOTALS}", theirs)
     totals = sorted(map(_Total._make, found))  # They are locked in the order that `hold` takes.
     tx.execute_many(
         f"UPDATE spend_totals SET pico = pico + ? WHERE ({KEY}) = (?, ?, ?, ?)",
@@ -257,9 +265,9 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
     pico = to_pico(entry.usd or Decimal(0))
     if pico:
         _share_totals(tx, payer)
-    [(held_on, reserved, batch, capped)] = tx.execute(
-        "SELECT max(day), max(pico), max(batch), EXISTS (SELECT 1 FROM spend_totals) FROM reservations "
-        "WHERE run = ? AND job = ?",
+    [(held_on, reserved, batch, handed_to, capped)] = tx.execute(
+        "SELECT max(day), max(pico), max(batch), max(handed_to), EXISTS (SELECT 1 FROM spend_totals) "
+        "FROM reservations WHERE run = ? AND job = ?",
         (run.n, job),
     )
     if batch:  # Before the totals, as `hold` locks them.
@@ -270,7 +278,7 @@ def settle(tx: Transaction, run: RunRef, entry: Settled) -> None:
         row = (*key, part_of(tx, payer[1], run.top.n))
         add_counts(tx, row, (1, int(entry.usd is None), *tokens, pico), reported=not entry.estimated)
     if capped:
-        _add_to_totals(tx, key, pico, reserved or 0)
+        _add_to_totals(tx, key, pico, reserved or 0, handed_to)
     if held_on is not None:
         release(tx, run, job)
 
@@ -303,7 +311,10 @@ def _sum(tx: Transaction, table: str, scope: _Total, *, orphaned: bool = False) 
 
 
 def _summing(tx: Transaction, table: str, scope: _Total, *, orphaned: bool = False) -> slices.Query:
-    days, (test, values) = scope.days, matching(scope[1:])
+    days, (test, values) = scope.days, matching((scope.tenant, scope.user, ""))
+    if scope.agent:
+        test += " AND ? IN (agent, handed_to)" if table == "reservations" else " AND agent = ?"
+        values.append(scope.agent)
     test, times = (f"{test} AND {_ORPHANED}", [tx.now()] * 2) if orphaned else (test, [])
     # Listed, and not as a range, so that the index leads to one payer's rows.
     sql = f"SELECT coalesce(sum(pico), 0) FROM {table} WHERE day IN ({marks(days)}){test}"
