@@ -8,10 +8,12 @@ from collections import Counter
 import pytest
 
 from rondel import Agent, Budget, RondelError, Runtime, ToolContext, tool
+from rondel.scheduler.worker import Worker
 
 from helpers.clock import skip
 from helpers.provider import Says, calls, hang
 from helpers.running import of_type, outcomes, sql, stalled, until
+from helpers.waits import Work
 
 WAITS = """
     def slow() -> str:
@@ -140,6 +142,26 @@ async def test_fault_39_sigterm_lets_a_leg_finish_and_hands_the_run_on(project):
         project.rondel("worker", "--until-idle")
         run = await client.get(run.id)
     assert (run.output, run.flags, project.effects) == (f"Saw: finished in {worker.pid}", [], ["slow"])
+
+
+async def test_a_run_whose_leg_ends_while_a_last_claim_is_under_way_is_handed_on(provider, db, monkeypatch):
+    work, claiming, may_claim = Work(), asyncio.Event(), asyncio.Event()
+
+    async def slow_claim(_):
+        claiming.set()
+        await may_claim.wait()
+
+    provider.play(calls("work"))
+    agent = Agent("a", model=provider.model(), tools=[work.tool])
+    async with Runtime([agent], db=db, lease_seconds=600) as rondel:
+        await rondel.submit("a", "Go")
+        await work.begun.acquire()
+        monkeypatch.setattr(Worker, "_claim", slow_claim)
+        await rondel.submit("a", "Later", delay=3600)
+        await claiming.wait()
+        asyncio.get_running_loop().call_later(0.05, work.may_end.release)
+        asyncio.get_running_loop().call_later(0.3, may_claim.set)
+    assert sql(db, "SELECT status FROM runs") == [("queued",), ("queued",)]
 
 
 async def test_an_erasure_under_way_does_not_put_off_the_drain(provider, db, monkeypatch):

@@ -279,7 +279,8 @@ class Worker:
         if not task.cancelled():
             log_end(claim)
         if (held := self._held.get(claim.run.n)) and held.task is task:
-            del self._held[claim.run.n]
+            if not self._draining.is_set():  # Otherwise `stop` has yet to hand it on.
+                del self._held[claim.run.n]
             self._suspects.finished(claim)
             self._feed.dropped(claim.run.identity.id, abruptly=task.cancelled())
         if self._backlog:
