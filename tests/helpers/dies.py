@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ from rondel.store.sqlite import connection as sqlite
 fatal_write, moment = int(sys.argv.pop(1)), sys.argv.pop(1)
 real_insert = journal.insert
 this_thread = threading.local()
-writes = 0
+numbers = itertools.count(1)
 
 
 def insert(*arguments):
@@ -23,20 +24,20 @@ def insert(*arguments):
     real_insert(*arguments)
 
 
-def die_if_it_is(now):
-    if this_thread.wrote and (writes, now) == (fatal_write, moment):
+def die_if_it_is(number, now):
+    if (number, now) == (fatal_write, moment):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 @contextlib.contextmanager
 def transaction(self, real_transaction, *, write):
-    global writes
     this_thread.wrote = False
     with real_transaction(self, write=write):
         yield
-        writes += this_thread.wrote
-        die_if_it_is("before")
-    die_if_it_is("after")
+        # Each write keeps its own number, since on PostgreSQL another may begin before this one commits.
+        number = next(numbers) if this_thread.wrote else None
+        die_if_it_is(number, "before")
+    die_if_it_is(number, "after")
 
 
 journal.insert = insert

@@ -66,7 +66,7 @@ async def test_a_run_as_json(provider):
         "changes": [],
         "outputs": [],
         "approvals": [],
-        "feedback": None,
+        "feedback": [],
         "usage": {
             "passes": 1,
             "input_tokens": 20,
