@@ -37,8 +37,9 @@ _NAMES = (
     "пароль Пароль 密码 密碼 パスワード 비밀번호 पासवर्ड"
 )
 _SHAPED = re.compile(
-    rf"""(?:{"|".join(map(fold, _NAMES.split()))})[^\s!-~]{{0,6}}+(?:\ (?P<between>[^\s\d.,;!?]{{1,12}}+))?
-    [\s:=]{{0,3}}+(?=[!-~]{{0,200}}[a-z])(?=[!-~]{{0,200}}\d)(?P<value>[a-z\d!#-&*@][!-~]{{4,199}}[a-z\d!#-&*@])""",
+    rf"""(?<![a-z])(?P<name>{"|".join(map(fold, _NAMES.split()))})[^\W\d]{{0,6}}?
+    (?:\ (?P<between>[^\s\d.,;!?"']{{1,12}}+))?(?:[\s:="']{{1,4}}+|(?<![ -~]))
+    (?=[!-~]{{0,200}}[a-z])(?=[!-~]{{0,200}}\d)(?P<value>[a-z\d!#-&*@][!-~]{{4,199}}[a-z\d!#-&*@])""",
     re.I | re.X,
 )
 
@@ -66,7 +67,7 @@ def _is_a_passphrase(said: re.Match[str]) -> bool:
 
 def _passwords(folded: str) -> Iterator[tuple[int, int, str]]:
     for shaped in _SHAPED.finditer(folded):
-        if not _REMARK.fullmatch(shaped["between"] or ""):
+        if not (shaped["name"].lower() == "password" and _REMARK.fullmatch(shaped["between"] or "")):
             yield *shaped.span("value"), REDACTED
     for said in _SAID.finditer(folded):
         start, end = said.span("value")
