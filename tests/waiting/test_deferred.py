@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from urllib.parse import quote_plus
+from urllib.parse import quote
 
 import pytest
 from pydantic import BaseModel
@@ -231,7 +231,9 @@ async def test_a_result_is_redacted_reviewed_cut_and_marked_like_any_other(db):
 
 @pytest.mark.parametrize("given", ["result", "error"])
 @pytest.mark.parametrize(
-    "quoted", [str, quote_plus, lambda token: {"token": token}], ids=["text", "url", "json"]
+    "quoted",
+    [str, quote, lambda one: quote(quote(one)), lambda one: {"token": one}],
+    ids=["text", "url", "url in url", "json"],
 )
 async def test_a_secret_of_the_tool_is_redacted_in_its_result_after_a_restart(db, given, quoted):
     handles, token = [], 'tok/"Zr7Lm4Xv9Bn3Tc6"'

@@ -14,6 +14,11 @@ def of(secrets: Iterable[str]) -> list[str]:
     return sorted(f"{len(one)}:{salt}:{_hash(salt, one)}" for one in secrets if len(one) >= _SHORTEST)
 
 
+def matches(fingerprint: str, text: str) -> bool:
+    _, salt, wanted = fingerprint.split(":")
+    return _hash(salt, text) == wanted
+
+
 def found_in(text: str, fingerprints: Iterable[str]) -> Iterator[str]:
     for length, salt, wanted in (one.split(":") for one in fingerprints):
         pieces = (text[at : at + int(length)] for at in range(len(text) - int(length) + 1))

@@ -10,7 +10,7 @@ import traceback
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from rondel.common import fingerprints, handles
 from rondel.common.errors import ConfigError
@@ -90,8 +90,11 @@ class Secrets:
 
     def recognise(self, text: str, known: Iterable[str]) -> None:
         """Adds whichever of those secrets the text holds. It is slow on a long text."""
-        for value in fingerprints.found_in(text, known):
-            self.add(value)
+        unknown = [one for one in known if not any(fingerprints.matches(one, form) for form in self.forms)]
+        # An address inside another is escaped twice.
+        for reading in dict.fromkeys((text, once := unquote(text), unquote(once))):
+            for value in fingerprints.found_in(reading, unknown):
+                self.add(value)
 
     def redact(self, text: str) -> str:
         for form in self.forms:
