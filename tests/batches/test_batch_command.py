@@ -105,6 +105,17 @@ def test_a_csv_has_a_column_for_each_field_and_its_text_stays_text(project, prov
     assert "row 3: The message is empty." in done.stderr and "1 done, 1 failed" in done.stderr
 
 
+def test_a_csv_keeps_an_answer_of_another_type_after_a_hand_off(project, provider):
+    schema = "{ type = 'object', properties = { sum = { type = 'number' } } }"
+    project.write(f"output = {schema}\nhandoffs = ['billing']\n[agents.billing]\nmodel = 'main'")
+    provider.play(Says('{"sum": 5}'), calls("transfer_to_billing"), Says("You owe nothing."))
+    (project.folder / "in.txt").write_text("Add up\nMy bill?\n")
+    project.rondel("batch", "in.txt", "--agent", "a", "--concurrency", "1", "--output", "out.csv")
+    with (project.folder / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        said = [(row["output.sum"], row["output"]) for row in csv.DictReader(file)]
+    assert said == [("5", ""), ("", "You owe nothing.")]
+
+
 @pytest.mark.slow
 def test_after_a_kill_the_same_command_does_only_the_rest(project, provider):
     tools = "def pay(who: str) -> str:\n    did(who)\n    return 'Paid.'\n"

@@ -5,10 +5,10 @@ import contextlib
 import json
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 import typer
 
@@ -25,6 +25,7 @@ from rondel.records.formats import csv_line
 from rondel.runtime import Runtime
 from rondel.service.batches import Batch, BatchOptions, Result
 from rondel.service.runs import Reach
+from rondel.settings.agent import AgentSettings
 
 _MOST_LISTED = 20
 _COST_SECONDS = 0.5
@@ -71,10 +72,10 @@ async def batch(
             **whose,
         )
         opened = await Batch.open(runtime, name, options)
-        fields = _fields_of(runtime.agents[name].output)
+        outputs = _output_columns(name, runtime.agents)
 
         async def work() -> None:
-            with _writing(terminal, output, inputs.columns, fields) as write:
+            with _writing(terminal, output, inputs.columns, outputs) as write:
                 async with (
                     _bar(opened, total) as advance,
                     contextlib.aclosing(opened.results(inputs.items())) as results,
@@ -135,11 +136,16 @@ class _Tally:
             note((f"{self._old:,} had been done before. To do them again, give a new --key.", "dim"))
 
 
-def _fields_of(output: Any) -> list[str]:
-    """Each field of a typed output has a column of its own."""
+def _output_columns(asked: str, agents: Mapping[str, AgentSettings]) -> list[str]:
+    """A column for each field of a typed output, and `output` for any other, of all that may answer."""
     from rondel.settings.tools.schema import output_schema
 
-    return list((output_schema(output) or {}).get("properties", ()))
+    names, columns = [asked], list[str]()
+    for name in names:
+        names += [tool.agent for tool in agents[name].hand_offs if tool.agent not in names]
+        fields = (output_schema(agents[name].output) or {}).get("properties", ())
+        columns += [f"output.{field}" for field in fields] or ["output"]
+    return list(dict.fromkeys(columns))
 
 
 def _draft_of(output: Path) -> Path:
@@ -148,7 +154,7 @@ def _draft_of(output: Path) -> Path:
 
 @contextlib.contextmanager
 def _writing(
-    terminal: Terminal, output: Path | None, columns: list[str], fields: list[str]
+    terminal: Terminal, output: Path | None, columns: list[str], outputs: list[str]
 ) -> Iterator[Callable[[Result], object]]:
     """Gives a function that writes one result.
 
@@ -161,7 +167,9 @@ def _writing(
     try:
         # Without the mark at its start, Excel would misread every letter outside ASCII.
         with _draft_of(output).open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as file:
-            yield _as_csv(file, columns, fields) if is_csv else lambda one: file.write(_json_line(one) + "\n")
+            yield (
+                _as_csv(file, columns, outputs) if is_csv else lambda one: file.write(_json_line(one) + "\n")
+            )
         _draft_of(output).replace(output)
     except OSError as error:
         raise ConfigError(f"Cannot write {output}: {error.strerror}. What is done is kept.") from None
@@ -173,8 +181,7 @@ def _json_line(result: Result) -> str:
     return json.dumps({"source": item.source, **run.to_json(), "error": why, "context": item.context or {}})
 
 
-def _as_csv(file: TextIO, columns: list[str], fields: list[str]) -> Callable[[Result], object]:
-    outputs = [f"output.{name}" for name in fields] or ["output"]
+def _as_csv(file: TextIO, columns: list[str], outputs: list[str]) -> Callable[[Result], object]:
     own = ["source", "input", "status", *outputs, "error", "flags", "usd", "run_id"]
     file.write(csv_line([*own[:2], *(f"input.{one}" if one in own else one for one in columns), *own[2:]]))
 
@@ -182,7 +189,10 @@ def _as_csv(file: TextIO, columns: list[str], fields: list[str]) -> Callable[[Re
         (item, run, _), row = result, result.run.to_json()
         given = [(item.context or {}).get(name) for name in columns]
         output = row["output"]
-        said = [output.get(name) if isinstance(output, dict) else None for name in fields] or [output]
+        cells = {f"output.{name}": one for name, one in output.items()} if isinstance(output, dict) else {}
+        if "output" in outputs and not (cells and cells.keys() <= set(outputs)):
+            cells = {"output": output}
+        said = [cells.get(name) for name in outputs]
         why = None if run.status == "done" else run.explain()
         rest = [why, " ".join(run.flags), row["usage"]["usd"], run.id]
         file.write(csv_line([item.source, item.text, *given, run.status, *said, *rest]))
