@@ -240,6 +240,8 @@ def test_a_hand_off_that_cannot_be_kept_is_refused_at_once():
     helper = Agent("helper", handoffs=[Agent("billing", spend=Spend(usd_per_day=1))])
     with pytest.raises(ConfigError, match=r"billing works as a sub-agent of a.*could not be kept"):
         Runtime([Agent("a", tools=[helper])], model=model)
+    with pytest.raises(ConfigError, match="could not be kept"):
+        Runtime([Agent("a", tools=["agent:a"], handoffs=helper.sub_agents)], model=model)
 
 
 @pytest.mark.store
@@ -264,6 +266,17 @@ async def test_the_spend_caps_of_both_agents_hold_after_a_hand_off(provider, db,
         asked = ["support", "support", "support", capped] * 3
         runs = await asyncio.gather(*(runtime.run(name, "My bill?", user="ana") for name in asked))
     assert sum(run.usage.usd for run in runs) == Decimal("0.2")  # Four calls, at five cents each.
+
+
+async def test_learning_after_a_hand_off_is_under_the_other_agents_cap(provider):
+    Small(provider)
+    dear = provider.model(price={"input": 1000, "output": 1000})
+    second = Agent("b", model=ScriptedModel(["Noted."]), memory=True, spend=Spend(usd_per_day="0.01"))
+    first = Agent("a", model=ScriptedModel([call("transfer_to_b")]), small_model=dear, handoffs=[second])
+    async with Runtime([first], db=":memory:") as runtime:
+        assert (await runtime.run("a", "I keep bees.", user="ana")).output == "Noted."
+        await runtime.idle()
+    assert provider.requests == []
 
 
 async def test_an_agent_with_memory_learns_from_the_turns_that_it_is_handed(provider):

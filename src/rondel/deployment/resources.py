@@ -13,6 +13,7 @@ from rondel.common.secrets import Secrets
 from rondel.core.costs.budget import SpendCap
 from rondel.core.entries import Identity
 from rondel.core.journal import CallJournal
+from rondel.core.state import RunState
 from rondel.deployment.models import AgentModels, ModelPool
 from rondel.reminders.calendar import Calendar
 from rondel.settings.agent import AgentSettings
@@ -53,24 +54,28 @@ class Deployment(NamedTuple):
     def models_for(self, who: Identity) -> AgentModels:
         return self.models.of(who.agent, self.tenancy.rules(who.tenant))
 
-    def spend_caps(self, run: RunRef, holder: str | None = None) -> list[SpendCap]:
+    def spend_caps(self, run: RunRef, holder: str) -> list[SpendCap]:
         """The caps of the run's agent and tenant, and of the `holder` to which it has been handed.
 
         A sub-agent's run is under those of the run at the top.
         """
         who = run.top.identity
-        agents = dict.fromkeys((who.agent, holder or who.agent))
+        agents = dict.fromkeys(name for name in (who.agent, holder) if name in self.agents)
         caps = [cap for name in agents for cap in self.agents[name].spend.caps(who.tenant, who.user, name)]
         return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
 
-    def account(self, db: Database, run: RunRef) -> Account:
+    def account(self, db: Database, run: RunRef, state: RunState | None = None) -> Account:
+        """`state` says which agent holds the run."""
         who = run.top.identity
-        return Account(db, who.tenant, who.user, who.agent, lambda: self.spend_caps(run))
 
-    def small_model(self, journal: CallJournal, run: RunRef, seconds: float) -> SmallModel:
-        return SmallModel(
-            journal, self.models_for(run.identity).small, self.spend_caps(run), self.secrets, seconds
-        )
+        def caps() -> list[SpendCap]:
+            return self.spend_caps(run, state.shown.agent if state else who.agent)
+
+        return Account(db, who.tenant, who.user, who.agent, caps)
+
+    def small_model(self, journal: CallJournal, run: RunRef, holder: str, seconds: float) -> SmallModel:
+        models = self.models_for(run.identity).small
+        return SmallModel(journal, models, self.spend_caps(run, holder), self.secrets, seconds)
 
 
 async def open_deployment(

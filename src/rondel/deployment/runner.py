@@ -92,7 +92,7 @@ class Runner:
         self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]
     ) -> None:
         callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
-        accounts.current.set(deployment.account(self._db, claim.run))
+        accounts.current.set(deployment.account(self._db, claim.run, claim.state))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
         secrets, key = deployment.secrets.copy(), claim.state.origin or claim.run.identity.id
         for value in self._secrets_by_run.pop(key, ()):

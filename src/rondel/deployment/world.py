@@ -8,7 +8,6 @@ from rondel.breaker.small_model import SmallModel
 from rondel.common import heavy, jsontext
 from rondel.common.errors import ConfigError, NotFound
 from rondel.common.secrets import Secrets
-from rondel.core.costs.budget import SpendCap
 from rondel.core.ending import Finished, abandon_calls, finished
 from rondel.core.entries import Approver, Identity, Json, RetryOf, RunResumed
 from rondel.core.files import File
@@ -234,7 +233,9 @@ class RealWorld:
         (agent, tenant, _), db, run, crowded = self.policy, self._db, self._run, self._journal.claim.crowded
         sources = self._deployment.sources.of(agent, tenant)
         if crowded or stages.has_stages(agent, sources):
-            small_model = self._deployment.small_model(self._journal, run, stages.REWRITE_SECONDS)
+            small_model = self._deployment.small_model(
+                self._journal, run, self._holder, stages.REWRITE_SECONDS
+            )
             if agent.memory and agent.memory_wait:
                 await write_backs.are_done(db, run.identity, agent.memory_wait)
             await stages.Stages(self._journal, agent, sources, small_model).run(past, self._waiting_runs)
@@ -272,7 +273,7 @@ class RealWorld:
             self._has_rested = False
             if shed := await self._db.read(history.forgotten_since, self._run, state):
                 self._journal.add(shed)
-        caps = self._spend_caps()
+        caps = self._deployment.spend_caps(self._run, self._holder)
         try:
             return await ask(
                 self._journal, context, self.policy, self._endpoints, caps, self._draining, self._summariser
@@ -293,12 +294,14 @@ class RealWorld:
     def _summariser(self) -> SmallModel:
         """The run's own model stands in for a small one that fails."""
         models = list(dict.fromkeys([*self._models.small, *self._endpoints]))
-        caps = self._spend_caps()
+        caps = self._deployment.spend_caps(self._run, self._holder)
         return SmallModel(self._journal, models, caps, self._secrets, compaction.SUMMARY_SECONDS)
 
-    def _spend_caps(self) -> list[SpendCap]:
+    @property
+    def _holder(self) -> str:
+        """The agent that now has the run at the top."""
         _asked, holder, *_below = self._journal.above or self._state.agents
-        return self._deployment.spend_caps(self._run, holder)
+        return holder
 
     async def judge(self, leg: Leg, context: Context) -> Verdict | RunState:
         if released := self._deployment.held.get(self._run.top.identity.id):

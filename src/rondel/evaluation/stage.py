@@ -16,6 +16,7 @@ from rondel.evaluation.cases import StandIn
 from rondel.evaluation.values import fits, shown
 from rondel.settings.agent import AgentSettings
 from rondel.settings.hooks import Hooks, UserFunction
+from rondel.settings.spend import Spend
 from rondel.settings.tools.sub_agent import AgentTool
 from rondel.settings.tools.tool import Tool, ToolContext
 from rondel.settings.tools.toolset import Catalog, Site, Toolset
@@ -49,6 +50,7 @@ class Stage:
         if real not in self._agents:
             self._agents[real] = staged = copy.copy(real)
             staged.deliver = []
+            staged.spend = Spend()  # An eval has a cap of its own.
             if isinstance(staged, WorkflowSettings):
                 staged.staging = self.tool
                 self.replaceable.update(_steps_in_reach(staged.function))

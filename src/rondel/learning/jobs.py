@@ -8,6 +8,7 @@ from rondel.scheduler.jobs import JobKind
 from rondel.store.database import Database
 from rondel.store.journals.writing import job_writer
 from rondel.store.journals.writing.job_writer import JobJournal
+from rondel.store.spend import accounts
 from rondel.store.transaction import Transaction
 from rondel.store.work import jobs
 from rondel.store.work.jobs import Job
@@ -26,7 +27,8 @@ async def _write_back(db: Database, job: Job, deployment: Deployment) -> None:
     reached = hand_off.within_reach(journal.state, agents, deployment.tenancy.rules(job.run.identity.tenant))
     if not (memory and any(agents[name].memory for name in reached)):  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
-    ask = deployment.small_model(journal, job.run, _CALL_SECONDS)
+    accounts.current.set(deployment.account(db, job.run, journal.state)._replace(job=job))
+    ask = deployment.small_model(journal, job.run, journal.state.shown.agent, _CALL_SECONDS)
     await write_back(db, job, memory, ask)
 
 
@@ -37,7 +39,8 @@ def _give_up_write_back(tx: Transaction, job: Job, error: str) -> None:
 async def _summary(db: Database, job: Job, deployment: Deployment) -> None:
     from rondel.learning import fold
 
-    ask = deployment.small_model(await JobJournal.open(db, job), job.run, _CALL_SECONDS)
+    journal = await JobJournal.open(db, job)
+    ask = deployment.small_model(journal, job.run, journal.state.shown.agent, _CALL_SECONDS)
     await fold.fold(db, job, ask, window_of(deployment.models_for(job.run.identity).main))
 
 

@@ -169,7 +169,7 @@ def under(agent: AgentSettings, named: Mapping[str, AgentSettings]) -> list[Agen
 
 def require_no_own_caps(sub_agent: str, above: str, named: Mapping[str, AgentSettings]) -> None:
     """A sub-agent, and whatever it brings in, spends under the caps of the agent above it."""
-    for one in under(named[sub_agent], named) if sub_agent != above else ():
+    for one in under(named[sub_agent], named):
         if one.spend and one.name != above:
             raise ConfigError(
                 f"{one.name} works as a sub-agent of {above}, which is charged for it, so its own spend cap "

@@ -86,13 +86,18 @@ def hold(
         spare_now = spare_in_batch._replace(usd=_usd(min(spare.values(), default=None)))
         if not spare_now.covers(worst) or not _take_from_slices(tx, scopes, pico):
             return None
-        handed_to = next((cap.agent for cap in caps if cap.agent not in (None, run.top.identity.agent)), None)
+        handed_to = _handed_to(caps, run.top.identity.agent)
         tx.execute(
             f"INSERT INTO reservations (run, job, {KEY}, pico, batch, tokens, handed_to) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (run.n, job, day, *payer_of(run), pico, batch, worst.tokens, handed_to),
         )
     return call
+
+
+def _handed_to(caps: Sequence[SpendCap], asked: str | None) -> str | None:
+    """The agent, other than the one that was asked, whose caps a call is under."""
+    return next((cap.agent for cap in caps if cap.agent not in (None, asked)), None)
 
 
 def open_batch(tx: Transaction, id: str, tenant: str, budget: Budget) -> None:
@@ -171,6 +176,7 @@ class Advance(NamedTuple):
     unpriced: int
     tokens: int
     pico: int
+    handed_to: str | None
 
     def add(self, tx: Transaction, times: int, *, reported: bool = False) -> None:
         counts = (1, self.unpriced, self.tokens, 0, 0, self.pico)
@@ -195,9 +201,10 @@ def advance(
     if any(_settled(tx, scope, lock=False) + pico > most for scope, most in scopes):
         return False
     _share_totals(tx, key[1:])
-    charged = Advance(key, part_of(tx, key[2], random.randrange(PARTS)), int(usd is None), tokens, pico)
+    part, handed_to = part_of(tx, key[2], random.randrange(PARTS)), _handed_to(caps, payer[2])
+    charged = Advance(key, part, int(usd is None), tokens, pico, handed_to)
     charged.add(tx, 1)
-    sliced = _add_to_unsliced(tx, key, pico) if pico else []
+    sliced = _add_to_unsliced(tx, key, pico, handed_to) if pico else []
     # Only now are the totals locked, and with them the reservations.
     if any(
         _settled(tx, scope) + _sum(tx, "reservations", scope) > most
@@ -205,7 +212,7 @@ def advance(
         if not _is_sliced(tx, scope)
     ) or not _take_from_slices(tx, scopes, pico):
         charged.add(tx, -1)
-        _add_to_unsliced(tx, key, -pico)
+        _add_to_unsliced(tx, key, -pico, handed_to)
         return True
     for scope in sliced:
         slices.add(tx, scope, pico, 0)
@@ -220,7 +227,7 @@ def correct(tx: Transaction, charged: Advance, tokens: int, usd: Decimal | None)
     if tx.lock(f"SELECT 1 FROM spend WHERE ({KEY}, part) = (?, ?, ?, ?, ?)", (*charged.key, charged.part)):
         charged.add(tx, -1)
         actual.add(tx, int(bool(tokens)), reported=True)
-    _add_to_totals(tx, charged.key, actual.pico - charged.pico, 0)
+    _add_to_totals(tx, charged.key, actual.pico - charged.pico, 0, charged.handed_to)
 
 
 def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
@@ -231,15 +238,13 @@ def _share_totals(tx: Transaction, payer: Sequence[str]) -> None:
 
 
 def _add_to_totals(
-    tx: Transaction, key: Sequence[Any], pico: int, reserved: int, handed_to: str | None = None
+    tx: Transaction, key: Sequence[Any], pico: int, reserved: int, handed_to: str | None
 ) -> None:
     for scope in _add_to_unsliced(tx, key, pico, handed_to) if pico or reserved else ():
         slices.add(tx, scope, pico, max(0, reserved - pico))
 
 
-def _add_to_unsliced(
-    tx: Transaction, key: Sequence[Any], pico: int, handed_to: str | None = None
-) -> list[_Total]:
+def _add_to_unsliced(tx: Transaction, key: Sequence[Any], pico: int, handed_to: str | None) -> list[_Total]:
     """Gives the payer's sliced totals, to which the caller must still add.
 
     After a hand-off the agent that was asked still pays, but the cost counts in both agents' totals.
