@@ -8,6 +8,7 @@ import pytest
 from rondel import Agent, ConfigError, Embedder, Knowledge, Runtime, Tenant
 from rondel.common.errors import RondelError
 from rondel.embedding.vectors import Vectors
+from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, error
 from helpers.running import sql, until
@@ -90,6 +91,19 @@ async def test_an_embedding_that_a_cap_has_no_room_for_is_not_sent(provider, fal
         await rondel.memory.add([{"text": "Lives in Oslo."}], user="ann")
         run = await rondel.run(agent, "Where is my home town?", user="ann")
         assert (run.reason, len(fallback.requests), provider.requests) == ("spend_cap", 1, [])
+
+
+@pytest.mark.parametrize(("cap", "is_sent"), [("0.0005", False), ("1", True)])
+async def test_embeddings_after_a_hand_off_are_under_both_caps(provider, fallback, db, cap, is_sent):
+    Small(provider)
+    second = Agent("b", model=ScriptedModel(["Oslo."]), memory=True, spend={"usd_per_day": cap})
+    model = ScriptedModel([call("transfer_to_b")])
+    first = Agent("a", model=model, small_model=provider.model(price=FREE), handoffs=[second])
+    async with Runtime([first], db=db, embedder=embedder(fallback, price=1000)) as rondel:
+        await rondel.memory.add([{"text": "Lives in Oslo."}], user="ann")
+        assert (await rondel.run(first, "Where is my home town?", user="ann")).output == "Oslo."
+        await rondel.idle()
+    assert (len(fallback.requests) > 1) == is_sent
 
 
 @pytest.mark.parametrize(

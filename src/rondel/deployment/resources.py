@@ -13,7 +13,6 @@ from rondel.common.secrets import Secrets
 from rondel.core.costs.budget import SpendCap
 from rondel.core.entries import Identity
 from rondel.core.journal import CallJournal
-from rondel.core.state import RunState
 from rondel.deployment.models import AgentModels, ModelPool
 from rondel.reminders.calendar import Calendar
 from rondel.settings.agent import AgentSettings
@@ -64,14 +63,9 @@ class Deployment(NamedTuple):
         caps = [cap for name in agents for cap in self.agents[name].spend.caps(who.tenant, who.user, name)]
         return caps + self.tenancy.rules(who.tenant).spend.caps(who.tenant, who.user, None)
 
-    def account(self, db: Database, run: RunRef, state: RunState | None = None) -> Account:
-        """`state` says which agent holds the run."""
+    def account(self, db: Database, run: RunRef, holder: str) -> Account:
         who = run.top.identity
-
-        def caps() -> list[SpendCap]:
-            return self.spend_caps(run, state.shown.agent if state else who.agent)
-
-        return Account(db, who.tenant, who.user, who.agent, caps)
+        return Account(db, who.tenant, who.user, who.agent, lambda: self.spend_caps(run, holder))
 
     def small_model(self, journal: CallJournal, run: RunRef, holder: str, seconds: float) -> SmallModel:
         models = self.models_for(run.identity).small

@@ -24,7 +24,6 @@ from rondel.store.database import Database
 from rondel.store.journals.journal import Fenced
 from rondel.store.journals.writing import commit
 from rondel.store.journals.writing.writer import StoredJournal
-from rondel.store.spend import accounts
 from rondel.store.work import leases, posts
 from rondel.store.work.leases import Claim
 from rondel.tools.errors import traceback_of
@@ -92,7 +91,6 @@ class Runner:
         self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]
     ) -> None:
         callers_variables.set(functools.partial(self._awaited.get, claim.run.identity.id))
-        accounts.current.set(deployment.account(self._db, claim.run, claim.state))
         reporter = _Reporter(claim.state, self._feed, more_is_due, draining, set())
         secrets, key = deployment.secrets.copy(), claim.state.origin or claim.run.identity.id
         for value in self._secrets_by_run.pop(key, ()):

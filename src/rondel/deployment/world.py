@@ -45,6 +45,7 @@ from rondel.store.journals.threads import history
 from rondel.store.journals.waiting import pauses, standing
 from rondel.store.journals.writing import commit, mailbox
 from rondel.store.journals.writing.writer import StoredJournal
+from rondel.store.spend import accounts
 from rondel.store.work import leases, write_backs
 from rondel.tools.execute import Ending
 from rondel.turn import guard_in, stages
@@ -154,6 +155,8 @@ class RealWorld:
         state, deployment, tenant = self._state, self._deployment, self._tenant
         if agent not in deployment.toolboxes:
             raise ConfigError(f"The run was handed to the agent {agent!r}, which is no longer there.")
+        if not self._journal.above:  # A sub-agent's embeddings stay on the account of the run at the top.
+            accounts.current.set(deployment.account(self._db, self._run, agent))
         toolbox, self._sign_ins = await deployment.toolboxes[agent].of_person(
             self.code.context, deployment.executor
         )

@@ -27,8 +27,9 @@ async def _write_back(db: Database, job: Job, deployment: Deployment) -> None:
     reached = hand_off.within_reach(journal.state, agents, deployment.tenancy.rules(job.run.identity.tenant))
     if not (memory and any(agents[name].memory for name in reached)):  # It was switched off meanwhile.
         return await db.write(jobs.finish, job)
-    accounts.current.set(deployment.account(db, job.run, journal.state)._replace(job=job))
-    ask = deployment.small_model(journal, job.run, journal.state.shown.agent, _CALL_SECONDS)
+    holder = journal.state.shown.agent
+    accounts.current.set(deployment.account(db, job.run, holder)._replace(job=job))
+    ask = deployment.small_model(journal, job.run, holder, _CALL_SECONDS)
     await write_back(db, job, memory, ask)
 
 

@@ -47,7 +47,7 @@ async def attempt(db: Database, admission: Admission, kind: JobKind, job: Job) -
     """Does a claimed job, or notes its failure. Raises NotOurs, Fenced or StoreError if it did neither."""
     stamp = await db.read(setups.stamp_of, job.run)
     async with admission.admitted(job.run, stamp) as deployment:
-        accounts.current.set(deployment.account(db, job.run)._replace(job=job))
+        accounts.current.set(deployment.account(db, job.run, job.run.identity.agent)._replace(job=job))
         try:
             if job.failures > len(kind.waits):
                 raise RondelError("Its worker died during the last attempt.")
