@@ -23,6 +23,7 @@ from rondel.common.wording import counted
 from rondel.config import Config
 from rondel.records.formats import csv_line
 from rondel.runtime import Runtime
+from rondel.service.base import parts_of
 from rondel.service.batches import Batch, BatchOptions, Result
 from rondel.service.runs import Reach
 from rondel.settings.agent import AgentSettings
@@ -72,7 +73,7 @@ async def batch(
             **whose,
         )
         opened = await Batch.open(runtime, name, options)
-        outputs = _output_columns(name, runtime.agents)
+        outputs = _output_columns(name, parts_of(runtime).every_agent)
 
         async def work() -> None:
             with _writing(terminal, output, inputs.columns, outputs) as write:
