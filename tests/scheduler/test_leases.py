@@ -8,7 +8,9 @@ from collections import Counter
 import pytest
 
 from rondel import Agent, Budget, RondelError, Runtime, ToolContext, tool
+from rondel.deployment.runner import Runner
 from rondel.scheduler.worker import Worker
+from rondel.store.work import leases
 
 from helpers.clock import skip
 from helpers.provider import Says, calls, hang
@@ -162,6 +164,34 @@ async def test_a_run_whose_leg_ends_while_a_last_claim_is_under_way_is_handed_on
         asyncio.get_running_loop().call_later(0.05, work.may_end.release)
         asyncio.get_running_loop().call_later(0.3, may_claim.set)
     assert sql(db, "SELECT status FROM runs") == [("queued",), ("queued",)]
+
+
+async def test_a_stopping_worker_leaves_a_run_that_it_put_back_to_whoever_has_it_now(
+    provider, db, monkeypatch
+):
+    work, began, may_go_on, real = Work(), asyncio.Event(), asyncio.Event(), Runner.run
+
+    async def refuses_the_second(self, claim, *rest):
+        if claim.state.input != "Second":
+            return await real(self, claim, *rest)
+        began.set()
+        await may_go_on.wait()
+        await self._db.write(leases.put_back, claim.run, claim.epoch, None)
+        # The next worker's claim has the same epoch as the one that was undone.
+        [other] = await self._db.write(leases.claim, leases.Scope(["a"]), 1, 600)
+        assert other.epoch == claim.epoch
+        asyncio.get_running_loop().call_later(0.05, work.may_end.release)
+        return False
+
+    monkeypatch.setattr(Runner, "run", refuses_the_second)
+    provider.play(calls("work"))
+    async with Runtime([Agent("a", model=provider.model(), tools=[work.tool])], db=db) as rondel:
+        await rondel.submit("a", "First")
+        await work.begun.acquire()
+        await rondel.submit("a", "Second")
+        await began.wait()
+        asyncio.get_running_loop().call_later(0.1, may_go_on.set)
+    assert sql(db, "SELECT status FROM runs ORDER BY n") == [("queued",), ("running",)]
 
 
 async def test_an_erasure_under_way_does_not_put_off_the_drain(provider, db, monkeypatch):

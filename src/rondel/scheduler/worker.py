@@ -279,7 +279,9 @@ class Worker:
         if not task.cancelled():
             log_end(claim)
         if (held := self._held.get(claim.run.n)) and held.task is task:
-            if not self._draining.is_set():  # Otherwise `stop` has yet to hand it on.
+            # `stop` has yet to hand on a run that was driven. One that was put back may be another
+            # worker's by then, under the same epoch.
+            if not (self._draining.is_set() and _was_driven(task)):
                 del self._held[claim.run.n]
             self._suspects.finished(claim)
             self._feed.dropped(claim.run.identity.id, abruptly=task.cancelled())
@@ -294,9 +296,9 @@ class Worker:
         try:
             under_way: list[asyncio.Future[Any]] = [self._claimer, *self._submissions]
             await asyncio.wait(under_way)
+            if drivers := [task for _, task in self._held.values()]:
+                await asyncio.wait(drivers, timeout=deadline - time.monotonic())
             held = list(self._held.values())
-            if held:
-                await asyncio.wait([task for _, task in held], timeout=deadline - time.monotonic())
             for _, task in held:
                 task.cancel()
             releases = [self._db.write(leases.release, claim.run, claim.epoch) for claim, _ in held]
@@ -309,6 +311,10 @@ class Worker:
             for _, task in self._held.values():
                 task.cancel()
             await asyncio.to_thread(self._heartbeat.stop)
+
+
+def _was_driven(task: asyncio.Task[bool]) -> bool:
+    return task.cancelled() or task.exception() is not None or task.result()
 
 
 def log_end(claim: Claim) -> None:
