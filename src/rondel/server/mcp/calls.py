@@ -4,6 +4,7 @@ MCP has no idempotency key, and a client sends a broken call again. So a call le
 its arguments until it has had an answer, and the same call finds that run meanwhile.
 """
 
+import asyncio
 import base64
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -75,6 +76,30 @@ class _Call:
         self._shares = False  # The answer is that of an identical call, which its client may not have meant.
 
     async def result(self, progress: Progress) -> types.CallToolResult:
+        talk, beginning = self._talk, asyncio.create_task(self._begin())
+
+        # A client may leave when its run is stored but not yet known here. So the beginning outlasts it.
+        async def finish_beginning() -> None:
+            if not talk.has_left:
+                beginning.cancel()
+            await asyncio.gather(beginning, return_exceptions=True)
+
+        talk.request.scope["rondel.until_end"].push_async_callback(finish_beginning)
+        run = await asyncio.shield(beginning)
+        async with contextlib.aclosing(following.events(talk, run)) as events:
+            async for event in events:
+                run = event.run or run
+                if doing := _STEPS.get(event.type):
+                    await progress(event.id, None, f"{doing} {event.tool or ''}".rstrip())
+        self._has_rested = True
+        result = await self._result_of(run)
+        # A question is an answer too: the same words, such as "Yes", may be the reply to it.
+        if run.status in ("done", "refused") or (_asks_in_words(run) and not run.approvals):
+            await talk.unbookmark(self._place, self._key)
+        return result
+
+    async def _begin(self) -> Run[Any]:
+        """Starts or joins the run, and sees to it that a client which leaves cancels it."""
         talk, (reply, is_joined) = self._talk, await self._take()
         run = reply.run
         talk.request.scope["rondel.run"] = run.id
@@ -88,17 +113,7 @@ class _Call:
         if not (is_joined and (await chats.conduct(talk.api.runtime, run.id)).asked):
             talk.request.scope["rondel.until_end"].push_async_callback(cancel_if_left)
             await cancelling.allow(talk, run.id, joins)
-        async with contextlib.aclosing(following.events(talk, run)) as events:
-            async for event in events:
-                run = event.run or run
-                if doing := _STEPS.get(event.type):
-                    await progress(event.id, None, f"{doing} {event.tool or ''}".rstrip())
-        self._has_rested = True
-        result = await self._result_of(run)
-        # A question is an answer too: the same words, such as "Yes", may be the reply to it.
-        if run.status in ("done", "refused") or (_asks_in_words(run) and not run.approvals):
-            await talk.unbookmark(self._place, self._key)
-        return result
+        return run
 
     async def _take(self) -> tuple[Reply, bool]:
         """The run for this call, and whether an earlier one made it."""
@@ -108,6 +123,8 @@ class _Call:
         self._key = min(await talk.bookmarks(self._place, _MOST_RACING), default=new)
         if self._key != new:
             await talk.unbookmark(self._place, new)
+        if talk.has_left:
+            raise Problem(503, "The connection was ended before the run began.")
         # A model chooses the name, so it must not reach the threads of other ways in, or of other keys.
         owner = "" if talk.user else f"{digest(talk.caller.id)[:8]}:"
         thread = f"mcp:{owner}{self._thread or self._key}"

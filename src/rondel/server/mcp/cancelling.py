@@ -4,6 +4,7 @@ That request may reach another server, and names the call by a number that other
 client is given a random session id, which stands for no state, and a call leaves a bookmark under both.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Collection
 from typing import Any
@@ -20,6 +21,8 @@ from rondel.service.chat import chats
 from rondel.service.receipts import Owner
 
 SESSION_HEADER = "mcp-session-id"
+
+_SECONDS_BEFORE_LOOKS = (0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 def notice(request: Request, api: Api, caller: Caller, message: dict[str, Any]) -> None:
@@ -48,8 +51,17 @@ async def _forget(talk: Conversation, place: str, key: str) -> None:
 
 async def _cancel(request: Request, api: Api, caller: Caller, place: str) -> None:
     with contextlib.suppress(RondelError):
-        for key in await chats.bookmarks_at(api.runtime, Owner(caller.home, "", None), place, 1):
+        for key in await _bookmark_of_call(api, caller, place):
             run_id, *joins = key.split()
             run = await api.runtime.get(run_id, **caller.view)
             talk = Conversation(request, api, caller, run.agent, run.user)
             await leaving.cancel(talk, run_id, joins, may_repeat=True)
+
+
+async def _bookmark_of_call(api: Api, caller: Caller, place: str) -> list[str]:
+    """Looks for a few seconds, since a cancellation can arrive before its call has a run."""
+    for pause in _SECONDS_BEFORE_LOOKS:
+        await asyncio.sleep(pause)
+        if found := await chats.bookmarks_at(api.runtime, Owner(caller.home, "", None), place, 1):
+            return found
+    return []

@@ -12,6 +12,7 @@ from urllib.parse import urlencode, urlsplit
 import anyio
 from fastapi import FastAPI, Request
 from mcp.server.stdio import stdio_server
+from starlette.types import Message
 
 from rondel.common.threads import Threads
 from rondel.server.app import build
@@ -57,11 +58,14 @@ class StdioServer:
             await asyncio.wait(self._endings)
 
     async def _call(self, context: Any, params: Any) -> Any:
-        request, api = _request(self._app, self._caller, self._url, self._user), self._app.state.api
+        left, api = asyncio.Event(), self._app.state.api
+        request = _request(self._app, self._caller, self._url, self._user, left)
         try:
             return await calls.call(request, api, self._caller, params, context.session.report_progress)
         except asyncio.CancelledError:
-            request.scope["rondel.left"] = not self._is_stopping
+            if not self._is_stopping:
+                request.scope["rondel.left"] = True
+                left.set()
             raise
         finally:
             self._endings.add(ending := asyncio.create_task(request.scope["rondel.until_end"].aclose()))
@@ -80,7 +84,11 @@ async def _lines_of_input() -> AsyncIterator[str]:
         yield line
 
 
-def _request(app: FastAPI, caller: Caller, url: str, user: str | None) -> Request:
+def _request(app: FastAPI, caller: Caller, url: str, user: str | None, left: asyncio.Event) -> Request:
+    async def receive() -> Message:
+        await left.wait()
+        return {"type": "http.disconnect"}
+
     scope = {
         "type": "http",
         "app": app,
@@ -93,4 +101,4 @@ def _request(app: FastAPI, caller: Caller, url: str, user: str | None) -> Reques
         "rondel.stdio": True,
         "rondel.until_end": contextlib.AsyncExitStack(),
     }
-    return Request(scope, asyncio.Future)
+    return Request(scope, receive)
