@@ -70,7 +70,7 @@ class Slack(Messenger):
     async def _post(self, url: str, token: str | None, arguments: Json) -> Json:
         """Sends a message as JSON, as Slack's own SDK does. All else is a form, which every method takes."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        form = {name: one if isinstance(one, str) else jsontext.dumps(one) for name, one in given.items()}
+        form = {name: jsontext.as_text(one) for name, one in given.items()}
         headers = {"authorization": f"Bearer {token or self._settings.token}"}
         if is_json := "blocks" in given:
             headers["content-type"] = "application/json; charset=utf-8"

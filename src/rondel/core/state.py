@@ -295,7 +295,7 @@ class RunState:
         """The output as text."""
         if self.status != "done" or self.input is None:
             return ""
-        return self.output if isinstance(self.output, str) else jsontext.dumps(self.output)
+        return jsontext.as_text(self.output)
 
     def images_shown(self, earlier: Iterable["RunState"]) -> list[str]:
         """Those attached to it or to the earlier turns, and those in its own results."""

@@ -103,7 +103,7 @@ class Arrivals(NamedTuple):
 
     async def _answered(self, leg: Leg, answer: object, judge: Judge) -> Verdict:
         """An answer is a message of the person's, so it meets the same guard."""
-        text = answer if isinstance(answer, str) else jsontext.dumps(answer)
+        text = jsontext.as_text(answer)
         if why := await self._refusal(text):
             return finished(leg, "declined", f"The person's answer was refused, and is not shown. {why}")
         if isinstance(verdict := await judge(leg), Finished):

@@ -22,7 +22,7 @@ def checked(result: object, error: str | None) -> tuple[PauseStatus, Any]:
         raise ConfigError(f"The result cannot be shown to a model: {describe_error(problem)}") from None
     if flattener.files:
         raise ConfigError("A deferred result cannot hold a file. Give its address, for a tool to fetch.")
-    size = len(value if isinstance(value, str) else jsontext.dumps(value))
+    size = len(jsontext.as_text(value))
     if flattener.cut or size > limits.DEFERRED_RESULT_CHARS:
         raise ConfigError(f"A deferred result may have at most {limits.DEFERRED_RESULT_CHARS:,} characters.")
     return "answered" if error is None else "declined", value

@@ -37,7 +37,7 @@ def output_of(result: types.CallToolResult, secrets: Secrets) -> Output:
     texts = [media.text_of(part) for part in result.content]
     text = media.lift("\n".join(texts))
     if (structured := result.structured_content) is not None:
-        data = media.lift(structured if isinstance(structured, str) else jsontext.dumps(structured))
+        data = media.lift(jsontext.as_text(structured))
         if not text or not (data == text or _repeats(structured, texts, text, media)):
             text = f"{text}\n{data}" if text else data
     # Redacted here too, because a cut could leave half of a secret that nothing later would know.

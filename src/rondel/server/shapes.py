@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rondel.common import limits
 from rondel.core.entries import ApprovalStatus, Approver, Outcome, Status
+from rondel.core.feedback import Rater, Rating
 from rondel.core.waits.approval import Reach
 from rondel.settings.server import Role
 
@@ -185,8 +186,8 @@ class Bill(_Out):
 
 
 class Feedback(_Out):
-    by: Literal["user", "staff"]
-    rating: Literal["up", "down"]
+    by: Rater
+    rating: Rating
     comment: str | None
     at: str
 

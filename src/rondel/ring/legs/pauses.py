@@ -84,7 +84,7 @@ def result_after(leg: Leg) -> Finished | None:
 
 
 def text_of(answer: object) -> str:
-    return answer if isinstance(answer, str) else "" if answer is None else jsontext.dumps(answer)
+    return "" if answer is None else jsontext.as_text(answer)
 
 
 def _settled(leg: Leg, pause: LegPaused, resolution: LegResumed) -> Finished | None:

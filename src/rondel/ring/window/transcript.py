@@ -77,14 +77,14 @@ def in_brief(arguments: dict[str, Any]) -> str:
     """Short values, which say what a call was about, stay exact. A long one shows its start and length."""
 
     def brief(value: Any) -> Any:
-        text = _as_text(value)
+        text = jsontext.as_text(value)
         return value if len(text) <= _VALUE_CHARS else f"{text[:_START_CHARS]}... ({len(text):,} characters)"
 
     return clipped(jsontext.dumps({name: brief(value) for name, value in arguments.items()}), _CALL_CHARS)
 
 
 def short_values(arguments: dict[str, Any]) -> str:
-    values = (_as_text(value) for value in arguments.values())
+    values = (jsontext.as_text(value) for value in arguments.values())
     short = (" ".join(value.split()) for value in values if len(value) <= _VALUE_CHARS)
     return clipped(" ".join(short), _CALL_CHARS)
 
@@ -101,7 +101,3 @@ def size_of(text: str) -> int:
 def first_bytes(text: str, most: int) -> str:
     start = text[:most].encode(errors="replace")[:most]
     return text[: len(start.decode(errors="ignore"))]
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value)
