@@ -45,6 +45,7 @@ COUNT = calls("shell", command="wc -l < rondel-attachments/*/big.csv > result.cs
 
 
 @pytest.mark.slow
+@pytest.mark.needs("bwrap")
 async def test_a_large_csv_is_computed_on_and_the_result_comes_back(provider, db, tmp_path):
     provider.play(COUNT, calls("attach_file", path="/workspace/result.csv"), "Here it is.")
     agent = worker(provider, Shell(workspace=tmp_path / "work"))
@@ -63,6 +64,7 @@ async def test_a_large_csv_is_computed_on_and_the_result_comes_back(provider, db
 
 
 @pytest.mark.slow
+@pytest.mark.needs("bwrap")
 async def test_a_worker_with_another_disk_puts_the_file_there_again(provider, db, tmp_path):
     provider.play(COUNT, "Done.", COUNT, "Again.")
     run = Client(db).submit("a", "Count", files=[large(untrusted=False)], thread="t")
@@ -92,6 +94,7 @@ async def test_an_agent_with_no_workspace_refuses_what_it_cannot_be_shown(provid
 
 
 @pytest.mark.slow
+@pytest.mark.needs("bwrap")
 async def test_attached_files_are_one_threads_even_in_a_shared_workspace(provider, db, tmp_path):
     (work := tmp_path / "work").mkdir()
     where = {"workspace": work, "shared": True, "approval": False}
@@ -145,6 +148,7 @@ def test_the_commands_remove_those_copies_too(project, provider):
     assert (*after_erasure, ben.exists()) == (False, True, False)
 
 
+@pytest.mark.needs("bwrap")
 async def test_a_sub_agent_a_retry_and_a_fork_find_the_file_at_the_same_path(provider, db):
     helper = Agent("helper", model=provider.model(), tools=[Shell()])
     look = calls("shell", command="cat rondel-attachments/*/sales.csv")
@@ -157,6 +161,7 @@ async def test_a_sub_agent_a_retry_and_a_fork_find_the_file_at_the_same_path(pro
     assert len({path_in(provider.requests[at]) for at in (0, 1, 5)}) == 1
 
 
+@pytest.mark.needs("bwrap")
 async def test_a_file_that_comes_in_mid_run_is_put_there_too(provider, db):
     provider.play(calls("go"), COUNT, "Done.")
     go = tool(lambda: "ok", name="go", approval=True)
@@ -169,6 +174,7 @@ async def test_a_file_that_comes_in_mid_run_is_put_there_too(provider, db):
     assert printed(provider.requests[2]) == f"{ROWS + 1}\n"
 
 
+@pytest.mark.needs("bwrap")
 async def test_a_workflow_passes_a_large_file_on_and_has_the_result(provider):
     counter = worker(provider, Shell())
 

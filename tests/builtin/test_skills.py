@@ -48,6 +48,7 @@ async def test_read_skill_stays_inside_the_skill(provider, skills, tmp_path):
     assert SECRET.encode() not in provider.requests[-1].raw
 
 
+@pytest.mark.needs("bwrap")
 async def test_the_shell_runs_its_own_agents_scripts_and_cannot_change_them(provider, skills):
     command = "cd /skills/report && sh scripts/total.sh; cat .env; echo x >> SKILL.md; touch new; ls"
     shell = Shell()

@@ -16,6 +16,7 @@ PAUSE = "touch started; until [ -e go ]; do sleep 0.02; done; rm started go"
 
 
 @pytest.mark.slow
+@pytest.mark.needs("bwrap")
 async def test_the_coder_asks_takes_advice_mends_the_fault_and_hands_back_notes(project, provider):
     project.rondel("init", "--template", "coder")
     work = project.folder / "project"

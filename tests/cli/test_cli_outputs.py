@@ -38,6 +38,7 @@ def test_outputs_are_saved_and_replace_nothing(project, provider):
     assert "sales.csv (text/csv, 4 bytes)" in project.rondel("runs", "show", run["id"]).stdout
 
 
+@pytest.mark.needs("bwrap")
 async def test_a_large_file_goes_in_and_outputs_outlast_a_killed_worker(project, provider):
     tools = "tools = ['tools.py:report', 'tools.py:slow', 'builtin:shell']"
     project.write(tools, top="lease_seconds = 1", tools=TOOLS)
