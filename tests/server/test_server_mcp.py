@@ -16,11 +16,11 @@ from pydantic import BaseModel
 
 from rondel import Agent, File, Flow, ToolContext, tool, workflow
 from rondel.builtin import Ask
-from rondel.server import intake
 from rondel.server.fronts import leaving
 from rondel.server.listener import HttpListener, bind
 from rondel.testing import ScriptedModel, call
 
+from helpers.mcp_messages import HELLO, rpc
 from helpers.node import mcp_conformance
 from helpers.provider import Says, calls, error
 from helpers.running import sql, until
@@ -155,15 +155,6 @@ async def test_a_call_that_is_dropped_cancels_its_run_unless_it_comes_back(
         assert (paid, len(await server.runtime.runs())) == ([7] * comes_back, 1)
 
 
-def rpc(method, id=None, **params):
-    return {"jsonrpc": "2.0", "method": method, "params": params} | ({"id": id} if id else {})
-
-
-HELLO = rpc(
-    "initialize", 1, protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "x", "version": "1"}
-)
-
-
 async def test_an_older_client_cancels_its_own_call_by_notification(db, provider, monkeypatch):
     monkeypatch.setattr(leaving, "SECONDS_TO_REJOIN", 0)
     paid, go_on = [], threading.Event()
@@ -187,40 +178,6 @@ async def test_an_older_client_cancels_its_own_call_by_notification(db, provider
         assert "cancelled" in (await left).text
         go_on.set()
         assert "Paid." in (await stays).text and paid == [7]
-
-
-@pytest.mark.parametrize("how", ["closed", "notification"])
-async def test_a_call_that_is_left_just_as_its_run_is_stored_cancels_it(db, provider, monkeypatch, how):
-    paid, requests, has_left, submit = [], [], asyncio.Event(), intake.submit
-
-    async def slow_to_return(request, *arguments, **options):
-        run = await submit(request, *arguments, **options)
-        requests.append(request)
-        await has_left.wait()
-        return run
-
-    monkeypatch.setattr(intake, "submit", slow_to_return)
-    monkeypatch.setattr(leaving, "SECONDS_TO_REJOIN", 0)
-    agent = refunding(provider, paid)
-    provider.play(Says(calls=[("refund", {"order": 7})], delay=(go_on := threading.Event())))
-    async with live([agent], db=db) as server:
-        web = await server.client()
-        web.headers["Accept"] = "application/json, text/event-stream"
-        web.headers["Mcp-Session-Id"] = (await web.post("/mcp", json=HELLO)).headers["mcp-session-id"]
-        message = rpc("tools/call", 2, name="support", arguments={"input": "Refund 7"})
-        calling = asyncio.create_task(web.post("/mcp", json=message))
-        await until(lambda: requests)
-        if how == "closed":
-            calling.cancel()
-            await until(lambda: requests[0].scope.get("rondel.left"))
-        else:
-            await web.post("/mcp", json=rpc("notifications/cancelled", requestId=2))
-        await asyncio.sleep(0.1)  # For the server to act on it while it knows no run.
-        has_left.set()
-        await until(lambda: sql(db, "SELECT 1 FROM runs WHERE status = 'cancelled'"))
-        go_on.set()
-        await asyncio.wait([calling])
-    assert paid == []
 
 
 async def test_two_identical_calls_at_once_are_told_that_they_share_a_run(db, provider):

@@ -62,7 +62,8 @@ async def hold(
                 raise Problem(401, "This login now stands for another caller. Send the request again.")
             if tick:
                 await tick()
-        request.scope["rondel.left"] = leaving.done() and not working.done()
+        if leaving.done() and not working.done():
+            request.scope["rondel.left"] = True
         return working.result() if working.done() and not working.cancelled() else None
     except RondelError:
         return None  # The runtime has closed, or lost its database. The run is stored all the same.

@@ -158,7 +158,10 @@ class Conversation:
         )
         after = 0
         if run.joined:
-            if not (place := await streams.hold(self.request, steering.events_from(self.api.runtime, run))):
+            finding = steering.events_from(self.api.runtime, run)
+            # An answer's run is known at once. It is needed even if the client has left, to be cancelled.
+            is_answer = run.joined.kind == "answer"
+            if not (place := await (finding if is_answer else streams.hold(self.request, finding))):
                 raise Problem(503, f"The connection was ended early. The run {run.id} has the message.")
             run, after = await self.api.runtime.get(place[0], **self.caller.view), place[1]
         await self._listen(run)
@@ -185,5 +188,6 @@ class Conversation:
     async def _listen(self, run: Run[Any]) -> None:
         if self.is_streamed:
             events = self.listening[run.id] = self.api.runtime.events(run.id, **self.caller.view)
-            self.request.scope["rondel.until_end"].push_async_callback(events.aclose)
             await anext(events)  # The first only says that the run is queued.
+            # Not earlier, since the request may end meanwhile, and a running generator cannot be closed.
+            self.request.scope["rondel.until_end"].push_async_callback(events.aclose)
