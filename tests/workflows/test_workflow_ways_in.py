@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import combinations
 
 import pytest
@@ -130,6 +130,28 @@ async def test_the_chart_has_steps_branches_waits_and_a_link_to_each_agent(db):
         *("Join>Approval", "Approval>echo", "echo>Question", "Question>Reply"),
     }
     assert "Approval<br>approved" in diagrams.mermaid(chart) and ">writer</text>" in files.svg(chart)
+
+
+async def test_the_time_of_a_failed_step_is_marked_and_a_step_that_never_ran_has_none(db):
+    @tool(effect="read")
+    def fetch() -> str:
+        raise OSError("The portal is down.")
+
+    @workflow
+    async def job(flow, input):
+        with suppress(Exception):
+            await flow.step(fetch)
+        await flow.step(tool(echo, approval=True), text="x")
+
+    async def bars():
+        return [(bar["label"], bar["kind"]) for bar in (await drawn(runtime, run))["waterfall"]["bars"]]
+
+    async with Runtime([job], db=db) as runtime:
+        run = await runtime.run(job, "go")
+        assert await bars() == [("fetch", "failed"), ("Approval", "wait")]
+        await runtime.deny(run.approvals[0].id)
+        await runtime.wait(run.id, until="ended")
+        assert await bars() == [("fetch", "failed"), ("Approval", "wait")]
 
 
 @pytest.mark.slow

@@ -183,6 +183,18 @@ async def test_a_retry_and_a_fallback(provider, fallback, no_backoff):
     assert [bar["kind"] for bar in chart["waterfall"]["bars"]].count("failed") == 2
 
 
+async def test_the_time_of_a_pass_with_a_failed_leg_is_marked():
+    @tool(effect="read")
+    async def weigh(parcel: int) -> int:
+        await asyncio.sleep(0.05 * parcel)  # The one that fails ends first.
+        return 1 // parcel
+
+    both = [call("weigh", parcel=0), call("weigh", parcel=1)]
+    chart = (await record(scripted(both, call("weigh", parcel=1), "Done.", tools=[weigh]))).chart()
+    bars = [(bar["label"], bar["kind"]) for bar in chart["waterfall"]["bars"] if "Legs" in bar["label"]]
+    assert bars == [("Legs, pass 1", "failed"), ("Legs, pass 2", "leg")]
+
+
 async def test_a_take_over_runs_the_leg_again(provider, db):
     started = []
 

@@ -43,6 +43,10 @@ def outcome_of(outcome: str) -> tuple[str, Tone]:
     return _OUTCOMES.get(outcome, (outcome, "warn"))
 
 
+def has_failed(outcome: str | None) -> bool:
+    return outcome is not None and outcome_of(outcome)[1] == "failed"
+
+
 class Legs:
     """Passes are folded: the nth call of a tool has the same node in every pass."""
 

@@ -11,6 +11,7 @@ from rondel.core.costs.usage import Usage
 from rondel.core.entries import Entry
 from rondel.core.state import RunState
 from rondel.trace.chart import words
+from rondel.trace.chart.legs import has_failed
 
 MOST_BARS = 16
 _STAGES = (
@@ -108,9 +109,10 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
             if isinstance(entry, e.ModelReplied) and entry.first_token is not None:
                 end = since + entry.first_token
             label, failed = label.format(number), isinstance(entry, e.ModelFailed)
-            bars.append(
-                Bar(label, kind, bars.pop().start if bars and bars[-1].label == label else since, end)
-            )
+            before = bars.pop() if bars and bars[-1].label == label else Bar(label, kind, since, since)
+            if isinstance(entry, e.LegFinished) and has_failed(entry.outcome):
+                before = before._replace(kind="failed")
+            bars.append(before._replace(end=end))
         else:
             continue
         since = end

@@ -11,7 +11,7 @@ from rondel.core.legs import Leg
 from rondel.core.state import RunState
 from rondel.trace.chart import meters, words
 from rondel.trace.chart.details import trouble_of
-from rondel.trace.chart.legs import outcome_of
+from rondel.trace.chart.legs import has_failed, outcome_of
 from rondel.trace.chart.nodes import about, described
 from rondel.trace.chart.trail import Trail
 from rondel.trace.chart.workflow import visits
@@ -91,12 +91,19 @@ def _waterfall(cards: Sequence[Card], tell: visits.StepStory, state: RunState) -
     """A bar for each card, from its first visit's start to its last one's end."""
     bars = []
     for card in cards:
-        if spans := [tell.span(stop) for stop, _ in card.stops if stop.leg]:
+        if spans := [tell.span(stop) for stop, _ in card.stops if _has_taken_time(stop)]:
             kind = {"step": "leg", "agent": "model"}.get(card.stops[0][0].kind, "wait")
             label = about(card.id).title if kind == "wait" else words.line(card.title, 30)
+            if kind != "wait" and any(stop.leg and has_failed(stop.leg.outcome) for stop, _ in card.stops):
+                kind = "failed"
             bars.append(meters.Bar(label, kind, min(one for one, _ in spans), max(one for _, one in spans)))
     longest = sorted(bars, key=lambda bar: bar.start - bar.end)[: meters.MOST_BARS]
     return meters.as_json("Where the time went", sorted(longest, key=lambda bar: bar.start), state.created_at)
+
+
+def _has_taken_time(stop: Stop) -> bool:
+    """A step that waits for approval, or was refused, has not run."""
+    return stop.leg is not None and (stop.kind not in ("step", "agent") or stop.leg.effect is not None)
 
 
 def _budget(state: RunState, entries: Sequence[e.Entry], trail: Trail) -> list[Json]:
