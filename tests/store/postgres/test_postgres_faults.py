@@ -96,6 +96,8 @@ async def test_a_commit_in_doubt_is_settled_after_a_long_outage(db, relay, how, 
         submitted.set()
         await until(lambda: "broke during a commit" in caplog.text)
         relay.down = False
+        # Until the runtime has connected again, it takes the outage to go on, and may refuse a read.
+        await until(lambda: sql(db, "SELECT 1 FROM runs WHERE status NOT IN ('queued', 'running')"))
         await assert_done_once(rondel, await rondel.wait(run.id), paid)
 
 
