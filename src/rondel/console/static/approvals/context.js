@@ -104,7 +104,7 @@ export function approvalInContext(id, me, signal, onChange) {
       sequel,
       section("What led to it", said),
       legs.size() > 0 && section("What the agent did first", legs.element),
-      section("Details", h("div", { class: "card" }, about)),
+      section("Details", h("div", { class: "card stack" }, about)),
     ];
   }
 

@@ -28,7 +28,7 @@ export function refused(signal) {
         `Agent ${one.agent}`,
         one.tenant !== "default" && `tenant ${one.tenant}`,
         one.count > 1 && ["first ", time(one.first_at)],
-        ["last ", time(one.last_at)],
+        ["last refused ", time(one.last_at)],
       ),
     ];
     return h("li", {}, h("div", {}, about));
