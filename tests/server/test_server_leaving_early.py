@@ -127,15 +127,19 @@ async def test_a_call_that_is_left_as_its_events_are_opened_logs_no_error(
     assert [one.message for one in caplog.records if one.levelno >= logging.ERROR] == []
 
 
-async def test_a_cancellation_that_comes_too_late_leaves_nothing_behind(shop, provider, db):
-    provider.play("Hello.", *shop.refunds)
-    assert "Hello." in (await shop.send("mcp", "Hi")).text
-    await until(lambda: not shop.api.requests)
+@pytest.mark.parametrize("is_long_before", [False, True])
+async def test_a_cancellation_that_overtakes_its_call_cancels_it(
+    shop, provider, db, monkeypatch, is_long_before
+):
+    provider.play(*shop.refunds)
     await shop.web.post("/mcp", json=CANCEL)
     await until(lambda: not shop.api.requests)
-    assert sql(db, "SELECT 1 FROM firings") == []
-    shop.go_on.set()
-    assert "Paid." in (await shop.send("mcp", "Refund 7")).text
+    if is_long_before:
+        monkeypatch.setattr(cancelling, "_SECONDS_EARLY", 0)
+        shop.go_on.set()
+    await shop.send("mcp", "Refund 7")
+    assert await shop.outcome() == ((["done"], [7]) if is_long_before else (["cancelled"], []))
+    assert sql(db, "SELECT key FROM firings WHERE substr(key, 1, 5) <> 'call_'") == []
 
 
 async def test_a_call_that_is_sent_again_with_its_number_outlasts_the_first(shop, provider, monkeypatch):

@@ -154,6 +154,19 @@ async def test_the_time_of_a_failed_step_is_marked_and_a_step_that_never_ran_has
         assert await bars() == [("fetch", "failed"), ("Approval", "wait")]
 
 
+async def test_a_sleep_among_the_other_steps_keeps_its_time(db):
+    @workflow
+    async def job(flow, input):
+        for n in range(24):
+            await flow.step(tool(echo, name=f"echo_{n}"), text="x")
+        await flow.sleep(0.3)
+
+    async with Runtime([job], db=db) as runtime:
+        run = await runtime.wait((await runtime.submit(job, "go")).id, until="ended")
+        last = (await drawn(runtime, run))["waterfall"]["bars"][-1]
+    assert last["label"] == "other steps" and last["seconds"] >= 0.25
+
+
 @pytest.mark.slow
 async def test_a_long_runs_chart_stays_small_and_still_shows_its_one_failure(db):
     @tool(effect="read")

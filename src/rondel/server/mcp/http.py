@@ -32,7 +32,7 @@ async def mcp(request: Request, api: Shared, caller: Actor, user: Named = None) 
     message = sent if isinstance(sent, dict) else {}
     if "id" in message:  # A notification is answered at once, and may be what frees a place.
         streams.make_room(request, api, caller)
-    await cancelling.notice(request, api, caller, message)
+    cancelling.notice(request, api, caller, message)
     exchange = _Exchange(request, api, caller, body)
     if message.get("method") == "initialize":
         exchange.headers[cancelling.SESSION_HEADER] = new_id("session")

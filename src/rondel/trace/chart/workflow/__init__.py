@@ -103,7 +103,10 @@ def _waterfall(cards: Sequence[Card], tell: visits.StepStory, state: RunState) -
 
 def _has_taken_time(stop: Stop) -> bool:
     """A step that waits for approval, or was refused, has not run."""
-    return stop.leg is not None and (stop.kind not in ("step", "agent") or stop.leg.effect is not None)
+    if not (stop.leg and stop.leg.step):
+        return False
+    is_wait = stop.kind == "approval" or stop.leg.step.kind not in ("tool", "run")
+    return is_wait or stop.leg.effect is not None
 
 
 def _budget(state: RunState, entries: Sequence[e.Entry], trail: Trail) -> list[Json]:
