@@ -1,9 +1,10 @@
+import asyncio
 import base64
 import json
 
 import pytest
 
-from rondel import Agent, Client, File, NotFound, Refuse, Runtime, ToolContext, tool
+from rondel import Agent, Client, File, NotFound, Refuse, Runtime, ToolContext, ToolError, tool
 from rondel.common import limits
 from rondel.core.outputs import safe_name
 from rondel.replay import fork
@@ -200,13 +201,19 @@ async def test_a_hook_that_only_reads_sees_the_tools_own_text():
     assert (await handed_back(agent_with(report, hooks=[Reads()])))[1] == {"sales.csv": CSV}
 
 
-async def test_a_call_that_fails_attaches_nothing():
-    @tool
-    def half(ctx: ToolContext):
-        ctx.attach(SALES)
-        raise OSError
+@pytest.mark.parametrize("failure", [OSError(), ToolError("No."), "times out", "cannot be shown"], ids=repr)
+@pytest.mark.parametrize("attaches", [True, False])
+async def test_a_call_that_fails_hands_over_no_file_and_the_run_says_so(failure, attaches):
+    @tool(effect="read", timeout=0.2 if failure == "times out" else 60)
+    async def half(ctx: ToolContext):
+        if attaches:
+            ctx.attach(SALES)
+        if isinstance(failure, Exception):
+            raise failure
+        return await asyncio.sleep(60 * (failure == "times out"), object())
 
-    assert (await handed_back(agent_with(half)))[1] == {}
+    run, files = await handed_back(agent_with(half))
+    assert (files, run.flags) == ({}, ["files_dropped"] * attaches)
 
 
 async def test_only_a_tool_can_attach_and_a_test_can_see_what_it_did():

@@ -71,6 +71,7 @@ async def test_a_result_that_comes_before_the_tool_returns_is_kept(db):
 async def test_an_early_result_settles_a_call_that_fails_and_yields_to_the_tools_own(db, ending):
     @tool(timeout=3 if ending == "times out" else 60)
     async def render(ctx: ToolContext):
+        ctx.attach(File(b"a,b", "text/csv", name="plan.csv"))
         await rondel.resolve(ctx.handle, "Made with the-shop-token.")
         if ending == "raises":
             raise ConnectionError
@@ -79,7 +80,9 @@ async def test_an_early_result_settles_a_call_that_fails_and_yields_to_the_tools
     agent = scripted([render], call("render"), "Done.")
     async with Runtime([agent], db=db, secrets=["the-shop-token"]) as rondel:
         expected = "Cached." if ending == "returns" else "Made with [secret]."
-        assert await legs_of(rondel, await rondel.run("a", "Go")) == [("ok", expected)]
+        expected += "\n[The person is given the file plan.csv: text/csv, 3 bytes.]"
+        assert await legs_of(rondel, run := await rondel.run("a", "Go")) == [("ok", expected)]
+    assert ([one.name for one in run.outputs], run.flags) == (["plan.csv"], [])
     assert sql(db, "SELECT resolution FROM waits") == [(None,)]
 
 

@@ -92,11 +92,10 @@ class Arrivals(NamedTuple):
     async def or_early_result(self, leg: Leg, call: Awaitable[Ending]) -> Ending | Pause:
         """A tool may time out or fail after it has started its job. If the job has reported, that counts."""
         ending = await call
-        has_failed = isinstance(ending, TimedOut) or (
+        if isinstance(ending, TimedOut) or (
             isinstance(ending, Raised) and not isinstance(ending.error, Pause | NotRendered)
-        )
-        if has_failed:
-            pause = pauses.for_result(leg, Deferred())
+        ):
+            pause = replace(pauses.for_result(leg, Deferred()), attached=ending.attached)
             if (await self.journal.db.read(waits.to_take, self.journal.claim.run, [pause.id]))[0]:
                 return pause
         return ending

@@ -5,11 +5,11 @@ import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
-from rondel.core.files import Output
+from rondel.core.files import File, Output
 from rondel.core.waits.pauses import Deferred
 from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
@@ -28,10 +28,12 @@ class Returned(NamedTuple):
 
 class Raised(NamedTuple):
     error: BaseException
+    attached: Sequence[File] = ()
 
 
 class TimedOut(NamedTuple):
     seconds: float
+    attached: Sequence[File] = ()
 
 
 Ending = Returned | Raised | TimedOut
@@ -110,13 +112,14 @@ class _Job:
         # A tool that calls sys.exit, or lets a CancelledError of its own escape, has failed like any other.
         except BaseException as error:
             cause = error.exit if isinstance(error, exits.Exited) else error
-            self._settle(Raised(NotRendered(cause) if self._rendering else cause))
+            self._settle(Raised(NotRendered(cause) if self._rendering else cause, self._attached()))
         else:
             self._settle(Returned(value))
 
     def time_out(self, seconds: float) -> None:
         late = NotRendered(TimeoutError(f"it was still being read after {seconds:g} seconds"))
-        self._settle(Raised(late) if self._rendering else TimedOut(seconds))
+        files = self._attached()
+        self._settle(Raised(late, files) if self._rendering else TimedOut(seconds, files))
 
     async def value(self) -> Any:
         is_async = inspect.iscoroutinefunction(self._call)
@@ -186,12 +189,15 @@ class _Job:
         return self._rendered(value)
 
     def _rendered(self, value: Any) -> Any:
-        ctx = context_in(self._call)
         if isinstance(value, Deferred):
             output = Output(value)
         else:
             output = (self._render or rendered)(value, lambda: not self.ending.done())
-        return output._replace(files=[*ctx.attached, *output.files]) if ctx and ctx.attached else output
+        return output._replace(files=[*files, *output.files]) if (files := self._attached()) else output
+
+    def _attached(self) -> Sequence[File]:
+        ctx = context_in(self._call)
+        return tuple(ctx.attached) if ctx and ctx.attached else ()
 
     def _settle(self, how: Ending) -> None:
         if not self.ending.done():

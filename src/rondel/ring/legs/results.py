@@ -15,7 +15,7 @@ from rondel.guard.incoming import suspicious
 from rondel.ring.legs import outputs
 from rondel.ring.policy import Policy
 from rondel.tools.errors import for_the_model, traceback_of
-from rondel.tools.execute import Ending, NotRendered, Raised, Returned
+from rondel.tools.execute import Ending, NotRendered, Raised, Returned, TimedOut
 from rondel.tools.plain import NoPlainForm
 from rondel.tools.results import in_part
 
@@ -25,7 +25,14 @@ log = logging.getLogger("rondel")
 def result_of(leg: Leg, ending: Ending, secrets: Secrets) -> Finished:
     if isinstance(ending, Returned):
         return _returned(leg, ending.value)
-    if not isinstance(ending, Raised):
+    result = _failed(leg, ending, secrets)
+    if ending.attached:  # They may be half of the work, so the person does not get them.
+        result.entry.flags = [*result.entry.flags, "files_dropped"]
+    return result
+
+
+def _failed(leg: Leg, ending: Raised | TimedOut, secrets: Secrets) -> Finished:
+    if isinstance(ending, TimedOut):
         return interruption(leg, f"the time-out of {ending.seconds:g} seconds passed")
     if isinstance(ending.error, NotRendered):
         return _with_traceback(_not_rendered(leg, ending.error.cause), ending.error.cause, secrets)
