@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rondel.common import jsontext
+from rondel.common.wording import dollars
 from rondel.core.costs.budget import Cap, Spendable, SpendCap, WorstCase
 from rondel.core.journal import Journal
 from rondel.core.state import RunState
@@ -99,7 +100,7 @@ def _shortfall(
         )
     needed = bound * allowance.per_input + min(_LEAST_OUTPUT, endpoint.max_output) * allowance.per_output
     amounts = [
-        f"{one:,} tokens" if cap == "tokens" else _dollars(one) for one in (needed, max(0, allowance.left))
+        f"{one:,} tokens" if cap == "tokens" else dollars(one) for one in (needed, max(0, allowance.left))
     ]
     whose = "a spend cap" if cap == "spend_cap" else "the budget"
     why = (
@@ -109,10 +110,6 @@ def _shortfall(
     if len(draft.preamble.tools) > _MANY_TOOLS and len(jsontext.wire(draft.preamble.tools)) > draft.size / 2:
         why += f" Most of it describes {len(draft.preamble.tools)} tools, which tool_search would leave out."
     return why
-
-
-def _dollars(amount: Decimal | int) -> str:
-    return f"${Decimal(amount).quantize(Decimal('0.000001')).normalize():f}"
 
 
 def allowances(

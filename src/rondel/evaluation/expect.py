@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from rondel.common import checks, jsontext
 from rondel.common.errors import ConfigError
+from rondel.common.wording import dollars
 from rondel.config import code
-from rondel.core.costs.money import usd_to_json
 from rondel.core.run import FLAGS, Run
 from rondel.evaluation import values
 from rondel.evaluation.values import fits, shown
@@ -278,7 +278,7 @@ def _max_usd(most: Any, seen: TurnResult) -> Iterator[str]:
     if (usd := seen.run.usage.usd) is None:
         yield "the cost is not known, because the model has no price."
     elif usd > most:
-        yield f"it cost ${usd_to_json(usd)}, which is more than ${usd_to_json(most)}."
+        yield f"it cost {dollars(usd)}, which is more than {dollars(most)}."
 
 
 class _Check(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 
 from rondel.common.secrets import Secrets
-from rondel.core.costs.money import usd_to_json
+from rondel.common.wording import dollars
 from rondel.core.entries import LegPaused
 from rondel.core.feedback import Feedback
 from rondel.core.files import Change, described
@@ -234,7 +234,7 @@ def _what_ran_out(state: RunState) -> str | None:
         "passes": f"{usage.passes:,} of its {budget.passes:,} passes",
         "seconds": f"{state.worked:,.1f} of its {budget.seconds:,g} seconds",
         "tokens": f"{usage.input_tokens + usage.output_tokens:,} of its {budget.tokens or 0:,} tokens",
-        "usd": f"${usd_to_json(usage.usd)} of its ${usd_to_json(budget.usd)}",
+        "usd": f"{dollars(usage.usd)} of its {dollars(budget.usd)}",
     }
     used = amounts.get(state.reason or "")
     return used and f"It needed another call of the model, and had used {used}."

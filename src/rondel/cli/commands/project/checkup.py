@@ -17,8 +17,8 @@ from rondel.cli.options import ConfigPath
 from rondel.cli.terminal import Terminal
 from rondel.common.errors import ConfigError, RondelError, nearest
 from rondel.common.secrets import Secrets
+from rondel.common.wording import dollars
 from rondel.config import Config
-from rondel.core.costs.money import usd_to_json
 from rondel.models import local
 from rondel.models.endpoint import Endpoint
 from rondel.runtime import Runtime
@@ -268,8 +268,8 @@ async def _check_model(endpoint: Endpoint, offline: bool) -> str:
     rates = endpoint.tariff.rates(0, time.time())
     price = "no known price"
     if rates:
-        input, output = (usd_to_json(rate * 10**6) for rate in rates[:2])
-        price = f"${input} in and ${output} out per million tokens"
+        input, output = (dollars(rate * 10**6) for rate in rates[:2])
+        price = f"{input} in and {output} out per million tokens"
     if endpoint.model.via:
         return f"has a provider of your own, which only --live calls; {price}"
     return f"{endpoint.target.origin} {'was not contacted' if offline else 'answers'}; {price}"

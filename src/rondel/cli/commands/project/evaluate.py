@@ -5,7 +5,6 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,8 +16,8 @@ from rondel.cli.options import AgentName, Tenant
 from rondel.cli.showing.table import print_table
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
+from rondel.common.wording import dollars
 from rondel.config import Config
-from rondel.core.costs.money import usd_to_json
 
 if TYPE_CHECKING:
     from rondel.evaluation.cases import Suite
@@ -161,7 +160,7 @@ def _table(terminal: Terminal, scores: "list[Score]") -> None:
         *([(one_line(case, 60), ""), *map(_cell, each.values())] for case, each in by_case.items()),
         [("", "")] * (len(scores) + 1),
         summary("Passed", lambda score: f"{score.count('passed')}/{len(score.trials)}"),
-        summary("Cost", lambda score: _dollars(score.usd)),
+        summary("Cost", lambda score: dollars(score.usd)),
         summary("Passes per case", lambda score: _mean([trial.passes for trial in score.trials])),
         summary("Seconds per case", lambda score: _mean([trial.seconds for trial in score.trials])),
     ]
@@ -175,10 +174,6 @@ def _cell(trials: "list[Trial]") -> tuple[str, str]:
         return worst, _STYLES[worst]
     capped = f", {counts['capped']} capped" if counts["capped"] else ""
     return f"{counts['passed']}/{len(trials)}{capped}", _STYLES[worst]
-
-
-def _dollars(usd: Decimal | None) -> str:
-    return "unknown" if usd is None else f"${usd_to_json(usd)}"
 
 
 def _mean(numbers: list[float]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from rondel import Agent, Budget, Model, Run, Runtime, tool
-from rondel.core.costs.money import usd_to_json
+from rondel.common.wording import dollars
 
 _BUDGET = Budget(seconds=60, passes=4, tokens=40_000)
 
@@ -82,6 +82,6 @@ def _usage(runs: list[Run]) -> Verdict:
     if any(usage.estimated for usage in used):
         return Verdict("usage", False, "A call reported no usage, so it was charged its whole reservation.")
     costs = [usage.usd for usage in used if usage.usd is not None]
-    cost = f"${usd_to_json(sum(costs, Decimal(0)))}" if len(costs) == len(used) else "no known price"
+    cost = dollars(sum(costs, Decimal(0))) if len(costs) == len(used) else "no known price"
     tokens = sum(usage.input_tokens for usage in used), sum(usage.output_tokens for usage in used)
     return Verdict("usage", True, f"{tokens[0]} tokens in and {tokens[1]} out; {cost}")

@@ -19,7 +19,7 @@ from rondel.cli.signals import Interrupted
 from rondel.cli.talking.conversation import EXIT_CODES, conversation_with
 from rondel.cli.terminal import Terminal, one_line
 from rondel.common.errors import ConfigError
-from rondel.common.wording import counted
+from rondel.common.wording import counted, dollars
 from rondel.config import Config
 from rondel.records.formats import csv_line
 from rondel.runtime import Runtime
@@ -132,7 +132,7 @@ class _Tally:
         if more := total - self.statuses["done"] - len(self._listed):
             note((f"The results list {more:,} more that are not done.", "yellow"))
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
-        note(f"{counted(total, 'input')}: {counts}. The batch has cost ${usd:,.4f}.")
+        note(f"{counted(total, 'input')}: {counts}. The batch has cost {dollars(usd)}.")
         if self._old:
             note((f"{self._old:,} had been done before. To do them again, give a new --key.", "dim"))
 
@@ -230,7 +230,7 @@ async def _bar(batch: Batch, total: int) -> AsyncIterator[Callable[[Result], Non
 
     async def show_cost() -> None:
         while not bar.disable:
-            bar.update(task, description=f"${await batch.spent():,.4f}")
+            bar.update(task, description=f"${await batch.spent():,.4f}")  # A fixed width keeps it still.
             await asyncio.sleep(_COST_SECONDS)
 
     costing = asyncio.create_task(show_cost())
