@@ -129,6 +129,12 @@ def test_a_runtime_that_only_submits_needs_no_keys(tmp_path):
 AGENT = "[agents.a]\nmodel = 'ollama:x'\n"
 
 
+def test_a_schema_that_was_copied_from_a_chat_is_read_without_its_fence(tmp_path):
+    (tmp_path / "rondel.toml").write_text(f"{AGENT}output = 'out.json'")
+    (tmp_path / "out.json").write_text('```json\n{"type": "object"}\n```\n')
+    assert Runtime.from_config(tmp_path / "rondel.toml").agents["a"].output == {"type": "object"}
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -10,7 +10,7 @@ from rondel.common.errors import ConfigError, nearest
 from rondel.config.layout import BUILT_IN_TOOLS, MCP, keys_of
 from rondel.config.models import Models
 from rondel.config.source import Source
-from rondel.reading import read_text
+from rondel.reading import read_text, unfenced
 from rondel.settings.knowledge import Knowledge
 from rondel.settings.tools.sub_agent import AgentTool, HandOff, SubAgent
 from rondel.settings.tools.toolset import Site, Toolset
@@ -88,7 +88,7 @@ class Agents:
             return self._source.code(reference)
         path = self._source.path(reference)
         try:
-            return checks.table(f"The schema in {path}", jsontext.parse(read_text(path).strip()))
+            return checks.table(f"The schema in {path}", jsontext.parse(unfenced(read_text(path)).strip()))
         except ValueError as error:
             raise ConfigError(f"{path} is not valid JSON: {error}.") from None
 
