@@ -1,11 +1,13 @@
 """Clients that leave, or cancel, before the server knows which run is theirs."""
 
 import asyncio
+import json
 import logging
 import threading
 from types import SimpleNamespace
 
 import pytest
+from fastapi import Request
 
 from rondel import Agent, tool
 from rondel.builtin import Ask
@@ -128,7 +130,7 @@ async def test_a_call_that_is_left_as_its_events_are_opened_logs_no_error(
 
 
 @pytest.mark.parametrize("is_long_before", [False, True])
-async def test_a_cancellation_that_overtakes_its_call_cancels_it(
+async def test_a_cancellation_that_overtakes_its_call_keeps_it_from_starting(
     shop, provider, db, monkeypatch, is_long_before
 ):
     provider.play(*shop.refunds)
@@ -136,10 +138,30 @@ async def test_a_cancellation_that_overtakes_its_call_cancels_it(
     await until(lambda: not shop.api.requests)
     if is_long_before:
         monkeypatch.setattr(cancelling, "_SECONDS_EARLY", 0)
-        shop.go_on.set()
-    await shop.send("mcp", "Refund 7")
-    assert await shop.outcome() == ((["done"], [7]) if is_long_before else (["cancelled"], []))
+    shop.go_on.set()
+    answer = await shop.send("mcp", "Refund 7")
+    assert ("Paid." if is_long_before else "cancelled before it began") in answer.text
+    assert await shop.outcome() == ((["done"], [7]) if is_long_before else ([], []))
     assert sql(db, "SELECT key FROM firings WHERE substr(key, 1, 5) <> 'call_'") == []
+
+
+async def test_a_cancellation_waits_for_a_call_whose_body_is_slow(shop, provider, monkeypatch):
+    monkeypatch.setattr(cancelling, "_SECONDS_EARLY", 0)
+    provider.play(*shop.refunds)
+    shop.go_on.set()
+    whole = json.dumps(request_for("mcp", "Refund 7")[1]).encode()
+
+    async def body():
+        yield whole[:10]
+        await asyncio.wait_for(reading.wait(), 30)
+        await shop.web.post("/mcp", json=CANCEL)
+        await until(lambda: shop.api.requests == 1)
+        yield whole[10:]
+
+    reading, read = asyncio.Event(), Request.body
+    monkeypatch.setattr(Request, "body", lambda request: reading.set() or read(request))
+    await shop.web.post("/mcp", content=body(), headers={"Content-Type": "application/json"})
+    assert await shop.outcome() == ([], [])
 
 
 async def test_a_call_that_is_sent_again_with_its_number_outlasts_the_first(shop, provider, monkeypatch):

@@ -100,6 +100,9 @@ class _Call:
 
     async def _begin(self) -> Run[Any]:
         """Starts or joins the run, and sees to it that a client which leaves cancels it."""
+        # A run that is stored starts at once, and a workflow's first step does not wait for a model.
+        if await cancelling.take_early(self._talk):
+            raise Problem(409, "The call was cancelled before it began.")
         talk, (reply, is_joined) = self._talk, await self._take()
         run = reply.run
         talk.request.scope["rondel.run"] = run.id

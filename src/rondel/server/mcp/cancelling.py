@@ -31,14 +31,14 @@ _MOST_BOOKMARKS = 20
 _SECONDS_EARLY = 30
 
 
-def notice(request: Request, api: Api, caller: Caller, message: dict[str, Any]) -> None:
+def notice(request: Request, api: Api, caller: Caller, message: dict[str, Any], came_at: float) -> None:
     """Notes a call, or acts on its cancellation. It sees each message before the SDK does."""
     if not (session := request.headers.get(SESSION_HEADER)):
         return
     method, params = message.get("method"), message.get("params")
     if method == "tools/call":
         place = digest("mcp call", caller.id, session, message.get("id"))
-        request.scope["rondel.mcp_call"] = place, time.time()
+        request.scope["rondel.mcp_call"] = place, came_at
     elif method == "notifications/cancelled" and isinstance(params, dict):
         place = digest("mcp call", caller.id, session, params.get("requestId"))
         request.scope["rondel.until_end"].push_async_callback(_cancel, request, api, caller, place)
@@ -48,14 +48,22 @@ async def allow(talk: Conversation, run_id: str, joins: Collection[str]) -> None
     """Until this request ends, its client can cancel the run by a notification. One may have come already."""
     if not (noted := talk.request.scope.get("rondel.mcp_call")):
         return
-    place, came_at = noted
+    place, _ = noted
     await talk.bookmark(place, key := " ".join([run_id, *joins]))
     talk.request.scope["rondel.until_end"].push_async_callback(_forget, talk, place, key)
+    if await take_early(talk):
+        await leaving.cancel(talk, run_id, joins, may_repeat=True)
+
+
+async def take_early(talk: Conversation) -> bool:
+    """Whether a cancellation waits for this call. If so, it is used up."""
+    if not (noted := talk.request.scope.get("rondel.mcp_call")):
+        return False
+    place, came_at = noted
     early = [one for one in await talk.bookmarks(place, _MOST_BOOKMARKS) if one.startswith(_CANCELLED_AT)]
     for one in early:
         await talk.unbookmark(place, one)
-    if any(came_at - float(one.removeprefix(_CANCELLED_AT)) < _SECONDS_EARLY for one in early):
-        await leaving.cancel(talk, run_id, joins, may_repeat=True)
+    return any(came_at - float(one.removeprefix(_CANCELLED_AT)) < _SECONDS_EARLY for one in early)
 
 
 async def _forget(talk: Conversation, place: str, key: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,11 +29,12 @@ async def mcp(request: Request, api: Shared, caller: Actor, user: Named = None) 
     caller.user_for(user)
     if (origin := request.headers.get("origin")) and not _is_trusted(api, origin):
         raise Problem(403, "A page of another site cannot use this. List its origin under cors.")
+    came_at = time.time()  # Its body may take long to follow.
     sent = await parsed(body := await request.body())  # Within the limits, before the SDK parses it.
     message = sent if isinstance(sent, dict) else {}
     if "id" in message:  # A notification is answered at once, and may be what frees a place.
         streams.make_room(request, api, caller)
-    cancelling.notice(request, api, caller, message)
+    cancelling.notice(request, api, caller, message, came_at)
     exchange = _Exchange(request, api, caller, body)
     if message.get("method") == "initialize":
         exchange.headers[cancelling.SESSION_HEADER] = new_id("session")
