@@ -133,6 +133,9 @@ def test_a_schema_that_was_copied_from_a_chat_is_read_without_its_fence(tmp_path
     (tmp_path / "rondel.toml").write_text(f"{AGENT}output = 'out.json'")
     (tmp_path / "out.json").write_text('```json\n{"type": "object"}\n```\n')
     assert Runtime.from_config(tmp_path / "rondel.toml").agents["a"].output == {"type": "object"}
+    (tmp_path / "out.json").write_text('```json\n{\n"type": object}\n```\n')
+    with pytest.raises(ConfigError, match="line 3"):
+        Runtime.from_config(tmp_path / "rondel.toml")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ class Agents:
             return self._source.code(reference)
         path = self._source.path(reference)
         try:
-            return checks.table(f"The schema in {path}", jsontext.parse(unfenced(read_text(path)).strip()))
+            return checks.table(f"The schema in {path}", jsontext.parse(unfenced(read_text(path)).rstrip()))
         except ValueError as error:
             raise ConfigError(f"{path} is not valid JSON: {error}.") from None
 
