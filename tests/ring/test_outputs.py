@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import contextlib
 import json
 
 import pytest
@@ -214,6 +215,21 @@ async def test_a_call_that_fails_hands_over_no_file_and_the_run_says_so(failure,
 
     run, files = await handed_back(agent_with(half))
     assert (files, run.flags) == ({}, ["files_dropped"] * attaches)
+
+
+async def test_a_returned_file_is_flagged_if_the_calls_deps_fail_to_commit():
+    @contextlib.contextmanager
+    def session(ctx):
+        yield None
+        raise OSError
+
+    @tool
+    def export(ctx: ToolContext):
+        return SALES
+
+    async with Runtime([agent_with(export)], db=":memory:", deps_per_call=session) as rondel:
+        run = await rondel.run("a", "Go")
+    assert (run.outputs, run.flags) == ([], ["files_dropped"])
 
 
 async def test_only_a_tool_can_attach_and_a_test_can_see_what_it_did():

@@ -79,10 +79,10 @@ async def test_an_early_result_settles_a_call_that_fails_and_yields_to_the_tools
 
     agent = scripted([render], call("render"), "Done.")
     async with Runtime([agent], db=db, secrets=["the-shop-token"]) as rondel:
-        expected = "Cached." if ending == "returns" else "Made with [secret]."
-        expected += "\n[The person is given the file plan.csv: text/csv, 3 bytes.]"
+        cached = "Cached.\n[The person is given the file plan.csv: text/csv, 3 bytes.]"
+        expected = cached if ending == "returns" else "Made with [secret]."
         assert await legs_of(rondel, run := await rondel.run("a", "Go")) == [("ok", expected)]
-    assert ([one.name for one in run.outputs], run.flags) == (["plan.csv"], [])
+    assert (len(run.outputs), run.flags) == ((1, []) if ending == "returns" else (0, ["files_dropped"]))
     assert sql(db, "SELECT resolution FROM waits") == [(None,)]
 
 

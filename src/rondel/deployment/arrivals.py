@@ -95,7 +95,7 @@ class Arrivals(NamedTuple):
         if isinstance(ending, TimedOut) or (
             isinstance(ending, Raised) and not isinstance(ending.error, Pause | NotRendered)
         ):
-            pause = replace(pauses.for_result(leg, Deferred()), attached=ending.attached)
+            pause = replace(pauses.for_result(leg, Deferred()), drops_files=ending.had_files)
             if (await self.journal.db.read(waits.to_take, self.journal.claim.run, [pause.id]))[0]:
                 return pause
         return ending

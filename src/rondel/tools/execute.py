@@ -5,11 +5,11 @@ import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from rondel.common.threads import Threads
-from rondel.core.files import File, Output
+from rondel.core.files import Output
 from rondel.core.waits.pauses import Deferred
 from rondel.settings.tools.tool import ToolContext
 from rondel.tools import exits
@@ -28,12 +28,12 @@ class Returned(NamedTuple):
 
 class Raised(NamedTuple):
     error: BaseException
-    attached: Sequence[File] = ()
+    had_files: bool = False
 
 
 class TimedOut(NamedTuple):
     seconds: float
-    attached: Sequence[File] = ()
+    had_files: bool = False
 
 
 Ending = Returned | Raised | TimedOut
@@ -102,6 +102,7 @@ class _Job:
         self._render = rendered if render is True else render or None
         self._threads = threads
         self._rendering = False
+        self._returned_files = False  # Its deps may yet fail to commit.
         self._failure: BaseException | None = None
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
@@ -112,14 +113,14 @@ class _Job:
         # A tool that calls sys.exit, or lets a CancelledError of its own escape, has failed like any other.
         except BaseException as error:
             cause = error.exit if isinstance(error, exits.Exited) else error
-            self._settle(Raised(NotRendered(cause) if self._rendering else cause, self._attached()))
+            self._settle(Raised(NotRendered(cause) if self._rendering else cause, self._had_files()))
         else:
             self._settle(Returned(value))
 
     def time_out(self, seconds: float) -> None:
         late = NotRendered(TimeoutError(f"it was still being read after {seconds:g} seconds"))
-        files = self._attached()
-        self._settle(Raised(late, files) if self._rendering else TimedOut(seconds, files))
+        had_files = self._had_files()
+        self._settle(Raised(late, had_files) if self._rendering else TimedOut(seconds, had_files))
 
     async def value(self) -> Any:
         is_async = inspect.iscoroutinefunction(self._call)
@@ -189,15 +190,17 @@ class _Job:
         return self._rendered(value)
 
     def _rendered(self, value: Any) -> Any:
+        ctx = context_in(self._call)
         if isinstance(value, Deferred):
             output = Output(value)
         else:
             output = (self._render or rendered)(value, lambda: not self.ending.done())
-        return output._replace(files=[*files, *output.files]) if (files := self._attached()) else output
+        self._returned_files = bool(output.files)
+        return output._replace(files=[*ctx.attached, *output.files]) if ctx and ctx.attached else output
 
-    def _attached(self) -> Sequence[File]:
+    def _had_files(self) -> bool:
         ctx = context_in(self._call)
-        return tuple(ctx.attached) if ctx and ctx.attached else ()
+        return self._returned_files or bool(ctx and ctx.attached)
 
     def _settle(self, how: Ending) -> None:
         if not self.ending.done():

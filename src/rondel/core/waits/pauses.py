@@ -43,6 +43,7 @@ class Pause(Exception):
     seconds: float | None = None  # By default, as long as an approval may take.
     by_model: bool = False  # A model wrote its text and choices, so they are guarded as an answer is.
     attached: Sequence[File] = ()  # The person is given them with the leg's result.
+    drops_files: bool = False  # The call had files, and then failed.
     id: str = field(default_factory=lambda: new_id("wait"))
 
 

@@ -71,6 +71,7 @@ def entry_for(pause: Pause, leg: str, tool: str, policy: Policy) -> LegPaused:
         url=pause.url and redact(pause.url),
         state=pause.state,
         fingerprints=policy.secrets.fingerprints() if pause.kind == "result" else (),
+        flags=["files_dropped"] * pause.drops_files,
     )
 
 

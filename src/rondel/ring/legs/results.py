@@ -26,7 +26,7 @@ def result_of(leg: Leg, ending: Ending, secrets: Secrets) -> Finished:
     if isinstance(ending, Returned):
         return _returned(leg, ending.value)
     result = _failed(leg, ending, secrets)
-    if ending.attached:  # They may be half of the work, so the person does not get them.
+    if ending.had_files:  # They may be half of the work, so the person does not get them.
         result.entry.flags = [*result.entry.flags, "files_dropped"]
     return result
 

@@ -79,7 +79,6 @@ export function ending(run) {
     run.status === "failed" && notice("danger", run.error ?? "The run failed."),
     run.flags.includes("outcome_unknown") && notice("warn", doubt),
     run.flags.includes("images_dropped") && notice("warn", "The agent could not see some of the images."),
-    run.flags.includes("files_dropped") &&
-      notice("warn", "A file that was meant for this answer is missing."),
+    run.flags.includes("files_dropped") && notice("warn", "A file that one of the calls made was left out."),
   ];
 }
