@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rondel import Agent, File, Refuse, ToolContext, tool
 from rondel.builtin import Reminders
 from rondel.channels import posting, words
+from rondel.service.base import database_of, parts_of
 from rondel.testing import ScriptedModel, call
 
 from helpers.provider import Raw, Says, chunk, error, sse
@@ -70,6 +71,32 @@ async def test_each_message_that_a_pause_holds_up_gets_a_note_until_its_answer(c
         await until(lambda: [one.text for one in chat.posts] == ["One.", "Two.", "Three."], 100)
         await runtime.idle()
     assert sql(db, "SELECT * FROM chat_posts") == sql(db, "SELECT * FROM jobs") == []
+
+
+@pytest.mark.store
+async def test_a_run_whose_task_is_stopped_as_soon_as_it_is_parked_has_its_note(chat, bot, db, monkeypatch):
+    dropped = []
+
+    async def look() -> str:
+        await runtime.pause("a")
+        return "Found."
+
+    async def drop_after(parking):
+        await parking
+        dropped.extend(sql(db, "SELECT paused_by FROM runs"))
+        parts_of(runtime).work.wake()
+        raise asyncio.CancelledError
+
+    def write_then_drop(*arguments, **options):
+        writing = write(*arguments, **options)
+        return drop_after(writing) if "was_driven" in options else writing  # Only parking says that.
+
+    async with bot(Agent("a", model=ScriptedModel([call("look"), "Done."]), tools=[tool(look)])) as runtime:
+        write = database_of(runtime).write
+        monkeypatch.setattr(database_of(runtime), "write", write_then_drop)
+        await chat.say(chat.ana, "Go")
+        await until(lambda: dropped and [one.text for one in chat.posts] == [words.PAUSED])
+    assert dropped == [("a",)]
 
 
 async def test_withdrawn_text_is_taken_back(chat, bot, provider, quick_edits, no_backoff):

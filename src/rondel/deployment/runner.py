@@ -83,9 +83,8 @@ class Runner:
         return False
 
     async def _park(self, claim: Claim, agent: str, *, was_driven: bool) -> None:
-        await self._db.write(leases.park, claim, agent, was_driven=was_driven)
-        if chat_of(claim.run.identity):  # In a write of its own, since it locks the thread first.
-            await self._db.write(posts.tell_if_paused, claim.run)
+        park = posts.park_and_tell if chat_of(claim.run.identity) else leases.park
+        await self._db.write(park, claim, agent, was_driven=was_driven)
 
     async def _drive(
         self, claim: Claim, deployment: Deployment, draining: asyncio.Event, more_is_due: Callable[[], None]

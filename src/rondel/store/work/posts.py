@@ -18,7 +18,7 @@ from rondel.store.journals.journal import RunRef
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
 from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction
-from rondel.store.work import deliveries, jobs
+from rondel.store.work import deliveries, jobs, leases
 
 POST, STREAM = "post", "stream"
 PAUSE = "pause"  # The subject of a stream that says that the agent is paused. Others name a model call.
@@ -59,6 +59,13 @@ def tell_if_paused(tx: Transaction, run: RunRef) -> None:
     if tx.execute("SELECT 1 FROM runs WHERE n = ? AND paused_by IS NOT NULL", (run.n,)):
         jobs.add(tx, run, STREAM, subject=PAUSE, lock=_lock(run))
         signals.look(tx)
+
+
+def park_and_tell(tx: Transaction, claim: leases.Claim, agent: str, *, was_driven: bool) -> None:
+    """In one write, because a worker may stop a run's task as soon as the run is parked."""
+    queue.lock_thread(tx, claim.run)  # The note needs it, and it must be locked before the run.
+    leases.park(tx, claim, agent, was_driven=was_driven)
+    tell_if_paused(tx, claim.run)
 
 
 def paused_in_chats(tx: Transaction, agent: str) -> list[RunRef]:
