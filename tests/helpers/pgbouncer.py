@@ -35,7 +35,7 @@ class PgBouncer:
             self._process = subprocess.Popen([program(), *as_nobody, config], stdout=log, stderr=log)
         while True:
             assert self._process.poll() is None, self.log.read_text()
-            with contextlib.suppress(ConnectionRefusedError):
+            with contextlib.suppress(ConnectionError):
                 return socket.create_connection(("127.0.0.1", self.port)).close()
             time.sleep(0.02)
 

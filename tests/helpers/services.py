@@ -36,11 +36,16 @@ class _Service:
         with self.log.open("a") as log:
             command = [program(self.name), *map(str, self._arguments())]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env, cwd=self.folder)
-        while True:
+        while not self._answers():
             assert self.process.poll() is None, self.log.read_text()
-            with contextlib.suppress(ConnectionRefusedError):
-                return socket.create_connection(("127.0.0.1", self.port)).close()
             time.sleep(0.02)
+
+    def _answers(self):
+        """An open port proves nothing, since a server that is starting may open it and close it again."""
+        with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.port)) as wire:
+            wire.sendall(b"PING\r\n")  # Valkey answers this, and gRPC greets whoever connects.
+            return bool(wire.recv(1))
+        return False
 
     def kill(self):
         self.process.kill()
