@@ -9,7 +9,7 @@ from rondel.guard.framing import REMOVED
 from rondel.records import recalled
 from rondel.records.blanking import among
 from rondel.store.journals.runs import REF_COLUMNS, WITH_THREADS, ref
-from rondel.store.journals.writing import commit
+from rondel.store.journals.writing import commit, queue
 from rondel.store.transaction import Transaction, pack, unescape, unpack
 
 _THEIRS = 'chat_quotes.tenant = ? AND chat_quotes."user" = ?'
@@ -30,7 +30,7 @@ def erase(tx: Transaction, person: tuple[str, str], thread: str | None = None) -
     if not (threads := sorted({row[2] for row in _held(tx, person, thread)})):
         return 0
     for n in threads:
-        tx.lock("SELECT 1 FROM threads WHERE n = ?", (n,))
+        queue.lock_thread(tx, n)
     # A worker holds its thread's turns in memory, and would go on showing them to its model.
     running = f"SELECT {REF_COLUMNS} FROM {WITH_THREADS} WHERE thread IN ({{}}) AND status = 'running'"
     for row in among(tx, running, threads):

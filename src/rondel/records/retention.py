@@ -13,6 +13,7 @@ from rondel.records.erasure import THEIRS
 from rondel.settings.values.retention import Retention
 from rondel.store.access import audit
 from rondel.store.journals.runs import WITH_THREADS
+from rondel.store.journals.writing import queue
 from rondel.store.transaction import Transaction, escape
 
 BATCH = 50
@@ -64,7 +65,7 @@ def _remove_runs(tx: Transaction, due: Query) -> int:
     if not (threads := sorted({thread for (thread,) in due.first(tx, "thread", "ORDER BY ended_at")})):
         return 0
     for thread in threads:
-        tx.lock("SELECT 1 FROM threads WHERE n = ?", (thread,))
+        queue.lock_thread(tx, thread)
     # Asked again under the locks.
     found = due.first(tx, "runs.n, thread, turn, created_at", "ORDER BY ended_at")
     roots = [row for row in found if row[1] in threads]

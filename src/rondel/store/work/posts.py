@@ -63,7 +63,7 @@ def tell_if_paused(tx: Transaction, run: RunRef) -> None:
 
 def park_and_tell(tx: Transaction, claim: leases.Claim, agent: str, *, was_driven: bool) -> None:
     """In one write, because a worker may stop a run's task as soon as the run is parked."""
-    queue.lock_thread(tx, claim.run)  # The note needs it, and it must be locked before the run.
+    queue.lock_thread(tx, claim.run.thread)  # The note needs it, and it must be locked before the run.
     leases.park(tx, claim, agent, was_driven=was_driven)
     tell_if_paused(tx, claim.run)
 

@@ -8,12 +8,12 @@ from rondel.store.transaction import Transaction
 def lock(tx: Transaction, run: RunRef) -> None:
     """The thread's row and then the run's, always in this order, so that no two transactions deadlock."""
     if tx.dialect == "postgres":  # On SQLite, a write already holds the whole file.
-        lock_thread(tx, run)
+        lock_thread(tx, run.thread)
         tx.lock("SELECT 1 FROM runs WHERE n = ?", (run.n,))
 
 
-def lock_thread(tx: Transaction, run: RunRef) -> None:
-    tx.lock("SELECT 1 FROM threads WHERE n = ?", (run.thread,))
+def lock_thread(tx: Transaction, thread: int) -> None:
+    tx.lock("SELECT 1 FROM threads WHERE n = ?", (thread,))
 
 
 def dismiss_driver(tx: Transaction, run: RunRef) -> None:
